@@ -68,6 +68,7 @@ MOMENT = Parsed("time", _moment)
 ADDRESS = Parsed("host:port", _address)
 TEXT = Parsed("text", _text)
 FOLDER = Parsed("folder", lambda text: Path(text).expanduser())
+FILE = Parsed("file", lambda text: Path(text).expanduser())
 
 
 def together(*decorators: Callable[[Any], Any]) -> Callable[[Decorated], Decorated]:
@@ -135,7 +136,14 @@ server_options = together(
         type=ADDRESS,
         default="127.0.0.1:7441",
         show_default=True,
-        help="Where /metrics and /healthz are served.",
+        help="Where the page, /metrics and /healthz are served.",
+    ),
+    setting(
+        "--http-host",
+        multiple=True,
+        type=TEXT,
+        metavar="NAME",
+        help="Another name by which browsers ask for the page, such as a proxy's.",
     ),
     setting(
         "--advertise",
@@ -170,6 +178,13 @@ server_options = together(
         show_default=True,
         help="Chat and mail get one message on an upgrade in this time.",
     ),
+    setting(
+        "--keep-history",
+        type=DURATION,
+        help="Forget changes and ended alerts that are older than this. By default, none.",
+    ),
+    setting("--tls-cert", type=FILE, help="The lab's own certificate and its chain, as PEM."),
+    setting("--tls-key", type=FILE, help="That certificate's key."),
 )
 client_options = together(
     setting(

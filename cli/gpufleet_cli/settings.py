@@ -17,7 +17,8 @@ Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 KEYS = (
     *("data-dir", "listen", "http-listen", "advertise", "database", "webhook", "http-access"),
     *("silent-after", "digest-window", "state-dir", "join", "scan", "exclude", "host-root"),
-    *("heartbeat", "search-interval", "token"),
+    *("heartbeat", "search-interval", "token", "join-file", "http-host", "hide-users"),
+    *("keep-history", "tls-cert", "tls-key"),
 )
 TABLES = ("channel", "smtp", "owners", "groups")
 

@@ -61,12 +61,14 @@ class ReportRequest(_message.Message):
     def __init__(self, origin: _Optional[_Union[Origin, _Mapping]] = ..., sequence: _Optional[int] = ..., snapshot: _Optional[_Union[_facts_pb2.Snapshot, _Mapping]] = ..., digest: _Optional[bytes] = ..., age_seconds: _Optional[float] = ..., transactions: _Optional[_Iterable[_Union[_facts_pb2.Transaction, _Mapping]]] = ...) -> None: ...
 
 class ReportReply(_message.Message):
-    __slots__ = ("sequence", "digest")
+    __slots__ = ("sequence", "digest", "identity")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
+    IDENTITY_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     digest: bytes
-    def __init__(self, sequence: _Optional[int] = ..., digest: _Optional[bytes] = ...) -> None: ...
+    identity: EnrolReply
+    def __init__(self, sequence: _Optional[int] = ..., digest: _Optional[bytes] = ..., identity: _Optional[_Union[EnrolReply, _Mapping]] = ...) -> None: ...
 
 class HeartbeatRequest(_message.Message):
     __slots__ = ("origin", "digest", "readings", "activity", "xid_events", "interval_seconds")
@@ -85,10 +87,14 @@ class HeartbeatRequest(_message.Message):
     def __init__(self, origin: _Optional[_Union[Origin, _Mapping]] = ..., digest: _Optional[bytes] = ..., readings: _Optional[_Iterable[_Union[_facts_pb2.GpuReading, _Mapping]]] = ..., activity: _Optional[_Iterable[_Union[_facts_pb2.Activity, _Mapping]]] = ..., xid_events: _Optional[_Iterable[_Union[_facts_pb2.XidEvent, _Mapping]]] = ..., interval_seconds: _Optional[float] = ...) -> None: ...
 
 class HeartbeatReply(_message.Message):
-    __slots__ = ("report_wanted",)
+    __slots__ = ("report_wanted", "identity", "addresses")
     REPORT_WANTED_FIELD_NUMBER: _ClassVar[int]
+    IDENTITY_FIELD_NUMBER: _ClassVar[int]
+    ADDRESSES_FIELD_NUMBER: _ClassVar[int]
     report_wanted: bool
-    def __init__(self, report_wanted: bool = ...) -> None: ...
+    identity: EnrolReply
+    addresses: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, report_wanted: bool = ..., identity: _Optional[_Union[EnrolReply, _Mapping]] = ..., addresses: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class GoodbyeRequest(_message.Message):
     __slots__ = ("origin", "reason")

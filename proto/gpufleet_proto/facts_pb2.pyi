@@ -93,7 +93,7 @@ class Disk(_message.Message):
     def __init__(self, mount_point: _Optional[str] = ..., file_system: _Optional[str] = ..., total_bytes: _Optional[int] = ...) -> None: ...
 
 class Gpu(_message.Message):
-    __slots__ = ("probe", "name", "uuid", "compute_capability", "memory_bytes", "pci_address", "pci_device_id", "bound_to", "listed_by_nvml", "lost")
+    __slots__ = ("probe", "name", "uuid", "compute_capability", "memory_bytes", "pci_address", "pci_device_id", "bound_to", "listed_by_nvml", "lost", "driver_model")
     PROBE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     UUID_FIELD_NUMBER: _ClassVar[int]
@@ -104,6 +104,7 @@ class Gpu(_message.Message):
     BOUND_TO_FIELD_NUMBER: _ClassVar[int]
     LISTED_BY_NVML_FIELD_NUMBER: _ClassVar[int]
     LOST_FIELD_NUMBER: _ClassVar[int]
+    DRIVER_MODEL_FIELD_NUMBER: _ClassVar[int]
     probe: Probe
     name: str
     uuid: str
@@ -114,7 +115,8 @@ class Gpu(_message.Message):
     bound_to: str
     listed_by_nvml: bool
     lost: bool
-    def __init__(self, probe: _Optional[_Union[Probe, _Mapping]] = ..., name: _Optional[str] = ..., uuid: _Optional[str] = ..., compute_capability: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., pci_address: _Optional[str] = ..., pci_device_id: _Optional[int] = ..., bound_to: _Optional[str] = ..., listed_by_nvml: bool = ..., lost: bool = ...) -> None: ...
+    driver_model: str
+    def __init__(self, probe: _Optional[_Union[Probe, _Mapping]] = ..., name: _Optional[str] = ..., uuid: _Optional[str] = ..., compute_capability: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., pci_address: _Optional[str] = ..., pci_device_id: _Optional[int] = ..., bound_to: _Optional[str] = ..., listed_by_nvml: bool = ..., lost: bool = ..., driver_model: _Optional[str] = ...) -> None: ...
 
 class Driver(_message.Message):
     __slots__ = ("probe", "nvml", "library_version", "library_folder", "max_cuda_version", "module_probe", "module_version", "module_is_open", "libcuda_probe")
@@ -417,20 +419,53 @@ class Activity(_message.Message):
     def __init__(self, environment: _Optional[str] = ..., owner: _Optional[str] = ..., last_running: _Optional[int] = ...) -> None: ...
 
 class GpuReading(_message.Message):
-    __slots__ = ("uuid", "utilisation_ratio", "memory_used_bytes", "temperature_celsius", "power_watts", "uncorrected_ecc_errors")
+    __slots__ = ("uuid", "utilisation_ratio", "memory_used_bytes", "temperature_celsius", "power_watts", "uncorrected_ecc_errors", "corrected_ecc_errors", "power_limit_watts", "fan_ratio", "graphics_clock_mhz", "memory_clock_mhz", "throttle_reasons", "pcie_generation", "pcie_width", "pcie_max_generation", "pcie_max_width", "memory_bytes_by_user", "compute_processes", "asleep")
+    class MemoryBytesByUserEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     UUID_FIELD_NUMBER: _ClassVar[int]
     UTILISATION_RATIO_FIELD_NUMBER: _ClassVar[int]
     MEMORY_USED_BYTES_FIELD_NUMBER: _ClassVar[int]
     TEMPERATURE_CELSIUS_FIELD_NUMBER: _ClassVar[int]
     POWER_WATTS_FIELD_NUMBER: _ClassVar[int]
     UNCORRECTED_ECC_ERRORS_FIELD_NUMBER: _ClassVar[int]
+    CORRECTED_ECC_ERRORS_FIELD_NUMBER: _ClassVar[int]
+    POWER_LIMIT_WATTS_FIELD_NUMBER: _ClassVar[int]
+    FAN_RATIO_FIELD_NUMBER: _ClassVar[int]
+    GRAPHICS_CLOCK_MHZ_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_CLOCK_MHZ_FIELD_NUMBER: _ClassVar[int]
+    THROTTLE_REASONS_FIELD_NUMBER: _ClassVar[int]
+    PCIE_GENERATION_FIELD_NUMBER: _ClassVar[int]
+    PCIE_WIDTH_FIELD_NUMBER: _ClassVar[int]
+    PCIE_MAX_GENERATION_FIELD_NUMBER: _ClassVar[int]
+    PCIE_MAX_WIDTH_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_BYTES_BY_USER_FIELD_NUMBER: _ClassVar[int]
+    COMPUTE_PROCESSES_FIELD_NUMBER: _ClassVar[int]
+    ASLEEP_FIELD_NUMBER: _ClassVar[int]
     uuid: str
     utilisation_ratio: float
     memory_used_bytes: int
     temperature_celsius: float
     power_watts: float
     uncorrected_ecc_errors: int
-    def __init__(self, uuid: _Optional[str] = ..., utilisation_ratio: _Optional[float] = ..., memory_used_bytes: _Optional[int] = ..., temperature_celsius: _Optional[float] = ..., power_watts: _Optional[float] = ..., uncorrected_ecc_errors: _Optional[int] = ...) -> None: ...
+    corrected_ecc_errors: int
+    power_limit_watts: float
+    fan_ratio: float
+    graphics_clock_mhz: int
+    memory_clock_mhz: int
+    throttle_reasons: int
+    pcie_generation: int
+    pcie_width: int
+    pcie_max_generation: int
+    pcie_max_width: int
+    memory_bytes_by_user: _containers.ScalarMap[str, int]
+    compute_processes: int
+    asleep: bool
+    def __init__(self, uuid: _Optional[str] = ..., utilisation_ratio: _Optional[float] = ..., memory_used_bytes: _Optional[int] = ..., temperature_celsius: _Optional[float] = ..., power_watts: _Optional[float] = ..., uncorrected_ecc_errors: _Optional[int] = ..., corrected_ecc_errors: _Optional[int] = ..., power_limit_watts: _Optional[float] = ..., fan_ratio: _Optional[float] = ..., graphics_clock_mhz: _Optional[int] = ..., memory_clock_mhz: _Optional[int] = ..., throttle_reasons: _Optional[int] = ..., pcie_generation: _Optional[int] = ..., pcie_width: _Optional[int] = ..., pcie_max_generation: _Optional[int] = ..., pcie_max_width: _Optional[int] = ..., memory_bytes_by_user: _Optional[_Mapping[str, int]] = ..., compute_processes: _Optional[int] = ..., asleep: bool = ...) -> None: ...
 
 class XidEvent(_message.Message):
     __slots__ = ("record", "xid", "pci_address")

@@ -11,6 +11,7 @@ from sqlalchemy import select
 
 from gpufleet_compat.changes import Judged
 from gpufleet_compat.judge import in_use_first
+from gpufleet_compat.machine import name_of
 from gpufleet_compat.vocabulary import WORST_FIRST, rank
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Selection
@@ -34,6 +35,23 @@ class Member:
     @cached_property
     def status(self) -> str:
         return min((verdict.status for verdict in self.judged.verdicts), key=rank)
+
+    @cached_property
+    def gpu_names(self) -> list[str]:
+        return [name_of(gpu) for gpu in self.judged.snapshot.gpus]
+
+    @cached_property
+    def owners(self) -> frozenset[str]:
+        return frozenset(one.owner for one in self.judged.verdicts if one.owner)
+
+    @cached_property
+    def search_text(self) -> str:
+        """In lower case: its name, GPUs, driver, owners, environments, frameworks and causes."""
+        words = [self.row.label, *self.gpu_names, *self.groups]
+        for one in self.judged.verdicts:
+            words += [one.driver_version, one.owner, one.environment_name, one.framework]
+            words += [found.cause for found in one.findings]
+        return "\n".join(dict.fromkeys(words)).casefold()
 
     def verdicts(self) -> list[Verdict]:
         return in_use_first(self.labelled(self.judged.verdicts))

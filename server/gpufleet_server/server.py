@@ -10,13 +10,10 @@ from dataclasses import dataclass
 from functools import partial
 
 import grpc
-from cheroot import wsgi
-from cheroot.ssl.builtin import BuiltinSSLAdapter
 from sqlalchemy.exc import SQLAlchemyError
 
 from gpufleet_proto.agent_pb2_grpc import add_AgentServiceServicer_to_server
 from gpufleet_proto.fleet_pb2_grpc import add_FleetServiceServicer_to_server
-from gpufleet_proto.private_files import write_private
 from gpufleet_proto.tokens import MAX_MESSAGE_BYTES, join_address, split_address
 from gpufleet_server import addresses
 from gpufleet_server.alerts import queries, silent
@@ -31,7 +28,7 @@ from gpufleet_server.rpc.agent_service import AgentService
 from gpufleet_server.rpc.fleet_service import FleetService
 from gpufleet_server.settings import Groups, ServerSettings
 from gpufleet_server.store.database import Database
-from gpufleet_server.web import create_app
+from gpufleet_server.web.serving import serving_http
 
 _GRPC_OPTIONS = [
     # Otherwise a second server would silently share the port.
@@ -86,7 +83,7 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
         stack.callback(lambda: rpc.stop(grace=2).wait())
         advertised = list(settings.advertise) or addresses.reaching(grpc_address)
         http_url = stack.enter_context(
-            _serving_http(settings, fleet, data_dir, identity, advertised)
+            serving_http(settings, fleet, data_dir, identity, advertised)
         )
         data_dir.record_start(advertised, settings.database)
 
@@ -112,39 +109,6 @@ def _bind_grpc(rpc: grpc.Server, listen: str, identity: tuple[bytes, bytes]) -> 
     except RuntimeError:
         raise addresses.cannot_listen(listen, "--listen") from None
     return join_address(host, port)
-
-
-@contextmanager
-def _serving_http(
-    settings: ServerSettings,
-    fleet: Fleet,
-    data_dir: DataDir,
-    identity: tuple[bytes, bytes],
-    advertised: list[str],
-) -> Iterator[str]:
-    host, port = split_address(settings.http_listen)
-    is_local, is_open = addresses.is_loopback(host), settings.http_access == "open"
-    needs_token = settings.http_access == "token" or not (is_local or is_open)
-    app = create_app(
-        fleet, needs_token=needs_token, only_loopback_names=not (needs_token or is_open)
-    )
-    http = wsgi.Server((host, port), app, numthreads=4, server_name="gpufleet", shutdown_timeout=1)
-    # It would print a line for every client that hangs up during a handshake.
-    http.error_log = lambda msg="", level=0, traceback=False: log.debug(msg)  # type: ignore[method-assign]
-    uses_tls = not (is_local or is_open)
-    if uses_tls:
-        write_private(data_dir.path / "https.pem", b"".join(identity))
-        http.ssl_adapter = BuiltinSSLAdapter(str(data_dir.path / "https.pem"), None)
-    try:
-        http.prepare()
-    except OSError:
-        raise addresses.cannot_listen(settings.http_listen, "--http-listen") from None
-    threading.Thread(target=http.serve, name="http", daemon=True).start()
-    shown = split_address(advertised[-1])[0] if addresses.is_wildcard(host) else host
-    try:
-        yield f"{'https' if uses_tls else 'http'}://{join_address(shown, int(http.bind_addr[1]))}"
-    finally:
-        http.stop()
 
 
 @contextmanager

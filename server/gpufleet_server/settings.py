@@ -20,6 +20,10 @@ class ServerSettings:
     webhook: str | None = None
     # "auto" asks for TLS and a viewer token off loopback; "token" and "open" hold everywhere.
     http_access: str = "auto"
+    http_host: tuple[str, ...] = ()
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    keep_history: float | None = None
     silent_after: float = 300
     digest_window: float = 300
     # The settings file's `channel`, `smtp`, `owners` and `groups`.

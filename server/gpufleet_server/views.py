@@ -13,15 +13,17 @@ from gpufleet_server.alerts import queries
 from gpufleet_server.fleet import Fleet, Member, is_selected
 
 
-def host_summaries(fleet: Fleet, selection: pb.Selection) -> Iterator[pb.HostSummary]:
+def hosts(fleet: Fleet, selection: pb.Selection) -> list[Member]:
     owners = pb.Selection(owners=selection.owners)
-    for member in fleet.select(selection):
-        has_status = not selection.statuses or member.status in selection.statuses
-        if has_status and any(is_selected(verdict, owners) for verdict in member.judged.verdicts):
-            yield _summary(fleet, member)
+    return [
+        member
+        for member in fleet.select(selection)
+        if not selection.statuses or member.status in selection.statuses
+        if any(is_selected(verdict, owners) for verdict in member.judged.verdicts)
+    ]
 
 
-def _summary(fleet: Fleet, member: Member) -> pb.HostSummary:
+def host_summary(fleet: Fleet, member: Member) -> pb.HostSummary:
     row, snapshot = member.row, member.judged.snapshot
     presence = fleet.presence(row)
     summary = pb.HostSummary(

@@ -30,7 +30,8 @@ class FleetService:
         self, request: pb.Selection, context: ServicerContext
     ) -> Iterator[pb.HostSummary]:
         with allowing(self.database, context, *READERS):
-            yield from views.host_summaries(self.fleet, request)
+            for member in views.hosts(self.fleet, request):
+                yield views.host_summary(self.fleet, member)
 
     def ListVerdicts(self, request: pb.Selection, context: ServicerContext) -> Iterator[Verdict]:
         with allowing(self.database, context, *READERS):

@@ -1,0 +1,1 @@
+"""The HTTP side: the page, /metrics and /healthz."""

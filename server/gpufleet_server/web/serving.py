@@ -1,0 +1,52 @@
+"""The HTTP port."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from cheroot import wsgi
+from cheroot.ssl.builtin import BuiltinSSLAdapter
+
+from gpufleet_proto.private_files import write_private
+from gpufleet_proto.tokens import join_address, split_address
+from gpufleet_server import addresses
+from gpufleet_server.data_dir import DataDir
+from gpufleet_server.fleet import Fleet
+from gpufleet_server.settings import ServerSettings
+from gpufleet_server.web.app import create_app
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def serving_http(
+    settings: ServerSettings,
+    fleet: Fleet,
+    data_dir: DataDir,
+    identity: tuple[bytes, bytes],
+    advertised: list[str],
+) -> Iterator[str]:
+    host, port = split_address(settings.http_listen)
+    is_local, is_open = addresses.is_loopback(host), settings.http_access == "open"
+    needs_token = settings.http_access == "token" or not (is_local or is_open)
+    app = create_app(
+        fleet, needs_token=needs_token, only_loopback_names=not (needs_token or is_open)
+    )
+    http = wsgi.Server((host, port), app, numthreads=4, server_name="gpufleet", shutdown_timeout=1)
+    # It would print a line for every client that hangs up during a handshake.
+    http.error_log = lambda msg="", level=0, traceback=False: log.debug(msg)  # type: ignore[method-assign]
+    uses_tls = not (is_local or is_open)
+    if uses_tls:
+        write_private(data_dir.path / "https.pem", b"".join(identity))
+        http.ssl_adapter = BuiltinSSLAdapter(str(data_dir.path / "https.pem"), None)
+    try:
+        http.prepare()
+    except OSError:
+        raise addresses.cannot_listen(settings.http_listen, "--http-listen") from None
+    threading.Thread(target=http.serve, name="http", daemon=True).start()
+    shown = split_address(advertised[-1])[0] if addresses.is_wildcard(host) else host
+    try:
+        yield f"{'https' if uses_tls else 'http'}://{join_address(shown, int(http.bind_addr[1]))}"
+    finally:
+        http.stop()

@@ -1,11 +1,16 @@
 """The only variables whose values ever leave a workstation."""
 
+import ntpath
+import re
 from typing import Final
+
+from gpufleet_proto import paths
 
 SEARCH_PATHS: Final = ("LD_LIBRARY_PATH", "PATH", "PYTHONPATH")
 ALLOWED: Final[tuple[str, ...]] = (
     *SEARCH_PATHS,
     "CUDA_HOME",
+    "CUDA_PATH",
     "CUDA_VISIBLE_DEVICES",
     "JAX_PLATFORMS",
     "JAX_SKIP_CUDA_CONSTRAINTS_CHECK",
@@ -19,16 +24,30 @@ ALLOWED: Final[tuple[str, ...]] = (
 # Stands for the part of a value that only running a script could tell.
 UNKNOWABLE: Final = "\ufffd"
 
+_TOOLKIT_VARIABLE = re.compile(r"CUDA_PATH_V\d{1,2}_\d{1,2}")
+_XLA_DATA_FOLDER = re.compile(r"""(?<!\S)--xla_gpu_cuda_data_dir=("[^"]*"|'[^']*'|\S*)""")
 
-def folders_in(search_path: str) -> list[str]:
+
+def is_allowed(name: str) -> bool:
+    """On Windows each toolkit also sets a variable of its own, such as CUDA_PATH_V11_2."""
+    return name in ALLOWED or _TOOLKIT_VARIABLE.fullmatch(name) is not None
+
+
+def entries_in(search_path: str, os: str = "linux") -> list[str]:
+    """As they are written. `os` is "linux" or "windows"."""
+    return search_path.split(";" if os == "windows" else ":")
+
+
+def folders_in(search_path: str, os: str = "linux") -> list[str]:
     """The entries that name a fixed folder. The rest depend on where a program is started."""
-    entries = search_path.split(":")
-    return [entry for entry in entries if entry.startswith("/") and UNKNOWABLE not in entry]
+    entries = [entry for entry in entries_in(search_path, os) if UNKNOWABLE not in entry]
+    if os == "windows":
+        bare = (entry.replace('"', "").strip() for entry in entries)
+        return [ntpath.normpath(entry) for entry in bare if paths.is_windows(entry)]
+    return [entry for entry in entries if entry.startswith("/")]
 
 
 def xla_data_folder(xla_flags: str) -> str | None:
-    for flag in reversed(xla_flags.split()):
-        name, _, value = flag.partition("=")
-        if name == "--xla_gpu_cuda_data_dir":
-            return value.strip("'\"").rstrip("/")
-    return None
+    """A value in quotes may hold spaces, as "C:/Program Files" does."""
+    values = _XLA_DATA_FOLDER.findall(xla_flags)
+    return values[-1].strip("'\"").rstrip("/") if values else None

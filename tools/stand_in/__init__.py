@@ -11,6 +11,7 @@ from gpufleet_compat import nvidia
 from gpufleet_compat.versions import numbers
 
 HANGS, DRIVER_NOT_LOADED, GPU_IS_LOST, VERSION_MISMATCH = -1, 9, 15, 18
+MINGW = "x86_64-w64-mingw32-gcc"
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,6 @@ class StandInDriver:
     def install(
         self, version: str = "580.95.05", cards: Sequence[Card] = (Card(),), init_result: int = 0
     ) -> None:
-        """As a package would: files named for the release, and links to them."""
         major, minor = numbers(nvidia.newest_cuda(version) or "13.0")
         lines = [f"driver {version} {major * 1000 + minor * 10} {init_result}"]
         lines += [
@@ -48,8 +48,13 @@ class StandInDriver:
             for card in cards
         ]
         self._replace("state", "\n".join(lines).encode() + b"\n")
-        for stem in ("libnvidia-ml.so", "libcuda.so"):
-            self._replace(f"{stem}.{version}", _compiled(f"{stem}.1"))
+        self._install_libraries(version)
+
+    def _install_libraries(self, version: str) -> None:
+        """As a package would: files named for the release, and links to them."""
+        for stem, part in (("libnvidia-ml.so", "-DNVML"), ("libcuda.so", "-DCUDA")):
+            library = _compiled("gcc", f"{stem}.1", part, "-fPIC", f"-Wl,-soname,{stem}.1", "-ldl")
+            self._replace(f"{stem}.{version}", library)
             (self.folder / "new").symlink_to(f"{stem}.{version}")
             (self.folder / "new").replace(self.folder / f"{stem}.1")
 
@@ -58,11 +63,18 @@ class StandInDriver:
         (self.folder / "new").replace(self.folder / name)
 
 
+class WindowsStandInDriver(StandInDriver):
+    """Its folder is System32, or NVSMI for an old driver."""
+
+    def _install_libraries(self, version: str) -> None:
+        for name, part in (("nvml.dll", "-DNVML"), ("nvcuda.dll", "-DCUDA")):
+            self._replace(name, _compiled(MINGW, name, part))
+
+
 @cache
-def _compiled(soname: str) -> bytes:
+def _compiled(compiler: str, name: str, *flags: str) -> bytes:
     source = Path(__file__).with_name("driver.c")
-    flags = ["-shared", "-fPIC", f"-Wl,-soname,{soname}"]
-    flags += ["-DNVML"] if "nvidia-ml" in soname else []
     with tempfile.TemporaryDirectory() as scratch:
-        subprocess.run(["gcc", *flags, "-o", f"{scratch}/out", source, "-ldl"], check=True)
-        return Path(scratch, "out").read_bytes()
+        library = Path(scratch, name)
+        subprocess.run([compiler, "-shared", "-o", library, source, *flags], check=True)
+        return library.read_bytes()

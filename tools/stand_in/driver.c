@@ -6,11 +6,15 @@
  *                               capability, bytes, bus id, UUID, error on opening, ECC errors, name
  */
 #define _GNU_SOURCE
-#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#ifdef _WIN32
+#include <windows.h>
+#else
+#include <dlfcn.h>
+#endif
 
 enum { NOT_SUPPORTED = 3, MAX_GPUS = 16 };
 
@@ -25,13 +29,23 @@ static Gpu gpus[MAX_GPUS];
 static int count, cuda, init_result;
 static char version[32];
 
-__attribute__((constructor)) static void read_state(void) {
+static FILE *open_beside(const char *name, const char *mode) {
+    char path[4096];
+#ifdef _WIN32
+    extern IMAGE_DOS_HEADER __ImageBase;
+    GetModuleFileNameA((HMODULE)&__ImageBase, path, sizeof path);
+    strcpy(strrchr(path, '\\') + 1, name);
+#else
     Dl_info self;
-    char path[4096], line[512];
-    dladdr((void *)read_state, &self);
-    int folder_length = strrchr(self.dli_fname, '/') - self.dli_fname;
-    snprintf(path, sizeof path, "%.*s/state", folder_length, self.dli_fname);
-    FILE *state = fopen(path, "r");
+    dladdr((void *)open_beside, &self);
+    strcpy(strrchr(strcpy(path, self.dli_fname), '/') + 1, name);
+#endif
+    return fopen(path, mode);
+}
+
+__attribute__((constructor)) static void read_state(void) {
+    char line[512];
+    FILE *state = open_beside("state", "r");
     while (state && count < MAX_GPUS && fgets(line, sizeof line, state)) {
         Gpu *gpu = &gpus[count];
         sscanf(line, "driver %31s %d %d", version, &cuda, &init_result);

@@ -1,0 +1,223 @@
+"""A Windows machine of a test's own: a real Windows CPython in a Wine prefix.
+
+The interpreter and a booted prefix are made once and cached. Each machine hard-links their
+programs, so replace such a file rather than write into it.
+"""
+
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path, PureWindowsPath
+
+from uv import find_uv_bin
+
+from tests.support.programs import require
+from tools.stand_in import MINGW, WindowsStandInDriver
+
+CHECKOUT = Path(__file__).parents[2]
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "gpufleet-tests"
+PYTHON_VERSION = "3.11"
+INSTALLED_AT = r"C:\Program Files\gpufleet"
+_SOURCE_FOLDERS = ("agent", "cli", "compat", "proto", "server")
+_TEST_TOOLS = ("pytest", "hypothesis")
+_PROGRAMS = {".acm", ".ax", ".cpl", ".dll", ".drv", ".exe", ".ocx", ".py", ".pyd", ".sys", ".tlb"}
+
+# Wine 8 lacks this library, which everything built with Rust asks for.
+_RANDOM_NUMBERS = """#include <windows.h>
+BOOLEAN NTAPI SystemFunction036(PVOID, ULONG);
+BOOL WINAPI ProcessPrng(PBYTE to, SIZE_T size) { return SystemFunction036(to, (ULONG)size); }
+"""
+
+
+class Prefix:
+    def __init__(self, folder):
+        self.folder = folder
+        self.drive = folder / "drive_c"
+        self.system32 = self.drive / "windows/system32"
+        self.variables = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(folder),
+            "USER": "user01",
+            "LANG": "C.UTF-8",
+            "WINEPREFIX": str(folder),
+            "WINEDEBUG": "-all",
+            "WINEDLLOVERRIDES": "mscoree,mshtml,winemenubuilder.exe=",
+        }
+
+    def path(self, windows_path):
+        """Where a path on C: lies for Linux."""
+        return self.drive.joinpath(*PureWindowsPath(windows_path).parts[1:])
+
+    def windows_path(self, path):
+        if path.is_relative_to(self.drive):
+            return str(PureWindowsPath("C:/", path.relative_to(self.drive)))
+        return str(PureWindowsPath("Z:/", path.absolute().relative_to("/")))
+
+    def start(self, *command, stdin=subprocess.DEVNULL, cwd=None, **variables):
+        """A Path among the arguments or variables is spelt as Windows sees it. Output goes to
+        pipes, since Python under Wine cannot start with a plain file there."""
+
+        def spelt(value):
+            return self.windows_path(value) if isinstance(value, Path) else str(value)
+
+        return subprocess.Popen(
+            [_wine(), *map(spelt, command)],
+            env=self.variables | {name: spelt(value) for name, value in variables.items()},
+            cwd=cwd or self.drive,
+            stdin=stdin,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+            errors="replace",
+        )
+
+    def execute(self, *command, input="", timeout=180, check=False, **keywords):
+        """Any Windows program, such as `reg` or `sc`."""
+        with self.start(*command, stdin=subprocess.PIPE, **keywords) as process:
+            try:
+                output = process.communicate(input, timeout)
+            finally:
+                process.kill()
+        assert not (check and process.returncode), "".join(output)
+        return subprocess.CompletedProcess(command, process.returncode, *output)
+
+    def boot(self, *flags):
+        self._quietly(require("wineserver"), "-p")
+        # Windows' own services inherit the output, and would hold a pipe open for good.
+        self._quietly(_wine(), "wineboot", *flags)
+
+    def close(self):
+        """Ends this prefix's processes, and no others. The registry is saved."""
+        self._quietly(require("wineserver"), "-k")
+        self._quietly(require("wineserver"), "-w")
+
+    def _quietly(self, *command):
+        nowhere = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+        subprocess.run(command, env=self.variables, timeout=600, **nowhere)
+
+
+class WindowsMachine(Prefix):
+    """Booted, with the working tree installed, and with no driver. Close it."""
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        _clone(_first_boot(), folder)
+        self.python_folder = self.path(INSTALLED_AT)
+        _clone(windows_python(), self.python_folder)
+        self.python_exe = self.python_folder / "python.exe"
+        (self.python_folder / "Lib/site-packages/gpufleet.pth").write_text(
+            "".join(f"{self.windows_path(CHECKOUT / name)}\n" for name in _SOURCE_FOLDERS)
+        )
+        self.driver = WindowsStandInDriver(self.system32)
+        self.variables["PYTHONIOENCODING"] = "utf-8"
+        self.boot()
+
+    def install_driver(self, *arguments, **keywords):
+        self.driver.install(*arguments, **keywords)
+        return self
+
+    def python(self, *arguments, **keywords):
+        return self.execute(self.python_exe, *arguments, **keywords)
+
+    def run(self, *arguments, **keywords):
+        return self.python("-m", "gpufleet_cli", *arguments, **keywords)
+
+    def json(self, *arguments, **keywords):
+        done = self.run(*arguments, "--json", **keywords)
+        assert done.returncode in (0, 1) and done.stdout, done.stderr  # noqa: PT018
+        return json.loads(done.stdout)
+
+    def set_registry(self, key, name, value, kind="REG_SZ"):
+        self.execute("reg", "add", key, "/v", name, "/t", kind, "/d", value, "/f", check=True)
+
+    def set_machine_variable(self, name, value):
+        key = r"HKLM\SYSTEM\CurrentControlSet\Control\Session Manager\Environment"
+        self.set_registry(key, name, value, "REG_EXPAND_SZ")
+
+
+def cached(name, recipe, make):
+    """A folder that `make` fills once for each recipe, however many runs ask at once."""
+    folder = CACHE / f"{name}-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with open(f"{folder}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            unfinished = folder.with_name(f"{folder.name}.unfinished")
+            shutil.rmtree(unfinished, ignore_errors=True)
+            make(unfinished)
+            unfinished.rename(folder)
+    return folder
+
+
+def uv(*arguments, input=None):
+    command = [find_uv_bin(), "--quiet", *map(str, arguments)]
+    return subprocess.run(
+        command, input=input, cwd=CHECKOUT, check=True, stdout=subprocess.PIPE, text=True
+    ).stdout
+
+
+@cache
+def windows_python():
+    """With the locked dependencies of the plain install, and pytest."""
+    export = ("export", "--frozen", "--no-dev", "--no-emit-project", "--no-hashes")
+    locked = uv(*export, "--no-header", "--no-annotate")
+    requirements = "\n".join([locked, *_TEST_TOOLS])
+
+    def make(folder):
+        create = [require("micromamba"), "create", "-y", "-q", "-p", folder, "-c", "conda-forge"]
+        wanted = ["--always-copy", "--platform", "win-64", f"python={PYTHON_VERSION}"]
+        # A home of its own, or micromamba would list this among the user's environments.
+        home = {"HOME": str(CACHE / "micromamba"), "MAMBA_ROOT_PREFIX": str(CACHE / "micromamba")}
+        subprocess.run([*create, *wanted], check=True, env=os.environ | home)
+        # Laid out for Linux, and `lib` is `Lib` to Windows.
+        for leftover in ("lib", "bin", "conda-meta"):
+            shutil.rmtree(folder / leftover, ignore_errors=True)
+        platform = ("--python-platform", "windows", "--python-version", PYTHON_VERSION)
+        target = ("--target", folder / "Lib/site-packages", "--python", sys.executable)
+        uv("pip", "install", *platform, *target, "--link-mode=copy", "-r", "-", input=requirements)
+        # Bytecode is the same on every system. Without it, each machine would compile its own.
+        compile_all = [sys.executable, "-m", "compileall", "-qq", "-j0", folder / "Lib"]
+        subprocess.run(compile_all, check=False, stderr=subprocess.DEVNULL)
+
+    return cached("windows-python", PYTHON_VERSION + requirements, make)
+
+
+@cache
+def _wine():
+    # Debian's `wine` is a script that complains on standard error of the missing 32-bit half.
+    return shutil.which("wine64", path="/usr/lib/wine") or require("wine")
+
+
+@cache
+def _first_boot():
+    def make(folder):
+        folder.mkdir()
+        prefix = Prefix(folder)
+        try:
+            prefix.boot("--init")
+            prefix.execute("winecfg", "-v", "win10", check=True)
+        finally:
+            prefix.close()
+        library = ["-shared", "-o", prefix.system32 / "bcryptprimitives.dll"]
+        compiler = [require(MINGW), *library, "-xc", "-", "-ladvapi32"]
+        subprocess.run(compiler, input=_RANDOM_NUMBERS, text=True, check=True)
+
+    version = subprocess.run([_wine(), "--version"], capture_output=True, text=True).stdout
+    return cached("wine-prefix", version + _RANDOM_NUMBERS, make)
+
+
+def _clone(source, target):
+    def link_or_copy(file, to):
+        try:
+            if os.path.splitext(file)[1] in _PROGRAMS or file.endswith(".pyc"):
+                return os.link(file, to)
+        except OSError:
+            pass  # Another file system.
+        return shutil.copy2(file, to)
+
+    shutil.copytree(source, target, symlinks=True, copy_function=link_or_copy, dirs_exist_ok=True)

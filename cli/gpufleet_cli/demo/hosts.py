@@ -1,114 +1,140 @@
-"""Believable workstations, built from the catalogue, and the upgrades that befall them."""
+"""Believable workstations, built from the catalogue."""
 
 import random
 import time
 import uuid
 
+from gpufleet_cli.demo import cards, cast
+from gpufleet_cli.demo.events import upgraded
+from gpufleet_cli.demo.load import readings
 from gpufleet_compat.described.environment import install
 from gpufleet_compat.described.files import READ
 from gpufleet_compat.described.packages import parse_packages
 from gpufleet_compat.described.resolve import Resolver
 from gpufleet_compat.described.snapshot import driver_of
-from gpufleet_compat.gpu_names import model_named
-from gpufleet_compat.what_if import WhatIf
-from gpufleet_proto.facts_pb2 import GpuReading, Site, Snapshot
-from gpufleet_proto.fleet_pb2 import Edit
+from gpufleet_proto.facts_pb2 import Probe, Site, Snapshot
 
-# Model, GiB, and the drivers that it is found with. The first host's card is an old one.
-_CARDS = [
-    ("GTX 1080 Ti", 11, ["580.95.05"]),
-    ("RTX 3090", 24, ["535.183.01", "550.120", "570.133.07"]),
-    ("RTX 4090", 24, ["550.120", "570.133.07", "580.95.05"]),
-    ("RTX A6000", 48, ["535.183.01", "570.133.07"]),
-    ("RTX 2080 Ti", 11, ["535.183.01", "550.120"]),
-    ("A100-PCIE-40GB", 40, ["570.133.07", "580.95.05"]),
+__all__ = ["readings", "simulated_host", "upgraded"]
+
+_DAY = 86400
+_TODAY = int(time.time()) // _DAY * _DAY
+_SPECIAL_CARDS = {
+    cast.LAPTOP: cards.LAPTOP,
+    cast.WINDOWS: cards.FOR_WINDOWS,
+    cast.NEWEST_CARD: cards.NEWEST,
+}
+_GPU_COUNTS = {
+    **dict.fromkeys(_SPECIAL_CARDS, 1),
+    cast.RUNS_HOT: 2,
+    cast.FAILING_MEMORY: 4,
+    cast.NO_GPU: 0,
+}
+# Processor, threads and GiB.
+_DESKTOPS = [
+    ("AMD Ryzen 9 5950X 16-Core Processor", 32, 64),
+    ("13th Gen Intel(R) Core(TM) i9-13900K", 32, 128),
+    ("Intel(R) Xeon(R) W-2245 CPU @ 3.90GHz", 16, 64),
 ]
-_EVERYWHERE = ("vision", "3.11", ["tensorflow[and-cuda]==2.18.1"])
+_SPECIAL_COMPUTERS = {
+    cast.LAPTOP: ("13th Gen Intel(R) Core(TM) i7-13700H", 20, 32),
+    cast.FAILING_MEMORY: ("AMD EPYC 7543 32-Core Processor", 64, 512),
+}
+
+# Name, Python and packages.
+_Stack = tuple[str, str, str]
+_VISION = ("vision", "3.11", "tensorflow[and-cuda]==2.18.1")
+_DIFFUSION = ("diffusion", "3.11", "torch==2.5.1")
+_SPEECH = ("speech", "3.10", "tensorflow[and-cuda]==2.15.1")
+_TEACHING = ("teaching", "3.11", "tensorflow-cpu==2.17.1")
+_NEWEST = ("newest", "3.12", "torch==2.14.1")
 _COMMON = [
-    ("diffusion", "3.11", ["torch==2.5.1"]),
-    ("speech", "3.10", ["tensorflow[and-cuda]==2.15.1"]),
-    ("proteins", "3.12", ["jax[cuda12]==0.4.35"]),
-    ("language", "3.12", ["torch==2.7.1"]),
+    _DIFFUSION,
+    _SPEECH,
+    ("proteins", "3.12", "jax[cuda12]==0.4.35"),
+    ("language", "3.12", "torch==2.7.1"),
 ]
-_RARE = [
-    ("thesis", "3.9", ["tensorflow==2.10.1"]),
-    ("teaching", "3.11", ["tensorflow-cpu==2.17.1"]),
-    ("newest", "3.12", ["torch==2.14.1"]),
-]
+_RARE = [("thesis", "3.9", "tensorflow==2.10.1"), _TEACHING, _NEWEST]
+_SPECIAL_STACKS = {
+    cast.WINDOWS: [("diffusion", "3.11", "torch==2.5.1+cu124"), _TEACHING],
+    cast.NEWEST_CARD: [_VISION, _SPEECH, _NEWEST],
+    cast.UNREADABLE_ENVIRONMENT: [_VISION, _DIFFUSION],
+    cast.NO_GPU: [_TEACHING],
+}
 
 
 def simulated_host(number: int) -> Snapshot:
     """The same number always gives the same host."""
     chance = random.Random(number)
-    model, gibibytes, drivers = _CARDS[(number - 1) % len(_CARDS)]
+    card = _SPECIAL_CARDS.get(number, cards.COMMON[(number - 1) % len(cards.COMMON)])
+    gpus = _GPU_COUNTS.get(number, chance.choice([1, 1, 2]))
     snapshot = Snapshot(
-        gpus_probe=READ, environments_probe=READ, driver=driver_of(chance.choice(drivers), None)
+        gpus_probe=READ if gpus else Probe(state=Probe.ABSENT),
+        environments_probe=READ,
+        driver=driver_of(chance.choice(card.drivers) if gpus else "none", None),
     )
     snapshot.system.probe.CopyFrom(READ)
-    host = snapshot.host
-    host.name, host.os, host.os_version, host.simulated = (
-        f"demo-{number:02}",
-        "linux",
-        "Ubuntu 24.04 LTS",
-        True,
-    )
-    card = model_named(model)
-    for slot in range(chance.choice([1, 1, 2])):
+    _describe_computer(snapshot, number, chance)
+    for slot in range(gpus):
         snapshot.gpus.add(
             probe=READ,
             listed_by_nvml=True,
-            name=f"NVIDIA {card.name}",
+            name=card.name,
             uuid=f"GPU-{uuid.UUID(int=chance.getrandbits(128))}",
-            compute_capability=card.capabilities[0],
-            memory_bytes=gibibytes << 30,
+            compute_capability=card.capability,
+            memory_bytes=card.gibibytes << 30,
             pci_address=f"0000:{slot + 1:02}:00.0",
+            driver_model="wddm" if number == cast.WINDOWS else None,
         )
-    rare = [chance.choice(_RARE)] if number % 4 == 3 else []
-    for name, python, packages in [
-        _EVERYWHERE,
-        *chance.sample(_COMMON, chance.randint(0, 2)),
-        *rare,
-    ]:
-        _add_environment(snapshot, f"user{chance.randint(1, 12):02}", name, python, packages)
+    rare = [_RARE[number // 4 % len(_RARE)]] if number % 4 == 3 else []
+    usual = [_VISION, *chance.sample(_COMMON, chance.randint(1, 2)), *rare]
+    for stack in _SPECIAL_STACKS.get(number, usual):
+        _add_environment(snapshot, stack, chance)
+    if number == cast.UNREADABLE_ENVIRONMENT:
+        snapshot.environments.add(
+            path="/nfs/user05/venvs/survey",
+            owner="user05",
+            kind="venv",
+            probe=Probe(state=Probe.UNREADABLE, detail="Permission denied"),
+        )
+        snapshot.not_scanned.add(path="/var/lib/docker", reason="containers are not scanned")
     return snapshot
 
 
-def _add_environment(
-    snapshot: Snapshot, owner: str, name: str, python: str, packages: list[str]
-) -> None:
-    path = f"/home/{owner}/venvs/{name}"
-    environment = snapshot.environments.add(
-        path=path, owner=owner, kind="venv", probe=READ, python_version=python
+def _describe_computer(snapshot: Snapshot, number: int, chance: random.Random) -> None:
+    host = snapshot.host
+    host.probe.CopyFrom(READ)
+    host.name, host.simulated, host.architecture = cast.name_of(number), True, "x86_64"
+    host.os, host.os_version, host.kernel = (
+        ("windows", "Windows 11 Pro 24H2", "10.0.26100")
+        if number == cast.WINDOWS
+        else ("linux", "Ubuntu 24.04 LTS", "6.8.0-51-generic")
     )
-    environment.interpreter.path = f"{path}/bin/python"
-    site = environment.sites.add(path=f"{path}/lib/python{python}/site-packages", role=Site.OWN)
-    wanted = {one.name: one for one in parse_packages(packages, "linux", python)}
-    install(environment, site, Resolver(wanted, "linux", python).choices(), wanted, "linux")
+    host.cpu_model, host.cpu_count, gibibytes = _SPECIAL_COMPUTERS.get(
+        number, chance.choice(_DESKTOPS)
+    )
+    host.memory_bytes = gibibytes << 30
+    root, file_system = ("C:\\", "NTFS") if host.os == "windows" else ("/", "ext4")
+    host.disks.add(mount_point=root, file_system=file_system, total_bytes=2 * 10**12)
 
 
-def upgraded(snapshot: Snapshot, number: int, seconds: float) -> Snapshot:
-    """The host as it is that long after the lab's start."""
-    if number == 1 and seconds > 15:
-        return WhatIf([Edit(driver="590.48.01")]).applied_to(snapshot)
-    if number == 2 and 35 < seconds < 180:
-        older_cudnn = Edit(packages=["nvidia-cudnn-cu12==9.1.0.70"], environments=["vision"])
-        return WhatIf([older_cudnn]).applied_to(snapshot)
-    return snapshot
-
-
-def readings(snapshot: Snapshot) -> list[GpuReading]:
-    """Each GPU is busy or idle for some minutes at a time."""
-    loads = [
-        random.Random(f"{gpu.uuid} {time.time() // 300}").choice([0, 0.7, 0.95])
-        for gpu in snapshot.gpus
-    ]
-    return [
-        GpuReading(
-            uuid=gpu.uuid,
-            utilisation_ratio=load,
-            memory_used_bytes=int(gpu.memory_bytes * load),
-            temperature_celsius=round(32 + 48 * load),
-            power_watts=round(20 + 260 * load),
-        )
-        for gpu, load in zip(snapshot.gpus, loads, strict=True)
-    ]
+def _add_environment(snapshot: Snapshot, stack: _Stack, chance: random.Random) -> None:
+    name, python, package = stack
+    os, owner = snapshot.host.os, f"user{chance.randint(1, 12):02}"
+    home, interpreter, packages = (
+        ("C:/Users", "Scripts/python.exe", "Lib/site-packages")
+        if os == "windows"
+        else ("/home", "bin/python", f"lib/python{python}/site-packages")
+    )
+    path = f"{home}/{owner}/venvs/{name}"
+    environment = snapshot.environments.add(
+        path=path,
+        owner=owner,
+        kind="venv",
+        probe=READ,
+        python_version=python,
+        last_changed=_TODAY - chance.randint(_DAY, 200 * _DAY),
+    )
+    environment.interpreter.path = f"{path}/{interpreter}"
+    site = environment.sites.add(path=f"{path}/{packages}", role=Site.OWN)
+    wanted = {one.name: one for one in parse_packages([package], os, python)}
+    install(environment, site, Resolver(wanted, os, python).choices(), wanted, os)

@@ -1,0 +1,68 @@
+"""What befalls the demo lab, by the seconds since its start."""
+
+import math
+import time
+
+from gpufleet_cli.demo import cast
+from gpufleet_compat.described.files import READ
+from gpufleet_compat.what_if import WhatIf
+from gpufleet_proto.facts_pb2 import NextBoot, Probe, Snapshot, Transaction, XidEvent
+from gpufleet_proto.fleet_pb2 import Edit
+
+_OLDER_CUDNN = Edit(packages=["nvidia-cudnn-cu12==9.1.0.70"], environments=["vision"])
+# By host: from when, until when, and what.
+_UPGRADES = {
+    cast.OLD_CARD: (15, math.inf, Edit(driver="590.48.01")),
+    cast.HARMLESS_UPGRADE: (25, math.inf, Edit(driver="570.133.07")),
+    cast.OLDER_CUDNN: (35, 180, _OLDER_CUDNN),
+}
+_NEW_KERNEL, _NEW_KERNEL_SECONDS = "6.8.0-52-generic", 150
+_MEMORY_FAULT_SECONDS = 120
+# By host: when, and which. A program causes the first three; the last is the card's own fault.
+_XIDS = {
+    cast.BUGGY_JOB: [(0, 13), (20, 31), (50, 31)],
+    cast.FAILING_MEMORY: [(_MEMORY_FAULT_SECONDS, 94)],
+}
+_APT_COMMANDS = {
+    cast.OLD_CARD: "apt install nvidia-driver-590",
+    cast.HARMLESS_UPGRADE: "apt install nvidia-driver-570",
+    cast.NEW_KERNEL: "unattended-upgrade",
+}
+
+
+def upgraded(snapshot: Snapshot, number: int, seconds: float) -> Snapshot:
+    """The host as it is that long after the lab's start."""
+    if number in _UPGRADES:
+        start, end, edit = _UPGRADES[number]
+        if start < seconds < end:
+            return WhatIf([edit]).applied_to(snapshot)
+    if number == cast.NEW_KERNEL and seconds > _NEW_KERNEL_SECONDS:
+        changed = Snapshot()
+        changed.CopyFrom(snapshot)
+        no_module = Probe(state=Probe.ABSENT)
+        changed.next_boot.CopyFrom(NextBoot(probe=READ, kernel=_NEW_KERNEL, module_probe=no_module))
+        return changed
+    return snapshot
+
+
+def transactions(number: int) -> list[Transaction]:
+    """What apt's log says of that host's upgrade, which has just happened."""
+    if number not in _APT_COMMANDS:
+        return []
+    user = None if number == cast.NEW_KERNEL else "user01"
+    return [
+        Transaction(tool="apt", time=int(time.time()), command=_APT_COMMANDS[number], user=user)
+    ]
+
+
+def xid_events(snapshot: Snapshot, number: int, seconds: float) -> list[XidEvent]:
+    """All so far, oldest first. Each is of the host's first GPU."""
+    return [
+        XidEvent(record=1000 + when, xid=xid, pci_address=snapshot.gpus[0].pci_address[:-2])
+        for when, xid in _XIDS.get(number, ())
+        if when <= seconds
+    ]
+
+
+def has_lost_memory(number: int, seconds: float) -> bool:
+    return number == cast.FAILING_MEMORY and seconds >= _MEMORY_FAULT_SECONDS

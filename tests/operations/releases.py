@@ -1,0 +1,67 @@
+"""Copies of the folders in released/, set up for a test."""
+
+import json
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+import psycopg
+
+from gpufleet_cli.client import ask
+from gpufleet_proto import fleet_pb2 as pb
+from gpufleet_proto.as_json import as_json
+from gpufleet_proto.tokens import decode_token, encode_token
+
+RELEASES = sorted(
+    path.parent for path in (Path(__file__).parent / "released").glob("*/gpufleet.toml")
+)
+
+
+class Released:
+    def __init__(self, release, folder, database):
+        self.folder, self.database = folder, database
+        self._source = release / ("postgresql" if database else "sqlite")
+        self.tokens = json.loads((self._source / "tokens.json").read_text())
+        self.answers = json.loads((self._source / "answers.json").read_text())
+        shutil.copytree(self._source / "server", folder / "server")
+        if database:
+            with closing(psycopg.connect(database, autocommit=True)) as connection:
+                connection.execute((self._source / "dump.sql").read_text())
+            record = folder / "server/server.json"
+            record.write_text(json.dumps(json.loads(record.read_text()) | {"database": database}))
+
+    def agent_folder(self, address):
+        folder = shutil.copytree(self._source / "agent", self.folder / "agent")
+        identity = json.loads((folder / "identity.json").read_text())
+        identity["token"] = pointing_at(identity["token"], address)
+        (folder / "identity.json").write_text(json.dumps(identity))
+        return folder
+
+
+def pointing_at(text, address):
+    """The port that a stored token names may be anyone's by now."""
+    token = decode_token(text)
+    token.addresses[:] = [address]
+    return encode_token(token)
+
+
+def assert_answers_as_then(released, address):
+    """In what was stored. Today's rules may word or judge it otherwise."""
+    viewer = pointing_at(released.tokens["viewer"], address)
+    questions = {
+        "hosts": ("ListHosts", pb.Selection(), "id name driver_version last_seen environments"),
+        "alerts": (
+            "ListAlerts",
+            pb.ListAlertsRequest(ended_since=0),
+            "id kind state host summary changes started ended resolution rollback silenced",
+        ),
+        "history": ("History", pb.HistoryRequest(), "host time is_first_report changes"),
+        "silences": ("ListSilences", pb.ListSilencesRequest(), "id host reason ends"),
+    }
+    for name, (method, request, keys) in questions.items():
+        now, then = (
+            sorted(json.dumps([one[key] for key in keys.split()], sort_keys=True) for one in listed)
+            for listed in (map(as_json, ask(viewer, method, request)), released.answers[name])
+        )
+        assert then
+        assert now == then, name

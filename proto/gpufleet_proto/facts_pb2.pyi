@@ -213,7 +213,7 @@ class Folder(_message.Message):
     def __init__(self, path: _Optional[str] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., libraries: _Optional[_Iterable[_Union[Library, _Mapping]]] = ..., compiler_parts: _Optional[_Iterable[_Union[CompilerPart, _Mapping]]] = ...) -> None: ...
 
 class Library(_message.Message):
-    __slots__ = ("name", "path", "real_path", "probe", "version", "package", "built_for_cuda", "needed", "rpath", "runpath", "has_runpath", "jitlink_interface")
+    __slots__ = ("name", "path", "real_path", "probe", "version", "package", "built_for_cuda", "needed", "rpath", "runpath", "has_runpath", "jitlink_interface", "delay_needed")
     NAME_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     REAL_PATH_FIELD_NUMBER: _ClassVar[int]
@@ -226,6 +226,7 @@ class Library(_message.Message):
     RUNPATH_FIELD_NUMBER: _ClassVar[int]
     HAS_RUNPATH_FIELD_NUMBER: _ClassVar[int]
     JITLINK_INTERFACE_FIELD_NUMBER: _ClassVar[int]
+    DELAY_NEEDED_FIELD_NUMBER: _ClassVar[int]
     name: str
     path: str
     real_path: str
@@ -238,7 +239,8 @@ class Library(_message.Message):
     runpath: _containers.RepeatedScalarFieldContainer[str]
     has_runpath: bool
     jitlink_interface: str
-    def __init__(self, name: _Optional[str] = ..., path: _Optional[str] = ..., real_path: _Optional[str] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., version: _Optional[str] = ..., package: _Optional[_Union[Package, _Mapping]] = ..., built_for_cuda: _Optional[str] = ..., needed: _Optional[_Iterable[str]] = ..., rpath: _Optional[_Iterable[str]] = ..., runpath: _Optional[_Iterable[str]] = ..., has_runpath: bool = ..., jitlink_interface: _Optional[str] = ...) -> None: ...
+    delay_needed: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., path: _Optional[str] = ..., real_path: _Optional[str] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., version: _Optional[str] = ..., package: _Optional[_Union[Package, _Mapping]] = ..., built_for_cuda: _Optional[str] = ..., needed: _Optional[_Iterable[str]] = ..., rpath: _Optional[_Iterable[str]] = ..., runpath: _Optional[_Iterable[str]] = ..., has_runpath: bool = ..., jitlink_interface: _Optional[str] = ..., delay_needed: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class CompilerPart(_message.Message):
     __slots__ = ("name", "path", "version")
@@ -323,7 +325,7 @@ class Site(_message.Message):
     def __init__(self, path: _Optional[str] = ..., role: _Optional[_Union[Site.Role, str]] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., packages: _Optional[_Iterable[_Union[Package, _Mapping]]] = ..., builds: _Optional[_Iterable[_Union[Build, _Mapping]]] = ...) -> None: ...
 
 class Build(_message.Message):
-    __slots__ = ("framework", "version", "distribution", "probe", "uses_cuda", "cuda_version", "cudnn_version", "sass", "ptx", "library_suffixes", "entry_points", "toolkit_path", "path", "preloads", "preloads_on_failure", "minimum_jaxlib")
+    __slots__ = ("framework", "version", "distribution", "probe", "uses_cuda", "cuda_version", "cudnn_version", "sass", "ptx", "library_suffixes", "entry_points", "toolkit_path", "path", "preloads", "preloads_on_failure", "minimum_jaxlib", "checked_at_import")
     class LibrarySuffixesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -347,6 +349,7 @@ class Build(_message.Message):
     PRELOADS_FIELD_NUMBER: _ClassVar[int]
     PRELOADS_ON_FAILURE_FIELD_NUMBER: _ClassVar[int]
     MINIMUM_JAXLIB_FIELD_NUMBER: _ClassVar[int]
+    CHECKED_AT_IMPORT_FIELD_NUMBER: _ClassVar[int]
     framework: str
     version: str
     distribution: str
@@ -363,7 +366,8 @@ class Build(_message.Message):
     preloads: _containers.RepeatedScalarFieldContainer[str]
     preloads_on_failure: bool
     minimum_jaxlib: str
-    def __init__(self, framework: _Optional[str] = ..., version: _Optional[str] = ..., distribution: _Optional[str] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., uses_cuda: bool = ..., cuda_version: _Optional[str] = ..., cudnn_version: _Optional[str] = ..., sass: _Optional[_Iterable[str]] = ..., ptx: _Optional[_Iterable[str]] = ..., library_suffixes: _Optional[_Mapping[str, str]] = ..., entry_points: _Optional[_Iterable[_Union[Library, _Mapping]]] = ..., toolkit_path: _Optional[str] = ..., path: _Optional[str] = ..., preloads: _Optional[_Iterable[str]] = ..., preloads_on_failure: bool = ..., minimum_jaxlib: _Optional[str] = ...) -> None: ...
+    checked_at_import: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, framework: _Optional[str] = ..., version: _Optional[str] = ..., distribution: _Optional[str] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., uses_cuda: bool = ..., cuda_version: _Optional[str] = ..., cudnn_version: _Optional[str] = ..., sass: _Optional[_Iterable[str]] = ..., ptx: _Optional[_Iterable[str]] = ..., library_suffixes: _Optional[_Mapping[str, str]] = ..., entry_points: _Optional[_Iterable[_Union[Library, _Mapping]]] = ..., toolkit_path: _Optional[str] = ..., path: _Optional[str] = ..., preloads: _Optional[_Iterable[str]] = ..., preloads_on_failure: bool = ..., minimum_jaxlib: _Optional[str] = ..., checked_at_import: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class VariableSource(_message.Message):
     __slots__ = ("kind", "origin", "variables", "unset", "doubts", "activates")

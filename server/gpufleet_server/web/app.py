@@ -1,46 +1,63 @@
-"""The HTTP side: /metrics and /healthz."""
+"""The routes, and what every reply has in common."""
 
-from urllib.parse import urlsplit
+from collections.abc import Iterable
+from functools import partial
 
-from flask import Flask, Response, request
+from flask import Flask, Response, g, make_response, render_template, request
+from jinja2 import StrictUndefined
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import generate_latest
 from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
+from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from gpufleet_proto.errors import InputError
-from gpufleet_proto.tokens import decode_token
-from gpufleet_server.addresses import is_loopback
 from gpufleet_server.fleet import Fleet
 from gpufleet_server.metrics import FleetCollector
-from gpufleet_server.rpc.guard import READERS
-from gpufleet_server.store import credentials
 from gpufleet_server.store.tables import hosts
+from gpufleet_server.web import query, sessions, wording
+from gpufleet_server.web.access import FOR_PROGRAMS, Access
+from gpufleet_server.web.pages import PAGES
 
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
+_MAX_FORM_BYTES = 16 << 10
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
 
 
-def create_app(fleet: Fleet, *, needs_token: bool, only_loopback_names: bool) -> Flask:
-    app = Flask("gpufleet", static_folder=None)
+def create_app(
+    fleet: Fleet, *, needs_token: bool, only_loopback_names: bool, names: Iterable[str] = ()
+) -> Flask:
+    app = Flask(__package__)
+    app.config["MAX_CONTENT_LENGTH"] = _MAX_FORM_BYTES
+    app.jinja_options = {
+        "finalize": wording.visible,
+        "undefined": StrictUndefined,
+        "trim_blocks": True,
+        "lstrip_blocks": True,
+    }
+    app.jinja_env.filters.update(wording.FILTERS)
+    app.jinja_env.globals.update(wording.GLOBALS, here=query.here)
+
+    access = Access(fleet.database, needs_token, only_loopback_names, names)
+    app.before_request(access.guard)
+    app.add_url_rule(
+        "/sign-in", "sign_in", partial(sessions.sign_in, access), methods=["GET", "POST"]
+    )
+    app.add_url_rule("/sign-out", "sign_out", sessions.sign_out, methods=["POST"])
+    for path, (endpoint, show) in PAGES.items():
+        app.add_url_rule(path, endpoint, partial(show, fleet))
+
     registry = CollectorRegistry()
     registry.register(FleetCollector(fleet))
-
-    @app.before_request
-    def guard() -> Response | None:
-        # A page in someone's browser could otherwise point its own name at this port and read it.
-        if only_loopback_names and not _names_loopback(request.headers.get("Host", "localhost")):
-            return _text("Ask for this address as localhost or 127.0.0.1.", 421)
-        if needs_token and request.path != "/healthz" and not _has_reader_token(fleet):
-            refusal = _text("This needs a viewer token: gpufleet token create --role viewer", 401)
-            refusal.headers["WWW-Authenticate"] = "Bearer"
-            return refusal
-        return None
-
-    @app.get("/")
-    def index() -> Response:
-        return _text(
-            "gpufleet serves /metrics and /healthz here. See the fleet with `gpufleet hosts`."
-        )
 
     @app.get("/metrics")
     def metrics() -> Response:
@@ -52,30 +69,43 @@ def create_app(fleet: Fleet, *, needs_token: bool, only_loopback_names: bool) ->
             connection.execute(select(hosts.c.id).limit(1))
         return _text("ok")
 
+    @app.after_request
+    def protect(response: Response) -> Response:
+        for name, value in _HEADERS.items():
+            response.headers.setdefault(name, value)
+        if response.status_code == 401:
+            response.headers["WWW-Authenticate"] = "Bearer"
+        return response
+
     @app.errorhandler(SQLAlchemyError)
     def database_failed(error: SQLAlchemyError) -> Response:
         app.logger.error("The database failed: %s", getattr(error, "orig", error))
-        return _text("The database is failing; see the server's log.", 503)
+        return _problem("The database is failing; see the server's log.", 503)
 
+    app.register_error_handler(InputError, lambda error: _problem(str(error), 400))
+    app.register_error_handler(HTTPException, _refusal)
     return app
+
+
+def _refusal(error: HTTPException) -> Response:
+    status, message = error.code or 500, str(error.description)
+    if status == 401 and g.get("may_sign_in") and request.endpoint not in FOR_PROGRAMS:
+        wanted = f"{request.path}?{request.query_string.decode('latin-1')}".removesuffix("?")
+        return make_response(sessions.form(wanted), status)
+    # Under a name that is refused, the stylesheet would be refused too.
+    if status in (401, 421):
+        return _text(message, status)
+    response = _problem(message, status)
+    if isinstance(error, MethodNotAllowed):
+        response.allow.update(error.valid_methods or ())
+    return response
+
+
+def _problem(message: str, status: int) -> Response:
+    if request.endpoint in FOR_PROGRAMS:
+        return _text(message, status)
+    return make_response(render_template("problem.html", problem=message, code=status), status)
 
 
 def _text(text: str, status: int = 200) -> Response:
     return Response(f"{text}\n", status, content_type="text/plain; charset=utf-8")
-
-
-def _names_loopback(host_header: str) -> bool:
-    try:
-        return is_loopback(urlsplit(f"//{host_header}").hostname or "")
-    except ValueError:
-        return False
-
-
-def _has_reader_token(fleet: Fleet) -> bool:
-    try:
-        token = decode_token(request.headers.get("Authorization", "").removeprefix("Bearer "))
-    except InputError:
-        return False
-    with fleet.database.reading() as connection:
-        caller = credentials.caller_with(connection, token.secret)
-    return caller is not None and caller.role in READERS

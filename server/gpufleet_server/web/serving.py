@@ -1,6 +1,8 @@
 """The HTTP port."""
 
 import logging
+import re
+import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,12 +10,14 @@ from contextlib import contextmanager
 from cheroot import wsgi
 from cheroot.ssl.builtin import BuiltinSSLAdapter
 
+from gpufleet_proto.errors import InputError
 from gpufleet_proto.private_files import write_private
 from gpufleet_proto.tokens import join_address, split_address
 from gpufleet_server import addresses
 from gpufleet_server.data_dir import DataDir
 from gpufleet_server.fleet import Fleet
 from gpufleet_server.settings import ServerSettings
+from gpufleet_server.web.access import name_in
 from gpufleet_server.web.app import create_app
 
 log = logging.getLogger(__name__)
@@ -30,10 +34,15 @@ def serving_http(
     host, port = split_address(settings.http_listen)
     is_local, is_open = addresses.is_loopback(host), settings.http_access == "open"
     needs_token = settings.http_access == "token" or not (is_local or is_open)
+    only_loopback_names = not (needs_token or is_open)
+    own_names = [] if only_loopback_names else [host, socket.gethostname(), *advertised]
     app = create_app(
-        fleet, needs_token=needs_token, only_loopback_names=not (needs_token or is_open)
+        fleet,
+        needs_token=needs_token,
+        only_loopback_names=only_loopback_names,
+        names=[*own_names, *map(_checked, settings.http_host)],
     )
-    http = wsgi.Server((host, port), app, numthreads=4, server_name="gpufleet", shutdown_timeout=1)
+    http = wsgi.Server((host, port), app, numthreads=8, server_name="gpufleet", shutdown_timeout=1)
     # It would print a line for every client that hangs up during a handshake.
     http.error_log = lambda msg="", level=0, traceback=False: log.debug(msg)  # type: ignore[method-assign]
     uses_tls = not (is_local or is_open)
@@ -50,3 +59,11 @@ def serving_http(
         yield f"{'https' if uses_tls else 'http'}://{join_address(shown, int(http.bind_addr[1]))}"
     finally:
         http.stop()
+
+
+def _checked(name: str) -> str:
+    if not re.fullmatch(r"[\w.:-]+", name_in(name)):
+        raise InputError(
+            f"--http-host takes one whole name at a time, such as gpus.lab.example, not '{name}'."
+        )
+    return name

@@ -1,0 +1,17 @@
+"""One module for each page. Grafana links to these paths."""
+
+from collections.abc import Callable
+
+from flask.typing import ResponseReturnValue
+
+from gpufleet_server.fleet import Fleet
+from gpufleet_server.web.pages import alerts, environment, environments, fleet, host, plan
+
+PAGES: dict[str, tuple[str, Callable[[Fleet], ResponseReturnValue]]] = {
+    "/": ("fleet", fleet.show),
+    "/host": ("host", host.show),
+    "/environments": ("environments", environments.show),
+    "/environment": ("environment", environment.show),
+    "/alerts": ("alerts", alerts.show),
+    "/plan": ("plan", plan.show),
+}

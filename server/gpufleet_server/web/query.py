@@ -93,7 +93,9 @@ def host_named(fleet: Fleet, name: str) -> Member:
     try:
         found = fleet.select(Selection(hosts=[name]))
     except InputError:
-        raise NotFound(f"No host is called '{name}'. It may have been renamed or retired.") from None
+        raise NotFound(
+            f"No host is called '{name}'. It may have been renamed or retired."
+        ) from None
     return next((one for one in found if one.row.label == name), None) or fleet.one(name)
 
 

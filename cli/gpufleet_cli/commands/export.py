@@ -1,0 +1,95 @@
+import io
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import click
+
+from gpufleet_cli.client import ask
+from gpufleet_cli.options import FILE, client_options, selection_options, status_option
+from gpufleet_cli.render import inventory
+from gpufleet_cli.render.output import print_json
+from gpufleet_cli.render.spreadsheet import as_csv
+from gpufleet_proto.errors import InputError
+from gpufleet_proto.fleet_pb2 import HostSummary, Selection
+from gpufleet_proto.text import printable
+from gpufleet_proto.verdicts_pb2 import Verdict
+
+_Chosen = Mapping[str, Sequence[str]]
+# The parts of a Selection that take a host whole, or not at all.
+_OF_HOSTS = ("hosts", "groups")
+
+
+@click.command("export")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["csv", "json"], case_sensitive=False),
+    help="By default CSV, unless the file's name ends in .json.",
+)
+@click.option(
+    "--per",
+    type=click.Choice(["environment", "gpu", "host"], case_sensitive=False),
+    help="What a row of CSV is. By default, an environment's framework on one GPU.",
+)
+@click.option("-o", "--output", type=FILE, help="Write this file, not standard output.")
+@selection_options
+@status_option
+@client_options
+def command(
+    form: str | None,
+    per: str | None,
+    output: Path | None,
+    token: str | None,
+    as_json: bool,
+    **selection: Sequence[str],
+) -> None:
+    """Write the inventory as CSV or JSON.
+
+    In CSV, an apostrophe goes before any text that a spreadsheet would take for a formula.
+    """
+    output = None if output == Path("-") else output
+    if as_json and form == "csv":
+        raise InputError("Give either --json or --format csv.")
+    is_named_json = bool(output and output.suffix.lower() == ".json")
+    if as_json or form == "json" or (is_named_json and not form):
+        if per:
+            raise InputError("--per is for CSV. JSON always has both hosts and verdicts.")
+        content = _json(token, selection).encode()
+    else:
+        headings, rows = _table(token, per, selection)
+        if not output and sys.stdout.isatty():
+            click.echo(as_csv(headings, ([*map(printable, row)] for row in rows)), nl=False)
+            return
+        # Without the byte order mark, Excel reads the system's own code page.
+        content = as_csv(headings, rows).encode("utf-8-sig")
+    if output:
+        output.write_bytes(content)
+    else:
+        click.echo(content, nl=False)
+
+
+def _json(token: str | None, selection: _Chosen) -> str:
+    hosts, verdicts = _with_verdicts(token, selection)
+    with redirect_stdout(io.StringIO()) as text:
+        print_json(hosts=hosts, verdicts=verdicts)
+    return text.getvalue()
+
+
+def _table(token: str | None, per: str | None, selection: _Chosen) -> inventory.Table:
+    if per in ("host", "gpu"):
+        hosts = ask(token, "ListHosts", Selection(**selection))
+        return inventory.per_host(hosts) if per == "host" else inventory.per_gpu(hosts)
+    is_narrowed = any(values for part, values in selection.items() if part not in _OF_HOSTS)
+    return inventory.per_verdict(*_with_verdicts(token, selection), with_every_gpu=not is_narrowed)
+
+
+def _with_verdicts(
+    token: str | None, selection: _Chosen
+) -> tuple[list[HostSummary], list[Verdict]]:
+    """The selected verdicts and their hosts, whose own status may be worse than was asked for."""
+    verdicts = ask(token, "ListVerdicts", Selection(**selection))
+    places = Selection(hosts=selection["hosts"], groups=selection["groups"])
+    wanted = {verdict.host_id for verdict in verdicts}
+    return [host for host in ask(token, "ListHosts", places) if host.id in wanted], verdicts

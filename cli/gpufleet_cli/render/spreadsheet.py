@@ -1,0 +1,25 @@
+"""CSV that a spreadsheet opens as it was meant, and never takes for a formula."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+
+# With the full-width forms, which Excel in East Asia also takes.
+_SIGN = "[-+=@\uff0d\uff0b\uff1d\uff20]"
+# Where the list separator is a semicolon or a tab, a cell can also start inside one of ours.
+_FORMULA = re.compile(rf'\A(?=[\t\r]|[\s\ufeff]*{_SIGN})|(?<=[;\t\r\n])(?=[ "]*{_SIGN})')
+
+
+def inert(text: str) -> str:
+    """An apostrophe goes before whatever could start a formula."""
+    return _FORMULA.sub("'", text.replace("\0", "\ufffd"))
+
+
+def as_csv(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """As in RFC 4180."""
+    text = io.StringIO(newline="")
+    writer = csv.writer(text)
+    writer.writerow(headings)
+    writer.writerows(map(inert, row) for row in rows)
+    return text.getvalue()

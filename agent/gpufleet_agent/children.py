@@ -2,13 +2,14 @@
 
 import contextlib
 import os
-import select
 import subprocess
 import sys
-import time
+import threading
 from collections.abc import Mapping
+from queue import Empty, SimpleQueue
 
 from gpufleet_agent.frames import LENGTH, framed
+from gpufleet_agent.system import running
 
 MAX_FRAME_BYTES = 16 << 20
 
@@ -36,10 +37,13 @@ class Child:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=variables,
-            cwd="/",
-            start_new_session=True,
+            env={**running.CHILD_VARIABLES, **variables},
+            **running.CHILD_OPTIONS,
         )
+        self._requests: SimpleQueue[bytes | None] = SimpleQueue()
+        self._replies: SimpleQueue[bytes | ChildError] = SimpleQueue()
+        # Windows cannot wait on a pipe with a deadline, so a thread does the waiting.
+        threading.Thread(target=self._converse, name="child", daemon=True).start()
 
     def ask(self, request: bytes, subject: str, seconds: float) -> bytes:
         """A child that is stuck in the kernel outlives its kill. Until it goes, `subject` is
@@ -48,41 +52,43 @@ class Child:
         if stuck and stuck.poll() is None:
             raise ChildHungError("an earlier attempt is still stuck")
         _unreaped.pop(subject, None)
-        deadline = time.monotonic() + seconds
-        assert self._process.stdin
+        self._requests.put(request)
         try:
-            self._process.stdin.write(framed(request))
-            self._process.stdin.flush()
-            (length,) = LENGTH.unpack(self._read(LENGTH.size, deadline))
-            if length > MAX_FRAME_BYTES:
-                raise ChildError(f"the answer is larger than {MAX_FRAME_BYTES:,} bytes")
-            return self._read(length, deadline)
-        except BrokenPipeError:
-            raise ChildError("the reading process died") from None
-        except TimeoutError:
+            reply = self._replies.get(timeout=seconds)
+        except Empty:
             _unreaped[subject] = self._process
             raise ChildHungError(f"no answer in {seconds:g} s") from None
-
-    def _read(self, count: int, deadline: float) -> bytes:
-        assert self._process.stdout
-        descriptor = self._process.stdout.fileno()
-        waiting = select.poll()
-        waiting.register(descriptor, select.POLLIN)
-        received = bytearray()
-        while len(received) < count:
-            if not waiting.poll(max(0, deadline - time.monotonic()) * 1000):
-                raise TimeoutError
-            piece = os.read(descriptor, count - len(received))
-            if not piece:
-                raise ChildError("the reading process died")
-            received += piece
-        return bytes(received)
+        if isinstance(reply, ChildError):
+            raise reply
+        return reply
 
     def close(self) -> None:
         self._process.kill()
-        for pipe in (self._process.stdin, self._process.stdout):
-            with contextlib.suppress(OSError):
-                if pipe:
-                    pipe.close()
+        self._requests.put(None)
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(0.5)
+
+    def _converse(self) -> None:
+        requests, replies = self._process.stdin, self._process.stdout
+        assert requests
+        assert replies
+        with contextlib.suppress(OSError), requests, replies:
+            while (request := self._requests.get()) is not None:
+                try:
+                    requests.write(framed(request))
+                    requests.flush()
+                    (length,) = LENGTH.unpack(self._read(LENGTH.size))
+                    self._replies.put(self._read(length))
+                except ChildError as error:
+                    self._replies.put(error)
+                except OSError:
+                    self._replies.put(ChildError("the reading process died"))
+
+    def _read(self, count: int) -> bytes:
+        if count > MAX_FRAME_BYTES:
+            raise ChildError(f"the answer is larger than {MAX_FRAME_BYTES:,} bytes")
+        assert self._process.stdout
+        received: bytes = self._process.stdout.read(count)
+        if len(received) < count:
+            raise BrokenPipeError
+        return received

@@ -13,6 +13,7 @@ from contextvars import ContextVar
 from itertools import islice
 from typing import BinaryIO
 
+from gpufleet_agent.system import paths
 from gpufleet_proto.facts_pb2 import Probe
 from gpufleet_proto.text import decode
 
@@ -27,12 +28,11 @@ _recorder: ContextVar[dict[str, str] | None] = ContextVar("signs", default=None)
 
 def sign_of(path: str) -> str:
     try:
-        status = os.stat(path)
+        return paths.sign(path)
     except ValueError:
         return ABSENT_SIGN
     except OSError as error:
         return ABSENT_SIGN if error.errno in _NOT_THERE else HIDDEN_SIGN
-    return f"{status.st_ino:x}.{status.st_ctime_ns:x}.{status.st_size:x}"
 
 
 @contextmanager
@@ -60,11 +60,44 @@ def is_utf8(path: str) -> bool:
 
 
 def shown(path: str) -> str:
-    return os.fsencode(path).decode("utf-8", "replace")
+    return path if path.isascii() else os.fsencode(path).decode("utf-8", "replace")
 
 
 def exists(path: str) -> bool:
     return note(path) not in (ABSENT_SIGN, HIDDEN_SIGN)
+
+
+def status(path: str) -> os.stat_result:
+    """This and the next four leave no sign."""
+    return os.stat(paths.reach(path))
+
+
+def is_there(path: str) -> bool:
+    return _mode(path) != 0
+
+
+def is_dir(path: str) -> bool:
+    return stat.S_ISDIR(_mode(path))
+
+
+def is_file(path: str) -> bool:
+    return stat.S_ISREG(_mode(path))
+
+
+def real_path(path: str) -> str:
+    return paths.real_path(path)
+
+
+def _mode(path: str) -> int:
+    try:
+        return status(path).st_mode
+    except (OSError, ValueError):
+        return 0
+
+
+def join(folder: str, below: str) -> str:
+    """`below` may have `/` between its parts on any system."""
+    return paths.tidy(os.path.join(folder, below))
 
 
 def names_in(folder: str) -> list[str]:
@@ -72,7 +105,7 @@ def names_in(folder: str) -> list[str]:
     if note(folder) == ABSENT_SIGN:
         return []
     try:
-        with os.scandir(folder) as entries:
+        with os.scandir(paths.reach(folder)) as entries:
             names = [entry.name for entry in islice(entries, MAX_FOLDER_ENTRIES + 1)]
     except NotADirectoryError:
         return []
@@ -84,21 +117,18 @@ def names_in(folder: str) -> list[str]:
 def paths_in(folder: str) -> list[str]:
     """For folders that only offer leads: one that cannot be listed offers none."""
     try:
-        return [os.path.join(folder, name) for name in names_in(folder)]
+        return [join(folder, name) for name in names_in(folder)]
     except OSError:
         return []
 
 
 def open_regular(path: str) -> BinaryIO:
-    """Opening a FIFO would hang, and opening a device can act on it."""
     if note(path) == ABSENT_SIGN:
         raise FileNotFoundError(errno.ENOENT, "no such file", path)
-    if stat.S_ISREG(os.stat(path).st_mode):
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-        if stat.S_ISREG(os.fstat(descriptor).st_mode):
-            return os.fdopen(descriptor, "rb")
-        os.close(descriptor)
-    raise OSError(errno.EINVAL, "not a regular file", path)
+    descriptor = paths.open_if_regular(path)
+    if descriptor is None:
+        raise OSError(errno.EINVAL, "not a regular file", path)
+    return os.fdopen(descriptor, "rb")
 
 
 def read_text(path: str, limit: int = MAX_TEXT_BYTES) -> str | None:
@@ -122,12 +152,13 @@ def text_or_nothing(path: str, limit: int = MAX_TEXT_BYTES) -> str:
 
 
 def is_under(path: str, folder: str) -> bool:
+    path, folder = paths.comparable(path), paths.comparable(folder)
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
 def reason(error: OSError) -> str:
     cause = error.strerror or str(error)
-    return shown(f"{error.filename}: {cause}" if error.filename else cause)
+    return shown(f"{paths.tidy(str(error.filename))}: {cause}" if error.filename else cause)
 
 
 def read() -> Probe:

@@ -2,9 +2,8 @@
 
 import _thread
 import os
-import select
 import struct
-import sys
+from _queue import SimpleQueue
 from collections.abc import Callable
 
 LENGTH = struct.Struct(">I")
@@ -15,19 +14,23 @@ def framed(body: bytes) -> bytes:
 
 
 def serve(answer: Callable[[bytes], bytes]) -> None:
-    # A native library that prints would otherwise corrupt the frames.
-    replies = os.fdopen(os.dup(1), "wb")
+    # A native library that prints would otherwise corrupt the frames. On Windows, one that so much
+    # as looks at standard input while it loads would wait behind the thread that reads it.
+    incoming, replies = os.dup(0), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    _thread.start_new_thread(_end_with_parent, ())
-    while header := sys.stdin.buffer.read(LENGTH.size):
-        reply = answer(sys.stdin.buffer.read(LENGTH.unpack(header)[0]))
-        replies.write(framed(reply))
+    requests: SimpleQueue[bytes] = SimpleQueue()
+    _thread.start_new_thread(_receive, (incoming, requests))
+    while True:
+        replies.write(framed(answer(requests.get())))
         replies.flush()
 
 
-def _end_with_parent() -> None:
-    """Only the parent keeps the deadline, so a hung child would otherwise outlive it for good."""
-    hang_up = select.poll()
-    hang_up.register(0, select.POLLHUP)
-    hang_up.poll()
-    os._exit(0)
+def _receive(descriptor: int, requests: "SimpleQueue[bytes]") -> None:
+    """Only the parent keeps the deadline, so even a child that hangs must end when it goes."""
+    try:
+        with os.fdopen(descriptor, "rb") as incoming:
+            while header := incoming.read(LENGTH.size):
+                requests.put(incoming.read(LENGTH.unpack(header)[0]))
+    finally:
+        os._exit(0)

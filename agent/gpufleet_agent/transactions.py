@@ -34,7 +34,7 @@ def conda_transaction(prefix: str) -> Transaction | None:
     commands = re.findall(r"^# cmd: (.*)", _tail(history), re.MULTILINE)
     if not commands:
         return None
-    ended = int(os.stat(history).st_mtime)
+    ended = int(files.status(history).st_mtime)
     return Transaction(
         tool="conda", time=ended, command=_without_secrets(commands[-1]), environment=prefix
     )

@@ -5,10 +5,14 @@ import signal
 import threading
 from typing import TYPE_CHECKING, Any
 
+from gpufleet_agent.system import running
 from gpufleet_cli.settings import default_dir, tables
 
 if TYPE_CHECKING:
     from gpufleet_server.settings import ServerSettings
+
+# A Windows service gets no signals, and sets this itself.
+STOP = threading.Event()
 
 
 def start_logging() -> None:
@@ -18,16 +22,15 @@ def start_logging() -> None:
 
 
 def stop_signal() -> threading.Event:
-    stop = threading.Event()
-
     def handle(number: int, _frame: object) -> None:
-        stop.set()
+        STOP.set()
         # A second one ends the program at once.
         signal.signal(number, signal.SIG_DFL)
 
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, handle)
-    return stop
+    if threading.current_thread() is threading.main_thread():
+        for number in running.STOP_SIGNALS:
+            signal.signal(number, handle)
+    return STOP
 
 
 def server_settings(**flags: Any) -> "ServerSettings":

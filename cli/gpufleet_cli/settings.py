@@ -9,8 +9,10 @@ from typing import Any, TypeVar
 
 import click
 
+from gpufleet_agent.system import running
 from gpufleet_cli.text_files import read_text
 from gpufleet_proto.errors import InputError
+from gpufleet_proto.private_files import refuse_if_planted
 
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
@@ -22,22 +24,22 @@ KEYS = (
 )
 TABLES = ("channel", "smtp", "owners", "groups")
 
-_SYSTEM_FILE = Path("/etc/gpufleet/gpufleet.toml")
+
+def system_file() -> Path:
+    return running.system_settings_folder() / "gpufleet.toml"
 
 
 def config_dir() -> Path:
     import platformdirs
 
-    return platformdirs.user_config_path("gpufleet")
+    return platformdirs.user_config_path("gpufleet", appauthor=False)
 
 
 def default_dir(purpose: str) -> Path:
     import platformdirs
 
-    is_root = os.geteuid() == 0 and "XDG_DATA_HOME" not in os.environ
-    return (
-        Path("/var/lib/gpufleet") if is_root else platformdirs.user_data_path("gpufleet")
-    ) / purpose
+    own = platformdirs.user_data_path("gpufleet", appauthor=False)
+    return (running.system_data_folder() or own) / purpose
 
 
 class _Setting(click.Option):
@@ -75,9 +77,11 @@ def _load(ctx: click.Context, _option: click.Parameter, named: str | None) -> No
     if not named and "settings" in ctx.meta:
         return
     usual = (
-        path for path in (config_dir() / "gpufleet.toml", _SYSTEM_FILE) if os.access(path, os.R_OK)
+        path for path in (config_dir() / "gpufleet.toml", system_file()) if os.access(path, os.R_OK)
     )
     path = named or next(usual, None)
+    if path:
+        refuse_if_planted(Path(path))
     ctx.meta["settings_file"], ctx.meta["settings"] = path, _parse(str(path)) if path else {}
 
 

@@ -1,16 +1,43 @@
 """Folders and files that hold secrets."""
 
 import os
-import tempfile
+import sys
 from pathlib import Path
 
 from gpufleet_proto.errors import InputError
 
+if sys.platform == "win32":
+    from gpufleet_proto.windows_rights import make_private, planted_by_another
+else:
+
+    def make_private(path: Path) -> None:
+        """It was made with a mode that does this."""
+
+    def planted_by_another(path: Path) -> Path | None:
+        """Only root can make anything in /etc and /var/lib."""
+        return None
+
+
+def refuse_if_planted(path: Path) -> None:
+    if planted := planted_by_another(path):
+        raise InputError(
+            f"{planted} belongs to an ordinary user, who could steer gpufleet through it. "
+            "Delete it as an administrator."
+        )
+
 
 def private_folder(path: Path, flag: str) -> Path:
     try:
+        is_new = not path.exists()
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=path).close()
+        refuse_if_planted(path)
+        # One that holds other things is not ours to close. Each file is private in any case.
+        if is_new or not any(path.iterdir()):
+            make_private(path)
+        # tempfile would take a refusal on Windows for a clash of names, and try for hours.
+        probe = path / f".{os.urandom(8).hex()}"
+        probe.touch(0o600, exist_ok=False)
+        probe.unlink()
     except OSError as error:
         why = "it is a file" if isinstance(error, FileExistsError) else error.strerror
         raise InputError(
@@ -21,12 +48,13 @@ def private_folder(path: Path, flag: str) -> Path:
 
 def write_private(path: Path, content: bytes) -> None:
     """Readable by its owner alone, and either whole or untouched after a crash."""
-    descriptor, scratch = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    scratch = path.with_name(f".{path.name}.{os.urandom(8).hex()}")
     try:
-        with os.fdopen(descriptor, "wb") as file:
+        with open(scratch, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            make_private(scratch)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
         os.replace(scratch, path)
     finally:
-        Path(scratch).unlink(missing_ok=True)
+        scratch.unlink(missing_ok=True)

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Account(_message.Message):
-    __slots__ = ("uid", "gid", "name", "home", "shell", "is_caller", "variables", "host_root")
+    __slots__ = ("uid", "gid", "name", "home", "shell", "is_caller", "variables", "host_root", "sid")
     class VariablesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -23,6 +23,7 @@ class Account(_message.Message):
     IS_CALLER_FIELD_NUMBER: _ClassVar[int]
     VARIABLES_FIELD_NUMBER: _ClassVar[int]
     HOST_ROOT_FIELD_NUMBER: _ClassVar[int]
+    SID_FIELD_NUMBER: _ClassVar[int]
     uid: int
     gid: int
     name: str
@@ -31,7 +32,8 @@ class Account(_message.Message):
     is_caller: bool
     variables: _containers.ScalarMap[str, str]
     host_root: str
-    def __init__(self, uid: _Optional[int] = ..., gid: _Optional[int] = ..., name: _Optional[str] = ..., home: _Optional[str] = ..., shell: _Optional[str] = ..., is_caller: bool = ..., variables: _Optional[_Mapping[str, str]] = ..., host_root: _Optional[str] = ...) -> None: ...
+    sid: str
+    def __init__(self, uid: _Optional[int] = ..., gid: _Optional[int] = ..., name: _Optional[str] = ..., home: _Optional[str] = ..., shell: _Optional[str] = ..., is_caller: bool = ..., variables: _Optional[_Mapping[str, str]] = ..., host_root: _Optional[str] = ..., sid: _Optional[str] = ...) -> None: ...
 
 class ScanRequest(_message.Message):
     __slots__ = ("become", "find", "read", "read_system")

@@ -12,12 +12,12 @@ from pathlib import Path
 from gpufleet_agent import files
 from gpufleet_agent.daemon.observer import Observer
 from gpufleet_agent.daemon.reporter import Reporter
-from gpufleet_agent.daemon.sleep import listen_for_sleep
 from gpufleet_agent.daemon.state import State
 from gpufleet_agent.hardware.host import boot_id, hardware_id
 from gpufleet_agent.hardware.xids import MAX_EVENTS, KernelLog
 from gpufleet_agent.link import RefusedError
 from gpufleet_agent.scanning.scope import Scope
+from gpufleet_agent.system import sleep
 from gpufleet_proto.agent_pb2 import HeartbeatRequest, Token
 from gpufleet_proto.errors import InputError, ServerError
 from gpufleet_proto.facts_pb2 import Snapshot, XidEvent
@@ -70,7 +70,7 @@ class Agent:
         self._send(self._observer.heartbeat())
 
     def run(self, stop: threading.Event) -> None:
-        listen_for_sleep(self._fall_asleep, self._wake)
+        sleep.listen_for_sleep(self._fall_asleep, self._wake)
         next_search = time.monotonic() + self._settings.search_interval
         while not stop.is_set():
             self._note_events()

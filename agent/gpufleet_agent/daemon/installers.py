@@ -8,11 +8,8 @@ from itertools import pairwise
 import psutil
 
 from gpufleet_agent import files
+from gpufleet_agent.system import accounts, processes
 
-_SYSTEM_TOOLS = re.compile(
-    r"apt|apt-get|aptitude|dpkg|unattended-upgrade|dnf\d?|yum|rpm|zypper|pacman|dkms|ldconfig"
-    r"|nvidia-installer|cuda-installer"
-)
 _PYTHON_TOOLS = re.compile(r"pip[\d.]*|uv|conda|conda-env|mamba|micromamba|pixi|poetry|pipenv|pdm")
 _CHANGES_PACKAGES = {"install", "uninstall", "sync", "add", "remove", "update", "upgrade", "create"}
 _NAMES_A_TARGET = ("--python", "-p", "--prefix", "--target", "-t")
@@ -51,12 +48,12 @@ def _as_installer(process: psutil.Process) -> Installer | None:
     words = process.cmdline()
     # The tool is the program, or the script or module that an interpreter runs.
     is_script = bool(words) and re.fullmatch(
-        r"python[\d.]*|perl|(?:ba|da)?sh", os.path.basename(words[0])
+        r"pythonw?[\d.]*|perl|(?:ba|da)?sh", processes.program_name(words[0])
     )
     arguments = [word for word in words[1:] if not word.startswith("-")]
     tool, *rest = (arguments if is_script else words[:1] + arguments) or [""]
-    tool = os.path.basename(tool)
-    if _SYSTEM_TOOLS.fullmatch(tool) and process.uids().effective == 0:
+    tool = processes.program_name(tool)
+    if processes.installs_system_wide(process, tool, words):
         return Installer(0, is_system_wide=True)
     if (
         not _PYTHON_TOOLS.fullmatch(tool)
@@ -65,16 +62,19 @@ def _as_installer(process: psutil.Process) -> Installer | None:
     ):
         return None
     named = [value for flag, value in pairwise(words) if flag in _NAMES_A_TARGET]
-    if tool.startswith("pip") and "--user" not in words and not words[0].startswith("/usr/"):
+    if (
+        tool.startswith("pip")
+        and "--user" not in words
+        and processes.keeps_its_own_packages(words[0])
+    ):
         named.append(words[0])
-    paths = [os.path.join(process.cwd(), path) for path in named if "/" in path]
-    return Installer(process.uids().real, target=_with_links_resolved(paths[0]) if paths else None)
+    paths = [os.path.join(process.cwd(), path) for path in named if os.path.dirname(path)]
+    target = _with_links_resolved(paths[0]) if paths else None
+    return Installer(accounts.uid_of(process), target=target)
 
 
 def _with_links_resolved(path: str) -> str:
     """All but the interpreter's own link, which leads out of a venv."""
     folder, name = os.path.split(os.path.normpath(path))
     is_interpreter = os.path.basename(folder) == "bin"
-    return (
-        os.path.join(os.path.realpath(folder), name) if is_interpreter else os.path.realpath(path)
-    )
+    return os.path.join(files.real_path(folder), name) if is_interpreter else files.real_path(path)

@@ -1,12 +1,12 @@
 """The agent's folder: who it is, and what it remembers."""
 
-import fcntl
 import logging
 from pathlib import Path
 
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
+from gpufleet_agent.system import running
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.private_files import private_folder, write_private
 from gpufleet_proto.scan_pb2 import AgentMemory, Identity
@@ -14,25 +14,28 @@ from gpufleet_proto.scan_pb2 import AgentMemory, Identity
 log = logging.getLogger(__name__)
 
 
+def has_joined(folder: Path) -> bool:
+    return (folder / "identity.json").exists()
+
+
 class State:
     def __init__(self, folder: Path) -> None:
         self.folder = private_folder(folder, "--state-dir")
-        self._lock = (self.folder / "lock").open("w")
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        self._lock = (self.folder / "lock").open("a")
+        if not running.try_to_lock(self._lock):
             self._lock.close()
             raise InputError(
                 f"Another agent is using {folder}. Stop it, or choose another --state-dir."
-            ) from None
+            )
         self.identity, self.memory = Identity(), AgentMemory()
         if not self._load("identity.json", self.identity):
             self.close()
             raise InputError(
-                f"{folder}/identity.json cannot be read. Restore it, or delete it and --join again."
+                f"{folder / 'identity.json'} cannot be read. "
+                "Restore it, or delete it and --join again."
             )
         if not self._load("memory.json", self.memory):
-            log.warning("%s/memory.json cannot be read, so the agent starts with none", folder)
+            log.warning("%s cannot be read, so the agent starts with none", folder / "memory.json")
 
     def save_identity(self, identity: Identity) -> None:
         self._save("identity.json", identity)

@@ -1,5 +1,6 @@
 """Looks for signs of change with `stat` alone, and says when a change has settled."""
 
+import os
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping
@@ -109,7 +110,7 @@ class Watcher:
 
 
 def _is_held(subject: str, owner: int, marks: Marks, installers: list[Installer]) -> bool:
-    path = subject if subject.startswith("/") else None
+    path = subject if os.path.isabs(subject) else None
     # apt may sit at a prompt for an hour, and cannot have made a change inside a user's folder.
     if marks and all(files.is_under(changed, subject) for changed in marks):
         installers = [one for one in installers if not one.is_system_wide]

@@ -1,6 +1,7 @@
 """All the facts of one environment."""
 
 import os
+import re
 
 from gpufleet_agent import files
 from gpufleet_agent.environments.layout import Layout, identify
@@ -9,7 +10,7 @@ from gpufleet_agent.environments.packages import conda_packages
 from gpufleet_agent.environments.sites import SiteFolder, fixed_sites, variable_sites
 from gpufleet_agent.frameworks import READERS
 from gpufleet_agent.libraries.library import read_library
-from gpufleet_agent.variables.sources import variable_sources
+from gpufleet_agent.system import paths, variables
 from gpufleet_proto.facts_pb2 import Environment, Library, Probe, VariableSource
 from gpufleet_proto.scan_pb2 import Account
 
@@ -32,7 +33,7 @@ def read_environment(
             raise OSError(unread[0])
         return None
 
-    sources = variable_sources(layout, account, [site.path for site in sites])
+    sources = variables.variable_sources(layout, account, [site.path for site in sites])
     sources += processes
     settings = [source.variables for source in sources]
     extra = variable_sites(layout, account.home, settings, skip=[site.path for site in sites])
@@ -42,7 +43,7 @@ def read_environment(
         path=path,
         kind=layout.kind,
         probe=files.read(),
-        python_version=layout.python,
+        python_version=layout.python or None,
         interpreter=_interpreter(layout),
         sites=[site.facts for site in sites],
         variable_sources=sources,
@@ -63,25 +64,31 @@ def _read_builds(sites: list[SiteFolder], importable: list[SiteFolder]) -> None:
 def _interpreter(layout: Layout) -> Library | None:
     if not layout.interpreter:
         return None
-    gone = Library(path=layout.interpreter, probe=files.absent())
-    if files.note(layout.interpreter) == files.ABSENT_SIGN:
-        gone.real_path = files.shown(os.path.realpath(layout.interpreter))
-        return gone
-    return read_library(layout.interpreter, executable=True)
+    program = layout.launched or layout.interpreter
+    if files.note(program) == files.ABSENT_SIGN:
+        real_path = files.shown(files.real_path(program))
+        return Library(path=layout.interpreter, probe=files.absent(), real_path=real_path)
+    interpreter = read_library(layout.interpreter, executable=True)
+    if interpreter and layout.launched:
+        interpreter.real_path = files.real_path(layout.launched)
+    return interpreter
 
 
 def _last_changed(layout: Layout) -> int:
     folders = [*layout.own_sites, f"{layout.path}/conda-meta"]
-    return max(int(os.stat(folder).st_mtime) for folder in folders if os.path.isdir(folder))
+    return max(int(files.status(folder).st_mtime) for folder in folders if files.is_dir(folder))
 
 
 def _manager(layout: Layout) -> str:
     if layout.kind == "conda":
-        if "/.pixi/envs/" in layout.path:
+        if "/.pixi/envs/" in paths.comparable(layout.path):
             return "pixi"
         history = files.text_or_nothing(f"{layout.path}/conda-meta/history")
-        return "micromamba" if "micromamba " in history and "/conda " not in history else "conda"
-    if layout.path.endswith("/.venv") and files.exists(f"{os.path.dirname(layout.path)}/uv.lock"):
+        by_conda = re.search(r"[/\\]conda(?:-script\.py|\.exe)? ", history)
+        by_micromamba = re.search(r"micromamba(?:\.exe)? ", history)
+        return "micromamba" if by_micromamba and not by_conda else "conda"
+    project, name = os.path.split(layout.path)
+    if name == ".venv" and files.exists(f"{project}/uv.lock"):
         return "uv-project"
-    has_pip = any(os.path.isdir(f"{site}/pip") for site in layout.own_sites + layout.base_sites)
+    has_pip = any(files.is_dir(f"{site}/pip") for site in layout.own_sites + layout.base_sites)
     return "uv" if layout.made_by_uv and not has_pip else "pip"

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from gpufleet_agent import files
 from gpufleet_agent.environments.layout import Layout
 from gpufleet_agent.environments.packages import Installed, installed_in
+from gpufleet_agent.system import layouts, variables
 from gpufleet_proto.facts_pb2 import Site
-from gpufleet_proto.variables import folders_in
 
 MAX_SITES = 64
 
@@ -36,13 +36,13 @@ def variable_sites(
 ) -> list[SiteFolder]:
     """Those that any of the variable `settings` would bring in."""
     places = []
-    user_bases = [f"{home}/.local"]
-    for variables in settings:
-        places += [(path, Site.PYTHONPATH) for path in folders_in(variables.get("PYTHONPATH", ""))]
-        user_bases += folders_in(variables.get("PYTHONUSERBASE", ""))
+    user_bases = [layouts.default_user_base(home)]
+    for found in settings:
+        added = variables.folders_in(found.get("PYTHONPATH", ""))
+        places += [(path, Site.PYTHONPATH) for path in added]
+        user_bases += variables.folders_in(found.get("PYTHONUSERBASE", ""))
     if layout.sees_user_site:
-        below = f"lib/python{layout.minor}/site-packages"
-        places += [(f"{base.rstrip('/')}/{below}", Site.USER) for base in user_bases]
+        places += [(layouts.user_site_under(base, layout.minor), Site.USER) for base in user_bases]
     return _read_sites(places, skip)
 
 
@@ -76,4 +76,4 @@ def _pth_folders(site: str) -> list[str]:
         for line in lines[: MAX_SITES * 4]
         if line and not line.startswith(("#", "import ", "import\t")) and "\0" not in line
     ]
-    return list(filter(os.path.isdir, folders))
+    return list(filter(files.is_dir, folders))

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable
 from gpufleet_agent.locators.conda import conda_environments
 from gpufleet_agent.locators.jupyter import kernel_environments
 from gpufleet_agent.locators.managers import managed_environments
-from gpufleet_agent.locators.system import system_interpreters, user_sites
+from gpufleet_agent.system import places
 
 # Each gets a home folder. A lead that turns out to be no environment is dropped.
 LOCATORS: list[Callable[[str], Iterable[str]]] = [
     conda_environments,
     managed_environments,
     kernel_environments,
-    user_sites,
-    system_interpreters,
+    places.user_sites,
+    places.installed_pythons,
 ]

@@ -5,14 +5,15 @@ import re
 from collections.abc import Iterator
 
 from gpufleet_agent import files
+from gpufleet_agent.system import places
 
 
 def conda_environments(home: str) -> Iterator[str]:
     listed = files.text_or_nothing(f"{home}/.conda/environments.txt").splitlines()
-    folders = [f"{home}/.conda/envs", f"{home}/micromamba/envs", f"{home}/.local/share/mamba/envs"]
+    folders = [f"{home}/{folder}" for folder in places.CONDA_FOLDERS]
     for name in (".condarc", ".mambarc", ".config/conda/.condarc", ".conda/.condarc"):
         folders += _envs_dirs(files.text_or_nothing(f"{home}/{name}"), home)
-    folders += _envs_dirs(files.text_or_nothing("/etc/conda/.condarc"), home)
+    folders += _envs_dirs(files.text_or_nothing(places.SYSTEM_CONDARC), home)
     yield from (line.strip() for line in listed)
     for folder in folders:
         yield from files.paths_in(folder)
@@ -21,7 +22,13 @@ def conda_environments(home: str) -> Iterator[str]:
 def _envs_dirs(condarc: str, home: str) -> list[str]:
     """The one key that is needed, so that the child does without a YAML parser."""
     block = re.search(r"^envs_dirs\s*:(.*(?:\n[ \t#-].*|\n$)*)", condarc, re.MULTILINE)
-    values = re.findall(r"[/~$][^,\]\n'\"]*", re.sub(r"#.*", "", block[1])) if block else []
+    values = (
+        re.findall(r"(?:\b[A-Za-z]:[\\/]|[/~$%])[^,\]\n'\"]*", re.sub(r"#.*", "", block[1]))
+        if block
+        else []
+    )
     user = os.path.basename(home)
-    expanded = (re.sub(r"^~|\$\{?HOME\}?", lambda _: home, value.strip()) for value in values)
-    return [re.sub(r"\$\{?USER\}?", lambda _: user, value) for value in expanded]
+    expanded = (
+        re.sub(r"^~|\$\{?HOME\}?|%USERPROFILE%", lambda _: home, value.strip()) for value in values
+    )
+    return [re.sub(r"\$\{?USER\}?|%USERNAME%", lambda _: user, value) for value in expanded]

@@ -2,15 +2,15 @@
 
 import json
 import os
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from string import Template
 
 from gpufleet_agent import files
 from gpufleet_agent.environments.layout import environment_of_interpreter
+from gpufleet_agent.system import layouts, places
 from gpufleet_proto.facts_pb2 import VariableSource
-from gpufleet_proto.variables import ALLOWED
+from gpufleet_proto.variables import is_allowed
 
 _MAX_KERNELS = 200
 
@@ -30,7 +30,7 @@ class Kernel:
             variables={
                 name: files.shown(Template(value).safe_substitute(inherited))
                 for name, value in self.variables.items()
-                if name in ALLOWED and isinstance(value, str)
+                if is_allowed(name) and isinstance(value, str)
             },
         )
 
@@ -41,9 +41,9 @@ def kernel_environments(home: str) -> Iterator[str]:
 
 def kernels_of(home: str) -> list[Kernel]:
     """Kernels kept inside an environment are left out: Jupyter sees those only once activated."""
-    shares = (f"{home}/.local/share", "/usr/local/share", "/usr/share")
-    folders = [path for share in shares for path in files.paths_in(f"{share}/jupyter/kernels")]
-    kernels = (_read_kernel(f"{folder}/kernel.json") for folder in folders[:_MAX_KERNELS])
+    shares = places.jupyter_folders(home)
+    folders = [path for share in shares for path in files.paths_in(f"{share}/kernels")]
+    kernels = (_read_kernel(files.join(folder, "kernel.json")) for folder in folders[:_MAX_KERNELS])
     return [kernel for kernel in kernels if kernel]
 
 
@@ -51,10 +51,10 @@ def _read_kernel(spec: str) -> Kernel | None:
     try:
         content = json.loads(files.text_or_nothing(spec, limit=64 << 10))
         command, variables = [str(word) for word in content["argv"]], dict(content.get("env") or {})
-        if re.fullmatch(r"/.*/python[\d.]*", command[0]):
+        if os.path.isabs(command[0]) and layouts.is_interpreter(command[0]):
             return Kernel(spec, environment_of_interpreter(command[0]), variables, False)
         if command[1] == "run" and command[2] in ("-p", "--prefix"):
-            return Kernel(spec, os.path.realpath(command[3]), variables, True)
+            return Kernel(spec, files.real_path(command[3]), variables, True)
     except (ValueError, LookupError, TypeError, RecursionError):
         pass
     return None

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 
 from gpufleet_agent import files
 from gpufleet_agent.environments.layout import is_environment
-from gpufleet_agent.locators.system import user_sites
+from gpufleet_agent.system import layouts, paths, places
 from gpufleet_proto.facts_pb2 import Gap
 
 MAX_DEPTH = 10
@@ -19,15 +19,14 @@ MAX_SECONDS = 20.0
 MAX_SUBFOLDERS = 1000
 MAX_ENTRIES = 10_000
 
+# In lower case.
 _NEVER_HOLD_ONE = {
-    *("__pycache__", "site-packages", "dist-packages", "node_modules", "lost+found", "Trash"),
+    *("__pycache__", "site-packages", "dist-packages", "node_modules", "lost+found", "trash"),
     *(".git", ".hg", ".svn", ".cargo", ".rustup", ".npm", ".nvm", ".m2", ".gradle", ".mozilla"),
     *(".vscode", ".vscode-server", ".snapshot", ".zfs", ".wine", ".conda-pack", "huggingface"),
+    *("$recycle.bin", "system volume information"),
 }
-_PARTS_OF_A_PREFIX = {"bin", "conda-meta", "etc", "include", "lib", "lib64", "pkgs", "share"}
-_SYSTEM = ("/proc", "/sys", "/dev", "/run", "/usr/lib", "/usr/share", "/usr/include", "/snap")
 _CONTAINER_STORES = ("/.local/share/containers", "/.local/share/docker", "/var/lib/docker")
-_PREFIX_MARKS = {"bin", "conda-meta", "pyvenv.cfg"}
 _USUAL_NAMES = (".venv", "venv", "env", ".pixi", "envs")
 
 
@@ -68,36 +67,43 @@ class Walk:
         except OSError as error:
             self._gap(path, error.strerror or "cannot be listed")
             return []
-        names = {entry.name for entry in entries}
+        names = {entry.name.lower() for entry in entries}
         skipped = _NEVER_HOLD_ONE
-        if (names & _PREFIX_MARKS or path in self.roots) and is_environment(path):
+        if (names & layouts.PREFIX_MARKS or path in self.roots) and is_environment(path):
             self.found.append(path)
-            skipped = skipped | _PARTS_OF_A_PREFIX
+            skipped = skipped | layouts.PARTS_OF_A_PREFIX
         # uv tags its venvs as caches too, so this test comes second.
-        elif path not in self.roots and names & {"CACHEDIR.TAG", "urls.txt"} and _is_cache(path):
+        elif path not in self.roots and names & {"cachedir.tag", "urls.txt"} and _is_cache(path):
             return []
-        elif os.path.basename(path) == ".local":
-            self.found += filter(is_environment, user_sites(os.path.dirname(path)))
+        elif os.path.basename(path) == places.USER_BASE_HOLDER:
+            self.found += filter(is_environment, places.user_sites(os.path.dirname(path)))
         subfolders = sum(entry.is_dir(follow_symlinks=False) for entry in entries)
         if len(entries) > MAX_ENTRIES or subfolders > MAX_SUBFOLDERS:
             self._gap(path, "it has so many entries that it is taken for a data set")
-            return [f"{path}/{name}" for name in _USUAL_NAMES]
-        folders = (self._folder(entry) for entry in entries if entry.name not in skipped)
+            return [files.real_path(files.join(path, name)) for name in _USUAL_NAMES]
+        folders = (
+            self._folder(path, entry) for entry in entries if entry.name.lower() not in skipped
+        )
         return sorted(filter(None, folders))
 
-    def _folder(self, entry: os.DirEntry[str]) -> str | None:
+    def _folder(self, parent: str, entry: os.DirEntry[str]) -> str | None:
         try:
-            if not entry.is_dir():
+            is_link = paths.is_link(entry)
+            if not (is_link or entry.is_dir()):
                 return None
         except OSError:
             return None
-        path = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
+        path = os.path.join(parent, entry.name)
+        if is_link:
+            if not files.is_dir(path):
+                return None
+            path = files.real_path(path)
         if not files.is_utf8(path):
             self._gap(path, "its name is not UTF-8")
             return None
-        if any(files.is_under(path, system) for system in _SYSTEM):
+        if any(files.is_under(path, system) for system in places.SYSTEM_FOLDERS):
             return None
-        if path == entry.path or any(files.is_under(path, root) for root in self.roots):
+        if not is_link or any(files.is_under(path, root) for root in self.roots):
             return path
         leads_up = any(files.is_under(root, path) for root in self.roots)
         return path if is_environment(path) or (self.follows_links_out and not leads_up) else None
@@ -108,22 +114,25 @@ class Walk:
 
 def _entries(path: str) -> list[os.DirEntry[str]]:
     entries: list[os.DirEntry[str]] = []
-    with os.scandir(path) as listing:
+    with os.scandir(paths.reach(path)) as listing:
         for entry in listing:
             entries.append(entry)
             # Two links mean no subfolders, so the rest of a leaf of samples need not be listed.
-            if len(entries) > MAX_ENTRIES or (len(entries) == 64 and os.stat(path).st_nlink == 2):
+            if len(entries) > MAX_ENTRIES or (
+                len(entries) == 64 and files.status(path).st_nlink == 2
+            ):
                 break
     return entries
 
 
 def _is_cache(path: str) -> bool:
-    return os.path.basename(path) == "pkgs" or os.path.exists(f"{path}/CACHEDIR.TAG")
+    return os.path.basename(path) == "pkgs" or files.is_there(f"{path}/CACHEDIR.TAG")
 
 
 def is_excluded(path: str, patterns: Sequence[str]) -> bool:
     """A pattern with a slash matches a whole path, and one without it a folder's name."""
+    folder = paths.comparable(path).rstrip("/") + "/"
     return any(
-        fnmatchcase(f"{path}/", f"{pattern.rstrip('/')}/*" if "/" in pattern else f"*/{pattern}/*")
-        for pattern in patterns
+        fnmatchcase(folder, f"{pattern.rstrip('/')}/*" if "/" in pattern else f"*/{pattern}/*")
+        for pattern in map(paths.comparable, patterns)
     )

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 
 from gpufleet_agent import files
+from gpufleet_agent.system import processes
 from gpufleet_proto.digest import digest
 from gpufleet_proto.facts_pb2 import Build, Environment, Site, VariableSource
 from gpufleet_proto.scan_pb2 import KnownEnvironment, ScanReply
@@ -12,16 +13,16 @@ MAX_PROCESSES = 3
 FORGET_AFTER_SECONDS = 30 * 24 * 3600
 
 
-def learn(known: KnownEnvironment, process: VariableSource) -> bool:
-    """Keeps a process's variables if they set a library path not seen before."""
-    library_path = process.variables.get("LD_LIBRARY_PATH")
-    if not library_path or any(
-        seen.variables["LD_LIBRARY_PATH"] == library_path for seen in known.processes
-    ):
-        return False
-    known.processes.append(process)
+def learn(known: KnownEnvironment, running: Sequence[VariableSource]) -> bool:
+    """Keeps the variables of those that set a library path not seen before, if there are any."""
+    name = processes.LIBRARY_PATH
+    distinct = {one.variables[name]: one for one in running if one.variables.get(name)}
+    seen = {one.variables[name] for one in known.processes}
+    # With more of them than are kept, each would push another out at every look.
+    new = [distinct[path] for path in sorted(distinct)[:MAX_PROCESSES] if path not in seen]
+    known.processes.extend(new)
     del known.processes[:-MAX_PROCESSES]
-    return True
+    return bool(new)
 
 
 def reconcile(
@@ -56,7 +57,7 @@ def _remember(reply: ScanReply, known: KnownEnvironment) -> Environment:
     for site in environment.sites:
         known.frameworks.update({build.framework: build.version for build in site.builds})
     scripts = [one for one in environment.variable_sources if one.kind != VariableSource.PROCESS]
-    scripts_digest = digest(*(one for one in scripts if "LD_LIBRARY_PATH" in one.variables))
+    scripts_digest = digest(*(one for one in scripts if processes.LIBRARY_PATH in one.variables))
     if known.scripts_digest not in (b"", scripts_digest):
         del known.processes[:]
         del environment.variable_sources[len(scripts) :]

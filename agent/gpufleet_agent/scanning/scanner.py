@@ -6,9 +6,9 @@ from contextlib import closing
 
 from gpufleet_agent import files
 from gpufleet_agent.scanning import recollection
-from gpufleet_agent.scanning.processes import running_pythons
-from gpufleet_agent.scanning.scope import Scope, account_of
+from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.scanning.workers import Workers
+from gpufleet_agent.system import accounts, processes
 from gpufleet_proto.facts_pb2 import (
     Activity,
     Environment,
@@ -16,6 +16,7 @@ from gpufleet_proto.facts_pb2 import (
     Snapshot,
     SystemLibraries,
     Transaction,
+    VariableSource,
 )
 from gpufleet_proto.scan_pb2 import AgentMemory, ScanReply, ScanRequest
 
@@ -38,7 +39,7 @@ class Scanner:
         for path in [path for path in self._known if not scope.covers(path)]:
             del self._known[path]
         self.owners: dict[str, int] = {path: known.uid for path, known in self._known.items()}
-        self.owners[SYSTEM] = scope.own_uid
+        self.owners[SYSTEM] = accounts.system_reader()
         self.signs: dict[str, dict[str, str]] = {}
         # Subjects to read although no sign says so: new, unread, or newly seen running.
         self.wanted: set[str] = set(self.owners)
@@ -97,22 +98,24 @@ class Scanner:
             self.wanted.add(path)
 
     def _note_running(self) -> list[Activity]:
-        processes, gaps = running_pythons()
+        pythons, gaps = processes.running_pythons()
         if gaps and not self._scope.paths:
             self._container_gaps = gaps
-        running = set()
-        for process in sorted(processes, key=lambda process: process.uid):
+        running: dict[str, list[VariableSource]] = {}
+        for process in sorted(pythons, key=lambda process: process.uid):
             if path := self._resolve(process.hint, process.uid):
-                running.add(path)
+                sources = running.setdefault(path, [])
                 known = self._known[path]
                 known.uid, known.last_running = self.owners[path], int(time.time())
                 # Another user's process must not be able to shape this owner's verdict.
-                speaks = process.uid == known.uid and not self._scope.account(known.uid).is_caller
-                if speaks and recollection.learn(known, process.source):
-                    self.wanted.add(path)
-        for path in running - self.wanted - self._environments.keys():
+                if process.uid == known.uid and not self._scope.account(known.uid).is_caller:
+                    sources.append(process.source)
+        for path, sources in running.items():
+            if recollection.learn(self._known[path], sources):
+                self.wanted.add(path)
+        for path in running.keys() - self.wanted - self._environments.keys():
             del self._known[path]
-        return self._activity(sorted(running & self._environments.keys()))
+        return self._activity(sorted(running.keys() & self._environments.keys()))
 
     def _resolve(self, hint: str, uid: int) -> str | None:
         if hint not in self._paths_by_hint:
@@ -140,8 +143,8 @@ class Scanner:
             if subject == SYSTEM:
                 request = ScanRequest(read_system=True)
             else:
-                processes = self._known[subject].processes
-                request = ScanRequest(read=ScanRequest.Read(path=subject, processes=processes))
+                learnt = self._known[subject].processes
+                request = ScanRequest(read=ScanRequest.Read(path=subject, processes=learnt))
             reply = self._workers.ask(self.owners[subject], subject, request)
             self.wanted.discard(subject)
             self.signs[subject] = dict(reply.signs)
@@ -155,7 +158,7 @@ class Scanner:
 
     def _keep(self, path: str, reply: ScanReply) -> None:
         known = self._known[path]
-        owner = account_of(self.owners[path])
+        owner = accounts.account_of(self.owners[path])
         known.uid, known.owner = owner.uid, owner.name
         environment = recollection.reconcile(path, reply, known, [owner.home, *self._scope.paths])
         self.transactions.pop(path, None)

@@ -12,15 +12,15 @@ import encodings.utf_16_be
 import encodings.utf_16_le
 import encodings.utf_32  # noqa: F401
 import os
-import resource
+from collections.abc import Callable
 
 from gpufleet_agent import files, frames
 from gpufleet_agent.environments.layout import environment_of_interpreter, is_environment
 from gpufleet_agent.environments.reader import read_environment
 from gpufleet_agent.libraries.system import read_system
 from gpufleet_agent.locators import LOCATORS
-from gpufleet_agent.locators.system import system_interpreters
 from gpufleet_agent.locators.walk import Walk, is_excluded
+from gpufleet_agent.system import accounts, paths, places, running
 from gpufleet_agent.transactions import conda_transaction
 from gpufleet_proto.facts_pb2 import Gap
 from gpufleet_proto.scan_pb2 import Account, Candidate, ScanReply, ScanRequest
@@ -50,7 +50,8 @@ def main() -> None:
 def _do(request: ScanRequest, account: Account) -> ScanReply:
     match request.WhichOneof("task"):
         case "become":
-            _become(request.become)
+            running.limit_memory(MAX_MEMORY_BYTES)
+            accounts.become(request.become)
             account.CopyFrom(request.become)
             return ScanReply()
         case "find":
@@ -60,19 +61,9 @@ def _do(request: ScanRequest, account: Account) -> ScanReply:
     return ScanReply(system=read_system(account.host_root))
 
 
-def _become(account: Account) -> None:
-    if os.geteuid() == 0 and account.uid != 0:
-        os.setgroups(os.getgrouplist(account.name, account.gid))
-        os.setgid(account.gid)
-        os.setuid(account.uid)
-    _, hard = resource.getrlimit(resource.RLIMIT_DATA)
-    limit = MAX_MEMORY_BYTES if hard == resource.RLIM_INFINITY else min(hard, MAX_MEMORY_BYTES)
-    resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
-
-
 def _find(find: ScanRequest.Find, account: Account) -> ScanReply:
     reply = ScanReply()
-    roots = [os.path.realpath(root) for root in find.roots]
+    roots = [files.real_path(root) for root in find.roots]
     hints = list(find.hints)
     if find.everywhere:
         hints += [lead for locate in LOCATORS for lead in locate(account.home)]
@@ -80,33 +71,41 @@ def _find(find: ScanRequest.Find, account: Account) -> ScanReply:
         for asked, root in zip(find.roots, roots, strict=True):
             if not files.exists(root):
                 reply.gaps.append(Gap(path=asked, reason="it is not there, or out of reach"))
-            elif os.path.isfile(root):
+            elif files.is_file(root):
                 hints.append(asked)
-        hints += [p for p in system_interpreters() if any(files.is_under(p, r) for r in roots)]
+        installed = places.installed_pythons(account.home)
+        hints += [p for p in installed if any(files.is_under(p, r) for r in roots)]
     walk = Walk(roots, find.exclude, follows_links_out=find.everywhere)
     walk.run()
     reply.gaps.extend(walk.gaps)
     for hint in dict.fromkeys([*hints, *walk.found]):
-        if not hint.startswith("/") or "\0" in hint:
+        if not os.path.isabs(hint) or "\0" in hint:
             continue
-        path = environment_of_interpreter(hint) if os.path.isfile(hint) else os.path.realpath(hint)
+        path = environment_of_interpreter(hint) if files.is_file(hint) else files.real_path(hint)
         if files.is_utf8(path + hint) and is_environment(path):
             if not is_excluded(path, find.exclude):
-                reply.candidates.append(Candidate(path=path, uid=os.stat(path).st_uid, hint=hint))
+                reply.candidates.append(
+                    Candidate(path=path, uid=accounts.owner_of(path), hint=hint)
+                )
     return reply
 
 
 def _read(read: ScanRequest.Read, account: Account) -> ScanReply:
     environment = read_environment(read.path, account, list(read.processes))
-    nearest = read.path
-    while not os.path.exists(nearest):
-        nearest = os.path.dirname(nearest)
-    mount_point = nearest
-    while not os.path.ismount(mount_point):
-        mount_point = os.path.dirname(mount_point)
+    nearest = _nearest(read.path, files.is_there)
+    mount_point = nearest and _nearest(nearest, lambda path: os.path.ismount(paths.reach(path)))
     return ScanReply(
         environment=environment,
         nearest_folder=nearest,
         mount_point=mount_point,
         transaction=conda_transaction(read.path) if environment else None,
     )
+
+
+def _nearest(path: str, fits: Callable[[str], bool]) -> str:
+    """The path itself or a folder above it. Nothing, if even its drive has gone."""
+    while not fits(path):
+        if path == os.path.dirname(path):
+            return ""
+        path = os.path.dirname(path)
+    return path

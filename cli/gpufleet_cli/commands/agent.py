@@ -1,15 +1,18 @@
 import logging
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
 from gpufleet_agent.daemon.agent import Agent, AgentSettings
+from gpufleet_agent.daemon.state import has_joined
 from gpufleet_cli.local import scope_of
 from gpufleet_cli.options import FOLDER, Parsed, agent_options, json_option
 from gpufleet_cli.render.output import counted, print_json
 from gpufleet_cli.serving import start_logging, stop_signal
 from gpufleet_cli.settings import config_option, default_dir, setting
+from gpufleet_cli.text_files import read_text
 from gpufleet_proto.agent_pb2 import Token
 from gpufleet_proto.text import printable
 from gpufleet_proto.tokens import decode_token
@@ -24,6 +27,7 @@ log = logging.getLogger(__name__)
     type=Parsed("token", decode_token),
     help="From `gpufleet token create`. Needed the first time.",
 )
+@setting("--join-file", metavar="FILE", help="Holds the token, and keeps it out of process lists.")
 @click.option("--once", is_flag=True, help="Report and exit.")
 @agent_options
 @config_option
@@ -31,6 +35,7 @@ log = logging.getLogger(__name__)
 def command(
     state_dir: Path | None,
     join: Token | None,
+    join_file: str | None,
     once: bool,
     scan: Sequence[str],
     exclude: Sequence[str],
@@ -41,15 +46,17 @@ def command(
 ) -> None:
     """Report this workstation to the server, and each change to it.
 
-    Run it as root to cover every user. It reads each one's files with that user's rights, and
-    runs nothing of theirs.
+    Run it as root, or as a Windows service, to cover every user. It reads each one's files with
+    that user's rights, and runs nothing of theirs.
     """
     start_logging()
     stop = stop_signal()
     scope = scope_of(scan, exclude, host_root)
-    agent = Agent(
-        AgentSettings(state_dir or default_dir("agent"), scope, join, heartbeat, search_interval)
-    )
+    state_dir = state_dir or default_dir("agent")
+    # It is fair to delete the file once it has served.
+    if join_file and not join and (os.path.exists(join_file) or not has_joined(state_dir)):
+        join = decode_token(read_text(join_file).strip())
+    agent = Agent(AgentSettings(state_dir, scope, join, heartbeat, search_interval))
     gpus, environments = len(agent.snapshot.gpus), len(agent.snapshot.environments)
     found = f"{counted(gpus, 'GPU')} and {counted(environments, 'environment')}"
     for gap in agent.snapshot.not_scanned:

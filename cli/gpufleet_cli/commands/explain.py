@@ -2,6 +2,7 @@ import sys
 
 import click
 
+from gpufleet_agent.system import running
 from gpufleet_cli.log_input import read_log
 from gpufleet_cli.options import json_option
 from gpufleet_cli.render.output import print_json
@@ -19,7 +20,7 @@ def command(file: str, as_json: bool) -> None:
     the kernel, or a saved notebook.
     """
     if file == "-" and sys.stdin.isatty():
-        click.echo("Paste the log, then press Enter and Ctrl-D.", err=True)
+        click.echo(f"Paste the log, then press {running.END_OF_INPUT}.", err=True)
     with opened(file) as stream:
         findings = explain(read_log(stream, name_of(file)))
     if as_json:

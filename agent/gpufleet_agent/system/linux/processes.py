@@ -1,29 +1,27 @@
-"""Running Python programs, which show what is in use and how its owner really starts it."""
+"""What other processes show: which Pythons run, and which programs install."""
 
 import os
 import re
-from dataclasses import dataclass
 
 import psutil
 
 from gpufleet_agent import files
-from gpufleet_proto.facts_pb2 import Gap, VariableSource
-from gpufleet_proto.variables import ALLOWED
+from gpufleet_agent.scanning.running import Running, process_source
+from gpufleet_proto.facts_pb2 import Gap
 
+# The variable that tells the loader where to look.
+LIBRARY_PATH = "LD_LIBRARY_PATH"
+
+_SYSTEM_TOOLS = re.compile(
+    r"apt|apt-get|aptitude|dpkg|unattended-upgrade|dnf\d?|yum|rpm|zypper|pacman|dkms|ldconfig"
+    r"|nvidia-installer|cuda-installer"
+)
 _PYTHON = re.compile(r"python[\d.]*t?")
 _FRAMEWORK_IN_MAPS = re.compile(
     r" (/.*?)/lib(?:64)?/(python[\d.]+)/(site|dist)-packages/(?:tensorflow|torch|jaxlib)\w*/"
 )
 _CONTAINER = re.compile(r"docker[-/]|libpod-|kubepods|lxc\.payload")
 _MAX_MAPS_BYTES = 4 << 20
-
-
-@dataclass
-class Running:
-    # An interpreter, a prefix or a site folder. Only a child may look at what it really is.
-    hint: str
-    uid: int
-    source: VariableSource
 
 
 def running_pythons() -> tuple[list[Running], list[Gap]]:
@@ -41,14 +39,23 @@ def running_pythons() -> tuple[list[Running], list[Gap]]:
             if in_image or (_CONTAINER.search(group) and group != own_group):
                 gaps = [Gap(path="containers", reason="Python runs in one; they are not scanned")]
             elif (hint := _hint(process, variables)) and files.is_utf8(hint):
-                allowed = {n: files.shown(variables[n]) for n in ALLOWED if n in variables}
-                source = VariableSource(
-                    kind=VariableSource.PROCESS, origin="a running process", variables=allowed
-                )
-                running.append(Running(hint, process.uids().real, source))
+                running.append(Running(hint, process.uids().real, process_source(variables)))
         except (OSError, psutil.Error):
             continue
     return running, gaps
+
+
+def program_name(word: str) -> str:
+    return os.path.basename(word)
+
+
+def installs_system_wide(process: psutil.Process, tool: str, _words: list[str]) -> bool:
+    return bool(_SYSTEM_TOOLS.fullmatch(tool)) and process.uids().effective == 0
+
+
+def keeps_its_own_packages(interpreter: str) -> bool:
+    """Whether its pip installs beside it."""
+    return not interpreter.startswith("/usr/")
 
 
 def _hint(process: psutil.Process, variables: dict[str, str]) -> str | None:

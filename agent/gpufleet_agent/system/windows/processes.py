@@ -1,0 +1,70 @@
+"""What other processes show: which Pythons run, and which programs install."""
+
+import sys
+
+assert sys.platform == "win32"
+
+import os
+import re
+
+import psutil
+import win32security
+
+from gpufleet_agent import files
+from gpufleet_agent.scanning.running import Running, process_source
+from gpufleet_agent.system.windows import accounts
+from gpufleet_proto.facts_pb2 import Gap
+
+LIBRARY_PATH = "PATH"
+
+_PYTHON = re.compile(r"pythonw?[\d.]*t?")
+# What NVIDIA's downloads are called, and what Windows runs to put a driver in place.
+_SYSTEM_TOOLS = re.compile(
+    r"msiexec|drvinst|pnputil|vc_redist\.\w+|cud(?:a|nn)_[\d._]+win\w*|\d{3}\.\d\d-[\w-]*win[\w-]*"
+)
+
+
+def running_pythons() -> tuple[list[Running], list[Gap]]:
+    pythons = {}
+    for process in psutil.process_iter():
+        try:
+            if _PYTHON.fullmatch(program_name(process.name())):
+                pythons[process.pid] = (process, process.ppid(), process.exe())
+        except (OSError, psutil.Error):
+            continue
+    # A venv's python.exe only starts its base's, which is then no use of the base.
+    launchers = {pid for pid, (_, _, program) in pythons.items() if _is_launcher(program)}
+    own = {os.getpid(), *launchers & {os.getppid()}}
+    running = []
+    for pid, (process, parent, program) in pythons.items():
+        if {pid, parent} & own or parent in launchers or not files.is_utf8(program):
+            continue
+        try:
+            source = process_source(process.environ())
+            running.append(Running(program, accounts.uid_of(process), source))
+        except (OSError, psutil.Error):
+            continue
+    return running, []
+
+
+def program_name(word: str) -> str:
+    return re.sub(r"(?:-script\.py|\.exe|\.bat)$", "", os.path.basename(word).lower())
+
+
+def installs_system_wide(process: psutil.Process, tool: str, words: list[str]) -> bool:
+    # Windows Installer's own service lingers for minutes after its work is done.
+    if tool == "msiexec" and "/V" in words:
+        return False
+    is_nvidias = tool == "setup" and re.search("nvidia|cuda", words[0], re.I)
+    return bool(
+        (is_nvidias or _SYSTEM_TOOLS.fullmatch(tool))
+        and accounts.token_information(process.pid, win32security.TokenElevation)
+    )
+
+
+def keeps_its_own_packages(_interpreter: str) -> bool:
+    return True
+
+
+def _is_launcher(program: str) -> bool:
+    return os.path.basename(os.path.dirname(program)).lower() == "scripts"

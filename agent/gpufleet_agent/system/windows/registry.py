@@ -1,0 +1,63 @@
+r"""The registry, by paths such as HKLM\SOFTWARE\Python. Each look leaves a sign."""
+
+import sys
+
+assert sys.platform == "win32"
+
+import contextlib
+import winreg
+
+from gpufleet_agent import files
+from gpufleet_agent.system.windows import hive, paths
+from gpufleet_agent.system.windows.hive import Key
+
+MAX_ENTRIES = 10_000
+
+
+def values(path: str) -> dict[str, str]:
+    """As text, by their names in upper case. Empty if the key cannot be read."""
+    with contextlib.suppress(OSError):
+        return read_key(path).values
+    return {}
+
+
+def subkeys(path: str) -> list[str]:
+    with contextlib.suppress(OSError):
+        return read_key(path).subkeys
+    return []
+
+
+def read_key(path: str) -> Key:
+    """Empty if there is none. Raises OSError if it cannot be read."""
+    found = Key()
+    if files.note(path) == files.ABSENT_SIGN:
+        return found
+    with paths.open_key(path) as key:
+        subkey_count, value_count, _ = winreg.QueryInfoKey(key)
+        for index in range(min(subkey_count, MAX_ENTRIES)):
+            found.subkeys.append(winreg.EnumKey(key, index))
+        for index in range(min(value_count, MAX_ENTRIES)):
+            name, text, kind = winreg.EnumValue(key, index)
+            if isinstance(text, list | int):
+                text = "\n".join(text) if isinstance(text, list) else str(text)
+            if isinstance(text, str):
+                found.values[name.upper()] = hive.text_value(files.shown(text), kind)
+    return found
+
+
+def read_user_key(sid: str, home: str, below: str) -> Key:
+    """A key under that user's HKEY_CURRENT_USER, whether or not they are logged on."""
+    if not sid:
+        return Key()
+    loaded = f"HKU\\{sid}\\{below}"
+    files.note(loaded)
+    if files.sign_of(f"HKU\\{sid}") != files.ABSENT_SIGN:
+        # Logging off is a reason to read again, even if there is no such key.
+        files.note(f"HKU\\{sid}\\Environment")
+        return read_key(loaded)
+    try:
+        # Windows cannot log the user on while this is open, so it is open for one key at a time.
+        with files.open_regular(files.join(home, "NTUSER.DAT")) as file:
+            return hive.read_key(file, below)
+    except FileNotFoundError:
+        return Key()

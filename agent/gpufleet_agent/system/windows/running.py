@@ -1,0 +1,57 @@
+"""How gpufleet's own processes start, stop and keep their files."""
+
+import sys
+
+assert sys.platform == "win32"
+
+import msvcrt
+import os
+import signal
+import subprocess
+from pathlib import Path
+from typing import IO, Any
+
+import win32api
+import win32job
+
+from gpufleet_proto.windows_rights import as_os_error, is_elevated
+
+_SET_BY_WINDOWS = (
+    *("SYSTEMROOT", "SYSTEMDRIVE", "WINDIR", "PROGRAMDATA", "ALLUSERSPROFILE", "PUBLIC"),
+    *("PROGRAMFILES", "PROGRAMFILES(X86)", "PROGRAMW6432", "COMMONPROGRAMFILES", "COMPUTERNAME"),
+)
+
+# Closing the console's window comes as SIGBREAK.
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGBREAK)
+END_OF_INPUT = "Enter, Ctrl-Z and Enter"
+CHILD_OPTIONS: dict[str, Any] = {
+    "cwd": os.environ.get("SYSTEMROOT"),
+    "creationflags": subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP,
+}
+CHILD_VARIABLES = {name: os.environ[name] for name in _SET_BY_WINDOWS if name in os.environ}
+
+
+def system_settings_folder() -> Path:
+    return Path(os.environ.get("PROGRAMDATA", r"C:\ProgramData"), "gpufleet")
+
+
+def system_data_folder() -> Path | None:
+    return system_settings_folder() if is_elevated() else None
+
+
+def try_to_lock(file: IO[str]) -> bool:
+    try:
+        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+    except PermissionError:
+        return False
+    return True
+
+
+def limit_memory(most_bytes: int) -> None:
+    with as_os_error():
+        job: Any = win32job.CreateJobObject(None, "")
+        limits = win32job.QueryInformationJobObject(job, win32job.JobObjectExtendedLimitInformation)
+        limits["ProcessMemoryLimit"] = most_bytes
+        limits["BasicLimitInformation"]["LimitFlags"] |= win32job.JOB_OBJECT_LIMIT_PROCESS_MEMORY
+        win32job.SetInformationJobObject(job, win32job.JobObjectExtendedLimitInformation, limits)
+        win32job.AssignProcessToJobObject(job, win32api.GetCurrentProcess())

@@ -99,13 +99,13 @@ def become(account: Account) -> None:
     if account.uid == own_uid() or not is_elevated():
         return
     sids = filter(None, (account.sid, *_GROUPS_OF_EVERY_USER))
-    only = [(win32security.ConvertStringSidToSid(sid), 0) for sid in sids]
+    only: Any = tuple((win32security.ConvertStringSidToSid(sid), 0) for sid in sids)
     with as_os_error():
         own = win32security.OpenProcessToken(
             win32api.GetCurrentProcess(), win32con.TOKEN_ALL_ACCESS
         )
         no_privileges = win32security.DISABLE_MAX_PRIVILEGE
-        restricted = win32security.CreateRestrictedToken(own, no_privileges, None, None, only)
+        restricted = win32security.CreateRestrictedToken(own, no_privileges, (), (), only)
         win32security.ImpersonateLoggedOnUser(restricted)
 
 

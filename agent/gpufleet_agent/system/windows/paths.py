@@ -12,6 +12,7 @@ import stat
 import time
 import winreg
 from functools import lru_cache
+from typing import Any
 
 import win32file
 
@@ -83,8 +84,14 @@ def open_if_regular(path: str) -> int | None:
     if status.st_file_attributes & _IN_THE_CLOUD:
         raise OSError(errno.EREMOTE, "it is kept in the cloud", path)
     with as_os_error(path):
-        handle = win32file.CreateFileW(
-            reached, win32file.GENERIC_READ, _SHARED_WITH_ALL, None, win32file.OPEN_EXISTING, 0
+        handle: Any = win32file.CreateFile(
+            reached,
+            win32file.GENERIC_READ,
+            _SHARED_WITH_ALL,
+            None,
+            win32file.OPEN_EXISTING,
+            0,
+            None,
         )
     return msvcrt.open_osfhandle(int(handle.Detach()), os.O_RDONLY | os.O_NOINHERIT)
 

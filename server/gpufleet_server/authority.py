@@ -11,6 +11,7 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from gpufleet_proto.errors import InputError
@@ -61,7 +62,7 @@ class Authority:
             )
             .sign(self._key, hashes.SHA256())
         )
-        return _key_pem(key), leaf.public_bytes(_PEM) + self._certificate.public_bytes(_PEM)
+        return key_pem(key), leaf.public_bytes(_PEM) + self._certificate.public_bytes(_PEM)
 
 
 def _create(folder: Path) -> None:
@@ -77,7 +78,7 @@ def _create(folder: Path) -> None:
         .sign(key, hashes.SHA256())
     )
     scratch = Path(tempfile.mkdtemp(dir=folder.parent))
-    write_private(scratch / "ca.key", _key_pem(key))
+    write_private(scratch / "ca.key", key_pem(key))
     write_private(scratch / "ca.pem", certificate.public_bytes(_PEM))
     try:
         scratch.rename(folder)
@@ -110,5 +111,5 @@ def _alternative_name(host: str) -> x509.GeneralName:
         return x509.DNSName(host)
 
 
-def _key_pem(key: ec.EllipticCurvePrivateKey) -> bytes:
+def key_pem(key: PrivateKeyTypes) -> bytes:
     return key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())

@@ -1,89 +1,170 @@
 """Opening the database, bringing its schema up to date, and transactions on it."""
 
-import sqlite3
+import shutil
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import cache
 from pathlib import Path
 
 from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import Connection, Engine, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError, OperationalError
 
 from gpufleet_proto.errors import InputError
+from gpufleet_server.store import health
+from gpufleet_server.store.engines import LOCK_SECONDS, Sockets, new_engine, parse_url, shown
 
 _MIGRATIONS = Path(__file__).parent / "migrations"
-_MIGRATION_LOCK = 0x67707566
-_EXAMPLES = "sqlite:///PATH or postgresql://USER@HOST/NAME"
+_WRITERS_LOCK = 0x67707566
+# A server that is cut off in the middle of a transaction must not keep its hosts locked.
+_ABANDONED_SECONDS = 60
+_BEGIN_ON_POSTGRESQL = (
+    f"SELECT set_config('lock_timeout', '{LOCK_SECONDS}s', true), "
+    f"set_config('idle_in_transaction_session_timeout', '{_ABANDONED_SECONDS}s', true), "
+    f"pg_advisory_xact_lock{{}}({_WRITERS_LOCK})"
+)
+_MIN_FREE_BYTES = 1 << 20
 
 
 class Database:
-    def __init__(self, url: str) -> None:
-        self.engine = _engine(url)
-        self._is_sqlite = self.engine.dialect.name == "sqlite"
+    def __init__(self, url: str, *, migrate: bool = True) -> None:
+        parsed = parse_url(url)
+        self.name = shown(parsed)
+        self.engine = new_engine(parsed)
+        # Its own, so that a busy pool does not look like a database that is down.
+        self._probe_engine = new_engine(parsed)
+        self._sockets = Sockets(self.engine, self._probe_engine)
+        self.is_sqlite = self.engine.dialect.name == "sqlite"
         # SQLite has one writer. Queueing here is fairer and quicker than its busy handler.
         self._writer: AbstractContextManager[object] = (
-            threading.Lock() if self._is_sqlite else nullcontext()
+            threading.Lock() if self.is_sqlite else nullcontext()
         )
+        self._health = health.Health()
         try:
-            self._migrate()
-        except DBAPIError as error:
-            self.engine.dispose()
-            why = str(error.orig).strip().partition("\n")[0]
-            raise InputError(
-                f"Cannot open the database {self.engine.url}: {why}. Check --database."
-            ) from None
+            self._open(migrate)
+        except BaseException:
+            self.close()
+            raise
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        with self.engine.connect() as connection:
+        with self._minding(health.UNREACHABLE), self.engine.connect() as connection:
             yield connection
 
     @contextmanager
-    def writing(self) -> Iterator[Connection]:
-        with self._writer, self.engine.begin() as connection:
-            if self._is_sqlite:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
+    def frozen(self) -> Iterator[Connection]:
+        """Reads that all see one moment, while writers carry on."""
+        with self.reading() as connection:
+            connection.exec_driver_sql(
+                "BEGIN" if self.is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+            )
             yield connection
+
+    @contextmanager
+    def writing(self, *, alone: bool = False) -> Iterator[Connection]:
+        """`alone` waits for every other writer, and holds them off. On SQLite each is alone."""
+        with (
+            self._writer,
+            self._minding(health.UNREACHABLE, health.LOCKED),
+            self.engine.begin() as connection,
+        ):
+            connection.exec_driver_sql(
+                "BEGIN IMMEDIATE"
+                if self.is_sqlite
+                else _BEGIN_ON_POSTGRESQL.format("" if alone else "_shared")
+            )
+            yield connection
+        self._health.wrote()
+
+    def watched(self) -> AbstractContextManager[None]:
+        """Meanwhile `problem` is kept current, and failures are logged, so callers need not."""
+        return self._health.watching(self._probe, self._sockets.cut_off)
+
+    def problem(self) -> str | None:
+        """Why reports cannot be stored now, in words that anyone may see. It costs nothing."""
+        return self._health.problem()
 
     def close(self) -> None:
         self.engine.dispose()
+        self._probe_engine.dispose()
 
-    def _migrate(self) -> None:
-        config = Config()
-        config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
-        known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
-        with self.writing() as connection:
-            if not self._is_sqlite:
-                connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
-            if MigrationContext.configure(connection).get_current_revision() not in {None, *known}:
-                raise InputError(
-                    f"The database {self.engine.url} was written by a newer gpufleet, and was left "
-                    "as it is. Upgrade gpufleet, or restore an older copy."
-                )
-            config.attributes["connection"] = connection
-            command.upgrade(config, "head")
+    @contextmanager
+    def _minding(self, *hopeless: str) -> Iterator[None]:
+        if (outage := self._health.outage) in hopeless:
+            raise OperationalError(None, None, ConnectionError(outage))
+        try:
+            yield
+        except DBAPIError as error:
+            self._health.failed(error)
+            raise
+
+    def _open(self, migrate: bool) -> None:
+        try:
+            with self.reading() as connection:
+                is_current = self._known_revision(connection) == revisions()[-1]
+            if migrate and not is_current:
+                with self.writing() if self.is_sqlite else self.engine.begin() as connection:
+                    if not self.is_sqlite:
+                        # With no limit: another server may be migrating it.
+                        connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_WRITERS_LOCK})")
+                    self._known_revision(connection)
+                    upgrade(connection)
+        except DBAPIError as error:
+            raise InputError(
+                f"Cannot open the database {self.name}: {health.reason_of(error)}. "
+                "Check --database."
+            ) from None
+
+    def _known_revision(self, connection: Connection) -> str | None:
+        if (revision := revision_of(connection)) not in (None, *revisions()):
+            raise InputError(
+                f"The database {self.name} was written by a newer gpufleet, and was left "
+                "as it is. Upgrade gpufleet, or restore an older copy."
+            )
+        return revision
+
+    def _probe(self, thoroughly: bool) -> str | None:
+        """Takes the right to write, but wears the disk only to learn whether trouble is over."""
+        with self._probe_engine.begin() as connection:
+            run = connection.exec_driver_sql
+            if self.is_sqlite:
+                run("BEGIN IMMEDIATE")
+            if self.is_sqlite and thoroughly:
+                run("PRAGMA user_version = 0")
+            else:
+                run(f"UPDATE alembic_version SET version_num = version_num WHERE {thoroughly}")
+            if run("SELECT version_num FROM alembic_version").scalar() not in revisions():
+                return health.NEWER
+        # SQLite reuses its journal, so small writes succeed on a disk with no room for a report.
+        with suppress(OSError):
+            file = str(self.engine.url.database)
+            if self.is_sqlite and shutil.disk_usage(file).free < _MIN_FREE_BYTES:
+                return health.FULL
+        return None
 
 
-def _engine(text: str) -> Engine:
-    try:
-        url = make_url(text)
-    except (ArgumentError, ValueError):
-        raise InputError(f"--database is not a URL. Write {_EXAMPLES}.") from None
-    if url.get_backend_name() in ("postgresql", "postgres"):
-        return create_engine(
-            url.set(drivername="postgresql+psycopg"), pool_pre_ping=True, pool_size=10
-        )
-    if url.drivername != "sqlite" or url.database in (None, "", ":memory:"):
-        raise InputError(f"--database must be {_EXAMPLES}.")
-    engine = create_engine(url, connect_args={"timeout": 10, "isolation_level": None}, pool_size=10)
+@cache
+def revisions() -> tuple[str, ...]:
+    """Of the schema, oldest first."""
+    scripts = ScriptDirectory.from_config(_alembic()).walk_revisions()
+    return tuple(reversed([script.revision for script in scripts]))
 
-    @event.listens_for(engine, "connect")
-    def configure(connection: sqlite3.Connection, _record: object) -> None:
-        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
-            connection.execute(f"PRAGMA {pragma}")
 
-    return engine
+def revision_of(connection: Connection) -> str | None:
+    return MigrationContext.configure(connection).get_current_revision()
+
+
+def upgrade(connection: Connection, revision: str = "head") -> None:
+    config = _alembic()
+    config.attributes["connection"] = connection
+    command.upgrade(config, revision)
+
+
+def _alembic() -> Config:
+    config = Config()
+    config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
+    return config

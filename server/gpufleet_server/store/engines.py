@@ -1,0 +1,91 @@
+"""From a URL to an engine that waits for nothing for ever."""
+
+import os
+import socket
+import sqlite3
+import threading
+import weakref
+from contextlib import suppress
+from typing import Any
+
+from sqlalchemy import URL, Engine, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError
+
+from gpufleet_proto.errors import InputError
+
+LOCK_SECONDS = 10
+_EXAMPLES = "sqlite:///PATH or postgresql://USER@HOST/NAME"
+# The URL's own values win.
+_POSTGRESQL_LIMITS = {
+    "connect_timeout": "5",
+    "keepalives_idle": "10",
+    "keepalives_interval": "3",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "20000",
+}
+
+
+def parse_url(text: str, flag: str = "--database") -> URL:
+    try:
+        url = make_url(text.strip())
+    except (ArgumentError, ValueError):
+        raise InputError(f"{flag} is not a URL. Write {_EXAMPLES}.") from None
+    if url.get_backend_name() in ("postgresql", "postgres"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.drivername != "sqlite" or url.database in (None, "", ":memory:"):
+        raise InputError(f"{flag} must be {_EXAMPLES}.")
+    return url
+
+
+def shown(url: URL) -> str:
+    """With no password, wherever it was given."""
+    return str(url.set(drivername=url.get_backend_name(), query={}))
+
+
+def new_engine(url: URL) -> Engine:
+    # Values would otherwise reach the log in a traceback.
+    shared: dict[str, Any] = {"pool_size": 10, "max_overflow": 20, "hide_parameters": True}
+    if url.drivername != "sqlite":
+        limits = {key: value for key, value in _POSTGRESQL_LIMITS.items() if key not in url.query}
+        return create_engine(url, connect_args=limits, pool_pre_ping=True, **shared)
+    engine = create_engine(
+        url, connect_args={"timeout": LOCK_SECONDS, "isolation_level": None}, **shared
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _record: object) -> None:
+        for pragma in (
+            "journal_mode=WAL",
+            "synchronous=FULL",
+            "foreign_keys=ON",
+            f"journal_size_limit={64 << 20}",
+        ):
+            connection.execute(f"PRAGMA {pragma}")
+
+    return engine
+
+
+class Sockets:
+    """Those of PostgreSQL's connections. libpq has no limit on the wait for an answer, and TCP's
+    own limits never notice a proxy or a frozen server that takes bytes and says nothing."""
+
+    def __init__(self, *engines: Engine) -> None:
+        self._connections: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._lock = threading.Lock()
+        for engine in engines:
+            if engine.dialect.name != "sqlite":
+                event.listen(engine, "connect", self._add)
+
+    def cut_off(self) -> None:
+        with self._lock:
+            connections = list(self._connections)
+        for connection in connections:
+            with (
+                suppress(OSError, connection.OperationalError),
+                socket.socket(fileno=os.dup(connection.fileno())) as same,
+            ):
+                same.shutdown(socket.SHUT_RDWR)
+
+    def _add(self, connection: object, _record: object) -> None:
+        with self._lock:
+            self._connections.add(connection)

@@ -1,0 +1,137 @@
+"""Whether the database can do its job, learnt from real work and from a probe."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, ProgrammingError
+
+# /healthz shows these to anyone, so they name no host or path.
+FULL = "The database's disk is full."
+LOCKED = "Another program has locked the database."
+UNREACHABLE = "The database cannot be reached."
+FAILING = "The database is failing."
+STALLED = "The database does not answer, or is locked."
+NEWER = "A newer gpufleet has upgraded the database. Upgrade this server too."
+
+PROBE_SECONDS = 1.0
+STALL_SECONDS = 5.0
+CUT_OFF_SECONDS = 10.0
+# Small writes can succeed between large ones that fail. That is no recovery.
+_QUIET_SECONDS = 3.0
+_REMIND_SECONDS = 300.0
+
+log = logging.getLogger(__name__)
+
+
+class Health:
+    def __init__(self) -> None:
+        # What the last probe ran into. Meanwhile, work that would only wait fails at once.
+        self.outage: str | None = None
+        self._problem: str | None = None
+        self._is_watched = False
+        self._probing_since: float | None = None
+        self._wrote_at = self._failed_at = self._began_at = -_REMIND_SECONDS
+        self._logged_at: dict[str, float] = {}
+
+    def problem(self) -> str | None:
+        return self._problem
+
+    def wrote(self) -> None:
+        self._wrote_at = time.monotonic()
+
+    def failed(self, error: DBAPIError) -> None:
+        if not self._is_watched:
+            return
+        if problem := problem_behind(error):
+            self._note(problem, reason_of(error))
+        elif self._is_news(type(error.orig).__name__):
+            log.error("A statement failed: %s", reason_of(error))
+
+    @contextmanager
+    def watching(
+        self, probe: Callable[[bool], str | None], cut_off: Callable[[], None]
+    ) -> Iterator[None]:
+        """`probe` is told whether to be thorough. `cut_off` frees whoever waits for an answer."""
+        stop = threading.Event()
+
+        def repeat(task: Callable[[], None]) -> None:
+            while not stop.wait(PROBE_SECONDS):
+                task()
+
+        tasks = (lambda: self._probe(probe), lambda: self._mind_the_probe(cut_off))
+        threads = [threading.Thread(target=repeat, args=(one,), daemon=True) for one in tasks]
+        self._is_watched = True
+        for thread in threads:
+            thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            threads[0].join(PROBE_SECONDS)
+            self._is_watched, self.outage = False, None
+
+    def _probe(self, probe: Callable[[bool], str | None]) -> None:
+        self._probing_since = started = time.monotonic()
+        try:
+            problem, reason = probe(bool(self._problem)), ""
+            self.outage = None
+        except DBAPIError as error:
+            problem, reason = problem_behind(error) or FAILING, reason_of(error)
+            if problem == LOCKED and self._wrote_at > started:
+                return  # It only lost the race with this server's own writers.
+            self.outage = problem if problem in (LOCKED, UNREACHABLE) else None
+        finally:
+            self._probing_since = None
+        if problem:
+            self._note(problem, reason)
+        elif self._problem and started - self._failed_at > _QUIET_SECONDS:
+            log.info("The database works again, after %.0f s", started - self._began_at)
+            self._problem = None
+            self._logged_at.clear()
+
+    def _mind_the_probe(self, cut_off: Callable[[], None]) -> None:
+        since = self._probing_since
+        waited = time.monotonic() - max(since, self._wrote_at) if since else 0
+        if waited > STALL_SECONDS and not self.outage:
+            self._note(STALLED, "")
+        if waited > CUT_OFF_SECONDS:
+            cut_off()
+
+    def _note(self, problem: str, reason: str) -> None:
+        self._failed_at = time.monotonic()
+        if not self._problem:
+            self._began_at = self._failed_at
+        self._problem = problem
+        if self._is_news(problem):
+            said = f" It said: {reason}." if reason else ""
+            log.error("%s%s Agents keep their changes until it works again.", problem, said)
+
+    def _is_news(self, what: str) -> bool:
+        now, last = time.monotonic(), self._logged_at.get(what)
+        if last is not None and now - last < _REMIND_SECONDS:
+            return False
+        self._logged_at[what] = now
+        return True
+
+
+def reason_of(error: DBAPIError) -> str:
+    """The driver's own words. SQLAlchemy's would add the statement and its values."""
+    return str(error.orig).strip().partition("\n")[0].rstrip(".")
+
+
+def problem_behind(error: DBAPIError) -> str | None:
+    """None if the fault lies with one statement, such as a lost race, and not with the database."""
+    reason = reason_of(error)
+    if isinstance(error, IntegrityError | ProgrammingError | DataError):
+        return None
+    if not hasattr(error.orig, "sqlstate"):
+        return FULL if "is full" in reason else LOCKED if "is locked" in reason else FAILING
+    state = getattr(error.orig, "sqlstate", None)
+    if not state or state.startswith(("08", "57P")):
+        return UNREACHABLE
+    if state.startswith(("40", "55", "25P03")):
+        return None
+    return FULL if state == "53100" else FAILING

@@ -1,8 +1,11 @@
 """A connection to the server that a token names, trusted only if it shows the token's CA."""
 
 import hashlib
+import queue
 import socket
 import ssl
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,6 +17,7 @@ from gpufleet_proto.errors import InputError, ServerError
 from gpufleet_proto.tokens import MAX_MESSAGE_BYTES, SERVER_NAME, split_address
 
 CONNECT_SECONDS = 3
+HEAD_START_SECONDS = 0.5
 _OPTIONS = [
     ("grpc.ssl_target_name_override", SERVER_NAME),
     ("grpc.enable_http_proxy", 0),
@@ -25,45 +29,75 @@ class RefusedError(ServerError):
     """The server is there and does not accept this secret. Trying again will not help."""
 
 
+class DeniedError(RefusedError):
+    """The server knows this secret, and it has been revoked or is of another role."""
+
+
+class UnavailableError(ServerError):
+    """A server that had been reached failed the call. Another may not."""
+
+
 class Link:
     def __init__(self, token: Token) -> None:
         self._token = token
         self._channel: grpc.Channel | None = None
+        self._dialled_at = 0.0
+        # The addresses at which calls have failed, the latest last.
+        self._failed: list[str] = []
         self.address = token.addresses[0]
 
     @contextmanager
     def calling(self) -> Iterator[grpc.Channel]:
-        """After a failure the next call dials afresh, and so may find another address."""
+        """After a failure the next call dials afresh, and tries the other addresses first."""
         self._channel = self._channel or self._dial()
         try:
             yield self._channel
         except grpc.RpcError as error:
-            code, details = error.code(), error.details()
-            if code == grpc.StatusCode.INVALID_ARGUMENT:
-                raise InputError(details) from None
+            raise self._failure(error.code(), error.details() or "") from None
+        self._failed.clear()
+
+    def prefer_first_address(self, after: float) -> None:
+        """Hangs up if it has been on another for that long, so that the next call dials."""
+        is_elsewhere = self.address != self._token.addresses[0]
+        if is_elsewhere and time.monotonic() - self._dialled_at >= after:
             self.close()
-            if code in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED):
-                raise RefusedError(f"The server at {self.address} refuses: {details}") from None
-            if code == grpc.StatusCode.UNIMPLEMENTED:
-                details = "it is too old for this; upgrade it"
-            raise ServerError(f"The server at {self.address} failed: {details}") from None
 
     def close(self) -> None:
         if self._channel:
             self._channel.close()
         self._channel = None
 
+    def _failure(self, code: grpc.StatusCode, details: str) -> Exception:
+        server = f"The server at {self.address}"
+        if code == grpc.StatusCode.INVALID_ARGUMENT:
+            return InputError(details)
+        if code == grpc.StatusCode.RESOURCE_EXHAUSTED:
+            # gRPC has one status for too large and for too often.
+            if "larger than max" in details:
+                return InputError(f"That is too large for the server at {self.address}: {details}")
+            # The connection stays: a busy server needs no more handshakes.
+            return ServerError(f"{server} is busy: {details}")
+        self.close()
+        if code == grpc.StatusCode.UNAUTHENTICATED:
+            return RefusedError(f"{server} refuses: {details}")
+        if code == grpc.StatusCode.PERMISSION_DENIED:
+            return DeniedError(f"{server} refuses: {details}")
+        if code == grpc.StatusCode.UNIMPLEMENTED:
+            return ServerError(f"{server} failed: it is too old for this; upgrade it")
+        self._failed = [*(one for one in self._failed if one != self.address), self.address]
+        return UnavailableError(f"{server} failed: {details}")
+
     def _dial(self) -> grpc.Channel:
+        known = list(self._token.addresses)
+        untried = [one for one in known if one not in self._failed]
         failures = []
-        for address in self._token.addresses:
-            try:
-                chain = _certificate_chain(address)
-            except OSError as error:
-                failures.append(f"{address} ({(error.strerror or str(error)).lower()})")
+        for address, chain in _chains([*untried, *(one for one in self._failed if one in known)]):
+            if isinstance(chain, str):
+                failures.append(f"{address} ({chain})")
                 continue
             pinned = [one for one in chain if hashlib.sha256(one).digest() == self._token.ca_sha256]
             if pinned:
-                self.address = address
+                self.address, self._dialled_at = address, time.monotonic()
                 roots = ssl.DER_cert_to_PEM_cert(pinned[0]).encode()
                 return grpc.secure_channel(address, grpc.ssl_channel_credentials(roots), _OPTIONS)
             failures.append(f"{address} (its CA is not the token's, so it is another server)")
@@ -71,6 +105,28 @@ class Link:
             f"Cannot reach the server at {', '.join(failures)}. "
             "Check that it runs, and that the token was made on it."
         )
+
+
+def _chains(addresses: list[str]) -> Iterator[tuple[str, list[bytes] | str]]:
+    """Each address with its certificates, or why there are none, as they answer.
+    One that is slow holds up the next only for a moment."""
+    answers: queue.SimpleQueue[tuple[str, list[bytes] | str]] = queue.SimpleQueue()
+
+    def ask(address: str) -> None:
+        try:
+            answers.put((address, _certificate_chain(address)))
+        except (OSError, ValueError, InputError) as error:
+            answers.put((address, (getattr(error, "strerror", "") or str(error)).lower()))
+
+    unanswered = 0
+    for address in addresses:
+        threading.Thread(target=ask, args=(address,), daemon=True).start()
+        try:
+            yield answers.get(timeout=HEAD_START_SECONDS)
+        except queue.Empty:
+            unanswered += 1
+    for _ in range(unanswered):
+        yield answers.get()
 
 
 def bearing(token: Token) -> tuple[tuple[str, str], ...]:

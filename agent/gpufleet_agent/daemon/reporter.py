@@ -1,25 +1,35 @@
 """The agent's side of the protocol in agent.proto."""
 
+import contextlib
+import logging
 import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import grpc
+from google.protobuf.message import Message
 
+from gpufleet_agent.daemon.backlog import Backlog
+from gpufleet_agent.daemon.membership import Membership
 from gpufleet_agent.daemon.state import State
-from gpufleet_agent.link import Link, RefusedError, bearing
+from gpufleet_agent.link import DeniedError, Link, RefusedError, UnavailableError, bearing
 from gpufleet_proto import __version__, agent_pb2
-from gpufleet_proto.agent_pb2 import HeartbeatRequest, Origin, Token
+from gpufleet_proto.agent_pb2 import EnrolReply, HeartbeatRequest, Origin, ReportRequest, Token
 from gpufleet_proto.agent_pb2_grpc import AgentServiceStub
 from gpufleet_proto.digest import snapshot_digest
 from gpufleet_proto.errors import InputError, ServerError
 from gpufleet_proto.facts_pb2 import Snapshot, Transaction
-from gpufleet_proto.scan_pb2 import Identity
-from gpufleet_proto.tokens import decode_token, encode_token
+from gpufleet_proto.text import printable
+from gpufleet_proto.tokens import MAX_MESSAGE_BYTES
 
 CALL_SECONDS = 20
 GOODBYE_SECONDS = 2
+# How long an agent that has failed over stays, before it tries its own server again.
+RETURN_SECONDS = 600
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -34,32 +44,17 @@ class Taken:
 
 
 class Reporter:
-    """Every method raises ServerError if the server cannot be reached or refuses."""
+    """Every method but `keep` raises ServerError if the server cannot be reached or refuses."""
 
     def __init__(
         self, state: State, boot_id: str, hardware_id: str | None, join: Token | None
     ) -> None:
         self._state = state
         self._origin = Origin(boot_id=boot_id, hardware_id=hardware_id, agent_version=__version__)
-        self._join = join
-        own = decode_token(state.identity.token) if state.identity.token else None
-        if join and join.role != "join":
-            raise RefusedError(
-                f"That token's role is {join.role}. To join, use one from `gpufleet token create`."
-            )
-        if join and own and join.ca_sha256 == own.ca_sha256:
-            # Joining again is harmless, and is how an agent learns a server's new address.
-            own.addresses[:] = join.addresses
-        elif join:
-            own = None
-        usable = own or join
-        if not usable:
-            raise InputError(
-                f"This agent has not joined a server (in {state.folder}). Give --join TOKEN."
-            )
-        self._own = own
-        self._link = Link(usable)
-        self._acknowledged = state.memory.digest if own else b""
+        self._member = Membership(state, join)
+        self._link = Link(self._member.token)
+        self._backlog = Backlog(state.folder / "queue", boot_id)
+        self._acknowledged = state.memory.digest if self._member.has_joined else b""
         # A goodbye can come from the thread that hears of sleep.
         self._lock = threading.RLock()
 
@@ -68,86 +63,158 @@ class Reporter:
         return self._link.address
 
     def enrol_if_new(self, host_name: str) -> None:
-        if self._own or not self._join:
-            return
-        request = agent_pb2.EnrolRequest(origin=self._origin, host_name=host_name)
-        with self._lock, self._link.calling() as channel:
-            reply = AgentServiceStub(channel).Enrol(request, CALL_SECONDS, bearing(self._join))
-        self._own = Token(
-            secret=reply.credential,
-            addresses=self._join.addresses,
-            ca_sha256=self._join.ca_sha256,
-            role="agent",
-        )
-        self._state.save_identity(Identity(host_id=reply.host_id, token=encode_token(self._own)))
-        self._acknowledged = b""
+        with self._lock:
+            if not self._member.has_joined:
+                self._enrol(host_name)
 
     def has_told(self, taken: Taken) -> bool:
-        return taken.digest == self._acknowledged
+        return taken.digest == self._acknowledged and not self._backlog.changes
+
+    def keep(self, taken: Taken) -> None:
+        """Queues it on disk, if it is a change, for the next `tell` to deliver."""
+        with self._lock:
+            waiting = self._backlog.changes
+            if taken.digest != (waiting[-1].digest if waiting else self._acknowledged):
+                self._backlog.add(_report_of(taken), time.monotonic() - taken.steady_time)
+                # The next change is explained by the package managers' runs since this one.
+                self._state.memory.reported_at = taken.wall_time
 
     def tell(self, taken: Taken, beat: HeartbeatRequest) -> None:
-        """The Snapshot, if the server lacks it, and then the heartbeat."""
+        """Each Snapshot that the server lacks, this one last, and then the heartbeat."""
         with self._lock:
             try:
                 self._tell(taken, beat)
-            except RefusedError:
-                if not self._join:
+            except RefusedError as refusal:
+                if not self._member.join:
                     raise
-                # The server has forgotten this host, as after losing its database.
-                self._own = None
-                self.enrol_if_new(taken.snapshot.host.name)
+                if isinstance(refusal, DeniedError) and not self._member.has_a_fresh_join_token:
+                    with contextlib.suppress(OSError):
+                        self._member.spend_join_token()
+                    raise DeniedError(
+                        f"{refusal} The --join token that this agent has had will not undo that."
+                    ) from None
+                # The server has forgotten this host, or an admin has given it a new token.
+                self._enrol(taken.snapshot.host.name)
                 self._tell(taken, beat)
 
     def goodbye(self, reason: str) -> None:
         request = agent_pb2.GoodbyeRequest(origin=self._origin, reason=reason)
-        with self._lock, self._link.calling() as channel:
-            AgentServiceStub(channel).Goodbye(request, GOODBYE_SECONDS, self._bearing())
+        with self._lock:
+            self._call("Goodbye", request, GOODBYE_SECONDS)
 
     def close(self) -> None:
         self._link.close()
 
-    def _bearing(self) -> tuple[tuple[str, str], ...]:
-        assert self._own
-        return bearing(self._own)
+    def _enrol(self, host_name: str) -> None:
+        assert self._member.join
+        request = agent_pb2.EnrolRequest(origin=self._origin, host_name=host_name)
+        with self._link.calling() as channel:
+            enrol = AgentServiceStub(channel).Enrol
+            reply = enrol(request, CALL_SECONDS, bearing(self._member.join))
+        self._start_afresh()
+        self._member.enrolled(reply)
+        self._link.prefer_first_address(after=0)
+
+    def _adopt(self, identity: EnrolReply) -> None:
+        log.warning("This machine is a clone of another, and is now a host of its own")
+        self._start_afresh()
+        self._member.become(identity)
+
+    def _start_afresh(self) -> None:
+        """What waits is another host's past."""
+        self._backlog.remove(*self._backlog.changes)
+        self._state.memory.digest = self._acknowledged = b""
 
     def _tell(self, taken: Taken, beat: HeartbeatRequest) -> None:
         beat.origin.CopyFrom(self._origin)
         beat.digest = taken.digest
-        if not self.has_told(taken):
-            self._report(taken)
-        with self._link.calling() as channel:
-            reply = AgentServiceStub(channel).Heartbeat(beat, CALL_SECONDS, self._bearing())
+        self._deliver(taken)
+        reply = self._call("Heartbeat", beat)
+        if reply.identity.credential:
+            self._adopt(reply.identity)
+            self._deliver(taken)
+            reply = self._call("Heartbeat", beat)
         if reply.report_wanted:
-            self._report(taken)
-        assert self._own
-        if self._state.identity.token != encode_token(self._own):
-            self._state.save_identity(
-                Identity(host_id=self._state.identity.host_id, token=encode_token(self._own))
-            )
+            self._acknowledged = b""
+            self._deliver(taken)
+        first = self._member.token.addresses[0]
+        self._member.follow(reply.addresses, self._link.address)
+        self._member.save()
+        has_moved = first != self._member.token.addresses[0]
+        self._link.prefer_first_address(after=0 if has_moved else RETURN_SECONDS)
 
-    def _report(self, taken: Taken) -> None:
-        memory = self._state.memory
-        for _ in range(2):
-            request = agent_pb2.ReportRequest(
-                origin=self._origin,
-                sequence=memory.sequence + 1,
-                snapshot=taken.snapshot,
-                digest=taken.digest,
-                age_seconds=time.monotonic() - taken.steady_time,
-                transactions=taken.transactions,
-            )
-            with self._link.calling() as channel:
-                report = AgentServiceStub(channel).Report
-                reply = report(
-                    request, CALL_SECONDS, self._bearing(), compression=grpc.Compression.Gzip
+    def _deliver(self, taken: Taken) -> None:
+        setbacks = 0
+        self.keep(taken)
+        while not self.has_told(taken):
+            if (report := self._backlog.first()) and not self._report(report):
+                setbacks += 1
+            if setbacks > 3:
+                raise ServerError(
+                    "Another agent reports as this host. If this disk is a clone, "
+                    "delete its state folder and join anew."
                 )
-            memory.sequence = reply.sequence
-            if reply.digest == taken.digest:
-                memory.digest = self._acknowledged = taken.digest
-                memory.reported_at = taken.wall_time
-                self._state.save_memory()
-                return
-        raise ServerError(
-            "Another agent reports as this host. If this disk is a clone, "
-            "delete its state folder and join anew."
-        )
+            if not self._backlog.changes:
+                self.keep(taken)
+                # A disk that takes files and gives none back must not make this spin.
+                setbacks += not report
+
+    def _report(self, report: ReportRequest) -> bool:
+        """Whether the backlog's first change is now dealt with."""
+        memory, waiting = self._state.memory, self._backlog.changes
+        if report.digest == self._acknowledged:
+            self._backlog.remove(waiting[0])
+            return True
+        report.origin.CopyFrom(self._origin)
+        report.sequence = memory.sequence + 1
+        try:
+            if report.ByteSize() > MAX_MESSAGE_BYTES:
+                raise InputError(f"A report may be {MAX_MESSAGE_BYTES >> 20} MiB at most.")
+            reply = self._call("Report", report, compression=grpc.Compression.Gzip)
+        except InputError as error:
+            if len(waiting) == 1:
+                raise
+            log.warning("An earlier change is left out. %s", printable(str(error)))
+            self._backlog.remove(waiting[0])
+            return True
+        if reply.identity.credential:
+            self._adopt(reply.identity)
+            return False
+        memory.sequence = reply.sequence
+        if reply.digest == report.digest:
+            memory.digest = self._acknowledged = report.digest
+            # In this order, so that a kill between the two neither loses nor repeats it.
+            self._state.save_memory()
+            self._backlog.remove(waiting[0])
+            return True
+        if reply.digest != memory.digest:
+            # This folder came back from a backup, and the server has heard newer things since.
+            self._backlog.remove(*(one for one in waiting[:-1] if one.from_an_earlier_run))
+        memory.digest = self._acknowledged = reply.digest
+        return False
+
+    def _call(
+        self, method: str, request: Message, seconds: float = CALL_SECONDS, **options: Any
+    ) -> Any:
+        """These calls are safe to repeat, so another server is tried at once."""
+
+        def call() -> Any:
+            with self._link.calling() as channel:
+                send = getattr(AgentServiceStub(channel), method)
+                return send(request, seconds, bearing(self._member.token), **options)
+
+        started = time.monotonic()
+        try:
+            return call()
+        except UnavailableError:
+            if len(self._member.token.addresses) == 1:
+                raise
+        if isinstance(request, ReportRequest):
+            request.age_seconds += time.monotonic() - started
+        return call()
+
+
+def _report_of(taken: Taken) -> ReportRequest:
+    return ReportRequest(
+        snapshot=taken.snapshot, digest=taken.digest, transactions=taken.transactions
+    )

@@ -1,0 +1,104 @@
+"""Who the agent is to its server: its credential, the server's addresses, and its join tokens."""
+
+import contextlib
+import logging
+from collections.abc import Iterable
+
+from gpufleet_agent.daemon.state import State
+from gpufleet_agent.link import RefusedError
+from gpufleet_proto.agent_pb2 import EnrolReply, Token
+from gpufleet_proto.digest import digest
+from gpufleet_proto.errors import InputError
+from gpufleet_proto.private_files import write_private
+from gpufleet_proto.scan_pb2 import Identity
+from gpufleet_proto.tokens import decode_token, encode_token, split_address
+
+MAX_ADDRESSES = 16
+_MAX_JOIN_TOKENS = 64
+
+log = logging.getLogger(__name__)
+
+
+class Membership:
+    def __init__(self, state: State, join: Token | None) -> None:
+        if join and join.role != "join":
+            raise RefusedError(
+                f"That token's role is {join.role}. To join, use one from `gpufleet token create`."
+            )
+        own = decode_token(state.identity.token) if state.identity.token else None
+        if join and own and join.ca_sha256 != own.ca_sha256:
+            own = None
+        first = own or join
+        if not first:
+            raise InputError(
+                f"This agent has not joined a server (in {state.folder}). Give --join TOKEN."
+            )
+        self._state, self._host_id = state, state.identity.host_id
+        self._failed_to_save = False
+        self.join, self.has_joined = join, bool(own)
+        # Always this one object, because the Link holds it too.
+        self.token = Token()
+        self.token.CopyFrom(first)
+        if join:
+            # Joining again is harmless, and is one way to learn a server's new address.
+            self._put_first([one for one in join.addresses if one not in first.addresses])
+        self._joins_file = state.folder / "join-tokens"
+        self._join_mark = digest(Token(secret=join.secret)).hex() if join else "none"
+        try:
+            self._joins = self._joins_file.read_text("ascii").split()
+        except (OSError, ValueError):
+            self._joins = []
+
+    @property
+    def has_a_fresh_join_token(self) -> bool:
+        """One that it did not yet have when the server last let it in. With no record, as from an
+        earlier release, it cannot tell, and that must not undo an admin's decision."""
+        return bool(self.join and self._joins and self._join_mark not in self._joins)
+
+    def enrolled(self, identity: EnrolReply) -> None:
+        assert self.join
+        self._host_id, self.has_joined = identity.host_id, True
+        self._put_first(self._in_own_order(self.join.addresses))
+        self.become(identity)
+
+    def become(self, identity: EnrolReply) -> None:
+        self._host_id, self.token.secret = identity.host_id, identity.credential
+        self.token.role = "agent"
+        self.save()
+
+    def follow(self, addresses: Iterable[str], in_use: str) -> None:
+        """The server's own come first. The others stay, as it may not know how it is reached."""
+        usable = []
+        for address in addresses:
+            with contextlib.suppress(InputError):
+                split_address(address)
+                usable.append(address)
+        if usable:
+            self._put_first([*self._in_own_order(usable)[: MAX_ADDRESSES // 2], in_use])
+
+    def save(self) -> None:
+        """Called whenever the server has let it in. A full disk must not stop reports."""
+        identity = Identity(host_id=self._host_id, token=encode_token(self.token))
+        try:
+            if identity != self._state.identity:
+                self._state.save_identity(identity)
+            self.spend_join_token()
+            self._failed_to_save = False
+        except OSError as error:
+            if not self._failed_to_save:
+                log.warning("Cannot write to %s: %s", self._state.folder, error.strerror)
+            self._failed_to_save = True
+
+    def spend_join_token(self) -> None:
+        if self._join_mark not in self._joins:
+            joins = [*self._joins[:1], *self._joins[1:][-_MAX_JOIN_TOKENS:], self._join_mark]
+            write_private(self._joins_file, "\n".join(joins).encode())
+            self._joins = joins
+
+    def _in_own_order(self, addresses: Iterable[str]) -> list[str]:
+        """Each host has an order of its own, which spreads a fleet over its servers."""
+        return sorted(addresses, key=lambda one: digest(Identity(host_id=self._host_id, token=one)))
+
+    def _put_first(self, addresses: list[str]) -> None:
+        merged = list(dict.fromkeys([*addresses, *self.token.addresses]))
+        self.token.addresses[:] = merged[:MAX_ADDRESSES]

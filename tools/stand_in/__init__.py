@@ -2,8 +2,8 @@
 
 import subprocess
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -15,6 +15,15 @@ MINGW = "x86_64-w64-mingw32-gcc"
 
 
 @dataclass(frozen=True)
+class Process:
+    pid: int
+    # Negative where the driver cannot tell, as under WDDM.
+    memory_bytes: int
+    # As nvidia-smi shows it: "C" computes, "G" draws, "C+G" does both.
+    kind: str = "C"
+
+
+@dataclass(frozen=True)
 class Card:
     name: str = "NVIDIA GeForce RTX 3060"
     capability: str = "8.6"
@@ -22,6 +31,9 @@ class Card:
     error: int = 0
     # Negative for a card that has no ECC.
     ecc_errors: int = -1
+    # By the names in driver.c. The card refuses what is left out.
+    values: Mapping[str, int] = field(default_factory=lambda: {"celsius": 41}, hash=False)
+    processes: Sequence[Process] = ()
 
     @property
     def uuid(self) -> str:
@@ -42,17 +54,26 @@ class StandInDriver:
     ) -> None:
         major, minor = numbers(nvidia.newest_cuda(version) or "13.0")
         lines = [f"driver {version} {major * 1000 + minor * 10} {init_result}"]
-        lines += [
-            f"gpu {card.capability.replace('.', ' ')} {12 << 30} 0000{card.address} {card.uuid} "
-            f"{card.error} {card.ecc_errors} {card.name}"
-            for card in cards
-        ]
+        for card in cards:
+            lines.append(
+                f"gpu {card.capability.replace('.', ' ')} {12 << 30} 0000{card.address} "
+                f"{card.uuid} {card.error} {card.ecc_errors} {card.name}"
+            )
+            lines += [f"value {name} {value}" for name, value in card.values.items()]
+            lines += [f"process {one.kind} {one.pid} {one.memory_bytes}" for one in card.processes]
         self._replace("state", "\n".join(lines).encode() + b"\n")
         self._install_libraries(version)
 
+    def wakings(self) -> list[str]:
+        """The address of each card that NVML has attached to since the last call."""
+        log = self.folder / "wakings"
+        addresses = log.read_text().split() if log.exists() else []
+        log.write_text("")
+        return [address[4:] for address in addresses]
+
     def _install_libraries(self, version: str) -> None:
         """As a package would: files named for the release, and links to them."""
-        for stem, part in (("libnvidia-ml.so", "-DNVML"), ("libcuda.so", "-DCUDA")):
+        for stem, part in (("libnvidia-ml.so", _nvml(version)), ("libcuda.so", "-DCUDA")):
             library = _compiled("gcc", f"{stem}.1", part, "-fPIC", f"-Wl,-soname,{stem}.1", "-ldl")
             self._replace(f"{stem}.{version}", library)
             (self.folder / "new").symlink_to(f"{stem}.{version}")
@@ -67,8 +88,13 @@ class WindowsStandInDriver(StandInDriver):
     """Its folder is System32, or NVSMI for an old driver."""
 
     def _install_libraries(self, version: str) -> None:
-        for name, part in (("nvml.dll", "-DNVML"), ("nvcuda.dll", "-DCUDA")):
+        for name, part in (("nvml.dll", _nvml(version)), ("nvcuda.dll", "-DCUDA")):
             self._replace(name, _compiled(MINGW, name, part))
+
+
+def _nvml(version: str) -> str:
+    """Old drivers lack the later versions of some calls."""
+    return f"-DNVML={1 if nvidia.branch_of(version) < 450 else 2}"
 
 
 @cache

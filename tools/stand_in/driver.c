@@ -4,6 +4,10 @@
  *   driver 550.120 12040 0      version, newest CUDA, and what nvmlInit returns (-1 hangs)
  *   gpu 8 6 12884901888 00000000:01:00.0 GPU-1234 0 -1 NVIDIA GeForce RTX 3060
  *                               capability, bytes, bus id, UUID, error on opening, ECC errors, name
+ *   value celsius 41            a reading of the GPU above; one that is left out is not supported
+ *   process C+G 4321 1048576    a process on it: kind, id and bytes (-1 for not available)
+ *
+ * If there is a file `wakings`, NVML adds to it the bus id of each GPU that it attaches to.
  */
 #define _GNU_SOURCE
 #include <stdio.h>
@@ -16,13 +20,16 @@
 #include <dlfcn.h>
 #endif
 
-enum { NOT_SUPPORTED = 3, MAX_GPUS = 16 };
+enum { NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7, MAX_GPUS = 16, MAX_VALUES = 32, MAX_PROCESSES = 256 };
 
 typedef struct {
     int major, minor, error;
     unsigned long long bytes;
     long long ecc_errors;
     char bus[32], uuid[64], name[96];
+    int value_count, process_count;
+    struct { char name[32]; long long value; } values[MAX_VALUES];
+    struct { char kind[4]; unsigned pid; long long bytes; } processes[MAX_PROCESSES];
 } Gpu;
 
 static Gpu gpus[MAX_GPUS];
@@ -52,6 +59,15 @@ __attribute__((constructor)) static void read_state(void) {
         count += 8 == sscanf(line, "gpu %d %d %llu %31s %63s %d %lld %95[^\n]", &gpu->major,
                              &gpu->minor, &gpu->bytes, gpu->bus, gpu->uuid, &gpu->error,
                              &gpu->ecc_errors, gpu->name);
+        if (!count) continue;
+        gpu = &gpus[count - 1];
+        int v = gpu->value_count, p = gpu->process_count;
+        if (v < MAX_VALUES)
+            gpu->value_count += 2 == sscanf(line, "value %31s %lld", gpu->values[v].name,
+                                            &gpu->values[v].value);
+        if (p < MAX_PROCESSES)
+            gpu->process_count += 3 == sscanf(line, "process %3s %u %lld", gpu->processes[p].kind,
+                                              &gpu->processes[p].pid, &gpu->processes[p].bytes);
     }
     if (state) fclose(state);
 }
@@ -66,8 +82,28 @@ typedef struct {
     char bus_id[32];
 } PciInfo;
 
+enum { NO_ATTACH = 2, NO_SUCH_GPU = 6 };
+
+static void wake(Gpu *gpu) {
+    FILE *log = open_beside("wakings", "r+");
+    if (log) fseek(log, 0, SEEK_END), fprintf(log, "%s\n", gpu->bus), fclose(log);
+}
+
+static int value_of(Gpu *gpu, const char *name, unsigned long long *to) {
+    for (int i = 0; i < gpu->value_count; i++)
+        if (!strcmp(gpu->values[i].name, name)) return *to = gpu->values[i].value, 0;
+    return NOT_SUPPORTED;
+}
+
+static int small_value_of(Gpu *gpu, const char *name, unsigned *to) {
+    unsigned long long value = 0;
+    int error = value_of(gpu, name, &value);
+    return *to = value, error;
+}
+
 int nvmlInitWithFlags(unsigned flags) {
     while (init_result < 0) sleep(60);
+    for (int i = 0; i < count && !init_result && !(flags & NO_ATTACH); i++) wake(&gpus[i]);
     return init_result;
 }
 int nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
@@ -78,24 +114,67 @@ int nvmlSystemGetDriverVersion(char *to, unsigned size) { return copy(to, size, 
 int nvmlSystemGetCudaDriverVersion_v2(int *to) { *to = cuda; return 0; }
 int nvmlDeviceGetCount_v2(unsigned *to) { *to = count; return 0; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, Gpu **to) { *to = &gpus[index]; return gpus[index].error; }
-int nvmlDeviceGetHandleByPciBusId_v2(const char *bus, Gpu **to) { *to = gpus; return 0; }
+int nvmlDeviceGetHandleByPciBusId_v2(const char *bus, Gpu **to) {
+    for (*to = gpus; *to < gpus + count; ++*to)
+        if (!strcasecmp(strchr(bus, ':'), strchr((*to)->bus, ':'))) return wake(*to), (*to)->error;
+    return *to = gpus, NO_SUCH_GPU;
+}
 int nvmlDeviceGetName(Gpu *gpu, char *to, unsigned size) { return copy(to, size, gpu->name); }
 int nvmlDeviceGetUUID(Gpu *gpu, char *to, unsigned size) { return copy(to, size, gpu->uuid); }
 int nvmlDeviceGetPciInfo_v3(Gpu *gpu, PciInfo *to) { return copy(to->bus_id, sizeof to->bus_id, gpu->bus); }
-int nvmlDeviceGetTemperature(Gpu *gpu, int sensor, unsigned *to) { *to = 41; return 0; }
-int nvmlDeviceGetPowerUsage(Gpu *gpu, unsigned *to) { return NOT_SUPPORTED; }
 int nvmlDeviceGetCudaComputeCapability(Gpu *gpu, int *major, int *minor) {
     *major = gpu->major, *minor = gpu->minor;
     return 0;
 }
 int nvmlDeviceGetMemoryInfo(Gpu *gpu, unsigned long long to[3]) {
-    to[0] = to[1] = gpu->bytes, to[2] = 0;
+    if (value_of(gpu, "memory_used", &to[2])) to[2] = 0;
+    to[0] = gpu->bytes, to[1] = to[0] - to[2];
     return 0;
 }
 int nvmlDeviceGetTotalEccErrors(Gpu *gpu, int kind, int counter, unsigned long long *to) {
+    if (kind == 0) return value_of(gpu, "corrected_ecc_errors", to);
     *to = gpu->ecc_errors;
     return gpu->ecc_errors < 0 ? NOT_SUPPORTED : 0;
 }
+int nvmlDeviceGetTemperature(Gpu *gpu, int sensor, unsigned *to) { return small_value_of(gpu, "celsius", to); }
+int nvmlDeviceGetClockInfo(Gpu *gpu, int clock, unsigned *to) {
+    return small_value_of(gpu, clock == 0 ? "graphics_mhz" : clock == 2 ? "memory_mhz" : "", to);
+}
+int nvmlDeviceGetCurrentClocksThrottleReasons(Gpu *gpu, unsigned long long *to) {
+    return value_of(gpu, "throttle_reasons", to);
+}
+int nvmlDeviceGetDriverModel(Gpu *gpu, unsigned *now, unsigned *pending) {
+    return small_value_of(gpu, "driver_model", now);
+}
+
+#define READS(call, name) int call(Gpu *gpu, unsigned *to) { return small_value_of(gpu, name, to); }
+READS(nvmlDeviceGetUtilizationRates, "percent")
+READS(nvmlDeviceGetPowerUsage, "milliwatts")
+READS(nvmlDeviceGetEnforcedPowerLimit, "limit_milliwatts")
+READS(nvmlDeviceGetFanSpeed, "fan_percent")
+READS(nvmlDeviceGetCurrPcieLinkGeneration, "pcie_generation")
+READS(nvmlDeviceGetCurrPcieLinkWidth, "pcie_width")
+READS(nvmlDeviceGetMaxPcieLinkGeneration, "pcie_max_generation")
+READS(nvmlDeviceGetMaxPcieLinkWidth, "pcie_max_width")
+
+/* A record is an id and a size, in two 64-bit words. The later calls' records have a third. */
+static int list(Gpu *gpu, char kind, int words, unsigned *room, unsigned long long *to) {
+    unsigned found = 0, capacity = *room;
+    for (int i = 0; i < gpu->process_count; i++) {
+        if (!strchr(gpu->processes[i].kind, kind) || found++ >= capacity) continue;
+        to[0] = gpu->processes[i].pid, to[1] = gpu->processes[i].bytes, to += words;
+    }
+    *room = found;
+    return found > capacity ? INSUFFICIENT_SIZE : 0;
+}
+#define LISTS(call, kind, words) \
+    int call(Gpu *gpu, unsigned *room, void *to) { return list(gpu, kind, words, room, to); }
+LISTS(nvmlDeviceGetComputeRunningProcesses, 'C', 2)
+LISTS(nvmlDeviceGetGraphicsRunningProcesses, 'G', 2)
+#if NVML > 1
+LISTS(nvmlDeviceGetComputeRunningProcesses_v2, 'C', 3)
+LISTS(nvmlDeviceGetGraphicsRunningProcesses_v2, 'G', 3)
+#endif
 
 #else
 

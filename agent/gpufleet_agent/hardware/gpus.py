@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpufleet_agent import files
-from gpufleet_agent.hardware import kernel
 from gpufleet_agent.hardware.nvml import NvmlAnswer, ask_nvml
+from gpufleet_agent.system import cards as bus
 from gpufleet_proto.facts_pb2 import Driver, Gpu, GpuReading, Probe
 
 
@@ -22,17 +22,16 @@ class Hardware:
 def read_gpus(root: str, remembered: Sequence[Gpu] = ()) -> Hardware:
     answer = ask_nvml()
     driver = answer.driver
-    driver.MergeFrom(kernel.loaded_module(root))
+    driver.MergeFrom(bus.loaded_module(root))
     with files.recording() as signs:
-        if answer.library_file:
-            files.note(answer.library_file)
-            files.note(f"{driver.library_folder}/libnvidia-ml.so.1")
-            found = files.exists(f"{driver.library_folder}/libcuda.so.1")
-            driver.libcuda_probe.CopyFrom(files.read() if found else files.absent())
+        driver.MergeFrom(bus.driver_libraries(answer.library_file))
     try:
-        cards, probe = kernel.pci_cards(root), files.absent()
+        cards, probe = bus.pci_cards(root), files.absent()
     except OSError as error:
         cards, probe = [], files.unreadable(error)
+    for card in cards:
+        if name := bus.name_of(root, card):
+            card.name = name
     gpus = _merge(answer, cards, remembered)
     if gpus or driver.nvml == Driver.ANSWERED:
         probe = files.read() if gpus else files.absent()
@@ -48,7 +47,7 @@ def _merge(answer: NvmlAnswer, cards: list[Gpu], remembered: Sequence[Gpu]) -> l
         if card := on_bus.get(gpu.pci_address):
             gpu.bound_to, gpu.pci_device_id = card.bound_to, card.pci_device_id
     others = [_recalled(card, remembered) for card in cards if card.pci_address not in addresses]
-    if listed and not all(addresses):
+    if listed and not all([*addresses, *on_bus]):
         others = []  # Without addresses there is no telling which cards NVML has listed.
     # In WSL and in containers the bus shows nothing, so a failing driver would hide the cards.
     if not cards and (answer.driver.nvml != Driver.ANSWERED or unreachable):

@@ -2,13 +2,13 @@
 
 import contextlib
 import hashlib
-import platform
-import re
 import socket
 
 import psutil
 
 from gpufleet_agent import files
+from gpufleet_agent.hardware.smbios import is_placeholder
+from gpufleet_agent.system import machine
 from gpufleet_proto.facts_pb2 import Disk, Host
 
 # Images such as snaps come and go, and say nothing of the machine.
@@ -16,32 +16,21 @@ _NOT_DISKS = ("squashfs", "iso9660", "udf", "erofs")
 
 
 def read_host(root: str) -> Host:
-    kernel = platform.release()
     host = Host(
         probe=files.read(),
         name=files.shown(socket.gethostname()),
-        os="wsl" if "microsoft" in kernel.lower() else "linux",
-        kernel=kernel,
-        architecture=platform.machine(),
         cpu_count=psutil.cpu_count(),
         memory_bytes=psutil.virtual_memory().total,
         disks=_disks(),
     )
-    with contextlib.suppress(OSError):
-        host.os_version = platform.freedesktop_os_release()["PRETTY_NAME"]
-    cpu = files.text_or_nothing(f"{root}/proc/cpuinfo", limit=8 << 20)
-    if model := re.search(r"^model name\s*: (.*)", cpu, re.MULTILINE):
-        host.cpu_model = model[1]
-    flags = re.search(r"^(?:flags|Features)\s*: (.*)", cpu, re.MULTILINE)
-    host.cpu_flags.extend(sorted(flags[1].split()) if flags else [])
-    host.cpu_flags_probe.CopyFrom(files.read() if flags else files.unreadable("/proc/cpuinfo"))
+    host.MergeFrom(machine.system_and_cpu(root))
     return host
 
 
 def _disks() -> list[Disk]:
     """Local disks only: asking a network mount for its size can hang."""
     disks: dict[str, Disk] = {}
-    for partition in psutil.disk_partitions(all=False):
+    for partition in machine.local_partitions():
         if partition.fstype in _NOT_DISKS or partition.device in disks:
             continue
         disk = Disk(mount_point=files.shown(partition.mountpoint), file_system=partition.fstype)
@@ -54,17 +43,17 @@ def _disks() -> list[Disk]:
 
 
 def boot_id(root: str) -> str:
-    kernel_id = files.text_or_nothing(f"{root}/proc/sys/kernel/random/boot_id").strip()
-    return kernel_id or str(round(psutil.boot_time()))
+    return machine.boot_id(root) or str(round(psutil.boot_time()))
 
 
 def hardware_id(root: str) -> str | None:
-    """What a disk image does not carry along. /etc/machine-id would be cloned with it."""
-    marks = [files.text_or_nothing(f"{root}/sys/class/dmi/id/product_uuid").strip()]
-    if not marks[0]:
-        marks = [
-            files.text_or_nothing(f"{card}/address").strip()
-            for card in files.paths_in(f"{root}/sys/class/net")
-            if files.exists(f"{card}/device")
-        ]
-    return hashlib.sha256(" ".join(marks).encode()).hexdigest()[:32] if any(marks) else None
+    """What a disk image does not carry along. /etc/machine-id would be cloned with it.
+
+    A new id makes the server take this host for a clone, so the text that is hashed must never
+    change, not even in its letter case.
+    """
+    board = machine.board_uuid(root)
+    if board and is_placeholder(board):
+        return None
+    marks = board or " ".join(machine.built_in_network_addresses(root))
+    return hashlib.sha256(marks.encode()).hexdigest()[:32] if marks else None

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 
 from gpufleet_agent import files
+from gpufleet_agent.system import machine
 from gpufleet_proto.facts_pb2 import NextBoot
 
 # Debian renames the module: nvidia-current, nvidia-tesla-470.
@@ -17,6 +18,8 @@ _ENROLLED_KEYS = "/sys/firmware/efi/mok-variables/MokListRT"
 
 
 def read_next_boot(root: str) -> NextBoot:
+    if not machine.HAS_KERNEL_MODULES:
+        return NextBoot(probe=files.absent())
     modules = f"{root}/lib/modules"
     try:
         kernels = [

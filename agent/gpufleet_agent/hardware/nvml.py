@@ -1,23 +1,27 @@
 """NVML's answers as facts."""
 
-import json
+import marshal
 import os
 import re
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
 from gpufleet_agent import files
 from gpufleet_agent.children import Child, ChildError, ChildHungError
+from gpufleet_agent.hardware.readings import reading_of
+from gpufleet_agent.system import cards
 from gpufleet_proto.facts_pb2 import Driver, Gpu, GpuReading
 
 DEADLINE_SECONDS = 10.0
 
 _GPU_IS_LOST = 15
+_DRIVER_MODELS = {0: "wddm", 1: "tcc", 2: "mcdm"}
 _ERRORS = {
     4: (Driver.NO_PERMISSION, "NVML may not open the driver"),
     9: (Driver.DRIVER_NOT_LOADED, "NVML finds no kernel module running"),
-    12: (Driver.LIBRARY_NOT_FOUND, "libnvidia-ml.so.1 cannot be loaded"),
+    12: (Driver.LIBRARY_NOT_FOUND, f"{cards.NVML_NAME} cannot be loaded"),
     18: (Driver.VERSION_MISMATCH, "NVML reports a driver/library version mismatch"),
 }
 
@@ -30,10 +34,11 @@ class NvmlAnswer:
     readings: list[GpuReading] = field(default_factory=list)
 
 
-def ask_nvml(seconds: float = DEADLINE_SECONDS) -> NvmlAnswer:
+def ask_nvml(seconds: float = DEADLINE_SECONDS, only: Sequence[str] = ()) -> NvmlAnswer:
+    """Given PCI addresses in `only`, it leaves the other cards alone."""
     try:
         with closing(Child("gpufleet_agent.hardware.nvml_child", os.environ)) as child:
-            raw = json.loads(child.ask(b"", "nvml", seconds))
+            raw = marshal.loads(child.ask(" ".join(only).encode(), "nvml", seconds))
     except (ChildError, OSError) as error:
         state = Driver.HUNG if isinstance(error, ChildHungError) else Driver.FAILED
         return NvmlAnswer(Driver(nvml=state, probe=files.unreadable(f"NVML: {error}")))
@@ -42,7 +47,7 @@ def ask_nvml(seconds: float = DEADLINE_SECONDS) -> NvmlAnswer:
         _driver(raw),
         raw["library"],
         [_gpu(gpu) for gpu in raw.get("gpus", [])],
-        [_reading(gpu) for gpu in reachable],
+        [reading_of(gpu) for gpu in reachable],
     )
 
 
@@ -90,15 +95,5 @@ def _gpu(raw: dict[str, Any]) -> Gpu:
         memory_bytes=raw["memory"],
         pci_address=address or None,
         pci_device_id=raw["device_id"] or None,
-    )
-
-
-def _reading(raw: dict[str, Any]) -> GpuReading:
-    return GpuReading(
-        uuid=raw["uuid"],
-        utilisation_ratio=None if raw["percent"] is None else raw["percent"] / 100,
-        memory_used_bytes=raw["memory_used"],
-        temperature_celsius=raw["celsius"],
-        power_watts=None if raw["milliwatts"] is None else raw["milliwatts"] / 1000,
-        uncorrected_ecc_errors=raw["ecc_errors"],
+        driver_model=_DRIVER_MODELS.get(raw["driver_model"]),
     )

@@ -3,6 +3,7 @@
 import os
 import re
 
+from gpufleet_agent.system import machine
 from gpufleet_proto.facts_pb2 import XidEvent
 
 MAX_EVENTS = 100
@@ -15,10 +16,7 @@ _XID = re.compile(
 
 class KernelLog:
     def __init__(self, root: str) -> None:
-        try:
-            self._descriptor: int | None = os.open(f"{root}/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
-        except OSError:
-            self._descriptor = None
+        self._descriptor = machine.open_kernel_log(root)
 
     def new_events(self) -> list[XidEvent]:
         """Since the last call; at the first, since the oldest record that the kernel still has."""

@@ -1,0 +1,88 @@
+"""What the kernel shows of NVIDIA's cards and module, with no driver library."""
+
+import os
+import re
+
+from gpufleet_agent import files
+from gpufleet_agent.hardware.power import Power
+from gpufleet_proto.facts_pb2 import Driver, Gpu
+
+NVML_NAME = "libnvidia-ml.so.1"
+
+_NVIDIA = "0x10de"
+# Laptop GPUs are often "3D controller", 0x0302, rather than VGA.
+_DISPLAY_CLASS = "0x03"
+
+
+def pci_cards(root: str) -> list[Gpu]:
+    """It wakes none. Raises OSError if the bus cannot be listed."""
+    bus = f"{root}/sys/bus/pci/devices"
+    cards = []
+    for address in files.names_in(bus):
+        device = f"{bus}/{address}"
+        if _value(device, "vendor") != _NVIDIA:
+            continue
+        if not _value(device, "class").startswith(_DISPLAY_CLASS):
+            continue
+        holder = f"{device}/driver"
+        cards.append(
+            Gpu(
+                probe=files.read(),
+                pci_address=address,
+                pci_device_id=int(_value(device, "device") or "0", 16),
+                bound_to=os.path.basename(os.readlink(holder)) if os.path.islink(holder) else "",
+            )
+        )
+    return cards
+
+
+def name_of(root: str, card: Gpu) -> str | None:
+    """This may wake the card."""
+    information = _value(f"{root}/proc/driver/nvidia/gpus/{card.pci_address}", "information")
+    model = re.search(r"^Model:\s*(?!Unknown)(\S.*)", information, re.MULTILINE)
+    return model[1].strip() if model else None
+
+
+def power_states(root: str, cards: list[Gpu]) -> dict[str, Power]:
+    return {card.pci_address: _power(root, card.pci_address) for card in cards}
+
+
+def _power(root: str, address: str) -> Power:
+    power = f"{root}/sys/bus/pci/devices/{address}/power"
+    if _value(power, "runtime_status") in ("suspended", "suspending"):
+        return Power.ASLEEP
+    if _value(power, "control") != "auto":
+        return Power.ALWAYS_ON
+    # Some distributions allow every card to sleep, but on a desktop the driver never lets it.
+    driver_says = _value(f"{root}/proc/driver/nvidia/gpus/{address}", "power")
+    if status := re.search(r"Runtime D3 status:\s*(Enabled|Disabled|Not supported)", driver_says):
+        return Power.MAY_SLEEP if status[1] == "Enabled" else Power.ALWAYS_ON
+    return Power.ALWAYS_ON if _value(power, "runtime_suspended_time") == "0" else Power.MAY_SLEEP
+
+
+def _value(device: str, name: str) -> str:
+    return files.text_or_nothing(f"{device}/{name}").strip()
+
+
+def loaded_module(root: str) -> Driver:
+    banner = files.text_or_nothing(f"{root}/proc/driver/nvidia/version").partition("\n")[0]
+    if version := re.search(r"\s(\d{3,4}\.\d+(?:\.\d+)?)\s", banner + " "):
+        return Driver(
+            module_probe=files.read(),
+            module_version=version[1],
+            module_is_open="Open Kernel Module" in banner,
+        )
+    if bare := _value(f"{root}/sys/module/nvidia", "version"):
+        return Driver(module_probe=files.read(), module_version=bare)
+    return Driver(module_probe=files.absent())
+
+
+def driver_libraries(nvml_file: str | None) -> Driver:
+    """Looks at the files that an upgrade of the driver replaces."""
+    if not nvml_file:
+        return Driver()
+    folder = os.path.dirname(nvml_file)
+    files.note(nvml_file)
+    files.note(f"{folder}/{NVML_NAME}")
+    found = files.exists(f"{folder}/libcuda.so.1")
+    return Driver(libcuda_probe=files.read() if found else files.absent())

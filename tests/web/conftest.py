@@ -1,0 +1,61 @@
+import os
+from contextlib import closing
+
+import pytest
+
+from gpufleet_cli.demo.lab import simulated_agents
+from gpufleet_proto.tokens import decode_token
+from tests.support.lab import Lab
+from tests.support.programs import require
+from tests.support.services import wait_until
+from tests.web.visiting import ask
+
+
+@pytest.fixture
+def new_lab(open_folder, started):
+    return lambda **settings: started(Lab(open_folder, **settings))
+
+
+@pytest.fixture(scope="package")
+def demo(tmp_path_factory):
+    """The demo lab, once its mishaps have happened."""
+    folder = tmp_path_factory.mktemp("demo")
+    with (
+        closing(Lab(folder, tables={"groups": {"room-101": ["demo-0*"]}})) as lab,
+        simulated_agents(20, decode_token(lab.token("join")), folder / "agents") as agents,
+    ):
+        for seconds in (40, 160):
+            for agent in agents:
+                agent.report(seconds)
+        wait_until(lambda: "hardware fault" in ask(lab, "/alerts").text)
+        wait_until(lambda: "Utilisation" in ask(lab, "/host?name=demo-20").text)
+        yield lab
+
+
+@pytest.fixture(scope="package")
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    # It finds no name but loopback's, so neither it nor a page can reach out.
+    flags = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"]
+    program = os.environ.get("CHROMIUM") or require("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=flags)
+
+
+@pytest.fixture
+def browse(chromium, started):
+    """Opens a lab's page. The test fails if a script errs, or the page's own policy blocks it."""
+    complaints = []
+
+    def opened(lab, path="/", **options):
+        context = started(chromium.new_context(base_url=lab.server.http_url, **options))
+        page = context.new_page()
+        page.on("pageerror", complaints.append)
+        page.on("dialog", lambda dialog: complaints.append(dialog.dismiss()))
+        page.on("console", lambda one: "Policy" in one.text and complaints.append(one.text))
+        page.goto(path)
+        return page
+
+    yield opened
+    assert not complaints

@@ -1,0 +1,203 @@
+import logging
+from http.cookies import SimpleCookie
+
+import pytest
+
+from gpufleet_proto.errors import InputError
+from gpufleet_proto.tokens import decode_token, encode_token
+from gpufleet_server import addresses
+from gpufleet_server.store import credentials
+from gpufleet_server.web import serving
+from gpufleet_server.web.access import COOKIE
+from tests.support.snapshots import OLD_CUDNN, TF, environment, snapshot
+from tests.web.visiting import ask
+
+# What each guarded route needs for a full answer. A new route must be put here or in PUBLIC.
+GUARDED = {
+    "/": "",
+    "/host": "?name=ws-07",
+    "/environments": "",
+    "/environment": "?host=ws-07&owner=user1&name=vision",
+    "/alerts": "",
+    "/plan": "?driver=470",
+    "/metrics": "",
+}
+PUBLIC = {"/healthz", "/sign-in", "/sign-out", "/static/<path:filename>"}
+OWN_FORM = {"Sec_Fetch_Site": "same-origin"}
+
+
+@pytest.fixture
+def off_loopback(monkeypatch):
+    """Tests open no port to the network, so loopback is made to count as some other address."""
+    monkeypatch.setattr(addresses, "is_loopback", lambda _host: False)
+
+
+@pytest.fixture(params=["token", "off loopback"])
+def guarded(request, new_lab, monkeypatch):
+    """A lab that needs a token, with an open alert, and with the routes of its running app."""
+    if request.param != "token":
+        request.getfixturevalue("off_loopback")
+    apps, create_app = [], serving.create_app
+
+    def remembered(*arguments, **options):
+        apps.append(create_app(*arguments, **options))
+        return apps[-1]
+
+    monkeypatch.setattr(serving, "create_app", remembered)
+    access = "token" if request.param == "token" else "auto"
+    lab = new_lab(http_access=access, http_host=("gpus.lab.example",))
+    lab.host(snapshot(environment()), snapshot(environment("vision", TF, OLD_CUDNN)))
+    lab.routes = list(apps[0].url_map.iter_rules())
+    return lab
+
+
+def tokens_of(lab):
+    def with_secret(secret):
+        # It claims to be a viewer's: only the secret may count.
+        token = decode_token(lab.token("viewer"))
+        token.secret = secret
+        return encode_token(token)
+
+    with lab.server.database.writing() as connection:
+        agents = credentials.issue(connection, "agent", lab_host_id(connection))
+    made = {role: lab.token(role) for role in ("join", "viewer", "admin")}
+    return {**made, "agent": with_secret(agents), "made up": with_secret("0" * 48)}
+
+
+def lab_host_id(connection):
+    return connection.exec_driver_sql("SELECT id FROM hosts").scalar()
+
+
+def cookie_of(token):
+    return f"{COOKIE}={decode_token(token).secret}"
+
+
+def test_every_route_opens_to_viewers_and_admins_alone(guarded):
+    assert {route.rule for route in guarded.routes} == {*GUARDED, *PUBLIC}
+    callers = [("none", {})]
+    for role, token in tokens_of(guarded).items():
+        callers += [
+            (role, {"Authorization": f"Bearer {token}"}),
+            (role, {"Cookie": cookie_of(token)}),
+        ]
+    for role, headers in callers:
+        may_read = role in ("viewer", "admin")
+        for path, values in GUARDED.items():
+            reply = ask(guarded, path + values, **headers)
+            assert reply.status == (200 if may_read else 401), (role, path)
+            assert ("ws-07" in reply.text) == may_read, (role, path)
+            assert may_read or reply.headers["WWW-Authenticate"] == "Bearer"
+        assert ask(guarded, "/nowhere", **headers).status == (404 if may_read else 401)
+        for route in PUBLIC:
+            path, method = route.replace("<path:filename>", "page.css"), "GET"
+            method = "POST" if route == "/sign-out" else method
+            reply = ask(guarded, path, method, **headers)
+            assert reply.status in (200, 303), (role, path)
+            assert "ws-07" not in reply.body
+
+
+def test_a_viewer_changes_nothing(guarded):
+    assert {
+        route.rule for route in guarded.routes if route.methods - {"GET", "HEAD", "OPTIONS"}
+    } == {
+        "/sign-in",
+        "/sign-out",
+    }
+    viewer, before = f"Bearer {guarded.token('viewer')}", guarded.alerts()
+    for path, values in GUARDED.items():
+        assert ask(guarded, path + values, Authorization=viewer).status == 200
+        for method in ("POST", "PUT", "PATCH", "DELETE"):
+            assert ask(guarded, path + values, method, Authorization=viewer).status == 405
+    assert guarded.alerts() == before
+    assert "550.120" in ask(guarded, "/host?name=ws-07", Authorization=viewer).text
+
+
+def test_signing_in_takes_a_readers_token_and_keeps_it_in_a_cookie_alone(guarded, caplog):
+    caplog.set_level(logging.DEBUG)
+    for role, token in tokens_of(guarded).items():
+        # As mail wraps it.
+        form = {"token": f" {token[:40]}\r\n{token[40:]}", "next": "/host?name=ws-07"}
+        reply, secret = ask(guarded, "/sign-in", form=form, **OWN_FORM), decode_token(token).secret
+        assert not any(one in reply.body + caplog.text for one in (secret, token[10:40]))
+        if role not in ("viewer", "admin"):
+            assert (reply.status, reply.headers["Set-Cookie"]) == (401, None)
+            assert "does not open this page" in reply.text
+            continue
+        assert (reply.status, reply.headers["Location"]) == (303, "/host?name=ws-07")
+        cookie = SimpleCookie(reply.headers["Set-Cookie"])[COOKIE]
+        assert (cookie.value, cookie["httponly"], cookie["samesite"]) == (secret, True, "Lax")
+        assert bool(cookie["secure"]) == guarded.server.http_url.startswith("https:")
+    assert "only part of one" in ask(guarded, "/sign-in", form={"token": "gpufleet1_"}).text
+    assert ask(guarded, "/sign-in", form={"token": "x" * 17_000}).status == 413
+    assert ask(guarded, f"/?token={guarded.admin}").status == 401
+
+
+def test_signing_in_leads_nowhere_else_and_takes_no_other_sites_form(new_lab):
+    lab = new_lab(http_access="token")
+    for wanted in ("//site.example", "/\\site.example", "https://site.example", "/?a\r\nb: c", ""):
+        reply = ask(lab, "/sign-in", form={"token": lab.admin, "next": wanted})
+        assert reply.headers["Location"] == "/"
+    for headers in ({"Sec_Fetch_Site": "cross-site"}, {"Origin": "http://site.example"}):
+        for path in ("/sign-in", "/sign-out"):
+            reply = ask(lab, path, form={"token": lab.admin}, **headers)
+            assert (reply.status, reply.headers["Set-Cookie"]) == (403, None)
+
+
+def test_behind_a_proxy_that_ends_tls_the_cookie_is_secure(new_lab):
+    lab = new_lab(http_access="token")
+    reply = ask(
+        lab, "/sign-in", form={"token": lab.admin}, Origin="https://gpus.lab.example", **OWN_FORM
+    )
+    assert SimpleCookie(reply.headers["Set-Cookie"])[COOKIE]["secure"]
+
+
+def test_a_token_in_the_header_works_by_any_name_and_a_browser_needs_a_known_one(guarded):
+    bearer, cookie = f"Bearer {guarded.admin}", cookie_of(guarded.admin)
+    for name in ("gpus.lab.example", "GPUS.lab.example.:443", "192.0.2.7:7441", "[2001:db8::7]"):
+        assert ask(guarded, "/", Host=name, Cookie=cookie).status == 200, name
+    other = "prometheus-knows-it-so.example"
+    assert ask(guarded, "/metrics", Host=other, Authorization=bearer).status == 200
+    assert ask(guarded, "/healthz", Host=other).status == 200
+    refused = ask(guarded, "/", Host=other, Cookie=cookie)
+    assert (refused.status, "--http-host" in refused.text) == (401, True)
+    assert "<form" not in refused.body
+    assert ask(guarded, "/sign-in", form={"token": guarded.admin}, Host=other).status == 421
+
+
+def test_on_loopback_every_route_refuses_another_name(new_lab):
+    lab = new_lab(http_host=("https://GPUs.lab.example:8443/",))
+    for path in [*GUARDED, *PUBLIC, "/nowhere"]:
+        for name in ("site.example", "localhost.site.example", "192.0.2.7", "a@localhost", "[", ""):
+            assert ask(lab, path, Host=name).status == 421, (path, name)
+    for name in ("localhost:7441", "127.0.0.1", "[::1]:7441", "gpus.lab.example"):
+        assert ask(lab, "/", Host=name).status == 200
+    assert ask(lab, "/sign-in").headers["Location"] == "/"
+
+
+@pytest.mark.usefixtures("off_loopback")
+def test_an_open_server_needs_no_token_and_is_scraped_by_any_name(new_lab):
+    lab = new_lab(http_access="open", advertise=("gpus.lab.example:7440",))
+    assert lab.server.http_url.startswith("http://")
+    assert [ask(lab, "/", Host=one).status for one in ("gpus.lab.example", "192.0.2.7")] == [
+        200
+    ] * 2
+    assert [ask(lab, path, Host="other").status for path in ("/", "/metrics", "/healthz")] == [
+        421,
+        200,
+        200,
+    ]
+
+
+@pytest.mark.parametrize("name", ["*.lab.example", "one.example,two.example", " "])
+def test_a_name_that_no_browser_could_send_is_refused_at_the_start(new_lab, name):
+    with pytest.raises(InputError, match="--http-host takes one whole name"):
+        new_lab(http_host=(name,))
+
+
+def test_every_reply_carries_a_strict_policy(new_lab):
+    lab = new_lab(http_access="token")
+    for path in ("/", "/sign-in", "/static/icon.svg", "/static/none", "/healthz"):
+        policy = ask(lab, path).headers["Content-Security-Policy"]
+        assert policy.startswith("default-src 'none';")
+        assert "unsafe" not in policy
+    assert ask(lab, "/", Cookie=cookie_of(lab.admin)).headers["Cache-Control"] == "no-store"

@@ -1,0 +1,55 @@
+"""Requests to a lab's HTTP port, as plain as they come: no redirect is followed, no cookie kept."""
+
+import html
+import http.client
+import re
+import ssl
+from contextlib import closing
+from dataclasses import dataclass
+from urllib.parse import urlencode, urlsplit
+
+
+@dataclass
+class Reply:
+    status: int
+    headers: http.client.HTTPMessage
+    body: str
+
+    @property
+    def text(self):
+        return _words(self.body)
+
+    @property
+    def rows(self):
+        """The name at the head of each row of its tables."""
+        return [
+            _words(one) for one in re.findall(r'<th scope="row">.*?<bdi>(.*?)<', self.body, re.S)
+        ]
+
+    @property
+    def links(self):
+        return [html.unescape(one) for one in re.findall(r'(?:href|src)="([^"#]+)', self.body)]
+
+
+def _words(markup):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", "", markup)).split())
+
+
+def ask(lab, path, method="GET", form=None, **headers):
+    url = urlsplit(lab.server.http_url)
+    if url.scheme == "https":
+        trust = ssl.create_default_context(cafile=lab.server.data_dir.authority.certificate_file)
+        connection = http.client.HTTPSConnection(url.netloc, timeout=60, context=trust)
+    else:
+        connection = http.client.HTTPConnection(url.netloc, timeout=60)
+    headers = {name.replace("_", "-"): value for name, value in headers.items()}
+    if form:
+        method, headers["Content-Type"] = "POST", "application/x-www-form-urlencoded"
+    with closing(connection):
+        connection.request(method, path, urlencode(form) if form else None, headers)
+        reply = connection.getresponse()
+        return Reply(reply.status, reply.headers, reply.read().decode())
+
+
+def address(path, **values):
+    return f"{path}?{urlencode(values)}"

@@ -1,0 +1,187 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+import winreg
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+import win32con
+import win32file
+
+from gpufleet_agent import files
+from gpufleet_agent.daemon.installers import running_installers
+from gpufleet_proto.facts_pb2 import Probe, Site, VariableSource
+from gpufleet_proto.variables import UNKNOWABLE
+from tests.windows.profiles import (
+    MACHINE,
+    Profile,
+    conda,
+    environments,
+    paths_by_origin,
+    python,
+    scanner_of,
+    set_value,
+    venv,
+    with_torch,
+    write,
+)
+
+STORE = "PythonSoftwareFoundation.Python.3.12_qbz5n2kfra8p0"
+USERS = "the user's variables"
+
+
+@pytest.fixture
+def profile():
+    with closing(Profile("Üser 深度")) as made:
+        yield made
+
+
+@pytest.fixture
+def machine_path():
+    with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, MACHINE) as key:
+        before, _ = winreg.QueryValueEx(key, "PATH")
+    yield lambda value: set_value(winreg.HKEY_LOCAL_MACHINE, MACHINE, "Path", value)
+    set_value(winreg.HKEY_LOCAL_MACHINE, MACHINE, "Path", before)
+
+
+def is_outdated(scanner, path):
+    return any(files.sign_of(one) != sign for one, sign in scanner.signs[str(path)].items())
+
+
+def test_every_kind_is_found_in_the_profile_of_a_user_who_is_logged_off(profile, tmp_path):
+    home, local = profile.home, profile.home / "AppData/Local"
+    # No walk goes in there, so only a list can lead to these.
+    far = home / "node_modules"
+    org = python(local / "Programs/Python/Python311")
+    kinds = {
+        conda(home / "Anaconda3"): ("conda", "3.6.13"),
+        conda(home / "Anaconda3/envs/dl"): ("conda", "3.6.13"),
+        conda(far / "listed"): ("conda", "3.6.13"),
+        conda(far / "envs-dir/one"): ("conda", "3.6.13"),
+        org: ("python", "3.11"),
+        python(far / "registered"): ("python", "3.11"),
+        python(home / "AppData/Roaming/uv/python/cpython-3.11.9-windows"): ("python", "3.11"),
+        venv(home / "a project/.venv", org, "uv = 0.9\nversion_info = 3.11.9"): ("venv", "3.11.9"),
+        venv(far / "kernel"): ("venv", "3.11.9"),
+        venv(home.joinpath(*["long name " * 6 + "x"] * 5)): ("venv", "3.11.9"),
+        with_torch(home / "AppData/Roaming/Python/Python311/site-packages"): ("user-site", "3.11"),
+        with_torch(local / f"Packages/{STORE}/LocalCache/local-packages/Python312/site-packages"): (
+            "user-site",
+            "3.12",
+        ),
+    }
+    write(python(home / "Anaconda3/pkgs/python-3.11.9-h0") / "info/index.json")
+    write(home / ".conda/environments.txt", f"{str(far).upper()}\\listed\r\nE:\\gone\r\n")
+    write(home / ".condarc", "envs_dirs:\r\n  - %USERPROFILE%\\node_modules\\envs-dir\r\n")
+    kernel = {"argv": [str(far / "kernel/Scripts/python.exe")]}
+    write(home / "AppData/Roaming/jupyter/kernels/k/kernel.json", json.dumps(kernel))
+    registered = {"3.11": {"InstallPath": {"": f"{far}\\registered\\"}}}
+    profile.save_hive({"Software": {"Python": {"PythonCore": registered}}})
+
+    found = {path: one for path, one in environments(scanner_of()).items() if home in path.parents}
+    assert {path: (one.kind, one.python_version) for path, one in found.items()} == kinds
+    assert sorted(one.path for one in found.values()) == sorted(map(str, kinds))
+    assert {(one.owner, one.probe.state) for one in found.values()} == {(home.name, Probe.READ)}
+    assert found[home / "a project/.venv"].interpreter.real_path == str(org / "python.exe")
+    assert [site.role for site in found[org].sites] == [Site.OWN, Site.USER]
+
+
+def test_path_is_the_machines_then_the_users_then_activations(profile, machine_path):
+    env = conda(profile.home / "env")
+    machine_path(r"%SystemRoot%\system32;")
+    own = {"Path": r"%CUDA_PATH%\bin", "Cuda_Path": r"%USERPROFILE%\cuda", "API_KEY": "secret"}
+    profile.save_hive({"Environment": own})
+    script = env / "etc/conda/activate.d/cudnn.bat"
+    write(script, '@set "PATH=%CONDA_PREFIX%\\cudnn;%PATH%"\r\n')
+    (found,) = environments(scanner_of(env)).values()
+    machine = rf"{os.environ['SYSTEMROOT']}\system32;"
+    login = rf"{machine}{profile.home}\cuda\bin"
+    parts = ("Library/mingw-w64/bin", "Library/usr/bin", "Library/bin", "Scripts", "bin")
+    active = ";".join([str(env), *(str(env / part) for part in parts), login])
+    assert paths_by_origin(found) == {
+        "the machine's variables": machine,
+        USERS: login,
+        "activation": active,
+        str(script): rf"{env}\cudnn;{active}",
+    }
+    assert "secret" not in str(found)
+
+
+def test_a_users_hive_is_neither_changed_nor_left_open(profile):
+    file = profile.home / "NTUSER.DAT"
+    profile.save_hive({"Environment": {"Path": r"C:\first"}})
+    env = conda(profile.home / "env")
+    before = file.read_bytes(), file.stat().st_mtime_ns, os.listdir(profile.home)
+    scanner = scanner_of(env)
+    assert paths_by_origin(environments(scanner)[env])[USERS].endswith(r";C:\first")
+    assert (file.read_bytes(), file.stat().st_mtime_ns, os.listdir(profile.home)) == before
+    assert not is_outdated(scanner, env)
+    # As Windows opens it at logon: shared with nobody.
+    held = win32file.CreateFile(
+        str(file), win32con.GENERIC_WRITE, 0, None, win32con.OPEN_EXISTING, 0, None
+    )
+    with closing(held):
+        assert paths_by_origin(environments(scanner_of(env))[env])[USERS].endswith(UNKNOWABLE)
+    profile.save_hive({"Environment": {"Path": r"C:\the second"}})
+    assert is_outdated(scanner, env)
+
+
+def test_a_change_of_path_in_the_registry_shows_in_the_signs(machine_path, tmp_path):
+    env = conda(tmp_path / "env")
+    scanner = scanner_of(env)
+    assert not is_outdated(scanner, env)
+    machine_path(r"C:\cuda\9.1")
+    assert is_outdated(scanner, env)
+    scanner.read([str(env)])
+    assert not is_outdated(scanner, env)
+    set_value(winreg.HKEY_CURRENT_USER, "Environment", "Path", r"C:\cudnn")
+    try:
+        assert is_outdated(scanner, env)
+        scanner.read([str(env)])
+    finally:
+        with winreg.CreateKey(winreg.HKEY_CURRENT_USER, "Environment") as key:
+            winreg.DeleteValue(key, "Path")
+    assert paths_by_origin(environments(scanner)[env])[USERS] == r"C:\cuda\9.1;C:\cudnn"
+
+
+def test_a_users_network_drive_is_named_as_a_share_and_not_entered(profile):
+    # Wine keeps UNC paths in a folder of the prefix, so nothing here names a real server.
+    share = r"\\server.invalid\share"
+    mapped = {"Environment": {"Path": r"H:\cuda"}, "Network": {"H": {"RemotePath": share}}}
+    profile.save_hive(mapped)
+    (found,) = environments(scanner_of(conda(profile.home / "env"))).values()
+    assert paths_by_origin(found)[USERS].endswith(rf";{share}\cuda")
+    assert files.sign_of(rf"{share}\cuda") == files.HIDDEN_SIGN
+    with pytest.raises(OSError, match="not on this machine's own drives"):
+        files.names_in(rf"{share}\cuda")
+
+
+def test_a_venv_whose_base_was_uninstalled_has_no_interpreter(tmp_path):
+    (found,) = environments(scanner_of(venv(tmp_path / "env", r"C:\Python39"))).values()
+    assert found.interpreter.probe.state == Probe.ABSENT
+    assert found.interpreter.real_path == r"C:\Python39\python.exe"
+
+
+def test_a_running_program_shows_its_path_and_an_installer_its_target(tmp_path):
+    env = conda(tmp_path / "env")
+    (env / "python36.dll").unlink()
+    for library in ("python311.dll", "vcruntime140.dll"):
+        shutil.copy(Path(sys.prefix, library), env)
+    write(tmp_path / "pip.exe", "print(flush=True); input()")
+    path = rf"C:\by-hand;{sys.prefix}"
+    with subprocess.Popen(
+        [env / "python.exe", tmp_path / "pip.exe", "install", "torch"],
+        env=os.environ | {"PATH": path, "PYTHONHOME": sys.prefix, "API_KEY": "secret"},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    ) as job:
+        job.stdout.readline()
+        (found,) = environments(scanner_of(env)).values()
+        installers = running_installers()
+        job.communicate(b"\n")
+    learnt = [dict(s.variables) for s in found.variable_sources if s.kind == VariableSource.PROCESS]
+    assert learnt == [{"PATH": path}]
+    assert [one.target for one in installers] == [str(env / "python.exe")]

@@ -60,6 +60,10 @@ class _Setting(click.Option):
         value = ctx.meta.get("settings", {}).get(self.opts[0][2:])
         if value is None:
             return super().get_default(ctx, call)
+        if self.is_flag:
+            if isinstance(value, list | dict):
+                raise InputError("it must be true or false.")
+            return click.BOOL.convert(str(value), self, ctx)
         values = value if isinstance(value, list) and self.multiple else [value]
         if any(isinstance(one, bool | list | dict) for one in values):
             or_list = ", or a list of such" if self.multiple else ""

@@ -1,5 +1,10 @@
-import pytest
+import re
 
+import click
+import pytest
+from click.testing import CliRunner
+
+from gpufleet_cli.settings import config_option, setting
 from tests.support.trees import write
 from tests.support.workstation import assert_one_line_error
 
@@ -45,3 +50,28 @@ def test_a_malformed_variable_is_named(bare_station):
     assert_one_line_error(
         bare_station.run("token", "create", GPUFLEET_ADVERTISE="x"), 2, "GPUFLEET_ADVERTISE"
     )
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "printed"),
+    [
+        ("", [], "False"),
+        ("hide-users = true", [], "True"),
+        ("hide-users = false", [], "False"),
+        ('hide-users = "False"', [], "False"),
+        ("hide-users = true", ["--hide-users"], "True"),
+        ("hide-users = false", ["--hide-users"], "True"),
+        ("hide-users = [true]", [], "'hide-users' in .* true or false"),
+        ('hide-users = "maybe"', [], "'hide-users' in .* not a valid boolean"),
+    ],
+)
+def test_a_switch_is_true_or_false_in_the_file(tmp_path, content, flags, printed):
+    @click.command()
+    @setting("--hide-users", is_flag=True)
+    @config_option
+    def command(hide_users):
+        print(hide_users)
+
+    file = write(tmp_path / "gpufleet.toml", content)
+    done = CliRunner().invoke(command, ["--config", str(file), *flags])
+    assert re.match(printed, done.output or str(done.exception))

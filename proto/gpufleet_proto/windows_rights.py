@@ -71,10 +71,14 @@ def private_rules(path: Path) -> str:
 
 
 def make_private(path: Path) -> None:
+    set_rules(path, private_rules(path))
+
+
+def set_rules(path: Path, sddl: str) -> None:
     """The list is protected, so that nothing is inherited from the folder above."""
     with as_os_error(str(path)):
         rules = win32security.ConvertStringSecurityDescriptorToSecurityDescriptor(
-            private_rules(path), win32security.SDDL_REVISION_1
+            sddl, win32security.SDDL_REVISION_1
         )
         win32security.SetNamedSecurityInfo(
             str(path),

@@ -11,7 +11,7 @@ from gpufleet_cli.local import scope_of
 from gpufleet_cli.options import FOLDER, Parsed, agent_options, json_option
 from gpufleet_cli.render.output import counted, print_json
 from gpufleet_cli.serving import start_logging, stop_signal
-from gpufleet_cli.settings import config_option, default_dir, setting
+from gpufleet_cli.settings import Decorated, config_option, default_dir, setting
 from gpufleet_cli.text_files import read_text
 from gpufleet_proto.agent_pb2 import Token
 from gpufleet_proto.text import printable
@@ -20,14 +20,28 @@ from gpufleet_proto.tokens import decode_token
 log = logging.getLogger(__name__)
 
 
+def join_options(function: Decorated) -> Decorated:
+    token = setting(
+        "--join",
+        type=Parsed("token", decode_token),
+        help="From `gpufleet token create`. Needed the first time.",
+    )
+    file = setting("--join-file", metavar="FILE", help="Holds the token, out of process lists.")
+    return token(file(function))
+
+
+def token_to_join(join: Token | None, join_file: str | None, state_dir: Path) -> Token | None:
+    if join or not join_file:
+        return join
+    # It is fair to delete the file once it has served.
+    if join_file != "-" and has_joined(state_dir) and not os.path.exists(join_file):
+        return None
+    return decode_token(read_text(join_file).strip())
+
+
 @click.command("agent")
 @setting("--state-dir", type=FOLDER, help="Where it keeps its credential.")
-@setting(
-    "--join",
-    type=Parsed("token", decode_token),
-    help="From `gpufleet token create`. Needed the first time.",
-)
-@setting("--join-file", metavar="FILE", help="Holds the token, and keeps it out of process lists.")
+@join_options
 @click.option("--once", is_flag=True, help="Report and exit.")
 @agent_options
 @config_option
@@ -53,9 +67,7 @@ def command(
     stop = stop_signal()
     scope = scope_of(scan, exclude, host_root)
     state_dir = state_dir or default_dir("agent")
-    # It is fair to delete the file once it has served.
-    if join_file and not join and (os.path.exists(join_file) or not has_joined(state_dir)):
-        join = decode_token(read_text(join_file).strip())
+    join = token_to_join(join, join_file, state_dir)
     agent = Agent(AgentSettings(state_dir, scope, join, heartbeat, search_interval))
     gpus, environments = len(agent.snapshot.gpus), len(agent.snapshot.environments)
     found = f"{counted(gpus, 'GPU')} and {counted(environments, 'environment')}"

@@ -72,6 +72,7 @@ class Agent:
     def run(self, stop: threading.Event) -> None:
         sleep.listen_for_sleep(self._fall_asleep, self._wake)
         next_search = time.monotonic() + self._settings.search_interval
+        self._reporter.keep(self._observer.latest)
         while not stop.is_set():
             self._note_events()
             if time.monotonic() >= self._next_beat:
@@ -82,6 +83,7 @@ class Agent:
                 self._state.save_memory()
                 next_search = time.monotonic() + self._settings.search_interval
             self._observer.look_for_changes()
+            self._reporter.keep(self._observer.latest)
             if (
                 not self._last_sent
                 or self._events

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from gpufleet_agent import files
 from gpufleet_agent.daemon.reporter import Taken
 from gpufleet_agent.daemon.watcher import Watcher
-from gpufleet_agent.hardware.gpus import Hardware, read_gpus
+from gpufleet_agent.hardware.gpus import Hardware
 from gpufleet_agent.hardware.next_boot import read_next_boot
+from gpufleet_agent.hardware.watch import GpuWatch
 from gpufleet_agent.scanning.scanner import SYSTEM, Scanner
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.snapshot import assemble
@@ -26,6 +27,7 @@ class Observer:
         self._memory = memory
         self._scanner = Scanner(scope, memory, lambda _subject: keep_alive())
         self._watcher = Watcher()
+        self._gpus = GpuWatch(scope.host_root)
         self._wait_for_installers()
         self._next_boot: NextBoot | None = None
         self._hardware_signs: dict[str, str] = {}
@@ -54,11 +56,7 @@ class Observer:
         self._retake()
 
     def heartbeat(self) -> HeartbeatRequest:
-        now = (
-            self._hardware
-            if self._readings_are_fresh
-            else read_gpus(self._scope.host_root, self._memory.gpus)
-        )
+        now = self._hardware if self._readings_are_fresh else self._gpus.read(self._memory.gpus)
         self._readings_are_fresh = False
         # Not reported yet: an installer may be at work, or NVML may have been slow just once.
         self._hardware_moved = (now.gpus, now.driver) != (
@@ -82,7 +80,7 @@ class Observer:
 
     def _read_hardware(self) -> Hardware:
         root = self._scope.host_root
-        hardware = read_gpus(root, self._memory.gpus)
+        hardware = self._gpus.read(self._memory.gpus)
         if hardware.driver.nvml == Driver.ANSWERED:
             del self._memory.gpus[:]
             self._memory.gpus.extend(gpu for gpu in hardware.gpus if gpu.uuid)

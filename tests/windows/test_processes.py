@@ -68,7 +68,8 @@ def test_a_file_that_is_being_read_can_be_deleted_and_no_name_is_a_device(tmp_pa
         (tmp_path / "METADATA").unlink()
         assert file.read() == b"a\r\nb\x1a"
     for name in ("NUL", "CON", '"quoted"', "file:stream"):
-        assert files.read_text(rf"{tmp_path}\{name}") is None
+        with pytest.raises(OSError, match=r"own drives|no such file"):
+            files.open_regular(rf"{tmp_path}\{name}")
 
 
 def test_one_agent_at_a_time_uses_a_state_folder(tmp_path):

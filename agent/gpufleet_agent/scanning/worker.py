@@ -20,7 +20,7 @@ from gpufleet_agent.environments.reader import read_environment
 from gpufleet_agent.libraries.system import read_system
 from gpufleet_agent.locators import LOCATORS
 from gpufleet_agent.locators.walk import Walk, is_excluded
-from gpufleet_agent.system import accounts, paths, places, running
+from gpufleet_agent.system import accounts, places, running
 from gpufleet_agent.transactions import conda_transaction
 from gpufleet_proto.facts_pb2 import Gap
 from gpufleet_proto.scan_pb2 import Account, Candidate, ScanReply, ScanRequest
@@ -93,13 +93,20 @@ def _find(find: ScanRequest.Find, account: Account) -> ScanReply:
 def _read(read: ScanRequest.Read, account: Account) -> ScanReply:
     environment = read_environment(read.path, account, list(read.processes))
     nearest = _nearest(read.path, files.is_there)
-    mount_point = nearest and _nearest(nearest, lambda path: os.path.ismount(paths.reach(path)))
+    mount_point = nearest and _nearest(nearest, _is_mount_point)
     return ScanReply(
         environment=environment,
         nearest_folder=nearest,
         mount_point=mount_point,
         transaction=conda_transaction(read.path) if environment else None,
     )
+
+
+def _is_mount_point(path: str) -> bool:
+    above = os.path.dirname(path)
+    if above == path or not files.is_there(above):
+        return True
+    return files.status(above).st_dev != files.status(path).st_dev
 
 
 def _nearest(path: str, fits: Callable[[str], bool]) -> str:

@@ -18,7 +18,10 @@ if TYPE_CHECKING:
     if sys.platform == "win32":
         from gpufleet_agent.system.windows import (
             accounts,
+            cards,
             layouts,
+            machine,
+            nvml_library,
             paths,
             places,
             processes,
@@ -29,7 +32,10 @@ if TYPE_CHECKING:
     else:
         from gpufleet_agent.system.linux import (
             accounts,
+            cards,
             layouts,
+            machine,
+            nvml_library,
             paths,
             places,
             processes,
@@ -40,7 +46,10 @@ if TYPE_CHECKING:
 
 __all__ = [
     "accounts",
+    "cards",
     "layouts",
+    "machine",
+    "nvml_library",
     "paths",
     "places",
     "processes",

@@ -37,7 +37,8 @@ def running_pythons() -> tuple[list[Running], list[Gap]]:
     own = {os.getpid(), *launchers & {os.getppid()}}
     running = []
     for pid, (process, parent, program) in pythons.items():
-        if {pid, parent} & own or parent in launchers or not files.is_utf8(program):
+        is_own = pid in own or (parent in own and program.lower() == sys.executable.lower())
+        if is_own or parent in launchers or not files.is_utf8(program):
             continue
         try:
             source = process_source(process.environ())

@@ -11,7 +11,9 @@ import subprocess
 from pathlib import Path
 from typing import IO, Any
 
+import pywintypes
 import win32api
+import win32file
 import win32job
 
 from gpufleet_proto.windows_rights import as_os_error, is_elevated
@@ -41,8 +43,8 @@ def system_data_folder() -> Path | None:
 
 def try_to_lock(file: IO[str]) -> bool:
     try:
-        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-    except PermissionError:
+        win32file.LockFile(msvcrt.get_osfhandle(file.fileno()), 0, 0, 1, 0)
+    except pywintypes.error:
         return False
     return True
 

@@ -1,0 +1,1 @@
+"""Installing the agent and the server as services."""

@@ -1,0 +1,141 @@
+"""A service under systemd."""
+
+import os
+import re
+import shutil
+import subprocess
+from importlib.resources import files
+from pathlib import Path
+
+from gpufleet_cli.service.manager import SERVER, Service, command_line
+from gpufleet_proto.errors import InputError
+from gpufleet_proto.private_files import private_folder
+
+SERVER_USER = "gpufleet"
+
+
+def unit_text(name: str, service: Service) -> str:
+    """The shipped unit, for this installation's Python and this service's folder."""
+    # Only a command expands variables.
+    command = [_quoted(word).replace("$", "$$") for word in command_line(*service.arguments)]
+    values = {"ExecStart": " ".join(command), "ReadWritePaths": _quoted(str(service.folder))}
+    shipped = files("gpufleet_cli.service").joinpath(f"{name}.service").read_text("utf-8")
+    return re.sub(
+        rf"^({'|'.join(values)})=.*",
+        lambda line: f"{line[1]}={values[line[1]]}",
+        shipped,
+        flags=re.M,
+    )
+
+
+def _quoted(word: str) -> str:
+    if not word.isprintable():
+        raise InputError(f"A systemd unit cannot hold {word!r}. Choose a plainer name.")
+    word = word.replace("%", "%%")
+    if re.fullmatch(r"[\w/.=:+%$-]+", word):
+        return word
+    return '"' + word.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+class Systemd:
+    def __init__(self, name: str, unit_dir: Path) -> None:
+        self.name = name
+        self._unit = unit_dir / f"{name}.service"
+        try:
+            _run("systemctl", "show", "--property=Version")
+        except InputError:
+            raise InputError(
+                "systemd is not running here. In WSL, set systemd=true under [boot] in "
+                "/etc/wsl.conf. Elsewhere, have this system's own supervisor run "
+                f"`gpufleet {name.partition('-')[2]}`."
+            ) from None
+        if self._unit.is_symlink():
+            raise InputError(
+                f"{self._unit} is masked or a link. Undo that first: systemctl unmask {name}"
+            )
+
+    def prepare(self, service: Service) -> None:
+        unit_text(self.name, service)
+        # The server's user must get through this one, whatever root's umask.
+        if not service.folder.parent.exists():
+            service.folder.parent.mkdir(parents=True)
+            service.folder.parent.chmod(0o755)
+        private_folder(service.folder, "--data-dir" if self.name == SERVER else "--state-dir")
+        if self.name == SERVER:
+            _hand_to_server(service.folder)
+
+    def register(self, service: Service) -> None:
+        self._unit.write_text(unit_text(self.name, service), "utf-8")
+        self._unit.chmod(0o644)
+        _run("systemctl", "daemon-reload")
+        self._tell("enable")
+
+    def unregister(self) -> bool:
+        if not self._unit.exists():
+            return False
+        self._tell("disable")
+        self._unit.unlink()
+        _run("systemctl", "daemon-reload")
+        return True
+
+    def start(self) -> None:
+        self._tell("start")
+
+    def stop(self) -> None:
+        # Also one that is waiting to be restarted.
+        if self._unit.exists() or self.is_running():
+            self._tell("stop")
+
+    def is_running(self) -> bool:
+        return self._tell("show", "--property=SubState").strip() == "SubState=running"
+
+    def last_words(self, service: Service) -> str:
+        try:
+            lines = _run(
+                "journalctl", f"--identifier={self.name}", "--lines=1", "--output=cat", "-q"
+            )
+        except InputError:
+            return ""
+        return lines.strip()
+
+    def log_hint(self, service: Service) -> str:
+        return f"journalctl -u {self.name}"
+
+    def _tell(self, *words: str) -> str:
+        return _run("systemctl", *words, self._unit.name)
+
+
+def _hand_to_server(folder: Path) -> None:
+    """Root may have run the server here before."""
+    names = set(os.listdir(folder))
+    if names and "ca" not in names:
+        raise InputError(
+            f"{folder} holds other things than a server's data, and would be given to the user "
+            f"{SERVER_USER}. Choose a folder of its own with --data-dir."
+        )
+    try:
+        _run("id", SERVER_USER)
+    except InputError:
+        no_login = ("--home-dir", "/nonexistent", "--shell", "/usr/sbin/nologin")
+        _run("useradd", "--system", "--user-group", "--no-create-home", *no_login, SERVER_USER)
+    # Links inside are not followed: the server may have made them.
+    _run("chown", "-R", "-P", f"{SERVER_USER}:", str(folder.resolve()))
+
+
+def _run(program: str, *arguments: str) -> str:
+    path = os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"])
+    found = shutil.which(program, path=path)
+    if not found:
+        raise InputError(f"{program} is not installed, and a service needs it.")
+    done = subprocess.run(
+        [found, *arguments],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if done.returncode:
+        raise InputError(
+            f"`{program} {' '.join(arguments)}` failed: {' '.join(done.stderr.split())}"
+        )
+    return done.stdout

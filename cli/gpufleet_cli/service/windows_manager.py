@@ -1,0 +1,127 @@
+"""A service under Windows' service manager."""
+
+import sys
+
+assert sys.platform == "win32"
+
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import win32service
+import winerror
+
+from gpufleet_agent import files
+from gpufleet_cli.service import windows_host
+from gpufleet_cli.service.manager import AGENT, Service, command_line
+from gpufleet_cli.settings import system_file
+from gpufleet_cli.windows_trust import let_only_administrators_change
+from gpufleet_proto.errors import InputError
+from gpufleet_proto.private_files import private_folder, refuse_if_planted
+from gpufleet_proto.windows_rights import as_os_error
+
+RESTART_SECONDS = 30
+_STOP_SECONDS = 90
+_DISPLAY_NAME = "gpufleet agent"
+_DESCRIPTION = "Reports this machine's GPUs, drivers and Python environments to gpufleet's server."
+
+
+class WindowsManager:
+    def __init__(self, name: str) -> None:
+        if name != AGENT:
+            raise InputError("The server's service is for Linux. Install it there.")
+        self.name = name
+        with as_os_error("The service manager"):
+            self._manager = win32service.OpenSCManager(
+                None, None, win32service.SC_MANAGER_ALL_ACCESS
+            )
+
+    def prepare(self, service: Service) -> None:
+        # Or any user could put a settings file there, and so stop the service from starting.
+        shared = system_file().parent
+        shared.mkdir(exist_ok=True)
+        refuse_if_planted(shared)
+        let_only_administrators_change(shared)
+        private_folder(service.folder, "--state-dir")
+
+    def register(self, service: Service) -> None:
+        run = command_line(str(service.folder), *service.arguments, module=windows_host.__name__)
+        how = (
+            win32service.SERVICE_WIN32_OWN_PROCESS,
+            win32service.SERVICE_AUTO_START,
+            win32service.SERVICE_ERROR_NORMAL,
+            subprocess.list2cmdline(run),
+        )
+        # No load order and no dependencies; as SYSTEM, which can read every profile.
+        rest: Any = (None, False, None, "LocalSystem", None)
+        with self._opened() as handle:
+            if handle:
+                win32service.ChangeServiceConfig(handle, *how, *rest, _DISPLAY_NAME)
+            else:
+                access = win32service.SERVICE_ALL_ACCESS
+                made = win32service.CreateService(
+                    self._manager, self.name, _DISPLAY_NAME, access, *how, *rest
+                )
+                win32service.CloseServiceHandle(made)
+        # The last action is repeated for every later failure.
+        restart = [(win32service.SC_ACTION_RESTART, RESTART_SECONDS * 1000)]
+        on_failure = {"ResetPeriod": 86400, "RebootMsg": "", "Command": "", "Actions": restart}
+        with self._opened() as handle:
+            change = win32service.ChangeServiceConfig2
+            change(handle, win32service.SERVICE_CONFIG_DESCRIPTION, _DESCRIPTION)
+            change(handle, win32service.SERVICE_CONFIG_FAILURE_ACTIONS, on_failure)
+
+    def unregister(self) -> bool:
+        with self._opened() as handle:
+            if handle:
+                win32service.DeleteService(handle)
+            return bool(handle)
+
+    def start(self) -> None:
+        with self._opened() as handle:
+            win32service.StartService(handle, None)
+
+    def stop(self) -> None:
+        deadline = time.monotonic() + _STOP_SECONDS
+        while (state := self._state()) != win32service.SERVICE_STOPPED:
+            if time.monotonic() > deadline:
+                raise InputError(f"The service {self.name} does not stop. Restart the machine.")
+            if state == win32service.SERVICE_RUNNING:
+                with self._opened() as handle:
+                    win32service.ControlService(handle, win32service.SERVICE_CONTROL_STOP)
+            time.sleep(0.2)
+
+    def is_running(self) -> bool:
+        return self._state() in (win32service.SERVICE_START_PENDING, win32service.SERVICE_RUNNING)
+
+    def last_words(self, service: Service) -> str:
+        log = files.text_or_nothing(self.log_hint(service), limit=4 << 20)
+        return log.strip().rpartition("\n")[2]
+
+    def log_hint(self, service: Service) -> str:
+        return str(service.folder / windows_host.LOG_NAME)
+
+    def _state(self) -> int:
+        with self._opened() as handle:
+            if not handle:
+                return win32service.SERVICE_STOPPED
+            return int(win32service.QueryServiceStatus(handle)[1])
+
+    @contextmanager
+    def _opened(self) -> Iterator[Any]:
+        """None if there is no such service. A deleted one lingers until its handles are closed."""
+        with as_os_error(f"The service {self.name}"):
+            try:
+                access = win32service.SERVICE_ALL_ACCESS
+                handle = win32service.OpenService(self._manager, self.name, access)
+            except win32service.error as error:
+                if error.winerror != winerror.ERROR_SERVICE_DOES_NOT_EXIST:
+                    raise
+                handle = None
+            try:
+                yield handle
+            finally:
+                if handle:
+                    win32service.CloseServiceHandle(handle)

@@ -2,13 +2,21 @@ from pathlib import Path
 
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 
+from dashboards.boards import finished
+from dashboards.compatibility import compatibility
 from dashboards.fleet import fleet_overview
+from dashboards.host import host
+
+_DASHBOARDS = {"fleet": fleet_overview, "compatibility": compatibility, "host": host}
 
 
 def generated() -> dict[Path, str]:
     encoder = JSONEncoder(sort_keys=True, indent=2)
     folder = Path(__file__).parent / "grafana"
-    return {folder / "fleet.json": encoder.encode(fleet_overview().build()) + "\n"}
+    return {
+        folder / f"{name}.json": encoder.encode(finished(dashboard())) + "\n"
+        for name, dashboard in _DASHBOARDS.items()
+    }
 
 
 if __name__ == "__main__":

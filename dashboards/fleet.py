@@ -1,102 +1,191 @@
-"""The fleet overview: what needs attention first, then every host and environment."""
+"""The fleet overview: what needs attention first, then every host, then the server itself."""
 
-from grafana_foundation_sdk.builders import dashboard, stat, table, timeseries
+from grafana_foundation_sdk.builders import dashboard
 
-from dashboards.panels import listing, number, statuses_over_time
+from dashboards import links, promql
+from dashboards.boards import board, group_variable
+from dashboards.panels import (
+    ENVIRONMENT_COLUMNS,
+    STATUS_COLOURS,
+    WARNING,
+    Panel,
+    graph,
+    listing,
+    number,
+    stacked,
+    statuses_over_time,
+)
+from dashboards.promql import GPU, HOST, in_group, joined, labelled, newest, once, series
 
-# `max by` drops `instance`, so that nothing counts twice when several servers are scraped.
-_ENVIRONMENT = "hostname, owner, environment, framework"
-_STATUSES = f"max by ({_ENVIRONMENT}, status, cause) (gpufleet_environment_status{{%s}})"
-_GPUS = "max by (hostname, uuid, name, compute_capability) (gpufleet_gpu_info)"
-_ALERTS = "max by (hostname, kind) (gpufleet_alert_active)"
-_HOSTS = (
-    "max by (hostname, os, driver_version) (gpufleet_host_info)"
-    " * on (hostname) group_left (status) max by (hostname, status) (gpufleet_host_status)"
-    " * on (hostname) group_left (presence) max by (hostname, presence) (gpufleet_host_presence)"
-)
-_HOSTS_WITH_GPUS = (
-    f"count by (hostname, name, compute_capability) ({_GPUS})"
-    f" * on (hostname) group_left (os, driver_version, status, presence) ({_HOSTS})"
-    f" or on (hostname) 0 * ({_HOSTS})"
-)
-_VERSIONS = (
-    f"max by ({_ENVIRONMENT}, framework_version, cuda_version, "
-    "cudnn_version) (gpufleet_environment_info)"
-    f" * on ({_ENVIRONMENT}) group_left (status) {_STATUSES % ''}"
-)
-_WHICH = {
-    "hostname": "Host",
-    "owner": "Owner",
-    "environment": "Environment",
-    "framework": "Framework",
-}
+_STATUSES = in_group(promql.statuses())
+_ALERTS = in_group(promql.alerts())
+_GPUS = newest(series("gpu_info"), GPU, "name, compute_capability")
+_UTILISATION = once(series("gpu_utilisation_ratio"), GPU)
+_BUSY = f"{_UTILISATION} >= 0.05"
+_IDLE = f"{_UTILISATION} < 0.05 or {once(series('gpu_asleep'), GPU)}"
 
 
 def fleet_overview() -> dashboard.Dashboard:
-    broken, degraded = (_STATUSES % f'status="{status}"' for status in ("broken", "degraded"))
-    silent = 'max by (hostname) (gpufleet_host_presence{presence="silent"})'
-    host_columns = {"status": "Status", "hostname": "Host", "name": "GPU", "Value": "GPUs"}
-    host_columns |= {"compute_capability": "Compute capability", "driver_version": "Driver"}
-    host_columns |= {"os": "System", "presence": "Presence"}
-    versions = {"framework_version": "Version", "cuda_version": "CUDA", "cudnn_version": "cuDNN"}
-    panels: list[stat.Panel | table.Panel | timeseries.Panel] = [
-        number("Open alerts", "By host and kind.", f"count({_ALERTS})", alarm="red"),
-        number(
-            "Broken",
-            "Environments that fail, or silently use the CPU.",
-            f"count({broken})",
-            alarm="red",
-        ),
-        number(
-            "Degraded",
-            "Environments that run on the GPU at a real cost.",
-            f"count({degraded})",
-            alarm="yellow",
+    rows = {"": [*_numbers(), *_attention()], "Hosts": _hosts(), "The server": _server()}
+    return board("GPU fleet", links.FLEET_UID, [group_variable()], links.FLEET_PAGE, rows)
+
+
+def _numbers() -> list[Panel]:
+    meanings = {
+        "broken": "Environments that fail, or silently use the CPU.",
+        "unknown": "Environments of which a needed fact could not be read.",
+        "degraded": "Environments that run on the GPU at a real cost.",
+    }
+    presence = newest(series("host_presence"), HOST, "presence")
+    silent = series("host_presence", 'presence="silent"')
+    panels = [
+        number("Open alerts", "By host and kind.", _ALERTS, alarm=WARNING),
+        *(
+            number(
+                status.capitalize(),
+                meaning,
+                promql.having(_STATUSES, f'status="{status}"'),
+                alarm=STATUS_COLOURS[status],
+            )
+            for status, meaning in meanings.items()
         ),
         number(
             "Silent hosts",
             "Not heard from, with no shutdown or sleep.",
-            f"count({silent})",
-            alarm="orange",
+            in_group(f"{presence} and on (hostname, presence) {silent}"),
+            alarm=WARNING,
         ),
-        number("Hosts", "All that have reported.", "count(max by (hostname) (gpufleet_host_info))"),
-        number("GPUs", "In all hosts.", f"count({_GPUS})"),
-        listing(
-            "Alerts", _ALERTS, {"hostname": "Host", "kind": "Kind"}, when_empty="No open alerts"
-        )
-        .span(8)
-        .height(8),
+        number("Hosts", "All that have reported.", in_group(presence)),
+        number("GPUs", "In all hosts.", in_group(_GPUS)),
+        number("Idle GPUs", "Under 5% busy, or asleep, in a host that is on.", in_group(_IDLE)),
+    ]
+    return [panel.span(3) for panel in panels]
+
+
+def _attention() -> list[Panel]:
+    ailing = promql.having(_STATUSES, 'status=~"broken|unknown|degraded"')
+    return [
         listing(
             "Needs attention",
-            _STATUSES % 'status=~"broken|unknown|degraded"',
-            {"status": "Status", **_WHICH, "cause": "Cause"},
-            when_empty="-",
+            promql.ranked(ailing),
+            {"status": "Status", "hostname": "Host", **ENVIRONMENT_COLUMNS, "cause": "Cause"},
+            when_empty="No environment needs attention",
+            description="An environment's name leads to the evidence and the fix.",
         )
-        .span(16)
-        .height(8),
-        listing("Every host", _HOSTS_WITH_GPUS, host_columns, when_empty="-").span(24).height(11),
+        .span(24)
+        .height(10),
         listing(
-            "Every environment",
-            _VERSIONS,
-            {"status": "Status", **_WHICH, **versions},
-            when_empty="-",
+            "Alerts",
+            _ALERTS,
+            {"hostname": "Host", "kind": "Kind", "state": "State"},
+            when_empty="No open alerts",
         )
-        .span(24)
-        .height(11),
-        statuses_over_time("Environments by status", f"count by (status) ({_STATUSES % ''})")
-        .span(24)
-        .height(7),
+        .span(10)
+        .height(8),
+        listing(
+            "GPUs to look at",
+            in_group(joined(_gpu_troubles(), GPU, "name", series("gpu_info"))),
+            {"hostname": "Host", "name": "GPU", "trouble": "Why", "uuid": "UUID"},
+            when_empty="No GPU is in trouble",
+            description="XID events are of the last day. A power cap is normal, and left out.",
+        )
+        .span(14)
+        .height(8),
     ]
-    board = (
-        dashboard.Dashboard("GPU fleet")
-        .uid("gpufleet-fleet")
-        .tags(["gpufleet"])
-        .refresh("30s")
-        .time("now-24h", "now")
-        .with_variable(
-            dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus")
-        )
+
+
+def _gpu_troubles() -> str:
+    slowed = series("gpu_throttled", 'reason=~"thermal|hardware-slowdown|power-brake"')
+    uncorrected = series("gpu_ecc_errors_total", 'type="uncorrected"')
+    recent_xids = f"{series('gpu_xid_last_timestamp_seconds')} > time() - 86400"
+    # Some cards give up lanes at rest, so only a busy one's link counts.
+    narrow = f"{series('gpu_pcie_width')} < {series('gpu_pcie_max_width')} / 2"
+    troubles = [
+        labelled(slowed, "trouble", "throttled: $1", "reason"),
+        labelled(f"{uncorrected} > 0", "trouble", "uncorrected ECC errors"),
+        labelled(recent_xids, "trouble", "XID $1", "xid"),
+        labelled(f"{narrow} and on ({GPU}) {_BUSY}", "trouble", "narrow PCIe link"),
+    ]
+    return f"group by ({GPU}, trouble) ({' or '.join(troubles)})"
+
+
+def _hosts() -> list[Panel]:
+    hosts = promql.ranked(newest(series("host_status"), HOST, "status"))
+    hosts = joined(hosts, HOST, "os, driver_version", series("host_info"))
+    hosts = joined(hosts, HOST, "presence", series("host_presence"))
+    model = "hostname, name, compute_capability"
+    models = f'count_values by ({model}) ("gpus", count by ({model}) ({_GPUS}))'
+    no_gpu = labelled(f"group by (hostname) ({series('host_info')})", "gpus", "0")
+    every_host = (
+        f"({models} or on (hostname) {no_gpu})"
+        f" * on (hostname) group_left (status, os, driver_version, presence) ({hosts})"
     )
-    for position, panel in enumerate(panels, start=1):
-        board.with_panel(panel.id(position))
-    return board
+    columns = {"status": "Status", "hostname": "Host", "name": "GPU", "gpus": "GPUs"}
+    columns |= {"compute_capability": "Compute capability", "driver_version": "Driver"}
+    columns |= {"os": "System", "presence": "Presence"}
+    use = {"busy": f"count({in_group(_BUSY)})", "idle": f"count({in_group(_IDLE)})"}
+    return [
+        listing(
+            "Every host",
+            in_group(every_host),
+            columns,
+            when_empty="No host has reported",
+            description="Worst first. A host with two models of GPU has a row for each.",
+        )
+        .span(24)
+        .height(16),
+        statuses_over_time(
+            "Environments by status", f"count by (status) ({in_group(promql.worst_status())})"
+        ).span(12),
+        stacked(graph("GPUs in use", "none", use)).decimals(0).span(12),
+    ]
+
+
+def _server() -> list[Panel]:
+    """Each server answers calls of its own, so those add up."""
+    calls = "rate(gpufleet_server_calls_total[$__rate_interval])"
+    times = "rate(gpufleet_server_call_duration_seconds_bucket[$__rate_interval])"
+    panels: list[Panel] = [
+        listing(
+            "Servers",
+            _servers(),
+            {"instance": "Server", "version": "Version", "health": "Health"},
+            when_empty="No server has answered in this range",
+            description="One that cannot read its database gives no metrics.",
+        ).height(8),
+        graph("Calls, by result", "reqps", {"{{code}}": f"sum by (code) ({calls})"}),
+        graph(
+            "Time for a call, 95th percentile",
+            "s",
+            {"{{method}}": f"histogram_quantile(0.95, sum by (method, le) ({times})) >= 0"},
+        ),
+        graph(
+            "Notifications waiting",
+            "none",
+            {"{{channel}}": once(series("server_outbox_messages"), "channel")},
+        ),
+        graph(
+            "Processor",
+            "percentunit",
+            _of_servers("rate(process_cpu_seconds_total[$__rate_interval])"),
+        ),
+        graph("Memory", "bytes", _of_servers("process_resident_memory_bytes")),
+    ]
+    return [panel.span(8) for panel in panels]
+
+
+def _servers() -> str:
+    """One that gives no metrics is known by its job, whatever that is called."""
+    versions = "group by (instance, version) (gpufleet_server_info)"
+    absent = "up == 0 and on (job) last_over_time(gpufleet_server_info[$__range])"
+    states = {
+        "database failing": f"{versions} and on (instance) gpufleet_server_database_up == 0",
+        "works": versions,
+        "gives no metrics": f"group by (instance) ({absent})",
+    }
+    return " or on (instance) ".join(labelled(one, "health", text) for text, one in states.items())
+
+
+def _of_servers(expression: str) -> dict[str, str]:
+    """Other programs have metrics of these names too."""
+    return {"{{instance}}": f"{expression} and on (job, instance) gpufleet_server_info"}

@@ -1,12 +1,25 @@
 """The kinds of panel that the dashboards are made of, in one look."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from string import ascii_uppercase
+from typing import Any
 
 from grafana_foundation_sdk.builders import common as common_builders
-from grafana_foundation_sdk.builders import dashboard, prometheus, stat, table, timeseries
+from grafana_foundation_sdk.builders import (
+    dashboard,
+    prometheus,
+    stat,
+    statetimeline,
+    table,
+    timeseries,
+)
 from grafana_foundation_sdk.models import common
 from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
+
+from dashboards import links, promql
+
+Panel = stat.Panel | statetimeline.Panel | table.Panel | timeseries.Panel
 
 DATA_SOURCE = common.DataSourceRef(type_val="prometheus", uid="${datasource}")
 STATUS_COLOURS = {
@@ -16,74 +29,237 @@ STATUS_COLOURS = {
     "degraded": "yellow",
     "ok": "green",
 }
+# For trouble that is not a status, so that each status keeps its colour to itself.
+WARNING = "orange"
+ENVIRONMENT_COLUMNS = {"owner": "Owner", "environment": "Environment", "framework": "Framework"}
+VERSION_COLUMNS = {"framework_version": "Version", "cuda_version": "CUDA", "cudnn_version": "cuDNN"}
+
+_LINKS = {
+    "hostname": links.HOST,
+    "environment": links.ENVIRONMENT,
+    "kind": links.ALERTS,
+    "owner": links.environments_with("owner"),
+    "cause": links.environments_with("cause"),
+}
+_COLOURS = {
+    "status": STATUS_COLOURS,
+    "presence": {"silent": WARNING},
+    "health": {"database failing": WARNING, "gives no metrics": WARNING},
+}
+# A day at this many points is still quick for some thousands of series.
+_FLEET_POINTS = 200
 
 
 def number(
     title: str, description: str, expression: str, *, alarm: str | None = None
 ) -> stat.Panel:
-    """With `alarm`, it takes that colour above zero."""
-    steps = [model.Threshold(value=None, color="green" if alarm else "text")]
+    """How many series there are. With `alarm`, it takes that colour above zero."""
+    steps = [model.Threshold(value=None, color="text")]
     steps += [model.Threshold(value=1, color=alarm)] if alarm else []
-    return (
-        stat.Panel()
-        .title(title)
-        .description(description)
-        .datasource(DATA_SOURCE)
-        .with_target(_query(f"{expression} or vector(0)").instant())
-        .reduce_options(common_builders.ReduceDataOptions().calcs(["lastNotNull"]))
-        .graph_mode(common.BigValueGraphMode.NONE)
-        .thresholds(dashboard.ThresholdsConfig().mode(model.ThresholdsMode.ABSOLUTE).steps(steps))
-        .span(4)
-        .height(4)
-    )
+    panel = _stat(title, description, query(promql.total(expression)))
+    return panel.thresholds(_steps(steps)).no_value("no server")
+
+
+def word(title: str, description: str, expression: str, label: str) -> stat.Panel:
+    panel = _stat(title, description, query(expression).legend_format(f"{{{{{label}}}}}"))
+    return panel.text_mode(common.BigValueTextMode.NAME).no_value("none")
+
+
+def status_word(title: str, description: str, expression: str) -> stat.Panel:
+    return _stat(title, description, query(promql.ranked(expression))).mappings([_status_by_rank()])
+
+
+def moment(title: str, description: str, seconds: str) -> stat.Panel:
+    return _stat(title, description, query(f"1000 * {seconds}")).unit("dateTimeFromNow")
 
 
 def listing(
-    title: str, expression: str, columns: Mapping[str, str], *, when_empty: str
+    title: str,
+    expression: str,
+    columns: Mapping[str, str],
+    *,
+    when_empty: str,
+    description: str = "",
+    most_first: bool = False,
 ) -> table.Panel:
-    """A row for each series. `columns` gives the headings by label; "Value" is the value."""
+    """A row for each series, by its value and then by its columns from left to right.
+
+    `columns` gives the headings by label; "Value" is the value.
+    """
     layout = {
         "excludeByName": {"Time": True, "Value": "Value" not in columns},
         "indexByName": {label: position for position, label in enumerate(columns)},
         "renameByName": dict(columns),
     }
-    colours = {
-        name: model.ValueMappingResult(color=colour) for name, colour in STATUS_COLOURS.items()
-    }
-    in_colour = [
-        model.DynamicConfigValue(id_val="custom.cellOptions", value={"type": "color-text"}),
-        model.DynamicConfigValue(id_val="mappings", value=[model.ValueMap(options=colours)]),
-    ]
-    return (
+    # Grafana sorts by one column at a time, and keeps the order of ties.
+    keys = [label for label in columns if label not in ("status", "Value")][:2]
+    orders = [{"field": label, "desc": False} for label in reversed(keys)]
+    orders.append({"field": "Value", "desc": most_first})
+    panel = (
         table.Panel()
         .title(title)
+        .description(description)
         .datasource(DATA_SOURCE)
-        .with_target(_query(expression).instant().format(PromQueryFormat.TABLE))
-        .with_transformation(model.DataTransformerConfig(id_val="organize", options=layout))
-        .override_by_name("Status", in_colour)
+        .with_target(query(expression).instant().format(PromQueryFormat.TABLE))
+        .transformations([_step("sortBy", {"sort": [order]}) for order in orders])
+        .with_transformation(_step("organize", layout))
         .filterable(True)
+        .min_width(90)
+        .footer(common_builders.TableFooterOptions().reducer([]).enable_pagination(True))
         .no_value(when_empty)
+        # Otherwise the text for an empty table would fill empty cells, and their links.
+        .override_by_field_type("string", [setting("noValue", "")])
+    )
+    for label, heading in columns.items():
+        if settings := [*_colours_of(label), *_links_of(label, columns)]:
+            panel.override_by_name(heading, settings)
+    return panel
+
+
+def tally(title: str, expression: str, columns: Mapping[str, str], counting: str) -> table.Panel:
+    """How many series have each value of `columns`, as bars."""
+    counts = f"count by ({', '.join(columns)}) ({expression})"
+    bar = [
+        setting("custom.cellOptions", {"type": "gauge", "mode": "basic"}),
+        setting("color", {"mode": "fixed", "fixedColor": "#808695"}),
+        setting("min", 0),
+    ]
+    columns = {**columns, "Value": counting}
+    panel = listing(title, counts, columns, when_empty="None", most_first=True)
+    return panel.override_by_name(counting, bar)
+
+
+def graph(
+    title: str, unit: str, lines: Mapping[str, str], description: str = ""
+) -> timeseries.Panel:
+    """`lines` gives the query for each legend."""
+    targets = [
+        query(expression).ref_id(letter).range().legend_format(legend)
+        for letter, (legend, expression) in zip(ascii_uppercase, lines.items(), strict=False)
+    ]
+    return (
+        timeseries.Panel()
+        .title(title)
+        .description(description)
+        .datasource(DATA_SOURCE)
+        .targets([*targets])
+        .unit(unit)
+        .min(0)
+        .legend(common_builders.VizLegendOptions().show_legend(True))
+        .tooltip(common_builders.VizTooltipOptions().mode(common.TooltipDisplayMode.MULTI))
+        .span(8)
+        .height(8)
+    )
+
+
+def stacked(panel: timeseries.Panel) -> timeseries.Panel:
+    return (
+        panel.stacking(common_builders.StackingConfig().mode(common.StackingMode.NORMAL))
+        .line_interpolation(common.LineInterpolation.STEP_AFTER)
+        .max_data_points(_FLEET_POINTS)
+        .fill_opacity(40)
     )
 
 
 def statuses_over_time(title: str, expression: str) -> timeseries.Panel:
-    panel = (
-        timeseries.Panel()
-        .title(title)
-        .datasource(DATA_SOURCE)
-        .with_target(_query(expression).range().legend_format("{{status}}"))
-        .stacking(common_builders.StackingConfig().mode(common.StackingMode.NORMAL))
-        .line_interpolation(common.LineInterpolation.STEP_AFTER)
-        .legend(common_builders.VizLegendOptions().show_legend(True))
-        .fill_opacity(40)
-        .decimals(0)
-        .min(0)
-    )
+    panel = stacked(graph(title, "none", {"{{status}}": expression})).decimals(0)
     for status, colour in STATUS_COLOURS.items():
-        fixed = {"mode": "fixed", "fixedColor": colour}
-        panel.override_by_name(status, [model.DynamicConfigValue(id_val="color", value=fixed)])
+        panel.override_by_name(status, [setting("color", {"mode": "fixed", "fixedColor": colour})])
     return panel
 
 
-def _query(expression: str) -> prometheus.Dataquery:
+def lanes(title: str, description: str, expression: str, legend: str) -> statetimeline.Panel:
+    """A lane for each series, filled while it exists."""
+    return (
+        statetimeline.Panel()
+        .title(title)
+        .description(description)
+        .datasource(DATA_SOURCE)
+        .with_target(query(expression).range().legend_format(legend))
+        .max_data_points(_FLEET_POINTS)
+        .color_scheme(
+            dashboard.FieldColor().mode(model.FieldColorModeId.FIXED).fixed_color(WARNING)
+        )
+        .show_value(common.VisibilityMode.NEVER)
+        .legend(common_builders.VizLegendOptions().show_legend(False))
+        .span(24)
+        .height(8)
+    )
+
+
+def status_lanes(title: str, description: str, ranks: str, legend: str) -> statetimeline.Panel:
+    """Each stretch has its status written on it, so that colour is not the only sign."""
+    expression = f"min by ({promql.ENVIRONMENT}) ({ranks})"
+    return (
+        lanes(title, description, expression, legend)
+        .mappings([_status_by_rank()])
+        .show_value(common.VisibilityMode.AUTO)
+        .legend(common_builders.VizLegendOptions().show_legend(True))
+    )
+
+
+def query(expression: str) -> prometheus.Dataquery:
     return prometheus.Dataquery().ref_id("A").datasource(DATA_SOURCE).expr(expression)
+
+
+def setting(name: str, value: object) -> model.DynamicConfigValue:
+    return model.DynamicConfigValue(id_val=name, value=value)
+
+
+def _stat(title: str, description: str, target: prometheus.Dataquery) -> stat.Panel:
+    return (
+        stat.Panel()
+        .title(title)
+        .description(description)
+        .datasource(DATA_SOURCE)
+        .with_target(target.instant())
+        .reduce_options(common_builders.ReduceDataOptions().calcs(["lastNotNull"]))
+        .graph_mode(common.BigValueGraphMode.NONE)
+        .thresholds(_steps([model.Threshold(value=None, color="text")]))
+        .span(4)
+        .height(4)
+    )
+
+
+def _steps(steps: list[model.Threshold]) -> dashboard.ThresholdsConfig:
+    return dashboard.ThresholdsConfig().mode(model.ThresholdsMode.ABSOLUTE).steps(steps)
+
+
+def _step(name: str, options: Mapping[str, Any]) -> model.DataTransformerConfig:
+    return model.DataTransformerConfig(id_val=name, options=options)
+
+
+def _status_by_rank() -> model.ValueMap:
+    return model.ValueMap(
+        options={
+            str(rank): model.ValueMappingResult(text=status, color=STATUS_COLOURS[status])
+            for status, rank in promql.RANKS.items()
+        }
+    )
+
+
+def _colours_of(label: str) -> Sequence[model.DynamicConfigValue]:
+    if label not in _COLOURS:
+        return []
+    colours = {text: model.ValueMappingResult(color=one) for text, one in _COLOURS[label].items()}
+    return [
+        setting("custom.cellOptions", {"type": "color-text"}),
+        setting("color", {"mode": "fixed", "fixedColor": "text"}),
+        setting("mappings", [model.ValueMap(options=colours)]),
+    ]
+
+
+def _links_of(label: str, columns: Mapping[str, str]) -> Sequence[model.DynamicConfigValue]:
+    """Only a row of one host has one environment to link to."""
+    if label not in _LINKS or (label == "environment" and "hostname" not in columns):
+        return []
+    built = [link.built().build() for link in _LINKS[label]]
+    return [
+        setting(
+            "links",
+            [
+                {"title": one.title, "url": one.url, "targetBlank": one.target_blank}
+                for one in built
+            ],
+        )
+    ]

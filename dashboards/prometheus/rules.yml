@@ -4,10 +4,19 @@
 groups:
   - name: gpufleet
     rules:
+      # 0 for a server that gives no metrics, as when it cannot read its database, and for one that
+      # can only read it.
+      - record: gpufleet:server_working
+        expr: min by (instance) (gpufleet_server_database_up == 0 or up{job="gpufleet"})
+
+      # While no server gives metrics, each alert stays as it was. Otherwise a restart would end
+      # them all, and raise them again.
       - record: gpufleet:alert_unsilenced
         expr: |
           max by (hostname, kind) (gpufleet_alert_active)
             unless on (hostname, kind) gpufleet_alert_silenced
+          or on (hostname, kind)
+            gpufleet:alert_unsilenced and on () max(up{job="gpufleet"}) == 0
 
       - alert: GpufleetIncompatibleUpgrade
         expr: gpufleet:alert_unsilenced{kind="incompatible-upgrade"}
@@ -45,8 +54,68 @@ groups:
           description: *look
 
       - alert: GpufleetServerDown
-        expr: max(up{job="gpufleet"}) == 0
+        expr: max(gpufleet:server_working) == 0
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No gpufleet server answers, so no upgrade is being watched.
+          summary: No gpufleet server works, so no upgrade is being watched.
+          description: &why It is down, or cannot use its database. Its /healthz and its log say which.
+
+      - alert: GpufleetOneServerDown
+        expr: gpufleet:server_working == 0 and on () max(gpufleet:server_working) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The gpufleet server {{ $labels.instance }} does not work, though another does.
+          description: *why
+
+  # Each server has these series for itself, so these rules keep `instance`.
+  - name: gpufleet-server
+    rules:
+      # A bad token or a mistyped name is the caller's fault, and is left out.
+      - alert: GpufleetCallsFailing
+        expr: |
+          sum by (instance) (
+            rate(gpufleet_server_calls_total{code=~"UNKNOWN|INTERNAL|UNAVAILABLE|DATA_LOSS"}[5m])
+          ) / sum by (instance) (rate(gpufleet_server_calls_total[5m])) > 0.05
+          unless on (instance) gpufleet:server_working == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The gpufleet server {{ $labels.instance }} fails more than 5% of its calls.
+
+      # An agent gives up after 20 s. A person's `plan` may rightly take longer.
+      - alert: GpufleetCallsSlow
+        expr: |
+          sum by (instance) (
+            rate(gpufleet_server_call_duration_seconds_sum{method=~"Heartbeat|Report"}[5m])
+          ) / sum by (instance) (
+            rate(gpufleet_server_call_duration_seconds_count{method=~"Heartbeat|Report"}[5m])
+          ) > 2
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The gpufleet server {{ $labels.instance }} takes over 2 s to answer an agent.
+
+      - alert: GpufleetServerRestarting
+        expr: max by (instance) (changes(process_start_time_seconds{job="gpufleet"}[30m])) > 3
+        labels: {severity: warning}
+        annotations:
+          summary: The gpufleet server {{ $labels.instance }} keeps restarting.
+
+      # Each agent holds a connection.
+      - alert: GpufleetServerShortOfFiles
+        expr: max by (instance) (process_open_fds{job="gpufleet"} / process_max_fds) > 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The gpufleet server {{ $labels.instance }} is near its limit of open files.
+
+      # Servers share one outbox.
+      - alert: GpufleetNotificationsStuck
+        expr: max by (channel) (gpufleet_server_outbox_messages) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Notifications have been waiting for the channel {{ $labels.channel }} for 30 minutes.
+          description: "To see why, run: gpufleet alerts test"

@@ -7,7 +7,9 @@ import jsonschema
 import pytest
 import yaml
 
+from gpufleet_compat.vocabulary import WORST_FIRST
 from gpufleet_server.alerts.kinds import KINDS
+from tests.support.grafana import NAMES, committed, panels_of
 from tests.support.programs import missing, require
 
 FOLDER = Path(__file__).parents[2] / "dashboards"
@@ -45,14 +47,63 @@ def test_the_committed_json_is_what_the_code_generates():
     assert {path: path.read_text() for path in FOLDER.glob("grafana/*.json")} == generated()
 
 
-def test_the_dashboard_and_each_panel_fit_grafanas_schemas():
-    board = json.loads((FOLDER / "grafana/fleet.json").read_text())
+@pytest.mark.parametrize("name", NAMES)
+def test_a_dashboard_and_each_of_its_parts_fit_grafanas_schemas(name):
+    board = committed(name)
     assert errors_against("dashboard", "Dashboard", board) == []
-    for panel in board["panels"]:
-        assert errors_against(panel["type"], "Options", panel["options"]) == []
-        assert errors_against("prometheus", "Dataquery", panel["targets"][0]) == []
+    targets = [one["target"] for one in board["annotations"].get("list", [])]
+    for panel in panels_of(board):
+        schema = panel["type"].replace("-", "")
+        assert errors_against(schema, "Options", panel["options"]) == []
         if custom := panel["fieldConfig"]["defaults"].get("custom"):
-            assert errors_against(panel["type"], "FieldConfig", custom) == []
+            assert errors_against(schema, "FieldConfig", custom) == []
+        targets += panel["targets"]
+    for target in targets:
+        assert errors_against("prometheus", "Dataquery", target) == []
+        assert target["datasource"]["uid"] == "${datasource}"
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_panels_fill_the_grid_without_overlapping(name):
+    panels = committed(name)["panels"]
+    cells = [
+        (place["x"] + across, place["y"] + down)
+        for place in (panel["gridPos"] for panel in panels)
+        for across in range(place["w"])
+        for down in range(place["h"])
+    ]
+    assert sorted(cells) == [(x, y) for x in range(24) for y in range(len(cells) // 24)]
+    assert len({panel["id"] for panel in panels}) == len(panels)
+
+
+def within(value):
+    """Every object, at any depth."""
+    if isinstance(value, dict):
+        yield value
+    if isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from within(inner)
+
+
+def test_a_status_has_one_colour_everywhere():
+    pairs = set()
+    for one in within(list(map(committed, NAMES))):
+        if one.get("type") == "value":
+            pairs |= {(to.get("text", key), to["color"]) for key, to in one["options"].items()}
+        elif one.get("matcher", {}).get("options") in WORST_FIRST:
+            pairs.add((one["matcher"]["options"], one["properties"][0]["value"]["fixedColor"]))
+        elif one.get("type") == "stat":
+            alarms = one["fieldConfig"]["defaults"]["thresholds"]["steps"][1:]
+            pairs |= {(one["title"].lower(), step["color"]) for step in alarms}
+    colours = {colour: status for status, colour in pairs if status in WORST_FIRST}
+    assert sorted(colours.values()) == sorted(WORST_FIRST)
+    assert all(colours[colour] == meaning for meaning, colour in pairs if colour in colours)
+
+
+def test_every_table_has_pages_and_filters():
+    tables = [one for name in NAMES for one in committed(name)["panels"] if one["type"] == "table"]
+    assert all(one["options"]["footer"]["enablePagination"] for one in tables)
+    assert all(one["fieldConfig"]["defaults"]["custom"]["filterable"] for one in tables)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +117,8 @@ def test_promtool_is_content(words):
 
 
 def test_every_kind_of_alert_has_a_rule_and_every_rule_is_seen_firing():
-    (group,) = yaml.safe_load((FOLDER / "prometheus/rules.yml").read_text())["groups"]
+    groups = yaml.safe_load((FOLDER / "prometheus/rules.yml").read_text())["groups"]
+    rules = [rule for group in groups for rule in group["rules"]]
     tests = yaml.safe_load((FOLDER / "prometheus/rules_test.yml").read_text())["tests"]
     fired = {
         one["alertname"]
@@ -74,5 +126,5 @@ def test_every_kind_of_alert_has_a_rule_and_every_rule_is_seen_firing():
         for one in test["alert_rule_test"]
         if one.get("exp_alerts")
     }
-    assert fired == {rule["alert"] for rule in group["rules"] if "alert" in rule}
-    assert all(any(f'kind="{kind}"' in rule["expr"] for rule in group["rules"]) for kind in KINDS)
+    assert fired == {rule["alert"] for rule in rules if "alert" in rule}
+    assert all(any(f'kind="{kind}"' in rule["expr"] for rule in rules) for kind in KINDS)

@@ -1,17 +1,15 @@
-"""`up --demo`, scraped by real Prometheus, with every query of the dashboard run on it."""
+"""`up --demo`, scraped by real Prometheus. tests/dashboards has every query of the dashboards."""
 
-import json
 import re
-from pathlib import Path
+import time
 
-from tests.support.services import Prometheus, Server, wait_until
+from tests.support.grafana import Dashboard, PrometheusOfSeveral
+from tests.support.services import Server, wait_until
 from tests.support.trees import working_env
 from tests.support.workstation import Workstation
 
-DASHBOARD = Path(__file__).parents[2] / "dashboards/grafana/fleet.json"
 
-
-def test_the_demo_lab_suffers_a_bad_upgrade_and_fills_every_panel(
+def test_the_demo_lab_suffers_a_bad_upgrade_that_the_dashboard_shows(
     station, started, receiver, tmp_path
 ):
     working_env(station.home / "vision")
@@ -20,7 +18,7 @@ def test_the_demo_lab_suffers_a_bad_upgrade_and_fills_every_panel(
             station, "--demo", 20, "--scan", station.home, "--webhook", receiver.url, command="up"
         )
     )
-    prometheus = started(Prometheus(tmp_path, server.http))
+    prometheus = started(PrometheusOfSeveral(tmp_path / "prometheus", [server.http]))
     printed = wait_until(lambda: "Ctrl-C" in server.output() and server.output())
     assert re.search(r"^ok +\S+vision +tensorflow 2.18.1 +12.5 +9.3.0", printed, re.MULTILINE)
     assert server.address in printed
@@ -31,47 +29,15 @@ def test_the_demo_lab_suffers_a_bad_upgrade_and_fills_every_panel(
     join_line = re.search(r"^  gpufleet (agent --join \S+)$", printed, re.MULTILINE)[1]
     assert other.run(*join_line.split(), "--once", "--scan", other.home).returncode == 0
 
-    upgrade, _ = receiver.wait_for(2)
-    assert (upgrade["host"], upgrade["simulated"], upgrade["changes"][0]["to"]) == (
-        "demo-01",
-        True,
-        "590.48.01",
-    )
-    hosts, verdicts = server.ask("hosts")["hosts"], server.ask("envs")["verdicts"]
+    upgrade = wait_until(lambda: next((b for b in receiver.bodies if b["host"] == "demo-01"), None))
+    assert (upgrade["simulated"], upgrade["changes"][0]["to"]) == (True, "590.48.01")
+    hosts = server.ask("hosts")["hosts"]
     assert (len(hosts), sum(host["system"]["simulated"] for host in hosts)) == (22, 20)
-    prometheus.wait_for("count(gpufleet_alert_active) == 2")
 
-    panels = {panel["title"]: panel for panel in json.loads(DASHBOARD.read_text())["panels"]}
-    rows = {title: prometheus.query(panel["targets"][0]["expr"]) for title, panel in panels.items()}
-    environments = {
-        (one["host"], one["environment"]): one["status"] for one in verdicts if one["environment"]
-    }
-    statuses = list(environments.values())
-    numbers = {
-        title: rows[title][0]["value"] for title, panel in panels.items() if panel["type"] == "stat"
-    }
-    assert numbers == {
-        "Open alerts": 2,
-        "Broken": statuses.count("broken"),
-        "Degraded": statuses.count("degraded"),
-        "Silent hosts": 0,
-        "Hosts": 22,
-        "GPUs": sum(len(host["gpus"]) for host in hosts),
-    }
-    assert {row["hostname"] for row in rows["Alerts"]} == {"demo-01", "demo-02"}
-    assert len(rows["Needs attention"]) == numbers["Broken"] + numbers["Degraded"]
-    assert {row["hostname"]: (row["status"], row["value"]) for row in rows["Every host"]} == {
-        host["name"]: (host["status"], len(host["gpus"])) for host in hosts
-    }
-    assert (
-        len(rows["Every environment"])
-        == sum(row["value"] for row in rows["Environments by status"])
-        == len(statuses)
-    )
-    for title, panel in panels.items():
-        for layout in panel.get("transformations", []):
-            assert {label for row in rows[title] for label in row} - {"value"} == layout["options"][
-                "renameByName"
-            ].keys() - {"Value"}
+    prometheus.wait_for('gpufleet_alert_active{hostname="demo-01"}')
+    fleet = Dashboard("fleet", prometheus, int(time.time()) + 1)
+    assert ("demo-01", "incompatible-upgrade", "firing") in fleet.table("Alerts")
+    assert {name for (name,) in fleet.table("Every host", "Host")} == {one["name"] for one in hosts}
+    assert fleet.number("GPUs") == sum(len(host["gpus"]) for host in hosts)
     assert server.stop() == 0
     assert "Traceback" not in server.output()

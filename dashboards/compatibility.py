@@ -1,0 +1,142 @@
+"""Environments by host, owner and cause; the versions in use; and status over time."""
+
+from grafana_foundation_sdk.builders import dashboard
+
+from dashboards import links, promql
+from dashboards.boards import any_of, board, group_variable
+from dashboards.panels import (
+    ENVIRONMENT_COLUMNS,
+    STATUS_COLOURS,
+    VERSION_COLUMNS,
+    WARNING,
+    Panel,
+    listing,
+    number,
+    status_lanes,
+    statuses_over_time,
+    tally,
+)
+from dashboards.promql import ENVIRONMENT, HOST, VERSIONS, chosen, having, in_group, series
+
+MAX_LANES = 40
+
+# The host's variable is not `host`, which on the Host dashboard takes one name and no All.
+_WHICH = (chosen("hostname", "hosts"), chosen("owner", "owner"), chosen("framework", "framework"))
+_CAUSE = chosen("cause", "cause")
+_STATUSES = in_group(having(promql.statuses(*_WHICH), _CAUSE))
+_WITH_VERSIONS = promql.with_versions(_STATUSES, *_WHICH)
+_AILING = 'status=~"broken|unknown|degraded"'
+# Projects whose copies, on several hosts or of several owners, differ in a version.
+_PROJECT = "environment, framework"
+_STACKS = f"count by ({_PROJECT}, {VERSIONS}) ({_WITH_VERSIONS})"
+_DRIFTING = f"count by ({_PROJECT}) ({_STACKS}) > 1"
+
+
+def compatibility() -> dashboard.Dashboard:
+    variables = [
+        group_variable(),
+        any_of("hosts", "Host", "host_info", "hostname"),
+        any_of("owner", "Owner", "environment_status", "owner"),
+        any_of("framework", "Framework", "environment_status", "framework"),
+        any_of("cause", "Cause", "environment_status", "cause"),
+    ]
+    rows = {"": _environments(), "Version drift": _drift(), "Status over time": _over_time()}
+    return board("GPU compatibility", links.COMPATIBILITY_UID, variables, links.FLEET_PAGE, rows)
+
+
+def _environments() -> list[Panel]:
+    ailing = having(_STATUSES, _AILING)
+    not_ok = having(_STATUSES, 'status!="ok"')
+    columns = {"status": "Status", "hostname": "Host", **ENVIRONMENT_COLUMNS, **VERSION_COLUMNS}
+    tallies = [
+        tally("By cause", not_ok, {"cause": "Cause", "status": "Status"}, "Environments"),
+        tally("By owner", ailing, {"owner": "Owner"}, "Need attention"),
+        tally("By host", ailing, {"hostname": "Host"}, "Need attention"),
+    ]
+    return [
+        *(
+            number(
+                status,
+                "Frameworks in environments, each by its worst status over its host's GPUs.",
+                having(_STATUSES, f'status="{status}"'),
+                alarm=colour,
+            )
+            for status, colour in STATUS_COLOURS.items()
+        ),
+        number("Drifting", "Names whose copies differ in a version.", _DRIFTING, alarm=WARNING),
+        *(panel.span(8).height(9) for panel in tallies),
+        listing(
+            "Every environment",
+            promql.ranked(_WITH_VERSIONS),
+            {**columns, "cause": "Cause"},
+            when_empty="No environment matches",
+            description="Worst first. CUDA and cuDNN are the copies that the loader would choose.",
+        )
+        .span(24)
+        .height(16),
+    ]
+
+
+def _drift() -> list[Panel]:
+    hosts = promql.newest(series("host_info", 'driver_version!=""'), HOST, "driver_version")
+    framework = {"framework": "Framework", "framework_version": "Version"}
+
+    def known(label: str) -> str:
+        has_one = series("environment_info", f'{label}!=""')
+        return f"{_WITH_VERSIONS} and on ({label}) {has_one}"
+
+    tallies = [
+        tally(
+            "Drivers",
+            f"{hosts} and on (hostname) ({_STATUSES})",
+            {"driver_version": "Driver"},
+            "Hosts",
+        ),
+        tally("Frameworks", known("framework_version"), framework, "Environments"),
+        tally("CUDA", known("cuda_version"), {"cuda_version": "CUDA"}, "Environments"),
+        tally("cuDNN", known("cudnn_version"), {"cudnn_version": "cuDNN"}, "Environments"),
+    ]
+    # Against the most usual versions under that name. Where two are as usual, both are shown.
+    usual = f"{_STACKS} == on ({_PROJECT}) group_left () max by ({_PROJECT}) ({_STACKS})"
+    only_usual = f"({usual}) and on ({_PROJECT}) count by ({_PROJECT}) ({usual}) == 1"
+    odd = f"{_WITH_VERSIONS} unless on ({_PROJECT}, {VERSIONS}) ({only_usual})"
+    return [
+        *(panel.span(6).height(9) for panel in tallies),
+        listing(
+            "Odd ones out",
+            odd,
+            {
+                "environment": "Environment",
+                "hostname": "Host",
+                "owner": "Owner",
+                "framework": "Framework",
+                **VERSION_COLUMNS,
+                "status": "Status",
+                "cause": "Cause",
+            },
+            when_empty="Environments of one name have the same versions everywhere",
+            description="Those whose versions differ from most others of the same name.",
+        )
+        .span(24)
+        .height(8),
+    ]
+
+
+def _over_time() -> list[Panel]:
+    ranks = in_group(promql.worst_status(*_WHICH))
+    ever = f"{series('environment_status', *_WHICH, _CAUSE, _AILING)}[$__range] @ end()"
+    # `@ end()` picks the same lanes at every step. Those in trouble most briefly are the news.
+    troubled = f"max by ({ENVIRONMENT}) (count_over_time({ever}))"
+    in_groups = in_group(troubled, at_end=True)
+    return [
+        statuses_over_time(
+            "Environments by status",
+            f"count by (status) ({in_group(promql.worst_status(*_WHICH, _CAUSE))})",
+        ).span(24),
+        status_lanes(
+            "Environments that needed attention",
+            f"At most {MAX_LANES}: those that did for the shortest time in this range.",
+            f"({ranks}) and on ({ENVIRONMENT}) bottomk({MAX_LANES}, {in_groups})",
+            "{{hostname}} {{owner}} {{environment}} {{framework}}",
+        ).height(14),
+    ]

@@ -1,0 +1,212 @@
+"""One host: its environments and its GPUs' readings, with its upgrades marked on them."""
+
+from grafana_foundation_sdk.builders import dashboard
+
+from dashboards import links, promql
+from dashboards.boards import board, one_of
+from dashboards.panels import (
+    DATA_SOURCE,
+    ENVIRONMENT_COLUMNS,
+    VERSION_COLUMNS,
+    WARNING,
+    Panel,
+    graph,
+    lanes,
+    listing,
+    moment,
+    number,
+    query,
+    setting,
+    stacked,
+    status_lanes,
+    status_word,
+    word,
+)
+from dashboards.promql import ENVIRONMENT, GPU, HOST, VERSIONS, labelled, newest, once
+
+_THIS = promql.chosen("hostname", "host")
+_CARD = "{{name}} {{card}}"
+_DASHED = [setting("custom.lineStyle", {"fill": "dash", "dash": [10, 10]})]
+
+
+def host() -> dashboard.Dashboard:
+    rows = {"": _summary(), "Readings": _readings(), "Health": _health()}
+    variables = [one_of("host", "Host", "host_info", "hostname")]
+    built = board("GPU host", links.HOST_UID, variables, links.CHOSEN_HOST_PAGE, rows)
+    return built.annotations([*_annotations()])
+
+
+def _own(name: str, *matchers: str) -> str:
+    return promql.series(name, _THIS, *matchers)
+
+
+def _reading(name: str, *labels: str) -> str:
+    return _named(once(_own(f"gpu_{name}"), ", ".join([GPU, *labels])))
+
+
+def _named(expression: str) -> str:
+    """With each card's model, and enough of its UUID to tell two of one model apart."""
+    with_model = promql.joined(expression, GPU, "name", _own("gpu_info"))
+    return f'label_replace({with_model}, "card", "$1", "uuid", "(.{{0,12}}).*")'
+
+
+def _summary() -> list[Panel]:
+    status, presence = (newest(_own(f"host_{one}"), HOST, one) for one in ("status", "presence"))
+    driver = newest(_own("host_info", 'driver_version!=""'), HOST, "driver_version")
+    seen, changed = (
+        once(_own(f"host_last_{one}_timestamp_seconds"), HOST) for one in ("seen", "change")
+    )
+    gpus = newest(_own("gpu_info"), GPU, "name, compute_capability")
+    memory = once(_own("gpu_memory_total_bytes"), GPU)
+    environments = promql.with_versions(promql.statuses(_THIS), _THIS)
+    columns = {"status": "Status", "hostname": "Host", **ENVIRONMENT_COLUMNS, **VERSION_COLUMNS}
+    gpu_columns = {"hostname": "Host", "name": "GPU", "compute_capability": "Compute capability"}
+    return [
+        status_word("Status", "The worst of its verdicts.", status),
+        word("Presence", "Online, off after a goodbye, or silent.", presence, "presence"),
+        word("Driver", "The version of NVIDIA's driver.", driver, "driver_version"),
+        moment("Last seen", "When its agent was last heard.", seen),
+        moment("Last change", "When its agent last reported a change.", changed),
+        number("Open alerts", "By kind.", promql.alerts(_THIS), alarm=WARNING),
+        listing(
+            "Environments",
+            promql.ranked(environments),
+            {**columns, "cause": "Cause"},
+            when_empty="It has no environment",
+            description="An environment's name leads to the evidence and the fix.",
+        )
+        .span(24)
+        .height(9),
+        listing(
+            "GPUs",
+            f"{gpus} * on ({GPU}) group_left () {memory} or on ({GPU}) NaN * {gpus}",
+            {**gpu_columns, "Value": "Memory", "uuid": "UUID"},
+            when_empty="It has no GPU",
+        )
+        .override_by_name("Memory", [setting("unit", "bytes"), setting("noValue", "")])
+        .span(16)
+        .height(7),
+        listing(
+            "Alerts",
+            promql.alerts(_THIS),
+            {"hostname": "Host", "kind": "Kind", "state": "State"},
+            when_empty="No open alerts",
+        )
+        .span(8)
+        .height(7),
+        status_lanes(
+            "Status over time",
+            "Each environment's worst over the GPUs.",
+            promql.worst_status(_THIS),
+            "{{owner}} {{environment}} {{framework}}",
+        ),
+    ]
+
+
+def _against_limit(title: str, unit: str, name: str, limit: str, description: str = "") -> Panel:
+    lines = {_CARD: _reading(name), f"{_CARD}, at most": _reading(limit)}
+    return graph(title, unit, lines, description).override_by_query("B", _DASHED)
+
+
+def _readings() -> list[Panel]:
+    by_user = once(_own("gpu_user_memory_bytes"), f"{GPU}, username")
+    return [
+        graph("Utilisation", "percentunit", {_CARD: _reading("utilisation_ratio")}).max(1),
+        _against_limit("Memory", "bytes", "memory_used_bytes", "memory_total_bytes"),
+        stacked(
+            graph(
+                "Memory by user",
+                "bytes",
+                {"{{username}}": f"sum by (username) ({by_user})"},
+                "Over all of the host's GPUs.",
+            )
+        ),
+        graph("Temperature", "celsius", {_CARD: _reading("temperature_celsius")}),
+        _against_limit("Power", "watt", "power_watts", "power_limit_watts"),
+        graph(
+            "Fan",
+            "percentunit",
+            {_CARD: _reading("fan_speed_ratio")},
+            "Cards for servers and laptops report none.",
+        ).axis_soft_max(1),
+        graph("Clocks", "hertz", {_CARD + ", {{clock}}": _reading("clock_hertz", "clock")}),
+        _against_limit(
+            "PCIe generation",
+            "none",
+            "pcie_generation",
+            "pcie_max_generation",
+            "An idle card slows its link to save power.",
+        ).decimals(0),
+        _against_limit("PCIe lanes", "none", "pcie_width", "pcie_max_width").decimals(0),
+    ]
+
+
+def _health() -> list[Panel]:
+    asleep = labelled(_reading("asleep"), "reason", "asleep")
+    return [
+        lanes(
+            "Throttled or asleep",
+            "Why a card's clocks were held down. A power cap is normal under load.",
+            f"{_reading('throttled', 'reason')} or {asleep}",
+            _CARD + ", {{reason}}",
+        )
+        .no_value("Never, in this range")
+        .height(6),
+        graph(
+            "ECC errors",
+            "none",
+            {_CARD + ", {{type}}": _reading("ecc_errors_total", "type")},
+            "Since the driver was loaded. GeForce cards report none.",
+        )
+        .decimals(0)
+        .span(12),
+        graph(
+            "XID events",
+            "none",
+            {_CARD + ", XID {{xid}}": _reading("xid_events_total", "xid")},
+            "How many there have been. Programs cause some, such as 13, 31 and 43.",
+        )
+        .decimals(0)
+        .span(12),
+    ]
+
+
+def _annotations() -> list[dashboard.AnnotationQuery]:
+    """Names go in tags, which Grafana shows as text. It reads an annotation's text as HTML."""
+    changed = f"1000 * {once(_own('host_last_change_timestamp_seconds'), HOST)}"
+
+    def replacing(metric: str, subject: str, labels: str) -> str:
+        """Those that are new since the step before, and whose subject is not."""
+        now, before = _own(metric), f"{_own(metric)} offset $__interval"
+        new = f"{once(now, f'{subject}, {labels}')} unless on ({subject}, {labels}) {before}"
+        return f"({new} and on ({subject}) {before}) * on (hostname) group_left () ({changed})"
+
+    xids = f"1000 * {once(_own('gpu_xid_last_timestamp_seconds'), f'{GPU}, xid')}"
+    return [
+        _marks("Driver upgrades", replacing("host_info", HOST, "driver_version"), "New driver")
+        .tag_keys("driver_version")
+        .icon_color("#00b8d9"),
+        _marks(
+            "Environment upgrades",
+            replacing("environment_info", ENVIRONMENT, VERSIONS),
+            "New versions in an environment",
+        )
+        .tag_keys(f"owner,environment,framework,{VERSIONS.replace(' ', '')}")
+        .icon_color("#ff85c0"),
+        _marks("Any change", changed, "The host reported a change").icon_color("#808695"),
+        _marks("XID events", xids, "XID {{xid}}").tag_keys("uuid").icon_color(WARNING),
+    ]
+
+
+def _marks(name: str, milliseconds: str, title: str) -> dashboard.AnnotationQuery:
+    """Each value is the time of an event."""
+    return (
+        dashboard.AnnotationQuery()
+        .name(name)
+        .datasource(DATA_SOURCE)
+        .target(query(milliseconds).ref_id("Anno").range())
+        # Older releases of Grafana read the query from here.
+        .expr(milliseconds)
+        .title_format(title)
+        .use_value_for_time(True)
+    )

@@ -1,0 +1,99 @@
+"""Queries that stay right when several servers are scraped, and for any name."""
+
+from gpufleet_compat.vocabulary import WORST_FIRST
+
+HOST = "hostname"
+GPU = "hostname, uuid"
+ENVIRONMENT = "hostname, owner, environment, framework"
+VERSIONS = "framework_version, cuda_version, cudnn_version"
+
+# 1 for the worst status, and so on.
+RANKS = {status: rank for rank, status in enumerate(WORST_FIRST, start=1)}
+_RANKS = " or ".join(
+    f'label_replace(vector({rank}), "status", "{status}", "", "")' for status, rank in RANKS.items()
+)
+
+
+def chosen(label: str, variable: str) -> str:
+    """A matcher for a variable's values.
+
+    Grafana's own escaping for Prometheus leaves newlines, and in some releases double quotes, as
+    they are. A raw string takes both, and needs only the escapes of a regular expression.
+    """
+    return f"{label}=~`${{{variable}:regex}}`"
+
+
+def series(name: str, *matchers: str) -> str:
+    inside = ", ".join(filter(None, matchers))
+    return f"gpufleet_{name}{{{inside}}}" if inside else f"gpufleet_{name}"
+
+
+def once(selector: str, labels: str) -> str:
+    """Without `instance`, so that what two servers both say counts once."""
+    return f"max by ({labels}) ({selector})"
+
+
+def newest(selector: str, subject: str, labels: str) -> str:
+    """1 for each subject, with the labels from the server that was scraped last.
+
+    Just after a change, two servers' latest scrapes differ. Keeping both would count the subject
+    twice, and make every join on it fail.
+    """
+    return f"group by ({subject}, {labels}) (topk by ({subject}) (1, timestamp({selector})))"
+
+
+def joined(left: str, subject: str, labels: str, selector: str) -> str:
+    """`left`, with more labels of the same subject."""
+    return f"({left}) * on ({subject}) group_left ({labels}) {newest(selector, subject, labels)}"
+
+
+def ranked(expression: str) -> str:
+    """Each 1 becomes the rank of its status."""
+    return f"({expression}) * on (status) group_left () ({_RANKS})"
+
+
+def statuses(*matchers: str) -> str:
+    return newest(series("environment_status", *matchers), ENVIRONMENT, "status, cause")
+
+
+def having(expression: str, *matchers: str) -> str:
+    """Those of `statuses` that match. Matching any earlier could pick the older scrape."""
+    wanted = series("environment_status", *matchers)
+    return f"({expression}) and on ({ENVIRONMENT}, status, cause) {wanted}"
+
+
+def with_versions(expression: str, *matchers: str) -> str:
+    return joined(expression, ENVIRONMENT, VERSIONS, series("environment_info", *matchers))
+
+
+def worst_status(*matchers: str) -> str:
+    """Each environment's rank. Cheaper over a long range than `statuses`."""
+    known = once(series("environment_status", *matchers), f"{ENVIRONMENT}, status")
+    return f"bottomk by ({ENVIRONMENT}) (1, {ranked(known)})"
+
+
+def alerts(*matchers: str) -> str:
+    """With a label that says whether each is silenced."""
+    states = (
+        labelled(once(series(name, *matchers), "hostname, kind"), "state", state)
+        for name, state in (("alert_silenced", "silenced"), ("alert_active", "firing"))
+    )
+    return " or on (hostname, kind) ".join(states)
+
+
+def labelled(expression: str, label: str, text: str, source: str = "") -> str:
+    """In `text`, $1 stands for the value of the label `source`."""
+    return f'label_replace({expression}, "{label}", "{text}", "{source}", "(.*)")'
+
+
+def in_group(expression: str, *, at_end: bool = False) -> str:
+    """`host_info` has no such label, so it matches only All, which thus has ungrouped hosts too."""
+    group = chosen("group", "group")
+    when = " @ end()" if at_end else ""
+    hosts = " or ".join(series(name, group) + when for name in ("host_group_info", "host_info"))
+    return f"({expression}) and on (hostname) ({hosts})"
+
+
+def total(expression: str) -> str:
+    """0 where there is none. With no server to ask it gives nothing, not a reassuring 0."""
+    return f"count({expression}) or 0 * max(gpufleet_server_info)"

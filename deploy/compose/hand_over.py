@@ -1,0 +1,76 @@
+"""Gives Prometheus a viewer token and the CA's certificate, and Grafana its dashboards and a
+password. Neither may see the server's own folder, which holds the CA's key."""
+
+import argparse
+import http.client
+import json
+import os
+import secrets
+import socket
+import ssl
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+from gpufleet_proto.tokens import SERVER_NAME, split_address
+
+_DASHBOARDS = Path(__file__).parent / "dashboards"
+
+
+def status_of(server: str, path: str, certificate: Path, token: str = "") -> int:
+    """The server is trusted by its CA and its fixed name, as Prometheus trusts it."""
+    trust = ssl.create_default_context(cafile=certificate)
+    with closing(http.client.HTTPConnection(server)) as connection:
+        plain = socket.create_connection(split_address(server), timeout=25)
+        connection.sock = trust.wrap_socket(plain, server_hostname=SERVER_NAME)
+        connection.request("HEAD", path, headers={"Authorization": f"Bearer {token}"})
+        return connection.getresponse().status
+
+
+def share(path: Path, text: str) -> None:
+    """Each container runs as a user of its own. Only those that mount the volume can see it."""
+    path.parent.mkdir(exist_ok=True)
+    scratch = path.with_name(f"{path.name}.new")
+    scratch.write_text(text)
+    scratch.replace(path)
+
+
+def serve_prometheus(folder: Path, server: str, certificate: Path) -> None:
+    share(folder / "ca.pem", certificate.read_text())
+    kept = folder / "viewer.token"
+    if not kept.exists() or status_of(server, "/metrics", certificate, kept.read_text()) == 401:
+        made = subprocess.check_output(
+            ["gpufleet", "token", "create", "--role", "viewer"], text=True
+        )
+        share(kept, made.strip())
+
+
+def serve_grafana(folder: Path, page: str) -> None:
+    if not (folder / "admin-password").exists():
+        share(folder / "admin-password", f"{secrets.token_urlsafe(18)}\n")
+    for file in _DASHBOARDS.glob("*.json"):
+        board = json.loads(file.read_text())
+        (address,) = (one for one in board["templating"]["list"] if one["name"] == "page")
+        address.update(query=page, current={"text": page, "value": page})
+        share(folder / "dashboards" / file.name, json.dumps(board, indent=2))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--server", default="127.0.0.1:7441")
+    parser.add_argument("--only-check-health", action="store_true")
+    parser.add_argument("--page")
+    parser.add_argument("--for-prometheus", type=Path)
+    parser.add_argument("--for-grafana", type=Path)
+    given = parser.parse_args()
+    certificate = Path(os.environ["GPUFLEET_DATA_DIR"]) / "ca/ca.pem"
+    if given.only_check_health:
+        return 0 if status_of(given.server, "/healthz", certificate) == 200 else 1
+    os.umask(0o022)
+    serve_prometheus(given.for_prometheus, given.server, certificate)
+    serve_grafana(given.for_grafana, given.page)
+    return 0
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

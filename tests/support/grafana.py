@@ -1,0 +1,181 @@
+"""A dashboard's queries, asked of real Prometheus as Grafana's source says that it asks them."""
+
+import json
+import re
+import time
+import urllib.parse
+import urllib.request
+from pathlib import Path
+
+import yaml
+
+from tests.support.programs import require
+from tests.support.services import RULES, Process, Prometheus, free_address
+
+FOLDER = Path(__file__).parents[2] / "dashboards/grafana"
+NAMES = ("fleet", "compatibility", "host")
+ALL = "$__all"
+
+_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def committed(name):
+    return json.loads((FOLDER / f"{name}.json").read_text())
+
+
+def panels_of(board):
+    return [panel for panel in board["panels"] if panel["type"] != "row"]
+
+
+class PrometheusOfSeveral(Prometheus):
+    def __init__(self, folder, targets, interval=1):
+        folder.mkdir()
+        self.address, self.interval, self.started = free_address(), interval, int(time.time())
+        every = f"{interval}s"
+        settings = {
+            "global": {"scrape_interval": every, "evaluation_interval": every},
+            "rule_files": [str(RULES)],
+            "scrape_configs": [{"job_name": "gpufleet", "static_configs": [{"targets": targets}]}],
+        }
+        (folder / "prometheus.yml").write_text(yaml.safe_dump(settings))
+        flags = [f"--config.file={folder}/prometheus.yml", f"--storage.tsdb.path={folder}/tsdb"]
+        command = [require("prometheus"), *flags, f"--web.listen-address={self.address}"]
+        Process.__init__(self, command, folder / "prometheus.log")
+
+    def api(self, path, **fields):
+        """An error in a query raises."""
+        url = f"http://{self.address}/api/v1/{path}?{urllib.parse.urlencode(fields)}"
+        try:
+            with _direct.open(url, timeout=60) as reply:
+                return json.load(reply)["data"]
+        except urllib.error.HTTPError as error:
+            raise AssertionError(f"{error.read().decode()}\n{fields}") from None
+
+
+class Dashboard:
+    """Open at a moment, with its variables at their defaults but for `chosen`."""
+
+    def __init__(self, name, prometheus, end, **chosen):
+        self.board, self._prometheus, self._end = committed(name), prometheus, end
+        self.panels = {panel["title"]: panel for panel in panels_of(self.board)}
+        self._variables = {one["name"]: one for one in self.board["templating"]["list"]}
+        assert chosen.keys() <= self._variables.keys()
+        defaults = {
+            key: one.get("current", {}).get("value") for key, one in self._variables.items()
+        }
+        self._values = defaults | {"datasource": "prometheus"} | chosen
+
+    def options(self, variable):
+        metric, label = re.fullmatch(
+            r"label_values\((.+), (\w+)\)", self._variables[variable]["query"]
+        ).groups()
+        return set(self._prometheus.api(f"label/{label}/values", **{"match[]": metric}))
+
+    def instant(self, title):
+        (target,) = self.panels[title]["targets"]
+        assert target["instant"]
+        found = self._prometheus.api("query", query=self._query(target["expr"]), time=self._end)
+        return [{**row["metric"], "Value": float(row["value"][1])} for row in found["result"]]
+
+    def number(self, title):
+        (row,) = self.instant(title)
+        return row["Value"]
+
+    def table(self, title, *headings):
+        """The cells under these headings, in the order in which the rows are shown."""
+        rows = self.instant(title)
+        *sorts, layout = (step["options"] for step in self.panels[title]["transformations"])
+        for (order,) in (one["sort"] for one in sorts):
+            rows.sort(key=lambda row, by=order["field"]: row.get(by, ""), reverse=order["desc"])
+        labels = {heading: label for label, heading in layout["renameByName"].items()}
+        shown = {label for row in rows for label in row if not layout["excludeByName"].get(label)}
+        assert shown <= set(labels.values()), "a column has no heading"
+        return [tuple(row.get(labels[one], "") for one in headings or labels) for row in rows]
+
+    def links(self, title, heading):
+        """For each row, its labels and the addresses that the cell under `heading` leads to."""
+        (links,) = (
+            setting["value"]
+            for override in self.panels[title]["fieldConfig"]["overrides"]
+            for setting in override["properties"]
+            if (override["matcher"]["options"], setting["id"]) == (heading, "links")
+        )
+        return [(row, [self.url(one["url"], row) for one in links]) for row in self.instant(title)]
+
+    def url(self, template, row=()):
+        values = self._values | {f"__data.fields.{label}": row[label] for label in row}
+
+        def filled(match):
+            name, _, form = match[1].partition(":")
+            if name == "__url_time_range":
+                return "from=now-1h&to=now"
+            encoded = urllib.parse.quote(values[name], safe="")
+            forms = {"percentencode": encoded, "queryparam": f"var-{name}={encoded}"}
+            return {"raw": values[name], **forms}[form]
+
+        return re.sub(r"\$\{([^}]+)\}", filled, template)
+
+    def lines(self, title):
+        """By legend, each line's values by time."""
+        found = [
+            (_legend(target["legendFormat"], labels), values)
+            for target in self.panels[title]["targets"]
+            for labels, values in self._range(target)
+        ]
+        assert len(dict(found)) == len(found), "two lines have one legend"
+        return dict(found)
+
+    def latest(self, title):
+        lines = self.lines(title).items()
+        return {legend: values[self._end] for legend, values in lines if self._end in values}
+
+    def annotations(self, name):
+        """Each event's time in seconds, its title and its tags."""
+        (one,) = (one for one in self.board["annotations"]["list"] if one["name"] == name)
+        assert one["useValueForTime"]
+        assert one["expr"] == one["target"]["expr"]
+        keys = one.get("tagKeys", "").split(",")
+        return sorted(
+            (
+                when / 1000,
+                _legend(one["titleFormat"], labels),
+                {labels[k] for k in keys if k in labels},
+            )
+            for labels, values in self._range(one["target"])
+            for when in set(values.values())
+        )
+
+    def everything(self):
+        """What each panel shows."""
+        ways = {"stat": self.instant, "table": self.table}
+        return {
+            title: ways.get(panel["type"], self.lines)(title)
+            for title, panel in self.panels.items()
+        }
+
+    def _range(self, target):
+        assert target["range"]
+        span = {"start": self._prometheus.started, "end": self._end, "step": 1}
+        found = self._prometheus.api("query_range", query=self._query(target["expr"]), **span)
+        return [
+            (row["metric"], {when: float(value) for when, value in row["values"]})
+            for row in found["result"]
+        ]
+
+    def _query(self, expression):
+        lengths = {"range": self._end - self._prometheus.started, "interval": 1}
+        lengths["rate_interval"] = 20 * self._prometheus.interval
+        expression = re.sub(r"\$__(\w+)", lambda match: f"{lengths[match[1]]}s", expression)
+        return re.sub(r"\$\{(\w+):regex\}", lambda match: self._pattern(match[1]), expression)
+
+    def _pattern(self, variable):
+        value = self._values[variable]
+        if value == ALL:
+            return self._variables[variable]["allValue"]
+        values = [value] if isinstance(value, str) else value
+        escaped = [re.sub(r"[][\\^$*+?.(){}|/]", r"\\\g<0>", one) for one in values]
+        return escaped[0] if len(escaped) == 1 else f"({'|'.join(escaped)})"
+
+
+def _legend(template, labels):
+    return re.sub(r"\{\{(\w+)\}\}", lambda match: labels.get(match[1], ""), template)

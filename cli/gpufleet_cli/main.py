@@ -90,7 +90,11 @@ def main() -> None:
 
 def _run() -> int:
     try:
-        return int(gpufleet.main(prog_name="gpufleet", standalone_mode=False) or 0)
+        # On Windows, Click would take a host's pattern for one of files.
+        status = gpufleet.main(
+            prog_name="gpufleet", standalone_mode=False, windows_expand_args=False
+        )
+        return int(status or 0)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return BAD_INPUT

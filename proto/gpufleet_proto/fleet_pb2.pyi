@@ -256,3 +256,86 @@ class ChannelTest(_message.Message):
     name: str
     error: str
     def __init__(self, name: _Optional[str] = ..., error: _Optional[str] = ...) -> None: ...
+
+class FindRequest(_message.Message):
+    __slots__ = ("selection", "packages", "python", "free_bytes", "count", "limit")
+    SELECTION_FIELD_NUMBER: _ClassVar[int]
+    PACKAGES_FIELD_NUMBER: _ClassVar[int]
+    PYTHON_FIELD_NUMBER: _ClassVar[int]
+    FREE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    selection: Selection
+    packages: _containers.RepeatedScalarFieldContainer[str]
+    python: str
+    free_bytes: int
+    count: int
+    limit: int
+    def __init__(self, selection: _Optional[_Union[Selection, _Mapping]] = ..., packages: _Optional[_Iterable[str]] = ..., python: _Optional[str] = ..., free_bytes: _Optional[int] = ..., count: _Optional[int] = ..., limit: _Optional[int] = ...) -> None: ...
+
+class FindReply(_message.Message):
+    __slots__ = ("gpus", "total", "left_out")
+    class LeftOutEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    LEFT_OUT_FIELD_NUMBER: _ClassVar[int]
+    gpus: _containers.RepeatedCompositeFieldContainer[Vacancy]
+    total: int
+    left_out: _containers.ScalarMap[str, int]
+    def __init__(self, gpus: _Optional[_Iterable[_Union[Vacancy, _Mapping]]] = ..., total: _Optional[int] = ..., left_out: _Optional[_Mapping[str, int]] = ...) -> None: ...
+
+class Vacancy(_message.Message):
+    __slots__ = ("host", "gpu", "uuid", "compute_capability", "driver_version", "free_bytes", "memory_bytes", "asleep", "status", "findings")
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    GPU_FIELD_NUMBER: _ClassVar[int]
+    UUID_FIELD_NUMBER: _ClassVar[int]
+    COMPUTE_CAPABILITY_FIELD_NUMBER: _ClassVar[int]
+    DRIVER_VERSION_FIELD_NUMBER: _ClassVar[int]
+    FREE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    ASLEEP_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    FINDINGS_FIELD_NUMBER: _ClassVar[int]
+    host: str
+    gpu: str
+    uuid: str
+    compute_capability: str
+    driver_version: str
+    free_bytes: int
+    memory_bytes: int
+    asleep: bool
+    status: str
+    findings: _containers.RepeatedCompositeFieldContainer[_verdicts_pb2.Finding]
+    def __init__(self, host: _Optional[str] = ..., gpu: _Optional[str] = ..., uuid: _Optional[str] = ..., compute_capability: _Optional[str] = ..., driver_version: _Optional[str] = ..., free_bytes: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., asleep: bool = ..., status: _Optional[str] = ..., findings: _Optional[_Iterable[_Union[_verdicts_pb2.Finding, _Mapping]]] = ...) -> None: ...
+
+class RetireHostRequest(_message.Message):
+    __slots__ = ("host",)
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    host: str
+    def __init__(self, host: _Optional[str] = ...) -> None: ...
+
+class ListActionsRequest(_message.Message):
+    __slots__ = ("since", "limit")
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    since: int
+    limit: int
+    def __init__(self, since: _Optional[int] = ..., limit: _Optional[int] = ...) -> None: ...
+
+class Action(_message.Message):
+    __slots__ = ("time", "actor", "action", "detail")
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    ACTOR_FIELD_NUMBER: _ClassVar[int]
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    time: int
+    actor: str
+    action: str
+    detail: str
+    def __init__(self, time: _Optional[int] = ..., actor: _Optional[str] = ..., action: _Optional[str] = ..., detail: _Optional[str] = ...) -> None: ...

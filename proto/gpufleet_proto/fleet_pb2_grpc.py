@@ -70,6 +70,11 @@ class FleetServiceStub(object):
                 request_serializer=gpufleet__proto_dot_fleet__pb2.ListSilencesRequest.SerializeToString,
                 response_deserializer=gpufleet__proto_dot_fleet__pb2.Silence.FromString,
                 _registered_method=True)
+        self.Find = channel.unary_unary(
+                '/gpufleet.v1.FleetService/Find',
+                request_serializer=gpufleet__proto_dot_fleet__pb2.FindRequest.SerializeToString,
+                response_deserializer=gpufleet__proto_dot_fleet__pb2.FindReply.FromString,
+                _registered_method=True)
         self.AcceptAlert = channel.unary_unary(
                 '/gpufleet.v1.FleetService/AcceptAlert',
                 request_serializer=gpufleet__proto_dot_fleet__pb2.AcceptAlertRequest.SerializeToString,
@@ -89,6 +94,16 @@ class FleetServiceStub(object):
                 '/gpufleet.v1.FleetService/TestChannels',
                 request_serializer=gpufleet__proto_dot_fleet__pb2.TestChannelsRequest.SerializeToString,
                 response_deserializer=gpufleet__proto_dot_fleet__pb2.ChannelTest.FromString,
+                _registered_method=True)
+        self.RetireHost = channel.unary_unary(
+                '/gpufleet.v1.FleetService/RetireHost',
+                request_serializer=gpufleet__proto_dot_fleet__pb2.RetireHostRequest.SerializeToString,
+                response_deserializer=gpufleet__proto_dot_fleet__pb2.HostSummary.FromString,
+                _registered_method=True)
+        self.ListActions = channel.unary_stream(
+                '/gpufleet.v1.FleetService/ListActions',
+                request_serializer=gpufleet__proto_dot_fleet__pb2.ListActionsRequest.SerializeToString,
+                response_deserializer=gpufleet__proto_dot_fleet__pb2.Action.FromString,
                 _registered_method=True)
 
 
@@ -137,6 +152,12 @@ class FleetServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Find(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def AcceptAlert(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -156,6 +177,18 @@ class FleetServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def TestChannels(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RetireHost(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListActions(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -199,6 +232,11 @@ def add_FleetServiceServicer_to_server(servicer, server):
                     request_deserializer=gpufleet__proto_dot_fleet__pb2.ListSilencesRequest.FromString,
                     response_serializer=gpufleet__proto_dot_fleet__pb2.Silence.SerializeToString,
             ),
+            'Find': grpc.unary_unary_rpc_method_handler(
+                    servicer.Find,
+                    request_deserializer=gpufleet__proto_dot_fleet__pb2.FindRequest.FromString,
+                    response_serializer=gpufleet__proto_dot_fleet__pb2.FindReply.SerializeToString,
+            ),
             'AcceptAlert': grpc.unary_unary_rpc_method_handler(
                     servicer.AcceptAlert,
                     request_deserializer=gpufleet__proto_dot_fleet__pb2.AcceptAlertRequest.FromString,
@@ -218,6 +256,16 @@ def add_FleetServiceServicer_to_server(servicer, server):
                     servicer.TestChannels,
                     request_deserializer=gpufleet__proto_dot_fleet__pb2.TestChannelsRequest.FromString,
                     response_serializer=gpufleet__proto_dot_fleet__pb2.ChannelTest.SerializeToString,
+            ),
+            'RetireHost': grpc.unary_unary_rpc_method_handler(
+                    servicer.RetireHost,
+                    request_deserializer=gpufleet__proto_dot_fleet__pb2.RetireHostRequest.FromString,
+                    response_serializer=gpufleet__proto_dot_fleet__pb2.HostSummary.SerializeToString,
+            ),
+            'ListActions': grpc.unary_stream_rpc_method_handler(
+                    servicer.ListActions,
+                    request_deserializer=gpufleet__proto_dot_fleet__pb2.ListActionsRequest.FromString,
+                    response_serializer=gpufleet__proto_dot_fleet__pb2.Action.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -420,6 +468,33 @@ class FleetService(object):
             _registered_method=True)
 
     @staticmethod
+    def Find(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gpufleet.v1.FleetService/Find',
+            gpufleet__proto_dot_fleet__pb2.FindRequest.SerializeToString,
+            gpufleet__proto_dot_fleet__pb2.FindReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def AcceptAlert(request,
             target,
             options=(),
@@ -517,6 +592,60 @@ class FleetService(object):
             '/gpufleet.v1.FleetService/TestChannels',
             gpufleet__proto_dot_fleet__pb2.TestChannelsRequest.SerializeToString,
             gpufleet__proto_dot_fleet__pb2.ChannelTest.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RetireHost(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gpufleet.v1.FleetService/RetireHost',
+            gpufleet__proto_dot_fleet__pb2.RetireHostRequest.SerializeToString,
+            gpufleet__proto_dot_fleet__pb2.HostSummary.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListActions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/gpufleet.v1.FleetService/ListActions',
+            gpufleet__proto_dot_fleet__pb2.ListActionsRequest.SerializeToString,
+            gpufleet__proto_dot_fleet__pb2.Action.FromString,
             options,
             channel_credentials,
             insecure,

@@ -14,6 +14,7 @@ SERVER_NAME = "gpufleet-server"
 MAX_MESSAGE_BYTES = 16 << 20
 # The longest that an agent waits before it tries a server again.
 MAX_BACK_OFF_SECONDS = 60.0
+JOIN_LIFETIME_SECONDS = 30 * 86400
 
 _PREFIX = "gpufleet1_"
 

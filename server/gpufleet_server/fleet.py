@@ -1,135 +1,103 @@
-"""Every host with today's verdicts on its latest Snapshot.
-A cache that the database can rebuild."""
+"""Every host, with today's verdicts on its latest Snapshot: a cache that follows the database."""
 
 import threading
 import time
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable, Sequence
 
-from sqlalchemy import select
+from sqlalchemy import Connection, select
 
-from gpufleet_compat.changes import Judged
-from gpufleet_compat.judge import in_use_first
-from gpufleet_compat.machine import name_of
-from gpufleet_compat.vocabulary import WORST_FIRST, rank
 from gpufleet_proto.errors import InputError
-from gpufleet_proto.fleet_pb2 import Selection
-from gpufleet_proto.verdicts_pb2 import Verdict
+from gpufleet_proto.fleet_pb2 import Alert, Selection
+from gpufleet_server.member import Member
+from gpufleet_server.privacy import AnyMessage, Privacy
+from gpufleet_server.selection import Filter
 from gpufleet_server.settings import Groups, name_matches
 from gpufleet_server.store import snapshots
 from gpufleet_server.store.database import Database
-from gpufleet_server.store.hosts import HostRow
+from gpufleet_server.store.hosts import IN_FLEET, HostRow
 from gpufleet_server.store.tables import hosts
 
 # A few missed heartbeats are not silence, however far apart they are set.
-_MISSED_HEARTBEATS = 3
-
-
-@dataclass(frozen=True)
-class Member:
-    row: HostRow
-    judged: Judged
-    groups: list[str]
-
-    @cached_property
-    def status(self) -> str:
-        return min((verdict.status for verdict in self.judged.verdicts), key=rank)
-
-    @cached_property
-    def gpu_names(self) -> list[str]:
-        return [name_of(gpu) for gpu in self.judged.snapshot.gpus]
-
-    @cached_property
-    def owners(self) -> frozenset[str]:
-        return frozenset(one.owner for one in self.judged.verdicts if one.owner)
-
-    @cached_property
-    def search_text(self) -> str:
-        """In lower case: its name, GPUs, driver, owners, environments, frameworks and causes."""
-        words = [self.row.label, *self.gpu_names, *self.groups]
-        for one in self.judged.verdicts:
-            words += [one.driver_version, one.owner, one.environment_name, one.framework]
-            words += [found.cause for found in one.findings]
-        return "\n".join(dict.fromkeys(words)).casefold()
-
-    def verdicts(self) -> list[Verdict]:
-        return in_use_first(self.labelled(self.judged.verdicts))
-
-    def labelled(self, verdicts: Iterable[Verdict]) -> list[Verdict]:
-        return labelled(self.row, verdicts)
-
-    def worst_verdicts(self) -> list[Verdict]:
-        """For each environment and framework, the worst over its GPUs."""
-        worst: dict[tuple[str, str], Verdict] = {}
-        for verdict in sorted(self.judged.verdicts, key=lambda one: rank(one.status)):
-            if verdict.environment:
-                worst.setdefault((verdict.environment, verdict.framework), verdict)
-        return self.labelled(worst.values())
-
-
-def labelled(host: HostRow, verdicts: Iterable[Verdict]) -> list[Verdict]:
-    """Copies, with what only the server knows: unique names, and when each last ran."""
-    copies = []
-    for verdict in verdicts:
-        copy = Verdict()
-        copy.CopyFrom(verdict)
-        copy.host, copy.host_id = host.label, host.id
-        if verdict.environment in host.environment_labels:
-            copy.environment_name = host.environment_labels[verdict.environment]
-        if verdict.environment in host.last_running:
-            copy.last_running = host.last_running[verdict.environment]
-        copies.append(copy)
-    return copies
+MISSED_HEARTBEATS = 3
+_ROWS_AT_ONCE = 500
 
 
 class Fleet:
-    def __init__(self, database: Database, groups: Groups, silent_after: float) -> None:
-        self.database = database
-        self.groups = groups
-        self._silent_after = silent_after
-        self._judged: dict[int, Judged] = {}
+    def __init__(
+        self, database: Database, groups: Groups, silent_after: float, privacy: Privacy
+    ) -> None:
+        self.database, self.groups, self.privacy = database, groups, privacy
+        self.silent_after = silent_after
+        self._by_id: dict[str, Member] = {}
+        self._revisions: dict[str, int] = {}
+        self._in_order: list[Member] | None = None
         self._lock = threading.Lock()
 
-    def members(self) -> list[Member]:
-        query = select(hosts).where(hosts.c.snapshot_id.is_not(None)).order_by(hosts.c.label)
+    def members(self) -> Sequence[Member]:
+        """In the order of their names, and as the database has them now, whoever wrote to it."""
         with self._lock, self.database.reading() as connection:
-            rows = connection.execute(query).all()
-            self._judged = {
-                row.snapshot_id: self._judged.get(row.snapshot_id)
-                or Judged(snapshots.load(connection, row.snapshot_id).report.snapshot)
-                for row in rows
-            }
-            return [
-                Member(row, self._judged[row.snapshot_id], self.groups.of(row.name, row.label))
-                for row in rows
-            ]
+            listed = select(hosts.c.id, hosts.c.revision).where(*IN_FLEET)
+            revisions: dict[str, int] = dict(connection.execute(listed).tuples().all())
+            for host_id in self._revisions.keys() - revisions.keys():
+                del self._by_id[host_id], self._revisions[host_id]
+                self._in_order = None
+            stale = [key for key, now in revisions.items() if self._revisions.get(key) != now]
+            for start in range(0, len(stale), _ROWS_AT_ONCE):
+                some = hosts.c.id.in_(stale[start : start + _ROWS_AT_ONCE])
+                for row in connection.execute(select(hosts).where(some)).all():
+                    self._take(connection, row)
+            if self._in_order is None:
+                self._in_order = sorted(self._by_id.values(), key=lambda one: one.row.label)
+            return self._in_order
+
+    def _take(self, connection: Connection, row: HostRow) -> None:
+        known = self._by_id.get(row.id)
+        if known and (known.row.snapshot_id, known.row.label) == (row.snapshot_id, row.label):
+            known.row = row
+        else:
+            stored, groups = (
+                snapshots.load(connection, row.snapshot_id),
+                self.groups.of(row.name, row.label),
+            )
+            self._by_id[row.id] = Member(row, stored, groups, self.database, self.privacy)
+            self._in_order = None
+        self._revisions[row.id] = row.revision
 
     def select(self, selection: Selection) -> list[Member]:
-        """By host and group. A name that matches nothing is a mistake, not an empty answer."""
+        """By what hosts have: name, group, GPU and driver. A name that matches nothing is a
+        mistake, not an empty answer."""
         self.groups.require(selection.groups)
-        for status in selection.statuses:
-            if status not in WORST_FIRST:
-                raise InputError(f"There is no status '{status}'. Give {', '.join(WORST_FIRST)}.")
-        members = self.members()
-        for pattern in selection.hosts:
-            if not any(_is_named(member, [pattern]) for member in members):
-                raise InputError(f"No host is called '{pattern}'. `gpufleet hosts` lists them.")
-        return [
-            member
-            for member in members
-            if not selection.hosts or _is_named(member, selection.hosts)
-            if not selection.groups or {*member.groups} & {*selection.groups}
-        ]
+        wanted, members = Filter(selection), self.members()
+        if selection.hosts:
+            named = {one for pattern in selection.hosts for one in _named(members, pattern)}
+            members = [member for member in members if member in named]
+        return wanted.hosts(members)
 
     def one(self, name: str) -> Member:
-        found = self.select(Selection(hosts=[name]))
+        found = _named(self.members(), name)
         if len(found) > 1:
             raise InputError(f"'{name}' matches {len(found)} hosts. Name one.")
         return found[0]
 
+    def users(self) -> frozenset[str]:
+        """Those whose names are to be hidden."""
+        members = self.members() if self.privacy.hides else ()
+        return frozenset(user for member in members for user in member.users)
+
+    def hidden(self, message: AnyMessage) -> AnyMessage:
+        """For a message that is of no one host."""
+        return self.privacy.hidden(message, self.users())
+
+    def hidden_alert(self, alert: Alert) -> Alert:
+        member = self._by_id.get(alert.host_id)
+        return self.privacy.hidden(alert, member.users if member else ())
+
+    def revealed(self, text: str) -> str:
+        """What an admin means by a name or a path that they copied from an answer."""
+        return self.privacy.revealed(text, self.users())
+
     def patience_with(self, host: HostRow) -> float:
-        return float(max(self._silent_after, _MISSED_HEARTBEATS * (host.heartbeat_interval or 0)))
+        return float(max(self.silent_after, MISSED_HEARTBEATS * (host.heartbeat_interval or 0)))
 
     def presence(self, host: HostRow) -> str:
         if host.goodbye:
@@ -137,10 +105,9 @@ class Fleet:
         return "silent" if time.time() - host.last_seen > self.patience_with(host) else "online"
 
 
-def _is_named(member: Member, patterns: Iterable[str]) -> bool:
-    return member.row.id in patterns or name_matches(member.row.label, patterns)
-
-
-def is_selected(verdict: Verdict, selection: Selection) -> bool:
-    owners, statuses = selection.owners, selection.statuses
-    return (not owners or verdict.owner in owners) and (not statuses or verdict.status in statuses)
+def _named(members: Iterable[Member], pattern: str) -> list[Member]:
+    found = [one for one in members if pattern in (one.row.label, one.row.id)]
+    found = found or [one for one in members if name_matches(one.row.label, [pattern])]
+    if not found:
+        raise InputError(f"No host is called '{pattern}'. `gpufleet hosts` lists them.")
+    return found

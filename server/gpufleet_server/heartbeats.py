@@ -4,9 +4,10 @@ import math
 import threading
 import time
 
-from sqlalchemy import bindparam, select, update
+from sqlalchemy import bindparam, update
 
 from gpufleet_proto.agent_pb2 import HeartbeatRequest
+from gpufleet_proto.errors import InputError
 from gpufleet_server.alerts import faults, silent
 from gpufleet_server.alerts.ledger import Ledgers
 from gpufleet_server.ingest import MAX_GPUS, last_running
@@ -15,6 +16,8 @@ from gpufleet_server.store.database import Database
 from gpufleet_server.store.hosts import HostRow
 from gpufleet_server.store.tables import hosts
 
+MAX_BYTES = 512 << 10
+MAX_XID_SERIES = 64
 _MAX_INTERVAL_SECONDS = 24 * 3600
 
 
@@ -26,12 +29,10 @@ class Heartbeats:
         self._lock = threading.Lock()
         self._flushing = threading.Lock()
 
-    def take(self, host_id: str, beat: HeartbeatRequest) -> bool:
+    def take(self, host: HostRow, beat: HeartbeatRequest) -> bool:
         """Whether the server's Snapshot is not the agent's."""
-        with self._database.reading() as connection:
-            host = connection.execute(select(hosts).where(hosts.c.id == host_id)).one()
+        host_id = host.id
         interval = beat.interval_seconds if math.isfinite(beat.interval_seconds) else 0
-        del beat.readings[MAX_GPUS:]
         columns: dict[str, object] = {
             "last_seen": time.time(),
             "heartbeat_interval": min(max(interval, 0), _MAX_INTERVAL_SECONDS),
@@ -68,12 +69,32 @@ class Heartbeats:
         with self._database.writing() as connection:
             host = host_store.locked(connection, host_id)
             faults.review(self._ledgers.of(connection, host), beat)
-            boot_id = host_store.storable(beat.origin.boot_id)
-            host_store.change(connection, host_id, goodbye=None, boot_id=boot_id, **columns)
+            origin = host_store.origin_columns(beat.origin) | {"hardware_id": host.hardware_id}
+            host_store.change(
+                connection, host_id, goodbye=None, **origin, **columns, **_counted(host, beat)
+            )
+
+
+def check_limits(beat: HeartbeatRequest) -> None:
+    if beat.ByteSize() > MAX_BYTES or len(beat.readings) > MAX_GPUS:
+        raise InputError(f"A heartbeat may have {MAX_BYTES:,} bytes and {MAX_GPUS} GPUs.")
+
+
+def _counted(host: HostRow, beat: HeartbeatRequest) -> dict[str, object]:
+    """An event that comes again, because its reply was lost, is not counted again."""
+    counted = (host.kernel_record or 0) if host.boot_id == beat.origin.boot_id else 0
+    totals = {(address, xid): (count, last) for address, xid, count, last in host.xids or ()}
+    new = [one for one in beat.xid_events if one.record > counted or not one.record]
+    for event in new:
+        key = host_store.storable(event.pci_address), event.xid
+        totals[key] = totals.pop(key, (0, 0))[0] + 1, time.time()
+    return {
+        "xids": [[*key, *total] for key, total in totals.items()][-MAX_XID_SERIES:],
+        "kernel_record": min(max([counted, *(one.record for one in new)]), 1 << 62),
+    }
 
 
 def _bears_on_alerts(host: HostRow, beat: HeartbeatRequest) -> bool:
     """An event is acknowledged only once it is stored."""
-    return bool(
-        host.goodbye or host.boot_id != beat.origin.boot_id or faults.new_faults(host, beat)
-    )
+    is_new_boot = host.boot_id != host_store.storable(beat.origin.boot_id)
+    return bool(host.goodbye or is_new_boot or beat.xid_events or faults.new_faults(host, beat))

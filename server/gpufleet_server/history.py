@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from gpufleet_compat.changes import Judged, changed_verdicts, changes
 from gpufleet_compat.comparison import compare_hosts
 from gpufleet_proto import fleet_pb2 as pb
-from gpufleet_server.fleet import Fleet, Member
+from gpufleet_server.fleet import Fleet
+from gpufleet_server.member import Member, labelled
+from gpufleet_server.stacks.outline import JudgedOnce
 from gpufleet_server.store import snapshots
 
 DEFAULT_ENTRIES = 20
@@ -20,10 +22,10 @@ def entries(fleet: Fleet, request: pb.HistoryRequest) -> Iterator[pb.HistoryEntr
 
 def _entries_of(fleet: Fleet, member: Member, since: int, limit: int) -> list[pb.HistoryEntry]:
     found: list[pb.HistoryEntry] = []
-    with fleet.database.reading() as connection:
+    with fleet.database.frozen() as connection:
         ids = snapshots.newest_ids(connection, member.row.id, MAX_ENTRIES + 1)
         newer = snapshots.load(connection, ids[0])
-        after = Judged(newer.report.snapshot)
+        after = JudgedOnce(newer.report.snapshot)
         for older_id in [*ids[1:], None][:MAX_ENTRIES]:
             if newer.taken_at < since or len(found) == limit:
                 break
@@ -33,13 +35,14 @@ def _entries_of(fleet: Fleet, member: Member, since: int, limit: int) -> list[pb
                 found.append(entry)
                 break
             older = snapshots.load(connection, older_id)
-            before = Judged(older.report.snapshot)
+            before = JudgedOnce(older.report.snapshot)
             entry.changes.extend(changes(before, after))
             entry.verdicts.extend(
-                member.labelled(snapshots.verdict_changes_of(connection, newer.id))
+                labelled(member.row, snapshots.verdict_changes_of(connection, newer.id))
             )
             entry.transactions.extend(newer.report.transactions)
-            found += [entry] if entry.changes or entry.verdicts else []
+            if entry.changes or entry.verdicts:
+                found.append(member.hidden(entry, _owners(before, after)))
             newer, after = older, before
     return found
 
@@ -51,14 +54,19 @@ def compare(fleet: Fleet, request: pb.CompareRequest) -> pb.Comparison:
         found, verdicts = changes(before, after), changed_verdicts(before, after)
     else:
         found, verdicts = compare_hosts(before, after)
-    return pb.Comparison(changes=found, verdicts=other.labelled(verdicts))
+    comparison = pb.Comparison(changes=found, verdicts=labelled(other.row, verdicts))
+    return other.hidden(comparison, _owners(before, after))
+
+
+def _owners(*sides: Judged) -> set[str]:
+    return {one.owner for side in sides for one in side.snapshot.environments}
 
 
 def _as_of(fleet: Fleet, member: Member, side: pb.CompareRequest.Side) -> Judged:
-    if not side.HasField("time"):
-        return member.judged
-    with fleet.database.reading() as connection:
-        # Times are shown cut to the second, and a time that was shown should find its report.
-        ids = snapshots.newest_ids(connection, member.row.id, 1, until=side.time + 0.999)
-        ids = ids or [snapshots.first_id(connection, member.row.id)]
-        return Judged(snapshots.load(connection, ids[0]).report.snapshot)
+    with fleet.database.frozen() as connection:
+        ids = [member.row.snapshot_id]
+        if side.HasField("time"):
+            # Times are shown cut to the second, and a time that was shown should find its report.
+            ids = snapshots.newest_ids(connection, member.row.id, 1, until=side.time + 0.999)
+            ids = ids or [snapshots.first_id(connection, member.row.id)]
+        return JudgedOnce(snapshots.load(connection, ids[0]).report.snapshot)

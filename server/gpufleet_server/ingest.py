@@ -1,6 +1,5 @@
 """Taking in a report: the Snapshot, its verdict changes and its alerts commit together."""
 
-import logging
 import math
 import time
 from collections.abc import Iterable, Mapping
@@ -11,49 +10,48 @@ from gpufleet_compat.changes import Judged, changed_verdicts
 from gpufleet_proto.agent_pb2 import ReportReply, ReportRequest
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Activity
-from gpufleet_proto.text import printable
+from gpufleet_server import identity
 from gpufleet_server.alerts import REVIEWS, silent
 from gpufleet_server.alerts.ledger import Ledger, Ledgers
 from gpufleet_server.alerts.transition import Transition
+from gpufleet_server.stacks.outline import JudgedOnce
 from gpufleet_server.store import hosts, snapshots
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.hosts import HostRow
 
 MAX_ENVIRONMENTS = 1000
 MAX_GPUS = 64
+MAX_PAIRS = 16_000
+_MAX_DIGEST_BYTES = 64
 _MAX_SEQUENCE = 1 << 62
-
-log = logging.getLogger(__name__)
 
 
 def ingest(
     database: Database, ledgers: Ledgers, host_id: str, report: ReportRequest
 ) -> ReportReply:
-    _check_limits(report)
-    after = Judged(report.snapshot)
+    """For a report that is within `check_limits`. Changing the host's row takes its lock."""
+    after = JudgedOnce(report.snapshot)
     after.verdicts  # noqa: B018 - Judged before the lock is taken.
     with database.writing() as connection:
-        host = hosts.locked(connection, host_id)
-        hosts.change(connection, host_id, last_seen=time.time(), goodbye=None)
+        host = hosts.change(connection, host_id, last_seen=time.time(), goodbye=None)
         silent.heard_from(ledgers.of(connection, host))
         if report.sequence <= host.sequence:
             return ReportReply(sequence=host.sequence, digest=host.digest)
-        if host.hardware_id and report.origin.hardware_id not in ("", host.hardware_id):
-            log.warning(
-                "%s reports from other hardware than before. If its disk was cloned, delete the "
-                "clone's state folder and join it anew.",
-                printable(host.label),
-            )
         _store(connection, ledgers, host, report, after)
     return ReportReply(sequence=report.sequence, digest=report.digest)
 
 
-def _check_limits(report: ReportRequest) -> None:
-    snapshot = report.snapshot
-    if len(snapshot.environments) > MAX_ENVIRONMENTS or len(snapshot.gpus) > MAX_GPUS:
-        raise InputError(f"A host may report {MAX_ENVIRONMENTS} environments and {MAX_GPUS} GPUs.")
+def check_limits(report: ReportRequest) -> None:
+    environments, gpus = len(report.snapshot.environments), len(report.snapshot.gpus)
+    if environments > MAX_ENVIRONMENTS or gpus > MAX_GPUS or environments * gpus > MAX_PAIRS:
+        raise InputError(
+            f"A host may report {MAX_ENVIRONMENTS} environments and {MAX_GPUS} GPUs, and "
+            f"{MAX_PAIRS:,} pairs of the two. Narrow the agent with --scan or --exclude."
+        )
     if not 0 < report.sequence < _MAX_SEQUENCE or not report.HasField("snapshot"):
         raise InputError("A report needs a Snapshot and a sequence number.")
+    if len(report.digest) > _MAX_DIGEST_BYTES:
+        raise InputError(f"A digest may have {_MAX_DIGEST_BYTES} bytes.")
 
 
 def _store(
@@ -64,26 +62,31 @@ def _store(
     taken_at = max(time.time() - max(age, 0), previous.taken_at if previous else host.enrolled_at)
     snapshot_id = snapshots.save(connection, host.id, report, taken_at)
     name = hosts.storable(report.snapshot.host.name) or "unnamed"
+    if previous:
+        label = hosts.label_for(connection, host, name)
+    else:
+        label = identity.label_of_newcomer(connection, host, name, report.snapshot.host.os)
     labels = hosts.environment_labels(host.environment_labels, report.snapshot.environments)
-    hosts.change(
+    host = hosts.change(
         connection,
         host.id,
         name=name,
-        label=hosts.label_for(connection, host, name),
+        label=label,
         sequence=report.sequence,
         digest=report.digest,
         snapshot_id=snapshot_id,
         environment_labels=labels,
         last_running=last_running(host.last_running, report.snapshot.activity, labels),
-        **{**hosts.origin_columns(report.origin), "boot_id": host.boot_id},
+        hardware_id=host.hardware_id or hosts.storable(report.origin.hardware_id) or None,
+        agent_version=hosts.storable(report.origin.agent_version),
     )
-    before = Judged(previous.report.snapshot) if previous else None
+    before = JudgedOnce(previous.report.snapshot) if previous else None
     if before:
         snapshots.save_verdict_changes(connection, snapshot_id, changed_verdicts(before, after))
     transition = Transition(
         before, previous.id if previous else 0, after, taken_at, report.transactions
     )
-    _review(ledgers.of(connection, hosts.locked(connection, host.id)), transition)
+    _review(ledgers.of(connection, host), transition)
 
 
 def review_again(database: Database, ledgers: Ledgers, host_id: str) -> None:
@@ -91,7 +94,7 @@ def review_again(database: Database, ledgers: Ledgers, host_id: str) -> None:
     with database.writing() as connection:
         host = hosts.locked(connection, host_id)
         stored = snapshots.load(connection, host.snapshot_id)
-        judged = Judged(stored.report.snapshot)
+        judged = JudgedOnce(stored.report.snapshot)
         transition = Transition(judged, stored.id, judged, stored.taken_at, [], is_news=False)
         _review(ledgers.of(connection, host), transition)
 

@@ -1,31 +1,36 @@
 """One running server: its two ports and its background work."""
 
-import logging
-import threading
-import time
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
 import grpc
-from sqlalchemy.exc import SQLAlchemyError
 
 from gpufleet_proto.agent_pb2_grpc import add_AgentServiceServicer_to_server
 from gpufleet_proto.fleet_pb2_grpc import add_FleetServiceServicer_to_server
 from gpufleet_proto.tokens import MAX_MESSAGE_BYTES, join_address, split_address
 from gpufleet_server import addresses
-from gpufleet_server.alerts import queries, silent
+from gpufleet_server.alerts import missing_gpu, queries, silent
 from gpufleet_server.alerts.ledger import Ledgers
+from gpufleet_server.background import attempt, repeating
+from gpufleet_server.certificates import Certificates
 from gpufleet_server.data_dir import DataDir
 from gpufleet_server.fleet import Fleet
 from gpufleet_server.heartbeats import Heartbeats
 from gpufleet_server.ingest import review_again
+from gpufleet_server.metrics.exporter import Exporter
+from gpufleet_server.metrics.own import OwnMetrics
 from gpufleet_server.notify.channels import configured_channels
 from gpufleet_server.notify.sender import Sender
+from gpufleet_server.privacy import Privacy
 from gpufleet_server.rpc.agent_service import AgentService
 from gpufleet_server.rpc.fleet_service import FleetService
+from gpufleet_server.rpc.guard import Guard
+from gpufleet_server.rpc.health_service import HealthService
+from gpufleet_server.rpc.limits import THREADS
 from gpufleet_server.settings import Groups, ServerSettings
 from gpufleet_server.store.database import Database
 from gpufleet_server.web.serving import serving_http
@@ -38,8 +43,6 @@ _GRPC_OPTIONS = [
     ("grpc.server.max_pending_requests", 20_000),
     ("grpc.server.max_pending_requests_hard_limit", 20_000),
 ]
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -58,84 +61,88 @@ class RunningServer:
 @contextmanager
 def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
     groups = Groups(settings.tables.get("groups", {}))
-    ledgers = Ledgers(configured_channels(settings, groups), groups)
+    channels = configured_channels(settings, groups)
     data_dir = DataDir(settings.data_dir)
+    certificates = Certificates(settings, data_dir, _host_names(settings))
+    privacy = Privacy(data_dir.alias_key if settings.hide_users else None)
+    ledgers, own = Ledgers(channels, groups, privacy), OwnMetrics()
+    _make_room()
     with ExitStack() as stack:
         database = data_dir.open_database(settings.database)
         stack.callback(database.close)
-        fleet = Fleet(database, groups, settings.silent_after)
+        stack.enter_context(database.watched())
+        fleet = Fleet(database, groups, settings.silent_after, privacy)
         heartbeats = Heartbeats(database, ledgers)
-        stack.callback(_logging_failure, heartbeats.flush)
-        reachable = [
-            *settings.advertise,
-            *addresses.reaching(settings.listen),
-            *addresses.reaching(settings.http_listen),
-        ]
-        identity = data_dir.authority.server_identity(
-            ["localhost", *(split_address(one)[0] for one in reachable)]
-        )
+        stack.callback(attempt, heartbeats.flush)
 
-        rpc = grpc.server(ThreadPoolExecutor(16, "rpc"), options=_GRPC_OPTIONS)
-        add_AgentServiceServicer_to_server(AgentService(database, ledgers, heartbeats), rpc)
-        add_FleetServiceServicer_to_server(FleetService(database, fleet, ledgers), rpc)
-        grpc_address = _bind_grpc(rpc, settings.listen, identity)
+        rpc = grpc.server(ThreadPoolExecutor(THREADS, "rpc"), options=_GRPC_OPTIONS)
+        guard, health = Guard(database, own), HealthService(rpc, database)
+        for_agents = AgentService(guard, database, ledgers, heartbeats, settings.advertise)
+        add_AgentServiceServicer_to_server(for_agents, rpc)
+        add_FleetServiceServicer_to_server(FleetService(guard, database, fleet, ledgers), rpc)
+        grpc_address = _bind_grpc(rpc, settings.listen, certificates)
         rpc.start()
         stack.callback(lambda: rpc.stop(grace=2).wait())
+        stack.callback(health.close)
         advertised = list(settings.advertise) or addresses.reaching(grpc_address)
+        exporter = Exporter(fleet, own, [channel.name for channel in channels])
         http_url = stack.enter_context(
-            serving_http(settings, fleet, data_dir, identity, advertised)
+            serving_http(settings, fleet, exporter, certificates, advertised)
         )
         data_dir.record_start(advertised, settings.database)
 
+        chores = [
+            (0.5, heartbeats.flush),
+            (0.5, health.refresh),
+            *_chores(settings, fleet, ledgers),
+        ]
+        for seconds, task in chores:
+            stack.enter_context(repeating(seconds, task))
         with database.reading() as connection:
-            with_open_alerts = {alert.host_id for alert in queries.listed(connection)}
-        for host_id in with_open_alerts:
+            with_open_alerts = {host_id for host_id, _ in queries.open_kinds(connection)}
+        for host_id in sorted(with_open_alerts):
             review_again(database, ledgers, host_id)
-        stack.enter_context(_repeating(0.5, heartbeats.flush))
-        sweep = partial(silent.sweep, fleet, ledgers, time.time())
-        stack.enter_context(_repeating(min(settings.silent_after / 4, 15), sweep))
-        for channel in ledgers.channels:
-            sender = Sender(database, channel, settings.digest_window)
-            stack.enter_context(_repeating(0.5, sender.send_what_is_due))
         yield RunningServer(data_dir, database, grpc_address, advertised, http_url)
 
 
-def _bind_grpc(rpc: grpc.Server, listen: str, identity: tuple[bytes, bytes]) -> str:
+def _chores(
+    settings: ServerSettings, fleet: Fleet, ledgers: Ledgers
+) -> Iterator[tuple[float, Callable[[], object]]]:
+    """Each with the seconds between two runs."""
+    sweep_seconds = min(settings.silent_after / 4, 15)
+    yield sweep_seconds, silent.Watch(fleet, ledgers).sweep
+    yield sweep_seconds, partial(missing_gpu.sweep, fleet, ledgers)
+    # So that no query has much to catch up with.
+    yield 2, fleet.members
+    for channel in ledgers.channels:
+        sender = Sender(fleet.database, channel, settings.digest_window, fleet.hidden_alert)
+        yield 0.5, sender.send_what_is_due
+
+
+def _host_names(settings: ServerSettings) -> list[str]:
+    reachable = [
+        *settings.advertise,
+        *addresses.reaching(settings.listen),
+        *addresses.reaching(settings.http_listen),
+    ]
+    return ["localhost", *(split_address(one)[0] for one in reachable)]
+
+
+def _make_room() -> None:
+    # A call gives up the interpreter many times, and a long query would keep it 5 ms each time.
+    sys.setswitchinterval(0.001)
+    # Each agent keeps a connection, and the usual soft limit is 1,024 files.
+    with suppress(ImportError, OSError, ValueError):
+        import resource
+
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def _bind_grpc(rpc: grpc.Server, listen: str, certificates: Certificates) -> str:
     host, port = split_address(listen)
     try:
-        port = rpc.add_secure_port(
-            join_address(host, port), grpc.ssl_server_credentials([identity])
-        )
+        port = rpc.add_secure_port(join_address(host, port), certificates.grpc_credentials())
     except RuntimeError:
         raise addresses.cannot_listen(listen, "--listen") from None
     return join_address(host, port)
-
-
-@contextmanager
-def _repeating(seconds: float, task: Callable[[], None]) -> Iterator[None]:
-    stop = threading.Event()
-
-    def loop() -> None:
-        while not stop.wait(seconds):
-            if not _logging_failure(task):
-                stop.wait(5)
-
-    thread = threading.Thread(target=loop, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join(2)
-
-
-def _logging_failure(task: Callable[[], None]) -> bool:
-    try:
-        task()
-    except SQLAlchemyError as error:
-        log.error("The database failed: %s", getattr(error, "orig", error))
-        return False
-    except Exception:
-        log.exception("Background work failed, and will be tried again")
-        return False
-    return True

@@ -24,6 +24,7 @@ class ServerSettings:
     tls_cert: Path | None = None
     tls_key: Path | None = None
     keep_history: float | None = None
+    hide_users: bool = False
     silent_after: float = 300
     digest_window: float = 300
     # The settings file's `channel`, `smtp`, `owners` and `groups`.

@@ -1,30 +1,60 @@
-"""Answers about the fleet as it is now, or as it would be."""
+"""Answers about the fleet as it is now."""
 
-from collections import Counter
 from collections.abc import Iterator
 
-from gpufleet_compat.changes import Judged, changed_verdicts
 from gpufleet_compat.machine import name_of
 from gpufleet_compat.next_boot import next_boot_risks
-from gpufleet_compat.what_if import WhatIf, safe_branches
 from gpufleet_proto import fleet_pb2 as pb
-from gpufleet_proto.agent_pb2 import HeartbeatRequest
+from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.alerts import queries
-from gpufleet_server.fleet import Fleet, Member, is_selected
+from gpufleet_server.fleet import Fleet
+from gpufleet_server.member import EnvironmentRow, Member
+from gpufleet_server.selection import Filter
 
 
 def hosts(fleet: Fleet, selection: pb.Selection) -> list[Member]:
-    owners = pb.Selection(owners=selection.owners)
+    wanted = Filter(selection)
+    members = [member for member in fleet.select(selection) if wanted.status(member.status)]
+    if wanted.owners:
+        members = [member for member in members if not wanted.owners.isdisjoint(member.owners)]
+    if wanted.narrows_software:
+        members = [
+            member
+            for member in members
+            if any(wanted.owner(one.owner) and wanted.software(one) for one in member.environments)
+        ]
+    return members
+
+
+def environments(fleet: Fleet, selection: pb.Selection) -> list[tuple[Member, EnvironmentRow]]:
+    wanted = Filter(selection)
     return [
-        member
+        (member, one)
         for member in fleet.select(selection)
-        if not selection.statuses or member.status in selection.statuses
-        if any(is_selected(verdict, owners) for verdict in member.judged.verdicts)
+        for one in member.environments
+        if wanted.owner(one.owner) and wanted.status(one.status) and wanted.software(one)
     ]
 
 
+def verdicts(fleet: Fleet, selection: pb.Selection) -> Iterator[Verdict]:
+    """Those in use first. Each is only written out when its turn comes."""
+    wanted = Filter(selection)
+    found = [
+        ((-member.row.last_running.get(one.path, 0), -(one.last_changed or 0)), member, one)
+        for member in fleet.select(selection)
+        for one in member.outline.judged
+        if wanted.owner(fleet.privacy.alias(one.owner))
+        if any(wanted.status(brief.status) and wanted.software(brief) for brief in one.stack.briefs)
+    ]
+    for _, member, placed in sorted(found, key=lambda each: (each[0], each[2].path)):
+        for one in member.of(placed):
+            if wanted.status(one.status) and wanted.software(one):
+                if wanted.gpu(one.gpu, one.compute_capability):
+                    yield one
+
+
 def host_summary(fleet: Fleet, member: Member) -> pb.HostSummary:
-    row, snapshot = member.row, member.judged.snapshot
+    row, snapshot = member.row, member.machine()
     presence = fleet.presence(row)
     summary = pb.HostSummary(
         id=row.id,
@@ -35,14 +65,12 @@ def host_summary(fleet: Fleet, member: Member) -> pb.HostSummary:
         groups=member.groups,
         system=snapshot.host,
         gpus=snapshot.gpus,
-        driver_version=member.judged.verdicts[0].driver_version or None,
+        driver_version=member.driver_version or None,
         driver=snapshot.driver,
         toolkits=snapshot.system.toolkits,
-        environments=Counter(verdict.status for verdict in member.worst_verdicts()),
+        environments=member.environment_counts,
         not_scanned=snapshot.not_scanned,
-        readings=HeartbeatRequest.FromString(row.readings or b"").readings
-        if presence == "online"
-        else [],
+        readings=member.readings() if presence == "online" else [],
         next_boot=next_boot_risks(snapshot),
         agent_version=row.agent_version,
     )
@@ -52,35 +80,21 @@ def host_summary(fleet: Fleet, member: Member) -> pb.HostSummary:
 
 
 def alerts(fleet: Fleet, request: pb.ListAlertsRequest) -> Iterator[pb.Alert]:
-    host_ids = {member.row.id for member in fleet.select(request.selection)}
+    members = {member.row.id: member for member in fleet.select(request.selection)}
+    since = request.ended_since if request.HasField("ended_since") else None
     with fleet.database.reading() as connection:
-        found = queries.listed(
-            connection, request.ended_since if request.HasField("ended_since") else None
-        )
+        found = queries.listed(connection, since, members)
     owners = request.selection.owners
     for alert in found:
-        if alert.host_id in host_ids and (
-            not owners or any(v.owner in owners for v in alert.verdicts)
-        ):
+        members[alert.host_id].hidden(alert)
+        if not owners or any(one.owner in owners for one in alert.verdicts):
             yield alert
 
 
-def plans(fleet: Fleet, request: pb.PlanRequest) -> Iterator[pb.HostPlan]:
-    what_if = WhatIf([request.edit]) if request.edit.ListFields() else None
-    owners = request.selection.owners
-    for member in fleet.select(request.selection):
-        plan = pb.HostPlan(
-            host=member.row.label, driver_version=member.judged.verdicts[0].driver_version or None
-        )
-        if what_if:
-            after = Judged(what_if.applied_to(member.judged.snapshot))
-            plan.applies = after.snapshot != member.judged.snapshot
-            affected = changed_verdicts(member.judged, after)
-            plan.verdicts.extend(
-                member.labelled(v for v in affected if not owners or v.owner in owners)
-            )
-        elif member.judged.snapshot.gpus:
-            plan.safe_branches.extend(safe_branches(member.judged))
-        else:
-            continue
-        yield plan
+def open_alert_kinds(fleet: Fleet) -> dict[str, list[str]]:
+    """By host id."""
+    kinds: dict[str, list[str]] = {}
+    with fleet.database.reading() as connection:
+        for host_id, kind in sorted(queries.open_kinds(connection)):
+            kinds.setdefault(host_id, []).append(kind)
+    return kinds

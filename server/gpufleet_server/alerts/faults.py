@@ -40,7 +40,7 @@ def review(ledger: Ledger, beat: HeartbeatRequest) -> None:
     faults = new_faults(host, beat)
     if not faults or not host.snapshot_id:
         return
-    snapshot = snapshots.load(ledger.connection, host.snapshot_id).report.snapshot
+    snapshot = snapshots.load_without_environments(ledger.connection, host.snapshot_id).snapshot
     by_gpu: dict[str, list[str]] = {}
     for where, what in faults:
         cards = [

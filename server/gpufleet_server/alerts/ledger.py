@@ -1,5 +1,6 @@
 """One host's alerts, inside a transaction that holds its lock."""
 
+import copy
 import logging
 import time
 import uuid
@@ -12,6 +13,7 @@ from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_proto.text import printable
 from gpufleet_server.notify import outbox
 from gpufleet_server.notify.channel import Channel
+from gpufleet_server.privacy import Privacy
 from gpufleet_server.settings import Groups
 from gpufleet_server.store.hosts import HostRow
 from gpufleet_server.store.tables import alerts
@@ -33,6 +35,7 @@ class Ledger:
     host: HostRow
     channels: Sequence[Channel]
     groups: Groups
+    privacy: Privacy
 
     def open_alerts(self, kind: str) -> list[OpenAlert]:
         is_open = (
@@ -61,7 +64,8 @@ class Ledger:
             )
         )
         outbox.enqueue(self.connection, self.channels, alert)
-        log.warning("Alert %s on %s", alert.id[:8], printable(f"{alert.host}: {alert.summary}"))
+        shown = self.privacy.hidden(copy.deepcopy(alert)) if self.privacy.hides else alert
+        log.warning("Alert %s on %s", alert.id[:8], printable(f"{alert.host}: {shown.summary}"))
 
     def leave_pending(
         self, alert: OpenAlert, pending: Sequence[Key], resolution: str = "mended"
@@ -79,15 +83,16 @@ class Ledger:
             outbox.enqueue(self.connection, self.channels, body)
             log.info("Alert %s on %s is %s", body.id[:8], printable(body.host), resolution)
 
-    def end_all(self, kind: str) -> None:
+    def end_all(self, kind: str, resolution: str = "mended") -> None:
         for alert in self.open_alerts(kind):
-            self.leave_pending(alert, [])
+            self.leave_pending(alert, [], resolution)
 
 
 @dataclass(frozen=True)
 class Ledgers:
     channels: Sequence[Channel]
     groups: Groups
+    privacy: Privacy
 
     def of(self, connection: Connection, host: HostRow) -> Ledger:
-        return Ledger(connection, host, self.channels, self.groups)
+        return Ledger(connection, host, self.channels, self.groups, self.privacy)

@@ -2,57 +2,75 @@
 
 import time
 
-from sqlalchemy import func, select
+from sqlalchemy import func, or_, select
 
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_proto.tokens import MAX_BACK_OFF_SECONDS
+from gpufleet_server import identity
 from gpufleet_server.alerts.kinds import SILENT
 from gpufleet_server.alerts.ledger import Ledger, Ledgers
 from gpufleet_server.fleet import Fleet
 from gpufleet_server.store import hosts as host_store
-from gpufleet_server.store.hosts import HostRow
+from gpufleet_server.store.hosts import IN_FLEET, HostRow
 from gpufleet_server.store.tables import alerts, hosts
 
-_HOSTS = (
-    select(
-        *hosts.c["id", "last_seen", "goodbye", "heartbeat_interval"],
-        (func.count(alerts.c.id) - func.count(alerts.c.ended_at)).label("open_alerts"),
-        func.max(alerts.c.ended_at).label("last_ended"),
-    )
-    .outerjoin(alerts, (alerts.c.host_id == hosts.c.id) & (alerts.c.kind == SILENT))
-    .where(hosts.c.snapshot_id.is_not(None))
-    .group_by(hosts.c.id)
+_OPEN = select(alerts.c.host_id).where(alerts.c.ended_at.is_(None), alerts.c.kind == SILENT)
+_LAST_ENDED = select(func.max(alerts.c.ended_at)).where(
+    alerts.c.host_id == hosts.c.id, alerts.c.kind == SILENT
 )
+_HOSTS = select(
+    *hosts.c["id", "last_seen", "goodbye", "heartbeat_interval"],
+    hosts.c.id.in_(_OPEN).label("is_alerted"),
+    _LAST_ENDED.scalar_subquery().label("last_ended"),
+).where(*IN_FLEET)
+# A longer time between two sweeps shows that the server was itself stopped or cut off.
+_MAX_GAP_SECONDS = 60
 
 
 def heard_from(ledger: Ledger) -> None:
     ledger.end_all(SILENT)
 
 
-def sweep(fleet: Fleet, ledgers: Ledgers, listening_since: float) -> None:
-    """Time in which this server was not there to listen does not count against anyone,
-    nor does the pause before an agent next tries."""
+class Watch:
+    """Time in which this server could not listen does not count against anyone, nor does the
+    pause before an agent next tries."""
 
-    def is_overdue(host: HostRow) -> bool:
-        is_back = host.last_seen >= listening_since
-        heard = host.last_seen if is_back else listening_since + MAX_BACK_OFF_SECONDS
-        return not host.goodbye and time.time() - heard > fleet.patience_with(host)
+    def __init__(self, fleet: Fleet, ledgers: Ledgers) -> None:
+        self._fleet, self._ledgers = fleet, ledgers
+        self._listening_since = self._last_sweep = time.time()
 
-    def needs_a_look(host: HostRow) -> bool:
-        if host.open_alerts:
-            return fleet.presence(host) != "silent"
-        # One that was accepted, as for a retired host, is not raised again for the same silence.
-        was_accepted = (host.last_ended or 0) > host.last_seen + fleet.patience_with(host)
-        return is_overdue(host) and not was_accepted
+    def sweep(self) -> None:
+        if self._fleet.database.problem() or time.time() - self._last_sweep > _MAX_GAP_SECONDS:
+            self._listening_since = time.time()
+        is_late = hosts.c.goodbye.is_(None) & (
+            hosts.c.last_seen < time.time() - self._fleet.silent_after
+        )
+        with self._fleet.database.reading() as connection:
+            suspects = connection.execute(_HOSTS.where(or_(is_late, hosts.c.id.in_(_OPEN)))).all()
+        for host in filter(self._needs_a_look, suspects):
+            with self._fleet.database.writing() as connection:
+                self._look_at(self._ledgers.of(connection, host_store.locked(connection, host.id)))
+        self._last_sweep = time.time()
 
-    with fleet.database.reading() as connection:
-        host_ids = [host.id for host in connection.execute(_HOSTS) if needs_a_look(host)]
-    for host_id in host_ids:
-        with fleet.database.writing() as connection:
-            ledger = ledgers.of(connection, host_store.locked(connection, host_id))
-            if fleet.presence(ledger.host) != "silent":
-                heard_from(ledger)
-            elif is_overdue(ledger.host) and not ledger.open_alerts(SILENT):
-                since = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(ledger.host.last_seen))
-                summary = f"Its agent has been silent since {since}, with no shutdown or sleep."
-                ledger.raise_alert(Alert(kind=SILENT, summary=summary), [("agent",)])
+    def _needs_a_look(self, host: HostRow) -> bool:
+        if host.is_alerted:
+            return self._fleet.presence(host) != "silent"
+        # One that was accepted is not raised again for the same silence.
+        was_accepted = (host.last_ended or 0) > host.last_seen + self._fleet.patience_with(host)
+        return self._is_overdue(host) and not was_accepted
+
+    def _is_overdue(self, host: HostRow) -> bool:
+        is_back = host.last_seen >= self._listening_since
+        heard = host.last_seen if is_back else self._listening_since + MAX_BACK_OFF_SECONDS
+        return not host.goodbye and time.time() - heard > self._fleet.patience_with(host)
+
+    def _look_at(self, ledger: Ledger) -> None:
+        host = ledger.host
+        if self._fleet.presence(host) != "silent":
+            heard_from(ledger)
+        elif identity.runs_another_system(ledger.connection, host):
+            host_store.change(ledger.connection, host.id, goodbye="another system")
+        elif self._is_overdue(host) and not ledger.open_alerts(SILENT):
+            since = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(host.last_seen))
+            summary = f"Its agent has been silent since {since}, with no shutdown or sleep."
+            ledger.raise_alert(Alert(kind=SILENT, summary=summary), [("agent",)])

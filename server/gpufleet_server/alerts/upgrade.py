@@ -19,7 +19,8 @@ from gpufleet_proto.verdicts_pb2 import Change, Verdict
 from gpufleet_server.alerts.kinds import UPGRADE
 from gpufleet_server.alerts.ledger import Key, Ledger
 from gpufleet_server.alerts.transition import Transition
-from gpufleet_server.fleet import labelled
+from gpufleet_server.member import labelled
+from gpufleet_server.stacks.outline import JudgedOnce
 from gpufleet_server.store import snapshots
 from gpufleet_server.store.tables import last_working
 
@@ -99,7 +100,7 @@ def _raise_for_newly_broken(
     def judged(snapshot_id: int) -> Judged:
         if step.before and snapshot_id == step.before_id:
             return step.before
-        return Judged(snapshots.load(ledger.connection, snapshot_id).report.snapshot)
+        return JudgedOnce(snapshots.load(ledger.connection, snapshot_id).report.snapshot)
 
     broken: dict[VerdictKey, Verdict] = {}
     paths_by_baseline: dict[int, set[str]] = {}

@@ -3,7 +3,7 @@
 import logging
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +29,8 @@ class Sender:
     database: Database
     channel: Channel
     digest_window: float
+    # Applied last, since silences and recipients go by the real names.
+    hidden: Callable[[Alert], Alert] = lambda alert: alert
 
     def send_what_is_due(self) -> None:
         with self.database.reading() as connection:
@@ -101,7 +103,9 @@ class Sender:
 
     def _send(self, batch: Sequence[Row[Any]]) -> bool:
         try:
-            self.channel.send(batch[0].recipient, [Alert.FromString(row.body) for row in batch])
+            self.channel.send(
+                batch[0].recipient, [self.hidden(Alert.FromString(row.body)) for row in batch]
+            )
             outcome = {"sent_at": time.time()}
         except DeliveryError as error:
             pause = min(2 ** min(batch[0].attempts, 10), MAX_BACK_OFF_SECONDS) * random.uniform(

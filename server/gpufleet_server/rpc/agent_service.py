@@ -1,53 +1,58 @@
 """What agents call. The host is always the credential's own, never one named in a request."""
 
-import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from grpc import ServicerContext
-
-from gpufleet_proto.agent_pb2 import (
-    EnrolReply,
-    EnrolRequest,
-    GoodbyeReply,
-    GoodbyeRequest,
-    HeartbeatReply,
-    HeartbeatRequest,
-    ReportReply,
-    ReportRequest,
-)
-from gpufleet_proto.text import printable
+from gpufleet_proto import agent_pb2 as pb
+from gpufleet_server import heartbeats, identity, ingest
 from gpufleet_server.alerts.ledger import Ledgers
 from gpufleet_server.heartbeats import Heartbeats
-from gpufleet_server.ingest import ingest
-from gpufleet_server.rpc.guard import allowing
-from gpufleet_server.store import credentials, hosts
+from gpufleet_server.rpc.guard import Guard, for_roles, no_longer_valid
+from gpufleet_server.store import audit, credentials, hosts
+from gpufleet_server.store.credentials import Caller
 from gpufleet_server.store.database import Database
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class AgentService:
+    guard: Guard
     database: Database
     ledgers: Ledgers
     heartbeats: Heartbeats
+    # Only those that the admin named: guessed ones could lead an agent away from one that works.
+    addresses: Sequence[str]
 
-    def Enrol(self, request: EnrolRequest, context: ServicerContext) -> EnrolReply:
-        with allowing(self.database, context, "join"), self.database.writing() as connection:
+    @for_roles("join")
+    def Enrol(self, request: pb.EnrolRequest, caller: Caller) -> pb.EnrolReply:
+        with self.database.writing() as connection:
+            if not credentials.use(connection, caller.id):
+                raise no_longer_valid(caller, "used up")
             host_id = hosts.enrol(connection, request.host_name, request.origin)
-            credential = credentials.issue(connection, "agent", host_id)
-        log.debug("%s joined", printable(hosts.storable(request.host_name)))
-        return EnrolReply(host_id=host_id, credential=credential)
+            joined = f"{hosts.storable(request.host_name)}, host {host_id}"
+            audit.record(connection, caller.actor, "join", joined)
+            secret = credentials.issue(connection, "agent", host_id)
+        return pb.EnrolReply(host_id=host_id, credential=secret)
 
-    def Report(self, request: ReportRequest, context: ServicerContext) -> ReportReply:
-        with allowing(self.database, context, "agent") as caller:
-            return ingest(self.database, self.ledgers, caller.host_id, request)
+    @for_roles("agent")
+    def Report(self, request: pb.ReportRequest, caller: Caller) -> pb.ReportReply:
+        ingest.check_limits(request)
+        # A report that is stored already may have come with a disk image, its original's GPUs too.
+        is_new = request.sequence > caller.host.sequence
+        gpus = identity.listed_gpus(request.snapshot) if is_new else set()
+        host, own = identity.speaker(self.database, caller, request.origin, gpus)
+        reply = ingest.ingest(self.database, self.ledgers, host.id, request)
+        return pb.ReportReply(sequence=reply.sequence, digest=reply.digest, identity=own)
 
-    def Heartbeat(self, request: HeartbeatRequest, context: ServicerContext) -> HeartbeatReply:
-        with allowing(self.database, context, "agent") as caller:
-            return HeartbeatReply(report_wanted=self.heartbeats.take(caller.host_id, request))
+    @for_roles("agent")
+    def Heartbeat(self, request: pb.HeartbeatRequest, caller: Caller) -> pb.HeartbeatReply:
+        heartbeats.check_limits(request)
+        gpus = {reading.uuid for reading in request.readings}
+        host, own = identity.speaker(self.database, caller, request.origin, gpus)
+        is_wanted = self.heartbeats.take(host, request)
+        return pb.HeartbeatReply(report_wanted=is_wanted, identity=own, addresses=self.addresses)
 
-    def Goodbye(self, request: GoodbyeRequest, context: ServicerContext) -> GoodbyeReply:
-        with allowing(self.database, context, "agent") as caller:
-            self.heartbeats.goodbye(caller.host_id, request.reason)
-            return GoodbyeReply()
+    @for_roles("agent")
+    def Goodbye(self, request: pb.GoodbyeRequest, caller: Caller) -> pb.GoodbyeReply:
+        if host := identity.leaver(self.database, caller.host, request.origin):
+            self.heartbeats.goodbye(host.id, request.reason)
+        return pb.GoodbyeReply()

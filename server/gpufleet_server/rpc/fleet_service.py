@@ -5,93 +5,127 @@ import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from grpc import ServicerContext
-
-from gpufleet_compat.judge import in_use_first
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.verdicts_pb2 import Verdict
-from gpufleet_server import history, views
+from gpufleet_server import history, planning, retirement, vacancies, views
 from gpufleet_server.alerts import queries, silences
 from gpufleet_server.alerts.ledger import Ledgers
-from gpufleet_server.fleet import Fleet, is_selected
+from gpufleet_server.fleet import Fleet
 from gpufleet_server.notify.channel import DeliveryError
-from gpufleet_server.rpc.guard import READERS, allowing
+from gpufleet_server.rpc.guard import READERS, Guard, for_roles
+from gpufleet_server.store import audit
+from gpufleet_server.store.credentials import Caller
 from gpufleet_server.store.database import Database
 
 
 @dataclass(frozen=True)
 class FleetService:
+    guard: Guard
     database: Database
     fleet: Fleet
     ledgers: Ledgers
 
-    def ListHosts(
-        self, request: pb.Selection, context: ServicerContext
-    ) -> Iterator[pb.HostSummary]:
-        with allowing(self.database, context, *READERS):
-            for member in views.hosts(self.fleet, request):
-                yield views.host_summary(self.fleet, member)
+    @for_roles(*READERS)
+    def ListHosts(self, request: pb.Selection, _caller: Caller) -> Iterator[pb.HostSummary]:
+        for member in views.hosts(self.fleet, request):
+            yield views.host_summary(self.fleet, member)
 
-    def ListVerdicts(self, request: pb.Selection, context: ServicerContext) -> Iterator[Verdict]:
-        with allowing(self.database, context, *READERS):
-            members = self.fleet.select(request)
-            yield from in_use_first(
-                v for one in members for v in one.verdicts() if is_selected(v, request)
-            )
+    @for_roles(*READERS)
+    def ListVerdicts(self, request: pb.Selection, _caller: Caller) -> Iterator[Verdict]:
+        yield from views.verdicts(self.fleet, request)
 
-    def ListAlerts(
-        self, request: pb.ListAlertsRequest, context: ServicerContext
-    ) -> Iterator[pb.Alert]:
-        with allowing(self.database, context, *READERS):
-            yield from views.alerts(self.fleet, request)
+    @for_roles(*READERS)
+    def ListAlerts(self, request: pb.ListAlertsRequest, _caller: Caller) -> Iterator[pb.Alert]:
+        yield from views.alerts(self.fleet, request)
 
-    def History(
-        self, request: pb.HistoryRequest, context: ServicerContext
-    ) -> Iterator[pb.HistoryEntry]:
-        with allowing(self.database, context, *READERS):
-            yield from history.entries(self.fleet, request)
+    @for_roles(*READERS)
+    def History(self, request: pb.HistoryRequest, _caller: Caller) -> Iterator[pb.HistoryEntry]:
+        yield from history.entries(self.fleet, request)
 
-    def Compare(self, request: pb.CompareRequest, context: ServicerContext) -> pb.Comparison:
-        with allowing(self.database, context, *READERS):
-            return history.compare(self.fleet, request)
+    @for_roles(*READERS)
+    def Compare(self, request: pb.CompareRequest, _caller: Caller) -> pb.Comparison:
+        return history.compare(self.fleet, request)
 
-    def Plan(self, request: pb.PlanRequest, context: ServicerContext) -> Iterator[pb.HostPlan]:
-        with allowing(self.database, context, *READERS):
-            yield from views.plans(self.fleet, request)
+    @for_roles(*READERS)
+    def Plan(self, request: pb.PlanRequest, _caller: Caller) -> Iterator[pb.HostPlan]:
+        yield from planning.plans(self.fleet, request)
 
+    @for_roles(*READERS)
+    def Find(self, request: pb.FindRequest, _caller: Caller) -> pb.FindReply:
+        return vacancies.find(self.fleet, request)
+
+    @for_roles(*READERS)
     def ListSilences(
-        self, request: pb.ListSilencesRequest, context: ServicerContext
+        self, _request: pb.ListSilencesRequest, _caller: Caller
     ) -> Iterator[pb.Silence]:
-        with allowing(self.database, context, *READERS), self.database.reading() as connection:
+        with self.database.reading() as connection:
             in_force = silences.active(connection)
-        yield from in_force
+        yield from map(self.fleet.hidden, in_force)
 
-    def AcceptAlert(self, request: pb.AcceptAlertRequest, context: ServicerContext) -> pb.Alert:
-        with allowing(self.database, context, "admin"), self.database.writing() as connection:
-            return queries.accept(connection, self.ledgers, request)
+    @for_roles("admin")
+    def AcceptAlert(self, request: pb.AcceptAlertRequest, caller: Caller) -> pb.Alert:
+        request.environments[:] = map(self.fleet.revealed, list(request.environments))
+        with self.database.writing() as connection:
+            alert = queries.accept(connection, self.ledgers, request)
+            what = ", ".join([f"alert {alert.id} on {alert.host}", *request.environments])
+            audit.record(connection, caller.actor, "accept", what)
+        return self.fleet.hidden_alert(alert)
 
-    def CreateSilence(self, request: pb.Silence, context: ServicerContext) -> pb.Silence:
-        with allowing(self.database, context, "admin"), self.database.writing() as connection:
-            return silences.create(connection, request, self.fleet.groups)
+    @for_roles("admin")
+    def CreateSilence(self, request: pb.Silence, caller: Caller) -> pb.Silence:
+        for name in ("owner", "environment"):
+            if getattr(request, name):
+                setattr(request, name, self.fleet.revealed(getattr(request, name)))
+        with self.database.writing() as connection:
+            silence = silences.create(connection, request, self.fleet.groups)
+            what = ", ".join(f"{field.name} {value}" for field, value in silence.ListFields())
+            audit.record(connection, caller.actor, "silence", what)
+        return self.fleet.hidden(silence)
 
-    def EndSilence(self, request: pb.EndSilenceRequest, context: ServicerContext) -> pb.Silence:
-        with allowing(self.database, context, "admin"), self.database.writing() as connection:
-            return silences.end(connection, request.id)
+    @for_roles("admin")
+    def EndSilence(self, request: pb.EndSilenceRequest, caller: Caller) -> pb.Silence:
+        with self.database.writing() as connection:
+            silence = silences.end(connection, request.id)
+            audit.record(connection, caller.actor, "end-silence", f"id {silence.id}")
+        return self.fleet.hidden(silence)
 
+    @for_roles("admin")
+    def RetireHost(self, request: pb.RetireHostRequest, caller: Caller) -> pb.HostSummary:
+        member = self.fleet.one(request.host)
+        if request.host not in (member.row.label, member.row.id):
+            raise InputError(f"To retire {member.row.label}, give its exact name.")
+        with self.database.writing() as connection:
+            retirement.retire(connection, self.ledgers, member.row.id)
+            what = f"{member.row.label}, host {member.row.id}"
+            audit.record(connection, caller.actor, "retire", what)
+        return views.host_summary(self.fleet, member)
+
+    @for_roles("admin")
+    def ListActions(self, request: pb.ListActionsRequest, _caller: Caller) -> Iterator[pb.Action]:
+        with self.database.reading() as connection:
+            actions = audit.listed(connection, request.since, request.limit)
+        users = self.fleet.users()
+        for action in actions:
+            action.detail = self.fleet.privacy.text(action.detail, users)
+        yield from actions
+
+    @for_roles("admin")
     def TestChannels(
-        self, request: pb.TestChannelsRequest, context: ServicerContext
+        self, request: pb.TestChannelsRequest, caller: Caller
     ) -> Iterator[pb.ChannelTest]:
-        with allowing(self.database, context, "admin"):
-            channels = {channel.name: channel for channel in self.ledgers.channels}
-            if not channels or {*request.names} - channels.keys():
-                known = ", ".join(channels) or "none; give the server --webhook or a [[channel]]"
-                raise InputError(f"There is no such channel. The channels are: {known}.")
-            test = pb.Alert(id=uuid.uuid4().hex, kind="test", state="firing", host="gpufleet")
-            test.summary, test.started = "This channel works.", int(time.time())
-            for name in request.names or channels:
-                try:
-                    channels[name].send("", [test])
-                    yield pb.ChannelTest(name=name)
-                except DeliveryError as error:
-                    yield pb.ChannelTest(name=name, error=str(error))
+        channels = {channel.name: channel for channel in self.ledgers.channels}
+        if not channels or {*request.names} - channels.keys():
+            known = ", ".join(channels) or "none; give the server --webhook or a [[channel]]"
+            raise InputError(f"There is no such channel. The channels are: {known}.")
+        names = list(dict.fromkeys(request.names or channels))
+        with self.database.writing() as connection:
+            audit.record(connection, caller.actor, "test-channels", ", ".join(names))
+        test = pb.Alert(id=uuid.uuid4().hex, kind="test", state="firing", host="gpufleet")
+        test.summary, test.started = "This channel works.", int(time.time())
+        for name in names:
+            try:
+                channels[name].send("", [test])
+                yield pb.ChannelTest(name=name)
+            except DeliveryError as error:
+                yield pb.ChannelTest(name=name, error=str(error))

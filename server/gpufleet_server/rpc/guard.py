@@ -1,13 +1,19 @@
 """Who may call what, and failures as gRPC statuses."""
 
+import inspect
 import logging
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import grpc
+from grpc import StatusCode
 from sqlalchemy.exc import DBAPIError, TimeoutError
 
 from gpufleet_proto.errors import InputError
+from gpufleet_server.metrics.own import OwnMetrics
+from gpufleet_server.rpc.limits import Limits, OverLimitError
 from gpufleet_server.store import credentials
 from gpufleet_server.store.credentials import Caller
 from gpufleet_server.store.database import Database
@@ -17,28 +23,86 @@ READERS = ("viewer", "admin")
 log = logging.getLogger(__name__)
 
 
-@contextmanager
-def allowing(database: Database, context: grpc.ServicerContext, *roles: str) -> Iterator[Caller]:
-    header = next(
-        (value for key, value in context.invocation_metadata() if key == "authorization"), ""
-    )
-    try:
-        with database.reading() as connection:
-            caller = credentials.caller_with(connection, str(header).removeprefix("Bearer "))
+class RefusalError(Exception):
+    def __init__(self, why: str, code: StatusCode = StatusCode.PERMISSION_DENIED) -> None:
+        super().__init__(why)
+        self.code = code
+
+
+class Guard:
+    def __init__(self, database: Database, metrics: OwnMetrics) -> None:
+        self._database, self._metrics, self._limits = database, metrics, Limits()
+
+    @contextmanager
+    def admitting(
+        self, context: grpc.ServicerContext, method: str, roles: Sequence[str]
+    ) -> Iterator[Caller]:
+        started, code, why = time.monotonic(), StatusCode.UNKNOWN, ""
+        try:
+            caller = self._caller(context, roles)
+            with self._limits.within(caller):
+                yield caller
+            code = StatusCode.OK
+        except RefusalError as error:
+            code, why = error.code, str(error)
+        except OverLimitError as error:
+            code, why = StatusCode.RESOURCE_EXHAUSTED, str(error)
+        except InputError as error:
+            code, why = StatusCode.INVALID_ARGUMENT, str(error)
+        except (DBAPIError, TimeoutError) as error:
+            if isinstance(error, TimeoutError):
+                log.error("No connection to the database came free: %s", error)
+            code, why = StatusCode.UNAVAILABLE, "its database is failing; see the server's log"
+        except GeneratorExit:
+            code = StatusCode.CANCELLED
+            raise
+        finally:
+            self._metrics.count_call(method, code.name, time.monotonic() - started)
+        if code != StatusCode.OK:
+            # A status travels in a header, which has little room.
+            context.abort(code, why[:1000])
+
+    def _caller(self, context: grpc.ServicerContext, roles: Sequence[str]) -> Caller:
+        metadata = context.invocation_metadata()
+        header = next((value for key, value in metadata if key == "authorization"), "")
+        with self._database.reading() as connection:
+            caller = credentials.holder_of(connection, str(header).removeprefix("Bearer "))
         if not caller:
-            context.abort(
-                grpc.StatusCode.UNAUTHENTICATED,
+            raise RefusalError(
                 "it does not know this token. Make a new one with `gpufleet token create`.",
+                StatusCode.UNAUTHENTICATED,
             )
+        if caller.state != "active":
+            raise no_longer_valid(caller, caller.state)
         if caller.role not in roles:
-            context.abort(
-                grpc.StatusCode.PERMISSION_DENIED,
+            raise RefusalError(
                 f"this takes a token of role {' or '.join(roles)}, not {caller.role}. "
-                f"Make one with `gpufleet token create --role {roles[0]}`.",
+                f"Make one with `gpufleet token create --role {roles[0]}`."
             )
-        yield caller
-    except InputError as error:
-        context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
-    except (DBAPIError, TimeoutError) as error:
-        log.error("The database failed: %s", getattr(error, "orig", error))
-        context.abort(grpc.StatusCode.UNAVAILABLE, "its database is failing; see the server's log")
+        return caller
+
+
+def no_longer_valid(caller: Caller, state: str) -> RefusalError:
+    if caller.host:
+        what = "this host is retired" if caller.host.retired_at else "its credential is revoked"
+        return RefusalError(f"{what}. To join as a new host, give --join a new token.")
+    return RefusalError(
+        f"this token is {state}. Make a new one with `gpufleet token create --role {caller.role}`."
+    )
+
+
+def for_roles(*roles: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Makes an RPC of a method that takes a request and a Caller. Its object has a `guard`."""
+
+    def decorate(method: Callable[..., Any]) -> Callable[..., Any]:
+        def unary(service: Any, request: Any, context: grpc.ServicerContext) -> Any:
+            with service.guard.admitting(context, method.__name__, roles) as caller:
+                return method(service, request, caller)
+
+        def streaming(service: Any, request: Any, context: grpc.ServicerContext) -> Any:
+            with service.guard.admitting(context, method.__name__, roles) as caller:
+                yield from method(service, request, caller)
+
+        return streaming if inspect.isgeneratorfunction(method) else unary
+
+    return decorate

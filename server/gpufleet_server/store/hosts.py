@@ -16,9 +16,10 @@ from gpufleet_server.store.tables import hosts
 MAX_NAME_CHARACTERS = 253
 
 HostRow = Any  # A row of `hosts`, whose columns SQLAlchemy cannot type.
+IN_FLEET = (hosts.c.snapshot_id.is_not(None), hosts.c.retired_at.is_(None))
 
 
-def enrol(connection: Connection, name: str, origin: Origin) -> str:
+def enrol(connection: Connection, name: str, origin: Origin, cloned_from: str | None = None) -> str:
     host_id = uuid.uuid4().hex
     connection.execute(
         insert(hosts).values(
@@ -26,6 +27,7 @@ def enrol(connection: Connection, name: str, origin: Origin) -> str:
             enrolled_at=time.time(),
             last_seen=time.time(),
             sequence=0,
+            cloned_from=cloned_from,
             environment_labels={},
             last_running={},
             # It takes its name with its first report, so one that never reports holds none.
@@ -42,8 +44,10 @@ def locked(connection: Connection, host_id: str) -> HostRow:
     return connection.execute(select(hosts).where(hosts.c.id == host_id).with_for_update()).one()
 
 
-def change(connection: Connection, host_id: str, **columns: object) -> None:
-    connection.execute(update(hosts).where(hosts.c.id == host_id).values(**columns))
+def change(connection: Connection, host_id: str, **columns: object) -> HostRow:
+    """The row as it then is."""
+    this = update(hosts).where(hosts.c.id == host_id)
+    return connection.execute(this.values(**columns).returning(hosts)).one()
 
 
 def storable(text: str) -> str:
@@ -62,10 +66,24 @@ def origin_columns(origin: Origin) -> dict[str, str | None]:
 def label_for(connection: Connection, host: HostRow, name: str) -> str:
     if name == host.name:
         return str(host.label)
-    taken = connection.scalar(
-        select(hosts.c.id).where(hosts.c.label == name, hosts.c.id != host.id)
-    )
-    return f"{name}~{host.id[:6]}" if taken else name
+    holder = holder_of(connection, name)
+    return with_suffix(connection, name, host.id) if holder and holder.id != host.id else name
+
+
+def holder_of(connection: Connection, label: str) -> HostRow | None:
+    return connection.execute(select(hosts).where(hosts.c.label == label)).first()
+
+
+def latest_called(connection: Connection, name: str) -> str | None:
+    query = select(hosts.c.id).where(hosts.c.name == name, *IN_FLEET)
+    latest: str | None = connection.scalar(query.order_by(hosts.c.last_seen.desc()).limit(1))
+    return latest
+
+
+def with_suffix(connection: Connection, name: str, host_id: str) -> str:
+    short = f"{name}~{host_id[:6]}"
+    holder = holder_of(connection, short)
+    return f"{name}~{host_id}" if holder and holder.id != host_id else short
 
 
 def environment_labels(

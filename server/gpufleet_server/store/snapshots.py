@@ -59,6 +59,11 @@ def load(connection: Connection, snapshot_id: int) -> Stored:
     return Stored(row.id, row.taken_at, report)
 
 
+def load_without_environments(connection: Connection, snapshot_id: int) -> ReportRequest:
+    query = select(snapshots.c.report).where(snapshots.c.id == snapshot_id)
+    return ReportRequest.FromString(zlib.decompress(connection.execute(query).scalar_one()))
+
+
 def newest_ids(
     connection: Connection, host_id: str, limit: int, until: float | None = None
 ) -> list[int]:

@@ -12,6 +12,7 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    literal_column,
 )
 
 # SQLite numbers rows by itself only in a column of type INTEGER.
@@ -34,12 +35,22 @@ hosts = Table(
     # The name, made unique. The first host to have a name keeps it plain.
     Column("label", Text, nullable=False, unique=True),
     Column("enrolled_at", Double, nullable=False),
-    Column("hardware_id", Text),
+    # The change cursor: a cache is current while it holds this revision of the row.
+    Column(
+        "revision",
+        BigInteger,
+        nullable=False,
+        server_default="0",
+        onupdate=literal_column("revision + 1"),
+    ),
+    Column("retired_at", Double),
+    Column("hardware_id", Text, index=True),
+    # The host whose credential it came with, on a copy of that one's disk.
+    Column("cloned_from", Text, index=True),
     Column("boot_id", Text),
     Column("agent_version", Text),
     Column("sequence", BigInteger, nullable=False),
     Column("digest", LargeBinary),
-    # Also the change cursor: a cache is current while it holds this Snapshot.
     Column("snapshot_id", BigInteger),
     # Label by path, so that an environment keeps its name when a namesake appears.
     Column("environment_labels", JSON, nullable=False),
@@ -49,6 +60,9 @@ hosts = Table(
     Column("goodbye", Text),
     # A HeartbeatRequest that holds only readings.
     Column("readings", LargeBinary),
+    # [PCI address, XID, count, last time] for each, and the last kernel record that was counted.
+    Column("xids", JSON),
+    Column("kernel_record", BigInteger),
 )
 
 credentials = Table(
@@ -59,6 +73,22 @@ credentials = Table(
     Column("role", Text, nullable=False),
     Column("host_id", ForeignKey("hosts.id"), index=True),
     Column("created_at", Double, nullable=False),
+    Column("name", Text),
+    Column("expires_at", Double),
+    Column("revoked_at", Double),
+    # For a join token, enrolments. For a clone's credential, 0 until the clone has taken it up.
+    Column("uses", Integer),
+    Column("max_uses", Integer),
+)
+
+actions = Table(
+    "actions",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("time", Double, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("detail", Text, nullable=False),
 )
 
 snapshots = Table(

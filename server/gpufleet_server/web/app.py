@@ -5,21 +5,16 @@ from functools import partial
 
 from flask import Flask, Response, g, make_response, render_template, request
 from jinja2 import StrictUndefined
-from prometheus_client import CollectorRegistry
-from prometheus_client.exposition import generate_latest
-from sqlalchemy import select
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from gpufleet_proto.errors import InputError
 from gpufleet_server.fleet import Fleet
-from gpufleet_server.metrics import FleetCollector
-from gpufleet_server.store.tables import hosts
+from gpufleet_server.metrics.exporter import CONTENT_TYPE, Exporter
 from gpufleet_server.web import query, sessions, wording
 from gpufleet_server.web.access import FOR_PROGRAMS, Access
 from gpufleet_server.web.pages import PAGES
 
-_TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 _MAX_FORM_BYTES = 16 << 10
 _HEADERS = {
     "Content-Security-Policy": (
@@ -34,7 +29,12 @@ _HEADERS = {
 
 
 def create_app(
-    fleet: Fleet, *, needs_token: bool, only_loopback_names: bool, names: Iterable[str] = ()
+    fleet: Fleet,
+    exporter: Exporter,
+    *,
+    needs_token: bool,
+    only_loopback_names: bool,
+    names: Iterable[str] = (),
 ) -> Flask:
     app = Flask(__package__)
     app.config["MAX_CONTENT_LENGTH"] = _MAX_FORM_BYTES
@@ -56,18 +56,14 @@ def create_app(
     for path, (endpoint, show) in PAGES.items():
         app.add_url_rule(path, endpoint, partial(show, fleet))
 
-    registry = CollectorRegistry()
-    registry.register(FleetCollector(fleet))
-
     @app.get("/metrics")
     def metrics() -> Response:
-        return Response(generate_latest(registry), content_type=_TEXT_FORMAT)
+        return Response(exporter.scrape(), content_type=CONTENT_TYPE)
 
     @app.get("/healthz")
     def health() -> Response:
-        with fleet.database.reading() as connection:
-            connection.execute(select(hosts.c.id).limit(1))
-        return _text("ok")
+        problem = fleet.database.problem()
+        return _text(problem, 503) if problem else _text("ok")
 
     @app.after_request
     def protect(response: Response) -> Response:
@@ -79,7 +75,8 @@ def create_app(
 
     @app.errorhandler(SQLAlchemyError)
     def database_failed(error: SQLAlchemyError) -> Response:
-        app.logger.error("The database failed: %s", getattr(error, "orig", error))
+        if not isinstance(error, DBAPIError):
+            app.logger.error("The database failed: %s", error)
         return _problem("The database is failing; see the server's log.", 503)
 
     app.register_error_handler(InputError, lambda error: _problem(str(error), 400))

@@ -12,7 +12,8 @@ from werkzeug.exceptions import NotFound
 from gpufleet_compat.vocabulary import WORST_FIRST
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Selection
-from gpufleet_server.fleet import Fleet, Member
+from gpufleet_server.fleet import Fleet
+from gpufleet_server.member import Member
 
 MAX_VALUE_CHARACTERS = 4000
 _MAX_SEARCH_WORDS = 10

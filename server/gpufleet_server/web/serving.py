@@ -8,14 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from cheroot import wsgi
-from cheroot.ssl.builtin import BuiltinSSLAdapter
 
 from gpufleet_proto.errors import InputError
-from gpufleet_proto.private_files import write_private
 from gpufleet_proto.tokens import join_address, split_address
 from gpufleet_server import addresses
-from gpufleet_server.data_dir import DataDir
+from gpufleet_server.certificates import Certificates
 from gpufleet_server.fleet import Fleet
+from gpufleet_server.metrics.exporter import Exporter
 from gpufleet_server.settings import ServerSettings
 from gpufleet_server.web.access import name_in
 from gpufleet_server.web.app import create_app
@@ -27,8 +26,8 @@ log = logging.getLogger(__name__)
 def serving_http(
     settings: ServerSettings,
     fleet: Fleet,
-    data_dir: DataDir,
-    identity: tuple[bytes, bytes],
+    exporter: Exporter,
+    certificates: Certificates,
     advertised: list[str],
 ) -> Iterator[str]:
     host, port = split_address(settings.http_listen)
@@ -38,6 +37,7 @@ def serving_http(
     own_names = [] if only_loopback_names else [host, socket.gethostname(), *advertised]
     app = create_app(
         fleet,
+        exporter,
         needs_token=needs_token,
         only_loopback_names=only_loopback_names,
         names=[*own_names, *map(_checked, settings.http_host)],
@@ -47,8 +47,7 @@ def serving_http(
     http.error_log = lambda msg="", level=0, traceback=False: log.debug(msg)  # type: ignore[method-assign]
     uses_tls = not (is_local or is_open)
     if uses_tls:
-        write_private(data_dir.path / "https.pem", b"".join(identity))
-        http.ssl_adapter = BuiltinSSLAdapter(str(data_dir.path / "https.pem"), None)
+        http.ssl_adapter = certificates.https_adapter()
     try:
         http.prepare()
     except OSError:

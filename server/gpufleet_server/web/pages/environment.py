@@ -8,7 +8,8 @@ from werkzeug.exceptions import NotFound
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import HistoryEntry, HistoryRequest, Selection
 from gpufleet_server import history
-from gpufleet_server.fleet import Fleet, Member
+from gpufleet_server.fleet import Fleet
+from gpufleet_server.member import Member
 from gpufleet_server.web import chain, query, wording
 
 

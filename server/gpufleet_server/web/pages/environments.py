@@ -5,7 +5,7 @@ from typing import Any
 
 from gpufleet_compat.vocabulary import WORST_FIRST
 from gpufleet_server import views
-from gpufleet_server.fleet import Fleet, is_selected
+from gpufleet_server.fleet import Fleet
 from gpufleet_server.web import query
 from gpufleet_server.web.choices import choices
 
@@ -24,7 +24,7 @@ def _listed(fleet: Fleet) -> dict[str, Any]:
         one
         for member in views.hosts(fleet, selection)
         for one in member.worst_verdicts()
-        if is_selected(one, selection)
+        if not selection.owners or one.owner in selection.owners
     ]
     for word in query.search_words():
         found = [

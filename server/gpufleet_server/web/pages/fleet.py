@@ -6,7 +6,8 @@ from typing import Any
 from gpufleet_compat.vocabulary import rank
 from gpufleet_proto.fleet_pb2 import HostSummary
 from gpufleet_server import views
-from gpufleet_server.fleet import Fleet, Member
+from gpufleet_server.fleet import Fleet
+from gpufleet_server.member import Member
 from gpufleet_server.web import query
 from gpufleet_server.web.choices import choices
 

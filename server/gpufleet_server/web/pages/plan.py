@@ -15,7 +15,7 @@ from gpufleet_compat.vocabulary import WORKING, newly_fails
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Edit, HostPlan, PlanRequest
 from gpufleet_proto.verdicts_pb2 import Verdict
-from gpufleet_server import views
+from gpufleet_server import planning
 from gpufleet_server.fleet import Fleet
 from gpufleet_server.web import query, wording
 from gpufleet_server.web.choices import choices
@@ -70,7 +70,7 @@ def _plans(fleet: Fleet, request: PlanRequest) -> tuple[list[HostPlan], bool]:
     try:
         plans: list[HostPlan] = []
         deadline = time.monotonic() + MAX_SECONDS
-        for plan in views.plans(fleet, request):
+        for plan in planning.plans(fleet, request):
             if plans and time.monotonic() > deadline:
                 return plans, False
             plans.append(plan)

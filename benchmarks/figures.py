@@ -1,0 +1,12 @@
+"""What a benchmark gives."""
+
+from typing import NamedTuple
+
+
+class Figure(NamedTuple):
+    what: str
+    ours: str
+    peer: str = ""
+    target: str = ""
+    # None where there is no target.
+    met: bool | None = None

@@ -1,0 +1,153 @@
+"""One host as the fleet knows it. It holds no Snapshot, so that ten thousand fit in memory."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from gpufleet_compat.changes import Judged
+from gpufleet_compat.judge import in_use_first
+from gpufleet_compat.machine import Machine, capability_of, id_of, name_of
+from gpufleet_compat.vocabulary import rank
+from gpufleet_proto.agent_pb2 import HeartbeatRequest
+from gpufleet_proto.facts_pb2 import GpuReading, Snapshot
+from gpufleet_proto.verdicts_pb2 import Verdict
+from gpufleet_server.privacy import AnyMessage, Privacy
+from gpufleet_server.stacks.outline import Outline, Placed, without_environments
+from gpufleet_server.store import snapshots
+from gpufleet_server.store.database import Database
+from gpufleet_server.store.hosts import HostRow
+
+
+class Card(NamedTuple):
+    # The PCI address, until a driver gives one.
+    uuid: str
+    gpu_id: str
+    name: str
+    capability: str
+    memory_bytes: int
+
+
+class EnvironmentRow(NamedTuple):
+    """A framework in an environment, at its worst over the host's GPUs."""
+
+    environment: str
+    environment_name: str
+    owner: str
+    framework: str
+    version: str
+    cuda_version: str
+    cudnn_version: str
+    status: str
+    cause: str
+
+
+class Member:
+    """Made anew for each Snapshot; a heartbeat only replaces `row`. Whatever it gives has had the
+    users' names hidden, if they are to be, except for `row`, `outline` and `users`."""
+
+    def __init__(
+        self,
+        row: HostRow,
+        stored: snapshots.Stored,
+        groups: list[str],
+        database: Database,
+        privacy: Privacy,
+    ) -> None:
+        snapshot = stored.report.snapshot
+        self.row, self.groups, self.changed_at = row, groups, stored.taken_at
+        self._database, self._privacy = database, privacy
+        self.outline = Outline(snapshot)
+        self.users = frozenset(one.owner for one in self.outline.environments)
+        self.os, self.is_simulated = snapshot.host.os, snapshot.host.simulated
+        self.driver_version = Machine(snapshot, None).driver_version or ""
+        self.cards = [
+            Card(g.uuid or id_of(g), id_of(g), name_of(g), capability_of(g) or "", g.memory_bytes)
+            for g in snapshot.gpus
+        ]
+        self.gpu_names = [card.name for card in self.cards]
+        judged = self.outline.judged
+        self.status = min((one.status for each in judged for one in each.stack.worst), key=rank)
+        self.environments = [
+            EnvironmentRow(*self.shown(placed), *brief)
+            for placed in judged
+            if placed.path
+            for brief in placed.stack.worst
+        ]
+        self.environment_counts = Counter(one.status for one in self.environments)
+        self.owners = frozenset(one.owner for one in self.environments)
+        words = [row.label, *self.gpu_names, *groups, self.driver_version]
+        for one in self.environments:
+            words += [one.owner, one.environment_name, one.framework, one.cause]
+        self.search_text = "\n".join(dict.fromkeys(words)).casefold()
+        machine = without_environments(snapshot)
+        machine.system.ClearField("cache")
+        machine.system.ClearField("folders")
+        self._machine = machine.SerializeToString()
+
+    def shown(self, placed: Placed) -> tuple[str, str, str]:
+        """An environment's path, short name and owner."""
+        label = self.row.environment_labels.get(placed.path, "")
+        path, label = (self._privacy.text(one, self.users) for one in (placed.path, label))
+        return path, label, self._privacy.alias(placed.owner)
+
+    def hidden(self, message: AnyMessage, more_users: Iterable[str] = ()) -> AnyMessage:
+        return self._privacy.hidden(message, self.users.union(more_users))
+
+    def machine(self) -> Snapshot:
+        """Its Snapshot, less the environments and the libraries."""
+        return self.hidden(Snapshot.FromString(self._machine))
+
+    @property
+    def judged(self) -> Judged:
+        """Its whole Snapshot, read from the database each time."""
+        with self._database.reading() as connection:
+            stored = snapshots.load(connection, self.row.snapshot_id)
+        return Judged(self.hidden(stored.report.snapshot))
+
+    def readings(self) -> list[GpuReading]:
+        """The latest, however old."""
+        readings = list(HeartbeatRequest.FromString(self.row.readings or b"").readings)
+        for by_user in (one.memory_bytes_by_user for one in readings if self._privacy.hides):
+            by_alias = {self._privacy.alias(user): used for user, used in by_user.items()}
+            by_user.clear()
+            by_user.update(by_alias)
+        return readings
+
+    @property
+    def xids(self) -> list[tuple[str, int, int, float]]:
+        """The GPU's UUID, the XID, how often it has come, and when last."""
+        return [
+            (card.uuid, xid, count, last)
+            for address, xid, count, last in self.row.xids or ()
+            for card in self.cards
+            if card.gpu_id.startswith(address)
+        ]
+
+    def verdicts(self) -> list[Verdict]:
+        return in_use_first(one for placed in self.outline.judged for one in self.of(placed))
+
+    def of(self, placed: Placed, on_its_shape: list[Verdict] | None = None) -> list[Verdict]:
+        verdicts = placed.stack.verdicts() if on_its_shape is None else on_its_shape
+        return [self.hidden(_label(self.row, one)) for one in placed.in_place(verdicts)]
+
+    def worst_verdicts(self) -> list[Verdict]:
+        """For each environment and framework, the worst over its GPUs."""
+        worst: dict[tuple[str, str], Verdict] = {}
+        for verdict in sorted(self.verdicts(), key=lambda one: rank(one.status)):
+            if verdict.environment:
+                worst.setdefault((verdict.environment, verdict.framework), verdict)
+        return list(worst.values())
+
+
+def labelled(host: HostRow, verdicts: Iterable[Verdict]) -> list[Verdict]:
+    """Copies, with what only the server knows: unique names, and when each last ran."""
+    return [_label(host, Verdict.FromString(one.SerializeToString())) for one in verdicts]
+
+
+def _label(host: HostRow, verdict: Verdict) -> Verdict:
+    verdict.host, verdict.host_id = host.label, host.id
+    if verdict.environment in host.environment_labels:
+        verdict.environment_name = host.environment_labels[verdict.environment]
+    if verdict.environment in host.last_running:
+        verdict.last_running = host.last_running[verdict.environment]
+    return verdict

@@ -1,0 +1,1 @@
+"""What /metrics gives: the fleet, and the server's own health."""

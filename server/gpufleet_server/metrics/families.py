@@ -1,0 +1,43 @@
+"""The fleet's metrics, by their names after "gpufleet_". One that ends in "_total" is a counter."""
+
+INVENTORY = {
+    "host_info": "A host, with its system and driver.",
+    "host_status": "The worst status of a host's verdicts.",
+    "host_last_change_timestamp_seconds": "When its facts last changed.",
+    "host_group_info": "A group that a host is in.",
+    "host_simulated": "A host of the demo lab.",
+    "gpu_info": "A GPU.",
+    "gpu_memory_total_bytes": "Its memory.",
+    "environment_info": "A framework in an environment, and the CUDA and cuDNN that it loads.",
+    "environment_status": "Its worst status over the host's GPUs.",
+}
+PULSE = {
+    "host_presence": "Whether a host is online, off after a goodbye, or silent.",
+    "host_last_seen_timestamp_seconds": "When its agent was last heard.",
+    "gpu_utilisation_ratio": "The share of the time in which a kernel ran.",
+    "gpu_memory_used_bytes": "Its memory in use.",
+    "gpu_user_memory_bytes": "Its memory in use by one user's processes.",
+    "gpu_temperature_celsius": "Its temperature.",
+    "gpu_power_watts": "The power that it draws.",
+    "gpu_power_limit_watts": "The power that it may draw.",
+    "gpu_fan_speed_ratio": "Its fan's speed, of the most that it is meant to run at.",
+    "gpu_clock_hertz": "One of its clocks.",
+    "gpu_throttled": "A reason why its clocks are held down now.",
+    "gpu_pcie_generation": "The generation at which its link runs, which falls when it is idle.",
+    "gpu_pcie_width": "The lanes that its link uses.",
+    "gpu_pcie_max_generation": "The highest generation that it and its slot allow.",
+    "gpu_pcie_max_width": "The most lanes that it and its slot allow.",
+    "gpu_ecc_errors_total": "Its memory errors since the driver was loaded.",
+    "gpu_xid_events_total": "The XID events that were reported for it.",
+    "gpu_xid_last_timestamp_seconds": "When the last such event was reported.",
+    "gpu_asleep": "It is powered down, and so has no readings.",
+}
+ALERTS = {
+    "alert_active": "A host has an open alert of this kind.",
+    "alert_silenced": "Every such alert is silenced.",
+}
+
+
+def heading(name: str, text: str) -> bytes:
+    kind = "counter" if name.endswith("_total") else "gauge"
+    return f"# HELP gpufleet_{name} {text}\n# TYPE gpufleet_{name} {kind}\n".encode()

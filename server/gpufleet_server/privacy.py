@@ -1,0 +1,77 @@
+"""The setting that hides user names. They are stored as they are, and replaced on the way out."""
+
+import hmac
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import TypeVar
+
+from google.protobuf.message import Message
+
+from gpufleet_proto.rewriting import rewrite
+
+AnyMessage = TypeVar("AnyMessage", bound=Message)
+
+_NAME_FIELDS = ("owner", "user")
+# Programs match on these, and a user may well be called "ok" or "nvidia".
+_WORDS_OF_OUR_OWN = {
+    *("id", "host", "host_id", "name", "groups", "group", "kind", "state", "resolution", "tool"),
+    *("status", "was", "cause", "framework", "docs", "what", "presence", "os", "os_version"),
+    *("gpu", "gpu_id", "uuid", "bound_to", "cpu_flags", "cpu_model", "distribution"),
+}
+_HOME = r"(?:(?<=/home/)|(?<=[\\/]Users[\\/]))[^\\/\s:;'\"]+"
+_ALIAS = re.compile(r"user-[0-9a-f]{8}")
+
+
+class Privacy:
+    """With no key it hides nothing. The key keeps a list of likely names from undoing it."""
+
+    def __init__(self, key: bytes | None = None) -> None:
+        self._key, self.hides = key, bool(key)
+
+    def alias(self, name: str) -> str:
+        if not self._key or name in ("", "root"):
+            return name
+        return f"user-{hmac.digest(self._key, name.encode(), 'sha256').hex()[:8]}"
+
+    def text(self, text: str, users: frozenset[str]) -> str:
+        if not self._key:
+            return text
+        spellings = {user.lower(): user for user in users}
+        return _pattern(users).sub(
+            lambda found: self.alias(
+                found[0] if found[0] in users else spellings.get(found[0].lower(), found[0])
+            ),
+            text,
+        )
+
+    def hidden(self, message: AnyMessage, users: Iterable[str] = ()) -> AnyMessage:
+        """In place. Besides `users`, it knows those that the message names, and any home's."""
+        if not self._key:
+            return message
+        known = set(users)
+
+        def note(field: str, text: str) -> str:
+            known.update([text] if field in _NAME_FIELDS else [])
+            return text
+
+        def hide(field: str, text: str) -> str:
+            if field in _NAME_FIELDS:
+                return self.alias(text)
+            return text if field in _WORDS_OF_OUR_OWN else self.text(text, everyone)
+
+        rewrite(message, note)
+        everyone = frozenset(known)
+        rewrite(message, hide)
+        return message
+
+    def revealed(self, text: str, users: Iterable[str]) -> str:
+        names = {self.alias(user): user for user in users}
+        return _ALIAS.sub(lambda found: names.get(found[0], found[0]), text)
+
+
+@lru_cache(maxsize=256)
+def _pattern(users: frozenset[str]) -> re.Pattern[str]:
+    names = "|".join(map(re.escape, sorted(users - {""}, key=len, reverse=True))) or "(?!)"
+    word = rf"(?<![^\W_])(?:{names})"
+    return re.compile(rf"{word}(?=[\\/]|$)|{_HOME}|{word}(?![^\W_])", re.IGNORECASE)

@@ -183,6 +183,7 @@ server_options = together(
         type=DURATION,
         help="Forget changes and ended alerts that are older than this. By default, none.",
     ),
+    setting("--hide-users", is_flag=True, help="Show an alias in place of each user's name."),
     setting("--tls-cert", type=FILE, help="The lab's own certificate and its chain, as PEM."),
     setting("--tls-key", type=FILE, help="That certificate's key."),
 )
@@ -193,17 +194,33 @@ client_options = together(
     config_option,
     json_option,
 )
-selection_options = together(
+place_options = together(
     click.option(
         "--host", "hosts", multiple=True, type=TEXT, help="Only these hosts: a name or a pattern."
     ),
     click.option(
         "--group", "groups", multiple=True, type=TEXT, help="Only the hosts of this group."
     ),
+)
+selection_options = together(
+    place_options,
     click.option(
         "--owner", "owners", multiple=True, type=TEXT, help="Only this user's environments."
     ),
 )
 status_option = click.option(
     "--status", "statuses", multiple=True, type=TEXT, help="Only this status, such as broken."
+)
+stack_options = together(
+    click.option(
+        "--gpu", "gpus", multiple=True, type=TEXT, help="Only this model: part of its name."
+    ),
+    click.option(
+        "--version",
+        "versions",
+        multiple=True,
+        type=TEXT,
+        metavar="RANGE",
+        help="Such as 'driver<550' or 'torch>=2.4,<2.7'. Also cuda, cudnn and capability.",
+    ),
 )

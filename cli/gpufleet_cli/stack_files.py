@@ -3,10 +3,12 @@
 import json
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from gpufleet_cli.text_files import name_of, read_text
+from gpufleet_compat.described.description import listed
 from gpufleet_compat.described.packages import requirement_lines
 from gpufleet_proto.errors import InputError
 
@@ -40,6 +42,16 @@ def read_stack_file(path: str) -> StackFile:
     if re.search(r"^[A-Za-z_-]+ *:(\s|$)", text, re.MULTILINE):
         return _yaml(text, path)
     return StackFile(pip=_with_included(requirement_lines(text), path, [path]))
+
+
+def pip_lines(packages: Sequence[str], requirement_files: Sequence[str]) -> list[str]:
+    lines = [line for one in packages for line in listed("packages", one)]
+    lines += [line for path in requirement_files for line in read_stack_file(path).pip]
+    if (packages or requirement_files) and not lines:
+        raise InputError(
+            "No package of pip's is named there. Give some, such as -p tensorflow==2.18.1."
+        )
+    return lines
 
 
 def _unwrapped(text: str) -> str:

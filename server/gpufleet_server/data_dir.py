@@ -5,18 +5,15 @@ import json
 import math
 import os
 import time
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
-
-from sqlalchemy import Connection
 
 from gpufleet_proto.agent_pb2 import Token
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.private_files import private_folder, write_private
 from gpufleet_proto.tokens import JOIN_LIFETIME_SECONDS, decode_token, encode_token
+from gpufleet_server import tokens
 from gpufleet_server.authority import Authority
-from gpufleet_server.store import audit, credentials
+from gpufleet_server.store import credentials
 from gpufleet_server.store.database import Database
 
 
@@ -60,7 +57,7 @@ class DataDir:
         self, database: Database, role: str, addresses: list[str], **limits: object
     ) -> str:
         with database.writing() as connection:
-            return self._token(_issue(connection, role, limits), role, addresses)
+            return self._token(tokens.issue(connection, role, **limits), role, addresses)
 
     def standing_token(self, database: Database, role: str, addresses: list[str]) -> str:
         """One that is kept here and used again, so that each start does not add a secret."""
@@ -74,7 +71,7 @@ class DataDir:
             kept = credentials.caller_with(connection, secret)
             if not kept or (kept.expires_at or math.inf) < time.time() + (lifetime or 0) / 2:
                 limits = {"name": file.name, "expires_at": lifetime and time.time() + lifetime}
-                secret = _issue(connection, role, limits)
+                secret = tokens.issue(connection, role, **limits)
         token = self._token(secret, role, addresses)
         write_private(file, token.encode())
         return token
@@ -84,11 +81,3 @@ class DataDir:
         return encode_token(
             Token(secret=secret, addresses=addresses, ca_sha256=fingerprint, role=role)
         )
-
-
-def _issue(connection: Connection, role: str, limits: Mapping[str, Any]) -> str:
-    secret = credentials.issue(connection, role, **limits)
-    made = credentials.holder_of(connection, secret)
-    assert made
-    audit.record(connection, audit.local_actor(), "create-token", f"{made.actor}, role {role}")
-    return secret

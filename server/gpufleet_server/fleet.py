@@ -37,7 +37,7 @@ class Fleet:
         """In the order of their names, and as the database has them now, whoever wrote to it."""
         with self._lock, self.database.reading() as connection:
             listed = select(hosts.c.id, hosts.c.revision).where(*IN_FLEET)
-            revisions: dict[str, int] = dict(connection.execute(listed).tuples().all())
+            revisions: dict[str, int] = {key: now for key, now in connection.execute(listed).all()}  # noqa: C416
             for host_id in self._revisions.keys() - revisions.keys():
                 del self._by_id[host_id], self._revisions[host_id]
                 self._in_order = None
@@ -52,7 +52,7 @@ class Fleet:
 
     def _take(self, connection: Connection, row: HostRow) -> None:
         known = self._by_id.get(row.id)
-        if known and (known.row.snapshot_id, known.row.label) == (row.snapshot_id, row.label):
+        if known and _facts_key(known.row) == _facts_key(row):
             known.row = row
         else:
             stored, groups = (
@@ -103,6 +103,11 @@ class Fleet:
         if host.goodbye:
             return "off"
         return "silent" if time.time() - host.last_seen > self.patience_with(host) else "online"
+
+
+def _facts_key(row: HostRow) -> tuple[object, ...]:
+    """After a restore, SQLite gives out the same Snapshot ids again."""
+    return row.snapshot_id, row.digest, row.label
 
 
 def _named(members: Iterable[Member], pattern: str) -> list[Member]:

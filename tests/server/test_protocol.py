@@ -26,6 +26,8 @@ ALLOWED = {
         ("ListHosts", "ListVerdicts", "ListAlerts", "ListSilences", "History", "Compare", "Plan"),
         READERS,
     ),
+    "Find": READERS,
+    **dict.fromkeys(("RetireHost", "ListActions"), ADMINS),
     **dict.fromkeys(("AcceptAlert", "CreateSilence", "EndSilence", "TestChannels"), ADMINS),
 }
 

@@ -3,7 +3,7 @@ from collections.abc import Sequence
 import click
 
 from gpufleet_cli.client import ask
-from gpufleet_cli.options import client_options, selection_options, status_option
+from gpufleet_cli.options import client_options, selection_options, stack_options, status_option
 from gpufleet_cli.render.output import print_json
 from gpufleet_cli.render.verdicts import show_fleet_verdicts
 from gpufleet_proto.fleet_pb2 import Selection
@@ -12,11 +12,12 @@ from gpufleet_proto.fleet_pb2 import Selection
 @click.command("envs")
 @selection_options
 @status_option
+@stack_options
 @client_options
 def command(token: str | None, as_json: bool, **selection: Sequence[str]) -> None:
     """List the verdicts on the fleet's environments, those in use first.
 
-    Narrowed to a host, an owner or a status, it also gives each one's evidence and fix.
+    Narrowed by any filter, it also gives each one's evidence and fix.
     """
     verdicts = ask(token, "ListVerdicts", Selection(**selection))
     if as_json:

@@ -8,8 +8,7 @@ from gpufleet_cli.client import ask
 from gpufleet_cli.options import TEXT, client_options, selection_options
 from gpufleet_cli.render.output import print_json
 from gpufleet_cli.render.plans import show_branches, show_effects
-from gpufleet_cli.stack_files import read_stack_file
-from gpufleet_compat.described.description import listed
+from gpufleet_cli.stack_files import pip_lines
 from gpufleet_compat.vocabulary import newly_fails
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Edit, HostPlan, PlanRequest, Selection
@@ -61,13 +60,7 @@ def command(
     """
     if "" in change.values():
         raise InputError("A change is named with no value. Give one, or leave its flag out.")
-    lines = [line for one in packages for line in listed("packages", one)]
-    lines += [line for path in requirements for line in read_stack_file(path).pip]
-    edit = Edit(packages=lines, **change)
-    if (packages or requirements) and not lines:
-        raise InputError(
-            "No package of pip's is named there. Give some, such as -p tensorflow==2.18.1."
-        )
+    edit = Edit(packages=pip_lines(packages, requirements), **change)
     plans = ask(
         token,
         "Plan",

@@ -22,8 +22,6 @@ def command(as_json: bool, **flags: Any) -> None:
         if as_json:
             print_json(grpc=server.grpc_address, advertised=server.advertised, http=server.http_url)
         else:
-            click.echo(
-                f"Agents connect to {', '.join(server.advertised)}. Metrics: "
-                f"{server.http_url}/metrics"
-            )
+            click.echo(f"Agents connect to {', '.join(server.advertised)}.")
+            click.echo(f"Page: {server.http_url}/ Metrics: {server.http_url}/metrics")
         stop.wait()

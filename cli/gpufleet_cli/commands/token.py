@@ -1,27 +1,63 @@
-from collections.abc import Sequence
-from contextlib import closing
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpufleet_cli.options import ADDRESS, DEFAULT_LISTEN, data_dir_option, json_option
+from gpufleet_cli.options import (
+    ADDRESS,
+    DEFAULT_LISTEN,
+    DURATION,
+    TEXT,
+    Parsed,
+    data_dir_option,
+    json_option,
+    together,
+)
 from gpufleet_cli.render.output import print_json
 from gpufleet_cli.settings import config_option, default_dir, setting
+from gpufleet_proto.errors import InputError
+from gpufleet_proto.tokens import JOIN_LIFETIME_SECONDS
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+_ROLES = ("join", "viewer", "admin")
+_LIFETIME = Parsed("duration", lambda text: 0 if text.lower() == "never" else DURATION(text))
+_folder_options = together(
+    data_dir_option,
+    setting(
+        "--database",
+        metavar="URL",
+        help="By default, that of the server that last ran in that folder.",
+    ),
+    config_option,
+    json_option,
+)
 
 
 @click.group("token")
 def command() -> None:
-    """Make tokens, on the server's machine."""
+    """Make, list and revoke tokens, on the server's machine."""
 
 
 @command.command()
-@data_dir_option
 @click.option(
     "--role",
-    type=click.Choice(["join", "viewer", "admin"], case_sensitive=False),
+    type=click.Choice(_ROLES, case_sensitive=False),
     default="join",
     help="join enrols agents, viewer reads, admin also accepts and silences alerts.",
 )
+@click.option(
+    "--expires",
+    type=_LIFETIME,
+    help="Such as 2h, 90d or never. By default 30d for a join token, and never for the others.",
+)
+@click.option("--uses", type=click.IntRange(1, 10**6), help="How many hosts may join with it.")
+@click.option("--name", type=TEXT, help="Who or what it is for, shown in lists and the audit.")
 @setting(
     "--advertise",
     type=ADDRESS,
@@ -29,14 +65,13 @@ def command() -> None:
     help="By default, those of the server that last ran in that folder.",
 )
 @setting("--listen", type=ADDRESS, default=DEFAULT_LISTEN, hidden=True)
-@setting(
-    "--database", metavar="URL", help="By default, that of the server that last ran in that folder."
-)
-@config_option
-@json_option
+@_folder_options
 def create(
     data_dir: Path | None,
     role: str,
+    expires: float | None,
+    uses: int | None,
+    name: str | None,
     advertise: Sequence[str],
     listen: str,
     database: str | None,
@@ -46,6 +81,12 @@ def create(
     from gpufleet_server.addresses import reaching
     from gpufleet_server.data_dir import DataDir
 
+    if uses and role != "join":
+        raise InputError("--uses counts the hosts that join, so it is for a join token.")
+    if name and len(name) > 100:
+        raise InputError("--name may have 100 characters.")
+    lifetime = JOIN_LIFETIME_SECONDS if expires is None and role == "join" else expires
+    ends = time.time() + lifetime if lifetime else None
     folder = DataDir(data_dir or default_dir("server"))
     last_addresses, last_database = folder.last_start()
     if not last_addresses:
@@ -56,8 +97,73 @@ def create(
         )
     addresses = list(advertise) or last_addresses or reaching(listen)
     with closing(folder.open_database(database or last_database)) as opened:
-        token = folder.create_token(opened, role, addresses)
+        token = folder.create_token(
+            opened, role, addresses, name=name, expires_at=ends, max_uses=uses
+        )
     if as_json:
-        print_json(token=token, role=role, addresses=addresses)
+        print_json(token=token, role=role, addresses=addresses, expires=ends and int(ends))
     else:
         click.echo(token)
+
+
+@command.command("list")
+@click.option(
+    "--role",
+    "roles",
+    type=click.Choice([*_ROLES, "agent"], case_sensitive=False),
+    multiple=True,
+    help="By default all but agent, of which each host has one.",
+)
+@_folder_options
+def list_tokens(
+    roles: Sequence[str], data_dir: Path | None, database: str | None, as_json: bool
+) -> None:
+    """List the tokens. Their secrets are not stored, so they cannot be shown again."""
+    from gpufleet_server import tokens
+
+    with _transaction(data_dir, database) as connection:
+        found = tokens.listed(connection, roles or _ROLES)
+    _print(found, as_json)
+
+
+@command.command()
+@click.argument("which", metavar="ID...", nargs=-1, required=True, type=TEXT)
+@_folder_options
+def revoke(
+    which: Sequence[str], data_dir: Path | None, database: str | None, as_json: bool
+) -> None:
+    """End tokens at once, each named by its id or given whole.
+
+    Hosts that joined with a join token keep their own credentials.
+    """
+    from gpufleet_server import tokens
+
+    with _transaction(data_dir, database) as connection:
+        revoked = tokens.revoke(connection, which)
+    _print(revoked, as_json)
+
+
+@contextmanager
+def _transaction(data_dir: Path | None, database: str | None) -> Iterator["Connection"]:
+    from gpufleet_server.data_dir import DataDir
+
+    path = data_dir or default_dir("server")
+    if not os.path.isdir(path / "ca"):
+        raise InputError(
+            f"No server's folder can be read at {path}. Check --data-dir, or use sudo."
+        )
+    folder = DataDir(path)
+    with (
+        closing(folder.open_database(database or folder.last_start()[1])) as opened,
+        opened.writing() as connection,
+    ):
+        yield connection
+
+
+def _print(tokens: list[dict[str, Any]], as_json: bool) -> None:
+    if as_json:
+        print_json(tokens=tokens)
+    else:
+        from gpufleet_cli.render.access import show_tokens
+
+        show_tokens(tokens)

@@ -98,6 +98,7 @@ def _directions(server: "RunningServer", join: str, demo: int) -> str:
     lines = [
         "",
         f"Server:         {', '.join(server.advertised)}",
+        f"Page:           {server.http_url}/",
         f"Metrics:        {server.http_url}/metrics",
         f"Data:           {folder}",
         *([simulated] if demo else []),

@@ -40,7 +40,7 @@ def open_kinds(connection: Connection) -> dict[tuple[str, str], bool]:
     """By host and kind, whether every open alert is silenced. Only silences need their bodies."""
     if not silences.active(connection):
         query = select(alerts.c.host_id, alerts.c.kind).where(alerts.c.ended_at.is_(None))
-        return dict.fromkeys(connection.execute(query).tuples(), False)
+        return dict.fromkeys(connection.execute(query), False)
     silenced: dict[tuple[str, str], bool] = {}
     for alert in listed(connection):
         key = alert.host_id, alert.kind

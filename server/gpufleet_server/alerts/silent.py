@@ -12,7 +12,7 @@ from gpufleet_server.alerts.ledger import Ledger, Ledgers
 from gpufleet_server.fleet import Fleet
 from gpufleet_server.store import hosts as host_store
 from gpufleet_server.store.hosts import IN_FLEET, HostRow
-from gpufleet_server.store.tables import alerts, hosts
+from gpufleet_server.store.tables import actions, alerts, hosts
 
 _OPEN = select(alerts.c.host_id).where(alerts.c.ended_at.is_(None), alerts.c.kind == SILENT)
 _LAST_ENDED = select(func.max(alerts.c.ended_at)).where(
@@ -23,6 +23,7 @@ _HOSTS = select(
     hosts.c.id.in_(_OPEN).label("is_alerted"),
     _LAST_ENDED.scalar_subquery().label("last_ended"),
 ).where(*IN_FLEET)
+_RESTORED = select(func.max(actions.c.time)).where(actions.c.action == "restore")
 # A longer time between two sweeps shows that the server was itself stopped or cut off.
 _MAX_GAP_SECONDS = 60
 
@@ -46,6 +47,8 @@ class Watch:
             hosts.c.last_seen < time.time() - self._fleet.silent_after
         )
         with self._fleet.database.reading() as connection:
+            # A restore takes back the times at which hosts were heard.
+            self._listening_since = max(self._listening_since, connection.scalar(_RESTORED) or 0)
             suspects = connection.execute(_HOSTS.where(or_(is_late, hosts.c.id.in_(_OPEN)))).all()
         for host in filter(self._needs_a_look, suspects):
             with self._fleet.database.writing() as connection:

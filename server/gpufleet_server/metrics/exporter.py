@@ -20,7 +20,7 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 _WAITING = (
     select(outbox.c.channel, func.count())
-    .where(outbox.c.sent_at.is_(None))
+    .where(outbox.c.sent_at.is_(None), outbox.c.attempts > 0)
     .group_by(outbox.c.channel)
 )
 
@@ -46,7 +46,7 @@ class Exporter:
         members = self._fleet.members()
         with self._fleet.database.reading() as connection:
             silenced = queries.open_kinds(connection)
-            waiting = dict(connection.execute(_WAITING).tuples().all())
+            waiting = {row[0]: row[1] for row in connection.execute(_WAITING)}
         for channel in self._channels:
             self._own.outbox.labels(channel).set(waiting.get(channel, 0))
         self._own.database_up.set(not self._fleet.database.problem())

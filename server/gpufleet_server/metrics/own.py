@@ -17,7 +17,7 @@ class OwnMetrics:
         )
         self.outbox = Gauge(
             "gpufleet_server_outbox_messages",
-            "Messages that wait for a channel, silenced ones too.",
+            "Messages that a channel has not yet taken, after a try.",
             ["channel"],
             registry=registry,
         )

@@ -1,0 +1,20 @@
+import click
+
+from gpufleet_cli.client import ask
+from gpufleet_cli.options import MOMENT, client_options
+from gpufleet_cli.render.access import show_actions
+from gpufleet_cli.render.output import print_json
+from gpufleet_proto.fleet_pb2 import ListActionsRequest
+
+
+@click.command("audit")
+@click.option("--since", type=MOMENT, help="Such as 7d or 2026-03-01.")
+@click.option("--limit", type=click.IntRange(1, 100_000), default=100, show_default=True)
+@client_options
+def command(since: int | None, limit: int, token: str | None, as_json: bool) -> None:
+    """List what admins have done, and which hosts joined, newest first. It takes an admin token."""
+    actions = ask(token, "ListActions", ListActionsRequest(since=since, limit=limit))
+    if as_json:
+        print_json(actions=actions)
+    else:
+        show_actions(actions)

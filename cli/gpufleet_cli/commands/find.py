@@ -1,0 +1,68 @@
+import re
+from collections.abc import Sequence
+
+import click
+
+from gpufleet_cli.client import ask
+from gpufleet_cli.options import TEXT, Parsed, client_options, place_options, stack_options
+from gpufleet_cli.render.output import print_json
+from gpufleet_cli.render.vacancies import show_vacancies
+from gpufleet_cli.stack_files import pip_lines
+from gpufleet_proto.errors import InputError
+from gpufleet_proto.fleet_pb2 import FindRequest, Selection
+
+
+def _bytes(text: str) -> int:
+    """Cards are sold in GB and hold that many GiB, so both mean the latter."""
+    match = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?(?:([mgt])(?:i?b)?)?", text.strip().lower())
+    if not match:
+        raise InputError(f"'{text}' is not an amount of memory. Write it like 16G or 500M.")
+    return int(float(match[1]) * 1024 ** ("mgt".index(match[2] or "g") + 2))
+
+
+@click.command("find")
+@click.argument("named", metavar="[PACKAGE]...", nargs=-1, type=TEXT)
+@click.option("--packages", "--package", "-p", multiple=True, type=TEXT, help="As pip takes them.")
+@click.option(
+    "--requirements", "-r", multiple=True, metavar="FILE", help="Packages from a requirements file."
+)
+@click.option("--python", type=TEXT, help="The job's Python, such as 3.11.")
+@click.option(
+    "--memory", "--free", type=Parsed("size", _bytes), help="Free on each GPU, such as 16G."
+)
+@click.option("--count", type=click.IntRange(1, 64), default=1, help="This many GPUs on one host.")
+@click.option("--limit", type=click.IntRange(1, 100_000), default=20, show_default=True)
+@place_options
+@stack_options
+@client_options
+def command(
+    named: Sequence[str],
+    packages: Sequence[str],
+    requirements: Sequence[str],
+    python: str | None,
+    memory: int | None,
+    count: int,
+    limit: int,
+    token: str | None,
+    as_json: bool,
+    **selection: Sequence[str],
+) -> None:
+    """List the GPUs that are idle now, have the memory, and would run these packages.
+
+    The packages are judged as if pip had put them in a new environment on each host.
+    """
+    request = FindRequest(
+        selection=Selection(**selection),
+        packages=pip_lines([*named, *packages], requirements),
+        python=python,
+        free_bytes=memory,
+        count=count,
+        limit=limit,
+    )
+    (found,) = ask(token, "Find", request)
+    if as_json:
+        print_json(
+            gpus=found.gpus, total=found.total, left_out=dict(sorted(found.left_out.items()))
+        )
+    else:
+        show_vacancies(found)

@@ -19,7 +19,7 @@ GUARDED = {
     "/environments": "",
     "/environment": "?host=ws-07&owner=user1&name=vision",
     "/alerts": "",
-    "/plan": "?driver=470",
+    "/plan": "?branches=1",
     "/metrics": "",
 }
 PUBLIC = {"/healthz", "/sign-in", "/sign-out", "/static/<path:filename>"}

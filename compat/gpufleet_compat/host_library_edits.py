@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator
 
-from gpufleet_compat import nvidia
+from gpufleet_compat import nvidia, path_edits
 from gpufleet_compat.described import files
-from gpufleet_compat.machine import Machine
 from gpufleet_compat.versions import agree, numbers
+from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Folder, Library, Snapshot
 
 _DEFAULT_TOOLKIT = "/usr/local/cuda"
@@ -13,6 +13,10 @@ _NOT_THE_TOOLKITS = ("cuda", "nccl", "tensorflow", "torch", "c10")
 
 
 def change_toolkit(snapshot: Snapshot, old: str, new: str) -> None:
+    if snapshot.host.os == "windows":
+        path_edits.change_toolkit(snapshot, old, new)
+        return
+
     def home_of(library: Library) -> str:
         return (library.real_path or library.path).rpartition("/")[0]
 
@@ -46,7 +50,7 @@ def change_toolkit(snapshot: Snapshot, old: str, new: str) -> None:
     _replace_libraries(
         snapshot,
         goes,
-        files.toolkit_libraries(new, Machine(snapshot, None).os, f"CUDA {new}") if new else [],
+        files.toolkit_libraries(new, "linux", f"CUDA {new}") if new else [],
     )
     for folder in _host_folders(snapshot):
         is_old = f"{folder.path}/".startswith(roots) or any(
@@ -68,11 +72,11 @@ def change_cudnn(snapshot: Snapshot, old: str, new: str) -> None:
         version = library.version if numbers(library.version) else major
         return bool((old and agree(version, old)) or (new and agree(major, new)))
 
-    _replace_libraries(
-        snapshot,
-        goes,
-        files.cudnn_libraries(new, Machine(snapshot, None).os, f"cuDNN {new}") if new else [],
-    )
+    os = "windows" if snapshot.host.os == "windows" else "linux"
+    libraries = files.cudnn_libraries(new, os, f"cuDNN {new}") if new else []
+    _replace_libraries(snapshot, goes, libraries)
+    if libraries and os == "windows":
+        path_edits.add_folder(snapshot, rf"C:\Program Files\NVIDIA\CUDNN\v{new}\bin", libraries)
 
 
 def _replace_libraries(
@@ -104,7 +108,7 @@ def _host_folders(snapshot: Snapshot) -> Iterator[Folder]:
     """Not those inside an environment: pip's and conda's copies stay where they are."""
     yield from snapshot.system.folders
     for environment in snapshot.environments:
-        own = tuple(
-            f"{path}/" for path in (environment.path, *(site.path for site in environment.sites))
-        )
-        yield from (folder for folder in environment.folders if not folder.path.startswith(own))
+        own = (environment.path, *(site.path for site in environment.sites))
+        for folder in environment.folders:
+            if not any(paths.is_under(folder.path, path) for path in own):
+                yield folder

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Build, Environment, Package, Site, VariableSource
 from gpufleet_proto.variables import folders_in
 
@@ -24,7 +25,13 @@ class Launch:
 
     def origin_of(self, variable: str, entry: str) -> str:
         """The first source that put `entry` into a variable."""
-        setters = (s for s in self.sources if entry in s.variables.get(variable, "\0").split(":"))
+
+        def holds(value: str) -> bool:
+            if paths.is_windows(entry):
+                return paths.key(entry) in map(paths.key, folders_in(value, "windows"))
+            return entry in value.split(":")
+
+        setters = (s for s in self.sources if holds(s.variables.get(variable, "\0")))
         return next((source.origin for source in setters), "the environment")
 
 
@@ -53,16 +60,13 @@ class Imports:
 
     def __init__(self, environment: Environment, launch: Launch) -> None:
         variables = launch.variables
-        by_path = {site.path: site for site in environment.sites}
-        on_path = folders_in(variables.get("PYTHONPATH", ""))
+        by_path = {paths.key(site.path): site for site in environment.sites}
+        on_path = map(paths.key, folders_in(variables.get("PYTHONPATH", ""), os_of(environment)))
         self.sites = [by_path[path] for path in on_path if path in by_path]
         if not variables.get("PYTHONNOUSERSITE"):
-            base = variables.get("PYTHONUSERBASE", "").rstrip("/")
-            self.sites += [
-                site
-                for site in _with_role(environment.sites, Site.USER)
-                if (site.path.startswith(f"{base}/lib/") if base else "/.local/lib/" in site.path)
-            ]
+            base = variables.get("PYTHONUSERBASE", "")
+            users = _with_role(environment.sites, Site.USER)
+            self.sites += [site for site in users if _is_under_user_base(site.path, base)]
         for role in (Site.OWN, Site.ADDED, Site.BASE):
             self.sites += _with_role(environment.sites, role)
 
@@ -84,6 +88,18 @@ class Imports:
             for package in reversed(site.packages)
             if package.name == name and not package.files_missing
         ]
+
+
+def os_of(environment: Environment) -> str:
+    return "windows" if paths.is_windows(environment.path) else "linux"
+
+
+def _is_under_user_base(site: str, base: str) -> bool:
+    if not paths.is_windows(site):
+        return paths.is_under(site, f"{base.rstrip('/')}/lib") if base else "/.local/lib/" in site
+    key = paths.key(site)
+    by_default = "/appdata/roaming/python/" in key or "/localcache/local-packages/" in key
+    return paths.is_under(site, base) if base else by_default
 
 
 def _with_role(sites: Iterable[Site], role: Site.Role) -> list[Site]:

@@ -8,7 +8,10 @@ ld.so.cache; the default folders. A library opened with `dlopen` inherits only t
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
+from gpufleet_compat.nvidia import as_spelt
+from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Environment, Folder, Library, Probe, SystemLibraries
 from gpufleet_proto.variables import UNKNOWABLE
 
@@ -34,6 +37,8 @@ class Missing:
     # It is linked, so the import fails. Otherwise the framework does without the GPU.
     fails_import: bool
     doubts: tuple[str, ...]
+    # On Windows, the kinds of place that were searched, since those depend on the call.
+    searched: tuple[str, ...] = ()
 
 
 class Files:
@@ -43,19 +48,28 @@ class Files:
         self.system = system
         self.folders: list[Folder] = [*environment.folders, *system.folders]
         self.libraries = {
-            (folder.path.rstrip("/"), library.name): library
+            (folder.path.rstrip("/"), as_spelt(library.name)): library
             for folder in self.folders
             for library in folder.libraries
         }
         self.cached = {library.name: library for library in reversed(system.cache)}
         self.unreadable = {
-            folder.path.rstrip("/"): folder.probe.detail
+            paths.key(folder.path): folder.probe.detail
             for folder in self.folders
             if folder.probe.state == Probe.UNREADABLE
         }
 
+    @cached_property
+    def by_folder(self) -> dict[str, dict[str, Library]]:
+        """By `paths.key` of the folder, and then by name."""
+        found: dict[str, dict[str, Library]] = {}
+        for (folder, name), library in self.libraries.items():
+            found.setdefault(paths.key(folder), {})[name] = library
+        return found
+
     def copies(self, name: str) -> list[tuple[str, Library]]:
         """Wherever they lie; the environment's own first."""
+        name = as_spelt(name)
         return [(key[0], library) for key, library in self.libraries.items() if key[1] == name]
 
 

@@ -24,6 +24,10 @@ class Machine:
         return "windows" if self.snapshot.host.os in ("windows", "wsl") else "linux"
 
     @property
+    def is_wsl(self) -> bool:
+        return self.snapshot.host.os == "wsl"
+
+    @property
     def driver(self) -> Driver:
         return self.snapshot.driver
 

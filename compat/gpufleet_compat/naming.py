@@ -2,12 +2,18 @@
 
 import re
 
+from gpufleet_proto import paths
+
 # Folder names that say nothing without the project's.
 _GENERIC = {".venv", "venv", "env", ".env", "default", ".conda", "virtualenv"}
 
 
 def environment_name(path: str) -> str:
     """It depends on the path alone, so it does not change when another environment appears."""
+    if paths.is_windows(path):
+        path = "/" + re.sub(r"^[A-Za-z]:/(?=.)", "", path.replace("\\", "/"))
+        if site := re.search(r"(local-packages)?/python(\d)(\d+)[\w-]*/site-packages$", path, re.I):
+            return f"{'store' if site[1] else 'user'}-python{site[2]}.{site[3]}"
     if user_site := re.search(r"/lib/(python[\d.]+)/site-packages$", path):
         return f"user-{user_site[1]}"
     parts = [part for part in path.replace("/.pixi/envs/", "/").split("/") if part] or ["/"]

@@ -118,6 +118,11 @@ def cudnn_file(major: int, os: str, part: str = "") -> str:
     return f"{stem}64_{major}.dll" if os == "windows" else f"lib{stem}.so.{major}"
 
 
+def windows_toolkit(cuda: str) -> str:
+    """Where NVIDIA's installer puts it."""
+    return rf"C:\Program Files\NVIDIA GPU Computing Toolkit\CUDA\v{dotted(numbers(cuda)[:2])}"
+
+
 @lru_cache(maxsize=256)
 def toolkit_files(cuda: str, os: str) -> dict[str, str]:
     """A toolkit's file names by library. They do not follow the toolkit's own version."""
@@ -130,8 +135,18 @@ def toolkit_files(cuda: str, os: str) -> dict[str, str]:
     return {}
 
 
+@lru_cache(maxsize=1024)
+def as_spelt(file_name: str) -> str:
+    """One spelling for a DLL's name, which Windows matches in any letter case: NVIDIA's own."""
+    lower = file_name.lower()
+    if not lower.endswith(".dll"):
+        return file_name
+    return lower.replace("cublaslt", "cublasLt").replace("nvjitlink", "nvJitLink")
+
+
 def toolkits_with(file_name: str) -> list[str]:
     """The CUDA releases that ship a file of this name."""
+    file_name = as_spelt(file_name)
     os = "windows" if file_name.endswith(".dll") else "linux"
     return [cuda for cuda in toolkits() if file_name in toolkit_files(cuda, os).values()]
 
@@ -139,7 +154,7 @@ def toolkits_with(file_name: str) -> list[str]:
 @lru_cache(maxsize=1024)
 def library_of(file_name: str) -> str:
     """ "cublas" for libcublas.so.11 and for cublas64_11.dll; "cuda" for the driver's library."""
-    stem = re.sub(r"^lib|(-[0-9a-f]{8})?\.so.*$|(64_.*)?\.dll$", "", file_name)
+    stem = re.sub(r"^lib|(-[0-9a-f]{8})?\.so.*$|(64_.*|_\d+_0)?\.dll$", "", as_spelt(file_name))
     return "cuda" if stem == "nvcuda" else stem
 
 

@@ -1,7 +1,5 @@
 """What a running job or a Jupyter kernel adds to the verdict after activation."""
 
-import os.path
-import shlex
 from collections.abc import Iterator
 from typing import cast
 
@@ -11,6 +9,7 @@ from gpufleet_compat.machine import Machine
 from gpufleet_compat.stack import Stack
 from gpufleet_compat.verdicts import judge_stack
 from gpufleet_compat.vocabulary import WORKING, Cause, rank
+from gpufleet_proto import paths
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 
 
@@ -37,11 +36,12 @@ def kernel_notices(activated: Stack, kernels: list[Stack], machine: Machine) -> 
         if verdict.status != "broken":
             continue
         spec = kernel.launch.sources[-1].origin
-        name = os.path.basename(os.path.dirname(spec))
+        name = paths.name(paths.parent(spec))
         wanted = {
             variable: value
             for variable, value in sorted(activated.launch.variables.items())
-            if kernel.launch.variables.get(variable) != value and variable != "PATH"
+            if kernel.launch.variables.get(variable) != value
+            if variable != "PATH" or activated.loads_dlls
         }
         words = [
             commands.python_of(activated.environment),
@@ -58,7 +58,7 @@ def kernel_notices(activated: Stack, kernels: list[Stack], machine: Machine) -> 
             f"It works after activation, but its Jupyter kernel {name} would not: {worst.summary}",
             commands.fix(
                 f"Give the kernel, in {spec}, the variables that activation sets.",
-                shlex.join(words),
+                commands.line(activated, words),
             ),
         )
 

@@ -1,13 +1,12 @@
 """Commands that would undo a change."""
 
 import re
-import shlex
 from collections.abc import Sequence
 
 from gpufleet_compat.changes import Judged
-from gpufleet_compat.fixes import commands
+from gpufleet_compat.fixes import commands, quoting
+from gpufleet_compat.launches import os_of
 from gpufleet_proto.facts_pb2 import Environment
-from gpufleet_proto.text import printable
 from gpufleet_proto.verdicts_pb2 import Change
 
 _PLAIN = re.compile(r"[a-z0-9][\w.+-]*", re.ASCII)
@@ -18,7 +17,7 @@ def rollback(changes: Sequence[Change], working: Judged) -> list[str]:
     steps = []
     for path, environment in working.environments.items():
         steps += _for_environment(environment, [one for one in changes if one.environment == path])
-    return [step for step in steps if printable(step) == step]
+    return list(filter(quoting.is_safe, steps))
 
 
 def _for_environment(environment: Environment, changes: Sequence[Change]) -> list[str]:
@@ -40,12 +39,18 @@ def _for_environment(environment: Environment, changes: Sequence[Change]) -> lis
     pip = [
         f"{name}=={version}" for name, version in earlier if (name, version) in by_pip - by_conda
     ]
-    steps = [commands.conda_install(environment, conda)] if conda else []
-    if pip:
+    os = os_of(environment)
+    steps = [commands.conda_install(environment, conda, os=os)] if conda else []
+    # PyTorch's own index lacks most other packages, so its builds get a command of their own.
+    by_index: dict[tuple[str, ...], list[str]] = {}
+    for pin in dict.fromkeys(pip):
+        index = commands.index_of(pin) if pin.startswith("torch==") else []
+        by_index.setdefault(tuple(index), []).append(pin)
+    for flags, pins in by_index.items():
         words = commands.pip_words(
-            environment, "install", "--force-reinstall", "--no-deps", *dict.fromkeys(pip)
+            environment, "install", "--force-reinstall", "--no-deps", *pins, *flags
         )
-        steps.append(shlex.join(words))
+        steps.append(quoting.line(os, words))
     return steps
 
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gpufleet_compat import nvidia
+from gpufleet_compat.dll_loader import PATH, ZLIB, DllProcess, dll_path_of
 from gpufleet_compat.frameworks.base import Framework, Install, Needs
 from gpufleet_compat.launches import Launch
 from gpufleet_compat.loader import LIBRARY_PATH, Files, Loaded, Process, library_path_of
-from gpufleet_compat.versions import dotted, numbers
+from gpufleet_compat.versions import dotted, numbers, older
 from gpufleet_proto.facts_pb2 import Build, Environment, Library
 
 
@@ -39,7 +40,7 @@ class Load:
         if not cudart:
             return None
         toolkits = nvidia.toolkits_with(cudart.library.name)
-        by_name = toolkits[0] if len(toolkits) == 1 else cudart.library.name.rpartition(".so.")[2]
+        by_name = toolkits[0] if toolkits else cudart.library.name.rpartition(".so.")[2]
         stated = dotted(numbers(cudart.library.version)[:2])
         return stated or dotted(numbers(by_name)[: 2 if len(toolkits) == 1 else 1]) or None
 
@@ -67,6 +68,11 @@ class Stack:
     def is_described(self) -> bool:
         return self.environment.kind == "described"
 
+    @property
+    def loads_dlls(self) -> bool:
+        """A described stack has no folders whose order could matter, whatever its system."""
+        return self.install.os == "windows" and not self.is_described
+
     @cached_property
     def needs(self) -> Needs:
         return self.framework.needs(self.install)
@@ -76,10 +82,22 @@ class Stack:
         return self.load_with()
 
     def load_with(self, first: Sequence[str] = (), last: Sequence[str] = ()) -> Load:
-        """As if LD_LIBRARY_PATH had more folders. Fixes are tried out this way."""
-        library_path = library_path_of(self.launch.variables.get(LIBRARY_PATH, ""))
-        process = Process(self.files, self.environment.interpreter, [*first, *library_path, *last])
-        caller = self.framework.load(process, self.install, self.needs)
+        """As if LD_LIBRARY_PATH, or PATH, had more folders. Fixes are tried out this way."""
+        variables = self.launch.variables
+        if self.loads_dlls:
+            path = [*first, *dll_path_of(variables.get(PATH, "")), *last]
+            dlls = DllProcess(self.files, self.environment, path)
+            caller = self.framework.load_dlls(dlls, self.install, self.needs, variables)
+            load = self._at_first_use(dlls, caller)
+            dlls.open_delay_imports()
+            if load.cudnn and _opens_zlib(load.cudnn_version or "0"):
+                dlls.open_name(ZLIB, load.cudnn)
+            return load
+        path = [*first, *library_path_of(variables.get(LIBRARY_PATH, "")), *last]
+        process = Process(self.files, self.environment.interpreter, path)
+        return self._at_first_use(process, self.framework.load(process, self.install, self.needs))
+
+    def _at_first_use(self, process: Process, caller: Loaded) -> Load:
         load = Load(process, caller)
         process.open_name("nvcuda.dll" if self.install.os == "windows" else "libcuda.so.1", caller)
         if dispatcher := load.chosen("cudnn"):
@@ -96,11 +114,15 @@ class Stack:
         if self.is_described:
             return f"The stack has {package or library.path}."
         origin = ""
-        if loaded.via == LIBRARY_PATH:
-            origin = f", set by {self.launch.origin_of(LIBRARY_PATH, loaded.folder)}"
+        if loaded.via in (LIBRARY_PATH, PATH):
+            origin = f", set by {self.launch.origin_of(loaded.via, loaded.folder)}"
         what = package or (f"version {library.version}" if library.version else "")
         which = f" ({what})" if what else ""
         return f"The loader picks {library.path}{which} by {loaded.via}{origin}."
+
+
+def _opens_zlib(cudnn: str) -> bool:
+    return "." in cudnn and not older(cudnn, "8.3") and older(cudnn, "8.9.4")
 
 
 def _cudnn_parts(dispatcher: Library, os: str) -> list[str]:

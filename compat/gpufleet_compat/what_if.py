@@ -20,6 +20,7 @@ from gpufleet_compat.naming import environment_name
 from gpufleet_compat.verdicts import host_findings
 from gpufleet_compat.versions import agree, dotted, numbers, satisfies
 from gpufleet_compat.vocabulary import WORKING, newly_fails
+from gpufleet_proto import paths
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Environment, Site, Snapshot
 from gpufleet_proto.fleet_pb2 import Edit
@@ -143,7 +144,11 @@ def _install_packages(environment: Environment, edit: Edit, os: str) -> None:
     ]
     if edit.environments:
         names = (environment.path, environment_name(environment.path))
-        is_meant = any(fnmatchcase(name, one) for name in names for one in edit.environments)
+        patterns = list(edit.environments)
+        if os == "windows":
+            names = (paths.key(names[0]), names[1].lower())
+            patterns = [one.replace("\\", "/").lower() for one in patterns]
+        is_meant = any(fnmatchcase(name, one) for name in names for one in patterns)
     else:
         is_meant = not choices or any(choice.framework in has for choice in choices)
     if is_meant:

@@ -5,6 +5,8 @@ import struct
 from itertools import takewhile
 from typing import BinaryIO
 
+from gpufleet_agent.libraries.binary import Binary, damaged
+
 _PT_LOAD, _PT_DYNAMIC = 1, 2
 _DT_NEEDED, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ, _DT_RPATH, _DT_RUNPATH = 1, 5, 6, 10, 15, 29
 _DT_HASH, _DT_GNU_HASH = 4, 0x6FFFFEF5
@@ -22,24 +24,23 @@ class ForeignElfError(OSError):
     """Built for a 32-bit or big-endian machine. The loader passes over such a file."""
 
 
-class Elf:
+class Elf(Binary):
     """Raises OSError for anything that is not a whole, 64-bit, little-endian ELF file."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self._size = file.seek(0, 2)
+        super().__init__(file)
         header = self._bytes(0, 64)
         if not header.startswith(b"\x7fELF"):
-            raise _damaged("not an ELF file")
+            raise damaged("not an ELF file")
         if header[4:6] != b"\x02\x01":
             raise ForeignElfError(errno.ENOEXEC, "built for another kind of machine")
         table, entry_size, count = struct.unpack_from("<Q14xHH", header, 32)
         if entry_size != 56 or count > _MAX_SEGMENTS:
-            raise _damaged("its program headers are damaged")
+            raise damaged("its program headers are damaged")
         segments = list(struct.iter_unpack("<I4xQQ8xQ16x", self._bytes(table, count * 56)))
         self._loads = [segment[1:] for segment in segments if segment[0] == _PT_LOAD]
         if any(offset + size > self._size for offset, _, size in self._loads):
-            raise _damaged("it is cut short")
+            raise damaged("it is cut short")
         dynamic = [segment for segment in segments if segment[0] == _PT_DYNAMIC]
         _, offset, _, size = dynamic[0] if dynamic else (0, 0, 0, 0)
         tags = struct.iter_unpack("<qQ", self._bytes(offset, min(size // 16, _MAX_TAGS) * 16))
@@ -110,14 +111,14 @@ class Elf:
     def _table(self, tag: int) -> int:
         address = self._tag(tag)
         if address is None:
-            raise _damaged("its dynamic section is damaged")
+            raise damaged("its dynamic section is damaged")
         return self._offset(address)
 
     def _offset(self, address: int) -> int:
         for offset, start, size in self._loads:
             if start <= address < start + size:
                 return int(offset + address - start)
-        raise _damaged("its dynamic section is damaged")
+        raise damaged("its dynamic section is damaged")
 
     def _string(self, index: int, limit: int) -> str:
         start = self._table(_DT_STRTAB) + index
@@ -125,20 +126,4 @@ class Elf:
             text, end, _ = self._bytes(start, min(size, self._size - start)).partition(b"\0")
             if end:
                 return text.decode("utf-8", "replace")
-        raise _damaged("a name in it has no end")
-
-    def _word(self, offset: int) -> int:
-        return int.from_bytes(self._bytes(offset, 4), "little")
-
-    def _bytes(self, offset: int, count: int) -> bytes:
-        if count < 0 or offset + count > self._size:
-            raise _damaged("it is cut short")
-        self._file.seek(offset)
-        content = self._file.read(count)
-        if len(content) < count:
-            raise _damaged("it is cut short")
-        return content
-
-
-def _damaged(why: str) -> OSError:
-    return OSError(errno.ENOEXEC, why)
+        raise damaged("a name in it has no end")

@@ -9,7 +9,8 @@ from gpufleet_compat.described.packages import Wanted
 from gpufleet_compat.frameworks.base import parsed
 from gpufleet_compat.known_failures import clashing_packages
 from gpufleet_compat.versions import dotted, numbers, satisfies
-from gpufleet_proto.facts_pb2 import Environment, Package, Site
+from gpufleet_proto import paths
+from gpufleet_proto.facts_pb2 import Build, Environment, Package, Site
 
 # No framework imports without these. With no version, no rule holds anything against them.
 _INSTALLED_ALONG = ("numpy", "protobuf")
@@ -28,6 +29,8 @@ def install(
     nvidia_wheels: dict[str, str] = {}
     for choice in choices:
         build = files.build_of(choice, site.path)
+        if paths.is_windows(site.path):
+            _remove_folders_under(build.path, environment)
         others = [other for other in site.builds if other.framework != choice.framework]
         del site.builds[:]
         site.builds.extend([*others, build])
@@ -45,7 +48,7 @@ def install(
                 packages["jaxlib"] = Package(name="jaxlib", version=record.version)
             if choice.row.cuda and files.brings_its_own(choice):
                 own = files.needed_libraries(choice.row, os, f"its own, in {record.name}")
-                environment.folders.append(files.folder_of(build.path, own))
+                environment.folders.append(files.folder_of(_home_of_own(build, environment), own))
     for name, one in wanted.items():
         if one.version and name.startswith("nvidia-"):
             nvidia_wheels[name] = one.version
@@ -67,6 +70,21 @@ def install(
     del site.packages[:]
     site.packages.extend(kept)
     site.probe.CopyFrom(READ)
+
+
+def _home_of_own(build: Build, environment: Environment) -> str:
+    """Where a build's loader finds the CUDA that came with it."""
+    if not paths.is_windows(build.path):
+        return build.path
+    if build.framework == "torch":
+        return paths.join(build.path, "lib")
+    return paths.join(environment.path, "Library/bin")
+
+
+def _remove_folders_under(package: str, environment: Environment) -> None:
+    for index in reversed(range(len(environment.folders))):
+        if paths.is_under(environment.folders[index].path, package):
+            del environment.folders[index]
 
 
 def _remove_files_of(package: str, environment: Environment) -> None:

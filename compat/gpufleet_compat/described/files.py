@@ -9,6 +9,7 @@ from gpufleet_compat.described.choice import Choice
 from gpufleet_compat.fixes.installing import PIP_COMPONENTS
 from gpufleet_compat.frameworks.base import lowest_allowed, parsed
 from gpufleet_compat.versions import dotted, numbers, older, tagged
+from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Build, CompilerPart, Folder, Library, Package, Probe
 
 READ = Probe(state=Probe.READ)
@@ -60,7 +61,7 @@ def needed_libraries(row: Published, os: str, label: str) -> list[Library]:
 def build_of(choice: Choice, site: str) -> Build:
     row = choice.row
     build = Build(
-        framework=choice.framework, version=choice.version, path=f"{site}/{choice.framework}"
+        framework=choice.framework, version=choice.version, path=paths.join(site, choice.framework)
     )
     if not row:
         build.probe.CopyFrom(Probe(state=Probe.UNREADABLE, detail=choice.doubt))
@@ -76,7 +77,7 @@ def build_of(choice: Choice, site: str) -> Build:
         build.library_suffixes.update(row.suffixes)
         folders = [f"{site}/nvidia/{folder}/lib" for folder in row.nvidia_folders] + [build.path]
         entry = build.entry_points.add(
-            name=choice.framework, path=f"{build.path}/{choice.framework}"
+            name=choice.framework, path=paths.join(build.path, choice.framework)
         )
         entry.needed.extend(row.links)
         entry.probe.CopyFrom(READ)

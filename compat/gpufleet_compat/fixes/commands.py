@@ -5,22 +5,21 @@ import shlex
 from collections.abc import Iterable, Sequence
 
 from gpufleet_compat.findings import Fix
+from gpufleet_compat.fixes import quoting
+from gpufleet_compat.frameworks.torch import INDEX
 from gpufleet_compat.stack import Stack
 from gpufleet_compat.versions import dotted, numbers
+from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Environment
-from gpufleet_proto.text import printable
 
 
 def fix(advice: str, *commands: str) -> Fix:
-    """No quoting makes a control character safe to paste, so such a path gets no command."""
-    return Fix(advice, commands if all(printable(one) == one for one in commands) else ())
+    """A path that cannot be quoted gets no command."""
+    return Fix(advice, commands if all(map(quoting.is_safe, commands)) else ())
 
 
 def line(stack: Stack, words: Iterable[str]) -> str:
-    if stack.install.os == "windows":
-        # cmd.exe knows only double quotes. These words are the catalogue's or validated versions.
-        return " ".join(word if shlex.quote(word) == word else f'"{word}"' for word in words)
-    return shlex.join(words)
+    return quoting.line(stack.install.os, words)
 
 
 def python_of(environment: Environment) -> str:
@@ -32,7 +31,7 @@ def pip_words(environment: Environment, action: str, *arguments: str) -> list[st
     is_plain = not any(word.startswith("-") for word in arguments)
     # `uv run` would put the locked version back.
     if environment.manager == "uv-project" and is_plain:
-        project = environment.path.rpartition("/")[0]
+        project = paths.parent(environment.path)
         return ["uv", "add" if action == "install" else "remove", "--project", project, *arguments]
     if environment.manager in ("uv", "uv-project"):
         return ["uv", "pip", action, "--python", python, *arguments]
@@ -51,28 +50,44 @@ def pip_install(stack: Stack, *arguments: str) -> str:
     return line(stack, pip_words(stack.environment, "install", *arguments))
 
 
+def pip_install_without_user_site(stack: Stack, requirement: str) -> str:
+    if stack.install.os == "linux":
+        return f"PYTHONNOUSERSITE=1 {pip_install(stack, requirement)}"
+    program, *rest = pip_words(stack.environment, "install", requirement)
+    return line(stack, [program, *rest] if program == "uv" else [program, "-s", *rest])
+
+
 def pip_uninstall(stack: Stack, *names: str) -> str:
     return line(stack, pip_words(stack.environment, "uninstall", *names))
 
 
 def reinstall(stack: Stack) -> str:
-    known = (*stack.framework.gpu_distributions, "tensorflow-cpu")
+    known = (*stack.framework.gpu_distributions, "tensorflow-cpu", "tensorflow-intel")
     has_own = stack.build.distribution in known and stack.framework.name != "jax"
     name = stack.build.distribution if has_own else stack.framework.name
     version = dotted(numbers(stack.build.version))
     pinned = f"{name}=={version}" if version else name
-    return pip_install(stack, "--force-reinstall", "--no-deps", pinned)
+    index = index_of(stack.build.version) if stack.install.os == "windows" else []
+    return pip_install(stack, "--force-reinstall", "--no-deps", pinned, *index)
 
 
-def conda_install(environment: Environment, specs: Sequence[str], new_prefix: str = "") -> str:
+def index_of(version: str) -> list[str]:
+    """PyPI has a release of PyTorch in one variant only, and on Windows that is the CPU's."""
+    variant = re.search(r"\+(cu\d{2,3})$", version)
+    return ["--index-url", f"{INDEX}/{variant[1]}"] if variant else []
+
+
+def conda_install(
+    environment: Environment, specs: Sequence[str], new_prefix: str = "", *, os: str = "linux"
+) -> str:
     if environment.manager == "pixi":
-        project = environment.path.partition("/.pixi/")[0]
-        return shlex.join(["pixi", "add", "--manifest-path", project, *specs])
+        project = re.split(r"[\\/]\.pixi[\\/]", environment.path)[0]
+        return quoting.line(os, ["pixi", "add", "--manifest-path", project, *specs])
     tool = "micromamba" if environment.manager == "micromamba" else "conda"
     action = ["create" if new_prefix else "install", "-y", "-p", new_prefix or environment.path]
     # conda-forge's toolkits start at 9.2.
     is_old = any(re.match(r"cudatoolkit=(8|9\.[01])", spec) for spec in specs)
-    return shlex.join([tool, *action, "-c", "defaults" if is_old else "conda-forge", *specs])
+    return quoting.line(os, [tool, *action, "-c", "defaults" if is_old else "conda-forge", *specs])
 
 
 def link_into(folder: str, source: str, patterns: Sequence[str]) -> str:
@@ -89,6 +104,19 @@ def export_on_activation(
 ) -> list[str]:
     """Sets a variable for this environment alone, where it has an activation to hook."""
     environment = stack.environment
+    if stack.install.os == "windows":
+        # Only conda keeps variables for an environment. `setx` would reach all the others too.
+        saving = [
+            "conda",
+            "env",
+            "config",
+            "vars",
+            "set",
+            "-p",
+            environment.path,
+            f"{name}={value}",
+        ]
+        return [line(stack, saving)] if environment.manager == "conda" else []
     rest = f"${{{name}:+:${name}}}" if prepend else ""
     statement = shlex.quote(f"export {name}={shlex.quote(value)}{rest}")
     if environment.kind == "conda":

@@ -115,9 +115,7 @@ def pip_requirement(stack: Stack, machine: Machine, component: str) -> tuple[str
     return name, ",".join(sorted((str(b) for b in bounds if b.operator != "==="), reverse=True))
 
 
-def _from_conda(
-    stack: Stack, machine: Machine, libraries: set[str]
-) -> tuple[str, dict[str, list[str]]]:
+def conda_specs(stack: Stack, machine: Machine, libraries: set[str]) -> list[str]:
     cuda = dotted(numbers(stack.needs.cuda or "")[:2])
     specs = (
         [f"cudatoolkit={cuda}"] if older(cuda, "12") else [f"cuda-version={cuda}", "cuda-libraries"]
@@ -128,6 +126,16 @@ def _from_conda(
         lowest, highest = cudnn_range(stack, machine)
         limit = f"{highest[0]}.{highest[1] + 1}" if highest else numbers(lowest)[0] + 1
         specs.append(f"cudnn>={lowest},<{limit}")
+    return specs
+
+
+def _from_conda(
+    stack: Stack, machine: Machine, libraries: set[str]
+) -> tuple[str, dict[str, list[str]]]:
+    cuda, specs = (
+        dotted(numbers(stack.needs.cuda or "")[:2]),
+        conda_specs(stack, machine, libraries),
+    )
     is_conda = stack.environment.kind == "conda"
     prefix = (
         stack.environment.path if is_conda else f"{stack.build.path.rpartition('/')[0]}/cuda{cuda}"

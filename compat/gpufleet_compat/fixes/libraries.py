@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 
 from gpufleet_compat import nvidia
+from gpufleet_compat.dll_loader import ZLIB, is_visual_cpp
 from gpufleet_compat.findings import Fix
-from gpufleet_compat.fixes import commands
+from gpufleet_compat.fixes import commands, dlls
 from gpufleet_compat.fixes.installing import PIP_COMPONENTS, from_pip, install_libraries
 from gpufleet_compat.fixes.reaching import file_patterns, reach
 from gpufleet_compat.fixes.wanted import cudnn_suits, is_cudnn, titles
@@ -13,12 +14,17 @@ from gpufleet_compat.loader import LIBRARY_PATH, Loaded
 from gpufleet_compat.machine import Machine
 from gpufleet_compat.stack import Load, Stack
 from gpufleet_compat.versions import older
+from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Library
 
 
 def missing_names(load: Load) -> list[str]:
-    """The driver's own library is the driver rules' business."""
-    return [name for name in load.process.missing if nvidia.library_of(name) != "cuda"]
+    """Those of CUDA and cuDNN. The driver's library, zlib and Visual C++ have their own rules."""
+    return [
+        name
+        for name in load.process.missing
+        if nvidia.library_of(name) != "cuda" and name != ZLIB and not is_visual_cpp(name)
+    ]
 
 
 def stray_folders(stack: Stack, machine: Machine) -> list[str]:
@@ -40,6 +46,8 @@ def stray_folders(stack: Stack, machine: Machine) -> list[str]:
 def for_missing(stack: Stack, machine: Machine) -> Fix:
     if stack.is_described:
         return _in_general_terms(stack, machine, missing_names(stack.load))
+    if stack.loads_dlls:
+        return _for_missing_dlls(stack, machine)
     folders = stray_folders(stack, machine)
     mended = stack.load_with(last=folders)
     # A link's $ORIGIN is the folder that it lies in, so what the copies need must be linked too.
@@ -61,6 +69,25 @@ def for_missing(stack: Stack, machine: Machine) -> Fix:
     return commands.fix(" ".join(advice), *dict.fromkeys(steps))
 
 
+def _for_missing_dlls(stack: Stack, machine: Machine) -> Fix:
+    """Each stray folder is taken as a whole, since the search may not include PATH at all."""
+    folders = stray_folders(stack, machine)
+    wanted = [*missing_names(stack.load), *stack.load_with(last=folders).process.loaded]
+    supplied = {
+        name: Loaded(copy, folder)
+        for folder in reversed(folders)
+        for name in wanted
+        if name not in stack.load.process.loaded
+        for place, copy in stack.files.copies(name)
+        if place == folder and (not is_cudnn(name) or cudnn_suits(stack, machine, copy))
+    }
+    absent = [name for name in missing_names(stack.load) if name not in supplied]
+    parts = [dlls.install(stack, machine, absent)] if absent else []
+    parts += [dlls.reach(stack, list(supplied.values()))] if supplied else []
+    steps = [step for part in parts for step in part.commands]
+    return commands.fix(" ".join(part.advice for part in parts), *steps)
+
+
 def for_wrong_copy(stack: Stack, machine: Machine, chosen: Loaded) -> Fix:
     """`chosen` is loaded, but is too old, too new, or from another release than its neighbours."""
     name = chosen.library.name
@@ -74,6 +101,12 @@ def for_wrong_copy(stack: Stack, machine: Machine, chosen: Loaded) -> Fix:
             cudnn_suits(stack, machine, copy) if is_cudnn(name) else _is_newer(copy, chosen.library)
         )
     ]
+    if stack.loads_dlls:
+        copies = dict(stack.files.copies(name))
+        others = [one for one in better if paths.key(one) != paths.key(chosen.folder)]
+        if others:
+            return dlls.put_first(stack, Loaded(copies[others[0]], others[0]), chosen)
+        return dlls.install(stack, machine, [name], shadowed_by=chosen)
     for folder in better:
         now = stack.load_with(first=[folder]).process.loaded.get(name)
         if now and now.folder == folder:

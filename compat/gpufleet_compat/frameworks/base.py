@@ -1,7 +1,7 @@
 """What the rules need to know of a framework."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
@@ -9,6 +9,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from gpufleet_compat import nvidia
 from gpufleet_compat.catalogue import Published, published
+from gpufleet_compat.dll_loader import DllProcess
 from gpufleet_compat.launches import Imports
 from gpufleet_compat.loader import Loaded, Process
 from gpufleet_compat.versions import agree, numbers, older
@@ -99,6 +100,19 @@ class Framework(ABC):
     @abstractmethod
     def load(self, process: Process, install: Install, needs: Needs) -> Loaded:
         """Replays an import and the first use of a GPU. Returns the library that asks for CUDA."""
+
+    def load_dlls(
+        self, process: DllProcess, install: Install, needs: Needs, variables: Mapping[str, str]
+    ) -> Loaded:
+        """`load` on Windows."""
+        build = install.build
+        for name in build.checked_at_import:
+            process.open_with_ctypes(name, Loaded(Library()))
+        entries = [process.import_extension(entry) for entry in build.entry_points]
+        caller = entries[0] if entries else Loaded(Library())
+        for name in needs.opens if build.uses_cuda else ():
+            process.open_name(name, caller)
+        return caller
 
     @abstractmethod
     def pip_arguments(self, row: Published) -> list[str]:

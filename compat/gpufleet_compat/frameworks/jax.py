@@ -86,7 +86,7 @@ def _opened(cuda: str | None, cudnn: str | None, os: str, *, checks: bool) -> li
     names = nvidia.toolkit_files(cuda, os) if cuda else {}
     opened = [names[one] for one in ("cudart", "cublas", "cufft", "cusparse", "cusolver") if names]
     # Its start-up check of versions also asks the profiler's library.
-    if cuda and checks and not older(cuda, "12"):
+    if cuda and checks and os == "linux" and not older(cuda, "12"):
         opened.append(f"libcupti.so.{numbers(cuda)[0]}")
     return opened + ([nvidia.cudnn_file(numbers(cudnn)[0], os)] if cudnn else [])
 

@@ -1,9 +1,11 @@
 """PyTorch: linked to CUDA, with a search of pip's folders in its Python code."""
 
+from collections.abc import Mapping
 from typing import ClassVar
 
 from gpufleet_compat import nvidia
 from gpufleet_compat.catalogue import Published, published
+from gpufleet_compat.dll_loader import DllProcess, application_folder
 from gpufleet_compat.frameworks.base import (
     Framework,
     Install,
@@ -15,8 +17,9 @@ from gpufleet_compat.frameworks.base import (
 )
 from gpufleet_compat.loader import Loaded, Process
 from gpufleet_compat.versions import numbers
+from gpufleet_proto import paths
 
-_INDEX = "https://download.pytorch.org/whl"
+INDEX = "https://download.pytorch.org/whl"
 _PIP_LIBRARIES = (
     *("cublasLt", "cublas", "cudnn", "nvrtc", "cudart", "cupti", "cufft", "curand", "nvJitLink"),
     *("cusparse", "cusparseLt", "cusolver", "nccl", "nvshmem_host", "cufile", "nvToolsExt"),
@@ -46,7 +49,9 @@ class Torch(Framework):
         # Wheels from PyTorch's own index have a plain linux tag too, but name their variant.
         if install.conda_package or not (install.is_published_wheel or "+cu" in build.version):
             row = None
-        pinned = lowest_allowed(install.requirements, "cudnn")
+        # A Windows wheel carries the pins of the Linux one, under a marker.
+        applying = [r for r in install.requirements if install.os == "linux" or "Linux" not in r]
+        pinned = lowest_allowed(applying, "cudnn")
         return Needs(
             cuda=build.cuda_version or None,
             cudnn=most_exact(build.cudnn_version, row.cudnn if row else None, pinned),
@@ -68,7 +73,26 @@ class Torch(Framework):
         entry = open_entry_points(process, build.entry_points)[-1]
         return process.loaded.get("libtorch_cuda.so", entry)
 
+    def load_dlls(
+        self, process: DllProcess, install: Install, needs: Needs, variables: Mapping[str, str]
+    ) -> Loaded:
+        """It adds folders of its own choice, opens all of torch\\lib, and falls back on PATH."""
+        own = paths.join(install.build.path, "lib")
+        prefixes = (install.environment.path, application_folder(install.environment))
+        folders = [own, *(paths.join(prefix, "Library/bin") for prefix in prefixes if prefix)]
+        dlls = [process.files.by_folder.get(paths.key(folder), {}) for folder in folders]
+        if needs.cuda and not any(name.startswith("cudart64") for one in dlls for name in one):
+            stated = variables.get(f"CUDA_PATH_V{needs.cuda.replace('.', '_')}")
+            folders.append(paths.join(stated or nvidia.windows_toolkit(needs.cuda), "bin"))
+        process.added += folders
+        order = [*process.restricted_order(own), *process.standard_order()]
+        for library in dlls[0].values():
+            process.open_path(library, order)
+        for entry in install.build.entry_points:
+            process.open_path(entry, order)
+        return super().load_dlls(process, install, needs, variables)
+
     def pip_arguments(self, row: Published) -> list[str]:
         if row.was_read:
             return [f"torch=={row.version}"]
-        return [f"torch=={row.version}+{row.variant}", "--index-url", f"{_INDEX}/{row.variant}"]
+        return [f"torch=={row.version}+{row.variant}", "--index-url", f"{INDEX}/{row.variant}"]

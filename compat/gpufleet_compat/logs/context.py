@@ -23,7 +23,7 @@ _CLUES = {
     "torch": ["torch"],
     "tensorflow": ["tensorflow", "external/local_xla", "external/local_tsl"],
     "windows": ["\\site-packages\\", ".dll", "tensorflow\\core\\"],
-    "wsl": ["/usr/lib/wsl/lib", "-microsoft-standard"],
+    "wsl": ["/usr/lib/wsl/lib", "-microsoft-standard", "WSL environment detected"],
     "capability": [
         "compute capability<:|> {capability}",
         "computeCapability: {capability} coreClock",

@@ -1,9 +1,9 @@
 """From sightings to findings: which is the cause, which its symptom, and what came of each."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from gpufleet_compat.findings import finding
+from gpufleet_compat.findings import Fix, finding
 from gpufleet_compat.logs.context import context_of
 from gpufleet_compat.logs.crashes import Crashes
 from gpufleet_compat.logs.sightings import Sightings
@@ -67,6 +67,8 @@ def _lead(signature: Signature, seen: Seen, crashes: Crashes) -> _Lead | None:
     diagnosis = signature.diagnose(seen)
     if not diagnosis:
         return None
+    if seen.context.wsl and diagnosis.cause.startswith("driver-"):
+        diagnosis = replace(diagnosis, fix=_in_wsl(diagnosis))
     evidence = [sighting.quote for sighting in seen.sightings]
     last = seen.sightings[-1].position
     harmless = diagnosis.status == "ok" and not signature.fatal
@@ -74,6 +76,16 @@ def _lead(signature: Signature, seen: Seen, crashes: Crashes) -> _Lead | None:
     if signature.hides_gpu and not ended and seen.context.gpu_used_at > last:
         return _Lead(_REFUTED, evidence, ended_program=False, harmless=True)
     return _Lead(diagnosis, evidence, ended, harmless, signature.explained_by)
+
+
+def _in_wsl(diagnosis: Diagnosis) -> Fix:
+    """There is no kernel module to build or load there."""
+    if diagnosis.cause in ("driver-too-old", "driver-drops-gpu"):
+        return Fix(f"{diagnosis.fix.advice} Change the driver in Windows, never inside WSL.")
+    return Fix(
+        "Install the NVIDIA driver in Windows, never inside WSL, and remove any Linux driver or "
+        "stub of libcuda that hides it. Then run `wsl --shutdown` in Windows."
+    )
 
 
 def _ended_program(

@@ -13,6 +13,7 @@ from gpufleet_compat.rules import (
     known,
     libraries,
     packages,
+    windows,
 )
 from gpufleet_compat.stack import Stack
 from gpufleet_proto.verdicts_pb2 import Finding
@@ -29,6 +30,7 @@ IMPORT_RULES: list[Rule] = [
     packages.ml_dtypes_fits_numpy,
     packages.jax_parts_match,
     known.known_import_failures,
+    windows.visual_cpp_is_there,
     libraries.linked_libraries_load,
     gpu_use.is_gpu_build,
     gpu_use.falls_back_to_cpu,
@@ -42,6 +44,7 @@ GPU_RULES: list[Rule] = [
     known.known_gpu_failures,
     architecture.has_code_for_gpu,
     libraries.opened_libraries_load,
+    windows.zlib_is_there,
     libraries.libraries_fit_each_other,
     cudnn.cudnn_fits,
     compiler.compiler_is_there,

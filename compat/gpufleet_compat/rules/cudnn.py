@@ -13,6 +13,7 @@ from gpufleet_compat.rules.architecture import no_build_for_gpu
 from gpufleet_compat.rules.libraries import wrong_copy
 from gpufleet_compat.stack import Stack
 from gpufleet_compat.versions import agree, dotted, numbers, older
+from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Probe
 from gpufleet_proto.verdicts_pb2 import Finding
 
@@ -70,7 +71,7 @@ def _is_new_enough(stack: Stack, machine: Machine) -> Iterator[Finding]:
         is_last = found_minor in _LAST_OF_MAJOR and not needs.needs_exact_cudnn_minor
         # PyTorch's wheels that name no cuDNN bring their own.
         is_own = (
-            cudnn.library.path.startswith(f"{stack.build.path}/") and not cudnn.library.real_path
+            paths.is_under(cudnn.library.path, stack.build.path) and not cudnn.library.real_path
         )
         if not (is_last or is_own or stack.is_described):
             what = (

@@ -10,10 +10,8 @@ from gpufleet_proto.facts_pb2 import Driver, Probe
 from gpufleet_proto.verdicts_pb2 import Finding
 
 _NO_DRIVER = "nvidia-smi fails, and frameworks run on the CPU"
-_LOOK = Fix(
-    "See whether the driver answers, and what the kernel says.",
-    ("nvidia-smi", "sudo dmesg | grep -i nvrm"),
-)
+_KERNEL_LOG = "sudo dmesg | grep -i nvrm"
+_RESTART_WSL = "Then run `wsl --shutdown` in Windows."
 
 
 def driver_runs_gpu(machine: Machine) -> Iterator[Finding]:
@@ -29,25 +27,48 @@ def driver_runs_gpu(machine: Machine) -> Iterator[Finding]:
 
 
 def install_driver(machine: Machine, which: str) -> str:
-    if machine.snapshot.host.os == "wsl":
+    if machine.is_wsl:
         return f"Install {which} in Windows. Never install a Linux driver inside WSL."
     needs = "an administrator" if machine.os == "windows" else "root"
     return f"Install {which} and restart; that takes {needs}."
+
+
+def _look(machine: Machine) -> Fix:
+    if machine.driver_os == "windows":
+        advice = (
+            "See whether the driver answers, and what Windows' Device Manager says of the card."
+        )
+        return Fix(advice, ("nvidia-smi",))
+    return Fix(
+        "See whether the driver answers, and what the kernel says.", ("nvidia-smi", _KERNEL_LOG)
+    )
+
+
+def mend_driver_in_wsl(machine: Machine) -> Fix:
+    """WSL brings Windows' driver along. A Linux driver's libraries can only hide it."""
+    folder = machine.driver.library_folder
+    if folder and not folder.startswith("/usr/lib/wsl/"):
+        return Fix(
+            f"Remove the Linux driver's packages, whose libraries in {folder} hide those of "
+            f"Windows' driver. {_RESTART_WSL}"
+        )
+    return Fix(f"{install_driver(machine, 'the NVIDIA driver')} {_RESTART_WSL}")
 
 
 def _no_gpu(machine: Machine) -> Finding:
     withheld = [f"{gpu.pci_address} is bound to {gpu.bound_to}." for gpu in machine.snapshot.gpus]
     detail = machine.driver.probe.detail
     seen = withheld or [f"No NVIDIA card is listed: {detail or 'none is on the PCI bus'}."]
+    otherwise = "check that the card is seated and powered."
+    if machine.is_wsl:
+        otherwise = "install NVIDIA's driver in Windows, never inside WSL."
     return finding(
         "cpu-only",
         "no-gpu",
         "This machine has no NVIDIA GPU.",
         evidence=seen,
         symptom="Frameworks run on the CPU, and may log: failed call to cuInit",
-        fix=Fix(
-            "Nothing, unless it should have one: then check that the card is seated and powered."
-        ),
+        fix=Fix(f"Nothing, unless it should have one: then {otherwise}"),
     )
 
 
@@ -66,12 +87,20 @@ def _mismatch(machine: Machine) -> Iterator[Finding]:
                 f"The loaded module is {module or 'another'}.",
             ],
             symptom="Failed to initialize NVML: Driver/library version mismatch",
-            fix=Fix(
-                "Restart the machine, which loads the new module. If they still differ, two "
-                "drivers are installed: remove one. In a container, remove the image's own.",
-                ("sudo reboot",),
-            ),
+            fix=_restart(machine),
         )
+
+
+def _restart(machine: Machine) -> Fix:
+    if machine.is_wsl:
+        return mend_driver_in_wsl(machine)
+    if machine.os == "windows":
+        return Fix("Restart the machine. If they still differ, install the driver again.")
+    return Fix(
+        "Restart the machine, which loads the new module. If they still differ, two "
+        "drivers are installed: remove one. In a container, remove the image's own.",
+        ("sudo reboot",),
+    )
 
 
 def _supports_gpu(machine: Machine) -> Iterator[Finding]:
@@ -114,10 +143,18 @@ def _supports_gpu(machine: Machine) -> Iterator[Finding]:
             )
 
 
+def _only_lacks_nvml(machine: Machine) -> bool:
+    """Windows says that it runs the card with NVIDIA's driver, and CUDA needs no nvml.dll."""
+    driver, gpu = machine.driver, machine.gpu
+    is_running = gpu and gpu.bound_to == "nvidia" and driver.module_version
+    has_cuda = driver.nvml == Driver.LIBRARY_NOT_FOUND and driver.libcuda_probe.state == Probe.READ
+    return bool(machine.os == "windows" and is_running and has_cuda)
+
+
 def _answers(machine: Machine) -> Iterator[Finding]:
     driver, gpu = machine.driver, machine.gpu
     detail = f"{driver.probe.detail or 'The driver was not read'}."
-    if driver.probe.state == Probe.ASSUMED:
+    if driver.probe.state == Probe.ASSUMED or _only_lacks_nvml(machine):
         return
     if driver.nvml in (Driver.LIBRARY_NOT_FOUND, Driver.DRIVER_NOT_LOADED) or (
         gpu and gpu.bound_to == "nouveau"
@@ -126,12 +163,16 @@ def _answers(machine: Machine) -> Iterator[Finding]:
             yield _missing(machine, detail)
         else:
             yield unknown(
-                "The GPUs could not be listed.", machine.snapshot.gpus_probe.detail, fix=_LOOK
+                "The GPUs could not be listed.",
+                machine.snapshot.gpus_probe.detail,
+                fix=_look(machine),
             )
     elif driver.nvml != Driver.ANSWERED or not gpu:
-        yield unknown("The driver did not answer.", detail, fix=_LOOK)
+        yield unknown("The driver did not answer.", detail, fix=_look(machine))
     elif gpu.probe.state == Probe.UNREADABLE and not gpu.lost:
-        yield unknown(f"{machine.gpu_name} could not be read.", f"{gpu.probe.detail}.", fix=_LOOK)
+        yield unknown(
+            f"{machine.gpu_name} could not be read.", f"{gpu.probe.detail}.", fix=_look(machine)
+        )
     elif not gpu.listed_by_nvml:
         yield finding(
             "broken",
@@ -141,7 +182,7 @@ def _answers(machine: Machine) -> Iterator[Finding]:
             symptom="nvidia-smi: Unable to determine the device handle, or No devices were found",
             fix=Fix(
                 "Switch the machine off and on. If it recurs, check the card's power and seating.",
-                _LOOK.commands[1:],
+                _look(machine).commands[1:],
             ),
         )
 
@@ -154,7 +195,12 @@ def _missing(machine: Machine, detail: str) -> Finding:
     )
     summary = "No NVIDIA driver is installed."
     evidence = [detail] if machine.driver.probe.detail else []
-    if machine.gpu and machine.gpu.bound_to == "nouveau":
+    if machine.is_wsl:
+        advice = mend_driver_in_wsl(machine)
+    elif machine.os == "windows" and machine.driver.module_version:
+        summary = f"NVIDIA's driver is installed, but does not run {machine.gpu_name}."
+        advice = Fix(f"Enable the card in Device Manager. If it shows an error: {advice.advice}")
+    elif machine.gpu and machine.gpu.bound_to == "nouveau":
         summary = f"The nouveau driver, which has no CUDA, holds {machine.gpu_name}."
         evidence.append(f"{machine.gpu.pci_address} is bound to nouveau.")
     elif machine.driver.nvml == Driver.DRIVER_NOT_LOADED and machine.driver_os == "linux":

@@ -8,7 +8,7 @@ from gpufleet_compat.findings import Fix, finding, unknown
 from gpufleet_compat.fixes.other_builds import switch_build
 from gpufleet_compat.loader import Loaded
 from gpufleet_compat.machine import Machine
-from gpufleet_compat.rules.driver import install_driver
+from gpufleet_compat.rules.driver import install_driver, mend_driver_in_wsl
 from gpufleet_compat.stack import Stack
 from gpufleet_compat.versions import agree, dotted, numbers, older
 from gpufleet_proto.facts_pb2 import Driver, Probe
@@ -21,17 +21,7 @@ def driver_library_loads(stack: Stack, machine: Machine) -> Iterator[Finding]:
         return
     if not chosen:
         if driver.libcuda_probe.state == Probe.ABSENT:
-            yield finding(
-                "broken",
-                "driver-missing",
-                "The driver answers, but its CUDA library is not installed.",
-                evidence=[f"There is no libcuda.so.1 beside NVML in {driver.library_folder}."],
-                symptom="libcuda.so.1: cannot open shared object file",
-                fix=Fix(
-                    "Install the driver's compute package. In a container, add compute to "
-                    "NVIDIA_DRIVER_CAPABILITIES."
-                ),
-            )
+            yield _no_library(machine)
         return
     off_the_path = Fix(f"Take {chosen.folder} off the library path; the driver brings its own.")
     if "/stubs" in (chosen.library.real_path or chosen.library.path):
@@ -54,6 +44,24 @@ def driver_library_loads(stack: Stack, machine: Machine) -> Iterator[Finding]:
             "compatibility was attempted on non supported HW",
             fix=off_the_path,
         )
+
+
+def _no_library(machine: Machine) -> Finding:
+    evidence = f"There is no libcuda.so.1 beside NVML in {machine.driver.library_folder}."
+    symptom = "libcuda.so.1: cannot open shared object file"
+    mend = Fix(
+        "Install the driver's compute package. In a container, add compute to "
+        "NVIDIA_DRIVER_CAPABILITIES."
+    )
+    if machine.is_wsl:
+        mend = mend_driver_in_wsl(machine)
+    elif machine.os == "windows":
+        evidence, symptom = "There is no nvcuda.dll in System32.", "Could not find 'nvcuda.dll'"
+        mend = Fix(install_driver(machine, "NVIDIA's driver again"))
+    summary = "The driver answers, but its CUDA library is not installed."
+    return finding(
+        "broken", "driver-missing", summary, evidence=[evidence], symptom=symptom, fix=mend
+    )
 
 
 def _is_of_another_release(libcuda: Loaded, machine: Machine) -> bool:

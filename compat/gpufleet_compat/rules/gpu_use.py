@@ -21,6 +21,11 @@ def is_gpu_build(stack: Stack, machine: Machine) -> Iterator[Finding]:
     if build.uses_cuda:
         return
     evidence = [f"{build.distribution} {build.version} was built without CUDA."]
+    if machine.os == "windows" and stack.framework.name == "torch":
+        evidence.append("On Windows, PyPI has only CPU builds of PyTorch.")
+    elif machine.os == "windows" and stack.framework.name == "tensorflow":
+        if not older(build.version, "2.11"):
+            evidence.append("On Windows, every TensorFlow from 2.11 is a CPU build.")
     if stack.framework.name == "jax":
         evidence = ["jaxlib has no CUDA code, and no CUDA plugin is installed."]
     evidence += [
@@ -28,6 +33,8 @@ def is_gpu_build(stack: Stack, machine: Machine) -> Iterator[Finding]:
         for name in stack.framework.gpu_distributions
         if name != build.distribution and stack.framework.name == "tensorflow"
         if (other := stack.install.imports.package(name))
+        # There `tensorflow` holds no files, and only asks for this one.
+        if build.distribution != "tensorflow-intel"
     ]
     in_wsl = "Newer GPU builds exist only for Linux, which Windows runs under WSL 2."
     newer = in_wsl if machine.os == "windows" and stack.framework.name != "torch" else ""
@@ -75,11 +82,13 @@ def gpu_is_visible(stack: Stack, machine: Machine) -> Iterator[Finding]:
     value = stack.launch.variables.get(_DEVICES)
     if value is not None and _hides_every_gpu(value, machine):
         origin = stack.launch.origin_of(_DEVICES, value)
+        # cmd and PowerShell have no common way to unset it.
+        unset = () if machine.os == "windows" else (f"unset {_DEVICES}",)
         yield finding(
             "broken",
             "no-gpu",
             f"{_DEVICES} hides every GPU.",
             evidence=[f"It is set to '{value}' by {origin}."],
             symptom=stack.symptom("no-gpu"),
-            fix=Fix(f"Remove that setting from {origin}.", (f"unset {_DEVICES}",)),
+            fix=Fix(f"Remove that setting from {origin}.", unset),
         )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gpufleet_compat import nvidia
+from gpufleet_compat.dll_loader import PATH, is_from_store
 from gpufleet_compat.findings import Fix, finding, unknown
 from gpufleet_compat.fixes.libraries import for_missing, for_wrong_copy, missing_names
 from gpufleet_compat.fixes.wanted import cuda_wanted, cudnn_wanted, is_cudnn
@@ -64,14 +65,10 @@ def _missing(stack: Stack, machine: Machine, missing: list[Missing]) -> Iterator
         if not group:
             continue
         certain = [one for one in group if not one.doubts]
-        names = _listed([one.name for one in certain or group])
         if not certain:
-            reasons = [*group[0].doubts, *stack.launch.doubts]
-            summary = f"It needs {names}, which may or may not be on the library path."
-            yield unknown(
-                summary, *(f"{r[0].upper()}{r[1:]}." for r in reasons), cause=cause, fix=RUN_IT
-            )
+            yield may_be_missing(stack, group, cause)
             continue
+        names = _listed([one.name for one in certain])
         wanted = (
             f"CUDA {cuda_wanted(stack)}"
             if cause == "cuda-missing"
@@ -91,10 +88,17 @@ def _missing(stack: Stack, machine: Machine, missing: list[Missing]) -> Iterator
             "degraded" if is_partial else "broken",
             cause,
             f"{stack.title} needs {wanted}, and cannot find {names}.",
-            evidence=_where_it_looked(stack, certain),
+            evidence=where_it_looked(stack, certain),
             symptom=symptom,
             fix=for_missing(stack, machine),
         )
+
+
+def may_be_missing(stack: Stack, missing: list[Missing], cause: Cause) -> Finding:
+    names = _listed([one.name for one in missing])
+    reasons = (f"{r[0].upper()}{r[1:]}." for r in [*missing[0].doubts, *stack.launch.doubts] if r)
+    summary = f"It needs {names}, which may or may not be on the library path."
+    return unknown(summary, *reasons, cause=cause, fix=RUN_IT)
 
 
 def _first_noticed(stack: Stack, missing: list[Missing]) -> str:
@@ -117,7 +121,7 @@ def _listed(names: list[str]) -> str:
     return names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1} more"
 
 
-def _where_it_looked(stack: Stack, missing: list[Missing]) -> Iterator[str]:
+def where_it_looked(stack: Stack, missing: list[Missing]) -> Iterator[str]:
     yield f"Not found: {', '.join(one.name for one in missing)}."
     first = missing[0]
     copies = [library for _, library in stack.files.copies(first.name)]
@@ -130,7 +134,9 @@ def _where_it_looked(stack: Stack, missing: list[Missing]) -> Iterator[str]:
     ]
     for other in others[:_MAX_LISTED] if not copies else ():
         yield f"There is {other.path}, but it asks for that exact name."
-    if not stack.is_described:
+    if stack.loads_dlls:
+        yield from _dll_search(stack, first)
+    elif not stack.is_described:
         caller = first.caller
         kind = (
             "RUNPATH, which switches off the interpreter's RPATH" if caller.has_runpath else "RPATH"
@@ -140,6 +146,18 @@ def _where_it_looked(stack: Stack, missing: list[Missing]) -> Iterator[str]:
             f"{caller.name or 'The framework'} asks for it, and searches its {kind}, "
             f"{LIBRARY_PATH} ({path}) and ld.so.cache."
         )
+
+
+def _dll_search(stack: Stack, missing: Missing) -> Iterator[str]:
+    path = ";".join(stack.load.process.library_path) or "empty"
+    places = ", ".join(f"{PATH} ({path})" if one == PATH else one for one in missing.searched)
+    yield f"{missing.caller.name or 'The framework'} asks for it, and searches: {places}."
+    if is_from_store(stack.environment):
+        yield "Windows searches no PATH for the Microsoft Store's Python."
+    elif PATH not in missing.searched:
+        yield "From 3.8, Python does not search PATH for it."
+    elif '"' in stack.launch.variables.get(PATH, ""):
+        yield "The loader passes over the entries of PATH that are in quotes."
 
 
 def libraries_fit_each_other(stack: Stack, machine: Machine) -> Iterator[Finding]:

@@ -153,8 +153,9 @@ def replace_package(stack: Stack, wanted: Requirement) -> Fix:
     if site.role == Site.USER:
         hide = commands.export_on_activation(stack, "PYTHONNOUSERSITE", "1")
         # pip would otherwise remove the user's copy to make way.
-        alone = [f"PYTHONNOUSERSITE=1 {step}" for step in install]
-        return commands.fix(f"Keep {site.path} out of this environment.", *hide, *alone)
+        alone = [] if good else [commands.pip_install_without_user_site(stack, str(wanted))]
+        how = "" if hide else ", by setting PYTHONNOUSERSITE=1 before it starts"
+        return commands.fix(f"Keep {site.path} out of this environment{how}.", *hide, *alone)
     if site.role == Site.PYTHONPATH:
         return commands.fix(f"Take {site.path} off PYTHONPATH.", *install)
     # Named, so that pip moves it to a release that takes the older NumPy.
@@ -166,7 +167,7 @@ def replace_package(stack: Stack, wanted: Requirement) -> Fix:
         if (p.name, p.version) == (winner.name, winner.version)
     ]
     step = (
-        commands.conda_install(stack.environment, [str(wanted)])
+        commands.conda_install(stack.environment, [str(wanted)], os=stack.install.os)
         if by_conda
         else commands.pip_install(stack, str(wanted), *along)
     )

@@ -56,9 +56,7 @@ def _slow_compilation(seen: Seen) -> Diagnosis:
 
 
 def _absent(seen: Seen) -> Diagnosis:
-    if seen.context.wsl:
-        advice = "Install the NVIDIA driver in Windows, never inside WSL, then restart WSL."
-    elif seen.context.os == "windows":
+    if seen.context.os == "windows":
         advice = "Install the NVIDIA driver. It is not a part of the CUDA libraries."
     else:
         advice = (

@@ -1,0 +1,26 @@
+"""What the readers of ELF and PE files share."""
+
+import errno
+from typing import BinaryIO
+
+
+class Binary:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._size = file.seek(0, 2)
+
+    def _word(self, offset: int) -> int:
+        return int.from_bytes(self._bytes(offset, 4), "little")
+
+    def _bytes(self, offset: int, count: int) -> bytes:
+        if count < 0 or offset < 0 or offset + count > self._size:
+            raise damaged("it is cut short")
+        self._file.seek(offset)
+        content = self._file.read(count)
+        if len(content) < count:
+            raise damaged("it is cut short")
+        return content
+
+
+def damaged(why: str) -> OSError:
+    return OSError(errno.ENOEXEC, why)

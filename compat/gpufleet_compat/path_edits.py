@@ -1,0 +1,49 @@
+"""What NVIDIA's installers do to a Windows Snapshot: each release has a folder, named on PATH."""
+
+from collections.abc import Iterable, Iterator, MutableMapping
+
+from gpufleet_compat import nvidia
+from gpufleet_compat.described import files
+from gpufleet_compat.dll_loader import PATH
+from gpufleet_compat.versions import agree
+from gpufleet_proto import paths
+from gpufleet_proto.facts_pb2 import Library, Snapshot
+from gpufleet_proto.variables import entries_in
+
+
+def change_toolkit(snapshot: Snapshot, old: str, new: str) -> None:
+    for toolkit in snapshot.system.toolkits:
+        if old and toolkit.version and agree(toolkit.version, old):
+            _uninstall(snapshot, toolkit.path)
+    if new:
+        folder = paths.join(nvidia.windows_toolkit(new), "bin")
+        add_folder(snapshot, folder, files.toolkit_libraries(new, "windows", f"CUDA {new}"))
+
+
+def add_folder(snapshot: Snapshot, folder: str, libraries: Iterable[Library]) -> None:
+    """First on the machine's PATH, and so behind only what activation adds."""
+    snapshot.system.folders.append(files.folder_of(folder, libraries))
+    for environment, variables in _with_path(snapshot):
+        entries = entries_in(variables[PATH], "windows")
+        own = [entry for entry in entries if paths.is_under(entry, environment)]
+        variables[PATH] = ";".join([*own, folder, *(one for one in entries if one not in own)])
+
+
+def _uninstall(snapshot: Snapshot, root: str) -> None:
+    """A cuDNN that was copied into it stays on disk, but is no longer on PATH."""
+    folders = [*snapshot.system.folders, *(f for one in snapshot.environments for f in one.folders)]
+    for folder in folders:
+        for index in reversed(range(len(folder.libraries))):
+            is_cudnn = nvidia.library_of(folder.libraries[index].name).startswith("cudnn")
+            if paths.is_under(folder.path, root) and not is_cudnn:
+                del folder.libraries[index]
+    for _, variables in _with_path(snapshot):
+        entries = entries_in(variables[PATH], "windows")
+        variables[PATH] = ";".join(one for one in entries if not paths.is_under(one, root))
+
+
+def _with_path(snapshot: Snapshot) -> Iterator[tuple[str, MutableMapping[str, str]]]:
+    for environment in snapshot.environments:
+        for source in environment.variable_sources:
+            if PATH in source.variables:
+                yield environment.path, source.variables

@@ -52,15 +52,20 @@ def write_all(folder, files):
     return folder
 
 
-def cudnn_files(version, cuda="12.4", **search):
-    """By file name. As in the real one, the version is only in the machine code."""
+def cudnn_code(version, cuda):
+    """As in the real one, the version is only in the machine code."""
     major, minor, patch = numbers(version)[:3]
     number = major * (10_000 if major >= 9 else 1000) + minor * 100 + patch
     cuda_number = numbers(cuda)[0] * 1000 + numbers(cuda)[1] * 10
-    code = (
+    return (
         f"int cudnnGetVersion(void) {{ return {number}; }}"
         f"int cudnnGetCudartVersion(void) {{ return {cuda_number}; }}"
     )
+
+
+def cudnn_files(version, cuda="12.4", **search):
+    """By file name."""
+    major, code = numbers(version)[0], cudnn_code(version, cuda)
     search = search or {"runpath": "$ORIGIN"}
     core = {8: "ops_infer", 9: "graph"}.get(major, "")
     names = {

@@ -38,7 +38,7 @@ class Installed:
         record = files.text_or_nothing(f"{self.metadata_folder}/RECORD", _MAX_RECORD_BYTES)
         rows = (line.rsplit(",", 2) for line in record.splitlines())
         return {
-            os.path.join(self.site, row[0]): int(row[2])
+            files.join(self.site, row[0]): int(row[2])
             for row in rows
             if len(row) == 3 and row[2].isdecimal() and len(row[2]) < 16
         }
@@ -101,11 +101,15 @@ def _read_metadata(installed: Installed) -> None:
 
 def owner_of(path: str, candidates: list[Installed]) -> Installed | None:
     """The package whose record gives the file its present size: the last to write it."""
-    try:
-        size = os.stat(path).st_size
-    except OSError:
-        return None
+    size = size_of(path)
     return next((one for one in candidates if one.recorded_sizes().get(path) == size), None)
+
+
+def size_of(path: str) -> int:
+    try:
+        return files.status(path).st_size
+    except OSError:
+        return -1
 
 
 def conda_packages(prefix: str) -> list[Package]:

@@ -1,12 +1,12 @@
 """What the readers share."""
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gpufleet_agent import files
 from gpufleet_agent.libraries.library import read_library
+from gpufleet_agent.system import paths
 from gpufleet_proto.facts_pb2 import Build
 
 
@@ -20,8 +20,8 @@ def reading(build: Build) -> Iterator[None]:
         build.probe.CopyFrom(files.unreadable(error))
 
 
-def first_text(*paths: str) -> str:
-    return next(filter(None, map(files.read_text, paths)), "")
+def first_text(*candidates: str) -> str:
+    return next(filter(None, map(files.read_text, candidates)), "")
 
 
 def found(pattern: str, text: str) -> str | None:
@@ -30,17 +30,17 @@ def found(pattern: str, text: str) -> str | None:
 
 
 def add_entry_point(build: Build, path: str) -> None:
-    if library := read_library(path):
+    if library := read_library(paths.tidy(path)):
         build.entry_points.append(library)
 
 
-def require(build: Build, *paths: str) -> bool:
+def require(build: Build, *needed: str) -> bool:
     """Marks a build whose record is there but whose code is not."""
-    missing = [path for path in paths if files.note(path) == files.ABSENT_SIGN]
+    missing = [path for path in needed if files.note(path) == files.ABSENT_SIGN]
     if missing:
-        build.probe.CopyFrom(files.absent(f"{missing[0]} is missing"))
+        build.probe.CopyFrom(files.absent(f"{paths.tidy(missing[0])} is missing"))
     return not missing
 
 
 def files_like(folder: str, pattern: str) -> list[str]:
-    return [os.path.join(folder, n) for n in files.names_in(folder) if re.fullmatch(pattern, n)]
+    return [files.join(folder, n) for n in files.names_in(folder) if re.fullmatch(pattern, n)]

@@ -1,8 +1,8 @@
 """JAX. Its CUDA code is in a plugin or, in older and in some of conda's builds, in jaxlib."""
 
-import os
 import re
 
+from gpufleet_agent import files
 from gpufleet_agent.environments.sites import SiteFolder
 from gpufleet_agent.frameworks.common import (
     add_entry_point,
@@ -19,7 +19,7 @@ def read_jax(site: SiteFolder, importable: list[SiteFolder]) -> Build | None:
     recorded = [one.package.version for one in site.installed if one.package.name == "jax"]
     if not recorded:
         return None
-    build = Build(framework="jax", distribution="jaxlib", path=f"{site.path}/jax")
+    build = Build(framework="jax", distribution="jaxlib", path=files.join(site.path, "jax"))
     build.version = recorded[-1]
     with reading(build):
         if require(build, f"{build.path}/__init__.py"):
@@ -35,7 +35,7 @@ def read_jax(site: SiteFolder, importable: list[SiteFolder]) -> Build | None:
 def _read_plugin(build: Build, sites: list[str]) -> bool:
     for site in sites:
         for folder in reversed(files_like(f"{site}/jax_plugins", r"xla_cuda\d\d")):
-            if os.path.exists(f"{folder}/xla_cuda_plugin.so"):
+            if files.is_there(f"{folder}/xla_cuda_plugin.so"):
                 major = folder[-2:]
                 build.distribution, build.cuda_version = f"jax-cuda{major}-plugin", major
                 # The version check comes first, and the copies that it opens are then reused.

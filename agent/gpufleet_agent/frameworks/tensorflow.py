@@ -7,6 +7,7 @@ from gpufleet_agent import files
 from gpufleet_agent.environments.packages import owner_of
 from gpufleet_agent.environments.sites import SiteFolder
 from gpufleet_agent.frameworks.common import add_entry_point, first_text, found, reading, require
+from gpufleet_agent.system import libraries
 from gpufleet_proto.facts_pb2 import Build
 
 _CUDA_HEADER = "external/local_config_cuda/cuda/cuda/cuda_config.h"
@@ -16,12 +17,12 @@ _LIBRARIES = ("cudart", "cublas", "cufft", "curand", "cusolver", "cusparse", "cu
 def read_tensorflow(site: SiteFolder, _importable: list[SiteFolder]) -> Build | None:
     records = [one for one in site.installed if re.search("tensorflow|tf-n", one.package.name)]
     binaries = [
-        f"{site.path}/{package}/python/{name}"
+        files.join(site.path, f"{package}/python/{name}{libraries.EXTENSION}")
         for package in ("tensorflow_core", "tensorflow")  # The first from 1.15 to 2.1.
-        for name in ("_pywrap_tensorflow_internal.so", "_pywrap_tensorflow.so")
+        for name in ("_pywrap_tensorflow_internal", "_pywrap_tensorflow")
     ]
-    binary = next(filter(os.path.exists, binaries), binaries[2])
-    if not records and not os.path.exists(binary):
+    binary = next(filter(files.is_there, binaries), binaries[2])
+    if not records and not files.is_there(binary):
         return None
     folder = os.path.dirname(os.path.dirname(binary))
     build = Build(framework="tensorflow", path=folder, distribution="tensorflow")
@@ -47,9 +48,10 @@ def _read_cuda(build: Build, site: str) -> None:
     info = first_text(f"{build.path}/python/platform/build_info.py")
     linked = " ".join(name for entry in build.entry_points for name in entry.needed)
     stated = found(r"is_cuda_build\W+(True|False)", info)
-    build.uses_cuda = stated == "True" if stated else "libcudart" in linked
+    build.uses_cuda = stated == "True" if stated else bool(re.search("cudart|nvcuda", linked))
     if not stated and "libtensorflow_framework" in linked and not build.uses_cuda:
         raise OSError(f"{build.path}/python/platform/build_info.py does not say how it was built")
+    _read_self_check(build, info)
     if not build.uses_cuda:
         return
     header = first_text(
@@ -57,22 +59,31 @@ def _read_cuda(build: Build, site: str) -> None:
         f"{build.path}/include/third_party/gpus/cuda/cuda_config.h",
         f"{site}/{_CUDA_HEADER}",
     )
-    defined = dict(re.findall(r'^#define TF_([A-Z]+)_VERSION "([\d.]{1,16})"', header, re.M))
+    defined = dict(re.findall(r'^#define TF_([A-Z]+)_VERSION "([\d._]{1,16})"', header, re.M))
     build.library_suffixes.update(
         {name: defined[name.upper()] for name in _LIBRARIES if name.upper() in defined}
     )
-    if shared := found(r'^#define TF_CUDA_LIB_VERSION "([\d.]{1,16})"', header):
+    if shared := found(r'^#define TF_CUDA_LIB_VERSION "([\d._]{1,16})"', header):
         build.library_suffixes.update(dict.fromkeys(_LIBRARIES[1:-1], shared))
     # build_info.py rounds the version, so it comes second.
-    cuda = defined.get("CUDA") or found(r"cuda_version(?:_number)?\W+(\d+\.[\d.]{1,8})", info)
-    if cuda := cuda or found(r"libcudart\.so\.([\d.]+)", linked):
-        build.cuda_version = cuda
+    cuda = defined.get("CUDA") or found(r"cuda_version(?:_number)?\W+(\d+[._][\d.]{1,8})", info)
+    if cuda := cuda or found(r"(?:libcudart\.so\.|cublas(?=64_))([\d._]*\d)", linked):
+        # A Windows build writes 11.2 as it stands in a DLL's name: 64_112.
+        build.cuda_version = re.sub(r"^64_(\d+)(\d)$", r"\1.\2", cuda)
     cudnn = _cudnn_in_header(build.path) or defined.get("CUDNN")
-    if cudnn := cudnn or found(r"cudnn_version(?:_number)?\W+(\d[\d.]{0,8})", info):
-        build.cudnn_version = cudnn
-    if toolkit := found(r'^#define TF_CUDA_TOOLKIT_PATH "(/[\w./-]{1,200})"', header):
+    if cudnn := cudnn or found(r"cudnn_version(?:_number)?\W+(\d[\d._]{0,8})", info):
+        build.cudnn_version = cudnn.removeprefix("64_")
+    if toolkit := found(r'^#define TF_CUDA_TOOLKIT_PATH "((?:[A-Z]:)?/[\w ./-]{1,200})"', header):
         build.toolkit_path = toolkit
     _read_targets(build, info, header)
+
+
+def _read_self_check(build: Build, info: str) -> None:
+    """A Windows build names several DLLs, and its Python code tries some of them."""
+    named = dict(re.findall(r"""\b([a-z]{1,8}_dll_names?)\W{1,8}([\w.,]{1,200})['"]""", info))
+    code = first_text(f"{build.path}/python/platform/self_check.py") if named else ""
+    checked = [name for key, names in named.items() if key in code for name in names.split(",")]
+    build.checked_at_import.extend(filter(libraries.is_asked_for, checked))
 
 
 def _cudnn_in_header(folder: str) -> str:

@@ -1,8 +1,8 @@
 """PyTorch."""
 
-import os
 import re
 
+from gpufleet_agent import files
 from gpufleet_agent.environments.sites import SiteFolder
 from gpufleet_agent.frameworks.common import (
     add_entry_point,
@@ -12,18 +12,20 @@ from gpufleet_agent.frameworks.common import (
     reading,
     require,
 )
+from gpufleet_agent.system import libraries
 from gpufleet_proto.facts_pb2 import Build
 
 
 def read_torch(site: SiteFolder, _importable: list[SiteFolder]) -> Build | None:
-    folder = f"{site.path}/torch"
+    folder = files.join(site.path, "torch")
     recorded = [one.package.version for one in site.installed if one.package.name == "torch"]
-    if not recorded and not os.path.exists(f"{folder}/version.py"):
+    if not recorded and not files.is_there(f"{folder}/version.py"):
         return None
     build = Build(framework="torch", distribution="torch", path=folder)
     build.version = recorded[-1] if recorded else ""
     with reading(build):
-        extensions = files_like(folder, r"_C(\.[\w-]+)?\.so") or [f"{folder}/_C.so"]
+        extensions = files_like(folder, rf"_C(\.[\w-]+)?\{libraries.EXTENSION}")
+        extensions.append(f"{folder}/_C{libraries.EXTENSION}")
         if require(build, f"{folder}/__init__.py", f"{folder}/version.py", extensions[0]):
             add_entry_point(build, f"{folder}/lib/libtorch_global_deps.so")
             add_entry_point(build, extensions[0])

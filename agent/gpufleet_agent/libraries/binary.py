@@ -4,6 +4,10 @@ import errno
 from typing import BinaryIO
 
 
+class ForeignError(OSError):
+    """Built for another kind of machine, such as a 32-bit one. The loader passes over it."""
+
+
 class Binary:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -20,6 +24,10 @@ class Binary:
         if len(content) < count:
             raise damaged("it is cut short")
         return content
+
+
+def foreign() -> OSError:
+    return ForeignError(errno.ENOEXEC, "built for another kind of machine")
 
 
 def damaged(why: str) -> OSError:

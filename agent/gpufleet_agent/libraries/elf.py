@@ -1,11 +1,10 @@
 """The few parts of an ELF file that the dynamic loader reads, without trusting any size in it."""
 
-import errno
 import struct
 from itertools import takewhile
 from typing import BinaryIO
 
-from gpufleet_agent.libraries.binary import Binary, damaged
+from gpufleet_agent.libraries.binary import Binary, damaged, foreign
 
 _PT_LOAD, _PT_DYNAMIC = 1, 2
 _DT_NEEDED, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ, _DT_RPATH, _DT_RUNPATH = 1, 5, 6, 10, 15, 29
@@ -20,10 +19,6 @@ _MAX_TAGS = 1024
 _MAX_CHAIN = 4096
 
 
-class ForeignElfError(OSError):
-    """Built for a 32-bit or big-endian machine. The loader passes over such a file."""
-
-
 class Elf(Binary):
     """Raises OSError for anything that is not a whole, 64-bit, little-endian ELF file."""
 
@@ -33,7 +28,7 @@ class Elf(Binary):
         if not header.startswith(b"\x7fELF"):
             raise damaged("not an ELF file")
         if header[4:6] != b"\x02\x01":
-            raise ForeignElfError(errno.ENOEXEC, "built for another kind of machine")
+            raise foreign()
         table, entry_size, count = struct.unpack_from("<Q14xHH", header, 32)
         if entry_size != 56 or count > _MAX_SEGMENTS:
             raise damaged("its program headers are damaged")

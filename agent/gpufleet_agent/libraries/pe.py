@@ -1,11 +1,10 @@
 """The few parts of a PE file that Windows' loader reads, without trusting any size in it."""
 
-import errno
 import struct
 from bisect import bisect_left
 from typing import BinaryIO
 
-from gpufleet_agent.libraries.binary import Binary, damaged
+from gpufleet_agent.libraries.binary import Binary, damaged, foreign
 
 _EXPORTS, _IMPORTS, _RESOURCES, _DELAY_IMPORTS = 0, 1, 2, 13
 _X86_64, _PE32_PLUS = 0x8664, 0x20B
@@ -17,10 +16,6 @@ _MAX_SECTIONS = 96
 _MAX_IMPORTS = 512
 _MAX_RESOURCE_ENTRIES = 256
 _MAX_NAME_BYTES = 260
-
-
-class ForeignPeError(OSError):
-    """Built for 32 bits or for ARM. A 64-bit Python cannot load it."""
 
 
 class Pe(Binary):
@@ -37,7 +32,7 @@ class Pe(Binary):
         if signature != b"PE\0\0":
             raise damaged("not a PE file")
         if (machine, magic) != (_X86_64, _PE32_PLUS):
-            raise ForeignPeError(errno.ENOEXEC, "built for another kind of machine")
+            raise foreign()
         if count > _MAX_SECTIONS:
             raise damaged("its section table is damaged")
         header = start + 24
@@ -102,7 +97,9 @@ class Pe(Binary):
     def _resource(self, folder: int, wanted: int | None = None) -> int | None:
         """Where the entry with that id leads; with none, the first."""
         count = sum(struct.unpack("<12xHH", self._exactly(folder, 16)))
-        entries = self._exactly(folder + 16, min(count, _MAX_RESOURCE_ENTRIES) * 8) if count else b""
+        entries = (
+            self._exactly(folder + 16, min(count, _MAX_RESOURCE_ENTRIES) * 8) if count else b""
+        )
         pairs = struct.iter_unpack("<II", entries)
         return next((target for name, target in pairs if wanted in (None, name)), None)
 

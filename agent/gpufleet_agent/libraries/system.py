@@ -1,43 +1,36 @@
 """What every program on the host can load, and the toolkits installed beside it."""
 
 import os
-import platform
 import re
+from collections.abc import Iterator
 
 from gpufleet_agent import files
-from gpufleet_agent.libraries.folders import (
-    read_compiler_parts,
-    read_folders,
-    search_folders,
-    toolkit_version,
-)
-from gpufleet_agent.libraries.ld_cache import cache_entries
-from gpufleet_agent.libraries.library import is_relevant, read_library
+from gpufleet_agent.libraries.compilers import read_compiler_parts, toolkit_version
+from gpufleet_agent.libraries.folders import read_folders, search_folders
+from gpufleet_agent.libraries.library import read_library
+from gpufleet_agent.system import libraries
 from gpufleet_proto.facts_pb2 import Library, SystemLibraries, Toolkit
 
-_MAX_CACHE_BYTES = 16 << 20
-_TOOLKIT_PARENTS = ("/usr/local", "/opt", "/usr/lib")
+_MAX_TOOLKITS_IN_FOLDER = 64
 
 
 def read_system(root: str = "") -> SystemLibraries:
-    multiarch = f"{platform.machine()}-linux-gnu"
-    defaults = [f"/usr/lib/{multiarch}", f"/lib/{multiarch}", "/usr/lib64", "/usr/lib", "/lib"]
-    system = SystemLibraries(
-        probe=files.read(),
-        default_folders=dict.fromkeys(os.path.realpath(root + folder) for folder in defaults),
-    )
+    defaults = dict.fromkeys(libraries.default_folders(root))
+    system = SystemLibraries(probe=files.read(), default_folders=defaults)
     try:
-        system.cache.extend(_cached_libraries(f"{root}/etc/ld.so.cache"))
+        system.cache.extend(_cached_libraries(root))
     except FileNotFoundError:
         pass
     except OSError as error:
         system.probe.CopyFrom(files.unreadable(error))
-    roots = [path for parent in _TOOLKIT_PARENTS for path in toolkit_roots(root + parent)]
-    for path in dict.fromkeys(map(os.path.realpath, roots)):
-        if any(map(files.exists, (f"{path}/bin/ptxas", f"{path}/lib64", f"{path}/nvvm"))):
-            system.toolkits.append(Toolkit(path=path, version=toolkit_version(path)))
+    roots = libraries.registered_toolkits(root)
+    roots += [path for parent in libraries.toolkit_parents(root) for path in toolkit_roots(parent)]
+    for path in dict.fromkeys(map(files.real_path, roots)):
+        marks = (f"bin/{libraries.PTXAS}", "lib64", "nvvm", "version.json", "version.txt")
+        if any(files.exists(files.join(path, mark)) for mark in marks):
+            system.toolkits.append(Toolkit(path=files.shown(path), version=toolkit_version(path)))
     candidates = [*system.default_folders]
-    candidates += [folder for path in roots for folder in toolkit_folders(path)]
+    candidates += [folder for path in roots for folder in libraries.toolkit_folders(path)]
     candidates += [folder for library in system.cache for folder in search_folders(library)]
     system.folders.extend(read_folders(candidates))
     system.folders.extend(read_compiler_parts(roots))
@@ -49,20 +42,12 @@ def toolkit_roots(parent: str) -> list[str]:
     return [
         path
         for path in files.paths_in(parent)
-        if re.match(r"cuda|cudnn", os.path.basename(path), re.IGNORECASE) and os.path.isdir(path)
-    ]
+        if re.match(r"cuda|cudnn", os.path.basename(path), re.IGNORECASE) and files.is_dir(path)
+    ][:_MAX_TOOLKITS_IN_FOLDER]
 
 
-def toolkit_folders(root: str) -> list[str]:
-    return [os.path.realpath(f"{root}/{name}") for name in ("lib64", "lib", "extras/CUPTI/lib64")]
-
-
-def _cached_libraries(cache: str) -> list[Library]:
-    with files.open_regular(cache) as file:
-        entries = cache_entries(file.read(_MAX_CACHE_BYTES))
-    libraries = []
-    for name, path in entries:
-        if is_relevant(name) and (library := read_library(path)):
+def _cached_libraries(root: str) -> Iterator[Library]:
+    for name, path in libraries.cache_entries(root):
+        if library := read_library(path):
             library.name = name
-            libraries.append(library)
-    return libraries
+            yield library

@@ -1,0 +1,48 @@
+"""ptxas and libdevice, which XLA compiles with."""
+
+import json
+import os
+import re
+from collections.abc import Iterable
+
+from gpufleet_agent import files
+from gpufleet_agent.system import libraries
+from gpufleet_proto.facts_pb2 import CompilerPart, Folder
+
+
+def read_compiler_parts(roots: Iterable[str], programs: Iterable[str] = ()) -> list[Folder]:
+    """ptxas and libdevice under toolkit-shaped `roots`, and ptxas in the `programs` folders."""
+    places = {root: _compiler_parts(root) for root in roots}
+    for folder in programs:
+        if folder not in places and files.exists(ptxas := files.join(folder, libraries.PTXAS)):
+            places[folder] = [_ptxas(ptxas)]
+    return [
+        Folder(path=path, probe=files.read(), compiler_parts=parts)
+        for path, parts in places.items()
+        if parts
+    ]
+
+
+def _compiler_parts(root: str) -> list[CompilerPart]:
+    parts = []
+    if files.exists(ptxas := files.join(root, f"bin/{libraries.PTXAS}")):
+        parts.append(_ptxas(ptxas))
+    if files.exists(libdevice := files.join(root, "nvvm/libdevice/libdevice.10.bc")):
+        parts.append(CompilerPart(name="libdevice", path=libdevice))
+    return parts
+
+
+def _ptxas(path: str) -> CompilerPart:
+    root = os.path.dirname(os.path.dirname(files.real_path(path)))
+    return CompilerPart(name="ptxas", path=path, version=toolkit_version(root))
+
+
+def toolkit_version(root: str) -> str | None:
+    try:
+        stated = json.loads(files.text_or_nothing(f"{root}/version.json"))["cuda"]["version"]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        stated = files.text_or_nothing(f"{root}/version.txt").removeprefix("CUDA Version ")
+    # The third number may be a date.
+    version = re.match(r"([0-9]{1,2}\.[0-9]{1,2})(?![0-9])", str(stated))
+    version = version or re.search(r"(?:/cuda-|\\v)([0-9]{1,2}\.[0-9]{1,2})$", root)
+    return version[1] if version else None

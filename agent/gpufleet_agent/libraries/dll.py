@@ -1,0 +1,32 @@
+"""What a Windows DLL needs, and which release it is."""
+
+import re
+from typing import BinaryIO
+
+from gpufleet_agent.libraries.cudnn import cuda_release, read_cudnn_version
+from gpufleet_agent.libraries.pe import Pe
+from gpufleet_proto.facts_pb2 import Library
+
+_NVIDIA = (
+    r"nvcuda|nvJitLink_\d{3}_0|zlibwapi|(?:cudart|cublas|cublasLt|cufft|curand|cusolver|cusparse"
+    r"|cudnn(?:_[a-z_]{1,40})?|nvrtc|cupti|nvToolsExt)64_\d[\d._]{0,12}"
+)
+_VISUAL_CPP = r"(?:msvcp|vcruntime|concrt|vcomp)140(?:_\w{1,20})?|libomp140\.x86_64"
+# The frameworks' own DLLs matter for what they import.
+_FRAMEWORKS = r"_pywrap_tensorflow_common|(?:torch|c10|caffe2)(?:_[a-z_]{1,40})?|fbgemm"
+_RELEVANT = re.compile(rf"(?:{_NVIDIA}|{_VISUAL_CPP}|{_FRAMEWORKS})\.dll", re.IGNORECASE | re.ASCII)
+
+
+def is_asked_for(name: str) -> bool:
+    return _RELEVANT.fullmatch(name) is not None
+
+
+def describe(library: Library, file: BinaryIO, _opened_as: str) -> None:
+    pe = Pe(file)
+    library.needed.extend(dict.fromkeys(filter(is_asked_for, pe.imports())))
+    library.delay_needed.extend(dict.fromkeys(filter(is_asked_for, pe.delay_imports())))
+    read_cudnn_version(library, pe.function)
+    # One name serves every 11.x. The resource says 6.14.11.11020 for 11.2.
+    if library.name.lower().startswith("cudart") and (stated := pe.file_version()):
+        if release := cuda_release(stated[3]):
+            library.version = release

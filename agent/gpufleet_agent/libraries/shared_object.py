@@ -1,0 +1,66 @@
+"""What a Linux library needs, where it says to look, and which release it is."""
+
+import os
+import re
+from typing import BinaryIO
+
+from gpufleet_agent import files
+from gpufleet_agent.libraries.cudnn import read_cudnn_version
+from gpufleet_agent.libraries.elf import Elf
+from gpufleet_proto.facts_pb2 import Library
+
+_NVIDIA = (
+    "cuda|cudart|cublas|cublasLt|cufft|curand|cusolver|cusparse|cusparseLt|cudnn(?:_[a-z_]+)?"
+    "|nvJitLink|nvrtc|nccl|cupti|cufile|nvshmem_host|nvToolsExt"
+)
+# The frameworks' own libraries matter as links in the chain that passes an RPATH on.
+_FRAMEWORKS = r"tensorflow_(?:framework|cc)|torch(?:_[a-z_]+)?|c10_cuda|caffe2(?:_gpu)?"
+_RELEVANT = re.compile(rf"lib(?:{_NVIDIA}|{_FRAMEWORKS})(?:-[0-9a-f]{{8}})?\.so(?:\.\d+){{0,4}}")
+_MAX_SEARCH_FOLDERS = 64
+
+
+def is_relevant(name: str) -> bool:
+    return _RELEVANT.fullmatch(name) is not None
+
+
+def is_asked_for(name: str) -> bool:
+    """Programs ask for sonames: not for the linker's libcudnn.so, nor for libcudnn.so.8.9.7."""
+    numbers = name.partition(".so")[2].count(".")
+    is_soname = numbers in (1, 2) or (numbers == 0 and not name.startswith(("libcu", "libn")))
+    return is_soname and is_relevant(name)
+
+
+def describe(library: Library, file: BinaryIO, opened_as: str) -> None:
+    """$ORIGIN is the folder of `opened_as`."""
+    named = re.search(r"\.so\.(\d+\.\d+[\d.]*)$", library.real_path or library.path)
+    # libcudart.so.11.0 is the soname of every 11.x, so a name alone is no version.
+    if named and (library.real_path or named[1].count(".") > 1):
+        library.version = named[1]
+    elf, origin = Elf(file), os.path.dirname(opened_as)
+    library.needed.extend(dict.fromkeys(filter(is_relevant, elf.needed())))
+    runpath = elf.runpath()
+    library.has_runpath = runpath is not None
+    library.runpath.extend(_search_folders(runpath, origin))
+    library.rpath.extend(_search_folders(elf.rpath(), origin))
+    read_cudnn_version(library, elf.function)
+    if any("JitLink" in name for name in (library.name, *library.needed)):
+        _read_jitlink_interface(elf, library)
+
+
+def _search_folders(search_path: str | None, origin: str) -> list[str]:
+    """Bazel leaves hundreds of dead entries in a RUNPATH. Only pip's may yet come to life."""
+    folders: dict[str, None] = {}
+    for entry in dict.fromkeys((search_path or "").split(":")):
+        folder = entry.replace("${ORIGIN}", origin).replace("$ORIGIN", origin)
+        if not folder.startswith("/") or "\0" in folder or "_solib_" in folder:
+            continue
+        if os.path.isdir(folder) or "-packages/nvidia/" in os.path.normpath(folder):
+            folders[files.shown(os.path.realpath(folder))] = None
+    return list(folders)[:_MAX_SEARCH_FOLDERS]
+
+
+def _read_jitlink_interface(elf: Elf, library: Library) -> None:
+    releases = re.findall(rb"__nvJitLink[A-Za-z]+_(\d{1,3})_(\d{1,3})\0", elf.symbol_names())
+    if releases:
+        major, minor = max((int(major), int(minor)) for major, minor in releases)
+        library.jitlink_interface = f"{major}.{minor}"

@@ -1,6 +1,7 @@
 """Reading this machine from a command."""
 
 import os
+import stat
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -51,21 +52,25 @@ def _resolved(path: str) -> str:
 def read_this_machine(paths: Sequence[str], exclude: Sequence[str], host_root: str) -> Snapshot:
     scope = scope_of(paths, exclude, host_root, for_caller=True)
     for path in paths:
-        try:
-            os.scandir(system.paths.reach(path)).close()
-        except NotADirectoryError:
-            if not system.layouts.is_interpreter(path):
-                raise InputError(
-                    f"{path} is not an environment or a folder. For a described stack, "
-                    "use --stack; for a list of packages, -r."
-                ) from None
-        except OSError as error:
-            raise InputError(
-                f"Cannot look in {path}: {error.strerror}. Give an environment, "
-                "or a folder that holds some."
-            ) from None
+        _refuse_unless_searchable(path)
     with _progress() as show:
         return take_snapshot(scope, show)
+
+
+def _refuse_unless_searchable(path: str) -> None:
+    try:
+        if stat.S_ISDIR(files.status(path).st_mode):
+            os.scandir(system.paths.reach(path)).close()
+        elif not system.layouts.is_interpreter(path):
+            raise InputError(
+                f"{path} is not an environment or a folder. For a described stack, "
+                "use --stack; for a list of packages, -r."
+            )
+    except OSError as error:
+        raise InputError(
+            f"Cannot look in {path}: {error.strerror}. Give an environment, "
+            "or a folder that holds some."
+        ) from None
 
 
 @contextmanager

@@ -4,19 +4,25 @@ import sys
 
 assert sys.platform == "win32"
 
+import ctypes
 import os
 import re
+from ctypes import wintypes
 
 import psutil
+import win32api
+import win32con
 import win32security
 
 from gpufleet_agent import files
 from gpufleet_agent.scanning.running import Running, process_source
 from gpufleet_agent.system.windows import accounts
 from gpufleet_proto.facts_pb2 import Gap
+from gpufleet_proto.windows_rights import as_os_error
 
 LIBRARY_PATH = "PATH"
 
+_MAX_PATH = 32_767
 _PYTHON = re.compile(r"pythonw?[\d.]*t?")
 # What NVIDIA's downloads are called, and what Windows runs to put a driver in place.
 _SYSTEM_TOOLS = re.compile(
@@ -26,10 +32,11 @@ _SYSTEM_TOOLS = re.compile(
 
 def running_pythons() -> tuple[list[Running], list[Gap]]:
     pythons = {}
-    for process in psutil.process_iter():
+    for pid in psutil.pids():
         try:
-            if _PYTHON.fullmatch(program_name(process.name())):
-                pythons[process.pid] = (process, process.ppid(), process.exe())
+            if _PYTHON.fullmatch(program_name(program := _program_of(pid))):
+                process = psutil.Process(pid)
+                pythons[pid] = (process, process.ppid(), program)
         except (OSError, psutil.Error):
             continue
     # A venv's python.exe only starts its base's, which is then no use of the base.
@@ -65,6 +72,17 @@ def installs_system_wide(process: psutil.Process, tool: str, words: list[str]) -
 
 def keeps_its_own_packages(_interpreter: str) -> bool:
     return True
+
+
+def _program_of(pid: int) -> str:
+    """psutil asks through an undocumented call, which Wine lacks."""
+    with as_os_error():
+        process = win32api.OpenProcess(win32con.PROCESS_QUERY_LIMITED_INFORMATION, False, pid)
+    name, size = ctypes.create_unicode_buffer(_MAX_PATH), wintypes.DWORD(_MAX_PATH)
+    ask = ctypes.windll.kernel32.QueryFullProcessImageNameW
+    if not ask(wintypes.HANDLE(int(process)), 0, name, ctypes.byref(size)):
+        raise ctypes.WinError()
+    return str(name.value)
 
 
 def _is_launcher(program: str) -> bool:

@@ -29,9 +29,16 @@ class Authority:
         if not folder.exists():
             _create(folder)
         self.certificate_file = folder / "ca.pem"
+        self.read()
+
+    def read(self) -> None:
+        """Again, after a restore. If that fails, it stays as it was."""
+        folder = self.certificate_file.parent
         try:
-            self._certificate = x509.load_pem_x509_certificate(self.certificate_file.read_bytes())
+            certificate = x509.load_pem_x509_certificate(self.certificate_file.read_bytes())
             key = serialization.load_pem_private_key((folder / "ca.key").read_bytes(), None)
+            if key.public_key() != certificate.public_key():
+                raise ValueError
         except (OSError, ValueError, TypeError) as error:
             why = error.strerror if isinstance(error, OSError) else "a file in it is damaged"
             raise InputError(
@@ -39,7 +46,7 @@ class Authority:
                 "every workstation must join again."
             ) from None
         assert isinstance(key, ec.EllipticCurvePrivateKey)
-        self._key = key
+        self._key, self._certificate = key, certificate
 
     @property
     def fingerprint(self) -> bytes:

@@ -10,6 +10,7 @@ import os
 import threading
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,8 @@ class Certificates:
         self._host_names = [] if self._files else list(host_names)
         self._https_file = data_dir.path / "https.pem"
         self._lock = threading.Lock()
-        self._signs, self._issued_at = self._read_signs(), time.time()
+        self._signs, self._issued_at = _signs_of(*self._files), time.time()
+        self._ca_signs = _signs_of(self._authority.certificate_file)
         labs = [_read_identity(*self._files)] if self._files else []
         # gRPC chooses by the name that is asked for, and otherwise shows the first.
         self._identities = [*labs, self._authority.server_identity(self._host_names)]
@@ -87,24 +89,34 @@ class Certificates:
 
     def _current(self) -> list[Identity]:
         with self._lock:
-            if (signs := self._read_signs()) != self._signs and self._files:
+            if self._files and (signs := _signs_of(*self._files)) != self._signs:
                 self._signs = signs
                 try:
                     self._identities = [_read_identity(*self._files), self._identities[-1]]
                     log.info("Now showing the new certificate in %s", self._files[0])
                 except InputError as error:
                     log.warning("%s The last good certificate stays in use.", error)
-            if abs(time.time() - self._issued_at) > RENEW_SECONDS:
+            if self._has_another_ca() or abs(time.time() - self._issued_at) > RENEW_SECONDS:
                 self._issued_at = time.time()
                 own = self._authority.server_identity(self._host_names)
                 self._identities = [*self._identities[:-1], own]
             return self._identities
 
-    def _read_signs(self) -> list[tuple[int, ...]]:
-        try:
-            return [(one.st_ino, one.st_size, one.st_ctime_ns) for one in map(os.stat, self._files)]
-        except OSError:
-            return []
+    def _has_another_ca(self) -> bool:
+        """A restore brings one to a server that is running."""
+        signs, before = _signs_of(self._authority.certificate_file), self._authority.fingerprint
+        if signs != self._ca_signs:
+            with suppress(InputError):
+                self._authority.read()
+                self._ca_signs = signs
+        return self._authority.fingerprint != before
+
+
+def _signs_of(*files: Path) -> list[tuple[int, ...]]:
+    try:
+        return [(one.st_ino, one.st_size, one.st_ctime_ns) for one in map(os.stat, files)]
+    except OSError:
+        return []
 
 
 def _read_identity(certificate_file: Path, key_file: Path) -> Identity:

@@ -33,6 +33,7 @@ from gpufleet_server.rpc.health_service import HealthService
 from gpufleet_server.rpc.limits import THREADS
 from gpufleet_server.settings import Groups, ServerSettings
 from gpufleet_server.store.database import Database
+from gpufleet_server.upkeep.retention import prune, seconds_between_prunings
 from gpufleet_server.web.serving import serving_http
 
 _GRPC_OPTIONS = [
@@ -114,6 +115,8 @@ def _chores(
     yield sweep_seconds, partial(missing_gpu.sweep, fleet, ledgers)
     # So that no query has much to catch up with.
     yield 2, fleet.members
+    if keep := settings.keep_history:
+        yield seconds_between_prunings(keep), partial(prune, fleet.database, keep)
     for channel in ledgers.channels:
         sender = Sender(fleet.database, channel, settings.digest_window, fleet.hidden_alert)
         yield 0.5, sender.send_what_is_due

@@ -1,5 +1,6 @@
 """Opening the database, bringing its schema up to date, and transactions on it."""
 
+import logging
 import shutil
 import threading
 from collections.abc import Iterator
@@ -11,12 +12,15 @@ from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import Connection
+from sqlalchemy import URL, Connection
 from sqlalchemy.exc import DBAPIError, OperationalError
 
 from gpufleet_proto.errors import InputError
 from gpufleet_server.store import health
 from gpufleet_server.store.engines import LOCK_SECONDS, Sockets, new_engine, parse_url, shown
+
+# In place of a revision, in a SQLite file whose table `moved_to` says where its data now is.
+MOVED = "moved"
 
 _MIGRATIONS = Path(__file__).parent / "migrations"
 _WRITERS_LOCK = 0x67707566
@@ -27,22 +31,27 @@ _BEGIN_ON_POSTGRESQL = (
     f"set_config('idle_in_transaction_session_timeout', '{_ABANDONED_SECONDS}s', true), "
     f"pg_advisory_xact_lock{{}}({_WRITERS_LOCK})"
 )
+_ONE_MOMENT_ON_POSTGRESQL = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+# A small write finds room in a page that exists, even on a disk with none for a report.
+_TAKE_ROOM_ON_POSTGRESQL = (
+    "CREATE TEMP TABLE room ON COMMIT DROP AS SELECT generate_series(1, 20000)"
+)
 _MIN_FREE_BYTES = 1 << 20
+
+log = logging.getLogger(__name__)
+
+
+class DamagedError(InputError):
+    pass
+
+
+class NewerError(InputError):
+    pass
 
 
 class Database:
-    def __init__(self, url: str, *, migrate: bool = True) -> None:
-        parsed = parse_url(url)
-        self.name = shown(parsed)
-        self.engine = new_engine(parsed)
-        # Its own, so that a busy pool does not look like a database that is down.
-        self._probe_engine = new_engine(parsed)
-        self._sockets = Sockets(self.engine, self._probe_engine)
-        self.is_sqlite = self.engine.dialect.name == "sqlite"
-        # SQLite has one writer. Queueing here is fairer and quicker than its busy handler.
-        self._writer: AbstractContextManager[object] = (
-            threading.Lock() if self.is_sqlite else nullcontext()
-        )
+    def __init__(self, url: str | URL, *, migrate: bool = True) -> None:
+        self._use(parse_url(url) if isinstance(url, str) else url)
         self._health = health.Health()
         try:
             self._open(migrate)
@@ -60,7 +69,7 @@ class Database:
         """Reads that all see one moment, while writers carry on."""
         with self.reading() as connection:
             connection.exec_driver_sql(
-                "BEGIN" if self.is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+                "BEGIN" if _is_sqlite(connection) else _ONE_MOMENT_ON_POSTGRESQL
             )
             yield connection
 
@@ -69,12 +78,12 @@ class Database:
         """`alone` waits for every other writer, and holds them off. On SQLite each is alone."""
         with (
             self._writer,
-            self._minding(health.UNREACHABLE, health.LOCKED),
+            self._minding(health.UNREACHABLE, health.LOCKED, health.NEWER),
             self.engine.begin() as connection,
         ):
             connection.exec_driver_sql(
                 "BEGIN IMMEDIATE"
-                if self.is_sqlite
+                if _is_sqlite(connection)
                 else _BEGIN_ON_POSTGRESQL.format("" if alone else "_shared")
             )
             yield connection
@@ -82,7 +91,7 @@ class Database:
 
     def watched(self) -> AbstractContextManager[None]:
         """Meanwhile `problem` is kept current, and failures are logged, so callers need not."""
-        return self._health.watching(self._probe, self._sockets.cut_off)
+        return self._health.watching(self._probe, lambda: self._sockets.cut_off())
 
     def problem(self) -> str | None:
         """Why reports cannot be stored now, in words that anyone may see. It costs nothing."""
@@ -91,6 +100,29 @@ class Database:
     def close(self) -> None:
         self.engine.dispose()
         self._probe_engine.dispose()
+
+    def _use(self, url: URL) -> None:
+        self.name = shown(url)
+        self.engine = new_engine(url)
+        # Its own, so that a busy pool does not look like a database that is down.
+        self._probe_engine = new_engine(url)
+        self._sockets = Sockets(self.engine, self._probe_engine)
+        self.is_sqlite = self.engine.dialect.name == "sqlite"
+        # SQLite has one writer. Queueing here is fairer and quicker than its busy handler.
+        self._writer: AbstractContextManager[object] = (
+            threading.Lock() if self.is_sqlite else nullcontext()
+        )
+
+    def _follow_a_move(self) -> None:
+        if not self.is_sqlite:
+            return
+        with self._probe_engine.connect() as connection:
+            if revision_of(connection) != MOVED:
+                return
+            url = connection.exec_driver_sql("SELECT url FROM moved_to").scalar_one()
+        self.close()
+        self._use(parse_url(url))
+        log.info("The database has been moved, and is now %s", self.name)
 
     @contextmanager
     def _minding(self, *hopeless: str) -> Iterator[None]:
@@ -104,8 +136,12 @@ class Database:
 
     def _open(self, migrate: bool) -> None:
         try:
+            self._follow_a_move()
             with self.reading() as connection:
                 is_current = self._known_revision(connection) == revisions()[-1]
+                if migrate and self.is_sqlite:
+                    # It changes the file, so it waits until that is known to be ours.
+                    connection.exec_driver_sql("PRAGMA journal_mode=WAL")
             if migrate and not is_current:
                 with self.writing() if self.is_sqlite else self.engine.begin() as connection:
                     if not self.is_sqlite:
@@ -114,14 +150,14 @@ class Database:
                     self._known_revision(connection)
                     upgrade(connection)
         except DBAPIError as error:
-            raise InputError(
-                f"Cannot open the database {self.name}: {health.reason_of(error)}. "
-                "Check --database."
-            ) from None
+            what = f"Cannot open the database {self.name}: {health.reason_of(error)}."
+            if health.is_damage(error):
+                raise DamagedError(f"{what} Check --database, or use `gpufleet restore`.") from None
+            raise InputError(f"{what} Check --database.") from None
 
     def _known_revision(self, connection: Connection) -> str | None:
         if (revision := revision_of(connection)) not in (None, *revisions()):
-            raise InputError(
+            raise NewerError(
                 f"The database {self.name} was written by a newer gpufleet, and was left "
                 "as it is. Upgrade gpufleet, or restore an older copy."
             )
@@ -129,6 +165,7 @@ class Database:
 
     def _probe(self, thoroughly: bool) -> str | None:
         """Takes the right to write, but wears the disk only to learn whether trouble is over."""
+        self._follow_a_move()
         with self._probe_engine.begin() as connection:
             run = connection.exec_driver_sql
             if self.is_sqlite:
@@ -137,7 +174,10 @@ class Database:
                 run("PRAGMA user_version = 0")
             else:
                 run(f"UPDATE alembic_version SET version_num = version_num WHERE {thoroughly}")
-            if run("SELECT version_num FROM alembic_version").scalar() not in revisions():
+            if not self.is_sqlite and self.problem() == health.FULL:
+                run(_TAKE_ROOM_ON_POSTGRESQL)
+            known = (*revisions(), MOVED)
+            if run("SELECT version_num FROM alembic_version").scalar() not in known:
                 return health.NEWER
         # SQLite reuses its journal, so small writes succeed on a disk with no room for a report.
         with suppress(OSError):
@@ -145,6 +185,10 @@ class Database:
             if self.is_sqlite and shutil.disk_usage(file).free < _MIN_FREE_BYTES:
                 return health.FULL
         return None
+
+
+def _is_sqlite(connection: Connection) -> bool:
+    return connection.dialect.name == "sqlite"
 
 
 @cache

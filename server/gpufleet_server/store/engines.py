@@ -6,6 +6,7 @@ import sqlite3
 import threading
 import weakref
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Engine, create_engine, event, make_url
@@ -37,6 +38,10 @@ def parse_url(text: str, flag: str = "--database") -> URL:
     return url
 
 
+def sqlite_url(file: Path) -> URL:
+    return URL.create("sqlite", database=str(file))
+
+
 def shown(url: URL) -> str:
     """With no password, wherever it was given."""
     return str(url.set(drivername=url.get_backend_name(), query={}))
@@ -54,12 +59,7 @@ def new_engine(url: URL) -> Engine:
 
     @event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _record: object) -> None:
-        for pragma in (
-            "journal_mode=WAL",
-            "synchronous=FULL",
-            "foreign_keys=ON",
-            f"journal_size_limit={64 << 20}",
-        ):
+        for pragma in ("synchronous=FULL", "foreign_keys=ON", f"journal_size_limit={64 << 20}"):
             connection.execute(f"PRAGMA {pragma}")
 
     return engine

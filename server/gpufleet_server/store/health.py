@@ -77,7 +77,7 @@ class Health:
         self._probing_since = started = time.monotonic()
         try:
             problem, reason = probe(bool(self._problem)), ""
-            self.outage = None
+            self.outage = problem if problem == NEWER else None
         except DBAPIError as error:
             problem, reason = problem_behind(error) or FAILING, reason_of(error)
             if problem == LOCKED and self._wrote_at > started:
@@ -120,6 +120,10 @@ class Health:
 def reason_of(error: DBAPIError) -> str:
     """The driver's own words. SQLAlchemy's would add the statement and its values."""
     return str(error.orig).strip().partition("\n")[0].rstrip(".")
+
+
+def is_damage(error: DBAPIError) -> bool:
+    return any(words in reason_of(error) for words in ("is malformed", "is not a database"))
 
 
 def problem_behind(error: DBAPIError) -> str | None:

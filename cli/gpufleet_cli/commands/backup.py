@@ -1,0 +1,30 @@
+from pathlib import Path
+
+import click
+
+from gpufleet_cli.options import FILE, data_dir_option, json_option
+from gpufleet_cli.render.output import counted, print_json, say
+from gpufleet_cli.settings import config_option, default_dir, setting
+
+
+@click.command("backup")
+@click.argument("file", type=FILE, default=".")
+@data_dir_option
+@setting(
+    "--database", metavar="URL", help="By default, that of the server that last ran in that folder."
+)
+@config_option
+@json_option
+def command(file: Path, data_dir: Path | None, database: str | None, as_json: bool) -> None:
+    """Copy a server's database, CA and tokens into one file. The server may be running.
+
+    FILE may be a folder, and is by default this one: the file is then named by the time. Keep it
+    as you would keep the CA's key.
+    """
+    from gpufleet_server.upkeep.backup import back_up
+
+    file, manifest = back_up(data_dir or default_dir("server"), database, file)
+    if as_json:
+        print_json(file=str(file), bytes=file.stat().st_size, rows=manifest.rows)
+    else:
+        say(f"Backed up {counted(manifest.rows['hosts'], 'host')} and the CA to {file}")

@@ -1,0 +1,30 @@
+from pathlib import Path
+
+import click
+
+from gpufleet_cli.options import data_dir_option, json_option
+from gpufleet_cli.render.output import counted, print_json, say
+from gpufleet_cli.settings import config_option, default_dir
+
+
+@click.command("move-database")
+@click.argument("url")
+@data_dir_option
+@config_option
+@json_option
+def command(url: str, data_dir: Path | None, as_json: bool) -> None:
+    """Move a server's data from SQLite to the empty PostgreSQL database at URL.
+
+    The server may be running: it changes over by itself, and no report is lost.
+    """
+    from gpufleet_server.upkeep.move import move
+
+    moved = move(data_dir or default_dir("server"), url)
+    if as_json:
+        print_json(source=moved.source, database=moved.target, rows=moved.rows)
+    else:
+        say(f"Moved {counted(moved.rows['hosts'], 'host')} to {moved.target}")
+        say(
+            f"The server uses it from now on. Keep {moved.source.removeprefix('sqlite:///')}, "
+            "which leads there, until 'database' in the server's settings names it."
+        )

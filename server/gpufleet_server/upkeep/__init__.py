@@ -1,0 +1,1 @@
+"""Looking after what a server stores: backups, restoring, moving, and forgetting."""

@@ -1,0 +1,136 @@
+"""A backup's file: a ZIP of a manifest, the data as a SQLite file, and the folder's own files."""
+
+import json
+import os
+import re
+import shutil
+import tempfile
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
+
+from gpufleet_proto import __version__
+from gpufleet_proto.errors import InputError
+from gpufleet_proto.private_files import write_private
+from gpufleet_server.store.database import Database, revision_of, upgrade
+from gpufleet_server.store.engines import sqlite_url
+from gpufleet_server.upkeep.rows import copy_rows
+
+FORMAT = 1
+DATABASE = "gpufleet.db"
+MAX_FILE_BYTES = 1 << 20
+_MANIFEST = "gpufleet-backup.json"
+# The CA, tokens, and whatever else an admin keeps in the folder, such as the lab's certificate.
+_OWN_FILE = re.compile(r"(ca/)?\w[\w. -]*")
+# The server writes these anew at each start, or they are copies themselves.
+_NOT_KEPT = re.compile(
+    r"server\.json|https\.pem|gpufleet\.db.*|.*\.(zip|replaced)|ca", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    made_at: int
+    version: str
+    addresses: list[str]
+    rows: dict[str, int]
+
+
+def write(file: Path, folder: Path, database: Database, addresses: list[str]) -> Manifest:
+    """The file appears whole or not at all, and only its owner can read it."""
+    with scratch_in(file.parent) as scratch:
+        with (
+            database.frozen() as source,
+            closing(Database(sqlite_url(scratch / DATABASE), migrate=False)) as copy,
+            copy.writing() as target,
+        ):
+            upgrade(target, revision_of(source) or "head")
+            manifest = Manifest(int(time.time()), __version__, addresses, copy_rows(source, target))
+        write_private(scratch / "zip", b"")
+        with (scratch / "zip").open("r+b") as packed:
+            with ZipFile(packed, "w", ZIP_DEFLATED, strict_timestamps=False) as archive:
+                archive.writestr(_MANIFEST, json.dumps({"format": FORMAT, **asdict(manifest)}))
+                (scratch / DATABASE).chmod(0o600)
+                archive.write(scratch / DATABASE, DATABASE)
+                for name in own_files(folder):
+                    archive.write(folder / name, name)
+            packed.flush()
+            os.fsync(packed.fileno())
+        os.replace(scratch / "zip", file)
+    return manifest
+
+
+def own_files(folder: Path) -> list[str]:
+    return sorted(
+        name
+        for path in (*folder.glob("*"), *folder.glob("ca/*"))
+        if _is_own(name := path.relative_to(folder).as_posix())
+        if path.is_file() and path.stat().st_size <= MAX_FILE_BYTES
+    )
+
+
+def is_backup(file: Path) -> bool:
+    try:
+        with ZipFile(file) as archive:
+            return _MANIFEST in archive.namelist()
+    except BadZipFile:
+        return False
+
+
+def unpack(file: Path, into: Path) -> Manifest:
+    """Each file is checked against its checksum."""
+    if file.exists() and not file.is_file():
+        raise InputError(f"{file} is not a file. Name one that `gpufleet backup` wrote.")
+    try:
+        with ZipFile(file) as archive:
+            manifest = _manifest_of(archive, file)
+            (into / "ca").mkdir(0o700)
+            for name in {"ca/ca.key", "ca/ca.pem", *filter(_is_own, archive.namelist())}:
+                write_private(into / name, _small(archive, name))
+            if archive.getinfo(DATABASE).file_size > shutil.disk_usage(into).free:
+                raise InputError(f"The disk of {into.parent} has no room for {file}, unpacked.")
+            write_private(into / DATABASE, b"")
+            with archive.open(DATABASE) as packed, (into / DATABASE).open("wb") as unpacked:
+                shutil.copyfileobj(packed, unpacked)
+    except (BadZipFile, zlib.error, EOFError, LookupError, ValueError, TypeError, RuntimeError):
+        raise InputError(
+            f"{file} is damaged, or is not a file that `gpufleet backup` wrote. Try another."
+        ) from None
+    return manifest
+
+
+@contextmanager
+def scratch_in(folder: Path) -> Iterator[Path]:
+    """On the same disk, so that a rename is all it takes to put a file in place."""
+    try:
+        scratch = tempfile.TemporaryDirectory(prefix=".gpufleet-", dir=folder)
+    except OSError as error:
+        raise InputError(f"Cannot write in {folder}: {error.strerror}.") from None
+    with scratch as name:
+        yield Path(name)
+
+
+def _is_own(name: str) -> bool:
+    return bool(_OWN_FILE.fullmatch(name)) and name != _MANIFEST and not _NOT_KEPT.fullmatch(name)
+
+
+def _small(archive: ZipFile, name: str) -> bytes:
+    if archive.getinfo(name).file_size > MAX_FILE_BYTES:
+        raise ValueError(name)
+    return archive.read(name)
+
+
+def _manifest_of(archive: ZipFile, file: Path) -> Manifest:
+    said = json.loads(_small(archive, _MANIFEST))
+    if said["format"] > FORMAT:
+        raise newer(file)
+    addresses = list(map(str, said["addresses"]))
+    return Manifest(int(said["made_at"]), str(said["version"]), addresses, dict(said["rows"]))
+
+
+def newer(file: Path) -> InputError:
+    return InputError(f"{file} was written by a newer gpufleet. Upgrade gpufleet to restore it.")

@@ -1,0 +1,35 @@
+"""A server's folder and database as they are. A mistyped name must not make new, empty ones."""
+
+from pathlib import Path
+
+from sqlalchemy import URL
+
+from gpufleet_proto.errors import InputError
+from gpufleet_server.data_dir import DataDir
+from gpufleet_server.store.database import Database, revision_of
+from gpufleet_server.store.engines import parse_url, shown, sqlite_url
+from gpufleet_server.upkeep.archive import DATABASE
+
+
+def existing_folder(path: Path) -> DataDir:
+    if not (path / "ca").exists():
+        raise InputError(f"No server has run in {path}. Give its folder with --data-dir.")
+    return DataDir(path)
+
+
+def url_of(folder: Path, given: str | None) -> URL:
+    return parse_url(given) if given else sqlite_url(folder / DATABASE)
+
+
+def database_in(folder: DataDir, given: str | None, *, migrate: bool) -> Database:
+    url = url_of(folder.path, given or folder.last_start()[1])
+    if url.drivername != "sqlite" or Path(str(url.database)).exists():
+        database = Database(url, migrate=False)
+        with database.reading() as connection:
+            is_ours = revision_of(connection)
+        if is_ours and not migrate:
+            return database
+        database.close()
+        if is_ours:
+            return Database(url)
+    raise InputError(f"No server has used the database {shown(url)}. Check --database.")

@@ -1,0 +1,85 @@
+"""Moving from SQLite to PostgreSQL, while the server runs.
+
+The rows are copied under SQLite's write lock. Before that is given up, the file is closed to
+further writes and told where its data went, so no report is acknowledged into the old file. A
+server that has it open, or opens it later, follows.
+"""
+
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
+
+from gpufleet_proto.errors import InputError
+from gpufleet_server.store import audit
+from gpufleet_server.store.database import MOVED, Database
+from gpufleet_server.store.engines import parse_url
+from gpufleet_server.upkeep.in_use import database_in, existing_folder
+from gpufleet_server.upkeep.rows import (
+    copy_rows,
+    delete_rows,
+    explaining_failure,
+    is_empty,
+    tables_in,
+)
+
+
+@dataclass(frozen=True)
+class Moved:
+    source: str
+    target: str
+    rows: dict[str, int]
+
+
+def move(data_dir: Path, target_url: str) -> Moved:
+    if parse_url(target_url, "The new database").drivername == "sqlite":
+        raise InputError("The new database must be postgresql://USER@HOST/NAME.")
+    folder = existing_folder(data_dir)
+    with closing(database_in(folder, None, migrate=True)) as source:
+        if not source.is_sqlite:
+            raise InputError(
+                f"This server's data is in {source.name} already. To take it elsewhere, use "
+                "`gpufleet backup` and `gpufleet restore --database URL`."
+            )
+        with (
+            closing(Database(target_url)) as target,
+            explaining_failure(f"Cannot move the data to {target.name}"),
+        ):
+            moved = Moved(source.name, target.name, _hand_over(source, target, target_url))
+    folder.record_start(folder.last_start()[0], target_url)
+    return moved
+
+
+def _hand_over(source: Database, target: Database, url: str) -> dict[str, int]:
+    is_copied = False
+    try:
+        with source.writing() as old:
+            with target.writing(alone=True) as new:
+                if not is_empty(new):
+                    raise InputError(f"The database {target.name} is in use. Name an empty one.")
+                rows = copy_rows(old, new)
+                audit.record(new, audit.local_actor(), "move-database", f"to {target.name}")
+            is_copied = True
+            _leave_directions(old, url)
+    except DBAPIError:
+        if is_copied:
+            # The old file stays in use, as on a full disk, so the next try needs an empty one.
+            with target.writing(alone=True) as new:
+                delete_rows(new)
+        raise
+    return rows
+
+
+def _leave_directions(old: Connection, url: str) -> None:
+    run = old.exec_driver_sql
+    for table in tables_in(old):
+        for change in ("INSERT", "UPDATE", "DELETE"):
+            run(
+                f"CREATE TRIGGER moved_{table.name}_{change} BEFORE {change} ON {table.name} "
+                "BEGIN SELECT RAISE(ABORT, 'the database has been moved'); END"
+            )
+    run("CREATE TABLE moved_to (url TEXT NOT NULL)")
+    run("INSERT INTO moved_to VALUES (?)", (url,))
+    run("UPDATE alembic_version SET version_num = ?", (MOVED,))

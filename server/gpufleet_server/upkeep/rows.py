@@ -1,0 +1,62 @@
+"""Copying every row between two databases of one revision, whatever their kinds."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlalchemy import JSON, Connection, MetaData, Table, delete, func, insert, select
+from sqlalchemy.exc import DBAPIError
+
+from gpufleet_proto.errors import InputError
+from gpufleet_server.store.health import reason_of
+from gpufleet_server.store.tables import metadata
+
+_ROWS_AT_ONCE = 500
+
+
+def tables_in(connection: Connection) -> list[Table]:
+    """gpufleet's own, each after those that it refers to."""
+    found = MetaData()
+    found.reflect(connection, only=lambda name, _: name in metadata.tables)
+    for table in found.tables.values():
+        for column in table.c:
+            if isinstance(column.type, JSON):
+                column.type = JSON(none_as_null=True)
+    return found.sorted_tables
+
+
+def is_empty(connection: Connection) -> bool:
+    return not any(
+        connection.execute(select(one).limit(1)).first() for one in tables_in(connection)
+    )
+
+
+def delete_rows(connection: Connection) -> None:
+    for table in reversed(tables_in(connection)):
+        connection.execute(delete(table))
+
+
+def copy_rows(source: Connection, target: Connection) -> dict[str, int]:
+    """Into empty tables. How many each then has."""
+    copies = {table.name: table for table in tables_in(target)}
+    counts = dict.fromkeys(copies, 0)
+    for table in tables_in(source):
+        copy = copies[table.name]
+        every_row = select(table).execution_options(yield_per=_ROWS_AT_ONCE)
+        for rows in source.execute(every_row).mappings().partitions():
+            target.execute(insert(copy), [dict(row) for row in rows])
+            counts[table.name] += len(rows)
+        serial = copy.autoincrement_column
+        if target.dialect.name == "postgresql" and serial is not None and counts[table.name]:
+            sequence = func.pg_get_serial_sequence(copy.name, serial.name)
+            # Never back: a sequence stays where it is put even if this transaction fails.
+            highest = func.greatest(func.max(serial), func.nextval(sequence))
+            target.execute(select(func.setval(sequence, highest)))
+    return counts
+
+
+@contextmanager
+def explaining_failure(what: str) -> Iterator[None]:
+    try:
+        yield
+    except DBAPIError as error:
+        raise InputError(f"{what}: {reason_of(error)}. Nothing was changed.") from None

@@ -10,6 +10,7 @@ from typing import Any
 
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_proto.tokens import split_address
+from gpufleet_server.notify import repeats
 from gpufleet_server.notify.channel import TIMEOUT_SECONDS, Channel, DeliveryError
 from gpufleet_server.notify.wording import message
 from gpufleet_server.settings import Table
@@ -51,6 +52,8 @@ class Mail(Channel):
             return
         mail = EmailMessage()
         subject, body = message(alerts)
+        if recipient and alerts[0].state == "firing" and repeats.may_recur(alerts[0]):
+            body += f"\n{repeats.NOTE}\n"
         mail["Subject"], mail["From"], mail["To"] = subject[:200], self._sender, ", ".join(to)
         mail["Date"], mail["Auto-Submitted"] = formatdate(), "auto-generated"
         mail["Message-ID"] = make_msgid(domain=self._sender.rpartition("@")[2])

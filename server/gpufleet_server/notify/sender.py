@@ -1,16 +1,19 @@
 """Empties one channel's part of the outbox."""
 
+import contextlib
 import logging
 import random
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 from sqlalchemy import Connection, Row, delete, func, select, update
 
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_server.alerts import silences
+from gpufleet_server.notify import repeats
 from gpufleet_server.notify.channel import TIMEOUT_SECONDS, Channel, DeliveryError
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.tables import outbox
@@ -22,6 +25,10 @@ GIVE_UP_SECONDS = 7 * 24 * 3600
 GATHER_SECONDS = 2
 
 log = logging.getLogger(__name__)
+
+
+class _TakenError(Exception):
+    pass
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,8 @@ class Sender:
             threads.setdefault((row.alert_id, row.recipient), []).append(row)
         batches: dict[object, list[Row[Any]]] = {}
         pointless = []
+        told = cache(partial(repeats.told_lately, connection, self.channel.name))
+        under_way = {self._turn(row) for row in waiting if row.due_at > now}
         # Only a thread's first row may go, so that "resolved" never overtakes "firing".
         for first, *rest in threads.values():
             alert = Alert.FromString(first.body)
@@ -65,10 +74,28 @@ class Sender:
             elif first.attempts > 20 and now - first.created_at > GIVE_UP_SECONDS:
                 log.error("Gave up on alert %s for the channel %s", first.alert_id, first.channel)
                 pointless.append(first.id)
-            elif first.due_at <= now:
+            elif self._turn(first) in under_way:
+                continue
+            elif first.recipient and repeats.is_repeat(alert, told(first.recipient)):
+                pointless.append(first.id)
+            else:
                 key = (first.recipient, first.topic) if self.channel.takes_digests else first.id
                 batches.setdefault(key, []).append(first)
-        return [batch for batch in batches.values() if self._is_ripe(connection, batch)], pointless
+        ripe: dict[object, list[Row[Any]]] = {}
+        for batch in batches.values():
+            # One that the receiver always refuses must not keep its turn for ever.
+            rival = ripe.get(self._turn(batch[0]))
+            if not rival or batch[0].attempts < rival[0].attempts:
+                if self._is_ripe(connection, batch):
+                    ripe[self._turn(batch[0])] = batch
+        return list(ripe.values()), pointless
+
+    def _turn(self, row: Row[Any]) -> object:
+        """Messages of one turn go one at a time, whichever server sends them, because each can
+        make the next needless."""
+        if not self.channel.takes_digests:
+            return row.id
+        return row.recipient, "" if row.recipient else row.topic
 
     def _is_ripe(self, connection: Connection, batch: Sequence[Row[Any]]) -> bool:
         """The first message on a topic goes almost at once; later ones wait out the window."""
@@ -83,8 +110,8 @@ class Sender:
         recent = select(func.count()).where(*same, outbox.c.sent_at > now - self.digest_window)
         return now - first.created_at >= GATHER_SECONDS and not connection.scalar(recent)
 
-    def _lease(self, batch: list[Row[Any]]) -> bool:
-        """Drops from `batch` the rows that another server has taken meanwhile."""
+    def _lease(self, batch: Sequence[Row[Any]]) -> bool:
+        """Whole or not at all: the rest of one that another server has taken may be needless."""
         now = time.time()
         free = (
             outbox.c.id.in_([row.id for row in batch]),
@@ -96,10 +123,11 @@ class Sender:
             .where(*free)
             .values(due_at=now + LEASE_SECONDS, attempts=outbox.c.attempts + 1)
         )
-        with self.database.writing() as connection:
-            leased = set(connection.scalars(lease.returning(outbox.c.id)))
-        batch[:] = [row for row in batch if row.id in leased]
-        return bool(batch)
+        with contextlib.suppress(_TakenError), self.database.writing() as connection:
+            if connection.execute(lease).rowcount < len(batch):
+                raise _TakenError
+            return True
+        return False
 
     def _send(self, batch: Sequence[Row[Any]]) -> bool:
         try:

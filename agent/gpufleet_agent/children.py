@@ -62,6 +62,10 @@ class Child:
             raise reply
         return reply
 
+    @property
+    def has_gone(self) -> bool:
+        return self._process.poll() is not None
+
     def close(self) -> None:
         self._process.kill()
         self._requests.put(None)

@@ -5,6 +5,7 @@ import stat
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from gpufleet_agent import files, system
 from gpufleet_agent.environments.layout import enclosing_prefix, environment_of_interpreter
@@ -25,6 +26,10 @@ def scope_of(
         )
     if for_caller:
         system.paths.allow_network()
+    return system.mounts.despite_hangs(lambda: _scope(paths, exclude, host_root, for_caller))
+
+
+def _scope(paths: Sequence[str], exclude: Sequence[str], host_root: str, for_caller: bool) -> Scope:
     for path in paths:
         if not files.is_utf8(files.real_path(path)):
             raise InputError(f"The name of {files.shown(path)} is not UTF-8. Rename it.")
@@ -52,7 +57,7 @@ def _resolved(path: str) -> str:
 def read_this_machine(paths: Sequence[str], exclude: Sequence[str], host_root: str) -> Snapshot:
     scope = scope_of(paths, exclude, host_root, for_caller=True)
     for path in paths:
-        _refuse_unless_searchable(path)
+        system.mounts.despite_hangs(partial(_refuse_unless_searchable, path))
     with _progress() as show:
         return take_snapshot(scope, show)
 

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from gpufleet_proto import facts_pb2 as gpufleet__proto_dot_facts__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19gpufleet_proto/scan.proto\x12\x0bgpufleet.v1\x1a\x1agpufleet_proto/facts.proto\"\xeb\x01\n\x07\x41\x63\x63ount\x12\x0b\n\x03uid\x18\x01 \x01(\r\x12\x0b\n\x03gid\x18\x02 \x01(\r\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0c\n\x04home\x18\x04 \x01(\t\x12\r\n\x05shell\x18\x05 \x01(\t\x12\x11\n\tis_caller\x18\x06 \x01(\x08\x12\x36\n\tvariables\x18\x07 \x03(\x0b\x32#.gpufleet.v1.Account.VariablesEntry\x12\x11\n\thost_root\x18\x08 \x01(\t\x12\x0b\n\x03sid\x18\t \x01(\t\x1a\x30\n\x0eVariablesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xc3\x02\n\x0bScanRequest\x12&\n\x06\x62\x65\x63ome\x18\x01 \x01(\x0b\x32\x14.gpufleet.v1.AccountH\x00\x12-\n\x04\x66ind\x18\x02 \x01(\x0b\x32\x1d.gpufleet.v1.ScanRequest.FindH\x00\x12-\n\x04read\x18\x03 \x01(\x0b\x32\x1d.gpufleet.v1.ScanRequest.ReadH\x00\x12\x15\n\x0bread_system\x18\x04 \x01(\x08H\x00\x1aI\n\x04\x46ind\x12\r\n\x05roots\x18\x01 \x03(\t\x12\r\n\x05hints\x18\x02 \x03(\t\x12\x12\n\neverywhere\x18\x03 \x01(\x08\x12\x0f\n\x07\x65xclude\x18\x04 \x03(\t\x1a\x44\n\x04Read\x12\x0c\n\x04path\x18\x01 \x01(\t\x12.\n\tprocesses\x18\x02 \x03(\x0b\x32\x1b.gpufleet.v1.VariableSourceB\x06\n\x04task\"\xff\x02\n\tScanReply\x12*\n\ncandidates\x18\x01 \x03(\x0b\x32\x16.gpufleet.v1.Candidate\x12\x1e\n\x04gaps\x18\x02 \x03(\x0b\x32\x10.gpufleet.v1.Gap\x12-\n\x0b\x65nvironment\x18\x03 \x01(\x0b\x32\x18.gpufleet.v1.Environment\x12,\n\x06system\x18\x04 \x01(\x0b\x32\x1c.gpufleet.v1.SystemLibraries\x12\x30\n\x05signs\x18\x05 \x03(\x0b\x32!.gpufleet.v1.ScanReply.SignsEntry\x12\x16\n\x0enearest_folder\x18\x06 \x01(\t\x12\x13\n\x0bmount_point\x18\x07 \x01(\t\x12\r\n\x05\x65rror\x18\x08 \x01(\t\x12-\n\x0btransaction\x18\t \x01(\x0b\x32\x18.gpufleet.v1.Transaction\x1a,\n\nSignsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"4\n\tCandidate\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\r\x12\x0c\n\x04hint\x18\x03 \x01(\t\"\xa2\x02\n\x0b\x41gentMemory\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x0e\n\x06\x64igest\x18\x02 \x01(\x0c\x12@\n\x0c\x65nvironments\x18\x03 \x03(\x0b\x32*.gpufleet.v1.AgentMemory.EnvironmentsEntry\x12\x1e\n\x04gpus\x18\x04 \x03(\x0b\x32\x10.gpufleet.v1.Gpu\x12\x0f\n\x07\x62oot_id\x18\x05 \x01(\t\x12\x15\n\rkernel_record\x18\x06 \x01(\x04\x12\x13\n\x0breported_at\x18\x07 \x01(\x03\x1aR\n\x11\x45nvironmentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12,\n\x05value\x18\x02 \x01(\x0b\x32\x1d.gpufleet.v1.KnownEnvironment:\x02\x38\x01\"\xc1\x02\n\x10KnownEnvironment\x12\x0b\n\x03uid\x18\x01 \x01(\r\x12\r\n\x05owner\x18\x02 \x01(\t\x12\x0c\n\x04kind\x18\x03 \x01(\t\x12\x13\n\x0bmount_point\x18\x04 \x01(\t\x12\x41\n\nframeworks\x18\x05 \x03(\x0b\x32-.gpufleet.v1.KnownEnvironment.FrameworksEntry\x12\x14\n\x0clast_running\x18\x06 \x01(\x03\x12.\n\tprocesses\x18\x07 \x03(\x0b\x32\x1b.gpufleet.v1.VariableSource\x12\x16\n\x0escripts_digest\x18\x08 \x01(\x0c\x12\x1a\n\x12out_of_reach_since\x18\t \x01(\x03\x1a\x31\n\x0f\x46rameworksEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"*\n\x08Identity\x12\x0f\n\x07host_id\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19gpufleet_proto/scan.proto\x12\x0bgpufleet.v1\x1a\x1agpufleet_proto/facts.proto\"\xeb\x01\n\x07\x41\x63\x63ount\x12\x0b\n\x03uid\x18\x01 \x01(\r\x12\x0b\n\x03gid\x18\x02 \x01(\r\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0c\n\x04home\x18\x04 \x01(\t\x12\r\n\x05shell\x18\x05 \x01(\t\x12\x11\n\tis_caller\x18\x06 \x01(\x08\x12\x36\n\tvariables\x18\x07 \x03(\x0b\x32#.gpufleet.v1.Account.VariablesEntry\x12\x11\n\thost_root\x18\x08 \x01(\t\x12\x0b\n\x03sid\x18\t \x01(\t\x1a\x30\n\x0eVariablesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xd8\x02\n\x0bScanRequest\x12&\n\x06\x62\x65\x63ome\x18\x01 \x01(\x0b\x32\x14.gpufleet.v1.AccountH\x00\x12-\n\x04\x66ind\x18\x02 \x01(\x0b\x32\x1d.gpufleet.v1.ScanRequest.FindH\x00\x12-\n\x04read\x18\x03 \x01(\x0b\x32\x1d.gpufleet.v1.ScanRequest.ReadH\x00\x12\x15\n\x0bread_system\x18\x04 \x01(\x08H\x00\x12\x13\n\x0bhung_mounts\x18\x05 \x03(\x0c\x1aI\n\x04\x46ind\x12\r\n\x05roots\x18\x01 \x03(\t\x12\r\n\x05hints\x18\x02 \x03(\t\x12\x12\n\neverywhere\x18\x03 \x01(\x08\x12\x0f\n\x07\x65xclude\x18\x04 \x03(\t\x1a\x44\n\x04Read\x12\x0c\n\x04path\x18\x01 \x01(\t\x12.\n\tprocesses\x18\x02 \x03(\x0b\x32\x1b.gpufleet.v1.VariableSourceB\x06\n\x04task\"\xb7\x03\n\tScanReply\x12*\n\ncandidates\x18\x01 \x03(\x0b\x32\x16.gpufleet.v1.Candidate\x12\x1e\n\x04gaps\x18\x02 \x03(\x0b\x32\x10.gpufleet.v1.Gap\x12-\n\x0b\x65nvironment\x18\x03 \x01(\x0b\x32\x18.gpufleet.v1.Environment\x12,\n\x06system\x18\x04 \x01(\x0b\x32\x1c.gpufleet.v1.SystemLibraries\x12\x30\n\x05signs\x18\x05 \x03(\x0b\x32!.gpufleet.v1.ScanReply.SignsEntry\x12\x16\n\x0enearest_folder\x18\x06 \x01(\t\x12\x13\n\x0bmount_point\x18\x07 \x01(\t\x12\r\n\x05\x65rror\x18\x08 \x01(\t\x12-\n\x0btransaction\x18\t \x01(\x0b\x32\x18.gpufleet.v1.Transaction\x12\x13\n\x0bhung_mounts\x18\n \x03(\x0c\x12!\n\x05trail\x18\x0b \x01(\x0b\x32\x12.gpufleet.v1.Trail\x1a,\n\nSignsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\")\n\x05Trail\x12\r\n\x05paths\x18\x01 \x03(\x0c\x12\x11\n\tchecksums\x18\x02 \x03(\x07\"4\n\tCandidate\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\r\x12\x0c\n\x04hint\x18\x03 \x01(\t\"\xa2\x02\n\x0b\x41gentMemory\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x0e\n\x06\x64igest\x18\x02 \x01(\x0c\x12@\n\x0c\x65nvironments\x18\x03 \x03(\x0b\x32*.gpufleet.v1.AgentMemory.EnvironmentsEntry\x12\x1e\n\x04gpus\x18\x04 \x03(\x0b\x32\x10.gpufleet.v1.Gpu\x12\x0f\n\x07\x62oot_id\x18\x05 \x01(\t\x12\x15\n\rkernel_record\x18\x06 \x01(\x04\x12\x13\n\x0breported_at\x18\x07 \x01(\x03\x1aR\n\x11\x45nvironmentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12,\n\x05value\x18\x02 \x01(\x0b\x32\x1d.gpufleet.v1.KnownEnvironment:\x02\x38\x01\"\xc1\x02\n\x10KnownEnvironment\x12\x0b\n\x03uid\x18\x01 \x01(\r\x12\r\n\x05owner\x18\x02 \x01(\t\x12\x0c\n\x04kind\x18\x03 \x01(\t\x12\x13\n\x0bmount_point\x18\x04 \x01(\t\x12\x41\n\nframeworks\x18\x05 \x03(\x0b\x32-.gpufleet.v1.KnownEnvironment.FrameworksEntry\x12\x14\n\x0clast_running\x18\x06 \x01(\x03\x12.\n\tprocesses\x18\x07 \x03(\x0b\x32\x1b.gpufleet.v1.VariableSource\x12\x16\n\x0escripts_digest\x18\x08 \x01(\x0c\x12\x1a\n\x12out_of_reach_since\x18\t \x01(\x03\x1a\x31\n\x0f\x46rameworksEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"*\n\x08Identity\x12\x0f\n\x07host_id\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -45,25 +45,27 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ACCOUNT_VARIABLESENTRY']._serialized_start=258
   _globals['_ACCOUNT_VARIABLESENTRY']._serialized_end=306
   _globals['_SCANREQUEST']._serialized_start=309
-  _globals['_SCANREQUEST']._serialized_end=632
-  _globals['_SCANREQUEST_FIND']._serialized_start=481
-  _globals['_SCANREQUEST_FIND']._serialized_end=554
-  _globals['_SCANREQUEST_READ']._serialized_start=556
-  _globals['_SCANREQUEST_READ']._serialized_end=624
-  _globals['_SCANREPLY']._serialized_start=635
-  _globals['_SCANREPLY']._serialized_end=1018
-  _globals['_SCANREPLY_SIGNSENTRY']._serialized_start=974
-  _globals['_SCANREPLY_SIGNSENTRY']._serialized_end=1018
-  _globals['_CANDIDATE']._serialized_start=1020
-  _globals['_CANDIDATE']._serialized_end=1072
-  _globals['_AGENTMEMORY']._serialized_start=1075
-  _globals['_AGENTMEMORY']._serialized_end=1365
-  _globals['_AGENTMEMORY_ENVIRONMENTSENTRY']._serialized_start=1283
-  _globals['_AGENTMEMORY_ENVIRONMENTSENTRY']._serialized_end=1365
-  _globals['_KNOWNENVIRONMENT']._serialized_start=1368
-  _globals['_KNOWNENVIRONMENT']._serialized_end=1689
-  _globals['_KNOWNENVIRONMENT_FRAMEWORKSENTRY']._serialized_start=1640
-  _globals['_KNOWNENVIRONMENT_FRAMEWORKSENTRY']._serialized_end=1689
-  _globals['_IDENTITY']._serialized_start=1691
-  _globals['_IDENTITY']._serialized_end=1733
+  _globals['_SCANREQUEST']._serialized_end=653
+  _globals['_SCANREQUEST_FIND']._serialized_start=502
+  _globals['_SCANREQUEST_FIND']._serialized_end=575
+  _globals['_SCANREQUEST_READ']._serialized_start=577
+  _globals['_SCANREQUEST_READ']._serialized_end=645
+  _globals['_SCANREPLY']._serialized_start=656
+  _globals['_SCANREPLY']._serialized_end=1095
+  _globals['_SCANREPLY_SIGNSENTRY']._serialized_start=1051
+  _globals['_SCANREPLY_SIGNSENTRY']._serialized_end=1095
+  _globals['_TRAIL']._serialized_start=1097
+  _globals['_TRAIL']._serialized_end=1138
+  _globals['_CANDIDATE']._serialized_start=1140
+  _globals['_CANDIDATE']._serialized_end=1192
+  _globals['_AGENTMEMORY']._serialized_start=1195
+  _globals['_AGENTMEMORY']._serialized_end=1485
+  _globals['_AGENTMEMORY_ENVIRONMENTSENTRY']._serialized_start=1403
+  _globals['_AGENTMEMORY_ENVIRONMENTSENTRY']._serialized_end=1485
+  _globals['_KNOWNENVIRONMENT']._serialized_start=1488
+  _globals['_KNOWNENVIRONMENT']._serialized_end=1809
+  _globals['_KNOWNENVIRONMENT_FRAMEWORKSENTRY']._serialized_start=1760
+  _globals['_KNOWNENVIRONMENT_FRAMEWORKSENTRY']._serialized_end=1809
+  _globals['_IDENTITY']._serialized_start=1811
+  _globals['_IDENTITY']._serialized_end=1853
 # @@protoc_insertion_point(module_scope)

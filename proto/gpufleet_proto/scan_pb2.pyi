@@ -36,7 +36,7 @@ class Account(_message.Message):
     def __init__(self, uid: _Optional[int] = ..., gid: _Optional[int] = ..., name: _Optional[str] = ..., home: _Optional[str] = ..., shell: _Optional[str] = ..., is_caller: bool = ..., variables: _Optional[_Mapping[str, str]] = ..., host_root: _Optional[str] = ..., sid: _Optional[str] = ...) -> None: ...
 
 class ScanRequest(_message.Message):
-    __slots__ = ("become", "find", "read", "read_system")
+    __slots__ = ("become", "find", "read", "read_system", "hung_mounts")
     class Find(_message.Message):
         __slots__ = ("roots", "hints", "everywhere", "exclude")
         ROOTS_FIELD_NUMBER: _ClassVar[int]
@@ -59,14 +59,16 @@ class ScanRequest(_message.Message):
     FIND_FIELD_NUMBER: _ClassVar[int]
     READ_FIELD_NUMBER: _ClassVar[int]
     READ_SYSTEM_FIELD_NUMBER: _ClassVar[int]
+    HUNG_MOUNTS_FIELD_NUMBER: _ClassVar[int]
     become: Account
     find: ScanRequest.Find
     read: ScanRequest.Read
     read_system: bool
-    def __init__(self, become: _Optional[_Union[Account, _Mapping]] = ..., find: _Optional[_Union[ScanRequest.Find, _Mapping]] = ..., read: _Optional[_Union[ScanRequest.Read, _Mapping]] = ..., read_system: bool = ...) -> None: ...
+    hung_mounts: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, become: _Optional[_Union[Account, _Mapping]] = ..., find: _Optional[_Union[ScanRequest.Find, _Mapping]] = ..., read: _Optional[_Union[ScanRequest.Read, _Mapping]] = ..., read_system: bool = ..., hung_mounts: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class ScanReply(_message.Message):
-    __slots__ = ("candidates", "gaps", "environment", "system", "signs", "nearest_folder", "mount_point", "error", "transaction")
+    __slots__ = ("candidates", "gaps", "environment", "system", "signs", "nearest_folder", "mount_point", "error", "transaction", "hung_mounts", "trail")
     class SignsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -83,6 +85,8 @@ class ScanReply(_message.Message):
     MOUNT_POINT_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     TRANSACTION_FIELD_NUMBER: _ClassVar[int]
+    HUNG_MOUNTS_FIELD_NUMBER: _ClassVar[int]
+    TRAIL_FIELD_NUMBER: _ClassVar[int]
     candidates: _containers.RepeatedCompositeFieldContainer[Candidate]
     gaps: _containers.RepeatedCompositeFieldContainer[_facts_pb2.Gap]
     environment: _facts_pb2.Environment
@@ -92,7 +96,17 @@ class ScanReply(_message.Message):
     mount_point: str
     error: str
     transaction: _facts_pb2.Transaction
-    def __init__(self, candidates: _Optional[_Iterable[_Union[Candidate, _Mapping]]] = ..., gaps: _Optional[_Iterable[_Union[_facts_pb2.Gap, _Mapping]]] = ..., environment: _Optional[_Union[_facts_pb2.Environment, _Mapping]] = ..., system: _Optional[_Union[_facts_pb2.SystemLibraries, _Mapping]] = ..., signs: _Optional[_Mapping[str, str]] = ..., nearest_folder: _Optional[str] = ..., mount_point: _Optional[str] = ..., error: _Optional[str] = ..., transaction: _Optional[_Union[_facts_pb2.Transaction, _Mapping]] = ...) -> None: ...
+    hung_mounts: _containers.RepeatedScalarFieldContainer[bytes]
+    trail: Trail
+    def __init__(self, candidates: _Optional[_Iterable[_Union[Candidate, _Mapping]]] = ..., gaps: _Optional[_Iterable[_Union[_facts_pb2.Gap, _Mapping]]] = ..., environment: _Optional[_Union[_facts_pb2.Environment, _Mapping]] = ..., system: _Optional[_Union[_facts_pb2.SystemLibraries, _Mapping]] = ..., signs: _Optional[_Mapping[str, str]] = ..., nearest_folder: _Optional[str] = ..., mount_point: _Optional[str] = ..., error: _Optional[str] = ..., transaction: _Optional[_Union[_facts_pb2.Transaction, _Mapping]] = ..., hung_mounts: _Optional[_Iterable[bytes]] = ..., trail: _Optional[_Union[Trail, _Mapping]] = ...) -> None: ...
+
+class Trail(_message.Message):
+    __slots__ = ("paths", "checksums")
+    PATHS_FIELD_NUMBER: _ClassVar[int]
+    CHECKSUMS_FIELD_NUMBER: _ClassVar[int]
+    paths: _containers.RepeatedScalarFieldContainer[bytes]
+    checksums: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, paths: _Optional[_Iterable[bytes]] = ..., checksums: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Candidate(_message.Message):
     __slots__ = ("path", "uid", "hint")

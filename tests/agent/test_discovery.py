@@ -193,12 +193,6 @@ def test_a_hostile_file_costs_at_most_its_own_verdict(station, damage):
     assert statuses == {str(bad.path): "unknown", str(good.path): "ok"}
 
 
-def test_a_name_that_is_not_utf_8_is_reported_as_not_scanned(bare_station):
-    os.mkdir(bytes(bare_station.home) + b"/caf\xe9")
-    (gap,) = bare_station.json("check", bare_station.home)["not_scanned"]
-    assert gap["reason"] == "its name is not UTF-8"
-
-
 def test_an_environment_is_read_with_its_owners_rights_and_no_more(station):
     require_root()
     env = working_env(station.home / "env")

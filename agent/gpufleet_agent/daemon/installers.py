@@ -8,7 +8,7 @@ from itertools import pairwise
 import psutil
 
 from gpufleet_agent import files
-from gpufleet_agent.system import accounts, processes
+from gpufleet_agent.system import accounts, mounts, processes
 
 _PYTHON_TOOLS = re.compile(r"pip[\d.]*|uv|conda|conda-env|mamba|micromamba|pixi|poetry|pipenv|pdm")
 _CHANGES_PACKAGES = {"install", "uninstall", "sync", "add", "remove", "update", "upgrade", "create"}
@@ -69,7 +69,7 @@ def _as_installer(process: psutil.Process) -> Installer | None:
     ):
         named.append(words[0])
     paths = [os.path.join(process.cwd(), path) for path in named if os.path.dirname(path)]
-    target = _with_links_resolved(paths[0]) if paths else None
+    target = mounts.despite_hangs(lambda: _with_links_resolved(paths[0])) if paths else None
     return Installer(accounts.uid_of(process), target=target)
 
 

@@ -37,11 +37,11 @@ class Observer:
         self._scanner.scan()
         self.latest = self._take()
 
-    def look_for_changes(self) -> None:
+    def look_for_changes(self, *, in_full: bool = False) -> None:
         scanner = self._scanner
         signs = {**scanner.signs, _HARDWARE: self._hardware_signs}
         wanted = scanner.wanted | {_HARDWARE} if self._hardware_moved else scanner.wanted
-        if subjects := self._watcher.settled(signs, scanner.owners, wanted):
+        if subjects := self._watcher.settled(signs, scanner.owners, wanted, in_full=in_full):
             # A driver's upgrade shows in both, but not always at the same moment.
             if subjects & {_HARDWARE, SYSTEM}:
                 self._hardware = self._read_hardware()
@@ -51,8 +51,8 @@ class Observer:
 
     def search_again(self) -> None:
         self._scanner.discover()
-        self._scanner.wanted |= self._watcher.unseen & self._scanner.owners.keys()
-        self._watcher.unseen.clear()
+        self._scanner.wanted |= self._watcher.looks.unseen & self._scanner.owners.keys()
+        self._watcher.looks.unseen.clear()
         self._retake()
 
     def heartbeat(self) -> HeartbeatRequest:

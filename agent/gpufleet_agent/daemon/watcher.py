@@ -1,20 +1,19 @@
-"""Looks for signs of change with `stat` alone, and says when a change has settled."""
+"""Says when a change has settled."""
 
 import os
-import threading
 import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 from gpufleet_agent import files
 from gpufleet_agent.daemon.installers import Installer, running_installers
+from gpufleet_agent.daemon.looks import Looks
 
 # Longer than the pause between two commands of a script.
 QUIET_SECONDS = 3.0
 # Something that never stops changing, or an installer left at its prompt, is read all the same.
 MAX_RESTLESS_SECONDS = 20.0
 MAX_INSTALLER_SECONDS = 3600.0
-_STAT_SECONDS = 1.0
 
 # The new sign of each path that differs; None for a subject that is wanted for another reason.
 Marks = dict[str, str] | None
@@ -32,20 +31,21 @@ class _Unsettled:
 class Watcher:
     installers: Callable[[], list[Installer]] = running_installers
     clock: Callable[[], float] = time.monotonic
-    # Subjects that the daemon may not look at, as under root squashing. They are read on a timer.
-    unseen: set[str] = field(default_factory=set)
+    looks: Looks = field(default_factory=Looks)
     _unsettled: dict[str, _Unsettled] = field(default_factory=dict)
-    _lookers: dict[int, threading.Thread] = field(default_factory=dict)
 
     def settled(
         self,
         signs: Mapping[str, Mapping[str, str]],
         owners: Mapping[str, int],
         wanted: Collection[str],
+        *,
+        in_full: bool = False,
     ) -> set[str]:
         """The subjects to read now. Those of one change come together, so it makes one report."""
         now = self.clock()
-        changed: dict[str, Marks] = {**dict.fromkeys(wanted), **self._changed(signs, owners)}
+        differing = self.looks.changed(signs, owners, in_full=in_full)
+        changed: dict[str, Marks] = {**dict.fromkeys(wanted), **differing}
         self._unsettled = {s: one for s, one in self._unsettled.items() if s in changed}
         installers = self.installers() if changed else []
         free = {}
@@ -68,45 +68,6 @@ class Watcher:
         for subject in ready:
             del self._unsettled[subject]
         return ready
-
-    def _changed(
-        self, signs: Mapping[str, Mapping[str, str]], owners: Mapping[str, int]
-    ) -> dict[str, Marks]:
-        """One thread for each owner, so that a mount that hangs stops only its own."""
-        by_owner: dict[int, dict[str, Mapping[str, str]]] = {}
-        for subject, recorded in signs.items():
-            by_owner.setdefault(owners.get(subject, -1), {})[subject] = recorded
-        changed: dict[str, Marks] = {}
-        current: dict[str, str] = {}
-        for owner, subjects in by_owner.items():
-            if owner not in self._lookers or not self._lookers[owner].is_alive():
-                looker = threading.Thread(
-                    target=self._look, args=(subjects, current, changed), daemon=True
-                )
-                self._lookers[owner] = looker
-                looker.start()
-                looker.join(_STAT_SECONDS)
-        return dict(changed)
-
-    def _look(
-        self,
-        subjects: Mapping[str, Mapping[str, str]],
-        current: dict[str, str],
-        changed: dict[str, Marks],
-    ) -> None:
-        for subject, recorded in subjects.items():
-            differing = {}
-            for path, sign in recorded.items():
-                now = current.get(path) or current.setdefault(path, files.sign_of(path))
-                if now == sign:
-                    continue
-                # The child had other rights, so the two can differ with nothing changed.
-                if files.HIDDEN_SIGN in (now, sign):
-                    self.unseen.add(subject)
-                else:
-                    differing[path] = now
-            if differing:
-                changed[subject] = differing
 
 
 def _is_held(subject: str, owner: int, marks: Marks, installers: list[Installer]) -> bool:

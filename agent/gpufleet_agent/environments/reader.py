@@ -10,8 +10,8 @@ from gpufleet_agent.environments.packages import conda_packages
 from gpufleet_agent.environments.sites import SiteFolder, fixed_sites, variable_sites
 from gpufleet_agent.frameworks import READERS
 from gpufleet_agent.libraries.library import read_library
-from gpufleet_agent.system import paths, variables
-from gpufleet_proto.facts_pb2 import Environment, Library, Probe, VariableSource
+from gpufleet_agent.system import mounts, paths, variables
+from gpufleet_proto.facts_pb2 import Environment, Library, Probe, Site, VariableSource
 from gpufleet_proto.scan_pb2 import Account
 
 
@@ -19,6 +19,7 @@ def read_environment(
     path: str, account: Account, processes: list[VariableSource]
 ) -> Environment | None:
     """None if there is none at `path`, or it holds no framework. Raises OSError if hidden."""
+    mounts.refuse_if_hung(path)
     layout = identify(path, account.home)
     if not layout:
         if files.sign_of(f"{path}/.") == files.HIDDEN_SIGN:
@@ -27,10 +28,11 @@ def read_environment(
     sites = fixed_sites(layout)
     _read_builds(sites, sites)
     own = [site.facts for site in sites if layout.kind != "user-site" or site.path == path]
-    if not any(site.builds for site in own):
-        unread = [site.probe.detail for site in own if site.probe.state == Probe.UNREADABLE]
-        if unread:
-            raise OSError(unread[0])
+    has_builds = any(site.builds for site in own)
+    for site in own:
+        if site.probe.state == Probe.UNREADABLE and (site.role == Site.OWN or not has_builds):
+            raise OSError(site.probe.detail)
+    if not has_builds:
         return None
 
     sources = variables.variable_sources(layout, account, [site.path for site in sites])

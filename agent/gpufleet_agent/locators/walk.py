@@ -1,15 +1,18 @@
 """A walk for environments under any name, nearest first, within a budget."""
 
+import fnmatch
 import os
+import re
 import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
+from functools import lru_cache
+from itertools import islice
 
 from gpufleet_agent import files
 from gpufleet_agent.environments.layout import is_environment
-from gpufleet_agent.system import layouts, paths, places
+from gpufleet_agent.system import layouts, mounts, paths, places
 from gpufleet_proto.facts_pb2 import Gap
 
 MAX_DEPTH = 10
@@ -18,6 +21,8 @@ MAX_SECONDS = 20.0
 # More than either in one folder make it a data set.
 MAX_SUBFOLDERS = 1000
 MAX_ENTRIES = 10_000
+MAX_GAPS = 100
+_SAMPLE = 64
 
 # In lower case.
 _NEVER_HOLD_ONE = {
@@ -27,6 +32,7 @@ _NEVER_HOLD_ONE = {
     *("$recycle.bin", "system volume information"),
 }
 _CONTAINER_STORES = ("/.local/share/containers", "/.local/share/docker", "/var/lib/docker")
+_SYSTEM_FOLDERS = tuple(f"{paths.comparable(path)}/" for path in places.SYSTEM_FOLDERS)
 _USUAL_NAMES = (".venv", "venv", "env", ".pixi", "envs")
 
 
@@ -52,7 +58,7 @@ class Walk:
                 return
             seen.add(path)
             below = self._visit(path)
-            if depth < MAX_DEPTH:
+            if depth < MAX_DEPTH and len(queue) < MAX_FOLDERS:
                 queue.extend((folder, depth + 1) for folder in below)
 
     def _visit(self, path: str) -> list[str]:
@@ -62,6 +68,7 @@ class Walk:
             return []
         try:
             entries = _entries(path)
+            inner = paths.folders_and_links(entries)
         except (FileNotFoundError, NotADirectoryError):
             return []
         except OSError as error:
@@ -75,53 +82,59 @@ class Walk:
         # uv tags its venvs as caches too, so this test comes second.
         elif path not in self.roots and names & {"cachedir.tag", "urls.txt"} and _is_cache(path):
             return []
-        elif os.path.basename(path) == places.USER_BASE_HOLDER:
+        elif path.endswith(os.sep + places.USER_BASE_HOLDER):
             self.found += filter(is_environment, places.user_sites(os.path.dirname(path)))
-        subfolders = sum(entry.is_dir(follow_symlinks=False) for entry in entries)
-        if len(entries) > MAX_ENTRIES or subfolders > MAX_SUBFOLDERS:
+        if len(entries) > MAX_ENTRIES or (
+            len(inner) > MAX_SUBFOLDERS
+            and sum(not is_link for _, is_link in inner) > MAX_SUBFOLDERS
+        ):
             self._gap(path, "it has so many entries that it is taken for a data set")
             return [files.real_path(files.join(path, name)) for name in _USUAL_NAMES]
-        folders = (
-            self._folder(path, entry) for entry in entries if entry.name.lower() not in skipped
-        )
-        return sorted(filter(None, folders))
+        folders = []
+        start = path if path.endswith(os.sep) else path + os.sep
+        for name, is_link in inner:
+            if name.lower() not in skipped and (folder := self._folder(start + name, is_link)):
+                folders.append(folder)
+        return sorted(folders)
 
-    def _folder(self, parent: str, entry: os.DirEntry[str]) -> str | None:
-        try:
-            is_link = paths.is_link(entry)
-            if not (is_link or entry.is_dir()):
-                return None
-        except OSError:
-            return None
-        path = os.path.join(parent, entry.name)
+    def _folder(self, path: str, is_link: bool) -> str | None:
         if is_link:
             if not files.is_dir(path):
+                self._note_dead_end(path)
                 return None
             path = files.real_path(path)
         if not files.is_utf8(path):
             self._gap(path, "its name is not UTF-8")
             return None
-        if any(files.is_under(path, system) for system in places.SYSTEM_FOLDERS):
+        if f"{paths.comparable(path)}/".startswith(_SYSTEM_FOLDERS):
             return None
         if not is_link or any(files.is_under(path, root) for root in self.roots):
             return path
+        files.note(path)
         leads_up = any(files.is_under(root, path) for root in self.roots)
         return path if is_environment(path) or (self.follows_links_out and not leads_up) else None
 
+    def _note_dead_end(self, link: str) -> None:
+        """What it leads to may yet be made, or mounted."""
+        try:
+            mounts.refuse_if_hung(link)
+        except OSError as error:
+            self._gap(link, str(error.strerror))
+        if not files.is_there(link):
+            files.note(link)
+
     def _gap(self, path: str, reason: str) -> None:
-        self.gaps.append(Gap(path=files.shown(path), reason=reason))
+        if len(self.gaps) < MAX_GAPS or path in self.roots:
+            self.gaps.append(Gap(path=files.shown(path), reason=files.shown(reason)))
 
 
 def _entries(path: str) -> list[os.DirEntry[str]]:
-    entries: list[os.DirEntry[str]] = []
+    files.note(path)
     with os.scandir(paths.reach(path)) as listing:
-        for entry in listing:
-            entries.append(entry)
-            # Two links mean no subfolders, so the rest of a leaf of samples need not be listed.
-            if len(entries) > MAX_ENTRIES or (
-                len(entries) == 64 and files.status(path).st_nlink == 2
-            ):
-                break
+        entries = list(islice(listing, _SAMPLE))
+        # Two links mean no subfolders, so the rest of a leaf of samples need not be listed.
+        if len(entries) == _SAMPLE and files.status(path).st_nlink != 2:
+            entries += islice(listing, MAX_ENTRIES + 1 - _SAMPLE)
     return entries
 
 
@@ -131,8 +144,17 @@ def _is_cache(path: str) -> bool:
 
 def is_excluded(path: str, patterns: Sequence[str]) -> bool:
     """A pattern with a slash matches a whole path, and one without it a folder's name."""
-    folder = paths.comparable(path).rstrip("/") + "/"
-    return any(
-        fnmatchcase(folder, f"{pattern.rstrip('/')}/*" if "/" in pattern else f"*/{pattern}/*")
-        for pattern in map(paths.comparable, patterns)
+    return bool(patterns) and bool(_excluding(*patterns).match(_as_folder(path)))
+
+
+def _as_folder(path: str) -> str:
+    return paths.comparable(path).rstrip("/") + "/"
+
+
+@lru_cache(maxsize=4)
+def _excluding(*patterns: str) -> re.Pattern[str]:
+    globs = (
+        f"{_as_folder(one)}*" if "/" in one else f"*/{one}/*"
+        for one in map(paths.comparable, patterns)
     )
+    return re.compile("|".join(map(fnmatch.translate, globs)))

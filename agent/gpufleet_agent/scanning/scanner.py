@@ -3,22 +3,24 @@
 import time
 from collections.abc import Callable, Iterable
 from contextlib import closing
+from copy import deepcopy
+from sys import intern
 
 from gpufleet_agent import files
 from gpufleet_agent.scanning import recollection
 from gpufleet_agent.scanning.scope import Scope
+from gpufleet_agent.scanning.searches import Searches
 from gpufleet_agent.scanning.workers import Workers
-from gpufleet_agent.system import accounts, processes
+from gpufleet_agent.system import accounts, mounts, processes
 from gpufleet_proto.facts_pb2 import (
     Activity,
-    Environment,
     Gap,
     Snapshot,
     SystemLibraries,
     Transaction,
     VariableSource,
 )
-from gpufleet_proto.scan_pb2 import AgentMemory, ScanReply, ScanRequest
+from gpufleet_proto.scan_pb2 import AgentMemory, KnownEnvironment, ScanReply, ScanRequest
 
 MAX_ENVIRONMENTS = 500
 MAX_GAPS = 100
@@ -45,15 +47,17 @@ class Scanner:
         self.wanted: set[str] = set(self.owners)
         self.transactions: dict[str, Transaction] = {}
         self._failed: set[str] = set()
-        self._environments: dict[str, Environment] = {}
+        # Serialised, which takes a fifth of the memory.
+        self._environments: dict[str, bytes] = {}
         self._system = SystemLibraries()
         self._gaps: list[Gap] = []
         self._container_gaps: list[Gap] = []
         self._paths_by_hint: dict[str, str | None] = {}
+        self._searches = Searches(self._workers)
 
     def scan(self) -> None:
         with closing(self._workers):
-            self._discover()
+            self._discover(reads_along=not self._scope.paths)
             self._note_running()
             self._read(self.wanted)
 
@@ -76,21 +80,25 @@ class Scanner:
             gaps.insert(0, Gap(path=left_out[0], reason=f"over {MAX_ENVIRONMENTS} environments"))
         snapshot.system.CopyFrom(self._system)
         snapshot.environments_probe.CopyFrom(files.read())
-        snapshot.environments.extend(self._environments[path] for path in paths[:MAX_ENVIRONMENTS])
+        for path in paths[:MAX_ENVIRONMENTS]:
+            snapshot.environments.add().MergeFromString(self._environments[path])
         snapshot.not_scanned.extend(gaps[:MAX_GAPS])
         snapshot.activity.extend(self._activity(paths))
 
-    def _discover(self) -> None:
-        searches, gaps = self._scope.searches()
-        for uid, find in searches:
-            place = find.roots[0] if len(find.roots) == 1 else "shared folders"
-            reply = self._workers.ask(uid, place, ScanRequest(find=find))
-            gaps += [Gap(path=place, reason=reply.error)] if reply.error else reply.gaps
+    def _discover(self, *, reads_along: bool = False) -> None:
+        self.wanted |= self._failed
+        if self._workers.retry_hung_mounts():
+            self.wanted |= {s for s, one in self.signs.items() if files.HIDDEN_SIGN in one.values()}
+        searches, gaps = mounts.despite_hangs(self._scope.searches)
+        for uid, reply in self._searches.replies(searches):
+            gaps += reply.gaps
             for candidate in reply.candidates:
                 self._add(candidate.path, candidate.uid)
+            # While the child with that owner's rights is there.
+            if reads_along:
+                self._read({one.path for one in reply.candidates if one.uid == uid} & self.wanted)
         self._gaps, self._container_gaps = gaps, []
         self._paths_by_hint.clear()
-        self.wanted |= self._failed
 
     def _add(self, path: str, uid: int) -> None:
         if self.owners.get(path) != uid:
@@ -103,7 +111,8 @@ class Scanner:
             self._container_gaps = gaps
         running: dict[str, list[VariableSource]] = {}
         for process in sorted(pythons, key=lambda process: process.uid):
-            if path := self._resolve(process.hint, process.uid):
+            path = self._resolve(process.hint, process.uid)
+            if path and (path in self._environments or path in self.wanted):
                 sources = running.setdefault(path, [])
                 known = self._known[path]
                 known.uid, known.last_running = self.owners[path], int(time.time())
@@ -113,8 +122,6 @@ class Scanner:
         for path, sources in running.items():
             if recollection.learn(self._known[path], sources):
                 self.wanted.add(path)
-        for path in running.keys() - self.wanted - self._environments.keys():
-            del self._known[path]
         return self._activity(sorted(running.keys() & self._environments.keys()))
 
     def _resolve(self, hint: str, uid: int) -> str | None:
@@ -143,11 +150,12 @@ class Scanner:
             if subject == SYSTEM:
                 request = ScanRequest(read_system=True)
             else:
-                learnt = self._known[subject].processes
+                learnt = self._recalled(subject).processes
                 request = ScanRequest(read=ScanRequest.Read(path=subject, processes=learnt))
             reply = self._workers.ask(self.owners[subject], subject, request)
             self.wanted.discard(subject)
-            self.signs[subject] = dict(reply.signs)
+            # Many subjects rest on the same paths, and most signs say "absent".
+            self.signs[subject] = {intern(at): intern(sign) for at, sign in reply.signs.items()}
             (self._failed.add if reply.error else self._failed.discard)(subject)
             if subject != SYSTEM:
                 self._keep(subject, reply)
@@ -156,18 +164,29 @@ class Scanner:
             else:
                 self._system = reply.system
 
+    def _recalled(self, path: str) -> KnownEnvironment:
+        """A copy. Protobuf frees nothing that is written to a message until the whole of it goes,
+        so the agent's memory is written to only when something has changed."""
+        known = KnownEnvironment()
+        if path in self._known:
+            known.CopyFrom(self._known[path])
+        return known
+
     def _keep(self, path: str, reply: ScanReply) -> None:
-        known = self._known[path]
+        known = self._recalled(path)
         owner = accounts.account_of(self.owners[path])
         known.uid, known.owner = owner.uid, owner.name
         environment = recollection.reconcile(path, reply, known, [owner.home, *self._scope.paths])
         self.transactions.pop(path, None)
         if environment:
-            self._environments[path] = environment
+            self._environments[path] = environment.SerializeToString()
+            if known != self._known[path]:
+                self._known[path].CopyFrom(known)
             if reply.HasField("transaction"):
-                self.transactions[path] = reply.transaction
+                self.transactions[path] = deepcopy(reply.transaction)
             return
-        del self._known[path]
+        if path in self._known:
+            del self._known[path]
         self._environments.pop(path, None)
         if reply.nearest_folder != path:
             del self.owners[path], self.signs[path]

@@ -20,12 +20,15 @@ from gpufleet_agent.environments.reader import read_environment
 from gpufleet_agent.libraries.system import read_system
 from gpufleet_agent.locators import LOCATORS
 from gpufleet_agent.locators.walk import Walk, is_excluded
-from gpufleet_agent.system import accounts, places, running
+from gpufleet_agent.scanning.trail import trail_of
+from gpufleet_agent.system import accounts, mounts, places, running
 from gpufleet_agent.transactions import conda_transaction
 from gpufleet_proto.facts_pb2 import Gap
 from gpufleet_proto.scan_pb2 import Account, Candidate, ScanReply, ScanRequest
 
 MAX_MEMORY_BYTES = 1 << 30
+# Of one search. Most environments hold no framework.
+MAX_CANDIDATES = 2000
 
 
 def main() -> None:
@@ -33,18 +36,32 @@ def main() -> None:
 
     def answer(frame: bytes) -> bytes:
         request = ScanRequest.FromString(frame)
-        with files.recording() as signs:
-            try:
-                reply = _do(request, account)
-            except OSError as error:
-                reply = ScanReply(error=files.reason(error))
-            except Exception as error:
-                # Only the kind: the message could quote a user's file.
-                reply = ScanReply(error=f"its files make no sense ({type(error).__name__})")
-        reply.signs.update(signs)
+        mounts.hung.update(map(os.fsdecode, request.hung_mounts))
+        reply = mounts.despite_hangs(lambda: _with_signs(request, account))
+        reply.hung_mounts.extend(map(os.fsencode, mounts.hung))
         return reply.SerializeToString()
 
     frames.serve(answer)
+
+
+def _with_signs(request: ScanRequest, account: Account) -> ScanReply:
+    with files.recording() as signs:
+        try:
+            reply = _do(request, account)
+            if request.HasField("read") and not reply.HasField("environment"):
+                # What lies on a mount that hangs must not pass for deleted.
+                for path in (path for path, sign in signs.items() if sign == files.HIDDEN_SIGN):
+                    mounts.refuse_if_hung(path)
+        except OSError as error:
+            reply = ScanReply(error=files.reason(error))
+        except Exception as error:
+            # Only the kind: the message could quote a user's file.
+            reply = ScanReply(error=f"its files make no sense ({type(error).__name__})")
+    if request.HasField("find"):
+        reply.trail.CopyFrom(trail_of(signs))
+    else:
+        reply.signs.update(signs)
+    return reply
 
 
 def _do(request: ScanRequest, account: Account) -> ScanReply:
@@ -79,7 +96,7 @@ def _find(find: ScanRequest.Find, account: Account) -> ScanReply:
     walk.run()
     reply.gaps.extend(walk.gaps)
     for hint in dict.fromkeys([*hints, *walk.found]):
-        if not os.path.isabs(hint) or "\0" in hint:
+        if not os.path.isabs(hint) or "\0" in hint or not files.exists(hint):
             continue
         path = environment_of_interpreter(hint) if files.is_file(hint) else files.real_path(hint)
         if files.is_utf8(path + hint) and is_environment(path):
@@ -87,6 +104,9 @@ def _find(find: ScanRequest.Find, account: Account) -> ScanReply:
                 reply.candidates.append(
                     Candidate(path=path, uid=accounts.owner_of(path), hint=hint)
                 )
+        if len(reply.candidates) == MAX_CANDIDATES:
+            reply.gaps.append(Gap(path=files.shown(path), reason="too many environments"))
+            break
     return reply
 
 

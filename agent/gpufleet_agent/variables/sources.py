@@ -61,7 +61,7 @@ def variable_sources(layout: Layout, account: Account, sites: list[str]) -> list
 
     activation = _Reading(Shell(login.state.copy(), find_module), VariableSource.ACTIVATION)
     already_active = [login.state.values.get(name) for name in ("CONDA_PREFIX", "VIRTUAL_ENV")]
-    is_active = layout.path in (os.path.realpath(prefix) for prefix in already_active if prefix)
+    is_active = layout.path in (files.real_path(prefix) for prefix in already_active if prefix)
     if not (account.is_caller and is_active):
         _activate(activation, layout)
     kernels = [

@@ -49,7 +49,7 @@ def users() -> list[int]:
 
 
 def owner_of(path: str) -> int:
-    return os.stat(path).st_uid
+    return files.status(path).st_uid
 
 
 def uid_of(process: "psutil.Process") -> int:

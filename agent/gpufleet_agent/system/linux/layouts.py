@@ -29,22 +29,22 @@ def is_prefix(path: str) -> bool:
     """A cheap test for the walk. `identify` has the last word."""
     if path in SYSTEM_PREFIXES or path == "/":
         return False
-    if os.path.exists(f"{path}/pyvenv.cfg") or os.path.isdir(f"{path}/conda-meta"):
+    if files.is_there(f"{path}/pyvenv.cfg") or files.is_dir(f"{path}/conda-meta"):
         return True
     programs = ("python", "python3", "python2")
-    has_python = any(os.path.lexists(f"{path}/bin/{name}") for name in programs)
+    has_python = any(_has_entry(f"{path}/bin/{name}") for name in programs)
     # conda's package cache holds unpacked Pythons, and ~/.local a link to someone else's.
-    is_other = os.path.exists(f"{path}/info/index.json") or os.path.basename(path) == ".local"
-    return has_python and not is_other and os.path.isdir(f"{path}/lib")
+    is_other = files.is_there(f"{path}/info/index.json") or os.path.basename(path) == ".local"
+    return has_python and not is_other and files.is_dir(f"{path}/lib")
 
 
 def is_environment(path: str) -> bool:
     """A prefix, a system interpreter, or a user's site folder."""
     folder, name = os.path.split(path)
     if _PYTHON.fullmatch(name) and os.path.dirname(folder) in SYSTEM_PREFIXES:
-        return os.path.isfile(path)
+        return files.is_file(path)
     if _USER_SITE.fullmatch(path):
-        return os.path.isdir(path) and not enclosing_prefix(path)
+        return files.is_dir(path) and not enclosing_prefix(path)
     return is_prefix(path)
 
 
@@ -56,10 +56,10 @@ def enclosing_prefix(path: str) -> str | None:
 
 def environment_of_interpreter(interpreter: str) -> str:
     """The links in a venv's bin lead out of it, so only a system Python's are followed."""
-    prefix = os.path.realpath(os.path.dirname(os.path.dirname(interpreter)))
+    prefix = files.real_path(os.path.dirname(os.path.dirname(interpreter)))
     if is_prefix(prefix):
         return prefix
-    real = os.path.realpath(interpreter)
+    real = files.real_path(interpreter)
     real_prefix = os.path.dirname(os.path.dirname(real))
     return real if real_prefix in SYSTEM_PREFIXES else real_prefix
 
@@ -67,7 +67,7 @@ def environment_of_interpreter(interpreter: str) -> str:
 def layout_of(path: str, home: str) -> Layout | None:
     if user_site := _USER_SITE.fullmatch(path):
         return _user_site(path, user_site[1], home)
-    if os.path.isfile(path):
+    if files.is_file(path):
         minor = os.path.basename(path).removeprefix("python").rstrip("t")
         return Layout(path, "system", minor, path, _system_sites(path, minor))
     return _prefix(path)
@@ -91,10 +91,10 @@ def _prefix(path: str) -> Layout | None:
     if minor not in sites:
         exact, minor = "", max(sites, key=lambda text: int(text.replace(".", "")))
     programs = [f"{path}/bin/{name}" for name in ("python", "python3", f"python{minor}")]
-    interpreter = next(filter(os.path.lexists, programs), None)
+    interpreter = next(filter(_has_entry, programs), None)
     layout = Layout(path, "python", exact or minor, interpreter, sites[minor])
     old_virtualenv = files.text_or_nothing(f"{path}/lib/python{minor}/orig-prefix.txt").strip()
-    if os.path.isdir(f"{path}/conda-meta"):
+    if files.is_dir(f"{path}/conda-meta"):
         layout.kind = "conda"
     elif settings or old_virtualenv:
         layout.kind, layout.made_by_uv = "venv", "uv" in settings
@@ -116,14 +116,19 @@ def _sites_by_python(prefix: str) -> dict[str, list[str]]:
         for name in files.names_in(f"{prefix}/{lib}"):
             folder = f"{prefix}/{lib}/{name}"
             if (python := _PYTHON.fullmatch(name)) and not _is_alias(folder):
-                site = os.path.realpath(f"{folder}/site-packages")
+                site = files.real_path(f"{folder}/site-packages")
                 if files.exists(site) and site not in sites.setdefault(python[1], []):
                     sites[python[1]].append(site)
     return {minor: folders for minor, folders in sites.items() if folders}
 
 
+def _has_entry(path: str) -> bool:
+    """Even a link that leads nowhere."""
+    return files.is_dir(os.path.dirname(path)) and (os.path.islink(path) or files.is_there(path))
+
+
 def _is_alias(folder: str) -> bool:
-    return os.path.basename(os.path.realpath(folder)) != os.path.basename(folder)
+    return os.path.basename(files.real_path(folder)) != os.path.basename(folder)
 
 
 def _user_site(path: str, minor: str, home: str) -> Layout:
@@ -132,13 +137,13 @@ def _user_site(path: str, minor: str, home: str) -> Layout:
     with files.recording():  # A home changes all day, so it must not become a sign.
         for parent in (home, f"{home}/.pyenv/versions", "/opt"):
             interpreters += [f"{prefix}/bin/python{minor}" for prefix in files.paths_in(parent)]
-    interpreter = next(filter(os.path.isfile, interpreters), None)
+    interpreter = next(filter(files.is_file, interpreters), None)
     base_sites = _sites_of_interpreter(interpreter, minor) if interpreter else []
     return Layout(path, "user-site", minor, interpreter, [path], base_sites, sees_user_site=False)
 
 
 def _sites_of_interpreter(interpreter: str, minor: str) -> list[str]:
-    prefix = os.path.realpath(os.path.dirname(os.path.dirname(interpreter)))
+    prefix = files.real_path(os.path.dirname(os.path.dirname(interpreter)))
     if prefix in (*SYSTEM_PREFIXES, "/"):
         return _system_sites(interpreter, minor)
     return _sites_by_python(prefix).get(minor, [])
@@ -148,7 +153,7 @@ def _system_sites(interpreter: str, minor: str) -> list[str]:
     """Debian's folders and Red Hat's, each in its own order."""
     if interpreter.startswith("/usr/local/"):
         folders = [f"/usr/local/lib/python{minor}/site-packages"]
-    elif os.path.exists("/etc/debian_version"):
+    elif files.is_there("/etc/debian_version"):
         folders = [f"/usr/local/lib/python{minor}/dist-packages"]
         folders += [f"/usr/lib/python{version}/dist-packages" for version in (minor[0], minor)]
     else:
@@ -157,4 +162,4 @@ def _system_sites(interpreter: str, minor: str) -> list[str]:
             for prefix in reversed(SYSTEM_PREFIXES)
             for lib in ("lib64", "lib")
         ]
-    return list(dict.fromkeys(map(os.path.realpath, filter(files.exists, folders))))
+    return list(dict.fromkeys(map(files.real_path, filter(files.exists, folders))))

@@ -3,12 +3,30 @@
 import os
 import stat
 
-real_path = os.path.realpath
+from gpufleet_agent.system.linux.mounts import followed, hung, refuse_if_hung
 
 
 def reach(path: str) -> str:
     """The path to hand to the system. Raises OSError for one that must not be followed."""
+    if hung:
+        refuse_if_hung(path)
     return path
+
+
+def real_path(path: str) -> str:
+    if hung and (found := followed(path))[1]:
+        return found[0]
+    try:
+        # The kernel resolves it in one call. O_PATH opens no device and no FIFO.
+        descriptor = os.open(path, os.O_PATH)
+        try:
+            real = os.readlink(f"/proc/self/fd/{descriptor}")
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return os.path.realpath(path)
+    is_plain = real.startswith("/") and not real.endswith(" (deleted)")
+    return real if is_plain else os.path.realpath(path)
 
 
 def allow_network() -> None:
@@ -26,13 +44,13 @@ def comparable(path: str) -> str:
 
 
 def sign(path: str) -> str:
-    status = os.stat(path)
+    status = os.stat(reach(path))
     return f"{status.st_ino:x}.{status.st_ctime_ns:x}.{status.st_size:x}"
 
 
 def open_if_regular(path: str) -> int | None:
     """Opening a FIFO would hang, and opening a device can act on it."""
-    if stat.S_ISREG(os.stat(path).st_mode):
+    if stat.S_ISREG(os.stat(reach(path)).st_mode):
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
         if stat.S_ISREG(os.fstat(descriptor).st_mode):
             return descriptor
@@ -40,5 +58,10 @@ def open_if_regular(path: str) -> int | None:
     return None
 
 
-def is_link(entry: os.DirEntry[str]) -> bool:
-    return entry.is_symlink()
+def folders_and_links(entries: list[os.DirEntry[str]]) -> list[tuple[str, bool]]:
+    """The name of each, and whether it is a link. None is followed."""
+    return [
+        (entry.name, is_link)
+        for entry in entries
+        if (is_link := entry.is_symlink()) or entry.is_dir()
+    ]

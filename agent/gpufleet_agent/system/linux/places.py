@@ -1,9 +1,9 @@
 """Where environments are kept, and where none can be."""
 
-import os
 from collections.abc import Iterator
 
 from gpufleet_agent import files
+from gpufleet_agent.system.linux import mounts
 from gpufleet_agent.system.linux.layouts import SYSTEM_PREFIXES
 
 # Below a home: folders in which a tool keeps environments, or `conda` keeps more.
@@ -37,9 +37,7 @@ _NOT_SHARED = {
     *("bin", "boot", "dev", "etc", "lib", "lib32", "lib64", "libx32", "lost+found", "media"),
     *("nix", "proc", "root", "run", "sbin", "snap", "sys", "tmp", "usr", "var"),
 }
-_NETWORK = (
-    *("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "afs", "fuse.", "9p", "autofs"),
-)
+_REMOTE = (*mounts.NETWORK, "fuse.", "autofs")
 
 
 def jupyter_folders(home: str) -> list[str]:
@@ -52,7 +50,7 @@ def installed_pythons(_home: str) -> Iterator[str]:
     """Those that the system knows of."""
     minors = ["2.7", *(f"3.{minor}" for minor in range(4, 30))]
     paths = (f"{prefix}/bin/python{minor}" for prefix in SYSTEM_PREFIXES for minor in minors)
-    return filter(os.path.exists, paths)
+    return filter(files.exists, paths)
 
 
 def user_sites(home: str) -> Iterator[str]:
@@ -62,14 +60,12 @@ def user_sites(home: str) -> Iterator[str]:
 def shared_folders() -> list[str]:
     """Where people keep things outside their homes."""
     shared = [f"/{name}" for name in files.names_in("/") if name not in _NOT_SHARED]
-    return [*shared, "/usr/local", *filter(os.path.exists, ["/var/lib/docker"])]
+    return [*shared, "/usr/local", *filter(files.is_there, ["/var/lib/docker"])]
 
 
 def network_mounts() -> list[str]:
-    import psutil
-
     return [
-        files.shown(mount.mountpoint)
-        for mount in psutil.disk_partitions(all=True)
-        if mount.fstype.startswith(_NETWORK) and mount.mountpoint.split("/")[1] not in _NOT_SHARED
+        files.shown(point)
+        for point, kind in mounts.mounted()
+        if kind.startswith(_REMOTE) and point.split("/")[1] not in _NOT_SHARED
     ]

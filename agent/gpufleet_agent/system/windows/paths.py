@@ -96,8 +96,13 @@ def open_if_regular(path: str) -> int | None:
     return msvcrt.open_osfhandle(int(handle.Detach()), os.O_RDONLY | os.O_NOINHERIT)
 
 
-def is_link(entry: os.DirEntry[str]) -> bool:
-    return entry.stat(follow_symlinks=False).st_reparse_tag in _LINK_TAGS
+def folders_and_links(entries: list[os.DirEntry[str]]) -> list[tuple[str, bool]]:
+    return [
+        (entry.name, is_link)
+        for entry in entries
+        if (is_link := entry.stat(follow_symlinks=False).st_reparse_tag in _LINK_TAGS)
+        or entry.is_dir()
+    ]
 
 
 @lru_cache(maxsize=4096)

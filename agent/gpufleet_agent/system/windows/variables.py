@@ -20,7 +20,7 @@ from gpufleet_proto import variables
 from gpufleet_proto.facts_pb2 import VariableSource
 from gpufleet_proto.scan_pb2 import Account
 
-_MACHINE = r"HKLM\SYSTEM\CurrentControlSet\Control\Session Manager\Environment"
+MACHINE_VARIABLES = r"HKLM\SYSTEM\CurrentControlSet\Control\Session Manager\Environment"
 _CONDA_FOLDERS = ("", "Library/mingw-w64/bin", "Library/usr/bin", "Library/bin", "Scripts", "bin")
 _POWERSHELL_SETS_PATH = re.compile(r"^[ \t]*\$env:path[ \t]*\+?=.*", re.I | re.M)
 
@@ -83,7 +83,7 @@ def _login(account: Account) -> _Reading:
         "LOCALAPPDATA": rf"{home}\AppData\Local",
     }
     with login.step("the machine's variables") as batch:
-        _apply(batch, lambda: registry.read_key(_MACHINE))
+        _apply(batch, lambda: registry.read_key(MACHINE_VARIABLES))
     with login.step("the user's variables") as batch:
         _apply(batch, lambda: registry.read_user_key(account.sid, home, "Environment"))
         if "PATH" in login.values:

@@ -1,0 +1,72 @@
+"""Work is done again only where something has changed, and no change is missed for that."""
+
+import os
+
+import pytest
+
+from gpufleet_agent import files
+from gpufleet_agent.daemon import looks
+from gpufleet_agent.scanning import searches
+from gpufleet_agent.scanning.scanner import SYSTEM, Scanner
+from gpufleet_agent.scanning.scope import Scope
+from gpufleet_proto.scan_pb2 import AgentMemory
+from tests.support.trees import Env, write
+
+
+class Home:
+    def __init__(self, folder):
+        self.folder, self.asked = folder / "home", []
+        (self.folder / "a/b/c").mkdir(parents=True)
+        (self.folder / "link").symlink_to(folder / "later")
+        self.scanner = Scanner(Scope((str(self.folder),)), AgentMemory(), self.asked.append)
+        self.scanner.discover()
+
+    def search(self):
+        """Whether it took a child."""
+        self.asked.clear()
+        self.scanner.discover()
+        return bool(self.asked)
+
+
+def test_a_search_is_made_again_only_now_and_then_if_nothing_has_changed(tmp_path):
+    home = Home(tmp_path)
+    took_a_child = [home.search() for _ in range(searches.MAX_REUSES + 2)]
+    assert took_a_child == [False] * searches.MAX_REUSES + [True, False]
+
+
+@pytest.mark.parametrize("place", ["home/a/b/c/env", "home/a/b", "later"])
+def test_a_new_environment_is_found_by_the_next_search(tmp_path, place):
+    home = Home(tmp_path)
+    Env.venv(tmp_path / place)
+    assert home.search()
+    assert home.scanner.owners.keys() == {SYSTEM, str(tmp_path / place)}
+
+
+class Many:
+    def __init__(self, folder):
+        self.bashrc = write(folder / ".bashrc")
+        self.envs = [folder / str(number) for number in range(100)]
+        self.signs, self.looks = {}, looks.Looks()
+        for env in self.envs:
+            watched = [write(env / "site-packages/libcudnn.so.9"), env / "site-packages"]
+            self.signs[str(env)] = {str(p): files.sign_of(str(p)) for p in [*watched, self.bashrc]}
+
+    def changed(self):
+        return sorted(map(os.path.basename, self.looks.changed(self.signs, {})))
+
+
+def test_an_install_or_a_start_up_file_shows_at_the_next_look_with_all_else_that_changed(tmp_path):
+    many = Many(tmp_path)
+    assert many.changed() == []
+    (many.envs[70] / "site-packages/libcudnn.so.9").write_text("edited in place")
+    (many.envs[50] / "site-packages").rename(many.envs[50] / "gone")
+    assert many.changed() == ["50", "70"]
+    many.bashrc.write_text("edited")
+    assert len(many.changed()) == 100
+
+
+@pytest.mark.parametrize("index", [0, 57, 99])
+def test_a_file_edited_in_place_shows_within_a_round(tmp_path, index):
+    many = Many(tmp_path)
+    (many.envs[index] / "site-packages/libcudnn.so.9").write_text("edited in place")
+    assert [many.changed() for _ in range(looks.LOOKS_TO_A_ROUND)][-1] == [str(index)]

@@ -1,14 +1,19 @@
 import logging
+import select
+import socket
+from http.client import HTTPConnection
 from http.cookies import SimpleCookie
+from urllib.parse import urlsplit
 
 import pytest
+from sqlalchemy import update
 
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.tokens import decode_token, encode_token
 from gpufleet_server import addresses
-from gpufleet_server.store import credentials
-from gpufleet_server.web import serving
-from gpufleet_server.web.access import COOKIE
+from gpufleet_server.store import credentials, tables
+from gpufleet_server.web import listener, serving
+from gpufleet_server.web.sessions import COOKIE
 from tests.support.snapshots import OLD_CUDNN, TF, environment, snapshot
 from tests.web.visiting import ask
 
@@ -68,8 +73,10 @@ def lab_host_id(connection):
     return connection.exec_driver_sql("SELECT id FROM hosts").scalar()
 
 
-def cookie_of(token):
-    return f"{COOKIE}={decode_token(token).secret}"
+def cookie_of(lab, token):
+    """What signing in gives; where that is refused, the token's secret in its place."""
+    given = ask(lab, "/sign-in", form={"token": token}).headers["Set-Cookie"]
+    return given.partition(";")[0] if given else f"{COOKIE}={decode_token(token).secret}"
 
 
 def test_every_route_opens_to_viewers_and_admins_alone(guarded):
@@ -78,7 +85,7 @@ def test_every_route_opens_to_viewers_and_admins_alone(guarded):
     for role, token in tokens_of(guarded).items():
         callers += [
             (role, {"Authorization": f"Bearer {token}"}),
-            (role, {"Cookie": cookie_of(token)}),
+            (role, {"Cookie": cookie_of(guarded, token)}),
         ]
     for role, headers in callers:
         may_read = role in ("viewer", "admin")
@@ -112,24 +119,69 @@ def test_a_viewer_changes_nothing(guarded):
     assert "550.120" in ask(guarded, "/host?name=ws-07", Authorization=viewer).text
 
 
-def test_signing_in_takes_a_readers_token_and_keeps_it_in_a_cookie_alone(guarded, caplog):
+def test_signing_in_takes_a_readers_token_and_keeps_it_nowhere(guarded, caplog):
     caplog.set_level(logging.DEBUG)
     for role, token in tokens_of(guarded).items():
         # As mail wraps it.
         form = {"token": f" {token[:40]}\r\n{token[40:]}", "next": "/host?name=ws-07"}
         reply, secret = ask(guarded, "/sign-in", form=form, **OWN_FORM), decode_token(token).secret
-        assert not any(one in reply.body + caplog.text for one in (secret, token[10:40]))
+        assert not any(
+            one in f"{reply.headers}{reply.body}{caplog.text}" for one in (secret, token[10:40])
+        )
         if role not in ("viewer", "admin"):
             assert (reply.status, reply.headers["Set-Cookie"]) == (401, None)
             assert "does not open this page" in reply.text
             continue
         assert (reply.status, reply.headers["Location"]) == (303, "/host?name=ws-07")
         cookie = SimpleCookie(reply.headers["Set-Cookie"])[COOKIE]
-        assert (cookie.value, cookie["httponly"], cookie["samesite"]) == (secret, True, "Lax")
+        assert (cookie["httponly"], cookie["samesite"]) == (True, "Lax")
         assert bool(cookie["secure"]) == guarded.server.http_url.startswith("https:")
     assert "only part of one" in ask(guarded, "/sign-in", form={"token": "gpufleet1_"}).text
     assert ask(guarded, "/sign-in", form={"token": "x" * 17_000}).status == 413
     assert ask(guarded, f"/?token={guarded.admin}").status == 401
+
+
+def test_a_sign_in_outlasts_a_restart_and_ends_with_its_token(new_lab, open_folder):
+    lab = new_lab(http_access="token")
+    revoked, expired, kept = tokens = [lab.token("viewer") for _ in range(3)]
+    cookies = {token: cookie_of(lab, token) for token in tokens}
+    lab.restart()
+    assert [ask(lab, "/", Cookie=one).status for one in cookies.values()] == [200] * 3
+    with lab.server.database.writing() as connection:
+        for token, change in ((revoked, "revoked_at"), (expired, "expires_at")):
+            hashed = credentials.hashed(decode_token(token).secret)
+            which = tables.credentials.c.secret_sha256 == hashed
+            connection.execute(update(tables.credentials).where(which).values({change: 1}))
+    for token, status in ((revoked, 401), (expired, 401), (kept, 200)):
+        assert ask(lab, "/", Cookie=cookies[token]).status == status
+        assert ask(lab, "/", Authorization=f"Bearer {token}").status == status
+    other = new_lab(http_access="token", data_dir=open_folder / "other")
+    assert ask(other, "/", Cookie=cookie_of(lab, lab.admin)).status == 401
+
+
+def test_clients_that_connect_and_say_nothing_hold_up_no_other(guarded, started):
+    url = urlsplit(guarded.server.http_url)
+    idle = [
+        started(socket.create_connection((url.hostname, url.port)))
+        for _ in range(listener.THREADS + 1)
+    ]
+    assert ask(guarded, "/healthz").status == 200
+    # Had it waited its turn, they would have been timed out and closed first.
+    assert select.select(idle, [], [], 0)[0] == []
+
+
+def test_a_request_that_is_too_large_is_refused(guarded):
+    assert ask(guarded, "/healthz", Padding="x" * (listener.MAX_HEADER_BYTES - 1000)).status == 200
+    assert ask(guarded, "/healthz", Padding="x" * listener.MAX_HEADER_BYTES).status == 413
+
+
+@pytest.mark.usefixtures("off_loopback")
+def test_plain_http_to_the_tls_port_is_told_the_way(new_lab, started):
+    lab = new_lab()
+    connection = started(HTTPConnection(urlsplit(lab.server.http_url).netloc, timeout=60))
+    connection.request("GET", "/")
+    reply = connection.getresponse()
+    assert (reply.status, b"https://" in reply.read()) == (400, True)
 
 
 def test_signing_in_leads_nowhere_else_and_takes_no_other_sites_form(new_lab):
@@ -152,7 +204,7 @@ def test_behind_a_proxy_that_ends_tls_the_cookie_is_secure(new_lab):
 
 
 def test_a_token_in_the_header_works_by_any_name_and_a_browser_needs_a_known_one(guarded):
-    bearer, cookie = f"Bearer {guarded.admin}", cookie_of(guarded.admin)
+    bearer, cookie = f"Bearer {guarded.admin}", cookie_of(guarded, guarded.admin)
     for name in ("gpus.lab.example", "GPUS.lab.example.:443", "192.0.2.7:7441", "[2001:db8::7]"):
         assert ask(guarded, "/", Host=name, Cookie=cookie).status == 200, name
     other = "prometheus-knows-it-so.example"
@@ -200,4 +252,4 @@ def test_every_reply_carries_a_strict_policy(new_lab):
         policy = ask(lab, path).headers["Content-Security-Policy"]
         assert policy.startswith("default-src 'none';")
         assert "unsafe" not in policy
-    assert ask(lab, "/", Cookie=cookie_of(lab.admin)).headers["Cache-Control"] == "no-store"
+    assert ask(lab, "/", Cookie=cookie_of(lab, lab.admin)).headers["Cache-Control"] == "no-store"

@@ -4,17 +4,17 @@ import ipaddress
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
-from flask import g, request
+from flask import g, request, session
 from werkzeug.exceptions import MisdirectedRequest, Unauthorized
 
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.tokens import decode_token
 from gpufleet_server.addresses import is_loopback
 from gpufleet_server.rpc.guard import READERS
-from gpufleet_server.store import credentials
+from gpufleet_server.store import credentials, tables
+from gpufleet_server.store.credentials import Caller
 from gpufleet_server.store.database import Database
 
-COOKIE = "gpufleet_token"
 # The endpoints that tell nothing of the fleet. Any other, a new one included, is guarded.
 _PUBLIC = {"health", "static", "sign_in", "sign_out"}
 FOR_PROGRAMS = {"health", "metrics"}
@@ -40,7 +40,7 @@ class Access:
             if not (is_known or is_exempt):
                 raise MisdirectedRequest(self._wrong_name)
             return
-        if request.endpoint == "health" or self.admits(self._bearer_secret()):
+        if request.endpoint == "health" or self.reader_with(self._bearer_secret()):
             return
         if not is_known:
             if request.endpoint in _PUBLIC:
@@ -48,16 +48,25 @@ class Access:
             raise Unauthorized(f"{_NEEDS_TOKEN}\nTo sign in with a browser: {self._wrong_name}")
         g.may_sign_in = True
         if request.endpoint != "static":
-            g.is_signed_in = self.admits(request.cookies.get(COOKIE))
+            g.is_signed_in = self._has_session()
         if request.endpoint not in _PUBLIC and not g.is_signed_in:
             raise Unauthorized(_NEEDS_TOKEN)
 
-    def admits(self, secret: str | None) -> bool:
+    def reader_with(self, secret: str | None) -> Caller | None:
         if not secret:
-            return False
+            return None
         with self._database.reading() as connection:
             caller = credentials.caller_with(connection, secret)
-        return caller is not None and caller.role in READERS
+        return caller if caller and caller.role in READERS else None
+
+    def _has_session(self) -> bool:
+        """It ends with its token. The time of making is checked, as a restore reuses ids."""
+        if "token" not in session:
+            return False
+        token_id, created_at = session["token"]
+        with self._database.reading() as connection:
+            found = credentials.listed(connection, tables.credentials.c.id == token_id)
+        return any(one.state == "active" and one.created_at == created_at for one in found)
 
     def knows(self, host: str) -> bool:
         name = name_in(host)

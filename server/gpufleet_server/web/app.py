@@ -1,6 +1,5 @@
 """The routes, and what every reply has in common."""
 
-from collections.abc import Iterable
 from functools import partial
 
 from flask import Flask, Response, g, make_response, render_template, request
@@ -28,14 +27,7 @@ _HEADERS = {
 }
 
 
-def create_app(
-    fleet: Fleet,
-    exporter: Exporter,
-    *,
-    needs_token: bool,
-    only_loopback_names: bool,
-    names: Iterable[str] = (),
-) -> Flask:
+def create_app(fleet: Fleet, exporter: Exporter, access: Access, cookie_key: bytes) -> Flask:
     app = Flask(__package__)
     app.config["MAX_CONTENT_LENGTH"] = _MAX_FORM_BYTES
     app.jinja_options = {
@@ -45,9 +37,9 @@ def create_app(
         "lstrip_blocks": True,
     }
     app.jinja_env.filters.update(wording.FILTERS)
-    app.jinja_env.globals.update(wording.GLOBALS, here=query.here)
+    app.jinja_env.globals.update(wording.GLOBALS, here=query.here, HIDES_USERS=fleet.privacy.hides)
 
-    access = Access(fleet.database, needs_token, only_loopback_names, names)
+    sessions.keep_in_cookies(app, cookie_key)
     app.before_request(access.guard)
     app.add_url_rule(
         "/sign-in", "sign_in", partial(sessions.sign_in, access), methods=["GET", "POST"]

@@ -1,25 +1,23 @@
 """The HTTP port."""
 
-import logging
+import hmac
 import re
 import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from cheroot import wsgi
-
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.tokens import join_address, split_address
 from gpufleet_server import addresses
 from gpufleet_server.certificates import Certificates
+from gpufleet_server.data_dir import DataDir
 from gpufleet_server.fleet import Fleet
 from gpufleet_server.metrics.exporter import Exporter
 from gpufleet_server.settings import ServerSettings
-from gpufleet_server.web.access import name_in
+from gpufleet_server.web.access import Access, name_in
 from gpufleet_server.web.app import create_app
-
-log = logging.getLogger(__name__)
+from gpufleet_server.web.listener import Listener
 
 
 @contextmanager
@@ -35,19 +33,13 @@ def serving_http(
     needs_token = settings.http_access == "token" or not (is_local or is_open)
     only_loopback_names = not (needs_token or is_open)
     own_names = [] if only_loopback_names else [host, socket.gethostname(), *advertised]
-    app = create_app(
-        fleet,
-        exporter,
-        needs_token=needs_token,
-        only_loopback_names=only_loopback_names,
-        names=[*own_names, *map(_checked, settings.http_host)],
-    )
-    http = wsgi.Server((host, port), app, numthreads=8, server_name="gpufleet", shutdown_timeout=1)
-    # It would print a line for every client that hangs up during a handshake.
-    http.error_log = lambda msg="", level=0, traceback=False: log.debug(msg)  # type: ignore[method-assign]
+    names = [*own_names, *map(_checked, settings.http_host)]
+    access = Access(fleet.database, needs_token, only_loopback_names, names)
+    # Servers that share a CA then share their sign-ins.
+    cookie_key = hmac.digest(DataDir(settings.data_dir).alias_key, b"/sign-in", "sha256")
+    app = create_app(fleet, exporter, access, cookie_key)
     uses_tls = not (is_local or is_open)
-    if uses_tls:
-        http.ssl_adapter = certificates.https_adapter()
+    http = Listener((host, port), app, certificates.https_adapter() if uses_tls else None)
     try:
         http.prepare()
     except OSError:

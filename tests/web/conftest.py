@@ -38,6 +38,8 @@ def chromium():
 
     # It finds no name but loopback's, so neither it nor a page can reach out.
     flags = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"]
+    # With no screen, drawing through a simulated GPU only costs time.
+    flags += ["--disable-gpu", "--disable-software-rasterizer"]
     program = os.environ.get("CHROMIUM") or require("chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=flags)

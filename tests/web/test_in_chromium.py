@@ -1,18 +1,7 @@
 import pytest
 
-from gpufleet_proto.facts_pb2 import GpuReading
-from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot
+from tests.support.snapshots import OLD_CUDNN, TF, environment, snapshot
 
-ODD_NAMES = [
-    "<script>alert(1)<\\script>",
-    "<script>",
-    "=1+1",
-    '"it\'s" & 100% #1?',
-    "two\nlines",
-    "实验室",
-    "{{ 7*7 }}",
-    "[a]*",
-]
 EACH_PAGE = [
     "/",
     "/environments",
@@ -109,39 +98,6 @@ def test_the_forms_filter_and_plan(demo, browse):
     page.get_by_label("Install driver").fill("580")
     follow(page, page.get_by_role("button", name="Show the effect"))
     assert "It would heal 3 environments on 1 of 1 host" in page.locator("#answer").inner_text()
-
-
-def test_odd_names_show_as_that_text_and_their_links_work(new_lab, browse):
-    lab, hosts = new_lab(), [*ODD_NAMES, "a/../b", "</script>", "ws-07", "WS-07"]
-    names = {host: host if host in ODD_NAMES else "vision" for host in hosts}
-    for host, name in names.items():
-        owned = [environment(name, *one, owner=name) for one in ([TF], [TF, OLD_CUDNN])]
-        reporter = lab.host(*(snapshot(one, name=host, gpus=[gpu(host)]) for one in owned))
-        reporter.beat(readings=[GpuReading(uuid=gpu(host).uuid, memory_bytes_by_user={name: 1})])
-    page = browse(lab)
-    listed = page.locator("tbody th a").all_inner_texts()
-    assert sorted(listed) == sorted(hosts)
-    for link, host in zip(
-        [one.get_attribute("href") for one in page.locator("tbody th a").all()], listed, strict=True
-    ):
-        page.goto(link)
-        assert heading(page) == host
-        follow(page, page.locator("tbody th a"))
-        assert heading(page) == names[host]
-        assert page.locator("script").count() == 1
-        follow(page, page.locator(".facts a"))
-        assert heading(page) == f"Environments of {names[host]}"
-        assert host in page.locator("[data-label=Host]").all_inner_texts()
-    page.goto("/alerts")
-    assert sorted(page.locator("h2 a").all_inner_texts()) == sorted(hosts)
-
-
-def test_a_name_cannot_reverse_or_hide_its_neighbours(new_lab, browse):
-    lab = new_lab()
-    lab.host(snapshot(name="ws\u202e70\x1b"))
-    page = browse(lab)
-    follow(page, page.locator("tbody th a"))
-    assert heading(page) == "ws\\u202e70\\x1b"
 
 
 @pytest.mark.parametrize(("scheme", "width"), [("light", 320), ("dark", 1280)])

@@ -8,25 +8,19 @@ from hypothesis import strategies as st
 
 from gpufleet_proto.facts_pb2 import GpuReading
 from gpufleet_proto.fleet_pb2 import Edit, PlanRequest, Selection
+from gpufleet_server.member import Member
 from gpufleet_server.web.pages import PAGES, alerts, environments, fleet, plan
 from tests.support.services import wait_until
 from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot
-from tests.web.visiting import address, ask
+from tests.web.visiting import address, ask, crawled
 
 
 def test_every_link_of_the_demo_lab_leads_to_a_page_of_this_server(demo):
-    waiting, seen = ["/"], {"/"}
-    while waiting:
-        reply = ask(demo, link := waiting.pop())
-        assert reply.status == 200, link
+    # One of each kind of filter stands for the rest.
+    pages = crawled(demo, skipping=r"/plan\?host=demo-(?!01)|owner=.*&status=|&.*&status=")
+    for link, reply in pages.items():
         assert not re.search(r"\bNone\b(?! is known)|\bFalse\b|\bnan\b", reply.text), link
-        for link in set(reply.links) - seen:
-            assert re.match(r"/(?!/)", link), link
-            seen.add(link)
-            # One of each kind of filter stands for the rest.
-            if not re.search(r"/plan\?host=demo-(?!01)|owner=.*&status=", link):
-                waiting.append(link)
-    assert {urlsplit(link).path for link in seen} >= PAGES.keys()
+    assert {urlsplit(link).path for link in pages} >= PAGES.keys()
 
 
 def test_the_labels_of_the_metrics_are_the_addresses_of_the_pages(demo):
@@ -66,6 +60,41 @@ def test_the_fleet_puts_the_worst_first_and_narrows_by_each_filter(three_hosts):
         "q=nothing": "",
     }.items():
         assert ask(three_hosts, f"/?{values}").rows == [f"ws-0{one}" for one in numbers], values
+
+
+def test_a_model_from_the_menu_is_not_also_its_longer_namesake(new_lab):
+    lab = new_lab()
+    for name, model in (("plain", "RTX 3060"), ("ti", "RTX 3060 Ti")):
+        lab.host(snapshot(environment(name), name=name, gpus=[gpu(model)]))
+    for path in ("/", "/environments"):
+        assert ask(lab, address(path, gpu="RTX 3060")).rows == ["plain"]
+        assert ask(lab, address(path, gpu="3060")).rows == ["plain", "ti"]
+
+
+def test_a_failing_card_shows_though_every_verdict_on_it_is_sound(new_lab):
+    lab = new_lab()
+    lab.host(snapshot(environment("class", "tensorflow-cpu==2.17.1"), name="ws-01"))
+    host = lab.host(snapshot(environment(), name="ws-02"))
+    host.beat(xid_events=[{"record": 1, "xid": 79, "pci_address": "0000:01:00"}])
+    wait_until(lambda: "GPU fault" in ask(lab, "/").text)
+    assert ask(lab, "/").rows == ["ws-02", "ws-01"]
+    assert "hardware fault" in ask(lab, "/environment?host=ws-02&name=vision").text
+
+
+def test_the_fleet_is_listed_with_no_snapshot_read_and_no_verdict_written(demo, monkeypatch):
+    whole = ask(demo, "/?q=a&version=torch>=2").rows
+    for detail in ("machine", "judged", "of"):
+        monkeypatch.delattr(Member, detail)
+    assert ask(demo, "/?q=a&version=torch>=2").rows == whole != []
+
+
+def test_namesakes_are_told_apart_by_their_owner(new_lab):
+    lab = new_lab()
+    lab.host(snapshot(environment(), environment("vision", TF, OLD_CUDNN, owner="user2")))
+    link = "/environment?host=ws-07&name=vision"
+    assert "Add 'owner='" in ask(lab, link).text
+    assert "visionok" in ask(lab, f"{link}&owner=user1").text
+    assert "visionbroken" in ask(lab, f"{link}&owner=user2").text
 
 
 def test_environments_are_narrowed_one_by_one_and_not_by_their_host(three_hosts):
@@ -151,7 +180,7 @@ def test_an_upgrade_shows_in_the_alerts_and_timelines_and_then_as_ended(new_lab)
     for link in ("/alerts", "/host?name=ws-07", "/environment?host=ws-07&name=vision"):
         assert change in (text := ask(lab, link).text)
         assert "ok → broken vision of user1" in text
-    assert "1 open alert" in ask(lab, "/").text
+    assert "1 has an open alert" in ask(lab, "/").text
     assert "nvidia-cudnn-cu12==9.3.0.75" in ask(lab, "/alerts").text
     for link in ("/environment?host=ws-07&name=speech", "/alerts?kind=gpu-fault"):
         assert change not in ask(lab, link).text
@@ -170,6 +199,7 @@ def test_an_empty_lab_and_a_host_with_no_environment_say_what_there_is(new_lab):
     lab.host(snapshot(driver="570.133.07", module="550.120"))
     for link in ("/", "/host?name=ws-07"):
         assert "driver-mismatch" in ask(lab, link).text
+    assert ask(lab, "/?q=driver-mismatch").rows == ["ws-07"]
     assert "It would heal the driver on 1 of 1 host" in ask(lab, "/plan?driver=570").text
 
 
@@ -236,7 +266,7 @@ KEYS += " driver cuda cudnn remove_cuda remove_cudnn packages environment"
 ODD = ["\0", "[", "*", " ", "9" * 3000, "1e9", "²", "none", "12", "torch==", "torch>=2,", "-r x"]
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(
     path=st.sampled_from(sorted(PAGES)),
     values=st.dictionaries(

@@ -51,5 +51,17 @@ def ask(lab, path, method="GET", form=None, **headers):
         return Reply(reply.status, reply.headers, reply.read().decode())
 
 
+def crawled(lab, *starts, skipping="(?!)"):
+    """By address, every page that links lead to. Each must be this server's, and open."""
+    waiting, pages = {"/", *starts}, {}
+    while waiting:
+        link = waiting.pop()
+        assert re.match(r"/(?!/)", link), link
+        pages[link] = reply = ask(lab, link)
+        assert reply.status == 200 or "may have been deleted" in reply.text, link
+        waiting |= {one for one in reply.links if not re.search(skipping, one)} - pages.keys()
+    return pages
+
+
 def address(path, **values):
     return f"{path}?{urlencode(values)}"

@@ -57,7 +57,9 @@ def links_of(verdict: Verdict, gpus: str) -> list[Link]:
     for title, (value, note) in shown.items():
         findings = [found for found in verdict.findings if link_of(found, verdict) == title]
         if findings and findings[0].status != "ok":
-            state, value = findings[0].status, value or _ABSENCES.get(findings[0].cause, "")
+            state = findings[0].status
+            if not value and state != "unknown":
+                value = _ABSENCES.get(findings[0].cause, "")
         else:
             state = _state_without_fault(title, value, verdict)
         links.append(Link(title, value, note, state, findings))

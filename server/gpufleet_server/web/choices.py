@@ -1,6 +1,5 @@
 """What the filters offer."""
 
-from gpufleet_proto.fleet_pb2 import Selection
 from gpufleet_server.fleet import Fleet
 
 # With more, none is suggested, since a part of the list would mislead. Any can still be typed.
@@ -11,12 +10,12 @@ def choices(fleet: Fleet) -> dict[str, list[str]]:
     gpus: set[str] = set()
     groups: set[str] = set()
     owners: set[str] = set()
-    for member in fleet.select(Selection()):
+    for member in fleet.members():
         gpus.update(member.gpu_names)
         groups.update(member.groups)
         owners.update(member.owners)
     return {
         "gpus": sorted(gpus),
         "groups": sorted(groups),
-        "owners": sorted(owners) if len(owners) <= _MAX_SUGGESTED_OWNERS else [],
+        "owners": sorted(owners - {""}) if len(owners) <= _MAX_SUGGESTED_OWNERS else [],
     }

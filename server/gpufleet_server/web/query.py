@@ -7,16 +7,10 @@ from typing import Any, Generic, TypeVar
 from urllib.parse import parse_qsl, urlencode
 
 from flask import g, render_template, request
-from werkzeug.exceptions import NotFound
 
-from gpufleet_compat.vocabulary import WORST_FIRST
 from gpufleet_proto.errors import InputError
-from gpufleet_proto.fleet_pb2 import Selection
-from gpufleet_server.fleet import Fleet
-from gpufleet_server.member import Member
 
 MAX_VALUE_CHARACTERS = 4000
-_MAX_SEARCH_WORDS = 10
 
 T = TypeVar("T")
 
@@ -53,51 +47,6 @@ def number(key: str, default: int) -> int:
     if not re.fullmatch(r"0*[1-9][0-9]{0,8}", value):
         raise InputError(f"'{key}' takes a whole number from 1 up, not '{value[:80]}'.")
     return int(value)
-
-
-def status() -> str:
-    return choice("status", WORST_FIRST)
-
-
-def search_words() -> list[str]:
-    words = list(dict.fromkeys(text("q").casefold().split()))
-    if len(words) > _MAX_SEARCH_WORDS:
-        raise InputError(f"Search for at most {_MAX_SEARCH_WORDS} words.")
-    return words
-
-
-def selection(fleet: Fleet) -> Selection:
-    """All but the status, which a list counts before it narrows by it."""
-    return Selection(
-        hosts=_hosts(fleet),
-        groups=_given(text("group")),
-        # A phone's keyboard adds a space after a word.
-        owners=dict.fromkeys(_given(text("owner")) + _given(text("owner").strip())),
-        gpus=_given(text("gpu")),
-        versions=_given(text("version").strip()),
-    )
-
-
-def _given(value: str) -> list[str]:
-    return [value] if value else []
-
-
-def _hosts(fleet: Fleet) -> list[str]:
-    if not (name := text("host")):
-        return []
-    exact = [one.row.id for one in fleet.select(Selection()) if one.row.label == name]
-    return exact or [name.strip()]
-
-
-def host_named(fleet: Fleet, name: str) -> Member:
-    """A label is first of all itself, even if it reads as a pattern or has a twin in capitals."""
-    try:
-        found = fleet.select(Selection(hosts=[name]))
-    except InputError:
-        raise NotFound(
-            f"No host is called '{name}'. It may have been renamed or retired."
-        ) from None
-    return next((one for one in found if one.row.label == name), None) or fleet.one(name)
 
 
 def here(**changes: object) -> str:

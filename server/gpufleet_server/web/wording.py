@@ -12,6 +12,7 @@ from gpufleet_compat.machine import capability_of
 from gpufleet_compat.vocabulary import WORST_FIRST, rank
 from gpufleet_proto.text import printable
 from gpufleet_proto.verdicts_pb2 import Verdict
+from gpufleet_server.alerts import kinds
 
 _LAST_TIME = 1 << 34
 
@@ -68,9 +69,22 @@ def framework(name: str) -> str:
     return {"tensorflow": "TensorFlow", "torch": "PyTorch", "jax": "JAX"}.get(name, name)
 
 
+def alert_name(kind: str) -> str:
+    """Short enough to stand beside a status."""
+    names = {
+        kinds.UPGRADE: "bad upgrade",
+        kinds.GPU_MISSING: "GPU missing",
+        kinds.GPU_FAULT: "GPU fault",
+        kinds.SILENT: "silent",
+        kinds.NEXT_BOOT: "next boot at risk",
+    }
+    return names.get(kind, kind)
+
+
 FILTERS: dict[str, Callable[..., Any]] = {
     "advice": advice_of,
     "ago": ago,
+    "alert_name": alert_name,
     "alike": alike,
     "capability": capability_of,
     "counted": counted,

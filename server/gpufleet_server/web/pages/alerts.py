@@ -7,7 +7,7 @@ from gpufleet_proto.fleet_pb2 import ListAlertsRequest
 from gpufleet_server import views
 from gpufleet_server.alerts.kinds import KINDS
 from gpufleet_server.fleet import Fleet
-from gpufleet_server.web import query
+from gpufleet_server.web import filters, query
 from gpufleet_server.web.choices import choices
 
 PAGE_SIZE = 20
@@ -24,7 +24,7 @@ def _listed(fleet: Fleet) -> dict[str, Any]:
     kind = query.choice("kind", KINDS)
     ended = query.choice("state", ("open", "ended")) == "ended"
     request = ListAlertsRequest(
-        selection=query.selection(fleet),
+        selection=filters.selection(fleet),
         ended_since=int(time.time()) - ENDED_DAYS * 86400 if ended else None,
     )
     found = [

@@ -17,11 +17,11 @@ from gpufleet_proto.fleet_pb2 import Edit, HostPlan, PlanRequest
 from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server import planning
 from gpufleet_server.fleet import Fleet
-from gpufleet_server.web import query, wording
+from gpufleet_server.web import filters, query, wording
 from gpufleet_server.web.choices import choices
 
 PAGE_SIZE = 100
-# A plan judges every host again. These keep it from holding up the agents and the scrapes.
+# A plan judges each stack again. These keep it from holding up the agents and the scrapes.
 MAX_SECONDS = 10.0
 _AT_ONCE = threading.BoundedSemaphore(2)
 
@@ -39,9 +39,7 @@ def _answer(fleet: Fleet) -> dict[str, Any]:
         if query.values():
             raise InputError("Name a change, such as the driver 590, or ask for the safe drivers.")
         return {"shows": None}
-    request = PlanRequest(selection=query.selection(fleet))
-    # Here `gpu` names the new card.
-    request.selection.ClearField("gpus")
+    request = PlanRequest(selection=filters.selection(fleet))
     if not query.text("branches"):
         request.edit.CopyFrom(edit)
     plans, is_whole = _plans(fleet, request)

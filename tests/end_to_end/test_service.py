@@ -84,7 +84,7 @@ def test_an_agent_is_installed_repeatedly_and_removed(machine, station, started)
 
     # With no more than the unit's capabilities, it sees into a private home, and sees it change.
     wait_until(lambda: list(server.statuses().values()) == ["ok"])
-    shutil.rmtree(next(private.glob("lib/*/site-packages/nvidia/cudnn")))
+    shutil.rmtree(private.site / "nvidia/cudnn")
     wait_until(lambda: "broken" in server.statuses().values())
 
     file = station.folder / "join.txt"

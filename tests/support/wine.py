@@ -106,9 +106,9 @@ class WindowsMachine(Prefix):
 
     def __init__(self, folder):
         super().__init__(folder)
-        _clone(_first_boot(), folder)
+        clone(_first_boot(), folder)
         self.python_folder = self.path(INSTALLED_AT)
-        _clone(windows_python(), self.python_folder)
+        clone(windows_python(), self.python_folder)
         self.python_exe = self.python_folder / "python.exe"
         (self.python_folder / "Lib/site-packages/gpufleet.pth").write_text(
             "".join(f"{self.windows_path(CHECKOUT / name)}\n" for name in _SOURCE_FOLDERS)
@@ -161,6 +161,24 @@ def uv(*arguments, input=None):
     ).stdout
 
 
+def create_conda_environment(folder, python, requirements, *pip_flags):
+    """conda-forge's Python for Windows, with these lines of requirements from PyPI."""
+    create = [require("micromamba"), "create", "-y", "-q", "-p", folder, "-c", "conda-forge"]
+    wanted = ["--always-copy", "--platform", "win-64", f"python={python}"]
+    # A home of its own, or micromamba would list this among the user's environments.
+    home = {"HOME": str(CACHE / "micromamba"), "MAMBA_ROOT_PREFIX": str(CACHE / "micromamba")}
+    subprocess.run([*create, *wanted], check=True, env=os.environ | home)
+    # Laid out for Linux, and `lib` is `Lib` to Windows.
+    for leftover in ("lib", "bin"):
+        shutil.rmtree(folder / leftover, ignore_errors=True)
+    platform = ("--python-platform", "windows", "--python-version", python)
+    target = ("--target", folder / "Lib/site-packages", "--python", sys.executable)
+    flags = (*platform, *target, "--link-mode=copy", *pip_flags)
+    uv("pip", "install", *flags, "-r", "-", input=requirements)
+    # These packages are writable by all, and Wine shows modes as access lists.
+    subprocess.run(["chmod", "-R", "go-w", folder], check=True)
+
+
 @cache
 def windows_python():
     """With the locked dependencies of the plain install, and pytest."""
@@ -169,17 +187,8 @@ def windows_python():
     requirements = "\n".join([locked, *_TEST_TOOLS])
 
     def make(folder):
-        create = [require("micromamba"), "create", "-y", "-q", "-p", folder, "-c", "conda-forge"]
-        wanted = ["--always-copy", "--platform", "win-64", f"python={PYTHON_VERSION}"]
-        # A home of its own, or micromamba would list this among the user's environments.
-        home = {"HOME": str(CACHE / "micromamba"), "MAMBA_ROOT_PREFIX": str(CACHE / "micromamba")}
-        subprocess.run([*create, *wanted], check=True, env=os.environ | home)
-        # Laid out for Linux, and `lib` is `Lib` to Windows.
-        for leftover in ("lib", "bin", "conda-meta"):
-            shutil.rmtree(folder / leftover, ignore_errors=True)
-        platform = ("--python-platform", "windows", "--python-version", PYTHON_VERSION)
-        target = ("--target", folder / "Lib/site-packages", "--python", sys.executable)
-        uv("pip", "install", *platform, *target, "--link-mode=copy", "-r", "-", input=requirements)
+        create_conda_environment(folder, PYTHON_VERSION, requirements)
+        shutil.rmtree(folder / "conda-meta")
         # Bytecode is the same on every system. Without it, each machine would compile its own.
         compile_all = [sys.executable, "-m", "compileall", "-qq", "-j0", folder / "Lib"]
         subprocess.run(compile_all, check=False, stderr=subprocess.DEVNULL)
@@ -211,7 +220,7 @@ def _first_boot():
     return cached("wine-prefix", version + _RANDOM_NUMBERS, make)
 
 
-def _clone(source, target):
+def clone(source, target):
     def link_or_copy(file, to):
         try:
             if os.path.splitext(file)[1] in _PROGRAMS or file.endswith(".pyc"):

@@ -89,7 +89,7 @@ class WindowsStandInDriver(StandInDriver):
 
     def _install_libraries(self, version: str) -> None:
         for name, part in (("nvml.dll", _nvml(version)), ("nvcuda.dll", "-DCUDA")):
-            self._replace(name, _compiled(MINGW, name, part))
+            self._replace(name, _compiled(MINGW, name, part, "-static-libgcc"))
 
 
 def _nvml(version: str) -> str:

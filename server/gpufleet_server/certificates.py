@@ -1,7 +1,7 @@
 """The certificates that the two ports show. They are looked at anew for each connection.
 
 Agents and commands ask for SERVER_NAME, and always get a certificate of the CA that their token
-pins. Anyone else gets the lab's own, if there is one.
+pins. Browsers, and callers who ask for a name in it, get the lab's own if there is one.
 """
 
 import datetime
@@ -54,7 +54,7 @@ class Certificates:
         self._ca_signs = _signs_of(self._authority.certificate_file)
         labs = [_read_identity(*self._files)] if self._files else []
         # gRPC chooses by the name that is asked for, and otherwise shows the first.
-        self._identities = [*labs, self._authority.server_identity(self._host_names)]
+        self._identities = [self._authority.server_identity(self._host_names), *labs]
 
     def grpc_credentials(self) -> grpc.ServerCredentials:
         shown = self._current()
@@ -71,10 +71,10 @@ class Certificates:
         current, file = self._current, self._https_file
 
         class Adapter(BuiltinSSLAdapter):
-            shown = current()[0]
+            shown = current()[-1]
 
             def wrap(self, sock: Any) -> Any:
-                if (identity := current()[0]) != self.shown:
+                if (identity := current()[-1]) != self.shown:
                     try:
                         write_private(file, b"".join(identity))
                         self.context = BuiltinSSLAdapter(str(file), None).context
@@ -92,14 +92,14 @@ class Certificates:
             if self._files and (signs := _signs_of(*self._files)) != self._signs:
                 self._signs = signs
                 try:
-                    self._identities = [_read_identity(*self._files), self._identities[-1]]
+                    self._identities = [self._identities[0], _read_identity(*self._files)]
                     log.info("Now showing the new certificate in %s", self._files[0])
                 except InputError as error:
                     log.warning("%s The last good certificate stays in use.", error)
             if self._has_another_ca() or abs(time.time() - self._issued_at) > RENEW_SECONDS:
                 self._issued_at = time.time()
                 own = self._authority.server_identity(self._host_names)
-                self._identities = [*self._identities[:-1], own]
+                self._identities = [own, *self._identities[1:]]
             return self._identities
 
     def _has_another_ca(self) -> bool:

@@ -194,14 +194,16 @@ class Reporter:
         return False
 
     def _call(
-        self, method: str, request: Message, seconds: float = CALL_SECONDS, **options: Any
+        self, method: str, request: Message, seconds: float | None = None, **options: Any
     ) -> Any:
         """These calls are safe to repeat, so another server is tried at once."""
 
         def call() -> Any:
             with self._link.calling() as channel:
                 send = getattr(AgentServiceStub(channel), method)
-                return send(request, seconds, bearing(self._member.token), **options)
+                return send(
+                    request, seconds or CALL_SECONDS, bearing(self._member.token), **options
+                )
 
         started = time.monotonic()
         try:

@@ -91,7 +91,7 @@ class Database:
 
     def watched(self) -> AbstractContextManager[None]:
         """Meanwhile `problem` is kept current, and failures are logged, so callers need not."""
-        return self._health.watching(self._probe, lambda: self._sockets.cut_off())
+        return self._health.watching(self._probe, lambda before: self._sockets.cut_off(before))
 
     def problem(self) -> str | None:
         """Why reports cannot be stored now, in words that anyone may see. It costs nothing."""

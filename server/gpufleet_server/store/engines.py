@@ -3,8 +3,7 @@
 import os
 import socket
 import sqlite3
-import threading
-import weakref
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -70,22 +69,30 @@ class Sockets:
     own limits never notice a proxy or a frozen server that takes bytes and says nothing."""
 
     def __init__(self, *engines: Engine) -> None:
-        self._connections: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._lock = threading.Lock()
+        self._waiting_since: dict[Any, float] = {}
         for engine in engines:
             if engine.dialect.name != "sqlite":
-                event.listen(engine, "connect", self._add)
+                event.listen(engine, "connect", self._time_waits, insert=True)
 
-    def cut_off(self) -> None:
-        with self._lock:
-            connections = list(self._connections)
-        for connection in connections:
-            with (
-                suppress(OSError, connection.OperationalError),
-                socket.socket(fileno=os.dup(connection.fileno())) as same,
-            ):
-                same.shutdown(socket.SHUT_RDWR)
+    def cut_off(self, before: float) -> None:
+        """Those that have waited since before then, by the monotonic clock."""
+        for connection, since in self._waiting_since.copy().items():
+            if since < before:
+                with (
+                    suppress(OSError, connection.OperationalError),
+                    socket.socket(fileno=os.dup(connection.fileno())) as same,
+                ):
+                    same.shutdown(socket.SHUT_RDWR)
 
-    def _add(self, connection: object, _record: object) -> None:
-        with self._lock:
-            self._connections.add(connection)
+    def _time_waits(self, connection: Any, _record: object) -> None:
+        """psycopg's every exchange goes through `wait`, a commit and the pool's ping too."""
+        wait = connection.wait
+
+        def timed(*arguments: object, **keywords: object) -> object:
+            self._waiting_since[connection] = time.monotonic()
+            try:
+                return wait(*arguments, **keywords)
+            finally:
+                self._waiting_since.pop(connection, None)
+
+        connection.wait = timed

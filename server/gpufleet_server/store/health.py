@@ -19,6 +19,7 @@ NEWER = "A newer gpufleet has upgraded the database. Upgrade this server too."
 PROBE_SECONDS = 1.0
 STALL_SECONDS = 5.0
 CUT_OFF_SECONDS = 10.0
+LONGEST_WAIT_SECONDS = 120.0
 # Small writes can succeed between large ones that fail. That is no recovery.
 _QUIET_SECONDS = 3.0
 _REMIND_SECONDS = 300.0
@@ -52,9 +53,10 @@ class Health:
 
     @contextmanager
     def watching(
-        self, probe: Callable[[bool], str | None], cut_off: Callable[[], None]
+        self, probe: Callable[[bool], str | None], cut_off: Callable[[float], None]
     ) -> Iterator[None]:
-        """`probe` is told whether to be thorough. `cut_off` frees whoever waits for an answer."""
+        """`probe` is told whether to be thorough. `cut_off` frees whoever has waited for an
+        answer since before the time that it is given."""
         stop = threading.Event()
 
         def repeat(task: Callable[[], None]) -> None:
@@ -92,13 +94,14 @@ class Health:
             self._problem = None
             self._logged_at.clear()
 
-    def _mind_the_probe(self, cut_off: Callable[[], None]) -> None:
+    def _mind_the_probe(self, cut_off: Callable[[float], None]) -> None:
         since = self._probing_since
         waited = time.monotonic() - max(since, self._wrote_at) if since else 0
         if waited > STALL_SECONDS and not self.outage:
             self._note(STALLED, "")
-        if waited > CUT_OFF_SECONDS:
-            cut_off()
+        # A wait that was under way when something failed is given up on much sooner.
+        now = time.monotonic()
+        cut_off(max(min(self._failed_at, now - CUT_OFF_SECONDS), now - LONGEST_WAIT_SECONDS))
 
     def _note(self, problem: str, reason: str) -> None:
         self._failed_at = time.monotonic()

@@ -1,6 +1,7 @@
 """Users' profiles and environments, as Windows and the installers lay them out."""
 
 import os
+import select
 import shutil
 import sys
 import winreg
@@ -52,6 +53,7 @@ class Profile:
 
 def with_torch(site):
     write(site / "torch/__init__.py")
+    write(site / "torch/_C.cp311-win_amd64.pyd", Path(select.__file__).read_bytes())
     write(site / "torch/version.py", "__version__ = '2.5.1+cpu'\ncuda = None\n")
     write(site / "torch-2.5.1.dist-info/METADATA", "Name: torch\nVersion: 2.5.1\n")
     return site

@@ -1,0 +1,123 @@
+"""A busy workstation for the agent's benchmarks: real environments, in full homes.
+
+Each environment is a hard-linked copy of one real `tensorflow[and-cuda]` install, as conda and uv
+make theirs. The agent keeps nothing by inode, so each costs it what a separate install would.
+The accounts exist only in a mount namespace of the benchmark's own, which takes root.
+"""
+
+import os
+import random
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from tests.agent.test_readings import FULL
+from tests.support.programs import require, require_root
+from tests.support.services import Process, Server, wait_until
+from tests.support.trees import write
+from tests.support.wine import cached, uv
+from tests.support.workstation import Workstation
+
+TENSORFLOW = "tensorflow[and-cuda]==2.18.1"
+LIST_GPUS = "import tensorflow as tf; assert len(tf.config.list_physical_devices('GPU')) == 2"
+USERS = 5
+_FIRST_UID = 61001
+_PLACES = ("venvs/{}", "projects/{}/.venv", ".virtualenvs/{}", "work/2026/{}/env", "{}")
+
+
+def installed(name: str, requirement: str) -> Path:
+    """A venv with its bytecode, made once and kept."""
+
+    def make(folder: Path) -> None:
+        uv("venv", "--relocatable", "--python", sys.executable, folder)
+        uv("pip", "install", "--python", folder, "--compile-bytecode", requirement)
+
+    return Path(cached(name, requirement + sys.version, make))
+
+
+def station_with_two_gpus(folder: Path) -> Workstation:
+    """Only the driver is a stand-in. The system's libraries and /proc are this machine's."""
+    station = Workstation(folder).install_driver(cards=[FULL, replace(FULL, slot=2)])
+    del station.variables["GPUFLEET_HOST_ROOT"]
+    # Or TensorFlow would look for a cloud's metadata service.
+    station.variables["NO_GCE_CHECK"] = "true"
+    return station
+
+
+class BusyWorkstation:
+    """Its folder is filled once, and serves each benchmark of a run."""
+
+    def __init__(self, work: Path, quick: bool) -> None:
+        require_root()
+        self.environments, self.files = (5, 10_000) if quick else (50, 500_000)
+        self.tensorflow = installed("benchmark-tensorflow", TENSORFLOW)
+        self.folder = work / f"homes-{self.environments}"
+        self.homes = self.folder / "home"
+        if not (self.folder / "passwd").exists():
+            self._fill()
+        self.exclude = [f"/{name}" for name in os.listdir("/") if name != "home"]
+
+    def inside(self, *command: str | Path) -> list[str | Path]:
+        """The command, with these homes as /home and their owners as the machine's accounts."""
+        binds = 'mount --bind "$0/passwd" /etc/passwd; mount --bind "$0/home" /home; exec "$@"'
+        return [require("unshare"), "--mount", "sh", "-ec", binds, self.folder, *command]
+
+    def start_agent(self, station: Workstation, server: Server, *flags: str) -> Process:
+        """Returns once the server has its first report."""
+        places = [
+            "--state-dir",
+            station.folder / "agent",
+            *(f"--exclude={p}" for p in self.exclude),
+        ]
+        command = self.inside(station.program, "agent", "--join", server.token(), *places, *flags)
+        agent = Process(command, station.folder / "agent.log", station.variables)
+        try:
+            wait_until(lambda: len(server.statuses()) == self.environments)
+        except BaseException:
+            agent.close()
+            raise
+        return agent
+
+    def _fill(self) -> None:
+        accounts = ["root:x:0:0::/nonexistent:/bin/bash"]
+        for number in range(USERS):
+            name, uid = f"user{number + 1:02}", _FIRST_UID + number
+            home = self.homes / name
+            shutil.copytree("/etc/skel", home)
+            _add_projects(home, self.files // USERS, random.Random(number))
+            for index in range(self.environments // USERS):
+                environment = home / _PLACES[index % len(_PLACES)].format(f"tf{index}")
+                environment.parent.mkdir(parents=True, exist_ok=True)
+                self._copy_tensorflow(environment)
+            subprocess.run(
+                ["find", home, "-type", "d", "-exec", "chown", f"{uid}:{uid}", "{}", "+"],
+                check=True,
+            )
+            accounts.append(f"{name}:x:{uid}:{uid}::/home/{name}:/bin/bash")
+        write(self.folder / "passwd", "\n".join([*accounts, ""]))
+
+    def _copy_tensorflow(self, to: Path) -> None:
+        if self.tensorflow.stat().st_dev != self.folder.stat().st_dev:
+            self.tensorflow = Path(shutil.copytree(self.tensorflow, self.folder / "tf", True))
+        subprocess.run(["cp", "-al", self.tensorflow, to], check=True)
+
+
+def _add_projects(home: Path, files: int, chance: random.Random) -> None:
+    """Half of the files are in source trees and runs, 10 to a folder and up to 6 deep. The other
+    half are in data sets, 500 to a folder."""
+    parents = [home / "projects", home / "work"]
+    for number in range(files // 2 // 10):
+        folder = chance.choice(parents) / f"part{number}"
+        _add_files(folder, 10)
+        if len(folder.relative_to(home).parts) < 6:
+            parents.append(folder)
+    for number in range(files // 2 // 500):
+        _add_files(home / f"data/set{number % 4}/train/class{number}", 500)
+
+
+def _add_files(folder: Path, count: int) -> None:
+    folder.mkdir(parents=True)
+    for number in range(count):
+        os.mknod(f"{folder}/sample_{number:05}.dat", 0o644)

@@ -1,0 +1,80 @@
+"""The daemon left alone for 10 minutes, beside Debian's prometheus-node-exporter.
+
+The agent has its default settings, the 50 environments of `benchmarks.homes`, two stand-in GPUs
+that give every reading, and a real server. The exporter has its default collectors, and is scraped
+every 15 s. The time starts once the server has the first report, and holds two searches. CPU time
+includes children. Memory is the resident size of a process and its children, summed, sampled every
+0.1 s. A heartbeat's size is all that the agent sends over TCP, TLS and HTTP/2 included, divided by
+the number of heartbeats.
+"""
+
+import re
+import statistics
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from benchmarks.figures import Figure
+from benchmarks.homes import BusyWorkstation, station_with_two_gpus
+from benchmarks.usage import MIB, cpu_seconds, resident_bytes
+from tests.support.programs import require
+from tests.support.services import Process, Server, free_address, get, wait_until
+
+HEARTBEAT_SECONDS, SCRAPE_SECONDS = 30, 15
+
+
+def measure(work: Path, quick: bool) -> Iterator[Figure]:
+    busy, station = BusyWorkstation(work, quick), station_with_two_gpus(work / "idle")
+    seconds, address = 60 if quick else 600, free_address()
+    exporting = [require("prometheus-node-exporter"), f"--web.listen-address={address}"]
+    with ExitStack() as stack:
+        server = stack.enter_context(closing(Server(station)))
+        exporter = stack.enter_context(closing(Process(exporting, station.folder / "exporter.log")))
+        agent = stack.enter_context(closing(busy.start_agent(station, server)))
+        wait_until(lambda: get(f"http://{address}/metrics"))
+        # Past the first heartbeat, and so that the time ends after the last search.
+        time.sleep(5)
+        pids = agent.popen.pid, exporter.popen.pid
+        cpu_before, sent_before = list(map(cpu_seconds, pids)), _bytes_sent_to(server.address)
+        samples, started, scrapes = [], time.monotonic(), 0
+        while (passed := time.monotonic() - started) < seconds:
+            if passed >= scrapes * SCRAPE_SECONDS:
+                get(f"http://{address}/metrics")
+                scrapes += 1
+            samples.append([resident_bytes(pid) / MIB for pid in pids])
+            time.sleep(0.1)
+        ours, theirs = (
+            (cpu_seconds(pid) - before) / seconds
+            for pid, before in zip(pids, cpu_before, strict=True)
+        )
+        per_beat = (_bytes_sent_to(server.address) - sent_before) / (seconds // HEARTBEAT_SECONDS)
+    own_sizes, peer_sizes = zip(*samples, strict=True)
+    mean, peer_mean = statistics.mean(own_sizes), statistics.mean(peer_sizes)
+    what = f"idle daemon, {seconds // 60} min"
+    yield Figure(
+        f"{what}: resident memory",
+        f"{mean:.1f} MiB on average, {max(own_sizes):.1f} at most",
+        f"node-exporter: {peer_mean:.1f} MiB on average",
+        "at most 3 times",
+        mean <= 3 * peer_mean,
+    )
+    yield Figure(
+        f"{what}: CPU",
+        f"{ours:.2%} of a core",
+        f"node-exporter: {theirs:.2%}",
+        "at most 0.5%",
+        ours <= 0.005,
+    )
+    yield Figure(
+        f"{what}: heartbeat", f"{per_beat:.0f} bytes", "", "under 1 KB", 0 < per_beat < 1000
+    )
+
+
+def _bytes_sent_to(address: str) -> int:
+    """By the kernel's count for the connection, which lasts."""
+    command = [require("ss"), "--tcp", "--info", "--numeric", "dst", address]
+    return sum(
+        map(int, re.findall(r"bytes_sent:(\d+)", subprocess.check_output(command, text=True)))
+    )

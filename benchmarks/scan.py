@@ -1,0 +1,82 @@
+"""The first scan of 50 real environments in homes of 500,000 other files, and a rescan.
+
+The first scan is a whole `gpufleet agent` process up to its first Snapshot, children included,
+searching everywhere as it does by default; its peer is one `import tensorflow` with a listing of
+GPUs. Both are medians, with a warm file cache. The rescan is timed in that process, in CPU time,
+and has two parts: a look at every path that any environment's facts rest on, and the search for new
+environments. An audit hook counts the libraries that it opens and the children that it starts.
+`benchmarks.homes` describes the homes.
+"""
+
+import json
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.figures import Figure
+from benchmarks.homes import LIST_GPUS, BusyWorkstation, station_with_two_gpus
+from benchmarks.usage import median, times_of
+
+_FIRST_SCAN = """
+import sys
+import gpufleet_cli.commands.agent
+from gpufleet_agent.daemon.observer import Observer
+from gpufleet_agent.scanning.scope import Scope
+from gpufleet_proto.scan_pb2 import AgentMemory
+observer = Observer(Scope(exclude=tuple(sys.argv[1:])), AgentMemory(), lambda: None)
+"""
+_RESCANS = """
+import json, statistics, time
+opened = []
+def hear(event, arguments):
+    if event == "subprocess.Popen" or (event == "open" and ".so" in str(arguments[0])):
+        opened.append(str(arguments[0]))
+def seconds(work):
+    started = time.process_time()
+    work()
+    return time.process_time() - started
+sys.addaudithook(hear)
+before = observer.latest
+parts = (lambda: observer.look_for_changes(in_full=True), observer.search_again)
+look, search = (statistics.median(seconds(part) for _ in range(7)) for part in parts)
+assert observer.latest is before
+read = sum(bool(one.folders) for one in before.snapshot.environments)
+print(json.dumps({"read": read, "look": look, "search": search, "opened": len(opened)}))
+"""
+
+
+def measure(work: Path, quick: bool) -> Iterator[Figure]:
+    busy, variables = BusyWorkstation(work, quick), station_with_two_gpus(work / "scan").variables
+    command = busy.inside(sys.executable, "-c", _FIRST_SCAN + _RESCANS, *busy.exclude)
+    rescan = json.loads(subprocess.check_output(command, env=variables))
+    assert rescan["read"] == busy.environments, rescan
+    scanning = busy.inside(sys.executable, "-c", _FIRST_SCAN, *busy.exclude)
+    importing: list[str | Path] = [busy.tensorflow / "bin/python", "-c", LIST_GPUS]
+    subprocess.run(importing, env=variables, check=True, capture_output=True)
+    rounds = [
+        (times_of(scanning, variables), times_of(importing, variables))
+        for _ in range(1 if quick else 5)
+    ]
+    first, peer = (median(list(runs)) for runs in zip(*rounds, strict=True))
+    yield Figure(
+        f"first scan of {busy.environments} environments among {busy.files:,} other files",
+        str(first),
+        f"import tensorflow: {peer}",
+        "no slower",
+        first.wall <= peer.wall,
+    )
+    for what, seconds in {
+        "rescan of every environment": rescan["look"],
+        "rescan, with the search for new environments": rescan["look"] + rescan["search"],
+    }.items():
+        cheaper = first.cpu / seconds
+        yield Figure(
+            what,
+            f"{seconds * 1000:.0f} ms of CPU",
+            f"the first scan: {cheaper:.0f} times as much",
+            "50 times cheaper",
+            cheaper >= 50,
+        )
+    opened = rescan["opened"]
+    yield Figure("rescan: libraries opened, children started", str(opened), "", "none", not opened)

@@ -5,6 +5,7 @@ import pytest
 
 from gpufleet_cli.demo.lab import simulated_agents
 from gpufleet_proto.tokens import decode_token
+from gpufleet_server import addresses
 from tests.support.lab import Lab
 from tests.support.programs import require
 from tests.support.services import wait_until
@@ -14,6 +15,12 @@ from tests.web.visiting import ask
 @pytest.fixture
 def new_lab(open_folder, started):
     return lambda **settings: started(Lab(open_folder, **settings))
+
+
+@pytest.fixture
+def off_loopback(monkeypatch):
+    """Tests open no port to the network, so loopback is made to count as some other address."""
+    monkeypatch.setattr(addresses, "is_loopback", lambda _host: False)
 
 
 @pytest.fixture(scope="package")

@@ -10,7 +10,6 @@ from sqlalchemy import update
 
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.tokens import decode_token, encode_token
-from gpufleet_server import addresses
 from gpufleet_server.store import credentials, tables
 from gpufleet_server.web import listener, serving
 from gpufleet_server.web.sessions import COOKIE
@@ -29,12 +28,6 @@ GUARDED = {
 }
 PUBLIC = {"/healthz", "/sign-in", "/sign-out", "/static/<path:filename>"}
 OWN_FORM = {"Sec_Fetch_Site": "same-origin"}
-
-
-@pytest.fixture
-def off_loopback(monkeypatch):
-    """Tests open no port to the network, so loopback is made to count as some other address."""
-    monkeypatch.setattr(addresses, "is_loopback", lambda _host: False)
 
 
 @pytest.fixture(params=["token", "off loopback"])

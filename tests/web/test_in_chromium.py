@@ -1,5 +1,6 @@
 import pytest
 
+from gpufleet_proto.fleet_pb2 import Selection
 from tests.support.snapshots import OLD_CUDNN, TF, environment, snapshot
 
 EACH_PAGE = [
@@ -75,12 +76,15 @@ def test_a_researcher_finds_their_fix_by_keyboard_with_no_javascript(new_lab, br
 
 @pytest.mark.parametrize("has_clipboard", [True, False])
 def test_the_button_copies_the_fix(demo, browse, has_clipboard):
-    page = browse(demo, "/environment?host=demo-02&name=vision", permissions=["clipboard-read"])
+    page = browse(demo, "/environment?host=demo-03&name=thesis", permissions=["clipboard-read"])
+    verdicts = demo.ask("ListVerdicts", Selection(hosts=["demo-03"], statuses=["broken"]))
+    commands = verdicts[0].findings[0].commands
+    assert len(commands) > 1
     if not has_clipboard:
         page.evaluate("() => { navigator.clipboard.writeText = undefined }")
     page.get_by_role("button", name="Copy").click()
     page.get_by_role("button", name="Copied").wait_for()
-    assert page.evaluate("navigator.clipboard.readText()") == page.locator("pre").inner_text()
+    assert page.evaluate("navigator.clipboard.readText()") == "\n".join(commands)
 
 
 def test_the_forms_filter_and_plan(demo, browse):
@@ -115,10 +119,12 @@ def test_each_page_fits_can_be_read_and_words_every_status(demo, browse, scheme,
         assert fields.evaluate_all("all => all.every(one => one.labels.length)")
 
 
-def test_a_browser_signs_in_lands_where_it_was_going_and_signs_out(new_lab, browse):
-    lab = new_lab(http_access="token")
+@pytest.mark.usefixtures("off_loopback")
+def test_a_browser_signs_in_over_tls_lands_where_it_was_going_and_signs_out(new_lab, browse):
+    lab = new_lab()
     lab.host(snapshot(environment(), name="实验室 1"))
-    page = browse(lab, "/host?name=实验室 1")
+    page = browse(lab, "/host?name=实验室 1", ignore_https_errors=True)
+    assert page.url.startswith("https://")
     assert heading(page) == "Sign in"
     page.get_by_label("Token").fill(lab.token("join"))
     with page.expect_navigation():

@@ -51,7 +51,7 @@ def links_of(verdict: Verdict, gpus: str) -> list[Link]:
         DRIVER: (verdict.driver_version, ""),
         CUDA: (verdict.cuda_version, ""),
         CUDNN: (verdict.cudnn_version, ""),
-        FRAMEWORK: (f"{wording.framework(verdict.framework)} {verdict.version}".strip(), ""),
+        FRAMEWORK: (wording.release(verdict), ""),
     }
     links = []
     for title, (value, note) in shown.items():

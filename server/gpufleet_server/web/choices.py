@@ -1,16 +1,18 @@
 """What the filters offer."""
 
-from gpufleet_server.fleet import Fleet
+from collections.abc import Iterable
+
+from gpufleet_server.member import Member
 
 # With more, none is suggested, since a part of the list would mislead. Any can still be typed.
 _MAX_SUGGESTED_OWNERS = 1000
 
 
-def choices(fleet: Fleet) -> dict[str, list[str]]:
+def choices(members: Iterable[Member]) -> dict[str, list[str]]:
     gpus: set[str] = set()
     groups: set[str] = set()
     owners: set[str] = set()
-    for member in fleet.members():
+    for member in members:
         gpus.update(member.gpu_names)
         groups.update(member.groups)
         owners.update(member.owners)

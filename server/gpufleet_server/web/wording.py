@@ -69,6 +69,10 @@ def framework(name: str) -> str:
     return {"tensorflow": "TensorFlow", "torch": "PyTorch", "jax": "JAX"}.get(name, name)
 
 
+def release(verdict: Verdict) -> str:
+    return f"{framework(verdict.framework)} {verdict.version}".strip()
+
+
 def alert_name(kind: str) -> str:
     """Short enough to stand beside a status."""
     names = {
@@ -93,6 +97,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "grouped": "{:,}".format,
     "model": model,
     "models": models,
+    "release": release,
     "utc": utc,
 }
 GLOBALS = {"STATUSES": WORST_FIRST}

@@ -16,7 +16,11 @@ ENDED_DAYS = 30
 
 def show(fleet: Fleet) -> tuple[str, int]:
     return query.form_and_answer(
-        "alerts.html", lambda: _listed(fleet), choices=choices(fleet), kinds=KINDS, days=ENDED_DAYS
+        "alerts.html",
+        lambda: _listed(fleet),
+        choices=choices(fleet.members()),
+        kinds=KINDS,
+        days=ENDED_DAYS,
     )
 
 

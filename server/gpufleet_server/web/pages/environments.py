@@ -15,7 +15,7 @@ PAGE_SIZE = 50
 
 
 def show(fleet: Fleet) -> tuple[str, int]:
-    offered = choices(fleet)
+    offered = choices(fleet.members())
     return query.form_and_answer(
         "environments.html", lambda: _listed(fleet, offered["gpus"]), choices=offered
     )

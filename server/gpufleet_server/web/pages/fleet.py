@@ -1,6 +1,7 @@
 """Every host, with what needs attention first. It reads no Snapshot and writes out no verdict."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gpufleet_compat.vocabulary import rank
@@ -25,15 +26,22 @@ class Row(NamedTuple):
 
 
 def show(fleet: Fleet) -> tuple[str, int]:
-    offered = choices(fleet)
+    everyone = fleet.members()
+    offered = choices(everyone)
     return query.form_and_answer(
-        "fleet.html", lambda: _listed(fleet, offered["gpus"]), choices=offered, presences=PRESENCES
+        "fleet.html",
+        lambda: _listed(fleet, everyone, offered["gpus"]),
+        choices=offered,
+        presences=PRESENCES,
     )
 
 
-def _listed(fleet: Fleet, models: list[str]) -> dict[str, Any]:
+def _listed(fleet: Fleet, everyone: Sequence[Member], models: list[str]) -> dict[str, Any]:
     status, wanted_presence = filters.status(), query.choice("presence", PRESENCES)
-    members = list(filter(filters.gpu_test(models), views.hosts(fleet, filters.selection(fleet))))
+    selection = filters.selection(fleet)
+    # Each look at the fleet asks the database about every host.
+    selected = views.hosts(fleet, selection) if selection.ListFields() else everyone
+    members = list(filter(filters.gpu_test(models), selected))
     for word in filters.search_words():
         members = [one for one in members if _mentions(one, word)]
     presence = {one: fleet.presence(one.row) for one in members}

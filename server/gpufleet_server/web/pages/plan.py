@@ -30,7 +30,9 @@ _OUTCOMES = ("break", "heal", "change")
 
 
 def show(fleet: Fleet) -> tuple[str, int]:
-    return query.form_and_answer("plan.html", lambda: _answer(fleet), choices=choices(fleet))
+    return query.form_and_answer(
+        "plan.html", lambda: _answer(fleet), choices=choices(fleet.members())
+    )
 
 
 def _answer(fleet: Fleet) -> dict[str, Any]:

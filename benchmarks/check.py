@@ -3,7 +3,8 @@
 The peers are `import tensorflow` with a listing of its GPUs, and `env-doctor check` with that
 TensorFlow on its path. All three see the same stand-in driver and no network, and have their
 bytecode and a warm file cache. Time is the median of whole processes, run in turn. Memory is the
-peak of the resident sizes of a process and its children, summed, in a run of its own.
+peak of what a process and its children have resident, a shared library counted once, in a run of
+its own.
 """
 
 import subprocess

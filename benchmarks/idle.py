@@ -3,8 +3,9 @@
 The agent has its default settings, the 50 environments of `benchmarks.homes`, two stand-in GPUs
 that give every reading, and a real server. The exporter has its default collectors, and is scraped
 every 15 s. The time starts once the server has the first report, and holds two searches. CPU time
-includes children. Memory is the resident size of a process and its children, summed, sampled every
-0.1 s. A heartbeat's size is all that the agent sends over TCP, TLS and HTTP/2 included, divided by
+includes children. Memory is what a process and its children have resident, a shared library counted
+once, every 0.1 s.
+A heartbeat's size is all that the agent sends over TCP, TLS and HTTP/2 included, divided by
 the number of heartbeats.
 """
 
@@ -43,7 +44,8 @@ def measure(work: Path, quick: bool) -> Iterator[Figure]:
             if passed >= scrapes * SCRAPE_SECONDS:
                 get(f"http://{address}/metrics")
                 scrapes += 1
-            samples.append([resident_bytes(pid) / MIB for pid in pids])
+            if all(sample := [resident_bytes(pid) / MIB for pid in pids]):
+                samples.append(sample)
             time.sleep(0.1)
         ours, theirs = (
             (cpu_seconds(pid) - before) / seconds

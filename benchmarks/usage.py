@@ -1,11 +1,14 @@
 """What a process and all of its children cost."""
 
 import contextlib
+import mmap
 import os
+import re
 import statistics
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +16,9 @@ import psutil
 
 Command = Sequence[str | Path]
 MIB = 1 << 20
+_MAPPING = re.compile(
+    r"^[0-9a-f]+-[0-9a-f]+ \S+ (\S+) \S+ (\d+).*?^Rss: +(\d+).*?^Anonymous: +(\d+)", re.M | re.S
+)
 
 
 class Times(NamedTuple):
@@ -46,17 +52,35 @@ def peak_memory_of(command: Command, variables: Mapping[str, str]) -> int:
 
 
 def resident_bytes(pid: int) -> int:
-    """Summed over it and its children, so a page that two of them share counts twice."""
-    total = 0
+    """Of it and its children. A library that several of them map counts once.
+    Nothing, if one of them ends meanwhile."""
     with contextlib.suppress(OSError):
-        total += int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
-        own_command = Path(f"/proc/{pid}/cmdline").read_bytes()
-        for thread in Path(f"/proc/{pid}/task").iterdir():
-            for child in (thread / "children").read_text().split():
-                # Between vfork and exec, a child shows its parent's memory as its own.
-                if Path(f"/proc/{child}/cmdline").read_bytes() != own_command:
-                    total += resident_bytes(int(child))
-    return total
+        if len(family := _family(pid)) == 1:
+            return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * mmap.PAGESIZE
+        private = 0
+        by_file: Counter[tuple[str, str]] = Counter()
+        for member in family:
+            for place, resident, own in _mappings(member):
+                private += own
+                by_file[place] = max(by_file[place], resident - own)
+        return (private + by_file.total()) << 10
+    return 0
+
+
+def _mappings(pid: int) -> Iterator[tuple[tuple[str, str], int, int]]:
+    """The offset and inode of each, with its resident and its anonymous KiB."""
+    for offset, inode, resident, own in _MAPPING.findall(Path(f"/proc/{pid}/smaps").read_text()):
+        yield (offset, inode), int(resident), int(own)
+
+
+def _family(pid: int) -> list[int]:
+    family, command = [pid], Path(f"/proc/{pid}/cmdline").read_bytes()
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        for child in map(int, (thread / "children").read_text().split()):
+            # Between vfork and exec, a child shows its parent's memory as its own.
+            if Path(f"/proc/{child}/cmdline").read_bytes() != command:
+                family += _family(child)
+    return family
 
 
 def cpu_seconds(pid: int) -> float:

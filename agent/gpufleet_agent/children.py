@@ -15,7 +15,11 @@ MAX_FRAME_BYTES = 16 << 20
 
 # -I drops the user's site folder and PYTHONPATH, where gpufleet itself may be installed, so the
 # parent hands over its own import path.
-_BOOTSTRAP = "import sys; sys.path += sys.argv[2:]; __import__(sys.argv[1], fromlist='_').main()"
+# Imports make no garbage, so collecting it waits until they are done.
+_BOOTSTRAP = (
+    "import gc, sys; sys.path += sys.argv[2:]; gc.disable(); "
+    "child = __import__(sys.argv[1], fromlist='_'); gc.freeze(); gc.enable(); child.main()"
+)
 _unreaped: dict[str, subprocess.Popen[bytes]] = {}
 
 
@@ -33,7 +37,7 @@ class Child:
     def __init__(self, module: str, variables: Mapping[str, str]) -> None:
         import_path = [entry for entry in sys.path[1:] if os.path.isabs(entry)]
         self._process = subprocess.Popen(
-            [sys.executable, "-I", "-c", _BOOTSTRAP, module, *import_path],
+            [sys.executable, *running.CHILD_FLAGS, "-c", _BOOTSTRAP, module, *import_path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

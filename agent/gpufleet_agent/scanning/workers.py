@@ -6,6 +6,7 @@ from collections.abc import Callable
 from google.protobuf.message import DecodeError
 
 from gpufleet_agent.children import Child, ChildError
+from gpufleet_agent.scanning.head_start import new_worker
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.system import mounts
 from gpufleet_proto.scan_pb2 import ScanReply, ScanRequest
@@ -28,7 +29,7 @@ class Workers:
         try:
             if not self._child or uid != self._uid:
                 self.close()
-                self._child, self._uid = Child("gpufleet_agent.scanning.worker", {}), uid
+                self._child, self._uid = new_worker(), uid
                 become = ScanRequest(become=self._scope.account(uid))
                 become.become.host_root = self._scope.host_root
                 if refusal := self._exchange(self._child, become, "starting").error:

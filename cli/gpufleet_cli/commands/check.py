@@ -1,15 +1,15 @@
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpufleet_cli.local import read_this_machine
 from gpufleet_cli.options import TEXT, json_option, scope_options
 from gpufleet_cli.render.output import print_json
 from gpufleet_cli.settings import config_option
-from gpufleet_compat.judge import judge
 from gpufleet_proto.errors import InputError
-from gpufleet_proto.verdicts_pb2 import Verdict
+
+if TYPE_CHECKING:
+    from gpufleet_proto.verdicts_pb2 import Verdict
 
 
 @click.command("check")
@@ -86,7 +86,13 @@ def command(
 
 def _check_this_machine(
     paths: Sequence[str], exclude: Sequence[str], host_root: str, as_json: bool
-) -> list[Verdict]:
+) -> "list[Verdict]":
+    from gpufleet_agent.scanning.head_start import start_a_worker
+
+    start_a_worker()
+    from gpufleet_cli.local import read_this_machine
+    from gpufleet_compat.judge import judge
+
     snapshot = read_this_machine(paths, exclude, host_root)
     verdicts, risks = judge(snapshot), []
     if snapshot.next_boot.kernel:
@@ -108,7 +114,7 @@ def _check_this_machine(
     return verdicts
 
 
-def _check_described(files: Sequence[str], flags: dict[str, Any], as_json: bool) -> list[Verdict]:
+def _check_described(files: Sequence[str], flags: dict[str, Any], as_json: bool) -> "list[Verdict]":
     from gpufleet_cli.stack_files import read_stack_file
     from gpufleet_compat.described.description import describe
     from gpufleet_compat.described.snapshot import judge_description

@@ -11,6 +11,8 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 END_OF_INPUT = "Enter and Ctrl-D"
 # Out of reach of the terminal's Ctrl-C, and keeping no mount busy.
 CHILD_OPTIONS: dict[str, Any] = {"cwd": "/", "start_new_session": True}
+# It is given its import path, so it need not work one out.
+CHILD_FLAGS = ("-I", "-S")
 # What a child cannot do without.
 CHILD_VARIABLES: dict[str, str] = {}
 

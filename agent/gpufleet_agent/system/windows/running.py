@@ -30,6 +30,8 @@ CHILD_OPTIONS: dict[str, Any] = {
     "cwd": os.environ.get("SYSTEMROOT"),
     "creationflags": subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP,
 }
+# pywin32 finds its DLLs through a .pth file, so -S will not do.
+CHILD_FLAGS = ("-I",)
 CHILD_VARIABLES = {name: os.environ[name] for name in _SET_BY_WINDOWS if name in os.environ}
 
 

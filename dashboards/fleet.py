@@ -5,10 +5,13 @@ from grafana_foundation_sdk.builders import dashboard
 from dashboards import links, promql
 from dashboards.boards import board, group_variable
 from dashboards.panels import (
+    ACCENT,
     ENVIRONMENT_COLUMNS,
+    NEUTRAL,
     STATUS_COLOURS,
     WARNING,
     Panel,
+    coloured,
     graph,
     listing,
     number,
@@ -21,8 +24,9 @@ _STATUSES = in_group(promql.statuses())
 _ALERTS = in_group(promql.alerts())
 _GPUS = newest(series("gpu_info"), GPU, "name, compute_capability")
 _UTILISATION = once(series("gpu_utilisation_ratio"), GPU)
-_BUSY = f"{_UTILISATION} >= 0.05"
-_IDLE = f"{_UTILISATION} < 0.05 or {once(series('gpu_asleep'), GPU)}"
+# As for `gpufleet find`: a desktop keeps a GPU a few per cent busy.
+_BUSY = f"{_UTILISATION} > 0.1"
+_IDLE = f"{_UTILISATION} <= 0.1 or {once(series('gpu_asleep'), GPU)}"
 
 
 def fleet_overview() -> dashboard.Dashboard:
@@ -57,7 +61,7 @@ def _numbers() -> list[Panel]:
         ),
         number("Hosts", "All that have reported.", in_group(presence)),
         number("GPUs", "In all hosts.", in_group(_GPUS)),
-        number("Idle GPUs", "Under 5% busy, or asleep, in a host that is on.", in_group(_IDLE)),
+        number("Idle GPUs", "At most 10% busy, or asleep, in a host that is on.", in_group(_IDLE)),
     ]
     return [panel.span(3) for panel in panels]
 
@@ -137,7 +141,9 @@ def _hosts() -> list[Panel]:
         statuses_over_time(
             "Environments by status", f"count by (status) ({in_group(promql.worst_status())})"
         ).span(12),
-        stacked(graph("GPUs in use", "none", use)).decimals(0).span(12),
+        coloured(stacked(graph("GPUs in use", "none", use)), {"busy": ACCENT, "idle": NEUTRAL})
+        .decimals(0)
+        .span(12),
     ]
 
 
@@ -160,7 +166,7 @@ def _server() -> list[Panel]:
             {"{{method}}": f"histogram_quantile(0.95, sum by (method, le) ({times})) >= 0"},
         ),
         graph(
-            "Notifications waiting",
+            "Notifications that failed, and wait",
             "none",
             {"{{channel}}": once(series("server_outbox_messages"), "channel")},
         ),

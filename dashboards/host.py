@@ -5,8 +5,10 @@ from grafana_foundation_sdk.builders import dashboard
 from dashboards import links, promql
 from dashboards.boards import board, one_of
 from dashboards.panels import (
+    ACCENT,
     DATA_SOURCE,
     ENVIRONMENT_COLUMNS,
+    NEUTRAL,
     VERSION_COLUMNS,
     WARNING,
     Panel,
@@ -185,7 +187,7 @@ def _annotations() -> list[dashboard.AnnotationQuery]:
     return [
         _marks("Driver upgrades", replacing("host_info", HOST, "driver_version"), "New driver")
         .tag_keys("driver_version")
-        .icon_color("#00b8d9"),
+        .icon_color(ACCENT),
         _marks(
             "Environment upgrades",
             replacing("environment_info", ENVIRONMENT, VERSIONS),
@@ -193,7 +195,7 @@ def _annotations() -> list[dashboard.AnnotationQuery]:
         )
         .tag_keys(f"owner,environment,framework,{VERSIONS.replace(' ', '')}")
         .icon_color("#ff85c0"),
-        _marks("Any change", changed, "The host reported a change").icon_color("#808695"),
+        _marks("Any change", changed, "The host reported a change").icon_color(NEUTRAL),
         _marks("XID events", xids, "XID {{xid}}").tag_keys("uuid").icon_color(WARNING),
     ]
 

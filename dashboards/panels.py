@@ -31,6 +31,8 @@ STATUS_COLOURS = {
 }
 # For trouble that is not a status, so that each status keeps its colour to itself.
 WARNING = "orange"
+ACCENT = "#00b8d9"
+NEUTRAL = "#808695"
 ENVIRONMENT_COLUMNS = {"owner": "Owner", "environment": "Environment", "framework": "Framework"}
 VERSION_COLUMNS = {"framework_version": "Version", "cuda_version": "CUDA", "cudnn_version": "cuDNN"}
 
@@ -121,7 +123,7 @@ def tally(title: str, expression: str, columns: Mapping[str, str], counting: str
     counts = f"count by ({', '.join(columns)}) ({expression})"
     bar = [
         setting("custom.cellOptions", {"type": "gauge", "mode": "basic"}),
-        setting("color", {"mode": "fixed", "fixedColor": "#808695"}),
+        setting("color", {"mode": "fixed", "fixedColor": NEUTRAL}),
         setting("min", 0),
     ]
     columns = {**columns, "Value": counting}
@@ -163,8 +165,12 @@ def stacked(panel: timeseries.Panel) -> timeseries.Panel:
 
 def statuses_over_time(title: str, expression: str) -> timeseries.Panel:
     panel = stacked(graph(title, "none", {"{{status}}": expression})).decimals(0)
-    for status, colour in STATUS_COLOURS.items():
-        panel.override_by_name(status, [setting("color", {"mode": "fixed", "fixedColor": colour})])
+    return coloured(panel, STATUS_COLOURS)
+
+
+def coloured(panel: timeseries.Panel, by_legend: Mapping[str, str]) -> timeseries.Panel:
+    for legend, colour in by_legend.items():
+        panel.override_by_name(legend, [setting("color", {"mode": "fixed", "fixedColor": colour})])
     return panel
 
 

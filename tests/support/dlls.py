@@ -8,7 +8,7 @@ from pathlib import Path
 from gpufleet_compat import nvidia
 from gpufleet_compat.versions import numbers
 from tests.support.programs import require
-from tests.support.trees import cudnn_code, write, write_all
+from tests.support.trees import cudnn_code, distribution, write, write_all
 from tools.stand_in import MINGW
 
 
@@ -66,3 +66,58 @@ def windows_conda(path, python="3.6"):
     write_all(path, {f"conda-meta/python-{python}.9-h0_0.json": "{}", "python.exe": dll()})
     (path / "Lib/site-packages").mkdir(parents=True)
     return path / "Lib/site-packages"
+
+
+def windows_venv(path, base, python="3.10"):
+    """Returns its site folder."""
+    settings = f"home = {base}\nversion = {python}.9\n"
+    write_all(path, {"pyvenv.cfg": settings, "Scripts/python.exe": dll()})
+    (path / "Lib/site-packages").mkdir(parents=True)
+    return path / "Lib/site-packages"
+
+
+def windows_tensorflow(version, cuda=None, cudnn=7, name="tensorflow", imports=()):
+    """As the real wheels of 1.8, 2.10 and 2.15 are, with NumPy and protobuf."""
+    names = nvidia.toolkit_files(cuda, "windows") if cuda else {}
+    info = {"is_cuda_build": bool(cuda), "msvcp_dll_names": "msvcp140.dll,msvcp140_1.dll"}
+    checked, files = ["msvcp_dll_names"], {}
+    if cuda and numbers(version) < (1, 15):
+        info |= {"cuda_version_number": cuda, "cudnn_version_number": str(cudnn)}
+        info |= {"cudart_dll_name": names.pop("cudart"), "cudnn_dll_name": f"cudnn64_{cudnn}.dll"}
+        checked += ["cudart_dll_name", "cudnn_dll_name"]
+        imports = (*imports, "nvcuda.dll", *names.values(), info["cudnn_dll_name"])
+    elif cuda:
+        short = f"64_{cuda.replace('.', '')}"
+        # The real one names a runtime that does not exist, and never opens it.
+        info |= {"cuda_version": short, "cudart_dll_name": f"cudart{short}.dll"}
+        suffixes = {"CUDA": short, "CUDNN": f"64_{cudnn}"}
+        suffixes |= {one.upper(): file[len(one) : -4] for one, file in names.items()}
+        files["tensorflow/include/external/local_config_cuda/cuda/cuda/cuda_config.h"] = "".join(
+            f'#define TF_{key}_VERSION "{value}"\r\n' for key, value in suffixes.items()
+        )
+    files |= {
+        "tensorflow/__init__.py": "",
+        "tensorflow/python/_pywrap_tensorflow_internal.pyd": dll((*imports, "MSVCP140.dll")),
+        "tensorflow/python/platform/build_info.py": f"build_info = {info}\r\n",
+        "tensorflow/python/platform/self_check.py": f"{checked}\r\n",
+    }
+    return {
+        **distribution(name, version, files, tag="win_amd64"),
+        **distribution("numpy", "1.19.5", {"numpy/version.py": "version = '1.19.5'"}),
+        **distribution("protobuf", "3.19.6", {"google/protobuf/__init__.py": ""}),
+    }
+
+
+def windows_torch(version, cuda=None, imports=()):
+    """A CUDA build brings all of its libraries along."""
+    own = cuda_dlls(cuda) | cudnn_dlls("9.1.0", cuda) if cuda else {}
+    main = "torch_cuda.dll" if cuda else "torch_cpu.dll"
+    tag = f"cu{cuda.replace('.', '')}" if cuda else "cpu"
+    files = {
+        "torch/__init__.py": "",
+        "torch/version.py": f"__version__ = '{version}+{tag}'\r\ncuda = {cuda!r}\r\n",
+        "torch/_C.cp310-win_amd64.pyd": dll((main,)),
+        f"torch/lib/{main}": dll((*imports, *own)),
+        **{f"torch/lib/{name}": content for name, content in own.items()},
+    }
+    return distribution("torch", version, files, tag="win_amd64")

@@ -3,8 +3,8 @@
 import contextlib
 import json
 import os
-import signal
 import subprocess
+import sys
 import tempfile
 import time
 from dataclasses import dataclass
@@ -13,12 +13,16 @@ from typing import Any
 
 from gpufleet_cli.local import scope_of
 from gpufleet_cli.trusted_install import changeable_by_others
-from gpufleet_cli.verifying.activation import activated_python
 from gpufleet_compat.logs import explain
 from gpufleet_compat.vocabulary import WORKING, rank
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Environment, Snapshot
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
+
+if sys.platform == "win32":
+    from gpufleet_cli.verifying import windows_run as system
+else:
+    from gpufleet_cli.verifying import linux_run as system
 
 _PROGRAM = Path(__file__).with_name("convolve.py.txt")
 _RIGHT_ANSWER = 27
@@ -64,11 +68,11 @@ def chosen_environment(snapshot: Snapshot, path: str) -> Environment:
         *(site.path for site in environment.sites),
     ]
     parts += [build.path for site in environment.sites for build in site.builds]
-    if os.geteuid() == 0 and (loose := changeable_by_others(Path(part) for part in parts if part)):
-        owner = environment.owner if environment.owner != "root" else "USER"
+    paths = (Path(part) for part in parts if part)
+    if system.would_lend_privileges(environment) and (loose := changeable_by_others(paths)):
         raise InputError(
-            f"Root does not run another user's code, and others can change {loose}. "
-            f"Run it as its owner: sudo -iu {owner} gpufleet verify {environment.path}"
+            f"{system.PRIVILEGED} does not run another user's code, and others can change {loose}. "
+            f"Run it as its owner: {system.as_its_owner(environment)}"
         )
     if not environment.interpreter.path:
         raise InputError(
@@ -115,35 +119,27 @@ def _execute(
     environment: Environment, framework: str, seconds: float
 ) -> tuple[int | None, list[Any], str]:
     # In an empty folder, so that no file of the caller's is imported in a package's place.
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
-        answer = Path(folder, "answer")
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+        tempfile.TemporaryFile() as log,
+    ):
+        program, answer = Path(folder, "convolve.py"), Path(folder, "answer")
+        program.write_bytes(_PROGRAM.read_bytes())
         answer.touch()
-        variables = {
+        variables = _MODEST | {
             name: value
             for name, value in os.environ.items()
             if not name.startswith(("GPUFLEET_", "GRPC_"))
         }
-        process = subprocess.Popen(
-            activated_python(
-                environment, "-c", _PROGRAM.read_text("ascii"), framework, str(answer)
-            ),
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            cwd=folder,
-            env=_MODEST | variables,
-            start_new_session=True,
-        )
-        try:
-            status = process.wait(seconds)
-        except subprocess.TimeoutExpired:
-            status = None
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            # One that is stuck in the driver cannot be killed, and must not hold us.
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(2)
+        arguments = [str(program), framework, str(answer)]
+        with system.started(environment, arguments, Path(folder), variables, log) as process:
+            try:
+                status = process.wait(seconds)
+            except subprocess.TimeoutExpired:
+                status = None
+        # One that is stuck in the driver cannot be killed, and must not hold us.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(2)
         log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
         steps = [
             json.loads(line)
@@ -160,9 +156,8 @@ def _why(status: int, unfinished: list[tuple[Any, Any]], log: str) -> str:
     lines = [line.strip() for line in log.splitlines() if line.strip()]
     raised = [line for line in lines if line.partition(":")[0].endswith(("Error", "Exception"))]
     last = (raised or lines or ["It printed nothing."])[-1][:500]
-    return (
-        f"{where}killed by {signal.Signals(-status).name}. {last}" if status < 0 else where + last
-    )
+    crash = system.crash_of(status)
+    return f"{where}{crash}. {last}" if crash else where + last
 
 
 def _agrees(outcome: str, devices: int, statuses: list[str]) -> bool | None:

@@ -6,18 +6,20 @@ from functools import cache, lru_cache
 from gpufleet_compat.tables import json_lines
 from gpufleet_compat.versions import Numbers, agree, numbers
 
+# The last release of this name holds no code, and its setup.py refuses to run.
+PLACEHOLDER = ("tensorflow-gpu", "2.12.0")
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(eq=False, kw_only=True)
 class Published:
+    """One build, in the order of a line of the catalogue. docs/catalogue.md explains the fields."""
+
     distribution: str
     version: str
-    platform: str
-    source: str
-    # False if it was taken from the project's build scripts or docs, not from a wheel.
-    was_read: bool
     variant: str = ""
-    cuda: str | None = None
-    cudnn: str | None = None
+    platform: str
+    cuda: str = ""
+    cudnn: str = ""
     sass: list[str] = field(default_factory=list)
     ptx: list[str] = field(default_factory=list)
     links: list[str] = field(default_factory=list)
@@ -28,7 +30,10 @@ class Published:
     ships_libdevice: bool = False
     requires: list[str] = field(default_factory=list)
     pythons: list[str] = field(default_factory=list)
-    minimum_jaxlib: str | None = None
+    minimum_jaxlib: str = ""
+    source: str
+    # False if it was taken from the project's build scripts or docs. Its file tells, not its line.
+    was_read: bool = True
 
 
 @cache

@@ -4,9 +4,9 @@ import zipfile
 
 import pytest
 
+from gpufleet_compat.catalogue import Published
 from tests.tools.test_catalogue_samples import cudnn_check, elf, fatbin, pe, wheel
 from tools.catalogue import jax_plugin, requirements, tensorflow, torch
-from tools.catalogue.rows import Row
 from tools.catalogue.wheel import Unreadable, Wheel
 
 BUILD_INFO = "tensorflow/python/platform/build_info.py"
@@ -21,7 +21,9 @@ def opened(files, requires=()):
 
 def read(reader, build, files, platform="linux", requires=()):
     distribution, version = build.split()
-    row = Row(distribution=distribution, version=version, platform=platform, source="sample.whl")
+    row = Published(
+        distribution=distribution, version=version, platform=platform, source="sample.whl"
+    )
     sample = opened(files, requires)
     row.requires = requirements.of_wheel(sample)
     reader.read(sample, row)

@@ -9,19 +9,19 @@ from pathlib import Path
 
 import requests
 
+from gpufleet_compat.catalogue import Published
 from tools.catalogue import requirements
-from tools.catalogue.rows import Row
 from tools.catalogue.wheel import TIMEOUT_SECONDS, Unreadable, Wheel
 
 # The constant moved from the second file to the first in 0.2.x.
 _VERSION_FILES = r"jax/(version|lib/__init__)\.py"
 
 
-def read(wheel: Wheel, row: Row) -> None:
+def read(wheel: Wheel, row: Published) -> None:
     row.minimum_jaxlib = _minimum_jaxlib(wheel.text(r"jax/version\.py"))
 
 
-def read_source(url: str, row: Row) -> None:
+def read_source(url: str, row: Published) -> None:
     response = requests.get(url, timeout=TIMEOUT_SECONDS)
     response.raise_for_status()
     with tarfile.open(fileobj=io.BytesIO(response.content)) as archive:

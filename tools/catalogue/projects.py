@@ -7,15 +7,15 @@ from typing import NamedTuple
 from packaging.version import Version
 from pypi_simple import PyPISimple
 
+from gpufleet_compat.catalogue import Published
 from tools.catalogue import jax, jax_plugin, releases, requirements, tensorflow, torch
 from tools.catalogue.releases import Release
-from tools.catalogue.rows import Row
 from tools.catalogue.wheel import TIMEOUT_SECONDS, Wheel, open_wheel
 
 
 class Project(NamedTuple):
     first: str
-    read: Callable[[Wheel, Row], None] | None
+    read: Callable[[Wheel, Published], None] | None
     platforms: tuple[str, ...] = ("linux", "windows")
 
 
@@ -42,8 +42,8 @@ def releases_of(name: str, index: str) -> list[Release]:
     ]
 
 
-def read(release: Release, index: str) -> Row:
-    row = Row(
+def read(release: Release, index: str) -> Published:
+    row = Published(
         distribution=release.distribution,
         version=release.version,
         platform=release.platform,

@@ -1,44 +1,22 @@
-"""A row of the catalogue, and the file that holds the rows."""
+"""The file that holds the catalogue's rows."""
 
 import json
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from pathlib import Path
 
 from packaging.version import Version
 
-
-@dataclass(kw_only=True)
-class Row:
-    """One build. docs/catalogue.md explains the fields."""
-
-    distribution: str
-    version: str
-    variant: str = ""
-    platform: str
-    cuda: str = ""
-    cudnn: str = ""
-    sass: list[str] = field(default_factory=list)
-    ptx: list[str] = field(default_factory=list)
-    links: list[str] = field(default_factory=list)
-    suffixes: dict[str, str] = field(default_factory=dict)
-    search: str = ""
-    nvidia_folders: list[str] = field(default_factory=list)
-    bundled: bool = False
-    ships_libdevice: bool = False
-    requires: list[str] = field(default_factory=list)
-    pythons: list[str] = field(default_factory=list)
-    minimum_jaxlib: str = ""
-    source: str
+from gpufleet_compat.catalogue import Published
 
 
-def load(path: Path) -> list[Row]:
+def load(path: Path) -> list[Published]:
     if not path.exists():
         return []
-    return [Row(**json.loads(line)) for line in path.read_text(encoding="utf-8").splitlines()]
+    return [Published(**json.loads(line)) for line in path.read_text(encoding="utf-8").splitlines()]
 
 
-def save(path: Path, rows: Iterable[Row]) -> None:
+def save(path: Path, rows: Iterable[Published]) -> None:
     ordered = sorted(
         rows, key=lambda r: (r.distribution, Version(r.version), r.variant, r.platform)
     )
@@ -48,6 +26,6 @@ def save(path: Path, rows: Iterable[Row]) -> None:
     draft.replace(path)
 
 
-def _line(row: Row) -> str:
-    stated = {key: value for key, value in asdict(row).items() if value}
+def _line(row: Published) -> str:
+    stated = {key: value for key, value in asdict(row).items() if value and key != "was_read"}
     return json.dumps(stated, separators=(",", ":")) + "\n"

@@ -3,16 +3,16 @@
 import posixpath
 import re
 
+from gpufleet_compat.catalogue import Published
 from tools.catalogue import targets
 from tools.catalogue.binaries import open_elf
-from tools.catalogue.rows import Row
 from tools.catalogue.wheel import Unreadable, Wheel
 
 # Where the CUDA code lives: from 1.5, up to 1.1, and in between.
 _MAIN_LIBRARIES = ("libtorch_cuda.so", "libcaffe2_gpu.so", "libtorch.so")
 
 
-def read(wheel: Wheel, row: Row) -> None:
+def read(wheel: Wheel, row: Published) -> None:
     version = wheel.text(r"torch/version\.py")
     cuda = re.search(r"(?m)^cuda\b[^=]*= (?:'(\d+\.\d+)|None)", version)
     if not cuda:
@@ -34,7 +34,7 @@ def read(wheel: Wheel, row: Row) -> None:
         _read_libraries(wheel, row)
 
 
-def _read_libraries(wheel: Wheel, row: Row) -> None:
+def _read_libraries(wheel: Wheel, row: Published) -> None:
     shipped = {posixpath.basename(path) for path in wheel.find(r"torch/lib/[^/]+")}
     main = next((name for name in _MAIN_LIBRARIES if name in shipped), None)
     if main is None:

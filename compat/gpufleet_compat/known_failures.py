@@ -24,6 +24,11 @@ def known_failures(
             yield row
 
 
+def avx_failures(framework: str) -> list[Row]:
+    rows = json_file("known-failures.json")
+    return [row for row in rows if (row["framework"], row.get("cpu_lacks")) == (framework, "avx")]
+
+
 @cache
 def clashing_packages() -> frozenset[str]:
     """The packages whose version some row depends on."""

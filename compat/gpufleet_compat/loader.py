@@ -97,6 +97,12 @@ class Process:
             )
         return self.loaded.get(name)
 
+    def would_miss(self, name: str, caller: Loaded) -> Missing | None:
+        """What `open_name` would lack. Nothing is loaded."""
+        trial = Process(self.files, self.executable, self.library_path)
+        trial.open_name(name, caller)
+        return trial.missing.get(name)
+
     def search_path(self, caller: Loaded) -> Iterator[tuple[str, str]]:
         """(folder, which search path names it), up to the cache."""
         if not caller.library.has_runpath:

@@ -179,18 +179,20 @@ class NextBoot(_message.Message):
     def __init__(self, probe: _Optional[_Union[Probe, _Mapping]] = ..., kernel: _Optional[str] = ..., module_probe: _Optional[_Union[Probe, _Mapping]] = ..., module_version: _Optional[str] = ..., module_is_open: bool = ..., module_is_signed: bool = ..., module_key_is_trusted: bool = ..., signatures_are_enforced: bool = ...) -> None: ...
 
 class SystemLibraries(_message.Message):
-    __slots__ = ("probe", "cache", "default_folders", "folders", "toolkits")
+    __slots__ = ("probe", "cache", "default_folders", "folders", "toolkits", "glibc_version")
     PROBE_FIELD_NUMBER: _ClassVar[int]
     CACHE_FIELD_NUMBER: _ClassVar[int]
     DEFAULT_FOLDERS_FIELD_NUMBER: _ClassVar[int]
     FOLDERS_FIELD_NUMBER: _ClassVar[int]
     TOOLKITS_FIELD_NUMBER: _ClassVar[int]
+    GLIBC_VERSION_FIELD_NUMBER: _ClassVar[int]
     probe: Probe
     cache: _containers.RepeatedCompositeFieldContainer[Library]
     default_folders: _containers.RepeatedScalarFieldContainer[str]
     folders: _containers.RepeatedCompositeFieldContainer[Folder]
     toolkits: _containers.RepeatedCompositeFieldContainer[Toolkit]
-    def __init__(self, probe: _Optional[_Union[Probe, _Mapping]] = ..., cache: _Optional[_Iterable[_Union[Library, _Mapping]]] = ..., default_folders: _Optional[_Iterable[str]] = ..., folders: _Optional[_Iterable[_Union[Folder, _Mapping]]] = ..., toolkits: _Optional[_Iterable[_Union[Toolkit, _Mapping]]] = ...) -> None: ...
+    glibc_version: str
+    def __init__(self, probe: _Optional[_Union[Probe, _Mapping]] = ..., cache: _Optional[_Iterable[_Union[Library, _Mapping]]] = ..., default_folders: _Optional[_Iterable[str]] = ..., folders: _Optional[_Iterable[_Union[Folder, _Mapping]]] = ..., toolkits: _Optional[_Iterable[_Union[Toolkit, _Mapping]]] = ..., glibc_version: _Optional[str] = ...) -> None: ...
 
 class Toolkit(_message.Message):
     __slots__ = ("path", "version")
@@ -325,7 +327,7 @@ class Site(_message.Message):
     def __init__(self, path: _Optional[str] = ..., role: _Optional[_Union[Site.Role, str]] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., packages: _Optional[_Iterable[_Union[Package, _Mapping]]] = ..., builds: _Optional[_Iterable[_Union[Build, _Mapping]]] = ...) -> None: ...
 
 class Build(_message.Message):
-    __slots__ = ("framework", "version", "distribution", "probe", "uses_cuda", "cuda_version", "cudnn_version", "sass", "ptx", "library_suffixes", "entry_points", "toolkit_path", "path", "preloads", "preloads_on_failure", "minimum_jaxlib", "checked_at_import")
+    __slots__ = ("framework", "version", "distribution", "probe", "uses_cuda", "cuda_version", "cudnn_version", "sass", "ptx", "library_suffixes", "entry_points", "toolkit_path", "path", "preloads", "preloads_on_failure", "minimum_jaxlib", "checked_at_import", "uses_avx")
     class LibrarySuffixesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -350,6 +352,7 @@ class Build(_message.Message):
     PRELOADS_ON_FAILURE_FIELD_NUMBER: _ClassVar[int]
     MINIMUM_JAXLIB_FIELD_NUMBER: _ClassVar[int]
     CHECKED_AT_IMPORT_FIELD_NUMBER: _ClassVar[int]
+    USES_AVX_FIELD_NUMBER: _ClassVar[int]
     framework: str
     version: str
     distribution: str
@@ -367,7 +370,8 @@ class Build(_message.Message):
     preloads_on_failure: bool
     minimum_jaxlib: str
     checked_at_import: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, framework: _Optional[str] = ..., version: _Optional[str] = ..., distribution: _Optional[str] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., uses_cuda: bool = ..., cuda_version: _Optional[str] = ..., cudnn_version: _Optional[str] = ..., sass: _Optional[_Iterable[str]] = ..., ptx: _Optional[_Iterable[str]] = ..., library_suffixes: _Optional[_Mapping[str, str]] = ..., entry_points: _Optional[_Iterable[_Union[Library, _Mapping]]] = ..., toolkit_path: _Optional[str] = ..., path: _Optional[str] = ..., preloads: _Optional[_Iterable[str]] = ..., preloads_on_failure: bool = ..., minimum_jaxlib: _Optional[str] = ..., checked_at_import: _Optional[_Iterable[str]] = ...) -> None: ...
+    uses_avx: bool
+    def __init__(self, framework: _Optional[str] = ..., version: _Optional[str] = ..., distribution: _Optional[str] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., uses_cuda: bool = ..., cuda_version: _Optional[str] = ..., cudnn_version: _Optional[str] = ..., sass: _Optional[_Iterable[str]] = ..., ptx: _Optional[_Iterable[str]] = ..., library_suffixes: _Optional[_Mapping[str, str]] = ..., entry_points: _Optional[_Iterable[_Union[Library, _Mapping]]] = ..., toolkit_path: _Optional[str] = ..., path: _Optional[str] = ..., preloads: _Optional[_Iterable[str]] = ..., preloads_on_failure: bool = ..., minimum_jaxlib: _Optional[str] = ..., checked_at_import: _Optional[_Iterable[str]] = ..., uses_avx: bool = ...) -> None: ...
 
 class VariableSource(_message.Message):
     __slots__ = ("kind", "origin", "variables", "unset", "doubts", "activates")

@@ -1,9 +1,11 @@
 """`gpufleet check` on small trees, through real pynvml and the real reading child."""
 
 import json
+import platform
 
 import pytest
 
+from gpufleet_compat.versions import older
 from tests.support.trees import (
     Env,
     cuda_files,
@@ -264,6 +266,54 @@ def test_a_cpu_without_avx_breaks_a_wheel_but_not_a_build_from_source(station):
     Env.venv(station.home / "source").tensorflow(tag="linux_x86_64").pip_cuda()
     assert outcome(station.verdict(station.home / "wheel")) == "broken cpu-instructions"
     assert outcome(station.verdict(station.home / "source")) == "ok"
+
+
+@pytest.mark.parametrize(
+    ("target", "tag", "expected"),
+    [
+        ("sse2", "linux_x86_64", "cpu-only cpu-build"),
+        ("sse2", "manylinux1_x86_64", "cpu-only cpu-build"),
+        ("avx", "linux_x86_64", "broken cpu-instructions cpu-build"),
+    ],
+)
+@pytest.mark.parametrize("version", ["1.14.0", "2.4.1"])
+def test_whether_it_needs_avx_is_read_from_its_code(station, version, target, tag, expected):
+    write(station.root / "proc/cpuinfo", "model name\t: Old\nflags\t\t: sse4_2\n")
+    code = (
+        f'__attribute__((target("{target}"))) void _ZN10tensorflow9histogram9Histogram3AddEd'
+        "(double *sums, double value) { sums[0] += value; sums[9] += value * value; }"
+    )
+    env = Env.venv(station.home / "env").tensorflow(version, None, tag=tag)
+    env.add({"tensorflow/libtensorflow_framework.so.2": elf("framework.so", code=code)})
+    assert outcome(station.verdict()) == expected
+
+
+def test_the_placeholder_of_tensorflow_gpu_is_no_tensorflow(station):
+    placeholder = distribution("tensorflow-gpu", "2.12.0", {})
+    beside = working_env(station.home / "beside").add(placeholder)
+    # As after `strip`, no record gives the file its size.
+    with (beside.site / "tensorflow/python/_pywrap_tensorflow_internal.so").open("ab") as file:
+        file.write(b"\0")
+    verdict = station.verdict(beside.path)
+    assert (outcome(verdict), verdict["version"]) == ("ok", "2.18.1")
+    verdict = station.verdict(Env.venv(station.home / "alone").add(placeholder).path)
+    assert outcome(verdict) == "broken package-conflict"
+    assert verdict["findings"][0]["commands"][-1].endswith("pip install tensorflow")
+
+
+@pytest.mark.skipif(older(platform.libc_ver()[1], "2.34"), reason="8.7 works with older ones")
+@pytest.mark.parametrize(
+    ("cudnn", "expected"),
+    [("8.6.0", "broken driver-missing"), ("8.7.0", "broken cuda-missing"), ("8.9.7", "ok")],
+)
+def test_some_cudnns_need_a_name_with_no_version(station, cudnn, expected):
+    env = conda_with_2_10(station).conda_cuda("11.2", cudnn)
+    write(env.path / "lib/libnvrtc.so.11.2", elf("libnvrtc.so.11.2"))
+    verdict = station.verdict(library_path=env.path / "lib")
+    assert outcome(verdict) == expected
+    if verdict["findings"]:
+        station.apply_fix(verdict)
+        assert outcome(station.verdict(library_path=env.path / "lib")) == "ok"
 
 
 def test_a_build_from_source_is_unknown_while_its_cudnn_could_be_too_old(station):

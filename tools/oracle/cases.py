@@ -94,7 +94,10 @@ INSTALLS = (
     Install(
         "tensorflow",
         "conda create python=3.10 pip cudatoolkit=11.8; pip tensorflow==2.13.1",
-        (Case("tf-2.13-install-guide", True, _GUIDE),),
+        (
+            Case("tf-2.13-install-guide", True, _GUIDE),
+            Case("tf-2.13-no-libcuda.so", False, f'{_GUIDE}rm "$SCRATCH/driver/libcuda.so"'),
+        ),
     ),
     Install(
         "tensorflow",

@@ -13,6 +13,7 @@ _LOGGED_CAUSES = {
     "undefined symbol: __nvJitLink": "cuda-missing",
     "cuDNN version incompatibility": "cudnn-too-old",
     "is not compatible with the installed jaxlib": "package-conflict",
+    "Error: libcuda.so: cannot open": "driver-missing",
     "Outdated cuDNN": "cudnn-too-old",
     "Unable to load cuDNN": "cudnn-missing",
     "Unable to load cuFFT": "cuda-missing",

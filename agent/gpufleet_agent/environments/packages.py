@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass
+from itertools import islice
 
 from gpufleet_agent import files
 from gpufleet_proto.facts_pb2 import Package
@@ -18,8 +19,10 @@ _IS_RELEVANT = re.compile(f"{_FRAMEWORKS}|{_SUPPORT}|{_CONDA_CUDA}")
 _METADATA_FOLDER = re.compile(
     r"(\w[\w.]*?)(?:-(\d[\w.+!]{0,63}?))?(?:-py[\d.]+)?\.(?:dist|egg)-info"
 )
-_REQUIREMENT = re.compile(r"Requires-Dist: (([\w.-]+)[\w\s\[\]().,<>=!~*;'\"-]{0,400})")
+_REQUIREMENT = re.compile(r"Requires-Dist: (([\w.-]{1,100})[\w\s\[\]().,<>=!~*;'\"-]{0,400})")
 _MAX_RECORD_BYTES = 16 << 20
+_BINARY = re.compile(r"\.so\b|\.pyd,|\.dll,|/ptxas|\.bc,")
+_MAX_BINARIES = 2000
 _MAX_PACKAGES = 200
 # Where their code states its version. conda and pip often leave two records of these.
 _VERSION_FILES = {
@@ -35,11 +38,12 @@ class Installed:
     metadata_folder: str
 
     def recorded_sizes(self) -> dict[str, int]:
+        """Of its libraries and programs, by their paths."""
         record = files.text_or_nothing(f"{self.metadata_folder}/RECORD", _MAX_RECORD_BYTES)
-        rows = (line.rsplit(",", 2) for line in record.splitlines())
+        rows = (line.rsplit(",", 2) for line in record.splitlines() if _BINARY.search(line))
         return {
             files.join(self.site, row[0]): int(row[2])
-            for row in rows
+            for row in islice(rows, _MAX_BINARIES)
             if len(row) == 3 and row[2].isdecimal() and len(row[2]) < 16
         }
 
@@ -76,7 +80,7 @@ def installed_in(site: str) -> list[Installed]:
 def stated_version(python_file: str) -> str | None:
     text = files.text_or_nothing(python_file)
     match = re.search(
-        r"""^\s*["_]*version["_]*(?:: str)?\s*[=:]\s*['"](\d[\w.+]{0,63})['"]""", text, re.M
+        r"""^[ \t]*["_]*version["_]*(?:: str)? *[=:] *['"](\d[\w.+]{0,63})['"]""", text, re.M
     )
     return match[1] if match else None
 

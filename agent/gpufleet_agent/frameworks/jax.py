@@ -42,7 +42,7 @@ def _read_plugin(build: Build, sites: list[str]) -> bool:
                 add_entry_point(build, f"{site}/jax_cuda{major}_plugin/_versions.so")
                 add_entry_point(build, f"{folder}/xla_cuda_plugin.so")
                 code = first_text(f"{folder}/__init__.py")
-                lists = " ".join(re.findall(r'_load\("\w+", \[(.*?)\]', code)[:64])
+                lists = " ".join(re.findall(r'_load\("\w{1,32}", \[(.{0,200}?)\]', code)[:64])
                 build.preloads.extend(dict.fromkeys(re.findall(r"lib(\w{1,32})\.so", lists)))
                 return True
     return False

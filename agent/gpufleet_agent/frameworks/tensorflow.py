@@ -1,10 +1,11 @@
 """TensorFlow. The distribution's name does not tell a GPU build from a CPU one; its files do."""
 
+import contextlib
 import os
 import re
 
 from gpufleet_agent import files
-from gpufleet_agent.environments.packages import owner_of
+from gpufleet_agent.environments.packages import Installed, owner_of
 from gpufleet_agent.environments.sites import SiteFolder
 from gpufleet_agent.frameworks.common import add_entry_point, first_text, found, reading, require
 from gpufleet_agent.system import libraries
@@ -12,6 +13,15 @@ from gpufleet_proto.facts_pb2 import Build
 
 _CUDA_HEADER = "external/local_config_cuda/cuda/cuda/cuda_config.h"
 _LIBRARIES = ("cudart", "cublas", "cufft", "curand", "cusolver", "cusparse", "cudnn")
+# Histogram::Add, as GCC and Visual C++ name it.
+_ADDS_DOUBLES = (
+    "_ZN10tensorflow9histogram9Histogram3AddEd",
+    "_ZN3tsl9histogram9Histogram3AddEd",
+    "?Add@Histogram@histogram@tensorflow@@QEAAXN@Z",
+)
+# addsd and mulsd, in either encoding.
+_SSE_SUM = re.compile(rb"\xf2\x0f[\x58\x59]")
+_AVX_SUM = re.compile(rb"\xc5[\xc3\xcb\xd3\xdb\xe3\xeb\xf3\xfb][\x58\x59]")
 
 
 def read_tensorflow(site: SiteFolder, _importable: list[SiteFolder]) -> Build | None:
@@ -26,22 +36,49 @@ def read_tensorflow(site: SiteFolder, _importable: list[SiteFolder]) -> Build | 
         return None
     folder = os.path.dirname(os.path.dirname(binary))
     build = Build(framework="tensorflow", path=folder, distribution="tensorflow")
-    if records:
-        # tensorflow, -gpu and -cpu write over each other, and each leaves its record.
-        record = (owner_of(binary, records) if len(records) > 1 else None) or records[-1]
-        build.distribution, build.version = record.package.name, record.package.version
     with reading(build):
+        if records:
+            record = _record_of(binary, folder, records).package
+            build.distribution, build.version = record.name, record.version
         if require(build, f"{site.path}/tensorflow/__init__.py", binary):
             add_entry_point(build, binary)
             build.version = build.version or _version_in_header(folder)
             _read_cuda(build, site.path)
+            _read_avx(build, binary)
     return build
+
+
+def _record_of(binary: str, folder: str, records: list[Installed]) -> Installed:
+    """tensorflow, -gpu and -cpu write over each other, each leaves its record, and some releases
+    hold nothing else."""
+    if len(records) == 1:
+        return records[0]
+    if owner := owner_of(binary, records):
+        return owner
+    with contextlib.suppress(OSError):
+        stated = _version_in_header(folder)
+        records = [one for one in records if one.package.version == stated] or records
+    return ([one for one in records if one.recorded_sizes()] or records)[-1]
+
+
+def _read_avx(build: Build, binary: str) -> None:
+    """No file states the compiler's flags, but any arithmetic on doubles shows them."""
+    linked = [name for entry in build.entry_points for name in entry.needed if "framework" in name]
+    with (
+        contextlib.suppress(OSError),
+        files.open_regular(files.join(build.path, linked[0]) if linked else binary) as file,
+    ):
+        code = next(filter(None, (libraries.code_of(file, name) for name in _ADDS_DOUBLES)), b"")
+        with_avx, without = len(_AVX_SUM.findall(code)), len(_SSE_SUM.findall(code))
+        if max(with_avx, without) > 1 and not min(with_avx, without):
+            build.uses_avx = bool(with_avx)
 
 
 def _version_in_header(folder: str) -> str:
     public = f"{folder}/include/tensorflow/core/public"
     header = first_text(f"{public}/release_version.h", f"{public}/version.h")
-    return ".".join(re.findall(r"^#define TF_(?:MAJOR|MINOR|PATCH)_VERSION (\d+)", header, re.M))
+    parts = re.findall(r"^#define TF_(?:MAJOR|MINOR|PATCH)_VERSION (\d{1,3})", header, re.M)
+    return ".".join(parts[:3])
 
 
 def _read_cuda(build: Build, site: str) -> None:
@@ -66,7 +103,7 @@ def _read_cuda(build: Build, site: str) -> None:
     if shared := found(r'^#define TF_CUDA_LIB_VERSION "([\d._]{1,16})"', header):
         build.library_suffixes.update(dict.fromkeys(_LIBRARIES[1:-1], shared))
     # build_info.py rounds the version, so it comes second.
-    cuda = defined.get("CUDA") or found(r"cuda_version(?:_number)?\W+(\d+[._][\d.]{1,8})", info)
+    cuda = defined.get("CUDA") or found(r"cuda_version(?:_number)?\W+(\d{1,2}[._][\d.]{1,8})", info)
     if cuda := cuda or found(r"(?:libcudart\.so\.|cublas(?=64_))([\d._]*\d)", linked):
         # A Windows build writes 11.2 as it stands in a DLL's name: 64_112.
         build.cuda_version = re.sub(r"^64_(\d+)(\d)$", r"\1.\2", cuda)
@@ -83,7 +120,7 @@ def _read_self_check(build: Build, info: str) -> None:
     named = dict(re.findall(r"""\b([a-z]{1,8}_dll_names?)\W{1,8}([\w.,]{1,200})['"]""", info))
     code = first_text(f"{build.path}/python/platform/self_check.py") if named else ""
     checked = [name for key, names in named.items() if key in code for name in names.split(",")]
-    build.checked_at_import.extend(filter(libraries.is_asked_for, checked))
+    build.checked_at_import.extend(list(filter(libraries.is_asked_for, checked))[:16])
 
 
 def _cudnn_in_header(folder: str) -> str:

@@ -30,3 +30,8 @@ def describe(library: Library, file: BinaryIO, _opened_as: str) -> None:
     if library.name.lower().startswith("cudart") and (stated := pe.file_version()):
         if release := cuda_release(stated[3]):
             library.version = release
+
+
+def code_of(file: BinaryIO, function: str) -> bytes | None:
+    """A DLL does not say where a function ends."""
+    return Pe(file).function(function, 256)

@@ -16,7 +16,9 @@ _NVIDIA = (
 # The frameworks' own libraries matter as links in the chain that passes an RPATH on.
 _FRAMEWORKS = r"tensorflow_(?:framework|cc)|torch(?:_[a-z_]+)?|c10_cuda|caffe2(?:_gpu)?"
 _RELEVANT = re.compile(rf"lib(?:{_NVIDIA}|{_FRAMEWORKS})(?:-[0-9a-f]{{8}})?\.so(?:\.\d+){{0,4}}")
+_ASKED_FOR_BY_CUDNN = ("libcuda.so", "libnvrtc.so")
 _MAX_SEARCH_FOLDERS = 64
+_MAX_SEARCH_ENTRIES = 1024
 
 
 def is_relevant(name: str) -> bool:
@@ -27,7 +29,7 @@ def is_asked_for(name: str) -> bool:
     """Programs ask for sonames: not for the linker's libcudnn.so, nor for libcudnn.so.8.9.7."""
     numbers = name.partition(".so")[2].count(".")
     is_soname = numbers in (1, 2) or (numbers == 0 and not name.startswith(("libcu", "libn")))
-    return is_soname and is_relevant(name)
+    return (is_soname and is_relevant(name)) or name in _ASKED_FOR_BY_CUDNN
 
 
 def describe(library: Library, file: BinaryIO, opened_as: str) -> None:
@@ -50,13 +52,20 @@ def describe(library: Library, file: BinaryIO, opened_as: str) -> None:
 def _search_folders(search_path: str | None, origin: str) -> list[str]:
     """Bazel leaves hundreds of dead entries in a RUNPATH. Only pip's may yet come to life."""
     folders: dict[str, None] = {}
-    for entry in dict.fromkeys((search_path or "").split(":")):
+    for entry in list(dict.fromkeys((search_path or "").split(":")))[:_MAX_SEARCH_ENTRIES]:
+        if len(entry) > 4096 or entry.count("ORIGIN") > 4:
+            continue
         folder = entry.replace("${ORIGIN}", origin).replace("$ORIGIN", origin)
         if not folder.startswith("/") or "\0" in folder or "_solib_" in folder:
             continue
-        if os.path.isdir(folder) or "-packages/nvidia/" in os.path.normpath(folder):
-            folders[files.shown(os.path.realpath(folder))] = None
+        is_there = files.is_dir(folder) or files.sign_of(folder) == files.HIDDEN_SIGN
+        if is_there or "-packages/nvidia/" in os.path.normpath(folder):
+            folders[files.shown(files.real_path(folder))] = None
     return list(folders)[:_MAX_SEARCH_FOLDERS]
+
+
+def code_of(file: BinaryIO, function: str) -> bytes | None:
+    return Elf(file).function(function)
 
 
 def _read_jitlink_interface(elf: Elf, library: Library) -> None:

@@ -16,7 +16,9 @@ _MAX_TOOLKITS_IN_FOLDER = 64
 
 def read_system(root: str = "") -> SystemLibraries:
     defaults = dict.fromkeys(libraries.default_folders(root))
-    system = SystemLibraries(probe=files.read(), default_folders=defaults)
+    system = SystemLibraries(
+        probe=files.read(), default_folders=defaults, glibc_version=libraries.glibc_version()
+    )
     try:
         system.cache.extend(_cached_libraries(root))
     except FileNotFoundError:

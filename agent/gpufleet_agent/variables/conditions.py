@@ -11,13 +11,13 @@ from gpufleet_agent.variables.words import Words, text_of
 from gpufleet_proto.variables import UNKNOWABLE
 
 _FILE_TESTS: dict[str, Callable[[str], bool]] = {
-    "-d": os.path.isdir,
-    "-f": os.path.isfile,
-    "-e": os.path.exists,
-    "-L": os.path.islink,
-    "-r": lambda path: os.access(path, os.R_OK),
-    "-x": lambda path: os.access(path, os.X_OK),
-    "-s": lambda path: os.path.isfile(path) and os.path.getsize(path) > 0,
+    "-d": files.is_dir,
+    "-f": files.is_file,
+    "-e": files.is_there,
+    "-L": lambda path: files.sign_of(path) != files.HIDDEN_SIGN and os.path.islink(path),
+    "-r": lambda path: files.is_there(path) and os.access(path, os.R_OK),
+    "-x": lambda path: files.is_there(path) and os.access(path, os.X_OK),
+    "-s": lambda path: files.is_file(path) and os.path.getsize(path) > 0,
 }
 _EXPRESSIONS = ("test_command", "unary_expression", "binary_expression")
 

@@ -249,7 +249,7 @@ class Shell:
             return self._conda_base if name == "base" else name
         known = [f"{self._conda_base}/envs/{name}", *conda_environments(home)]
         namesakes = (path for path in known if os.path.basename(path) == name)
-        return next(filter(os.path.isdir, namesakes), UNKNOWABLE)
+        return next(filter(files.is_dir, namesakes), UNKNOWABLE)
 
     def _source_command(self, node: Node, path: str) -> None:
         if not path.startswith(("/", UNKNOWABLE)):

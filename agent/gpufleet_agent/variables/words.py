@@ -111,7 +111,7 @@ class Words:
             case ["dirname", path]:
                 return os.path.dirname(path.rstrip("/"))
             case ["realpath", path] | ["readlink", "-f", path] if path.startswith("/"):
-                return files.shown(os.path.realpath(path))
+                return files.shown(files.real_path(path))
             case ["echo", *words] if not "".join(words).startswith("-"):
                 return " ".join(words)
             case ["uname", "-m"] | ["arch"]:

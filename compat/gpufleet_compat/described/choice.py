@@ -17,4 +17,5 @@ class Choice:
     # Whether `row` is a neighbouring release that stands in for one that is not catalogued.
     build_is_assumed: bool = False
     from_conda: bool = False
+    is_placeholder: bool = False
     doubt: str = ""

@@ -17,7 +17,7 @@ def as_conda_builds_it(
     choice = replace(choice, from_conda=True)
     is_for_cpu = re.search("cpu|mkl|eigen", build + package.name) and "cuda" not in build
     if is_for_cpu or ("cpuonly" in others and choice.framework == "torch"):
-        return replace(choice, row=replace(row, cuda=None))
+        return replace(choice, row=replace(row, cuda=""))
     cuda = _cuda_in(build) or cuda_beside(others)
     if not (cuda or "gpu" in build + package.name or "cuda" in build):
         doubt = "The file does not say which of conda's builds it gets"
@@ -60,6 +60,6 @@ def _likest_wheel(framework: str, row: Published, cuda: str) -> Published:
         for one in releases(name, "linux")
         if one.cuda and agree(one.version, series)
     ]
-    same_cuda = [one for one in wheels if agree(one.cuda or "", cuda)]
-    same_major = [one for one in wheels if agree(one.cuda or "", cuda.partition(".")[0])]
+    same_cuda = [one for one in wheels if agree(one.cuda, cuda)]
+    same_major = [one for one in wheels if agree(one.cuda, cuda.partition(".")[0])]
     return (same_cuda or same_major or wheels or [row])[-1]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from gpufleet_compat import nvidia
-from gpufleet_compat.catalogue import Published, published
+from gpufleet_compat.catalogue import PLACEHOLDER, Published, published
 from gpufleet_compat.described.choice import Choice
 from gpufleet_compat.fixes.installing import PIP_COMPONENTS
 from gpufleet_compat.frameworks.base import lowest_allowed, parsed
@@ -63,15 +63,18 @@ def build_of(choice: Choice, site: str) -> Build:
     build = Build(
         framework=choice.framework, version=choice.version, path=paths.join(site, choice.framework)
     )
+    if choice.is_placeholder:
+        build.distribution, build.probe.state = PLACEHOLDER[0], Probe.ABSENT
+        return build
     if not row:
         build.probe.CopyFrom(Probe(state=Probe.UNREADABLE, detail=choice.doubt))
         return build
     build.probe.CopyFrom(READ)
     build.distribution, build.uses_cuda = row.distribution, bool(row.cuda)
     if choice.framework == "jax" and (jax := published("jax", choice.version, "any")):
-        build.minimum_jaxlib = jax.minimum_jaxlib or ""
+        build.minimum_jaxlib = jax.minimum_jaxlib
     if row.cuda:
-        build.cuda_version, build.cudnn_version = row.cuda, row.cudnn or ""
+        build.cuda_version, build.cudnn_version = row.cuda, row.cudnn
         build.sass.extend(row.sass)
         build.ptx.extend(row.ptx)
         build.library_suffixes.update(row.suffixes)
@@ -121,9 +124,7 @@ def pulled_in(choice: Choice) -> dict[str, str]:
     }
     versions = {name: pinned.get(name, "") for name in names}
     for name in [name for name in names if "cudnn" in name and not versions[name]]:
-        versions[name] = max(
-            row.cudnn or "", lowest_allowed(row.requires, "cudnn") or "", key=numbers
-        )
+        versions[name] = max(row.cudnn, lowest_allowed(row.requires, "cudnn") or "", key=numbers)
     return versions
 
 

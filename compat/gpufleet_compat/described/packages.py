@@ -50,6 +50,8 @@ class Wanted:
     extras: frozenset[str] = field(default_factory=frozenset)
     # Set, though maybe empty, for a package that conda installs.
     conda_build: str | None = None
+    # With one =, which pip would refuse.
+    is_spelt_for_conda: bool = False
 
     @property
     def release(self) -> str:
@@ -159,6 +161,7 @@ def _parse(line: str, markers: dict[str, str], conda: bool) -> Iterator[Wanted]:
         variant=variant,
         extras=frozenset(map(canonicalize_name, re.findall(r"[\w.-]+", match[2] or ""))),
         conda_build=build if by_conda else None,
+        is_spelt_for_conda=bool(re.match("=[^=]", rest)),
     )
 
 

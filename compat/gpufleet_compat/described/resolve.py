@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
-from gpufleet_compat.catalogue import Published, releases
+from gpufleet_compat.catalogue import PLACEHOLDER, Published, releases
 from gpufleet_compat.described.choice import Choice
 from gpufleet_compat.described.conda import as_conda_builds_it, cuda_beside
 from gpufleet_compat.described.jax_extras import declared_part, part_for_cuda
@@ -53,6 +53,8 @@ class Resolver:
             doubt = f"{fork.name} is not in the catalogue"
             return Choice("tensorflow", fork.version, None, doubt=doubt)
         listed = [self.wanted[name] for name in _TENSORFLOWS if name in self.wanted]
+        if len(listed) == 1 and _is_placeholder(listed[0]):
+            return Choice("tensorflow", PLACEHOLDER[1], None, is_placeholder=True)
         listed.sort(key=self._is_retired_name)
         choices = [
             self._choose("tensorflow", one, self._followed(one), None, "and-cuda" in one.extras)
@@ -185,6 +187,19 @@ class Resolver:
             return "This nightly build is like no release in the catalogue"
         version = wanted.version or wanted.bounds
         raise InputError(no_such_build(distribution, version, variant, self.os))
+
+
+def _is_placeholder(wanted: Wanted) -> bool:
+    """conda's package of that name and version is a real one."""
+    name, version = PLACEHOLDER
+    is_pips = wanted.conda_build is None and not wanted.is_spelt_for_conda
+    is_pinned = (*numbers(wanted.release), 0)[:3] == numbers(version)
+    earlier = (row.version for row in releases(name, "linux"))
+    is_all_that_fits = wanted.bounds and not any(satisfies(one, wanted.bounds) for one in earlier)
+    return bool(
+        (wanted.name, is_pips) == (name, True)
+        and (is_pinned or (is_all_that_fits and satisfies(version, wanted.bounds)))
+    )
 
 
 def _has_cuda(choice: Choice) -> bool:

@@ -28,7 +28,7 @@ def system_of(
         stated += files.cudnn_libraries(cudnn, os, f"cuDNN {cudnn}")
     suitable = [
         library
-        for row in sorted(builds, key=lambda row: numbers(row.cudnn or ""))
+        for row in sorted(builds, key=lambda row: numbers(row.cudnn))
         for library in files.needed_libraries(row, os, "a suitable release")
         if (cudnn if "cudnn" in library.name else cuda) is None
     ]

@@ -65,6 +65,9 @@ def reinstall(stack: Stack) -> str:
     known = (*stack.framework.gpu_distributions, "tensorflow-cpu", "tensorflow-intel")
     has_own = stack.build.distribution in known and stack.framework.name != "jax"
     name = stack.build.distribution if has_own else stack.framework.name
+    # On Windows, `tensorflow` from 2.11 to 2.18 only asks for the package that holds its code.
+    asks = any(one.startswith("tensorflow-intel") for one in stack.install.requirements)
+    name = "tensorflow-intel" if asks and stack.install.os == "windows" else name
     version = dotted(numbers(stack.build.version))
     pinned = f"{name}=={version}" if version else name
     index = index_of(stack.build.version) if stack.install.os == "windows" else []
@@ -80,6 +83,9 @@ def index_of(version: str) -> list[str]:
 def conda_install(
     environment: Environment, specs: Sequence[str], new_prefix: str = "", *, os: str = "linux"
 ) -> str:
+    if os == "windows":
+        # PowerShell keeps the quotes only round a word with a space, and conda may be a batch file.
+        specs = [re.sub(r"(?<=\w)(?=[<>])", " ", spec, count=1) for spec in specs]
     if environment.manager == "pixi":
         project = re.split(r"[\\/]\.pixi[\\/]", environment.path)[0]
         return quoting.line(os, ["pixi", "add", "--manifest-path", project, *specs])

@@ -55,7 +55,7 @@ def _suits(row: Published, stack: Stack, machine: Machine) -> bool:
     failures = known_failures(
         stack.framework.name, row.version, os=machine.os, cuda=row.cuda, is_published=True
     )
-    floor = nvidia.cudnn_floor(row.cudnn or "", row.cuda) or "0"
+    floor = nvidia.cudnn_floor(row.cudnn, row.cuda) or "0"
     return (
         kernels.fit(capability, row.sass, row.ptx) == "machine-code"
         and not older(capability, floor)
@@ -67,7 +67,7 @@ def switch_build(stack: Stack, machine: Machine, *, otherwise: str, alternativel
     row = nearest_build(stack, machine)
     if not row:
         return Fix(otherwise)
-    build = f"{stack.framework.title} {row.version} for CUDA {dotted(numbers(row.cuda or '')[:2])}"
+    build = f"{stack.framework.title} {row.version} for CUDA {dotted(numbers(row.cuda)[:2])}"
     advice = f"Install {build}, which suits this GPU and driver. {alternatively}".strip()
     steps = [commands.pip_install(stack, *stack.framework.pip_arguments(row))]
     # These distributions share files, so the old one must go first and the new be written whole.

@@ -7,7 +7,6 @@ from typing import ClassVar, Literal
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from gpufleet_compat import nvidia
 from gpufleet_compat.catalogue import Published, published
 from gpufleet_compat.dll_loader import DllProcess
 from gpufleet_compat.launches import Imports
@@ -141,7 +140,7 @@ def _pip_copies(
             is_other_major = component[2:4].isdigit() and own_major not in folder
             # cuSPARSELt's first wheels put it beside the nvidia folder.
             is_pips = component != folder or folder == f"{site.path}/{wanted.lower()}/lib"
-            if is_pips and nvidia.library_of(name) == wanted and not is_other_major:
+            if is_pips and name.startswith(f"lib{wanted}.so.") and not is_other_major:
                 yield library
 
 

@@ -7,7 +7,7 @@ from packaging.requirements import Requirement
 from gpufleet_compat import kernels
 from gpufleet_compat.findings import Fix, finding
 from gpufleet_compat.fixes import commands
-from gpufleet_compat.known_failures import concerns_gpu, known_failures
+from gpufleet_compat.known_failures import avx_failures, concerns_gpu, known_failures
 from gpufleet_compat.machine import Machine
 from gpufleet_compat.rules.architecture import no_build_for_gpu
 from gpufleet_compat.rules.packages import replace_package, where_from
@@ -18,15 +18,25 @@ from gpufleet_proto.facts_pb2 import Probe
 from gpufleet_proto.verdicts_pb2 import Finding
 
 
-def known_import_failures(stack: Stack, machine: Machine) -> Iterator[Finding]:
-    host = machine.snapshot.host
-    flags_known = host.cpu_flags_probe.state == Probe.READ and host.architecture == "x86_64"
-    for row in _rows(stack):
-        if "cpu_lacks" in row and flags_known and row["cpu_lacks"] not in host.cpu_flags:
+def cpu_has_its_instructions(stack: Stack, machine: Machine) -> Iterator[Finding]:
+    """What its code shows comes first: a build from source may or may not use AVX."""
+    host, build = machine.snapshot.host, stack.build
+    if host.cpu_flags_probe.state != Probe.READ or host.architecture != "x86_64":
+        return
+    rows = [row for row in _rows(stack) if "cpu_lacks" in row]
+    if build.HasField("uses_avx"):
+        rows = [*avx_failures(build.framework), *(one for one in rows if one["cpu_lacks"] != "avx")]
+        rows = rows if build.uses_avx else []
+    for row in rows:
+        if row["cpu_lacks"] not in host.cpu_flags:
             steps = [commands.pip_install(stack, row["install"])] if "install" in row else []
             lacks = f"{host.cpu_model or 'The CPU'} has no {row['cpu_lacks']} flag."
             yield _finding(stack, row, lacks, commands.fix(row["advice"], *steps))
-        elif "package" in row:
+
+
+def known_package_clashes(stack: Stack, _machine: Machine) -> Iterator[Finding]:
+    for row in _rows(stack):
+        if "package" in row:
             clash = Requirement(row["package"])
             copies = stack.install.imports.copies(clash.name)
             name, _, value = row.get("unless_variable", "").partition("=")

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from packaging.requirements import Requirement
 
+from gpufleet_compat.catalogue import PLACEHOLDER
 from gpufleet_compat.findings import Fix, finding
 from gpufleet_compat.fixes import commands
 from gpufleet_compat.frameworks.base import lowest_allowed, parsed
@@ -28,6 +29,20 @@ def _conflict(summary: str, evidence: str, symptom: str, fix: Fix) -> Finding:
 
 
 def files_are_missing(stack: Stack) -> Finding:
+    name, version = PLACEHOLDER
+    if (stack.build.distribution, stack.build.version) == PLACEHOLDER:
+        real = "tensorflow<2.11" if stack.install.os == "windows" else "tensorflow"
+        steps = [] if stack.is_described else [commands.pip_uninstall(stack, name)]
+        return _conflict(
+            f"{name} {version} is a placeholder, with no TensorFlow in it.",
+            "The name was retired, and pip refuses to install this release.",
+            f'The "{name}" package has been removed!, or ModuleNotFoundError on import',
+            commands.fix(
+                f"Install {real} instead; it has the GPU code.",
+                *steps,
+                commands.pip_install(stack, real),
+            ),
+        )
     return _conflict(
         f"{stack.title} is only half installed.",
         f"Its record is there, but {stack.build.probe.detail}.",

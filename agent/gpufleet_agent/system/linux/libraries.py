@@ -1,16 +1,17 @@
 """What Linux's libraries are called, and where they may lie."""
 
+import contextlib
 import os
 import platform
 from collections.abc import Iterator
 
 from gpufleet_agent import files
 from gpufleet_agent.libraries import ld_cache
-from gpufleet_agent.libraries.shared_object import describe, is_asked_for, is_relevant
+from gpufleet_agent.libraries.shared_object import code_of, describe, is_asked_for, is_relevant
 from gpufleet_proto.facts_pb2 import Environment
 from gpufleet_proto.variables import folders_in
 
-__all__ = ["describe", "is_asked_for"]
+__all__ = ["code_of", "describe", "is_asked_for"]
 
 EXTENSION = ".so"
 PTXAS = "ptxas"
@@ -24,7 +25,13 @@ _MAX_CACHE_BYTES = 16 << 20
 def default_folders(root: str) -> list[str]:
     multiarch = f"{platform.machine()}-linux-gnu"
     folders = [f"/usr/lib/{multiarch}", f"/lib/{multiarch}", "/usr/lib64", "/usr/lib", "/lib"]
-    return [os.path.realpath(root + folder) for folder in folders]
+    return [files.real_path(root + folder) for folder in folders]
+
+
+def glibc_version() -> str | None:
+    with contextlib.suppress(ValueError, OSError):
+        return (os.confstr("CS_GNU_LIBC_VERSION") or "").partition(" ")[2] or None
+    return None
 
 
 def cache_entries(root: str) -> list[tuple[str, str]]:
@@ -43,9 +50,7 @@ def registered_toolkits(_root: str) -> list[str]:
 
 
 def toolkit_folders(toolkit: str) -> list[str]:
-    return [
-        os.path.realpath(f"{toolkit}/{name}") for name in ("lib64", "lib", "extras/CUPTI/lib64")
-    ]
+    return [files.real_path(f"{toolkit}/{name}") for name in ("lib64", "lib", "extras/CUPTI/lib64")]
 
 
 def toolkits_named_by(variables: dict[str, str]) -> list[str]:

@@ -9,12 +9,12 @@ import re
 from collections.abc import Iterator
 
 from gpufleet_agent import files
-from gpufleet_agent.libraries.dll import describe, is_asked_for
+from gpufleet_agent.libraries.dll import code_of, describe, is_asked_for
 from gpufleet_agent.system.windows import paths, registry
 from gpufleet_agent.system.windows.variables import MACHINE_VARIABLES, folders_in
 from gpufleet_proto.facts_pb2 import Environment
 
-__all__ = ["describe", "is_asked_for"]
+__all__ = ["code_of", "describe", "is_asked_for"]
 
 EXTENSION = ".pyd"
 PTXAS = "ptxas.exe"
@@ -31,6 +31,10 @@ _MAX_FOLDERS_IN_TOOLKIT = 48
 def default_folders(root: str) -> list[str]:
     windows = rf"{root}\Windows" if root else os.environ.get("SYSTEMROOT", r"C:\Windows")
     return [files.join(windows, "System32"), paths.tidy(windows)]
+
+
+def glibc_version() -> str | None:
+    return None
 
 
 def cache_entries(_root: str) -> list[tuple[str, str]]:

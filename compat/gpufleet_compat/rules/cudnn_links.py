@@ -1,0 +1,66 @@
+"""Some releases of cuDNN 8 abort without a name that only a linker should need."""
+
+from collections.abc import Iterator
+
+from gpufleet_compat import nvidia
+from gpufleet_compat.findings import Fix, finding
+from gpufleet_compat.fixes import commands
+from gpufleet_compat.loader import LIBRARY_PATH, Loaded
+from gpufleet_compat.machine import Machine
+from gpufleet_compat.rules.libraries import may_be_missing
+from gpufleet_compat.stack import Stack
+from gpufleet_compat.versions import dotted, numbers, older
+from gpufleet_compat.vocabulary import Cause
+from gpufleet_proto import paths
+from gpufleet_proto.verdicts_pb2 import Finding
+
+# By running 8.4.1, 8.5.0, 8.6.0, 8.7.0 and 8.9.0 with glibc 2.28 and 2.36.
+_ASKS_FOR = {"8.4": "libcuda.so", "8.5": "libcuda.so", "8.6": "libcuda.so", "8.7": "libnvrtc.so"}
+
+
+def unversioned_names_are_there(stack: Stack, _machine: Machine) -> Iterator[Finding]:
+    load, glibc = stack.load, stack.files.system.glibc_version
+    part = load.chosen("cudnn_cnn_infer")
+    name = _ASKS_FOR.get(dotted(numbers(load.cudnn_version or "")[:2]))
+    if not (part and name and glibc):
+        return
+    # It could do without NVRTC, but takes what newer glibcs leave in `dlerror` for a failure.
+    if name == "libnvrtc.so" and (older(glibc, "2.34") or _opens_the_part_itself(stack)):
+        return
+    library = nvidia.library_of(name)
+    real = load.chosen(library)
+    # A driver that lies on no search path was not read.
+    if (library == "cuda" and not real) or not (missing := load.process.would_miss(name, part)):
+        return
+    cause: Cause = "driver-missing" if library == "cuda" else "cuda-missing"
+    if missing.doubts:
+        yield may_be_missing(stack, [missing], cause)
+        return
+    copies = (one for (_, n), one in stack.files.libraries.items() if n.startswith(f"{name}."))
+    source = real.library if real else next(copies, None)
+    yield finding(
+        "broken",
+        cause,
+        f"cuDNN {load.cudnn_version} cannot load its convolutions without {name}.",
+        evidence=[f"{part.library.path} asks for that exact name, with no version."],
+        symptom=f"Could not load library {part.library.name}. Error: {name}: cannot open shared "
+        "object file, at the first convolution",
+        fix=_link(stack, part, name, source.path if source else ""),
+    )
+
+
+def _opens_the_part_itself(stack: Stack) -> bool:
+    """PyTorch's workaround: https://github.com/pytorch/pytorch/issues/97041."""
+    return stack.framework.name == "torch" and not older(stack.build.version, "2.0.1")
+
+
+def _link(stack: Stack, part: Loaded, name: str, source: str) -> Fix:
+    searched = (folder for folder, _ in stack.load.process.search_path(part))
+    own = next((one for one in searched if paths.key(one) == paths.key(part.folder)), "")
+    if source and paths.is_under(own, stack.environment.path):
+        step = commands.line(stack, ["ln", "-s", source, f"{own}/{name}"])
+        return commands.fix("Give the library that name beside cuDNN.", step)
+    return Fix(
+        f"Make a link called {name} to {source or f'{name}.11.2'} in a folder on {LIBRARY_PATH}, "
+        "or install cuDNN 8.9."
+    )

@@ -1,6 +1,7 @@
 """A dashboard's queries, asked of real Prometheus as Grafana's source says that it asks them."""
 
 import json
+import math
 import re
 import time
 import urllib.parse
@@ -55,8 +56,10 @@ class PrometheusOfSeveral(Prometheus):
 class Dashboard:
     """Open at a moment, with its variables at their defaults but for `chosen`."""
 
-    def __init__(self, name, prometheus, end, **chosen):
+    def __init__(self, name, prometheus, end, step=1, **chosen):
         self.board, self._prometheus, self._end = committed(name), prometheus, end
+        # The range goes back to when Prometheus started, in whole steps.
+        self._step, self._length = step, math.ceil((end - prometheus.started) / step) * step
         self.panels = {panel["title"]: panel for panel in panels_of(self.board)}
         self._variables = {one["name"]: one for one in self.board["templating"]["list"]}
         assert chosen.keys() <= self._variables.keys()
@@ -87,7 +90,8 @@ class Dashboard:
         *sorts, layout = (step["options"] for step in self.panels[title]["transformations"])
         for (order,) in (one["sort"] for one in sorts):
             rows.sort(key=lambda row, by=order["field"]: row.get(by, ""), reverse=order["desc"])
-        labels = {heading: label for label, heading in layout["renameByName"].items()}
+        places = layout["indexByName"]
+        labels = {layout["renameByName"][label]: label for label in sorted(places, key=places.get)}
         shown = {label for row in rows for label in row if not layout["excludeByName"].get(label)}
         assert shown <= set(labels.values()), "a column has no heading"
         return [tuple(row.get(labels[one], "") for one in headings or labels) for row in rows]
@@ -155,7 +159,7 @@ class Dashboard:
 
     def _range(self, target):
         assert target["range"]
-        span = {"start": self._prometheus.started, "end": self._end, "step": 1}
+        span = {"start": self._end - self._length, "end": self._end, "step": self._step}
         found = self._prometheus.api("query_range", query=self._query(target["expr"]), **span)
         return [
             (row["metric"], {when: float(value) for when, value in row["values"]})
@@ -163,7 +167,7 @@ class Dashboard:
         ]
 
     def _query(self, expression):
-        lengths = {"range": self._end - self._prometheus.started, "interval": 1}
+        lengths = {"range": self._length, "interval": self._step}
         lengths["rate_interval"] = 20 * self._prometheus.interval
         expression = re.sub(r"\$__(\w+)", lambda match: f"{lengths[match[1]]}s", expression)
         return re.sub(r"\$\{(\w+):regex\}", lambda match: self._pattern(match[1]), expression)

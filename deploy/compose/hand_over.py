@@ -39,10 +39,8 @@ def serve_prometheus(folder: Path, server: str, certificate: Path) -> None:
     share(folder / "ca.pem", certificate.read_text())
     kept = folder / "viewer.token"
     if not kept.exists() or status_of(server, "/metrics", certificate, kept.read_text()) == 401:
-        made = subprocess.check_output(
-            ["gpufleet", "token", "create", "--role", "viewer"], text=True
-        )
-        share(kept, made.strip())
+        command = ["gpufleet", "token", "create", "--role", "viewer", "--name", "Prometheus"]
+        share(kept, subprocess.check_output(command, text=True).strip())
 
 
 def serve_grafana(folder: Path, page: str) -> None:

@@ -90,7 +90,13 @@ class Stack:
         return subprocess.run(command, env=variables, capture_output=True, text=True)
 
     def get(self, url):
-        program = "import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).read().decode())"
+        """The body of the reply, be it a refusal."""
+        program = (
+            "import ssl, sys, urllib.request as r\n"
+            "try: reply = r.urlopen(sys.argv[1], context=ssl._create_unverified_context())\n"
+            "except r.HTTPError as refusal: reply = refusal\n"
+            "print(reply.read().decode())"
+        )
         command = [*self._inside, sys.executable, "-c", program, url]
         return subprocess.run(command, env={}, capture_output=True, text=True).stdout
 
@@ -138,6 +144,9 @@ def test_prometheus_scrapes_the_server_over_tls_with_the_token_that_it_is_handed
     assert stack.run("hand-over").returncode == 0
     assert ((handed / "viewer.token").read_text(), password.read_text()) == secrets
 
+    # A browser that follows a dashboard's link is asked for a token, not turned away.
+    assert 'type="password"' in stack.get(f"https://{HOST}:7441/")
+
     # The documented way to add a workstation.
     join = stack.run("server", "gpufleet", "token", "create", "--json").stdout
     assert json.loads(join)["addresses"] == [f"{HOST}:7440"]
@@ -146,9 +155,9 @@ def test_prometheus_scrapes_the_server_over_tls_with_the_token_that_it_is_handed
     assert joined.returncode == 0, joined.stderr
 
     # A token that the server no longer takes is replaced.
-    (handed / "viewer.token").write_text("revoked")
+    assert stack.run("server", "gpufleet", "token", "revoke", secrets[0]).returncode == 0
     assert stack.run("hand-over").returncode == 0
-    assert (handed / "viewer.token").read_text() not in ("revoked", secrets[0])
+    assert (handed / "viewer.token").read_text() != secrets[0]
 
     provisioning = grafana / "etc/grafana/provisioning"
     (source,) = yaml.safe_load((provisioning / "datasources/gpufleet.yml").read_text())[

@@ -65,6 +65,13 @@ def test_a_status_selects_environments_whatever_their_hosts_status(station):
     assert table(content, "host_status", "owner", "status") == [("broken", "user2", "ok")] * 2
 
 
+def test_a_model_or_a_version_selects_as_it_does_for_envs_and_hosts(station):
+    flags = ["--group", "usual", "--gpu", "3060", "--version", "cudnn<9.2"]
+    assert table(exported(station, *flags), "environment_name") == [("vision",)] * 2
+    assert station.json("export", *flags)["verdicts"] == station.json("envs", *flags)["verdicts"]
+    assert table(exported(station, "--per", "host", "--gpu", "a100"), "host") == [("ws-01",)]
+
+
 def test_a_row_for_each_host_or_gpu(station):
     hosts = exported(station, "--group", "usual", "--per", "host")
     assert table(hosts, "host", "gpu_count", "gpus", "environments_broken", "driver_version") == [

@@ -7,7 +7,13 @@ from pathlib import Path
 import click
 
 from gpufleet_cli.client import ask
-from gpufleet_cli.options import FILE, client_options, selection_options, status_option
+from gpufleet_cli.options import (
+    FILE,
+    client_options,
+    selection_options,
+    stack_options,
+    status_option,
+)
 from gpufleet_cli.render import inventory
 from gpufleet_cli.render.output import print_json
 from gpufleet_cli.render.spreadsheet import as_csv
@@ -36,6 +42,7 @@ _OF_HOSTS = ("hosts", "groups")
 @click.option("-o", "--output", type=FILE, help="Write this file, not standard output.")
 @selection_options
 @status_option
+@stack_options
 @client_options
 def command(
     form: str | None,
@@ -47,7 +54,9 @@ def command(
 ) -> None:
     """Write the inventory as CSV or JSON.
 
-    In CSV, an apostrophe goes before any text that a spreadsheet would take for a formula.
+    Filters select as those of `envs` do. With --per host or gpu they take a host whole, as those of
+    `hosts` do. In CSV, an apostrophe goes before any text that a spreadsheet would take for a
+    formula.
     """
     output = None if output == Path("-") else output
     if as_json and form == "csv":

@@ -5,12 +5,16 @@ import io
 import os
 import sys
 import traceback
+from typing import TYPE_CHECKING
 
 import click
 
 from gpufleet_proto import __version__
 from gpufleet_proto.errors import InputError, ServerError
 from gpufleet_proto.text import printable
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 BAD_INPUT = 2
 SERVER_FAILED = 3
@@ -63,7 +67,19 @@ class _LazyGroup(click.Group):
             return None
         module = importlib.import_module(f"gpufleet_cli.commands.{cmd_name.replace('-', '_')}")
         command: click.Command = module.command
+        if ctx.resilient_parsing:
+            from gpufleet_cli.completing import offer_values
+
+            offer_values(command, ctx)
         return command
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
+        """Click's own way would import every command."""
+        from click.shell_completion import CompletionItem
+
+        names = (name for name in _COMMANDS if name.startswith(incomplete))
+        commands = [CompletionItem(name, help=_COMMANDS[name]) for name in names]
+        return commands + click.Command.shell_complete(self, ctx, incomplete)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

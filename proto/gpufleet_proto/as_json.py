@@ -1,38 +1,53 @@
 """Messages as the JSON that commands print and webhooks send."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
 
 # `from` is a keyword in Python, so the fields have other names.
 _RENAMED = {"gpufleet.v1.Change.before": "from", "gpufleet.v1.Change.after": "to"}
 
+_Convert = Callable[[Any], Any]
+
 
 def as_json(message: Message) -> dict[str, Any]:
     """Every field by its own name. Unlike in protobuf's mapping, absent is null, and 1 is 1."""
+    has = message.HasField
     return {
-        _RENAMED.get(field.full_name, field.name): _field_value(message, field)
-        for field in message.DESCRIPTOR.fields
+        key: None if may_lack and not has(name) else convert(getattr(message, name))
+        for key, name, may_lack, convert in _fields_of(message.DESCRIPTOR)
     }
 
 
-def _field_value(message: Message, field: Any) -> Any:
-    if field.has_presence and not message.HasField(field.name):
-        return None
-    value = getattr(message, field.name)
+@cache
+def _fields_of(descriptor: Any) -> list[tuple[str, str, bool, _Convert]]:
+    empty = GetMessageClass(descriptor)()
+    return [
+        (
+            _RENAMED.get(field.full_name, field.name),
+            field.name,
+            field.has_presence,
+            _converter(field, getattr(empty, field.name)),
+        )
+        for field in descriptor.fields
+    ]
+
+
+def _converter(field: Any, default: Any) -> _Convert:
     if field.enum_type:
-        known = field.enum_type.values_by_number.get(value)
-        return known.name.lower().replace("_", "-") if known else value
-    return _plain(value)
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Message):
-        return as_json(value)
-    if isinstance(value, bytes):
-        return value.hex()
-    if isinstance(value, str | int | float):
-        return value
-    if hasattr(value, "items"):
-        return {key: _plain(item) for key, item in sorted(value.items())}
-    return [_plain(item) for item in value]
+        words = {one.number: one.name.lower().replace("_", "-") for one in field.enum_type.values}
+        return lambda value: words.get(value, value)
+    if isinstance(default, Message):
+        return as_json
+    if isinstance(default, bytes):
+        return bytes.hex
+    if isinstance(default, str | int | float):
+        return type(default)
+    if hasattr(default, "items"):
+        return lambda value: dict(sorted(value.items()))
+    if field.type == field.TYPE_BYTES:
+        return lambda value: [one.hex() for one in value]
+    return (lambda value: list(map(as_json, value))) if field.message_type else list

@@ -1,7 +1,7 @@
 """One host as the fleet knows it. It holds no Snapshot, so that ten thousand fit in memory."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gpufleet_compat.changes import Judged
@@ -13,6 +13,7 @@ from gpufleet_proto.facts_pb2 import GpuReading, Snapshot
 from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.privacy import AnyMessage, Privacy
 from gpufleet_server.stacks.outline import Outline, Placed, without_environments
+from gpufleet_server.stacks.templates import Template
 from gpufleet_server.store import snapshots
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.hosts import HostRow
@@ -91,6 +92,8 @@ class Member:
         return path, label, self._privacy.alias(placed.owner)
 
     def hidden(self, message: AnyMessage, more_users: Iterable[str] = ()) -> AnyMessage:
+        if not self._privacy.hides:
+            return message
         return self._privacy.hidden(message, self.users.union(more_users))
 
     def machine(self) -> Snapshot:
@@ -126,9 +129,8 @@ class Member:
     def verdicts(self) -> list[Verdict]:
         return in_use_first(one for placed in self.outline.judged for one in self.of(placed))
 
-    def of(self, placed: Placed, on_its_shape: list[Verdict] | None = None) -> list[Verdict]:
-        verdicts = placed.stack.verdicts() if on_its_shape is None else on_its_shape
-        return [self.hidden(_label(self.row, one)) for one in placed.in_place(verdicts)]
+    def of(self, placed: Placed, templates: Sequence[Template] | None = None) -> list[Verdict]:
+        return [self.hidden(one) for one in _label(self.row, placed.verdicts(templates))]
 
     def worst_verdicts(self) -> list[Verdict]:
         """For each environment and framework, the worst over its GPUs."""
@@ -141,13 +143,15 @@ class Member:
 
 def labelled(host: HostRow, verdicts: Iterable[Verdict]) -> list[Verdict]:
     """Copies, with what only the server knows: unique names, and when each last ran."""
-    return [_label(host, Verdict.FromString(one.SerializeToString())) for one in verdicts]
+    return _label(host, [Verdict.FromString(one.SerializeToString()) for one in verdicts])
 
 
-def _label(host: HostRow, verdict: Verdict) -> Verdict:
-    verdict.host, verdict.host_id = host.label, host.id
-    if verdict.environment in host.environment_labels:
-        verdict.environment_name = host.environment_labels[verdict.environment]
-    if verdict.environment in host.last_running:
-        verdict.last_running = host.last_running[verdict.environment]
-    return verdict
+def _label(host: HostRow, verdicts: list[Verdict]) -> list[Verdict]:
+    name, host_id, labels, runs = host.label, host.id, host.environment_labels, host.last_running
+    for verdict in verdicts:
+        verdict.host, verdict.host_id, path = name, host_id, verdict.environment
+        if path in labels:
+            verdict.environment_name = labels[path]
+        if path in runs:
+            verdict.last_running = runs[path]
+    return verdicts

@@ -8,11 +8,11 @@ from gpufleet_compat.changes import Judged, changed_verdicts
 from gpufleet_compat.naming import environment_name
 from gpufleet_compat.what_if import WhatIf, safe_branches
 from gpufleet_proto import fleet_pb2 as pb
-from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.fleet import Fleet
 from gpufleet_server.member import Member
 from gpufleet_server.selection import Filter
 from gpufleet_server.stacks.outline import JudgedOnce, Placed, Stack
+from gpufleet_server.stacks.templates import Template
 
 
 def plans(fleet: Fleet, request: pb.PlanRequest) -> Iterator[pb.HostPlan]:
@@ -39,11 +39,11 @@ def _effects(
         return any(fnmatchcase(n, one) for n in (path, environment_name(path)) for one in patterns)
 
     @cache
-    def effect(stack: Stack, is_meant: bool) -> tuple[bool, list[bytes]]:
+    def effect(stack: Stack, is_meant: bool) -> tuple[bool, list[Template]]:
         before = _judged(stack)
         after = JudgedOnce(what_if[is_meant].applied_to(before.snapshot))
         changed = changed_verdicts(before, after) if after.snapshot != before.snapshot else None
-        return changed is not None, [one.SerializeToString() for one in changed or ()]
+        return changed is not None, list(map(Template, changed or ()))
 
     for member in members:
         plan = _plan_for(member)
@@ -51,7 +51,7 @@ def _effects(
             applies, changed = effect(placed.stack, bool(patterns) and is_named(member, placed))
             plan.applies |= applies
             if changed and wanted.owner(fleet.privacy.alias(placed.owner)):
-                plan.verdicts.extend(member.of(placed, list(map(Verdict.FromString, changed))))
+                plan.verdicts.extend(member.of(placed, changed))
         yield plan
 
 

@@ -34,9 +34,10 @@ from gpufleet_server.rpc.limits import THREADS
 from gpufleet_server.settings import Groups, ServerSettings
 from gpufleet_server.store.database import Database
 from gpufleet_server.upkeep.retention import prune, seconds_between_prunings
+from gpufleet_server.web.access import name_in
 from gpufleet_server.web.serving import serving_http
 
-_GRPC_OPTIONS = [
+GRPC_OPTIONS = [
     # Otherwise a second server would silently share the port.
     ("grpc.so_reuseport", 0),
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -76,7 +77,7 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
         heartbeats = Heartbeats(database, ledgers)
         stack.callback(attempt, heartbeats.flush)
 
-        rpc = grpc.server(ThreadPoolExecutor(THREADS, "rpc"), options=_GRPC_OPTIONS)
+        rpc = grpc.server(ThreadPoolExecutor(THREADS, "rpc"), options=GRPC_OPTIONS)
         guard, health = Guard(database, own), HealthService(rpc, database)
         for_agents = AgentService(guard, database, ledgers, heartbeats, settings.advertise)
         add_AgentServiceServicer_to_server(for_agents, rpc)
@@ -128,7 +129,11 @@ def _host_names(settings: ServerSettings) -> list[str]:
         *addresses.reaching(settings.listen),
         *addresses.reaching(settings.http_listen),
     ]
-    return ["localhost", *(split_address(one)[0] for one in reachable)]
+    return [
+        "localhost",
+        *map(name_in, settings.http_host),
+        *(split_address(one)[0] for one in reachable),
+    ]
 
 
 def _make_room() -> None:

@@ -11,9 +11,13 @@ from google.protobuf.message import Message
 from gpufleet_proto.as_json import as_json
 from gpufleet_proto.text import printable
 
+# Indenting takes Python's slow encoder, and no one reads that much.
+_MAX_INDENTED = 1000
+
 
 def print_json(**content: object) -> None:
-    click.echo(json.dumps(content, indent=2, default=_plain))
+    is_long = any(isinstance(one, list) and len(one) > _MAX_INDENTED for one in content.values())
+    click.echo(json.dumps(content, indent=None if is_long else 2, default=_plain))
 
 
 def _plain(value: Message | Iterable[Any]) -> object:

@@ -20,6 +20,7 @@ _COLOURS = {
     "cpu-only": "cyan",
     "unknown": "magenta",
 }
+_MAX_WRAPPED_ROWS = 300
 
 
 class Page:
@@ -46,6 +47,10 @@ class Page:
     ) -> None:
         """Empty columns are left out and, in a narrow terminal, the `dispensable` ones in turn.
         Cells wrap only between words."""
+        rows = list(rows)
+        if len(rows) > _MAX_WRAPPED_ROWS:
+            self._long_table(headings, rows)
+            return
         cells = [[one if isinstance(one, Text) else plain(one) for one in row] for row in rows]
         columns = {
             index: [heading, *(row[index].plain for row in cells)]
@@ -69,6 +74,27 @@ class Page:
             text = Text.assemble(*((one.text, one.style or "") for one in segments))
             text.rstrip()
             self._console.print(text, soft_wrap=True)
+
+    def _long_table(self, headings: Sequence[str], rows: list[Sequence[str | Text]]) -> None:
+        """Rich takes milliseconds for a row. Here nothing wraps, and only statuses have colour."""
+        coloured = {}
+        for word in _COLOURS:
+            with self._console.capture() as captured:
+                self._console.print(status(word), end="")
+            coloured[word] = captured.get()
+        columns = []
+        for heading, cells in zip(headings, zip(*rows, strict=True), strict=True):
+            texts = [heading, *map(str, cells)]
+            if not any(texts[1:]):
+                continue
+            shown = {text: printable(text) for text in set(texts)}
+            lengths = {text: cell_len(safe) for text, safe in shown.items()}
+            width = max(lengths.values())
+            shown |= coloured if isinstance(cells[0], Text) else {}
+            padded = {text: shown[text] + " " * (width - used) for text, used in lengths.items()}
+            columns.append([padded[text] for text in texts])
+        lines = ("  ".join(row).rstrip() for row in zip(*columns, strict=True))
+        print("\n".join(lines))
 
     def finding(self, finding: Finding, *, with_fix: bool = True) -> None:
         self.line(finding.summary, plain(f" [{finding.cause}]", "dim"), indent=2)

@@ -15,6 +15,7 @@ from gpufleet_proto.fleet_pb2 import Edit, HostPlan
 from gpufleet_proto.verdicts_pb2 import Verdict
 
 _MAX_REASONS = 10
+_MAX_OWNERS = 40
 
 
 def show_effects(verdicts: Sequence[Verdict], host_count: int) -> None:
@@ -25,9 +26,11 @@ def show_effects(verdicts: Sequence[Verdict], host_count: int) -> None:
 
 
 def _effects(page: Page, verdicts: Sequence[Verdict]) -> None:
-    by_owner = sorted(verdicts, key=lambda one: (one.owner, one.host))
-    for title in ("Would break", "Would heal", "Would change"):
-        if group := [one for one in by_owner if _title(one) == title]:
+    groups: dict[str, list[Verdict]] = {"Would break": [], "Would heal": [], "Would change": []}
+    for verdict in sorted(verdicts, key=lambda one: (one.owner, one.host)):
+        groups[_title(verdict)].append(verdict)
+    for title, group in groups.items():
+        if group:
             page.line(plain(f"{title} {_tally(group)}", "bold"))
             verdict_table(page, group, with_host=True)
             reasons = dict.fromkeys(one.findings[0].summary for one in group if one.status != "ok")
@@ -47,7 +50,9 @@ def _tally(verdicts: Sequence[Verdict]) -> str:
     """Such as "3 environments: user1 2, user2 1"."""
     subjects = {(one.owner, one.host, one.environment) for one in verdicts}
     owners = Counter(owner for owner, _, environment in sorted(subjects) if environment)
-    each = ", ".join(f"{owner} {count}" for owner, count in owners.items())
+    named = owners.items() if len(owners) <= _MAX_OWNERS else owners.most_common(_MAX_OWNERS)
+    each = ", ".join(f"{owner} {count}" for owner, count in named)
+    each += f", and {counted(len(owners) - len(named), 'other owner')}" * (len(owners) > len(named))
     parts = [f"{counted(owners.total(), 'environment')}: {each}"] if owners else []
     if bare_hosts := len(subjects) - owners.total():
         parts.append(f"{counted(bare_hosts, 'host')} with no environment")

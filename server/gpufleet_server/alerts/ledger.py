@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, bindparam, insert, select, update
 
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_proto.text import printable
@@ -19,6 +19,13 @@ from gpufleet_server.store.hosts import HostRow
 from gpufleet_server.store.tables import alerts
 
 Key = tuple[str, ...]
+
+# Building a statement costs more than running it, so those of every report are built once.
+_OPEN = select(alerts.c.body, alerts.c.pending).where(
+    alerts.c.host_id == bindparam("host"),
+    alerts.c.ended_at.is_(None),
+    alerts.c.kind == bindparam("kind"),
+)
 
 log = logging.getLogger(__name__)
 
@@ -38,14 +45,10 @@ class Ledger:
     privacy: Privacy
 
     def open_alerts(self, kind: str) -> list[OpenAlert]:
-        is_open = (
-            alerts.c.host_id == self.host.id,
-            alerts.c.ended_at.is_(None),
-            alerts.c.kind == kind,
-        )
+        which = {"host": self.host.id, "kind": kind}
         return [
             OpenAlert(Alert.FromString(row.body), [tuple(key) for key in row.pending])
-            for row in self.connection.execute(select(alerts).where(*is_open))
+            for row in self.connection.execute(_OPEN, which)
         ]
 
     def raise_alert(self, alert: Alert, pending: Iterable[Key]) -> None:
@@ -53,16 +56,15 @@ class Ledger:
         alert.host, alert.host_id = self.host.label, self.host.id
         alert.groups.extend(self.groups.of(self.host.name, self.host.label))
         alert.started = alert.started or int(time.time())
-        self.connection.execute(
-            insert(alerts).values(
-                id=alert.id,
-                host_id=self.host.id,
-                kind=alert.kind,
-                pending=list(pending),
-                started_at=alert.started,
-                body=alert.SerializeToString(),
-            )
-        )
+        row = {
+            "id": alert.id,
+            "host_id": self.host.id,
+            "kind": alert.kind,
+            "pending": list(pending),
+            "started_at": alert.started,
+            "body": alert.SerializeToString(),
+        }
+        self.connection.execute(insert(alerts), row)
         outbox.enqueue(self.connection, self.channels, alert)
         shown = self.privacy.hidden(copy.deepcopy(alert)) if self.privacy.hides else alert
         log.warning("Alert %s on %s", alert.id[:8], printable(f"{alert.host}: {shown.summary}"))

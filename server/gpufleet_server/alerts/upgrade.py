@@ -79,17 +79,19 @@ def _update_baselines(ledger: Ledger, step: Transition) -> dict[Key, int]:
                 .where(*_row(ledger, key))
                 .values(gone_since=step.time if is_gone else None)
             )
+    lost: dict[Key, dict[str, Any]] = {}
     for verdict in step.before.verdicts if step.before else []:
         key = key_of(verdict)
         if verdict.status in WORKING and key not in working_now and "\0" not in "".join(key):
             is_gone = not step.after.successors(key) and step.after.lists_every_environment
-            columns: dict[str, Any] = dict(
-                zip(("environment", "framework", "gpu_id"), key, strict=True)
-            )
-            columns |= {"snapshot_id": step.before_id, "gone_since": step.time if is_gone else None}
-            execute(delete(last_working).where(*_row(ledger, key)))
-            execute(insert(last_working).values(host_id=ledger.host.id, **columns))
+            lost[key] = dict(zip(("environment", "framework", "gpu_id"), key, strict=True))
+            lost[key]["gone_since"] = step.time if is_gone else None
+            if key in baselines:
+                execute(delete(last_working).where(*_row(ledger, key)))
             baselines[key] = step.before_id
+    if lost:
+        shared = {"host_id": ledger.host.id, "snapshot_id": step.before_id}
+        execute(insert(last_working), [columns | shared for columns in lost.values()])
     return baselines
 
 

@@ -23,7 +23,7 @@ class Allowance:
     calls_per_cpu_second: float = 0
 
 
-_ALLOWANCES = {
+ALLOWANCES = {
     "agent": Allowance(10, 1000, at_once=2, calls_per_cpu_second=100),
     "join": Allowance(200, 20_000, at_once=MAX_OTHERS_AT_ONCE),
     "viewer": Allowance(50, 1000, at_once=8),
@@ -45,7 +45,7 @@ class Limits:
 
     @contextmanager
     def within(self, caller: Caller) -> Iterator[None]:
-        allowance, is_other = _ALLOWANCES[caller.role], caller.role != "agent"
+        allowance, is_other = ALLOWANCES[caller.role], caller.role != "agent"
         with self._lock:
             owed = self._full_at.get(caller.id, 0) - time.monotonic()
             if (wait := owed - allowance.burst / allowance.per_second) > 0:

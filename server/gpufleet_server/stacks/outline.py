@@ -12,9 +12,9 @@ from gpufleet_compat.judge import in_use_first, judge
 from gpufleet_compat.naming import environment_name
 from gpufleet_compat.vocabulary import rank
 from gpufleet_proto.facts_pb2 import Snapshot
-from gpufleet_proto.rewriting import rewrite
 from gpufleet_proto.verdicts_pb2 import Verdict
-from gpufleet_server.stacks.shapes import Names, Shape, key_of, shape_of
+from gpufleet_server.stacks.shapes import Names, Shape, folded, key_of, shape_of
+from gpufleet_server.stacks.templates import Template
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,16 +48,13 @@ class Stack:
         self.platform, self.shape = platform, shape
         verdicts = judge(platform.snapshot(shape))
         verdicts = [one for one in verdicts if one.HasField("environment") == bool(shape)]
-        self._verdicts = [one.SerializeToString() for one in verdicts]
+        self.templates = list(map(Template, verdicts))
         self.briefs = [_brief(one) for one in verdicts]
         worst: dict[str, Brief] = {}
         for brief in sorted(self.briefs, key=lambda one: rank(one.status)):
             worst.setdefault(brief.framework, brief)
         # For each framework, the worst over the GPUs.
         self.worst = list(worst.values())
-
-    def verdicts(self) -> list[Verdict]:
-        return [Verdict.FromString(one) for one in self._verdicts]
 
 
 class Placed(NamedTuple):
@@ -68,13 +65,14 @@ class Placed(NamedTuple):
     owner: str = ""
     last_changed: int | None = None
     names: Names = Names("", "")
+    name: str = ""
 
-    def in_place(self, verdicts: list[Verdict]) -> list[Verdict]:
-        """Verdicts on its shape, made into verdicts on it."""
+    def verdicts(self, templates: Sequence[Template] | None = None) -> list[Verdict]:
+        """Its own, or others on its shape that are made into verdicts on it."""
+        templates = self.stack.templates if templates is None else templates
+        verdicts = [one.filled(self.names) for one in templates]
         for verdict in verdicts if self.stack.shape else ():
-            if any(self.names):
-                rewrite(verdict, self.names.put_back)
-            verdict.environment_name = environment_name(self.path)
+            verdict.environment_name = self.name
             if self.last_changed is not None:
                 verdict.last_changed = self.last_changed
         return verdicts
@@ -99,12 +97,13 @@ class Outline:
         self.platform = platform = _platform_of(snapshot)
         self.bare = Placed(stack_of(platform, None))
         self.environments: list[Placed] = []
-        host_facts = platform.facts.lower()
+        host_facts = folded(platform.facts)
         for one in snapshot.environments:
             shape, names = shape_of(one, host_facts)
             changed = one.last_changed if one.HasField("last_changed") else None
             stack = stack_of(platform, shape)
-            self.environments.append(Placed(stack, one.path, one.owner, changed, names))
+            name = environment_name(one.path)
+            self.environments.append(Placed(stack, one.path, one.owner, changed, names, name))
 
     @cached_property
     def judged(self) -> Sequence[Placed]:
@@ -118,7 +117,7 @@ class JudgedOnce(Judged):
     @cached_property
     def verdicts(self) -> list[Verdict]:
         placed = Outline(self.snapshot).judged
-        verdicts = [verdict for one in placed for verdict in one.in_place(one.stack.verdicts())]
+        verdicts = [verdict for one in placed for verdict in one.verdicts()]
         for verdict in verdicts:
             verdict.host = self.snapshot.host.name
         return in_use_first(verdicts)

@@ -9,13 +9,14 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from gpufleet_compat.naming import environment_name
+from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Environment
 from gpufleet_proto.rewriting import rewrite
 
 # Random, so that no agent can send one.
 _USER, _NAME = (f"x{secrets.token_hex(8)}" for _ in range(2))
 # A name that no shell needs quoted, and in which no rule finds a meaning.
-_PLAIN = re.compile(r"(?!.*(?:cuda|stubs))[A-Za-z0-9][A-Za-z0-9_.-]*", re.IGNORECASE)
+_PLAIN = re.compile(r"(?!.*(?:cuda|nvidia|stubs))[A-Za-z0-9][A-Za-z0-9_.-]*", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +33,12 @@ class Names(NamedTuple):
     user: str
     name: str
 
-    def put_back(self, _field: str, text: str) -> str:
+    def put_back(self, text: str) -> str:
         return text.replace(_USER, self.user).replace(_NAME, self.name)
+
+
+def has_marks(text: str) -> bool:
+    return _USER in text or _NAME in text
 
 
 # A shape lasts as long as some host has it.
@@ -41,6 +46,7 @@ _known: WeakValueDictionary[bytes, Shape] = WeakValueDictionary()
 
 
 def shape_of(environment: Environment, host_facts: bytes) -> tuple[Shape, Names]:
+    """`host_facts` are `folded`."""
     bare = Environment()
     bare.CopyFrom(environment)
     bare.ClearField("last_changed")
@@ -76,6 +82,11 @@ def shape_of(environment: Environment, host_facts: bytes) -> tuple[Shape, Names]
     return shape, names
 
 
+def folded(text: bytes) -> bytes:
+    """As Windows compares paths: in any letter case, with either slash, doubled or not."""
+    return re.sub(rb"//+", b"/", text.lower().replace(b"\\", b"/"))
+
+
 def key_of(facts: bytes) -> bytes:
     return hashlib.sha256(facts).digest()
 
@@ -88,16 +99,16 @@ def _places(environment: Environment, host_facts: bytes) -> tuple[list[str], int
     named = [at for at in plain if at > user_at and f"{name}.".startswith(f"{parts[at]}.")]
     name_at = named[-1] if named and environment.kind in ("venv", "conda") else 0
     folder = "".join(parts[: (user_at or name_at) + 1])
-    # Renaming must reach every mention: none in the host's facts, and none in other letter case.
-    if folder.lower().encode() in host_facts or _is_spelt_otherwise(environment, parts, name_at):
+    # Renaming must reach every mention: none in the host's facts, and none that is spelt otherwise.
+    if folded(folder.encode()) in host_facts or _is_spelt_otherwise(environment, parts, name_at):
         return parts, 0, 0
     return parts, user_at, name_at
 
 
 def _is_spelt_otherwise(environment: Environment, parts: list[str], name_at: int) -> bool:
-    if "\\" not in parts:
+    if not paths.is_windows(environment.path):
         return False
     facts = environment.SerializeToString()
     homes = [at for at, part in enumerate(parts) if part == environment.owner]
     folders = ("".join(parts[: at + 1]).encode() for at in (*homes[:1], name_at) if at)
-    return any(facts.lower().count(one.lower()) != facts.count(one) for one in folders)
+    return any(folded(facts).count(folded(one)) != facts.count(one) for one in folders)

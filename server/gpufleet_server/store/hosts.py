@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, bindparam, insert, select, update
 
 from gpufleet_compat.naming import environment_name
 from gpufleet_proto.agent_pb2 import Origin
@@ -17,6 +17,8 @@ MAX_NAME_CHARACTERS = 253
 
 HostRow = Any  # A row of `hosts`, whose columns SQLAlchemy cannot type.
 IN_FLEET = (hosts.c.snapshot_id.is_not(None), hosts.c.retired_at.is_(None))
+_LOCK = select(hosts).where(hosts.c.id == bindparam("host")).with_for_update()
+_CHANGE = update(hosts).where(hosts.c.id == bindparam("host")).returning(hosts)
 
 
 def enrol(connection: Connection, name: str, origin: Origin, cloned_from: str | None = None) -> str:
@@ -41,13 +43,12 @@ def enrol(connection: Connection, name: str, origin: Origin, cloned_from: str | 
 
 def locked(connection: Connection, host_id: str) -> HostRow:
     """Held until the transaction ends. On SQLite the transaction itself is the lock."""
-    return connection.execute(select(hosts).where(hosts.c.id == host_id).with_for_update()).one()
+    return connection.execute(_LOCK, {"host": host_id}).one()
 
 
 def change(connection: Connection, host_id: str, **columns: object) -> HostRow:
     """The row as it then is."""
-    this = update(hosts).where(hosts.c.id == host_id)
-    return connection.execute(this.values(**columns).returning(hosts)).one()
+    return connection.execute(_CHANGE, {"host": host_id, **columns}).one()
 
 
 def storable(text: str) -> str:

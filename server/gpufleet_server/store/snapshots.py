@@ -3,13 +3,19 @@
 import zlib
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, func, insert, select
+from sqlalchemy import Connection, bindparam, func, insert, select
 from sqlalchemy.dialects import postgresql, sqlite
 
 from gpufleet_proto.agent_pb2 import ReportRequest
 from gpufleet_proto.digest import digest
 from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.store.tables import environments, snapshots, verdict_changes
+
+_WANTED = environments.c.digest.in_(bindparam("digests", expanding=True))
+_PRESENT = select(environments.c.digest).where(_WANTED)
+_FACTS = select(environments.c.digest, environments.c.facts).where(_WANTED)
+_BY_ID = select(snapshots).where(snapshots.c.id == bindparam("id"))
+_SAVE = insert(snapshots).returning(snapshots.c.id)
 
 
 @dataclass(frozen=True)
@@ -21,11 +27,7 @@ class Stored:
 
 def save(connection: Connection, host_id: str, report: ReportRequest, taken_at: float) -> int:
     by_digest = {digest(one).hex(): one for one in report.snapshot.environments}
-    present = set(
-        connection.scalars(
-            select(environments.c.digest).where(environments.c.digest.in_(by_digest))
-        )
-    )
+    present = set(connection.scalars(_PRESENT, {"digests": list(by_digest)}))
     new = [
         {"digest": key, "facts": zlib.compress(by_digest[key].SerializeToString())}
         for key in sorted(by_digest.keys() - present)
@@ -44,16 +46,14 @@ def save(connection: Connection, host_id: str, report: ReportRequest, taken_at: 
         "report": zlib.compress(rest.SerializeToString()),
         "environment_digests": list(by_digest),
     }
-    return int(
-        connection.execute(insert(snapshots).values(row).returning(snapshots.c.id)).scalar_one()
-    )
+    return int(connection.execute(_SAVE, row).scalar_one())
 
 
 def load(connection: Connection, snapshot_id: int) -> Stored:
-    row = connection.execute(select(snapshots).where(snapshots.c.id == snapshot_id)).one()
+    row = connection.execute(_BY_ID, {"id": snapshot_id}).one()
     report = ReportRequest.FromString(zlib.decompress(row.report))
-    query = select(environments).where(environments.c.digest.in_(row.environment_digests))
-    facts = {found.digest: found.facts for found in connection.execute(query)}
+    found = connection.execute(_FACTS, {"digests": row.environment_digests}).all()
+    facts = {one[0]: one[1] for one in found}
     for key in row.environment_digests:
         report.snapshot.environments.add().ParseFromString(zlib.decompress(facts[key]))
     return Stored(row.id, row.taken_at, report)

@@ -37,7 +37,8 @@ class Lab:
         self._running = ExitStack()
         self.server = self._running.enter_context(running_server(ServerSettings(**self._settings)))
 
-    def restart(self):
+    def restart(self, **settings):
+        self._settings |= settings
         self._running.close()
         for host in self._hosts:
             host.reporter.close()
@@ -48,11 +49,16 @@ class Lab:
             host.close()
         self._running.close()
 
-    def token(self, role):
-        return self.server.data_dir.create_token(self.server.database, role, self.server.advertised)
+    def token(self, role, **limits):
+        server = self.server
+        return server.data_dir.create_token(server.database, role, server.advertised, **limits)
 
-    def host(self, *snapshots):
-        self._hosts.append(Host(self, self.folder / f"agent-{len(self._hosts)}"))
+    @property
+    def next_folder(self):
+        return self.folder / f"agent-{len(self._hosts)}"
+
+    def host(self, *snapshots, **origin):
+        self._hosts.append(Host(self, self.next_folder, **origin))
         return self._hosts[-1].report(*snapshots)
 
     def ask(self, method, request):
@@ -73,13 +79,13 @@ class Lab:
 
 
 class Host:
-    def __init__(self, lab, folder):
+    def __init__(self, lab, folder, boot_id="first", hardware_id=None):
         self.state = State(folder)
-        self.boot("first", decode_token(lab.token("join")))
+        self.boot(boot_id, decode_token(lab.token("join")), hardware_id)
         self.reporter.enrol_if_new("new")
 
-    def boot(self, boot_id, join=None):
-        self.reporter = Reporter(self.state, boot_id, "hardware", join)
+    def boot(self, boot_id, join=None, hardware_id=None):
+        self.reporter = Reporter(self.state, boot_id, hardware_id or self.state.folder.name, join)
 
     def report(self, *snapshots, transactions=()):
         for snapshot in snapshots:
@@ -96,7 +102,7 @@ class Host:
 
 
 @contextmanager
-def postgresql():
+def postgresql(durable=False):
     """Gives a function that makes a new database, and returns its URL."""
     programs = Path(require("initdb", *sorted(Path("/usr/lib/postgresql").glob("*/bin")))).parent
     folder, port = tempfile.mkdtemp(prefix="gpufleet-postgresql-"), free_address().partition(":")[2]
@@ -127,7 +133,7 @@ def postgresql():
         f"{folder}/log",
         "-w",
         "-o",
-        f"-F -h 127.0.0.1 -p {port} -k {folder}",
+        f"{'' if durable else '-F'} -h 127.0.0.1 -p {port} -k {folder}",
         "start",
     )
     try:

@@ -39,8 +39,8 @@ def free_address():
         return f"127.0.0.1:{listener.getsockname()[1]}"
 
 
-def get(url, **headers):
-    with _direct.open(urllib.request.Request(url, headers=headers), timeout=20) as reply:
+def get(url, seconds=20, **headers):
+    with _direct.open(urllib.request.Request(url, headers=headers), timeout=seconds) as reply:
         return reply.read().decode()
 
 

@@ -1,0 +1,119 @@
+"""`find`, and the filters of the lists."""
+
+import pytest
+
+from gpufleet_proto import fleet_pb2 as pb
+from gpufleet_proto.errors import InputError
+from tests.support.lab import Lab
+from tests.support.services import wait_until
+from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot
+
+GIB = 1 << 30
+
+
+def card(name, capability, slot, gibibytes):
+    return gpu(name, capability, slot, memory_bytes=gibibytes * GIB)
+
+
+def reading(of, load=0.0, used=0, processes=0):
+    return {
+        "uuid": of.uuid,
+        "utilisation_ratio": load,
+        "memory_used_bytes": used * GIB,
+        "compute_processes": processes,
+    }
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory):
+    lab = Lab(tmp_path_factory.mktemp("fleet"))
+    pair = [card("RTX 3090", "8.6", slot, 24) for slot in (1, 2)]
+    busy = [card("RTX 4090", "8.9", slot, 24) for slot in (1, 2)]
+    old, laptop = card("GTX 1080 Ti", "6.1", 1, 11), card("RTX 4070 Laptop GPU", "8.9", 1, 8)
+    torch = environment("llm", "torch==2.5.1", owner="user2")
+    for name, driver, cards, environments, readings in [
+        (
+            "pair",
+            "570.133.07",
+            pair,
+            [environment(), torch],
+            [reading(pair[0], 0.03, 6), reading(pair[1])],
+        ),
+        ("busy", "580.95.05", busy, [], [reading(busy[0], 0.9), reading(busy[1], processes=1)]),
+        ("old", "470.256.02", [old], [environment("v", TF, OLD_CUDNN)], [reading(old)]),
+        ("laptop", "550.120", [laptop], [torch], [{"uuid": laptop.uuid, "asleep": True}]),
+        ("mute", "550.120", [old], [], [{"uuid": old.uuid, "temperature_celsius": 30}]),
+        ("off", "550.120", [old], [], [reading(old)]),
+    ]:
+        host = lab.host(snapshot(*environments, name=name, driver=driver, gpus=cards))
+        host.beat(readings=readings)
+    host.reporter.goodbye("shutdown")
+    wait_until(lambda: sum(bool(one.readings) for one in lab.ask("ListHosts", pb.Selection())) == 5)
+    yield lab
+    lab.close()
+
+
+def found(fleet, **request):
+    (reply,) = fleet.ask("Find", pb.FindRequest(**request))
+    return [(one.host, one.free_bytes // GIB) for one in reply.gpus], dict(reply.left_out)
+
+
+def test_idle_gpus_come_by_free_memory_and_the_rest_are_accounted_for(fleet):
+    assert found(fleet) == (
+        [("pair", 24), ("pair", 18), ("old", 11), ("laptop", 8)],
+        {"busy": 2, "no-reading": 1, "offline": 1},
+    )
+
+
+def test_memory_count_and_model_narrow_it(fleet):
+    assert found(fleet, free_bytes=20 * GIB)[0] == [("pair", 24)]
+    assert found(fleet, count=2)[0] == [("pair", 24), ("pair", 18)]
+    assert found(fleet, count=2, free_bytes=20 * GIB)[0] == []
+    assert found(fleet, selection={"gpus": ["laptop"]}) == ([("laptop", 8)], {})
+
+
+def test_packages_are_judged_on_each_hosts_gpu_and_driver(fleet):
+    gpus, left_out = found(fleet, packages=["torch==2.5.1"])
+    assert [host for host, _ in gpus] == ["pair", "pair", "laptop"]
+    assert left_out["driver-too-old"] == 1
+    assert found(fleet, packages=["tensorflow-cpu==2.17.1"])[0] == []
+    for packages, why in ((["numpy"], "Name one"), (["torch==99.0"], "cannot be told")):
+        with pytest.raises(InputError, match=why):
+            found(fleet, packages=packages)
+
+
+@pytest.mark.parametrize(
+    ("selection", "names"),
+    [
+        ({"gpus": ["rtx3090", "LAPTOP"]}, "laptop pair"),
+        ({"versions": ["driver<550"]}, "old"),
+        ({"versions": ["driver <= 550"]}, "laptop mute off old"),
+        ({"versions": ["driver>550,<580"]}, "pair"),
+        ({"versions": ["capability>=8.9"]}, "busy laptop"),
+        ({"versions": ["PyTorch>=2.4,<2.7"]}, "laptop pair"),
+        ({"versions": ["cudnn==9.3"]}, "pair"),
+        ({"versions": ["torch"], "owners": ["user1"]}, ""),
+        ({"statuses": ["BROKEN"], "owners": ["user1"]}, "old"),
+    ],
+)
+def test_hosts_and_verdicts_are_filtered_alike(fleet, selection, names):
+    wanted = pb.Selection(**selection)
+    assert [one.name for one in fleet.ask("ListHosts", wanted)] == names.split()
+    assert sorted({one.host for one in fleet.ask("ListVerdicts", wanted)}) == names.split()
+
+
+@pytest.mark.parametrize("text", ["", "550", "drivr<550", "driver<new", "driver<550,", "cuda~12"])
+def test_a_range_that_makes_no_sense_is_refused_with_an_example(fleet, text):
+    with pytest.raises(InputError, match="driver<550"):
+        fleet.ask("ListHosts", pb.Selection(versions=[text]))
+
+
+def test_the_command_takes_a_requirements_file_as_windows_saves_it(fleet, bare_station):
+    file = bare_station.folder / "requirements.txt"
+    file.write_text("numpy\r\nTorch==2.5.1\r\n", encoding="utf-16")
+    arguments = "find", "-r", file, "--memory", "16GB"
+    answer = bare_station.json(*arguments, GPUFLEET_TOKEN=fleet.admin)
+    assert [one["host"] for one in answer["gpus"]] == ["pair", "pair"]
+    text = bare_station.run(*arguments, GPUFLEET_TOKEN=fleet.admin).stdout
+    assert "18.0 of 24 GiB" in text
+    assert "6 GPUs left out: 2 busy, 1 where it fails (driver-too-old)" in text

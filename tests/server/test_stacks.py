@@ -1,0 +1,97 @@
+"""Judging a stack once must say exactly what judging each copy would."""
+
+import random
+
+import pytest
+
+from gpufleet_cli.demo.hosts import simulated_host
+from gpufleet_compat.changes import Judged
+from gpufleet_compat.judge import judge
+from gpufleet_compat.what_if import WhatIf, safe_branches
+from gpufleet_proto import fleet_pb2 as pb
+from gpufleet_server.stacks.outline import JudgedOnce, Outline
+from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot, unreadable
+
+PACKAGES = [
+    [TF],
+    [TF, OLD_CUDNN],
+    ["torch==2.5.1"],
+    ["jax[cuda12]==0.4.30"],
+    ["tensorflow==2.15.1"],
+]
+OWNERS = ["user1", "user10", "a", "lib", "nvidia", "home", "o'neil", "two words", "研究", "cuda"]
+NAMES = [
+    "vision",
+    "vision2",
+    "lib",
+    ".venv",
+    "p/.venv",
+    "p/venv",
+    "$(x)",
+    "user1",
+    "cuda-12",
+    "-rf",
+]
+
+
+def random_host(chance):
+    places = {(chance.choice(NAMES), chance.choice(OWNERS)) for _ in range(4)}
+    environments = [
+        environment(name, *chance.choice(PACKAGES), owner=owner) for name, owner in sorted(places)
+    ]
+    for one in environments:
+        one.last_changed = chance.randrange(1000)
+        if chance.random() < 0.4:
+            other = chance.choice(environments).sites[0].path
+            variables = {"LD_LIBRARY_PATH": f"{other}/nvidia/cudnn/lib"}
+            one.variable_sources.add(
+                kind="LOGIN", origin=f"/home/{one.owner}/.bashrc", variables=variables
+            )
+    cards = [gpu(), gpu("Quadro M4000", "5.2", 2), gpu("RTX 5090", "12.0", 3)]
+    return snapshot(
+        *environments,
+        *[unreadable("lost", chance.choice(OWNERS))] * chance.randrange(2),
+        gpus=chance.sample(cards, chance.randrange(3)),
+        driver=chance.choice(["470.256.02", "550.120", "580.95.05"]),
+        name=f"ws-{chance.randrange(9)}",
+    )
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_verdicts_are_those_of_judging_directly(seed):
+    chance = random.Random(seed)
+    for facts in [simulated_host(seed + 1), *(random_host(chance) for _ in range(4))]:
+        assert JudgedOnce(facts).verdicts == judge(facts)
+
+
+def test_copies_under_other_names_on_other_hosts_share_one_stack():
+    one = Outline(snapshot(environment("vision", owner="user1"), name="ws-01"))
+    other = Outline(snapshot(environment("ocr", owner="user22"), gpus=[gpu(uuid="GPU-2")]))
+    older = Outline(snapshot(environment("vision", TF, OLD_CUDNN)))
+    assert one.judged[0].stack is other.judged[0].stack is not older.judged[0].stack
+
+
+def test_a_plan_is_that_of_editing_each_host(new_lab):
+    lab, chance = new_lab(), random.Random(1)
+    hosts = [random_host(chance) for _ in range(4)] + [snapshot(environment())]
+    for number, facts in enumerate(hosts):
+        facts.host.name = f"ws-{number}"
+        lab.host(facts)
+
+    def told(verdicts):
+        return sorted((v.environment, v.gpu_id, v.was, v.status, str(v.findings)) for v in verdicts)
+
+    for edit in (
+        pb.Edit(driver="470"),
+        pb.Edit(driver="390"),
+        pb.Edit(gpu="RTX 5090"),
+        pb.Edit(packages=[OLD_CUDNN], environments=["vision*", "lib"]),
+    ):
+        expected = [told(WhatIf([edit]).effect_on(Judged(facts))) for facts in hosts]
+        assert any(expected)
+        assert [
+            told(one.verdicts) for one in lab.ask("Plan", pb.PlanRequest(edit=edit))
+        ] == expected
+    assert [list(one.safe_branches) for one in lab.ask("Plan", pb.PlanRequest())] == [
+        safe_branches(Judged(facts)) for facts in hosts if facts.gpus
+    ]

@@ -1,9 +1,7 @@
 """Seconds from the exit of a real `pip install` to the alert, with default settings.
 
-python -m benchmarks.alert_latency [ROUNDS]
-
 The peer is the same alert on its way through Prometheus, at the shipped 15 s intervals, to an
-Alertmanager that waits 1 s to group. It uses the tests' rig, so it needs what they need.
+Alertmanager that waits 1 s to group.
 """
 
 import random
@@ -12,15 +10,17 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+from benchmarks.figures import Figure
 from tests.support.services import Agent, Alertmanager, Prometheus, Receiver, Server, wait_until
 from tests.support.trees import Env, cudnn_wheel, pack_wheel
 from tests.support.workstation import Workstation
 
 
-def measure(folder: Path, rounds: int) -> dict[str, list[float]]:
+def _seconds(folder: Path, rounds: int) -> dict[str, list[float]]:
     station = Workstation(folder).install_driver()
     subprocess.run([sys.executable, "-m", "venv", station.home / "env"], check=True)
     env = Env(station.home / "env", "{}.{}".format(*sys.version_info)).tensorflow().pip_cuda()
@@ -47,15 +47,17 @@ def measure(folder: Path, rounds: int) -> dict[str, list[float]]:
     return seconds
 
 
-def main() -> None:
-    rounds = int(sys.argv[1]) if sys.argv[1:] else 5
-    with tempfile.TemporaryDirectory() as folder:
-        for name, seconds in measure(Path(folder).resolve(), rounds).items():
-            print(
-                f"{name:28} median {statistics.median(seconds):5.1f} s, "
-                f"slowest {max(seconds):5.1f} s"
-            )
-
-
-if __name__ == "__main__":
-    main()
+def measure(work: Path, quick: bool) -> Iterator[Figure]:
+    with tempfile.TemporaryDirectory(dir=work) as folder:
+        Path(folder).chmod(0o755)
+        ours, theirs = _seconds(Path(folder), 1 if quick else 5).values()
+    told = (
+        f"median {statistics.median(one):.1f} s, slowest {max(one):.1f} s" for one in (ours, theirs)
+    )
+    yield Figure(
+        "from pip's exit to the webhook",
+        next(told),
+        f"through Prometheus: {next(told)}",
+        "15 s",
+        max(ours) <= 15,
+    )

@@ -1,16 +1,17 @@
 """Reading what the loader reads from an environment's libraries, beside pyelftools.
 
-python -m benchmarks.elf ENVIRONMENT
-
 Each side is a fresh process that imports its reader, as the agent's child does.
 """
 
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
-_RUNS = 7
+from benchmarks.figures import Figure
+from benchmarks.homes import TENSORFLOW, installed
+
 _READERS = {
     "an empty Python": "",
     "gpufleet": """
@@ -32,12 +33,12 @@ def seconds_for(code: str, libraries: list[Path]) -> float:
     return time.perf_counter() - started
 
 
-def main() -> None:
-    libraries = sorted(Path(sys.argv[1]).glob("lib/*/site-packages/nvidia/*/lib/*.so*"))
-    print(f"{len(libraries)} libraries, best of {_RUNS}")
-    for name, code in _READERS.items():
-        print(f"{name:16} {min(seconds_for(code, libraries) for _ in range(_RUNS)) * 1000:5.0f} ms")
-
-
-if __name__ == "__main__":
-    main()
+def measure(_work: Path, quick: bool) -> Iterator[Figure]:
+    environment = installed("benchmark-tensorflow", TENSORFLOW)
+    libraries = sorted(environment.glob("lib/*/site-packages/nvidia/*/lib/*.so*"))
+    empty, ours, theirs = (
+        min(seconds_for(code, libraries) for _ in range(1 if quick else 7)) * 1000
+        for code in _READERS.values()
+    )
+    peers = f"pyelftools: {theirs:.0f} ms; an empty Python: {empty:.0f} ms"
+    yield Figure(f"reading {len(libraries)} libraries", f"{ours:.0f} ms", peers)

@@ -1,9 +1,5 @@
-"""Time `gpufleet explain` on a large training log, beside grep on the same file.
+"""Time `gpufleet explain` on a large training log, beside grep on the same file."""
 
-python -m benchmarks.explain [--megabytes N]
-"""
-
-import argparse
 import json
 import os
 import random
@@ -11,7 +7,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
+
+from benchmarks.figures import Figure
 
 _RUNS = 3
 _GREP = ["grep", "-c", "-i", "-E", "error|traceback|could not load|cudnn|out of memory"]
@@ -44,7 +43,7 @@ def write_log(path: Path, size: int) -> None:
         log.write(_END)
 
 
-def measure(command: list[str]) -> tuple[float, float, bytes]:
+def _run(command: list[str]) -> tuple[float, float, bytes]:
     """Seconds of wall time, peak megabytes and the output of one run."""
     start = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
@@ -56,25 +55,20 @@ def measure(command: list[str]) -> tuple[float, float, bytes]:
     return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6, output
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--megabytes", type=int, default=100)
-    megabytes = parser.parse_args().megabytes
+def measure(work: Path, quick: bool) -> Iterator[Figure]:
+    megabytes = 5 if quick else 100
     gpufleet = str(Path(sys.executable).with_name("gpufleet"))
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(dir=work) as folder:
         log = Path(folder, "train.log")
         write_log(log, megabytes * 10**6)
         seconds, peak, output = min(
-            measure([gpufleet, "explain", str(log), "--json"]) for _ in range(_RUNS)
+            _run([gpufleet, "explain", str(log), "--json"]) for _ in range(_RUNS)
         )
-        grep_seconds, _, _ = min(measure([*_GREP, str(log)]) for _ in range(_RUNS))
+        grep_seconds, _, _ = min(_run([*_GREP, str(log)]) for _ in range(_RUNS))
     if json.loads(output)["findings"][0]["cause"] != "cudnn-too-old":
         sys.exit("explain missed the crash at the end of the log")
-    print(f"{megabytes} MB log, best of {_RUNS}, load average {os.getloadavg()[0]:.1f}")
-    print(f"gpufleet explain  {seconds:6.2f} s  {peak:.0f} MB peak")
-    # Linux counts the parent's memory in a child's peak, which would swamp grep's own.
-    print(f"grep -c -i -E     {grep_seconds:6.2f} s")
-
-
-if __name__ == "__main__":
-    main()
+    yield Figure(
+        f"explain, a log of {megabytes} MB",
+        f"{seconds:.2f} s, {peak:.0f} MB",
+        f"grep: {grep_seconds:.2f} s",
+    )

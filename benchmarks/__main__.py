@@ -1,0 +1,52 @@
+"""Prints each figure beside its peer. It needs root, what CI needs, and node-exporter."""
+
+import argparse
+import importlib
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+_MODULES = {
+    "check": "check",
+    "scan": "scan",
+    "idle": "idle",
+    "capacity": "fleet.capacity",
+    "history": "fleet.history",
+    "agent-soak": "agent_soak",
+    "server-soak": "fleet.soak",
+    "alert": "alert_latency",
+    "explain": "explain",
+    "elf": "elf",
+}
+_OUTCOMES = {True: "met", False: "MISSED", None: ""}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(_MODULES)}")
+    parser.add_argument("--quick", action="store_true", help="small and short: to try it out")
+    parser.add_argument("--work", type=Path, help="build here, and reuse the homes that are here")
+    asked = parser.parse_args()
+    if unknown := [name for name in asked.names if name not in _MODULES]:
+        parser.error(f"there is no benchmark {unknown[0]}. There are: {', '.join(_MODULES)}")
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    is_missed = False
+    with tempfile.TemporaryDirectory(prefix="gpufleet-benchmarks-") as scratch:
+        work = (asked.work or Path(scratch)).resolve()
+        # Scans run as the environments' owners, who must be able to enter it.
+        work.mkdir(parents=True, exist_ok=True)
+        work.chmod(0o755)
+        for name in asked.names or _MODULES:
+            print(f"\n{name} (load average {os.getloadavg()[0]:.1f})", flush=True)
+            module = importlib.import_module(f"benchmarks.{_MODULES[name]}")
+            for what, ours, peer, target, met in module.measure(work, asked.quick):
+                aim = target and f"target {target}: {_OUTCOMES[met]}"
+                print(f"  {what}: {' | '.join(filter(None, [ours, peer, aim]))}", flush=True)
+                is_missed |= met is False
+    return int(is_missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

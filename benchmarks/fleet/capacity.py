@@ -1,0 +1,186 @@
+"""One server as its fleet grows to 10,000 hosts, beside a gRPC server that does nothing.
+
+Each host has its own TLS connection, sends a heartbeat every 30 s, and changes an environment with
+a chance of 1% a minute. The load runs on the same machine. Queries are timed while it runs.
+"""
+
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from sqlalchemy import func, select
+
+from benchmarks.figures import Figure
+from benchmarks.fleet.load import Load
+from benchmarks.fleet.rig import Rig, Steady, running_rig, steady
+from benchmarks.usage import MIB, cpu_seconds, resident_bytes
+from gpufleet_proto.agent_pb2 import Token
+from gpufleet_proto.tokens import encode_token
+from gpufleet_server.alerts.kinds import SILENT, UPGRADE
+from gpufleet_server.data_dir import DataDir
+from gpufleet_server.store.tables import alerts, hosts, snapshots
+from tests.support.services import Prometheus, free_address, get
+
+_QUERIES = [
+    ("plan --driver 590", 5),
+    ("plan --driver 470", 5),
+    ("find torch==2.5.1 --memory 16G", 1),
+]
+
+
+def measure(work: Path, quick: bool) -> Iterator[Figure]:
+    sizes = (100,) if quick else (100, 1000, 10_000)
+    idle = _doing_nothing(work, sizes)
+    for kind in ("SQLite", "PostgreSQL"):
+        with running_rig(work / kind, kind) as rig:
+            for figure in _of_one_database(rig, sizes, idle):
+                yield figure._replace(what=f"{kind}, {len(rig.load.agents):,} hosts: {figure.what}")
+
+
+def _of_one_database(rig: Rig, sizes: tuple[int, ...], idle: dict[int, Steady]) -> Iterator[Figure]:
+    for size in sizes:
+        rig.load.grow_to(size)
+        yield _within_limits("at rest", steady(rig.load, rig.pid, _window(size)), idle[size])
+        yield from _queries(rig)
+    if rig.database.is_sqlite:
+        yield _scrape_cost(rig)
+    yield from _while_scraped(rig)
+    yield _mass_upgrade(rig)
+    yield _restart(rig)
+    yield _nothing_lost(rig)
+
+
+def _window(size: int) -> int:
+    return 60 if size > 1000 else 30
+
+
+def _within_limits(what: str, ours: Steady, idle: Steady | None = None) -> Figure:
+    is_met = ours.cores <= 1 and ours.mebibytes <= 1536 and ours.p99 < 0.25
+    peer = f"doing nothing: {idle}" if idle else ""
+    return Figure(
+        what, str(ours), peer, "1 core, 1.5 GiB, 250 ms", is_met and not ours.failed_calls
+    )
+
+
+def _doing_nothing(work: Path, sizes: tuple[int, ...]) -> dict[int, Steady]:
+    folder, address, results = DataDir(work / "do-nothing"), free_address(), {}
+    pin = folder.authority.fingerprint
+    join = encode_token(Token(secret="any", addresses=[address], ca_sha256=pin, role="join"))
+    with _peer("do-nothing", folder.path, address) as pid, closing(Load(join)) as load:
+        for size in sizes:
+            load.grow_to(size)
+            results[size] = steady(load, pid, 30)
+    return results
+
+
+@contextmanager
+def _peer(*arguments: object) -> Iterator[int]:
+    command = [sys.executable, "-m", "benchmarks.fleet.peers", *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout.readline() == b"ready\n"
+            yield process.pid
+        finally:
+            process.kill()
+
+
+def _queries(rig: Rig) -> Iterator[Figure]:
+    for command, limit in _QUERIES:
+        seconds = rig.command_seconds(*command.split())
+        yield Figure(command, f"{seconds:.2f} s", "", f"{limit} s", seconds <= limit)
+    seconds = rig.page_seconds("/")
+    yield Figure("the fleet page", f"{seconds * 1000:.0f} ms", "", "300 ms", seconds <= 0.3)
+
+
+def _scrape_cost(rig: Rig) -> Figure:
+    """With the load paused, 15 s of heartbeats after the scrape before."""
+    url, file = f"http://{rig.server.http}/metrics", rig.server.station.folder / "metrics.txt"
+    get(url)
+    rig.load.wait(15)
+    rig.load.pause()
+    ours, text = _cpu_of_scrape(rig.pid, url)
+    file.write_text(text, "utf-8")
+    with _peer("gauges", file, address := free_address()) as pid:
+        theirs, _ = _cpu_of_scrape(pid, f"http://{address}/metrics")
+        memory = resident_bytes(pid) / MIB
+    rig.load.resume()
+    series = text.count("\n") - text.count("\n#") - 1
+    return Figure(
+        f"a scrape of {series:,} series, {len(text) / MIB:.0f} MiB",
+        f"{ours:.2f} s of CPU",
+        f"gauges: {theirs:.2f} s, {theirs / ours:.0f} times as much, in {memory:,.0f} MiB",
+        "10 times cheaper",
+        theirs >= 10 * ours,
+    )
+
+
+def _cpu_of_scrape(pid: int, url: str) -> tuple[float, str]:
+    before, text = cpu_seconds(pid), get(url, seconds=120)
+    # The kernel counts in hundredths.
+    return max(cpu_seconds(pid) - before, 0.01), text
+
+
+def _while_scraped(rig: Rig) -> Iterator[Figure]:
+    size = len(rig.load.agents)
+    with closing(Prometheus(rig.server.station.folder, rig.server.http, interval="15s")) as scraper:
+        scraper.wait_for(f"count(gpufleet_host_info) == {size}")
+        started, database = time.monotonic(), not rig.database.is_sqlite and rig.postgresql_cpu()
+        yield _within_limits("scraped every 15 s", steady(rig.load, rig.pid, _window(size)))
+        if database:
+            cores = (rig.postgresql_cpu() - database) / (time.monotonic() - started)
+            yield Figure("PostgreSQL's own processes", f"{cores:.2f} core")
+        (up,) = scraper.query("min_over_time(up[1m])")
+        (longest,) = scraper.query("max_over_time(scrape_duration_seconds[1m])")
+    yield Figure(
+        "Prometheus's longest scrape",
+        f"{longest['value']:.1f} s",
+        "",
+        "none fails",
+        up["value"] == 1,
+    )
+
+
+def _count(rig: Rig, kind: str) -> int:
+    return rig.rows(select(func.count()).where(alerts.c.kind == kind))[0][0]
+
+
+def _mass_upgrade(rig: Rig) -> Figure:
+    """A tenth of the hosts go to driver 470, under which CUDA 12 does not run."""
+    assert not _count(rig, UPGRADE)
+    numbers = range(0, len(rig.load.agents), 10)
+    for number in numbers:
+        with (agent := rig.load.agents[number]).lock:
+            agent.station.driver, agent.has_news = "470.256.02", True
+    started = time.monotonic()
+    rig.load.wake(numbers)
+    rig.wait_until(lambda: _count(rig, UPGRADE) == len(numbers))
+    raised = time.monotonic() - started
+    rig.wait_until(lambda: len(rig.receiver.bodies) >= len(numbers))
+    told = f"raised in {raised:.0f} s, all at the webhook in {time.monotonic() - started:.0f} s"
+    return Figure(f"an upgrade breaks {len(numbers):,}", told, "", "raised in 30 s", raised <= 30)
+
+
+def _restart(rig: Rig) -> Figure:
+    """From the signal until each host has been heard, and a query has been answered."""
+    rig.load.spread()
+    started = time.monotonic()
+    rig.server.stop()
+    stopped = time.monotonic()
+    rig.server.start()
+    rig.wait_until(lambda: all(one.heard_at > stopped for one in rig.load.agents))
+    rig.command_seconds("find")
+    seconds, silent = time.monotonic() - started, _count(rig, SILENT)
+    told = f"all current in {seconds:.0f} s, {silent} silent alerts"
+    return Figure("a restart", told, "", "120 s, none", seconds <= 120 and not silent)
+
+
+def _nothing_lost(rig: Rig) -> Figure:
+    rig.load.pause()
+    by_host = select(hosts.c.name, func.count()).join(snapshots, snapshots.c.host_id == hosts.c.id)
+    stored = dict(rig.rows(by_host.group_by(hosts.c.name)))
+    sent = {one.station.name: one.acknowledged for one in rig.load.agents}
+    lost = sum(max(count - stored.get(name, 0), 0) for name, count in sent.items())
+    return Figure("reports", f"{lost} lost of {sum(sent.values()):,}", "", "none lost", not lost)

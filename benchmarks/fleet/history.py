@@ -1,0 +1,82 @@
+"""Everyday queries on 1,000 hosts, before and after they are given a year of history.
+
+Each host really breaks and mends once. Copies of those rows then make a change for each day and
+an ended alert, with its sent messages, for each week.
+"""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from sqlalchemy import text
+
+from benchmarks.figures import Figure
+from benchmarks.fleet.rig import Rig, running_rig
+
+_COMMANDS = ["hosts", "alerts", "envs --host ws-00007", "history ws-00007 --limit 1", "find"]
+_PAGES = ["/", "/alerts", "/host?name=ws-00007&changes=2", "/metrics"]
+_DAY = 86400
+_COPIES = """
+INSERT INTO snapshots (id, host_id, taken_at, report, environment_digests)
+    SELECT id - :n * :ids, host_id, taken_at - :n * 3 * 86400, report, environment_digests
+    FROM snapshots WHERE id > 0;
+INSERT INTO verdict_changes (snapshot_id, verdict)
+    SELECT snapshot_id - :n * :ids, verdict FROM verdict_changes WHERE snapshot_id > 0 AND :weekly;
+INSERT INTO alerts (id, host_id, kind, pending, started_at, ended_at, body)
+    SELECT id || :n, host_id, kind, pending, started_at - :n * 3 * 86400,
+        ended_at - :n * 3 * 86400, body
+    FROM alerts WHERE ended_at > :today AND :weekly;
+INSERT INTO outbox
+    (alert_id, channel, recipient, topic, body, created_at, due_at, attempts, sent_at)
+    SELECT alert_id || :n, channel, recipient, topic, X'', 0, 0, 1, sent_at - :n * 3 * 86400
+    FROM outbox WHERE sent_at > :today AND :weekly
+"""
+
+
+def measure(work: Path, quick: bool) -> Iterator[Figure]:
+    size = 30 if quick else 1000
+    with running_rig(work / "history", changing_a_minute=0) as rig:
+        rig.load.grow_to(size)
+        for driver in ("470.256.02", "580.95.05"):
+            _move_to(rig, driver)
+        rig.wait_until(lambda: len(rig.receiver.bodies) >= 2 * size)
+        rig.load.pause()
+        before = _seconds(rig)
+        _age(rig, 3 * size)
+        after = _seconds(rig)
+        [(changes, ended)] = rig.rows(
+            text("SELECT (SELECT count(*) FROM snapshots), count(*) FROM alerts")
+        )
+    for query, seconds in after.items():
+        yield Figure(
+            f"{size:,} hosts, {changes:,} changes, {ended:,} alerts: {query}",
+            f"{seconds * 1000:,.0f} ms",
+            f"on the first day: {before[query] * 1000:,.0f} ms",
+            "no slower, within 25% or 10 ms",
+            seconds <= max(before[query] * 1.25, before[query] + 0.01),
+        )
+
+
+def _move_to(rig: Rig, driver: str) -> None:
+    for agent in rig.load.agents:
+        with agent.lock:
+            agent.station.driver, agent.has_news = driver, True
+    rig.load.wake(range(len(rig.load.agents)))
+    rig.wait_until(lambda: not any(one.has_news for one in rig.load.agents))
+
+
+def _seconds(rig: Rig) -> dict[str, float]:
+    commands = {one: min(rig.command_seconds(*one.split()) for _ in range(3)) for one in _COMMANDS}
+    return commands | {path: rig.page_seconds(path) for path in _PAGES}
+
+
+def _age(rig: Rig, ids: int) -> None:
+    """Older Snapshots have lower ids, so the copies' run down from 0."""
+    today = time.time() - _DAY
+    for n in range(1, 122):
+        weekly = n * 3 // 7 > (n - 1) * 3 // 7
+        with rig.database.writing() as connection:
+            for statement in _COPIES.split(";"):
+                connection.execute(
+                    text(statement), {"n": n, "ids": ids, "weekly": weekly, "today": today}
+                )

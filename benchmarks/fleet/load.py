@@ -1,0 +1,172 @@
+"""Many agents in one process, each on its own TLS connection. They dial with the agent's own code,
+and back off as it does."""
+
+import hashlib
+import heapq
+import queue
+import random
+import resource
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterable
+
+import grpc
+from google.protobuf.wrappers_pb2 import BytesValue
+
+from benchmarks.fleet.facts import Workstation
+from gpufleet_agent import link
+from gpufleet_proto import agent_pb2 as pb
+from gpufleet_proto.errors import ServerError
+from gpufleet_proto.tokens import MAX_BACK_OFF_SECONDS, decode_token
+
+CALLS_AT_ONCE = 64
+_SERVICE = "/gpufleet.v1.AgentService/"
+# The key of ReportRequest.snapshot: field 3, with a length.
+_SNAPSHOT_KEY = bytes([3 << 3 | 2])
+
+
+class Agent:
+    def __init__(self, number: int, join: pb.Token) -> None:
+        self.station, self.link, self._token = Workstation(number), link.Link(join), join
+        self._origin = pb.Origin(boot_id=f"boot-{number}", hardware_id=f"board-{number}")
+        self.has_news, self.acknowledged, self._digest = True, 0, b""
+        self.heard_at, self.failures, self.turn = 0.0, 0, 0
+        self.lock = threading.Lock()
+
+    def tell(self, interval: float) -> None:
+        if self._token.role == "join":
+            request = pb.EnrolRequest(origin=self._origin, host_name=self.station.name)
+            reply = self._call("Enrol", request.SerializeToString())
+            self._token = pb.Token(secret=pb.EnrolReply.FromString(reply).credential)
+        if self.has_news:
+            self._report()
+        beat = pb.HeartbeatRequest(
+            origin=self._origin,
+            digest=self._digest,
+            readings=self.station.readings(),
+            interval_seconds=interval,
+        )
+        reply = self._call("Heartbeat", beat.SerializeToString())
+        assert not pb.HeartbeatReply.FromString(reply).report_wanted, "a report was lost"
+        self.heard_at = time.monotonic()
+
+    def _report(self) -> None:
+        snapshot = self.station.snapshot()
+        digest = hashlib.sha256(snapshot).digest()[:16]
+        rest = pb.ReportRequest(origin=self._origin, sequence=self.acknowledged + 1, digest=digest)
+        field = _SNAPSHOT_KEY + BytesValue(value=snapshot).SerializeToString()[1:]
+        self._call("Report", rest.SerializeToString() + field, grpc.Compression.Gzip)
+        self.has_news, self.acknowledged, self._digest = False, rest.sequence, digest
+
+    def _call(
+        self, method: str, request: bytes, compression: grpc.Compression | None = None
+    ) -> bytes:
+        with self.link.calling() as channel:
+            send = channel.unary_unary(_SERVICE + method)
+            return send(request, 20, link.bearing(self._token), compression=compression)
+
+
+class Load:
+    """`latencies` run from when a heartbeat was due, so a wait for a free thread counts too."""
+
+    def __init__(self, join: str, interval: float = 30, changing_a_minute: float = 0.01) -> None:
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        # Otherwise gRPC would put them all on one connection.
+        if (own_connection := ("grpc.use_local_subchannel_pool", 1)) not in link._OPTIONS:
+            link._OPTIONS.append(own_connection)
+        self._join, self.interval = decode_token(join), interval
+        self.changing_a_minute = changing_a_minute
+        self.agents: list[Agent] = []
+        self.latencies: list[float] = []
+        self.errors: Counter[str] = Counter()
+        self.running, self._closed = threading.Event(), False
+        self.running.set()
+        self._calendar: list[tuple[float, int, int]] = []
+        self._lock = threading.Lock()
+        self._due: queue.SimpleQueue[tuple[float, int] | None] = queue.SimpleQueue()
+        tasks = [self._keep_time, *[self._work] * CALLS_AT_ONCE]
+        self._threads = [threading.Thread(target=task, daemon=True) for task in tasks]
+        for thread in self._threads:
+            thread.start()
+
+    def grow_to(self, count: int) -> None:
+        """Returns when each has reported. Their heartbeats are then spread over the interval."""
+        while len(self.agents) < count:
+            first = len(self.agents)
+            self.agents += [Agent(n, self._join) for n in range(first, min(first + 12, count))]
+            self.wake(range(first, len(self.agents)))
+            while not all(one.heard_at for one in self.agents[first:]):
+                self.wait(0.01)
+        self.spread()
+
+    def wait(self, seconds: float) -> None:
+        time.sleep(seconds)
+        if not all(thread.is_alive() for thread in self._threads):
+            raise RuntimeError("An agent has failed; see its traceback.")
+
+    def spread(self) -> None:
+        for number in range(len(self.agents)):
+            self._schedule(number, time.monotonic() + random.uniform(0, self.interval))
+
+    def wake(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            self._schedule(number, time.monotonic())
+
+    def pause(self) -> None:
+        self.running.clear()
+        time.sleep(3)
+
+    def resume(self) -> None:
+        self.spread()
+        self.running.set()
+
+    def close(self) -> None:
+        self._closed = True
+        self.running.set()
+        for _ in self._threads:
+            self._due.put(None)
+        for thread in self._threads:
+            thread.join()
+        for agent in self.agents:
+            agent.link.close()
+
+    def _schedule(self, number: int, due: float) -> None:
+        """In place of any time that it had."""
+        with self._lock:
+            self.agents[number].turn += 1
+            heapq.heappush(self._calendar, (due, number, self.agents[number].turn))
+
+    def _keep_time(self) -> None:
+        while self.running.wait() and not self._closed:
+            with self._lock:
+                while self._calendar and self._calendar[0][0] <= time.monotonic():
+                    due, number, turn = heapq.heappop(self._calendar)
+                    if turn == self.agents[number].turn:
+                        self._due.put((due, number))
+            time.sleep(0.002)
+
+    def _work(self) -> None:
+        while (task := self._due.get()) and not self._closed:
+            due, number = task
+            with (agent := self.agents[number]).lock:
+                turn, then = agent.turn, self._serve(agent, due)
+                if turn == agent.turn:
+                    self._schedule(number, then)
+
+    def _serve(self, agent: Agent, due: float) -> float:
+        """When it is next due."""
+        if not agent.has_news and random.random() < self.changing_a_minute * self.interval / 60:
+            agent.station.change()
+            agent.has_news = True
+        try:
+            agent.tell(self.interval)
+        except ServerError as error:
+            self.errors[str(error)] += 1
+            agent.failures += 1
+            pause = min(2.0 ** min(agent.failures, 10), MAX_BACK_OFF_SECONDS)
+            return time.monotonic() + random.uniform(pause / 2, pause)
+        agent.failures = 0
+        self.latencies.append(time.monotonic() - due)
+        return due + self.interval

@@ -74,7 +74,7 @@ class BusyWorkstation:
         command = self.inside(station.program, "agent", "--join", server.token(), *places, *flags)
         agent = Process(command, station.folder / "agent.log", station.variables)
         try:
-            wait_until(lambda: len(server.statuses()) == self.environments)
+            wait_until(lambda: len(server.series("gpufleet_environment_info")) == self.environments)
         except BaseException:
             agent.close()
             raise

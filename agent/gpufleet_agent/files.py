@@ -7,7 +7,7 @@ reading again could give another answer.
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import islice
@@ -53,6 +53,12 @@ def note(path: str) -> str:
     if signs is not None and is_utf8(path):
         signs.setdefault(path, sign)
     return sign
+
+
+def note_earlier(signs: Mapping[str, str]) -> None:
+    """For an answer that is used again."""
+    if (recorded := _recorder.get()) is not None:
+        recorded.update({**signs, **recorded})
 
 
 def is_utf8(path: str) -> bool:

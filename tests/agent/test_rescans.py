@@ -49,6 +49,7 @@ class Many:
         self.signs, self.looks = {}, looks.Looks()
         for env in self.envs:
             watched = [write(env / "site-packages/libcudnn.so.9"), env / "site-packages"]
+            watched += [env / f"absent{number}" for number in range(100)]
             self.signs[str(env)] = {str(p): files.sign_of(str(p)) for p in [*watched, self.bashrc]}
 
     def changed(self):

@@ -6,8 +6,10 @@ as start-up files. The rest show only a file edited by hand, and the environment
 them. Once anything has changed all are looked at, so that the parts of one change come together.
 """
 
+import contextlib
 import threading
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from gpufleet_agent import files
@@ -15,15 +17,17 @@ from gpufleet_agent.system import mounts
 
 # Every path is looked at within this many looks.
 LOOKS_TO_A_ROUND = 30
-MIN_TURNS_TO_A_LOOK = 2
+MIN_PATHS_TO_A_LOOK = 150
 _STAT_SECONDS = 1.0
 _TOUCHED_BY_INSTALLERS = ("-packages", "conda-meta")
 
 
 @dataclass
 class _Watched:
+    subject: str
+    owner: int
     signs: Mapping[str, str]
-    telling: list[str]
+    telling: dict[str, str]
     # The new sign of each path that differed at the last look.
     differing: dict[str, str] = field(default_factory=dict)
 
@@ -33,8 +37,10 @@ class Looks:
         # Subjects that the daemon may not look at, as under root squashing. Read on a timer.
         self.unseen: set[str] = set()
         self._watched: dict[str, _Watched] = {}
-        self._lookers: dict[int, threading.Thread] = {}
+        # By owner: a thread that is still waiting for their files.
+        self._held_up: dict[int, threading.Thread] = {}
         self._turn = 0
+        self._paths_due = 0.0
 
     def changed(
         self,
@@ -44,62 +50,74 @@ class Looks:
         in_full: bool = False,
     ) -> dict[str, dict[str, str]]:
         """By subject, the new sign of each path that differs."""
-        self._watched = {subject: self._watch(subject, one) for subject, one in signs.items()}
+        self._watched = {s: self._watch(s, owners.get(s, -1), one) for s, one in signs.items()}
         if not (in_full or self._differences()):
-            self._look_at_all(owners, self._whose_turn())
+            self._look_at_all(self._whose_turn())
         if in_full or self._differences():
-            self._look_at_all(owners, set(signs))
+            self._look_at_all(signs)
         return self._differences()
 
     def _differences(self) -> dict[str, dict[str, str]]:
         return {subject: one.differing for subject, one in self._watched.items() if one.differing}
 
-    def _watch(self, subject: str, signs: Mapping[str, str]) -> _Watched:
+    def _watch(self, subject: str, owner: int, signs: Mapping[str, str]) -> _Watched:
         if (known := self._watched.get(subject)) and known.signs is signs:
             return known
-        telling = [
-            path
-            for path in signs
-            if path.endswith(_TOUCHED_BY_INSTALLERS) or not files.is_under(path, subject)
-        ]
-        return _Watched(signs, telling)
+        telling = {
+            path: sign
+            for path, sign in signs.items()
+            if not files.is_under(path, subject)
+            or (path.endswith(_TOUCHED_BY_INSTALLERS) and sign != files.ABSENT_SIGN)
+        }
+        return _Watched(subject, owner, signs, telling)
 
     def _whose_turn(self) -> set[str]:
-        waiting = [s for s, one in self._watched.items() if len(one.telling) < len(one.signs)]
-        count = min(len(waiting), max(MIN_TURNS_TO_A_LOOK, -(-len(waiting) // LOOKS_TO_A_ROUND)))
-        self._turn += count
-        return {waiting[(self._turn + step) % len(waiting)] for step in range(count)}
+        rest = [(s, len(one.signs) - len(one.telling)) for s, one in self._watched.items()]
+        share = max(MIN_PATHS_TO_A_LOOK, sum(count for _, count in rest) / LOOKS_TO_A_ROUND)
+        # What one look does beyond its share, the next does less.
+        self._paths_due = min(self._paths_due, 0) + share
+        chosen: set[str] = set()
+        while self._paths_due > 0 and len(chosen) < len(rest):
+            self._turn = (self._turn + 1) % len(rest)
+            subject, count = rest[self._turn]
+            chosen.add(subject)
+            self._paths_due -= count
+        return chosen
 
-    def _look_at_all(self, owners: Mapping[str, int], in_full: set[str]) -> None:
-        """One thread for each owner, so that a file system that is slow holds up only its own."""
-        by_owner: dict[int, dict[str, _Watched]] = {}
-        for subject, watched in self._watched.items():
-            by_owner.setdefault(owners.get(subject, -1), {})[subject] = watched
-        current: dict[str, str] = {}
-        for owner, subjects in by_owner.items():
-            if owner in self._lookers and self._lookers[owner].is_alive():
-                continue
-            looker = threading.Thread(
-                target=self._look, args=(subjects, in_full, current), daemon=True
-            )
+    def _look_at_all(self, in_full: Collection[str]) -> None:
+        """In a thread, so that a file system that is slow holds up only one owner's turn."""
+        self._held_up = {owner: one for owner, one in self._held_up.items() if one.is_alive()}
+        by_owner: dict[int, list[_Watched]] = {}
+        for watched in self._watched.values():
+            if watched.owner not in self._held_up:
+                by_owner.setdefault(watched.owner, []).append(watched)
+        waiting, current = deque(by_owner.values()), dict[str, str]()
+
+        def look(owners_begun: list[int]) -> None:
+            with contextlib.suppress(IndexError):
+                while subjects := waiting.popleft():
+                    owners_begun.append(subjects[0].owner)
+                    for watched in subjects:
+                        self._look(watched, watched.subject in in_full, current)
+
+        while waiting:
+            begun: list[int] = []
+            looker = threading.Thread(target=look, args=(begun,), daemon=True)
             looker.start()
             looker.join(_STAT_SECONDS)
             # The next one stays out of a mount that hangs, so this one can be left behind.
-            if looker.is_alive() and not mounts.shun_the_silent(looker.is_alive):
-                self._lookers[owner] = looker
+            if looker.is_alive() and begun and not mounts.shun_the_silent(looker.is_alive):
+                self._held_up[begun[-1]] = looker
 
-    def _look(
-        self, subjects: Mapping[str, _Watched], in_full: set[str], current: dict[str, str]
-    ) -> None:
-        for subject, watched in subjects.items():
-            differing, signs = {}, watched.signs
-            for path in signs if subject in in_full else watched.telling:
-                now = current.get(path) or current.setdefault(path, files.sign_of(path))
-                if now == signs[path]:
-                    continue
-                # The child had other rights, so the two can differ with nothing changed.
-                if files.HIDDEN_SIGN in (now, signs[path]):
-                    self.unseen.add(subject)
-                else:
-                    differing[path] = now
-            watched.differing = differing
+    def _look(self, watched: _Watched, in_full: bool, current: dict[str, str]) -> None:
+        differing = {}
+        for path, sign in (watched.signs if in_full else watched.telling).items():
+            now = current.get(path) or current.setdefault(path, files.sign_of(path))
+            if now == sign:
+                continue
+            # The child had other rights, so the two can differ with nothing changed.
+            if files.HIDDEN_SIGN in (now, sign):
+                self.unseen.add(watched.subject)
+            else:
+                differing[path] = now
+        watched.differing = differing

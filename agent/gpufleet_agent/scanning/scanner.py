@@ -53,6 +53,8 @@ class Scanner:
         self._gaps: list[Gap] = []
         self._container_gaps: list[Gap] = []
         self._paths_by_hint: dict[str, str | None] = {}
+        self._running_hints: set[str] = set()
+        self._unanswered_hints: set[str] = set()
         self._searches = Searches(self._workers)
 
     def scan(self) -> None:
@@ -98,7 +100,13 @@ class Scanner:
             if reads_along:
                 self._read({one.path for one in reply.candidates if one.uid == uid} & self.wanted)
         self._gaps, self._container_gaps = gaps, []
-        self._paths_by_hint.clear()
+        # Asking again would take a child, so the answer stands for as long as the program runs.
+        lasting, self._unanswered_hints = self._running_hints - self._unanswered_hints, set()
+        self._paths_by_hint = {
+            hint: path
+            for hint, path in self._paths_by_hint.items()
+            if hint in lasting and (path is None or path in self.owners)
+        }
 
     def _add(self, path: str, uid: int) -> None:
         if self.owners.get(path) != uid:
@@ -109,6 +117,7 @@ class Scanner:
         pythons, gaps = processes.running_pythons()
         if gaps and not self._scope.paths:
             self._container_gaps = gaps
+        self._running_hints = {process.hint for process in pythons}
         running: dict[str, list[VariableSource]] = {}
         for process in sorted(pythons, key=lambda process: process.uid):
             path = self._resolve(process.hint, process.uid)
@@ -130,7 +139,10 @@ class Scanner:
             # Under fixed paths nothing new is wanted, so the child that is running will do.
             eyes = self._scope.own_uid if self._scope.paths else uid
             request = ScanRequest(find=ScanRequest.Find(hints=[hint]))
-            for found in self._workers.ask(eyes, hint, request).candidates:
+            reply = self._workers.ask(eyes, hint, request)
+            if reply.error or reply.hung_mounts:
+                self._unanswered_hints.add(hint)
+            for found in reply.candidates:
                 if found.path in self.owners or self._scope.covers(found.path):
                     self._add(found.path, found.uid)
                     self._paths_by_hint[hint] = found.path

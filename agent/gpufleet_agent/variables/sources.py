@@ -52,8 +52,11 @@ class _Reading:
                 self.shell.source(path)
 
 
+_logins: dict[bytes, tuple[_Reading, dict[str, str]]] = {}
+
+
 def variable_sources(layout: Layout, account: Account, sites: list[str]) -> list[VariableSource]:
-    login = _login(account)
+    login = _latest_login(account)
 
     def find_module(name: str) -> str | None:
         folders = (os.path.join(site, *name.split(".")) for site in sites)
@@ -70,6 +73,18 @@ def variable_sources(layout: Layout, account: Account, sites: list[str]) -> list
         if kernel.environment == layout.path
     ]
     return login.sources + activation.sources + kernels
+
+
+def _latest_login(account: Account) -> _Reading:
+    """One child reads all of an owner's environments, and their start-up files only once."""
+    key = account.SerializeToString(deterministic=True)
+    if key not in _logins or any(files.sign_of(at) != was for at, was in _logins[key][1].items()):
+        _logins.clear()
+        with files.recording() as signs:
+            _logins[key] = _login(account), signs
+    login, signs = _logins[key]
+    files.note_earlier(signs)
+    return login
 
 
 def _login(account: Account) -> _Reading:

@@ -1,6 +1,9 @@
 import logging
 import select
 import socket
+import ssl
+import struct
+from contextlib import suppress
 from http.client import HTTPConnection
 from http.cookies import SimpleCookie
 from urllib.parse import urlsplit
@@ -175,6 +178,29 @@ def test_plain_http_to_the_tls_port_is_told_the_way(new_lab, started):
     connection.request("GET", "/")
     reply = connection.getresponse()
     assert (reply.status, b"https://" in reply.read()) == (400, True)
+
+
+@pytest.mark.usefixtures("off_loopback")
+def test_connections_that_fail_at_any_step_leave_the_port_open(new_lab):
+    lab = new_lab()
+    url = urlsplit(lab.server.http_url)
+    address, reset = (url.hostname, url.port), struct.pack("ii", 1, 0)
+    for sent in (b"", b"\x16", b"\x16\x03\x01\x00\x02no", b"GET / HT", b"\0\r\n\r\n"):
+        with socket.create_connection(address) as aborted:
+            aborted.sendall(sent)
+            aborted.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, reset)
+        with socket.create_connection(address, 60) as ended, suppress(ConnectionResetError):
+            ended.sendall(sent)
+            ended.shutdown(socket.SHUT_WR)
+            while ended.recv(1000):
+                pass
+    # As a browser does that does not trust the CA.
+    with (
+        socket.create_connection(address, 60) as doubter,
+        pytest.raises(ssl.SSLCertVerificationError),
+    ):
+        ssl.create_default_context().wrap_socket(doubter, server_hostname="localhost")
+    assert ask(lab, "/healthz").status == 200
 
 
 def test_signing_in_leads_nowhere_else_and_takes_no_other_sites_form(new_lab):

@@ -6,6 +6,7 @@ new connection at once. Browsers and port checks both open connections that they
 
 import logging
 import socket
+from contextlib import suppress
 from typing import Any
 
 from cheroot import errors, wsgi
@@ -45,6 +46,11 @@ class _Connection(HTTPConnection):
             # Back to waiting, with no worker, for its first request.
             return True
         return super().communicate()  # type: ignore[no-untyped-call]
+
+    def close(self) -> None:
+        # A failed handshake has closed the socket already, and an error here would stop the server.
+        with suppress(OSError), self.socket:
+            super().close()  # type: ignore[no-untyped-call]
 
 
 class Listener(wsgi.Server):

@@ -1,0 +1,17 @@
+"""A reading child can be started early, to do its imports while its parent does its own."""
+
+import atexit
+
+from gpufleet_agent.children import Child
+
+_WORKER = "gpufleet_agent.scanning.worker"
+_waiting: list[Child] = []
+
+
+def start_a_worker() -> None:
+    _waiting.append(Child(_WORKER, {}))
+    atexit.register(_waiting[-1].close)
+
+
+def new_worker() -> Child:
+    return _waiting.pop() if _waiting else Child(_WORKER, {})

@@ -50,7 +50,7 @@ class _Connection(HTTPConnection):
     def close(self) -> None:
         # A failed handshake has closed the socket already, and an error here would stop the server.
         with suppress(OSError), self.socket:
-            super().close()  # type: ignore[no-untyped-call]
+            super().close()
 
 
 class Listener(wsgi.Server):

@@ -7,7 +7,12 @@ import pytest
 
 from gpufleet_agent import files
 from gpufleet_agent.locators import walk
+from gpufleet_agent.scanning import shares
+from gpufleet_agent.scanning.scanner import Scanner
+from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.system import mounts, paths
+from gpufleet_proto.facts_pb2 import Probe, Snapshot
+from gpufleet_proto.scan_pb2 import AgentMemory
 from tests.support.hanging import HangingMounts
 from tests.support.services import Agent, Server, wait_until
 from tests.support.trees import working_env, write
@@ -125,3 +130,28 @@ def test_every_way_into_a_shunned_mount_is_refused(tmp_path, path, leads_in):
         assert paths.real_path(f"{tmp_path}/{path}") == os.path.realpath(tmp_path / path)
     finally:
         mounts.hung.clear()
+
+
+@pytest.mark.parametrize(("count", "size"), [(600, 1000), (40, 512 << 10)])
+def test_one_owner_cannot_crowd_another_out_of_the_report(count, size):
+    greedy = {f"/home/a/{number}": size for number in range(count)}
+    modest = {f"/home/z/{number}": 20_000 for number in range(30)}
+    sizes, owners = greedy | modest, dict.fromkeys(greedy, 1) | dict.fromkeys(modest, 2)
+    fitting, left_out = shares.split_fairly(sizes, owners)
+    assert sorted(fitting + left_out) == sorted(sizes)
+    assert set() < set(left_out) < set(greedy)
+    assert len(fitting) <= shares.MAX_ENVIRONMENTS
+    assert sum(map(sizes.get, fitting)) <= shares.MAX_BYTES
+
+
+def test_what_the_daemon_holds_for_one_owner_is_bounded(tmp_path, monkeypatch):
+    for name in ("one", "two"):
+        working_env(tmp_path / name)
+    scanner = Scanner(Scope((str(tmp_path),)), AgentMemory())
+    scanner.discover()
+    scanner.read([f"{tmp_path}/one"])
+    monkeypatch.setattr(shares, "MAX_BYTES_OF_AN_OWNER", sum(scanner._sizes.values()) + 100)
+    for name in ("two", "one"):
+        scanner.read([f"{tmp_path}/{name}"])
+    scanner.fill(facts := Snapshot())
+    assert [one.probe.state for one in facts.environments] == [Probe.READ, Probe.UNREADABLE]

@@ -7,7 +7,7 @@ from copy import deepcopy
 from sys import intern
 
 from gpufleet_agent import files
-from gpufleet_agent.scanning import recollection
+from gpufleet_agent.scanning import recollection, shares
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.scanning.searches import Searches
 from gpufleet_agent.scanning.workers import Workers
@@ -22,7 +22,6 @@ from gpufleet_proto.facts_pb2 import (
 )
 from gpufleet_proto.scan_pb2 import AgentMemory, KnownEnvironment, ScanReply, ScanRequest
 
-MAX_ENVIRONMENTS = 500
 MAX_GAPS = 100
 # The subject that stands for the loader's cache and the toolkits. Every other one is a path.
 SYSTEM = "system libraries"
@@ -49,6 +48,7 @@ class Scanner:
         self._failed: set[str] = set()
         # Serialised, which takes a fifth of the memory.
         self._environments: dict[str, bytes] = {}
+        self._sizes: dict[str, int] = {}
         self._system = SystemLibraries()
         self._gaps: list[Gap] = []
         self._container_gaps: list[Gap] = []
@@ -76,13 +76,15 @@ class Scanner:
             self._read(subjects)
 
     def fill(self, snapshot: Snapshot) -> None:
-        paths = sorted(self._environments)
+        sizes = {path: len(facts) for path, facts in self._environments.items()}
+        paths, left_out = shares.split_fairly(sizes, self.owners)
         gaps = sorted(self._gaps + self._container_gaps, key=lambda gap: (len(gap.path), gap.path))
-        if left_out := paths[MAX_ENVIRONMENTS:]:
-            gaps.insert(0, Gap(path=left_out[0], reason=f"over {MAX_ENVIRONMENTS} environments"))
+        if left_out:
+            reason = f"a report has no room for it, or for {len(left_out) - 1} more environments"
+            gaps.insert(0, Gap(path=left_out[0], reason=reason))
         snapshot.system.CopyFrom(self._system)
         snapshot.environments_probe.CopyFrom(files.read())
-        for path in paths[:MAX_ENVIRONMENTS]:
+        for path in paths:
             snapshot.environments.add().MergeFromString(self._environments[path])
         snapshot.not_scanned.extend(gaps[:MAX_GAPS])
         snapshot.activity.extend(self._activity(paths))
@@ -165,6 +167,8 @@ class Scanner:
                 learnt = self._recalled(subject).processes
                 request = ScanRequest(read=ScanRequest.Read(path=subject, processes=learnt))
             reply = self._workers.ask(self.owners[subject], subject, request)
+            if not self._has_room(subject, reply):
+                reply = ScanReply(error="its owner's environments are too many or too large")
             self.wanted.discard(subject)
             # Many subjects rest on the same paths, and most signs say "absent".
             self.signs[subject] = {intern(at): intern(sign) for at, sign in reply.signs.items()}
@@ -175,6 +179,16 @@ class Scanner:
                 self._system = SystemLibraries(probe=files.unreadable(reply.error))
             else:
                 self._system = reply.system
+
+    def _has_room(self, subject: str, reply: ScanReply) -> bool:
+        owner = self.owners[subject]
+        self._sizes = {
+            s: size for s, size in self._sizes.items() if s in self.owners and s != subject
+        }
+        held = sum(size for s, size in self._sizes.items() if self.owners[s] == owner)
+        if subject == SYSTEM or held + reply.ByteSize() <= shares.MAX_BYTES_OF_AN_OWNER:
+            self._sizes[subject] = reply.ByteSize()
+        return subject in self._sizes
 
     def _recalled(self, path: str) -> KnownEnvironment:
         """A copy. Protobuf frees nothing that is written to a message until the whole of it goes,

@@ -104,7 +104,7 @@ def _login(account: Account) -> _Reading:
     etc = f"{account.host_root}/etc"
     with login.step(f"{etc}/environment"):
         text = files.text_or_nothing(f"{etc}/environment")
-        pairs = re.findall(r"^\s*(?:export\s+)?(\w+)=(.*)", text, re.MULTILINE)
+        pairs = re.findall(r"^[ \t]*(?:export[ \t]+)?(\w+)=(.*)", text, re.MULTILINE)
         login.state.export({"PATH": _DEFAULT_PATH, **{n: unquoted(value) for n, value in pairs}})
     additions = [path for path in files.paths_in(f"{etc}/profile.d") if path.endswith(".sh")]
     own = ("zsh/zshenv", "zsh/zshrc") if shell_name == "zsh" else ("bash.bashrc", "bashrc")
@@ -158,7 +158,7 @@ def _was_edited(script: str) -> bool:
         text = files.read_text(script) or ""
     except OSError:
         return True
-    adds = r"^\s*(?:source|\.|eval|ml)\s|" + "|".join(n for n in ALLOWED if n != "PATH")
+    adds = r"^[ \t]*(?:source|\.|eval|ml)\s|" + "|".join(n for n in ALLOWED if n != "PATH")
     return bool(MENTIONS_LIBRARIES.search(text) or re.search(adds, text, re.MULTILINE))
 
 

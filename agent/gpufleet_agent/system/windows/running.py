@@ -53,7 +53,7 @@ def try_to_lock(file: IO[str]) -> bool:
 
 def limit_memory(most_bytes: int) -> None:
     with as_os_error():
-        job = win32job.CreateJobObject(None, "")  # type: ignore[func-returns-value]
+        job: Any = win32job.CreateJobObject(None, "")  # type: ignore[func-returns-value]
         limits = win32job.QueryInformationJobObject(job, win32job.JobObjectExtendedLimitInformation)
         limits["ProcessMemoryLimit"] = most_bytes
         limits["BasicLimitInformation"]["LimitFlags"] |= win32job.JOB_OBJECT_LIMIT_PROCESS_MEMORY

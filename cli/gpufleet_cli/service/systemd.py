@@ -63,6 +63,7 @@ class Systemd:
         private_folder(service.folder, "--data-dir" if self.name == SERVER else "--state-dir")
         if self.name == SERVER:
             _hand_to_server(service.folder)
+            _try_as_server(service)
 
     def register(self, service: Service) -> None:
         self._unit.write_text(unit_text(self.name, service), "utf-8")
@@ -122,6 +123,23 @@ def _hand_to_server(folder: Path) -> None:
     _run("chown", "-R", "-P", f"{SERVER_USER}:", str(folder.resolve()))
 
 
+def _try_as_server(service: Service) -> None:
+    """It may be that only root can enter the Python's folder, or read the settings."""
+    try:
+        _run("runuser", "-u", SERVER_USER, "--", *command_line(*service.arguments, "--help"))
+    except _Failed as error:
+        raise InputError(
+            f"The server runs as the user {SERVER_USER}, who must be able to read this "
+            f"installation, its Python and the settings file. Tried as that user: {error.why}"
+        ) from None
+
+
+class _Failed(InputError):
+    def __init__(self, command: str, output: str) -> None:
+        self.why = output.strip().rpartition("\n")[2].removeprefix("gpufleet: ")
+        super().__init__(f"`{command}` failed: {' '.join(output.split())}")
+
+
 def _run(program: str, *arguments: str) -> str:
     path = os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"])
     found = shutil.which(program, path=path)
@@ -135,7 +153,5 @@ def _run(program: str, *arguments: str) -> str:
         errors="replace",
     )
     if done.returncode:
-        raise InputError(
-            f"`{program} {' '.join(arguments)}` failed: {' '.join(done.stderr.split())}"
-        )
+        raise _Failed(" ".join([program, *arguments]), done.stderr)
     return done.stdout

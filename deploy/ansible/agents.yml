@@ -3,6 +3,8 @@
   hosts: workstations
   become: true
   gather_facts: false
+  vars:
+    token: "{{ lookup('env', 'GPUFLEET_JOIN') }}"
   tasks:
     - name: Copy the wheels
       ansible.builtin.copy:
@@ -23,8 +25,8 @@
     # On standard input, because Ansible puts a task's variables on a command line.
     - name: Join, and start the service
       ansible.builtin.command:
-        cmd: /opt/gpufleet/bin/gpufleet service install --join-file -
-        stdin: "{{ lookup('env', 'GPUFLEET_JOIN') }}"
+        cmd: /opt/gpufleet/bin/gpufleet service install {{ '--join-file -' if token else '' }}
+        stdin: "{{ token }}"
       no_log: true
       register: installed
       failed_when: false

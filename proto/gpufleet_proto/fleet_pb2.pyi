@@ -190,12 +190,14 @@ class Edit(_message.Message):
     def __init__(self, driver: _Optional[str] = ..., remove_cuda: _Optional[str] = ..., cuda: _Optional[str] = ..., remove_cudnn: _Optional[str] = ..., cudnn: _Optional[str] = ..., gpu: _Optional[str] = ..., packages: _Optional[_Iterable[str]] = ..., environments: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class PlanRequest(_message.Message):
-    __slots__ = ("selection", "edit")
+    __slots__ = ("selection", "edit", "brief")
     SELECTION_FIELD_NUMBER: _ClassVar[int]
     EDIT_FIELD_NUMBER: _ClassVar[int]
+    BRIEF_FIELD_NUMBER: _ClassVar[int]
     selection: Selection
     edit: Edit
-    def __init__(self, selection: _Optional[_Union[Selection, _Mapping]] = ..., edit: _Optional[_Union[Edit, _Mapping]] = ...) -> None: ...
+    brief: bool
+    def __init__(self, selection: _Optional[_Union[Selection, _Mapping]] = ..., edit: _Optional[_Union[Edit, _Mapping]] = ..., brief: bool = ...) -> None: ...
 
 class HostPlan(_message.Message):
     __slots__ = ("host", "verdicts", "driver_version", "safe_branches", "applies")

@@ -8,6 +8,7 @@ from gpufleet_compat.changes import Judged, changed_verdicts
 from gpufleet_compat.naming import environment_name
 from gpufleet_compat.what_if import WhatIf, safe_branches
 from gpufleet_proto import fleet_pb2 as pb
+from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 from gpufleet_server.fleet import Fleet
 from gpufleet_server.member import Member
 from gpufleet_server.selection import Filter
@@ -19,12 +20,11 @@ def plans(fleet: Fleet, request: pb.PlanRequest) -> Iterator[pb.HostPlan]:
     members = fleet.select(request.selection)
     if not request.edit.ListFields():
         return _branches(members)
-    return _effects(fleet, members, request.edit, Filter(request.selection))
+    return _effects(fleet, members, request)
 
 
-def _effects(
-    fleet: Fleet, members: list[Member], edit: pb.Edit, wanted: Filter
-) -> Iterator[pb.HostPlan]:
+def _effects(fleet: Fleet, members: list[Member], request: pb.PlanRequest) -> Iterator[pb.HostPlan]:
+    edit, wanted = request.edit, Filter(request.selection)
     WhatIf([edit])
     # A shape has no name, so here it is settled which environments the edit names.
     named, passed_over = (pb.Edit.FromString(edit.SerializeToString()) for _ in range(2))
@@ -43,6 +43,8 @@ def _effects(
         before = _judged(stack)
         after = JudgedOnce(what_if[is_meant].applied_to(before.snapshot))
         changed = changed_verdicts(before, after) if after.snapshot != before.snapshot else None
+        if changed and request.brief:
+            changed = list(map(_gist, changed))
         return changed is not None, list(map(Template, changed or ()))
 
     for member in members:
@@ -69,6 +71,15 @@ def _branches(members: list[Member]) -> Iterator[pb.HostPlan]:
             each = (safe_for(placed.stack) for placed in outline.judged)
             plan.safe_branches.extend(sorted(frozenset.intersection(*each)))
         yield plan
+
+
+def _gist(verdict: Verdict) -> Verdict:
+    verdict.ClearField("libraries")
+    for finding in verdict.findings:
+        finding.CopyFrom(
+            Finding(cause=finding.cause, status=finding.status, summary=finding.summary)
+        )
+    return verdict
 
 
 def _plan_for(member: Member) -> pb.HostPlan:

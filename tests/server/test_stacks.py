@@ -92,6 +92,16 @@ def test_a_plan_is_that_of_editing_each_host(new_lab):
         assert [
             told(one.verdicts) for one in lab.ask("Plan", pb.PlanRequest(edit=edit))
         ] == expected
+    whole, brief = (
+        [
+            (v.environment, v.status, v.findings[0].summary, bool(v.findings[0].fix))
+            for plan in lab.ask("Plan", pb.PlanRequest(edit={"driver": "470"}, brief=is_brief))
+            for v in plan.verdicts
+            if v.findings
+        ]
+        for is_brief in (False, True)
+    )
+    assert brief == [(*one[:3], False) for one in whole]
     assert [list(one.safe_branches) for one in lab.ask("Plan", pb.PlanRequest())] == [
         safe_branches(Judged(facts)) for facts in hosts if facts.gpus
     ]

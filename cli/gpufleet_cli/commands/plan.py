@@ -64,7 +64,11 @@ def command(
     plans = ask(
         token,
         "Plan",
-        PlanRequest(selection=Selection(hosts=hosts, groups=groups, owners=owners), edit=edit),
+        PlanRequest(
+            selection=Selection(hosts=hosts, groups=groups, owners=owners),
+            edit=edit,
+            brief=not as_json,
+        ),
     )
     verdicts = [verdict for plan in plans for verdict in plan.verdicts]
     if edit.ListFields() and not any(plan.applies for plan in plans):

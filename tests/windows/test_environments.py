@@ -13,7 +13,11 @@ import win32file
 
 from gpufleet_agent import files
 from gpufleet_agent.daemon.installers import running_installers
+from gpufleet_agent.libraries.system import read_system
+from gpufleet_agent.scanning.scanner import Scanner
+from gpufleet_agent.scanning.scope import Scope
 from gpufleet_proto.facts_pb2 import Probe, Site, VariableSource
+from gpufleet_proto.scan_pb2 import AgentMemory
 from gpufleet_proto.variables import UNKNOWABLE
 from tests.windows.profiles import (
     MACHINE,
@@ -185,3 +189,36 @@ def test_a_running_program_shows_its_path_and_an_installer_its_target(tmp_path):
     learnt = [dict(s.variables) for s in found.variable_sources if s.kind == VariableSource.PROCESS]
     assert learnt == [{"PATH": path}]
     assert [one.target for one in installers] == [str(env / "python.exe")]
+
+
+def test_a_search_is_made_again_once_the_registry_lists_another_python(tmp_path):
+    asked = []
+    scanner = Scanner(Scope((str(tmp_path),)), AgentMemory(), asked.append)
+    unwalked = python(tmp_path / "node_modules/python")
+    scanner.discover()
+    scanner.discover()
+    assert (asked, str(unwalked) in scanner.owners) == ([str(tmp_path)], False)
+    keys = [r"SOFTWARE\Python", "Company", "3.11", "InstallPath"]
+    set_value(winreg.HKEY_LOCAL_MACHINE, "\\".join(keys), "", str(unwalked))
+    try:
+        scanner.discover()
+    finally:
+        for depth in (4, 3, 2):
+            winreg.DeleteKey(winreg.HKEY_LOCAL_MACHINE, "\\".join(keys[:depth]))
+    assert str(unwalked) in scanner.owners
+
+
+def test_toolkits_come_from_the_registry_and_from_variables(tmp_path):
+    installed = r"SOFTWARE\NVIDIA Corporation\GPU Computing Toolkit\CUDA\v9.0"
+    write(tmp_path / "registered/version.txt", "CUDA Version 9.0.176\r\n")
+    write(tmp_path / "named/version.json", '{"cuda": {"version": "11.2.2"}}')
+    set_value(winreg.HKEY_LOCAL_MACHINE, installed, "InstallDir", str(tmp_path / "registered"))
+    set_value(winreg.HKEY_LOCAL_MACHINE, MACHINE, "CUDA_PATH_V11_2", str(tmp_path / "named"))
+    try:
+        toolkits = read_system().toolkits
+    finally:
+        winreg.DeleteKey(winreg.HKEY_LOCAL_MACHINE, installed)
+        with winreg.CreateKey(winreg.HKEY_LOCAL_MACHINE, MACHINE) as key:
+            winreg.DeleteValue(key, "CUDA_PATH_V11_2")
+    found = {Path(one.path).name: one.version for one in toolkits}
+    assert found == {"registered": "9.0", "named": "11.2"}

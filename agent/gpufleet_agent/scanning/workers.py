@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from google.protobuf.message import DecodeError
 
-from gpufleet_agent.children import Child, ChildError
+from gpufleet_agent.children import Child, ChildError, ChildHungError
 from gpufleet_agent.scanning.head_start import new_worker
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.system import mounts
@@ -37,6 +37,8 @@ class Workers:
             return self._exchange(self._child, request, subject)
         except (ChildError, DecodeError, OSError) as error:
             self.close()
+            if isinstance(error, ChildHungError):
+                mounts.shun_the_silent(lambda: True)
             return ScanReply(error=str(error))
 
     def retry_hung_mounts(self) -> bool:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from gpufleet_agent import files
 from gpufleet_agent.system import processes
-from gpufleet_proto.digest import digest
 from gpufleet_proto.facts_pb2 import Build, Environment, Site, VariableSource
 from gpufleet_proto.scan_pb2 import KnownEnvironment, ScanReply
 
@@ -56,13 +55,23 @@ def _remember(reply: ScanReply, known: KnownEnvironment) -> Environment:
     known.frameworks.clear()
     for site in environment.sites:
         known.frameworks.update({build.framework: build.version for build in site.builds})
+    if known.processes:
+        _forget_processes_if_outdated(environment, known)
+    else:
+        known.scripts_digest = b""
+    return environment
+
+
+def _forget_processes_if_outdated(environment: Environment, known: KnownEnvironment) -> None:
+    # It loads OpenSSL, which `check` can mostly do without.
+    from gpufleet_proto.digest import digest
+
     scripts = [one for one in environment.variable_sources if one.kind != VariableSource.PROCESS]
     scripts_digest = digest(*(one for one in scripts if processes.LIBRARY_PATH in one.variables))
     if known.scripts_digest not in (b"", scripts_digest):
         del known.processes[:]
         del environment.variable_sources[len(scripts) :]
     known.scripts_digest = scripts_digest
-    return environment
 
 
 def _why_out_of_reach(

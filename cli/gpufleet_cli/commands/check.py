@@ -1,3 +1,5 @@
+import atexit
+import gc
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -90,6 +92,10 @@ def _check_this_machine(
     from gpufleet_agent.scanning.head_start import start_a_worker
 
     start_a_worker()
+    # It ends soon and makes little garbage. Collecting, as it imports and as it exits, would take
+    # an eighth of its time.
+    gc.disable()
+    atexit.register(gc.freeze)
     from gpufleet_cli.local import read_this_machine
     from gpufleet_compat.judge import judge
 

@@ -1,26 +1,53 @@
 """Another published build that would work with this GPU and driver."""
 
 from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
 
 from gpufleet_compat import kernels, nvidia
 from gpufleet_compat.catalogue import Published, releases
 from gpufleet_compat.findings import Fix
 from gpufleet_compat.fixes import commands
+from gpufleet_compat.frameworks.base import Framework
 from gpufleet_compat.known_failures import concerns_gpu, known_failures
 from gpufleet_compat.machine import Machine
 from gpufleet_compat.stack import Stack
-from gpufleet_compat.versions import dotted, numbers, older
+from gpufleet_compat.versions import Numbers, dotted, numbers, older
+
+
+class _Wanted(NamedTuple):
+    """All that decides whether a build suits."""
+
+    framework: Framework
+    python: str
+    os: str
+    driver_os: str
+    driver_version: str | None
+    capability: str | None
 
 
 def nearest_build(stack: Stack, machine: Machine) -> Published | None:
     """The same release if some build of it will do; otherwise the closest one."""
+    python = dotted(numbers(stack.environment.python_version)[:2])
+    wanted = _Wanted(
+        stack.framework,
+        python,
+        machine.os,
+        machine.driver_os,
+        machine.driver_version,
+        machine.capability,
+    )
+    return _nearest(wanted, (*numbers(stack.build.version), 0, 0, 0)[:3])
+
+
+@lru_cache(maxsize=1024)
+def _nearest(wanted: _Wanted, own: Numbers) -> Published | None:
     rows = [
         row
-        for distribution in stack.framework.gpu_distributions
-        for row in releases(distribution, machine.os)
-        if _suits(row, stack, machine)
+        for distribution in wanted.framework.gpu_distributions
+        for row in releases(distribution, wanted.os)
+        if _suits(row, wanted)
     ]
-    own = (*numbers(stack.build.version), 0, 0, 0)[:3]
 
     def distance(row: Published) -> tuple[object, ...]:
         major, minor, patch = (*numbers(row.version), 0, 0)[:3]
@@ -34,26 +61,25 @@ def nearest_build(stack: Stack, machine: Machine) -> Published | None:
     return best
 
 
-def _suits(row: Published, stack: Stack, machine: Machine) -> bool:
+def _suits(row: Published, wanted: _Wanted) -> bool:
     if not row.cuda:
         return False
-    python = dotted(numbers(stack.environment.python_version)[:2])
-    on_pypi = [one for one in releases(row.distribution, machine.os) if one.version == row.version]
+    on_pypi = [one for one in releases(row.distribution, wanted.os) if one.version == row.version]
     pythons = [version for one in on_pypi for version in one.pythons]
-    if python and pythons and python not in pythons:
+    if wanted.python and pythons and wanted.python not in pythons:
         return False
     # These reach only some of pip's libraries, so they would trade one fault for another.
-    if stack.framework.name == "tensorflow" and row.nvidia_folders:
+    if wanted.framework.name == "tensorflow" and row.nvidia_folders:
         if "cusolver" not in row.nvidia_folders:
             return False
-    minimum = nvidia.minimum_driver(row.cuda, machine.driver_os)
-    if not minimum or older(machine.driver_version or minimum, minimum):
+    minimum = nvidia.minimum_driver(row.cuda, wanted.driver_os)
+    if not minimum or older(wanted.driver_version or minimum, minimum):
         return False
-    capability = machine.capability
+    capability = wanted.capability
     if not capability:
         return True
     failures = known_failures(
-        stack.framework.name, row.version, os=machine.os, cuda=row.cuda, is_published=True
+        wanted.framework.name, row.version, os=wanted.os, cuda=row.cuda, is_published=True
     )
     floor = nvidia.cudnn_floor(row.cudnn, row.cuda) or "0"
     return (

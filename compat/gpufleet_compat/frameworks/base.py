@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import ClassVar, Literal
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -145,11 +146,16 @@ def _pip_copies(
 
 
 def parsed(requirements: Sequence[str]) -> Iterator[Requirement]:
-    for text in requirements:
-        try:
-            yield Requirement(text)
-        except InvalidRequirement:
-            continue
+    """Shared between callers, who must not change them."""
+    return filter(None, map(_requirement, requirements))
+
+
+@lru_cache(maxsize=4096)
+def _requirement(text: str) -> Requirement | None:
+    try:
+        return Requirement(text)
+    except (InvalidRequirement, RecursionError):
+        return None
 
 
 def lowest_allowed(requirements: Sequence[str], name_part: str) -> str | None:

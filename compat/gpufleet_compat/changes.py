@@ -1,12 +1,15 @@
 """How two Snapshots differ, in the terms that a person would use."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from gpufleet_compat import launches
+from gpufleet_compat.dll_loader import dll_path_of
 from gpufleet_compat.judge import judge
 from gpufleet_compat.machine import id_of, name_of, present_gpus
+from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Driver, Environment, Probe, Snapshot, Transaction
 from gpufleet_proto.verdicts_pb2 import Change, Verdict
 
@@ -86,9 +89,9 @@ def with_was(verdict: Verdict, was: str) -> Verdict:
 
 def changes(before: Judged, after: Judged, only: Collection[str] | None = None) -> list[Change]:
     """The host's changes first, then those of each environment, or of the paths in `only`."""
-    paths = sorted({*before.environments, *after.environments} if only is None else only)
+    chosen = sorted({*before.environments, *after.environments} if only is None else only)
     found = host_changes(before.snapshot, after.snapshot)
-    for path in filter(None, paths):
+    for path in filter(None, chosen):
         found += environment_changes(before, path, after, path)
     return found
 
@@ -172,7 +175,16 @@ def _environment_facts(environment: Environment) -> dict[str, str]:
         "python": environment.python_version,
         **{package.name: package.version for package in packages},
         **{name: value or "''" for name, value in launch.variables.items() if name != "PATH"},
+        "PATH": _cuda_on_path(environment, launch),
     }
+
+
+def _cuda_on_path(environment: Environment, launch: launches.Launch) -> str:
+    """On Windows PATH chooses the libraries. Its other entries change all the time."""
+    entries = dll_path_of(launch.variables.get("PATH", ""))
+    others = (one for one in entries if not paths.is_under(one, environment.path))
+    is_windows = launches.os_of(environment) == "windows"
+    return ";".join(one for one in others if is_windows and re.search("cuda|cudnn", one, re.I))
 
 
 def _of(judged: Judged, path: str) -> dict[str, Verdict]:

@@ -13,6 +13,9 @@ class Fix:
     commands: tuple[str, ...] = ()
 
 
+TRY_IT = Fix("Run it, to be sure: gpufleet verify, with the environment's path.")
+
+
 def finding(
     status: Status,
     cause: Cause,
@@ -43,3 +46,7 @@ def unknown(summary: str, *evidence: str, cause: Cause = "undetermined", fix: Fi
 def advice_of(found: Finding) -> str:
     """Its fix, less the commands."""
     return found.fix.removesuffix("\n".join(found.commands)).strip()
+
+
+def fix_of(found: Finding) -> Fix:
+    return Fix(advice_of(found), tuple(found.commands))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from gpufleet_compat import nvidia, path_edits
 from gpufleet_compat.described import files
+from gpufleet_compat.machine import Machine
 from gpufleet_compat.versions import agree, numbers
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Folder, Library, Snapshot
@@ -68,11 +69,11 @@ def change_cudnn(snapshot: Snapshot, old: str, new: str) -> None:
     def goes(library: Library) -> bool:
         if not nvidia.library_of(library.name).startswith("cudnn"):
             return False
-        major = library.name.replace("64_", ".so.").partition(".so.")[2].partition(".")[0]
+        major = nvidia.major_of(library.name)
         version = library.version if numbers(library.version) else major
         return bool((old and agree(version, old)) or (new and agree(major, new)))
 
-    os = "windows" if snapshot.host.os == "windows" else "linux"
+    os = Machine(snapshot, None).os
     libraries = files.cudnn_libraries(new, os, f"cuDNN {new}") if new else []
     _replace_libraries(snapshot, goes, libraries)
     if libraries and os == "windows":

@@ -83,7 +83,7 @@ class Process:
 
     def open_file(self, library: Library, *, at_import: bool = True) -> Loaded:
         """`dlopen` with a path."""
-        folder = library.path.rpartition("/")[0]
+        folder = paths.parent(library.path)
         opened = Loaded(library, folder, "a path in the framework's code")
         if library.name not in self.loaded:
             self._add(library.name, opened, at_import)
@@ -132,7 +132,7 @@ class Process:
         for folder, via in [*self.search_path(caller), ("", CACHE), *defaults]:
             if via == CACHE:
                 library = files.cached.get(name)
-                folder = library.path.rpartition("/")[0] if library else ""
+                folder = paths.parent(library.path) if library else ""
                 if files.system.probe.state in (Probe.UNREADABLE, Probe.NOT_COLLECTED):
                     doubts.append(f"{CACHE} was not read: {files.system.probe.detail}")
             else:

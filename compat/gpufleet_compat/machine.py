@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gpufleet_compat import nvidia
-from gpufleet_proto.facts_pb2 import Driver, Gpu, Probe, Snapshot
+from gpufleet_proto.facts_pb2 import Driver, Folder, Gpu, Probe, Snapshot
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,10 @@ def present_gpus(snapshot: Snapshot) -> list[Gpu]:
         for gpu in snapshot.gpus
         if not gpu.lost and (gpu.listed_by_nvml or not answered or gpu.bound_to != "nvidia")
     ]
+
+
+def all_folders(snapshot: Snapshot) -> list[Folder]:
+    return [*snapshot.system.folders, *(f for one in snapshot.environments for f in one.folders)]
 
 
 def capability_of(gpu: Gpu) -> str | None:

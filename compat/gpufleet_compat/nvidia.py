@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from gpufleet_compat.tables import Row, json_file, verified
-from gpufleet_compat.versions import agree, dotted, numbers, older
+from gpufleet_compat.versions import agree, dotted, minor_of, numbers, older
 
 
 @dataclass(frozen=True)
@@ -118,9 +118,14 @@ def cudnn_file(major: int, os: str, part: str = "") -> str:
     return f"{stem}64_{major}.dll" if os == "windows" else f"lib{stem}.so.{major}"
 
 
+def major_of(file_name: str) -> str:
+    """ "8" for libcudnn.so.8 and for cudnn64_8.dll."""
+    return dotted(numbers(file_name.replace("64_", ".so.").partition(".so.")[2])[:1])
+
+
 def windows_toolkit(cuda: str) -> str:
     """Where NVIDIA's installer puts it."""
-    return rf"C:\Program Files\NVIDIA GPU Computing Toolkit\CUDA\v{dotted(numbers(cuda)[:2])}"
+    return rf"C:\Program Files\NVIDIA GPU Computing Toolkit\CUDA\v{minor_of(cuda)}"
 
 
 @lru_cache(maxsize=256)
@@ -156,6 +161,10 @@ def library_of(file_name: str) -> str:
     """ "cublas" for libcublas.so.11 and for cublas64_11.dll; "cuda" for the driver's library."""
     stem = re.sub(r"^lib|(-[0-9a-f]{8})?\.so.*$|(64_.*|_\d+_0)?\.dll$", "", as_spelt(file_name))
     return "cuda" if stem == "nvcuda" else stem
+
+
+def is_nvidias(file_name: str) -> bool:
+    return library_of(file_name).startswith(("cu", "nv", "nccl"))
 
 
 def xid_meaning(xid: int) -> tuple[str, str] | None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import cast
 
-from gpufleet_compat.findings import Fix, advice_of, finding
+from gpufleet_compat.findings import Fix, finding, fix_of
 from gpufleet_compat.fixes import commands
 from gpufleet_compat.machine import Machine
 from gpufleet_compat.stack import Stack
@@ -26,7 +26,7 @@ def as_it_is_run(after_activation: Verdict, seen: list[Stack], machine: Machine)
         summary = (
             f"It works as a running job was started, but not by activation alone: {worst.summary}"
         )
-        best.findings.append(_notice(worst, summary, Fix(advice_of(worst), tuple(worst.commands))))
+        best.findings.append(_notice(worst, summary, fix_of(worst)))
     return best
 
 

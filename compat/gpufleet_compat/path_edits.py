@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, MutableMapping
 from gpufleet_compat import nvidia
 from gpufleet_compat.described import files
 from gpufleet_compat.dll_loader import PATH
+from gpufleet_compat.machine import all_folders
 from gpufleet_compat.versions import agree
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Library, Snapshot
@@ -31,8 +32,7 @@ def add_folder(snapshot: Snapshot, folder: str, libraries: Iterable[Library]) ->
 
 def _uninstall(snapshot: Snapshot, root: str) -> None:
     """A cuDNN that was copied into it stays on disk, but is no longer on PATH."""
-    folders = [*snapshot.system.folders, *(f for one in snapshot.environments for f in one.folders)]
-    for folder in folders:
+    for folder in all_folders(snapshot):
         for index in reversed(range(len(folder.libraries))):
             is_cudnn = nvidia.library_of(folder.libraries[index].name).startswith("cudnn")
             if paths.is_under(folder.path, root) and not is_cudnn:

@@ -9,7 +9,7 @@ from gpufleet_compat.dll_loader import PATH, ZLIB, DllProcess, dll_path_of
 from gpufleet_compat.frameworks.base import Framework, Install, Needs
 from gpufleet_compat.launches import Launch
 from gpufleet_compat.loader import LIBRARY_PATH, Files, Loaded, Process, library_path_of
-from gpufleet_compat.versions import dotted, numbers, older
+from gpufleet_compat.versions import dotted, minor_of, numbers, older
 from gpufleet_proto.facts_pb2 import Build, Environment, Library
 
 
@@ -41,7 +41,7 @@ class Load:
             return None
         toolkits = nvidia.toolkits_with(cudart.library.name)
         by_name = toolkits[0] if toolkits else cudart.library.name.rpartition(".so.")[2]
-        stated = dotted(numbers(cudart.library.version)[:2])
+        stated = minor_of(cudart.library.version)
         return stated or dotted(numbers(by_name)[: 2 if len(toolkits) == 1 else 1]) or None
 
 
@@ -126,7 +126,7 @@ def _opens_zlib(cudnn: str) -> bool:
 
 
 def _cudnn_parts(dispatcher: Library, os: str) -> list[str]:
-    major = numbers(dispatcher.name.replace("64_", ".so.").partition(".so.")[2])
-    parts = nvidia.cudnn_parts(major[0]) if major else []
+    major = int(nvidia.major_of(dispatcher.name) or 0)
+    parts = nvidia.cudnn_parts(major)
     # Few programs ever reach the part for recurrent networks and attention.
-    return [nvidia.cudnn_file(major[0], os, part) for part in parts if not part.startswith("adv")]
+    return [nvidia.cudnn_file(major, os, part) for part in parts if not part.startswith("adv")]

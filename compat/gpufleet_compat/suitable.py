@@ -5,7 +5,7 @@ from gpufleet_compat.fixes.wanted import cuda_wanted, cudnn_wanted
 from gpufleet_compat.machine import Machine
 from gpufleet_compat.rules.driver_library import driver_needed
 from gpufleet_compat.stack import Stack
-from gpufleet_compat.versions import dotted, numbers, older
+from gpufleet_compat.versions import minor_of, numbers, older
 
 
 def what_would_work(stack: Stack, machine: Machine) -> dict[str, str]:
@@ -39,7 +39,7 @@ def _cudnns(stack: Stack, machine: Machine) -> str | None:
     wanted = cudnn_wanted(stack, machine)
     # Where one Python's wheel takes an older cuDNN, advice for any Python must not rely on that.
     if needs.row and needs.row.cudnn and not stack.environment.python_version:
-        lenient, usual = (dotted(numbers(one)[:2]) for one in (needs.cudnn, needs.row.cudnn))
+        lenient, usual = (minor_of(one) for one in (needs.cudnn, needs.row.cudnn))
         return wanted.replace(lenient, usual, 1) if older(lenient, usual) else wanted
     return wanted
 

@@ -6,6 +6,7 @@ from gpufleet_compat import nvidia
 from gpufleet_compat.findings import Fix, unknown
 from gpufleet_compat.machine import Machine, id_of
 from gpufleet_compat.rules import GPU_RULES, HOST_RULES, IMPORT_RULES
+from gpufleet_compat.rules.libraries import unreadable_libraries
 from gpufleet_compat.rules.packages import files_are_missing
 from gpufleet_compat.stack import Stack
 from gpufleet_compat.suitable import what_would_work
@@ -43,8 +44,7 @@ def _add_what_it_loads(verdict: Verdict, stack: Stack, machine: Machine) -> None
         verdict.would_work.update(what_would_work(stack, machine))
         return
     for name, loaded in load.process.loaded.items():
-        is_nvidias = nvidia.library_of(name).startswith(("cu", "nv", "nccl"))
-        if is_nvidias and name not in load.process.missing:
+        if nvidia.is_nvidias(name) and name not in load.process.missing:
             verdict.libraries[name] = loaded.library.real_path or loaded.library.path
 
 
@@ -59,6 +59,9 @@ def _stack_findings(stack: Stack, machine: Machine) -> list[Finding]:
             else MAKE_READABLE
         )
         return [unknown(f"{stack.title} could not be read.", f"{build.probe.detail}.", fix=mend)]
+    # Its own libraries say where CUDA is looked for, so no search can be replayed without them.
+    if build.uses_cuda and (unread := list(unreadable_libraries(stack, own=True))):
+        return unread[:1]
     findings = [found for rule in IMPORT_RULES for found in rule(stack, machine)]
     if build.uses_cuda or machine.has_no_gpu:
         findings = host_findings(machine) + findings

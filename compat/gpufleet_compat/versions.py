@@ -22,6 +22,11 @@ def dotted(parts: Numbers) -> str:
     return ".".join(map(str, parts))
 
 
+def minor_of(version: str | None) -> str:
+    """ "11.2" for "11.2.152"."""
+    return dotted(numbers(version or "")[:2])
+
+
 def tagged(version: str, variant: str | None) -> str:
     return f"{version}+{variant}" if variant else version
 

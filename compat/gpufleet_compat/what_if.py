@@ -15,7 +15,7 @@ from gpufleet_compat.described.packages import Wanted, parse_packages
 from gpufleet_compat.described.resolve import Resolver
 from gpufleet_compat.described.snapshot import driver_of
 from gpufleet_compat.host_library_edits import change_cudnn, change_toolkit
-from gpufleet_compat.machine import Machine, machines
+from gpufleet_compat.machine import Machine, all_folders, machines
 from gpufleet_compat.naming import environment_name
 from gpufleet_compat.verdicts import host_findings
 from gpufleet_compat.versions import agree, dotted, numbers, satisfies
@@ -116,10 +116,9 @@ def _set_driver(snapshot: Snapshot, version: str) -> None:
     for gpu in snapshot.gpus:
         if gpu.bound_to != "vfio-pci" and not gpu.lost:
             gpu.listed_by_nvml, gpu.bound_to = True, "nvidia"
-    folders = [*snapshot.system.folders, *(f for one in snapshot.environments for f in one.folders)]
     for library in [
         *snapshot.system.cache,
-        *(one for folder in folders for one in folder.libraries),
+        *(one for folder in all_folders(snapshot) for one in folder.libraries),
     ]:
         if nvidia.library_of(library.name) == "cuda" and agree(library.version, old):
             library.version = version

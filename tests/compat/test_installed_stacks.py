@@ -157,7 +157,7 @@ def test_an_older_copy_on_the_library_path_shadows_the_right_one(station):
 def test_a_toolkit_off_the_path_is_named_and_one_on_it_is_used(station):
     Env.venv(station.home / "env", "3.9").tensorflow("2.10.1", **TF_2_10)
     lib64 = toolkit(station.root / "usr/local/cuda-11.8", "11.8") / "lib64"
-    write_all(lib64, cudnn_files("8.6.0", "11.8"))
+    write_all(lib64, cudnn_files("8.9.7", "11.8"))
     assert str(lib64) in station.verdict()["findings"][0]["fix"]
     assert outcome(station.verdict(library_path=lib64)) == "ok"
     assert station.json("check", station.home)["toolkits"] == [

@@ -6,9 +6,9 @@ from gpufleet_compat.described import files
 from gpufleet_compat.described.choice import Choice
 from gpufleet_compat.described.files import READ
 from gpufleet_compat.described.packages import Wanted
-from gpufleet_compat.frameworks.base import parsed
 from gpufleet_compat.known_failures import clashing_packages
-from gpufleet_compat.versions import dotted, numbers, satisfies
+from gpufleet_compat.requirements import parsed
+from gpufleet_compat.versions import minor_of, satisfies
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Build, Environment, Package, Site
 
@@ -63,7 +63,7 @@ def install(
     for name in suitable_last if os == "linux" else ():
         version = nvidia_wheels[name]
         packages[name] = Package(name=name, version=version)
-        if folder := files.pip_folder(site.path, name, version, dotted(numbers(cuda)[:2])):
+        if folder := files.pip_folder(site.path, name, version, minor_of(cuda)):
             _remove_files_of(name, environment)
             environment.folders.append(folder)
     kept = [Package.FromString(package.SerializeToString()) for package in packages.values()]

@@ -7,8 +7,8 @@ from gpufleet_compat import nvidia
 from gpufleet_compat.catalogue import PLACEHOLDER, Published, published
 from gpufleet_compat.described.choice import Choice
 from gpufleet_compat.fixes.installing import PIP_COMPONENTS
-from gpufleet_compat.frameworks.base import lowest_allowed, parsed
-from gpufleet_compat.versions import dotted, numbers, older, tagged
+from gpufleet_compat.requirements import lowest_allowed, parsed
+from gpufleet_compat.versions import minor_of, numbers, older, tagged
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Build, CompilerPart, Folder, Library, Package, Probe
 
@@ -143,9 +143,7 @@ def pip_folder(site: str, name: str, version: str, cuda: str) -> Folder | None:
             library.built_for_cuda = major
     else:
         newest = [one for one in nvidia.toolkits() if one.startswith(f"{major}.")][-1:] or [cuda]
-        release = (
-            dotted(numbers(version)[:2]) if component == "cuda_runtime" and version else newest[0]
-        )
+        release = minor_of(version) if component == "cuda_runtime" and version else newest[0]
         everything = toolkit_libraries(release, "linux", name)
         libraries = [
             one

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from gpufleet_compat.catalogue import published, releases
-from gpufleet_compat.frameworks.base import parsed
+from gpufleet_compat.requirements import parsed
 from gpufleet_compat.versions import older
 
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from gpufleet_compat.catalogue import Published, published, releases, series
 from gpufleet_compat.described.packages import Wanted
-from gpufleet_compat.versions import agree, dotted, numbers, older, satisfies, tagged
+from gpufleet_compat.versions import agree, dotted, minor_of, numbers, older, satisfies, tagged
 
 
 def newest(wanted: Wanted, rows: Sequence[Published], python: str | None) -> str:
     """What pip would pick today."""
-    python = dotted(numbers(python or "")[:2])
+    python = minor_of(python)
     allowed = [
         row
         for row in rows

@@ -9,9 +9,10 @@ from gpufleet_compat.described.files import READ
 from gpufleet_compat.described.readings import across_chips, across_releases
 from gpufleet_compat.described.resolve import Resolver
 from gpufleet_compat.described.system import STATED, system_of
-from gpufleet_compat.findings import Fix, advice_of, finding
+from gpufleet_compat.findings import Fix, finding, fix_of
 from gpufleet_compat.judge import judge
 from gpufleet_compat.loader import LIBRARY_PATH
+from gpufleet_compat.machine import Machine
 from gpufleet_compat.versions import agree, older
 from gpufleet_compat.vocabulary import WORKING
 from gpufleet_proto.facts_pb2 import Driver, Gpu, Probe, Site, Snapshot, VariableSource
@@ -71,7 +72,7 @@ def _relies_on_system_cuda(description: Description, capability: str) -> list[Fi
             "the library path, which is assumed here.",
             evidence=found.evidence,
             symptom=found.symptom,
-            fix=Fix(advice_of(found), tuple(found.commands)),
+            fix=fix_of(found),
         )
         for verdict in alone
         for found in verdict.findings
@@ -102,7 +103,7 @@ def snapshot_of(
     elif description.has_gpu:
         snapshot.gpus.append(Gpu(probe=_ASSUMED, listed_by_nvml=True))
 
-    os = "windows" if host.os == "windows" else "linux"
+    os = Machine(snapshot, None).os
     wanted = {one.name: one for one in description.packages}
     choices = Resolver(wanted, os, description.python, nightly_is_early).choices()
     if choices:

@@ -3,12 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from gpufleet_compat import nvidia
 from gpufleet_compat.dll_loader import APPLICATION, PATH, SYSTEM, is_from_store
 from gpufleet_compat.findings import Fix
 from gpufleet_compat.fixes import commands
 from gpufleet_compat.fixes.installing import PIP_COMPONENTS, conda_specs
-from gpufleet_compat.fixes.wanted import is_cudnn, titles
+from gpufleet_compat.fixes.wanted import is_cudnn, libraries_of, titles
 from gpufleet_compat.loader import Loaded
 from gpufleet_compat.machine import Machine
 from gpufleet_compat.stack import Stack
@@ -58,7 +57,7 @@ def install(
     stack: Stack, machine: Machine, names: Sequence[str], shadowed_by: Loaded | None = None
 ) -> Fix:
     environment = stack.environment
-    libraries = {"cudnn" if is_cudnn(name) else nvidia.library_of(name) for name in names}
+    libraries = libraries_of(names)
     is_bundled = stack.framework.name == "torch" and not stack.install.conda_package
     if is_bundled or not libraries <= PIP_COMPONENTS.keys():
         return commands.fix(

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 from packaging.specifiers import SpecifierSet
 
-from gpufleet_compat import nvidia
 from gpufleet_compat.findings import Fix
 from gpufleet_compat.fixes import commands
 from gpufleet_compat.fixes.reaching import reach
-from gpufleet_compat.fixes.wanted import cudnn_range, is_cudnn, titles
-from gpufleet_compat.frameworks.base import parsed
+from gpufleet_compat.fixes.wanted import cudnn_bounds, libraries_of, titles
 from gpufleet_compat.loader import LIBRARY_PATH, Loaded
 from gpufleet_compat.machine import Machine
+from gpufleet_compat.requirements import parsed
 from gpufleet_compat.stack import Stack
-from gpufleet_compat.versions import dotted, numbers, older, satisfies
+from gpufleet_compat.versions import minor_of, numbers, older, satisfies
+from gpufleet_proto import paths
 
 # The folder under site-packages/nvidia, which also names the package.
 PIP_COMPONENTS = {
@@ -39,7 +39,7 @@ def install_libraries(
     shadowed_by: Loaded | None = None,
 ) -> Fix:
     environment, cuda = stack.environment, stack.needs.cuda or "0"
-    libraries = {"cudnn" if is_cudnn(name) else nvidia.library_of(name) for name in names}
+    libraries = libraries_of(names)
     if not libraries <= PIP_COMPONENTS.keys():
         return commands.fix(
             "Some of its own files are gone. Install it again.", commands.reinstall(stack)
@@ -85,7 +85,7 @@ def from_pip(
     if major == 12 and {"cusolver", "cusparse"} & {*components}:
         # A link's $ORIGIN is the folder that it lies in, so what these need must be linked too.
         components += [one for one in ("cublas", "cusparse", "nvjitlink") if one not in components]
-    site = stack.build.path.rpartition("/")[0]
+    site = paths.parent(stack.build.path)
     folders = [one if major < 13 or one in _NAMED_BY_MAJOR else f"cu{major}" for one in components]
     step = commands.pip_install(stack, *flags, *(name + bounds for name, bounds in wanted))
     return step, {f"{site}/nvidia/{folder}/lib": ["*.so*"] for folder in folders}
@@ -104,28 +104,21 @@ def pip_requirement(stack: Stack, machine: Machine, component: str) -> tuple[str
         for one in parsed(stack.needs.requirements):
             if one.name == "cuda-toolkit" and extra in one.extras:
                 name, bounds = f"{one.name}[{extra}]", one.specifier
-    if component == "cudnn" and stack.needs.cudnn:
-        lowest, highest = cudnn_range(stack, machine)
-        if not any(bound.operator == "==" for bound in bounds):
-            bounds = SpecifierSet(
-                f">={lowest},<{highest[0]}.{highest[1] + 1}"
-                if highest
-                else f">={lowest},<{numbers(lowest)[0] + 1}"
-            )
+    is_pinned = any(bound.operator == "==" for bound in bounds)
+    if component == "cudnn" and stack.needs.cudnn and not is_pinned:
+        bounds = SpecifierSet(cudnn_bounds(stack, machine))
     return name, ",".join(sorted((str(b) for b in bounds if b.operator != "==="), reverse=True))
 
 
 def conda_specs(stack: Stack, machine: Machine, libraries: set[str]) -> list[str]:
-    cuda = dotted(numbers(stack.needs.cuda or "")[:2])
+    cuda = minor_of(stack.needs.cuda)
     specs = (
         [f"cudatoolkit={cuda}"] if older(cuda, "12") else [f"cuda-version={cuda}", "cuda-libraries"]
     )
     if libraries == {"cudnn"} and stack.environment.kind == "conda" and not older(cuda, "11.1"):
         specs = []
     if stack.needs.cudnn:
-        lowest, highest = cudnn_range(stack, machine)
-        limit = f"{highest[0]}.{highest[1] + 1}" if highest else numbers(lowest)[0] + 1
-        specs.append(f"cudnn>={lowest},<{limit}")
+        specs.append(f"cudnn{cudnn_bounds(stack, machine)}")
     return specs
 
 
@@ -133,12 +126,10 @@ def _from_conda(
     stack: Stack, machine: Machine, libraries: set[str]
 ) -> tuple[str, dict[str, list[str]]]:
     cuda, specs = (
-        dotted(numbers(stack.needs.cuda or "")[:2]),
+        minor_of(stack.needs.cuda),
         conda_specs(stack, machine, libraries),
     )
     is_conda = stack.environment.kind == "conda"
-    prefix = (
-        stack.environment.path if is_conda else f"{stack.build.path.rpartition('/')[0]}/cuda{cuda}"
-    )
+    prefix = stack.environment.path if is_conda else f"{paths.parent(stack.build.path)}/cuda{cuda}"
     step = commands.conda_install(stack.environment, specs, "" if is_conda else prefix)
     return step, {f"{prefix}/lib": ["libcu[dbfs]*.so.*", "libcurand.so.*"]}

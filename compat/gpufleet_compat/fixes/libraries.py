@@ -9,7 +9,7 @@ from gpufleet_compat.findings import Fix
 from gpufleet_compat.fixes import commands, dlls
 from gpufleet_compat.fixes.installing import PIP_COMPONENTS, from_pip, install_libraries
 from gpufleet_compat.fixes.reaching import file_patterns, reach
-from gpufleet_compat.fixes.wanted import cudnn_suits, is_cudnn, titles
+from gpufleet_compat.fixes.wanted import cudnn_suits, is_cudnn, libraries_of, titles
 from gpufleet_compat.loader import LIBRARY_PATH, Loaded
 from gpufleet_compat.machine import Machine
 from gpufleet_compat.stack import Load, Stack
@@ -122,7 +122,7 @@ def _is_newer(copy: Library, than: Library) -> bool:
 
 def _in_general_terms(stack: Stack, machine: Machine, names: Sequence[str]) -> Fix:
     """A described stack has no paths to put into a command."""
-    libraries = {"cudnn" if is_cudnn(name) else nvidia.library_of(name) for name in names}
+    libraries = libraries_of(names)
     what = " and ".join(titles(stack, machine, libraries))
     if stack.install.os == "windows":
         return Fix(f"Install {what}, and put the bin folder on PATH. Other versions can stay.")

@@ -12,7 +12,7 @@ from gpufleet_compat.frameworks.base import Framework
 from gpufleet_compat.known_failures import concerns_gpu, known_failures
 from gpufleet_compat.machine import Machine
 from gpufleet_compat.stack import Stack
-from gpufleet_compat.versions import Numbers, dotted, numbers, older
+from gpufleet_compat.versions import Numbers, dotted, minor_of, numbers, older
 
 
 class _Wanted(NamedTuple):
@@ -28,7 +28,7 @@ class _Wanted(NamedTuple):
 
 def nearest_build(stack: Stack, machine: Machine) -> Published | None:
     """The same release if some build of it will do; otherwise the closest one."""
-    python = dotted(numbers(stack.environment.python_version)[:2])
+    python = minor_of(stack.environment.python_version)
     wanted = _Wanted(
         stack.framework,
         python,
@@ -93,7 +93,7 @@ def switch_build(stack: Stack, machine: Machine, *, otherwise: str, alternativel
     row = nearest_build(stack, machine)
     if not row:
         return Fix(otherwise)
-    build = f"{stack.framework.title} {row.version} for CUDA {dotted(numbers(row.cuda)[:2])}"
+    build = f"{stack.framework.title} {row.version} for CUDA {minor_of(row.cuda)}"
     advice = f"Install {build}, which suits this GPU and driver. {alternatively}".strip()
     steps = [commands.pip_install(stack, *stack.framework.pip_arguments(row))]
     # These distributions share files, so the old one must go first and the new be written whole.

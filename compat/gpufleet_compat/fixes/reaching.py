@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from gpufleet_compat.fixes import commands
 from gpufleet_compat.loader import LIBRARY_PATH, Loaded
 from gpufleet_compat.stack import Stack
+from gpufleet_proto import paths
 
 _PLAIN_NAME = re.compile(r"lib\w+\.so[.\d]*")
 
@@ -22,9 +23,9 @@ def reach(stack: Stack, sources: dict[str, list[str]]) -> list[str]:
     """Links in a folder of its own work in every shell and kernel, and touch no other program."""
     if not sources:
         return []
-    site = stack.build.path.rpartition("/")[0]
+    site = paths.parent(stack.build.path)
     caller = stack.load.caller.library
-    own = [f for f in caller.runpath or caller.rpath if f == caller.path.rpartition("/")[0]]
+    own = [f for f in caller.runpath or caller.rpath if f == paths.parent(caller.path)]
     if not own or not own[0].startswith(site) or not all(sources.values()):
         return commands.export_on_activation(stack, LIBRARY_PATH, ":".join(sources), prepend=True)
     pips = {

@@ -1,14 +1,21 @@
 """The CUDA and cuDNN releases that would suit a build on a machine."""
 
+from collections.abc import Sequence
+
 from gpufleet_compat import nvidia
 from gpufleet_compat.machine import Machine, machines
 from gpufleet_compat.stack import Stack
-from gpufleet_compat.versions import dotted, numbers, older
+from gpufleet_compat.versions import dotted, minor_of, numbers, older
 from gpufleet_proto.facts_pb2 import Library
 
 
 def is_cudnn(name: str) -> bool:
     return nvidia.library_of(name).startswith("cudnn")
+
+
+def libraries_of(names: Sequence[str]) -> set[str]:
+    """Such as "cublas". All of cuDNN's parts are "cudnn"."""
+    return {"cudnn" if is_cudnn(name) else nvidia.library_of(name) for name in names}
 
 
 def cuda_wanted(stack: Stack) -> str:
@@ -22,7 +29,7 @@ def cuda_wanted(stack: Stack) -> str:
         if not older(cuda, stack.needs.minimum_cuda or "0")
     ]
     if not fitting:
-        return dotted(numbers(stack.needs.cuda or "")[:2])
+        return minor_of(stack.needs.cuda)
     return fitting[0] if len(fitting) == 1 else f"{fitting[0]} to {fitting[-1]}"
 
 
@@ -38,6 +45,13 @@ def cudnn_range(stack: Stack, machine: Machine) -> tuple[str, tuple[int, ...]]:
     return dotted(lowest), min((numbers(one) for one in ceilings if one), default=())
 
 
+def cudnn_bounds(stack: Stack, machine: Machine) -> str:
+    """As pip and conda take them."""
+    lowest, highest = cudnn_range(stack, machine)
+    limit = f"{highest[0]}.{highest[1] + 1}" if highest else numbers(lowest)[0] + 1
+    return f">={lowest},<{limit}"
+
+
 def cudnn_wanted(stack: Stack, machine: Machine) -> str:
     lowest, highest = cudnn_range(stack, machine)
     if dotted(highest) == lowest or "." not in lowest:
@@ -51,8 +65,8 @@ def cudnn_wanted(stack: Stack, machine: Machine) -> str:
 
 def cudnn_suits(stack: Stack, machine: Machine, library: Library) -> bool:
     """As far as that is known."""
-    needs, version = stack.needs, dotted(numbers(library.version)[:2])
-    wanted = dotted(numbers(needs.cudnn or "")[:2])
+    needs, version = stack.needs, minor_of(library.version)
+    wanted = minor_of(needs.cudnn)
     too_new = needs.needs_exact_cudnn_minor and older(wanted, version)
     floor = nvidia.cudnn_floor(version, needs.cuda or "")
     drops_gpu = floor and machine.capability and older(machine.capability, floor)

@@ -3,10 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import ClassVar, Literal
-
-from packaging.requirements import InvalidRequirement, Requirement
 
 from gpufleet_compat.catalogue import Published, published
 from gpufleet_compat.dll_loader import DllProcess
@@ -143,28 +140,6 @@ def _pip_copies(
             is_pips = component != folder or folder == f"{site.path}/{wanted.lower()}/lib"
             if is_pips and name.startswith(f"lib{wanted}.so.") and not is_other_major:
                 yield library
-
-
-def parsed(requirements: Sequence[str]) -> Iterator[Requirement]:
-    """Shared between callers, who must not change them."""
-    return filter(None, map(_requirement, requirements))
-
-
-@lru_cache(maxsize=4096)
-def _requirement(text: str) -> Requirement | None:
-    try:
-        return Requirement(text)
-    except (InvalidRequirement, RecursionError):
-        return None
-
-
-def lowest_allowed(requirements: Sequence[str], name_part: str) -> str | None:
-    """The lower bound that a build puts on the first package with `name_part` in its name."""
-    for requirement in parsed(requirements):
-        if name_part in requirement.name:
-            bounds = [s.version for s in requirement.specifier if s.operator in ("==", ">=", "~=")]
-            return max(bounds, key=numbers, default=None)
-    return None
 
 
 def most_exact(*versions: str | None) -> str | None:

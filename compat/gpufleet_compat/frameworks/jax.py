@@ -9,13 +9,13 @@ from gpufleet_compat.frameworks.base import (
     Framework,
     Install,
     Needs,
-    lowest_allowed,
     most_exact,
     open_entry_points,
     preload,
 )
 from gpufleet_compat.loader import Loaded, Process
-from gpufleet_compat.versions import dotted, numbers, older
+from gpufleet_compat.requirements import lowest_allowed
+from gpufleet_compat.versions import minor_of, numbers, older
 
 _RELEASES = "https://storage.googleapis.com/jax-releases/jax_cuda_releases.html"
 
@@ -94,4 +94,4 @@ def _opened(cuda: str | None, cudnn: str | None, os: str, *, checks: bool) -> li
 def _minimum_cuda(version: str, cuda: str | None) -> str | None:
     if not cuda:
         return None
-    return dotted(numbers(cuda)[:2]) if older(version, "0.4.26") else "12.1"
+    return minor_of(cuda) if older(version, "0.4.26") else "12.1"

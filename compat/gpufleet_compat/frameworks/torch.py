@@ -10,12 +10,12 @@ from gpufleet_compat.frameworks.base import (
     Framework,
     Install,
     Needs,
-    lowest_allowed,
     most_exact,
     open_entry_points,
     preload,
 )
 from gpufleet_compat.loader import Loaded, Process
+from gpufleet_compat.requirements import lowest_allowed
 from gpufleet_compat.versions import numbers
 from gpufleet_proto import paths
 

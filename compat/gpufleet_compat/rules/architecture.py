@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpufleet_compat import kernels, nvidia
-from gpufleet_compat.findings import Fix, finding, unknown
+from gpufleet_compat.findings import TRY_IT, Fix, finding, unknown
 from gpufleet_compat.fixes import commands
 from gpufleet_compat.fixes.other_builds import switch_build
 from gpufleet_compat.machine import Machine
@@ -12,7 +12,6 @@ from gpufleet_compat.versions import older
 from gpufleet_proto.facts_pb2 import Probe
 from gpufleet_proto.verdicts_pb2 import Finding
 
-_TRY_IT = Fix("Run it, to be sure: gpufleet verify, with the environment's path.")
 _CACHE = "CUDA_CACHE_MAXSIZE"
 _CACHE_BYTES = str(4 << 30)
 
@@ -35,7 +34,7 @@ def has_code_for_gpu(stack: Stack, machine: Machine) -> Iterator[Finding]:
         return
     if not capability:
         summary = f"The compute capability of {machine.gpu_name} is not known."
-        yield unknown(summary, "Neither NVML nor its PCI id gives it.", fix=_TRY_IT)
+        yield unknown(summary, "Neither NVML nor its PCI id gives it.", fix=TRY_IT)
         return
     if needs.sass or needs.ptx:
         fit = kernels.fit(capability, needs.sass, needs.ptx)
@@ -49,7 +48,7 @@ def has_code_for_gpu(stack: Stack, machine: Machine) -> Iterator[Finding]:
         code = f"It is built for CUDA {needs.cuda}, and the last to support this GPU is {last}."
     else:
         summary = f"The GPUs that {stack.title} was built for are not known."
-        yield unknown(summary, f"No header under {stack.build.path} lists them.", fix=_TRY_IT)
+        yield unknown(summary, f"No header under {stack.build.path} lists them.", fix=TRY_IT)
         return
     evidence = [f"{machine.gpu_name} has compute capability {capability}.", code]
     if fit in ("gpu-too-old", "gpu-too-new"):

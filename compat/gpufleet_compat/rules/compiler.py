@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from gpufleet_compat import nvidia
 from gpufleet_compat.findings import Fix, finding, unknown
 from gpufleet_compat.fixes import commands
+from gpufleet_compat.fixes.driver import install_driver
 from gpufleet_compat.fixes.installing import pip_requirement
 from gpufleet_compat.machine import Machine
-from gpufleet_compat.rules.driver import install_driver
 from gpufleet_compat.rules.driver_library import effective_driver
-from gpufleet_compat.rules.libraries import RUN_IT
+from gpufleet_compat.rules.evidence import RUN_IT
 from gpufleet_compat.stack import Stack
-from gpufleet_compat.versions import dotted, numbers, older
+from gpufleet_compat.versions import minor_of, numbers, older
+from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import CompilerPart
 from gpufleet_proto.variables import UNKNOWABLE, folders_in, xla_data_folder
 from gpufleet_proto.verdicts_pb2 import Finding
@@ -47,7 +48,7 @@ def compiler_is_there(stack: Stack, machine: Machine) -> Iterator[Finding]:
     ):
         if not older(stack.build.version, "2.0") or needs.compiles == "always":
             problem = (
-                f"The ptxas of CUDA {dotted(numbers(assemblers[0].version)[:2])} "
+                f"The ptxas of CUDA {minor_of(assemblers[0].version)} "
                 f"cannot compile for {machine.gpu_name}"
             )
             symptom = f"ptxas does not support CC {machine.capability}"
@@ -62,7 +63,7 @@ def _searches_pip(stack: Stack) -> bool:
 
 def _reachable_parts(stack: Stack) -> list[CompilerPart]:
     variables, build = stack.launch.variables, stack.build
-    site = build.path.rpartition("/")[0]
+    site = paths.parent(build.path)
     roots = [xla_data_folder(variables.get("XLA_FLAGS", "")), build.toolkit_path]
     if _searches_pip(stack):
         sites = [one.path for one in stack.install.imports.sites]
@@ -129,7 +130,7 @@ def _lacking(
 def _provide(stack: Stack, machine: Machine) -> Fix:
     first = (nvidia.ptxas_range(machine.capability or "") or ("0", None))[0]
     if stack.is_described:
-        release = max(first, dotted(numbers(stack.needs.cuda or "")[:2]), key=numbers)
+        release = max(first, minor_of(stack.needs.cuda), key=numbers)
         return Fix(
             f"Install the compiler of CUDA {release}, and name its folder in XLA_FLAGS={_FLAG}=..."
         )
@@ -156,14 +157,14 @@ def _provide(stack: Stack, machine: Machine) -> Fix:
         )
     ]
     if not _searches_pip(stack):
-        root = f"{stack.build.path.rpartition('/')[0]}/nvidia/cuda_nvcc"
+        root = f"{paths.parent(stack.build.path)}/nvidia/cuda_nvcc"
         steps += commands.export_on_activation(stack, "XLA_FLAGS", f"{_FLAG}={root}")
     return commands.fix("Install NVIDIA's compiler in this environment.", *steps)
 
 
 def _outruns_driver(stack: Stack, machine: Machine, ptxas: CompilerPart) -> Iterator[Finding]:
     ceiling = nvidia.newest_cuda(effective_driver(stack, machine) or "")
-    release = dotted(numbers(ptxas.version)[:2])
+    release = minor_of(ptxas.version)
     if ceiling and older(ceiling, release) and numbers(ceiling)[0] == numbers(release)[0]:
         major, minor = numbers(ceiling)
         matching = commands.pip_install(stack, f"nvidia-cuda-nvcc-cu{major}<{major}.{minor + 1}")

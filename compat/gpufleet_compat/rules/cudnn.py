@@ -6,13 +6,13 @@ None of this shows when devices are listed. It fails at the first convolution.
 from collections.abc import Iterator
 
 from gpufleet_compat import nvidia
-from gpufleet_compat.findings import Fix, finding, unknown
+from gpufleet_compat.findings import TRY_IT, finding, unknown
 from gpufleet_compat.fixes.wanted import cudnn_wanted
 from gpufleet_compat.machine import Machine
 from gpufleet_compat.rules.architecture import no_build_for_gpu
-from gpufleet_compat.rules.libraries import wrong_copy
+from gpufleet_compat.rules.evidence import wrong_copy
 from gpufleet_compat.stack import Stack
-from gpufleet_compat.versions import agree, dotted, numbers, older
+from gpufleet_compat.versions import agree, dotted, minor_of, numbers, older
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Probe
 from gpufleet_proto.verdicts_pb2 import Finding
@@ -55,8 +55,7 @@ def _is_for_this_cuda(stack: Stack, machine: Machine) -> Iterator[Finding]:
     outruns_driver = older(cuda, theirs) and older(machine.driver_version or "9999", driver or "0")
     if numbers(theirs)[:1] != numbers(cuda)[:1] or (outruns_driver and older(cuda, "11")):
         summary = (
-            f"{stack.title} is built for CUDA {dotted(numbers(cuda)[:2])}, "
-            f"and its cuDNN for CUDA {theirs}."
+            f"{stack.title} is built for CUDA {minor_of(cuda)}, and its cuDNN for CUDA {theirs}."
         )
         yield wrong_copy(stack, machine, cudnn, "cudnn-mismatch", summary, _NOT_INITIALISED)
 
@@ -64,7 +63,7 @@ def _is_for_this_cuda(stack: Stack, machine: Machine) -> Iterator[Finding]:
 def _is_new_enough(stack: Stack, machine: Machine) -> Iterator[Finding]:
     cudnn, needs = stack.load.cudnn, stack.needs
     found, built = stack.load.cudnn_version or "", dotted(numbers(needs.cudnn or "")[:3])
-    found_minor, built_minor = dotted(numbers(found)[:2]), dotted(numbers(built)[:2])
+    found_minor, built_minor = minor_of(found), minor_of(built)
     if not cudnn or stack.launch.variables.get("PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK") == "1":
         return
     if "." not in found_minor or "." not in built_minor:
@@ -79,14 +78,11 @@ def _is_new_enough(stack: Stack, machine: Machine) -> Iterator[Finding]:
                 if "." not in found_minor
                 else "The cuDNN that it was built with"
             )
-            try_it = Fix(
-                "Run a convolution, to be sure: gpufleet verify, with the environment's path."
-            )
             yield unknown(
                 f"{what} is not known.",
                 stack.explain_choice(cudnn),
                 cause="cudnn-too-old",
-                fix=try_it,
+                fix=TRY_IT,
             )
         return
     too_old = older(found_minor, built_minor)

@@ -7,9 +7,9 @@ from gpufleet_compat.findings import Fix, finding
 from gpufleet_compat.fixes import commands
 from gpufleet_compat.loader import LIBRARY_PATH, Loaded
 from gpufleet_compat.machine import Machine
-from gpufleet_compat.rules.libraries import may_be_missing
+from gpufleet_compat.rules.evidence import may_be_missing
 from gpufleet_compat.stack import Stack
-from gpufleet_compat.versions import dotted, numbers, older
+from gpufleet_compat.versions import minor_of, older
 from gpufleet_compat.vocabulary import Cause
 from gpufleet_proto import paths
 from gpufleet_proto.verdicts_pb2 import Finding
@@ -21,7 +21,7 @@ _ASKS_FOR = {"8.4": "libcuda.so", "8.5": "libcuda.so", "8.6": "libcuda.so", "8.7
 def unversioned_names_are_there(stack: Stack, _machine: Machine) -> Iterator[Finding]:
     load, glibc = stack.load, stack.files.system.glibc_version
     part = load.chosen("cudnn_cnn_infer")
-    name = _ASKS_FOR.get(dotted(numbers(load.cudnn_version or "")[:2]))
+    name = _ASKS_FOR.get(minor_of(load.cudnn_version))
     if not (part and name and glibc):
         return
     # It could do without NVRTC, but takes what newer glibcs leave in `dlerror` for a failure.

@@ -4,14 +4,13 @@ from collections.abc import Iterator
 
 from gpufleet_compat import nvidia
 from gpufleet_compat.findings import Fix, finding, unknown
+from gpufleet_compat.fixes.driver import install_driver, look_at_driver, mend_driver_in_wsl, restart
 from gpufleet_compat.machine import Machine
 from gpufleet_compat.versions import agree
 from gpufleet_proto.facts_pb2 import Driver, Probe
 from gpufleet_proto.verdicts_pb2 import Finding
 
 _NO_DRIVER = "nvidia-smi fails, and frameworks run on the CPU"
-_KERNEL_LOG = "sudo dmesg | grep -i nvrm"
-_RESTART_WSL = "Then run `wsl --shutdown` in Windows."
 
 
 def driver_runs_gpu(machine: Machine) -> Iterator[Finding]:
@@ -24,35 +23,6 @@ def driver_runs_gpu(machine: Machine) -> Iterator[Finding]:
         found.fix = unsupported[0].fix
         del found.commands[:]
     yield from unsupported + mismatched or _answers(machine)
-
-
-def install_driver(machine: Machine, which: str) -> str:
-    if machine.is_wsl:
-        return f"Install {which} in Windows. Never install a Linux driver inside WSL."
-    needs = "an administrator" if machine.os == "windows" else "root"
-    return f"Install {which} and restart; that takes {needs}."
-
-
-def _look(machine: Machine) -> Fix:
-    if machine.driver_os == "windows":
-        advice = (
-            "See whether the driver answers, and what Windows' Device Manager says of the card."
-        )
-        return Fix(advice, ("nvidia-smi",))
-    return Fix(
-        "See whether the driver answers, and what the kernel says.", ("nvidia-smi", _KERNEL_LOG)
-    )
-
-
-def mend_driver_in_wsl(machine: Machine) -> Fix:
-    """WSL brings Windows' driver along. A Linux driver's libraries can only hide it."""
-    folder = machine.driver.library_folder
-    if folder and not folder.startswith("/usr/lib/wsl/"):
-        return Fix(
-            f"Remove the Linux driver's packages, whose libraries in {folder} hide those of "
-            f"Windows' driver. {_RESTART_WSL}"
-        )
-    return Fix(f"{install_driver(machine, 'the NVIDIA driver')} {_RESTART_WSL}")
 
 
 def _no_gpu(machine: Machine) -> Finding:
@@ -87,20 +57,8 @@ def _mismatch(machine: Machine) -> Iterator[Finding]:
                 f"The loaded module is {module or 'another'}.",
             ],
             symptom="Failed to initialize NVML: Driver/library version mismatch",
-            fix=_restart(machine),
+            fix=restart(machine),
         )
-
-
-def _restart(machine: Machine) -> Fix:
-    if machine.is_wsl:
-        return mend_driver_in_wsl(machine)
-    if machine.os == "windows":
-        return Fix("Restart the machine. If they still differ, install the driver again.")
-    return Fix(
-        "Restart the machine, which loads the new module. If they still differ, two "
-        "drivers are installed: remove one. In a container, remove the image's own.",
-        ("sudo reboot",),
-    )
 
 
 def _supports_gpu(machine: Machine) -> Iterator[Finding]:
@@ -165,13 +123,15 @@ def _answers(machine: Machine) -> Iterator[Finding]:
             yield unknown(
                 "The GPUs could not be listed.",
                 machine.snapshot.gpus_probe.detail,
-                fix=_look(machine),
+                fix=look_at_driver(machine),
             )
     elif driver.nvml != Driver.ANSWERED or not gpu:
-        yield unknown("The driver did not answer.", detail, fix=_look(machine))
+        yield unknown("The driver did not answer.", detail, fix=look_at_driver(machine))
     elif gpu.probe.state == Probe.UNREADABLE and not gpu.lost:
         yield unknown(
-            f"{machine.gpu_name} could not be read.", f"{gpu.probe.detail}.", fix=_look(machine)
+            f"{machine.gpu_name} could not be read.",
+            f"{gpu.probe.detail}.",
+            fix=look_at_driver(machine),
         )
     elif not gpu.listed_by_nvml:
         yield finding(
@@ -182,7 +142,7 @@ def _answers(machine: Machine) -> Iterator[Finding]:
             symptom="nvidia-smi: Unable to determine the device handle, or No devices were found",
             fix=Fix(
                 "Switch the machine off and on. If it recurs, check the card's power and seating.",
-                _look(machine).commands[1:],
+                look_at_driver(machine).commands[1:],
             ),
         )
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from gpufleet_compat import kernels, nvidia
 from gpufleet_compat.findings import Fix, finding, unknown
+from gpufleet_compat.fixes.driver import install_driver, mend_driver_in_wsl
 from gpufleet_compat.fixes.other_builds import switch_build
 from gpufleet_compat.loader import Loaded
 from gpufleet_compat.machine import Machine
-from gpufleet_compat.rules.driver import install_driver, mend_driver_in_wsl
 from gpufleet_compat.stack import Stack
-from gpufleet_compat.versions import agree, dotted, numbers, older
+from gpufleet_compat.versions import agree, minor_of, numbers, older
 from gpufleet_proto.facts_pb2 import Driver, Probe
 from gpufleet_proto.verdicts_pb2 import Finding
 
@@ -86,7 +86,7 @@ def effective_driver(stack: Stack, machine: Machine) -> str | None:
 def driver_needed(stack: Stack, machine: Machine) -> tuple[str | None, str]:
     """The oldest driver that will do, and why."""
     needs = stack.needs
-    cuda = dotted(numbers(needs.cuda or "")[:2])
+    cuda = minor_of(needs.cuda)
     only_ptx = (
         machine.capability and kernels.fit(machine.capability, needs.sass, needs.ptx) == "ptx"
     )

@@ -7,10 +7,11 @@ from packaging.requirements import Requirement
 from gpufleet_compat import kernels
 from gpufleet_compat.findings import Fix, finding
 from gpufleet_compat.fixes import commands
+from gpufleet_compat.fixes.packages import replace_package
 from gpufleet_compat.known_failures import avx_failures, concerns_gpu, known_failures
 from gpufleet_compat.machine import Machine
 from gpufleet_compat.rules.architecture import no_build_for_gpu
-from gpufleet_compat.rules.packages import replace_package, where_from
+from gpufleet_compat.rules.packages import where_from
 from gpufleet_compat.stack import Stack
 from gpufleet_compat.tables import Row
 from gpufleet_compat.versions import satisfies

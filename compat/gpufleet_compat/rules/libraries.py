@@ -3,23 +3,24 @@
 from collections.abc import Iterator
 
 from gpufleet_compat import nvidia
-from gpufleet_compat.dll_loader import PATH, is_from_store
 from gpufleet_compat.findings import Fix, finding, unknown
-from gpufleet_compat.fixes.libraries import for_missing, for_wrong_copy, missing_names
+from gpufleet_compat.fixes.libraries import for_missing, missing_names
 from gpufleet_compat.fixes.wanted import cuda_wanted, cudnn_wanted, is_cudnn
-from gpufleet_compat.loader import LIBRARY_PATH, Loaded, Missing
+from gpufleet_compat.loader import Missing
 from gpufleet_compat.machine import Machine
+from gpufleet_compat.rules.evidence import (
+    RUN_IT,
+    listed,
+    may_be_missing,
+    where_it_looked,
+    wrong_copy,
+)
 from gpufleet_compat.stack import Stack
 from gpufleet_compat.versions import older
 from gpufleet_compat.vocabulary import Cause
+from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Probe
 from gpufleet_proto.verdicts_pb2 import Finding
-
-_MAX_LISTED = 4
-RUN_IT = Fix(
-    "Run gpufleet check in a shell that is set up as for a job, which then goes by that shell's "
-    "variables. The agent also learns them from the next job that it sees running."
-)
 
 
 def linked_libraries_load(stack: Stack, machine: Machine) -> Iterator[Finding]:
@@ -51,8 +52,16 @@ def opened_libraries_load(stack: Stack, machine: Machine) -> Iterator[Finding]:
     yield from _missing(
         stack, machine, [process.missing[name] for name in missing_names(stack.load)]
     )
-    for name, loaded in process.loaded.items():
-        if loaded.library.probe.state == Probe.UNREADABLE and nvidia.library_of(name) != "cuda":
+    yield from unreadable_libraries(stack, own=False)
+
+
+def unreadable_libraries(stack: Stack, *, own: bool) -> Iterator[Finding]:
+    """The framework's own, or NVIDIA's. Those of the driver and of Windows are left to them."""
+    for name, loaded in stack.load.process.loaded.items():
+        is_meant = paths.is_under(loaded.library.path, paths.parent(stack.build.path))
+        if nvidia.is_nvidias(name):
+            is_meant = not own and nvidia.library_of(name) != "cuda"
+        if is_meant and loaded.library.probe.state == Probe.UNREADABLE:
             mend = Fix("If the file is damaged, install its package again.")
             yield unknown(f"{name} could not be read.", f"{loaded.library.probe.detail}.", fix=mend)
 
@@ -68,7 +77,7 @@ def _missing(stack: Stack, machine: Machine, missing: list[Missing]) -> Iterator
         if not certain:
             yield may_be_missing(stack, group, cause)
             continue
-        names = _listed([one.name for one in certain])
+        names = listed([one.name for one in certain])
         wanted = (
             f"CUDA {cuda_wanted(stack)}"
             if cause == "cuda-missing"
@@ -94,13 +103,6 @@ def _missing(stack: Stack, machine: Machine, missing: list[Missing]) -> Iterator
         )
 
 
-def may_be_missing(stack: Stack, missing: list[Missing], cause: Cause) -> Finding:
-    names = _listed([one.name for one in missing])
-    reasons = (f"{r[0].upper()}{r[1:]}." for r in [*missing[0].doubts, *stack.launch.doubts] if r)
-    summary = f"It needs {names}, which may or may not be on the library path."
-    return unknown(summary, *reasons, cause=cause, fix=RUN_IT)
-
-
 def _first_noticed(stack: Stack, missing: list[Missing]) -> str:
     """On Windows, TensorFlow's Python code tries the runtime before anything links."""
     runtimes = [one.name for one in missing if nvidia.library_of(one.name) == "cudart"]
@@ -115,49 +117,6 @@ def _import_error(stack: Stack, name: str) -> str:
             "or DLL load failed"
         )
     return f"ImportError: {name}: cannot open shared object file: No such file or directory"
-
-
-def _listed(names: list[str]) -> str:
-    return names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1} more"
-
-
-def where_it_looked(stack: Stack, missing: list[Missing]) -> Iterator[str]:
-    yield f"Not found: {', '.join(one.name for one in missing)}."
-    first = missing[0]
-    copies = [library for _, library in stack.files.copies(first.name)]
-    for copy in copies[:_MAX_LISTED]:
-        yield f"There is {copy.path}, but the loader does not look there."
-    others = [
-        library
-        for (_, name), library in stack.files.libraries.items()
-        if name != first.name and nvidia.library_of(name) == nvidia.library_of(first.name)
-    ]
-    for other in others[:_MAX_LISTED] if not copies else ():
-        yield f"There is {other.path}, but it asks for that exact name."
-    if stack.loads_dlls:
-        yield from _dll_search(stack, first)
-    elif not stack.is_described:
-        caller = first.caller
-        kind = (
-            "RUNPATH, which switches off the interpreter's RPATH" if caller.has_runpath else "RPATH"
-        )
-        path = ":".join(stack.load.process.library_path) or "empty"
-        yield (
-            f"{caller.name or 'The framework'} asks for it, and searches its {kind}, "
-            f"{LIBRARY_PATH} ({path}) and ld.so.cache."
-        )
-
-
-def _dll_search(stack: Stack, missing: Missing) -> Iterator[str]:
-    path = ";".join(stack.load.process.library_path) or "empty"
-    places = ", ".join(f"{PATH} ({path})" if one == PATH else one for one in missing.searched)
-    yield f"{missing.caller.name or 'The framework'} asks for it, and searches: {places}."
-    if is_from_store(stack.environment):
-        yield "Windows searches no PATH for the Microsoft Store's Python."
-    elif PATH not in missing.searched:
-        yield "From 3.8, Python does not search PATH for it."
-    elif '"' in stack.launch.variables.get(PATH, ""):
-        yield "The loader passes over the entries of PATH that are in quotes."
 
 
 def libraries_fit_each_other(stack: Stack, machine: Machine) -> Iterator[Finding]:
@@ -186,23 +145,3 @@ def libraries_fit_each_other(stack: Stack, machine: Machine) -> Iterator[Finding
         summary = f"{stack.title} needs CUDA {minimum} or later, and gets {load.cuda_version}."
         symptom = "Outdated CUDA installation found, and the job runs on the CPU"
         yield wrong_copy(stack, machine, runtime, "cuda-missing", summary, symptom)
-
-
-def wrong_copy(
-    stack: Stack,
-    machine: Machine,
-    chosen: Loaded,
-    cause: Cause,
-    summary: str,
-    symptom: str,
-    *evidence: str,
-) -> Finding:
-    """Broken, unless a better copy may lie in a place ahead of it that could not be read."""
-    seen = [stack.explain_choice(chosen), *evidence]
-    if chosen.doubts:
-        reasons = [f"{one[0].upper()}{one[1:]}." for one in (*chosen.doubts, *stack.launch.doubts)]
-        return unknown(
-            f"{summary} Another copy may come first.", *seen, *reasons, cause=cause, fix=RUN_IT
-        )
-    mend = for_wrong_copy(stack, machine, chosen)
-    return finding("broken", cause, summary, evidence=seen, symptom=symptom, fix=mend)

@@ -12,10 +12,11 @@ from packaging.requirements import Requirement
 from gpufleet_compat.catalogue import PLACEHOLDER
 from gpufleet_compat.findings import Fix, finding
 from gpufleet_compat.fixes import commands
-from gpufleet_compat.frameworks.base import lowest_allowed, parsed
+from gpufleet_compat.fixes.packages import replace_package
 from gpufleet_compat.machine import Machine
+from gpufleet_compat.requirements import lowest_allowed, parsed
 from gpufleet_compat.stack import Stack
-from gpufleet_compat.versions import agree, dotted, numbers, older, satisfies
+from gpufleet_compat.versions import agree, dotted, minor_of, numbers, older
 from gpufleet_proto.facts_pb2 import Package, Probe, Site
 from gpufleet_proto.verdicts_pb2 import Finding
 
@@ -53,7 +54,7 @@ def files_are_missing(stack: Stack) -> Finding:
 
 def interpreter_is_there(stack: Stack, _machine: Machine) -> Iterator[Finding]:
     environment, interpreter = stack.environment, stack.environment.interpreter
-    made_for = dotted(numbers(environment.python_version)[:2])
+    made_for = minor_of(environment.python_version)
     now = re.search(r"/python(\d\.\d+)t?$", interpreter.real_path)
     anew = Fix(f"Install Python {made_for} again, or make the environment anew.")
     if interpreter.probe.state == Probe.ABSENT:
@@ -158,32 +159,3 @@ def where_from(stack: Stack, site: Site, package: Package) -> str:
     is_ahead = site.role in (Site.USER, Site.PYTHONPATH)
     ahead = " It comes before the environment's own." if is_ahead else ""
     return f"Python imports {package.name} {package.version} from {site.path}.{ahead}"
-
-
-def replace_package(stack: Stack, wanted: Requirement) -> Fix:
-    """A copy in the user's site folder serves other programs, so it is hidden and not changed."""
-    (site, winner), *others = stack.install.imports.copies(wanted.name)
-    good = others and satisfies(others[0][1].version, str(wanted.specifier))
-    install = [] if good else [commands.pip_install(stack, str(wanted))]
-    if site.role == Site.USER:
-        hide = commands.export_on_activation(stack, "PYTHONNOUSERSITE", "1")
-        # pip would otherwise remove the user's copy to make way.
-        alone = [] if good else [commands.pip_install_without_user_site(stack, str(wanted))]
-        how = "" if hide else ", by setting PYTHONNOUSERSITE=1 before it starts"
-        return commands.fix(f"Keep {site.path} out of this environment{how}.", *hide, *alone)
-    if site.role == Site.PYTHONPATH:
-        return commands.fix(f"Take {site.path} off PYTHONPATH.", *install)
-    # Named, so that pip moves it to a release that takes the older NumPy.
-    has_ml_dtypes = wanted.name == "numpy" and stack.install.imports.package("ml-dtypes")
-    along = ["ml-dtypes"] if has_ml_dtypes else []
-    by_conda = [
-        p
-        for p in stack.environment.conda_packages
-        if (p.name, p.version) == (winner.name, winner.version)
-    ]
-    step = (
-        commands.conda_install(stack.environment, [str(wanted)], os=stack.install.os)
-        if by_conda
-        else commands.pip_install(stack, str(wanted), *along)
-    )
-    return commands.fix(f"Install {wanted}.", step)

@@ -7,7 +7,7 @@ from gpufleet_compat.findings import Fix, finding
 from gpufleet_compat.fixes import commands, dlls
 from gpufleet_compat.loader import Loaded, Missing
 from gpufleet_compat.machine import Machine
-from gpufleet_compat.rules.libraries import may_be_missing, where_it_looked
+from gpufleet_compat.rules.evidence import may_be_missing, where_it_looked
 from gpufleet_compat.stack import Stack
 from gpufleet_compat.vocabulary import Cause
 from gpufleet_proto.verdicts_pb2 import Finding

@@ -1,0 +1,93 @@
+"""What the rules on libraries say of the loader's search, and of its doubts."""
+
+from collections.abc import Iterator
+
+from gpufleet_compat import nvidia
+from gpufleet_compat.dll_loader import PATH, is_from_store
+from gpufleet_compat.findings import Fix, finding, unknown
+from gpufleet_compat.fixes.libraries import for_wrong_copy
+from gpufleet_compat.loader import LIBRARY_PATH, Loaded, Missing
+from gpufleet_compat.machine import Machine
+from gpufleet_compat.stack import Stack
+from gpufleet_compat.vocabulary import Cause
+from gpufleet_proto.verdicts_pb2 import Finding
+
+_MAX_LISTED = 4
+RUN_IT = Fix(
+    "Run gpufleet check in a shell that is set up as for a job, which then goes by that shell's "
+    "variables. The agent also learns them from the next job that it sees running."
+)
+
+
+def may_be_missing(stack: Stack, missing: list[Missing], cause: Cause) -> Finding:
+    names = listed([one.name for one in missing])
+    reasons = _reasons(stack, missing[0].doubts)
+    summary = f"It needs {names}, which may or may not be on the library path."
+    return unknown(summary, *reasons, cause=cause, fix=RUN_IT)
+
+
+def listed(names: list[str]) -> str:
+    return names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1} more"
+
+
+def where_it_looked(stack: Stack, missing: list[Missing]) -> Iterator[str]:
+    yield f"Not found: {', '.join(one.name for one in missing)}."
+    first = missing[0]
+    copies = [library for _, library in stack.files.copies(first.name)]
+    for copy in copies[:_MAX_LISTED]:
+        yield f"There is {copy.path}, but the loader does not look there."
+    others = [
+        library
+        for (_, name), library in stack.files.libraries.items()
+        if name != first.name and nvidia.library_of(name) == nvidia.library_of(first.name)
+    ]
+    for other in others[:_MAX_LISTED] if not copies else ():
+        yield f"There is {other.path}, but it asks for that exact name."
+    if stack.loads_dlls:
+        yield from _dll_search(stack, first)
+    elif not stack.is_described:
+        caller = first.caller
+        kind = (
+            "RUNPATH, which switches off the interpreter's RPATH" if caller.has_runpath else "RPATH"
+        )
+        path = ":".join(stack.load.process.library_path) or "empty"
+        yield (
+            f"{caller.name or 'The framework'} asks for it, and searches its {kind}, "
+            f"{LIBRARY_PATH} ({path}) and ld.so.cache."
+        )
+
+
+def _dll_search(stack: Stack, missing: Missing) -> Iterator[str]:
+    path = ";".join(stack.load.process.library_path) or "empty"
+    places = ", ".join(f"{PATH} ({path})" if one == PATH else one for one in missing.searched)
+    yield f"{missing.caller.name or 'The framework'} asks for it, and searches: {places}."
+    if is_from_store(stack.environment):
+        yield "Windows searches no PATH for the Microsoft Store's Python."
+    elif PATH not in missing.searched:
+        yield "From 3.8, Python does not search PATH for it."
+    elif '"' in stack.launch.variables.get(PATH, ""):
+        yield "The loader passes over the entries of PATH that are in quotes."
+
+
+def wrong_copy(
+    stack: Stack,
+    machine: Machine,
+    chosen: Loaded,
+    cause: Cause,
+    summary: str,
+    symptom: str,
+    *evidence: str,
+) -> Finding:
+    """Broken, unless a better copy may lie in a place ahead of it that could not be read."""
+    seen = [stack.explain_choice(chosen), *evidence]
+    if chosen.doubts:
+        reasons = _reasons(stack, chosen.doubts)
+        return unknown(
+            f"{summary} Another copy may come first.", *seen, *reasons, cause=cause, fix=RUN_IT
+        )
+    mend = for_wrong_copy(stack, machine, chosen)
+    return finding("broken", cause, summary, evidence=seen, symptom=symptom, fix=mend)
+
+
+def _reasons(stack: Stack, doubts: tuple[str, ...]) -> list[str]:
+    return [f"{one[0].upper()}{one[1:]}." for one in (*doubts, *stack.launch.doubts) if one]

@@ -12,6 +12,8 @@ from gpufleet_agent.system import libraries, paths, variables
 from gpufleet_proto.facts_pb2 import CompilerPart, Environment, Folder, Library
 from gpufleet_proto.variables import xla_data_folder
 
+# Real ones take less than a tenth of this.
+MAX_FACTS_BYTES = 512 << 10
 _CONDA_COMPILERS = ("cuda-nvcc-tools", "cuda-nvcc", "cudatoolkit-dev")
 
 
@@ -46,6 +48,8 @@ def candidate_folders(environment: Environment, sites: list[SiteFolder], home: s
     programs = [path for found in settings for path in variables.folders_in(found.get("PATH", ""))]
 
     folders = read_folders(places) + read_compiler_parts(map(paths.tidy, roots), programs)
+    if sum(one.ByteSize() for one in (environment, *folders)) > MAX_FACTS_BYTES:
+        raise OSError(f"its search paths and libraries take more than {MAX_FACTS_BYTES >> 10} KiB")
     _name_their_packages(folders, sites, environment)
     return folders
 

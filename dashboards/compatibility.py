@@ -5,11 +5,11 @@ from grafana_foundation_sdk.builders import dashboard
 from dashboards import links, promql
 from dashboards.boards import any_of, board, group_variable
 from dashboards.panels import (
-    ENVIRONMENT_COLUMNS,
     STATUS_COLOURS,
     VERSION_COLUMNS,
     WARNING,
     Panel,
+    environment_listing,
     listing,
     number,
     status_lanes,
@@ -47,7 +47,6 @@ def compatibility() -> dashboard.Dashboard:
 def _environments() -> list[Panel]:
     ailing = having(_STATUSES, _AILING)
     not_ok = having(_STATUSES, 'status!="ok"')
-    columns = {"status": "Status", "hostname": "Host", **ENVIRONMENT_COLUMNS, **VERSION_COLUMNS}
     tallies = [
         tally("By cause", not_ok, {"cause": "Cause", "status": "Status"}, "Environments"),
         tally("By owner", ailing, {"owner": "Owner"}, "Need attention"),
@@ -65,15 +64,7 @@ def _environments() -> list[Panel]:
         ),
         number("Drifting", "Names whose copies differ in a version.", _DRIFTING, alarm=WARNING),
         *(panel.span(8).height(9) for panel in tallies),
-        listing(
-            "Every environment",
-            promql.ranked(_WITH_VERSIONS),
-            {**columns, "cause": "Cause"},
-            when_empty="No environment matches",
-            description="Worst first. CUDA and cuDNN are the copies that the loader would choose.",
-        )
-        .span(24)
-        .height(16),
+        environment_listing("Every environment", _WITH_VERSIONS, "None matches").height(16),
     ]
 
 

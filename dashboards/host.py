@@ -7,11 +7,10 @@ from dashboards.boards import board, one_of
 from dashboards.panels import (
     ACCENT,
     DATA_SOURCE,
-    ENVIRONMENT_COLUMNS,
     NEUTRAL,
-    VERSION_COLUMNS,
     WARNING,
     Panel,
+    environment_listing,
     graph,
     lanes,
     listing,
@@ -61,7 +60,6 @@ def _summary() -> list[Panel]:
     gpus = newest(_own("gpu_info"), GPU, "name, compute_capability")
     memory = once(_own("gpu_memory_total_bytes"), GPU)
     environments = promql.with_versions(promql.statuses(_THIS), _THIS)
-    columns = {"status": "Status", "hostname": "Host", **ENVIRONMENT_COLUMNS, **VERSION_COLUMNS}
     gpu_columns = {"hostname": "Host", "name": "GPU", "compute_capability": "Compute capability"}
     return [
         status_word("Status", "The worst of its verdicts.", status),
@@ -70,15 +68,7 @@ def _summary() -> list[Panel]:
         moment("Last seen", "When its agent was last heard.", seen),
         moment("Last change", "When its agent last reported a change.", changed),
         number("Open alerts", "By kind.", promql.alerts(_THIS), alarm=WARNING),
-        listing(
-            "Environments",
-            promql.ranked(environments),
-            {**columns, "cause": "Cause"},
-            when_empty="It has no environment",
-            description="An environment's name leads to the evidence and the fix.",
-        )
-        .span(24)
-        .height(9),
+        environment_listing("Environments", environments, "It has no environment").height(9),
         listing(
             "GPUs",
             f"{gpus} * on ({GPU}) group_left () {memory} or on ({GPU}) NaN * {gpus}",

@@ -118,6 +118,18 @@ def listing(
     return panel
 
 
+def environment_listing(title: str, with_versions: str, when_empty: str) -> table.Panel:
+    columns = {"status": "Status", "hostname": "Host", **ENVIRONMENT_COLUMNS, **VERSION_COLUMNS}
+    return listing(
+        title,
+        promql.ranked(with_versions),
+        {**columns, "cause": "Cause"},
+        when_empty=when_empty,
+        description="Worst first. A name leads to the evidence and the fix. CUDA and cuDNN are the "
+        "copies that the loader would choose.",
+    ).span(24)
+
+
 def tally(title: str, expression: str, columns: Mapping[str, str], counting: str) -> table.Panel:
     """How many series have each value of `columns`, as bars."""
     counts = f"count by ({', '.join(columns)}) ({expression})"

@@ -47,15 +47,7 @@ def scraped(tmp_path_factory):
             name: lab.host(snapshot(environment(name, TF, OLD_CUDNN, owner=name), name=name))
             for name in ODD_NAMES
         }
-
-        def settled():
-            """A whole second by which both servers have been scraped anew."""
-            prometheus.wait_for(f"count(timestamp(gpufleet_server_info) > {time.time()}) == 2")
-            end = int(time.time()) + 1
-            prometheus.wait_for(f"count(timestamp(gpufleet_server_info) > {end}) == 2")
-            return end
-
-        settled()
+        prometheus.settled(servers=2)
         before, upgrades_began = lab.metrics(), time.time()
         for agent in agents:
             agent.report(160)
@@ -73,7 +65,7 @@ def scraped(tmp_path_factory):
             unplugged = hosts.c.label == cast.name_of(cast.UNPLUGGED)
             connection.execute(update(hosts).where(unplugged).values(last_seen=time.time() - 4000))
         prometheus.wait_for('count(gpufleet_host_presence{presence="silent"}) == 2')
-        end = settled()
+        end = prometheus.settled(servers=2)
         yield SimpleNamespace(
             lab=lab,
             prometheus=prometheus,

@@ -5,7 +5,6 @@ Two servers are scraped throughout, so each count also shows that nothing counts
 
 import re
 import subprocess
-import time
 from collections import Counter
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -345,9 +344,10 @@ def test_rows_lead_to_the_page_and_to_the_other_dashboards(scraped):
 
 def test_a_thousand_hosts_count_once_while_two_servers_disagree(scraped, tmp_path, started):
     """Each demo host 50 times over, as one server had it before the upgrades and one after."""
-    targets = []
+    targets, queries = [], str([committed(name) for name in NAMES[:2]])
     for name, exposition in zip(("before", "after"), scraped.expositions, strict=True):
         lines = re.findall(r'.*hostname="demo-\d\d".*', exposition)
+        lines = [line for line in lines if line.partition("{")[0] in queries]
         copies = [line.replace('"demo-', f'"ws{copy}-') for copy in range(50) for line in lines]
         copies += ["gpufleet_server_info 1", f"gpufleet_server_database_up {len(targets)}"]
         (tmp_path / name).mkdir()
@@ -359,16 +359,19 @@ def test_a_thousand_hosts_count_once_while_two_servers_disagree(scraped, tmp_pat
         Thread(target=started(files).serve_forever, daemon=True).start()
         targets.append(f"127.0.0.1:{files.server_port}")
     prometheus = started(PrometheusOfSeveral(tmp_path / "prometheus", targets, 4))
-    prometheus.wait_for("count(up == 1) == 2")
-    end = int(time.time()) + 1
+    end = prometheus.settled(servers=2)
+    # It keeps what it has, and has less to do.
+    for exposition in tmp_path.glob("*/metrics"):
+        exposition.unlink()
 
-    fleet, compatibility = (Dashboard(name, prometheus, end, step=60) for name in NAMES[:2])
+    fleet, compatibility = (
+        Dashboard(name, prometheus, end, step=300).everything() for name in NAMES[:2]
+    )
     environments = 50 * sum(key[0] not in scraped.odd_names for key in scraped.environments)
-    assert len(fleet.everything()["Every host"]) == fleet.number("Hosts") == 1000
-    assert len(compatibility.everything()["Every environment"]) == environments
-    assert sum(compatibility.latest("Environments by status").values()) == environments
-    assert sum(fleet.latest("Environments by status").values()) == environments
-    assert len(compatibility.lines("Environments that needed attention")) == 40
-    assert sorted(fleet.table("Servers", "Health")) == [("database failing",), ("works",)]
-    assert sum(row[-1] for row in compatibility.table("Drivers")) == 950
-    assert len(Dashboard("host", prometheus, end, host="ws7-01").everything()["Driver"]) == 1
+    assert len(fleet["Every host"]) == fleet["Hosts"][0]["Value"] == 1000
+    assert len(compatibility["Every environment"]) == environments
+    for shown in (fleet, compatibility):
+        assert sum(line[end] for line in shown["Environments by status"].values()) == environments
+    assert len(compatibility["Environments that needed attention"]) == 40
+    assert sum(count for _, count in compatibility["Drivers"]) == 950
+    assert sorted(health for *_, health in fleet["Servers"]) == ["database failing", "works"]

@@ -1,7 +1,6 @@
 """`up --demo`, scraped by real Prometheus. tests/dashboards has every query of the dashboards."""
 
 import re
-import time
 
 from tests.support.grafana import Dashboard, PrometheusOfSeveral
 from tests.support.services import Server, wait_until
@@ -35,7 +34,7 @@ def test_the_demo_lab_suffers_a_bad_upgrade_that_the_dashboard_shows(
     assert (len(hosts), sum(host["system"]["simulated"] for host in hosts)) == (22, 20)
 
     prometheus.wait_for('gpufleet_alert_active{hostname="demo-01"}')
-    fleet = Dashboard("fleet", prometheus, int(time.time()) + 1)
+    fleet = Dashboard("fleet", prometheus, prometheus.settled(servers=1))
     assert ("demo-01", "incompatible-upgrade", "firing") in fleet.table("Alerts")
     assert {name for (name,) in fleet.table("Every host", "Host")} == {one["name"] for one in hosts}
     assert fleet.number("GPUs") == sum(len(host["gpus"]) for host in hosts)

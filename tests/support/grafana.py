@@ -11,7 +11,7 @@ from pathlib import Path
 import yaml
 
 from tests.support.programs import require
-from tests.support.services import RULES, Process, Prometheus, free_address
+from tests.support.services import RULES, Process, Prometheus, free_address, wait_until
 
 FOLDER = Path(__file__).parents[2] / "dashboards/grafana"
 NAMES = ("fleet", "compatibility", "host")
@@ -42,6 +42,19 @@ class PrometheusOfSeveral(Prometheus):
         flags = [f"--config.file={folder}/prometheus.yml", f"--storage.tsdb.path={folder}/tsdb"]
         command = [require("prometheus"), *flags, f"--web.listen-address={self.address}"]
         Process.__init__(self, command, folder / "prometheus.log")
+
+    def settled(self, servers):
+        """A whole second, now past, at which each server's latest scrape was new and had worked.
+        On a busy machine one can time out."""
+        fresh = f"count(timestamp(gpufleet_server_info) > {time.time()}) == {servers}"
+
+        def attempt():
+            self.wait_for(fresh)
+            end = int(time.time()) + 1
+            self.wait_for(f"min(timestamp(up)) > {end}")
+            return self.api("query", query=fresh, time=end)["result"] and end
+
+        return wait_until(attempt, 300)
 
     def api(self, path, **fields):
         """An error in a query raises."""

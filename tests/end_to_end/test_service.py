@@ -163,6 +163,15 @@ def test_the_server_is_installed_for_a_user_of_its_own(machine, station):
     assert not machine.process(SERVER)
 
 
+def test_ansible_accepts_the_play(tmp_path):
+    play = Path(__file__).parents[2] / "deploy/ansible/agents.yml"
+    inventory = write(tmp_path / "inventory", "[workstations]\nws-07\n")
+    command = [require("ansible-playbook"), "--syntax-check", "-i", inventory, play]
+    variables = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "LANG": "C.UTF-8"}
+    done = subprocess.run(command, env=variables, input="", capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 def test_systemd_reads_an_odd_path_as_it_was_meant(tmp_path):
     odd = "/srv/a \"b\" 'c' \\d %h $HOME; 实验室"
     unit = tmp_path / f"{AGENT}.service"

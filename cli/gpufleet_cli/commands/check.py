@@ -92,13 +92,14 @@ def _check_this_machine(
     from gpufleet_agent.scanning.head_start import start_a_worker
 
     start_a_worker()
-    # It ends soon and makes little garbage. Collecting, as it imports and as it exits, would take
-    # an eighth of its time.
+    # Looking for garbage as it imports and as it exits would take an eighth of its time.
     gc.disable()
     atexit.register(gc.freeze)
     from gpufleet_cli.local import read_this_machine
     from gpufleet_compat.judge import judge
 
+    gc.freeze()
+    gc.enable()
     snapshot = read_this_machine(paths, exclude, host_root)
     verdicts, risks = judge(snapshot), []
     if snapshot.next_boot.kernel:

@@ -24,4 +24,6 @@ def command(as_json: bool, **flags: Any) -> None:
         else:
             click.echo(f"Agents connect to {', '.join(server.advertised)}.")
             click.echo(f"Page: {server.http_url}/ Metrics: {server.http_url}/metrics")
-        stop.wait()
+        # A signal that another thread took is handled only when this one wakes.
+        while not stop.wait(0.5):
+            pass

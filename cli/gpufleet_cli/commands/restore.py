@@ -41,5 +41,7 @@ def command(
     say(f"Restored the backup of {local_time(done.manifest.made_at)} into {done.database}")
     if done.replaced:
         say(f"What was there is kept in {done.replaced}")
+    if database:
+        say("The server must run with the same --database.")
     if done.was_damaged:
         say("If a server is running, restart it: it still has the damaged file open.")

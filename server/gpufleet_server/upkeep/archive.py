@@ -24,12 +24,11 @@ FORMAT = 1
 DATABASE = "gpufleet.db"
 MAX_FILE_BYTES = 1 << 20
 _MANIFEST = "gpufleet-backup.json"
-# The CA, tokens, and whatever else an admin keeps in the folder, such as the lab's certificate.
-_OWN_FILE = re.compile(r"(ca/)?\w[\w. -]*")
+_CA = ("ca/ca.key", "ca/ca.pem")
+# Tokens, and whatever else an admin keeps in the folder, such as the lab's certificate.
+_OWN_FILE = re.compile(r"\w[\w. -]*")
 # The server writes these anew at each start, or they are copies themselves.
-_NOT_KEPT = re.compile(
-    r"server\.json|https\.pem|gpufleet\.db.*|.*\.(zip|replaced)|ca", re.IGNORECASE
-)
+_NOT_KEPT = re.compile(r"server\.json|https\.pem|gpufleet\.db.*|.*\.zip|ca", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -65,12 +64,14 @@ def write(file: Path, folder: Path, database: Database, addresses: list[str]) ->
 
 
 def own_files(folder: Path) -> list[str]:
-    return sorted(
-        name
-        for path in (*folder.glob("*"), *folder.glob("ca/*"))
-        if _is_own(name := path.relative_to(folder).as_posix())
-        if path.is_file() and path.stat().st_size <= MAX_FILE_BYTES
-    )
+    """No link but the CA's: root may be reading a folder that the server's user can write."""
+    others = [
+        path.name
+        for path in folder.iterdir()
+        if _is_own(path.name) and path.is_file() and not path.is_symlink()
+        if path.stat().st_size <= MAX_FILE_BYTES
+    ]
+    return [*(name for name in _CA if (folder / name).is_file()), *sorted(others)]
 
 
 def is_backup(file: Path) -> bool:
@@ -89,7 +90,7 @@ def unpack(file: Path, into: Path) -> Manifest:
         with ZipFile(file) as archive:
             manifest = _manifest_of(archive, file)
             (into / "ca").mkdir(0o700)
-            for name in {"ca/ca.key", "ca/ca.pem", *filter(_is_own, archive.namelist())}:
+            for name in {*_CA, *filter(_is_own, archive.namelist())}:
                 write_private(into / name, _small(archive, name))
             if archive.getinfo(DATABASE).file_size > shutil.disk_usage(into).free:
                 raise InputError(f"The disk of {into.parent} has no room for {file}, unpacked.")

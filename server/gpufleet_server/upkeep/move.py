@@ -48,7 +48,6 @@ def move(data_dir: Path, target_url: str) -> Moved:
             explaining_failure(f"Cannot move the data to {target.name}"),
         ):
             moved = Moved(source.name, target.name, _hand_over(source, target, target_url))
-    folder.record_start(folder.last_start()[0], target_url)
     return moved
 
 

@@ -47,9 +47,10 @@ def restore(file: Path, data_dir: Path, database_url: str | None, *, replace: bo
             with closing(target), source.frozen() as rows, target.writing(alone=True) as connection:
                 _replace_rows(rows, connection)
                 audit.record(connection, audit.local_actor(), "restore", f"from {file.absolute()}")
-        _place_files(scratch, folder)
+        placed = _place_files(scratch, folder)
     DataDir(folder).record_start(addresses or manifest.addresses, database_url)
-    _give_to_the_folders_owner(folder)
+    others = [folder / name for name in ("ca", "server.json", archive.DATABASE)]
+    _give_to_the_owner_of(folder, [*placed, *others, *filter(None, [replaced])])
     return Restored(manifest, target.name, replaced, was_damaged)
 
 
@@ -130,9 +131,10 @@ def _replace_rows(source: Connection, target: Connection) -> None:
         target.execute(insert(actions), later)
 
 
-def _place_files(unpacked: Path, folder: Path) -> None:
+def _place_files(unpacked: Path, folder: Path) -> list[Path]:
     """File by file: a server that found no folder for its CA would make a new one."""
     (folder / "ca").mkdir(0o700, exist_ok=True)
+    placed = []
     for name in archive.own_files(unpacked):
         new, place = (unpacked / name).read_bytes(), folder / name
         if not place.is_file() or place.read_bytes() != new:
@@ -140,13 +142,15 @@ def _place_files(unpacked: Path, folder: Path) -> None:
                 # Another CA may be in use even where this folder's database is not.
                 write_private(place.with_name(f"{place.name}.replaced"), place.read_bytes())
             write_private(place, new)
+            placed.append(place)
+    return placed
 
 
-def _give_to_the_folders_owner(folder: Path) -> None:
+def _give_to_the_owner_of(folder: Path, paths: list[Path]) -> None:
     """Root restores for a server that runs as a user of its own."""
     if sys.platform != "win32" and os.geteuid() == 0:
         owner = folder.stat()
-        for path in (*folder.glob("*"), *folder.glob("ca/*")):
+        for path in paths:
             with suppress(FileNotFoundError):
                 if path.lstat().st_uid == 0:
                     os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)

@@ -21,6 +21,7 @@ class Released:
     def __init__(self, release, folder, database):
         self.folder, self.database = folder, database
         self._source = release / ("postgresql" if database else "sqlite")
+        self.backup = self._source / "backup.zip"
         self.tokens = json.loads((self._source / "tokens.json").read_text())
         self.answers = json.loads((self._source / "answers.json").read_text())
         shutil.copytree(self._source / "server", folder / "server")
@@ -47,7 +48,7 @@ def pointing_at(text, address):
 
 def assert_answers_as_then(released, address):
     """In what was stored. Today's rules may word or judge it otherwise."""
-    viewer = pointing_at(released.tokens["viewer"], address)
+    viewer, admin = (pointing_at(released.tokens[role], address) for role in ("viewer", "admin"))
     questions = {
         "hosts": ("ListHosts", pb.Selection(), "id name driver_version last_seen environments"),
         "alerts": (
@@ -65,3 +66,5 @@ def assert_answers_as_then(released, address):
         )
         assert then
         assert now == then, name
+    recorded = list(map(as_json, ask(admin, "ListActions", pb.ListActionsRequest())))
+    assert [one for one in released.answers.get("actions", []) if one not in recorded] == []

@@ -76,6 +76,7 @@ def test_a_busy_servers_backup_brings_its_fleet_to_a_new_machine_and_the_other_k
     old = new_server("--webhook", receiver.url, database=database_url)
     admin, file = old.admin, open_folder / "fleet.zip"
     (old.data / "lab.key").write_text("a secret of the lab's")
+    (old.data / "link.key").symlink_to(old.log)
     ailing = old.host(step(0, VISION, name="ailing"), step(1, VISION, name="ailing", driver=BROKEN))
     busy = old.host(step(0, VISION))
     with reporting(busy) as steps:
@@ -95,6 +96,7 @@ def test_a_busy_servers_backup_brings_its_fleet_to_a_new_machine_and_the_other_k
     done = new.admin_command("restore", file)
     assert done.returncode == 0, done.stderr
     assert (new.data / "lab.key").read_text() == "a secret of the lab's"
+    assert not (new.data / "link.key").exists()
     assert actions(admin) == ["restore"]
     wait_until(lambda: reaches(busy))
     assert new.steps(busy) == [*steps[:in_backup], steps[-1]]
@@ -272,13 +274,14 @@ def test_a_running_server_moves_to_postgresql_and_loses_no_report(
     assert (sql(url, "SELECT count(*) FROM hosts"), actions(admin)) == ([(2,)], ["move-database"])
 
 
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 def test_a_move_copies_every_value_and_only_into_an_empty_database(
-    open_folder, new_postgresql_database
+    release, open_folder, new_postgresql_database
 ):
-    data = Released(RELEASES[-1], open_folder, None).folder / "server"
+    data = Released(release, open_folder, None).folder / "server"
     with closing(DataDir(data).open_database(None)) as old:
         before = every_row(old)
-    taken = Released(RELEASES[0], open_folder / "other", new_postgresql_database()).database
+    taken = Released(release, open_folder / "other", new_postgresql_database()).database
     with pytest.raises(InputError, match="Name an empty one"):
         move(data, taken)
     move(data, url := new_postgresql_database())

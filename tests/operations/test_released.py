@@ -11,6 +11,7 @@ from gpufleet_cli.client import ask
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.agent_pb2 import HeartbeatRequest
 from gpufleet_proto.tokens import decode_token
+from gpufleet_server.upkeep.restore import restore
 from tests.operations.releases import RELEASES, Released, assert_answers_as_then, pointing_at
 from tests.support.services import Server
 from tests.support.snapshots import environment, snapshot
@@ -35,16 +36,28 @@ def test_its_hosts_history_alerts_silences_and_tokens_are_all_there(released, ne
         assert state.identity.host_id
 
 
+@pytest.mark.parametrize(
+    "release",
+    [one for one in RELEASES if (one / "sqlite/backup.zip").exists()],
+    ids=lambda path: path.name,
+)
+def test_its_backup_is_restored_whole(release, open_folder, database_url, new_lab):
+    released = Released(release, open_folder / "old", database_url)
+    restore(released.backup, open_folder / "server", None, replace=False)
+    assert_answers_as_then(released, new_lab().server.grpc_address)
+
+
 def test_its_unsent_message_goes_and_its_agent_mends_that_alert(released, new_lab, receiver):
     lab = new_lab(database=released.database, webhook=receiver.url)
     (unsent,) = receiver.wait_for(1)
     assert (unsent["host"], unsent["state"]) == ("ws-07", "firing")
     with closing(State(released.agent_folder(lab.server.grpc_address))) as state:
+        queued = len(list(state.folder.glob("queue/*")))
         assert state.memory.environments["/home/user01/vision"].frameworks
         assert state.memory.gpus[0].compute_capability == "8.6"
         with closing(Reporter(state, "first", "hardware", None)) as reporter:
             reporter.tell(Taken(snapshot(environment(owner="user01"))), HeartbeatRequest())
-        assert state.memory.sequence == 3
+        assert state.memory.sequence == 3 + queued
     assert [(one["id"], one["state"]) for one in receiver.wait_for(2)[1:]] == [
         (unsent["id"], "resolved")
     ]

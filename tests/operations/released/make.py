@@ -9,9 +9,11 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+from gpufleet_agent.daemon.reporter import Taken
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.as_json import as_json
 from gpufleet_server.alerts import silences
+from gpufleet_server.upkeep.backup import back_up
 from tests.support.lab import Lab, postgresql
 from tests.support.services import Receiver, wait_until
 from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot
@@ -27,6 +29,7 @@ digest-window = "2m"
 heartbeat = "30s"
 search-interval = "5m"
 exclude = ["scratch"]
+keep-history = "100000d"
 
 [groups]
 room-101 = ["ws-0*"]
@@ -62,6 +65,9 @@ def live_through(lab, receiver):
     # So that it is still in force whenever the tests run.
     silences.MAX_SECONDS = YEAR_2100
     lab.ask("CreateSilence", pb.Silence(host="ws-02", reason="Being repaired", ends=YEAR_2100))
+    retired = lab.host(snapshot(name="retired"))
+    lab.ask("RetireHost", pb.RetireHostRequest(host=retired.state.identity.host_id))
+    host.reporter.keep(Taken(snapshot(BAD, name="ws-07", driver="570.133.07")))
     return host
 
 
@@ -91,6 +97,7 @@ def make(target, scratch, database, memory):
             "alerts": lab.alerts(),
             "history": lab.ask("History", pb.HistoryRequest()),
             "silences": lab.ask("ListSilences", pb.ListSilencesRequest()),
+            "actions": lab.ask("ListActions", pb.ListActionsRequest()),
         }
     shutil.copytree(scratch / "server", target / "server")
     shutil.copytree(host.state.folder, target / "agent")
@@ -102,6 +109,7 @@ def make(target, scratch, database, memory):
         dump = subprocess.check_output(["pg_dump", "--inserts", "-O", database], text=True)
         lines = [one for one in dump.splitlines() if one and not one.startswith(("--", "\\"))]
         (target / "dump.sql").write_text("\n".join(lines) + "\n")
+    back_up(scratch / "server", None, target / "backup.zip")
 
 
 if __name__ == "__main__":

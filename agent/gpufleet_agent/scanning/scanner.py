@@ -1,5 +1,6 @@
 """The environments of this machine as last read, and the signs that would outdate each."""
 
+import os
 import time
 from collections.abc import Callable, Iterable
 from contextlib import closing
@@ -7,11 +8,12 @@ from copy import deepcopy
 from sys import intern
 
 from gpufleet_agent import files
+from gpufleet_agent.locators.walk import is_excluded
 from gpufleet_agent.scanning import recollection, shares
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.scanning.searches import Searches
 from gpufleet_agent.scanning.workers import Workers
-from gpufleet_agent.system import accounts, mounts, processes
+from gpufleet_agent.system import accounts, layouts, mounts, processes
 from gpufleet_proto.facts_pb2 import (
     Activity,
     Gap,
@@ -136,6 +138,14 @@ class Scanner:
         return self._activity(sorted(running.keys() & self._environments.keys()))
 
     def _resolve(self, hint: str, uid: int) -> str | None:
+        # Most jobs name an environment that is known, which takes no child to see.
+        prefix = os.path.dirname(hint) if layouts.is_interpreter(hint) else hint
+        if prefix != hint and os.path.basename(prefix) in ("bin", "Scripts"):
+            prefix = os.path.dirname(prefix)
+        if prefix in self._environments:
+            return prefix
+        if is_excluded(hint, self._scope.exclude):
+            return None
         if hint not in self._paths_by_hint:
             self._paths_by_hint[hint] = None
             # Under fixed paths nothing new is wanted, so the child that is running will do.

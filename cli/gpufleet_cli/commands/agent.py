@@ -7,6 +7,7 @@ import click
 
 from gpufleet_agent.daemon.agent import Agent, AgentSettings
 from gpufleet_agent.daemon.state import has_joined
+from gpufleet_agent.system import running
 from gpufleet_cli.local import scope_of
 from gpufleet_cli.options import FOLDER, Parsed, agent_options, json_option
 from gpufleet_cli.render.output import counted, print_json
@@ -63,6 +64,7 @@ def command(
     Run it as root, or as a Windows service, to cover every user. It reads each one's files with
     that user's rights, and runs nothing of theirs.
     """
+    running.keep_heap_small()
     start_logging()
     stop = stop_signal()
     scope = scope_of(scan, exclude, host_root)

@@ -36,6 +36,17 @@ def try_to_lock(file: IO[str]) -> bool:
     return True
 
 
+def keep_heap_small() -> None:
+    """glibc would give each thread a heap, and keep the largest buffer that was ever freed."""
+    import ctypes
+
+    trim_threshold, mmap_threshold, arena_max = -1, -3, -8
+    if tune := getattr(ctypes.CDLL(None), "mallopt", None):
+        tune(trim_threshold, 64 << 10)
+        tune(mmap_threshold, 64 << 10)
+        tune(arena_max, 1)
+
+
 def limit_memory(most_bytes: int) -> None:
     _, hard = resource.getrlimit(resource.RLIMIT_DATA)
     limit = most_bytes if hard == resource.RLIM_INFINITY else min(hard, most_bytes)

@@ -51,6 +51,10 @@ def try_to_lock(file: IO[str]) -> bool:
     return True
 
 
+def keep_heap_small() -> None:
+    """Windows' heap needs no telling."""
+
+
 def limit_memory(most_bytes: int) -> None:
     with as_os_error():
         job: Any = win32job.CreateJobObject(None, "")  # type: ignore[func-returns-value]

@@ -49,6 +49,9 @@ def install(
             if choice.row.cuda and files.brings_its_own(choice):
                 own = files.needed_libraries(choice.row, os, f"its own, in {record.name}")
                 environment.folders.append(files.folder_of(_home_of_own(build, environment), own))
+                # A build that was not read lists no links, and PyTorch opens nothing by name.
+                if choice.framework == "torch" and not choice.row.links:
+                    site.builds[-1].entry_points[0].needed.extend(one.name for one in own)
     for name, one in wanted.items():
         if one.version and name.startswith("nvidia-"):
             nvidia_wheels[name] = one.version

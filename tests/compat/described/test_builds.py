@@ -123,3 +123,9 @@ def test_cudnn_is_advised_for_every_python_unless_one_is_given():
 def test_a_nightly_may_have_the_known_failures_of_the_release_before():
     verdict = verdict_on("tf-nightly==2.18.0.dev20240701", "numpy==2.0.1", gpu="RTX 3060")
     assert (verdict.version, outcome(verdict)) == ("2.18.0.dev20240701", "unknown package-conflict")
+
+
+@pytest.mark.parametrize("os", ["linux", "windows"])
+def test_a_build_from_pytorchs_index_names_the_cuda_that_it_brings(os):
+    verdict = verdict_on("torch==2.5.1+cu118", os=os, cuda="12.4")
+    assert (outcome(verdict), verdict.cuda_version) == ("ok", "11.8")

@@ -1,7 +1,6 @@
 """The machine itself: system, CPU, memory and disks."""
 
 import contextlib
-import hashlib
 import socket
 
 import psutil
@@ -52,6 +51,8 @@ def hardware_id(root: str) -> str | None:
     A new id makes the server take this host for a clone, so the text that is hashed must never
     change, not even in its letter case.
     """
+    import hashlib  # It loads OpenSSL, 4 MiB that `check` does not need.
+
     board = machine.board_uuid(root)
     if board and is_placeholder(board):
         return None

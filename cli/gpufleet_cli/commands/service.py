@@ -91,8 +91,11 @@ def uninstall(server: bool, unit_dir: Path, as_json: bool) -> None:
     """Stop and remove the service. Its folder stays, so a later install carries on from there."""
     require_root()
     manager = manager_of(SERVER if server else AGENT, unit_dir)
-    manager.stop()
-    removed = manager.unregister()
+    try:
+        manager.stop()
+    finally:
+        # One that hangs must at least not come back at boot.
+        removed = manager.unregister()
     if as_json:
         print_json(service=manager.name, removed=removed)
     else:

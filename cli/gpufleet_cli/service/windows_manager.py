@@ -7,7 +7,7 @@ assert sys.platform == "win32"
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import win32service
@@ -89,7 +89,8 @@ class WindowsManager:
             if time.monotonic() > deadline:
                 raise InputError(f"The service {self.name} does not stop. Restart the machine.")
             if state == win32service.SERVICE_RUNNING:
-                with self._opened() as handle:
+                # It refuses if it has begun to end by itself since it was asked.
+                with self._opened() as handle, suppress(win32service.error):
                     win32service.ControlService(handle, win32service.SERVICE_CONTROL_STOP)
             time.sleep(0.2)
 

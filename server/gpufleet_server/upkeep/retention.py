@@ -8,7 +8,7 @@ import logging
 import time
 from typing import Any
 
-from sqlalchemy import Connection, Select, delete, func, select
+from sqlalchemy import Column, Connection, Select, Table, delete, exists, func, select
 
 from gpufleet_server.alerts.kinds import SILENT
 from gpufleet_server.store.database import Database
@@ -48,22 +48,18 @@ def prune(database: Database, keep_seconds: float) -> None:
 def _forget_snapshots(database: Database, cutoff: float) -> int:
     """Only a host's latest Snapshot can become the last working one, and that is never chosen
     here, so a report that comes in meanwhile cannot need one that was."""
-    is_old = snapshots.c.taken_at < cutoff
-    as_they_stood = select(func.max(snapshots.c.id)).where(is_old).group_by(snapshots.c.host_id)
+    later = snapshots.alias()
+    has_an_old_successor = exists().where(
+        later.c.host_id == snapshots.c.host_id,
+        later.c.id > snapshots.c.id,
+        later.c.taken_at < cutoff,
+    )
     needless = select(snapshots.c.id).where(
-        is_old,
-        snapshots.c.id.not_in(as_they_stood.correlate(None)),
+        snapshots.c.taken_at < cutoff,
+        has_an_old_successor,
         snapshots.c.id.not_in(select(last_working.c.snapshot_id)),
     )
-    count = 0
-    while _has_any(database, needless):
-        with database.writing() as connection:
-            ids = connection.scalars(needless.order_by(snapshots.c.id).limit(_ROWS_AT_ONCE)).all()
-            connection.execute(
-                delete(verdict_changes).where(verdict_changes.c.snapshot_id.in_(ids))
-            )
-            count += connection.execute(delete(snapshots).where(snapshots.c.id.in_(ids))).rowcount
-    return count
+    return _delete(database, snapshots, needless, verdict_changes.c.snapshot_id)
 
 
 def _forget_unused_environments(database: Database) -> None:
@@ -102,15 +98,18 @@ def _forget_alerts(database: Database, cutoff: float) -> int:
             (alerts.c.kind != SILENT) | (alerts.c.ended_at < hosts.c.last_seen),
         )
     )
-    count = 0
-    while _has_any(database, needless):
-        with database.writing() as connection:
-            ids = connection.scalars(needless.order_by(alerts.c.id).limit(_ROWS_AT_ONCE)).all()
-            connection.execute(delete(outbox).where(outbox.c.alert_id.in_(ids)))
-            count += connection.execute(delete(alerts).where(alerts.c.id.in_(ids))).rowcount
-    return count
+    return _delete(database, alerts, needless, outbox.c.alert_id)
 
 
-def _has_any(database: Database, query: Select[Any]) -> bool:
+def _delete(database: Database, table: Table, needless: Select[Any], referrer: Column[Any]) -> int:
+    """The search holds no lock, so each batch is asked about again once it does."""
     with database.reading() as connection:
-        return connection.execute(query.limit(1)).first() is not None
+        found = connection.scalars(needless.order_by(table.c.id)).all()
+    count = 0
+    for start in range(0, len(found), _ROWS_AT_ONCE):
+        batch = needless.where(table.c.id.in_(found[start : start + _ROWS_AT_ONCE]))
+        with database.writing() as connection:
+            ids = connection.scalars(batch).all()
+            connection.execute(delete(referrer.table).where(referrer.in_(ids)))
+            count += connection.execute(delete(table).where(table.c.id.in_(ids))).rowcount
+    return count

@@ -4,7 +4,7 @@ The agent has its default settings, the 50 environments of `benchmarks.homes`, t
 that give every reading, and a real server. The exporter has its default collectors, and is scraped
 every 15 s. The time starts once the server has the first report, and holds two searches. CPU time
 includes children. Memory is what a process and its children have resident, a shared library counted
-once, every 0.1 s.
+once, as the mean of samples 0.1 s apart.
 A heartbeat's size is all that the agent sends over TCP, TLS and HTTP/2 included, divided by
 the number of heartbeats.
 """
@@ -16,6 +16,8 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
+
+import psutil
 
 from benchmarks.figures import Figure
 from benchmarks.homes import BusyWorkstation, station_with_two_gpus
@@ -51,14 +53,15 @@ def measure(work: Path, quick: bool) -> Iterator[Figure]:
             (cpu_seconds(pid) - before) / seconds
             for pid, before in zip(pids, cpu_before, strict=True)
         )
+        own, peers = map(_anonymous_mib, pids)
         per_beat = (_bytes_sent_to(server.address) - sent_before) / (seconds // HEARTBEAT_SECONDS)
     own_sizes, peer_sizes = zip(*samples, strict=True)
     mean, peer_mean = statistics.mean(own_sizes), statistics.mean(peer_sizes)
     what = f"idle daemon, {seconds // 60} min"
     yield Figure(
         f"{what}: resident memory",
-        f"{mean:.1f} MiB on average, {max(own_sizes):.1f} at most",
-        f"node-exporter: {peer_mean:.1f} MiB on average",
+        f"{mean:.1f} MiB ({own:.1f} not backed by files; {max(own_sizes):.1f} at its peak)",
+        f"node-exporter: {peer_mean:.1f} MiB ({peers:.1f} not backed by files)",
         "at most 3 times",
         mean <= 3 * peer_mean,
     )
@@ -72,6 +75,11 @@ def measure(work: Path, quick: bool) -> Iterator[Figure]:
     yield Figure(
         f"{what}: heartbeat", f"{per_beat:.0f} bytes", "", "under 1 KB", 0 < per_beat < 1000
     )
+
+
+def _anonymous_mib(pid: int) -> float:
+    memory = psutil.Process(pid).memory_info()
+    return float(memory.rss - memory.shared) / MIB
 
 
 def _bytes_sent_to(address: str) -> int:

@@ -149,6 +149,7 @@ def test_the_server_is_installed_for_a_user_of_its_own(machine, station):
 
     assert_one_line_error(machine.service(*flags, "--data-dir", station.folder), 2, "other things")
     assert not asked.exists()
+    (data / "lost+found").mkdir(parents=True)
     machine.add_program("runuser", "echo 'python: Permission denied' >&2; exit 126")
     refused = machine.service(*flags, "--data-dir", data)
     assert_one_line_error(refused, 2, "runs as the user gpufleet", "Permission denied")

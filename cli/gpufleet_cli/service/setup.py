@@ -11,6 +11,7 @@ from typing import Any
 
 from gpufleet_agent import files
 from gpufleet_agent.daemon.state import State
+from gpufleet_cli.main import SERVER_FAILED
 from gpufleet_cli.service.manager import Manager, Service, command_line
 from gpufleet_proto.agent_pb2 import Token
 from gpufleet_proto.errors import InputError, ServerError
@@ -19,7 +20,6 @@ from gpufleet_proto.tokens import encode_token, split_address
 START_SECONDS = 120.0
 # A server whose port is taken seems to answer, until it gives up.
 _SERVER_STEADY_SECONDS = 5.0
-_SERVER_FAILED = 3
 
 
 def install_agent(manager: Manager, service: Service, join: Token | None) -> dict[str, Any]:
@@ -75,7 +75,7 @@ def _report_once(service: Service, join: Token | None) -> dict[str, Any]:
     )
     if done.returncode:
         why = done.stderr.strip().rpartition("\n")[2].removeprefix("gpufleet: ")
-        failure = ServerError if done.returncode == _SERVER_FAILED else InputError
+        failure = ServerError if done.returncode == SERVER_FAILED else InputError
         raise failure(why or f"The agent ended with status {done.returncode}.")
     return dict(json.loads(done.stdout))
 

@@ -108,7 +108,7 @@ class Systemd:
 
 def _hand_to_server(folder: Path) -> None:
     """Root may have run the server here before."""
-    names = set(os.listdir(folder))
+    names = set(os.listdir(folder)) - {"lost+found"}
     if names and "ca" not in names:
         raise InputError(
             f"{folder} holds other things than a server's data, and would be given to the user "

@@ -85,4 +85,4 @@ def _run(arguments: list[str]) -> None:
 if __name__ == "__main__":
     servicemanager.Initialize(AGENT, None)
     servicemanager.PrepareToHostSingle(AgentService)
-    servicemanager.StartServiceCtrlDispatcher()
+    servicemanager.StartServiceCtrlDispatcher()  # type: ignore[no-untyped-call]

@@ -55,7 +55,7 @@ class WindowsManager:
             subprocess.list2cmdline(run),
         )
         # No load order and no dependencies; as SYSTEM, which can read every profile.
-        rest: Any = (None, False, None, "LocalSystem", None)
+        rest = (None, False, None, "LocalSystem", None)
         with self._opened() as handle:
             if handle:
                 win32service.ChangeServiceConfig(handle, *how, *rest, _DISPLAY_NAME)

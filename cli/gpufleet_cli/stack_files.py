@@ -15,6 +15,7 @@ from gpufleet_proto.errors import InputError
 MAX_INCLUDED_FILES = 20
 
 _EXAMPLE = '{"gpu": "RTX 3060", "packages": ["tensorflow==2.15.1"]}'
+_PIP = "List a package on each line, as `pip freeze` does."
 _COMMENT = re.compile(r"^[ \t]*(?://|#).*", re.MULTILINE)
 _TRAILING_COMMA = re.compile(r",(?=\s*[]}])")
 
@@ -26,11 +27,11 @@ class StackFile:
     conda: list[str] = field(default_factory=list)
 
 
-def read_stack_file(path: str) -> StackFile:
+def read_stack_file(path: str, if_empty: str = f"Describe a stack like {_EXAMPLE}.") -> StackFile:
     """Which kind it is shows in its content, not in its name."""
     text = _unwrapped(read_text(path))
     if not text:
-        raise InputError(f"{name_of(path)} is empty. Describe a stack like {_EXAMPLE}.")
+        raise InputError(f"{name_of(path)} is empty. {if_empty}")
     if re.search(r"^\[\[?[A-Za-z][\w.-]*\]\]?$", text, re.MULTILINE):
         raise InputError(
             f"{name_of(path)} is a project's TOML file, which does not say what is installed. "
@@ -46,7 +47,7 @@ def read_stack_file(path: str) -> StackFile:
 
 def pip_lines(packages: Sequence[str], requirement_files: Sequence[str]) -> list[str]:
     lines = [line for one in packages for line in listed("packages", one)]
-    lines += [line for path in requirement_files for line in read_stack_file(path).pip]
+    lines += [line for path in requirement_files for line in read_stack_file(path, _PIP).pip]
     if (packages or requirement_files) and not lines:
         raise InputError(
             "No package of pip's is named there. Give some, such as -p tensorflow==2.18.1."

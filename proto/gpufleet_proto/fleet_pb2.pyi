@@ -8,20 +8,22 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Selection(_message.Message):
-    __slots__ = ("hosts", "groups", "owners", "statuses", "gpus", "versions")
+    __slots__ = ("hosts", "groups", "owners", "statuses", "gpus", "versions", "presences")
     HOSTS_FIELD_NUMBER: _ClassVar[int]
     GROUPS_FIELD_NUMBER: _ClassVar[int]
     OWNERS_FIELD_NUMBER: _ClassVar[int]
     STATUSES_FIELD_NUMBER: _ClassVar[int]
     GPUS_FIELD_NUMBER: _ClassVar[int]
     VERSIONS_FIELD_NUMBER: _ClassVar[int]
+    PRESENCES_FIELD_NUMBER: _ClassVar[int]
     hosts: _containers.RepeatedScalarFieldContainer[str]
     groups: _containers.RepeatedScalarFieldContainer[str]
     owners: _containers.RepeatedScalarFieldContainer[str]
     statuses: _containers.RepeatedScalarFieldContainer[str]
     gpus: _containers.RepeatedScalarFieldContainer[str]
     versions: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, hosts: _Optional[_Iterable[str]] = ..., groups: _Optional[_Iterable[str]] = ..., owners: _Optional[_Iterable[str]] = ..., statuses: _Optional[_Iterable[str]] = ..., gpus: _Optional[_Iterable[str]] = ..., versions: _Optional[_Iterable[str]] = ...) -> None: ...
+    presences: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, hosts: _Optional[_Iterable[str]] = ..., groups: _Optional[_Iterable[str]] = ..., owners: _Optional[_Iterable[str]] = ..., statuses: _Optional[_Iterable[str]] = ..., gpus: _Optional[_Iterable[str]] = ..., versions: _Optional[_Iterable[str]] = ..., presences: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class HostSummary(_message.Message):
     __slots__ = ("id", "name", "status", "presence", "last_seen", "groups", "system", "gpus", "driver_version", "driver", "toolkits", "environments", "not_scanned", "readings", "next_boot", "agent_version")
@@ -276,7 +278,7 @@ class FindRequest(_message.Message):
     def __init__(self, selection: _Optional[_Union[Selection, _Mapping]] = ..., packages: _Optional[_Iterable[str]] = ..., python: _Optional[str] = ..., free_bytes: _Optional[int] = ..., count: _Optional[int] = ..., limit: _Optional[int] = ...) -> None: ...
 
 class FindReply(_message.Message):
-    __slots__ = ("gpus", "total", "left_out")
+    __slots__ = ("gpus", "total", "left_out", "judged", "example")
     class LeftOutEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -287,10 +289,14 @@ class FindReply(_message.Message):
     GPUS_FIELD_NUMBER: _ClassVar[int]
     TOTAL_FIELD_NUMBER: _ClassVar[int]
     LEFT_OUT_FIELD_NUMBER: _ClassVar[int]
+    JUDGED_FIELD_NUMBER: _ClassVar[int]
+    EXAMPLE_FIELD_NUMBER: _ClassVar[int]
     gpus: _containers.RepeatedCompositeFieldContainer[Vacancy]
     total: int
     left_out: _containers.ScalarMap[str, int]
-    def __init__(self, gpus: _Optional[_Iterable[_Union[Vacancy, _Mapping]]] = ..., total: _Optional[int] = ..., left_out: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    judged: _containers.RepeatedScalarFieldContainer[str]
+    example: _verdicts_pb2.Verdict
+    def __init__(self, gpus: _Optional[_Iterable[_Union[Vacancy, _Mapping]]] = ..., total: _Optional[int] = ..., left_out: _Optional[_Mapping[str, int]] = ..., judged: _Optional[_Iterable[str]] = ..., example: _Optional[_Union[_verdicts_pb2.Verdict, _Mapping]] = ...) -> None: ...
 
 class Vacancy(_message.Message):
     __slots__ = ("host", "gpu", "uuid", "compute_capability", "driver_version", "free_bytes", "memory_bytes", "asleep", "status", "findings")

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, select
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Alert, Selection
 from gpufleet_server.member import Member
-from gpufleet_server.privacy import AnyMessage, Privacy
+from gpufleet_server.privacy import AnyMessage, Privacy, is_shown_name
 from gpufleet_server.selection import Filter
 from gpufleet_server.settings import Groups, name_matches
 from gpufleet_server.store import snapshots
@@ -71,6 +71,8 @@ class Fleet:
         if selection.hosts:
             named = {one for pattern in selection.hosts for one in _named(members, pattern)}
             members = [member for member in members if member in named]
+        if wanted.presences:
+            members = [one for one in members if self.presence(one.row) in wanted.presences]
         return wanted.hosts(members)
 
     def one(self, name: str) -> Member:
@@ -87,6 +89,13 @@ class Fleet:
     def hidden(self, message: AnyMessage) -> AnyMessage:
         """For a message that is of no one host."""
         return self.privacy.hidden(message, self.users())
+
+    def require_aliases(self, selection: Selection) -> None:
+        """A real name matches nothing, which would read as "you have no environment"."""
+        if self.privacy.hides and not all(map(is_shown_name, selection.owners)):
+            raise InputError(
+                "This server hides user names. Give the alias that `gpufleet envs` shows."
+            )
 
     def hidden_alert(self, alert: Alert) -> Alert:
         member = self._by_id.get(alert.host_id)

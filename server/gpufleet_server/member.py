@@ -77,6 +77,7 @@ class Member:
         self.environment_counts = Counter(one.status for one in self.environments)
         self.owners = frozenset(one.owner for one in self.environments)
         words = [row.label, *self.gpu_names, *groups, self.driver_version]
+        words += [name.replace(" ", "") for name in self.gpu_names]
         for one in self.environments:
             words += [one.owner, one.environment_name, one.framework, one.cause]
         self.search_text = "\n".join(dict.fromkeys(words)).casefold()

@@ -9,6 +9,7 @@ from typing import TypeVar
 from google.protobuf.message import Message
 
 from gpufleet_proto.rewriting import rewrite
+from gpufleet_proto.text import ALIAS
 
 AnyMessage = TypeVar("AnyMessage", bound=Message)
 
@@ -20,7 +21,6 @@ _WORDS_OF_OUR_OWN = {
     *("gpu", "gpu_id", "uuid", "bound_to", "cpu_flags", "cpu_model", "distribution"),
 }
 _HOME = r"(?:(?<=/home/)|(?<=[\\/]Users[\\/]))[^\\/\s:;'\"]+"
-_ALIAS = re.compile(r"user-[0-9a-f]{8}")
 
 
 class Privacy:
@@ -67,11 +67,17 @@ class Privacy:
 
     def revealed(self, text: str, users: Iterable[str]) -> str:
         names = {self.alias(user): user for user in users}
-        return _ALIAS.sub(lambda found: names.get(found[0], found[0]), text)
+        return ALIAS.sub(lambda found: names.get(found[0], found[0]), text)
+
+
+def is_shown_name(name: str) -> bool:
+    return name == "root" or bool(ALIAS.fullmatch(name))
 
 
 @lru_cache(maxsize=256)
 def _pattern(users: frozenset[str]) -> re.Pattern[str]:
     names = "|".join(map(re.escape, sorted(users - {""}, key=len, reverse=True))) or "(?!)"
     word = rf"(?<![^\W_])(?:{names})"
-    return re.compile(rf"{word}(?=[\\/]|$)|{_HOME}|{word}(?![^\W_])", re.IGNORECASE)
+    # As in an environment called alice2. A short name would be found in too much else.
+    numbered = r"(?<=[^\W\d_]{4})(?=\d)"
+    return re.compile(rf"{word}(?=[\\/]|$)|{_HOME}|{word}(?:(?![^\W_])|{numbered})", re.IGNORECASE)

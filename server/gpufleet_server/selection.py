@@ -11,9 +11,10 @@ from gpufleet_compat.versions import agree, numbers, older
 from gpufleet_compat.vocabulary import WORST_FIRST
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Selection
-from gpufleet_server.member import Member
+from gpufleet_server.member import EnvironmentRow, Member
 
 MAX_TERMS = 1000
+PRESENCES = ("online", "silent", "off")
 
 _SUBJECTS = ("driver", "capability", "cuda", "cudnn", *FRAMEWORKS)
 _OTHER_NAMES = {"pytorch": "torch", "tf": "tensorflow", "compute-capability": "capability"}
@@ -52,7 +53,15 @@ class Filter:
         self.owners, self._groups = {*selection.owners}, {*selection.groups}
         self.statuses = {status.lower() for status in selection.statuses}
         for status in self.statuses - {*WORST_FIRST}:
-            raise InputError(f"There is no status '{status}'. Give {', '.join(WORST_FIRST)}.")
+            hint = (
+                f"Use --presence {status}."
+                if status in PRESENCES
+                else f"Give {', '.join(WORST_FIRST)}."
+            )
+            raise InputError(f"There is no status '{status}'. {hint}")
+        self.presences = {presence.lower() for presence in selection.presences}
+        for presence in self.presences - {*PRESENCES}:
+            raise InputError(f"There is no presence '{presence}'. Give {', '.join(PRESENCES)}.")
         self._models = [f"*{_squeezed(model)}*" for model in selection.gpus]
         self._bounds: dict[str, list[tuple[str, str]]] = {}
         for text in selection.versions:
@@ -88,6 +97,9 @@ class Filter:
             and self._within("cuda", one.cuda_version)
             and self._within("cudnn", one.cudnn_version)
         )
+
+    def environment(self, one: EnvironmentRow) -> bool:
+        return self.owner(one.owner) and self.status(one.status) and self.software(one)
 
     def _is_wanted_gpu(self, name: str, capability: str) -> bool:
         is_named = any(fnmatchcase(_squeezed(name), model) for model in self._models)

@@ -2,27 +2,18 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable
 from functools import cache
 
-from gpufleet_compat.described.description import version_of
-from gpufleet_compat.described.environment import install
-from gpufleet_compat.described.files import READ
-from gpufleet_compat.described.packages import parse_packages
-from gpufleet_compat.described.resolve import Resolver
-from gpufleet_compat.judge import judge
-from gpufleet_compat.machine import Machine
 from gpufleet_compat.vocabulary import WORKING, rank
 from gpufleet_proto import fleet_pb2 as pb
-from gpufleet_proto.errors import InputError
-from gpufleet_proto.facts_pb2 import Environment, GpuReading, Site
+from gpufleet_proto.facts_pb2 import GpuReading
 from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.alerts import queries
 from gpufleet_server.alerts.kinds import GPU_FAULT
 from gpufleet_server.fleet import MISSED_HEARTBEATS, Fleet
+from gpufleet_server.job import Job
 from gpufleet_server.member import Card, Member
 from gpufleet_server.selection import Filter
-from gpufleet_server.stacks.outline import Platform
 
 # A desktop keeps a GPU a few per cent busy.
 MAX_IDLE_RATIO = 0.1
@@ -32,7 +23,9 @@ _Found = tuple[Member, Card, GpuReading, int, Verdict]
 
 
 def find(fleet: Fleet, request: pb.FindRequest) -> pb.FindReply:
-    verdicts_on, wanted = _judging(request), Filter(request.selection)
+    job, wanted = Job(request.packages, request.python), Filter(request.selection)
+    verdicts_on = cache(job.verdicts_on)
+    failing: dict[str, Verdict] = {}
     members = fleet.select(request.selection)
     with fleet.database.reading() as connection:
         faults = queries.pending_by_host(connection, GPU_FAULT)
@@ -47,8 +40,11 @@ def find(fleet: Fleet, request: pb.FindRequest) -> pb.FindReply:
             verdict = verdicts_on(member.outline.platform).get(card.gpu_id)
             if readings is None:
                 left_out["offline"] += 1
-            elif verdict is None or verdict.status not in WORKING:
-                left_out[verdict.findings[0].cause if verdict else "no-gpu"] += 1
+            elif verdict is None:
+                left_out["no-gpu"] += 1
+            elif verdict.status not in WORKING:
+                failing.setdefault(cause := verdict.findings[0].cause, verdict)
+                left_out[cause] += 1
             elif any(card.gpu_id in key[0] for key in faults.get(member.row.id, ())):
                 left_out["hardware-fault"] += 1
             elif reading is None or not _tells_use(reading):
@@ -64,8 +60,13 @@ def find(fleet: Fleet, request: pb.FindRequest) -> pb.FindReply:
     left_out["too-few-on-host"] = len(found) - len(enough)
     enough.sort(key=lambda one: (-rank(one[4].status), -one[3]))
     shown = enough[: request.limit or DEFAULT_LIMIT]
+    commonest = max(failing, key=left_out.__getitem__, default="")
     return pb.FindReply(
-        gpus=[_vacancy(*one) for one in shown], total=len(enough), left_out=+left_out
+        gpus=[_vacancy(*one) for one in shown],
+        total=len(enough),
+        left_out=+left_out,
+        judged=job.releases,
+        example=failing.get(commonest),
     )
 
 
@@ -96,34 +97,3 @@ def _vacancy(
         status=verdict.status,
         findings=verdict.findings,
     )
-
-
-def _judging(request: pb.FindRequest) -> Callable[[Platform], dict[str, Verdict]]:
-    """The worst verdict on each GPU, were the packages installed in a new environment there."""
-    python = version_of("python", request.python) if request.python else None
-
-    @cache
-    def environment_on(os: str) -> Environment:
-        wanted = {one.name: one for one in parse_packages(list(request.packages), os, python)}
-        environment = Environment(path="/new", kind="venv", probe=READ, python_version=python)
-        site = environment.sites.add(path="/new/site-packages", role=Site.OWN)
-        install(environment, site, Resolver(wanted, os, python).choices(), wanted, os)
-        return environment
-
-    if request.packages:
-        wanted = {one.name: one for one in parse_packages(list(request.packages), "linux", python)}
-        choices = Resolver(wanted, "linux", python).choices()
-        if not choices:
-            raise InputError("None of those packages is TensorFlow, PyTorch or JAX. Name one.")
-        for choice in (one for one in choices if not one.row):
-            raise InputError(f"{choice.doubt}, so where it runs cannot be told.")
-
-    @cache
-    def verdicts_on(platform: Platform) -> dict[str, Verdict]:
-        snapshot = platform.snapshot()
-        if request.packages:
-            snapshot.environments.append(environment_on(Machine(snapshot, None).os))
-        best_first = sorted(judge(snapshot), key=lambda one: -rank(one.status))
-        return {verdict.gpu_id: verdict for verdict in best_first}
-
-    return verdicts_on

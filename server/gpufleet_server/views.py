@@ -13,17 +13,13 @@ from gpufleet_server.selection import Filter
 
 
 def hosts(fleet: Fleet, selection: pb.Selection) -> list[Member]:
-    wanted = Filter(selection)
-    members = [member for member in fleet.select(selection) if wanted.status(member.status)]
+    """With an owner or a range of software, the status is that of such an environment."""
+    wanted, members = Filter(selection), fleet.select(selection)
+    if not wanted.owners and not wanted.narrows_software:
+        return [member for member in members if wanted.status(member.status)]
     if wanted.owners:
         members = [member for member in members if not wanted.owners.isdisjoint(member.owners)]
-    if wanted.narrows_software:
-        members = [
-            member
-            for member in members
-            if any(wanted.owner(one.owner) and wanted.software(one) for one in member.environments)
-        ]
-    return members
+    return [member for member in members if any(map(wanted.environment, member.environments))]
 
 
 def environments(fleet: Fleet, selection: pb.Selection) -> list[tuple[Member, EnvironmentRow]]:
@@ -32,7 +28,7 @@ def environments(fleet: Fleet, selection: pb.Selection) -> list[tuple[Member, En
         (member, one)
         for member in fleet.select(selection)
         for one in member.environments
-        if wanted.owner(one.owner) and wanted.status(one.status) and wanted.software(one)
+        if wanted.environment(one)
     ]
 
 

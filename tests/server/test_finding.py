@@ -7,6 +7,7 @@ from gpufleet_proto.errors import InputError
 from tests.support.lab import Lab
 from tests.support.services import wait_until
 from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot
+from tests.support.workstation import assert_one_line_error
 
 GIB = 1 << 30
 
@@ -77,7 +78,11 @@ def test_packages_are_judged_on_each_hosts_gpu_and_driver(fleet):
     assert [host for host, _ in gpus] == ["pair", "pair", "laptop"]
     assert left_out["driver-too-old"] == 1
     assert found(fleet, packages=["tensorflow-cpu==2.17.1"])[0] == []
-    for packages, why in ((["numpy"], "Name one"), (["torch==99.0"], "cannot be told")):
+    for packages, why in (
+        (["numpy"], "Name one"),
+        (["torch==99.0"], "cannot be told"),
+        (["torch==2.5.1", "torch==2.7.1"], "Keep one"),
+    ):
         with pytest.raises(InputError, match=why):
             found(fleet, packages=packages)
 
@@ -86,6 +91,7 @@ def test_packages_are_judged_on_each_hosts_gpu_and_driver(fleet):
     ("selection", "names"),
     [
         ({"gpus": ["rtx3090", "LAPTOP"]}, "laptop pair"),
+        ({"presences": ["Off"]}, "off"),
         ({"versions": ["driver<550"]}, "old"),
         ({"versions": ["driver <= 550"]}, "laptop mute off old"),
         ({"versions": ["driver>550,<580"]}, "pair"),
@@ -117,3 +123,22 @@ def test_the_command_takes_a_requirements_file_as_windows_saves_it(fleet, bare_s
     text = bare_station.run(*arguments, GPUFLEET_TOKEN=fleet.admin).stdout
     assert "18.0 of 24 GiB" in text
     assert "6 GPUs left out: 2 busy, 1 where it fails (driver-too-old)" in text
+
+
+def test_with_an_owner_a_hosts_status_is_that_of_their_environments(new_lab):
+    lab = new_lab()
+    lab.host(snapshot(environment(), environment("v", TF, OLD_CUDNN, owner="user2")))
+    broken = [pb.Selection(owners=[owner], statuses=["broken"]) for owner in ("user1", "user2")]
+    assert [len(lab.ask("ListHosts", one)) for one in broken] == [0, 1]
+
+
+def test_the_command_says_what_it_judged_and_what_would_help(fleet, bare_station):
+    def find(*arguments):
+        return bare_station.run("find", *arguments, GPUFLEET_TOKEN=fleet.admin)
+
+    told = find("tensorflow", "2.18.1").stdout
+    assert told.startswith("For tensorflow 2.18.1:\nNo GPU fits.")
+    assert "pip install" in told
+    assert_one_line_error(find("torch==2.5.1", "--python", "3.6"), 2, "wheels are for Python 3.9")
+    assert_one_line_error(find("requirements.txt"), 2, "Put -r")
+    assert_one_line_error(find("--memory", "16000"), 2, "16000M")

@@ -2,7 +2,10 @@ import json
 import logging
 import time
 
+import pytest
+
 from gpufleet_proto import fleet_pb2 as pb
+from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Transaction
 from gpufleet_server.privacy import Privacy
 from tests.support.services import wait_until
@@ -73,8 +76,10 @@ def test_a_filter_takes_the_alias_and_does_not_confirm_a_guessed_name(new_lab):
     alias = lab.series("gpufleet_environment_info")[0]["owner"]
     lab.restart()
     for method in ("ListHosts", "ListVerdicts"):
-        found = [len(lab.ask(method, pb.Selection(owners=[one]))) for one in (alias, "someowner")]
-        assert found == [1, 0]
+        assert len(lab.ask(method, pb.Selection(owners=[alias]))) == 1
+        for guess in ("someowner", "nobody"):
+            with pytest.raises(InputError, match="hides user names"):
+                lab.ask(method, pb.Selection(owners=[guess]))
 
 
 def test_a_name_is_hidden_as_a_word_or_a_home_in_any_letter_case():
@@ -84,3 +89,5 @@ def test_a_name_is_hidden_as_a_word_or_a_home_in_any_letter_case():
         rf"C:\Users\{alias}\lab, {alias}_x, tab"
     )
     assert Privacy(b"other").alias("Ab") != alias
+    assert privacy.text("Carol2", frozenset({"carol"})) == f"{privacy.alias('carol')}2"
+    assert privacy.text("user10", frozenset({"user1"})) == "user10"

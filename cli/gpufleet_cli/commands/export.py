@@ -61,6 +61,10 @@ def command(
     output = None if output == Path("-") else output
     if as_json and form == "csv":
         raise InputError("Give either --json or --format csv.")
+    if output and output.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise InputError(
+            f"It writes CSV, which spreadsheets open. Name the file {output.stem}.csv."
+        )
     is_named_json = bool(output and output.suffix.lower() == ".json")
     if as_json or form == "json" or (is_named_json and not form):
         if per:

@@ -8,8 +8,11 @@ from gpufleet_cli.options import TEXT, Parsed, client_options, place_options, st
 from gpufleet_cli.render.output import print_json
 from gpufleet_cli.render.vacancies import show_vacancies
 from gpufleet_cli.stack_files import pip_lines
+from gpufleet_proto.as_json import as_json as as_json_object
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import FindRequest, Selection
+
+_MAX_BARE_GIBIBYTES = 400
 
 
 def _bytes(text: str) -> int:
@@ -17,7 +20,22 @@ def _bytes(text: str) -> int:
     match = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?(?:([mgt])(?:i?b)?)?", text.strip().lower())
     if not match:
         raise InputError(f"'{text}' is not an amount of memory. Write it like 16G or 500M.")
+    if not match[2] and float(match[1]) > _MAX_BARE_GIBIBYTES:
+        raise InputError(f"Give '{text}' a unit, such as {match[1]}M.")
     return int(float(match[1]) * 1024 ** ("mgt".index(match[2] or "g") + 2))
+
+
+def _packages(words: Sequence[str]) -> list[str]:
+    """A version that stands alone belongs to the word before it."""
+    packages: list[str] = []
+    for word in words:
+        if re.search(r"\.(txt|in|ya?ml|lock)$", word, re.IGNORECASE):
+            raise InputError(f"'{word}' looks like a file. Put -r before it.")
+        if packages and (re.match(r"v?\d+\.|[<>=~!]", word) or packages[-1][-1:] in "<>="):
+            packages[-1] += f" {word}"
+        else:
+            packages.append(word)
+    return packages
 
 
 @click.command("find")
@@ -53,7 +71,7 @@ def command(
     """
     request = FindRequest(
         selection=Selection(**selection),
-        packages=pip_lines([*named, *packages], requirements),
+        packages=pip_lines([*_packages(named), *packages], requirements),
         python=python,
         free_bytes=memory,
         count=count,
@@ -61,8 +79,6 @@ def command(
     )
     (found,) = ask(token, "Find", request)
     if as_json:
-        print_json(
-            gpus=found.gpus, total=found.total, left_out=dict(sorted(found.left_out.items()))
-        )
+        print_json(**as_json_object(found))
     else:
         show_vacancies(found)

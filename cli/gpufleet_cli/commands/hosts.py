@@ -3,7 +3,13 @@ from collections.abc import Sequence
 import click
 
 from gpufleet_cli.client import ask
-from gpufleet_cli.options import client_options, selection_options, stack_options, status_option
+from gpufleet_cli.options import (
+    TEXT,
+    client_options,
+    selection_options,
+    stack_options,
+    status_option,
+)
 from gpufleet_cli.render.fleet import show_hosts
 from gpufleet_cli.render.output import print_json
 from gpufleet_proto.fleet_pb2 import Selection
@@ -12,6 +18,7 @@ from gpufleet_proto.fleet_pb2 import Selection
 @click.command("hosts")
 @selection_options
 @status_option
+@click.option("--presence", "presences", multiple=True, type=TEXT, help="online, silent or off.")
 @stack_options
 @client_options
 def command(token: str | None, as_json: bool, **selection: Sequence[str]) -> None:

@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from gpufleet_compat.findings import advice_of
-from gpufleet_proto.text import printable
+from gpufleet_proto.text import ALIAS, printable
 from gpufleet_proto.verdicts_pb2 import Finding
 
 _COLOURS = {
@@ -106,6 +106,8 @@ class Page:
             self.line(plain("Fix: ", "green"), advice_of(finding), indent=4)
             for command in finding.commands:
                 self.command(command, indent=6)
+            if ALIAS.search(" ".join(finding.commands)):
+                self.line("The server hides user names: put the owner's back first.", indent=4)
             self.line(plain(f"More: {finding.docs}", "dim"), indent=4)
 
     def findings(self, findings: Sequence[Finding]) -> None:

@@ -17,6 +17,8 @@ _REASONS = {
 
 def show_vacancies(found: FindReply) -> None:
     page = Page()
+    if found.judged:
+        page.line(f"For {' and '.join(found.judged)}:")
     if found.gpus:
         page.table(
             ["Status", "Host", "GPU", "Free", "Driver", "Note", "CUDA_VISIBLE_DEVICES"],
@@ -45,3 +47,7 @@ def show_vacancies(found: FindReply) -> None:
     ]
     if reasons:
         page.line(f"{counted(sum(found.left_out.values()), 'GPU')} left out: {', '.join(reasons)}.")
+    if not found.gpus and found.example.findings:
+        page.line()
+        page.line(f"For example, on a {found.example.gpu}:")
+        page.finding(found.example.findings[0])

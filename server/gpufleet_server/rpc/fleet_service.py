@@ -28,15 +28,18 @@ class FleetService:
 
     @for_roles(*READERS)
     def ListHosts(self, request: pb.Selection, _caller: Caller) -> Iterator[pb.HostSummary]:
+        self.fleet.require_aliases(request)
         for member in views.hosts(self.fleet, request):
             yield views.host_summary(self.fleet, member)
 
     @for_roles(*READERS)
     def ListVerdicts(self, request: pb.Selection, _caller: Caller) -> Iterator[Verdict]:
+        self.fleet.require_aliases(request)
         yield from views.verdicts(self.fleet, request)
 
     @for_roles(*READERS)
     def ListAlerts(self, request: pb.ListAlertsRequest, _caller: Caller) -> Iterator[pb.Alert]:
+        self.fleet.require_aliases(request.selection)
         yield from views.alerts(self.fleet, request)
 
     @for_roles(*READERS)
@@ -49,6 +52,7 @@ class FleetService:
 
     @for_roles(*READERS)
     def Plan(self, request: pb.PlanRequest, _caller: Caller) -> Iterator[pb.HostPlan]:
+        self.fleet.require_aliases(request.selection)
         yield from planning.plans(self.fleet, request)
 
     @for_roles(*READERS)

@@ -8,11 +8,11 @@ from gpufleet_compat.vocabulary import rank
 from gpufleet_server import views
 from gpufleet_server.fleet import Fleet
 from gpufleet_server.member import Member
+from gpufleet_server.selection import PRESENCES
 from gpufleet_server.web import filters, query
 from gpufleet_server.web.choices import choices
 
 PAGE_SIZE = 50
-PRESENCES = ("online", "silent", "off")
 
 
 class Row(NamedTuple):

@@ -29,7 +29,7 @@ _ALLOWED_GROWTH = {"MiB resident": 1.0, "open files": 0, "threads": 0}
 
 
 def measure(work: Path, quick: bool) -> Iterator[Figure]:
-    busy, station = BusyWorkstation(work, quick), station_with_two_gpus(work / "agent-soak")
+    busy, station = BusyWorkstation(work, quick), station_with_two_gpus(work)
     seconds, samples = 60 if quick else 1200, []
     with ExitStack() as stack:
         server = stack.enter_context(closing(Server(station)))

@@ -23,7 +23,7 @@ def measure(work: Path, quick: bool) -> Iterator[Figure]:
     environment = installed("benchmark-tensorflow", TENSORFLOW)
     (site,) = environment.glob("lib/python*/site-packages")
     doctor = installed("benchmark-env-doctor", ENV_DOCTOR) / "bin/env-doctor"
-    station = station_with_two_gpus(work / "check")
+    station = station_with_two_gpus(work)
     assert {one["status"] for one in station.verdicts(environment)} == {"ok"}
     # env-doctor would otherwise fetch its tables.
     offline = [require("unshare"), "--map-root-user", "--net"]

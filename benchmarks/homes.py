@@ -10,6 +10,7 @@ import random
 import shutil
 import subprocess
 import sys
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -37,8 +38,9 @@ def installed(name: str, requirement: str) -> Path:
     return Path(cached(name, requirement + sys.version, make))
 
 
-def station_with_two_gpus(folder: Path) -> Workstation:
+def station_with_two_gpus(work: Path) -> Workstation:
     """Only the driver is a stand-in. The system's libraries and /proc are this machine's."""
+    folder = Path(tempfile.mkdtemp(prefix="station-", dir=work))
     station = Workstation(folder).install_driver(cards=[FULL, replace(FULL, slot=2)])
     del station.variables["GPUFLEET_HOST_ROOT"]
     # Or TensorFlow would look for a cloud's metadata service.
@@ -81,6 +83,7 @@ class BusyWorkstation:
         return agent
 
     def _fill(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
         accounts = ["root:x:0:0::/nonexistent:/bin/bash"]
         for number in range(USERS):
             name, uid = f"user{number + 1:02}", _FIRST_UID + number

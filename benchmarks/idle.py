@@ -29,7 +29,7 @@ HEARTBEAT_SECONDS, SCRAPE_SECONDS = 30, 15
 
 
 def measure(work: Path, quick: bool) -> Iterator[Figure]:
-    busy, station = BusyWorkstation(work, quick), station_with_two_gpus(work / "idle")
+    busy, station = BusyWorkstation(work, quick), station_with_two_gpus(work)
     seconds, address = 60 if quick else 600, free_address()
     exporting = [require("prometheus-node-exporter"), f"--web.listen-address={address}"]
     with ExitStack() as stack:

@@ -47,7 +47,7 @@ print(json.dumps({"read": read, "look": look, "search": search, "opened": len(op
 
 
 def measure(work: Path, quick: bool) -> Iterator[Figure]:
-    busy, variables = BusyWorkstation(work, quick), station_with_two_gpus(work / "scan").variables
+    busy, variables = BusyWorkstation(work, quick), station_with_two_gpus(work).variables
     command = busy.inside(sys.executable, "-c", _FIRST_SCAN + _RESCANS, *busy.exclude)
     rescan = json.loads(subprocess.check_output(command, env=variables))
     assert rescan["read"] == busy.environments, rescan

@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 _FOUND = Path(__file__).parents[2] / "tests/agent/fuzzed"
+_WORDS = Path(__file__).with_name("words.dict")
 
 
 def main() -> None:
@@ -24,7 +25,8 @@ def main() -> None:
         for index, seed in enumerate(SEEDS.get(name, ())):
             Path(corpus, str(index)).write_bytes(seed)
         flags = ["-timeout=20", "-rss_limit_mb=1024", "-keep_seed=1", "-len_control=0"]
-        flags.append(f"-artifact_prefix={_FOUND}/{name}-")
+        flags += [f"-artifact_prefix={_FOUND}/{name}-", f"-dict={_WORDS}"]
+        _FOUND.mkdir(exist_ok=True)
         atheris.Setup([sys.argv[0], *flags, corpus, *arguments], TARGETS[name])
         atheris.Fuzz()
 

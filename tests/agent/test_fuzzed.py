@@ -1,4 +1,4 @@
-"""The fuzzer's seeds, and the inputs with which it once found a fault."""
+"""The fuzzer's seeds, and any input with which it has found a fault."""
 
 from pathlib import Path
 
@@ -6,14 +6,12 @@ import pytest
 
 from tools.fuzz.targets import SEEDS, TARGETS
 
-FOUND = sorted(Path(__file__).with_name("fuzzed").glob("*"))
-
-
-@pytest.mark.parametrize("path", FOUND, ids=lambda path: path.name)
-def test_what_the_fuzzer_found_is_read_or_refused(path):
-    assert TARGETS[path.name.partition("-")[0]](path.read_bytes()) is None
+FOUND = Path(__file__).with_name("fuzzed")
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_each_target_takes_its_seeds(target):
-    assert {TARGETS[target](seed) for seed in [b"", *SEEDS.get(target, ())]} == {None}
+def test_each_input_is_read_or_refused(target):
+    """A target makes its own assertions."""
+    found = [path.read_bytes() for path in sorted(FOUND.glob(f"{target}-*"))]
+    for content in [b"", *SEEDS.get(target, ()), *found]:
+        TARGETS[target](content)

@@ -9,7 +9,7 @@ import os
 import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import psutil
 import win32api
@@ -57,7 +57,8 @@ def started(
     lines = ["@echo off", *calls, "@" + " ".join(quoted[len(scripts) :]), "@exit %ERRORLEVEL%", ""]
     (folder / "run.bat").write_text("\n".join(lines), "ascii")
     # A crash would otherwise wait behind a dialog.
-    win32api.SetErrorMode(win32con.SEM_FAILCRITICALERRORS | win32con.SEM_NOGPFAULTERRORBOX)
+    quietly = win32con.SEM_FAILCRITICALERRORS | win32con.SEM_NOGPFAULTERRORBOX
+    win32api.SetErrorMode(quietly)  # type: ignore[no-untyped-call]
     process = subprocess.Popen(
         [os.path.expandvars(r"%SYSTEMROOT%\System32\cmd.exe"), "/d", "/v:off", "/c", r".\run.bat"],
         stdin=subprocess.DEVNULL,
@@ -67,7 +68,7 @@ def started(
         env=variables | settings | named | {"PYTHONIOENCODING": "utf-8"},
         creationflags=win32con.CREATE_SUSPENDED | subprocess.CREATE_NO_WINDOW,
     )
-    job = win32job.CreateJobObject(None, "")  # type: ignore[func-returns-value]
+    job: Any = win32job.CreateJobObject(None, "")  # type: ignore[func-returns-value]
     try:
         with as_os_error():
             rights = win32con.PROCESS_SET_QUOTA | win32con.PROCESS_TERMINATE

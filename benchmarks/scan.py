@@ -40,7 +40,7 @@ sys.addaudithook(hear)
 before = observer.latest
 parts = (lambda: observer.look_for_changes(in_full=True), observer.search_again)
 look, search = (statistics.median(seconds(part) for _ in range(7)) for part in parts)
-assert observer.latest is before
+assert observer.latest is before and not observer._scanner.wanted
 read = sum(bool(one.folders) for one in before.snapshot.environments)
 print(json.dumps({"read": read, "look": look, "search": search, "opened": len(opened)}))
 """

@@ -71,3 +71,26 @@ def test_a_file_edited_in_place_shows_within_a_round(tmp_path, index):
     many = Many(tmp_path)
     (many.envs[index] / "site-packages/libcudnn.so.9").write_text("edited in place")
     assert [many.changed() for _ in range(looks.LOOKS_TO_A_ROUND)][-1] == [str(index)]
+
+
+def test_one_more_link_to_a_shared_file_is_no_change_but_an_edit_or_a_chmod_is(tmp_path):
+    shared = write(tmp_path / "cache/libcudnn.so.9", "one")
+    os.utime(shared, (0, 0))
+    os.link(shared, tmp_path / "first")
+    signs = [files.sign_of(str(shared))]
+    for step in (
+        lambda: os.link(shared, tmp_path / "second"),
+        lambda: shared.write_text("two"),
+        lambda: shared.chmod(0o600),
+    ):
+        step()
+        signs.append(files.sign_of(str(shared)))
+    assert [signs.index(sign) for sign in signs] == [0, 0, 2, 3]
+
+
+def test_what_the_child_could_not_see_is_read_again_once_the_way_to_it_changes(tmp_path):
+    library = write(tmp_path / "private/lib/libcudnn.so.9")
+    signs, watch = {"/env": {str(library): files.HIDDEN_SIGN}}, looks.Looks()
+    for mode, unseen in ((0o700, set()), (0o700, set()), (0o755, {"/env"})):
+        (tmp_path / "private").chmod(mode)
+        assert (watch.changed(signs, {}), watch.unseen) == ({}, unseen)

@@ -8,9 +8,11 @@ them. Once anything has changed all are looked at, so that the parts of one chan
 
 import contextlib
 import threading
+import time
 from collections import deque
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from pathlib import PurePath
 
 from gpufleet_agent import files
 from gpufleet_agent.system import mounts
@@ -18,6 +20,7 @@ from gpufleet_agent.system import mounts
 # Every path is looked at within this many looks.
 LOOKS_TO_A_ROUND = 30
 MIN_PATHS_TO_A_LOOK = 150
+MAX_HIDDEN_SECONDS = 3600.0
 _STAT_SECONDS = 1.0
 _TOUCHED_BY_INSTALLERS = ("-packages", "conda-meta")
 
@@ -30,6 +33,9 @@ class _Watched:
     telling: dict[str, str]
     # The new sign of each path that differed at the last look.
     differing: dict[str, str] = field(default_factory=dict)
+    # For each path that the daemon sees and the child did not, a mark of the way to it.
+    hidden: dict[str, int] = field(default_factory=dict)
+    since: float = field(default_factory=time.monotonic)
 
 
 class Looks:
@@ -116,8 +122,23 @@ class Looks:
             if now == sign:
                 continue
             # The child had other rights, so the two can differ with nothing changed.
-            if files.HIDDEN_SIGN in (now, sign):
-                self.unseen.add(watched.subject)
-            else:
+            if files.HIDDEN_SIGN not in (now, sign):
                 differing[path] = now
+            elif now == files.HIDDEN_SIGN or (
+                (in_full or path not in watched.hidden) and _may_have_opened(watched, path)
+            ):
+                self.unseen.add(watched.subject)
         watched.differing = differing
+
+
+def _may_have_opened(watched: _Watched, path: str) -> bool:
+    """For a path that was hidden from the child. It would still be, with the same modes on the way
+    to it, unless its owner has joined a group or the like."""
+    way, real = [files.sign_of(path)], files.real_path(path)
+    for step in {*PurePath(path).parents, *PurePath(real).parents}:
+        with contextlib.suppress(OSError):
+            status = files.status(str(step))
+            way.append(f"{step} {status.st_mode} {status.st_uid} {status.st_gid}")
+    mark = hash(frozenset(way))
+    is_old = time.monotonic() - watched.since > MAX_HIDDEN_SECONDS
+    return watched.hidden.setdefault(path, mark) != mark or is_old

@@ -53,16 +53,19 @@ class WindowsManager:
             win32service.SERVICE_AUTO_START,
             win32service.SERVICE_ERROR_NORMAL,
             subprocess.list2cmdline(run),
+            None,  # No load order,
+            False,  # no tag in it,
+            None,  # and no dependencies.
+            "LocalSystem",  # It can read every profile,
+            None,  # and has no password.
         )
-        # No load order and no dependencies; as SYSTEM, which can read every profile.
-        rest = (None, False, None, "LocalSystem", None)
         with self._opened() as handle:
             if handle:
-                win32service.ChangeServiceConfig(handle, *how, *rest, _DISPLAY_NAME)
+                win32service.ChangeServiceConfig(handle, *how, _DISPLAY_NAME)
             else:
                 access = win32service.SERVICE_ALL_ACCESS
                 made = win32service.CreateService(
-                    self._manager, self.name, _DISPLAY_NAME, access, *how, *rest
+                    self._manager, self.name, _DISPLAY_NAME, access, *how
                 )
                 win32service.CloseServiceHandle(made)
         # The last action is repeated for every later failure.

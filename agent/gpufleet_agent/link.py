@@ -83,9 +83,11 @@ class Link:
         if code == grpc.StatusCode.PERMISSION_DENIED:
             return DeniedError(f"{server} refuses: {details}")
         if code == grpc.StatusCode.UNIMPLEMENTED:
-            return ServerError(f"{server} failed: it is too old for this; upgrade it")
+            return ServerError(f"{server} failed: it is too old for this; upgrade it.")
         self._failed = [*(one for one in self._failed if one != self.address), self.address]
-        return UnavailableError(f"{server} failed: {details}")
+        # gRPC's own account is a chain of its layers, of which the last says most.
+        reason = details.rpartition(": ")[2] if "last error" in details else details
+        return UnavailableError(f"{server} failed: {reason.rstrip('.')}.")
 
     def _dial(self) -> grpc.Channel:
         known = list(self._token.addresses)

@@ -15,7 +15,7 @@ from gpufleet_proto.errors import InputError
 
 DEFAULT_LISTEN = "0.0.0.0:7440"
 
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]  # Generic only in the newest Click.
@@ -33,12 +33,19 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]  # Generic only in the 
 
 def _seconds(text: str) -> float:
     match = re.fullmatch(
-        r"([0-9]{1,9}(?:\.[0-9]+)?) ?(?:([smhdw])(?:ec|in|our|ay|eek|econd|inute|r)?s?)?",
+        r"([0-9]{1,9}(?:\.[0-9]+)?) ?(?:([smhdwy])(?:ear|ec|in|our|ay|eek|econd|inute|r)?s?)?",
         text.strip().lower(),
     )
     if not match or not float(match[1]):
         raise InputError(f"'{text}' is not a length of time. Write it like 30s, 10m, 2h or 7d.")
     return float(match[1]) * _UNITS[match[2] or "s"]
+
+
+def _kept_seconds(text: str) -> float:
+    """A slip here deletes history, and 30 may mean days, or 6m months."""
+    if re.fullmatch(r"[0-9.]+ ?m?", text.strip().lower()):
+        raise InputError(f"'{text}' could mean more than one thing. Write it like 90d or 2y.")
+    return _seconds(text)
 
 
 def _moment(text: str) -> int:
@@ -180,7 +187,7 @@ server_options = together(
     ),
     setting(
         "--keep-history",
-        type=DURATION,
+        type=Parsed("duration", _kept_seconds),
         help="Forget changes and ended alerts that are older than this. By default, none.",
     ),
     setting("--hide-users", is_flag=True, help="Show an alias in place of each user's name."),

@@ -26,7 +26,8 @@ _PEM = serialization.Encoding.PEM
 
 class Authority:
     def __init__(self, folder: Path) -> None:
-        if not folder.exists():
+        self.is_new = not folder.exists()
+        if self.is_new:
             _create(folder)
         self.certificate_file = folder / "ca.pem"
         self.read()

@@ -2,10 +2,13 @@
 
 import hashlib
 import json
+import logging
 import math
 import os
 import time
 from pathlib import Path
+
+from sqlalchemy import select
 
 from gpufleet_proto.agent_pb2 import Token
 from gpufleet_proto.errors import InputError
@@ -13,8 +16,10 @@ from gpufleet_proto.private_files import private_folder, write_private
 from gpufleet_proto.tokens import JOIN_LIFETIME_SECONDS, decode_token, encode_token
 from gpufleet_server import tokens
 from gpufleet_server.authority import Authority
-from gpufleet_server.store import credentials
+from gpufleet_server.store import credentials, tables
 from gpufleet_server.store.database import Database
+
+log = logging.getLogger(__name__)
 
 
 class DataDir:
@@ -30,6 +35,15 @@ class DataDir:
         # SQLite would create it readable by all, and gives its journal the same mode.
         os.close(os.open(file, os.O_CREAT | os.O_RDONLY, 0o600))
         return Database(f"sqlite:///{file}")
+
+    def warn_of_a_second_ca(self, database: Database) -> None:
+        with database.reading() as connection:
+            if self.authority.is_new and connection.scalar(select(tables.hosts.c.id).limit(1)):
+                log.warning(
+                    "The database has hosts, but %s had no CA, so one was made. Their agents will "
+                    "refuse this server. Stop it, and replace ca/ there with the first server's.",
+                    self.path,
+                )
 
     def record_start(self, addresses: list[str], database: str | None) -> None:
         write_private(

@@ -72,6 +72,7 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
     with ExitStack() as stack:
         database = data_dir.open_database(settings.database)
         stack.callback(database.close)
+        data_dir.warn_of_a_second_ca(database)
         stack.enter_context(database.watched())
         fleet = Fleet(database, groups, settings.silent_after, privacy)
         heartbeats = Heartbeats(database, ledgers)

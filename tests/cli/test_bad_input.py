@@ -89,3 +89,14 @@ def test_a_server_that_refuses_or_is_not_there_gives_status_3(bare_station, star
     )
     server.stop()
     assert_one_line_error(join(good), 3, server.address, "refused")
+
+
+@pytest.mark.parametrize("kept", ["30", "6m", "6 M"])
+def test_a_time_to_keep_history_that_could_be_misread_is_refused(bare_station, kept):
+    assert_one_line_error(bare_station.run("server", "--keep-history", kept), 2, "90d")
+
+
+@pytest.mark.parametrize("name", ["backups", "backups.d/"])
+def test_a_backup_into_a_folder_that_is_not_there_writes_no_file_of_that_name(bare_station, name):
+    done = bare_station.run("backup", f"{bare_station.folder}/{name}")
+    assert_one_line_error(done, 2, "There is no folder")

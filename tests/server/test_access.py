@@ -1,5 +1,6 @@
 """Tokens' lives, the record of what admins did, and each credential's share of the server."""
 
+import sqlite3
 import threading
 import time
 from contextlib import ExitStack, closing
@@ -134,3 +135,20 @@ def test_a_heartbeat_or_a_report_that_is_too_large_is_refused_with_its_limit(new
     with pytest.raises(InputError, match="too large"):
         host.beat(readings=[{"uuid": "x" * (17 << 20)}])
     host.beat()
+
+
+def test_a_token_command_says_so_if_the_database_takes_no_writes(new_lab, bare_station):
+    folder = new_lab().server.data_dir.path
+    with closing(sqlite3.connect(folder / "gpufleet.db")) as other:
+        other.execute(
+            "CREATE TRIGGER no BEFORE INSERT ON actions BEGIN SELECT RAISE(ABORT, 'refused'); END"
+        )
+    assert_one_line_error(bare_station.run("token", "create", "--data-dir", folder), 2, "refused")
+
+
+def test_a_server_with_a_ca_of_its_own_on_a_fleets_database_warns(new_lab, open_folder, caplog):
+    url = f"sqlite:///{open_folder}/shared.db"
+    new_lab(database=url).host(snapshot())
+    assert "replace ca/" not in caplog.text
+    new_lab(database=url, data_dir=open_folder / "second")
+    assert "replace ca/" in caplog.text

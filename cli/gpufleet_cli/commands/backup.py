@@ -1,14 +1,24 @@
+import os
 from pathlib import Path
 
 import click
 
-from gpufleet_cli.options import FILE, data_dir_option, json_option
+from gpufleet_cli.options import Parsed, data_dir_option, json_option
 from gpufleet_cli.render.output import counted, print_json, say
 from gpufleet_cli.settings import config_option, default_dir, setting
+from gpufleet_proto.errors import InputError
+
+
+def _place(text: str) -> Path:
+    """Taken for a file, a folder that is not there yet would keep only the last night's backup."""
+    path = Path(text).expanduser()
+    if not path.is_dir() and (not path.suffix or text.endswith(("/", os.sep))):
+        raise InputError(f"There is no folder {path}. Make it, or name a file such as backup.zip.")
+    return path
 
 
 @click.command("backup")
-@click.argument("file", type=FILE, default=".")
+@click.argument("file", metavar="[FILE]", type=Parsed("file", _place), default=".")
 @data_dir_option
 @setting(
     "--database", metavar="URL", help="By default, that of the server that last ran in that folder."

@@ -25,6 +25,9 @@ from gpufleet_proto.tokens import JOIN_LIFETIME_SECONDS
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
+    from gpufleet_server.data_dir import DataDir
+    from gpufleet_server.store.database import Database
+
 _ROLES = ("join", "viewer", "admin")
 _LIFETIME = Parsed("duration", lambda text: 0 if text.lower() == "never" else DURATION(text))
 _folder_options = together(
@@ -96,7 +99,7 @@ def create(
             err=True,
         )
     addresses = list(advertise) or last_addresses or reaching(listen)
-    with closing(folder.open_database(database or last_database)) as opened:
+    with _opened(folder, database or last_database) as opened:
         token = folder.create_token(
             opened, role, addresses, name=name, expires_at=ends, max_uses=uses
         )
@@ -144,6 +147,17 @@ def revoke(
 
 
 @contextmanager
+def _opened(folder: "DataDir", url: str | None) -> Iterator["Database"]:
+    from gpufleet_server.upkeep.rows import explaining_failure
+
+    with (
+        closing(folder.open_database(url)) as opened,
+        explaining_failure(f"Cannot use the database {opened.name}"),
+    ):
+        yield opened
+
+
+@contextmanager
 def _transaction(data_dir: Path | None, database: str | None) -> Iterator["Connection"]:
     from gpufleet_server.data_dir import DataDir
 
@@ -154,7 +168,7 @@ def _transaction(data_dir: Path | None, database: str | None) -> Iterator["Conne
         )
     folder = DataDir(path)
     with (
-        closing(folder.open_database(database or folder.last_start()[1])) as opened,
+        _opened(folder, database or folder.last_start()[1]) as opened,
         opened.writing() as connection,
     ):
         yield connection

@@ -153,7 +153,7 @@ class Database:
             what = f"Cannot open the database {self.name}: {health.reason_of(error)}."
             if health.is_damage(error):
                 raise DamagedError(f"{what} Check --database, or use `gpufleet restore`.") from None
-            raise InputError(f"{what} Check --database.") from None
+            raise InputError(f"{what} Check its URL, and that it exists.") from None
 
     def _known_revision(self, connection: Connection) -> str | None:
         if (revision := revision_of(connection)) not in (None, *revisions()):

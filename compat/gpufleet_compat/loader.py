@@ -29,6 +29,11 @@ class Loaded:
     # Places ahead of it in the search that could not be read.
     doubts: tuple[str, ...] = ()
 
+    @property
+    def was_read(self) -> bool:
+        """If not, where it looks is not known, so nothing that it opens can be called missing."""
+        return self.library.probe.state != Probe.UNREADABLE
+
 
 @dataclass(frozen=True)
 class Missing:

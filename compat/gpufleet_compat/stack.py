@@ -100,7 +100,8 @@ class Stack:
     def _at_first_use(self, process: Process, caller: Loaded) -> Load:
         load = Load(process, caller)
         process.open_name("nvcuda.dll" if self.install.os == "windows" else "libcuda.so.1", caller)
-        if dispatcher := load.chosen("cudnn"):
+        dispatcher = load.chosen("cudnn")
+        if dispatcher and dispatcher.was_read:
             for name in _cudnn_parts(dispatcher.library, self.install.os):
                 process.open_name(name, dispatcher)
         return load

@@ -34,7 +34,9 @@ BINARIES = (
     "bin/python",
     f"{TENSORFLOW}/python/_pywrap_tensorflow_internal.so",
     f"{TENSORFLOW}/libtensorflow_framework.so.2",
-    f"{SITE}/nvidia/cudnn/lib/libcudnn_graph.so.9",
+    *(f"{SITE}/nvidia/cudnn/lib/libcudnn{part}.so.9" for part in ("", "_graph", "_cnn")),
+    f"{SITE}/nvidia/cublas/lib/libcublas.so.12",
+    f"{SITE}/nvidia/cuda_runtime/lib/libcudart.so.12",
 )
 # Whichever reader got at these would report them.
 SECRET_TEXT = """Version: 6.6.6secret

@@ -22,7 +22,7 @@ def unversioned_names_are_there(stack: Stack, _machine: Machine) -> Iterator[Fin
     load, glibc = stack.load, stack.files.system.glibc_version
     part = load.chosen("cudnn_cnn_infer")
     name = _ASKS_FOR.get(minor_of(load.cudnn_version))
-    if not (part and name and glibc):
+    if not (part and part.was_read and name and glibc):
         return
     # It could do without NVRTC, but takes what newer glibcs leave in `dlerror` for a failure.
     if name == "libnvrtc.so" and (older(glibc, "2.34") or _opens_the_part_itself(stack)):

@@ -61,7 +61,7 @@ def unreadable_libraries(stack: Stack, *, own: bool) -> Iterator[Finding]:
         is_meant = paths.is_under(loaded.library.path, paths.parent(stack.build.path))
         if nvidia.is_nvidias(name):
             is_meant = not own and nvidia.library_of(name) != "cuda"
-        if is_meant and loaded.library.probe.state == Probe.UNREADABLE:
+        if is_meant and not loaded.was_read:
             mend = Fix("If the file is damaged, install its package again.")
             yield unknown(f"{name} could not be read.", f"{loaded.library.probe.detail}.", fix=mend)
 

@@ -57,7 +57,7 @@ def _resolved(path: str) -> str:
 def read_this_machine(paths: Sequence[str], exclude: Sequence[str], host_root: str) -> Snapshot:
     scope = scope_of(paths, exclude, host_root, for_caller=True)
     for path in paths:
-        system.mounts.despite_hangs(partial(_refuse_unless_searchable, path))
+        system.mounts.despite_hangs(partial(_refuse_unless_searchable, os.path.expanduser(path)))
     with _progress() as show:
         return take_snapshot(scope, show)
 

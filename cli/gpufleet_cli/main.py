@@ -101,6 +101,9 @@ def main() -> None:
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
+        # In a pipe, Windows would use a code page that cannot spell every path.
+        if sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ:
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     sys.exit(_run())
 
 

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -97,7 +98,9 @@ def _parse(path: str) -> dict[str, Any]:
     try:
         content = tomllib.loads(read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}. Text goes in quotes.") from None
+        is_path = re.search(r"Unescaped|hex value|scalar value", str(error))
+        hint = "Put a path with \\ in 'single quotes'." if is_path else "Text goes in quotes."
+        raise InputError(f"{path} is not valid TOML: {error}. {hint}") from None
     settings = {key.lower().replace("_", "-"): value for key, value in content.items()}
     for key in settings.keys() - {*KEYS, *TABLES}:
         close = difflib.get_close_matches(key, [*KEYS, *TABLES], n=1)

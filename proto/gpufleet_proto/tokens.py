@@ -23,6 +23,11 @@ def encode_token(token: Token) -> str:
     return _PREFIX + base64.urlsafe_b64encode(token.SerializeToString()).decode().rstrip("=")
 
 
+def is_token(text: str) -> bool:
+    """Or is meant for one, and so must not be repeated in a message."""
+    return bool(re.search(_PREFIX + r"[\w-]{40}", text))
+
+
 def decode_token(text: str) -> Token:
     """Mail and chat wrap long words, so white space inside is ignored."""
     word = re.sub(r"[\s\ufeff]", "", text).strip("'\"")

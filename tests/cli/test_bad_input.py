@@ -100,3 +100,19 @@ def test_a_time_to_keep_history_that_could_be_misread_is_refused(bare_station, k
 def test_a_backup_into_a_folder_that_is_not_there_writes_no_file_of_that_name(bare_station, name):
     done = bare_station.run("backup", f"{bare_station.folder}/{name}")
     assert_one_line_error(done, 2, "There is no folder")
+
+
+def test_a_token_and_its_file_are_told_apart_and_the_token_is_not_repeated(bare_station):
+    token = "gpufleet1_" + "A" * 100
+    done = bare_station.run("agent", "--join-file", token)
+    assert_one_line_error(done, 2, "to --join")
+    assert token not in done.stderr
+    file = bare_station.variables["GPUFLEET_CONFIG"]
+    assert_one_line_error(bare_station.run("agent", "--join", file), 2, "to --join-file")
+
+
+@pytest.mark.parametrize("path", [r"D:\datasets", r"C:\Users"])
+def test_a_windows_path_in_double_quotes_gets_the_advice_that_helps(bare_station, path):
+    file = bare_station.folder / "gpufleet.toml"
+    file.write_text(f'exclude = ["{path}"]')
+    assert_one_line_error(bare_station.run("check"), 2, "single quotes")

@@ -187,3 +187,8 @@ def test_systemd_reads_an_odd_path_as_it_was_meant(tmp_path):
     assert f"ReadWritePaths: {odd}\n" in dump
     with pytest.raises(InputError, match="plainer name"):
         systemd.unit_text(AGENT, Service(["agent", "--scan=/a\nUser=x"], Path("/srv")))
+
+
+def test_a_folder_to_scan_that_is_not_there_installs_nothing(machine):
+    assert_one_line_error(machine.service("install", "--scan", "/hom"), 2, "there is no /hom")
+    assert not list(machine.units.iterdir())

@@ -57,6 +57,8 @@ def verdicts(machine):
     seven, eight = cudnn("7.0.5", "9.0"), cudnn("8.2.1", "11.3")
     case("9.0", old, cuda["9.0"], seven, conda="3.6")
     case("9.1", old, cuda["9.1"], seven, conda="3.6")
+    case("no-10.0", windows_tensorflow("1.13.1", "10.0", 7, "tensorflow-gpu"), conda="3.6")
+    cudnn("7.4.2", "10.0")
     case("quoted", old, f'"{cuda["9.0"]}"', seven, conda="3.6")
     case("conda", new, conda="3.9", own=cuda_dlls("11.2") | cudnn_dlls("8.1.0", "11.2"))
     case("path", new, cuda["11.2"].upper(), eight)
@@ -178,3 +180,15 @@ def test_verify_ends_a_run_that_hangs(machine, verify):
     machine.python(
         "-c", r"import os; os.path.exists('C:/held') and os.remove('C:/held')", check=True
     )
+
+
+def test_where_conda_brings_cudnn_with_cuda_no_other_copy_is_suggested(verdicts):
+    commands = {line for one in verdicts["no-10.0"]["findings"] for line in one["commands"]}
+    assert [line.split()[:2] for line in commands] == [["conda", "install"]]
+
+
+def test_a_path_in_any_script_comes_whole_through_a_pipe(machine, monkeypatch):
+    monkeypatch.delitem(machine.variables, "PYTHONIOENCODING")
+    prefix = machine.path(r"C:\piped\深度学习")
+    write_all(windows_venv(prefix, INSTALLED_AT, "3.10"), tensorflow_210())
+    assert r"C:\piped\深度学习" in machine.run("check", prefix).stdout

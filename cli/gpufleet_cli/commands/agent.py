@@ -15,16 +15,23 @@ from gpufleet_cli.serving import start_logging, stop_signal
 from gpufleet_cli.settings import Decorated, config_option, default_dir, setting
 from gpufleet_cli.text_files import read_text
 from gpufleet_proto.agent_pb2 import Token
+from gpufleet_proto.errors import InputError
 from gpufleet_proto.text import printable
-from gpufleet_proto.tokens import decode_token
+from gpufleet_proto.tokens import decode_token, is_token
 
 log = logging.getLogger(__name__)
+
+
+def _token(text: str) -> Token:
+    if not is_token(text) and os.path.isfile(text):
+        raise InputError("That is a file. Give it to --join-file.")
+    return decode_token(text)
 
 
 def join_options(function: Decorated) -> Decorated:
     token = setting(
         "--join",
-        type=Parsed("token", decode_token),
+        type=Parsed("token", _token),
         help="From `gpufleet token create`. Needed the first time.",
     )
     file = setting("--join-file", metavar="FILE", help="Holds the token, out of process lists.")
@@ -34,6 +41,8 @@ def join_options(function: Decorated) -> Decorated:
 def token_to_join(join: Token | None, join_file: str | None, state_dir: Path) -> Token | None:
     if join or not join_file:
         return join
+    if is_token(join_file):
+        raise InputError("--join-file takes the name of a file. Give the token itself to --join.")
     # It is fair to delete the file once it has served.
     if join_file != "-" and has_joined(state_dir) and not os.path.exists(join_file):
         return None

@@ -7,6 +7,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from gpufleet_agent.daemon.state import has_joined
 from gpufleet_cli.commands import agent
 from gpufleet_cli.local import scope_of
 from gpufleet_cli.options import (
@@ -75,7 +76,14 @@ def install(server: bool, unit_dir: Path, as_json: bool, **flags: Any) -> None:
     else:
         service = _agent(flags)
         join = agent.token_to_join(flags["join"], flags["join_file"], service.folder)
+        had_joined = has_joined(service.folder)
         result = setup.install_agent(manager, service, join)
+        if join and had_joined and result["server"] not in join.addresses:
+            click.echo(
+                f"Note: this host had joined already, and still reports to {result['server']}. "
+                "It will also try the token's addresses.",
+                err=True,
+            )
         found = counted(result["gpus"], "GPU"), counted(result["environments"], "environment")
         does = f"has reported {' and '.join(found)} to {result['server']}"
     log = manager.log_hint(service)
@@ -114,6 +122,8 @@ def _refuse_the_others_flags(server: bool) -> None:
 def _agent(flags: dict[str, Any]) -> Service:
     folder = (flags["state_dir"] or default_dir("agent")).absolute()
     scope = scope_of(flags["scan"], flags["exclude"], flags["host_root"])
+    for path in (one for one in scope.paths if not os.path.exists(one)):
+        raise InputError(f"--scan: there is no {path}, so the service would find nothing there.")
     # A service starts in another folder, so paths are given in full.
     given = _given(
         scan=scope.paths,

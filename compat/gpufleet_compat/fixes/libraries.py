@@ -82,6 +82,10 @@ def _for_missing_dlls(stack: Stack, machine: Machine) -> Fix:
         if place == folder and (not is_cudnn(name) or cudnn_suits(stack, machine, copy))
     }
     absent = [name for name in missing_names(stack.load) if name not in supplied]
+    if absent and stack.environment.kind == "conda" and stack.framework.name != "torch":
+        # conda brings a cuDNN along with CUDA.
+        absent += filter(is_cudnn, supplied)
+        supplied = {name: one for name, one in supplied.items() if not is_cudnn(name)}
     parts = [dlls.install(stack, machine, absent)] if absent else []
     parts += [dlls.reach(stack, list(supplied.values()))] if supplied else []
     steps = [step for part in parts for step in part.commands]

@@ -28,16 +28,38 @@ class _Wanted(NamedTuple):
 
 def nearest_build(stack: Stack, machine: Machine) -> Published | None:
     """The same release if some build of it will do; otherwise the closest one."""
-    python = minor_of(stack.environment.python_version)
+    return _nearest(*_sought(stack, machine))
+
+
+def nearly_suiting(stack: Stack, machine: Machine) -> str:
+    """Where no build suits: one that would with a newer driver or another Python, or "" if none."""
+    wanted, own = _sought(stack, machine)
+    any_driver, any_python = wanted._replace(driver_version=None), wanted._replace(python="")
+    for freer in (any_driver, any_python, any_driver._replace(python="")):
+        if row := _nearest(freer, own):
+            needs = []
+            driver = nvidia.minimum_driver(row.cuda, wanted.driver_os)
+            if driver and older(wanted.driver_version or driver, driver):
+                needs.append(f"driver {driver} or later")
+            if not _runs_on(row, wanted.os, wanted.python) and (
+                pythons := _pythons(row, wanted.os)
+            ):
+                needs.append(f"Python {pythons[-1]}")
+            if needs:
+                return f"{stack.framework.title} {row.version} would, with {' and '.join(needs)}."
+    return ""
+
+
+def _sought(stack: Stack, machine: Machine) -> tuple[_Wanted, Numbers]:
     wanted = _Wanted(
         stack.framework,
-        python,
+        minor_of(stack.environment.python_version),
         machine.os,
         machine.driver_os,
         machine.driver_version,
         machine.capability,
     )
-    return _nearest(wanted, (*numbers(stack.build.version), 0, 0, 0)[:3])
+    return wanted, (*numbers(stack.build.version), 0, 0, 0)[:3]
 
 
 @lru_cache(maxsize=1024)
@@ -61,12 +83,24 @@ def _nearest(wanted: _Wanted, own: Numbers) -> Published | None:
     return best
 
 
+def _pythons(row: Published, os: str) -> list[str]:
+    """Only PyPI's builds list theirs. Linux's stand in for a release that it has only there."""
+    for rows in (releases(row.distribution, os), releases(row.distribution, "linux")):
+        if listed := {each for one in rows if one.version == row.version for each in one.pythons}:
+            return sorted(listed, key=numbers)
+    return []
+
+
+def _runs_on(row: Published, os: str, python: str) -> bool:
+    if not python or (pythons := _pythons(row, os)):
+        return not python or python in pythons
+    # It knew no Python that the next release does not.
+    later = (one for one in releases(row.distribution, "linux") if older(row.version, one.version))
+    return not older(next((one.pythons[-1] for one in later if one.pythons), python), python)
+
+
 def _suits(row: Published, wanted: _Wanted) -> bool:
-    if not row.cuda:
-        return False
-    on_pypi = [one for one in releases(row.distribution, wanted.os) if one.version == row.version]
-    pythons = [version for one in on_pypi for version in one.pythons]
-    if wanted.python and pythons and wanted.python not in pythons:
+    if not row.cuda or not _runs_on(row, wanted.os, wanted.python):
         return False
     # These reach only some of pip's libraries, so they would trade one fault for another.
     if wanted.framework.name == "tensorflow" and row.nvidia_folders:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from gpufleet_compat.findings import Fix, finding
 from gpufleet_compat.fixes import commands
-from gpufleet_compat.fixes.other_builds import switch_build
+from gpufleet_compat.fixes.other_builds import nearly_suiting, switch_build
 from gpufleet_compat.machine import Machine
 from gpufleet_compat.stack import Stack
 from gpufleet_compat.versions import older
@@ -38,7 +38,10 @@ def is_gpu_build(stack: Stack, machine: Machine) -> Iterator[Finding]:
     ]
     in_wsl = "Newer GPU builds exist only for Linux, which Windows runs under WSL 2."
     newer = in_wsl if machine.os == "windows" and stack.framework.name != "torch" else ""
-    none_suits = f"No published GPU build suits this GPU, driver and Python. {newer}".strip()
+    nearly = "" if machine.has_no_gpu else nearly_suiting(stack, machine)
+    none_suits = " ".join(
+        filter(None, ["No published GPU build suits this GPU, driver and Python.", nearly, newer])
+    )
     yield finding(
         "cpu-only",
         "cpu-build",

@@ -172,6 +172,14 @@ SIGNATURES = [
         ),
         "Could not find <the DLL(s) |>'msvcp140",
         "Microsoft Visual C++ Redistributable is not installed",
+        fatal=True,
+    ),
+    signature(
+        _conflict(
+            "PyTorch lacks a DLL: in 2.4.0 libomp140.x86_64.dll, else the C++ run-time library.",
+            "Replace PyTorch 2.4.0 with a later release. For any other, install the Visual C++ "
+            "Redistributable (x64).",
+        ),
         "fbgemm.dll' or one of its dependencies",
         fatal=True,
     ),

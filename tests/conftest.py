@@ -28,6 +28,8 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("--real-wheels"):
         config.hook.pytest_deselected(items=[one for one in items if "real_wheels" in one.keywords])
         items[:] = [one for one in items if "real_wheels" not in one.keywords]
+    # Its downloads take longest, and the other tests can run meanwhile.
+    items.sort(key=lambda one: one.path.name != "test_first_install.py")
 
 
 @pytest.fixture

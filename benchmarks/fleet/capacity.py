@@ -2,6 +2,7 @@
 
 Each host has its own TLS connection, sends a heartbeat every 30 s, and changes an environment with
 a chance of 1% a minute. The load runs on the same machine. Queries are timed while it runs.
+It grows on SQLite, and is then moved to PostgreSQL.
 """
 
 import subprocess
@@ -21,7 +22,9 @@ from gpufleet_proto.agent_pb2 import Token
 from gpufleet_proto.tokens import encode_token
 from gpufleet_server.alerts.kinds import SILENT, UPGRADE
 from gpufleet_server.data_dir import DataDir
+from gpufleet_server.store.database import Database
 from gpufleet_server.store.tables import alerts, hosts, snapshots
+from tests.support.lab import postgresql
 from tests.support.services import Prometheus, free_address, get
 
 _QUERIES = [
@@ -34,27 +37,55 @@ _QUERIES = [
 def measure(work: Path, quick: bool) -> Iterator[Figure]:
     sizes = (100,) if quick else (100, 1000, 10_000)
     idle = _doing_nothing(work, sizes)
-    for kind in ("SQLite", "PostgreSQL"):
-        with running_rig(work / kind, kind) as rig:
-            for figure in _of_one_database(rig, sizes, idle):
-                yield figure._replace(what=f"{kind}, {len(rig.load.agents):,} hosts: {figure.what}")
+    with running_rig(work / "capacity") as rig, postgresql(durable=True) as new_database:
+        for size in sizes:
+            rig.load.grow_to(size)
+            yield from _named(rig, _everyday(rig, idle[size]))
+        yield from _named(rig, _scraped(rig))
+        yield from _named(rig, _upheavals(rig, first=0))
+        with closing(Database(_moved(rig, new_database()))) as rig.database:
+            yield from _named(rig, _everyday(rig, idle[size]))
+            yield from _named(rig, _upheavals(rig, first=5))
 
 
-def _of_one_database(rig: Rig, sizes: tuple[int, ...], idle: dict[int, Steady]) -> Iterator[Figure]:
-    for size in sizes:
-        rig.load.grow_to(size)
-        yield _within_limits("at rest", steady(rig.load, rig.pid, _window(size)), idle[size])
-        yield from _queries(rig)
-    if rig.database.is_sqlite:
-        yield _scrape_cost(rig)
+def _named(rig: Rig, figures: Iterator[Figure]) -> Iterator[Figure]:
+    fleet = (
+        f"{'SQLite' if rig.database.is_sqlite else 'PostgreSQL'}, {len(rig.load.agents):,} hosts"
+    )
+    return (one._replace(what=f"{fleet}: {one.what}") for one in figures)
+
+
+def _moved(rig: Rig, url: str) -> str:
+    done = rig.server.station.run("move-database", url, "--data-dir", rig.server.data, timeout=600)
+    assert done.returncode == 0, done.stderr
+    rig.load.wait(5)
+    rig.load.resume()
+    return url
+
+
+def _everyday(rig: Rig, idle: Steady) -> Iterator[Figure]:
+    started, database = time.monotonic(), not rig.database.is_sqlite and rig.postgresql_cpu()
+    yield _within_limits("at rest", steady(rig.load, rig.pid, _window(len(rig.load.agents))), idle)
+    if database:
+        cores = (rig.postgresql_cpu() - database) / (time.monotonic() - started)
+        yield Figure("PostgreSQL's own processes", f"{cores:.2f} core")
+    yield from _queries(rig)
+
+
+def _scraped(rig: Rig) -> Iterator[Figure]:
+    yield _scrape_cost(rig)
     yield from _while_scraped(rig)
-    yield _mass_upgrade(rig)
+
+
+def _upheavals(rig: Rig, first: int) -> Iterator[Figure]:
+    """They leave the load paused."""
+    yield _mass_upgrade(rig, first)
     yield _restart(rig)
     yield _nothing_lost(rig)
 
 
 def _window(size: int) -> int:
-    return 60 if size > 1000 else 30
+    return 30 if size > 1000 else 15
 
 
 def _within_limits(what: str, ours: Steady, idle: Steady | None = None) -> Figure:
@@ -72,7 +103,7 @@ def _doing_nothing(work: Path, sizes: tuple[int, ...]) -> dict[int, Steady]:
     with _peer("do-nothing", folder.path, address) as pid, closing(Load(join)) as load:
         for size in sizes:
             load.grow_to(size)
-            results[size] = steady(load, pid, 30)
+            results[size] = steady(load, pid, _window(size))
     return results
 
 
@@ -127,11 +158,7 @@ def _while_scraped(rig: Rig) -> Iterator[Figure]:
     size = len(rig.load.agents)
     with closing(Prometheus(rig.server.station.folder, rig.server.http, interval="15s")) as scraper:
         scraper.wait_for(f"count(gpufleet_host_info) == {size}")
-        started, database = time.monotonic(), not rig.database.is_sqlite and rig.postgresql_cpu()
         yield _within_limits("scraped every 15 s", steady(rig.load, rig.pid, _window(size)))
-        if database:
-            cores = (rig.postgresql_cpu() - database) / (time.monotonic() - started)
-            yield Figure("PostgreSQL's own processes", f"{cores:.2f} core")
         (up,) = scraper.query("min_over_time(up[1m])")
         (longest,) = scraper.query("max_over_time(scrape_duration_seconds[1m])")
     yield Figure(
@@ -147,18 +174,18 @@ def _count(rig: Rig, kind: str) -> int:
     return rig.rows(select(func.count()).where(alerts.c.kind == kind))[0][0]
 
 
-def _mass_upgrade(rig: Rig) -> Figure:
+def _mass_upgrade(rig: Rig, first: int) -> Figure:
     """A tenth of the hosts go to driver 470, under which CUDA 12 does not run."""
-    assert not _count(rig, UPGRADE)
-    numbers = range(0, len(rig.load.agents), 10)
+    numbers = range(first, len(rig.load.agents), 10)
+    expected = _count(rig, UPGRADE) + len(numbers)
     for number in numbers:
         with (agent := rig.load.agents[number]).lock:
             agent.station.driver, agent.has_news = "470.256.02", True
     started = time.monotonic()
     rig.load.wake(numbers)
-    rig.wait_until(lambda: _count(rig, UPGRADE) == len(numbers))
+    rig.wait_until(lambda: _count(rig, UPGRADE) == expected)
     raised = time.monotonic() - started
-    rig.wait_until(lambda: len(rig.receiver.bodies) >= len(numbers))
+    rig.wait_until(lambda: len(rig.receiver.bodies) >= expected)
     told = f"raised in {raised:.0f} s, all at the webhook in {time.monotonic() - started:.0f} s"
     return Figure(f"an upgrade breaks {len(numbers):,}", told, "", "raised in 30 s", raised <= 30)
 

@@ -93,12 +93,15 @@ class Load:
 
     def grow_to(self, count: int) -> None:
         """Returns when each has reported. Their heartbeats are then spread over the interval."""
+        # Nothing is measured meanwhile, so fewer heartbeats leave more time for joining.
+        usual, self.interval = self.interval, 5 * self.interval
         while len(self.agents) < count:
             first = len(self.agents)
-            self.agents += [Agent(n, self._join) for n in range(first, min(first + 12, count))]
+            self.agents += [Agent(n, self._join) for n in range(first, min(first + 6, count))]
             self.wake(range(first, len(self.agents)))
             while not all(one.heard_at for one in self.agents[first:]):
                 self.wait(0.01)
+        self.interval = usual
         self.spread()
 
     def wait(self, seconds: float) -> None:

@@ -15,7 +15,6 @@ from sqlalchemy import Executable
 from benchmarks.fleet.load import Load
 from benchmarks.usage import MIB, cpu_seconds, resident_bytes
 from gpufleet_server.store.database import Database
-from tests.support.lab import postgresql
 from tests.support.services import Receiver, Server, get
 from tests.support.workstation import Workstation
 
@@ -95,13 +94,11 @@ class Rig:
 
 
 @contextmanager
-def running_rig(folder: Path, kind: str = "SQLite", **rates: float) -> Iterator[Rig]:
+def running_rig(folder: Path, **rates: float) -> Iterator[Rig]:
     shutil.rmtree(folder, ignore_errors=True)
     with ExitStack() as stack:
         receiver = stack.enter_context(closing(Receiver()))
         url = f"sqlite:///{folder}/gpufleet.db"
-        if kind == "PostgreSQL":
-            url = stack.enter_context(postgresql(durable=True))()
         flags = "--webhook", receiver.url, "--database", url
         server = stack.enter_context(closing(Server(Workstation(folder), *flags)))
         load = stack.enter_context(closing(Load(server.token(), **rates)))

@@ -63,6 +63,11 @@ class Fleet:
             self._in_order = None
         self._revisions[row.id] = row.revision
 
+    def cached_row(self, host_id: str) -> HostRow | None:
+        """As of the last call of `members`."""
+        member = self._by_id.get(host_id)
+        return member.row if member else None
+
     def select(self, selection: Selection) -> list[Member]:
         """By what hosts have: name, group, GPU and driver. A name that matches nothing is a
         mistake, not an empty answer."""

@@ -39,7 +39,7 @@ class Heartbeats:
             "readings": HeartbeatRequest(readings=beat.readings).SerializeToString(),
             "last_running": last_running(host.last_running, beat.activity, host.environment_labels),
         }
-        if _bears_on_alerts(host, beat):
+        if bears_on_alerts(host, beat):
             self._write_now(host_id, beat, columns)
         else:
             with self._lock:
@@ -94,7 +94,7 @@ def _counted(host: HostRow, beat: HeartbeatRequest) -> dict[str, object]:
     }
 
 
-def _bears_on_alerts(host: HostRow, beat: HeartbeatRequest) -> bool:
+def bears_on_alerts(host: HostRow, beat: HeartbeatRequest) -> bool:
     """An event is acknowledged only once it is stored."""
     is_new_boot = host.boot_id != host_store.storable(beat.origin.boot_id)
     return bool(host.goodbye or is_new_boot or beat.xid_events or faults.new_faults(host, beat))

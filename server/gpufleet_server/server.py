@@ -1,5 +1,6 @@
 """One running server: its two ports and its background work."""
 
+import gc
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -31,6 +32,7 @@ from gpufleet_server.rpc.fleet_service import FleetService
 from gpufleet_server.rpc.guard import Guard
 from gpufleet_server.rpc.health_service import HealthService
 from gpufleet_server.rpc.limits import THREADS
+from gpufleet_server.rpc.regulars import REFRESH_SECONDS, Regulars
 from gpufleet_server.settings import Groups, ServerSettings
 from gpufleet_server.store.database import Database
 from gpufleet_server.upkeep.retention import prune, seconds_between_prunings
@@ -41,6 +43,8 @@ GRPC_OPTIONS = [
     # Otherwise a second server would silently share the port.
     ("grpc.so_reuseport", 0),
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    # Otherwise heartbeats bring pings that measure the link's bandwidth.
+    ("grpc.http2.bdp_probe", 0),
     # Otherwise calls that pile up during a stall are dropped as CANCELLED.
     ("grpc.server.max_pending_requests", 20_000),
     ("grpc.server.max_pending_requests_hard_limit", 20_000),
@@ -79,7 +83,8 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
         stack.callback(attempt, heartbeats.flush)
 
         rpc = grpc.server(ThreadPoolExecutor(THREADS, "rpc"), options=GRPC_OPTIONS)
-        guard, health = Guard(database, own), HealthService(rpc, database)
+        regulars = Regulars(fleet)
+        guard, health = Guard(database, own, regulars), HealthService(rpc, database)
         for_agents = AgentService(guard, database, ledgers, heartbeats, settings.advertise)
         add_AgentServiceServicer_to_server(for_agents, rpc)
         add_FleetServiceServicer_to_server(FleetService(guard, database, fleet, ledgers), rpc)
@@ -97,6 +102,8 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
         chores = [
             (0.5, heartbeats.flush),
             (0.5, health.refresh),
+            # Also, so that no query has much to catch up with.
+            (REFRESH_SECONDS, regulars.refresh),
             *_chores(settings, fleet, ledgers),
         ]
         for seconds, task in chores:
@@ -115,8 +122,6 @@ def _chores(
     sweep_seconds = min(settings.silent_after / 4, 15)
     yield sweep_seconds, silent.Watch(fleet, ledgers).sweep
     yield sweep_seconds, partial(missing_gpu.sweep, fleet, ledgers)
-    # So that no query has much to catch up with.
-    yield 2, fleet.members
     if keep := settings.keep_history:
         yield seconds_between_prunings(keep), partial(prune, fleet.database, keep)
     for channel in ledgers.channels:
@@ -139,7 +144,9 @@ def _host_names(settings: ServerSettings) -> list[str]:
 
 def _make_room() -> None:
     # A call gives up the interpreter many times, and a long query would keep it 5 ms each time.
-    sys.setswitchinterval(0.001)
+    sys.setswitchinterval(0.002)
+    # A full collection walks the whole fleet, and holds up every call meanwhile.
+    gc.set_threshold(20_000, 20, 100)
     # Each agent keeps a connection, and the usual soft limit is 1,024 files.
     with suppress(ImportError, OSError, ValueError):
         import resource

@@ -14,6 +14,7 @@ from sqlalchemy.exc import DBAPIError, TimeoutError
 from gpufleet_proto.errors import InputError
 from gpufleet_server.metrics.own import OwnMetrics
 from gpufleet_server.rpc.limits import Limits, OverLimitError
+from gpufleet_server.rpc.regulars import Regulars
 from gpufleet_server.store import credentials
 from gpufleet_server.store.credentials import Caller
 from gpufleet_server.store.database import Database
@@ -30,16 +31,17 @@ class RefusalError(Exception):
 
 
 class Guard:
-    def __init__(self, database: Database, metrics: OwnMetrics) -> None:
+    def __init__(self, database: Database, metrics: OwnMetrics, regulars: Regulars) -> None:
+        self._regulars = regulars
         self._database, self._metrics, self._limits = database, metrics, Limits()
 
     @contextmanager
     def admitting(
-        self, context: grpc.ServicerContext, method: str, roles: Sequence[str]
+        self, context: grpc.ServicerContext, method: str, roles: Sequence[str], request: object
     ) -> Iterator[Caller]:
         started, code, why = time.monotonic(), StatusCode.UNKNOWN, ""
         try:
-            caller = self._caller(context, roles)
+            caller = self._caller(context, roles, request)
             with self._limits.within(caller):
                 yield caller
             code = StatusCode.OK
@@ -62,11 +64,16 @@ class Guard:
             # A status travels in a header, which has little room.
             context.abort(code, why[:1000])
 
-    def _caller(self, context: grpc.ServicerContext, roles: Sequence[str]) -> Caller:
+    def _caller(
+        self, context: grpc.ServicerContext, roles: Sequence[str], request: object
+    ) -> Caller:
         metadata = context.invocation_metadata()
         header = next((value for key, value in metadata if key == "authorization"), "")
-        with self._database.reading() as connection:
-            caller = credentials.holder_of(connection, str(header).removeprefix("Bearer "))
+        secret, asked_at = str(header).removeprefix("Bearer "), time.monotonic()
+        if "agent" in roles and (regular := self._regulars.caller(secret, request)):
+            return regular
+        with self._database.glancing() as connection:
+            caller = credentials.holder_of(connection, secret)
         if not caller:
             raise RefusalError(
                 "it does not know this token. Make a new one with `gpufleet token create`.",
@@ -79,6 +86,7 @@ class Guard:
                 f"this takes a token of role {' or '.join(roles)}, not {caller.role}. "
                 f"Make one with `gpufleet token create --role {roles[0]}`."
             )
+        self._regulars.note(secret, caller, asked_at)
         return caller
 
 
@@ -96,11 +104,11 @@ def for_roles(*roles: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]
 
     def decorate(method: Callable[..., Any]) -> Callable[..., Any]:
         def unary(service: Any, request: Any, context: grpc.ServicerContext) -> Any:
-            with service.guard.admitting(context, method.__name__, roles) as caller:
+            with service.guard.admitting(context, method.__name__, roles, request) as caller:
                 return method(service, request, caller)
 
         def streaming(service: Any, request: Any, context: grpc.ServicerContext) -> Any:
-            with service.guard.admitting(context, method.__name__, roles) as caller:
+            with service.guard.admitting(context, method.__name__, roles, request) as caller:
                 yield from method(service, request, caller)
 
         return streaming if inspect.isgeneratorfunction(method) else unary

@@ -65,6 +65,14 @@ class Database:
             yield connection
 
     @contextmanager
+    def glancing(self) -> Iterator[Connection]:
+        """For one statement. On PostgreSQL a transaction around it is two more round trips."""
+        with self.reading() as connection:
+            if not self.is_sqlite:
+                connection.execution_options(isolation_level="AUTOCOMMIT")
+            yield connection
+
+    @contextmanager
     def frozen(self) -> Iterator[Connection]:
         """Reads that all see one moment, while writers carry on."""
         with self.reading() as connection:

@@ -1,0 +1,61 @@
+"""Heartbeats that skip the database must miss nothing that the others would see."""
+
+import pytest
+
+from gpufleet_agent.link import RefusedError
+from gpufleet_proto import fleet_pb2 as pb
+from gpufleet_server import server, tokens
+from gpufleet_server.rpc import regulars
+from gpufleet_server.store import credentials
+from tests.support.services import wait_until
+from tests.support.snapshots import gpu, snapshot
+
+
+@pytest.fixture
+def regular(new_lab, database_url, monkeypatch):
+    """A lab, a host, and a function that returns once a heartbeat of its has cost no query."""
+    for module in (server, regulars):
+        monkeypatch.setattr(module, "REFRESH_SECONDS", 0.02)
+    lab, asked, ask = new_lab(database=database_url), [], credentials.holder_of
+    monkeypatch.setattr(credentials, "holder_of", lambda *given: asked.append(1) or ask(*given))
+    host = lab.host(snapshot())
+
+    def settle(**fields):
+        wait_until(lambda: asked.clear() or host.beat(**fields) or not asked)
+
+    settle()
+    return lab, host, settle
+
+
+def summary(lab):
+    return lab.ask("ListHosts", pb.Selection())[0]
+
+
+def test_readings_faults_and_a_return_from_sleep_all_arrive(regular):
+    lab, host, settle = regular
+    settle(readings=[{"uuid": gpu().uuid, "temperature_celsius": 61}])
+    wait_until(lambda: [one.temperature_celsius for one in summary(lab).readings] == [61])
+    host.reporter.goodbye("sleep")
+    host.beat()
+    assert summary(lab).presence == "online"
+    settle()
+    host.beat(xid_events=[{"record": 1, "xid": 79, "pci_address": "0000:01:00"}])
+    assert lab.states() == [("gpu-fault", "firing")]
+
+
+def test_once_it_is_revoked_neither_its_heartbeats_nor_its_reports_are_taken(regular):
+    lab, host, _ = regular
+    told = host.latest
+    with lab.server.database.writing() as connection:
+        tokens.revoke(connection, [host.state.identity.token])
+
+    def is_refused():
+        try:
+            host.beat()
+        except RefusedError:
+            return True
+
+    wait_until(is_refused)
+    with pytest.raises(RefusedError):
+        host.report(snapshot(driver="570.133.07"))
+    assert summary(lab).driver_version == told.snapshot.driver.library_version

@@ -87,7 +87,7 @@ class Link:
         self._failed = [*(one for one in self._failed if one != self.address), self.address]
         # gRPC's own account is a chain of its layers, of which the last says most.
         reason = details.rpartition(": ")[2] if "last error" in details else details
-        return UnavailableError(f"{server} failed: {reason.rstrip('.')}.")
+        return UnavailableError(f"{server} failed: {' '.join(reason.split()).rstrip('.')}.")
 
     def _dial(self) -> grpc.Channel:
         known = list(self._token.addresses)

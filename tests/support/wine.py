@@ -110,9 +110,11 @@ class WindowsMachine(Prefix):
         self.python_folder = self.path(INSTALLED_AT)
         clone(windows_python(), self.python_folder)
         self.python_exe = self.python_folder / "python.exe"
-        (self.python_folder / "Lib/site-packages/gpufleet.pth").write_text(
-            "".join(f"{self.windows_path(CHECKOUT / name)}\n" for name in _SOURCE_FOLDERS)
-        )
+        # Copied, since the service refuses a checkout that lies under a folder such as /tmp.
+        for name in _SOURCE_FOLDERS:
+            package = f"gpufleet_{name}"
+            site = self.python_folder / "Lib/site-packages"
+            shutil.copytree(CHECKOUT / name / package, site / package)
         self.driver = WindowsStandInDriver(self.system32)
         self.variables["PYTHONIOENCODING"] = "utf-8"
         self.boot()

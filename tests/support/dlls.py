@@ -78,7 +78,7 @@ def windows_venv(path, base, python="3.10"):
 
 def windows_tensorflow(version, cuda=None, cudnn=7, name="tensorflow", imports=()):
     """As the real wheels of 1.8, 2.10 and 2.15 are, with NumPy and protobuf."""
-    names = nvidia.toolkit_files(cuda, "windows") if cuda else {}
+    names = dict(nvidia.toolkit_files(cuda, "windows")) if cuda else {}
     info = {"is_cuda_build": bool(cuda), "msvcp_dll_names": "msvcp140.dll,msvcp140_1.dll"}
     checked, files = ["msvcp_dll_names"], {}
     if cuda and numbers(version) < (1, 15):

@@ -5,7 +5,6 @@ import hashlib
 import heapq
 import queue
 import random
-import resource
 import threading
 import time
 from collections import Counter
@@ -19,6 +18,7 @@ from gpufleet_agent import link
 from gpufleet_proto import agent_pb2 as pb
 from gpufleet_proto.errors import ServerError
 from gpufleet_proto.tokens import MAX_BACK_OFF_SECONDS, decode_token
+from gpufleet_server.server import allow_many_connections
 
 CALLS_AT_ONCE = 64
 _SERVICE = "/gpufleet.v1.AgentService/"
@@ -71,8 +71,7 @@ class Load:
     """`latencies` run from when a heartbeat was due, so a wait for a free thread counts too."""
 
     def __init__(self, join: str, interval: float = 30, changing_a_minute: float = 0.01) -> None:
-        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        allow_many_connections()
         # Otherwise gRPC would put them all on one connection.
         if (own_connection := ("grpc.use_local_subchannel_pool", 1)) not in link._OPTIONS:
             link._OPTIONS.append(own_connection)

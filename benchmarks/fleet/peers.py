@@ -1,6 +1,5 @@
 """The server's peers, each run as a process: python -m benchmarks.fleet.peers NAME ARGUMENTS"""
 
-import resource
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -12,13 +11,12 @@ from prometheus_client.parser import text_fd_to_metric_families
 
 from gpufleet_server.data_dir import DataDir
 from gpufleet_server.rpc.limits import THREADS
-from gpufleet_server.server import GRPC_OPTIONS
+from gpufleet_server.server import GRPC_OPTIONS, allow_many_connections
 
 
 def do_nothing(data_dir: str, address: str) -> None:
     """Answers every call with an empty message, over the same TLS."""
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    allow_many_connections()
     empty = grpc.unary_unary_rpc_method_handler(lambda _request, _context: b"")
     methods = dict.fromkeys(("Enrol", "Report", "Heartbeat"), empty)
     handlers = [grpc.method_handlers_generic_handler("gpufleet.v1.AgentService", methods)]

@@ -1,8 +1,10 @@
 """What NVIDIA's drivers, toolkits and cuDNN releases support. `os` is "linux" or "windows"."""
 
 import re
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import groupby
 
 from gpufleet_compat.tables import Row, json_file, verified
 from gpufleet_compat.versions import agree, dotted, minor_of, numbers, older
@@ -170,3 +172,10 @@ def is_nvidias(file_name: str) -> bool:
 def xid_meaning(xid: int) -> tuple[str, str] | None:
     """The usual culprit ("hardware", "program", ...) and what the event means."""
     return next(((r["likely"], r["meaning"]) for r in _rows("xids") if r["xid"] == xid), None)
+
+
+def branch_ranges(chosen: Container[int]) -> str:
+    """Such as "470, 525 to 580"."""
+    by_choice = groupby(branches(verified_only=True), lambda one: one in chosen)
+    runs = (list(run) for is_chosen, run in by_choice if is_chosen)
+    return ", ".join(f"{run[0]} to {run[-1]}" if run[1:] else str(run[0]) for run in runs)

@@ -51,9 +51,9 @@ class Job:
 
     def _resolver(self, os: str) -> Resolver:
         wanted: dict[str, Wanted] = {}
+        # Without a Python, a lock file's conditions cannot choose between its pins.
+        is_decided = self._python or not any(";" in line for line in self._packages)
         for one in parse_packages(self._packages, os, self._python):
-            # Without a Python, a lock file's conditions cannot choose between its pins.
-            is_decided = self._python or not any(";" in line for line in self._packages)
             earlier = wanted[one.name].version if one.name in wanted and is_decided else ""
             if earlier and one.version and not agree(earlier, one.version):
                 raise InputError(

@@ -134,7 +134,7 @@ class Member:
         return [self.hidden(one) for one in _label(self.row, placed.verdicts(templates))]
 
     def worst_verdicts(self) -> list[Verdict]:
-        """For each environment and framework, the worst over its GPUs."""
+        """For each environment and framework, the worst over its GPUs. Worst first."""
         worst: dict[tuple[str, str], Verdict] = {}
         for verdict in sorted(self.verdicts(), key=lambda one: rank(one.status)):
             if verdict.environment:

@@ -147,7 +147,11 @@ def _make_room() -> None:
     sys.setswitchinterval(0.002)
     # A full collection walks the whole fleet, and holds up every call meanwhile.
     gc.set_threshold(20_000, 20, 100)
-    # Each agent keeps a connection, and the usual soft limit is 1,024 files.
+    allow_many_connections()
+
+
+def allow_many_connections() -> None:
+    """Each agent keeps one, and the usual soft limit is 1,024 files."""
     with suppress(ImportError, OSError, ValueError):
         import resource
 

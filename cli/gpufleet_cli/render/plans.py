@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import groupby
 
 from gpufleet_cli.render.output import counted
 from gpufleet_cli.render.page import Page, plain
@@ -65,7 +64,12 @@ def show_branches(plans: Sequence[HostPlan], best: int | None) -> None:
         page.line("No host with a GPU has reported yet.")
         return
     rows = (
-        [plan.host, plan.driver_version or "none", _ranges(plan.safe_branches)] for plan in plans
+        [
+            plan.host,
+            plan.driver_version or "none",
+            nvidia.branch_ranges(plan.safe_branches) or "none",
+        ]
+        for plan in plans
     )
     page.table(["Host", "Driver", "Branches that break nothing"], rows)
     if best:
@@ -75,15 +79,6 @@ def show_branches(plans: Sequence[HostPlan], best: int | None) -> None:
             f"Branch {best} is the newest that suits the most: "
             f"{suited} of {counted(len(plans), 'host')}."
         )
-
-
-def _ranges(safe: Sequence[int]) -> str:
-    runs = (
-        list(run)
-        for is_safe, run in groupby(nvidia.branches(verified_only=True), lambda b: b in safe)
-        if is_safe
-    )
-    return ", ".join(f"{run[0]} to {run[-1]}" if run[1:] else str(run[0]) for run in runs) or "none"
 
 
 def show_pending(

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from flask import render_template
 
 from gpufleet_compat import nvidia, throttling
-from gpufleet_compat.vocabulary import rank
 from gpufleet_proto.facts_pb2 import GpuReading
 from gpufleet_proto.fleet_pb2 import HistoryRequest, ListAlertsRequest, Selection
 from gpufleet_server import history, views
@@ -34,7 +33,7 @@ def show(fleet: Fleet) -> str:
     readings = {one.uuid: one for one in host.readings}
     entries = list(history.entries(fleet, HistoryRequest(selection=this, limit=limit)))
     has_older = len(entries) == limit < history.MAX_ENTRIES and not entries[-1].is_first_report
-    verdicts = sorted(member.worst_verdicts(), key=lambda one: rank(one.status))
+    verdicts = member.worst_verdicts()
     # With no environment, the verdicts are on the GPUs and their driver.
     bare = [] if verdicts else member.verdicts()
     return render_template(

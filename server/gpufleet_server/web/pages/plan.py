@@ -4,7 +4,6 @@ import shlex
 import threading
 import time
 from collections import Counter
-from itertools import groupby
 from typing import Any
 
 from werkzeug.exceptions import TooManyRequests
@@ -109,15 +108,9 @@ def _branches(plans: list[HostPlan]) -> dict[str, Any]:
         "shows": "branches",
         "best": best,
         "suited": suited[best or 0],
-        "ranges": _ranges,
+        "ranges": lambda plan: nvidia.branch_ranges(plan.safe_branches),
         "page": query.paged(sorted(plans, key=lambda one: best in one.safe_branches), PAGE_SIZE),
     }
-
-
-def _ranges(plan: HostPlan) -> str:
-    by_safety = groupby(nvidia.branches(verified_only=True), lambda one: one in plan.safe_branches)
-    runs = (list(run) for is_safe, run in by_safety if is_safe)
-    return ", ".join(f"{run[0]} to {run[-1]}" if run[1:] else str(run[0]) for run in runs)
 
 
 def _command(edit: Edit) -> str:

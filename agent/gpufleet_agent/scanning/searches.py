@@ -2,8 +2,9 @@
 
 import threading
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
-from gpufleet_agent.scanning import trail
+from gpufleet_agent.scanning.lookout import Lookout
 from gpufleet_agent.scanning.workers import Workers
 from gpufleet_proto.facts_pb2 import Gap
 from gpufleet_proto.scan_pb2 import ScanReply, ScanRequest
@@ -13,11 +14,18 @@ MAX_REUSES = 11
 _STAT_SECONDS = 5.0
 
 
+@dataclass
+class _Answer:
+    reply: ScanReply
+    lookout: Lookout
+    reuses: int = 0
+
+
 class Searches:
     def __init__(self, workers: Workers) -> None:
         self._workers = workers
-        # By searcher and request: the reply, and how often it has been used again.
-        self._last: dict[tuple[int, bytes], tuple[ScanReply, int]] = {}
+        # By searcher and request.
+        self._last: dict[tuple[int, bytes], _Answer] = {}
         self._checkers: dict[int, threading.Thread] = {}
 
     def replies(
@@ -26,12 +34,15 @@ class Searches:
         last, self._last = self._last, {}
         for uid, find in searches:
             key = uid, find.SerializeToString()
-            reply, reuses = last.get(key, (ScanReply(), MAX_REUSES))
-            if reuses >= MAX_REUSES or not self._still_stands(uid, reply):
-                reply, reuses = self._search(uid, find), -1
-            if not reply.error:
-                self._last[key] = reply, reuses + 1
-            yield uid, reply
+            answer = last.pop(key, None)
+            if answer and answer.reuses < MAX_REUSES and self._still_stands(uid, answer.lookout):
+                answer.reuses += 1
+            else:
+                reply = self._search(uid, find)
+                answer = _Answer(reply, Lookout(reply.trail))
+            if not answer.reply.error:
+                self._last[key] = answer
+            yield uid, answer.reply
 
     def _search(self, uid: int, find: ScanRequest.Find) -> ScanReply:
         place = find.roots[0] if len(find.roots) == 1 else "shared folders"
@@ -40,13 +51,13 @@ class Searches:
             reply.gaps.append(Gap(path=place, reason=reply.error))
         return reply
 
-    def _still_stands(self, uid: int, reply: ScanReply) -> bool:
+    def _still_stands(self, uid: int, lookout: Lookout) -> bool:
         """Where the daemon cannot tell quickly, the child is asked."""
         if uid in self._checkers and self._checkers[uid].is_alive():
             return False
         answer: list[bool] = []
         checker = self._checkers[uid] = threading.Thread(
-            target=lambda: answer.append(trail.is_unchanged(reply.trail)), daemon=True
+            target=lambda: answer.append(lookout.is_unchanged()), daemon=True
         )
         checker.start()
         checker.join(_STAT_SECONDS)

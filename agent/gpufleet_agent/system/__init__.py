@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         from gpufleet_agent.system.windows import (
             accounts,
             cards,
+            folder_events,
             layouts,
             libraries,
             machine,
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
         from gpufleet_agent.system.linux import (
             accounts,
             cards,
+            folder_events,
             layouts,
             libraries,
             machine,
@@ -51,6 +53,7 @@ if TYPE_CHECKING:
 __all__ = [
     "accounts",
     "cards",
+    "folder_events",
     "layouts",
     "libraries",
     "machine",

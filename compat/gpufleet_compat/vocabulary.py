@@ -30,6 +30,7 @@ Cause = Literal[
 WORST_FIRST: Final[tuple[Status, ...]] = ("broken", "unknown", "cpu-only", "degraded", "ok")
 WORKING: Final = frozenset({"ok", "degraded"})
 FAILING: Final = frozenset({"broken", "cpu-only"})
+OUTCOMES: Final = ("break", "heal", "change")
 
 
 def rank(status: str) -> int:
@@ -40,3 +41,10 @@ def rank(status: str) -> int:
 def newly_fails(verdict: Verdict) -> bool:
     """Of a verdict with `was`. Falling back to the CPU counts, if it ran on the GPU before."""
     return verdict.status == "broken" or (verdict.status == "cpu-only" and verdict.was in WORKING)
+
+
+def outcome_of(verdict: Verdict) -> str:
+    """What a change does to a verdict with `was`: one of `OUTCOMES`."""
+    if newly_fails(verdict):
+        return "break"
+    return "heal" if verdict.status in WORKING and verdict.was not in WORKING else "change"

@@ -192,28 +192,61 @@ class Edit(_message.Message):
     def __init__(self, driver: _Optional[str] = ..., remove_cuda: _Optional[str] = ..., cuda: _Optional[str] = ..., remove_cudnn: _Optional[str] = ..., cudnn: _Optional[str] = ..., gpu: _Optional[str] = ..., packages: _Optional[_Iterable[str]] = ..., environments: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class PlanRequest(_message.Message):
-    __slots__ = ("selection", "edit", "brief")
+    __slots__ = ("selection", "edit", "brief", "limit")
     SELECTION_FIELD_NUMBER: _ClassVar[int]
     EDIT_FIELD_NUMBER: _ClassVar[int]
     BRIEF_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
     selection: Selection
     edit: Edit
     brief: bool
-    def __init__(self, selection: _Optional[_Union[Selection, _Mapping]] = ..., edit: _Optional[_Union[Edit, _Mapping]] = ..., brief: bool = ...) -> None: ...
+    limit: int
+    def __init__(self, selection: _Optional[_Union[Selection, _Mapping]] = ..., edit: _Optional[_Union[Edit, _Mapping]] = ..., brief: bool = ..., limit: _Optional[int] = ...) -> None: ...
 
 class HostPlan(_message.Message):
-    __slots__ = ("host", "verdicts", "driver_version", "safe_branches", "applies")
+    __slots__ = ("host", "verdicts", "driver_version", "safe_branches", "applies", "unlisted")
     HOST_FIELD_NUMBER: _ClassVar[int]
     VERDICTS_FIELD_NUMBER: _ClassVar[int]
     DRIVER_VERSION_FIELD_NUMBER: _ClassVar[int]
     SAFE_BRANCHES_FIELD_NUMBER: _ClassVar[int]
     APPLIES_FIELD_NUMBER: _ClassVar[int]
+    UNLISTED_FIELD_NUMBER: _ClassVar[int]
     host: str
     verdicts: _containers.RepeatedCompositeFieldContainer[_verdicts_pb2.Verdict]
     driver_version: str
     safe_branches: _containers.RepeatedScalarFieldContainer[int]
     applies: bool
-    def __init__(self, host: _Optional[str] = ..., verdicts: _Optional[_Iterable[_Union[_verdicts_pb2.Verdict, _Mapping]]] = ..., driver_version: _Optional[str] = ..., safe_branches: _Optional[_Iterable[int]] = ..., applies: bool = ...) -> None: ...
+    unlisted: Unlisted
+    def __init__(self, host: _Optional[str] = ..., verdicts: _Optional[_Iterable[_Union[_verdicts_pb2.Verdict, _Mapping]]] = ..., driver_version: _Optional[str] = ..., safe_branches: _Optional[_Iterable[int]] = ..., applies: bool = ..., unlisted: _Optional[_Union[Unlisted, _Mapping]] = ...) -> None: ...
+
+class Unlisted(_message.Message):
+    __slots__ = ("tallies", "hosts")
+    class Tally(_message.Message):
+        __slots__ = ("environments_by_owner", "hosts_with_no_environment")
+        class EnvironmentsByOwnerEntry(_message.Message):
+            __slots__ = ("key", "value")
+            KEY_FIELD_NUMBER: _ClassVar[int]
+            VALUE_FIELD_NUMBER: _ClassVar[int]
+            key: str
+            value: int
+            def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+        ENVIRONMENTS_BY_OWNER_FIELD_NUMBER: _ClassVar[int]
+        HOSTS_WITH_NO_ENVIRONMENT_FIELD_NUMBER: _ClassVar[int]
+        environments_by_owner: _containers.ScalarMap[str, int]
+        hosts_with_no_environment: int
+        def __init__(self, environments_by_owner: _Optional[_Mapping[str, int]] = ..., hosts_with_no_environment: _Optional[int] = ...) -> None: ...
+    class TalliesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Unlisted.Tally
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Unlisted.Tally, _Mapping]] = ...) -> None: ...
+    TALLIES_FIELD_NUMBER: _ClassVar[int]
+    HOSTS_FIELD_NUMBER: _ClassVar[int]
+    tallies: _containers.MessageMap[str, Unlisted.Tally]
+    hosts: int
+    def __init__(self, tallies: _Optional[_Mapping[str, Unlisted.Tally]] = ..., hosts: _Optional[int] = ...) -> None: ...
 
 class Silence(_message.Message):
     __slots__ = ("id", "host", "group", "kind", "owner", "environment", "reason", "started", "ends")

@@ -3,8 +3,9 @@
 import threading
 import time
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Text, bindparam, cast, func, select
 
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Alert, Selection
@@ -20,6 +21,11 @@ from gpufleet_server.store.tables import hosts
 # A few missed heartbeats are not silence, however far apart they are set.
 MISSED_HEARTBEATS = 3
 _ROWS_AT_ONCE = 500
+# "id revision" for each host. As one text, since fetching a row for each costs ten times as much.
+_STAMPS = select(
+    func.aggregate_strings(hosts.c.id + " " + cast(hosts.c.revision, Text), ",")
+).where(*IN_FLEET)
+_ROWS = select(hosts).where(hosts.c.id.in_(bindparam("ids", expanding=True)))
 
 
 class Fleet:
@@ -29,25 +35,27 @@ class Fleet:
         self.database, self.groups, self.privacy = database, groups, privacy
         self.silent_after = silent_after
         self._by_id: dict[str, Member] = {}
-        self._revisions: dict[str, int] = {}
+        self._stamps: set[str] = set()
         self._in_order: list[Member] | None = None
         self._lock = threading.Lock()
 
     def members(self) -> Sequence[Member]:
         """In the order of their names, and as the database has them now, whoever wrote to it."""
         with self._lock, self.database.reading() as connection:
-            listed = select(hosts.c.id, hosts.c.revision).where(*IN_FLEET)
-            revisions: dict[str, int] = {key: now for key, now in connection.execute(listed).all()}  # noqa: C416
-            for host_id in self._revisions.keys() - revisions.keys():
-                del self._by_id[host_id], self._revisions[host_id]
-                self._in_order = None
-            stale = [key for key, now in revisions.items() if self._revisions.get(key) != now]
+            listed = connection.scalar(_STAMPS)
+            stamps = set(listed.split(",") if listed else ())
+            stale = [stamp.partition(" ")[0] for stamp in stamps - self._stamps]
             for start in range(0, len(stale), _ROWS_AT_ONCE):
-                some = hosts.c.id.in_(stale[start : start + _ROWS_AT_ONCE])
-                for row in connection.execute(select(hosts).where(some)).all():
+                some = {"ids": stale[start : start + _ROWS_AT_ONCE]}
+                for row in connection.execute(_ROWS, some).all():
                     self._take(connection, row)
+            if len(self._by_id) > len(stamps):
+                present = {stamp.partition(" ")[0] for stamp in stamps}
+                self._by_id = {key: one for key, one in self._by_id.items() if key in present}
+                self._in_order = None
+            self._stamps = stamps
             if self._in_order is None:
-                self._in_order = sorted(self._by_id.values(), key=lambda one: one.row.label)
+                self._in_order = sorted(self._by_id.values(), key=attrgetter("label"))
             return self._in_order
 
     def _take(self, connection: Connection, row: HostRow) -> None:
@@ -55,24 +63,22 @@ class Fleet:
         if known and _facts_key(known.row) == _facts_key(row):
             known.row = row
         else:
-            stored, groups = (
-                snapshots.load(connection, row.snapshot_id),
-                self.groups.of(row.name, row.label),
-            )
+            stored = snapshots.load(connection, row.snapshot_id)
+            groups = self.groups.of(row.name, row.label)
             self._by_id[row.id] = Member(row, stored, groups, self.database, self.privacy)
             self._in_order = None
-        self._revisions[row.id] = row.revision
 
     def cached_row(self, host_id: str) -> HostRow | None:
         """As of the last call of `members`."""
         member = self._by_id.get(host_id)
         return member.row if member else None
 
-    def select(self, selection: Selection) -> list[Member]:
+    def select(self, wanted: Filter) -> list[Member]:
         """By what hosts have: name, group, GPU and driver. A name that matches nothing is a
         mistake, not an empty answer."""
+        selection = wanted.selection
         self.groups.require(selection.groups)
-        wanted, members = Filter(selection), self.members()
+        members = self.members()
         if selection.hosts:
             named = {one for pattern in selection.hosts for one in _named(members, pattern)}
             members = [member for member in members if member in named]

@@ -7,6 +7,7 @@ from gpufleet_compat.comparison import compare_hosts
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_server.fleet import Fleet
 from gpufleet_server.member import Member, labelled
+from gpufleet_server.selection import Filter
 from gpufleet_server.stacks.outline import JudgedOnce
 from gpufleet_server.store import snapshots
 
@@ -16,7 +17,7 @@ MAX_ENTRIES = 1000
 
 def entries(fleet: Fleet, request: pb.HistoryRequest) -> Iterator[pb.HistoryEntry]:
     limit = min(request.limit or DEFAULT_ENTRIES, MAX_ENTRIES)
-    for member in fleet.select(request.selection):
+    for member in fleet.select(Filter(request.selection)):
         yield from _entries_of(fleet, member, request.since, limit)
 
 

@@ -55,7 +55,8 @@ class Member:
         privacy: Privacy,
     ) -> None:
         snapshot = stored.report.snapshot
-        self.row, self.groups, self.changed_at = row, groups, stored.taken_at
+        self.row, self.label = row, row.label
+        self.groups, self.changed_at = groups, stored.taken_at
         self._database, self._privacy = database, privacy
         self.outline = Outline(snapshot)
         self.users = frozenset(one.owner for one in self.outline.environments)

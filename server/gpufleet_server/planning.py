@@ -1,11 +1,15 @@
 """What a change would do to the fleet. Each distinct stack is edited and judged once."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import cache
+from operator import attrgetter
+from typing import NamedTuple
 
 from gpufleet_compat.changes import Judged, changed_verdicts
 from gpufleet_compat.naming import environment_name
+from gpufleet_compat.vocabulary import OUTCOMES, outcome_of
 from gpufleet_compat.what_if import WhatIf, safe_branches
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
@@ -16,15 +20,44 @@ from gpufleet_server.stacks.outline import JudgedOnce, Placed, Stack
 from gpufleet_server.stacks.templates import Template
 
 
-def plans(fleet: Fleet, request: pb.PlanRequest) -> Iterator[pb.HostPlan]:
-    members = fleet.select(request.selection)
+class Effect(NamedTuple):
+    """On one environment, or a host that has none. Writing out its verdicts is what takes time."""
+
+    outcome: str
+    owner: str
+    member: Member
+    placed: Placed
+    templates: list[Template]
+
+    def verdicts(self) -> list[Verdict]:
+        return self.member.of(self.placed, self.templates)
+
+
+class OnHost(NamedTuple):
+    member: Member
+    applies: bool
+    effects: list[Effect]
+
+
+def plans(fleet: Fleet, request: pb.PlanRequest) -> Iterable[pb.HostPlan]:
     if not request.edit.ListFields():
-        return _branches(members)
-    return _effects(fleet, members, request)
+        return _branches(fleet.select(Filter(request.selection)))
+    hosts = effects(fleet, request)
+    return _limited(list(hosts), request.limit) if request.limit else map(_written_out, hosts)
 
 
-def _effects(fleet: Fleet, members: list[Member], request: pb.PlanRequest) -> Iterator[pb.HostPlan]:
+def by_outcome(hosts: Iterable[OnHost]) -> dict[str, list[Effect]]:
+    """Each by owner, and then by host."""
+    grouped: dict[str, list[Effect]] = {outcome: [] for outcome in OUTCOMES}
+    for host in hosts:
+        for effect in host.effects:
+            grouped[effect.outcome].append(effect)
+    return {outcome: sorted(some, key=attrgetter("owner")) for outcome, some in grouped.items()}
+
+
+def effects(fleet: Fleet, request: pb.PlanRequest) -> Iterator[OnHost]:
     edit, wanted = request.edit, Filter(request.selection)
+    members = fleet.select(wanted)
     WhatIf([edit])
     # A shape has no name, so here it is settled which environments the edit names.
     named, passed_over = (pb.Edit.FromString(edit.SerializeToString()) for _ in range(2))
@@ -39,22 +72,55 @@ def _effects(fleet: Fleet, members: list[Member], request: pb.PlanRequest) -> It
         return any(fnmatchcase(n, one) for n in (path, environment_name(path)) for one in patterns)
 
     @cache
-    def effect(stack: Stack, is_meant: bool) -> tuple[bool, list[Template]]:
+    def on_stack(stack: Stack, is_meant: bool) -> list[tuple[str, list[Template]]] | None:
+        """The verdicts that change, by outcome. None if the edit touches nothing."""
         before = _judged(stack)
         after = JudgedOnce(what_if[is_meant].applied_to(before.snapshot))
-        changed = changed_verdicts(before, after) if after.snapshot != before.snapshot else None
-        if changed and request.brief:
-            changed = list(map(_gist, changed))
-        return changed is not None, list(map(Template, changed or ()))
+        if after.snapshot == before.snapshot:
+            return None
+        grouped: dict[str, list[Template]] = {}
+        for verdict in changed_verdicts(before, after):
+            template = Template(_gist(verdict) if request.brief else verdict)
+            grouped.setdefault(outcome_of(verdict), []).append(template)
+        return list(grouped.items())
 
+    alias = cache(fleet.privacy.alias)
     for member in members:
-        plan = _plan_for(member)
+        applies, found = False, []
         for placed in member.outline.judged:
-            applies, changed = effect(placed.stack, bool(patterns) and is_named(member, placed))
-            plan.applies |= applies
-            if changed and wanted.owner(fleet.privacy.alias(placed.owner)):
-                plan.verdicts.extend(member.of(placed, changed))
-        yield plan
+            changed = on_stack(placed.stack, bool(patterns) and is_named(member, placed))
+            applies |= changed is not None
+            if changed and wanted.owner(owner := alias(placed.owner)):
+                for outcome, templates in changed:
+                    found.append(Effect(outcome, owner, member, placed, templates))
+        yield OnHost(member, applies, found)
+
+
+def _written_out(host: OnHost) -> pb.HostPlan:
+    plan = _plan_for(host.member)
+    plan.applies = host.applies
+    for effect in host.effects:
+        plan.verdicts.extend(effect.verdicts())
+    return plan
+
+
+def _limited(hosts: list[OnHost], limit: int) -> Iterator[pb.HostPlan]:
+    listed: dict[Member, list[Effect]] = {}
+    rest = pb.HostPlan(applies=any(host.applies for host in hosts))
+    for outcome, some in by_outcome(hosts).items():
+        for effect in some[:limit]:
+            listed.setdefault(effect.member, []).append(effect)
+        if others := some[limit:]:
+            owners, tally = (
+                Counter(o.owner for o in others if o.placed.path),
+                rest.unlisted.tallies[outcome],
+            )
+            tally.environments_by_owner.update(owners)
+            tally.hosts_with_no_environment = len(others) - owners.total()
+    rest.unlisted.hosts = len(hosts) - len(listed)
+    for member, some in listed.items():
+        yield _written_out(OnHost(member, True, some))
+    yield rest
 
 
 def _branches(members: list[Member]) -> Iterator[pb.HostPlan]:

@@ -50,6 +50,7 @@ class Filter:
     def __init__(self, selection: Selection) -> None:
         if sum(len(terms) for _, terms in selection.ListFields()) > MAX_TERMS:
             raise InputError(f"Give at most {MAX_TERMS:,} names and filters. Use patterns.")
+        self.selection = selection
         self.owners, self._groups = {*selection.owners}, {*selection.groups}
         self.statuses = {status.lower() for status in selection.statuses}
         for status in self.statuses - {*WORST_FIRST}:

@@ -26,7 +26,7 @@ def find(fleet: Fleet, request: pb.FindRequest) -> pb.FindReply:
     job, wanted = Job(request.packages, request.python), Filter(request.selection)
     verdicts_on = cache(job.verdicts_on)
     failing: dict[str, Verdict] = {}
-    members = fleet.select(request.selection)
+    members = fleet.select(wanted)
     with fleet.database.reading() as connection:
         faults = queries.pending_by_host(connection, GPU_FAULT)
     found: list[_Found] = []

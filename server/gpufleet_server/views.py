@@ -14,7 +14,7 @@ from gpufleet_server.selection import Filter
 
 def hosts(fleet: Fleet, selection: pb.Selection) -> list[Member]:
     """With an owner or a range of software, the status is that of such an environment."""
-    wanted, members = Filter(selection), fleet.select(selection)
+    members = fleet.select(wanted := Filter(selection))
     if not wanted.owners and not wanted.narrows_software:
         return [member for member in members if wanted.status(member.status)]
     if wanted.owners:
@@ -26,7 +26,7 @@ def environments(fleet: Fleet, selection: pb.Selection) -> list[tuple[Member, En
     wanted = Filter(selection)
     return [
         (member, one)
-        for member in fleet.select(selection)
+        for member in fleet.select(wanted)
         for one in member.environments
         if wanted.environment(one)
     ]
@@ -37,7 +37,7 @@ def verdicts(fleet: Fleet, selection: pb.Selection) -> Iterator[Verdict]:
     wanted = Filter(selection)
     found = [
         ((-member.row.last_running.get(one.path, 0), -(one.last_changed or 0)), member, one)
-        for member in fleet.select(selection)
+        for member in fleet.select(wanted)
         for one in member.outline.judged
         if wanted.owner(fleet.privacy.alias(one.owner))
         if any(wanted.status(brief.status) and wanted.software(brief) for brief in one.stack.briefs)
@@ -76,7 +76,7 @@ def host_summary(fleet: Fleet, member: Member) -> pb.HostSummary:
 
 
 def alerts(fleet: Fleet, request: pb.ListAlertsRequest) -> Iterator[pb.Alert]:
-    members = {member.row.id: member for member in fleet.select(request.selection)}
+    members = {member.row.id: member for member in fleet.select(Filter(request.selection))}
     since = request.ended_since if request.HasField("ended_since") else None
     with fleet.database.reading() as connection:
         found = queries.listed(connection, since, members)

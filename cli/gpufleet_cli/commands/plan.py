@@ -11,7 +11,7 @@ from gpufleet_cli.render.plans import show_branches, show_effects
 from gpufleet_cli.stack_files import pip_lines
 from gpufleet_compat.vocabulary import newly_fails
 from gpufleet_proto.errors import InputError
-from gpufleet_proto.fleet_pb2 import Edit, HostPlan, PlanRequest, Selection
+from gpufleet_proto.fleet_pb2 import Edit, HostPlan, PlanRequest, Selection, Unlisted
 
 
 @click.command("plan")
@@ -41,11 +41,19 @@ from gpufleet_proto.fleet_pb2 import Edit, HostPlan, PlanRequest, Selection
     type=TEXT,
     help="Install the packages in these instead.",
 )
+@click.option(
+    "--limit",
+    type=click.IntRange(1, 1_000_000),
+    default=500,
+    show_default=True,
+    help="List this many that would break, and count the rest. --json lists all.",
+)
 @selection_options
 @client_options
 def command(
     packages: Sequence[str],
     requirements: Sequence[str],
+    limit: int,
     hosts: Sequence[str],
     groups: Sequence[str],
     owners: Sequence[str],
@@ -68,6 +76,7 @@ def command(
             selection=Selection(hosts=hosts, groups=groups, owners=owners),
             edit=edit,
             brief=not as_json,
+            limit=0 if as_json else limit,
         ),
     )
     verdicts = [verdict for plan in plans for verdict in plan.verdicts]
@@ -80,7 +89,8 @@ def command(
     elif as_json:
         print_json(verdicts=verdicts)
     else:
-        show_effects(verdicts, len(plans))
+        unlisted = plans[-1].unlisted if plans else Unlisted()
+        show_effects(verdicts, sum(bool(plan.host) for plan in plans) + unlisted.hosts, unlisted)
     return int(any(map(newly_fails, verdicts)))
 
 

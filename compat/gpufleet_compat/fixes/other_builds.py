@@ -1,7 +1,7 @@
 """Another published build that would work with this GPU and driver."""
 
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from gpufleet_compat import kernels, nvidia
@@ -42,7 +42,7 @@ def nearly_suiting(stack: Stack, machine: Machine) -> str:
             if driver and older(wanted.driver_version or driver, driver):
                 needs.append(f"driver {driver} or later")
             if not _runs_on(row, wanted.os, wanted.python) and (
-                pythons := _pythons(row, wanted.os)
+                pythons := _pythons(row.distribution, row.version, wanted.os)
             ):
                 needs.append(f"Python {pythons[-1]}")
             if needs:
@@ -83,16 +83,17 @@ def _nearest(wanted: _Wanted, own: Numbers) -> Published | None:
     return best
 
 
-def _pythons(row: Published, os: str) -> list[str]:
+@cache
+def _pythons(distribution: str, version: str, os: str) -> list[str]:
     """Only PyPI's builds list theirs. Linux's stand in for a release that it has only there."""
-    for rows in (releases(row.distribution, os), releases(row.distribution, "linux")):
-        if listed := {each for one in rows if one.version == row.version for each in one.pythons}:
+    for rows in (releases(distribution, os), releases(distribution, "linux")):
+        if listed := {each for one in rows if one.version == version for each in one.pythons}:
             return sorted(listed, key=numbers)
     return []
 
 
 def _runs_on(row: Published, os: str, python: str) -> bool:
-    if not python or (pythons := _pythons(row, os)):
+    if not python or (pythons := _pythons(row.distribution, row.version, os)):
         return not python or python in pythons
     # It knew no Python that the next release does not.
     later = (one for one in releases(row.distribution, "linux") if older(row.version, one.version))

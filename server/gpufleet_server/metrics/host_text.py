@@ -1,5 +1,6 @@
 """One host's series as text, by family. It is written here, and not by prometheus-client, because
-text can be kept until the host changes."""
+text can be kept until the host changes. Prometheus drops a whole scrape that has one series twice,
+so series are gathered by their labels."""
 
 import heapq
 from collections import defaultdict
@@ -32,66 +33,93 @@ _READINGS = {
     "uncorrected_ecc_errors": ("gpu_ecc_errors_total", ',type="uncorrected"', 1),
     "asleep": ("gpu_asleep", "", 1),
 }
-_BY_FIELD = {GpuReading.DESCRIPTOR.fields_by_name[key]: value for key, value in _READINGS.items()}
-
-# By family, and then by labels: Prometheus drops a whole scrape that has one series twice.
-_Series = defaultdict[str, dict[str, float]]
-
-
-def inventory(member: Member) -> list[bytes]:
-    series: _Series = defaultdict(dict)
-    host = hostname(member)
-    series["host_info"][host + labels(os=member.os, driver_version=member.driver_version)] = 1
-    series["host_status"][host + labels(status=member.status)] = 1
-    series["host_last_change_timestamp_seconds"][host] = member.changed_at
-    series["host_group_info"] = {host + labels(group=group): 1 for group in member.groups}
-    series["host_simulated"] = {host: 1} if member.is_simulated else {}
-    for card in member.cards:
-        gpu = host + labels(uuid=card.uuid)
-        series["gpu_info"][gpu + labels(name=card.name, compute_capability=card.capability)] = 1
-        if card.memory_bytes:
-            series["gpu_memory_total_bytes"][gpu] = card.memory_bytes
-    for one in member.environments:
-        which = labels(owner=one.owner, environment=one.environment_name, framework=one.framework)
-        versions = labels(
-            framework_version=one.version,
-            cuda_version=one.cuda_version,
-            cudnn_version=one.cudnn_version,
-        )
-        series["environment_info"][host + which + versions] = 1
-        series["environment_status"][host + which + labels(status=one.status, cause=one.cause)] = 1
-    return _text(series, INVENTORY)
+_PLACES = {family: place for place, family in enumerate(PULSE)}
+_BY_FIELD = {
+    GpuReading.DESCRIPTOR.fields_by_name[name]: (
+        _PLACES[family],
+        f"gpufleet_{family}{{",
+        f"{more}}} ",
+        factor,
+    )
+    for name, (family, more, factor) in _READINGS.items()
+}
 
 
-def pulse(member: Member, presence: str) -> list[bytes]:
-    series: _Series = defaultdict(dict)
-    host = hostname(member)
-    series["host_presence"][f'{host},presence="{presence}"'] = 1
-    series["host_last_seen_timestamp_seconds"][host] = member.row.last_seen
-    if presence == "online":
-        uuids = {card.uuid for card in member.cards}
-        for reading in (one for one in member.readings() if one.uuid in uuids):
-            _add_reading(series, host + labels(uuid=reading.uuid), reading)
-        for uuid, xid, count, last in member.xids:
-            which = host + labels(uuid=uuid, xid=str(xid))
-            series["gpu_xid_events_total"][which] = count
-            series["gpu_xid_last_timestamp_seconds"][which] = last
-    return _text(series, PULSE)
+class HostText:
+    """It lasts as long as its Member, and so as long as the host's Snapshot."""
+
+    def __init__(self, member: Member) -> None:
+        self._member = member
+        self.host = labels(hostname=member.label)[1:]
+        self._gpus = {card.uuid: self.host + labels(uuid=card.uuid) for card in member.cards}
+        self.inventory = self._inventory()
+        self._pulse: list[str] = []
+        self._pulse_as_of: tuple[int, str] | None = None
+
+    def pulse(self, presence: str) -> list[str]:
+        if (now := (self._member.row.revision, presence)) != self._pulse_as_of:
+            self._pulse, self._pulse_as_of = self._new_pulse(presence), now
+        return self._pulse
+
+    def _inventory(self) -> list[str]:
+        series: defaultdict[str, dict[str, float]] = defaultdict(dict)
+        member, host = self._member, self.host
+        series["host_info"][host + labels(os=member.os, driver_version=member.driver_version)] = 1
+        series["host_status"][host + labels(status=member.status)] = 1
+        series["host_last_change_timestamp_seconds"][host] = member.changed_at
+        series["host_group_info"] = {host + labels(group=group): 1 for group in member.groups}
+        series["host_simulated"] = {host: 1} if member.is_simulated else {}
+        for card in member.cards:
+            gpu = self._gpus[card.uuid]
+            series["gpu_info"][gpu + labels(name=card.name, compute_capability=card.capability)] = 1
+            if card.memory_bytes:
+                series["gpu_memory_total_bytes"][gpu] = card.memory_bytes
+        for one in member.environments:
+            which = host + labels(
+                owner=one.owner, environment=one.environment_name, framework=one.framework
+            )
+            versions = labels(
+                framework_version=one.version,
+                cuda_version=one.cuda_version,
+                cudnn_version=one.cudnn_version,
+            )
+            series["environment_info"][which + versions] = 1
+            series["environment_status"][which + labels(status=one.status, cause=one.cause)] = 1
+        return [_lines(family, series[family]) for family in INVENTORY]
+
+    def _new_pulse(self, presence: str) -> list[str]:
+        member, texts = self._member, [""] * len(PULSE)
+        _add(texts, "host_presence", {f'{self.host},presence="{presence}"': 1})
+        _add(texts, "host_last_seen_timestamp_seconds", {self.host: member.row.last_seen})
+        if presence != "online":
+            return texts
+        for gpu, reading in {self._gpus.get(one.uuid): one for one in member.readings()}.items():
+            if gpu:
+                _add_reading(texts, gpu, reading)
+        if member.row.xids:
+            xids = {
+                self._gpus[uuid] + labels(xid=str(xid)): rest for uuid, xid, *rest in member.xids
+            }
+            _add(texts, "gpu_xid_events_total", {key: one[0] for key, one in xids.items()})
+            _add(texts, "gpu_xid_last_timestamp_seconds", {k: one[1] for k, one in xids.items()})
+        return texts
 
 
-def _add_reading(series: _Series, gpu: str, reading: GpuReading) -> None:
+def _add_reading(texts: list[str], gpu: str, reading: GpuReading) -> None:
+    # Most of a scrape's time is spent in this loop.
     for field, value in reading.ListFields():
         if known := _BY_FIELD.get(field):
-            series[known[0]][gpu + known[1]] = value * known[2]
-    for reason in throttling.reasons(reading.throttle_reasons) if reading.throttle_reasons else ():
-        series["gpu_throttled"][f'{gpu},reason="{reason}"'] = 1
+            place, start, end, factor = known
+            texts[place] += f"{start}{gpu}{end}{value * factor}\n"
+    if reading.throttle_reasons:
+        reasons = throttling.reasons(reading.throttle_reasons)
+        _add(texts, "gpu_throttled", {f'{gpu},reason="{reason}"': 1 for reason in reasons})
     if by_user := reading.memory_bytes_by_user:
-        for user in heapq.nlargest(MAX_USERS_PER_GPU, sorted(by_user), by_user.__getitem__):
-            series["gpu_user_memory_bytes"][gpu + labels(username=user)] = by_user[user]
-
-
-def hostname(member: Member) -> str:
-    return labels(hostname=member.row.label)[1:]
+        users = sorted(by_user)
+        if len(users) > MAX_USERS_PER_GPU:
+            users = heapq.nlargest(MAX_USERS_PER_GPU, users, by_user.__getitem__)
+        used = {gpu + labels(username=user): by_user[user] for user in users}
+        _add(texts, "gpu_user_memory_bytes", used)
 
 
 def labels(**values: str) -> str:
@@ -104,9 +132,9 @@ def labels(**values: str) -> str:
     )
 
 
-def _text(series: _Series, families: Mapping[str, str]) -> list[bytes]:
-    lines = dict.fromkeys(families, "")
-    for family, values in series.items():
-        for key, value in values.items():
-            lines[family] += f"gpufleet_{family}{{{key}}} {value}\n"
-    return [text.encode() for text in lines.values()]
+def _add(texts: list[str], family: str, by_labels: Mapping[str, float]) -> None:
+    texts[_PLACES[family]] += _lines(family, by_labels)
+
+
+def _lines(family: str, by_labels: Mapping[str, float]) -> str:
+    return "".join([f"gpufleet_{family}{{{key}}} {value}\n" for key, value in by_labels.items()])

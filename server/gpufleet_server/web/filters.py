@@ -50,7 +50,7 @@ def gpu_test(models: Collection[str]) -> Callable[[Member], bool]:
 
 def host_named(fleet: Fleet, name: str) -> Member:
     try:
-        found = fleet.select(Selection(hosts=[name]))
+        found = fleet.select(Filter(Selection(hosts=[name])))
     except InputError:
         raise NotFound(
             f"No host is called '{name}'. It may have been renamed or retired."

@@ -4,16 +4,15 @@ import shlex
 import threading
 import time
 from collections import Counter
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, TypeVar
 
 from werkzeug.exceptions import TooManyRequests
 
 from gpufleet_compat import nvidia
 from gpufleet_compat.described.description import listed
-from gpufleet_compat.vocabulary import WORKING, newly_fails
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Edit, HostPlan, PlanRequest
-from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server import planning
 from gpufleet_server.fleet import Fleet
 from gpufleet_server.web import filters, query, wording
@@ -25,7 +24,8 @@ MAX_SECONDS = 10.0
 _AT_ONCE = threading.BoundedSemaphore(2)
 
 _SINGLE_FIELDS = ("driver", "cuda", "remove_cuda", "cudnn", "remove_cudnn", "gpu")
-_OUTCOMES = ("break", "heal", "change")
+
+T = TypeVar("T")
 
 
 def show(fleet: Fleet) -> tuple[str, int]:
@@ -41,15 +41,14 @@ def _answer(fleet: Fleet) -> dict[str, Any]:
             raise InputError("Name a change, such as the driver 590, or ask for the safe drivers.")
         return {"shows": None}
     request = PlanRequest(selection=filters.selection(fleet))
-    if not query.text("branches"):
+    if query.text("branches"):
+        plans, is_whole = _in_time(planning.plans(fleet, request))
+        answer = {"host_count": len(plans), **_branches(plans)}
+    else:
         request.edit.CopyFrom(edit)
-    plans, is_whole = _plans(fleet, request)
-    return {
-        "host_count": len(plans),
-        "is_whole": is_whole,
-        "command": _command(request.edit),
-        **(_effects(plans) if request.edit.ListFields() else _branches(plans)),
-    }
+        hosts, is_whole = _in_time(planning.effects(fleet, request))
+        answer = {"host_count": len(hosts), **_effects(hosts)}
+    return {"is_whole": is_whole, "command": _command(request.edit), **answer}
 
 
 def _edit() -> Edit:
@@ -62,43 +61,35 @@ def _edit() -> Edit:
     )
 
 
-def _plans(fleet: Fleet, request: PlanRequest) -> tuple[list[HostPlan], bool]:
+def _in_time(for_each_host: Iterable[T]) -> tuple[list[T], bool]:
     """Those that there was time for, and whether that is all of them."""
     if not _AT_ONCE.acquire(blocking=False):
         raise TooManyRequests("Other plans are being worked out. Try again in a few seconds.")
     try:
-        plans: list[HostPlan] = []
+        done: list[T] = []
         deadline = time.monotonic() + MAX_SECONDS
-        for plan in planning.plans(fleet, request):
-            if plans and time.monotonic() > deadline:
-                return plans, False
-            plans.append(plan)
-        return plans, True
+        for one in for_each_host:
+            if done and time.monotonic() > deadline:
+                return done, False
+            done.append(one)
+        return done, True
     finally:
         _AT_ONCE.release()
 
 
-def _effects(plans: list[HostPlan]) -> dict[str, Any]:
-    rows = [
-        (_outcome(verdict), verdict, gpus)
-        for plan in plans
-        for verdict, gpus in wording.alike(plan.verdicts)
-    ]
-    rows.sort(key=lambda row: (_OUTCOMES.index(row[0]), row[1].owner, row[1].host))
-    subjects = {(outcome, v.host, v.owner, v.environment) for outcome, v, _ in rows}
+def _effects(hosts: list[planning.OnHost]) -> dict[str, Any]:
+    grouped = planning.by_outcome(hosts)
+    page = query.paged([effect for some in grouped.values() for effect in some], PAGE_SIZE)
     return {
         "shows": "effects",
-        "applies": any(plan.applies for plan in plans),
-        "environments": Counter(outcome for outcome, *_, path in subjects if path),
-        "hosts": Counter(outcome for outcome, _ in {subject[:2] for subject in subjects}),
-        "page": query.paged(rows, PAGE_SIZE),
+        "applies": any(host.applies for host in hosts),
+        "environments": {
+            outcome: sum(bool(one.placed.path) for one in some) for outcome, some in grouped.items()
+        },
+        "hosts": {outcome: len({one.member for one in some}) for outcome, some in grouped.items()},
+        "page": page,
+        "rows": [row for effect in page.rows for row in wording.alike(effect.verdicts())],
     }
-
-
-def _outcome(verdict: Verdict) -> str:
-    if newly_fails(verdict):
-        return "break"
-    return "heal" if verdict.status in WORKING and verdict.was not in WORKING else "change"
 
 
 def _branches(plans: list[HostPlan]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import os
 import time
 from pathlib import Path
 
-from sqlalchemy import select
+from sqlalchemy import URL, select
 
 from gpufleet_proto.agent_pb2 import Token
 from gpufleet_proto.errors import InputError
@@ -18,6 +18,10 @@ from gpufleet_server import tokens
 from gpufleet_server.authority import Authority
 from gpufleet_server.store import credentials, tables
 from gpufleet_server.store.database import Database
+from gpufleet_server.store.engines import parse_url, sqlite_url
+
+DATABASE = "gpufleet.db"
+LAST_START = "server.json"
 
 log = logging.getLogger(__name__)
 
@@ -26,15 +30,11 @@ class DataDir:
     def __init__(self, path: Path) -> None:
         self.path = private_folder(path.absolute(), "--data-dir")
         self.authority = Authority(self.path / "ca")
-        self._last_start = self.path / "server.json"
 
     def open_database(self, url: str | None) -> Database:
-        if url:
-            return Database(url)
-        file = self.path / "gpufleet.db"
-        # SQLite would create it readable by all, and gives its journal the same mode.
-        os.close(os.open(file, os.O_CREAT | os.O_RDONLY, 0o600))
-        return Database(f"sqlite:///{file}")
+        if not url:
+            create_private(self.path / DATABASE)
+        return Database(url_of(self.path, url))
 
     def warn_of_a_second_ca(self, database: Database) -> None:
         with database.reading() as connection:
@@ -46,21 +46,11 @@ class DataDir:
                 )
 
     def record_start(self, addresses: list[str], database: str | None) -> None:
-        write_private(
-            self._last_start, json.dumps({"addresses": addresses, "database": database}).encode()
-        )
+        recorded = {"addresses": addresses, "database": database}
+        write_private(self.path / LAST_START, json.dumps(recorded).encode())
 
     def last_start(self) -> tuple[list[str], str | None]:
-        """The addresses and database of the server that last ran here, if one has."""
-        try:
-            recorded = json.loads(self._last_start.read_bytes())
-            return list(recorded["addresses"]), recorded["database"]
-        except FileNotFoundError:
-            return [], None
-        except (OSError, ValueError, LookupError, TypeError):
-            raise InputError(
-                f"{self._last_start} cannot be read. Start the server, which rewrites it."
-            ) from None
+        return last_start_in(self.path)
 
     @property
     def alias_key(self) -> bytes:
@@ -95,3 +85,25 @@ class DataDir:
         return encode_token(
             Token(secret=secret, addresses=addresses, ca_sha256=fingerprint, role=role)
         )
+
+
+def url_of(folder: Path, given: str | None) -> URL:
+    return parse_url(given) if given else sqlite_url(folder / DATABASE)
+
+
+def create_private(database_file: Path) -> None:
+    """SQLite would create it readable by all, and gives its journal the same mode."""
+    os.close(os.open(database_file, os.O_CREAT | os.O_RDONLY, 0o600))
+
+
+def last_start_in(folder: Path) -> tuple[list[str], str | None]:
+    """The addresses and database of the server that last ran there, if one has."""
+    try:
+        recorded = json.loads((folder / LAST_START).read_bytes())
+        return list(recorded["addresses"]), recorded["database"]
+    except FileNotFoundError:
+        return [], None
+    except (OSError, ValueError, LookupError, TypeError):
+        raise InputError(
+            f"{folder / LAST_START} cannot be read. Start the server, which rewrites it."
+        ) from None

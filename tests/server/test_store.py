@@ -11,6 +11,7 @@ from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Selection
 from gpufleet_proto.tokens import decode_token
 from gpufleet_server.alerts import ledger
+from gpufleet_server.data_dir import DataDir
 from gpufleet_server.store import tables
 from gpufleet_server.store.database import Database
 from tests.support.snapshots import environment, snapshot
@@ -65,6 +66,13 @@ def test_no_secret_is_stored_and_no_file_is_open_to_others(new_lab):
     stored = [path for path in lab.server.data_dir.path.rglob("*") if path.is_file()]
     assert not [path for path in stored for secret in secrets if secret in path.read_bytes()]
     assert {stat.S_IMODE(path.stat().st_mode) for path in stored} == {0o600}
+
+
+@pytest.mark.parametrize("name", ["which?", "lab%20data"])
+def test_the_database_lies_in_the_folder_whatever_its_name(tmp_path, name):
+    DataDir(tmp_path / name).open_database(None).close()
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+    assert (tmp_path / name / "gpufleet.db").stat().st_size
 
 
 def test_a_database_from_a_newer_release_is_refused_untouched(tmp_path):

@@ -2,23 +2,16 @@
 
 from pathlib import Path
 
-from sqlalchemy import URL
-
 from gpufleet_proto.errors import InputError
-from gpufleet_server.data_dir import DataDir
+from gpufleet_server.data_dir import DataDir, url_of
 from gpufleet_server.store.database import Database, revision_of
-from gpufleet_server.store.engines import parse_url, shown, sqlite_url
-from gpufleet_server.upkeep.archive import DATABASE
+from gpufleet_server.store.engines import shown
 
 
 def existing_folder(path: Path) -> DataDir:
     if not (path / "ca").exists():
         raise InputError(f"No server has run in {path}. Give its folder with --data-dir.")
     return DataDir(path)
-
-
-def url_of(folder: Path, given: str | None) -> URL:
-    return parse_url(given) if given else sqlite_url(folder / DATABASE)
 
 
 def database_in(folder: DataDir, given: str | None, *, migrate: bool) -> Database:

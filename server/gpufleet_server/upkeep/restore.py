@@ -1,6 +1,5 @@
 """Putting a backup in place. The rows change in one transaction, so servers may go on running."""
 
-import json
 import os
 import sys
 from contextlib import closing, suppress
@@ -13,7 +12,14 @@ from sqlalchemy.exc import DBAPIError
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.private_files import private_folder, write_private
 from gpufleet_server.authority import Authority
-from gpufleet_server.data_dir import DataDir
+from gpufleet_server.data_dir import (
+    DATABASE,
+    LAST_START,
+    DataDir,
+    create_private,
+    last_start_in,
+    url_of,
+)
 from gpufleet_server.store import audit
 from gpufleet_server.store.database import DamagedError, Database, NewerError
 from gpufleet_server.store.engines import sqlite_url
@@ -21,7 +27,6 @@ from gpufleet_server.store.health import is_damage
 from gpufleet_server.store.tables import actions, hosts
 from gpufleet_server.upkeep import archive
 from gpufleet_server.upkeep.backup import dated
-from gpufleet_server.upkeep.in_use import url_of
 from gpufleet_server.upkeep.rows import copy_rows, delete_rows, explaining_failure, is_empty
 
 
@@ -37,7 +42,11 @@ class Restored:
 def restore(file: Path, data_dir: Path, database_url: str | None, *, replace: bool) -> Restored:
     """Never into the database that the backup came from, unless this folder's server uses it."""
     folder = private_folder(data_dir.absolute(), "--data-dir")
-    addresses, last_url = _last_start(folder)
+    # Not through DataDir, which needs a CA that can be read.
+    try:
+        addresses, last_url = last_start_in(folder)
+    except InputError:
+        addresses, last_url = [], None
     database_url = database_url or last_url
     url = url_of(folder, database_url)
     with archive.scratch_in(folder) as scratch, explaining_failure(f"Cannot restore {file}"):
@@ -49,18 +58,9 @@ def restore(file: Path, data_dir: Path, database_url: str | None, *, replace: bo
                 audit.record(connection, audit.local_actor(), "restore", f"from {file.absolute()}")
         placed = _place_files(scratch, folder)
     DataDir(folder).record_start(addresses or manifest.addresses, database_url)
-    others = [folder / name for name in ("ca", "server.json", archive.DATABASE)]
+    others = [folder / name for name in ("ca", LAST_START, DATABASE)]
     _give_to_the_owner_of(folder, [*placed, *others, *filter(None, [replaced])])
     return Restored(manifest, target.name, replaced, was_damaged)
-
-
-def _last_start(folder: Path) -> tuple[list[str], str | None]:
-    """Not through DataDir, which needs a CA that can be read."""
-    try:
-        recorded = json.loads((folder / "server.json").read_bytes())
-        return list(recorded["addresses"]), recorded["database"]
-    except (OSError, ValueError, LookupError, TypeError):
-        return [], None
 
 
 def _data_of(file: Path, unpacked: Path) -> Database:
@@ -98,8 +98,7 @@ def _open_and_keep(
     url: URL, folder: Path, kept: Path, addresses: list[str], replace: bool
 ) -> tuple[Database, Path | None]:
     if url.drivername == "sqlite":
-        # SQLite would create it readable by all.
-        os.close(os.open(str(url.database), os.O_CREAT | os.O_RDONLY, 0o600))
+        create_private(Path(str(url.database)))
     database = Database(url)
     try:
         with database.reading() as connection:

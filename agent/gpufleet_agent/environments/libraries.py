@@ -28,7 +28,7 @@ def candidate_folders(environment: Environment, sites: list[SiteFolder], home: s
         places += [path for entry in build.entry_points for path in search_folders(entry)]
     places += libraries.searched_folders(environment)
     places += [files.join(root, below) for root in pip_roots for below in libraries.PIP_FOLDERS]
-    # Where its first wheels put it.
+    # Where cuSPARSELt's first wheels put it.
     places += [files.join(site.path, "cusparselt/lib") for site in sites]
     places.append(files.join(environment.path, "lib"))
     # A home changes all day, and a copy unpacked in it only bears on the wording of a fix.

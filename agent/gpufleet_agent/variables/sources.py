@@ -38,18 +38,29 @@ class _Reading:
     def step(self, origin: str) -> Iterator[None]:
         before, self.state.doubts = self.state.environment(), []
         yield
-        after = self.state.environment()
-        if after != before:
-            changed = {name: value for name, value in after.items() if before.get(name) != value}
-            source = VariableSource(kind=self.kind, origin=origin, variables=changed)
-            source.unset.extend(name for name in before if name not in after)
-            source.doubts.extend(list(dict.fromkeys(self.state.doubts))[:8])
-            self.sources.append(source)
+        if (after := self.state.environment()) != before:
+            self.sources.append(source_of(self.kind, origin, before, after, self.state.doubts))
 
     def script(self, path: str) -> None:
         if path not in self.shell.sourced:
             with self.step(path):
                 self.shell.source(path)
+
+
+def source_of(
+    kind: VariableSource.Kind,
+    origin: str,
+    before: dict[str, str],
+    after: dict[str, str],
+    doubts: list[str],
+) -> VariableSource:
+    return VariableSource(
+        kind=kind,
+        origin=origin,
+        variables={name: value for name, value in after.items() if before.get(name) != value},
+        unset=[name for name in before if name not in after],
+        doubts=list(dict.fromkeys(doubts))[:8],
+    )
 
 
 _logins: dict[bytes, tuple[_Reading, dict[str, str]]] = {}
@@ -146,9 +157,10 @@ def _activate(activation: _Reading, layout: Layout) -> None:
         scripts = conda_scripts(prefix)
     else:
         # People add lines to `activate`; virtualenvwrapper keeps a file for them.
-        scripts = [f"{prefix}/bin/activate", f"{prefix}/bin/postactivate"]
-    worth = [path for path in scripts if layout.kind == "conda" or _was_edited(path)]
-    for path in worth:
+        scripts = list(
+            filter(_was_edited, (f"{prefix}/bin/activate", f"{prefix}/bin/postactivate"))
+        )
+    for path in scripts:
         activation.script(path)
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from gpufleet_agent import files
 from gpufleet_agent.libraries.dll import code_of, describe, is_asked_for
 from gpufleet_agent.system.windows import paths, registry
-from gpufleet_agent.system.windows.variables import MACHINE_VARIABLES, folders_in
+from gpufleet_agent.system.windows.variables import folders_in
 from gpufleet_proto.facts_pb2 import Environment
 
 __all__ = ["code_of", "describe", "is_asked_for"]
@@ -52,7 +52,7 @@ def registered_toolkits(root: str) -> list[str]:
     found = [path for name in ("CUDA", "CUDNN") for path in files.paths_in(rf"{usual}\{name}")]
     for release in registry.subkeys(_INSTALLED):
         found += folders_in(registry.values(rf"{_INSTALLED}\{release}").get("INSTALLDIR", ""))
-    return found + toolkits_named_by(registry.values(MACHINE_VARIABLES))
+    return found + toolkits_named_by(registry.values(registry.MACHINE_VARIABLES))
 
 
 def toolkit_folders(toolkit: str) -> list[str]:

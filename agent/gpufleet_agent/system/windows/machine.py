@@ -31,9 +31,7 @@ _kernel.GetEnabledXStateFeatures.restype = ctypes.c_uint64
 
 def system_and_cpu(root: str) -> Host:
     about = registry.values(r"HKLM\SOFTWARE\Microsoft\Windows NT\CurrentVersion")
-    variables = registry.values(
-        r"HKLM\SYSTEM\CurrentControlSet\Control\Session Manager\Environment"
-    )
+    variables = registry.values(registry.MACHINE_VARIABLES)
     cpu = registry.values(r"HKLM\HARDWARE\DESCRIPTION\System\CentralProcessor\0")
     major, minor, build = sys.getwindowsversion()[:3]
     product = about.get("PRODUCTNAME", "Windows")

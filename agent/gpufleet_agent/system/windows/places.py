@@ -11,7 +11,11 @@ import win32api
 import win32file
 
 from gpufleet_agent import files
-from gpufleet_agent.system.windows.layouts import registered_pythons, store_packages
+from gpufleet_agent.system.windows.layouts import (
+    default_user_base,
+    registered_pythons,
+    store_packages,
+)
 
 _PROGRAM_DATA = os.environ.get("PROGRAMDATA", r"C:\ProgramData")
 _PROGRAM_FILES = os.environ.get("PROGRAMFILES", r"C:\Program Files")
@@ -59,7 +63,7 @@ def installed_pythons(home: str) -> Iterator[str]:
 
 def user_sites(home: str) -> Iterator[str]:
     bases = [rf"{package}\LocalCache\local-packages" for package in store_packages(home)]
-    for base in (rf"{home}\AppData\Roaming\Python", *bases):
+    for base in (default_user_base(home), *bases):
         yield from (rf"{python}\site-packages" for python in files.paths_in(base))
 
 

@@ -12,6 +12,7 @@ from gpufleet_agent.system.windows import hive, paths
 from gpufleet_agent.system.windows.hive import Key
 
 MAX_ENTRIES = 10_000
+MACHINE_VARIABLES = r"HKLM\SYSTEM\CurrentControlSet\Control\Session Manager\Environment"
 
 
 def values(path: str) -> dict[str, str]:

@@ -15,12 +15,11 @@ from gpufleet_agent.locators.jupyter import kernels_of
 from gpufleet_agent.system.windows import registry, running
 from gpufleet_agent.system.windows.batch import BEARS_ON_GPUS, Batch, expanded
 from gpufleet_agent.system.windows.hive import Expandable, Key
-from gpufleet_agent.variables.sources import conda_variable_files, saved_variables
+from gpufleet_agent.variables.sources import conda_variable_files, saved_variables, source_of
 from gpufleet_proto import variables
 from gpufleet_proto.facts_pb2 import VariableSource
 from gpufleet_proto.scan_pb2 import Account
 
-MACHINE_VARIABLES = r"HKLM\SYSTEM\CurrentControlSet\Control\Session Manager\Environment"
 _CONDA_FOLDERS = ("", "Library/mingw-w64/bin", "Library/usr/bin", "Library/bin", "Scripts", "bin")
 _POWERSHELL_SETS_PATH = re.compile(r"^[ \t]*\$env:path[ \t]*\+?=.*", re.I | re.M)
 
@@ -40,13 +39,8 @@ class _Reading:
     def step(self, origin: str) -> Iterator[Batch]:
         before, batch = self._allowed(), Batch(self.values)
         yield batch
-        after = self._allowed()
-        if after != before:
-            changed = {name: value for name, value in after.items() if before.get(name) != value}
-            source = VariableSource(kind=self.kind, origin=origin, variables=changed)
-            source.unset.extend(name for name in before if name not in after)
-            source.doubts.extend(batch.doubts[:8])
-            self.sources.append(source)
+        if (after := self._allowed()) != before:
+            self.sources.append(source_of(self.kind, origin, before, after, batch.doubts))
 
     def put_first_on_path(self, folders: list[str]) -> None:
         self.values["PATH"] = ";".join(filter(None, [*folders, self.values.get("PATH")]))
@@ -83,7 +77,7 @@ def _login(account: Account) -> _Reading:
         "LOCALAPPDATA": rf"{home}\AppData\Local",
     }
     with login.step("the machine's variables") as batch:
-        _apply(batch, lambda: registry.read_key(MACHINE_VARIABLES))
+        _apply(batch, lambda: registry.read_key(registry.MACHINE_VARIABLES))
     with login.step("the user's variables") as batch:
         _apply(batch, lambda: registry.read_user_key(account.sid, home, "Environment"))
         if "PATH" in login.values:

@@ -30,7 +30,8 @@ def serving_http(
 ) -> Iterator[str]:
     host, port = split_address(settings.http_listen)
     is_local, is_open = addresses.is_loopback(host), settings.http_access == "open"
-    needs_token = settings.http_access == "token" or not (is_local or is_open)
+    uses_tls = not (is_local or is_open)
+    needs_token = uses_tls or settings.http_access == "token"
     only_loopback_names = not (needs_token or is_open)
     own_names = [] if only_loopback_names else [host, socket.gethostname(), *advertised]
     names = [*own_names, *map(_checked, settings.http_host)]
@@ -38,7 +39,6 @@ def serving_http(
     # Servers that share a CA then share their sign-ins.
     cookie_key = hmac.digest(DataDir(settings.data_dir).alias_key, b"/sign-in", "sha256")
     app = create_app(fleet, exporter, access, cookie_key)
-    uses_tls = not (is_local or is_open)
     http = Listener((host, port), app, certificates.https_adapter() if uses_tls else None)
     try:
         http.prepare()

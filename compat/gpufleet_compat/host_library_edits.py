@@ -42,7 +42,7 @@ def change_toolkit(snapshot: Snapshot, old: str, new: str) -> None:
 
     def goes(library: Library) -> bool:
         name = nvidia.library_of(library.name)
-        if name.startswith("cudnn") or name.partition("_")[0] in _NOT_THE_TOOLKITS:
+        if nvidia.is_cudnn(library.name) or name.partition("_")[0] in _NOT_THE_TOOLKITS:
             return False
         # A new toolkit takes over the link at /usr/local/cuda.
         is_relinked = bool(new) and library.path.startswith(f"{_DEFAULT_TOOLKIT}/")
@@ -67,7 +67,7 @@ def change_cudnn(snapshot: Snapshot, old: str, new: str) -> None:
     """One major has one set of file names, so a new release takes the place of its major's."""
 
     def goes(library: Library) -> bool:
-        if not nvidia.library_of(library.name).startswith("cudnn"):
+        if not nvidia.is_cudnn(library.name):
             return False
         major = nvidia.major_of(library.name)
         version = library.version if numbers(library.version) else major

@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import groupby
 
 from gpufleet_compat.tables import Row, json_file, verified
-from gpufleet_compat.versions import agree, dotted, minor_of, numbers, older
+from gpufleet_compat.versions import Numbers, agree, dotted, minor_of, numbers, older
 
 
 @dataclass(frozen=True)
@@ -110,6 +110,12 @@ def newest_cudnn_for(capability: str, major: int) -> str | None:
     return max(releases, key=numbers, default=None)
 
 
+def unpacked_cudnn(number: int) -> Numbers:
+    """cuDNN writes 7.1.2 as 7102, and from 9 on it has one more digit: 9.1.0 is 90100."""
+    major, rest = divmod(number, 10_000 if number >= 90_000 else 1000)
+    return (major, *divmod(rest, 100))
+
+
 def cudnn_parts(major: int) -> list[str]:
     """From cuDNN 8 the main file only dispatches to these."""
     return next((row["parts"] for row in _rows("cudnn_parts") if row["major"] == major), [])
@@ -163,6 +169,10 @@ def library_of(file_name: str) -> str:
     """ "cublas" for libcublas.so.11 and for cublas64_11.dll; "cuda" for the driver's library."""
     stem = re.sub(r"^lib|(-[0-9a-f]{8})?\.so.*$|(64_.*|_\d+_0)?\.dll$", "", as_spelt(file_name))
     return "cuda" if stem == "nvcuda" else stem
+
+
+def is_cudnn(name: str) -> bool:
+    return library_of(name).startswith("cudnn")
 
 
 def is_nvidias(file_name: str) -> bool:

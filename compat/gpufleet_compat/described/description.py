@@ -8,6 +8,8 @@ from difflib import get_close_matches
 
 from gpufleet_compat.described.packages import Wanted, parse_packages
 from gpufleet_compat.gpu_names import Model, find_model, model_named
+from gpufleet_compat.nvidia import unpacked_cudnn
+from gpufleet_compat.versions import dotted
 from gpufleet_proto.errors import InputError
 
 NONE = "none"
@@ -148,8 +150,7 @@ def _spelt_out(key: str, version: str) -> str:
         digits = (parts[2] + parts[3].zfill(4))[-5:]
         return f"{digits[:3]}.{digits[3:]}"
     if key == "cudnn" and len(parts) == 1 and int(version) > 1000:
-        major, rest = divmod(int(version), 10_000 if int(version) >= 90_000 else 1000)
-        return f"{major}.{rest // 100}.{rest % 100}"
+        return dotted(unpacked_cudnn(int(version)))
     if key == "cuda" and len(parts) == 1 and int(version) > 1000:
         return f"{int(version) // 1000}.{int(version) % 1000 // 10}"
     if key == "cuda" and len(parts) == 1 and int(version) >= 75:

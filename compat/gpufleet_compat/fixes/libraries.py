@@ -9,9 +9,10 @@ from gpufleet_compat.findings import Fix
 from gpufleet_compat.fixes import commands, dlls
 from gpufleet_compat.fixes.installing import PIP_COMPONENTS, from_pip, install_libraries
 from gpufleet_compat.fixes.reaching import file_patterns, reach
-from gpufleet_compat.fixes.wanted import cudnn_suits, is_cudnn, libraries_of, titles
+from gpufleet_compat.fixes.wanted import cudnn_suits, libraries_of, titles
 from gpufleet_compat.loader import LIBRARY_PATH, Loaded
 from gpufleet_compat.machine import Machine
+from gpufleet_compat.nvidia import is_cudnn
 from gpufleet_compat.stack import Load, Stack
 from gpufleet_compat.versions import older
 from gpufleet_proto import paths

@@ -4,13 +4,10 @@ from collections.abc import Sequence
 
 from gpufleet_compat import nvidia
 from gpufleet_compat.machine import Machine, machines
+from gpufleet_compat.nvidia import is_cudnn
 from gpufleet_compat.stack import Stack
 from gpufleet_compat.versions import dotted, minor_of, numbers, older
 from gpufleet_proto.facts_pb2 import Library
-
-
-def is_cudnn(name: str) -> bool:
-    return nvidia.library_of(name).startswith("cudnn")
 
 
 def libraries_of(names: Sequence[str]) -> set[str]:

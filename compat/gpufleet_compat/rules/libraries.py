@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from gpufleet_compat import nvidia
 from gpufleet_compat.findings import Fix, finding, unknown
 from gpufleet_compat.fixes.libraries import for_missing, missing_names
-from gpufleet_compat.fixes.wanted import cuda_wanted, cudnn_wanted, is_cudnn
+from gpufleet_compat.fixes.wanted import cuda_wanted, cudnn_wanted
 from gpufleet_compat.loader import Missing
 from gpufleet_compat.machine import Machine
+from gpufleet_compat.nvidia import is_cudnn
 from gpufleet_compat.rules.evidence import (
     RUN_IT,
     listed,

@@ -2,18 +2,15 @@
 
 from gpufleet_compat.findings import Fix
 from gpufleet_compat.logs.signature import Diagnosis, Seen, signature
+from gpufleet_compat.nvidia import unpacked_cudnn
 from gpufleet_compat.versions import Numbers, dotted, numbers
 
 _ONE_COPY = "Take other copies of cuDNN off LD_LIBRARY_PATH (on Windows, PATH)."
 
 
 def _release(version: str) -> Numbers:
-    """Old logs write 7.1.2 as 7102, and from cuDNN 9 on 9.1.0 is 90100."""
     parts = numbers(version)
-    if len(parts) > 1:
-        return parts
-    major, rest = divmod(parts[0], 10000 if parts[0] >= 90000 else 1000)
-    return (major, *divmod(rest, 100))
+    return parts if len(parts) > 1 else unpacked_cudnn(parts[0])
 
 
 def _compare(loaded: Numbers, built: Numbers, seen: Seen, exact: bool) -> Diagnosis:

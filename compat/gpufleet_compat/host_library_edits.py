@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from gpufleet_compat import nvidia, path_edits
 from gpufleet_compat.described import files
 from gpufleet_compat.machine import Machine
+from gpufleet_compat.repeated import remove_where
 from gpufleet_compat.versions import agree, numbers
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Folder, Library, Snapshot
@@ -83,26 +84,16 @@ def change_cudnn(snapshot: Snapshot, old: str, new: str) -> None:
 def _replace_libraries(
     snapshot: Snapshot, goes: Callable[[Library], bool], new: list[Library]
 ) -> None:
-    """The new ones land in the loader's cache,
-    and in the folders of the old that name no version."""
+    """The new land in the loader's cache, and in the folders of the old that name no version."""
+    is_toolkit = any(nvidia.library_of(one.name) == "cudart" for one in new)
     for folder in _host_folders(snapshot):
-        kept = [
-            Library.FromString(one.SerializeToString()) for one in folder.libraries if not goes(one)
-        ]
-        if len(kept) < len(folder.libraries):
-            is_versioned = any(
-                part[-1:].isdigit() and "cuda-" in part for part in folder.path.split("/")
-            )
-            is_toolkit = any(nvidia.library_of(one.name) == "cudart" for one in new)
-            del folder.libraries[:]
-            folder.libraries.extend(kept + ([] if is_versioned and is_toolkit else new))
-    cached = [
-        Library.FromString(one.SerializeToString())
-        for one in snapshot.system.cache
-        if not goes(one)
-    ]
-    del snapshot.system.cache[:]
-    snapshot.system.cache.extend(new + cached)
+        if remove_where(folder.libraries, goes):
+            parts = folder.path.split("/")
+            is_versioned = any(part[-1:].isdigit() and "cuda-" in part for part in parts)
+            folder.libraries.extend([] if is_versioned and is_toolkit else new)
+    remove_where(snapshot.system.cache, goes)
+    for library in reversed(new):
+        snapshot.system.cache.insert(0, library)
 
 
 def _host_folders(snapshot: Snapshot) -> Iterator[Folder]:

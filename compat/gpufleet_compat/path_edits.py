@@ -6,6 +6,7 @@ from gpufleet_compat import nvidia
 from gpufleet_compat.described import files
 from gpufleet_compat.dll_loader import PATH
 from gpufleet_compat.machine import all_folders
+from gpufleet_compat.repeated import remove_where
 from gpufleet_compat.versions import agree
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Library, Snapshot
@@ -33,10 +34,8 @@ def add_folder(snapshot: Snapshot, folder: str, libraries: Iterable[Library]) ->
 def _uninstall(snapshot: Snapshot, root: str) -> None:
     """A cuDNN that was copied into it stays on disk, but is no longer on PATH."""
     for folder in all_folders(snapshot):
-        for index in reversed(range(len(folder.libraries))):
-            is_cudnn = nvidia.library_of(folder.libraries[index].name).startswith("cudnn")
-            if paths.is_under(folder.path, root) and not is_cudnn:
-                del folder.libraries[index]
+        if paths.is_under(folder.path, root):
+            remove_where(folder.libraries, lambda library: not nvidia.is_cudnn(library.name))
     for _, variables in _with_path(snapshot):
         entries = entries_in(variables[PATH], "windows")
         variables[PATH] = ";".join(one for one in entries if not paths.is_under(one, root))

@@ -7,6 +7,7 @@ from gpufleet_compat.described.choice import Choice
 from gpufleet_compat.described.files import READ
 from gpufleet_compat.described.packages import Wanted
 from gpufleet_compat.known_failures import clashing_packages
+from gpufleet_compat.repeated import remove_where
 from gpufleet_compat.requirements import parsed
 from gpufleet_compat.versions import minor_of, satisfies
 from gpufleet_proto import paths
@@ -85,14 +86,10 @@ def _home_of_own(build: Build, environment: Environment) -> str:
 
 
 def _remove_folders_under(package: str, environment: Environment) -> None:
-    for index in reversed(range(len(environment.folders))):
-        if paths.is_under(environment.folders[index].path, package):
-            del environment.folders[index]
+    remove_where(environment.folders, lambda folder: paths.is_under(folder.path, package))
 
 
 def _remove_files_of(package: str, environment: Environment) -> None:
     """Another major has other file names, so writing over the old ones is not enough."""
     for folder in environment.folders:
-        for index in reversed(range(len(folder.libraries))):
-            if folder.libraries[index].package.name == package:
-                del folder.libraries[index]
+        remove_where(folder.libraries, lambda library: library.package.name == package)

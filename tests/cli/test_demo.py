@@ -5,7 +5,9 @@ import time
 import pytest
 
 from gpufleet_cli.demo import cast
-from gpufleet_cli.demo.hosts import readings, simulated_host, upgraded
+from gpufleet_cli.demo.events import upgraded
+from gpufleet_cli.demo.hosts import simulated_host
+from gpufleet_cli.demo.load import readings
 from gpufleet_compat.judge import judge
 from gpufleet_compat.vocabulary import WORST_FIRST
 from gpufleet_proto.facts_pb2 import GpuReading

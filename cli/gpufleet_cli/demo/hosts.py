@@ -5,16 +5,12 @@ import time
 import uuid
 
 from gpufleet_cli.demo import cards, cast
-from gpufleet_cli.demo.events import upgraded
-from gpufleet_cli.demo.load import readings
 from gpufleet_compat.described.environment import install
 from gpufleet_compat.described.files import READ
 from gpufleet_compat.described.packages import parse_packages
 from gpufleet_compat.described.resolve import Resolver
 from gpufleet_compat.described.snapshot import driver_of
 from gpufleet_proto.facts_pb2 import Probe, Site, Snapshot
-
-__all__ = ["readings", "simulated_host", "upgraded"]
 
 _DAY = 86400
 _TODAY = int(time.time()) // _DAY * _DAY

@@ -97,15 +97,14 @@ def _out_of_conda_command(line: str) -> list[str]:
 
 def _several(line: str) -> list[str]:
     """The packages of a pasted `pip install`, with or without those two words."""
-    words = re.sub(r"^.*?\bpip3? install\s", "", line[:2000]).split()
+    words = re.sub(r"^.*?\bpip3? install\s", "", line).split()
     pins = [word for word in words if re.match(r"['\"]?[\w.\[\]-]+==\d", word)]
-    is_command = len(words) < len(line[:2000].split()) or len(pins) > 1
+    is_command = len(words) < len(line.split()) or len(pins) > 1
     return words if is_command and ";" not in line else [line]
 
 
 def requirement_lines(text: str) -> list[str]:
-    """The lines of a requirements.txt, or of what `pip freeze`,
-    `pip list` or `conda list` print."""
+    """Of a requirements.txt, or of what `pip freeze`, `pip list` or `conda list` print."""
     lines = (
         re.sub(r"(^|\s)#.*", "", line).strip() for line in text.replace("\\\n", " ").split("\n")
     )
@@ -126,7 +125,7 @@ def _marker_values(os: str, python: str | None) -> dict[str, str]:
 
 
 def _parse(line: str, markers: dict[str, str], conda: bool) -> Iterator[Wanted]:
-    text, _, marker = re.sub(r"\s--hash[= ]\S+", "", line[:2000]).partition(";")
+    text, _, marker = re.sub(r"\s--hash[= ]\S+", "", line).partition(";")
     if wheel := _WHEEL.search(unquote(text)):
         text = f"{wheel[1]}=={wheel[2]}"
     text = _RUN_TOGETHER.sub(r"\1==", text.strip().strip("'\","))

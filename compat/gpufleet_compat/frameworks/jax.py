@@ -17,8 +17,6 @@ from gpufleet_compat.loader import Loaded, Process
 from gpufleet_compat.requirements import lowest_allowed
 from gpufleet_compat.versions import minor_of, numbers, older
 
-_RELEASES = "https://storage.googleapis.com/jax-releases/jax_cuda_releases.html"
-
 
 class Jax(Framework):
     name = "jax"
@@ -77,8 +75,6 @@ class Jax(Framework):
         return callers[0]
 
     def pip_arguments(self, row: Published) -> list[str]:
-        if row.variant:
-            return [f"jax=={row.version}", f"jaxlib=={row.version}+{row.variant}", "-f", _RELEASES]
         return [f"jax[cuda{numbers(row.cuda or '12')[0]}]=={row.version}"]
 
 

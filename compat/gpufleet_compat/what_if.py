@@ -9,11 +9,12 @@ from packaging.specifiers import SpecifierSet
 from gpufleet_compat import nvidia
 from gpufleet_compat.changes import Judged, changed_verdicts
 from gpufleet_compat.described import files
-from gpufleet_compat.described.description import NONE, gpu_model, version_of
+from gpufleet_compat.described.description import NONE, version_of
 from gpufleet_compat.described.environment import install
 from gpufleet_compat.described.packages import Wanted, parse_packages
 from gpufleet_compat.described.resolve import Resolver
 from gpufleet_compat.described.snapshot import driver_of
+from gpufleet_compat.gpu_names import model_named
 from gpufleet_compat.host_library_edits import change_cudnn, change_toolkit
 from gpufleet_compat.machine import Machine, all_folders, machines
 from gpufleet_compat.naming import environment_name
@@ -48,7 +49,7 @@ class WhatIf:
                 raise InputError(
                     "To take one away, name its version with --remove-cuda or --remove-cudnn."
                 )
-            model = gpu_model(edit.gpu, None)
+            model = model_named(edit.gpu) if edit.gpu else None
             if model and len(model.capabilities) > 1:
                 raise InputError(
                     f"{model.name} was sold with different chips. Name a model with just one."
@@ -101,8 +102,7 @@ def _driver_fails(snapshot: Snapshot) -> bool:
 
 
 def _set_gpus(snapshot: Snapshot, name: str) -> None:
-    model = gpu_model(name, None)
-    assert model
+    model = model_named(name)
     for gpu in snapshot.gpus:
         gpu.name, gpu.compute_capability = model.name, model.capabilities[0]
         gpu.listed_by_nvml, gpu.lost = True, False

@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from gpufleet_compat.catalogue import Published, releases
+from gpufleet_compat.catalogue import Published, releases, series
 from gpufleet_compat.described.choice import Choice
 from gpufleet_compat.described.packages import CONDA_CUDAS, Wanted
-from gpufleet_compat.versions import agree, dotted, numbers
+from gpufleet_compat.versions import agree, dotted, minor_of
 
 
 def as_conda_builds_it(
@@ -43,7 +43,7 @@ def _cuda_in(build: str) -> str:
 
 def cuda_beside(packages: Mapping[str, Wanted]) -> str:
     versions = (packages[name].release for name in CONDA_CUDAS if name in packages)
-    return dotted(numbers(next(filter(None, versions), ""))[:2])
+    return minor_of(next(filter(None, versions), ""))
 
 
 def _likest_wheel(framework: str, row: Published, cuda: str) -> Published:
@@ -53,12 +53,12 @@ def _likest_wheel(framework: str, row: Published, cuda: str) -> Published:
         "tensorflow": ("tensorflow-gpu", "tensorflow"),
         "jax": ("jaxlib", "jax-cuda12-plugin", "jax-cuda13-plugin"),
     }[framework]
-    series = dotted(numbers(row.version)[: 3 if framework == "jax" else 2])
+    wanted = dotted(series(framework, row.version))
     wheels = [
         one
         for name in names
         for one in releases(name, "linux")
-        if one.cuda and agree(one.version, series)
+        if one.cuda and agree(one.version, wanted)
     ]
     same_cuda = [one for one in wheels if agree(one.cuda, cuda)]
     same_major = [one for one in wheels if agree(one.cuda, cuda.partition(".")[0])]

@@ -92,8 +92,10 @@ def _pythons(row: Published, os: str) -> list[str]:
 
 
 def _runs_on(row: Published, os: str, python: str) -> bool:
-    if not python or (pythons := _pythons(row, os)):
-        return not python or python in pythons
+    if not python:
+        return True
+    if pythons := _pythons(row, os):
+        return python in pythons
     # It knew no Python that the next release does not.
     later = (one for one in releases(row.distribution, "linux") if older(row.version, one.version))
     return not older(next((one.pythons[-1] for one in later if one.pythons), python), python)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from gpufleet_compat.findings import Fix
-from gpufleet_compat.logs.context import Context
+from gpufleet_compat.logs.context import Context, capability_in
 from gpufleet_compat.logs.sightings import Sighting
 from gpufleet_compat.logs.wording import Wording, spellings
 from gpufleet_compat.vocabulary import Cause, Status
@@ -54,6 +54,11 @@ class Seen:
     def values(self) -> dict[str, str]:
         """The latest value of each name."""
         return {name: value for s in self.sightings for name, value in s.values.items()}
+
+    @property
+    def capability(self) -> str | None:
+        """That which the message names, or else the rest of the log."""
+        return capability_in(self.values) or self.context.capability
 
     def every(self, name: str) -> list[str]:
         return list(dict.fromkeys(s.values[name] for s in self.sightings if name in s.values))

@@ -83,7 +83,7 @@ def dependencies_fit(stack: Stack, _machine: Machine) -> Iterator[Finding]:
                 commands.fix(f"Install {name}.", commands.pip_install(stack, wanted)),
             )
     # Generated code refuses a protobuf of an older series than the one that generated it.
-    lowest = dotted(numbers(lowest_allowed(stack.needs.requirements, "protobuf") or "")[:2])
+    lowest = minor_of(lowest_allowed(stack.needs.requirements, "protobuf"))
     copies = imports.copies("protobuf")
     if stack.framework.name == "tensorflow" and copies and older(copies[0][1].version, lowest):
         if not older(lowest, "3.20"):

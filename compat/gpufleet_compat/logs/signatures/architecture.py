@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from gpufleet_compat import nvidia
 from gpufleet_compat.findings import Fix
-from gpufleet_compat.logs.context import capability_in
 from gpufleet_compat.logs.signature import Diagnosis, Seen, set_variable, signature
 from gpufleet_compat.logs.signatures import driver
 from gpufleet_compat.versions import older
@@ -14,16 +13,12 @@ from gpufleet_compat.versions import older
 _OLDEST_STILL_CURRENT = "8.0"
 
 
-def _capability(seen: Seen) -> str | None:
-    return capability_in(seen.values) or seen.context.capability
-
-
 def _gpu(capability: str | None) -> str:
     return f"The GPU (compute capability {capability})" if capability else "The GPU"
 
 
 def too_old(seen: Seen) -> Diagnosis:
-    capability = _capability(seen)
+    capability = seen.capability
     toolkits = nvidia.ptxas_range(capability) if capability else None
     limit = f" CUDA itself supports it up to {toolkits[1]}." if toolkits and toolkits[1] else ""
     floor = f", which starts at {seen.values['floor']}" if "floor" in seen.values else ""
@@ -35,7 +30,7 @@ def too_old(seen: Seen) -> Diagnosis:
 
 
 def _newer_build(seen: Seen) -> Fix:
-    capability = _capability(seen)
+    capability = seen.capability
     toolkits = nvidia.ptxas_range(capability) if capability else None
     cuda = f"CUDA {toolkits[0]} or later" if toolkits else "a newer CUDA"
     advice = f"Install a build made for {cuda}. Upgrading the toolkit alone does not help."
@@ -45,12 +40,12 @@ def _newer_build(seen: Seen) -> Fix:
 
 
 def too_new(seen: Seen) -> Diagnosis:
-    summary = f"{_gpu(_capability(seen))} is newer than any that this build has code for."
+    summary = f"{_gpu(seen.capability)} is newer than any that this build has code for."
     return Diagnosis("gpu-too-new", summary, _newer_build(seen))
 
 
 def _outside_targets(seen: Seen) -> Diagnosis:
-    capability = _capability(seen)
+    capability = seen.capability
     listed = re.findall(r"\d+", seen.values.get("targets", ""))
     targets = [f"{sm[:-1]}.{sm[-1]}" for sm in listed] or [_OLDEST_STILL_CURRENT]
     if capability is None:
@@ -69,7 +64,7 @@ def _outside_targets(seen: Seen) -> Diagnosis:
 
 
 def _no_kernel_image(seen: Seen) -> Diagnosis:
-    if seen.context.framework == "jax" and _capability(seen) is None:
+    if seen.context.framework == "jax" and seen.capability is None:
         # XLA compiles for whichever GPU it finds, so it is rather the driver that cannot load it.
         return replace(driver.too_old(seen), status="unknown")
     return _outside_targets(seen)
@@ -78,7 +73,7 @@ def _no_kernel_image(seen: Seen) -> Diagnosis:
 def _ptx_jit(seen: Seen) -> Diagnosis:
     return Diagnosis(
         "ptx-jit",
-        f"{_gpu(_capability(seen))} has no ready code in this build, so the driver compiles it "
+        f"{_gpu(seen.capability)} has no ready code in this build, so the driver compiles it "
         "first, which can take many minutes.",
         Fix(
             "Let the driver keep what it compiled, or install a newer build.",

@@ -2,7 +2,6 @@
 
 from gpufleet_compat import nvidia
 from gpufleet_compat.findings import Fix
-from gpufleet_compat.logs.context import capability_in
 from gpufleet_compat.logs.signature import Diagnosis, Seen, signature
 from gpufleet_compat.logs.signatures.architecture import too_old
 from gpufleet_compat.versions import older
@@ -16,7 +15,7 @@ _NO_PTXAS = "XLA cannot find a working ptxas, so it cannot compile for the GPU."
 
 
 def _cannot_target(seen: Seen) -> Diagnosis:
-    capability = capability_in(seen.values) or seen.context.capability
+    capability = seen.capability
     toolkits = nvidia.ptxas_range(capability) if capability else None
     if capability and older(capability, "5.0"):
         return too_old(seen)

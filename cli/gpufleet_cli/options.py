@@ -89,6 +89,9 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[Decorated], Decorat
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 data_dir_option = setting("--data-dir", type=FOLDER, help="The server's folder.")
+last_database_option = setting(
+    "--database", metavar="URL", help="By default, that of the server that last ran in that folder."
+)
 
 scope_options = together(
     setting(

@@ -70,6 +70,15 @@ def test_a_damaged_data_folder_is_reported_and_left_as_it_is(bare_station, file)
     assert damaged.read_text() == "damaged " * 100
 
 
+@pytest.mark.parametrize(("flag", "prefix"), [("--data-dir", ""), ("--database", "sqlite:///")])
+def test_listing_the_tokens_of_a_mistyped_place_makes_no_new_one(bare_station, flag, prefix):
+    folder, slip = bare_station.folder / "data", bare_station.folder / "slip"
+    assert bare_station.run("token", "create", "--data-dir", folder).returncode == 0
+    done = bare_station.run("token", "list", "--data-dir", folder, flag, f"{prefix}{slip}")
+    assert_one_line_error(done, 2, "No server has", flag)
+    assert not slip.exists()
+
+
 def test_a_server_that_refuses_or_is_not_there_gives_status_3(bare_station, started):
     def join(token):
         return bare_station.run("agent", "--once", "--scan", bare_station.home, "--join", token)

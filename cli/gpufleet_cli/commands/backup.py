@@ -3,9 +3,9 @@ from pathlib import Path
 
 import click
 
-from gpufleet_cli.options import Parsed, data_dir_option, json_option
+from gpufleet_cli.options import Parsed, data_dir_option, json_option, last_database_option
 from gpufleet_cli.render.output import counted, print_json, say
-from gpufleet_cli.settings import config_option, default_dir, setting
+from gpufleet_cli.settings import config_option, default_dir
 from gpufleet_proto.errors import InputError
 
 
@@ -20,9 +20,7 @@ def _place(text: str) -> Path:
 @click.command("backup")
 @click.argument("file", metavar="[FILE]", type=Parsed("file", _place), default=".")
 @data_dir_option
-@setting(
-    "--database", metavar="URL", help="By default, that of the server that last ran in that folder."
-)
+@last_database_option
 @config_option
 @json_option
 def command(file: Path, data_dir: Path | None, database: str | None, as_json: bool) -> None:

@@ -1,4 +1,3 @@
-import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -15,6 +14,7 @@ from gpufleet_cli.options import (
     Parsed,
     data_dir_option,
     json_option,
+    last_database_option,
     together,
 )
 from gpufleet_cli.render.output import print_json
@@ -25,21 +25,11 @@ from gpufleet_proto.tokens import JOIN_LIFETIME_SECONDS
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
-    from gpufleet_server.data_dir import DataDir
     from gpufleet_server.store.database import Database
 
 _ROLES = ("join", "viewer", "admin")
 _LIFETIME = Parsed("duration", lambda text: 0 if text.lower() == "never" else DURATION(text))
-_folder_options = together(
-    data_dir_option,
-    setting(
-        "--database",
-        metavar="URL",
-        help="By default, that of the server that last ran in that folder.",
-    ),
-    config_option,
-    json_option,
-)
+_folder_options = together(data_dir_option, last_database_option, config_option, json_option)
 
 
 @click.group("token")
@@ -99,7 +89,7 @@ def create(
             err=True,
         )
     addresses = list(advertise) or last_addresses or reaching(listen)
-    with _opened(folder, database or last_database) as opened:
+    with _using(folder.open_database(database or last_database)) as opened:
         token = folder.create_token(
             opened, role, addresses, name=name, expires_at=ends, max_uses=uses
         )
@@ -147,30 +137,19 @@ def revoke(
 
 
 @contextmanager
-def _opened(folder: "DataDir", url: str | None) -> Iterator["Database"]:
+def _using(database: "Database") -> Iterator["Database"]:
     from gpufleet_server.upkeep.rows import explaining_failure
 
-    with (
-        closing(folder.open_database(url)) as opened,
-        explaining_failure(f"Cannot use the database {opened.name}"),
-    ):
-        yield opened
+    with closing(database), explaining_failure(f"Cannot use the database {database.name}"):
+        yield database
 
 
 @contextmanager
-def _transaction(data_dir: Path | None, database: str | None) -> Iterator["Connection"]:
-    from gpufleet_server.data_dir import DataDir
+def _transaction(data_dir: Path | None, url: str | None) -> Iterator["Connection"]:
+    from gpufleet_server.upkeep.in_use import database_in, existing_folder
 
-    path = data_dir or default_dir("server")
-    if not os.path.isdir(path / "ca"):
-        raise InputError(
-            f"No server's folder can be read at {path}. Check --data-dir, or use sudo."
-        )
-    folder = DataDir(path)
-    with (
-        _opened(folder, database or folder.last_start()[1]) as opened,
-        opened.writing() as connection,
-    ):
+    folder = existing_folder(data_dir or default_dir("server"))
+    with _using(database_in(folder, url, migrate=True)) as opened, opened.writing() as connection:
         yield connection
 
 

@@ -32,8 +32,10 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]  # Generic only in the 
 
 
 def _seconds(text: str) -> float:
+    """The last s is a plural's, so 500ms is refused and not taken for minutes."""
     match = re.fullmatch(
-        r"([0-9]{1,9}(?:\.[0-9]+)?) ?(?:([smhdwy])(?:ear|ec|in|our|ay|eek|econd|inute|r)?s?)?",
+        r"([0-9]{1,9}(?:\.[0-9]+)?) ?(?!ms)"
+        r"(?:([smhdwy])(?:ear|ec|in|our|ay|eek|econd|inute|r)?s?)?",
         text.strip().lower(),
     )
     if not match or not float(match[1]):

@@ -28,6 +28,7 @@ LOOPBACK = ("--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0")
         (["agent", "--join", "nonsense"], "not a gpufleet token"),
         (["agent", "--state-dir", "/etc/passwd/state"], "--state-dir"),
         (["agent", "--heartbeat", "often"], "30s"),
+        (["agent", "--heartbeat", "500ms"], "30s"),
         (["server", "--listen", "7440"], "HOST:PORT"),
         (["server", *LOOPBACK, "--data-dir", "/etc/passwd"], "--data-dir"),
         (["server", *LOOPBACK, "--database", "mysql://host/db"], "postgresql://"),

@@ -126,3 +126,13 @@ def test_a_windows_path_in_double_quotes_gets_the_advice_that_helps(bare_station
     file = bare_station.folder / "gpufleet.toml"
     file.write_text(f'exclude = ["{path}"]')
     assert_one_line_error(bare_station.run("check"), 2, "single quotes")
+
+
+def test_a_wildcard_that_the_shell_left_must_match_one_log(bare_station):
+    folder = bare_station.folder
+    assert_one_line_error(bare_station.run("explain", folder / "*.log"), 2, "Cannot read")
+    log = write(folder / "run[1].log", "CUDA out of memory")
+    assert "ran out of memory" in bare_station.run("explain", folder / "*.log").stdout
+    write(folder / "run1.log", "All is well")
+    assert "ran out of memory" in bare_station.run("explain", log).stdout
+    assert_one_line_error(bare_station.run("explain", folder / "*.log"), 2, "matches 2 files")

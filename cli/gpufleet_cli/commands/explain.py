@@ -1,3 +1,5 @@
+import glob
+import os
 import sys
 
 import click
@@ -8,6 +10,7 @@ from gpufleet_cli.options import json_option
 from gpufleet_cli.render.output import print_json
 from gpufleet_cli.text_files import name_of, opened
 from gpufleet_compat.logs import explain
+from gpufleet_proto.errors import InputError
 
 
 @click.command("explain")
@@ -21,6 +24,7 @@ def command(file: str, as_json: bool) -> None:
     """
     if file == "-" and sys.stdin.isatty():
         click.echo(f"Paste the log, then press {running.END_OF_INPUT}.", err=True)
+    file = _expanded(file)
     with opened(file) as stream:
         findings = explain(read_log(stream, name_of(file)))
     if as_json:
@@ -29,3 +33,11 @@ def command(file: str, as_json: bool) -> None:
         from gpufleet_cli.render.verdicts import show_log_findings
 
         show_log_findings(findings)
+
+
+def _expanded(file: str) -> str:
+    """cmd and PowerShell leave wildcards to the program."""
+    found = [] if os.path.exists(file) else sorted(glob.glob(file))
+    if len(found) > 1:
+        raise InputError(f"{file} matches {len(found)} files, such as {found[0]}. Name one.")
+    return found[0] if found else file

@@ -28,6 +28,7 @@ LOOPBACK = ("--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0")
         (["agent", "--join", "nonsense"], "not a gpufleet token"),
         (["agent", "--state-dir", "/etc/passwd/state"], "--state-dir"),
         (["agent", "--heartbeat", "often"], "30s"),
+        (["agent", "--heartbeat", "500ms"], "30s"),
         (["server", "--listen", "7440"], "HOST:PORT"),
         (["server", *LOOPBACK, "--data-dir", "/etc/passwd"], "--data-dir"),
         (["server", *LOOPBACK, "--database", "mysql://host/db"], "postgresql://"),
@@ -68,6 +69,15 @@ def test_a_damaged_data_folder_is_reported_and_left_as_it_is(bare_station, file)
         bare_station.run("server", *LOOPBACK, "--data-dir", folder), 2, str(folder)
     )
     assert damaged.read_text() == "damaged " * 100
+
+
+@pytest.mark.parametrize(("flag", "prefix"), [("--data-dir", ""), ("--database", "sqlite:///")])
+def test_listing_the_tokens_of_a_mistyped_place_makes_no_new_one(bare_station, flag, prefix):
+    folder, slip = bare_station.folder / "data", bare_station.folder / "slip"
+    assert bare_station.run("token", "create", "--data-dir", folder).returncode == 0
+    done = bare_station.run("token", "list", "--data-dir", folder, flag, f"{prefix}{slip}")
+    assert_one_line_error(done, 2, "No server has", flag)
+    assert not slip.exists()
 
 
 def test_a_server_that_refuses_or_is_not_there_gives_status_3(bare_station, started):
@@ -116,3 +126,13 @@ def test_a_windows_path_in_double_quotes_gets_the_advice_that_helps(bare_station
     file = bare_station.folder / "gpufleet.toml"
     file.write_text(f'exclude = ["{path}"]')
     assert_one_line_error(bare_station.run("check"), 2, "single quotes")
+
+
+def test_a_wildcard_that_the_shell_left_must_match_one_log(bare_station):
+    folder = bare_station.folder
+    assert_one_line_error(bare_station.run("explain", folder / "*.log"), 2, "Cannot read")
+    log = write(folder / "run[1].log", "CUDA out of memory")
+    assert "ran out of memory" in bare_station.run("explain", folder / "*.log").stdout
+    write(folder / "run1.log", "All is well")
+    assert "ran out of memory" in bare_station.run("explain", log).stdout
+    assert_one_line_error(bare_station.run("explain", folder / "*.log"), 2, "matches 2 files")

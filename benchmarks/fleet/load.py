@@ -3,6 +3,7 @@ and back off as it does."""
 
 import hashlib
 import heapq
+import math
 import queue
 import random
 import threading
@@ -32,6 +33,8 @@ class Agent:
         self._origin = pb.Origin(boot_id=f"boot-{number}", hardware_id=f"board-{number}")
         self.has_news, self.acknowledged, self._digest = True, 0, b""
         self.heard_at, self.failures, self.turn = 0.0, 0, 0
+        # One of its heartbeats' times. As in the agent, a report or a retry does not move them.
+        self.rhythm = time.monotonic()
         self.lock = threading.Lock()
 
     def tell(self, interval: float) -> None:
@@ -109,8 +112,9 @@ class Load:
             raise RuntimeError("An agent has failed; see its traceback.")
 
     def spread(self) -> None:
-        for number in range(len(self.agents)):
-            self._schedule(number, time.monotonic() + random.uniform(0, self.interval))
+        for number, agent in enumerate(self.agents):
+            agent.rhythm = time.monotonic() + random.uniform(0, self.interval)
+            self._schedule(number, agent.rhythm)
 
     def wake(self, numbers: Iterable[int]) -> None:
         for number in numbers:
@@ -171,4 +175,5 @@ class Load:
             return time.monotonic() + random.uniform(pause / 2, pause)
         agent.failures = 0
         self.latencies.append(time.monotonic() - due)
-        return due + self.interval
+        beats = math.floor((time.monotonic() - agent.rhythm) / self.interval) + 1
+        return agent.rhythm + beats * self.interval

@@ -1,7 +1,9 @@
 """What the long-running commands share."""
 
 import logging
+import os
 import signal
+import sys
 import threading
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +33,14 @@ def stop_signal() -> threading.Event:
         for number in running.STOP_SIGNALS:
             signal.signal(number, handle)
     return STOP
+
+
+def leave() -> None:
+    """Once all is closed. Python would wait for queries that have no one left to answer, and then
+    take seconds to free a large fleet."""
+    if threading.current_thread() is threading.main_thread():
+        sys.stdout.flush()
+        os._exit(0)
 
 
 def server_settings(**flags: Any) -> "ServerSettings":

@@ -2,30 +2,26 @@
 
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
-
-from sqlalchemy import Connection, Text, bindparam, cast, func, select
 
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Alert, Selection
 from gpufleet_server.member import Member
+from gpufleet_server.pacing import paced
 from gpufleet_server.privacy import AnyMessage, Privacy, is_shown_name
 from gpufleet_server.selection import Filter
 from gpufleet_server.settings import Groups, name_matches
+from gpufleet_server.stacks import sketches
+from gpufleet_server.stacks.outline import Outline
 from gpufleet_server.store import snapshots
 from gpufleet_server.store.database import Database
-from gpufleet_server.store.hosts import IN_FLEET, HostRow
-from gpufleet_server.store.tables import hosts
+from gpufleet_server.store.hosts import HostRow
+from gpufleet_server.store.roster import Entry, Roster
 
 # A few missed heartbeats are not silence, however far apart they are set.
 MISSED_HEARTBEATS = 3
-_ROWS_AT_ONCE = 500
-# "id revision" for each host. As one text, since fetching a row for each costs ten times as much.
-_STAMPS = select(
-    func.aggregate_strings(hosts.c.id + " " + cast(hosts.c.revision, Text), ",")
-).where(*IN_FLEET)
-_ROWS = select(hosts).where(hosts.c.id.in_(bindparam("ids", expanding=True)))
+_HOSTS_AT_ONCE = 100
 
 
 class Fleet:
@@ -34,44 +30,41 @@ class Fleet:
     ) -> None:
         self.database, self.groups, self.privacy = database, groups, privacy
         self.silent_after = silent_after
-        self._by_id: dict[str, Member] = {}
-        self._stamps: set[str] = set()
-        self._in_order: list[Member] | None = None
+        self.roster = Roster(database)
+        self._by_entry: dict[Entry, Member] = {}
+        self._entries: Sequence[Entry] = []
+        self._in_order: list[Member] = []
         self._lock = threading.Lock()
 
     def members(self) -> Sequence[Member]:
-        """In the order of their names, and as the database has them now, whoever wrote to it."""
-        with self._lock, self.database.reading() as connection:
-            listed = connection.scalar(_STAMPS)
-            stamps = set(listed.split(",") if listed else ())
-            stale = [stamp.partition(" ")[0] for stamp in stamps - self._stamps]
-            for start in range(0, len(stale), _ROWS_AT_ONCE):
-                some = {"ids": stale[start : start + _ROWS_AT_ONCE]}
-                for row in connection.execute(_ROWS, some).all():
-                    self._take(connection, row)
-            if len(self._by_id) > len(stamps):
-                present = {stamp.partition(" ")[0] for stamp in stamps}
-                self._by_id = {key: one for key, one in self._by_id.items() if key in present}
-                self._in_order = None
-            self._stamps = stamps
-            if self._in_order is None:
-                self._in_order = sorted(self._by_id.values(), key=attrgetter("label"))
+        """In the order of their names, and as the database has them now."""
+        self.roster.refresh()
+        return self.catch_up()
+
+    def catch_up(self) -> Sequence[Member]:
+        """With the roster as it is. After a start this reads and judges every host."""
+        with self._lock:
+            if (entries := self.roster.entries) is not self._entries:
+                known = self._by_entry
+                new = [entry for entry in entries if entry not in known]
+                for start in range(0, len(new), _HOSTS_AT_ONCE):
+                    known.update(self._members_of(new[start : start + _HOSTS_AT_ONCE]))
+                self._by_entry = {entry: known[entry] for entry in entries}
+                self._in_order = sorted(self._by_entry.values(), key=attrgetter("label"))
+                self._entries = entries
             return self._in_order
 
-    def _take(self, connection: Connection, row: HostRow) -> None:
-        known = self._by_id.get(row.id)
-        if known and _facts_key(known.row) == _facts_key(row):
-            known.row = row
-        else:
-            stored = snapshots.load(connection, row.snapshot_id)
-            groups = self.groups.of(row.name, row.label)
-            self._by_id[row.id] = Member(row, stored, groups, self.database, self.privacy)
-            self._in_order = None
-
-    def cached_row(self, host_id: str) -> HostRow | None:
-        """As of the last call of `members`."""
-        member = self._by_id.get(host_id)
-        return member.row if member else None
+    def _members_of(self, entries: list[Entry]) -> Iterator[tuple[Entry, Member]]:
+        with self.database.reading() as connection:
+            found = snapshots.load_sketched(connection, [one.row.snapshot_id for one in entries])
+            for entry in paced(entries):
+                stored, packed = found.get(entry.row.snapshot_id, (None, None))
+                sketch = sketches.unpacked(packed) if packed else None
+                if not stored or not sketch:
+                    stored = snapshots.load(connection, entry.row.snapshot_id)
+                outline = Outline(stored.report.snapshot, sketch)
+                groups = self.groups.of(entry.row.name, entry.row.label)
+                yield entry, Member(entry, stored, outline, groups, self.database, self.privacy)
 
     def select(self, wanted: Filter) -> list[Member]:
         """By what hosts have: name, group, GPU and driver. A name that matches nothing is a
@@ -109,8 +102,14 @@ class Fleet:
             )
 
     def hidden_alert(self, alert: Alert) -> Alert:
-        member = self._by_id.get(alert.host_id)
+        member = self._member_now(alert.host_id) if self.privacy.hides else None
         return self.privacy.hidden(alert, member.users if member else ())
+
+    def _member_now(self, host_id: str) -> Member | None:
+        if self.roster.entry(host_id) not in self._by_entry:
+            self.members()
+        entry = self.roster.entry(host_id)
+        return self._by_entry.get(entry) if entry else None
 
     def revealed(self, text: str) -> str:
         """What an admin means by a name or a path that they copied from an answer."""
@@ -123,11 +122,6 @@ class Fleet:
         if host.goodbye:
             return "off"
         return "silent" if time.time() - host.last_seen > self.patience_with(host) else "online"
-
-
-def _facts_key(row: HostRow) -> tuple[object, ...]:
-    """After a restore, SQLite gives out the same Snapshot ids again."""
-    return row.snapshot_id, row.digest, row.label
 
 
 def _named(members: Iterable[Member], pattern: str) -> list[Member]:

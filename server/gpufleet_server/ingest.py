@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from sqlalchemy import Connection
 
-from gpufleet_compat.changes import Judged, changed_verdicts
+from gpufleet_compat.changes import changed_verdicts
 from gpufleet_proto.agent_pb2 import ReportReply, ReportRequest
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Activity
@@ -55,12 +55,16 @@ def check_limits(report: ReportRequest) -> None:
 
 
 def _store(
-    connection: Connection, ledgers: Ledgers, host: HostRow, report: ReportRequest, after: Judged
+    connection: Connection,
+    ledgers: Ledgers,
+    host: HostRow,
+    report: ReportRequest,
+    after: JudgedOnce,
 ) -> None:
     previous = snapshots.load(connection, host.snapshot_id) if host.snapshot_id else None
     age = report.age_seconds if math.isfinite(report.age_seconds) else 0
     taken_at = max(time.time() - max(age, 0), previous.taken_at if previous else host.enrolled_at)
-    snapshot_id = snapshots.save(connection, host.id, report, taken_at)
+    snapshot_id = snapshots.save(connection, host.id, report, taken_at, after.sketch.packed())
     name = hosts.storable(report.snapshot.host.name) or "unnamed"
     if previous:
         label = hosts.label_for(connection, host, name)

@@ -14,7 +14,7 @@ from gpufleet_compat.vocabulary import rank
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Environment, Site
 from gpufleet_proto.verdicts_pb2 import Verdict
-from gpufleet_server.stacks.outline import Platform
+from gpufleet_server.stacks.platforms import Platform
 
 
 class Job:

@@ -12,11 +12,13 @@ from gpufleet_proto.agent_pb2 import HeartbeatRequest
 from gpufleet_proto.facts_pb2 import GpuReading, Snapshot
 from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.privacy import AnyMessage, Privacy
-from gpufleet_server.stacks.outline import Outline, Placed, without_environments
+from gpufleet_server.stacks.outline import Outline, Placed
+from gpufleet_server.stacks.platforms import without_environments
 from gpufleet_server.stacks.templates import Template
 from gpufleet_server.store import snapshots
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.hosts import HostRow
+from gpufleet_server.store.roster import Entry
 
 
 class Card(NamedTuple):
@@ -43,22 +45,23 @@ class EnvironmentRow(NamedTuple):
 
 
 class Member:
-    """Made anew for each Snapshot; a heartbeat only replaces `row`. Whatever it gives has had the
+    """Made anew for each Snapshot. Whatever it gives has had the
     users' names hidden, if they are to be, except for `row`, `outline` and `users`."""
 
     def __init__(
         self,
-        row: HostRow,
+        entry: Entry,
         stored: snapshots.Stored,
+        outline: Outline,
         groups: list[str],
         database: Database,
         privacy: Privacy,
     ) -> None:
-        snapshot = stored.report.snapshot
-        self.row, self.label = row, row.label
+        snapshot, row = stored.report.snapshot, entry.row
+        self._entry, self.label = entry, row.label
         self.groups, self.changed_at = groups, stored.taken_at
         self._database, self._privacy = database, privacy
-        self.outline = Outline(snapshot)
+        self.outline = outline
         self.users = frozenset(one.owner for one in self.outline.environments)
         self.os, self.is_simulated = snapshot.host.os, snapshot.host.simulated
         self.driver_version = Machine(snapshot, None).driver_version or ""
@@ -86,6 +89,10 @@ class Member:
         machine.system.ClearField("cache")
         machine.system.ClearField("folders")
         self._machine = machine.SerializeToString()
+
+    @property
+    def row(self) -> HostRow:
+        return self._entry.row
 
     def shown(self, placed: Placed) -> tuple[str, str, str]:
         """An environment's path, short name and owner."""

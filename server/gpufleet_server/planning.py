@@ -15,6 +15,7 @@ from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 from gpufleet_server.fleet import Fleet
 from gpufleet_server.member import Member
+from gpufleet_server.pacing import paced
 from gpufleet_server.selection import Filter
 from gpufleet_server.stacks.outline import JudgedOnce, Placed, Stack
 from gpufleet_server.stacks.templates import Template
@@ -85,7 +86,7 @@ def effects(fleet: Fleet, request: pb.PlanRequest) -> Iterator[OnHost]:
         return list(grouped.items())
 
     alias = cache(fleet.privacy.alias)
-    for member in members:
+    for member in paced(members):
         applies, found = False, []
         for placed in member.outline.judged:
             changed = on_stack(placed.stack, bool(patterns) and is_named(member, placed))
@@ -128,7 +129,7 @@ def _branches(members: list[Member]) -> Iterator[pb.HostPlan]:
     def safe_for(stack: Stack) -> frozenset[int]:
         return frozenset(safe_branches(_judged(stack)))
 
-    for member in (one for one in members if one.cards):
+    for member in paced(one for one in members if one.cards):
         plan, outline = _plan_for(member), member.outline
         # With a failed driver the branches that mend most are given, which takes the whole host.
         if any(one.cause.startswith("driver-") for one in outline.bare.stack.briefs):

@@ -83,7 +83,7 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
         stack.callback(attempt, heartbeats.flush)
 
         rpc = grpc.server(ThreadPoolExecutor(THREADS, "rpc"), options=GRPC_OPTIONS)
-        regulars = Regulars(fleet)
+        regulars = Regulars(database, fleet.roster)
         guard, health = Guard(database, own, regulars), HealthService(rpc, database)
         for_agents = AgentService(guard, database, ledgers, heartbeats, settings.advertise)
         add_AgentServiceServicer_to_server(for_agents, rpc)
@@ -102,8 +102,9 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
         chores = [
             (0.5, heartbeats.flush),
             (0.5, health.refresh),
-            # Also, so that no query has much to catch up with.
             (REFRESH_SECONDS, regulars.refresh),
+            # So that no query has much to catch up with.
+            (1, fleet.catch_up),
             *_chores(settings, fleet, ledgers),
         ]
         for seconds, task in chores:
@@ -144,7 +145,7 @@ def _host_names(settings: ServerSettings) -> list[str]:
 
 def _make_room() -> None:
     # A call gives up the interpreter many times, and a long query would keep it 5 ms each time.
-    sys.setswitchinterval(0.002)
+    sys.setswitchinterval(0.005)
     # A full collection walks the whole fleet, and holds up every call meanwhile.
     gc.set_threshold(20_000, 20, 100)
     allow_many_connections()

@@ -13,6 +13,7 @@ from gpufleet_server.alerts.kinds import GPU_FAULT
 from gpufleet_server.fleet import MISSED_HEARTBEATS, Fleet
 from gpufleet_server.job import Job
 from gpufleet_server.member import Card, Member
+from gpufleet_server.pacing import paced
 from gpufleet_server.selection import Filter
 
 # A desktop keeps a GPU a few per cent busy.
@@ -31,7 +32,7 @@ def find(fleet: Fleet, request: pb.FindRequest) -> pb.FindReply:
         faults = queries.pending_by_host(connection, GPU_FAULT)
     found: list[_Found] = []
     left_out: Counter[str] = Counter()
-    for member in members:
+    for member in paced(members):
         readings = {one.uuid: one for one in member.readings()} if _is_up(fleet, member) else None
         for card in member.cards:
             if not wanted.gpu(card.name, card.capability):

@@ -14,6 +14,7 @@ from gpufleet_server.member import Member
 from gpufleet_server.metrics import families
 from gpufleet_server.metrics.host_text import HostText, labels
 from gpufleet_server.metrics.own import OwnMetrics
+from gpufleet_server.pacing import paced
 from gpufleet_server.store.tables import outbox
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -46,7 +47,7 @@ class Exporter:
         self._own.database_up.set(not self._fleet.database.problem())
         with self._lock:
             known, texts, pulses = self._texts, {}, []
-            for member in members:
+            for member in paced(members):
                 text = texts[member] = known.get(member) or HostText(member)
                 pulses.append(text.pulse(self._fleet.presence(member.row)))
             self._texts = texts

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpufleet_proto import agent_pb2 as pb
-from gpufleet_server import heartbeats, identity, ingest
+from gpufleet_server import heartbeats, identity, ingest, pacing
 from gpufleet_server.alerts.ledger import Ledgers
 from gpufleet_server.heartbeats import Heartbeats
 from gpufleet_server.rpc.guard import Guard, for_roles, no_longer_valid
@@ -45,6 +45,7 @@ class AgentService:
 
     @for_roles("agent")
     def Heartbeat(self, request: pb.HeartbeatRequest, caller: Caller) -> pb.HeartbeatReply:
+        pacing.note_an_agents_call()
         heartbeats.check_limits(request)
         gpus = {reading.uuid for reading in request.readings}
         host, own = identity.speaker(self.database, caller, request.origin, gpus)

@@ -1,4 +1,4 @@
-"""Agents whose heartbeats need no query, since the fleet's cache has their rows already.
+"""Agents whose heartbeats need no query, since the roster has their rows already.
 
 A query for each would be most of the server's work. Whenever the cache could be behind, or the
 heartbeat is anything but routine, the database is asked after all.
@@ -11,8 +11,9 @@ from sqlalchemy import func, select
 
 from gpufleet_proto.agent_pb2 import HeartbeatRequest
 from gpufleet_server import heartbeats, identity
-from gpufleet_server.fleet import Fleet
 from gpufleet_server.store.credentials import Caller, hashed
+from gpufleet_server.store.database import Database
+from gpufleet_server.store.roster import Roster
 from gpufleet_server.store.tables import credentials
 
 REFRESH_SECONDS = 2
@@ -23,36 +24,41 @@ _REVOKED = select(func.count(credentials.c.revoked_at), func.max(credentials.c.r
 
 
 class Regulars:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
-        # By the secret's hash: who it is, and when they were last let in.
-        self._known: dict[bytes, tuple[Caller, float]] = {}
+    def __init__(self, database: Database, roster: Roster) -> None:
+        self._database, self._roster = database, roster
+        # By the secret's hash: who it is, their host's id, and when they were last let in.
+        self._known: dict[bytes, tuple[Caller, str, float]] = {}
         self._revoked: tuple[object, ...] = ()
         self._as_of = self._cleared_at = -float("inf")
 
     def refresh(self) -> None:
         started = time.monotonic()
-        with self._fleet.database.glancing() as connection:
+        with self._database.glancing() as connection:
             revoked = tuple(connection.execute(_REVOKED).one())
         if revoked != self._revoked:
             self._revoked, self._known, self._cleared_at = revoked, {}, time.monotonic()
-        self._fleet.members()
+        self._roster.refresh()
         self._as_of = started
 
     def note(self, secret: str, caller: Caller, asked_at: float) -> None:
         """For an active credential, as the database had it at that time."""
         if caller.host and caller.uses != 0 and asked_at > self._cleared_at:
-            self._known[hashed(secret)] = replace(caller, host=caller.host.id), time.monotonic()
+            self._known[hashed(secret)] = (
+                replace(caller, host=None),
+                caller.host.id,
+                time.monotonic(),
+            )
 
     def caller(self, secret: str, request: object) -> Caller | None:
         known, now = self._known.get(hashed(secret)), time.monotonic()
-        if not known or not isinstance(request, HeartbeatRequest) or self._fleet.database.problem():
+        if not known or not isinstance(request, HeartbeatRequest) or self._database.problem():
             return None
-        caller, last_call = known
+        caller, host_id, last_call = known
         # The cache is recent, and was made well after whatever the agent's last call wrote.
         if not last_call + REFRESH_SECONDS < self._as_of > now - MAX_AGE_SECONDS:
             return None
-        host = self._fleet.cached_row(caller.host)
+        entry = self._roster.entry(host_id)
+        host = entry and entry.row
         is_routine = (
             host
             and host.digest == request.digest

@@ -1,8 +1,8 @@
 """A host's verdicts, as references to stacks that many hosts share."""
 
+import threading
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 from weakref import WeakValueDictionary
@@ -13,21 +13,10 @@ from gpufleet_compat.naming import environment_name
 from gpufleet_compat.vocabulary import rank
 from gpufleet_proto.facts_pb2 import Snapshot
 from gpufleet_proto.verdicts_pb2 import Verdict
-from gpufleet_server.stacks.shapes import Names, Shape, folded, key_of, shape_of
+from gpufleet_server.stacks.platforms import Platform, platform_of
+from gpufleet_server.stacks.shapes import Names, Shape
+from gpufleet_server.stacks.sketches import Sketch, sketch_of
 from gpufleet_server.stacks.templates import Template
-
-
-@dataclass(frozen=True, eq=False)
-class Platform:
-    """A Snapshot with no environment, and nothing else that no rule reads."""
-
-    facts: bytes
-
-    def snapshot(self, shape: Shape | None = None) -> Snapshot:
-        snapshot = Snapshot.FromString(self.facts)
-        if shape:
-            snapshot.environments.append(shape.environment())
-        return snapshot
 
 
 class Brief(NamedTuple):
@@ -78,32 +67,33 @@ class Placed(NamedTuple):
         return verdicts
 
 
-_platforms: WeakValueDictionary[bytes, Platform] = WeakValueDictionary()
 _stacks: WeakValueDictionary[tuple[Platform, Shape | None], Stack] = WeakValueDictionary()
 # So that a stack which came with a report is still there when its host's outline is made.
 _recent: deque[Stack] = deque(maxlen=1000)
+_judging = threading.Lock()
 
 
 def stack_of(platform: Platform, shape: Shape | None) -> Stack:
-    stack = _stacks.get((platform, shape))
-    if stack is None:
-        stack = _stacks[platform, shape] = Stack(platform, shape)
-        _recent.append(stack)
+    if stack := _stacks.get((platform, shape)):
+        return stack
+    # When many hosts take one upgrade, their reports all want the same new stacks at once.
+    with _judging:
+        if not (stack := _stacks.get((platform, shape))):
+            stack = _stacks[platform, shape] = Stack(platform, shape)
+            _recent.append(stack)
     return stack
 
 
 class Outline:
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.platform = platform = _platform_of(snapshot)
+    def __init__(self, snapshot: Snapshot, sketch: Sketch | None = None) -> None:
+        """Given its sketch, the Snapshot need not have its environments."""
+        sketch = sketch or sketch_of(snapshot)
+        self.platform = platform = platform_of(snapshot, sketch.keeps_uuids)
         self.bare = Placed(stack_of(platform, None))
-        self.environments: list[Placed] = []
-        host_facts = folded(platform.facts)
-        for one in snapshot.environments:
-            shape, names = shape_of(one, host_facts)
-            changed = one.last_changed if one.HasField("last_changed") else None
-            stack = stack_of(platform, shape)
-            name = environment_name(one.path)
-            self.environments.append(Placed(stack, one.path, one.owner, changed, names, name))
+        self.environments = [
+            Placed(stack_of(platform, shape), path, owner, changed, names, environment_name(path))
+            for shape, _, names, path, owner, changed in sketch.spots
+        ]
 
     @cached_property
     def judged(self) -> Sequence[Placed]:
@@ -115,38 +105,16 @@ class JudgedOnce(Judged):
     """The same verdicts, less the time that each last ran, which the server keeps itself."""
 
     @cached_property
+    def sketch(self) -> Sketch:
+        return sketch_of(self.snapshot)
+
+    @cached_property
     def verdicts(self) -> list[Verdict]:
-        placed = Outline(self.snapshot).judged
+        placed = Outline(self.snapshot, self.sketch).judged
         verdicts = [verdict for one in placed for verdict in one.verdicts()]
         for verdict in verdicts:
             verdict.host = self.snapshot.host.name
         return in_use_first(verdicts)
-
-
-def without_environments(snapshot: Snapshot) -> Snapshot:
-    left_out = ("environments", "activity")
-    return Snapshot(
-        **{f.name: value for f, value in snapshot.ListFields() if f.name not in left_out}
-    )
-
-
-def _platform_of(snapshot: Snapshot) -> Platform:
-    bare = without_environments(snapshot)
-    bare.ClearField("not_scanned")
-    bare.ClearField("next_boot")
-    for name in ("name", "disks", "memory_bytes", "cpu_count", "kernel"):
-        bare.host.ClearField(name)
-    chosen = (
-        source.variables.get("CUDA_VISIBLE_DEVICES", "")
-        for environment in snapshot.environments
-        for source in environment.variable_sources
-    )
-    if not any("GPU-" in devices for devices in chosen):
-        for gpu in bare.gpus:
-            if gpu.pci_address:
-                gpu.ClearField("uuid")
-    facts = bare.SerializeToString(deterministic=True)
-    return _platforms.setdefault(key_of(facts), Platform(facts))
 
 
 def _brief(verdict: Verdict) -> Brief:

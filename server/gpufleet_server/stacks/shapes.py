@@ -17,6 +17,8 @@ from gpufleet_proto.rewriting import rewrite
 _USER, _NAME = (f"x{secrets.token_hex(8)}" for _ in range(2))
 # A name that no shell needs quoted, and in which no rule finds a meaning.
 _PLAIN = re.compile(r"(?!.*(?:cuda|nvidia|stubs))[A-Za-z0-9][A-Za-z0-9_.-]*", re.IGNORECASE)
+# Stored sketches hold keys. Change this with any change to what is taken out, or when.
+_KEY_VERSION = b"1"
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,15 +47,19 @@ def has_marks(text: str) -> bool:
 _known: WeakValueDictionary[bytes, Shape] = WeakValueDictionary()
 
 
-def shape_of(environment: Environment, host_facts: bytes) -> tuple[Shape, Names]:
-    """`host_facts` are `folded`."""
+def known_shape(key: bytes) -> Shape | None:
+    return _known.get(key)
+
+
+def shape_of(environment: Environment, host_facts: bytes) -> tuple[Shape, bytes, Names]:
+    """With a key for it that is the same in every process. `host_facts` are `folded`."""
     bare = Environment()
     bare.CopyFrom(environment)
     bare.ClearField("last_changed")
     parts, user_at, name_at = _places(environment, host_facts)
     names = Names(*(parts[at] if at else "" for at in (user_at, name_at)))
     if names.user:
-        bare.owner = _USER
+        bare.ClearField("owner")
     # The deeper folder first, as it lies under the other.
     ends = [at + 1 for at in (name_at, user_at) if at]
 
@@ -65,8 +71,8 @@ def shape_of(environment: Environment, host_facts: bytes) -> tuple[Shape, Names]
         encoded = [part.encode() for part in parts[:end]]
         blanked = [*encoded[:-1], blanks[end - 1] * len(encoded[-1])]
         facts = facts.replace(b"".join(encoded), b"".join(blanked))
-    if shape := _known.get(quick_key := key_of(facts)):
-        return shape, names
+    if shape := _known.get(quick_key := key_of(_KEY_VERSION + facts)):
+        return shape, quick_key, names
 
     marks = {user_at: _USER, name_at: _NAME}
     renamed = [("".join(parts[:end]), "".join([*parts[: end - 1], marks[end - 1]])) for end in ends]
@@ -77,9 +83,11 @@ def shape_of(environment: Environment, host_facts: bytes) -> tuple[Shape, Names]
         return text
 
     rewrite(bare, take_out)
+    if names.user:
+        bare.owner = _USER
     facts = bare.SerializeToString(deterministic=True)
     shape = _known[quick_key] = _known.setdefault(key_of(facts), Shape(zlib.compress(facts, 1)))
-    return shape, names
+    return shape, quick_key, names
 
 
 def folded(text: bytes) -> bytes:
@@ -88,7 +96,7 @@ def folded(text: bytes) -> bytes:
 
 
 def key_of(facts: bytes) -> bytes:
-    return hashlib.sha256(facts).digest()
+    return hashlib.sha256(facts).digest()[:20]
 
 
 def _places(environment: Environment, host_facts: bytes) -> tuple[list[str], int, int]:

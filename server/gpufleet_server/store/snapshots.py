@@ -15,6 +15,9 @@ _WANTED = environments.c.digest.in_(bindparam("digests", expanding=True))
 _PRESENT = select(environments.c.digest).where(_WANTED)
 _FACTS = select(environments.c.digest, environments.c.facts).where(_WANTED)
 _BY_ID = select(snapshots).where(snapshots.c.id == bindparam("id"))
+_SKETCHED = select(*snapshots.c["id", "taken_at", "report", "sketch"]).where(
+    snapshots.c.id.in_(bindparam("ids", expanding=True))
+)
 _SAVE = insert(snapshots).returning(snapshots.c.id)
 
 
@@ -25,7 +28,9 @@ class Stored:
     report: ReportRequest
 
 
-def save(connection: Connection, host_id: str, report: ReportRequest, taken_at: float) -> int:
+def save(
+    connection: Connection, host_id: str, report: ReportRequest, taken_at: float, sketch: bytes
+) -> int:
     by_digest = {digest(one).hex(): one for one in report.snapshot.environments}
     present = set(connection.scalars(_PRESENT, {"digests": list(by_digest)}))
     new = [
@@ -45,13 +50,14 @@ def save(connection: Connection, host_id: str, report: ReportRequest, taken_at: 
         "taken_at": taken_at,
         "report": zlib.compress(rest.SerializeToString()),
         "environment_digests": list(by_digest),
+        "sketch": sketch,
     }
     return int(connection.execute(_SAVE, row).scalar_one())
 
 
 def load(connection: Connection, snapshot_id: int) -> Stored:
     row = connection.execute(_BY_ID, {"id": snapshot_id}).one()
-    report = ReportRequest.FromString(zlib.decompress(row.report))
+    report = _unpacked(row.report)
     found = connection.execute(_FACTS, {"digests": row.environment_digests}).all()
     facts = {one[0]: one[1] for one in found}
     for key in row.environment_digests:
@@ -61,7 +67,19 @@ def load(connection: Connection, snapshot_id: int) -> Stored:
 
 def load_without_environments(connection: Connection, snapshot_id: int) -> ReportRequest:
     query = select(snapshots.c.report).where(snapshots.c.id == snapshot_id)
-    return ReportRequest.FromString(zlib.decompress(connection.execute(query).scalar_one()))
+    return _unpacked(connection.execute(query).scalar_one())
+
+
+def load_sketched(connection: Connection, ids: list[int]) -> dict[int, tuple[Stored, bytes | None]]:
+    """Each without its environments, and with its sketch."""
+    return {
+        row.id: (Stored(row.id, row.taken_at, _unpacked(row.report)), row.sketch)
+        for row in connection.execute(_SKETCHED, {"ids": ids}).all()
+    }
+
+
+def _unpacked(report: bytes) -> ReportRequest:
+    return ReportRequest.FromString(zlib.decompress(report))
 
 
 def newest_ids(

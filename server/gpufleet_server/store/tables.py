@@ -100,6 +100,8 @@ snapshots = Table(
     # A ReportRequest, less its Snapshot's environments.
     Column("report", LargeBinary, nullable=False),
     Column("environment_digests", JSON, nullable=False),
+    # See stacks/sketches.py. It only saves time.
+    Column("sketch", LargeBinary),
     Index(None, "host_id", "id"),
 )
 

@@ -1,0 +1,51 @@
+"""Which shape each of a host's environments has, and under what names.
+
+It is stored with the Snapshot, so that a server which knows those shapes from other hosts need not
+read the environments. It holds no verdict, so newer rules do not outdate it.
+"""
+
+import json
+import zlib
+from typing import NamedTuple
+
+from gpufleet_proto.facts_pb2 import Snapshot
+from gpufleet_server.stacks.platforms import chooses_gpus_by_uuid, platform_of
+from gpufleet_server.stacks.shapes import Names, Shape, folded, known_shape, shape_of
+
+
+class Spot(NamedTuple):
+    shape: Shape
+    key: bytes
+    names: Names
+    path: str
+    owner: str
+    last_changed: int | None
+
+
+class Sketch(NamedTuple):
+    keeps_uuids: bool
+    spots: list[Spot]
+
+    def packed(self) -> bytes:
+        spots = [[key.hex(), *rest] for _, key, *rest in self.spots]
+        return zlib.compress(json.dumps([self.keeps_uuids, spots]).encode())
+
+
+def sketch_of(snapshot: Snapshot) -> Sketch:
+    keeps_uuids = chooses_gpus_by_uuid(snapshot)
+    host_facts, spots = folded(platform_of(snapshot, keeps_uuids).facts), []
+    for one in snapshot.environments:
+        changed = one.last_changed if one.HasField("last_changed") else None
+        spots.append(Spot(*shape_of(one, host_facts), one.path, one.owner, changed))
+    return Sketch(keeps_uuids, spots)
+
+
+def unpacked(packed: bytes) -> Sketch | None:
+    """None if it has a shape that this process has not met."""
+    keeps_uuids, listed = json.loads(zlib.decompress(packed))
+    spots = []
+    for in_hex, names, *rest in listed:
+        if not (shape := known_shape(key := bytes.fromhex(in_hex))):
+            return None
+        spots.append(Spot(shape, key, Names(*names), *rest))
+    return Sketch(keeps_uuids, spots)

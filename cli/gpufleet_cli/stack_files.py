@@ -7,10 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import click
+
 from gpufleet_cli.text_files import name_of, read_text
 from gpufleet_compat.described.description import listed
 from gpufleet_compat.described.packages import requirement_lines
 from gpufleet_proto.errors import InputError
+from gpufleet_proto.text import printable
 
 MAX_INCLUDED_FILES = 20
 
@@ -47,7 +50,12 @@ def read_stack_file(path: str, if_empty: str = f"Describe a stack like {_EXAMPLE
 
 def pip_lines(packages: Sequence[str], requirement_files: Sequence[str]) -> list[str]:
     lines = [line for one in packages for line in listed("packages", one)]
-    lines += [line for path in requirement_files for line in read_stack_file(path, _PIP).pip]
+    for path in requirement_files:
+        file = read_stack_file(path, _PIP)
+        lines += file.pip
+        if file.conda and file.pip:
+            note = f"Note: of {name_of(path)}, only pip's packages are judged, and not conda's."
+            click.echo(printable(note), err=True)
     if (packages or requirement_files) and not lines:
         raise InputError(
             "No package of pip's is named there. Give some, such as -p tensorflow==2.18.1."

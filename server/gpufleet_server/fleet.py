@@ -10,6 +10,7 @@ from gpufleet_proto.fleet_pb2 import Alert, Selection
 from gpufleet_server.member import Member
 from gpufleet_server.pacing import paced
 from gpufleet_server.privacy import AnyMessage, Privacy, is_shown_name
+from gpufleet_server.roster import Entry, Roster
 from gpufleet_server.selection import Filter
 from gpufleet_server.settings import Groups, name_matches
 from gpufleet_server.stacks import sketches
@@ -17,7 +18,6 @@ from gpufleet_server.stacks.outline import Outline
 from gpufleet_server.store import snapshots
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.hosts import HostRow
-from gpufleet_server.store.roster import Entry, Roster
 
 # A few missed heartbeats are not silence, however far apart they are set.
 MISSED_HEARTBEATS = 3
@@ -121,7 +121,8 @@ class Fleet:
     def presence(self, host: HostRow) -> str:
         if host.goodbye:
             return "off"
-        return "silent" if time.time() - host.last_seen > self.patience_with(host) else "online"
+        age = time.time() - host.last_seen
+        return "silent" if age > self.silent_after and age > self.patience_with(host) else "online"
 
 
 def _named(members: Iterable[Member], pattern: str) -> list[Member]:

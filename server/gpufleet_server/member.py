@@ -12,13 +12,13 @@ from gpufleet_proto.agent_pb2 import HeartbeatRequest
 from gpufleet_proto.facts_pb2 import GpuReading, Snapshot
 from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.privacy import AnyMessage, Privacy
+from gpufleet_server.roster import Entry
 from gpufleet_server.stacks.outline import Outline, Placed
 from gpufleet_server.stacks.platforms import without_environments
 from gpufleet_server.stacks.templates import Template
 from gpufleet_server.store import snapshots
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.hosts import HostRow
-from gpufleet_server.store.roster import Entry
 
 
 class Card(NamedTuple):
@@ -58,7 +58,7 @@ class Member:
         privacy: Privacy,
     ) -> None:
         snapshot, row = stored.report.snapshot, entry.row
-        self._entry, self.label = entry, row.label
+        self.entry, self.label = entry, row.label
         self.groups, self.changed_at = groups, stored.taken_at
         self._database, self._privacy = database, privacy
         self.outline = outline
@@ -69,7 +69,7 @@ class Member:
             Card(g.uuid or id_of(g), id_of(g), name_of(g), capability_of(g) or "", g.memory_bytes)
             for g in snapshot.gpus
         ]
-        self.gpu_names = [card.name for card in self.cards]
+        self.gpu_names = tuple(card.name for card in self.cards)
         judged = self.outline.judged
         self.status = min((one.status for each in judged for one in each.stack.worst), key=rank)
         self.environments = [
@@ -92,7 +92,7 @@ class Member:
 
     @property
     def row(self) -> HostRow:
-        return self._entry.row
+        return self.entry.row
 
     def shown(self, placed: Placed) -> tuple[str, str, str]:
         """An environment's path, short name and owner."""

@@ -1,100 +1,132 @@
 """Where a job can run now: GPUs that are idle, have room, and would run its packages."""
 
+import heapq
 import time
-from collections import Counter
-from functools import cache
+from collections import defaultdict
+from functools import cache, partial
+from typing import NamedTuple
 
 from gpufleet_compat.vocabulary import WORKING, rank
 from gpufleet_proto import fleet_pb2 as pb
-from gpufleet_proto.facts_pb2 import GpuReading
 from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.alerts import queries
 from gpufleet_server.alerts.kinds import GPU_FAULT
 from gpufleet_server.fleet import MISSED_HEARTBEATS, Fleet
+from gpufleet_server.gpu_use import Use
 from gpufleet_server.job import Job
 from gpufleet_server.member import Card, Member
 from gpufleet_server.pacing import paced
 from gpufleet_server.selection import Filter
+from gpufleet_server.stacks.platforms import Platform
+from gpufleet_server.store.hosts import HostRow
 
-# A desktop keeps a GPU a few per cent busy.
-MAX_IDLE_RATIO = 0.1
 DEFAULT_LIMIT = 20
 
-_Found = tuple[Member, Card, GpuReading, int, Verdict]
+
+class _Outcome(NamedTuple):
+    """Of the job on one GPU of a platform."""
+
+    verdict: Verdict
+    # Empty if it would run.
+    cause: str
+    rank: int
+
+
+class _Found(NamedTuple):
+    member: Member
+    card: Card
+    use: Use
+    outcome: _Outcome
 
 
 def find(fleet: Fleet, request: pb.FindRequest) -> pb.FindReply:
     job, wanted = Job(request.packages, request.python), Filter(request.selection)
-    verdicts_on = cache(job.verdicts_on)
-    failing: dict[str, Verdict] = {}
-    members = fleet.select(wanted)
-    with fleet.database.reading() as connection:
-        faults = queries.pending_by_host(connection, GPU_FAULT)
-    found: list[_Found] = []
-    left_out: Counter[str] = Counter()
-    for member in paced(members):
-        readings = {one.uuid: one for one in member.readings()} if _is_up(fleet, member) else None
-        for card in member.cards:
-            if not wanted.gpu(card.name, card.capability):
-                continue
-            reading = (readings or {}).get(card.uuid)
-            verdict = verdicts_on(member.outline.platform).get(card.gpu_id)
-            if readings is None:
-                left_out["offline"] += 1
-            elif verdict is None:
-                left_out["no-gpu"] += 1
-            elif verdict.status not in WORKING:
-                failing.setdefault(cause := verdict.findings[0].cause, verdict)
-                left_out[cause] += 1
-            elif any(card.gpu_id in key[0] for key in faults.get(member.row.id, ())):
-                left_out["hardware-fault"] += 1
-            elif reading is None or not _tells_use(reading):
-                left_out["no-reading"] += 1
-            elif reading.compute_processes or reading.utilisation_ratio > MAX_IDLE_RATIO:
-                left_out["busy"] += 1
-            elif (free := card.memory_bytes - reading.memory_used_bytes) < request.free_bytes:
-                left_out["too-little-memory"] += 1
-            else:
-                found.append((member, card, reading, free, verdict))
-    on_host = Counter(member for member, *_ in found)
-    enough = [one for one in found if on_host[one[0]] >= request.count]
-    left_out["too-few-on-host"] = len(found) - len(enough)
-    enough.sort(key=lambda one: (-rank(one[4].status), -one[3]))
-    shown = enough[: request.limit or DEFAULT_LIMIT]
-    commonest = max(failing, key=left_out.__getitem__, default="")
+    search = _Search(fleet, job, wanted, request)
+    for member in paced(fleet.select(wanted)):
+        search.look_at(member)
+    left_out, failing = search.left_out, search.failing
+    best = heapq.nsmallest(request.limit or DEFAULT_LIMIT, search.found, key=_best_first)
     return pb.FindReply(
-        gpus=[_vacancy(*one) for one in shown],
-        total=len(enough),
-        left_out=+left_out,
+        gpus=map(_vacancy, best),
+        total=len(search.found),
+        left_out={why: count for why, count in left_out.items() if count},
         judged=job.releases,
-        example=failing.get(commonest),
+        example=failing.get(max(failing, key=left_out.__getitem__, default="")),
     )
 
 
-def _is_up(fleet: Fleet, member: Member) -> bool:
-    """Sooner than it counts as silent, its readings are too old to send anyone there."""
-    row = member.row
-    allowed = MISSED_HEARTBEATS * (row.heartbeat_interval or fleet.silent_after)
-    return fleet.presence(row) == "online" and time.time() - row.last_seen <= max(allowed, 30)
+class _Search:
+    def __init__(self, fleet: Fleet, job: Job, wanted: Filter, request: pb.FindRequest) -> None:
+        self._fleet, self._wanted = fleet, wanted
+        self._free_bytes, self._count = request.free_bytes, request.count
+        self._outcomes_on = cache(partial(_outcomes, job))
+        with fleet.database.reading() as connection:
+            self._faults = queries.pending_by_host(connection, GPU_FAULT)
+        self.found: list[_Found] = []
+        self.left_out: defaultdict[str, int] = defaultdict(int)
+        # A verdict for each cause.
+        self.failing: dict[str, Verdict] = {}
+
+    def look_at(self, member: Member) -> None:
+        row, uses, left_out = member.entry.row, member.entry.uses, self.left_out
+        is_up, faults = self._is_up(row), self._faults.get(row.id)
+        outcomes, found = self._outcomes_on(member.outline.platform), []
+        for card in member.cards:
+            if not self._wanted.gpu(card.name, card.capability):
+                continue
+            if not is_up:
+                left_out["offline"] += 1
+            elif not (outcome := outcomes.get(card.gpu_id)):
+                left_out["no-gpu"] += 1
+            elif outcome.cause:
+                self.failing.setdefault(outcome.cause, outcome.verdict)
+                left_out[outcome.cause] += 1
+            elif faults and any(card.gpu_id in key[0] for key in faults):
+                left_out["hardware-fault"] += 1
+            elif not (use := uses.get(card.uuid)):
+                left_out["no-reading"] += 1
+            elif use.is_busy:
+                left_out["busy"] += 1
+            elif card.memory_bytes - use.memory_bytes < self._free_bytes:
+                left_out["too-little-memory"] += 1
+            else:
+                found.append(_Found(member, card, use, outcome))
+        if len(found) >= self._count:
+            self.found += found
+        else:
+            left_out["too-few-on-host"] += len(found)
+
+    def _is_up(self, row: HostRow) -> bool:
+        """Sooner than it counts as silent, its readings are too old to send anyone there."""
+        allowed = MISSED_HEARTBEATS * (row.heartbeat_interval or self._fleet.silent_after)
+        is_recent: bool = time.time() - row.last_seen <= max(allowed, 30)
+        return is_recent and self._fleet.presence(row) == "online"
 
 
-def _tells_use(reading: GpuReading) -> bool:
-    load_is_known = reading.HasField("utilisation_ratio") or reading.HasField("compute_processes")
-    return reading.asleep or (load_is_known and reading.HasField("memory_used_bytes"))
+def _outcomes(job: Job, platform: Platform) -> dict[str, _Outcome]:
+    return {gpu_id: _outcome(one) for gpu_id, one in job.verdicts_on(platform).items()}
 
 
-def _vacancy(
-    member: Member, card: Card, reading: GpuReading, free: int, verdict: Verdict
-) -> pb.Vacancy:
+def _outcome(verdict: Verdict) -> _Outcome:
+    cause = "" if verdict.status in WORKING else verdict.findings[0].cause
+    return _Outcome(verdict, cause, rank(verdict.status))
+
+
+def _best_first(one: _Found) -> tuple[int, int]:
+    return -one.outcome.rank, one.use.memory_bytes - one.card.memory_bytes
+
+
+def _vacancy(found: _Found) -> pb.Vacancy:
+    member, card, use, outcome = found
     return pb.Vacancy(
-        host=member.row.label,
+        host=member.label,
         gpu=card.name,
         uuid=card.uuid,
         compute_capability=card.capability,
         driver_version=member.driver_version,
-        free_bytes=max(free, 0),
+        free_bytes=max(card.memory_bytes - use.memory_bytes, 0),
         memory_bytes=card.memory_bytes,
-        asleep=reading.asleep,
-        status=verdict.status,
-        findings=verdict.findings,
+        asleep=use.is_asleep,
+        status=outcome.verdict.status,
+        findings=outcome.verdict.findings,
     )

@@ -11,9 +11,9 @@ from sqlalchemy import func, select
 
 from gpufleet_proto.agent_pb2 import HeartbeatRequest
 from gpufleet_server import heartbeats, identity
+from gpufleet_server.roster import Roster
 from gpufleet_server.store.credentials import Caller, hashed
 from gpufleet_server.store.database import Database
-from gpufleet_server.store.roster import Roster
 from gpufleet_server.store.tables import credentials
 
 REFRESH_SECONDS = 2

@@ -1,6 +1,6 @@
 """What the filters offer."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from gpufleet_server.member import Member
 
@@ -8,16 +8,18 @@ from gpufleet_server.member import Member
 _MAX_SUGGESTED_OWNERS = 1000
 
 
-def choices(members: Iterable[Member]) -> dict[str, list[str]]:
-    gpus: set[str] = set()
-    groups: set[str] = set()
+def choices(members: Sequence[Member]) -> dict[str, list[str]]:
+    return {
+        "gpus": sorted(set().union(*{member.gpu_names for member in members})),
+        "groups": sorted({group for member in members for group in member.groups}),
+        "owners": _owners(members),
+    }
+
+
+def _owners(members: Sequence[Member]) -> list[str]:
     owners: set[str] = set()
     for member in members:
-        gpus.update(member.gpu_names)
-        groups.update(member.groups)
-        owners.update(member.owners)
-    return {
-        "gpus": sorted(gpus),
-        "groups": sorted(groups),
-        "owners": sorted(owners - {""}) if len(owners) <= _MAX_SUGGESTED_OWNERS else [],
-    }
+        owners |= member.owners
+        if len(owners) > _MAX_SUGGESTED_OWNERS:
+            return []
+    return sorted(owners - {""})

@@ -1,11 +1,12 @@
 """The rows of the fleet's hosts: a cache that follows the database, whoever writes to it."""
 
 import threading
+from collections import namedtuple
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from sqlalchemy import Text, bindparam, cast, func, select
 
+from gpufleet_server.gpu_use import uses_in
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.hosts import IN_FLEET, HostRow
 from gpufleet_server.store.tables import hosts
@@ -15,13 +16,22 @@ _STAMP = hosts.c.id + " " + cast(hosts.c.revision, Text)
 # As one text, since fetching a row for each host costs far more.
 _STAMPS = select(func.aggregate_strings(_STAMP, ",")).where(*IN_FLEET)
 _ROWS = select(hosts).where(hosts.c.id.in_(bindparam("ids", expanding=True)))
+# Its fields are several times quicker to read than those of SQLAlchemy's rows.
+_Row = namedtuple("_Row", hosts.c.keys())  # type: ignore[misc]
 
 
-@dataclass(eq=False, slots=True)
 class Entry:
-    """A host with one Snapshot and one name. A heartbeat only replaces its `row`."""
+    """A host with one Snapshot and one name. It stays the same object through its heartbeats."""
 
-    row: HostRow
+    __slots__ = ("row", "uses")
+
+    def __init__(self, row: HostRow) -> None:
+        self.follow(row)
+
+    def follow(self, row: HostRow) -> None:
+        self.row: HostRow = row
+        # Now, a little at a time, and not for every host when someone looks for a free GPU.
+        self.uses = uses_in(row.readings)
 
 
 class Roster:
@@ -42,7 +52,7 @@ class Roster:
             for start in range(0, len(stale), _ROWS_AT_ONCE):
                 some = {"ids": stale[start : start + _ROWS_AT_ONCE]}
                 for row in connection.execute(_ROWS, some).all():
-                    self._take(row)
+                    self._take(_Row._make(row))
             if len(self._by_id) > len(stamps):
                 present = {stamp.partition(" ")[0] for stamp in stamps}
                 self._by_id = {key: one for key, one in self._by_id.items() if key in present}
@@ -57,7 +67,7 @@ class Roster:
     def _take(self, row: HostRow) -> None:
         known = self._by_id.get(row.id)
         if known and _facts_key(known.row) == _facts_key(row):
-            known.row = row
+            known.follow(row)
         else:
             self._by_id[row.id], self._is_listed = Entry(row), False
 

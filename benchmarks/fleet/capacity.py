@@ -2,7 +2,7 @@
 
 Each host has its own TLS connection, sends a heartbeat every 30 s, and changes an environment with
 a chance of 1% a minute. The load runs on the same machine. Queries are timed while it runs.
-It grows on SQLite, and is then moved to PostgreSQL.
+It grows on SQLite. Then it is moved to PostgreSQL, and is cut down to each smaller size again.
 """
 
 import subprocess
@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from sqlalchemy import func, select
+from sqlalchemy import func, select, update
 
 from benchmarks.figures import Figure
 from benchmarks.fleet.load import Load
@@ -32,6 +32,8 @@ _QUERIES = [
     ("plan --driver 470", 5),
     ("find torch==2.5.1 --memory 16G", 1),
 ]
+# These write out every row.
+_LISTINGS = ["hosts", "plan --driver 590 --json"]
 
 
 def measure(work: Path, quick: bool) -> Iterator[Figure]:
@@ -46,6 +48,9 @@ def measure(work: Path, quick: bool) -> Iterator[Figure]:
         with closing(Database(_moved(rig, new_database()))) as rig.database:
             yield from _named(rig, _everyday(rig, idle[size]))
             yield from _named(rig, _upheavals(rig, first=5))
+            for size in reversed(sizes[:-1]):
+                _cut_down(rig, size)
+                yield from _named(rig, _everyday(rig, idle[size]))
 
 
 def _named(rig: Rig, figures: Iterator[Figure]) -> Iterator[Figure]:
@@ -60,7 +65,22 @@ def _moved(rig: Rig, url: str) -> str:
     assert done.returncode == 0, done.stderr
     rig.load.wait(5)
     rig.load.resume()
+    # Until each host has called again.
+    rig.load.wait(rig.load.interval)
     return url
+
+
+def _cut_down(rig: Rig, size: int) -> None:
+    """With a new process, so that memory is that of the smaller fleet."""
+    rig.server.stop()
+    rig.load.shrink_to(size)
+    with rig.database.writing() as connection:
+        others = hosts.c.name > rig.load.agents[-1].station.name
+        connection.execute(update(hosts).where(others).values(retired_at=time.time()))
+        connection.execute(update(alerts).where(alerts.c.ended_at.is_(None)).values(ended_at=0))
+    rig.server.start()
+    rig.load.resume()
+    rig.load.wait(rig.load.interval)
 
 
 def _everyday(rig: Rig, idle: Steady) -> Iterator[Figure]:
@@ -79,6 +99,7 @@ def _scraped(rig: Rig) -> Iterator[Figure]:
 
 def _upheavals(rig: Rig, first: int) -> Iterator[Figure]:
     """They leave the load paused."""
+    rig.load.wait(5)
     yield _mass_upgrade(rig, first)
     yield _restart(rig)
     yield _nothing_lost(rig)
@@ -124,6 +145,8 @@ def _queries(rig: Rig) -> Iterator[Figure]:
         yield Figure(command, f"{seconds:.2f} s", "", f"{limit} s", seconds <= limit)
     seconds = rig.page_seconds("/")
     yield Figure("the fleet page", f"{seconds * 1000:.0f} ms", "", "300 ms", seconds <= 0.3)
+    for command in _LISTINGS:
+        yield Figure(command, f"{rig.command_seconds(*command.split()):.1f} s")
 
 
 def _scrape_cost(rig: Rig) -> Figure:
@@ -181,12 +204,15 @@ def _mass_upgrade(rig: Rig, first: int) -> Figure:
     for number in numbers:
         with (agent := rig.load.agents[number]).lock:
             agent.station.driver, agent.has_news = "470.256.02", True
-    started = time.monotonic()
+    started, told_before = time.monotonic(), len(rig.receiver.bodies)
+    rig.load.latencies.clear()
     rig.load.wake(numbers)
-    rig.wait_until(lambda: _count(rig, UPGRADE) == expected)
+    rig.wait_until(lambda: _count(rig, UPGRADE) >= expected)
     raised = time.monotonic() - started
-    rig.wait_until(lambda: len(rig.receiver.bodies) >= expected)
+    rig.wait_until(lambda: len(rig.receiver.bodies) >= told_before + len(numbers))
     told = f"raised in {raised:.0f} s, all at the webhook in {time.monotonic() - started:.0f} s"
+    if len(rig.load.latencies) > 1:
+        told += f"; heartbeats' p99 {rig.load.p99() * 1000:,.0f} ms"
     return Figure(f"an upgrade breaks {len(numbers):,}", told, "", "raised in 30 s", raised <= 30)
 
 

@@ -6,10 +6,12 @@ import heapq
 import math
 import queue
 import random
+import statistics
 import threading
 import time
 from collections import Counter
 from collections.abc import Iterable
+from functools import partial
 
 import grpc
 from google.protobuf.wrappers_pb2 import BytesValue
@@ -21,7 +23,8 @@ from gpufleet_proto.errors import ServerError
 from gpufleet_proto.tokens import MAX_BACK_OFF_SECONDS, decode_token
 from gpufleet_server.server import allow_many_connections
 
-CALLS_AT_ONCE = 64
+# Of heartbeats, and as many again of reports, so that neither waits here for the other.
+CALLS_AT_ONCE = 48
 _SERVICE = "/gpufleet.v1.AgentService/"
 # The key of ReportRequest.snapshot: field 3, with a length.
 _SNAPSHOT_KEY = bytes([3 << 3 | 2])
@@ -71,7 +74,8 @@ class Agent:
 
 
 class Load:
-    """`latencies` run from when a heartbeat was due, so a wait for a free thread counts too."""
+    """`latencies` run from when a heartbeat was due, so a wait for a free thread counts too, and
+    so does the report of a change that was made just then."""
 
     def __init__(self, join: str, interval: float = 30, changing_a_minute: float = 0.01) -> None:
         allow_many_connections()
@@ -87,8 +91,10 @@ class Load:
         self.running.set()
         self._calendar: list[tuple[float, int, int]] = []
         self._lock = threading.Lock()
-        self._due: queue.SimpleQueue[tuple[float, int] | None] = queue.SimpleQueue()
-        tasks = [self._keep_time, *[self._work] * CALLS_AT_ONCE]
+        # By whether the agent has news.
+        self._due = {news: queue.SimpleQueue[tuple[float, int] | None]() for news in (False, True)}
+        workers = [partial(self._work, one) for one in self._due.values()]
+        tasks = [self._keep_time, *workers * CALLS_AT_ONCE]
         self._threads = [threading.Thread(target=task, daemon=True) for task in tasks]
         for thread in self._threads:
             thread.start()
@@ -106,10 +112,21 @@ class Load:
         self.interval = usual
         self.spread()
 
+    def shrink_to(self, count: int) -> None:
+        """While it is paused."""
+        with self._lock:
+            self._calendar.clear()
+        for agent in self.agents[count:]:
+            agent.link.close()
+        del self.agents[count:]
+
     def wait(self, seconds: float) -> None:
         time.sleep(seconds)
         if not all(thread.is_alive() for thread in self._threads):
             raise RuntimeError("An agent has failed; see its traceback.")
+
+    def p99(self) -> float:
+        return statistics.quantiles(list(self.latencies), n=100, method="inclusive")[-1]
 
     def spread(self) -> None:
         for number, agent in enumerate(self.agents):
@@ -131,8 +148,8 @@ class Load:
     def close(self) -> None:
         self._closed = True
         self.running.set()
-        for _ in self._threads:
-            self._due.put(None)
+        for waiting in [*self._due.values()] * CALLS_AT_ONCE:
+            waiting.put(None)
         for thread in self._threads:
             thread.join()
         for agent in self.agents:
@@ -150,11 +167,11 @@ class Load:
                 while self._calendar and self._calendar[0][0] <= time.monotonic():
                     due, number, turn = heapq.heappop(self._calendar)
                     if turn == self.agents[number].turn:
-                        self._due.put((due, number))
+                        self._due[self.agents[number].has_news].put((due, number))
             time.sleep(0.002)
 
-    def _work(self) -> None:
-        while (task := self._due.get()) and not self._closed:
+    def _work(self, waiting: queue.SimpleQueue[tuple[float, int] | None]) -> None:
+        while (task := waiting.get()) and not self._closed:
             due, number = task
             with (agent := self.agents[number]).lock:
                 turn, then = agent.turn, self._serve(agent, due)
@@ -163,7 +180,8 @@ class Load:
 
     def _serve(self, agent: Agent, due: float) -> float:
         """When it is next due."""
-        if not agent.has_news and random.random() < self.changing_a_minute * self.interval / 60:
+        is_heartbeat = not agent.has_news
+        if is_heartbeat and random.random() < self.changing_a_minute * self.interval / 60:
             agent.station.change()
             agent.has_news = True
         try:
@@ -174,6 +192,7 @@ class Load:
             pause = min(2.0 ** min(agent.failures, 10), MAX_BACK_OFF_SECONDS)
             return time.monotonic() + random.uniform(pause / 2, pause)
         agent.failures = 0
-        self.latencies.append(time.monotonic() - due)
+        if is_heartbeat:
+            self.latencies.append(time.monotonic() - due)
         beats = math.floor((time.monotonic() - agent.rhythm) / self.interval) + 1
         return agent.rhythm + beats * self.interval

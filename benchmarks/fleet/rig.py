@@ -41,8 +41,7 @@ def steady(load: Load, pid: int, seconds: float) -> Steady:
         load.wait(1)
         peak = max(peak, resident_bytes(pid))
     cores = (cpu_seconds(pid) - cpu) / (time.monotonic() - started)
-    p99 = statistics.quantiles(list(load.latencies), n=100, method="inclusive")[-1]
-    return Steady(cores, peak / MIB, p99, load.errors.total())
+    return Steady(cores, peak / MIB, load.p99(), load.errors.total())
 
 
 def seconds_of(work: Callable[[], object]) -> float:
@@ -68,9 +67,8 @@ class Rig:
 
     def command_seconds(self, *arguments: str) -> float:
         """A whole process, with its output."""
-        assert self.server.admin
-        started = time.perf_counter()
-        done = self.server.run(*arguments)
+        token, started = self.server.admin, time.perf_counter()
+        done = self.server.station.run(*arguments, timeout=600, GPUFLEET_TOKEN=token)
         assert done.returncode in (0, 1), done.stderr
         assert done.stdout
         return time.perf_counter() - started

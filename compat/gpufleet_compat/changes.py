@@ -109,7 +109,8 @@ def environment_changes(
 ) -> list[Change]:
     old, new = before.environments.get(old_path), after.environments.get(new_path)
     if old and new and Probe.UNREADABLE not in (old.probe.state, new.probe.state):
-        found = list(_differences(_environment_facts(old), _environment_facts(new)))
+        facts = ({}, {}) if old == new else (_environment_facts(old), _environment_facts(new))
+        found = list(_differences(*facts))
         found += _loaded_differences(_of(before, old_path), _of(after, new_path), bool(found))
     else:
         found = list(_differences({"environment": _summary(old)}, {"environment": _summary(new)}))

@@ -56,10 +56,11 @@ class Fleet:
 
     def _members_of(self, entries: list[Entry]) -> Iterator[tuple[Entry, Member]]:
         with self.database.reading() as connection:
-            found = snapshots.load_sketched(connection, [one.row.snapshot_id for one in entries])
+            ids = [one.row.snapshot_id for one in entries]
+            found = snapshots.load_many_without_environments(connection, ids)
             for entry in paced(entries):
-                stored, packed = found.get(entry.row.snapshot_id, (None, None))
-                sketch = sketches.unpacked(packed) if packed else None
+                stored = found.get(entry.row.snapshot_id)
+                sketch = sketches.unpacked(stored.sketch) if stored else None
                 if not stored or not sketch:
                     stored = snapshots.load(connection, entry.row.snapshot_id)
                 outline = Outline(stored.report.snapshot, sketch)

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 
 from sqlalchemy import Connection
 
-from gpufleet_compat.changes import changed_verdicts
 from gpufleet_proto.agent_pb2 import ReportReply, ReportRequest
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Activity
@@ -14,7 +13,7 @@ from gpufleet_server import identity
 from gpufleet_server.alerts import REVIEWS, silent
 from gpufleet_server.alerts.ledger import Ledger, Ledgers
 from gpufleet_server.alerts.transition import Transition
-from gpufleet_server.stacks.outline import JudgedOnce
+from gpufleet_server.step import Step, judged
 from gpufleet_server.store import hosts, snapshots
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.hosts import HostRow
@@ -29,15 +28,18 @@ _MAX_SEQUENCE = 1 << 62
 def ingest(
     database: Database, ledgers: Ledgers, host_id: str, report: ReportRequest
 ) -> ReportReply:
-    """For a report that is within `check_limits`. Changing the host's row takes its lock."""
-    after = JudgedOnce(report.snapshot)
-    after.verdicts  # noqa: B018 - Judged before the lock is taken.
+    """For a report that is within `check_limits`."""
+    with database.frozen() as connection:
+        step = Step(connection, hosts.by_id(connection, host_id), report.snapshot)
     with database.writing() as connection:
+        # This takes the host's lock.
         host = hosts.change(connection, host_id, last_seen=time.time(), goodbye=None)
         silent.heard_from(ledgers.of(connection, host))
         if report.sequence <= host.sequence:
             return ReportReply(sequence=host.sequence, digest=host.digest)
-        _store(connection, ledgers, host, report, after)
+        if not step.starts_from(host):
+            step = Step(connection, host, report.snapshot)
+        _store(connection, ledgers, host, report, step)
     return ReportReply(sequence=report.sequence, digest=report.digest)
 
 
@@ -55,16 +57,14 @@ def check_limits(report: ReportRequest) -> None:
 
 
 def _store(
-    connection: Connection,
-    ledgers: Ledgers,
-    host: HostRow,
-    report: ReportRequest,
-    after: JudgedOnce,
+    connection: Connection, ledgers: Ledgers, host: HostRow, report: ReportRequest, step: Step
 ) -> None:
-    previous = snapshots.load(connection, host.snapshot_id) if host.snapshot_id else None
+    previous, after = step.previous, step.after
     age = report.age_seconds if math.isfinite(report.age_seconds) else 0
     taken_at = max(time.time() - max(age, 0), previous.taken_at if previous else host.enrolled_at)
-    snapshot_id = snapshots.save(connection, host.id, report, taken_at, after.sketch.packed())
+    snapshots.save_environments(connection, step.new_environments)
+    digests, sketch = list(step.environments), after.sketch.packed()
+    snapshot_id = snapshots.save(connection, host.id, report, taken_at, digests, sketch)
     name = hosts.storable(report.snapshot.host.name) or "unnamed"
     if previous:
         label = hosts.label_for(connection, host, name)
@@ -84,11 +84,9 @@ def _store(
         hardware_id=host.hardware_id or hosts.storable(report.origin.hardware_id) or None,
         agent_version=hosts.storable(report.origin.agent_version),
     )
-    before = JudgedOnce(previous.report.snapshot) if previous else None
-    if before:
-        snapshots.save_verdict_changes(connection, snapshot_id, changed_verdicts(before, after))
+    snapshots.save_verdict_changes(connection, snapshot_id, step.changed_verdicts)
     transition = Transition(
-        before, previous.id if previous else 0, after, taken_at, report.transactions
+        step.before, previous.id if previous else 0, after, taken_at, report.transactions
     )
     _review(ledgers.of(connection, host), transition)
 
@@ -98,8 +96,8 @@ def review_again(database: Database, ledgers: Ledgers, host_id: str) -> None:
     with database.writing() as connection:
         host = hosts.locked(connection, host_id)
         stored = snapshots.load(connection, host.snapshot_id)
-        judged = JudgedOnce(stored.report.snapshot)
-        transition = Transition(judged, stored.id, judged, stored.taken_at, [], is_news=False)
+        same = judged(stored)
+        transition = Transition(same, stored.id, same, stored.taken_at, [], is_news=False)
         _review(ledgers.of(connection, host), transition)
 
 

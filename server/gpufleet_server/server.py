@@ -1,7 +1,6 @@
 """One running server: its two ports and its background work."""
 
 import gc
-import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -10,7 +9,6 @@ from functools import partial
 
 import grpc
 
-from gpufleet_proto.agent_pb2_grpc import add_AgentServiceServicer_to_server
 from gpufleet_proto.fleet_pb2_grpc import add_FleetServiceServicer_to_server
 from gpufleet_proto.tokens import MAX_MESSAGE_BYTES, join_address, split_address
 from gpufleet_server import addresses
@@ -26,6 +24,7 @@ from gpufleet_server.metrics.exporter import Exporter
 from gpufleet_server.metrics.own import OwnMetrics
 from gpufleet_server.notify.channels import configured_channels
 from gpufleet_server.notify.sender import Sender
+from gpufleet_server.pacing import paced
 from gpufleet_server.privacy import Privacy
 from gpufleet_server.rpc.agent_service import AgentService
 from gpufleet_server.rpc.fleet_service import FleetService
@@ -85,8 +84,7 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
         rpc = grpc.server(ThreadPoolExecutor(THREADS, "rpc"), options=GRPC_OPTIONS)
         regulars = Regulars(database, fleet.roster)
         guard, health = Guard(database, own, regulars), HealthService(rpc, database)
-        for_agents = AgentService(guard, database, ledgers, heartbeats, settings.advertise)
-        add_AgentServiceServicer_to_server(for_agents, rpc)
+        AgentService(guard, database, ledgers, heartbeats, settings.advertise).add_to(rpc)
         add_FleetServiceServicer_to_server(FleetService(guard, database, fleet, ledgers), rpc)
         grpc_address = _bind_grpc(rpc, settings.listen, certificates)
         rpc.start()
@@ -111,7 +109,7 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
             stack.enter_context(repeating(seconds, task))
         with database.reading() as connection:
             with_open_alerts = {host_id for host_id, _ in queries.open_kinds(connection)}
-        for host_id in sorted(with_open_alerts):
+        for host_id in paced(sorted(with_open_alerts)):
             review_again(database, ledgers, host_id)
         yield RunningServer(data_dir, database, grpc_address, advertised, http_url)
 
@@ -144,8 +142,6 @@ def _host_names(settings: ServerSettings) -> list[str]:
 
 
 def _make_room() -> None:
-    # A call gives up the interpreter many times, and a long query would keep it 5 ms each time.
-    sys.setswitchinterval(0.005)
     # A full collection walks the whole fleet, and holds up every call meanwhile.
     gc.set_threshold(20_000, 20, 100)
     allow_many_connections()

@@ -91,3 +91,16 @@ def test_a_long_table_reads_like_a_short_one(capsys):
         Page().table(["Status", "Host", "Empty", "Note"], rows * copies)
         printed.append(capsys.readouterr().out.splitlines())
     assert (printed[1][:3], len(printed[1])) == (printed[0], 401)
+
+
+def test_a_plan_past_its_limit_still_counts_everything(say):
+    whole, short = say("plan", "--driver", "390"), say("plan", "--driver", "390", "--limit", "1")
+    assert whole.partition("Status")[0] == short.partition("Status")[0]
+    assert "more. Narrow it with --owner" in short
+    assert "Narrow it" not in whole
+
+
+def test_find_says_that_it_leaves_condas_packages_out(say, bare_station, tmp_path):
+    file = tmp_path / "environment.yml"
+    file.write_text("dependencies:\n- cudatoolkit=11.2\n- pip:\n  - tensorflow==2.10.1\n")
+    assert "only pip's packages are judged" in bare_station.run("find", "-r", file).stderr

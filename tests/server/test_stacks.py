@@ -105,3 +105,17 @@ def test_a_plan_is_that_of_editing_each_host(new_lab):
     assert [list(one.safe_branches) for one in lab.ask("Plan", pb.PlanRequest())] == [
         safe_branches(Judged(facts)) for facts in hosts if facts.gpus
     ]
+
+
+def test_a_plan_with_a_limit_lists_the_first_owners_and_counts_the_rest(new_lab):
+    lab = new_lab()
+    for number, owners in enumerate((["user3", "user1"], ["user2", "user1"], ["user3"], [])):
+        lab.host(snapshot(*(environment(owner=one) for one in owners), name=f"ws-{number}"))
+    whole = lab.ask("Plan", pb.PlanRequest(edit={"driver": "390"}))
+    *listed, last = lab.ask("Plan", pb.PlanRequest(edit={"driver": "390"}, limit=3))
+    first = [one for plan in whole for one in plan.verdicts if one.owner in ("", "user1")]
+    assert sorted((one for plan in listed for one in plan.verdicts), key=lambda v: v.host) == first
+    assert (last.host, last.applies) == ("", True)
+    assert last.unlisted == pb.Unlisted(
+        hosts=1, tallies={"break": {"environments_by_owner": {"user2": 1, "user3": 2}}}
+    )

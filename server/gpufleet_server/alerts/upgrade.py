@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, delete, insert, select, update
+from sqlalchemy import ColumnElement, bindparam, delete, insert, select, update
 
 from gpufleet_compat.changes import Judged, VerdictKey, changes, key_of
 from gpufleet_compat.rollback import rollback
@@ -26,6 +26,8 @@ from gpufleet_server.store.tables import last_working
 
 # People uninstall a framework and then install another build of it. That is one upgrade.
 GONE_FOR_GOOD_SECONDS = 3600
+
+_BASELINES = select(last_working).where(last_working.c.host_id == bindparam("host"))
 
 
 def review(ledger: Ledger, step: Transition) -> None:
@@ -64,7 +66,7 @@ def _update_baselines(ledger: Ledger, step: Transition) -> dict[Key, int]:
     execute = ledger.connection.execute
     working_now = {key_of(one) for one in step.after.verdicts if one.status in WORKING}
     baselines: dict[Key, int] = {}
-    for row in execute(select(last_working).where(*_row(ledger, ()))).all():
+    for row in execute(_BASELINES, {"host": ledger.host.id}).all():
         key: Key = (row.environment, row.framework, row.gpu_id)
         successors = step.after.successors(key)
         is_gone = not successors and step.after.lists_every_environment

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import chain, repeat
 from typing import Any
 
 from sqlalchemy import Connection, Row, delete, func, select, update
@@ -23,6 +24,7 @@ MAX_BACK_OFF_SECONDS = 300
 GIVE_UP_SECONDS = 7 * 24 * 3600
 # How long the first alert of a topic waits for others that the same upgrade is about to raise.
 GATHER_SECONDS = 2
+_MAX_LOT = 25
 
 log = logging.getLogger(__name__)
 
@@ -45,9 +47,12 @@ class Sender:
         if pointless:
             with self.database.writing() as connection:
                 connection.execute(delete(outbox).where(outbox.c.id.in_(pointless)))
-        for batch in batches:
+        # A long queue is leased and marked in lots, which saves most of its writes to the disk.
+        at_once = 1 if self.channel.takes_digests else min(1 + len(batches) // 20, _MAX_LOT)
+        for start in range(0, len(batches), at_once):
+            lot = batches[start : start + at_once]
             # A receiver that is down would make every further row wait out its timeout too.
-            if self._lease(batch) and not self._send(batch):
+            if self._lease([row for batch in lot for row in batch]) and not self._send(lot):
                 return
 
     def _batches(self, connection: Connection) -> tuple[list[list[Row[Any]]], list[int]]:
@@ -129,25 +134,28 @@ class Sender:
             return True
         return False
 
-    def _send(self, batch: Sequence[Row[Any]]) -> bool:
-        try:
-            self.channel.send(
-                batch[0].recipient, [self.hidden(Alert.FromString(row.body)) for row in batch]
-            )
-            outcome = {"sent_at": time.time()}
-        except DeliveryError as error:
-            pause = min(2 ** min(batch[0].attempts, 10), MAX_BACK_OFF_SECONDS) * random.uniform(
-                1, 1.25
-            )
-            log.warning(
-                "The channel %s failed (%s); trying again in %.0f s",
-                self.channel.name,
-                error,
-                pause,
-            )
-            outcome = {"due_at": time.time() + pause}
+    def _send(self, lot: list[list[Row[Any]]]) -> bool:
+        """Whether all went. It stops at a failure, or well before the lease runs out."""
+        stop_at, outcomes = time.monotonic() + TIMEOUT_SECONDS, []
+        for batch in lot:
+            outcomes.append(self._outcome_of_sending(batch))
+            if "sent_at" not in outcomes[-1] or time.monotonic() > stop_at:
+                break
+        untried = {"due_at": time.time(), "attempts": outbox.c.attempts - 1}
         with self.database.writing() as connection:
-            connection.execute(
-                update(outbox).where(outbox.c.id.in_([row.id for row in batch])).values(outcome)
-            )
-        return "sent_at" in outcome
+            for batch, outcome in zip(lot, chain(outcomes, repeat(untried)), strict=False):
+                these = outbox.c.id.in_([row.id for row in batch])
+                connection.execute(update(outbox).where(these).values(outcome))
+        return len(outcomes) == len(lot) and "sent_at" in outcomes[-1]
+
+    def _outcome_of_sending(self, batch: Sequence[Row[Any]]) -> dict[str, Any]:
+        alerts = [self.hidden(Alert.FromString(row.body)) for row in batch]
+        try:
+            self.channel.send(batch[0].recipient, alerts)
+        except DeliveryError as error:
+            pause = min(2 ** min(batch[0].attempts, 10), MAX_BACK_OFF_SECONDS)
+            pause *= random.uniform(1, 1.25)
+            name = self.channel.name
+            log.warning("The channel %s failed (%s); trying again in %.0f s", name, error, pause)
+            return {"due_at": time.time() + pause}
+        return {"sent_at": time.time()}

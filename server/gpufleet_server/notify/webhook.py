@@ -39,6 +39,7 @@ class Webhook(Channel):
         if not usable or not text.isascii() or " " in text:
             raise InputError(f"The URL of the channel '{name}' must look like https://HOST/PATH.")
         self._url = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
+        self._opener = urllib.request.build_opener(_NoRedirects)
         self._headers = {"Content-Type": "application/json", "User-Agent": "gpufleet"}
         if url.username:
             login = unquote(f"{url.username}:{url.password or ''}")
@@ -51,7 +52,7 @@ class Webhook(Channel):
     def post(self, body: Mapping[str, Any]) -> None:
         request = urllib.request.Request(self._url, json.dumps(body).encode(), self._headers)
         try:
-            urllib.request.build_opener(_NoRedirects).open(request, timeout=TIMEOUT_SECONDS).close()
+            self._opener.open(request, timeout=TIMEOUT_SECONDS).close()
         except urllib.error.HTTPError as error:
             error.close()
             raise DeliveryError(f"the receiver answered {error.code}") from None

@@ -1,13 +1,21 @@
 """What agents call. The host is always the credential's own, never one named in a request."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from types import SimpleNamespace
+
+import grpc
 
 from gpufleet_proto import agent_pb2 as pb
-from gpufleet_server import heartbeats, identity, ingest, pacing
+from gpufleet_proto.agent_pb2_grpc import add_AgentServiceServicer_to_server
+from gpufleet_server import heartbeats, identity, ingest
 from gpufleet_server.alerts.ledger import Ledgers
 from gpufleet_server.heartbeats import Heartbeats
+from gpufleet_server.pacing import Turns
 from gpufleet_server.rpc.guard import Guard, for_roles, no_longer_valid
+from gpufleet_server.rpc.limits import REPORT_THREADS
 from gpufleet_server.store import audit, credentials, hosts
 from gpufleet_server.store.credentials import Caller
 from gpufleet_server.store.database import Database
@@ -21,6 +29,14 @@ class AgentService:
     heartbeats: Heartbeats
     # Only those that the admin named: guessed ones could lead an agent away from one that works.
     addresses: Sequence[str]
+    _turns: Turns = field(default_factory=Turns)
+
+    def add_to(self, rpc: grpc.Server) -> None:
+        """Reports have threads of their own, so that heartbeats never queue behind a thousand."""
+        report = partial(self.Report)
+        vars(report)["experimental_thread_pool"] = ThreadPoolExecutor(REPORT_THREADS, "report")
+        others = {name: getattr(self, name) for name in ("Enrol", "Heartbeat", "Goodbye")}
+        add_AgentServiceServicer_to_server(SimpleNamespace(Report=report, **others), rpc)
 
     @for_roles("join")
     def Enrol(self, request: pb.EnrolRequest, caller: Caller) -> pb.EnrolReply:
@@ -40,12 +56,13 @@ class AgentService:
         is_new = request.sequence > caller.host.sequence
         gpus = identity.listed_gpus(request.snapshot) if is_new else set()
         host, own = identity.speaker(self.database, caller, request.origin, gpus)
-        reply = ingest.ingest(self.database, self.ledgers, host.id, request)
+        with self._turns.report():
+            reply = ingest.ingest(self.database, self.ledgers, host.id, request)
         return pb.ReportReply(sequence=reply.sequence, digest=reply.digest, identity=own)
 
     @for_roles("agent")
     def Heartbeat(self, request: pb.HeartbeatRequest, caller: Caller) -> pb.HeartbeatReply:
-        pacing.note_an_agents_call()
+        self._turns.heartbeat()
         heartbeats.check_limits(request)
         gpus = {reading.uuid for reading in request.readings}
         host, own = identity.speaker(self.database, caller, request.origin, gpus)

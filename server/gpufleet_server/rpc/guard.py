@@ -41,9 +41,14 @@ class Guard:
     ) -> Iterator[Caller]:
         started, code, why = time.monotonic(), StatusCode.UNKNOWN, ""
         try:
-            caller = self._caller(context, roles, request)
-            with self._limits.within(caller):
-                yield caller
+            secret = _secret_in(context)
+            if "agent" in roles and (regular := self._regulars.caller(secret, request)):
+                with self._limits.within(regular):
+                    yield regular
+            else:
+                caller = self._caller(secret, roles)
+                with self._regulars.noting(secret, caller, started), self._limits.within(caller):
+                    yield caller
             code = StatusCode.OK
         except RefusalError as error:
             code, why = error.code, str(error)
@@ -64,14 +69,7 @@ class Guard:
             # A status travels in a header, which has little room.
             context.abort(code, why[:1000])
 
-    def _caller(
-        self, context: grpc.ServicerContext, roles: Sequence[str], request: object
-    ) -> Caller:
-        metadata = context.invocation_metadata()
-        header = next((value for key, value in metadata if key == "authorization"), "")
-        secret, asked_at = str(header).removeprefix("Bearer "), time.monotonic()
-        if "agent" in roles and (regular := self._regulars.caller(secret, request)):
-            return regular
+    def _caller(self, secret: str, roles: Sequence[str]) -> Caller:
         with self._database.glancing() as connection:
             caller = credentials.holder_of(connection, secret)
         if not caller:
@@ -86,8 +84,13 @@ class Guard:
                 f"this takes a token of role {' or '.join(roles)}, not {caller.role}. "
                 f"Make one with `gpufleet token create --role {roles[0]}`."
             )
-        self._regulars.note(secret, caller, asked_at)
         return caller
+
+
+def _secret_in(context: grpc.ServicerContext) -> str:
+    metadata = context.invocation_metadata()
+    header = next((value for key, value in metadata if key == "authorization"), "")
+    return str(header).removeprefix("Bearer ")
 
 
 def no_longer_valid(caller: Caller, state: str) -> RefusalError:

@@ -5,6 +5,8 @@ heartbeat is anything but routine, the database is asked after all.
 """
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from sqlalchemy import func, select
@@ -26,7 +28,7 @@ _REVOKED = select(func.count(credentials.c.revoked_at), func.max(credentials.c.r
 class Regulars:
     def __init__(self, database: Database, roster: Roster) -> None:
         self._database, self._roster = database, roster
-        # By the secret's hash: who it is, their host's id, and when they were last let in.
+        # By the secret's hash: who it is, their host's id, and when their last call ended.
         self._known: dict[bytes, tuple[Caller, str, float]] = {}
         self._revoked: tuple[object, ...] = ()
         self._as_of = self._cleared_at = -float("inf")
@@ -40,22 +42,23 @@ class Regulars:
         self._roster.refresh()
         self._as_of = started
 
-    def note(self, secret: str, caller: Caller, asked_at: float) -> None:
-        """For an active credential, as the database had it at that time."""
+    @contextmanager
+    def noting(self, secret: str, caller: Caller, asked_at: float) -> Iterator[None]:
+        """Around a call with an active credential, as the database had it after that time."""
+        known, key = self._known, hashed(secret)
+        known.pop(key, None)
+        yield
+        # If some credential has been revoked meanwhile, `known` is no longer in use.
         if caller.host and caller.uses != 0 and asked_at > self._cleared_at:
-            self._known[hashed(secret)] = (
-                replace(caller, host=None),
-                caller.host.id,
-                time.monotonic(),
-            )
+            known[key] = replace(caller, host=None), caller.host.id, time.monotonic()
 
     def caller(self, secret: str, request: object) -> Caller | None:
         known, now = self._known.get(hashed(secret)), time.monotonic()
         if not known or not isinstance(request, HeartbeatRequest) or self._database.problem():
             return None
         caller, host_id, last_call = known
-        # The cache is recent, and was made well after whatever the agent's last call wrote.
-        if not last_call + REFRESH_SECONDS < self._as_of > now - MAX_AGE_SECONDS:
+        # The cache is recent, and was made after whatever the agent's last call wrote.
+        if not last_call < self._as_of > now - MAX_AGE_SECONDS:
             return None
         entry = self._roster.entry(host_id)
         host = entry and entry.row

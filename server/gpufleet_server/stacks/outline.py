@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 from weakref import WeakValueDictionary
@@ -101,12 +102,15 @@ class Outline:
         return [one for one in self.environments if one.stack.briefs] or [self.bare]
 
 
+@dataclass(frozen=True)
 class JudgedOnce(Judged):
     """The same verdicts, less the time that each last ran, which the server keeps itself."""
 
+    known_sketch: Sketch | None = None
+
     @cached_property
     def sketch(self) -> Sketch:
-        return sketch_of(self.snapshot)
+        return self.known_sketch or sketch_of(self.snapshot)
 
     @cached_property
     def verdicts(self) -> list[Verdict]:

@@ -51,13 +51,18 @@ def known_shape(key: bytes) -> Shape | None:
     return _known.get(key)
 
 
+def names_of(environment: Environment, host_facts: bytes) -> Names:
+    """Those that its shape lacks. A shape depends on the host's facts only through these."""
+    return _names(*_places(environment, host_facts))
+
+
 def shape_of(environment: Environment, host_facts: bytes) -> tuple[Shape, bytes, Names]:
     """With a key for it that is the same in every process. `host_facts` are `folded`."""
     bare = Environment()
     bare.CopyFrom(environment)
     bare.ClearField("last_changed")
     parts, user_at, name_at = _places(environment, host_facts)
-    names = Names(*(parts[at] if at else "" for at in (user_at, name_at)))
+    names = _names(parts, user_at, name_at)
     if names.user:
         bare.ClearField("owner")
     # The deeper folder first, as it lies under the other.
@@ -97,6 +102,10 @@ def folded(text: bytes) -> bytes:
 
 def key_of(facts: bytes) -> bytes:
     return hashlib.sha256(facts).digest()[:20]
+
+
+def _names(parts: list[str], user_at: int, name_at: int) -> Names:
+    return Names(*(parts[at] if at else "" for at in (user_at, name_at)))
 
 
 def _places(environment: Environment, host_facts: bytes) -> tuple[list[str], int, int]:

@@ -6,11 +6,13 @@ read the environments. It holds no verdict, so newer rules do not outdate it.
 
 import json
 import zlib
+from collections.abc import Sequence
+from itertools import chain, repeat
 from typing import NamedTuple
 
 from gpufleet_proto.facts_pb2 import Snapshot
 from gpufleet_server.stacks.platforms import chooses_gpus_by_uuid, platform_of
-from gpufleet_server.stacks.shapes import Names, Shape, folded, known_shape, shape_of
+from gpufleet_server.stacks.shapes import Names, Shape, folded, known_shape, names_of, shape_of
 
 
 class Spot(NamedTuple):
@@ -31,17 +33,22 @@ class Sketch(NamedTuple):
         return zlib.compress(json.dumps([self.keeps_uuids, spots]).encode())
 
 
-def sketch_of(snapshot: Snapshot) -> Sketch:
+def sketch_of(snapshot: Snapshot, earlier: Sequence[Spot | None] = ()) -> Sketch:
+    """`earlier` may give, for each environment that is unchanged, its spot in another Snapshot."""
     keeps_uuids = chooses_gpus_by_uuid(snapshot)
     host_facts, spots = folded(platform_of(snapshot, keeps_uuids).facts), []
-    for one in snapshot.environments:
-        changed = one.last_changed if one.HasField("last_changed") else None
-        spots.append(Spot(*shape_of(one, host_facts), one.path, one.owner, changed))
+    for one, spot in zip(snapshot.environments, chain(earlier, repeat(None)), strict=False):
+        if not spot or spot.names != names_of(one, host_facts):
+            changed = one.last_changed if one.HasField("last_changed") else None
+            spot = Spot(*shape_of(one, host_facts), one.path, one.owner, changed)
+        spots.append(spot)
     return Sketch(keeps_uuids, spots)
 
 
-def unpacked(packed: bytes) -> Sketch | None:
-    """None if it has a shape that this process has not met."""
+def unpacked(packed: bytes | None) -> Sketch | None:
+    """None too if it has a shape that this process has not met."""
+    if not packed:
+        return None
     keeps_uuids, listed = json.loads(zlib.decompress(packed))
     spots = []
     for in_hex, names, *rest in listed:

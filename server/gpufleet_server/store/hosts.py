@@ -17,7 +17,8 @@ MAX_NAME_CHARACTERS = 253
 
 HostRow = Any  # A row of `hosts`, whose columns SQLAlchemy cannot type.
 IN_FLEET = (hosts.c.snapshot_id.is_not(None), hosts.c.retired_at.is_(None))
-_LOCK = select(hosts).where(hosts.c.id == bindparam("host")).with_for_update()
+_BY_ID = select(hosts).where(hosts.c.id == bindparam("host"))
+_LOCK = _BY_ID.with_for_update()
 _CHANGE = update(hosts).where(hosts.c.id == bindparam("host")).returning(hosts)
 
 
@@ -39,6 +40,10 @@ def enrol(connection: Connection, name: str, origin: Origin, cloned_from: str | 
         )
     )
     return host_id
+
+
+def by_id(connection: Connection, host_id: str) -> HostRow:
+    return connection.execute(_BY_ID, {"host": host_id}).one()
 
 
 def locked(connection: Connection, host_id: str) -> HostRow:

@@ -1,13 +1,16 @@
 """Snapshots, with each distinct environment stored once."""
 
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from sqlalchemy import Connection, bindparam, func, insert, select
+from sqlalchemy import Connection, Row, bindparam, func, insert, select
 from sqlalchemy.dialects import postgresql, sqlite
 
 from gpufleet_proto.agent_pb2 import ReportRequest
 from gpufleet_proto.digest import digest
+from gpufleet_proto.facts_pb2 import Environment, Snapshot
 from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.store.tables import environments, snapshots, verdict_changes
 
@@ -15,9 +18,7 @@ _WANTED = environments.c.digest.in_(bindparam("digests", expanding=True))
 _PRESENT = select(environments.c.digest).where(_WANTED)
 _FACTS = select(environments.c.digest, environments.c.facts).where(_WANTED)
 _BY_ID = select(snapshots).where(snapshots.c.id == bindparam("id"))
-_SKETCHED = select(*snapshots.c["id", "taken_at", "report", "sketch"]).where(
-    snapshots.c.id.in_(bindparam("ids", expanding=True))
-)
+_BY_IDS = select(snapshots).where(snapshots.c.id.in_(bindparam("ids", expanding=True)))
 _SAVE = insert(snapshots).returning(snapshots.c.id)
 
 
@@ -26,21 +27,36 @@ class Stored:
     id: int
     taken_at: float
     report: ReportRequest
+    environment_digests: list[str]
+    sketch: bytes | None
 
 
-def save(
-    connection: Connection, host_id: str, report: ReportRequest, taken_at: float, sketch: bytes
-) -> int:
-    by_digest = {digest(one).hex(): one for one in report.snapshot.environments}
-    present = set(connection.scalars(_PRESENT, {"digests": list(by_digest)}))
+def by_digest(snapshot: Snapshot) -> dict[str, Environment]:
+    return {digest(one).hex(): one for one in snapshot.environments}
+
+
+def save_environments(connection: Connection, given: Mapping[str, Environment]) -> None:
+    """By their digests."""
+    present = set(connection.scalars(_PRESENT, {"digests": list(given)})) if given else set()
     new = [
-        {"digest": key, "facts": zlib.compress(by_digest[key].SerializeToString())}
-        for key in sorted(by_digest.keys() - present)
+        {"digest": key, "facts": zlib.compress(given[key].SerializeToString())}
+        for key in sorted(given.keys() - present)
     ]
     if new:
         # Hosts that share a home may bring the same environment at the same moment.
         upsert = sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert
         connection.execute(upsert(environments).on_conflict_do_nothing(), new)
+
+
+def save(
+    connection: Connection,
+    host_id: str,
+    report: ReportRequest,
+    taken_at: float,
+    environment_digests: list[str],
+    sketch: bytes,
+) -> int:
+    """After `save_environments`."""
     rest = ReportRequest()
     rest.CopyFrom(report)
     rest.snapshot.ClearField("environments")
@@ -49,37 +65,39 @@ def save(
         "host_id": host_id,
         "taken_at": taken_at,
         "report": zlib.compress(rest.SerializeToString()),
-        "environment_digests": list(by_digest),
+        "environment_digests": environment_digests,
         "sketch": sketch,
     }
     return int(connection.execute(_SAVE, row).scalar_one())
 
 
-def load(connection: Connection, snapshot_id: int) -> Stored:
-    row = connection.execute(_BY_ID, {"id": snapshot_id}).one()
-    report = _unpacked(row.report)
-    found = connection.execute(_FACTS, {"digests": row.environment_digests}).all()
-    facts = {one[0]: one[1] for one in found}
-    for key in row.environment_digests:
-        report.snapshot.environments.add().ParseFromString(zlib.decompress(facts[key]))
-    return Stored(row.id, row.taken_at, report)
+def load(
+    connection: Connection, snapshot_id: int, at_hand: Mapping[str, Environment] | None = None
+) -> Stored:
+    """Environments that are `at_hand`, by their digests, are not read."""
+    stored, at_hand = _stored(connection.execute(_BY_ID, {"id": snapshot_id}).one()), at_hand or {}
+    wanted = [key for key in stored.environment_digests if key not in at_hand]
+    found = connection.execute(_FACTS, {"digests": wanted}).all() if wanted else ()
+    facts, into = {one[0]: one[1] for one in found}, stored.report.snapshot.environments
+    for key in stored.environment_digests:
+        if key in at_hand:
+            into.append(at_hand[key])
+        else:
+            into.add().ParseFromString(zlib.decompress(facts[key]))
+    return stored
 
 
 def load_without_environments(connection: Connection, snapshot_id: int) -> ReportRequest:
-    query = select(snapshots.c.report).where(snapshots.c.id == snapshot_id)
-    return _unpacked(connection.execute(query).scalar_one())
+    return _stored(connection.execute(_BY_ID, {"id": snapshot_id}).one()).report
 
 
-def load_sketched(connection: Connection, ids: list[int]) -> dict[int, tuple[Stored, bytes | None]]:
-    """Each without its environments, and with its sketch."""
-    return {
-        row.id: (Stored(row.id, row.taken_at, _unpacked(row.report)), row.sketch)
-        for row in connection.execute(_SKETCHED, {"ids": ids}).all()
-    }
+def load_many_without_environments(connection: Connection, ids: list[int]) -> dict[int, Stored]:
+    return {row.id: _stored(row) for row in connection.execute(_BY_IDS, {"ids": ids}).all()}
 
 
-def _unpacked(report: bytes) -> ReportRequest:
-    return ReportRequest.FromString(zlib.decompress(report))
+def _stored(row: Row[Any]) -> Stored:
+    report = ReportRequest.FromString(zlib.decompress(row.report))
+    return Stored(row.id, row.taken_at, report, row.environment_digests, row.sketch)
 
 
 def newest_ids(

@@ -1,5 +1,6 @@
 """A server's folder and database as they are. A mistyped name must not make new, empty ones."""
 
+import os
 from pathlib import Path
 
 from gpufleet_proto.errors import InputError
@@ -9,8 +10,11 @@ from gpufleet_server.store.engines import shown
 
 
 def existing_folder(path: Path) -> DataDir:
-    if not (path / "ca").exists():
-        raise InputError(f"No server has run in {path}. Give its folder with --data-dir.")
+    if not os.path.isdir(path / "ca"):
+        raise InputError(
+            f"No server has run in {path}, or you may not read it. "
+            "Give its folder with --data-dir, or use sudo."
+        )
     return DataDir(path)
 
 

@@ -1,0 +1,43 @@
+"""From a host's latest Snapshot to a report's. What the two share is read and reduced once."""
+
+from sqlalchemy import Connection
+
+from gpufleet_compat.changes import changed_verdicts
+from gpufleet_proto.facts_pb2 import Snapshot
+from gpufleet_server.stacks.outline import JudgedOnce
+from gpufleet_server.stacks.platforms import without_environments
+from gpufleet_server.stacks.sketches import Spot, sketch_of, unpacked
+from gpufleet_server.store import snapshots
+from gpufleet_server.store.hosts import HostRow
+
+
+class Step:
+    """Making one does all the judging, and needs no lock."""
+
+    def __init__(self, connection: Connection, host: HostRow, snapshot: Snapshot) -> None:
+        self._start = host.snapshot_id, host.digest
+        self.environments = snapshots.by_digest(snapshot)
+        if len(self.environments) < len(snapshot.environments):
+            # As it will be stored: one that is listed twice counts once.
+            snapshot = without_environments(snapshot)
+            snapshot.environments.extend(self.environments.values())
+        self.previous: snapshots.Stored | None = None
+        self.before: JudgedOnce | None = None
+        spots: dict[str, Spot] = {}
+        if host.snapshot_id:
+            self.previous = snapshots.load(connection, host.snapshot_id, self.environments)
+            self.before = judged(self.previous)
+            digests = self.previous.environment_digests
+            spots = dict(zip(digests, self.before.sketch.spots, strict=True))
+        self.new_environments = {k: one for k, one in self.environments.items() if k not in spots}
+        sketch = sketch_of(snapshot, [spots.get(key) for key in self.environments])
+        self.after = JudgedOnce(snapshot, sketch)
+        self.after.verdicts  # noqa: B018 - Even for a first report.
+        self.changed_verdicts = changed_verdicts(self.before, self.after) if self.before else []
+
+    def starts_from(self, host: HostRow) -> bool:
+        return self._start == (host.snapshot_id, host.digest)
+
+
+def judged(stored: snapshots.Stored) -> JudgedOnce:
+    return JudgedOnce(stored.report.snapshot, unpacked(stored.sketch))

@@ -37,7 +37,7 @@ _LISTINGS = ["hosts", "plan --driver 590 --json"]
 
 
 def measure(work: Path, quick: bool) -> Iterator[Figure]:
-    sizes = (100,) if quick else (100, 1000, 10_000)
+    sizes = (30, 100) if quick else (100, 1000, 10_000)
     idle = _doing_nothing(work, sizes)
     with running_rig(work / "capacity") as rig, postgresql(durable=True) as new_database:
         for size in sizes:

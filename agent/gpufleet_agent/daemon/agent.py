@@ -23,7 +23,9 @@ from gpufleet_proto.errors import InputError, ServerError
 from gpufleet_proto.facts_pb2 import Snapshot, XidEvent
 from gpufleet_proto.tokens import MAX_BACK_OFF_SECONDS
 
-POLL_SECONDS = 2.0
+POLL_SECONDS = 3.0
+# While a change settles, or the server is awaited.
+BUSY_POLL_SECONDS = 1.5
 
 log = logging.getLogger(__name__)
 
@@ -90,7 +92,9 @@ class Agent:
                 or not self._reporter.has_told(self._observer.latest)
             ):
                 self._try_to_send()
-            stop.wait(min(POLL_SECONDS, self._settings.heartbeat))
+            is_busy = self._observer.is_settling or self._failures
+            pause = BUSY_POLL_SECONDS if is_busy else POLL_SECONDS
+            stop.wait(min(pause, max(self._next_beat - time.monotonic(), 0.05)))
 
     def close(self, reason: str) -> None:
         self._say_goodbye(reason)

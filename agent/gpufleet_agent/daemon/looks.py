@@ -18,7 +18,7 @@ from gpufleet_agent import files
 from gpufleet_agent.system import mounts
 
 # Every path is looked at within this many looks.
-LOOKS_TO_A_ROUND = 30
+LOOKS_TO_A_ROUND = 20
 MIN_PATHS_TO_A_LOOK = 150
 MAX_HIDDEN_SECONDS = 3600.0
 _STAT_SECONDS = 1.0

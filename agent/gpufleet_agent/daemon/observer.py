@@ -37,6 +37,10 @@ class Observer:
         self._scanner.scan()
         self.latest = self._take()
 
+    @property
+    def is_settling(self) -> bool:
+        return self._watcher.is_settling
+
     def look_for_changes(self, *, in_full: bool = False) -> None:
         scanner = self._scanner
         signs = {**scanner.signs, _HARDWARE: self._hardware_signs}

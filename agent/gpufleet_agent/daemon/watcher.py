@@ -34,6 +34,12 @@ class Watcher:
     looks: Looks = field(default_factory=Looks)
     _unsettled: dict[str, _Unsettled] = field(default_factory=dict)
 
+    @property
+    def is_settling(self) -> bool:
+        """Not for a change that has long been held up, as by an installer left at its prompt."""
+        since = self.clock() - MAX_RESTLESS_SECONDS
+        return any(one.since > since for one in self._unsettled.values())
+
     def settled(
         self,
         signs: Mapping[str, Mapping[str, str]],

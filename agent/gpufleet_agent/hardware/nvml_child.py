@@ -7,6 +7,7 @@ It starts at every heartbeat, and most of its cost is imports, so it makes as fe
 from __future__ import annotations
 
 import ctypes
+import gc
 import marshal
 import struct
 import sys
@@ -29,6 +30,8 @@ _PROCESS_RECORDS = {"_v2": "I4xQ8x", "_v3": "I4xQ8x", "": "I4xQ"}
 
 
 def main() -> None:
+    # It answers once, and importing pynvml would set off several collections.
+    gc.disable()
     frames.serve(lambda request: marshal.dumps(_probe(request.decode().split())))
 
 

@@ -72,6 +72,7 @@ def _moved(rig: Rig, url: str) -> str:
 
 def _cut_down(rig: Rig, size: int) -> None:
     """With a new process, so that memory is that of the smaller fleet."""
+    rig.load.pause()
     rig.server.stop()
     rig.load.shrink_to(size)
     with rig.database.writing() as connection:

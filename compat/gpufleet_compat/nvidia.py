@@ -1,7 +1,8 @@
 """What NVIDIA's drivers, toolkits and cuDNN releases support. `os` is "linux" or "windows"."""
 
 import re
-from collections.abc import Container
+from collections import Counter
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
@@ -189,3 +190,10 @@ def branch_ranges(chosen: Container[int]) -> str:
     by_choice = groupby(branches(verified_only=True), lambda one: one in chosen)
     runs = (list(run) for is_chosen, run in by_choice if is_chosen)
     return ", ".join(f"{run[0]} to {run[-1]}" if run[1:] else str(run[0]) for run in runs)
+
+
+def best_branch(suited_by_host: Iterable[Iterable[int]]) -> tuple[int | None, int]:
+    """The newest of those that suit the most hosts, and how many it suits."""
+    suited = Counter(branch for branches in suited_by_host for branch in branches)
+    best = max(suited, key=lambda branch: (suited[branch], branch), default=None)
+    return best, suited[best or 0]

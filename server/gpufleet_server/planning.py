@@ -112,10 +112,8 @@ def _limited(hosts: list[OnHost], limit: int) -> Iterator[pb.HostPlan]:
         for effect in some[:limit]:
             listed.setdefault(effect.member, []).append(effect)
         if others := some[limit:]:
-            owners, tally = (
-                Counter(o.owner for o in others if o.placed.path),
-                rest.unlisted.tallies[outcome],
-            )
+            owners = Counter(one.owner for one in others if one.placed.path)
+            tally = rest.unlisted.tallies[outcome]
             tally.environments_by_owner.update(owners)
             tally.hosts_with_no_environment = len(others) - owners.total()
     rest.unlisted.hosts = len(hosts) - len(listed)

@@ -1,4 +1,3 @@
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ from gpufleet_cli.options import TEXT, client_options, selection_options
 from gpufleet_cli.render.output import print_json
 from gpufleet_cli.render.plans import show_branches, show_effects
 from gpufleet_cli.stack_files import pip_lines
+from gpufleet_compat import nvidia
 from gpufleet_compat.vocabulary import newly_fails
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Edit, HostPlan, PlanRequest, Selection, Unlisted
@@ -46,7 +46,7 @@ from gpufleet_proto.fleet_pb2 import Edit, HostPlan, PlanRequest, Selection, Unl
     type=click.IntRange(1, 1_000_000),
     default=500,
     show_default=True,
-    help="List this many that would break, and count the rest. --json lists all.",
+    help="List this many of each outcome, and count the rest. --json lists all.",
 )
 @selection_options
 @client_options
@@ -95,9 +95,8 @@ def command(
 
 
 def _print_branches(plans: list[HostPlan], as_json: bool) -> None:
-    suited = Counter(branch for plan in plans for branch in plan.safe_branches)
-    best = max(suited, key=lambda branch: (suited[branch], branch), default=None)
+    best, suited = nvidia.best_branch(plan.safe_branches for plan in plans)
     if as_json:
-        print_json(verdicts=[], hosts=plans, best_branch=best, best_branch_hosts=suited[best or 0])
+        print_json(verdicts=[], hosts=plans, best_branch=best, best_branch_hosts=suited)
     else:
-        show_branches(plans, best)
+        show_branches(plans, best, suited)

@@ -60,7 +60,7 @@ def _tally(verdicts: Sequence[Verdict], rest: Unlisted.Tally) -> str:
     return "; and ".join(parts)
 
 
-def show_branches(plans: Sequence[HostPlan], best: int | None) -> None:
+def show_branches(plans: Sequence[HostPlan], best: int | None, suited: int) -> None:
     page = Page()
     if not plans:
         page.line("No host with a GPU has reported yet.")
@@ -75,7 +75,6 @@ def show_branches(plans: Sequence[HostPlan], best: int | None) -> None:
     )
     page.table(["Host", "Driver", "Branches that break nothing"], rows)
     if best:
-        suited = sum(best in plan.safe_branches for plan in plans)
         page.line()
         page.line(
             f"Branch {best} is the newest that suits the most: "

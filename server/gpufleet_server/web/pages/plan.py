@@ -3,7 +3,6 @@
 import shlex
 import threading
 import time
-from collections import Counter
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
@@ -93,12 +92,11 @@ def _effects(hosts: list[planning.OnHost]) -> dict[str, Any]:
 
 
 def _branches(plans: list[HostPlan]) -> dict[str, Any]:
-    suited = Counter(branch for plan in plans for branch in plan.safe_branches)
-    best = max(suited, key=lambda branch: (suited[branch], branch), default=None)
+    best, suited = nvidia.best_branch(plan.safe_branches for plan in plans)
     return {
         "shows": "branches",
         "best": best,
-        "suited": suited[best or 0],
+        "suited": suited,
         "ranges": lambda plan: nvidia.branch_ranges(plan.safe_branches),
         "page": query.paged(sorted(plans, key=lambda one: best in one.safe_branches), PAGE_SIZE),
     }

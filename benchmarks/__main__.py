@@ -6,6 +6,7 @@ import os
 import sys
 import tempfile
 from pathlib import Path
+from types import ModuleType
 
 _MODULES = {
     "check": "check",
@@ -32,20 +33,42 @@ def main() -> int:
         parser.error(f"there is no benchmark {unknown[0]}. There are: {', '.join(_MODULES)}")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    try:
+        importlib.import_module("pytest")
+        modules = {
+            name: importlib.import_module(f"benchmarks.{_MODULES[name]}")
+            for name in asked.names or _MODULES
+        }
+    except ModuleNotFoundError as error:
+        parser.error(
+            f"{error.name} is missing. Install the tests' packages: python3 run-tests --version"
+        )
     is_missed = False
     with tempfile.TemporaryDirectory(prefix="gpufleet-benchmarks-") as scratch:
         work = (asked.work or Path(scratch)).resolve()
         # Scans run as the environments' owners, who must be able to enter it.
         work.mkdir(parents=True, exist_ok=True)
         work.chmod(0o755)
-        for name in asked.names or _MODULES:
+        for name in modules:
             print(f"\n{name} (load average {os.getloadavg()[0]:.1f})", flush=True)
-            module = importlib.import_module(f"benchmarks.{_MODULES[name]}")
-            for what, ours, peer, target, met in module.measure(work, asked.quick):
-                aim = target and f"target {target}: {_OUTCOMES[met]}"
-                print(f"  {what}: {' | '.join(filter(None, [ours, peer, aim]))}", flush=True)
-                is_missed |= met is False
+            is_missed |= not _meets_its_targets(modules[name], work, asked.quick)
     return int(is_missed)
+
+
+def _meets_its_targets(module: ModuleType, work: Path, quick: bool) -> bool:
+    import pytest
+
+    outcomes = []
+    try:
+        for what, ours, peer, target, met in module.measure(work, quick):
+            aim = target and f"target {target}: {_OUTCOMES[met]}"
+            print(f"  {what}: {' | '.join(filter(None, [ours, peer, aim]))}", flush=True)
+            outcomes.append(met)
+    except (pytest.skip.Exception, pytest.fail.Exception) as lack:
+        # The tests' helpers say so when a program, or root, is missing.
+        print(f"  not run: {lack}", flush=True)
+        return False
+    return False not in outcomes
 
 
 if __name__ == "__main__":

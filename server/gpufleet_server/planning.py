@@ -89,11 +89,12 @@ def effects(fleet: Fleet, request: pb.PlanRequest) -> Iterator[OnHost]:
     for member in paced(members):
         applies, found = False, []
         for placed in member.outline.judged:
+            if not wanted.owner(owner := alias(placed.owner)):
+                continue
             changed = on_stack(placed.stack, bool(patterns) and is_named(member, placed))
             applies |= changed is not None
-            if changed and wanted.owner(owner := alias(placed.owner)):
-                for outcome, templates in changed:
-                    found.append(Effect(outcome, owner, member, placed, templates))
+            for outcome, templates in changed or ():
+                found.append(Effect(outcome, owner, member, placed, templates))
         yield OnHost(member, applies, found)
 
 

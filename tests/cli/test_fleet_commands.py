@@ -71,6 +71,8 @@ def test_history_and_plan(say):
 
 def test_a_plan_that_touches_nothing_says_so(say, bare_station):
     assert "touch nothing" in bare_station.run("plan", "--remove-cuda", "7").stderr
+    mistyped = bare_station.run("plan", "--driver", "390", "--owner", "usr1")
+    assert "touch nothing" in mistyped.stderr
 
 
 def test_a_narrow_terminal_drops_columns_and_splits_no_word(say, bare_station):

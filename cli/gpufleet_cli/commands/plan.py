@@ -46,7 +46,7 @@ from gpufleet_proto.fleet_pb2 import Edit, HostPlan, PlanRequest, Selection, Unl
     type=click.IntRange(1, 1_000_000),
     default=500,
     show_default=True,
-    help="List this many of each outcome, and count the rest. --json lists all.",
+    help="With a change, list this many of each outcome and count the rest. --json lists all.",
 )
 @selection_options
 @client_options

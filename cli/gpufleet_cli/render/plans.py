@@ -78,7 +78,7 @@ def show_branches(plans: Sequence[HostPlan], best: int | None, suited: int) -> N
         page.line()
         page.line(
             f"Branch {best} is the newest that suits the most: "
-            f"{suited} of {counted(len(plans), 'host')}."
+            f"{suited} of {counted(len(plans), 'host')} with a GPU."
         )
 
 

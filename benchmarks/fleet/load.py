@@ -23,8 +23,8 @@ from gpufleet_proto.errors import ServerError
 from gpufleet_proto.tokens import MAX_BACK_OFF_SECONDS, decode_token
 from gpufleet_server.server import allow_many_connections
 
-# Of heartbeats, and as many again of reports, so that neither waits here for the other.
-CALLS_AT_ONCE = 48
+# Each has its own threads, so that neither waits here for the other.
+HEARTBEATS_AT_ONCE, REPORTS_AT_ONCE = 64, 48
 _SERVICE = "/gpufleet.v1.AgentService/"
 # The key of ReportRequest.snapshot: field 3, with a length.
 _SNAPSHOT_KEY = bytes([3 << 3 | 2])
@@ -93,8 +93,8 @@ class Load:
         self._lock = threading.Lock()
         # By whether the agent has news.
         self._due = {news: queue.SimpleQueue[tuple[float, int] | None]() for news in (False, True)}
-        workers = [partial(self._work, one) for one in self._due.values()]
-        tasks = [self._keep_time, *workers * CALLS_AT_ONCE]
+        self._places = [self._due[False]] * HEARTBEATS_AT_ONCE + [self._due[True]] * REPORTS_AT_ONCE
+        tasks = [self._keep_time, *(partial(self._work, one) for one in self._places)]
         self._threads = [threading.Thread(target=task, daemon=True) for task in tasks]
         for thread in self._threads:
             thread.start()
@@ -148,7 +148,7 @@ class Load:
     def close(self) -> None:
         self._closed = True
         self.running.set()
-        for waiting in [*self._due.values()] * CALLS_AT_ONCE:
+        for waiting in self._places:
             waiting.put(None)
         for thread in self._threads:
             thread.join()

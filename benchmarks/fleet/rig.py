@@ -34,6 +34,7 @@ class Steady(NamedTuple):
 def steady(load: Load, pid: int, seconds: float) -> Steady:
     """Memory is the highest of a sample each second."""
     load.wait(3)
+    assert psutil.Process(pid).status() != psutil.STATUS_ZOMBIE, "the server has ended"
     load.latencies.clear()
     load.errors.clear()
     started, cpu, peak = time.monotonic(), cpu_seconds(pid), 0

@@ -12,19 +12,17 @@ import grpc
 from gpufleet_proto.fleet_pb2_grpc import add_FleetServiceServicer_to_server
 from gpufleet_proto.tokens import MAX_MESSAGE_BYTES, join_address, split_address
 from gpufleet_server import addresses
-from gpufleet_server.alerts import missing_gpu, queries, silent
+from gpufleet_server.alerts import missing_gpu, silent
 from gpufleet_server.alerts.ledger import Ledgers
 from gpufleet_server.background import attempt, repeating
 from gpufleet_server.certificates import Certificates
 from gpufleet_server.data_dir import DataDir
 from gpufleet_server.fleet import Fleet
 from gpufleet_server.heartbeats import Heartbeats
-from gpufleet_server.ingest import review_again
 from gpufleet_server.metrics.exporter import Exporter
 from gpufleet_server.metrics.own import OwnMetrics
 from gpufleet_server.notify.channels import configured_channels
 from gpufleet_server.notify.sender import Sender
-from gpufleet_server.pacing import paced
 from gpufleet_server.privacy import Privacy
 from gpufleet_server.rpc.agent_service import AgentService
 from gpufleet_server.rpc.fleet_service import FleetService
@@ -33,6 +31,7 @@ from gpufleet_server.rpc.health_service import HealthService
 from gpufleet_server.rpc.limits import THREADS
 from gpufleet_server.rpc.regulars import REFRESH_SECONDS, Regulars
 from gpufleet_server.settings import Groups, ServerSettings
+from gpufleet_server.starting_review import StartingReview
 from gpufleet_server.store.database import Database
 from gpufleet_server.upkeep.retention import prune, seconds_between_prunings
 from gpufleet_server.web.access import name_in
@@ -105,12 +104,10 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
             (1, fleet.catch_up),
             *_chores(settings, fleet, ledgers),
         ]
-        for seconds, task in chores:
+        review = StartingReview(database, ledgers)
+        attempt(review.carry_on)
+        for seconds, task in [*chores, (0.5, review.carry_on)]:
             stack.enter_context(repeating(seconds, task))
-        with database.reading() as connection:
-            with_open_alerts = {host_id for host_id, _ in queries.open_kinds(connection)}
-        for host_id in paced(sorted(with_open_alerts)):
-            review_again(database, ledgers, host_id)
         yield RunningServer(data_dir, database, grpc_address, advertised, http_url)
 
 

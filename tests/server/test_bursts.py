@@ -4,8 +4,10 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from sqlalchemy.exc import OperationalError
+
 from gpufleet_proto import fleet_pb2 as pb
-from gpufleet_server import pacing
+from gpufleet_server import pacing, starting_review
 from gpufleet_server import server as server_module
 from gpufleet_server.notify.channel import DeliveryError
 from gpufleet_server.notify.webhook import Webhook
@@ -82,3 +84,22 @@ def test_a_long_queue_goes_in_lots_once_each_though_one_message_fails(
     names = sorted(f"ws-{number}" for number in range(65))
     assert sorted(one["host"] for one in receiver.wait_for(65)) == names
     assert sorted(tries) == sorted([*names, tries[2]])
+
+
+def test_a_database_that_fails_while_open_alerts_are_reviewed_does_not_end_the_server(
+    new_lab, monkeypatch
+):
+    lab, tried = new_lab(), []
+    for number in range(2):
+        lab.host(facts(number), facts(number, "470.256.02"))
+
+    def failing_at_first(_database, _ledgers, host_id):
+        tried.append(host_id)
+        if len(tried) == 1:
+            raise OperationalError(None, None, ConnectionError("locked"))
+
+    monkeypatch.setattr(starting_review, "review_again", failing_at_first)
+    lab.restart()
+    wait_until(lambda: len(tried) == 3)
+    assert tried[0] == tried[2] != tried[1]
+    assert len(lab.alerts()) == 2

@@ -13,7 +13,7 @@ from gpufleet_proto.agent_pb2_grpc import add_AgentServiceServicer_to_server
 from gpufleet_server import heartbeats, identity, ingest
 from gpufleet_server.alerts.ledger import Ledgers
 from gpufleet_server.heartbeats import Heartbeats
-from gpufleet_server.pacing import Turns
+from gpufleet_server.pacing import Turns, note_an_agents_call
 from gpufleet_server.rpc.guard import Guard, for_roles, no_longer_valid
 from gpufleet_server.rpc.limits import REPORT_THREADS
 from gpufleet_server.store import audit, credentials, hosts
@@ -56,13 +56,13 @@ class AgentService:
         is_new = request.sequence > caller.host.sequence
         gpus = identity.listed_gpus(request.snapshot) if is_new else set()
         host, own = identity.speaker(self.database, caller, request.origin, gpus)
-        with self._turns.report():
+        with self._turns.taking():
             reply = ingest.ingest(self.database, self.ledgers, host.id, request)
         return pb.ReportReply(sequence=reply.sequence, digest=reply.digest, identity=own)
 
     @for_roles("agent")
     def Heartbeat(self, request: pb.HeartbeatRequest, caller: Caller) -> pb.HeartbeatReply:
-        self._turns.heartbeat()
+        note_an_agents_call()
         heartbeats.check_limits(request)
         gpus = {reading.uuid for reading in request.readings}
         host, own = identity.speaker(self.database, caller, request.origin, gpus)

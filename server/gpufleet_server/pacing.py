@@ -1,4 +1,4 @@
-"""Long work takes turns with the agents' calls.
+"""Long work takes turns with heartbeats.
 
 Python's own turns are not enough. A call gives up the interpreter a dozen times, and each time a
 thread that computes keeps it for milliseconds, so heartbeats pile up behind any long query. Shorter
@@ -24,7 +24,7 @@ _LULL_SECONDS = 0.002
 _last_call = 0.0
 
 
-def note_an_agents_call() -> None:
+def note_a_heartbeat() -> None:
     global _last_call
     _last_call = time.monotonic()
 

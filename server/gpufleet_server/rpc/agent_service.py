@@ -13,7 +13,7 @@ from gpufleet_proto.agent_pb2_grpc import add_AgentServiceServicer_to_server
 from gpufleet_server import heartbeats, identity, ingest
 from gpufleet_server.alerts.ledger import Ledgers
 from gpufleet_server.heartbeats import Heartbeats
-from gpufleet_server.pacing import Turns, note_an_agents_call
+from gpufleet_server.pacing import Turns, note_a_heartbeat
 from gpufleet_server.rpc.guard import Guard, for_roles, no_longer_valid
 from gpufleet_server.rpc.limits import REPORT_THREADS
 from gpufleet_server.store import audit, credentials, hosts
@@ -62,7 +62,7 @@ class AgentService:
 
     @for_roles("agent")
     def Heartbeat(self, request: pb.HeartbeatRequest, caller: Caller) -> pb.HeartbeatReply:
-        note_an_agents_call()
+        note_a_heartbeat()
         heartbeats.check_limits(request)
         gpus = {reading.uuid for reading in request.readings}
         host, own = identity.speaker(self.database, caller, request.origin, gpus)

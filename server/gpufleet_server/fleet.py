@@ -107,10 +107,9 @@ class Fleet:
         return self.privacy.hidden(alert, member.users if member else ())
 
     def _member_now(self, host_id: str) -> Member | None:
-        if self.roster.entry(host_id) not in self._by_entry:
-            self.members()
-        entry = self.roster.entry(host_id)
-        return self._by_entry.get(entry) if entry else None
+        if (entry := self.roster.entry(host_id)) and (member := self._by_entry.get(entry)):
+            return member
+        return next((one for one in self.members() if one.row.id == host_id), None)
 
     def revealed(self, text: str) -> str:
         """What an admin means by a name or a path that they copied from an answer."""

@@ -8,7 +8,7 @@ from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_server.fleet import Fleet
 from gpufleet_server.member import Member, labelled
 from gpufleet_server.selection import Filter
-from gpufleet_server.stacks.outline import JudgedOnce
+from gpufleet_server.step import judged
 from gpufleet_server.store import snapshots
 
 DEFAULT_ENTRIES = 20
@@ -26,7 +26,7 @@ def _entries_of(fleet: Fleet, member: Member, since: int, limit: int) -> list[pb
     with fleet.database.frozen() as connection:
         ids = snapshots.newest_ids(connection, member.row.id, MAX_ENTRIES + 1)
         newer = snapshots.load(connection, ids[0])
-        after = JudgedOnce(newer.report.snapshot)
+        after = judged(newer)
         for older_id in [*ids[1:], None][:MAX_ENTRIES]:
             if newer.taken_at < since or len(found) == limit:
                 break
@@ -36,7 +36,7 @@ def _entries_of(fleet: Fleet, member: Member, since: int, limit: int) -> list[pb
                 found.append(entry)
                 break
             older = snapshots.load(connection, older_id)
-            before = JudgedOnce(older.report.snapshot)
+            before = judged(older)
             entry.changes.extend(changes(before, after))
             entry.verdicts.extend(
                 labelled(member.row, snapshots.verdict_changes_of(connection, newer.id))
@@ -70,4 +70,4 @@ def _as_of(fleet: Fleet, member: Member, side: pb.CompareRequest.Side) -> Judged
             # Times are shown cut to the second, and a time that was shown should find its report.
             ids = snapshots.newest_ids(connection, member.row.id, 1, until=side.time + 0.999)
             ids = ids or [snapshots.first_id(connection, member.row.id)]
-        return JudgedOnce(snapshots.load(connection, ids[0]).report.snapshot)
+        return judged(snapshots.load(connection, ids[0]))

@@ -45,8 +45,8 @@ class EnvironmentRow(NamedTuple):
 
 
 class Member:
-    """Made anew for each Snapshot. Whatever it gives has had the
-    users' names hidden, if they are to be, except for `row`, `outline` and `users`."""
+    """Made anew for each Snapshot. Whatever it gives has had the users' names hidden, if they are
+    to be, except for `entry`, `row`, `outline` and `users`."""
 
     def __init__(
         self,

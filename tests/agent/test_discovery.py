@@ -2,7 +2,6 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 
 import pytest
 
@@ -14,9 +13,7 @@ from gpufleet_proto.scan_pb2 import AgentMemory
 from tests.support.programs import require_root
 from tests.support.trees import (
     Env,
-    distribution,
     elf,
-    tensorflow_wheel,
     working_env,
     write,
     write_all,
@@ -236,36 +233,6 @@ def test_an_unmounted_file_system_is_out_of_reach(open_folder):
     assert (
         scanned(open_folder / "home", memory)["env"].probe.detail == f"{mount_point} is not mounted"
     )
-
-
-def test_what_a_process_showed_outlasts_it_until_the_scripts_change(open_folder):
-    env, memory = Env.venv(open_folder / "env"), AgentMemory()
-    env.add(tensorflow_wheel() | distribution("numpy", "1.26.4", {}))
-    (env.path / "bin/python").unlink()
-    (env.path / "bin/python").symlink_to(os.path.realpath(sys.executable))
-    variables = {
-        "LD_LIBRARY_PATH": "/opt/by-hand",
-        "API_KEY": "secret",
-        "PYTHONHOME": sys.base_prefix,
-    }
-
-    def learnt():
-        sources = scanned(open_folder, memory)["env"].variable_sources
-        return [dict(one.variables) for one in sources if one.kind == one.PROCESS]
-
-    with subprocess.Popen(
-        [env.path / "bin/python", "-Sc", "print(flush=True); input()"],
-        env=variables,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-    ) as job:
-        job.stdout.readline()
-        assert learnt() == [{"LD_LIBRARY_PATH": "/opt/by-hand"}]
-        job.communicate(b"\n")
-    assert learnt() == [{"LD_LIBRARY_PATH": "/opt/by-hand"}]
-    assert memory.environments[str(env.path)].last_running
-    write(env.path / "bin/activate", "export LD_LIBRARY_PATH=/opt/new")
-    assert learnt() == []
 
 
 def test_a_site_folder_stands_for_its_environment(bare_station):

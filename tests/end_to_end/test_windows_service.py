@@ -1,6 +1,7 @@
 """The agent as a Windows service under Wine, reporting over TLS to a server on Linux."""
 
 import re
+import subprocess
 
 import pytest
 
@@ -60,7 +61,8 @@ def test_cuda_91_in_place_of_90_alerts_and_names_the_dll(machine, bare_station, 
     server = started(Server(bare_station, "--webhook", receiver.url))
 
     # Z: is the machine that runs the tests.
-    done = machine.run("service", "install", "--join", server.token(), "--exclude", "Z:\\")
+    flags = ("--join", server.token(), "--exclude", "Z:\\", "--heartbeat", "1s")
+    done = machine.run("service", "install", *flags)
     assert done.returncode == 0, done.stderr
     assert f"has reported 1 GPU and 1 environment to {server.address}" in done.stdout
     (verdict,) = server.ask("envs")["verdicts"]
@@ -70,8 +72,11 @@ def test_cuda_91_in_place_of_90_alerts_and_names_the_dll(machine, bare_station, 
     assert (verdict["status"], verdict["findings"][0]["cause"]) == ("degraded", "ptx-jit")
     assert import_tensorflow(machine, environment).returncode == 0
 
-    install_cuda(machine, "9.1")
-    (alert,) = receiver.wait_for(1)
+    # A job that goes on with the old PATH does not show that a new one would start.
+    with machine.start(environment / "python.exe", "-c", "input()", stdin=subprocess.PIPE) as job:
+        install_cuda(machine, "9.1")
+        (alert,) = receiver.wait_for(1)
+        job.communicate("\n")
     assert (alert["kind"], alert["state"]) == ("incompatible-upgrade", "firing")
     (broken,) = alert["verdicts"]
     finding = broken["findings"][0]

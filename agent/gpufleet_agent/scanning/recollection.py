@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 
 from gpufleet_agent import files
+from gpufleet_agent.scanning.running import Running
 from gpufleet_agent.system import processes
 from gpufleet_proto.facts_pb2 import Build, Environment, Site, VariableSource
 from gpufleet_proto.scan_pb2 import KnownEnvironment, ScanReply
@@ -12,10 +13,15 @@ MAX_PROCESSES = 3
 FORGET_AFTER_SECONDS = 30 * 24 * 3600
 
 
-def learn(known: KnownEnvironment, running: Sequence[VariableSource]) -> bool:
+def learn(known: KnownEnvironment, running: Sequence[Running]) -> bool:
     """Keeps the variables of those that set a library path not seen before, if there are any."""
-    name = processes.LIBRARY_PATH
-    distinct = {one.variables[name]: one for one in running if one.variables.get(name)}
+    name, since = processes.LIBRARY_PATH, known.scripts_changed_at
+    distinct = {
+        path: one.source
+        for one in running
+        if (path := one.source.variables.get(name))
+        and (not since or processes.variables_set_at(one.pid) > since)
+    }
     seen = {one.variables[name] for one in known.processes}
     # With more of them than are kept, each would push another out at every look.
     new = [distinct[path] for path in sorted(distinct)[:MAX_PROCESSES] if path not in seen]
@@ -55,20 +61,17 @@ def _remember(reply: ScanReply, known: KnownEnvironment) -> Environment:
     known.frameworks.clear()
     for site in environment.sites:
         known.frameworks.update({build.framework: build.version for build in site.builds})
-    if known.processes:
-        _forget_processes_if_outdated(environment, known)
-    else:
-        known.scripts_digest = b""
     return environment
 
 
-def _forget_processes_if_outdated(environment: Environment, known: KnownEnvironment) -> None:
+def forget_processes_if_outdated(environment: Environment, known: KnownEnvironment) -> None:
     # It loads OpenSSL, which `check` can mostly do without.
     from gpufleet_proto.digest import digest
 
     scripts = [one for one in environment.variable_sources if one.kind != VariableSource.PROCESS]
     scripts_digest = digest(*(one for one in scripts if processes.LIBRARY_PATH in one.variables))
     if known.scripts_digest not in (b"", scripts_digest):
+        known.scripts_changed_at = time.time()
         del known.processes[:]
         del environment.variable_sources[len(scripts) :]
     known.scripts_digest = scripts_digest

@@ -12,6 +12,7 @@ from gpufleet_proto.variables import is_allowed
 class Running:
     # An interpreter, a prefix or a site folder. Only a child may look at what it really is.
     hint: str
+    pid: int
     uid: int
     source: VariableSource
 

@@ -10,18 +10,12 @@ from sys import intern
 from gpufleet_agent import files
 from gpufleet_agent.locators.walk import is_excluded
 from gpufleet_agent.scanning import recollection, shares
+from gpufleet_agent.scanning.running import Running
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.scanning.searches import Searches
 from gpufleet_agent.scanning.workers import Workers
 from gpufleet_agent.system import accounts, layouts, mounts, processes
-from gpufleet_proto.facts_pb2 import (
-    Activity,
-    Gap,
-    Snapshot,
-    SystemLibraries,
-    Transaction,
-    VariableSource,
-)
+from gpufleet_proto.facts_pb2 import Activity, Gap, Snapshot, SystemLibraries, Transaction
 from gpufleet_proto.scan_pb2 import AgentMemory, KnownEnvironment, ScanReply, ScanRequest
 
 MAX_GAPS = 100
@@ -122,18 +116,18 @@ class Scanner:
         if gaps and not self._scope.paths:
             self._container_gaps = gaps
         self._running_hints = {process.hint for process in pythons}
-        running: dict[str, list[VariableSource]] = {}
+        running: dict[str, list[Running]] = {}
         for process in sorted(pythons, key=lambda process: process.uid):
             path = self._resolve(process.hint, process.uid)
             if path and (path in self._environments or path in self.wanted):
-                sources = running.setdefault(path, [])
+                telling = running.setdefault(path, [])
                 known = self._known[path]
                 known.uid, known.last_running = self.owners[path], int(time.time())
                 # Another user's process must not be able to shape this owner's verdict.
                 if process.uid == known.uid and not self._scope.account(known.uid).is_caller:
-                    sources.append(process.source)
-        for path, sources in running.items():
-            if recollection.learn(self._known[path], sources):
+                    telling.append(process)
+        for path, telling in running.items():
+            if recollection.learn(self._known[path], telling):
                 self.wanted.add(path)
         return self._activity(sorted(running.keys() & self._environments.keys()))
 
@@ -215,6 +209,8 @@ class Scanner:
         environment = recollection.reconcile(path, reply, known, [owner.home, *self._scope.paths])
         self.transactions.pop(path, None)
         if environment:
+            if reply.HasField("environment") and not self._scope.account(known.uid).is_caller:
+                recollection.forget_processes_if_outdated(environment, known)
             self._environments[path] = environment.SerializeToString()
             if known != self._known[path]:
                 self._known[path].CopyFrom(known)

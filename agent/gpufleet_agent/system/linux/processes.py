@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 
 import psutil
 
@@ -39,10 +40,20 @@ def running_pythons() -> tuple[list[Running], list[Gap]]:
             if in_image or (_CONTAINER.search(group) and group != own_group):
                 gaps = [Gap(path="containers", reason="Python runs in one; they are not scanned")]
             elif (hint := _hint(process, variables)) and files.is_utf8(hint):
-                running.append(Running(hint, process.uids().real, process_source(variables)))
+                running.append(Running(hint, pid, process.uids().real, process_source(variables)))
         except (OSError, psutil.Error):
             continue
     return running, gaps
+
+
+def variables_set_at(pid: int) -> float:
+    """When the terminal or service that a process comes from began. 0 if the process has ended."""
+    with suppress(OSError, psutil.Error):
+        return float(psutil.Process(os.getsid(pid) or pid).create_time())
+    # It has outlived its terminal.
+    with suppress(psutil.Error):
+        return float(psutil.Process(pid).create_time())
+    return 0
 
 
 def program_name(word: str) -> str:

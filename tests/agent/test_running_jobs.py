@@ -1,0 +1,95 @@
+"""What the agent learns from running jobs, and when that stops counting."""
+
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from gpufleet_agent.scanning.scanner import Scanner
+from gpufleet_agent.scanning.scope import Scope
+from gpufleet_proto.facts_pb2 import Snapshot
+from gpufleet_proto.scan_pb2 import AgentMemory
+from tests.support.trees import Env, distribution, tensorflow_wheel, write
+
+BY_HAND = [{"LD_LIBRARY_PATH": "/opt/by-hand"}]
+
+
+class Watched:
+    def __init__(self, folder):
+        env = Env.venv(folder / "env")
+        env.add(tensorflow_wheel() | distribution("numpy", "1.26.4", {}))
+        self.path = env.path
+        (self.path / "bin/python").unlink()
+        (self.path / "bin/python").symlink_to(os.path.realpath(sys.executable))
+        self.scope = Scope((str(folder),), host_root=str(folder / "no-root"))
+        self.memory = AgentMemory()
+
+    def learnt(self):
+        """By an agent that has just been started again."""
+        scanner = Scanner(self.scope, self.memory)
+        scanner.scan()
+        scanner.fill(facts := Snapshot())
+        sources = facts.environments[0].variable_sources
+        return [dict(one.variables) for one in sources if one.kind == one.PROCESS]
+
+    def change_scripts(self):
+        write(self.path / "bin/activate", "export LD_LIBRARY_PATH=/opt/new")
+
+    @contextmanager
+    def job(self, in_a_new_terminal=True):
+        with subprocess.Popen(
+            [self.path / "bin/python", "-Sc", "print(flush=True); input()"],
+            env=BY_HAND[0] | {"API_KEY": "secret", "PYTHONHOME": sys.base_prefix},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=in_a_new_terminal,
+        ) as job:
+            job.stdout.readline()
+            yield
+            job.communicate(b"\n")
+
+
+@pytest.fixture
+def env(open_folder):
+    return Watched(open_folder)
+
+
+def test_what_a_process_showed_outlasts_it_until_the_scripts_change(env):
+    with env.job():
+        assert env.learnt() == BY_HAND
+    assert env.learnt() == BY_HAND
+    assert env.memory.environments[str(env.path)].last_running
+    env.change_scripts()
+    assert env.learnt() == []
+
+
+def test_a_job_seen_just_before_the_scripts_change_does_not_hide_the_change(env):
+    scanner = Scanner(env.scope, env.memory)
+    scanner.scan()
+    with env.job():
+        scanner.note_running()
+    assert env.memory.environments[str(env.path)].processes
+    env.change_scripts()
+    assert env.learnt() == []
+
+
+def test_a_job_that_outlasts_the_change_is_not_learnt_again(env):
+    with env.job():
+        assert env.learnt() == BY_HAND
+        env.change_scripts()
+        assert [env.learnt(), env.learnt()] == [[], []]
+
+
+def test_after_a_change_only_a_newer_terminal_counts(env):
+    env.learnt()
+    env.change_scripts()
+    env.learnt()
+    # Linux gives the time of its boot, and so of each start, in whole seconds.
+    time.sleep(1.1)
+    with env.job(in_a_new_terminal=False):
+        assert env.learnt() == []
+    with env.job():
+        assert env.learnt() == BY_HAND

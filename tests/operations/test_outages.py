@@ -3,10 +3,12 @@
 import os
 import shutil
 import sqlite3
+import time
 from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
 
 import pytest
+from psycopg.errors import ConnectionTimeout
 from sqlalchemy.exc import OperationalError
 
 from gpufleet_agent import link
@@ -123,6 +125,22 @@ def test_a_partition_between_the_server_and_postgresql(
 
     through = url.replace(place, proxy.address)
     comes_through(partition, health.STALLED, health.UNREACHABLE, database=through)
+
+
+def test_a_wait_that_outlasts_an_outage_is_no_second_one(monkeypatch):
+    monkeypatch.setattr(health, "PROBE_SECONDS", 0.01)
+    monkeypatch.setattr(health, "_QUIET_SECONDS", 0)
+    timed_out = OperationalError(None, None, ConnectionTimeout("connection timeout expired"))
+    watched, found = health.Health(), [health.UNREACHABLE]
+    with watched.watching(lambda _thoroughly: found[0], lambda _before: None):
+        wait_until(watched.problem)
+        during, found[0] = time.monotonic(), None
+        wait_until(lambda: not watched.problem())
+        monkeypatch.setattr(health, "_QUIET_SECONDS", 60)
+        watched.failed(timed_out, during)
+        assert watched.problem() is None
+        watched.failed(timed_out, time.monotonic())
+        assert watched.problem() == health.UNREACHABLE
 
 
 def test_one_connection_that_goes_dead_holds_up_no_one_for_ever(

@@ -13,7 +13,7 @@ from gpufleet_proto.tokens import decode_token
 from gpufleet_server.alerts import ledger
 from gpufleet_server.data_dir import DataDir
 from gpufleet_server.store import tables
-from gpufleet_server.store.database import Database
+from gpufleet_server.store.database import Database, revision_of, revisions
 from tests.support.snapshots import environment, snapshot
 
 
@@ -25,6 +25,14 @@ def rows_in(lab, table):
 def test_the_migrations_build_the_schema_that_the_code_uses(lab):
     with lab.server.database.reading() as connection:
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+
+
+def test_asking_for_the_revision_each_second_leaves_nothing_behind(lab):
+    compiled = {}
+    with lab.server.database.reading() as connection:
+        connection.execution_options(compiled_cache=compiled)
+        assert {revision_of(connection) for _ in range(10)} == {revisions()[-1]}
+    assert len(compiled) <= 1
 
 
 def test_each_distinct_environment_is_stored_once(lab):

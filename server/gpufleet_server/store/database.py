@@ -3,6 +3,7 @@
 import logging
 import shutil
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
@@ -10,9 +11,8 @@ from pathlib import Path
 
 from alembic import command
 from alembic.config import Config
-from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import URL, Connection
+from sqlalchemy import URL, Connection, inspect
 from sqlalchemy.exc import DBAPIError, OperationalError
 
 from gpufleet_proto.errors import InputError
@@ -23,6 +23,7 @@ from gpufleet_server.store.engines import LOCK_SECONDS, Sockets, new_engine, par
 MOVED = "moved"
 
 _MIGRATIONS = Path(__file__).parent / "migrations"
+_REVISION = "SELECT version_num FROM alembic_version"
 _WRITERS_LOCK = 0x67707566
 # A server that is cut off in the middle of a transaction must not keep its hosts locked.
 _ABANDONED_SECONDS = 60
@@ -136,10 +137,11 @@ class Database:
     def _minding(self, *hopeless: str) -> Iterator[None]:
         if (outage := self._health.outage) in hopeless:
             raise OperationalError(None, None, ConnectionError(outage))
+        started = time.monotonic()
         try:
             yield
         except DBAPIError as error:
-            self._health.failed(error)
+            self._health.failed(error, started)
             raise
 
     def _open(self, migrate: bool) -> None:
@@ -185,7 +187,7 @@ class Database:
             if not self.is_sqlite and self.problem() == health.FULL:
                 run(_TAKE_ROOM_ON_POSTGRESQL)
             known = (*revisions(), MOVED)
-            if run("SELECT version_num FROM alembic_version").scalar() not in known:
+            if run(_REVISION).scalar() not in known:
                 return health.NEWER
         # SQLite reuses its journal, so small writes succeed on a disk with no room for a report.
         with suppress(OSError):
@@ -207,7 +209,10 @@ def revisions() -> tuple[str, ...]:
 
 
 def revision_of(connection: Connection) -> str | None:
-    return MigrationContext.configure(connection).get_current_revision()
+    """Alembic's own way makes a new Table each time, and those would fill the statement cache."""
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    return connection.exec_driver_sql(_REVISION).scalar()
 
 
 def upgrade(connection: Connection, revision: str = "head") -> None:

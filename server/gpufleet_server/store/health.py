@@ -34,7 +34,7 @@ class Health:
         self._problem: str | None = None
         self._is_watched = False
         self._probing_since: float | None = None
-        self._wrote_at = self._failed_at = self._began_at = -_REMIND_SECONDS
+        self._wrote_at = self._failed_at = self._began_at = self._ended_at = -_REMIND_SECONDS
         self._logged_at: dict[str, float] = {}
 
     def problem(self) -> str | None:
@@ -43,10 +43,13 @@ class Health:
     def wrote(self) -> None:
         self._wrote_at = time.monotonic()
 
-    def failed(self, error: DBAPIError) -> None:
-        if not self._is_watched:
+    def failed(self, error: DBAPIError, started: float) -> None:
+        problem = problem_behind(error)
+        # A wait that began in an outage can run out after its end, and is no new one.
+        is_stale = problem in (UNREACHABLE, LOCKED) and started < self._ended_at
+        if is_stale or not self._is_watched:
             return
-        if problem := problem_behind(error):
+        if problem:
             self._note(problem, reason_of(error))
         elif self._is_news(type(error.orig).__name__):
             log.error("A statement failed: %s", reason_of(error))
@@ -91,7 +94,7 @@ class Health:
             self._note(problem, reason)
         elif self._problem and started - self._failed_at > _QUIET_SECONDS:
             log.info("The database works again, after %.0f s", started - self._began_at)
-            self._problem = None
+            self._problem, self._ended_at = None, time.monotonic()
             self._logged_at.clear()
 
     def _mind_the_probe(self, cut_off: Callable[[float], None]) -> None:

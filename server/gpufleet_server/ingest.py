@@ -30,15 +30,15 @@ def ingest(
 ) -> ReportReply:
     """For a report that is within `check_limits`."""
     with database.frozen() as connection:
-        step = Step(connection, hosts.by_id(connection, host_id), report.snapshot)
+        step = Step(connection, hosts.by_id(connection, host_id), report)
     with database.writing() as connection:
-        # This takes the host's lock.
-        host = hosts.change(connection, host_id, last_seen=time.time(), goodbye=None)
-        silent.heard_from(ledgers.of(connection, host))
+        host = hosts.locked(connection, host_id)
         if report.sequence <= host.sequence:
+            hosts.change(connection, host_id, last_seen=time.time(), goodbye=None)
+            silent.heard_from(ledgers.of(connection, host))
             return ReportReply(sequence=host.sequence, digest=host.digest)
         if not step.starts_from(host):
-            step = Step(connection, host, report.snapshot)
+            step = Step(connection, host, report)
         _store(connection, ledgers, host, report, step)
     return ReportReply(sequence=report.sequence, digest=report.digest)
 
@@ -63,24 +63,24 @@ def _store(
     age = report.age_seconds if math.isfinite(report.age_seconds) else 0
     taken_at = max(time.time() - max(age, 0), previous.taken_at if previous else host.enrolled_at)
     snapshots.save_environments(connection, step.new_environments)
-    digests, sketch = list(step.environments), after.sketch.packed()
-    snapshot_id = snapshots.save(connection, host.id, report, taken_at, digests, sketch)
+    snapshot_id = snapshots.save(connection, host.id, taken_at, step.columns)
     name = hosts.storable(report.snapshot.host.name) or "unnamed"
     if previous:
         label = hosts.label_for(connection, host, name)
     else:
         label = identity.label_of_newcomer(connection, host, name, report.snapshot.host.os)
-    labels = hosts.environment_labels(host.environment_labels, report.snapshot.environments)
     host = hosts.change(
         connection,
         host.id,
+        last_seen=time.time(),
+        goodbye=None,
         name=name,
         label=label,
         sequence=report.sequence,
         digest=report.digest,
         snapshot_id=snapshot_id,
-        environment_labels=labels,
-        last_running=last_running(host.last_running, report.snapshot.activity, labels),
+        environment_labels=step.labels,
+        last_running=last_running(host.last_running, report.snapshot.activity, step.labels),
         hardware_id=host.hardware_id or hosts.storable(report.origin.hardware_id) or None,
         agent_version=hosts.storable(report.origin.agent_version),
     )
@@ -88,7 +88,9 @@ def _store(
     transition = Transition(
         step.before, previous.id if previous else 0, after, taken_at, report.transactions
     )
-    _review(ledgers.of(connection, host), transition)
+    ledger = ledgers.of(connection, host)
+    silent.heard_from(ledger)
+    _review(ledger, transition)
 
 
 def review_again(database: Database, ledgers: Ledgers, host_id: str) -> None:

@@ -3,18 +3,19 @@
 from sqlalchemy import Connection
 
 from gpufleet_compat.changes import changed_verdicts
-from gpufleet_proto.facts_pb2 import Snapshot
+from gpufleet_proto.agent_pb2 import ReportRequest
 from gpufleet_server.stacks.outline import JudgedOnce
 from gpufleet_server.stacks.platforms import without_environments
 from gpufleet_server.stacks.sketches import Spot, sketch_of, unpacked
-from gpufleet_server.store import snapshots
+from gpufleet_server.store import hosts, snapshots
 from gpufleet_server.store.hosts import HostRow
 
 
 class Step:
-    """Making one does all the judging, and needs no lock."""
+    """Making one does all the judging and packing, and needs no lock."""
 
-    def __init__(self, connection: Connection, host: HostRow, snapshot: Snapshot) -> None:
+    def __init__(self, connection: Connection, host: HostRow, report: ReportRequest) -> None:
+        snapshot = report.snapshot
         self._start = host.snapshot_id, host.digest
         self.environments = snapshots.by_digest(snapshot)
         if len(self.environments) < len(snapshot.environments):
@@ -34,6 +35,8 @@ class Step:
         self.after = JudgedOnce(snapshot, sketch)
         self.after.verdicts  # noqa: B018 - Even for a first report.
         self.changed_verdicts = changed_verdicts(self.before, self.after) if self.before else []
+        self.columns = snapshots.columns_of(report, list(self.environments), sketch.packed())
+        self.labels = hosts.environment_labels(host.environment_labels, snapshot.environments)
 
     def starts_from(self, host: HostRow) -> bool:
         return self._start == (host.snapshot_id, host.digest)

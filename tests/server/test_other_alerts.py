@@ -1,5 +1,8 @@
 import time
 
+import pytest
+
+from gpufleet_proto.agent_pb2 import ReportRequest
 from gpufleet_proto.facts_pb2 import GpuReading, NextBoot, Probe, XidEvent
 from gpufleet_proto.fleet_pb2 import AcceptAlertRequest, Selection
 from tests.support.lab import Lab
@@ -75,6 +78,16 @@ def test_only_an_agent_that_stops_without_a_goodbye_is_silent(new_lab, database_
     assert presences == {"crashed": "silent", "shutdown": "off", "sleep": "off"}
     crashed.beat(interval_seconds=600)
     wait_until(lambda: lab.states() == [("agent-silent", "mended")])
+
+
+@pytest.mark.parametrize("sequence", [1, 2], ids=["again", "new"])
+def test_a_report_alone_ends_a_silence(new_lab, sequence):
+    lab = new_lab(silent_after=1)
+    host = lab.host(snapshot())
+    wait_until(lab.alerts)
+    origin, facts = host.reporter._origin, snapshot(driver="570.86.15")
+    host.reporter._call("Report", ReportRequest(origin=origin, sequence=sequence, snapshot=facts))
+    assert ("agent-silent", "mended") in lab.states()
 
 
 def test_an_accepted_silence_is_not_raised_again(new_lab):

@@ -6,6 +6,7 @@ import time
 import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from sqlalchemy import Connection, bindparam, insert, select, update
 
@@ -26,6 +27,10 @@ _OPEN = select(alerts.c.body, alerts.c.pending).where(
     alerts.c.ended_at.is_(None),
     alerts.c.kind == bindparam("kind"),
 )
+_OPEN_KINDS = select(alerts.c.kind).where(
+    alerts.c.host_id == bindparam("host"), alerts.c.ended_at.is_(None)
+)
+_RAISE = insert(alerts)
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +49,14 @@ class Ledger:
     groups: Groups
     privacy: Privacy
 
+    @cached_property
+    def _kinds_that_may_be_open(self) -> set[str]:
+        """Every kind is asked for at each report, and most hosts have none."""
+        return set(self.connection.scalars(_OPEN_KINDS, {"host": self.host.id}))
+
     def open_alerts(self, kind: str) -> list[OpenAlert]:
+        if kind not in self._kinds_that_may_be_open:
+            return []
         which = {"host": self.host.id, "kind": kind}
         return [
             OpenAlert(Alert.FromString(row.body), [tuple(key) for key in row.pending])
@@ -64,7 +76,8 @@ class Ledger:
             "started_at": alert.started,
             "body": alert.SerializeToString(),
         }
-        self.connection.execute(insert(alerts), row)
+        self.connection.execute(_RAISE, row)
+        self._kinds_that_may_be_open.add(alert.kind)
         outbox.enqueue(self.connection, self.channels, alert)
         shown = self.privacy.hidden(copy.deepcopy(alert)) if self.privacy.hides else alert
         log.warning("Alert %s on %s", alert.id[:8], printable(f"{alert.host}: {shown.summary}"))

@@ -20,7 +20,7 @@ from gpufleet_server.alerts.kinds import UPGRADE
 from gpufleet_server.alerts.ledger import Key, Ledger
 from gpufleet_server.alerts.transition import Transition
 from gpufleet_server.member import labelled
-from gpufleet_server.stacks.outline import JudgedOnce
+from gpufleet_server.step import judged
 from gpufleet_server.store import snapshots
 from gpufleet_server.store.tables import last_working
 
@@ -101,10 +101,10 @@ def _raise_for_newly_broken(
     ledger: Ledger, step: Transition, baselines: dict[Key, int], covered: set[VerdictKey]
 ) -> None:
     @cache
-    def judged(snapshot_id: int) -> Judged:
+    def as_of(snapshot_id: int) -> Judged:
         if step.before and snapshot_id == step.before_id:
             return step.before
-        return JudgedOnce(snapshots.load(ledger.connection, snapshot_id).report.snapshot)
+        return judged(snapshots.load(ledger.connection, snapshot_id))
 
     broken: dict[VerdictKey, Verdict] = {}
     paths_by_baseline: dict[int, set[str]] = {}
@@ -112,7 +112,7 @@ def _raise_for_newly_broken(
         for verdict in step.after.successors(key):
             is_new = verdict.status in FAILING and key_of(verdict) not in covered
             if is_new and (
-                was := _status_that_it_lost(judged(snapshot_id), key, verdict, step.after)
+                was := _status_that_it_lost(as_of(snapshot_id), key, verdict, step.after)
             ):
                 (broken[key_of(verdict)],) = labelled(ledger.host, [verdict])
                 broken[key_of(verdict)].was = was
@@ -122,7 +122,7 @@ def _raise_for_newly_broken(
     found = {
         change.SerializeToString(): change
         for snapshot_id, paths in sorted(paths_by_baseline.items(), reverse=True)
-        for change in changes(judged(snapshot_id), step.after, paths)
+        for change in changes(as_of(snapshot_id), step.after, paths)
     }
     changed = list(found.values())
     alert = Alert(
@@ -132,7 +132,7 @@ def _raise_for_newly_broken(
         verdicts=broken.values(),
         started=int(step.time),
         transactions=_concerning(step.transactions, {key[0] for key in broken}),
-        rollback=rollback(changed, judged(max(paths_by_baseline))),
+        rollback=rollback(changed, as_of(max(paths_by_baseline))),
         simulated=step.after.snapshot.host.simulated,
     )
     ledger.raise_alert(alert, broken)

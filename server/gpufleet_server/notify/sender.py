@@ -4,10 +4,10 @@ import contextlib
 import logging
 import random
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import chain, repeat
 from typing import Any
 
 from sqlalchemy import Connection, Row, delete, func, select, update
@@ -136,19 +136,21 @@ class Sender:
 
     def _send(self, lot: list[list[Row[Any]]]) -> bool:
         """Whether all went. It stops at a failure, or well before the lease runs out."""
-        stop_at, outcomes = time.monotonic() + TIMEOUT_SECONDS, []
-        for batch in lot:
-            outcomes.append(self._outcome_of_sending(batch))
-            if "sent_at" not in outcomes[-1] or time.monotonic() > stop_at:
+        stop_at, waiting, failure = time.monotonic() + TIMEOUT_SECONDS, deque(lot), None
+        sent: list[Row[Any]] = []
+        while waiting and time.monotonic() <= stop_at:
+            if failure := self._failure_to_send(waiting[0]):
                 break
+            sent += waiting.popleft()
+        failed = waiting.popleft() if failure else []
         untried = {"due_at": time.time(), "attempts": outbox.c.attempts - 1}
         with self.database.writing() as connection:
-            for batch, outcome in zip(lot, chain(outcomes, repeat(untried)), strict=False):
-                these = outbox.c.id.in_([row.id for row in batch])
-                connection.execute(update(outbox).where(these).values(outcome))
-        return len(outcomes) == len(lot) and "sent_at" in outcomes[-1]
+            _mark(connection, sent, {"sent_at": time.time()})
+            _mark(connection, failed, failure or {})
+            _mark(connection, [row for batch in waiting for row in batch], untried)
+        return not failed and not waiting
 
-    def _outcome_of_sending(self, batch: Sequence[Row[Any]]) -> dict[str, Any]:
+    def _failure_to_send(self, batch: Sequence[Row[Any]]) -> dict[str, Any] | None:
         alerts = [self.hidden(Alert.FromString(row.body)) for row in batch]
         try:
             self.channel.send(batch[0].recipient, alerts)
@@ -158,4 +160,10 @@ class Sender:
             name = self.channel.name
             log.warning("The channel %s failed (%s); trying again in %.0f s", name, error, pause)
             return {"due_at": time.time() + pause}
-        return {"sent_at": time.time()}
+        return None
+
+
+def _mark(connection: Connection, rows: Sequence[Row[Any]], outcome: dict[str, Any]) -> None:
+    if rows:
+        these = outbox.c.id.in_([row.id for row in rows])
+        connection.execute(update(outbox).where(these).values(outcome))

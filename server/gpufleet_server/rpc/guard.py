@@ -4,7 +4,7 @@ import inspect
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import grpc
@@ -42,13 +42,11 @@ class Guard:
         started, code, why = time.monotonic(), StatusCode.UNKNOWN, ""
         try:
             secret = _secret_in(context)
-            if "agent" in roles and (regular := self._regulars.caller(secret, request)):
-                with self._limits.within(regular):
-                    yield regular
-            else:
-                caller = self._caller(secret, roles)
-                with self._regulars.noting(secret, caller, started), self._limits.within(caller):
-                    yield caller
+            regular = self._regulars.caller(secret, request) if "agent" in roles else None
+            caller = regular or self._caller(secret, roles)
+            noting = nullcontext() if regular else self._regulars.noting(secret, caller, started)
+            with noting, self._limits.within(caller):
+                yield caller
             code = StatusCode.OK
         except RefusalError as error:
             code, why = error.code, str(error)

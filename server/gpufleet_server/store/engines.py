@@ -49,19 +49,23 @@ def shown(url: URL) -> str:
 def new_engine(url: URL) -> Engine:
     # Values would otherwise reach the log in a traceback.
     shared: dict[str, Any] = {"pool_size": 10, "max_overflow": 20, "hide_parameters": True}
+    # Each connection has caches of its own, so the same few do most of the work.
+    shared["pool_use_lifo"] = True
     if url.drivername != "sqlite":
         limits = {key: value for key, value in _POSTGRESQL_LIMITS.items() if key not in url.query}
-        return create_engine(url, connect_args=limits, pool_pre_ping=True, **shared)
-    engine = create_engine(
-        url, connect_args={"timeout": LOCK_SECONDS, "isolation_level": None}, **shared
-    )
-
-    @event.listens_for(engine, "connect")
-    def configure(connection: sqlite3.Connection, _record: object) -> None:
-        for pragma in ("synchronous=FULL", "foreign_keys=ON", f"journal_size_limit={64 << 20}"):
-            connection.execute(f"PRAGMA {pragma}")
-
+        engine = create_engine(url, connect_args=limits, pool_pre_ping=True, **shared)
+    else:
+        arguments = {"timeout": LOCK_SECONDS, "isolation_level": None}
+        engine = create_engine(url, connect_args=arguments, **shared)
+        event.listen(engine, "connect", _configure_sqlite)
+    # Many rows in one statement: after each statement a thread waits for the interpreter again.
+    engine.dialect.use_insertmanyvalues_wo_returning = True
     return engine
+
+
+def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
+    for pragma in ("synchronous=FULL", "foreign_keys=ON", f"journal_size_limit={64 << 20}"):
+        connection.execute(f"PRAGMA {pragma}")
 
 
 class Sockets:

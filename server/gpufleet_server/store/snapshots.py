@@ -48,26 +48,20 @@ def save_environments(connection: Connection, given: Mapping[str, Environment]) 
         connection.execute(upsert(environments).on_conflict_do_nothing(), new)
 
 
-def save(
-    connection: Connection,
-    host_id: str,
-    report: ReportRequest,
-    taken_at: float,
-    environment_digests: list[str],
-    sketch: bytes,
-) -> int:
-    """After `save_environments`."""
+def columns_of(
+    report: ReportRequest, environment_digests: list[str], sketch: bytes
+) -> dict[str, object]:
     rest = ReportRequest()
     rest.CopyFrom(report)
     rest.snapshot.ClearField("environments")
     rest.snapshot.ClearField("activity")
-    row = {
-        "host_id": host_id,
-        "taken_at": taken_at,
-        "report": zlib.compress(rest.SerializeToString()),
-        "environment_digests": environment_digests,
-        "sketch": sketch,
-    }
+    packed = zlib.compress(rest.SerializeToString())
+    return {"report": packed, "environment_digests": environment_digests, "sketch": sketch}
+
+
+def save(connection: Connection, host_id: str, taken_at: float, columns: dict[str, object]) -> int:
+    """After `save_environments`."""
+    row = {"host_id": host_id, "taken_at": taken_at, **columns}
     return int(connection.execute(_SAVE, row).scalar_one())
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from werkzeug.exceptions import TooManyRequests
 
 from gpufleet_compat import nvidia
-from gpufleet_compat.described.description import listed
+from gpufleet_compat.described.lines import listed
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Edit, HostPlan, PlanRequest
 from gpufleet_server import planning

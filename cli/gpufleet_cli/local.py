@@ -48,18 +48,33 @@ def _scope(paths: Sequence[str], exclude: Sequence[str], host_root: str, for_cal
 def _resolved(path: str) -> str:
     """An interpreter or a site folder stands for its environment."""
     path = os.path.abspath(os.path.expanduser(path))
-    is_interpreter = system.layouts.is_interpreter(path) and files.is_file(path)
-    if is_interpreter:
+    if _is_interpreter(path):
         return environment_of_interpreter(path)
     return files.real_path(enclosing_prefix(path) or path)
 
 
+def _is_interpreter(path: str) -> bool:
+    return system.layouts.is_interpreter(path) and files.is_file(path)
+
+
 def read_this_machine(paths: Sequence[str], exclude: Sequence[str], host_root: str) -> Snapshot:
+    paths = [found for path in paths for found in _expanded(path)]
     scope = scope_of(paths, exclude, host_root, for_caller=True)
     for path in paths:
         system.mounts.despite_hangs(partial(_refuse_unless_searchable, os.path.expanduser(path)))
     with _progress() as show:
         return take_snapshot(scope, show)
+
+
+def _expanded(path: str) -> list[str]:
+    """cmd and PowerShell leave wildcards to the program. No name on Windows can hold one."""
+    if sys.platform != "win32" or not {"*", "?"}.intersection(path):
+        return [path]
+    import glob
+
+    pattern = os.path.expanduser(path).replace("[", "[[]")
+    found = [one for one in glob.glob(pattern) if os.path.isdir(one) or _is_interpreter(one)]
+    return sorted(found) or [path]
 
 
 def _refuse_unless_searchable(path: str) -> None:

@@ -17,7 +17,9 @@ from gpufleet_agent.daemon.installers import running_installers
 from gpufleet_agent.libraries.system import read_system
 from gpufleet_agent.scanning.scanner import Scanner
 from gpufleet_agent.scanning.scope import Scope
-from gpufleet_agent.system import processes
+from gpufleet_agent.system import paths, processes
+from gpufleet_cli.local import read_this_machine
+from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Probe, Site, VariableSource
 from gpufleet_proto.scan_pb2 import AgentMemory
 from gpufleet_proto.variables import UNKNOWABLE
@@ -226,3 +228,15 @@ def test_toolkits_come_from_the_registry_and_from_variables(tmp_path):
             winreg.DeleteValue(key, "CUDA_PATH_V11_2")
     found = {Path(one.path).name: one.version for one in toolkits}
     assert found == {"registered": "9.0", "named": "11.2"}
+
+
+def test_check_expands_the_wildcards_that_the_shell_leaves_to_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(paths, "allow_network", lambda: None)
+    folder = tmp_path / "envs [old]"
+    wanted = [str(conda(folder / name)) for name in ("tf-a", "tf-b")]
+    conda(folder / "other")
+    write(folder / "tf-notes.txt")
+    found = read_this_machine([rf"{folder}\TF-*"], [], "").environments
+    assert sorted(one.path for one in found) == wanted
+    with pytest.raises(InputError, match="Cannot look in"):
+        read_this_machine([rf"{folder}\jax-*"], [], "")

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.figures import Figure
+from benchmarks.usage import MIB, peak_memory_of
 
 _RUNS = 3
 _GREP = ["grep", "-c", "-i", "-E", "error|traceback|could not load|cudnn|out of memory"]
@@ -43,16 +44,13 @@ def write_log(path: Path, size: int) -> None:
         log.write(_END)
 
 
-def _run(command: list[str]) -> tuple[float, float, bytes]:
-    """Seconds of wall time, peak megabytes and the output of one run."""
-    start = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        assert process.stdout
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{command[0]} failed")
-    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6, output
+def _quickest(command: list[str]) -> tuple[float, bytes]:
+    """Into a pipe: grep would stop at its first match if no one read it."""
+    runs = []
+    for _ in range(_RUNS):
+        start, output = time.perf_counter(), subprocess.check_output(command)
+        runs.append((time.perf_counter() - start, output))
+    return min(runs)
 
 
 def measure(work: Path, quick: bool) -> Iterator[Figure]:
@@ -61,14 +59,14 @@ def measure(work: Path, quick: bool) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory(dir=work) as folder:
         log = Path(folder, "train.log")
         write_log(log, megabytes * 10**6)
-        seconds, peak, output = min(
-            _run([gpufleet, "explain", str(log), "--json"]) for _ in range(_RUNS)
-        )
-        grep_seconds, _, _ = min(_run([*_GREP, str(log)]) for _ in range(_RUNS))
+        command = [gpufleet, "explain", str(log), "--json"]
+        seconds, output = _quickest(command)
+        peak = peak_memory_of(command, os.environ) / MIB
+        grep_seconds, _ = _quickest([*_GREP, str(log)])
     if json.loads(output)["findings"][0]["cause"] != "cudnn-too-old":
         sys.exit("explain missed the crash at the end of the log")
     yield Figure(
         f"explain, a log of {megabytes} MB",
-        f"{seconds:.2f} s, {peak:.0f} MB",
+        f"{seconds:.2f} s, {peak:.0f} MiB",
         f"grep: {grep_seconds:.2f} s",
     )

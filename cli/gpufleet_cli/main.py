@@ -1,5 +1,6 @@
 """The entry point: it finds the command, and turns failures into one line and an exit status."""
 
+import gc
 import importlib
 import io
 import os
@@ -65,7 +66,13 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        module = importlib.import_module(f"gpufleet_cli.commands.{cmd_name.replace('-', '_')}")
+        # Imports leave no garbage, and looking for some would be a tenth of a command's time.
+        gc.disable()
+        try:
+            module = importlib.import_module(f"gpufleet_cli.commands.{cmd_name.replace('-', '_')}")
+        finally:
+            gc.freeze()
+            gc.enable()
         command: click.Command = module.command
         if ctx.resilient_parsing:
             from gpufleet_cli.completing import offer_values

@@ -10,8 +10,7 @@ from typing import Any
 import click
 
 from gpufleet_cli.text_files import name_of, read_text
-from gpufleet_compat.described.description import listed
-from gpufleet_compat.described.packages import requirement_lines
+from gpufleet_compat.described.lines import listed, requirement_lines
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.text import printable
 

@@ -17,7 +17,7 @@ from gpufleet_agent.system.windows import batch, hive
 from gpufleet_agent.variables.shell import Shell
 from gpufleet_agent.variables.state import ShellState
 from gpufleet_compat.described.description import describe
-from gpufleet_compat.described.packages import requirement_lines
+from gpufleet_compat.described.lines import requirement_lines
 from gpufleet_compat.described.snapshot import judge_description
 from gpufleet_compat.fixes.quoting import is_safe
 from gpufleet_compat.judge import judge

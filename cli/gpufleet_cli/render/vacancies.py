@@ -49,5 +49,5 @@ def show_vacancies(found: FindReply) -> None:
         page.line(f"{counted(sum(found.left_out.values()), 'GPU')} left out: {', '.join(reasons)}.")
     if not found.gpus and found.example.findings:
         page.line()
-        page.line(f"For example, on a {found.example.gpu}:")
+        page.line(f"Where it fails, as on a {found.example.gpu}:")
         page.finding(found.example.findings[0])

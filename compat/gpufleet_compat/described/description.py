@@ -1,11 +1,11 @@
 """A described stack, checked and put in one spelling."""
 
 import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
+from gpufleet_compat.described.lines import listed, text_of
 from gpufleet_compat.described.packages import Wanted, parse_packages
 from gpufleet_compat.gpu_names import Model, find_model, model_named
 from gpufleet_compat.nvidia import unpacked_cudnn
@@ -66,7 +66,7 @@ def describe(
         line for key, value in pairs if key == "packages" and value for line in listed(key, value)
     ]
     versions = {key: version_of(key, given[key]) for key in _VERSIONS if key in given}
-    system = _system(_text("os", given["os"])) if "os" in given else None
+    system = _system(text_of("os", given["os"])) if "os" in given else None
     python = versions.get("python")
     packages = parse_packages(list(conda_packages), system or "linux", python, conda=True)
     packages += parse_packages(lines, system or "linux", python)
@@ -74,7 +74,7 @@ def describe(
     for key, package in (("python", "python"), ("cuda", "cudatoolkit"), ("cudnn", "cudnn")):
         if key not in versions and by_conda.get(package, "")[:1].isdigit():
             versions[key] = version_of(key, by_conda[package])
-    name = _text("gpu", given["gpu"]) if "gpu" in given else None
+    name = text_of("gpu", given["gpu"]) if "gpu" in given else None
     capability = versions.pop("compute_capability", None)
     has_gpu = NONE not in ((name or "").lower(), capability)
     return Description(
@@ -102,25 +102,6 @@ def _key(typed: str) -> str:
     return key
 
 
-def _text(key: str, value: object) -> str:
-    if isinstance(value, bool) or not isinstance(value, str | int | float):
-        raise InputError(f"'{key}' must be one piece of text, such as \"none\".")
-    # Text copied from a terminal may be coloured, and an Asian keyboard types wide letters.
-    plain = re.sub(r"\x1b\[[\d;]*m|[®™]", "", str(value)[:2000])
-    return unicodedata.normalize("NFKC", plain).strip()
-
-
-def listed(key: str, value: object) -> list[str]:
-    if isinstance(value, dict):
-        pairs = ((name, _text(key, version)) for name, version in value.items())
-        return [f"{name} {version}" for name, version in pairs]
-    if isinstance(value, list):
-        return [_text(key, item) for item in value]
-    # A comma also separates the bounds of one package, and its extras.
-    text = value if isinstance(value, str) else _text(key, value)
-    return [part.strip() for part in re.split(r"\n|,(?=\s*[A-Za-z])(?![^\[\n]{0,80}\])", text)]
-
-
 def _system(typed: str) -> str:
     for system, pattern in _SYSTEMS.items():
         if re.search(pattern, typed, re.IGNORECASE):
@@ -130,7 +111,7 @@ def _system(typed: str) -> str:
 
 def version_of(key: str, value: object) -> str:
     # Some keyboards and spreadsheets give a decimal comma.
-    typed = re.sub(r"^(\D*\d+),(?=\d+$)", r"\1.", _text(key, value).lower())
+    typed = re.sub(r"^(\D*\d+),(?=\d+$)", r"\1.", text_of(key, value).lower())
     if typed == NONE and key != "python":
         return NONE
     lowest, highest, example = _VERSIONS[key]

@@ -9,6 +9,8 @@ from packaging.markers import InvalidMarker, Marker
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
+# Programs written against earlier releases import it from here.
+from gpufleet_compat.described.lines import requirement_lines as requirement_lines
 from gpufleet_proto.errors import InputError
 
 MAX_PACKAGES = 5000
@@ -33,8 +35,6 @@ _CONDA_SPELLING = re.compile(r"pytorch\b|[\w.-]+ ?=[^=]", re.IGNORECASE)
 _WHEEL = re.compile(r"([\w.]+)-(\d[\w.+]*)-[^/]*\.whl")
 _CONDA_COMMAND = re.compile(r".*?\b(?:conda|mamba|micromamba) (?:install|create)\s(.*)")
 _CONDA_URL = re.compile(r"\S*/([\w.-]+)-([\w.]+)-(\w+)\.(?:conda|tar\.bz2)\S*")
-# Headings of `pip list`, `micromamba list` and `conda list --explicit`.
-_HEADING = re.compile(r"(?:Package|Name)\s+Version.*|List of packages.*|@EXPLICIT|[-─\s]+")
 
 
 @dataclass(frozen=True)
@@ -101,14 +101,6 @@ def _several(line: str) -> list[str]:
     pins = [word for word in words if re.match(r"['\"]?[\w.\[\]-]+==\d", word)]
     is_command = len(words) < len(line.split()) or len(pins) > 1
     return words if is_command and ";" not in line else [line]
-
-
-def requirement_lines(text: str) -> list[str]:
-    """Of a requirements.txt, or of what `pip freeze`, `pip list` or `conda list` print."""
-    lines = (
-        re.sub(r"(^|\s)#.*", "", line).strip() for line in text.replace("\\\n", " ").split("\n")
-    )
-    return [line for line in lines if line and not _HEADING.fullmatch(line)]
 
 
 def _marker_values(os: str, python: str | None) -> dict[str, str]:

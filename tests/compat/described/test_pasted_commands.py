@@ -1,7 +1,7 @@
 import pytest
 
 from gpufleet_compat.described.description import describe
-from gpufleet_compat.described.packages import requirement_lines
+from gpufleet_compat.described.lines import requirement_lines
 from gpufleet_compat.described.snapshot import judge_description
 
 MICROMAMBA_LIST = """List of packages in environment: "/opt/env"

@@ -9,8 +9,9 @@ from gpufleet_agent.daemon import looks
 from gpufleet_agent.scanning import searches
 from gpufleet_agent.scanning.scanner import SYSTEM, Scanner
 from gpufleet_agent.scanning.scope import Scope
+from gpufleet_proto.facts_pb2 import Snapshot
 from gpufleet_proto.scan_pb2 import AgentMemory
-from tests.support.trees import Env, write
+from tests.support.trees import Env, working_env, write
 
 
 class Home:
@@ -94,3 +95,15 @@ def test_what_the_child_could_not_see_is_read_again_once_the_way_to_it_changes(t
     for mode, unseen in ((0o700, set()), (0o700, set()), (0o755, {"/env"})):
         (tmp_path / "private").chmod(mode)
         assert (watch.changed(signs, {}), watch.unseen) == ({}, unseen)
+
+
+@pytest.mark.parametrize("part", ["bin/ptxas", "nvvm/libdevice/libdevice.10.bc"])
+def test_a_compiler_part_put_by_hand_among_pips_libraries_is_noticed(open_folder, part):
+    env = working_env(open_folder / "env")
+    scanner = Scanner(Scope((str(open_folder),), host_root=str(open_folder)), AgentMemory())
+    scanner.scan()
+    added = write(env.site / "nvidia/cudnn" / part)
+    scanner.read(looks.Looks().changed(scanner.signs, scanner.owners, in_full=True))
+    scanner.fill(facts := Snapshot())
+    folders = facts.environments[0].folders
+    assert str(added) in [one.path for folder in folders for one in folder.compiler_parts]

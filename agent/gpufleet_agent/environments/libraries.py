@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from gpufleet_agent import files
 from gpufleet_agent.environments.packages import size_of
 from gpufleet_agent.environments.sites import SiteFolder
-from gpufleet_agent.libraries.compilers import read_compiler_parts
+from gpufleet_agent.libraries.compilers import may_have_compiler_parts, read_compiler_parts
 from gpufleet_agent.libraries.folders import read_folders, search_folders
 from gpufleet_agent.libraries.system import toolkit_roots
 from gpufleet_agent.system import libraries, paths, variables
@@ -39,7 +39,7 @@ def candidate_folders(environment: Environment, sites: list[SiteFolder], home: s
     places += [path for root in [*named, *unpacked] for path in libraries.toolkit_folders(root)]
 
     own_root = files.join(environment.path, libraries.CONDA_ROOT).rstrip("/") or "/"
-    roots = [*pip_roots, *named, own_root]
+    roots = [*filter(may_have_compiler_parts, pip_roots), *named, own_root]
     roots += filter(None, (xla_data_folder(found.get("XLA_FLAGS", "")) for found in settings))
     roots += [build.toolkit_path for build in builds if build.toolkit_path]
     # Some JAX builds ship a libdevice of their own.

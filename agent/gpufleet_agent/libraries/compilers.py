@@ -23,6 +23,14 @@ def read_compiler_parts(roots: Iterable[str], programs: Iterable[str] = ()) -> l
     ]
 
 
+def may_have_compiler_parts(root: str) -> bool:
+    """For a folder that seldom changes. It leaves one sign to watch, where two looks leave two."""
+    try:
+        return any(name.lower() in ("bin", "nvvm") for name in files.names_in(root))
+    except OSError:
+        return True
+
+
 def _compiler_parts(root: str) -> list[CompilerPart]:
     parts = []
     if files.exists(ptxas := files.join(root, f"bin/{libraries.PTXAS}")):

@@ -2,13 +2,15 @@
 
 The first scan is a whole `gpufleet agent` process up to its first Snapshot, children included,
 searching everywhere as it does by default; its peer is one `import tensorflow` with a listing of
-GPUs. Both are medians, with a warm file cache. The rescan is timed in that process, in CPU time,
-and has two parts: a look at every path that any environment's facts rest on, and the search for new
-environments. An audit hook counts the libraries that it opens and the children that it starts.
+GPUs. The rescan is timed inside such a process, in CPU time, and has two parts: a look at every
+path that any environment's facts rest on, and the search for new environments. An audit hook counts
+the libraries that it opens and the children that it starts. The three take turns, five times, with
+a warm file cache, and each figure is a median.
 `benchmarks.homes` describes the homes.
 """
 
 import json
+import statistics
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -48,16 +50,16 @@ print(json.dumps({"read": read, "look": look, "search": search, "opened": len(op
 
 def measure(work: Path, quick: bool) -> Iterator[Figure]:
     busy, variables = BusyWorkstation(work, quick), station_with_two_gpus(work).variables
-    command = busy.inside(sys.executable, "-c", _FIRST_SCAN + _RESCANS, *busy.exclude)
-    rescan = json.loads(subprocess.check_output(command, env=variables))
-    assert rescan["read"] == busy.environments, rescan
+    rescanning = busy.inside(sys.executable, "-c", _FIRST_SCAN + _RESCANS, *busy.exclude)
     scanning = busy.inside(sys.executable, "-c", _FIRST_SCAN, *busy.exclude)
     importing: list[str | Path] = [busy.tensorflow / "bin/python", "-c", LIST_GPUS]
     subprocess.run(importing, env=variables, check=True, capture_output=True)
-    rounds = [
-        (times_of(scanning, variables), times_of(importing, variables))
-        for _ in range(1 if quick else 5)
-    ]
+    rounds, rescans = [], []
+    for _ in range(1 if quick else 5):
+        rescans.append(json.loads(subprocess.check_output(rescanning, env=variables)))
+        rounds.append((times_of(scanning, variables), times_of(importing, variables)))
+    assert all(one["read"] == busy.environments for one in rescans), rescans
+    look, search = (statistics.median(one[part] for one in rescans) for part in ("look", "search"))
     first, peer = (median(list(runs)) for runs in zip(*rounds, strict=True))
     yield Figure(
         f"first scan of {busy.environments} environments among {busy.files:,} other files",
@@ -67,8 +69,8 @@ def measure(work: Path, quick: bool) -> Iterator[Figure]:
         first.wall <= peer.wall,
     )
     for what, seconds in {
-        "rescan of every environment": rescan["look"],
-        "rescan, with the search for new environments": rescan["look"] + rescan["search"],
+        "rescan of every environment": look,
+        "rescan, with the search for new environments": look + search,
     }.items():
         cheaper = first.cpu / seconds
         yield Figure(
@@ -78,5 +80,5 @@ def measure(work: Path, quick: bool) -> Iterator[Figure]:
             "50 times cheaper",
             cheaper >= 50,
         )
-    opened = rescan["opened"]
+    opened = sum(one["opened"] for one in rescans)
     yield Figure("rescan: libraries opened, children started", str(opened), "", "none", not opened)

@@ -23,7 +23,7 @@ from gpufleet_proto.tokens import encode_token
 from gpufleet_server.alerts.kinds import SILENT, UPGRADE
 from gpufleet_server.data_dir import DataDir
 from gpufleet_server.store.database import Database
-from gpufleet_server.store.tables import alerts, hosts, snapshots
+from gpufleet_server.store.tables import alerts, hosts, outbox, snapshots
 from tests.support.lab import postgresql
 from tests.support.services import Prometheus, free_address, get
 
@@ -34,6 +34,7 @@ _QUERIES = [
 ]
 # These write out every row.
 _LISTINGS = ["hosts", "plan --driver 590 --json"]
+_UNSENT = select(outbox.c.id).where(outbox.c.sent_at.is_(None)).limit(1)
 
 
 def measure(work: Path, quick: bool) -> Iterator[Figure]:
@@ -78,7 +79,6 @@ def _cut_down(rig: Rig, size: int) -> None:
     with rig.database.writing() as connection:
         others = hosts.c.name > rig.load.agents[-1].station.name
         connection.execute(update(hosts).where(others).values(retired_at=time.time()))
-        connection.execute(update(alerts).where(alerts.c.ended_at.is_(None)).values(ended_at=0))
     rig.server.start()
     rig.load.resume()
     rig.load.wait(rig.load.interval)
@@ -99,10 +99,15 @@ def _scraped(rig: Rig) -> Iterator[Figure]:
 
 
 def _upheavals(rig: Rig, first: int) -> Iterator[Figure]:
-    """They leave the load paused."""
+    """They leave the fleet mended, and the load paused."""
+    a_tenth = range(first, len(rig.load.agents), 10)
+    drivers = {number: rig.load.agents[number].station.driver for number in a_tenth}
     rig.load.wait(5)
-    yield _mass_upgrade(rig, first)
+    yield _mass_upgrade(rig, a_tenth)
     yield _restart(rig)
+    rig.load.give_drivers(drivers)
+    rig.wait_until(lambda: not any(rig.load.agents[number].has_news for number in a_tenth))
+    rig.wait_until(lambda: not rig.rows(_UNSENT))
     yield _nothing_lost(rig)
 
 
@@ -198,16 +203,12 @@ def _count(rig: Rig, kind: str) -> int:
     return rig.rows(select(func.count()).where(alerts.c.kind == kind))[0][0]
 
 
-def _mass_upgrade(rig: Rig, first: int) -> Figure:
-    """A tenth of the hosts go to driver 470, under which CUDA 12 does not run."""
-    numbers = range(first, len(rig.load.agents), 10)
+def _mass_upgrade(rig: Rig, numbers: range) -> Figure:
+    """To driver 470, under which CUDA 12 does not run."""
     expected = _count(rig, UPGRADE) + len(numbers)
-    for number in numbers:
-        with (agent := rig.load.agents[number]).lock:
-            agent.station.driver, agent.has_news = "470.256.02", True
     started, told_before = time.monotonic(), len(rig.receiver.bodies)
     rig.load.latencies.clear()
-    rig.load.wake(numbers)
+    rig.load.give_drivers(dict.fromkeys(numbers, "470.256.02"))
     rig.wait_until(lambda: _count(rig, UPGRADE) >= expected)
     raised = time.monotonic() - started
     rig.wait_until(lambda: len(rig.receiver.bodies) >= told_before + len(numbers))

@@ -58,10 +58,7 @@ def measure(work: Path, quick: bool) -> Iterator[Figure]:
 
 
 def _move_to(rig: Rig, driver: str) -> None:
-    for agent in rig.load.agents:
-        with agent.lock:
-            agent.station.driver, agent.has_news = driver, True
-    rig.load.wake(range(len(rig.load.agents)))
+    rig.load.give_drivers(dict.fromkeys(range(len(rig.load.agents)), driver))
     rig.wait_until(lambda: not any(one.has_news for one in rig.load.agents))
 
 

@@ -10,7 +10,7 @@ import statistics
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 
 import grpc
@@ -90,7 +90,7 @@ class Load:
         self.running, self._closed = threading.Event(), False
         self.running.set()
         self._calendar: list[tuple[float, int, int]] = []
-        self._lock = threading.Lock()
+        self._lock, self._unfinished = threading.Lock(), 0
         # By whether the agent has news.
         self._due = {news: queue.SimpleQueue[tuple[float, int] | None]() for news in (False, True)}
         self._places = [self._due[False]] * HEARTBEATS_AT_ONCE + [self._due[True]] * REPORTS_AT_ONCE
@@ -137,9 +137,21 @@ class Load:
         for number in numbers:
             self._schedule(number, time.monotonic())
 
+    def give_drivers(self, drivers: Mapping[int, str]) -> None:
+        """By the hosts' numbers. They report at once."""
+        for number, driver in drivers.items():
+            with (agent := self.agents[number]).lock:
+                agent.station.driver, agent.has_news = driver, True
+        self.wake(drivers)
+
     def pause(self) -> None:
-        self.running.clear()
-        time.sleep(3)
+        """Returns when no call is waiting or under way."""
+        with self._lock:
+            self.running.clear()
+        while self._unfinished:
+            self.wait(0.1)
+        # For the server's last batch of heartbeats.
+        self.wait(3)
 
     def resume(self) -> None:
         self.spread()
@@ -164,10 +176,12 @@ class Load:
     def _keep_time(self) -> None:
         while self.running.wait() and not self._closed:
             with self._lock:
-                while self._calendar and self._calendar[0][0] <= time.monotonic():
+                now = time.monotonic() if self.running.is_set() else -math.inf
+                while self._calendar and self._calendar[0][0] <= now:
                     due, number, turn = heapq.heappop(self._calendar)
                     if turn == self.agents[number].turn:
                         self._due[self.agents[number].has_news].put((due, number))
+                        self._unfinished += 1
             time.sleep(0.002)
 
     def _work(self, waiting: queue.SimpleQueue[tuple[float, int] | None]) -> None:
@@ -177,6 +191,8 @@ class Load:
                 turn, then = agent.turn, self._serve(agent, due)
                 if turn == agent.turn:
                     self._schedule(number, then)
+            with self._lock:
+                self._unfinished -= 1
 
     def _serve(self, agent: Agent, due: float) -> float:
         """When it is next due."""

@@ -2,6 +2,8 @@
 
 import os
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
 from gpufleet_proto.errors import InputError
@@ -16,6 +18,9 @@ else:
     def planted_by_another(path: Path) -> Path | None:
         """Only root can make anything in /etc and /var/lib."""
         return None
+
+
+_MAX_WAIT_FOR_READERS_SECONDS = 5.0 if sys.platform == "win32" else 0.0
 
 
 def refuse_if_planted(path: Path) -> None:
@@ -55,6 +60,16 @@ def write_private(path: Path, content: bytes) -> None:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        os.replace(scratch, path)
+        _replace(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def _replace(new: Path, old: Path) -> None:
+    """Windows refuses while either is open, as to a virus scanner, or for a mere `stat`."""
+    deadline = time.monotonic() + _MAX_WAIT_FOR_READERS_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(PermissionError):
+            return os.replace(new, old)
+        time.sleep(0.02)
+    return os.replace(new, old)

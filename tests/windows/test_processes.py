@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -87,6 +88,20 @@ def test_a_credential_in_program_data_is_for_system_and_administrators_alone():
     assert (file.read_bytes(), os.listdir(file.parent)) == (b"second", [file.name])
     assert windows_rights.private_rules(file) == "D:P(A;;FA;;;S-1-5-18)(A;;FA;;;S-1-5-32-544)"
     assert windows_rights.own_sid() in windows_rights.private_rules(Path.home() / "token")
+
+
+def test_a_file_is_saved_once_its_reader_has_let_go(tmp_path):
+    write_private(file := tmp_path / "memory.json", b"first")
+    threading.Timer(0.3, file.open("rb").close).start()
+    write_private(file, b"second")
+    assert file.read_bytes() == b"second"
+
+
+def test_a_file_that_stays_open_is_left_whole(tmp_path):
+    write_private(file := tmp_path / "memory.json", b"first")
+    with file.open("rb"), pytest.raises(PermissionError):
+        write_private(file, b"second")
+    assert (file.read_bytes(), os.listdir(tmp_path)) == (b"first", [file.name])
 
 
 def test_a_folder_that_a_user_made_first_in_program_data_is_refused(monkeypatch):

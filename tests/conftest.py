@@ -32,6 +32,18 @@ def pytest_collection_modifyitems(config, items):
     items.sort(key=lambda one: one.path.name != "test_first_install.py")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """A failure comes with the logs of what the test started, before their folder goes."""
+    report = yield
+    folder = getattr(item, "funcargs", {}).get("open_folder")
+    if report.failed and folder:
+        for pattern in ("*.log", "*/drive_c/ProgramData/gpufleet/agent/*.log"):
+            for log in folder.glob(pattern):
+                report.sections.append((log.name, log.read_text(errors="replace")[-2000:]))
+    return report
+
+
 @pytest.fixture
 def open_folder():
     """Unlike tmp_path, one that other users can enter."""

@@ -10,6 +10,7 @@ import pytest
 
 from gpufleet_agent.scanning.scanner import Scanner
 from gpufleet_agent.scanning.scope import Scope
+from gpufleet_agent.system import processes
 from gpufleet_proto.facts_pb2 import Snapshot
 from gpufleet_proto.scan_pb2 import AgentMemory
 from tests.support.trees import Env, distribution, tensorflow_wheel, write
@@ -93,3 +94,26 @@ def test_after_a_change_only_a_newer_terminal_counts(env):
         assert env.learnt() == []
     with env.job():
         assert env.learnt() == BY_HAND
+
+
+@pytest.mark.parametrize(
+    ("library", "hint"),
+    [
+        ("my env/lib/python3.11/site-packages/torch/lib/libc10.so", "my env"),
+        ("lib/env/lib64/python3.9/site-packages/tensorflow_core/x.so", "lib/env"),
+        (".local/lib/python3.12/site-packages/jaxlib/x.so", ".local/lib/python3.12/site-packages"),
+    ],
+)
+def test_a_job_with_a_bare_command_is_known_by_the_framework_it_has_loaded(tmp_path, library, hint):
+    maps = "import mmap, sys; f = open(sys.argv[1], 'r+b'); m = mmap.mmap(f.fileno(), 0); input(1)"
+    with subprocess.Popen(
+        ["python", "-Sc", maps, write(tmp_path / library, "code")],
+        executable=os.path.realpath(sys.executable),
+        env={"PYTHONHOME": sys.base_prefix},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    ) as job:
+        job.stdout.read(1)
+        hints = [one.hint for one in processes.running_pythons()[0] if one.pid == job.pid]
+        job.communicate(b"\n")
+    assert hints == [str(tmp_path / hint)]

@@ -47,11 +47,30 @@ def _probe(only: list[str]) -> dict[str, Any]:
     return {"library": nvml_library.file_of(library), **answer}
 
 
+def _spare_import(name: str, **needed: object) -> None:
+    """The real module is imported only if another name is asked of it."""
+
+    def from_real_module(attribute: str) -> Any:
+        if attribute.startswith("__"):
+            raise AttributeError(attribute)
+        if sys.modules.get(name) is spare:
+            del sys.modules[name]
+        return getattr(__import__(name, fromlist="_"), attribute)
+
+    spare = type(sys)(name)
+    vars(spare).update(needed, __getattr__=from_real_module)
+    sys.modules.setdefault(name, spare)
+
+
+def _capitalised_words(text: str, separator: str | None = None) -> str:
+    return (separator or " ").join(map(str.capitalize, text.split(separator)))
+
+
 class _Nvml:
     def __init__(self, library: ctypes.CDLL) -> None:
-        # pynvml imports this and never uses it, and it brings in subprocess, shutil and tempfile.
-        unused = sys.modules["ctypes.util"] = type(sys)("ctypes.util")
-        vars(unused)["find_library"] = None
+        # pynvml takes one name from each, and they would bring in re, subprocess and tempfile.
+        _spare_import("ctypes.util", find_library=None)
+        _spare_import("string", capwords=_capitalised_words)
         import pynvml
 
         self.binding = pynvml

@@ -44,12 +44,14 @@ def comparable(path: str) -> str:
 
 
 def sign(path: str) -> str:
+    """Formatting each number would take longer than the `stat`. Their hash is the same in every
+    process."""
     status = os.stat(reach(path))
     # conda and uv share files by hard links, and each new link changes the ctime of them all.
     if status.st_nlink > 1 and stat.S_ISREG(status.st_mode):
-        access = f"{status.st_mode:x}.{status.st_uid:x}.{status.st_gid:x}"
-        return f"{status.st_ino:x}.{status.st_mtime_ns:x}.{status.st_size:x}.{access}"
-    return f"{status.st_ino:x}.{status.st_ctime_ns:x}.{status.st_size:x}"
+        access = status.st_mode, status.st_uid, status.st_gid
+        return hex(hash((status.st_ino, status.st_mtime_ns, status.st_size, access)))
+    return hex(hash((status.st_ino, status.st_ctime_ns, status.st_size)))
 
 
 def open_if_regular(path: str) -> int | None:

@@ -19,7 +19,7 @@ _SYSTEM_TOOLS = re.compile(
 )
 _PYTHON = re.compile(r"python[\d.]*t?")
 _FRAMEWORK_IN_MAPS = re.compile(
-    r" (/.*?)/lib(?:64)?/(python[\d.]+)/(site|dist)-packages/(?:tensorflow|torch|jaxlib)\w*/"
+    r"/lib(?:64)?/(python[\d.]+)/(?:site|dist)-packages/(?:tensorflow|torch|jaxlib)\w*/"
 )
 _CONTAINER = re.compile(r"docker[-/]|libpod-|kubepods|lxc\.payload")
 _MAX_MAPS_BYTES = 4 << 20
@@ -81,7 +81,8 @@ def _hint(process: psutil.Process, variables: dict[str, str]) -> str | None:
         first_on_path = f"{variables.get('PATH', '').partition(':')[0]}/{command}"
         by_path = os.path.normpath(os.path.join(process.cwd(), first_on_path))
         return active or by_path if _PYTHON.fullmatch(command) else None
-    prefix, python, _ = mapped.groups()
+    line = mapped.string[mapped.string.rfind("\n", 0, mapped.start()) + 1 : mapped.start()]
+    prefix, python = "/" + line.partition("/")[2], mapped[1]
     if prefix.endswith("/.local"):
         return f"{prefix}/lib/{python}/site-packages"
     return process.exe() if prefix in ("/usr", "/usr/local") else prefix

@@ -110,8 +110,10 @@ def environment_changes(
     old, new = before.environments.get(old_path), after.environments.get(new_path)
     if old and new and Probe.UNREADABLE not in (old.probe.state, new.probe.state):
         facts = ({}, {}) if old == new else (_environment_facts(old), _environment_facts(new))
-        found = list(_differences(*facts))
-        found += _loaded_differences(_of(before, old_path), _of(after, new_path), bool(found))
+        folders = old_path, new_path
+        found = list(_differences(*facts, folders))
+        verdicts = _of(before, old_path), _of(after, new_path)
+        found += _loaded_differences(*verdicts, folders, bool(found))
     else:
         found = list(_differences({"environment": _summary(old)}, {"environment": _summary(new)}))
     for change in found:
@@ -129,9 +131,12 @@ def transaction_text(transaction: Transaction) -> str:
     return f"by {transaction.tool}{user}: {transaction.command}"
 
 
-def _differences(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[Change]:
+def _differences(
+    old: Mapping[str, str], new: Mapping[str, str], folders: tuple[str, str] = ("", "")
+) -> Iterator[Change]:
+    """`folders` are the two environments' own. The same place in each is no difference."""
     for key in {**old, **new}:
-        if old.get(key, "") != new.get(key, ""):
+        if new.get(key, "") not in (was := old.get(key, ""), was.replace(*folders)):
             what = key.partition("\0")[0]
             yield Change(what=what, before=old.get(key) or None, after=new.get(key) or None)
 
@@ -195,15 +200,18 @@ def _of(judged: Judged, path: str) -> dict[str, Verdict]:
 
 
 def _loaded_differences(
-    before: Mapping[str, Verdict], after: Mapping[str, Verdict], is_explained: bool
+    before: Mapping[str, Verdict],
+    after: Mapping[str, Verdict],
+    folders: tuple[str, str],
+    is_explained: bool,
 ) -> list[Change]:
     """What the loader now picks. A file can change with no package or variable changing."""
     found: dict[str, Change] = {}
     for framework in sorted(before.keys() & after.keys()):
         old, new = before[framework], after[framework]
         versions = [{"cuda": one.cuda_version, "cudnn": one.cudnn_version} for one in (old, new)]
-        found |= {change.what: change for change in _differences(*versions)}
+        found |= {change.what: change for change in _differences(versions[0], versions[1])}
         if not is_explained:
-            files = _differences(dict(sorted(old.libraries.items())), new.libraries)
+            files = _differences(dict(sorted(old.libraries.items())), new.libraries, folders)
             found |= {change.what: change for change in list(files)[:_MAX_FILES]}
     return list(found.values())

@@ -9,9 +9,10 @@ from sqlalchemy import Text, bindparam, cast, func, select
 from gpufleet_server.gpu_use import uses_in
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.hosts import IN_FLEET, HostRow
+from gpufleet_server.store.padding import padded
 from gpufleet_server.store.tables import hosts
 
-_ROWS_AT_ONCE = 500
+_ROWS_AT_ONCE = 512
 _STAMP = hosts.c.id + " " + cast(hosts.c.revision, Text)
 # As one text, since fetching a row for each host costs far more.
 _STAMPS = select(func.aggregate_strings(_STAMP, ",")).where(*IN_FLEET)
@@ -50,7 +51,7 @@ class Roster:
             stamps = set(listed.split(",") if listed else ())
             stale = [stamp.partition(" ")[0] for stamp in stamps - self._stamps]
             for start in range(0, len(stale), _ROWS_AT_ONCE):
-                some = {"ids": stale[start : start + _ROWS_AT_ONCE]}
+                some = {"ids": padded(stale[start : start + _ROWS_AT_ONCE])}
                 for row in connection.execute(_ROWS, some).all():
                     self._take(_Row._make(row))
             if len(self._by_id) > len(stamps):

@@ -12,6 +12,7 @@ from gpufleet_proto.agent_pb2 import ReportRequest
 from gpufleet_proto.digest import digest
 from gpufleet_proto.facts_pb2 import Environment, Snapshot
 from gpufleet_proto.verdicts_pb2 import Verdict
+from gpufleet_server.store.padding import padded
 from gpufleet_server.store.tables import environments, snapshots, verdict_changes
 
 _WANTED = environments.c.digest.in_(bindparam("digests", expanding=True))
@@ -86,7 +87,8 @@ def load_without_environments(connection: Connection, snapshot_id: int) -> Repor
 
 
 def load_many_without_environments(connection: Connection, ids: list[int]) -> dict[int, Stored]:
-    return {row.id: _stored(row) for row in connection.execute(_BY_IDS, {"ids": ids}).all()}
+    rows = connection.execute(_BY_IDS, {"ids": padded(ids)}).all()
+    return {row.id: _stored(row) for row in rows}
 
 
 def _stored(row: Row[Any]) -> Stored:

@@ -1,4 +1,4 @@
-"""Prints each figure beside its peer. It needs root, what CI needs, and node-exporter."""
+"""Prints each figure beside its peer or target. It needs root, CI's programs and node-exporter."""
 
 import argparse
 import importlib

@@ -1,4 +1,5 @@
 global:
+  # Over 1,000 hosts, make this 60s, and add scrape_timeout: 30s.
   scrape_interval: 15s
   evaluation_interval: 15s
 rule_files: [rules.yml]

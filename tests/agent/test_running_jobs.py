@@ -40,17 +40,33 @@ class Watched:
         write(self.path / "bin/activate", "export LD_LIBRARY_PATH=/opt/new")
 
     @contextmanager
-    def job(self, in_a_new_terminal=True):
+    def terminal(self, is_closed=False):
+        """Where a script runs in the background. Gives what tells that script to start a job."""
+        script = 'exec 3<&0; (read go; "$@"; true) <&3 & ' + ("" if is_closed else "wait")
+        job = [self.path / "bin/python", "-Sc", "import sys; print(flush=True); sys.stdin.read()"]
         with subprocess.Popen(
-            [self.path / "bin/python", "-Sc", "print(flush=True); input()"],
+            ["/bin/sh", "-c", script, "sh", *job],
             env=BY_HAND[0] | {"API_KEY": "secret", "PYTHONHOME": sys.base_prefix},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            start_new_session=in_a_new_terminal,
-        ) as job:
-            job.stdout.readline()
+            bufsize=0,
+            start_new_session=True,
+        ) as shell:
+            if is_closed:
+                shell.wait()
+
+            def start_job():
+                shell.stdin.write(b"\n")
+                assert shell.stdout.readline() == b"\n"
+
+            yield start_job
+            shell.communicate()
+
+    @contextmanager
+    def job(self, is_closed=False):
+        with self.terminal(is_closed) as start_job:
+            start_job()
             yield
-            job.communicate(b"\n")
 
 
 @pytest.fixture
@@ -84,15 +100,17 @@ def test_a_job_that_outlasts_the_change_is_not_learnt_again(env):
         assert [env.learnt(), env.learnt()] == [[], []]
 
 
-def test_after_a_change_only_a_newer_terminal_counts(env):
+@pytest.mark.parametrize("is_closed", [False, True], ids=["open", "closed, as after nohup"])
+def test_after_a_change_only_a_newer_terminal_counts(env, is_closed):
     env.learnt()
-    env.change_scripts()
-    env.learnt()
-    # Linux gives the time of its boot, and so of each start, in whole seconds.
-    time.sleep(1.1)
-    with env.job(in_a_new_terminal=False):
+    with env.terminal(is_closed) as start_job:
+        env.change_scripts()
+        env.learnt()
+        # Linux gives the time of its boot, and so of each start, in whole seconds.
+        time.sleep(1.1)
+        start_job()
         assert env.learnt() == []
-    with env.job():
+    with env.job(is_closed):
         assert env.learnt() == BY_HAND
 
 

@@ -48,12 +48,20 @@ def running_pythons() -> tuple[list[Running], list[Gap]]:
 
 def variables_set_at(pid: int) -> float:
     """When the terminal or service that a process comes from began. 0 if the process has ended."""
-    with suppress(OSError, psutil.Error):
-        return float(psutil.Process(os.getsid(pid) or pid).create_time())
-    # It has outlived its terminal.
+    try:
+        session = os.getsid(pid)
+    except OSError:
+        return 0
+    # The leader's id is 0 if it is outside this namespace.
     with suppress(psutil.Error):
-        return float(psutil.Process(pid).create_time())
-    return 0
+        return float(psutil.Process(session).create_time())
+    # A script can outlive its terminal and go on starting jobs, so the oldest that is left tells.
+    starts = []
+    for member in psutil.pids():
+        with suppress(OSError, psutil.Error):
+            if os.getsid(member) == session:
+                starts.append(float(psutil.Process(member).create_time()))
+    return min(starts, default=0)
 
 
 def program_name(word: str) -> str:

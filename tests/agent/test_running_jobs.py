@@ -135,3 +135,10 @@ def test_a_job_with_a_bare_command_is_known_by_the_framework_it_has_loaded(tmp_p
         hints = [one.hint for one in processes.running_pythons()[0] if one.pid == job.pid]
         job.communicate(b"\n")
     assert hints == [str(tmp_path / hint)]
+
+
+@pytest.mark.parametrize("prefix", ["", "/usr", "/usr/local"])
+def test_a_framework_of_the_system_stands_for_the_program_that_loaded_it(prefix):
+    library = f"{prefix}/lib/python3.11/site-packages/torch/lib/libc10.so"
+    maps = f"00-01 r--p 0 fe:00 7 /usr/bin/python3.11\n02-03 r--p 0 fe:00 8    {library}\n"
+    assert processes.hint_in_maps(maps, "/usr/bin/python3.11") == "/usr/bin/python3.11"

@@ -83,14 +83,19 @@ def _hint(process: psutil.Process, variables: dict[str, str]) -> str | None:
     if "/bin/python" in f"/{command}" and not command.startswith(("/usr/bin", "/usr/local/bin")):
         return os.path.normpath(os.path.join(process.cwd(), command))
     with open(f"/proc/{process.pid}/maps", errors="replace") as maps:
-        mapped = _FRAMEWORK_IN_MAPS.search(maps.read(_MAX_MAPS_BYTES))
-    if not mapped:
-        active = variables.get("VIRTUAL_ENV") or variables.get("CONDA_PREFIX")
-        first_on_path = f"{variables.get('PATH', '').partition(':')[0]}/{command}"
-        by_path = os.path.normpath(os.path.join(process.cwd(), first_on_path))
-        return active or by_path if _PYTHON.fullmatch(command) else None
-    line = mapped.string[mapped.string.rfind("\n", 0, mapped.start()) + 1 : mapped.start()]
+        if loaded := hint_in_maps(maps.read(_MAX_MAPS_BYTES), process.exe()):
+            return loaded
+    active = variables.get("VIRTUAL_ENV") or variables.get("CONDA_PREFIX")
+    first_on_path = f"{variables.get('PATH', '').partition(':')[0]}/{command}"
+    by_path = os.path.normpath(os.path.join(process.cwd(), first_on_path))
+    return active or by_path if _PYTHON.fullmatch(command) else None
+
+
+def hint_in_maps(maps: str, program: str) -> str | None:
+    if not (mapped := _FRAMEWORK_IN_MAPS.search(maps)):
+        return None
+    line = maps[maps.rfind("\n", 0, mapped.start()) + 1 : mapped.start()]
     prefix, python = "/" + line.partition("/")[2], mapped[1]
     if prefix.endswith("/.local"):
         return f"{prefix}/lib/{python}/site-packages"
-    return process.exe() if prefix in ("/usr", "/usr/local") else prefix
+    return program if prefix in ("/", "/usr", "/usr/local") else prefix

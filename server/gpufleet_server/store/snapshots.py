@@ -38,7 +38,8 @@ def by_digest(snapshot: Snapshot) -> dict[str, Environment]:
 
 def save_environments(connection: Connection, given: Mapping[str, Environment]) -> None:
     """By their digests."""
-    present = set(connection.scalars(_PRESENT, {"digests": list(given)})) if given else set()
+    wanted = {"digests": padded(list(given))}
+    present = set(connection.scalars(_PRESENT, wanted)) if given else set()
     new = [
         {"digest": key, "facts": zlib.compress(given[key].SerializeToString())}
         for key in sorted(given.keys() - present)
@@ -72,7 +73,7 @@ def load(
     """Environments that are `at_hand`, by their digests, are not read."""
     stored, at_hand = _stored(connection.execute(_BY_ID, {"id": snapshot_id}).one()), at_hand or {}
     wanted = [key for key in stored.environment_digests if key not in at_hand]
-    found = connection.execute(_FACTS, {"digests": wanted}).all() if wanted else ()
+    found = connection.execute(_FACTS, {"digests": padded(wanted)}).all() if wanted else ()
     facts, into = {one[0]: one[1] for one in found}, stored.report.snapshot.environments
     for key in stored.environment_digests:
         if key in at_hand:

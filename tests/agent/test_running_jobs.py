@@ -40,9 +40,9 @@ class Watched:
         write(self.path / "bin/activate", "export LD_LIBRARY_PATH=/opt/new")
 
     @contextmanager
-    def terminal(self, is_closed=False):
+    def terminal(self, is_closed=False, launcher=""):
         """Where a script runs in the background. Gives what tells that script to start a job."""
-        script = 'exec 3<&0; (read go; "$@"; true) <&3 & ' + ("" if is_closed else "wait")
+        script = f'exec 3<&0; (read go; {launcher} "$@"; true) <&3 & {"" if is_closed else "wait"}'
         job = [self.path / "bin/python", "-Sc", "import sys; print(flush=True); sys.stdin.read()"]
         with subprocess.Popen(
             ["/bin/sh", "-c", script, "sh", *job],
@@ -63,8 +63,8 @@ class Watched:
             shell.communicate()
 
     @contextmanager
-    def job(self, is_closed=False):
-        with self.terminal(is_closed) as start_job:
+    def job(self, *how):
+        with self.terminal(*how) as start_job:
             start_job()
             yield
 
@@ -101,16 +101,17 @@ def test_a_job_that_outlasts_the_change_is_not_learnt_again(env):
 
 
 @pytest.mark.parametrize("is_closed", [False, True], ids=["open", "closed, as after nohup"])
-def test_after_a_change_only_a_newer_terminal_counts(env, is_closed):
+@pytest.mark.parametrize("launcher", ["", "setsid"], ids=["plainly", "in a session of its own"])
+def test_after_a_change_only_a_newer_terminal_counts(env, is_closed, launcher):
     env.learnt()
-    with env.terminal(is_closed) as start_job:
+    with env.terminal(is_closed, launcher) as start_job:
         env.change_scripts()
         env.learnt()
         # Linux gives the time of its boot, and so of each start, in whole seconds.
         time.sleep(1.1)
         start_job()
         assert env.learnt() == []
-    with env.job(is_closed):
+    with env.job(is_closed, launcher):
         assert env.learnt() == BY_HAND
 
 

@@ -48,6 +48,18 @@ def running_pythons() -> tuple[list[Running], list[Gap]]:
 
 def variables_set_at(pid: int) -> float:
     """When the terminal or service that a process comes from began. 0 if the process has ended."""
+    # A launcher can give each job a session of its own, and still hand its library path down.
+    with suppress(OSError, psutil.Error):
+        job = psutil.Process(pid)
+        path = job.environ().get(LIBRARY_PATH)
+        for parent in job.parents():
+            if parent.environ().get(LIBRARY_PATH) != path:
+                break
+            pid = parent.pid
+    return _session_began_at(pid)
+
+
+def _session_began_at(pid: int) -> float:
     try:
         session = os.getsid(pid)
     except OSError:

@@ -47,9 +47,7 @@ def where_it_looked(stack: Stack, missing: list[Missing]) -> Iterator[str]:
         yield from _dll_search(stack, first)
     elif not stack.is_described:
         caller = first.caller
-        kind = (
-            "RUNPATH, which switches off the interpreter's RPATH" if caller.has_runpath else "RPATH"
-        )
+        kind = "RUNPATH (so not the interpreter's RPATH)" if caller.has_runpath else "RPATH"
         path = ":".join(stack.load.process.library_path) or "empty"
         yield (
             f"{caller.name or 'The framework'} asks for it, and searches its {kind}, "

@@ -30,6 +30,7 @@ GUARDED = {
     "/metrics": "",
 }
 PUBLIC = {"/healthz", "/sign-in", "/sign-out", "/static/<path:filename>"}
+MORE_THAN_SOCKETS_HOLD = "x" * (8 << 20)
 OWN_FORM = {"Sec_Fetch_Site": "same-origin"}
 
 
@@ -171,11 +172,25 @@ def test_a_request_that_is_too_large_is_refused(guarded):
     assert ask(guarded, "/healthz", Padding="x" * listener.MAX_HEADER_BYTES).status == 413
 
 
+def test_a_refusal_reaches_a_client_that_is_still_sending(guarded):
+    assert ask(guarded, "/healthz", Padding=MORE_THAN_SOCKETS_HOLD).status == 413
+    assert ask(guarded, "/sign-in", form={"token": MORE_THAN_SOCKETS_HOLD}).status == 413
+
+
+def test_a_refused_client_that_never_stops_sending_is_cut_off(new_lab, started, monkeypatch):
+    monkeypatch.setattr(listener, "LINGER_SECONDS", 0.1)
+    url = urlsplit(new_lab().server.http_url)
+    endless = started(socket.create_connection((url.hostname, url.port), 60))
+    with pytest.raises(ConnectionError):
+        any(endless.sendall(b"x" * 65536) for _ in range(1_000_000))
+
+
 @pytest.mark.usefixtures("off_loopback")
-def test_plain_http_to_the_tls_port_is_told_the_way(new_lab, started):
+@pytest.mark.parametrize("body", [None, MORE_THAN_SOCKETS_HOLD], ids=["bare", "still sending"])
+def test_plain_http_to_the_tls_port_is_told_the_way(new_lab, started, body):
     lab = new_lab()
     connection = started(HTTPConnection(urlsplit(lab.server.http_url).netloc, timeout=60))
-    connection.request("GET", "/")
+    connection.request("GET", "/", body)
     reply = connection.getresponse()
     assert (reply.status, b"https://" in reply.read()) == (400, True)
 

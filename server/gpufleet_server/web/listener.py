@@ -6,6 +6,7 @@ new connection at once. Browsers and port checks both open connections that they
 
 import logging
 import socket
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -16,6 +17,7 @@ from flask import Flask
 
 MAX_HEADER_BYTES = 64 << 10
 THREADS = 16
+LINGER_SECONDS = 5.0
 _TLS_HANDSHAKE = b"\x16"
 _USE_TLS = (
     b"HTTP/1.1 400 Bad Request\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\n"
@@ -28,13 +30,27 @@ log = logging.getLogger(__name__)
 class _Connection(HTTPConnection):
     is_new = True
 
-    def communicate(self) -> Any:
+    def communicate(self) -> bool:
+        stays_open = bool(self._answer())
+        if not stays_open:
+            self._linger()
+        return stays_open
+
+    def _linger(self) -> None:
+        """Closing on an unread request would reset the connection, refusal and all."""
+        deadline = time.monotonic() + LINGER_SECONDS
+        with suppress(OSError):
+            self.socket.shutdown(socket.SHUT_WR)
+            while (left := deadline - time.monotonic()) > 0:
+                self.socket.settimeout(left)
+                if not self.socket.recv(MAX_HEADER_BYTES):
+                    return
+
+    def _answer(self) -> Any:
         tls = self.server.tls
         if tls and not self.ssl_env:
             try:
                 if self.socket.recv(1, socket.MSG_PEEK) != _TLS_HANDSHAKE:
-                    # Closing on an unread request would reset the connection, reply and all.
-                    self.socket.recv(MAX_HEADER_BYTES)
                     self.socket.sendall(_USE_TLS)
                     return False
                 self.socket, self.ssl_env = tls.wrap(self.socket)

@@ -16,13 +16,16 @@ FORGET_AFTER_SECONDS = 30 * 24 * 3600
 def learn(known: KnownEnvironment, running: Sequence[Running]) -> bool:
     """Keeps the variables of those that set a library path not seen before, if there are any."""
     name, since = processes.LIBRARY_PATH, known.scripts_changed_at
+    seen = {one.variables[name] for one in known.processes}
+    # Dating a job reads each of its ancestors, and most looks find nothing to learn.
+    if all(one.source.variables.get(name) in (None, "", *seen) for one in running):
+        return False
     distinct = {
         path: one.source
         for one in running
         if (path := one.source.variables.get(name))
         and (not since or processes.variables_set_at(one.pid) > since)
     }
-    seen = {one.variables[name] for one in known.processes}
     # With more of them than are kept, each would push another out at every look.
     new = [distinct[path] for path in sorted(distinct)[:MAX_PROCESSES] if path not in seen]
     known.processes.extend(new)

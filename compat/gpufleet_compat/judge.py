@@ -26,12 +26,17 @@ def judge(snapshot: Snapshot) -> list[Verdict]:
         for environment in snapshot.environments
         for verdict in _judge_environment(snapshot, environment, gpus)
     ]
-    verdicts = verdicts or [verdict_from(machine, host_findings(machine)) for machine in gpus]
+    verdicts = verdicts or judge_gpus(snapshot)
     last_running = {(one.environment, one.owner): one.last_running for one in snapshot.activity}
     for verdict in verdicts:
         if (verdict.environment, verdict.owner) in last_running:
             verdict.last_running = last_running[verdict.environment, verdict.owner]
     return in_use_first(verdicts)
+
+
+def judge_gpus(snapshot: Snapshot) -> list[Verdict]:
+    """Return a verdict on each GPU and its driver, whatever is installed."""
+    return [verdict_from(machine, host_findings(machine)) for machine in machines(snapshot)]
 
 
 def in_use_first(verdicts: Iterable[Verdict]) -> list[Verdict]:

@@ -11,6 +11,7 @@ Cause = Literal[
     "driver-mismatch",
     "driver-too-old",
     "driver-drops-gpu",
+    "driver-stuck",
     "gpu-too-old",
     "gpu-too-new",
     "ptx-jit",

@@ -271,7 +271,7 @@ class Package(_message.Message):
     def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., installer: _Optional[str] = ..., requires: _Optional[_Iterable[str]] = ..., build: _Optional[str] = ..., files_missing: bool = ...) -> None: ...
 
 class Environment(_message.Message):
-    __slots__ = ("path", "owner", "kind", "probe", "python_version", "interpreter", "sites", "variable_sources", "folders", "conda_packages", "last_changed", "manager")
+    __slots__ = ("path", "owner", "kind", "probe", "python_version", "interpreter", "sites", "variable_sources", "folders", "conda_packages", "last_changed", "manager", "preloads")
     PATH_FIELD_NUMBER: _ClassVar[int]
     OWNER_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
@@ -284,6 +284,7 @@ class Environment(_message.Message):
     CONDA_PACKAGES_FIELD_NUMBER: _ClassVar[int]
     LAST_CHANGED_FIELD_NUMBER: _ClassVar[int]
     MANAGER_FIELD_NUMBER: _ClassVar[int]
+    PRELOADS_FIELD_NUMBER: _ClassVar[int]
     path: str
     owner: str
     kind: str
@@ -296,7 +297,8 @@ class Environment(_message.Message):
     conda_packages: _containers.RepeatedCompositeFieldContainer[Package]
     last_changed: int
     manager: str
-    def __init__(self, path: _Optional[str] = ..., owner: _Optional[str] = ..., kind: _Optional[str] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., python_version: _Optional[str] = ..., interpreter: _Optional[_Union[Library, _Mapping]] = ..., sites: _Optional[_Iterable[_Union[Site, _Mapping]]] = ..., variable_sources: _Optional[_Iterable[_Union[VariableSource, _Mapping]]] = ..., folders: _Optional[_Iterable[_Union[Folder, _Mapping]]] = ..., conda_packages: _Optional[_Iterable[_Union[Package, _Mapping]]] = ..., last_changed: _Optional[int] = ..., manager: _Optional[str] = ...) -> None: ...
+    preloads: _containers.RepeatedCompositeFieldContainer[Library]
+    def __init__(self, path: _Optional[str] = ..., owner: _Optional[str] = ..., kind: _Optional[str] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., python_version: _Optional[str] = ..., interpreter: _Optional[_Union[Library, _Mapping]] = ..., sites: _Optional[_Iterable[_Union[Site, _Mapping]]] = ..., variable_sources: _Optional[_Iterable[_Union[VariableSource, _Mapping]]] = ..., folders: _Optional[_Iterable[_Union[Folder, _Mapping]]] = ..., conda_packages: _Optional[_Iterable[_Union[Package, _Mapping]]] = ..., last_changed: _Optional[int] = ..., manager: _Optional[str] = ..., preloads: _Optional[_Iterable[_Union[Library, _Mapping]]] = ...) -> None: ...
 
 class Site(_message.Message):
     __slots__ = ("path", "role", "probe", "packages", "builds")
@@ -374,7 +376,7 @@ class Build(_message.Message):
     def __init__(self, framework: _Optional[str] = ..., version: _Optional[str] = ..., distribution: _Optional[str] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., uses_cuda: bool = ..., cuda_version: _Optional[str] = ..., cudnn_version: _Optional[str] = ..., sass: _Optional[_Iterable[str]] = ..., ptx: _Optional[_Iterable[str]] = ..., library_suffixes: _Optional[_Mapping[str, str]] = ..., entry_points: _Optional[_Iterable[_Union[Library, _Mapping]]] = ..., toolkit_path: _Optional[str] = ..., path: _Optional[str] = ..., preloads: _Optional[_Iterable[str]] = ..., preloads_on_failure: bool = ..., minimum_jaxlib: _Optional[str] = ..., checked_at_import: _Optional[_Iterable[str]] = ..., uses_avx: bool = ...) -> None: ...
 
 class VariableSource(_message.Message):
-    __slots__ = ("kind", "origin", "variables", "unset", "doubts", "activates")
+    __slots__ = ("kind", "origin", "variables", "unset", "doubts", "activates", "seen_at")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         KIND_NOT_COLLECTED: _ClassVar[VariableSource.Kind]
@@ -400,13 +402,15 @@ class VariableSource(_message.Message):
     UNSET_FIELD_NUMBER: _ClassVar[int]
     DOUBTS_FIELD_NUMBER: _ClassVar[int]
     ACTIVATES_FIELD_NUMBER: _ClassVar[int]
+    SEEN_AT_FIELD_NUMBER: _ClassVar[int]
     kind: VariableSource.Kind
     origin: str
     variables: _containers.ScalarMap[str, str]
     unset: _containers.RepeatedScalarFieldContainer[str]
     doubts: _containers.RepeatedScalarFieldContainer[str]
     activates: bool
-    def __init__(self, kind: _Optional[_Union[VariableSource.Kind, str]] = ..., origin: _Optional[str] = ..., variables: _Optional[_Mapping[str, str]] = ..., unset: _Optional[_Iterable[str]] = ..., doubts: _Optional[_Iterable[str]] = ..., activates: bool = ...) -> None: ...
+    seen_at: int
+    def __init__(self, kind: _Optional[_Union[VariableSource.Kind, str]] = ..., origin: _Optional[str] = ..., variables: _Optional[_Mapping[str, str]] = ..., unset: _Optional[_Iterable[str]] = ..., doubts: _Optional[_Iterable[str]] = ..., activates: bool = ..., seen_at: _Optional[int] = ...) -> None: ...
 
 class Gap(_message.Message):
     __slots__ = ("path", "reason")

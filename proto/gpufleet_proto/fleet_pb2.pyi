@@ -26,7 +26,7 @@ class Selection(_message.Message):
     def __init__(self, hosts: _Optional[_Iterable[str]] = ..., groups: _Optional[_Iterable[str]] = ..., owners: _Optional[_Iterable[str]] = ..., statuses: _Optional[_Iterable[str]] = ..., gpus: _Optional[_Iterable[str]] = ..., versions: _Optional[_Iterable[str]] = ..., presences: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class HostSummary(_message.Message):
-    __slots__ = ("id", "name", "status", "presence", "last_seen", "groups", "system", "gpus", "driver_version", "driver", "toolkits", "environments", "not_scanned", "readings", "next_boot", "agent_version")
+    __slots__ = ("id", "name", "status", "presence", "last_seen", "groups", "system", "gpus", "driver_version", "driver", "toolkits", "environments", "not_scanned", "readings", "next_boot", "agent_version", "faults")
     class EnvironmentsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -50,6 +50,7 @@ class HostSummary(_message.Message):
     READINGS_FIELD_NUMBER: _ClassVar[int]
     NEXT_BOOT_FIELD_NUMBER: _ClassVar[int]
     AGENT_VERSION_FIELD_NUMBER: _ClassVar[int]
+    FAULTS_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     status: str
@@ -66,10 +67,11 @@ class HostSummary(_message.Message):
     readings: _containers.RepeatedCompositeFieldContainer[_facts_pb2.GpuReading]
     next_boot: _containers.RepeatedCompositeFieldContainer[_verdicts_pb2.Finding]
     agent_version: str
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., status: _Optional[str] = ..., presence: _Optional[str] = ..., last_seen: _Optional[int] = ..., groups: _Optional[_Iterable[str]] = ..., system: _Optional[_Union[_facts_pb2.Host, _Mapping]] = ..., gpus: _Optional[_Iterable[_Union[_facts_pb2.Gpu, _Mapping]]] = ..., driver_version: _Optional[str] = ..., driver: _Optional[_Union[_facts_pb2.Driver, _Mapping]] = ..., toolkits: _Optional[_Iterable[_Union[_facts_pb2.Toolkit, _Mapping]]] = ..., environments: _Optional[_Mapping[str, int]] = ..., not_scanned: _Optional[_Iterable[_Union[_facts_pb2.Gap, _Mapping]]] = ..., readings: _Optional[_Iterable[_Union[_facts_pb2.GpuReading, _Mapping]]] = ..., next_boot: _Optional[_Iterable[_Union[_verdicts_pb2.Finding, _Mapping]]] = ..., agent_version: _Optional[str] = ...) -> None: ...
+    faults: _containers.RepeatedCompositeFieldContainer[_verdicts_pb2.Finding]
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., status: _Optional[str] = ..., presence: _Optional[str] = ..., last_seen: _Optional[int] = ..., groups: _Optional[_Iterable[str]] = ..., system: _Optional[_Union[_facts_pb2.Host, _Mapping]] = ..., gpus: _Optional[_Iterable[_Union[_facts_pb2.Gpu, _Mapping]]] = ..., driver_version: _Optional[str] = ..., driver: _Optional[_Union[_facts_pb2.Driver, _Mapping]] = ..., toolkits: _Optional[_Iterable[_Union[_facts_pb2.Toolkit, _Mapping]]] = ..., environments: _Optional[_Mapping[str, int]] = ..., not_scanned: _Optional[_Iterable[_Union[_facts_pb2.Gap, _Mapping]]] = ..., readings: _Optional[_Iterable[_Union[_facts_pb2.GpuReading, _Mapping]]] = ..., next_boot: _Optional[_Iterable[_Union[_verdicts_pb2.Finding, _Mapping]]] = ..., agent_version: _Optional[str] = ..., faults: _Optional[_Iterable[_Union[_verdicts_pb2.Finding, _Mapping]]] = ...) -> None: ...
 
 class Alert(_message.Message):
-    __slots__ = ("id", "kind", "state", "host", "changes", "verdicts", "summary", "host_id", "groups", "started", "ended", "resolution", "transactions", "rollback", "findings", "silenced", "simulated")
+    __slots__ = ("id", "kind", "state", "host", "changes", "verdicts", "summary", "host_id", "groups", "started", "ended", "resolution", "transactions", "rollback", "findings", "silenced", "simulated", "users", "verdicts_left_out", "changes_left_out")
     ID_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -87,6 +89,9 @@ class Alert(_message.Message):
     FINDINGS_FIELD_NUMBER: _ClassVar[int]
     SILENCED_FIELD_NUMBER: _ClassVar[int]
     SIMULATED_FIELD_NUMBER: _ClassVar[int]
+    USERS_FIELD_NUMBER: _ClassVar[int]
+    VERDICTS_LEFT_OUT_FIELD_NUMBER: _ClassVar[int]
+    CHANGES_LEFT_OUT_FIELD_NUMBER: _ClassVar[int]
     id: str
     kind: str
     state: str
@@ -104,7 +109,10 @@ class Alert(_message.Message):
     findings: _containers.RepeatedCompositeFieldContainer[_verdicts_pb2.Finding]
     silenced: bool
     simulated: bool
-    def __init__(self, id: _Optional[str] = ..., kind: _Optional[str] = ..., state: _Optional[str] = ..., host: _Optional[str] = ..., changes: _Optional[_Iterable[_Union[_verdicts_pb2.Change, _Mapping]]] = ..., verdicts: _Optional[_Iterable[_Union[_verdicts_pb2.Verdict, _Mapping]]] = ..., summary: _Optional[str] = ..., host_id: _Optional[str] = ..., groups: _Optional[_Iterable[str]] = ..., started: _Optional[int] = ..., ended: _Optional[int] = ..., resolution: _Optional[str] = ..., transactions: _Optional[_Iterable[_Union[_facts_pb2.Transaction, _Mapping]]] = ..., rollback: _Optional[_Iterable[str]] = ..., findings: _Optional[_Iterable[_Union[_verdicts_pb2.Finding, _Mapping]]] = ..., silenced: bool = ..., simulated: bool = ...) -> None: ...
+    users: _containers.RepeatedScalarFieldContainer[str]
+    verdicts_left_out: int
+    changes_left_out: int
+    def __init__(self, id: _Optional[str] = ..., kind: _Optional[str] = ..., state: _Optional[str] = ..., host: _Optional[str] = ..., changes: _Optional[_Iterable[_Union[_verdicts_pb2.Change, _Mapping]]] = ..., verdicts: _Optional[_Iterable[_Union[_verdicts_pb2.Verdict, _Mapping]]] = ..., summary: _Optional[str] = ..., host_id: _Optional[str] = ..., groups: _Optional[_Iterable[str]] = ..., started: _Optional[int] = ..., ended: _Optional[int] = ..., resolution: _Optional[str] = ..., transactions: _Optional[_Iterable[_Union[_facts_pb2.Transaction, _Mapping]]] = ..., rollback: _Optional[_Iterable[str]] = ..., findings: _Optional[_Iterable[_Union[_verdicts_pb2.Finding, _Mapping]]] = ..., silenced: bool = ..., simulated: bool = ..., users: _Optional[_Iterable[str]] = ..., verdicts_left_out: _Optional[int] = ..., changes_left_out: _Optional[int] = ...) -> None: ...
 
 class ListAlertsRequest(_message.Message):
     __slots__ = ("selection", "ended_since")

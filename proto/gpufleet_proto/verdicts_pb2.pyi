@@ -6,7 +6,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Verdict(_message.Message):
-    __slots__ = ("host", "environment", "owner", "framework", "version", "gpu", "status", "findings", "gpu_id", "compute_capability", "driver_version", "cuda_version", "cudnn_version", "libraries", "assumed", "would_work", "environment_name", "last_changed", "last_running", "was", "host_id")
+    __slots__ = ("host", "environment", "owner", "framework", "version", "gpu", "status", "findings", "gpu_id", "compute_capability", "driver_version", "cuda_version", "cudnn_version", "libraries", "assumed", "would_work", "environment_name", "last_changed", "last_running", "was", "host_id", "now")
     class LibrariesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -42,6 +42,7 @@ class Verdict(_message.Message):
     LAST_RUNNING_FIELD_NUMBER: _ClassVar[int]
     WAS_FIELD_NUMBER: _ClassVar[int]
     HOST_ID_FIELD_NUMBER: _ClassVar[int]
+    NOW_FIELD_NUMBER: _ClassVar[int]
     host: str
     environment: str
     owner: str
@@ -63,10 +64,11 @@ class Verdict(_message.Message):
     last_running: int
     was: str
     host_id: str
-    def __init__(self, host: _Optional[str] = ..., environment: _Optional[str] = ..., owner: _Optional[str] = ..., framework: _Optional[str] = ..., version: _Optional[str] = ..., gpu: _Optional[str] = ..., status: _Optional[str] = ..., findings: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., gpu_id: _Optional[str] = ..., compute_capability: _Optional[str] = ..., driver_version: _Optional[str] = ..., cuda_version: _Optional[str] = ..., cudnn_version: _Optional[str] = ..., libraries: _Optional[_Mapping[str, str]] = ..., assumed: _Optional[_Iterable[str]] = ..., would_work: _Optional[_Mapping[str, str]] = ..., environment_name: _Optional[str] = ..., last_changed: _Optional[int] = ..., last_running: _Optional[int] = ..., was: _Optional[str] = ..., host_id: _Optional[str] = ...) -> None: ...
+    now: str
+    def __init__(self, host: _Optional[str] = ..., environment: _Optional[str] = ..., owner: _Optional[str] = ..., framework: _Optional[str] = ..., version: _Optional[str] = ..., gpu: _Optional[str] = ..., status: _Optional[str] = ..., findings: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., gpu_id: _Optional[str] = ..., compute_capability: _Optional[str] = ..., driver_version: _Optional[str] = ..., cuda_version: _Optional[str] = ..., cudnn_version: _Optional[str] = ..., libraries: _Optional[_Mapping[str, str]] = ..., assumed: _Optional[_Iterable[str]] = ..., would_work: _Optional[_Mapping[str, str]] = ..., environment_name: _Optional[str] = ..., last_changed: _Optional[int] = ..., last_running: _Optional[int] = ..., was: _Optional[str] = ..., host_id: _Optional[str] = ..., now: _Optional[str] = ...) -> None: ...
 
 class Finding(_message.Message):
-    __slots__ = ("cause", "summary", "evidence", "symptom", "fix", "status", "commands", "docs", "role")
+    __slots__ = ("cause", "summary", "evidence", "symptom", "fix", "status", "commands", "docs", "role", "gpu_id")
     CAUSE_FIELD_NUMBER: _ClassVar[int]
     SUMMARY_FIELD_NUMBER: _ClassVar[int]
     EVIDENCE_FIELD_NUMBER: _ClassVar[int]
@@ -76,6 +78,7 @@ class Finding(_message.Message):
     COMMANDS_FIELD_NUMBER: _ClassVar[int]
     DOCS_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
+    GPU_ID_FIELD_NUMBER: _ClassVar[int]
     cause: str
     summary: str
     evidence: _containers.RepeatedScalarFieldContainer[str]
@@ -85,7 +88,8 @@ class Finding(_message.Message):
     commands: _containers.RepeatedScalarFieldContainer[str]
     docs: str
     role: str
-    def __init__(self, cause: _Optional[str] = ..., summary: _Optional[str] = ..., evidence: _Optional[_Iterable[str]] = ..., symptom: _Optional[str] = ..., fix: _Optional[str] = ..., status: _Optional[str] = ..., commands: _Optional[_Iterable[str]] = ..., docs: _Optional[str] = ..., role: _Optional[str] = ...) -> None: ...
+    gpu_id: str
+    def __init__(self, cause: _Optional[str] = ..., summary: _Optional[str] = ..., evidence: _Optional[_Iterable[str]] = ..., symptom: _Optional[str] = ..., fix: _Optional[str] = ..., status: _Optional[str] = ..., commands: _Optional[_Iterable[str]] = ..., docs: _Optional[str] = ..., role: _Optional[str] = ..., gpu_id: _Optional[str] = ...) -> None: ...
 
 class Change(_message.Message):
     __slots__ = ("what", "before", "after", "environment")

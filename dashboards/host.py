@@ -53,7 +53,7 @@ def _named(expression: str) -> str:
 
 def _summary() -> list[Panel]:
     status, presence = (newest(_own(f"host_{one}"), HOST, one) for one in ("status", "presence"))
-    driver = newest(_own("host_info", 'driver_version!=""'), HOST, "driver_version")
+    driver = newest(_own("host_info"), HOST, "driver_version")
     seen, changed = (
         once(_own(f"host_last_{one}_timestamp_seconds"), HOST) for one in ("seen", "change")
     )

@@ -63,8 +63,13 @@ def number(
 
 
 def word(title: str, description: str, expression: str, label: str) -> stat.Panel:
-    panel = _stat(title, description, query(expression).legend_format(f"{{{{{label}}}}}"))
-    return panel.text_mode(common.BigValueTextMode.NAME).no_value("none")
+    """Show a label's value, or "none" where it is empty.
+
+    The query supplies that word, because Grafana ignores "No value" in a tile that shows a name.
+    """
+    named = f'label_replace({expression}, "{label}", "none", "{label}", "")'
+    panel = _stat(title, description, query(named).legend_format(f"{{{{{label}}}}}"))
+    return panel.text_mode(common.BigValueTextMode.NAME)
 
 
 def status_word(title: str, description: str, expression: str) -> stat.Panel:

@@ -252,7 +252,7 @@ def test_a_hosts_readings_are_its_own_and_absent_where_it_has_none(scraped, name
     assert WORST_FIRST[int(board.number("Status")) - 1] == host.status
     assert [row["presence"] for row in board.instant("Presence")] == [host.presence]
     drivers = [row["driver_version"] for row in board.instant("Driver")]
-    assert drivers == ([host.driver_version] if host.gpus else [])
+    assert drivers == [host.driver_version or "none"]
     assert board.number("Last seen") / 1000 == pytest.approx(host.last_seen, abs=1)
     assert_same_rows_worst_first(board.table("Environments"), environment_rows(verdicts))
     assert sorted(board.table("GPUs")) == sorted(

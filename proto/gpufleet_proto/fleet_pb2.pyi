@@ -180,7 +180,7 @@ class Comparison(_message.Message):
     def __init__(self, changes: _Optional[_Iterable[_Union[_verdicts_pb2.Change, _Mapping]]] = ..., verdicts: _Optional[_Iterable[_Union[_verdicts_pb2.Verdict, _Mapping]]] = ...) -> None: ...
 
 class Edit(_message.Message):
-    __slots__ = ("driver", "remove_cuda", "cuda", "remove_cudnn", "cudnn", "gpu", "packages", "environments")
+    __slots__ = ("driver", "remove_cuda", "cuda", "remove_cudnn", "cudnn", "gpu", "packages", "environments", "conda_packages", "constraints", "module")
     DRIVER_FIELD_NUMBER: _ClassVar[int]
     REMOVE_CUDA_FIELD_NUMBER: _ClassVar[int]
     CUDA_FIELD_NUMBER: _ClassVar[int]
@@ -189,6 +189,9 @@ class Edit(_message.Message):
     GPU_FIELD_NUMBER: _ClassVar[int]
     PACKAGES_FIELD_NUMBER: _ClassVar[int]
     ENVIRONMENTS_FIELD_NUMBER: _ClassVar[int]
+    CONDA_PACKAGES_FIELD_NUMBER: _ClassVar[int]
+    CONSTRAINTS_FIELD_NUMBER: _ClassVar[int]
+    MODULE_FIELD_NUMBER: _ClassVar[int]
     driver: str
     remove_cuda: str
     cuda: str
@@ -197,35 +200,82 @@ class Edit(_message.Message):
     gpu: str
     packages: _containers.RepeatedScalarFieldContainer[str]
     environments: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, driver: _Optional[str] = ..., remove_cuda: _Optional[str] = ..., cuda: _Optional[str] = ..., remove_cudnn: _Optional[str] = ..., cudnn: _Optional[str] = ..., gpu: _Optional[str] = ..., packages: _Optional[_Iterable[str]] = ..., environments: _Optional[_Iterable[str]] = ...) -> None: ...
+    conda_packages: _containers.RepeatedScalarFieldContainer[str]
+    constraints: _containers.RepeatedScalarFieldContainer[str]
+    module: str
+    def __init__(self, driver: _Optional[str] = ..., remove_cuda: _Optional[str] = ..., cuda: _Optional[str] = ..., remove_cudnn: _Optional[str] = ..., cudnn: _Optional[str] = ..., gpu: _Optional[str] = ..., packages: _Optional[_Iterable[str]] = ..., environments: _Optional[_Iterable[str]] = ..., conda_packages: _Optional[_Iterable[str]] = ..., constraints: _Optional[_Iterable[str]] = ..., module: _Optional[str] = ...) -> None: ...
 
 class PlanRequest(_message.Message):
-    __slots__ = ("selection", "edit", "brief", "limit")
+    __slots__ = ("selection", "edit", "brief", "limit", "safe_drivers", "with_summary")
     SELECTION_FIELD_NUMBER: _ClassVar[int]
     EDIT_FIELD_NUMBER: _ClassVar[int]
     BRIEF_FIELD_NUMBER: _ClassVar[int]
     LIMIT_FIELD_NUMBER: _ClassVar[int]
+    SAFE_DRIVERS_FIELD_NUMBER: _ClassVar[int]
+    WITH_SUMMARY_FIELD_NUMBER: _ClassVar[int]
     selection: Selection
     edit: Edit
     brief: bool
     limit: int
-    def __init__(self, selection: _Optional[_Union[Selection, _Mapping]] = ..., edit: _Optional[_Union[Edit, _Mapping]] = ..., brief: bool = ..., limit: _Optional[int] = ...) -> None: ...
+    safe_drivers: bool
+    with_summary: bool
+    def __init__(self, selection: _Optional[_Union[Selection, _Mapping]] = ..., edit: _Optional[_Union[Edit, _Mapping]] = ..., brief: bool = ..., limit: _Optional[int] = ..., safe_drivers: bool = ..., with_summary: bool = ...) -> None: ...
 
 class HostPlan(_message.Message):
-    __slots__ = ("host", "verdicts", "driver_version", "safe_branches", "applies", "unlisted")
+    __slots__ = ("host", "verdicts", "driver_version", "safe_branches", "applies", "unlisted", "summary")
     HOST_FIELD_NUMBER: _ClassVar[int]
     VERDICTS_FIELD_NUMBER: _ClassVar[int]
     DRIVER_VERSION_FIELD_NUMBER: _ClassVar[int]
     SAFE_BRANCHES_FIELD_NUMBER: _ClassVar[int]
     APPLIES_FIELD_NUMBER: _ClassVar[int]
     UNLISTED_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_FIELD_NUMBER: _ClassVar[int]
     host: str
     verdicts: _containers.RepeatedCompositeFieldContainer[_verdicts_pb2.Verdict]
     driver_version: str
     safe_branches: _containers.RepeatedScalarFieldContainer[int]
     applies: bool
     unlisted: Unlisted
-    def __init__(self, host: _Optional[str] = ..., verdicts: _Optional[_Iterable[_Union[_verdicts_pb2.Verdict, _Mapping]]] = ..., driver_version: _Optional[str] = ..., safe_branches: _Optional[_Iterable[int]] = ..., applies: bool = ..., unlisted: _Optional[_Union[Unlisted, _Mapping]] = ...) -> None: ...
+    summary: PlanSummary
+    def __init__(self, host: _Optional[str] = ..., verdicts: _Optional[_Iterable[_Union[_verdicts_pb2.Verdict, _Mapping]]] = ..., driver_version: _Optional[str] = ..., safe_branches: _Optional[_Iterable[int]] = ..., applies: bool = ..., unlisted: _Optional[_Union[Unlisted, _Mapping]] = ..., summary: _Optional[_Union[PlanSummary, _Mapping]] = ...) -> None: ...
+
+class PlanSummary(_message.Message):
+    __slots__ = ("assumed", "hosts", "applies", "counts", "packages_not_judged", "doubts")
+    class Count(_message.Message):
+        __slots__ = ("outcome", "environments", "environments_by_owner", "hosts", "hosts_alone", "reasons")
+        class EnvironmentsByOwnerEntry(_message.Message):
+            __slots__ = ("key", "value")
+            KEY_FIELD_NUMBER: _ClassVar[int]
+            VALUE_FIELD_NUMBER: _ClassVar[int]
+            key: str
+            value: int
+            def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+        OUTCOME_FIELD_NUMBER: _ClassVar[int]
+        ENVIRONMENTS_FIELD_NUMBER: _ClassVar[int]
+        ENVIRONMENTS_BY_OWNER_FIELD_NUMBER: _ClassVar[int]
+        HOSTS_FIELD_NUMBER: _ClassVar[int]
+        HOSTS_ALONE_FIELD_NUMBER: _ClassVar[int]
+        REASONS_FIELD_NUMBER: _ClassVar[int]
+        outcome: str
+        environments: int
+        environments_by_owner: _containers.ScalarMap[str, int]
+        hosts: int
+        hosts_alone: int
+        reasons: _containers.RepeatedScalarFieldContainer[str]
+        def __init__(self, outcome: _Optional[str] = ..., environments: _Optional[int] = ..., environments_by_owner: _Optional[_Mapping[str, int]] = ..., hosts: _Optional[int] = ..., hosts_alone: _Optional[int] = ..., reasons: _Optional[_Iterable[str]] = ...) -> None: ...
+    ASSUMED_FIELD_NUMBER: _ClassVar[int]
+    HOSTS_FIELD_NUMBER: _ClassVar[int]
+    APPLIES_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    PACKAGES_NOT_JUDGED_FIELD_NUMBER: _ClassVar[int]
+    DOUBTS_FIELD_NUMBER: _ClassVar[int]
+    assumed: _containers.RepeatedScalarFieldContainer[str]
+    hosts: int
+    applies: bool
+    counts: _containers.RepeatedCompositeFieldContainer[PlanSummary.Count]
+    packages_not_judged: _containers.RepeatedScalarFieldContainer[str]
+    doubts: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, assumed: _Optional[_Iterable[str]] = ..., hosts: _Optional[int] = ..., applies: bool = ..., counts: _Optional[_Iterable[_Union[PlanSummary.Count, _Mapping]]] = ..., packages_not_judged: _Optional[_Iterable[str]] = ..., doubts: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Unlisted(_message.Message):
     __slots__ = ("tallies", "hosts")
@@ -303,23 +353,27 @@ class ChannelTest(_message.Message):
     def __init__(self, name: _Optional[str] = ..., error: _Optional[str] = ...) -> None: ...
 
 class FindRequest(_message.Message):
-    __slots__ = ("selection", "packages", "python", "free_bytes", "count", "limit")
+    __slots__ = ("selection", "packages", "python", "free_bytes", "count", "limit", "conda_packages", "constraints")
     SELECTION_FIELD_NUMBER: _ClassVar[int]
     PACKAGES_FIELD_NUMBER: _ClassVar[int]
     PYTHON_FIELD_NUMBER: _ClassVar[int]
     FREE_BYTES_FIELD_NUMBER: _ClassVar[int]
     COUNT_FIELD_NUMBER: _ClassVar[int]
     LIMIT_FIELD_NUMBER: _ClassVar[int]
+    CONDA_PACKAGES_FIELD_NUMBER: _ClassVar[int]
+    CONSTRAINTS_FIELD_NUMBER: _ClassVar[int]
     selection: Selection
     packages: _containers.RepeatedScalarFieldContainer[str]
     python: str
     free_bytes: int
     count: int
     limit: int
-    def __init__(self, selection: _Optional[_Union[Selection, _Mapping]] = ..., packages: _Optional[_Iterable[str]] = ..., python: _Optional[str] = ..., free_bytes: _Optional[int] = ..., count: _Optional[int] = ..., limit: _Optional[int] = ...) -> None: ...
+    conda_packages: _containers.RepeatedScalarFieldContainer[str]
+    constraints: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, selection: _Optional[_Union[Selection, _Mapping]] = ..., packages: _Optional[_Iterable[str]] = ..., python: _Optional[str] = ..., free_bytes: _Optional[int] = ..., count: _Optional[int] = ..., limit: _Optional[int] = ..., conda_packages: _Optional[_Iterable[str]] = ..., constraints: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class FindReply(_message.Message):
-    __slots__ = ("gpus", "total", "left_out", "judged", "example")
+    __slots__ = ("gpus", "total", "left_out", "judged", "example", "not_judged", "assumed", "doubts", "most_memory_bytes")
     class LeftOutEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -332,12 +386,20 @@ class FindReply(_message.Message):
     LEFT_OUT_FIELD_NUMBER: _ClassVar[int]
     JUDGED_FIELD_NUMBER: _ClassVar[int]
     EXAMPLE_FIELD_NUMBER: _ClassVar[int]
+    NOT_JUDGED_FIELD_NUMBER: _ClassVar[int]
+    ASSUMED_FIELD_NUMBER: _ClassVar[int]
+    DOUBTS_FIELD_NUMBER: _ClassVar[int]
+    MOST_MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     gpus: _containers.RepeatedCompositeFieldContainer[Vacancy]
     total: int
     left_out: _containers.ScalarMap[str, int]
     judged: _containers.RepeatedScalarFieldContainer[str]
     example: _verdicts_pb2.Verdict
-    def __init__(self, gpus: _Optional[_Iterable[_Union[Vacancy, _Mapping]]] = ..., total: _Optional[int] = ..., left_out: _Optional[_Mapping[str, int]] = ..., judged: _Optional[_Iterable[str]] = ..., example: _Optional[_Union[_verdicts_pb2.Verdict, _Mapping]] = ...) -> None: ...
+    not_judged: _containers.RepeatedScalarFieldContainer[str]
+    assumed: _containers.RepeatedScalarFieldContainer[str]
+    doubts: _containers.RepeatedScalarFieldContainer[str]
+    most_memory_bytes: int
+    def __init__(self, gpus: _Optional[_Iterable[_Union[Vacancy, _Mapping]]] = ..., total: _Optional[int] = ..., left_out: _Optional[_Mapping[str, int]] = ..., judged: _Optional[_Iterable[str]] = ..., example: _Optional[_Union[_verdicts_pb2.Verdict, _Mapping]] = ..., not_judged: _Optional[_Iterable[str]] = ..., assumed: _Optional[_Iterable[str]] = ..., doubts: _Optional[_Iterable[str]] = ..., most_memory_bytes: _Optional[int] = ...) -> None: ...
 
 class Vacancy(_message.Message):
     __slots__ = ("host", "gpu", "uuid", "compute_capability", "driver_version", "free_bytes", "memory_bytes", "asleep", "status", "findings")

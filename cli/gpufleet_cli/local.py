@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 
 from gpufleet_agent import files, system
 from gpufleet_agent.environments.layout import enclosing_prefix, environment_of_interpreter
@@ -64,6 +65,27 @@ def read_this_machine(paths: Sequence[str], exclude: Sequence[str], host_root: s
         system.mounts.despite_hangs(partial(_refuse_unless_searchable, os.path.expanduser(path)))
     with _progress() as show:
         return take_snapshot(scope, show)
+
+
+def read_as_the_agent(scope: Scope, state_dir: Path) -> Snapshot:
+    """Return the Snapshot that the agent in `state_dir` would report now. Nothing is written.
+
+    That includes the environments that it knows, and what their past jobs showed.
+    """
+    from gpufleet_agent.daemon.state import read_memory
+    from gpufleet_agent.scanning.scanner import Scanner
+
+    memory = read_memory(state_dir)
+    snapshot = take_snapshot(scope)
+    if memory is None:
+        reason = "the agent's memory of past jobs cannot be read"
+        snapshot.not_scanned.add(path=files.shown(str(state_dir)), reason=reason)
+    else:
+        scanner = Scanner(scope, memory)
+        scanner.scan()
+        del snapshot.environments[:], snapshot.not_scanned[:], snapshot.activity[:]
+        scanner.fill(snapshot)
+    return snapshot
 
 
 def _expanded(path: str) -> list[str]:

@@ -18,6 +18,26 @@ def has_joined(folder: Path) -> bool:
     return (folder / "identity.json").exists()
 
 
+def read_memory(folder: Path) -> AgentMemory | None:
+    """Return what the agent in `folder` remembers, or None if that cannot be read.
+
+    It needs no lock, because the agent replaces the file in one step.
+    """
+    memory = AgentMemory()
+    return memory if _load(folder / "memory.json", memory) else None
+
+
+def _load(path: Path, into: Message) -> bool:
+    try:
+        json_format.Parse(path.read_bytes(), into, ignore_unknown_fields=True)
+    except FileNotFoundError:
+        pass
+    except (OSError, ValueError, json_format.ParseError):
+        into.Clear()
+        return False
+    return True
+
+
 class State:
     def __init__(self, folder: Path) -> None:
         self.folder = private_folder(folder, "--state-dir")
@@ -28,13 +48,13 @@ class State:
                 f"Another agent is using {folder}. Stop it, or choose another --state-dir."
             )
         self.identity, self.memory = Identity(), AgentMemory()
-        if not self._load("identity.json", self.identity):
+        if not _load(self.folder / "identity.json", self.identity):
             self.close()
             raise InputError(
                 f"{folder / 'identity.json'} cannot be read. "
                 "Restore it, or delete it and --join again."
             )
-        if not self._load("memory.json", self.memory):
+        if not _load(self.folder / "memory.json", self.memory):
             log.warning("%s cannot be read, so the agent starts with none", folder / "memory.json")
 
     def save_identity(self, identity: Identity) -> None:
@@ -50,16 +70,6 @@ class State:
 
     def close(self) -> None:
         self._lock.close()
-
-    def _load(self, name: str, into: Message) -> bool:
-        try:
-            json_format.Parse((self.folder / name).read_bytes(), into, ignore_unknown_fields=True)
-        except FileNotFoundError:
-            pass
-        except (OSError, ValueError, json_format.ParseError):
-            into.Clear()
-            return False
-        return True
 
     def _save(self, name: str, message: Message) -> None:
         text = json_format.MessageToJson(message, preserving_proto_field_name=True, sort_keys=True)

@@ -14,6 +14,10 @@ from sqlalchemy.exc import ArgumentError
 from gpufleet_proto.errors import InputError
 
 LOCK_SECONDS = 10
+# That of RHEL 9. It has no RETURNING and no DROP COLUMN.
+OLDEST_SQLITE = (3, 34)
+# libpq takes these in a URL's query too.
+_PASSWORD_KEYS = ("password", "sslpassword")
 _EXAMPLES = "sqlite:///PATH or postgresql://USER@HOST/NAME"
 # The URL's own values win.
 _POSTGRESQL_LIMITS = {
@@ -46,6 +50,28 @@ def shown(url: URL) -> str:
     return str(url.set(drivername=url.get_backend_name(), query={}))
 
 
+def has_password(url: URL) -> bool:
+    return bool(url.password) or any(key in url.query for key in _PASSWORD_KEYS)
+
+
+def without_password(text: str) -> str:
+    """The URL as it may be stored. libpq then finds the password in ~/.pgpass or PGPASSWORD."""
+    url = parse_url(text)
+    if not has_password(url):
+        return text
+    bare = url._replace(drivername=url.get_backend_name(), password=None)
+    return bare.difference_update_query(_PASSWORD_KEYS).render_as_string()
+
+
+def require_supported_sqlite() -> None:
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        raise InputError(
+            f"This Python has SQLite {sqlite3.sqlite_version}, and gpufleet needs "
+            f"{'.'.join(map(str, OLDEST_SQLITE))} or later. Install gpufleet with a Python that "
+            "brings its own, such as uv's or conda's."
+        )
+
+
 def new_engine(url: URL) -> Engine:
     # Values would otherwise reach the log in a traceback.
     shared: dict[str, Any] = {"pool_size": 10, "max_overflow": 20, "hide_parameters": True}
@@ -55,6 +81,7 @@ def new_engine(url: URL) -> Engine:
         limits = {key: value for key, value in _POSTGRESQL_LIMITS.items() if key not in url.query}
         engine = create_engine(url, connect_args=limits, pool_pre_ping=True, **shared)
     else:
+        require_supported_sqlite()
         arguments = {"timeout": LOCK_SECONDS, "isolation_level": None}
         engine = create_engine(url, connect_args=arguments, **shared)
         event.listen(engine, "connect", _configure_sqlite)

@@ -19,7 +19,7 @@ HostRow = Any  # A row of `hosts`, whose columns SQLAlchemy cannot type.
 IN_FLEET = (hosts.c.snapshot_id.is_not(None), hosts.c.retired_at.is_(None))
 _BY_ID = select(hosts).where(hosts.c.id == bindparam("host"))
 _LOCK = _BY_ID.with_for_update()
-_CHANGE = update(hosts).where(hosts.c.id == bindparam("host")).returning(hosts)
+_CHANGE = update(hosts).where(hosts.c.id == bindparam("host"))
 
 
 def enrol(connection: Connection, name: str, origin: Origin, cloned_from: str | None = None) -> str:
@@ -53,7 +53,8 @@ def locked(connection: Connection, host_id: str) -> HostRow:
 
 def change(connection: Connection, host_id: str, **columns: object) -> HostRow:
     """The row as it then is."""
-    return connection.execute(_CHANGE, {"host": host_id, **columns}).one()
+    connection.execute(_CHANGE, {"host": host_id, **columns})
+    return by_id(connection, host_id)
 
 
 def storable(text: str) -> str:

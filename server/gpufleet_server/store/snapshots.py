@@ -20,7 +20,7 @@ _PRESENT = select(environments.c.digest).where(_WANTED)
 _FACTS = select(environments.c.digest, environments.c.facts).where(_WANTED)
 _BY_ID = select(snapshots).where(snapshots.c.id == bindparam("id"))
 _BY_IDS = select(snapshots).where(snapshots.c.id.in_(bindparam("ids", expanding=True)))
-_SAVE = insert(snapshots).returning(snapshots.c.id)
+_SAVE = insert(snapshots)
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,9 @@ def columns_of(
 def save(connection: Connection, host_id: str, taken_at: float, columns: dict[str, object]) -> int:
     """After `save_environments`."""
     row = {"host_id": host_id, "taken_at": taken_at, **columns}
-    return int(connection.execute(_SAVE, row).scalar_one())
+    key = connection.execute(_SAVE, row).inserted_primary_key
+    assert key
+    return int(key.id)
 
 
 def load(

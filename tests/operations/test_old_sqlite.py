@@ -1,0 +1,63 @@
+"""The server on the oldest SQLite that it supports, which is RHEL 9's, and on one before that."""
+
+import os
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from tests.support.programs import missing, require
+from tests.support.wine import CACHE, CHECKOUT, cached
+from tests.support.workstation import assert_one_line_error
+
+# Between them these run every kind of statement: reports, alerts, the outbox, tokens, retention,
+# backups, restores, and the migrations from each release.
+TESTS = [
+    "tests/server/test_store.py",
+    "tests/server/test_upgrade_alerts.py",
+    "tests/operations/test_retention.py",
+    "tests/operations/test_released.py",
+]
+
+
+def variables_for(version):
+    """Those under which this Python loads conda-forge's build of that SQLite."""
+
+    def make(folder):
+        create = [require("micromamba"), "create", "-y", "-q", "-p", folder, "-c", "conda-forge"]
+        home = dict.fromkeys(("HOME", "MAMBA_ROOT_PREFIX"), str(CACHE / "micromamba"))
+        wanted = ["--always-copy", "--no-deps", f"sqlite={version}"]
+        subprocess.run([*create, *wanted], check=True, env=os.environ | home)
+
+    mapped = [part.path for part in psutil.Process().memory_maps()]
+    usual = [path for path in mapped if "libsqlite3" in path]
+    if not usual:
+        missing("a Python that loads SQLite as a shared library")
+    # The first wins. The usual one only satisfies Python's link to newer calls, never made here.
+    old = cached("sqlite", version, make) / "lib/libsqlite3.so.0"
+    variables = {"LD_PRELOAD": f"{old} {usual[0]}"}
+    ask = [sys.executable, "-c", "import sqlite3; print(sqlite3.sqlite_version)"]
+    assert subprocess.check_output(ask, env=os.environ | variables, text=True).strip() == version
+    return variables
+
+
+@pytest.mark.parametrize("file", TESTS)
+def test_the_server_passes_its_tests_on_sqlite_3_34(file):
+    pytest_there = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider"]
+    done = subprocess.run(
+        [*pytest_there, file, "-k", "not postgresql and not real_programs"],
+        cwd=CHECKOUT,
+        env=os.environ | variables_for("3.34.0"),
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert " passed" in done.stdout
+
+
+def test_an_older_sqlite_is_refused_at_start(bare_station):
+    data = bare_station.folder / "server"
+    places = ["--data-dir", data, "--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0"]
+    done = bare_station.run("server", *places, **variables_for("3.33.0"))
+    assert_one_line_error(done, 2, "SQLite 3.33.0", "3.34 or later")

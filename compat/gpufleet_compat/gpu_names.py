@@ -75,13 +75,18 @@ def find_model(typed: str) -> Model | None:
     return None
 
 
+def nearest_models(typed: str) -> list[str]:
+    """Return the names of the few models that are spelt most like `typed`."""
+    index = _index(_without_trim)
+    close = get_close_matches(_without_trim(typed[:200]), index, n=4, cutoff=0.5)
+    return [min((model.name for model in index[key]), key=len) for key in close]
+
+
 def model_named(typed: str) -> Model:
     if model := find_model(typed):
         return model
-    index = _index(_without_trim)
-    close = get_close_matches(_without_trim(typed[:200]), index, n=4, cutoff=0.5)
-    nearest = ", ".join(min((model.name for model in index[key]), key=len) for key in close)
-    hint = f"The nearest are: {nearest}. If it is none of these, give" if close else "Give"
+    nearest = ", ".join(nearest_models(typed))
+    hint = f"The nearest are: {nearest}. If it is none of these, give" if nearest else "Give"
     raise InputError(
         f"No NVIDIA GPU is known as '{typed[:200]}'. {hint} its compute capability too."
     )

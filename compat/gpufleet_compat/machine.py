@@ -6,6 +6,9 @@ from functools import cached_property
 from gpufleet_compat import nvidia
 from gpufleet_proto.facts_pb2 import Driver, Folder, Gpu, Probe, Snapshot
 
+# What NVML says of a card that is kept from this process.
+_NO_PERMISSION = 4
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -57,7 +60,7 @@ def machines(snapshot: Snapshot) -> list[Machine]:
     some_listed = any(gpu.listed_by_nvml for gpu in snapshot.gpus)
 
     def withheld(gpu: Gpu) -> bool:
-        unlisted = some_listed and not gpu.listed_by_nvml and not gpu.lost
+        unlisted = some_listed and not gpu.listed_by_nvml and not gpu.lost and not _has_error(gpu)
         return gpu.bound_to == "vfio-pci" or (unlisted and gpu.bound_to == "nvidia")
 
     usable = [gpu for gpu in snapshot.gpus if not withheld(gpu)]
@@ -70,8 +73,13 @@ def present_gpus(snapshot: Snapshot) -> list[Gpu]:
     return [
         gpu
         for gpu in snapshot.gpus
-        if not gpu.lost and (gpu.listed_by_nvml or not answered or gpu.bound_to != "nvidia")
+        if not gpu.lost
+        if gpu.listed_by_nvml or _has_error(gpu) or not answered or gpu.bound_to != "nvidia"
     ]
+
+
+def _has_error(gpu: Gpu) -> bool:
+    return gpu.nvml_error not in (0, _NO_PERMISSION)
 
 
 def all_folders(snapshot: Snapshot) -> list[Folder]:

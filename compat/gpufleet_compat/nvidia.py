@@ -6,9 +6,12 @@ from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
+from typing import Literal
 
 from gpufleet_compat.tables import Row, json_file, verified
 from gpufleet_compat.versions import Numbers, agree, dotted, minor_of, numbers, older
+
+XidNeed = Literal["nothing", "restart-program", "reset", "hardware"]
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,11 @@ def cudnn_floor(cudnn: str, cuda: str) -> str | None:
     return None
 
 
+def cudnn_series() -> list[tuple[str, str | None]]:
+    """Return the first and last release of each cuDNN series, oldest first. The newest is open."""
+    return [(row["first"], row["last"]) for row in _rows("cudnn_floors")]
+
+
 def newest_cudnn_for(capability: str, major: int) -> str | None:
     """The last release of a cuDNN major that is known to support an old GPU."""
     releases = [
@@ -183,6 +191,24 @@ def is_nvidias(file_name: str) -> bool:
 def xid_meaning(xid: int) -> tuple[str, str] | None:
     """The usual culprit ("hardware", "program", ...) and what the event means."""
     return next(((r["likely"], r["meaning"]) for r in _rows("xids") if r["xid"] == xid), None)
+
+
+def xid_needs(xid: int, recovery_action: str = "") -> XidNeed:
+    """Return what it takes to recover from an XID, after NVIDIA's catalogue.
+
+    "reset" is a reset of the card or a reboot. "hardware" needs that too, and a look at the card.
+    An XID that is not listed needs nothing by itself: if the card does, the driver follows it with
+    XID 154, which names the `recovery_action`.
+    """
+    if needs_reset(recovery_action):
+        return "reset"
+    return next((row["needs"] for row in _rows("xids") if row["xid"] == xid), "nothing")
+
+
+def needs_reset(recovery_action: str) -> bool:
+    """Return True if the driver's recovery action rules out new work on the card."""
+    # An IMEX domain is memory shared between machines. The card itself is sound.
+    return recovery_action not in ("", "none", "recover-imex-domain")
 
 
 def branch_ranges(chosen: Container[int]) -> str:

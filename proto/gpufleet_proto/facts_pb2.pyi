@@ -93,7 +93,7 @@ class Disk(_message.Message):
     def __init__(self, mount_point: _Optional[str] = ..., file_system: _Optional[str] = ..., total_bytes: _Optional[int] = ...) -> None: ...
 
 class Gpu(_message.Message):
-    __slots__ = ("probe", "name", "uuid", "compute_capability", "memory_bytes", "pci_address", "pci_device_id", "bound_to", "listed_by_nvml", "lost", "driver_model")
+    __slots__ = ("probe", "name", "uuid", "compute_capability", "memory_bytes", "pci_address", "pci_device_id", "bound_to", "listed_by_nvml", "lost", "driver_model", "nvml_error", "recovery_action", "row_remap_failed", "compute_mode", "mig_enabled", "mig_instances", "unified_memory")
     PROBE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     UUID_FIELD_NUMBER: _ClassVar[int]
@@ -105,6 +105,13 @@ class Gpu(_message.Message):
     LISTED_BY_NVML_FIELD_NUMBER: _ClassVar[int]
     LOST_FIELD_NUMBER: _ClassVar[int]
     DRIVER_MODEL_FIELD_NUMBER: _ClassVar[int]
+    NVML_ERROR_FIELD_NUMBER: _ClassVar[int]
+    RECOVERY_ACTION_FIELD_NUMBER: _ClassVar[int]
+    ROW_REMAP_FAILED_FIELD_NUMBER: _ClassVar[int]
+    COMPUTE_MODE_FIELD_NUMBER: _ClassVar[int]
+    MIG_ENABLED_FIELD_NUMBER: _ClassVar[int]
+    MIG_INSTANCES_FIELD_NUMBER: _ClassVar[int]
+    UNIFIED_MEMORY_FIELD_NUMBER: _ClassVar[int]
     probe: Probe
     name: str
     uuid: str
@@ -116,10 +123,17 @@ class Gpu(_message.Message):
     listed_by_nvml: bool
     lost: bool
     driver_model: str
-    def __init__(self, probe: _Optional[_Union[Probe, _Mapping]] = ..., name: _Optional[str] = ..., uuid: _Optional[str] = ..., compute_capability: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., pci_address: _Optional[str] = ..., pci_device_id: _Optional[int] = ..., bound_to: _Optional[str] = ..., listed_by_nvml: bool = ..., lost: bool = ..., driver_model: _Optional[str] = ...) -> None: ...
+    nvml_error: int
+    recovery_action: str
+    row_remap_failed: bool
+    compute_mode: str
+    mig_enabled: bool
+    mig_instances: int
+    unified_memory: bool
+    def __init__(self, probe: _Optional[_Union[Probe, _Mapping]] = ..., name: _Optional[str] = ..., uuid: _Optional[str] = ..., compute_capability: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., pci_address: _Optional[str] = ..., pci_device_id: _Optional[int] = ..., bound_to: _Optional[str] = ..., listed_by_nvml: bool = ..., lost: bool = ..., driver_model: _Optional[str] = ..., nvml_error: _Optional[int] = ..., recovery_action: _Optional[str] = ..., row_remap_failed: bool = ..., compute_mode: _Optional[str] = ..., mig_enabled: bool = ..., mig_instances: _Optional[int] = ..., unified_memory: bool = ...) -> None: ...
 
 class Driver(_message.Message):
-    __slots__ = ("probe", "nvml", "library_version", "library_folder", "max_cuda_version", "module_probe", "module_version", "module_is_open", "libcuda_probe")
+    __slots__ = ("probe", "nvml", "library_version", "library_folder", "max_cuda_version", "module_probe", "module_version", "module_is_open", "libcuda_probe", "nvml_error", "deadline_per_card")
     class Nvml(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         NVML_NOT_COLLECTED: _ClassVar[Driver.Nvml]
@@ -147,6 +161,8 @@ class Driver(_message.Message):
     MODULE_VERSION_FIELD_NUMBER: _ClassVar[int]
     MODULE_IS_OPEN_FIELD_NUMBER: _ClassVar[int]
     LIBCUDA_PROBE_FIELD_NUMBER: _ClassVar[int]
+    NVML_ERROR_FIELD_NUMBER: _ClassVar[int]
+    DEADLINE_PER_CARD_FIELD_NUMBER: _ClassVar[int]
     probe: Probe
     nvml: Driver.Nvml
     library_version: str
@@ -156,10 +172,12 @@ class Driver(_message.Message):
     module_version: str
     module_is_open: bool
     libcuda_probe: Probe
-    def __init__(self, probe: _Optional[_Union[Probe, _Mapping]] = ..., nvml: _Optional[_Union[Driver.Nvml, str]] = ..., library_version: _Optional[str] = ..., library_folder: _Optional[str] = ..., max_cuda_version: _Optional[str] = ..., module_probe: _Optional[_Union[Probe, _Mapping]] = ..., module_version: _Optional[str] = ..., module_is_open: bool = ..., libcuda_probe: _Optional[_Union[Probe, _Mapping]] = ...) -> None: ...
+    nvml_error: int
+    deadline_per_card: bool
+    def __init__(self, probe: _Optional[_Union[Probe, _Mapping]] = ..., nvml: _Optional[_Union[Driver.Nvml, str]] = ..., library_version: _Optional[str] = ..., library_folder: _Optional[str] = ..., max_cuda_version: _Optional[str] = ..., module_probe: _Optional[_Union[Probe, _Mapping]] = ..., module_version: _Optional[str] = ..., module_is_open: bool = ..., libcuda_probe: _Optional[_Union[Probe, _Mapping]] = ..., nvml_error: _Optional[int] = ..., deadline_per_card: bool = ...) -> None: ...
 
 class NextBoot(_message.Message):
-    __slots__ = ("probe", "kernel", "module_probe", "module_version", "module_is_open", "module_is_signed", "module_key_is_trusted", "signatures_are_enforced")
+    __slots__ = ("probe", "kernel", "module_probe", "module_version", "module_is_open", "module_is_signed", "module_key_is_trusted", "signatures_are_enforced", "chosen_by")
     PROBE_FIELD_NUMBER: _ClassVar[int]
     KERNEL_FIELD_NUMBER: _ClassVar[int]
     MODULE_PROBE_FIELD_NUMBER: _ClassVar[int]
@@ -168,6 +186,7 @@ class NextBoot(_message.Message):
     MODULE_IS_SIGNED_FIELD_NUMBER: _ClassVar[int]
     MODULE_KEY_IS_TRUSTED_FIELD_NUMBER: _ClassVar[int]
     SIGNATURES_ARE_ENFORCED_FIELD_NUMBER: _ClassVar[int]
+    CHOSEN_BY_FIELD_NUMBER: _ClassVar[int]
     probe: Probe
     kernel: str
     module_probe: Probe
@@ -176,7 +195,8 @@ class NextBoot(_message.Message):
     module_is_signed: bool
     module_key_is_trusted: bool
     signatures_are_enforced: bool
-    def __init__(self, probe: _Optional[_Union[Probe, _Mapping]] = ..., kernel: _Optional[str] = ..., module_probe: _Optional[_Union[Probe, _Mapping]] = ..., module_version: _Optional[str] = ..., module_is_open: bool = ..., module_is_signed: bool = ..., module_key_is_trusted: bool = ..., signatures_are_enforced: bool = ...) -> None: ...
+    chosen_by: str
+    def __init__(self, probe: _Optional[_Union[Probe, _Mapping]] = ..., kernel: _Optional[str] = ..., module_probe: _Optional[_Union[Probe, _Mapping]] = ..., module_version: _Optional[str] = ..., module_is_open: bool = ..., module_is_signed: bool = ..., module_key_is_trusted: bool = ..., signatures_are_enforced: bool = ..., chosen_by: _Optional[str] = ...) -> None: ...
 
 class SystemLibraries(_message.Message):
     __slots__ = ("probe", "cache", "default_folders", "folders", "toolkits", "glibc_version")
@@ -480,14 +500,16 @@ class GpuReading(_message.Message):
     def __init__(self, uuid: _Optional[str] = ..., utilisation_ratio: _Optional[float] = ..., memory_used_bytes: _Optional[int] = ..., temperature_celsius: _Optional[float] = ..., power_watts: _Optional[float] = ..., uncorrected_ecc_errors: _Optional[int] = ..., corrected_ecc_errors: _Optional[int] = ..., power_limit_watts: _Optional[float] = ..., fan_ratio: _Optional[float] = ..., graphics_clock_mhz: _Optional[int] = ..., memory_clock_mhz: _Optional[int] = ..., throttle_reasons: _Optional[int] = ..., pcie_generation: _Optional[int] = ..., pcie_width: _Optional[int] = ..., pcie_max_generation: _Optional[int] = ..., pcie_max_width: _Optional[int] = ..., memory_bytes_by_user: _Optional[_Mapping[str, int]] = ..., compute_processes: _Optional[int] = ..., asleep: bool = ...) -> None: ...
 
 class XidEvent(_message.Message):
-    __slots__ = ("record", "xid", "pci_address")
+    __slots__ = ("record", "xid", "pci_address", "recovery_action")
     RECORD_FIELD_NUMBER: _ClassVar[int]
     XID_FIELD_NUMBER: _ClassVar[int]
     PCI_ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    RECOVERY_ACTION_FIELD_NUMBER: _ClassVar[int]
     record: int
     xid: int
     pci_address: str
-    def __init__(self, record: _Optional[int] = ..., xid: _Optional[int] = ..., pci_address: _Optional[str] = ...) -> None: ...
+    recovery_action: str
+    def __init__(self, record: _Optional[int] = ..., xid: _Optional[int] = ..., pci_address: _Optional[str] = ..., recovery_action: _Optional[str] = ...) -> None: ...
 
 class Transaction(_message.Message):
     __slots__ = ("tool", "time", "command", "user", "environment")

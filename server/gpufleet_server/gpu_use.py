@@ -29,5 +29,6 @@ def uses_in(readings: bytes | None) -> dict[str, Use]:
 
 
 def _tells_use(reading: GpuReading) -> bool:
+    # A card that gives no memory figure has no total either, so none of its memory counts as free.
     load_is_known = reading.HasField("utilisation_ratio") or reading.HasField("compute_processes")
-    return reading.asleep or (load_is_known and reading.HasField("memory_used_bytes"))
+    return reading.asleep or load_is_known

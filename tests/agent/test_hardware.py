@@ -123,7 +123,7 @@ def test_a_hung_driver_is_a_fact_and_leaves_no_child_behind(on_path):
     on_path.install_driver(init_result=HANGS)
     driver = ask_nvml(seconds=1).driver
     assert driver.nvml == Driver.HUNG
-    assert [verdict.status for verdict in judge(Snapshot(driver=driver))] == ["unknown"]
+    assert [verdict.status for verdict in judge(Snapshot(driver=driver))] == ["broken"]
     assert set(psutil.Process().children()) <= before
 
 

@@ -9,6 +9,7 @@ from gpufleet_compat.rules import (
     cudnn,
     cudnn_links,
     driver,
+    driver_faults,
     driver_library,
     gpu_use,
     known,
@@ -22,7 +23,10 @@ from gpufleet_proto.verdicts_pb2 import Finding
 Rule = Callable[[Stack, Machine], Iterable[Finding]]
 
 # Whatever is installed.
-HOST_RULES: list[Callable[[Machine], Iterable[Finding]]] = [driver.driver_runs_gpu]
+HOST_RULES: list[Callable[[Machine], Iterable[Finding]]] = [
+    driver.driver_runs_gpu,
+    driver_faults.modes,
+]
 
 # With a GPU or without.
 IMPORT_RULES: list[Rule] = [

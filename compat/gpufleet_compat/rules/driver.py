@@ -6,6 +6,7 @@ from gpufleet_compat import nvidia
 from gpufleet_compat.findings import Fix, finding, unknown
 from gpufleet_compat.fixes.driver import install_driver, look_at_driver, mend_driver_in_wsl, restart
 from gpufleet_compat.machine import Machine
+from gpufleet_compat.rules import driver_faults
 from gpufleet_compat.versions import agree
 from gpufleet_proto.facts_pb2 import Driver, Probe
 from gpufleet_proto.verdicts_pb2 import Finding
@@ -22,7 +23,7 @@ def driver_runs_gpu(machine: Machine) -> Iterator[Finding]:
         # A restart would only load the driver that cannot run this card.
         found.fix = unsupported[0].fix
         del found.commands[:]
-    yield from unsupported + mismatched or _answers(machine)
+    yield from unsupported + mismatched or [*driver_faults.faults(machine)] or _answers(machine)
 
 
 def _no_gpu(machine: Machine) -> Finding:

@@ -32,12 +32,24 @@ class Brief(NamedTuple):
 
 
 class Stack:
-    """One shape on one platform; with no shape, the GPUs and their driver alone."""
+    """One shape on one platform; with no shape, the GPUs and their driver alone.
 
-    def __init__(self, platform: Platform, shape: Shape | None) -> None:
+    Given `gpu_ids`, it holds the verdicts on those GPUs only.
+    """
+
+    def __init__(
+        self, platform: Platform, shape: Shape | None, gpu_ids: frozenset[str] | None = None
+    ) -> None:
         self.platform, self.shape = platform, shape
         verdicts = judge(platform.snapshot(shape))
-        verdicts = [one for one in verdicts if one.HasField("environment") == bool(shape)]
+        # The GPUs to which `judge` gave a verdict of their own.
+        self.judged_alone = frozenset(v.gpu_id for v in verdicts if not v.HasField("environment"))
+        verdicts = [
+            verdict
+            for verdict in verdicts
+            if verdict.HasField("environment") == bool(shape)
+            if gpu_ids is None or verdict.gpu_id in gpu_ids
+        ]
         self.templates = list(map(Template, verdicts))
         self.briefs = [_brief(one) for one in verdicts]
         worst: dict[str, Brief] = {}
@@ -68,19 +80,23 @@ class Placed(NamedTuple):
         return verdicts
 
 
-_stacks: WeakValueDictionary[tuple[Platform, Shape | None], Stack] = WeakValueDictionary()
+_Key = tuple[Platform, Shape | None, frozenset[str] | None]
+_stacks: WeakValueDictionary[_Key, Stack] = WeakValueDictionary()
 # So that a stack which came with a report is still there when its host's outline is made.
 _recent: deque[Stack] = deque(maxlen=1000)
 _judging = threading.Lock()
 
 
-def stack_of(platform: Platform, shape: Shape | None) -> Stack:
-    if stack := _stacks.get((platform, shape)):
+def stack_of(
+    platform: Platform, shape: Shape | None, gpu_ids: frozenset[str] | None = None
+) -> Stack:
+    key = platform, shape, gpu_ids
+    if stack := _stacks.get(key):
         return stack
     # When many hosts take one upgrade, their reports all want the same new stacks at once.
     with _judging:
-        if not (stack := _stacks.get((platform, shape))):
-            stack = _stacks[platform, shape] = Stack(platform, shape)
+        if not (stack := _stacks.get(key)):
+            stack = _stacks[key] = Stack(*key)
             _recent.append(stack)
     return stack
 
@@ -98,8 +114,14 @@ class Outline:
 
     @cached_property
     def judged(self) -> Sequence[Placed]:
-        """Those with verdicts. As in `judge`, the bare host has one only if nothing else has."""
-        return [one for one in self.environments if one.stack.briefs] or [self.bare]
+        """Those with verdicts. As in `judge`, they include failures that no environment shows."""
+        with_verdicts = [placed for placed in self.environments if placed.stack.briefs]
+        if not with_verdicts:
+            return [self.bare]
+        failing = frozenset.intersection(*(placed.stack.judged_alone for placed in with_verdicts))
+        if failing:
+            with_verdicts.append(Placed(stack_of(self.platform, None, failing)))
+        return with_verdicts
 
 
 @dataclass(frozen=True)

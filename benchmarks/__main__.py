@@ -13,6 +13,7 @@ _MODULES = {
     "scan": "scan",
     "idle": "idle",
     "capacity": "fleet.capacity",
+    "burst": "fleet.burst",
     "history": "fleet.history",
     "agent-soak": "agent_soak",
     "server-soak": "fleet.soak",

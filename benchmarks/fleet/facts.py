@@ -54,7 +54,7 @@ class Workstation:
             environments_probe=READ,
         )
         placed = (
-            _template(which).replace(b"userXXXX", user.encode()).replace(b"projectXXXXXX", name)
+            template(which).replace(b"userXXXX", user.encode()).replace(b"projectXXXXXX", name)
             for which, user, name in self.environments
         )
         # Messages that follow each other are read as one.
@@ -104,7 +104,7 @@ class Workstation:
 
 
 @cache
-def _template(which: int) -> bytes:
+def template(which: int) -> bytes:
     package, python = SETS[which]
     built = environment("venvs/projectXXXXXX", package, owner="userXXXX", python=python)
     folder = built.folders.add(path=f"{built.sites[0].path}/other/lib", probe=READ)

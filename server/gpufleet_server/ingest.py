@@ -28,19 +28,24 @@ _MAX_SEQUENCE = 1 << 62
 def ingest(
     database: Database, ledgers: Ledgers, host_id: str, report: ReportRequest
 ) -> ReportReply:
-    """For a report that is within `check_limits`."""
-    with database.frozen() as connection:
-        step = Step(connection, hosts.by_id(connection, host_id), report)
-    with database.writing() as connection:
-        host = hosts.locked(connection, host_id)
-        if report.sequence <= host.sequence:
-            hosts.change(connection, host_id, last_seen=time.time(), goodbye=None)
-            silent.heard_from(ledgers.of(connection, host))
-            return ReportReply(sequence=host.sequence, digest=host.digest)
-        if not step.starts_from(host):
-            step = Step(connection, host, report)
-        _store(connection, ledgers, host, report, step)
-    return ReportReply(sequence=report.sequence, digest=report.digest)
+    """Store a report that is within `check_limits`. It is judged before the lock is taken."""
+    with database.glancing() as connection:
+        host = hosts.by_id(connection, host_id)
+    while True:
+        step = Step(database, host, report) if report.sequence > host.sequence else None
+        with database.writing() as connection:
+            host = hosts.locked(connection, host_id)
+            if host.retired_at:
+                # It was retired while this waited. Its agent's next call is refused.
+                return ReportReply(sequence=host.sequence, digest=host.digest)
+            if report.sequence <= host.sequence:
+                hosts.change(connection, host_id, last_seen=time.time(), goodbye=None)
+                silent.heard_from(ledgers.of(connection, host))
+                return ReportReply(sequence=host.sequence, digest=host.digest)
+            # Otherwise another server or a restore has changed the host, and it is judged again.
+            if step and step.starts_from(host):
+                _store(connection, ledgers, host, report, step)
+                return ReportReply(sequence=report.sequence, digest=report.digest)
 
 
 def check_limits(report: ReportRequest) -> None:
@@ -95,12 +100,17 @@ def _store(
 
 def review_again(database: Database, ledgers: Ledgers, host_id: str) -> None:
     """After an upgrade of the server, its rules may find mended what the old ones did not."""
+    with database.frozen() as connection:
+        host = hosts.by_id(connection, host_id)
+        stored = snapshots.load(connection, host.snapshot_id)
+    same = judged(stored)
+    same.verdicts  # noqa: B018 - Judged before the lock is taken.
     with database.writing() as connection:
         host = hosts.locked(connection, host_id)
-        stored = snapshots.load(connection, host.snapshot_id)
-        same = judged(stored)
-        transition = Transition(same, stored.id, same, stored.taken_at, [], is_news=False)
-        _review(ledgers.of(connection, host), transition)
+        # A newer report has had its own review.
+        if host.snapshot_id == stored.id:
+            transition = Transition(same, stored.id, same, stored.taken_at, [], is_news=False)
+            _review(ledgers.of(connection, host), transition)
 
 
 def _review(ledger: Ledger, transition: Transition) -> None:

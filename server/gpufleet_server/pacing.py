@@ -5,16 +5,12 @@ thread that computes keeps it for milliseconds, so heartbeats pile up behind any
 turns would spend the time on switching.
 """
 
-import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
 
-REPORTS_AT_ONCE = 2
-MAX_WAIT_SECONDS = 3.0
 WORK_SECONDS = 0.03
 _MAX_PAUSE_SECONDS = 0.03
 # With no call in this time, none is waiting.
@@ -44,20 +40,3 @@ def _give_way() -> None:
         time.sleep(_LULL_SECONDS)
         if _last_call < began:
             return
-
-
-class Turns:
-    """More reports at once would be no quicker, and would crowd out heartbeats. A wait has a limit,
-    so reports that are stuck, or very large, do not stop the rest."""
-
-    def __init__(self) -> None:
-        self._places = threading.Semaphore(REPORTS_AT_ONCE)
-
-    @contextmanager
-    def taking(self) -> Iterator[None]:
-        has_a_place = self._places.acquire(timeout=MAX_WAIT_SECONDS)
-        try:
-            yield
-        finally:
-            if has_a_place:
-                self._places.release()

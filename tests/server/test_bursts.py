@@ -2,18 +2,32 @@
 
 import threading
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from types import SimpleNamespace
+from weakref import WeakValueDictionary
 
+import pytest
+from sqlalchemy import event
 from sqlalchemy.exc import OperationalError
 
+from gpufleet_agent.daemon import reporter
+from gpufleet_agent.daemon.reporter import CALL_SECONDS
 from gpufleet_proto import fleet_pb2 as pb
-from gpufleet_server import pacing, starting_review
+from gpufleet_proto.errors import ServerError
+from gpufleet_server import ingest, starting_review
 from gpufleet_server import server as server_module
 from gpufleet_server.notify.channel import DeliveryError
 from gpufleet_server.notify.webhook import Webhook
-from gpufleet_server.rpc import agent_service
+from gpufleet_server.rpc import agent_service, report_queue
+from gpufleet_server.stacks import outline
+from gpufleet_server.step import Step
+from gpufleet_server.store import engines, health, tables
+from gpufleet_server.store.database import Database
+from tests.operations.rig import reaches
 from tests.support.services import wait_until
-from tests.support.snapshots import environment, snapshot
+from tests.support.snapshots import environment, snapshot, unreadable
 
 
 def facts(number, driver="550.120"):
@@ -37,31 +51,129 @@ def test_reports_and_heartbeats_that_come_together_are_all_taken(new_lab, receiv
     assert sorted(one["host"] for one in receiver.wait_for(12)) == broken
 
 
-def test_reports_that_are_stuck_hold_up_neither_heartbeats_nor_other_reports(new_lab, monkeypatch):
+def large(number, driver="550.120"):
+    padded = facts(number, driver)
+    padded.host.cpu_model = "x" * report_queue.LARGE_BYTES
+    return padded
+
+
+@pytest.fixture
+def held_up(monkeypatch):
+    """Reports of driver 470 stop where they would be judged, until `release` is set."""
+    state = SimpleNamespace(hosts=[], release=threading.Event())
+
+    def step(database, host, report):
+        if report.snapshot.driver.library_version.startswith("470"):
+            state.hosts.append(host.name)
+            state.release.wait(60)
+        return Step(database, host, report)
+
+    monkeypatch.setattr(ingest, "Step", step)
+    yield state
+    state.release.set()
+
+
+def allow_waits_of(monkeypatch, seconds):
+    for name in ("UNREAD_UNTIL_SECONDS_LEFT", "WAITING_UNTIL_SECONDS_LEFT"):
+        monkeypatch.setattr(report_queue, name, CALL_SECONDS - seconds)
+
+
+def test_a_burst_is_bounded_and_those_told_to_wait_lose_nothing(new_lab, monkeypatch, held_up):
     monkeypatch.setattr(server_module, "THREADS", 2)
-    monkeypatch.setattr(pacing, "MAX_WAIT_SECONDS", 0.2)
-    lab, stuck, release = new_lab(), [], threading.Event()
-    *slow, other = [lab.host(facts(number)) for number in range(4)]
-    ingest = agent_service.ingest.ingest
+    lab, received, receive = new_lab(), [], agent_service._receive
+    *hosts, idle = [lab.host(facts(number)) for number in range(15)]
+    # So that no heartbeat is still to be written.
+    lab.restart()
+    with lab.server.database.writing() as connection:
+        connection.execute(tables.hosts.update().values(last_seen=time.time() - 100))
 
-    def hanging(database, ledgers, host_id, report):
-        if report.snapshot.host.name != "ws-3":
-            stuck.append(host_id)
-            release.wait(60)
-        return ingest(database, ledgers, host_id, report)
+    def receiving(*given):
+        received.append(receive(*given))
+        return received[-1]
 
-    monkeypatch.setattr(agent_service.ingest, "ingest", hanging)
-    with ThreadPoolExecutor(3) as pool:
-        sent = [pool.submit(one.report, facts(n, "470.256.02")) for n, one in enumerate(slow)]
-        try:
-            wait_until(lambda: len(stuck) == 3)
-            other.beat()
-            other.report(facts(3, "470.256.02"))
-            assert [one.host for one in lab.alerts()] == ["ws-3"]
-        finally:
-            release.set()
-    assert [one.exception() for one in sent] == [None] * 3
-    assert len(lab.alerts()) == 4
+    monkeypatch.setattr(agent_service, "_receive", receiving)
+    places = report_queue.MAX_IN_MEMORY
+    with ThreadPoolExecutor(places) as pool:
+        monkeypatch.setattr(report_queue, "WAITING_UNTIL_SECONDS_LEFT", 0)
+        sent = [pool.submit(hosts[n].report, facts(n, "470.256.02")) for n in range(places)]
+        wait_until(lambda: len(received) == places and len(held_up.hosts) >= 2)
+        monkeypatch.setattr(report_queue, "UNREAD_UNTIL_SECONDS_LEFT", CALL_SECONDS)
+        for number in range(places, len(hosts)):
+            with pytest.raises(ServerError, match="is busy"):
+                hosts[number].report(facts(number, "470.256.02"))
+        idle.beat()
+        assert (len(received), len(held_up.hosts)) == (places, report_queue.MAX_AT_WORK)
+        seen = {host.name: host.last_seen for host in lab.ask("ListHosts", pb.Selection())}
+        assert seen[f"ws-{places}"] > seen["ws-0"] + 90
+        held_up.release.set()
+    assert [call.exception() for call in sent] == [None] * places
+    for host in hosts[places:]:
+        host.beat()
+    assert sorted(alert.host for alert in lab.alerts()) == sorted(f"ws-{n}" for n in range(14))
+
+
+def test_large_reports_that_are_stuck_do_not_stop_a_small_one(new_lab, monkeypatch, held_up):
+    lab = new_lab()
+    stuck, behind, small = [lab.host(facts(number)) for number in range(3)]
+    with ThreadPoolExecutor(1) as pool:
+        sent = pool.submit(stuck.report, large(0, "470.256.02"))
+        wait_until(lambda: held_up.hosts)
+        allow_waits_of(monkeypatch, 0)
+        with pytest.raises(ServerError, match="is busy"):
+            behind.report(large(1, "470.256.02"))
+        small.report(facts(2, "460.91.03"))
+        assert [alert.host for alert in lab.alerts()] == ["ws-2"]
+        held_up.release.set()
+    assert sent.exception() is None
+
+
+def test_a_report_that_outlasts_its_call_takes_one_place_and_is_judged_once(
+    new_lab, monkeypatch, held_up
+):
+    lab = new_lab()
+    host = lab.host(facts(0))
+    with monkeypatch.context() as patch:
+        patch.setattr(reporter, "CALL_SECONDS", 1)
+        wait_until(lambda: not reaches(host, facts(0, "470.256.02")) and held_up.hosts)
+    with pytest.raises(ServerError, match="is busy"):
+        host.beat()
+    held_up.release.set()
+    wait_until(lambda: reaches(host))
+    assert (held_up.hosts, len(lab.alerts())) == (["ws-0"], 1)
+
+
+def test_a_report_is_judged_with_no_connection_held(new_lab, monkeypatch):
+    lab, held, judged_with = new_lab(), Counter(), []
+    host = lab.host(snapshot(environment(), driver="550.54.14"))
+    host.report(snapshot(unreadable(), driver="550.54.15"))
+    judge = outline.Stack.__init__
+
+    def judging(*given):
+        if threading.current_thread().name.startswith("report"):
+            judged_with.append(held[threading.get_ident()])
+        judge(*given)
+
+    engine = lab.server.database.engine
+    event.listen(engine, "checkout", lambda *_: held.update([threading.get_ident()]))
+    event.listen(engine, "checkin", lambda *_: held.subtract([threading.get_ident()]))
+    monkeypatch.setattr(outline.Stack, "__init__", judging)
+    # As after a restart, so that the last working facts have to be judged too.
+    monkeypatch.setattr(outline, "_stacks", WeakValueDictionary())
+    host.report(snapshot(environment(), driver="470.256.02"))
+    assert len(lab.alerts()) == 1
+    assert set(judged_with) == {0}
+
+
+def test_the_servers_own_long_write_is_not_taken_for_a_failing_database(open_folder, monkeypatch):
+    monkeypatch.setattr(health, "PROBE_SECONDS", 0.02)
+    monkeypatch.setattr(health, "STALL_SECONDS", 0.03)
+    monkeypatch.setattr(engines, "LOCK_SECONDS", 0.05)
+    probes, probe = [], Database._probe
+    monkeypatch.setattr(Database, "_probe", lambda *given: probes.append(1) or probe(*given))
+    database = Database(engines.sqlite_url(open_folder / "db"))
+    with closing(database), database.writing(), database.watched():
+        wait_until(lambda: len(probes) > 3)
+        assert database.problem() is None
 
 
 def test_a_long_queue_goes_in_lots_once_each_though_one_message_fails(

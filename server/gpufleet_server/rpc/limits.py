@@ -12,7 +12,7 @@ from gpufleet_server.store.credentials import Caller
 THREADS = 32
 # Queries and enrolments together, so that threads are always left for agents.
 MAX_OTHERS_AT_ONCE = 16
-# Besides those. A thread also waits for its report to arrive, which a slow link can draw out.
+# Besides those. Most only wait; report_queue.py bounds how many hold a report.
 REPORT_THREADS = 32
 
 

@@ -4,7 +4,7 @@ import logging
 import shutil
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
@@ -85,6 +85,7 @@ class Database:
     @contextmanager
     def writing(self, *, alone: bool = False) -> Iterator[Connection]:
         """`alone` waits for every other writer, and holds them off. On SQLite each is alone."""
+        actions: list[Callable[[], object]] = []
         with (
             self._writer,
             self._minding(health.UNREACHABLE, health.LOCKED, health.NEWER),
@@ -95,8 +96,13 @@ class Database:
                 if _is_sqlite(connection)
                 else _BEGIN_ON_POSTGRESQL.format("" if alone else "_shared")
             )
-            yield connection
+            connection.info["after_commit"] = actions
+            # Not around the commit, where a disk that hangs shows.
+            with self._health.holding_the_lock() if _is_sqlite(connection) else nullcontext():
+                yield connection
         self._health.wrote()
+        while actions:
+            actions.pop(0)()
 
     def watched(self) -> AbstractContextManager[None]:
         """Meanwhile `problem` is kept current, and failures are logged, so callers need not."""
@@ -195,6 +201,11 @@ class Database:
             if self.is_sqlite and shutil.disk_usage(file).free < _MIN_FREE_BYTES:
                 return health.FULL
         return None
+
+
+def after_commit(connection: Connection, action: Callable[[], object]) -> None:
+    """Run `action` once this `writing` transaction has committed, and never if it fails."""
+    connection.info["after_commit"].append(action)
 
 
 def _is_sqlite(connection: Connection) -> bool:

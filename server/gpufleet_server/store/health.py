@@ -34,6 +34,7 @@ class Health:
         self._problem: str | None = None
         self._is_watched = False
         self._probing_since: float | None = None
+        self._holding_since: float | None = None
         self._wrote_at = self._failed_at = self._began_at = self._ended_at = -_REMIND_SECONDS
         self._logged_at: dict[str, float] = {}
 
@@ -42,6 +43,19 @@ class Health:
 
     def wrote(self) -> None:
         self._wrote_at = time.monotonic()
+
+    @contextmanager
+    def holding_the_lock(self) -> Iterator[None]:
+        """Around this server's own work under SQLite's write lock, which the probe waits for."""
+        self._holding_since = time.monotonic()
+        try:
+            yield
+        finally:
+            self._wrote_at, self._holding_since = time.monotonic(), None
+
+    def _last_sign_of_life(self) -> float:
+        now, since = time.monotonic(), self._holding_since
+        return now if since and now - since < LONGEST_WAIT_SECONDS else self._wrote_at
 
     def failed(self, error: DBAPIError, started: float) -> None:
         problem = problem_behind(error)
@@ -85,7 +99,7 @@ class Health:
             self.outage = problem if problem == NEWER else None
         except DBAPIError as error:
             problem, reason = problem_behind(error) or FAILING, reason_of(error)
-            if problem == LOCKED and self._wrote_at > started:
+            if problem == LOCKED and self._last_sign_of_life() > started:
                 return  # It only lost the race with this server's own writers.
             self.outage = problem if problem in (LOCKED, UNREACHABLE) else None
         finally:
@@ -99,7 +113,7 @@ class Health:
 
     def _mind_the_probe(self, cut_off: Callable[[float], None]) -> None:
         since = self._probing_since
-        waited = time.monotonic() - max(since, self._wrote_at) if since else 0
+        waited = time.monotonic() - max(since, self._last_sign_of_life()) if since else 0
         if waited > STALL_SECONDS and not self.outage:
             self._note(STALLED, "")
         # A wait that was under way when something failed is given up on much sooner.

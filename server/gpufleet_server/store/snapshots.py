@@ -113,11 +113,9 @@ def first_id(connection: Connection, host_id: str) -> int:
     return int(connection.execute(query).scalar_one())
 
 
-def save_verdict_changes(connection: Connection, snapshot_id: int, verdicts: list[Verdict]) -> None:
+def save_verdict_changes(connection: Connection, snapshot_id: int, verdicts: list[bytes]) -> None:
     if verdicts:
-        rows = [
-            {"snapshot_id": snapshot_id, "verdict": one.SerializeToString()} for one in verdicts
-        ]
+        rows = [{"snapshot_id": snapshot_id, "verdict": verdict} for verdict in verdicts]
         connection.execute(insert(verdict_changes), rows)
 
 

@@ -10,16 +10,14 @@ from typing import TYPE_CHECKING
 
 import click
 
+from gpufleet_cli.exit_status import BAD_INPUT, CLOSED_PIPE, INTERRUPTED, OWN_FAULT
+from gpufleet_cli.exit_status import SERVER_FAILED as SERVER_FAILED
 from gpufleet_proto import __version__
 from gpufleet_proto.errors import InputError, ServerError
 from gpufleet_proto.text import printable
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
-
-BAD_INPUT = 2
-SERVER_FAILED = 3
-OWN_FAULT = 70
 
 # Each is imported on use, so that `check` and the agent load nothing of the server's.
 _COMMANDS = {
@@ -50,12 +48,12 @@ _COMMANDS = {
 }
 _SERVER_LIBRARIES = (
     "alembic",
-    "cheroot",
     "cryptography",
     "flask",
     "grpc_health",
     "prometheus_client",
     "sqlalchemy",
+    "tornado",
 )
 
 
@@ -111,7 +109,19 @@ def main() -> None:
         # In a pipe, Windows would use a code page that cannot spell every path.
         if sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ:
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    sys.exit(_run())
+    try:
+        status = _run()
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            stream.flush()
+    except (BrokenPipeError, SystemExit) as error:
+        # Click and Rich answer a closed pipe with status 1, which would say that a stack is broken.
+        if not any(isinstance(cause, BrokenPipeError) for cause in (error, error.__context__)):
+            raise
+        status = CLOSED_PIPE
+        # Python flushes both streams again as it exits.
+        for descriptor in (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+    sys.exit(status)
 
 
 def _run() -> int:
@@ -128,11 +138,13 @@ def _run() -> int:
         see = f" See `{error.ctx.command_path} --help`." if error.ctx else ""
         return _fail(" ".join(error.format_message().split()) + see, BAD_INPUT)
     except click.Abort:
-        return 130
+        return INTERRUPTED
     except InputError as error:
         return _fail(str(error), BAD_INPUT)
     except ServerError as error:
         return _fail(str(error), SERVER_FAILED)
+    except BrokenPipeError:
+        raise
     except OSError as error:
         return _fail(f"{error.filename or 'The system refused'}: {error.strerror}.", BAD_INPUT)
     except ModuleNotFoundError as error:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from functools import cache, partial
 from typing import NamedTuple
 
+from gpufleet_compat.described.package_lines import PackageLines
 from gpufleet_compat.vocabulary import WORKING, rank
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.verdicts_pb2 import Verdict
@@ -40,7 +41,7 @@ class _Found(NamedTuple):
 
 
 def find(fleet: Fleet, request: pb.FindRequest) -> pb.FindReply:
-    job, wanted = Job(request.packages, request.python), Filter(request.selection)
+    job, wanted = Job(PackageLines.of(request), request.python), Filter(request.selection)
     search = _Search(fleet, job, wanted, request)
     for member in paced(fleet.select(wanted)):
         search.look_at(member)

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpufleet_cli.commands.check import command
-from gpufleet_cli.stack_files import MAX_INCLUDED_FILES, read_stack_file
+from gpufleet_cli.stack_files import read_stack_file
+from gpufleet_compat.described.package_lines import MAX_INCLUDED_FILES
 from gpufleet_proto.errors import InputError
 
 STACK = '{"gpu": "RTX 3060", "python": 3.10, "packages": ["torch==2.1.0"]}'
@@ -52,14 +53,15 @@ def check(*arguments):
     ],
 )
 def test_a_stack_as_people_save_it(saved, text):
-    keys = read_stack_file(saved(text)).keys
-    assert keys == {"gpu": "RTX 3060", "python": "3.10", "packages": ["torch==2.1.0"]}
+    stack = read_stack_file(saved(text))
+    assert stack.keys == {"gpu": "RTX 3060", "python": "3.10"}
+    assert stack.lines.packages == ["torch==2.1.0"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
 def test_pip_freeze_in_any_encoding(saved, encoding):
     path = saved("# Zoë's\r\nnumpy==1.26.4\r\ntorch==2.1.0+cu118\r\n", encoding=encoding)
-    assert read_stack_file(path).pip == ["numpy==1.26.4", "torch==2.1.0+cu118"]
+    assert read_stack_file(path).lines.packages == ["numpy==1.26.4", "torch==2.1.0+cu118"]
 
 
 @pytest.mark.parametrize(
@@ -93,7 +95,10 @@ def test_flags_replace_a_files_keys_and_add_to_its_packages(saved):
 
 def test_included_files_are_read_once(saved):
     saved("-r all.txt\nnumpy\n", "base.txt")
-    assert read_stack_file(saved("-r base.txt\ntorch\n", "all.txt")).pip == ["numpy", "torch"]
+    assert read_stack_file(saved("-r base.txt\ntorch\n", "all.txt")).lines.packages == [
+        "numpy",
+        "torch",
+    ]
 
 
 def test_includes_have_a_limit(saved):

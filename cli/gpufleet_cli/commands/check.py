@@ -4,17 +4,23 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
+from gpufleet_cli.exit_status import exit_status
 from gpufleet_cli.options import TEXT, json_option, scope_options
 from gpufleet_cli.render.output import print_json
 from gpufleet_cli.settings import config_option
+from gpufleet_cli.strict_command import StrictCommand
 from gpufleet_proto.errors import InputError
 
 if TYPE_CHECKING:
+    from gpufleet_proto.facts_pb2 import Snapshot
     from gpufleet_proto.verdicts_pb2 import Verdict
 
+_HARDWARE_KEYS = {"gpu", "compute_capability", "driver", "kernel_module", "cpu_lacks"}
 
-@click.command("check")
+
+@click.command("check", cls=StrictCommand)
 @click.argument("paths", nargs=-1, metavar="[PATH]...")
 @click.option(
     "--stack", metavar="FILE", help="Judge the stack that this file describes; - is standard input."
@@ -65,11 +71,14 @@ def command(
     as_json: bool,
     **flags: Any,
 ) -> int:
-    """Say which GPU stacks work, and how to mend those that do not.
+    """Say which GPU stacks work, and how to fix those that do not.
 
     It reads this machine: every environment, or those at and under each PATH. Given --stack or
-    any of the flags that describe one, it judges that stack instead. What you leave out is
-    assumed to be suitable. It exits with 1 if anything is broken.
+    any of the flags that describe one, it judges that stack instead, and assumes that what you
+    leave out is suitable. With -p or -r and no flag on hardware, it takes this machine's GPUs and
+    driver, if it has an NVIDIA GPU.
+
+    It exits with 1 if anything is broken, or else with 4 if anything could not be judged.
     """
     given = {key: value for key, value in flags.items() if value}
     if stack is None and not (requirements or given):
@@ -80,10 +89,8 @@ def command(
             "and quote a name with spaces."
         )
     else:
-        verdicts = _check_described(
-            [*([] if stack is None else [stack]), *requirements], given, as_json
-        )
-    return int(any(verdict.status == "broken" for verdict in verdicts))
+        verdicts = _check_described(stack, requirements, given, host_root, as_json)
+    return exit_status(verdict.status for verdict in verdicts)
 
 
 def _check_this_machine(
@@ -121,22 +128,65 @@ def _check_this_machine(
     return verdicts
 
 
-def _check_described(files: Sequence[str], flags: dict[str, Any], as_json: bool) -> "list[Verdict]":
-    from gpufleet_cli.stack_files import read_stack_file
+def _check_described(
+    stack: str | None,
+    requirements: Sequence[str],
+    flags: dict[str, Any],
+    host_root: str,
+    as_json: bool,
+) -> "list[Verdict]":
+    from gpufleet_cli.stack_files import LIST_PACKAGES, package_lines, read_stack_file
     from gpufleet_compat.described.description import describe
     from gpufleet_compat.described.snapshot import judge_description
 
-    read = [read_stack_file(path) for path in files]
-    lists = {key: "\n".join(flags[key]) for key in ("packages", "cpu_lacks") if key in flags}
-    layers = [
-        *(one.keys | {"packages": one.pip} if one.pip else one.keys for one in read),
-        flags | lists,
-    ]
-    verdicts = judge_description(describe(layers, [line for one in read for line in one.conda]))
+    _refuse_if_typed("exclude", "no environments are looked for")
+    files = [] if stack is None else [read_stack_file(stack)]
+    files += [read_stack_file(path, LIST_PACKAGES) for path in requirements]
+    lines = sum((file.lines for file in files), package_lines(flags.pop("packages", ()), ()))
+    if "cpu_lacks" in flags:
+        flags["cpu_lacks"] = "\n".join(flags["cpu_lacks"])
+    layers = [*(file.keys for file in files), flags]
+    description = describe(layers, lines)
+    if stack is not None or not lines or any(_HARDWARE_KEYS & layer.keys() for layer in layers):
+        _refuse_if_typed("host_root", "this machine is not read")
+    elif (machine := _this_machine(host_root)) and description.os in (None, machine.host.os):
+        description = describe([*layers, {"os": machine.host.os}], lines)
+        description.machine = machine
+    verdicts = judge_description(description)
     if as_json:
         print_json(verdicts=verdicts)
     else:
         from gpufleet_cli.render.verdicts import show_described
 
-        show_described(verdicts)
+        show_described(verdicts, description.machine)
     return verdicts
+
+
+def _refuse_if_typed(option: str, why: str) -> None:
+    """A value from the settings is meant for other commands too, and is no mistake."""
+    if click.get_current_context().get_parameter_source(option) == ParameterSource.COMMANDLINE:
+        flag = f"--{option.replace('_', '-')}"
+        raise InputError(f"{flag} cannot go with this described stack, as {why}. Leave it out.")
+
+
+def _this_machine(host_root: str) -> "Snapshot | None":
+    """Return this machine's system, GPUs and driver, or None if it has no NVIDIA GPU."""
+    from gpufleet_agent import system
+
+    if not system.IS_SUPPORTED:
+        return None
+    from gpufleet_agent.hardware.gpus import read_gpus
+    from gpufleet_agent.hardware.host import read_host
+    from gpufleet_cli.local import scope_of
+    from gpufleet_compat.machine import Machine
+    from gpufleet_proto.facts_pb2 import Snapshot
+
+    root = scope_of([], [], host_root).host_root
+    hardware = read_gpus(root)
+    snapshot = Snapshot(
+        host=read_host(root), gpus_probe=hardware.probe, gpus=hardware.gpus, driver=hardware.driver
+    )
+    # A driver that fails can hide the cards. A bus that cannot be read is no sign of one.
+    has_driver = hardware.driver.library_version or hardware.driver.module_version
+    is_hidden = has_driver and not Machine(snapshot, None).has_no_gpu
+    return snapshot if hardware.gpus or is_hidden else None

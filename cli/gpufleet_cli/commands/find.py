@@ -4,10 +4,12 @@ from collections.abc import Sequence
 import click
 
 from gpufleet_cli.client import ask
+from gpufleet_cli.exit_status import FINE, NOT_JUDGED
 from gpufleet_cli.options import TEXT, Parsed, client_options, place_options, stack_options
 from gpufleet_cli.render.output import print_json
 from gpufleet_cli.render.vacancies import show_vacancies
-from gpufleet_cli.stack_files import pip_lines
+from gpufleet_cli.stack_files import package_lines
+from gpufleet_cli.strict_command import StrictCommand
 from gpufleet_proto.as_json import as_json as as_json_object
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import FindRequest, Selection
@@ -38,7 +40,7 @@ def _packages(words: Sequence[str]) -> list[str]:
     return packages
 
 
-@click.command("find")
+@click.command("find", cls=StrictCommand)
 @click.argument("named", metavar="[PACKAGE]...", nargs=-1, type=TEXT)
 @click.option("--packages", "--package", "-p", multiple=True, type=TEXT, help="As pip takes them.")
 @click.option(
@@ -64,14 +66,15 @@ def command(
     token: str | None,
     as_json: bool,
     **selection: Sequence[str],
-) -> None:
+) -> int:
     """List the GPUs that are idle now, have the memory, and would run these packages.
 
-    The packages are judged as if pip had put them in a new environment on each host.
+    The packages are judged as if pip had put them in a new environment on each host. It exits
+    with 4 if a part of the job could not be judged.
     """
     request = FindRequest(
         selection=Selection(**selection),
-        packages=pip_lines([*_packages(named), *packages], requirements),
+        **vars(package_lines([*_packages(named), *packages], requirements)),
         python=python,
         free_bytes=memory,
         count=count,
@@ -82,3 +85,4 @@ def command(
         print_json(**as_json_object(found))
     else:
         show_vacancies(found)
+    return NOT_JUDGED if found.doubts else FINE

@@ -11,6 +11,7 @@ from gpufleet_proto.facts_pb2 import Gpu, Snapshot
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 
 _MAX_GAPS = 5
+_MAX_NOT_JUDGED = 20
 _TITLES = {"cuda": "CUDA", "cudnn": "cuDNN", "python": "Python"}
 _ROLES = {"fatal": "What ended the program", "side-issue": "Also wrong", "notice": "Harmless"}
 
@@ -22,14 +23,9 @@ def show_machine(
     *,
     narrowed: bool = False,
 ) -> None:
-    page, driver = Page(), snapshot.driver
-    ceiling = f" (runs CUDA up to {driver.max_cuda_version})" if driver.max_cuda_version else ""
-    no_gpus = (
-        "no NVIDIA GPU" if Machine(snapshot, None).has_no_gpu else "its GPUs could not be listed"
-    )
+    page = Page()
     parts = [
-        gpu_list(snapshot.gpus, with_capability=True) or no_gpus,
-        *([f"driver {driver.library_version}{ceiling}"] if driver.library_version else []),
+        _hardware(snapshot),
         *(f"CUDA toolkit {one.version or 'at ' + one.path}" for one in snapshot.system.toolkits),
     ]
     page.line(plain(snapshot.host.name, "bold"), f": {'; '.join(parts)}")
@@ -54,13 +50,31 @@ def show_machine(
             page.line(f"and {len(gaps) - _MAX_GAPS} more, which --json lists", indent=2)
 
 
-def show_described(verdicts: Sequence[Verdict]) -> None:
+def _hardware(snapshot: Snapshot) -> str:
+    driver = snapshot.driver
+    ceiling = f" (runs CUDA up to {driver.max_cuda_version})" if driver.max_cuda_version else ""
+    no_gpus = (
+        "no NVIDIA GPU" if Machine(snapshot, None).has_no_gpu else "its GPUs could not be listed"
+    )
+    gpus = gpu_list(snapshot.gpus, with_capability=True) or no_gpus
+    return f"{gpus}; driver {driver.library_version}{ceiling}" if driver.library_version else gpus
+
+
+def show_described(verdicts: Sequence[Verdict], machine: Snapshot | None) -> None:
+    """`machine` is this machine, if its GPUs and driver were used."""
     page = Page()
-    for verdict in verdicts:
-        page.line(
-            status(verdict.status),
-            f": {_framework(verdict) or 'the driver'} on {verdict.gpu or 'this machine'}",
-        )
+    if machine:
+        page.line(f"Using this machine's hardware: {_hardware(machine)}.")
+        page.line()
+    for verdict, gpus in _alike(verdicts):
+        if machine:
+            place = f"on {gpus or 'this machine'}"
+        elif "gpu" in verdict.assumed:
+            place = "on a GPU that is assumed to suit it"
+        else:
+            place = f"on {verdict.gpu}" if verdict.gpu else "with no GPU"
+        subject = _framework(verdict) or ("the stack" if verdict.not_judged else "the driver")
+        page.line(status(verdict.status), f": {subject} {place}")
         page.findings(verdict.findings)
         # Naming what would suit a build that can never run here would only mislead.
         if verdict.would_work and not any(
@@ -70,7 +84,16 @@ def show_described(verdicts: Sequence[Verdict]) -> None:
             for key in sorted(verdict.would_work, key=lambda key: (key != "driver", key)):
                 page.line(f"{_TITLES.get(key, key):<7} {verdict.would_work[key]}", indent=4)
         page.line()
-    if assumed := verdicts[0].assumed:
+    show_limits(page, verdicts[0].not_judged, verdicts[0].assumed)
+
+
+def show_limits(page: Page, not_judged: Sequence[str], assumed: Sequence[str]) -> None:
+    """Say what an answer leaves out, and what it takes for granted."""
+    if not_judged:
+        more = len(not_judged) - _MAX_NOT_JUDGED
+        rest = f", and {more:,} more, which --json lists" if more > 0 else ""
+        page.line(f"Not judged: {', '.join(not_judged[:_MAX_NOT_JUDGED])}{rest}.")
+    if assumed:
         page.line(plain(f"Not given, and assumed to be suitable: {', '.join(assumed)}.", "dim"))
 
 
@@ -116,10 +139,11 @@ def gpu_list(gpus: Iterable[Gpu], *, with_capability: bool = False) -> str:
 
 
 def verdict_table(page: Page, verdicts: Sequence[Verdict], *, with_host: bool = False) -> None:
-    several_owners = with_host or len({verdict.owner for verdict in verdicts}) > 1
-    several_gpus = (
-        with_host or len({verdict.gpu for verdict in verdicts}) > 1 or not verdicts[0].environment
-    )
+    in_environments = [verdict for verdict in verdicts if verdict.environment]
+    several_owners = with_host or len({verdict.owner for verdict in in_environments}) > 1
+    has_gpu_alone = len(in_environments) < len(verdicts)
+    several_gpus = with_host or len({verdict.gpu for verdict in verdicts}) > 1 or has_gpu_alone
+    no_environment = "(GPU and driver)" if in_environments else ""
     page.table(
         [
             "Status",
@@ -139,7 +163,8 @@ def verdict_table(page: Page, verdicts: Sequence[Verdict], *, with_host: bool = 
                 status(one.status),
                 one.was,
                 one.host if with_host else "",
-                one.environment_name if with_host else _from_home(one.environment),
+                (one.environment_name if with_host else _from_home(one.environment))
+                or no_environment,
                 one.owner if several_owners else "",
                 _framework(one),
                 gpus if several_gpus else "",

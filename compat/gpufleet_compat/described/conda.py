@@ -7,7 +7,9 @@ from dataclasses import replace
 from gpufleet_compat.catalogue import Published, releases, series
 from gpufleet_compat.described.choice import Choice
 from gpufleet_compat.described.packages import CONDA_CUDAS, Wanted
-from gpufleet_compat.versions import agree, dotted, minor_of
+from gpufleet_compat.versions import agree, dotted, minor_of, numbers
+
+_LIBRARIES = {"cuda": "cuda", "cuda-toolkit": "cuda", "cudatoolkit": "cuda", "cudnn": "cudnn"}
 
 
 def as_conda_builds_it(
@@ -44,6 +46,18 @@ def _cuda_in(build: str) -> str:
 def cuda_beside(packages: Mapping[str, Wanted]) -> str:
     versions = (packages[name].release for name in CONDA_CUDAS if name in packages)
     return minor_of(next(filter(None, versions), ""))
+
+
+def conda_libraries(packages: Mapping[str, Wanted]) -> dict[str, Wanted]:
+    """Return the packages that give a toolkit and a cuDNN, under the keys "cuda" and "cudnn"."""
+    found = {}
+    for name, key in _LIBRARIES.items():
+        package = packages.get(name)
+        # PyPI's cuda-toolkit only lists other wheels.
+        if package and numbers(package.release):
+            if name != "cuda-toolkit" or package.conda_build is not None:
+                found[key] = package
+    return found
 
 
 def _likest_wheel(framework: str, row: Published, cuda: str) -> Published:

@@ -5,12 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
+from gpufleet_compat.described.conda import conda_libraries
 from gpufleet_compat.described.lines import listed, text_of
-from gpufleet_compat.described.packages import Wanted, parse_packages
+from gpufleet_compat.described.merging import merge
+from gpufleet_compat.described.package_lines import PackageLines
 from gpufleet_compat.gpu_names import Model, find_model, model_named
 from gpufleet_compat.nvidia import unpacked_cudnn
-from gpufleet_compat.versions import dotted
+from gpufleet_compat.versions import agree, dotted, numbers
 from gpufleet_proto.errors import InputError
+from gpufleet_proto.facts_pb2 import Snapshot
 
 NONE = "none"
 KEYS = (
@@ -28,6 +31,9 @@ _SYSTEMS = {
 }
 _LABEL = (
     r"(?:nvidia|driver|cuda|toolkit|cudnn|cu|python|py|cp|sm|compute|release|version|[vr\s_:=-])*"
+)
+_SECOND_VERSION = re.compile(
+    r"(?:\.[x*])?((?:[\s,+-]|or|and|to)+)[vr]?([0-9]{1,6}(?:\.[0-9]{1,8}){0,4})(?![\w.])"
 )
 # The range of the first number, and an example.
 _VERSIONS = {
@@ -52,36 +58,39 @@ class Description:
     cuda: str | None = None
     cudnn: str | None = None
     python: str | None = None
-    packages: list[Wanted] = field(default_factory=list)
+    lines: PackageLines = field(default_factory=PackageLines)
     cpu_lacks: list[str] | None = None
+    # A real machine whose GPUs, driver and CPU stand in for those keys.
+    machine: Snapshot | None = None
 
 
 def describe(
-    layers: Sequence[Mapping[str, object]], conda_packages: Sequence[str] = ()
+    layers: Sequence[Mapping[str, object]], lines: PackageLines | None = None
 ) -> Description:
-    """A later layer's keys replace an earlier one's, but its packages add to them."""
+    """A later layer's keys replace an earlier one's, but its packages add up, with `lines`."""
     pairs = [(_key(key), value) for layer in layers for key, value in layer.items()]
     given = {key: value for key, value in pairs if not _says_nothing(value)}
-    lines = [
-        line for key, value in pairs if key == "packages" and value for line in listed(key, value)
-    ]
+    lines = (lines or PackageLines()) + PackageLines(
+        [line for key, value in pairs if key == "packages" and value for line in listed(key, value)]
+    )
     versions = {key: version_of(key, given[key]) for key in _VERSIONS if key in given}
     system = _system(text_of("os", given["os"])) if "os" in given else None
-    python = versions.get("python")
-    packages = parse_packages(list(conda_packages), system or "linux", python, conda=True)
-    packages += parse_packages(lines, system or "linux", python)
-    by_conda = {one.name: one.release for one in packages}
-    for key, package in (("python", "python"), ("cuda", "cudatoolkit"), ("cudnn", "cudnn")):
-        if key not in versions and by_conda.get(package, "")[:1].isdigit():
-            versions[key] = version_of(key, by_conda[package])
+    merged = merge(lines, system or "linux", versions.get("python"))
+    by_conda = {key: package.release for key, package in conda_libraries(merged.wanted).items()}
+    for key, version in {**by_conda, "python": merged.python}.items():
+        if version and key not in versions:
+            versions[key] = version_of(key, version)
     name = text_of("gpu", given["gpu"]) if "gpu" in given else None
     capability = versions.pop("compute_capability", None)
     has_gpu = NONE not in ((name or "").lower(), capability)
+    if not has_gpu and name and capability and name.lower() != capability:
+        raise InputError("One of 'gpu' and 'compute_capability' is none, but not both. Keep one.")
     return Description(
         os=system,
         gpu=gpu_model(name, capability) if has_gpu else None,
         has_gpu=has_gpu,
-        packages=packages,
+        lines=lines,
+        machine=None,
         cpu_lacks=_cpu_flags(listed("cpu_lacks", given["cpu_lacks"]))
         if "cpu_lacks" in given
         else None,
@@ -110,8 +119,8 @@ def _system(typed: str) -> str:
 
 
 def version_of(key: str, value: object) -> str:
-    # Some keyboards and spreadsheets give a decimal comma.
-    typed = re.sub(r"^(\D*\d+),(?=\d+$)", r"\1.", text_of(key, value).lower())
+    # Some keyboards and spreadsheets give a decimal comma. 580,590 is two drivers, though.
+    typed = re.sub(r"^(\D*\d+),(?=[0-2]?\d?\d$)", r"\1.", text_of(key, value).lower())
     if typed == NONE and key != "python":
         return NONE
     lowest, highest, example = _VERSIONS[key]
@@ -121,6 +130,12 @@ def version_of(key: str, value: object) -> str:
     version = _spelt_out(key, match[1]) if match else "0"
     if not lowest <= int(version.partition(".")[0]) <= highest:
         raise InputError(f"'{typed[:80]}' is not a version for '{key}'. Write it like {example}.")
+    second = _SECOND_VERSION.match(typed, match.end(1)) if match else None
+    if match and second and not agree(match[1], second[2]):
+        # After a full version, a dash leads a package's revision.
+        is_revision = second[1] == "-" and len(numbers(match[1])) > 2 and "." not in second[2]
+        if lowest <= numbers(second[2])[0] <= highest and not is_revision:
+            raise InputError(f"'{typed[:80]}' is more than one version for '{key}'. Give one.")
     return version
 
 

@@ -1,20 +1,32 @@
 """The environment that installing a list of packages would give."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 
+from gpufleet_compat import launches, nvidia
 from gpufleet_compat.described import files
 from gpufleet_compat.described.choice import Choice
 from gpufleet_compat.described.files import READ
 from gpufleet_compat.described.packages import Wanted
+from gpufleet_compat.fixes.installing import PIP_COMPONENTS
 from gpufleet_compat.known_failures import clashing_packages
+from gpufleet_compat.loader import LIBRARY_PATH
 from gpufleet_compat.repeated import remove_where
 from gpufleet_compat.requirements import parsed
 from gpufleet_compat.versions import minor_of, satisfies
 from gpufleet_proto import paths
-from gpufleet_proto.facts_pb2 import Build, Environment, Package, Site
+from gpufleet_proto.facts_pb2 import Build, Environment, Folder, Package, Site, VariableSource
 
 # No framework imports without these. With no version, no rule holds anything against them.
 _INSTALLED_ALONG = ("numpy", "protobuf")
+
+
+def is_followed(name: str) -> bool:
+    """Return whether some rule reads this package beside a framework."""
+    wheel = re.fullmatch(r"nvidia-([a-z-]+?)(?:-cu\d\d)?", name)
+    parts = (*PIP_COMPONENTS.values(), "cudnn", "cuda_nvcc")
+    is_cuda_wheel = bool(wheel and wheel[1].replace("-", "_") in parts)
+    return is_cuda_wheel or name in (*_INSTALLED_ALONG, *clashing_packages())
 
 
 def install(
@@ -74,6 +86,33 @@ def install(
     del site.packages[:]
     site.packages.extend(kept)
     site.probe.CopyFrom(READ)
+
+
+def install_conda_libraries(environment: Environment, versions: Mapping[str, str], os: str) -> None:
+    """Put conda's "cuda" and "cudnn" in the environment, first on its library path."""
+    if not versions:
+        return
+    is_windows = os == "windows"
+    path = paths.join(environment.path, "Library/bin" if is_windows else "lib")
+    folder = next((folder for folder in environment.folders if folder.path == path), None)
+    folder = folder or environment.folders.add(path=path, probe=READ)
+    for key, version in versions.items():
+        libraries_of = files.toolkit_libraries if key == "cuda" else files.cudnn_libraries
+        libraries = libraries_of(version, os, f"conda's {key} {version}")
+        replaced = {nvidia.library_of(library.name) for library in libraries}
+        _remove_libraries(folder, replaced)
+        folder.libraries.extend(files.folder_of(path, libraries).libraries)
+    variable, separator = ("PATH", ";") if is_windows else (LIBRARY_PATH, ":")
+    before = launches.activated(environment).variables.get(variable, "")
+    environment.variable_sources.add(
+        kind=VariableSource.ACTIVATION,
+        origin="conda",
+        variables={variable: separator.join(filter(None, [path, before]))},
+    )
+
+
+def _remove_libraries(folder: Folder, names: Collection[str]) -> None:
+    remove_where(folder.libraries, lambda library: nvidia.library_of(library.name) in names)
 
 
 def _home_of_own(build: Build, environment: Environment) -> str:

@@ -5,15 +5,17 @@ import unicodedata
 
 from gpufleet_proto.errors import InputError
 
+MAX_CHARACTERS = 2000
+
+_HASH = re.compile(r"(?<=\s)--hash[= ]\S+")
 # Headings of `pip list`, `micromamba list` and `conda list --explicit`.
 _HEADING = re.compile(r"(?:Package|Name)\s+Version.*|List of packages.*|@EXPLICIT|[-─\s]+")
 
 
 def requirement_lines(text: str) -> list[str]:
     """Of a requirements.txt, or of what `pip freeze`, `pip list` or `conda list` print."""
-    lines = (
-        re.sub(r"(^|\s)#.*", "", line).strip() for line in text.replace("\\\n", " ").split("\n")
-    )
+    joined = _HASH.sub("", text.replace("\\\n", " "))
+    lines = (re.sub(r"(^|\s)#.*", "", line).strip() for line in joined.split("\n"))
     return [line for line in lines if line and not _HEADING.fullmatch(line)]
 
 
@@ -21,7 +23,12 @@ def text_of(key: str, value: object) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise InputError(f"'{key}' must be one piece of text, such as \"none\".")
     # Text copied from a terminal may be coloured, and an Asian keyboard types wide letters.
-    plain = re.sub(r"\x1b\[[\d;]*m|[®™]", "", str(value)[:2000])
+    plain = _HASH.sub("", re.sub(r"\x1b\[[\d;]*m|[®™]", "", str(value))).strip()
+    if len(plain) > MAX_CHARACTERS:
+        raise InputError(
+            f"'{plain[:40]}...' is longer than {MAX_CHARACTERS:,} characters. "
+            "Put each item on a line of its own."
+        )
     return unicodedata.normalize("NFKC", plain).strip()
 
 
@@ -31,6 +38,11 @@ def listed(key: str, value: object) -> list[str]:
         return [f"{name} {version}" for name, version in pairs]
     if isinstance(value, list):
         return [text_of(key, item) for item in value]
-    # A comma also separates the bounds of one package, and its extras.
     text = value if isinstance(value, str) else text_of(key, value)
-    return [part.strip() for part in re.split(r"\n|,(?=\s*[A-Za-z])(?![^\[\n]{0,80}\])", text)]
+    return [item for line in requirement_lines(text) for item in package_items(line)]
+
+
+def package_items(line: str) -> list[str]:
+    """Cut a line at its commas, but for those between one package's bounds or extras."""
+    parts = re.split(r",(?=\s*[A-Za-z])(?![^\[]{0,80}\])", line)
+    return [text_of("packages", part) for part in parts]

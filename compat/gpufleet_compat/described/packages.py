@@ -1,19 +1,21 @@
 """Packages as pip, conda and people write them."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
 from urllib.parse import unquote
 
-from packaging.markers import InvalidMarker, Marker
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-# Programs written against earlier releases import it from here.
-from gpufleet_compat.described.lines import requirement_lines as requirement_lines
+from gpufleet_compat.described.lines import text_of
+from gpufleet_compat.described.markers import applies
+from gpufleet_compat.versions import numbers, tagged
 from gpufleet_proto.errors import InputError
 
 MAX_PACKAGES = 5000
+MAX_BOUNDS = 50
 # The packages by which conda picks a build's CUDA, the most telling first.
 CONDA_CUDAS = ("pytorch-cuda", "cuda-version", "cudatoolkit")
 
@@ -35,23 +37,62 @@ _CONDA_SPELLING = re.compile(r"pytorch\b|[\w.-]+ ?=[^=]", re.IGNORECASE)
 _WHEEL = re.compile(r"([\w.]+)-(\d[\w.+]*)-[^/]*\.whl")
 _CONDA_COMMAND = re.compile(r".*?\b(?:conda|mamba|micromamba) (?:install|create)\s(.*)")
 _CONDA_URL = re.compile(r"\S*/([\w.-]+)-([\w.]+)-(\w+)\.(?:conda|tar\.bz2)\S*")
+_TORCH_INDEX = re.compile(
+    r"download\.pytorch\.org/whl/(?:nightly/|test/)?(cu\d+|cpu|rocm[\d.]*|xpu)\b"
+)
+_MAIN_INDEX = re.compile(r"(?:^|\s)(?:-i|--index-url)[=\s]*\S*download\.pytorch\.org/")
+# A word of a command, or one of pip's options with its value.
+_WORD = re.compile(
+    r"(?:-[ifercCt]|--(?:(?:extra-)?index-url|find-links|editable|requirement|constraint|target"
+    r"|trusted-host|(?:no|only)-binary))\s+\S+|\S+"
+)
+# A project, an archive or another list, which may install anything.
+_UNREAD = re.compile(
+    r"-[erc]|--(?:editable|requirement|constraint)|[./~]|[\w+]+://|[A-Za-z]:\\|[\w.-]+[/\\][^:]*$"
+    r"|[\w.+-]+\.(?:tar\.gz|zip)$"
+)
+_MACHINE_KEYS = ("os", "gpu", "driver", "kernel-module", "compute-capability", "cpu-lacks")
 
 
 @dataclass(frozen=True)
 class Wanted:
+    """One mention of a package, or all of them merged."""
+
+    # For a line that names no package, the line itself.
     name: str
     # Without its local tag; empty if only `bounds` are given.
     version: str = ""
     bounds: str = ""
     # "cu118" of "2.1.0+cu118".
     variant: str = ""
-    # "cu118" where the list names PyTorch's index for it.
-    index: str = ""
+    # "cu118" and the like, for each of PyTorch's indexes that the list names.
+    indexes: tuple[str, ...] = ()
+    # False where one of those replaces PyPI.
+    is_on_pypi: bool = True
     extras: frozenset[str] = field(default_factory=frozenset)
     # Set, though maybe empty, for a package that conda installs.
     conda_build: str | None = None
     # With one =, which pip would refuse.
     is_spelt_for_conda: bool = False
+    # "url" is `name @ URL`; "unread" is an -e line, a bare URL or a path; "option" is a setting.
+    kind: Literal["release", "url", "unread", "option"] = "release"
+    # As it was written, for messages.
+    line: str = ""
+
+    @property
+    def is_pinned(self) -> bool:
+        """Return whether it names one release. To conda, 1.26 is any 1.26.x."""
+        is_condas = self.conda_build is not None or self.is_spelt_for_conda
+        is_partial = self.version.replace(".", "").isdigit() and not self.variant
+        enough = 3 if is_condas else 2
+        return bool(self.version) and not (is_partial and len(numbers(self.version)) < enough)
+
+    @property
+    def specifier(self) -> str:
+        """Return the versions that it allows, in pip's notation."""
+        if self.is_pinned:
+            return f"=={tagged(self.version, self.variant)}"
+        return f"=={self.version}.*" if self.version else self.bounds
 
     @property
     def release(self) -> str:
@@ -65,23 +106,29 @@ class Wanted:
 
 
 def parse_packages(
-    lines: list[str], os: str, python: str | None, *, conda: bool = False
+    lines: Sequence[str], os: str, python: str | None, *, conda: bool = False
 ) -> list[Wanted]:
+    """Return each mention that applies to this system, unmerged."""
     if len(lines) > MAX_PACKAGES:
         raise InputError(f"There are {len(lines):,} packages; the limit is {MAX_PACKAGES:,}.")
-    lines = [part for line in lines for part in _out_of_conda_command(line[:2000])]
-    index = re.search(r"download\.pytorch\.org/whl/(?:nightly/)?(cu\d+|cpu)\b", "\n".join(lines))
-    markers = _marker_values(os, python)
     # Beside one of conda's CUDA packages, conda's spelling is no accident.
+    lines = [part for line in lines for part in _out_of_conda_command(text_of("packages", line))]
     is_condas_list = any(line.startswith((*CONDA_CUDAS, "cpuonly")) for line in lines)
     return [
-        replace(wanted, index=index[1] if index else "")
+        wanted
         for line in lines
-        for part in _several(line)
+        for part in ([line] if conda else _several(line))
         for wanted in _parse(
-            part, markers, conda or (is_condas_list and bool(_CONDA_SPELLING.match(part)))
+            part, os, python, conda or (is_condas_list and bool(_CONDA_SPELLING.match(part)))
         )
     ]
+
+
+def torch_indexes(lines: Sequence[str]) -> tuple[tuple[str, ...], bool]:
+    """Return PyTorch's indexes that the lines name, in pip's order, and whether PyPI counts too."""
+    text = "\n".join(line for line in lines if ".whl" not in line)
+    indexes = tuple(sorted(set(_TORCH_INDEX.findall(text)), reverse=True))
+    return indexes, not (indexes and _MAIN_INDEX.search(text)) or "--extra-index-url" in text
 
 
 def _out_of_conda_command(line: str) -> list[str]:
@@ -97,36 +144,47 @@ def _out_of_conda_command(line: str) -> list[str]:
 
 def _several(line: str) -> list[str]:
     """The packages of a pasted `pip install`, with or without those two words."""
-    words = re.sub(r"^.*?\bpip3? install\s", "", line).split()
+    arguments = re.sub(r"^.*?\bpip3? install\s", "", line)
+    words = _WORD.findall(arguments)
     pins = [word for word in words if re.match(r"['\"]?[\w.\[\]-]+==\d", word)]
-    is_command = len(words) < len(line.split()) or len(pins) > 1
+    is_list = words[:1] == pins[:1] and all(re.match(r"[A-Za-z'\"-]", word) for word in words)
+    is_command = arguments != line or len(pins) > 1 or is_list
     return words if is_command and ";" not in line else [line]
 
 
-def _marker_values(os: str, python: str | None) -> dict[str, str]:
-    is_windows = os == "windows"
-    values = {
-        "os_name": "nt" if is_windows else "posix",
-        "sys_platform": "win32" if is_windows else "linux",
-        "platform_system": "Windows" if is_windows else "Linux",
-        "platform_machine": "AMD64" if is_windows else "x86_64",
-    }
-    if python:
-        values |= {"python_full_version": python, "python_version": ".".join(python.split(".")[:2])}
-    return values
+def _without_secrets(line: str) -> str:
+    return re.sub(r"(?<=://)[^/\s]*@|\?[^#\s]*", "", line)[:200]
 
 
-def _parse(line: str, markers: dict[str, str], conda: bool) -> Iterator[Wanted]:
-    text, _, marker = re.sub(r"\s--hash[= ]\S+", "", line).partition(";")
+def _not_a_package(text: str) -> Iterator[Wanted]:
+    shown = _without_secrets(text)
+    if _UNREAD.match(text):
+        egg = re.search(r"[#&]egg=([A-Za-z0-9][\w.-]*)", text)
+        name = str(canonicalize_name(egg[1])) if egg else shown
+        yield Wanted(_ALIASES.get(name, name), kind="unread", line=shown)
+    elif not _TORCH_INDEX.search(text):
+        yield Wanted(shown.rstrip(":"), kind="option", line=shown)
+
+
+def _parse(line: str, os: str, python: str | None, conda: bool) -> Iterator[Wanted]:
+    text, _, marker = line.partition(";")
     if wheel := _WHEEL.search(unquote(text)):
-        text = f"{wheel[1]}=={wheel[2]}"
-    text = _RUN_TOGETHER.sub(r"\1==", text.strip().strip("'\","))
-    if not text or re.match(r"[-./]|[\w+]+://|[A-Za-z]:\\", text) or not _applies(marker, markers):
+        extras = re.match(r"[\w.-]+ ?(\[[^]]*\])", text)
+        text = f"{wheel[1]}{extras[1] if extras else ''}=={wheel[2]}"
+    text = text.strip().strip("'\",")
+    if not text or not applies(marker, os, python):
         return
-    match = _LINE.fullmatch(text)
+    if _UNREAD.match(text) or text.startswith(("-", "variables:")):
+        yield from _not_a_package(text)
+        return
+    match = _LINE.fullmatch(_RUN_TOGETHER.sub(r"\1==", text))
     if not match:
         raise InputError(f"'{line[:80]}' is not a package. Write it like tensorflow==2.15.1.")
     name, rest = str(canonicalize_name(match[1])), match[3].strip("() ")
+    if name in _MACHINE_KEYS:
+        raise InputError(
+            f"'{line[:80]}' is not a package. A machine is described by check's flags, or in JSON."
+        )
     version, bounds, build = "", "", ""
     if plain := _PLAIN_VERSION.fullmatch(rest):
         version, build = re.sub(r"\.[xX]$", ".*", plain[1]), plain[2] or ""
@@ -134,11 +192,7 @@ def _parse(line: str, markers: dict[str, str], conda: bool) -> Iterator[Wanted]:
             fixed = version.rstrip(".*")
             version, bounds = "", f"=={fixed}.*" if fixed else ""
     elif conda:
-        # conda's bounds are richer than pip's. Those that the two share are enough here.
-        shared = re.match(r"(?:[<>!~=]=?\s*\d+(?:\.\d+)*,?\s*)*", rest)
-        bounds = (
-            re.sub(r"(?<![<>!~=])=(?!=)", "==", shared[0]) if shared and "|" not in rest else ""
-        )
+        bounds = _conda_bounds(rest, line)
     elif rest and not rest.startswith("@"):
         bounds = _bounds(rest, line)
     version, _, variant = version.lower().partition("+")
@@ -153,20 +207,25 @@ def _parse(line: str, markers: dict[str, str], conda: bool) -> Iterator[Wanted]:
         extras=frozenset(map(canonicalize_name, re.findall(r"[\w.-]+", match[2] or ""))),
         conda_build=build if by_conda else None,
         is_spelt_for_conda=bool(re.match("=[^=]", rest)),
+        kind="url" if rest.startswith("@") else "release",
+        line=_without_secrets(line.partition(";")[0].strip()),
     )
 
 
+def _conda_bounds(text: str, line: str) -> str:
+    """Return conda's bounds in pip's notation. Of alternatives (a|b), the first is taken."""
+    spelt = re.sub(r"^(?=\d)", "=", text)
+    shared = re.match(r"(?:[<>!~=]=?\s*\d+(?:\.\d+)*(?:\.\*)?,?\s*)*", spelt)
+    bounds = re.sub(r"(?<![<>!~=])=\s*([\d.]*\d)(?:\.\*)?", r"==\1.*", shared[0] if shared else "")
+    return _bounds(re.sub(r"([<>~]=?\s*[\d.]*\d)\.\*", r"\1", bounds), line)
+
+
 def _bounds(text: str, line: str) -> str:
+    if text.count(",") >= MAX_BOUNDS:
+        raise InputError(f"'{line[:40]}...' has over {MAX_BOUNDS} bounds. Keep those that count.")
     try:
         return str(SpecifierSet(text))
     except InvalidSpecifier:
         raise InputError(
             f"The version in '{line[:80]}' cannot be read. Write it like ==2.15.1 or >=2.15."
         ) from None
-
-
-def _applies(marker: str, values: dict[str, str]) -> bool:
-    try:
-        return not marker.strip() or Marker(marker).evaluate(values)
-    except (InvalidMarker, ValueError, RecursionError):
-        raise InputError(f"The condition '{marker.strip()[:80]}' cannot be read.") from None

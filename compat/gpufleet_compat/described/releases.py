@@ -17,7 +17,7 @@ def newest(wanted: Wanted, rows: Sequence[Published], python: str | None) -> str
     ]
     fitting = [row for row in allowed if python in row.pythons]
     was_read = [row for row in allowed if row.was_read]
-    if wanted.index or wanted.variant:
+    if wanted.indexes or wanted.variant:
         # PyTorch's own index goes on after PyPI has moved to another CUDA.
         fitting = was_read = [row for row in allowed if python in row.pythons or not row.was_read]
     return (fitting or was_read or allowed)[-1].version if allowed else ""

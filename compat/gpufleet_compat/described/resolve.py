@@ -1,14 +1,17 @@
 """Which published builds a list of packages stands for."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
 from gpufleet_compat.catalogue import PLACEHOLDER, Published, releases
 from gpufleet_compat.described.choice import Choice
 from gpufleet_compat.described.conda import as_conda_builds_it, cuda_beside
+from gpufleet_compat.described.declared import declared_ranges, fits
 from gpufleet_compat.described.jax_extras import declared_part, part_for_cuda
 from gpufleet_compat.described.packages import Wanted
+from gpufleet_compat.described.ranges import allows, joined
 from gpufleet_compat.described.releases import newest, no_such_build, row_before, row_of
 from gpufleet_compat.versions import numbers, older, satisfies, tagged
 from gpufleet_proto.errors import InputError
@@ -29,7 +32,25 @@ _NAMES = ("tensorflow", "tensorflow-gpu", "tensorflow-cpu", "torch", "pytorch", 
 _RELATIVES = re.compile(
     r"tensorflow-(?![cgpu]{2,4}$).+|tensorboard.*|tensorflowjs|torchx|(py)?torch..+"
 )
+_JAX_PLUGIN = re.compile(r"jax-cuda\d+-\w+")
 _OWN_TAG = re.compile(r"cpu|cu\d+|cuda[\d.a-z]+")
+
+
+def framework_of(name: str) -> str | None:
+    if name in _TENSORFLOWS or _FORKS.fullmatch(name):
+        return "tensorflow"
+    if name in ("jax", "jaxlib") or _JAX_PLUGIN.fullmatch(name):
+        return "jax"
+    return name if name == "torch" else None
+
+
+def refuse_misspelt_framework(names: Collection[str]) -> None:
+    if any(map(framework_of, names)):
+        return
+    for name in names:
+        close = get_close_matches(name, _NAMES, n=1, cutoff=0.8)
+        if close and not _RELATIVES.fullmatch(name):
+            raise InputError(f"No framework is called '{name}'. Did you mean {close[0]}?")
 
 
 @dataclass(frozen=True)
@@ -41,12 +62,14 @@ class Resolver:
     nightly_is_early: bool = False
 
     def choices(self) -> list[Choice]:
-        choices = [one for one in (self._tensorflow(), self._torch(), self._jax()) if one]
-        for name in self.wanted if not choices else ():
-            close = get_close_matches(name, _NAMES, n=1, cutoff=0.8)
-            if close and not _RELATIVES.fullmatch(name):
-                raise InputError(f"No framework is called '{name}'. Did you mean {close[0]}?")
-        return choices
+        from_source = {
+            framework: Choice(framework, "", None, doubt=f"'{wanted.line}' is no published build")
+            for name, wanted in self.wanted.items()
+            if wanted.kind != "release" and (framework := framework_of(name))
+        }
+        choosers = {"tensorflow": self._tensorflow, "torch": self._torch, "jax": self._jax}
+        choices = (from_source.get(framework) or choose() for framework, choose in choosers.items())
+        return [choice for choice in choices if choice]
 
     def _tensorflow(self) -> Choice | None:
         if fork := next((one for one in self.wanted.values() if _FORKS.fullmatch(one.name)), None):
@@ -61,7 +84,8 @@ class Resolver:
             for one in listed
         ]
         # They write over each other, and whoever lists both means the one for the GPU.
-        return min(choices, key=lambda one: (not one.row, not _has_cuda(one)), default=None)
+        best = min(choices, key=lambda one: (not one.row, not _has_cuda(one)), default=None)
+        return replace(best, build_is_assumed=True) if best and len(choices) > 1 else best
 
     def _is_retired_name(self, wanted: Wanted) -> bool:
         """tensorflow-gpu ended, but conda and people still use its name for later releases."""
@@ -75,29 +99,37 @@ class Resolver:
         wanted = self.wanted.get("torch")
         if not wanted:
             return None
-        index = wanted.index
+        indexes = wanted.indexes
         if wanted.conda_build is not None:
             # Left free, conda takes the last release that was built for the CUDA beside it.
-            index = "" if wanted.version else "cu" + cuda_beside(self.wanted).replace(".", "")
-        # pip falls back on PyPI for a release that PyTorch's index lacks.
-        in_index = any(
-            row.variant == index
-            and satisfies(row.version, wanted.bounds)
-            and numbers(wanted.version)[:2] in ((), numbers(row.version)[:2])
+            indexes = () if wanted.version else ("cu" + cuda_beside(self.wanted).replace(".", ""),)
+        served = {
+            row.variant
             for row in releases("torch", self.os)
-        )
-        variant = wanted.variant or (index if in_index else "")
-        return self._choose("torch", wanted, "torch", variant or None, False)
+            if satisfies(row.version, wanted.bounds)
+            and numbers(wanted.version)[:2] in ((), numbers(row.version)[:2])
+        }
+        # pip falls back on PyPI for a release that PyTorch's index lacks.
+        index = next((i for i in indexes if i in served or not i.startswith(("cu", "cpu"))), "")
+        is_missing = index not in served if index else not wanted.is_on_pypi
+        if (
+            is_missing
+            and not wanted.variant
+            and wanted.conda_build is None
+            and not wanted.is_nightly
+        ):
+            doubt = f"The catalogue has no such torch in PyTorch's index {index or indexes[0]}"
+            return Choice("torch", wanted.version, None, doubt=doubt)
+        wanted = replace(wanted, indexes=(index,) if index else ())
+        return self._choose("torch", wanted, "torch", wanted.variant or index or None, False)
 
     def _jax(self) -> Choice | None:
         jax, jaxlib = self.wanted.get("jax"), self.wanted.get("jaxlib")
-        plugins = [
-            one for name, one in self.wanted.items() if re.fullmatch(r"jax-cuda\d+-\w+", name)
-        ]
+        plugins = [one for name, one in self.wanted.items() if _JAX_PLUGIN.fullmatch(name)]
         parts = [one for one in (*plugins, jaxlib, jax) if one]
         if not parts:
             return None
-        native = next((one for one in parts if one.version or one.bounds), parts[0])
+        native = _leading_part(parts)
         extras = " ".join(extra for one in parts for extra in one.extras)
         asked = re.search(r"cuda(\d\d)?", " ".join([*(one.name for one in plugins), extras]))
         with_cuda = bool(re.search(r"cuda(\d\d)?(-pip)?( |$)", extras))
@@ -114,6 +146,10 @@ class Resolver:
             # conda's build string is on jaxlib, even where only jax has a version.
             native = replace(native, conda_build=(jaxlib or native).conda_build)
             choice = self._choose("jax", native, "jaxlib", None, False)
+        if jax and not jax.version and not allows(jax.bounds, choice.version):
+            return replace(
+                choice, version=newest(jax, releases("jax", "any"), None) or choice.version
+            )
         return replace(choice, version=jax.version) if jax and jax.version else choice
 
     def _choose(
@@ -126,7 +162,7 @@ class Resolver:
     ) -> Choice:
         rows = [row for row in releases(distribution, self.os) if variant in (None, row.variant)]
         is_assumed = len(numbers(wanted.version)) < 2
-        version = newest(wanted, rows, self.python) if is_assumed else wanted.version
+        version = self._newest(wanted, rows) if is_assumed else wanted.version
         own = row_of(distribution, version, self.os, variant)
         row = self._stand_in(wanted, distribution, variant, own, rows)
         if wanted.variant and not _OWN_TAG.fullmatch(wanted.variant):
@@ -149,6 +185,20 @@ class Resolver:
         if wanted.conda_build is None:
             return choice
         return as_conda_builds_it(choice, row, wanted, self.wanted)
+
+    def _newest(self, wanted: Wanted, rows: list[Published]) -> str:
+        """pip goes back to a release whose own requirements fit the other lines, if any does."""
+        fitting = [
+            row
+            for row in rows
+            if row.was_read
+            and fits(declared_ranges(row, self.os, self.python, wanted.extras), self.wanted)
+        ]
+        best = newest(wanted, rows, self.python)
+        is_ruled_out = any(row.was_read and row.version == best for row in rows) and not any(
+            row.version == best for row in fitting
+        )
+        return (newest(wanted, fitting, self.python) if is_ruled_out else "") or best
 
     def _stand_in(
         self,
@@ -187,6 +237,16 @@ class Resolver:
             return "This nightly build is like no release in the catalogue"
         version = wanted.version or wanted.bounds
         raise InputError(no_such_build(distribution, version, variant, self.os))
+
+
+def _leading_part(parts: list[Wanted]) -> Wanted:
+    """Return the one of JAX's parts whose version pip makes the others follow."""
+    bounds = joined(*(part.bounds for part in parts))
+    pinned = next((part for part in parts if part.version), None)
+    if pinned and (pinned.name != "jax" or allows(bounds, pinned.version)):
+        return pinned
+    bounded = next((part for part in parts if part.bounds), parts[0])
+    return replace(bounded, bounds=bounds)
 
 
 def _is_placeholder(wanted: Wanted) -> bool:

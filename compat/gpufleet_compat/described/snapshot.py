@@ -1,69 +1,105 @@
 """A Snapshot of a machine that matches a description, and the verdicts on it."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
-from gpufleet_compat.described.choice import Choice
 from gpufleet_compat.described.description import CPU_FLAGS, NONE, Description
-from gpufleet_compat.described.environment import install
 from gpufleet_compat.described.files import READ
+from gpufleet_compat.described.installation import Installation, resolve
+from gpufleet_compat.described.notices import add_findings, findings_on_list, no_wheel_for_python
 from gpufleet_compat.described.readings import across_chips, across_releases
-from gpufleet_compat.described.resolve import Resolver
 from gpufleet_compat.described.system import STATED, system_of
-from gpufleet_compat.findings import Fix, finding, fix_of
+from gpufleet_compat.findings import Fix, finding, fix_of, unknown
 from gpufleet_compat.judge import judge
 from gpufleet_compat.loader import LIBRARY_PATH
-from gpufleet_compat.machine import Machine
-from gpufleet_compat.versions import agree, older
+from gpufleet_compat.versions import agree
 from gpufleet_compat.vocabulary import WORKING
 from gpufleet_proto.facts_pb2 import Driver, Gpu, Probe, Site, Snapshot, VariableSource
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
+
+DESCRIBED = "described"
 
 _ASSUMED = Probe(state=Probe.ASSUMED)
 _SITE = "/site-packages"
 
 
 def judge_description(description: Description) -> list[Verdict]:
+    installation = _installation(description)
     capabilities = description.gpu.capabilities if description.gpu else ("",)
-    by_chip = [_judge_on_chip(description, capability) for capability in capabilities]
+    by_chip = [_judge_on_chip(description, installation, chip) for chip in capabilities]
     verdicts = [across_chips(readings) for readings in zip(*by_chip, strict=True)]
+    not_judged = _not_judged(description, installation)
+    on_all = [*findings_on_list(installation), *_beyond_the_rules(description, installation)]
     for verdict in verdicts:
-        verdict.findings.extend(_no_wheel_for_python(verdict, description.python))
+        verdict.findings.extend(no_wheel_for_python(verdict, description.python))
         if verdict.framework == "tensorflow" and verdict.status in WORKING:
-            verdict.findings.extend(_relies_on_system_cuda(description, capabilities[-1]))
+            verdict.findings.extend(
+                _relies_on_system_cuda(description, installation, capabilities[-1])
+            )
+        verdict.not_judged.extend(not_judged)
+        add_findings(verdict, on_all)
     return verdicts
 
 
-def _judge_on_chip(description: Description, capability: str) -> list[Verdict]:
-    verdicts = judge(snapshot_of(description, capability))
-    if not any(one.is_nightly for one in description.packages):
+def _installation(description: Description, *, nightly_is_early: bool = False) -> Installation:
+    os = "windows" if description.os == "windows" else "linux"
+    found = resolve(description.lines, os, description.python, nightly_is_early=nightly_is_early)
+    # conda's CUDA and cuDNN have become the keys of those names, which a flag may have replaced.
+    return replace(found, libraries={})
+
+
+def _judge_on_chip(
+    description: Description, installation: Installation, capability: str
+) -> list[Verdict]:
+    verdicts = judge(snapshot_of(description, installation, capability))
+    if not any(choice.build_is_assumed for choice in installation.choices):
         return verdicts
-    earlier = judge(snapshot_of(description, capability, nightly_is_early=True))
-    return list(map(across_releases, earlier, verdicts))
+    early = _installation(description, nightly_is_early=True)
+    if early.choices == installation.choices:
+        return verdicts
+    return list(map(across_releases, judge(snapshot_of(description, early, capability)), verdicts))
 
 
-def _no_wheel_for_python(verdict: Verdict, python: str | None) -> list[Finding]:
-    """Only a notice: whoever describes it may have it from conda, or from source."""
-    supported = verdict.would_work.get("python", "")
-    oldest, _, newest = supported.partition(" to ")
-    if not python or not (older(python, oldest) or older(newest, python)):
-        return []
-    return [
-        finding(
-            "ok",
-            "package-conflict",
-            f"pip has no wheel of it for Python {python}. The verdict assumes that you have one.",
-            evidence=[f"Its wheels are for Python {supported}."],
-            symptom="No matching distribution found",
-            fix=Fix(f"Use Python {newest}."),
-        )
-    ]
+def _not_judged(description: Description, installation: Installation) -> list[str]:
+    """With no framework, no rule reads the other packages or the keys on software."""
+    if installation.choices:
+        return installation.not_judged
+    keys = [key for key in ("cuda", "cudnn", "python", "cpu_lacks") if getattr(description, key)]
+    return list(dict.fromkeys([*keys, *installation.packages, *installation.not_judged]))
 
 
-def _relies_on_system_cuda(description: Description, capability: str) -> list[Finding]:
+def _beyond_the_rules(description: Description, installation: Installation) -> Iterator[Finding]:
+    if installation.choices:
+        architecture = description.machine.host.architecture if description.machine else ""
+        if architecture not in ("", "x86_64"):
+            yield unknown(
+                f"The catalogue's builds are for x86_64, and this machine is {architecture}.",
+                fix=Fix("Install the packages, and run gpufleet check on that environment."),
+            )
+        return
+    names_cuda = any(
+        version not in (None, NONE) for version in (description.cuda, description.cudnn)
+    )
+    names_hardware = bool(
+        description.gpu or description.driver or description.kernel_module or description.machine
+    )
+    if installation.gaps:
+        return
+    if description.lines or names_cuda:
+        summary = "Packages, CUDA and cuDNN are judged only with a framework, and none is named."
+        yield unknown(summary, fix=Fix("Name TensorFlow, PyTorch or JAX too."))
+    elif description.has_gpu and not names_hardware:
+        yield unknown("Nothing was judged.", fix=Fix("Name a GPU, a driver or a framework."))
+
+
+def _relies_on_system_cuda(
+    description: Description, installation: Installation, capability: str
+) -> list[Finding]:
     """Whoever asks for [and-cuda] expects to need no other CUDA, yet one is assumed for them."""
-    if description.cuda or not any("and-cuda" in one.extras for one in description.packages):
+    asks = any(c.framework == "tensorflow" and c.with_cuda for c in installation.choices)
+    if description.cuda or not asks:
         return []
-    alone = judge(snapshot_of(replace(description, cuda=NONE), capability))
+    alone = judge(snapshot_of(replace(description, cuda=NONE), installation, capability))
     return [
         finding(
             "ok",
@@ -80,14 +116,29 @@ def _relies_on_system_cuda(description: Description, capability: str) -> list[Fi
     ]
 
 
-def snapshot_of(
-    description: Description, capability: str, *, nightly_is_early: bool = False
-) -> Snapshot:
-    snapshot = Snapshot(
-        environments_probe=READ, driver=driver_of(description.driver, description.kernel_module)
+def snapshot_of(description: Description, installation: Installation, capability: str) -> Snapshot:
+    snapshot = Snapshot(environments_probe=READ)
+    snapshot.MergeFrom(description.machine or _described_machine(description, capability))
+    choices = installation.choices
+    if choices:
+        environment = snapshot.environments.add(path=DESCRIBED, kind=DESCRIBED, probe=READ)
+        environment.python_version = description.python or ""
+        installation.apply_to(environment, environment.sites.add(path=_SITE, role=Site.OWN))
+        environment.variable_sources.add(
+            kind=VariableSource.LOGIN, variables={LIBRARY_PATH: STATED}
+        )
+    builds = [choice.row for choice in choices if choice.row and choice.row.cuda]
+    snapshot.system.CopyFrom(
+        system_of(description.cuda, description.cudnn, builds, installation.os)
     )
+    snapshot.assumed.extend(_left_out(description, installation))
+    return snapshot
+
+
+def _described_machine(description: Description, capability: str) -> Snapshot:
+    snapshot = Snapshot(driver=driver_of(description.driver, description.kernel_module))
     host = snapshot.host
-    host.name, host.os, host.architecture = "described", description.os or "linux", "x86_64"
+    host.name, host.os, host.architecture = DESCRIBED, description.os or "linux", "x86_64"
     if description.cpu_lacks is not None:
         lacks = {*description.cpu_lacks, *(CPU_FLAGS[2:] if "avx" in description.cpu_lacks else ())}
         host.cpu_flags.extend(flag for flag in CPU_FLAGS if flag not in lacks)
@@ -102,20 +153,6 @@ def snapshot_of(
         )
     elif description.has_gpu:
         snapshot.gpus.append(Gpu(probe=_ASSUMED, listed_by_nvml=True))
-
-    os = Machine(snapshot, None).os
-    wanted = {one.name: one for one in description.packages}
-    choices = Resolver(wanted, os, description.python, nightly_is_early).choices()
-    if choices:
-        environment = snapshot.environments.add(path="described", kind="described", probe=READ)
-        environment.python_version = description.python or ""
-        install(environment, environment.sites.add(path=_SITE, role=Site.OWN), choices, wanted, os)
-        environment.variable_sources.add(
-            kind=VariableSource.LOGIN, variables={LIBRARY_PATH: STATED}
-        )
-    builds = [choice.row for choice in choices if choice.row and choice.row.cuda]
-    snapshot.system.CopyFrom(system_of(description.cuda, description.cudnn, builds, os))
-    snapshot.assumed.extend(_left_out(description, choices))
     return snapshot
 
 
@@ -133,9 +170,7 @@ def driver_of(version: str | None, kernel_module: str | None) -> Driver:
     return driver
 
 
-def _left_out(description: Description, choices: list[Choice]) -> list[str]:
-    keys = ["os", "gpu", "driver", *(["cuda", "cudnn", "python"] if choices else [])]
-    left_out = [key for key in keys if getattr(description, key) is None]
-    versions = [f"{one.framework} version" for one in choices if one.version_is_assumed]
-    builds = [f"{one.framework} build" for one in choices if one.build_is_assumed]
-    return [key for key in left_out if key != "gpu" or description.has_gpu] + versions + builds
+def _left_out(description: Description, installation: Installation) -> list[str]:
+    keys = [] if description.machine else ["os", *["gpu"] * description.has_gpu, "driver"]
+    keys += ["cuda", "cudnn", "python"] if installation.choices else []
+    return [key for key in keys if getattr(description, key) is None] + installation.assumed

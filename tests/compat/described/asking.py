@@ -1,12 +1,14 @@
 """Judging a described stack in one call."""
 
 from gpufleet_compat.described.description import describe
+from gpufleet_compat.described.package_lines import PackageLines
 from gpufleet_compat.described.snapshot import judge_description
 from gpufleet_proto.verdicts_pb2 import Verdict
 
 
 def verdict_on(*packages: str, conda: tuple[str, ...] = (), **keys: object) -> Verdict:
-    (verdict,) = judge_description(describe([{"packages": list(packages)}, keys], conda))
+    lines = PackageLines(conda_packages=list(conda))
+    (verdict,) = judge_description(describe([{"packages": list(packages)}, keys], lines))
     return verdict
 
 

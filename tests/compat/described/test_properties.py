@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from gpufleet_compat import nvidia
 from gpufleet_compat.catalogue import releases
 from gpufleet_compat.described.description import KEYS, describe
+from gpufleet_compat.described.package_lines import PackageLines
 from gpufleet_compat.described.snapshot import judge_description
 from gpufleet_compat.kernels import capability_of_target
 from gpufleet_compat.versions import dotted, numbers
@@ -57,7 +58,7 @@ def test_any_text_gets_a_verdict_or_an_input_error(stack):
 def test_any_packages_get_a_verdict_or_an_input_error(lines, by_conda, os):
     with suppress(InputError):
         layer = {"os": os, "gpu": "T4", "packages": [] if by_conda else lines}
-        assert judge_description(describe([layer], lines if by_conda else ()))
+        assert judge_description(describe([layer], PackageLines([], lines if by_conda else [])))
 
 
 @pytest.mark.parametrize("distribution", DISTRIBUTIONS)

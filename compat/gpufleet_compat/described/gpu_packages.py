@@ -1,0 +1,29 @@
+"""Packages with GPU code of their own, which a verdict on a framework does not cover."""
+
+import re
+
+from gpufleet_compat.described.packages import Wanted
+
+# They are released with PyTorch, for its CUDA and its GPUs.
+TORCH_COMPANIONS = ("torchvision", "torchaudio")
+
+_NAMES = re.compile(
+    r"vllm|sglang|sgl-kernel|lmdeploy|exllamav\d|unsloth|llama-cpp-python|ctranslate2"
+    r"|faster-whisper|flash-attn(-\d)?|flashinfer(-.+)?|xformers|sageattention|natten|bitsandbytes"
+    r"|deepspeed|apex|transformer-engine(-.+)?|auto-?gptq|gptqmodel|autoawq(-kernels)?|torchao"
+    r"|mamba-ssm|causal-conv1d|liger-kernel|mmcv(-full)?|detectron2|pytorch3d|kaolin|gsplat"
+    r"|nvdiffrast|tinycudann|minkowskiengine|pyg-lib|torch-(scatter|sparse|cluster|spline-conv)"
+    r"|dgl|k2|horovod|tensorflow-addons|(.+-)?tensorrt(-.+)?|cupy(-.+)?|pycuda|cuda-python"
+    r"|numba-cuda|cudf|cuml|cugraph|cuspatial|cucim|rapids|warp-lang|taichi|pykeops|openmm"
+)
+# As in onnxruntime-gpu, cudf-cu12, spacy[cuda12x] and dgl==2.4.0+cu121.
+_MARK = re.compile(r"(?:^|[-_.\s]|pt\d+)(?:gpu|cuda(?:\d+x?)?|cu\d\d+|rocm)(?![a-z])")
+# CUDA's own libraries, which come with a framework, and tools that only watch a GPU.
+_LIBRARIES = re.compile(r"nvidia-(?!dali).+|cuda-.+|.+-mutex|pytorch-(cuda|triton.*)|gpu-.+")
+
+
+def is_gpu_package(wanted: Wanted) -> bool:
+    if _NAMES.fullmatch(wanted.name):
+        return True
+    words = " ".join([wanted.name, wanted.variant, *wanted.extras])
+    return bool(_MARK.search(words)) and not _LIBRARIES.fullmatch(wanted.name)

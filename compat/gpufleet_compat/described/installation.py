@@ -1,0 +1,240 @@
+"""What installing a list of packages would put in, and what of the list cannot be judged."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from packaging.requirements import Requirement
+
+from gpufleet_compat.catalogue import releases
+from gpufleet_compat.described.choice import Choice
+from gpufleet_compat.described.conda import conda_libraries
+from gpufleet_compat.described.declared import declared_ranges, torch_required_by
+from gpufleet_compat.described.environment import install, install_conda_libraries, is_followed
+from gpufleet_compat.described.gpu_packages import TORCH_COMPANIONS, is_gpu_package
+from gpufleet_compat.described.installed import Installed
+from gpufleet_compat.described.merging import merge
+from gpufleet_compat.described.package_lines import PackageLines
+from gpufleet_compat.described.packages import CONDA_CUDAS, Wanted
+from gpufleet_compat.described.ranges import allows, can_be_met, joined, versions_in
+from gpufleet_compat.described.resolve import Resolver, framework_of, refuse_misspelt_framework
+from gpufleet_compat.known_failures import known_failures
+from gpufleet_compat.requirements import parsed
+from gpufleet_compat.tables import json_file
+from gpufleet_compat.versions import agree
+from gpufleet_proto.facts_pb2 import Environment, Site
+
+_MAX_NAMED = 8
+
+
+@dataclass
+class Installation:
+    os: str
+    python: str | None
+    # Those that the lines name, whether or not they would change.
+    frameworks: set[str]
+    choices: list[Choice] = field(default_factory=list)
+    # The other packages that would change and that some rule reads, each with its version.
+    packages: dict[str, Wanted] = field(default_factory=dict)
+    # The versions of conda's "cuda" and "cudnn" that would be put in.
+    libraries: dict[str, str] = field(default_factory=dict)
+    not_judged: list[str] = field(default_factory=list)
+    assumed: list[str] = field(default_factory=list)
+    # Sentences on why a verdict of ok would not cover the list.
+    gaps: list[str] = field(default_factory=list)
+    # Sentences on why pip would refuse the list.
+    conflicts: list[str] = field(default_factory=list)
+
+    @property
+    def doubts(self) -> list[str]:
+        """Return the gaps, and the builds that the catalogue cannot tell."""
+        return [*(f"{choice.doubt}." for choice in self.choices if choice.doubt), *self.gaps]
+
+    def apply_to(self, environment: Environment, site: Site) -> None:
+        if self.choices or self.packages:
+            install(environment, site, self.choices, self.packages, self.os)
+        install_conda_libraries(environment, self.libraries, self.os)
+
+
+def resolve(
+    lines: PackageLines,
+    os: str = "linux",
+    python: str | None = None,
+    installed: Environment | None = None,
+    *,
+    nightly_is_early: bool = False,
+) -> Installation:
+    """Work out what pip and conda would install, in a new environment or over `installed`.
+
+    Raises InputError for lines that contradict each other, or a release that does not exist.
+    """
+    merged = merge(lines, os, python)
+    wanted, constraints = dict(merged.wanted), merged.constraints
+    refuse_misspelt_framework(wanted)
+    if "jax" in wanted and "jaxlib" in constraints:
+        wanted["jaxlib"] = constraints["jaxlib"]
+    has = Installed(installed or Environment())
+    result = Installation(os, merged.python, set(filter(None, map(framework_of, wanted))))
+    if merged.assumed_python:
+        result.assumed.append(f"Python {merged.assumed_python} in conditions")
+    result.conflicts += _follow_companions(wanted)
+
+    needed = _without_kept_frameworks(wanted, has)
+    limits = {name: limit for name, limit in constraints.items() if is_followed(name)}
+    for choice in Resolver(limits | needed, os, merged.python, nightly_is_early).choices():
+        if _is_kept(choice.framework, wanted, has) and has.has_extras_of(choice):
+            continue
+        # PyTorch brings NVIDIA's wheels, over those that an installed neighbour relies on.
+        brings_wheels = bool(installed) and choice.framework == "torch" and not choice.from_conda
+        result.choices.append(replace(choice, with_cuda=choice.with_cuda or brings_wheels))
+    result.assumed += [f"{c.framework} version" for c in result.choices if c.version_is_assumed]
+    result.assumed += [f"{c.framework} build" for c in result.choices if c.build_is_assumed]
+
+    pulled_in = {name for choice in result.choices for name in _declared(choice, result)}
+    wanted |= {name: limit for name, limit in limits.items() if name in pulled_in}
+    for name, package in wanted.items():
+        if is_followed(name) and package.kind == "release" and not has.meets(package, wanted):
+            _add_package(result, package, has.versions.get(name, ""))
+    # Where jax and jaxlib are pinned apart, the rules must see both versions.
+    if any(choice.framework == "jax" for choice in result.choices):
+        result.packages |= {name: needed[name] for name in ("jax", "jaxlib") if name in needed}
+    libraries = conda_libraries(wanted)
+    result.libraries = {
+        key: package.release for key, package in libraries.items() if not has.meets(package, wanted)
+    }
+    _name_the_rest(result, wanted, constraints, {package.name for package in libraries.values()})
+    if lines and not result.gaps and wanted.keys() <= {"python", *result.not_judged}:
+        result.gaps.append("None of the packages was judged.")
+    return result
+
+
+def _follow_companions(wanted: dict[str, Wanted]) -> Iterator[str]:
+    """Narrow torch to what torchvision and torchaudio require. Yield where they clash."""
+    for name in TORCH_COMPANIONS:
+        torch = wanted.get("torch")
+        if not torch or torch.is_nightly or name not in wanted:
+            continue
+        required = torch_required_by(wanted[name])
+        bounds = joined(torch.specifier, required)
+        if required and not can_be_met(bounds):
+            yield f"'{wanted[name].line}' requires torch{required}, but '{torch.line}' is given."
+        elif required and not torch.is_pinned:
+            wanted["torch"] = replace(torch, version="", bounds=bounds)
+
+
+def _is_kept(framework: str, wanted: Mapping[str, Wanted], has: Installed) -> bool:
+    parts = [package for name, package in wanted.items() if framework_of(name) == framework]
+    return has.has_framework(framework) and all(has.meets(part, wanted) for part in parts)
+
+
+def _without_kept_frameworks(wanted: Mapping[str, Wanted], has: Installed) -> dict[str, Wanted]:
+    """Leave out a framework that is installed as asked, or pin it there if extras are asked for."""
+    needed = {}
+    for name, package in wanted.items():
+        framework = framework_of(name)
+        if not framework or not _is_kept(framework, wanted, has):
+            needed[name] = package
+        elif package.extras and framework != "torch" and has.versions.get(name):
+            needed[name] = replace(package, version=has.versions[name], bounds="")
+    return needed
+
+
+def _declared(choice: Choice, result: Installation) -> dict[str, str]:
+    if not choice.row or choice.from_conda:
+        return {}
+    extras = ("and-cuda", "with-cuda") if choice.with_cuda else ()
+    return declared_ranges(choice.row, result.os, result.python, extras)
+
+
+def _add_package(result: Installation, package: Wanted, installed_version: str) -> None:
+    """Add a package that a rule reads, such as NumPy, with the version that stands for it."""
+    name, bounds = package.name, package.specifier
+    # A pin may come from `pip freeze`, and many stacks work outside their declared ranges.
+    if package.version:
+        result.packages[name] = package
+        return
+    for choice in result.choices:
+        declared = _declared(choice, result).get(name, "")
+        if can_be_met(joined(bounds, declared)):
+            bounds = joined(bounds, declared)
+        elif package.conda_build is None:
+            result.conflicts.append(
+                f"{choice.framework} {choice.version} requires {name}{declared}, "
+                f"but '{package.line}' is given."
+            )
+    versions = versions_in(bounds, _landmarks(name))
+    result.assumed.append(f"{name} version")
+    if name.startswith("nvidia-") or installed_version:
+        version = versions[-1] if versions else ""
+    else:
+        # As where it is not named at all, a version that suits is assumed, if the range has one.
+        suits = any(not _is_known_to_fail(result, name, version) for version in versions)
+        version = "" if not versions or (suits and result.choices) else versions[-1]
+    if version:
+        result.packages[name] = replace(package, version=version, bounds="")
+
+
+def _landmarks(name: str) -> set[str]:
+    """Return the ranges of this package that known failures and PyTorch's releases name."""
+    texts = [row["package"] for row in json_file("known-failures.json") if "package" in row]
+    texts += [text for row in releases("torch", "linux") for text in row.requires if name in text]
+    return {str(needed.specifier) for needed in parsed(texts) if needed.name == name}
+
+
+def _is_known_to_fail(result: Installation, name: str, version: str) -> bool:
+    clashes = (
+        Requirement(row["package"])
+        for choice in result.choices
+        for row in known_failures(
+            choice.framework, choice.version, os=result.os, cuda=None, is_published=True
+        )
+        if "package" in row
+    )
+    return any(clash.name == name and allows(str(clash.specifier), version) for clash in clashes)
+
+
+def _name_the_rest(
+    result: Installation,
+    wanted: Mapping[str, Wanted],
+    constraints: Mapping[str, Wanted],
+    libraries: set[str],
+) -> None:
+    """List what no rule reads, and say where that leaves the list without a verdict."""
+    chooses_build = any(
+        framework_of(name) and package.conda_build is not None for name, package in wanted.items()
+    )
+
+    def is_judged(package: Wanted) -> bool:
+        name = package.name
+        if name == "python":
+            return bool(package.release) and agree(package.release, result.python or "")
+        return bool(
+            framework_of(name)
+            or name in libraries
+            or (package.kind == "release" and is_followed(name))
+            or (chooses_build and name in (*CONDA_CUDAS, "cpuonly"))
+        )
+
+    rest = [package for package in wanted.values() if not is_judged(package)]
+    result.not_judged = [package.name for package in rest]
+    result.not_judged += [name for name in constraints if name not in wanted]
+    unread = [package.name for package in rest if package.kind == "unread"]
+    with_gpu_code = [
+        package.name
+        for package in rest
+        if package.kind in ("release", "url")
+        if (
+            "torch" not in result.frameworks
+            if package.name in TORCH_COMPANIONS
+            else is_gpu_package(package)
+        )
+    ]
+    if with_gpu_code:
+        result.gaps.append(f"GPU packages that were not judged: {some_of(with_gpu_code)}.")
+    if unread:
+        result.gaps.append(f"What these install was not read: {some_of(unread)}.")
+
+
+def some_of(names: list[str]) -> str:
+    """Return the first few names, and the count of the rest."""
+    more = len(names) - _MAX_NAMED
+    return ", ".join(names[:_MAX_NAMED]) + (f" and {more:,} more" if more > 0 else "")

@@ -1,0 +1,60 @@
+"""What an environment has already, and so which requirements pip or conda would leave alone."""
+
+from collections.abc import Mapping
+
+from gpufleet_compat import launches
+from gpufleet_compat.described import files
+from gpufleet_compat.described.choice import Choice
+from gpufleet_compat.described.conda import cuda_beside
+from gpufleet_compat.described.packages import Wanted
+from gpufleet_compat.described.ranges import allows
+from gpufleet_compat.versions import agree
+from gpufleet_proto.facts_pb2 import Environment
+
+
+class Installed:
+    def __init__(self, environment: Environment) -> None:
+        imports = launches.Imports(environment, launches.activated(environment))
+        self._builds = {build.framework: build for build in imports.builds()}
+        # Of several copies, the one that Python imports is written last.
+        self.versions = {
+            package.name: package.version
+            for site in reversed(imports.sites)
+            for package in site.packages
+            if not package.files_missing
+        }
+        for framework, build in self._builds.items():
+            name = build.distribution if framework == "tensorflow" else ""
+            self.versions[name or framework] = build.version
+        self._by_conda = {
+            "torch" if package.name == "pytorch" else package.name: package
+            for package in environment.conda_packages
+        }
+
+    def meets(self, wanted: Wanted, others: Mapping[str, Wanted]) -> bool:
+        """Return whether this version is there. Its extras may not be."""
+        if wanted.kind != "release":
+            return False
+        if wanted.conda_build is None:
+            version = self.versions.get(wanted.name)
+            return version is not None and allows(wanted.specifier, version)
+        package = self._by_conda.get(wanted.name)
+        if not package or not allows(wanted.specifier, package.version):
+            return False
+        if build := self._builds.get("jax" if wanted.name == "jaxlib" else wanted.name):
+            cuda = cuda_beside(others)
+            if build.uses_cuda and "cpuonly" in others:
+                return False
+            if cuda and not (build.uses_cuda and agree(build.cuda_version, cuda)):
+                return False
+        return all(part in package.build for part in wanted.conda_build.split("*"))
+
+    def has_extras_of(self, choice: Choice) -> bool:
+        """Return whether the plugin and the NVIDIA wheels that `choice` stands for are there."""
+        names = [choice.row.distribution, *files.pulled_in(choice)] if choice.row else [""]
+        is_gpu_build = bool(choice.row and choice.row.cuda)
+        has_build = self._builds[choice.framework].uses_cuda or not is_gpu_build
+        return has_build and all(name in self.versions for name in names)
+
+    def has_framework(self, framework: str) -> bool:
+        return framework in self._builds

@@ -1,0 +1,82 @@
+"""JSON and YAML, read as strings, lists and maps, with no key lost and a bounded cost."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from gpufleet_proto.errors import InputError
+
+EXAMPLE = '{"gpu": "RTX 3060", "packages": ["tensorflow==2.15.1"]}'
+MAX_DEPTH = 10
+MAX_YAML_VALUES = 12_000
+
+_TRAILING_COMMA = re.compile(r",(?=\s*[]}])")
+
+
+def json_object(text: str, name: str) -> dict[str, Any]:
+    try:
+        content = json.loads(
+            _TRAILING_COMMA.sub("", text),
+            # As a number, 12.10 would become 12.1.
+            parse_float=str,
+            parse_int=str,
+            object_pairs_hook=lambda pairs: _without_repeats(pairs, name),
+        )
+    except RecursionError:
+        raise _too_deep(name) from None
+    except json.JSONDecodeError as error:
+        raise InputError(f"{name} is not valid JSON: {error}. Write it like {EXAMPLE}.") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{name} must hold one object, like {EXAMPLE}.")
+    return content
+
+
+def yaml_mapping(text: str, name: str) -> dict[str, Any]:
+    import yaml
+
+    def plain(node: yaml.Node | None) -> Any:
+        if isinstance(node, yaml.MappingNode):
+            return _without_repeats(((str(plain(k)), plain(v)) for k, v in node.value), name)
+        if isinstance(node, yaml.SequenceNode):
+            return [plain(item) for item in node.value]
+        return node.value if node else None
+
+    try:
+        _refuse_if_costly(text, name)
+        content = plain(yaml.compose(text, yaml.BaseLoader))
+    except yaml.YAMLError as error:
+        raise InputError(f"{name} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{name} is neither a stack nor an environment.yml.")
+    return content
+
+
+def _refuse_if_costly(text: str, name: str) -> None:
+    """Look at the events alone, as a few aliases can stand for millions of values."""
+    import yaml
+
+    depth = 0
+    for count, event in enumerate(yaml.parse(text, yaml.BaseLoader)):
+        if isinstance(event, yaml.AliasEvent):
+            raise InputError(f"{name} uses a YAML alias, which is not read. Write the value out.")
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH:
+            raise _too_deep(name)
+        if count > MAX_YAML_VALUES:
+            raise InputError(f"{name} has over {MAX_YAML_VALUES:,} values. Is it the right file?")
+
+
+def _too_deep(name: str) -> InputError:
+    return InputError(f"{name} is nested over {MAX_DEPTH} levels deep. Is it the right file?")
+
+
+def _without_repeats(pairs: Iterable[tuple[str, Any]], name: str) -> dict[str, Any]:
+    content = {}
+    for typed, value in pairs:
+        key = re.sub(r"[\s-]+", "_", typed.strip().lower())
+        if key in content:
+            raise InputError(f"{name} gives '{typed[:80]}' twice. Keep one.")
+        content[key] = value
+    return content

@@ -11,6 +11,7 @@ from gpufleet_compat import nvidia
 from gpufleet_compat.versions import numbers
 
 HANGS, DRIVER_NOT_LOADED, GPU_IS_LOST, VERSION_MISMATCH = -1, 9, 15, 18
+RESET_REQUIRED, UNKNOWN_ERROR = 16, 999
 MINGW = "x86_64-w64-mingw32-gcc"
 
 
@@ -31,7 +32,7 @@ class Card:
     error: int = 0
     # Negative for a card that has no ECC.
     ecc_errors: int = -1
-    # By the names in driver.c. The card refuses what is left out.
+    # Readings and behaviour, by the names in driver.c. The card refuses what is left out.
     values: Mapping[str, int] = field(default_factory=lambda: {"celsius": 41}, hash=False)
     processes: Sequence[Process] = ()
 
@@ -52,6 +53,11 @@ class StandInDriver:
     def install(
         self, version: str = "580.95.05", cards: Sequence[Card] = (Card(),), init_result: int = 0
     ) -> None:
+        self.set_state(version, cards, init_result)
+        self._install_libraries(version)
+
+    def set_state(self, version: str, cards: Sequence[Card], init_result: int = 0) -> None:
+        """Change what the driver answers, and leave its libraries alone."""
         major, minor = numbers(nvidia.newest_cuda(version) or "13.0")
         lines = [f"driver {version} {major * 1000 + minor * 10} {init_result}"]
         for card in cards:
@@ -62,11 +68,17 @@ class StandInDriver:
             lines += [f"value {name} {value}" for name, value in card.values.items()]
             lines += [f"process {one.kind} {one.pid} {one.memory_bytes}" for one in card.processes]
         self._replace("state", "\n".join(lines).encode() + b"\n")
-        self._install_libraries(version)
 
     def wakings(self) -> list[str]:
         """The address of each card that NVML has attached to since the last call."""
-        log = self.folder / "wakings"
+        return self._take_log("wakings")
+
+    def starts(self) -> list[str]:
+        """The address of each stopped card that NVML has started since the last call."""
+        return self._take_log("starts")
+
+    def _take_log(self, name: str) -> list[str]:
+        log = self.folder / name
         addresses = log.read_text().split() if log.exists() else []
         log.write_text("")
         return [address[4:] for address in addresses]

@@ -7,7 +7,18 @@
  *   value celsius 41            a reading of the GPU above; one that is left out is not supported
  *   process C+G 4321 1048576    a process on it: kind, id and bytes (-1 for not available)
  *
- * If there is a file `wakings`, NVML adds to it the bus id of each GPU that it attaches to.
+ * These values set how a GPU behaves:
+ *
+ *   persistence_mode 0          with no process on it, it is stopped: attaching starts it, which
+ *                               takes start_ms, and its volatile ECC counts are back at 0
+ *   start_ms 2000               (-1 hangs)
+ *   field_error 16              what its live fields return; its name, UUID and address still come
+ *   unified_memory 1            it has no memory figure
+ *   mig_instances 2             MIG is on: it has that many instances, and no utilisation
+ *   compute_mode, recovery_action, row_remap_failed, lifetime_ecc_errors    as NVML numbers them
+ *
+ * If there is a file `wakings`, NVML adds to it the bus id of each GPU that it attaches to. It adds
+ * to `starts` each that it has to start.
  */
 #define _GNU_SOURCE
 #include <stdio.h>
@@ -23,7 +34,7 @@
 enum { NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7, MAX_GPUS = 16, MAX_VALUES = 32, MAX_PROCESSES = 256 };
 
 typedef struct {
-    int major, minor, error;
+    int major, minor, error, attached;
     unsigned long long bytes;
     long long ecc_errors;
     char bus[32], uuid[64], name[96];
@@ -82,17 +93,44 @@ typedef struct {
     char bus_id[32];
 } PciInfo;
 
-enum { NO_ATTACH = 2, NO_SUCH_GPU = 6 };
+typedef struct {
+    unsigned id, scope;
+    long long timestamp, latency;
+    unsigned type, error;
+    unsigned long long value;
+} FieldValue;
 
-static void wake(Gpu *gpu) {
-    FILE *log = open_beside("wakings", "r+");
+enum { NO_ATTACH = 2, NOT_FOUND = 6, RECOVERY_ACTION = 230, MIG_SLOTS = 7 };
+
+static long long setting(Gpu *gpu, const char *name, long long otherwise) {
+    for (int i = 0; i < gpu->value_count; i++)
+        if (!strcmp(gpu->values[i].name, name)) return gpu->values[i].value;
+    return otherwise;
+}
+
+static int is_stopped(Gpu *gpu) { return !setting(gpu, "persistence_mode", 1) && !gpu->process_count; }
+
+static void note(const char *name, Gpu *gpu) {
+    FILE *log = open_beside(name, "r+");
     if (log) fseek(log, 0, SEEK_END), fprintf(log, "%s\n", gpu->bus), fclose(log);
 }
 
+static int attach(Gpu *gpu) {
+    if (gpu->attached++) return gpu->error;
+    note("wakings", gpu);
+    if (!is_stopped(gpu)) return gpu->error;
+    note("starts", gpu);
+    long long ms = setting(gpu, "start_ms", 0);
+    while (ms < 0) sleep(60);
+    sleep(ms / 1000), usleep(ms % 1000 * 1000);
+    return gpu->error;
+}
+
 static int value_of(Gpu *gpu, const char *name, unsigned long long *to) {
-    for (int i = 0; i < gpu->value_count; i++)
-        if (!strcmp(gpu->values[i].name, name)) return *to = gpu->values[i].value, 0;
-    return NOT_SUPPORTED;
+    int error = setting(gpu, "field_error", 0);
+    long long value = setting(gpu, name, -1);
+    if (error || value < 0) return error ? error : NOT_SUPPORTED;
+    return *to = value, 0;
 }
 
 static int small_value_of(Gpu *gpu, const char *name, unsigned *to) {
@@ -103,7 +141,7 @@ static int small_value_of(Gpu *gpu, const char *name, unsigned *to) {
 
 int nvmlInitWithFlags(unsigned flags) {
     while (init_result < 0) sleep(60);
-    for (int i = 0; i < count && !init_result && !(flags & NO_ATTACH); i++) wake(&gpus[i]);
+    for (int i = 0; i < count && !init_result && !(flags & NO_ATTACH); i++) attach(&gpus[i]);
     return init_result;
 }
 int nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
@@ -113,11 +151,11 @@ const char *nvmlErrorString(int error) { return "the stand-in's error"; }
 int nvmlSystemGetDriverVersion(char *to, unsigned size) { return copy(to, size, version); }
 int nvmlSystemGetCudaDriverVersion_v2(int *to) { *to = cuda; return 0; }
 int nvmlDeviceGetCount_v2(unsigned *to) { *to = count; return 0; }
-int nvmlDeviceGetHandleByIndex_v2(unsigned index, Gpu **to) { *to = &gpus[index]; return gpus[index].error; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, Gpu **to) { *to = &gpus[index]; return attach(*to); }
 int nvmlDeviceGetHandleByPciBusId_v2(const char *bus, Gpu **to) {
     for (*to = gpus; *to < gpus + count; ++*to)
-        if (!strcasecmp(strchr(bus, ':'), strchr((*to)->bus, ':'))) return wake(*to), (*to)->error;
-    return *to = gpus, NO_SUCH_GPU;
+        if (!strcasecmp(strchr(bus, ':'), strchr((*to)->bus, ':'))) return attach(*to);
+    return *to = gpus, NOT_FOUND;
 }
 int nvmlDeviceGetName(Gpu *gpu, char *to, unsigned size) { return copy(to, size, gpu->name); }
 int nvmlDeviceGetUUID(Gpu *gpu, char *to, unsigned size) { return copy(to, size, gpu->uuid); }
@@ -127,14 +165,22 @@ int nvmlDeviceGetCudaComputeCapability(Gpu *gpu, int *major, int *minor) {
     return 0;
 }
 int nvmlDeviceGetMemoryInfo(Gpu *gpu, unsigned long long to[3]) {
-    if (value_of(gpu, "memory_used", &to[2])) to[2] = 0;
+    if (setting(gpu, "unified_memory", 0)) return NOT_SUPPORTED;
+    int error = value_of(gpu, "memory_used", &to[2]);
+    if (error == NOT_SUPPORTED) to[2] = 0;
+    else if (error) return error;
     to[0] = gpu->bytes, to[1] = to[0] - to[2];
     return 0;
 }
 int nvmlDeviceGetTotalEccErrors(Gpu *gpu, int kind, int counter, unsigned long long *to) {
-    if (kind == 0) return value_of(gpu, "corrected_ecc_errors", to);
+    if (counter) return value_of(gpu, kind ? "lifetime_ecc_errors" : "", to);
     *to = gpu->ecc_errors;
-    return gpu->ecc_errors < 0 ? NOT_SUPPORTED : 0;
+    int error = kind ? (gpu->ecc_errors < 0 ? NOT_SUPPORTED : 0) : value_of(gpu, "corrected_ecc_errors", to);
+    if (is_stopped(gpu)) *to = 0;
+    return error;
+}
+int nvmlDeviceGetUtilizationRates(Gpu *gpu, unsigned *to) {
+    return small_value_of(gpu, setting(gpu, "mig_instances", -1) < 0 ? "percent" : "", to);
 }
 int nvmlDeviceGetTemperature(Gpu *gpu, int sensor, unsigned *to) { return small_value_of(gpu, "celsius", to); }
 int nvmlDeviceGetClockInfo(Gpu *gpu, int clock, unsigned *to) {
@@ -148,7 +194,8 @@ int nvmlDeviceGetDriverModel(Gpu *gpu, unsigned *now, unsigned *pending) {
 }
 
 #define READS(call, name) int call(Gpu *gpu, unsigned *to) { return small_value_of(gpu, name, to); }
-READS(nvmlDeviceGetUtilizationRates, "percent")
+READS(nvmlDeviceGetPersistenceMode, "persistence_mode")
+READS(nvmlDeviceGetComputeMode, "compute_mode")
 READS(nvmlDeviceGetPowerUsage, "milliwatts")
 READS(nvmlDeviceGetEnforcedPowerLimit, "limit_milliwatts")
 READS(nvmlDeviceGetFanSpeed, "fan_percent")
@@ -174,6 +221,28 @@ LISTS(nvmlDeviceGetGraphicsRunningProcesses, 'G', 2)
 #if NVML > 1
 LISTS(nvmlDeviceGetComputeRunningProcesses_v2, 'C', 3)
 LISTS(nvmlDeviceGetGraphicsRunningProcesses_v2, 'G', 3)
+
+int nvmlDeviceGetMigMode(Gpu *gpu, unsigned *now, unsigned *pending) {
+    int error = small_value_of(gpu, "mig_instances", now);
+    return *now = *pending = 1, error;
+}
+int nvmlDeviceGetMaxMigDeviceCount(Gpu *gpu, unsigned *to) { return *to = MIG_SLOTS, 0; }
+/* Instances need not fill the first slots. */
+int nvmlDeviceGetMigDeviceHandleByIndex(Gpu *gpu, unsigned index, Gpu **to) {
+    return *to = gpu, index < MIG_SLOTS - setting(gpu, "mig_instances", 0) ? NOT_FOUND : 0;
+}
+int nvmlDeviceGetRemappedRows(Gpu *gpu, unsigned *corrected, unsigned *uncorrected, unsigned *pending, unsigned *failed) {
+    *corrected = *uncorrected = *pending = 0;
+    return small_value_of(gpu, "row_remap_failed", failed);
+}
+/* The call succeeds, and each field has a result of its own. */
+int nvmlDeviceGetFieldValues(Gpu *gpu, int wanted, FieldValue *fields) {
+    for (FieldValue *field = fields; field < fields + wanted; field++) {
+        long long value = field->id == RECOVERY_ACTION ? setting(gpu, "recovery_action", -1) : -1;
+        field->type = 1, field->value = value, field->error = value < 0 ? NOT_SUPPORTED : 0;
+    }
+    return 0;
+}
 #endif
 
 #else

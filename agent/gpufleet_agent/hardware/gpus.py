@@ -8,6 +8,18 @@ from gpufleet_agent.hardware.nvml import NvmlAnswer, ask_nvml
 from gpufleet_agent.system import cards as bus
 from gpufleet_proto.facts_pb2 import Driver, Gpu, GpuReading, Probe
 
+# What only a running driver can tell, and may be otherwise by the time that it runs again.
+STATE_FIELDS = (
+    "listed_by_nvml",
+    "lost",
+    "nvml_error",
+    "recovery_action",
+    "row_remap_failed",
+    "compute_mode",
+    "mig_enabled",
+    "mig_instances",
+)
+
 
 @dataclass
 class Hardware:
@@ -17,25 +29,26 @@ class Hardware:
     readings: list[GpuReading]
     # Files that a driver upgrade replaces.
     signs: dict[str, str]
+    answer: NvmlAnswer
 
 
 def read_gpus(root: str, remembered: Sequence[Gpu] = ()) -> Hardware:
-    answer = ask_nvml()
-    driver = answer.driver
-    driver.MergeFrom(bus.loaded_module(root))
-    with files.recording() as signs:
-        driver.MergeFrom(bus.driver_libraries(answer.library_file))
     try:
         cards, probe = bus.pci_cards(root), files.absent()
     except OSError as error:
         cards, probe = [], files.unreadable(error)
+    answer = ask_nvml(cards_on_bus=len(cards))
+    driver = answer.driver
+    driver.MergeFrom(bus.loaded_module(root))
+    with files.recording() as signs:
+        driver.MergeFrom(bus.driver_libraries(answer.library_file))
     for card in cards:
         if name := bus.name_of(root, card):
             card.name = name
     gpus = _merge(answer, cards, remembered)
     if gpus or driver.nvml == Driver.ANSWERED:
         probe = files.read() if gpus else files.absent()
-    return Hardware(probe, gpus, driver, answer.readings, signs)
+    return Hardware(probe, gpus, driver, answer.readings, signs, answer)
 
 
 def _merge(answer: NvmlAnswer, cards: list[Gpu], remembered: Sequence[Gpu]) -> list[Gpu]:
@@ -46,6 +59,8 @@ def _merge(answer: NvmlAnswer, cards: list[Gpu], remembered: Sequence[Gpu]) -> l
     for gpu in listed:
         if card := on_bus.get(gpu.pci_address):
             gpu.bound_to, gpu.pci_device_id = card.bound_to, card.pci_device_id
+        if gpu.nvml_error:
+            _recall_identity(gpu, remembered)
     others = [_recalled(card, remembered) for card in cards if card.pci_address not in addresses]
     if listed and not all([*addresses, *on_bus]):
         others = []  # Without addresses there is no telling which cards NVML has listed.
@@ -58,6 +73,15 @@ def _merge(answer: NvmlAnswer, cards: list[Gpu], remembered: Sequence[Gpu]) -> l
     for gpu, failure in zip(held, unreachable, strict=False):
         gpu.MergeFrom(failure)
     return [*listed, *others, *unreachable[len(held) :]]
+
+
+def _recall_identity(failed: Gpu, remembered: Sequence[Gpu]) -> None:
+    """Fill in what a failed card no longer says of itself, so that it is not taken for another."""
+    for known in remembered:
+        if (known.pci_address, known.pci_device_id) == (failed.pci_address, failed.pci_device_id):
+            for name in ("name", "uuid", "compute_capability", "memory_bytes"):
+                if known.HasField(name) and not failed.HasField(name):
+                    setattr(failed, name, getattr(known, name))
 
 
 def _recalled(card: Gpu, remembered: Sequence[Gpu]) -> Gpu:
@@ -73,6 +97,7 @@ def _recalled(card: Gpu, remembered: Sequence[Gpu]) -> Gpu:
 def _unlisted(known: Gpu) -> Gpu:
     gpu = Gpu()
     gpu.CopyFrom(known)
-    gpu.listed_by_nvml = gpu.lost = False
+    for name in STATE_FIELDS:
+        gpu.ClearField(name)
     gpu.probe.CopyFrom(files.read())
     return gpu

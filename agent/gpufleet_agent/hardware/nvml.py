@@ -3,10 +3,13 @@
 import marshal
 import os
 import re
+import time
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
+
+import psutil
 
 from gpufleet_agent import files
 from gpufleet_agent.children import Child, ChildError, ChildHungError
@@ -14,9 +17,28 @@ from gpufleet_agent.hardware.readings import reading_of
 from gpufleet_agent.system import cards
 from gpufleet_proto.facts_pb2 import Driver, Gpu, GpuReading
 
-DEADLINE_SECONDS = 10.0
+# For each step. An idle card without persistence mode takes up to 3 s to start.
+DEADLINE_SECONDS = 15.0
+# NVML starts every card in one call. Where the bus cannot be seen, eight cards are allowed for.
+_MORE_FOR_EACH_CARD = 1 / 3
+_MORE_FOR_UNSEEN_CARDS = 2 / 3
+_LOAD_SECONDS = 30.0
 
-_GPU_IS_LOST = 15
+_RECOVERY_ACTIONS = {
+    0: "none",
+    1: "reset",
+    2: "reboot",
+    3: "drain-p2p",
+    4: "drain-and-reset",
+    5: "recover-imex-domain",
+    6: "bus-reset",
+    7: "system-reboot",
+}
+_COMPUTE_MODES = {0: "default", 2: "prohibited", 3: "exclusive-process"}
+# On opening a card that has fallen off the bus: "GPU is lost", or as often "Unknown Error".
+_LOST_ERRORS = (15, 999)
+# The GPUs that are part of a processor: Jetson boards and GB10.
+_INTEGRATED = {(5, 3), (6, 2), (7, 2), (8, 7), (10, 1), (11, 0), (12, 1)}
 _DRIVER_MODELS = {0: "wddm", 1: "tcc", 2: "mcdm"}
 _ERRORS = {
     4: (Driver.NO_PERMISSION, "NVML may not open the driver"),
@@ -32,23 +54,75 @@ class NvmlAnswer:
     library_file: str | None = None
     gpus: list[Gpu] = field(default_factory=list)
     readings: list[GpuReading] = field(default_factory=list)
+    # By UUID, for the cards without persistence mode: their lifetime's ECC errors, by kind.
+    lifetime_ecc_errors: dict[str, dict[str, int | None]] = field(default_factory=dict)
+    # How long NVML took to start the cards and read them.
+    seconds: float = 0
 
 
-def ask_nvml(seconds: float = DEADLINE_SECONDS, only: Sequence[str] = ()) -> NvmlAnswer:
-    """Given PCI addresses in `only`, it leaves the other cards alone."""
+def ask_nvml(
+    seconds: float = DEADLINE_SECONDS, only: Sequence[str] = (), cards_on_bus: int = 0
+) -> NvmlAnswer:
+    """Ask NVML about every card, or only about those at the PCI addresses in `only`.
+
+    It counts as hung when one step takes longer than `seconds`, however long they take together.
+    """
+    more = (cards_on_bus - 1) * _MORE_FOR_EACH_CARD if cards_on_bus else _MORE_FOR_UNSEEN_CARDS
     try:
         with closing(Child("gpufleet_agent.hardware.nvml_child", os.environ)) as child:
-            raw = marshal.loads(child.ask(" ".join(only).encode(), "nvml", seconds))
+            raw = _converse(child, only, seconds, seconds * (1 + more))
+    except ChildHungError:
+        # The same words each time, so that a driver that stays hung is not a change.
+        hung = files.unreadable("NVML does not answer")
+        return NvmlAnswer(Driver(nvml=Driver.HUNG, probe=hung, deadline_per_card=True))
     except (ChildError, OSError) as error:
-        state = Driver.HUNG if isinstance(error, ChildHungError) else Driver.FAILED
-        return NvmlAnswer(Driver(nvml=state, probe=files.unreadable(f"NVML: {error}")))
-    reachable = [gpu for gpu in raw.get("gpus", []) if gpu.get("uuid")]
+        return NvmlAnswer(Driver(nvml=Driver.FAILED, probe=files.unreadable(f"NVML: {error}")))
+    gpus = [_with_host_memory(gpu) for gpu in raw["gpus"]]
+    reachable = [gpu for gpu in gpus if gpu.get("uuid")]
     return NvmlAnswer(
         _driver(raw),
         raw["library"],
-        [_gpu(gpu) for gpu in raw.get("gpus", [])],
+        [_gpu(gpu) for gpu in gpus],
         [reading_of(gpu) for gpu in reachable],
+        {gpu["uuid"]: gpu["lifetime_ecc_errors"] for gpu in reachable if gpu["persistent"] == 0},
+        raw["seconds"],
     )
+
+
+def _converse(
+    child: Child, only: Sequence[str], for_one_card: float, for_all_cards: float
+) -> dict[str, Any]:
+    def ask(seconds: float, *step: str | int, subject: str = "nvml") -> Any:
+        return marshal.loads(child.ask(marshal.dumps(step), subject, seconds))
+
+    try:
+        raw: dict[str, Any] = ask(_LOAD_SECONDS, "load", subject="loading nvml")
+    except ChildHungError as error:
+        # The driver has not been asked yet, so this is a busy machine or a slow disk.
+        raise ChildError("it took too long to load") from error
+    started = time.monotonic()
+    if "error" not in raw:
+        raw |= ask(for_all_cards, "init", not only)
+    if "error" in raw:
+        return {**raw, "gpus": [], "seconds": 0}
+    raw["gpus"] = [ask(for_one_card, "gpu", which) for which in only or range(raw["count"])]
+    raw["seconds"] = time.monotonic() - started
+    ask(for_all_cards, "shutdown")
+    return raw
+
+
+def _with_host_memory(raw: dict[str, Any]) -> dict[str, Any]:
+    """Fill in the memory of a GPU that shares the host's, for which NVML gives no figure."""
+    if not raw.get("no_memory_figure") or raw["capability"] not in _INTEGRATED:
+        return raw
+    total, used = host_memory()
+    return {**raw, "unified": True, "memory": total, "memory_used": used}
+
+
+def host_memory() -> tuple[int, int]:
+    """Return the host's memory in bytes, and how much of it a new program could not have."""
+    memory = psutil.virtual_memory()
+    return memory.total, memory.total - memory.available
 
 
 def _driver(raw: dict[str, Any]) -> Driver:
@@ -64,6 +138,8 @@ def _driver(raw: dict[str, Any]) -> Driver:
     if "error" in raw:
         unlisted = (Driver.FAILED, f"NVML failed with error {raw['error']}")
         driver.nvml, detail = _ERRORS.get(raw["error"], unlisted)
+        if driver.nvml == Driver.FAILED:
+            driver.nvml_error = raw["error"]
         if driver.nvml in (Driver.FAILED, Driver.NO_PERMISSION):
             driver.probe.CopyFrom(files.unreadable(detail))
         elif driver.nvml == Driver.LIBRARY_NOT_FOUND:
@@ -80,10 +156,10 @@ def version_in_name(driver_library: str) -> str | None:
 
 def _gpu(raw: dict[str, Any]) -> Gpu:
     if "error" in raw:
-        lost = raw["error"] == _GPU_IS_LOST
+        lost = raw["error"] in _LOST_ERRORS
         why = "it has fallen off the bus" if lost else f"NVML failed with error {raw['error']}"
-        return Gpu(probe=files.unreadable(why), lost=lost)
-    capability = raw["capability"]
+        return Gpu(probe=files.unreadable(why), lost=lost, nvml_error=raw["error"])
+    capability, action = raw["capability"], raw["recovery_action"]
     # NVML pads the PCI domain to eight digits, and the kernel to four.
     address = re.sub(r"^0{4}(?=[0-9a-f]{4}:)", "", (raw["bus_id"] or "").lower())
     return Gpu(
@@ -96,4 +172,15 @@ def _gpu(raw: dict[str, Any]) -> Gpu:
         pci_address=address or None,
         pci_device_id=raw["device_id"] or None,
         driver_model=_DRIVER_MODELS.get(raw["driver_model"]),
+        nvml_error=raw["fault"],
+        recovery_action=None if action is None else recovery_action_named(action),
+        row_remap_failed=raw["row_remap_failed"],
+        compute_mode=_COMPUTE_MODES.get(raw["compute_mode"]),
+        mig_enabled=raw["mig"],
+        mig_instances=raw["mig_instances"],
+        unified_memory=raw.get("unified", False),
     )
+
+
+def recovery_action_named(number: int) -> str:
+    return _RECOVERY_ACTIONS.get(number, f"action-{number}")

@@ -1,7 +1,8 @@
 """The only code that loads NVML. It runs in a child, because a call can hang, a loaded library
 outlives its upgrade, and an open device keeps the kernel module from being unloaded.
 
-It starts at every heartbeat, and most of its cost is imports, so it makes as few as it can.
+It starts at every heartbeat, and most of its cost is imports, so it makes as few as it can. The
+parent asks for one step at a time, so that each card has a deadline of its own.
 """
 
 from __future__ import annotations
@@ -20,7 +21,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-_LIBRARY_NOT_FOUND = 12
+_NOT_SUPPORTED, _NOT_FOUND, _LIBRARY_NOT_FOUND = 3, 6, 12
+_GPU_IS_LOST, _RESET_REQUIRED, _UNKNOWN = 15, 16, 999
+_RECOVERY_ACTION_FIELD = 230
 _NO_ATTACH = 2
 _MAX_PROCESSES = 4096
 _NOT_AVAILABLE = (1 << 64) - 1
@@ -30,21 +33,27 @@ _PROCESS_RECORDS = {"_v2": "I4xQ8x", "_v3": "I4xQ8x", "": "I4xQ"}
 
 
 def main() -> None:
-    # It answers once, and importing pynvml would set off several collections.
+    # It ends within moments, and importing pynvml would set off several collections.
     gc.disable()
-    frames.serve(lambda request: marshal.dumps(_probe(request.decode().split())))
+    nvml: _Nvml | None = None
 
+    def step(name: str, *arguments: Any) -> Any:
+        nonlocal nvml
+        if name == "load":
+            library = nvml_library.load()
+            if not library:
+                return {"error": _LIBRARY_NOT_FOUND, "library": None}
+            nvml = _Nvml(library)
+            return {"library": nvml_library.file_of(library)}
+        assert nvml
+        steps: dict[str, Callable[..., Any]] = {
+            "init": nvml.init,
+            "gpu": nvml.gpu,
+            "shutdown": nvml.shutdown,
+        }
+        return steps[name](*arguments)
 
-def _probe(only: list[str]) -> dict[str, Any]:
-    library = nvml_library.load()
-    if not library:
-        return {"error": _LIBRARY_NOT_FOUND, "library": None}
-    nvml = _Nvml(library)
-    try:
-        answer = nvml.answer(only)
-    except nvml.binding.NVMLError as error:
-        answer = {"error": error.value}
-    return {"library": nvml_library.file_of(library), **answer}
+    frames.serve(lambda request: marshal.dumps(step(*marshal.loads(request))))
 
 
 def _spare_import(name: str, **needed: object) -> None:
@@ -75,41 +84,72 @@ class _Nvml:
 
         self.binding = pynvml
         self._library = pynvml.nvmlLib = library
+        # By call, the errors of the card that is being read.
+        self._errors: dict[str, int] = {}
 
-    def answer(self, only: list[str]) -> dict[str, Any]:
+    def init(self, every_card: bool) -> dict[str, Any]:
         nvml = self.binding
-        if only:
-            nvml.nvmlInitWithFlags(_NO_ATTACH)
-            gpus = [self._gpu(nvml.nvmlDeviceGetHandleByPciBusId, one.encode()) for one in only]
-        else:
-            nvml.nvmlInit()
-            indices = range(nvml.nvmlDeviceGetCount())
-            gpus = [self._gpu(nvml.nvmlDeviceGetHandleByIndex, index) for index in indices]
-        answer = {
+        try:
+            nvml.nvmlInitWithFlags(0 if every_card else _NO_ATTACH)
+            count = nvml.nvmlDeviceGetCount() if every_card else 0
+        except nvml.NVMLError as error:
+            return {"error": error.value}
+        return {
             "driver": self._field("SystemGetDriverVersion"),
             "cuda": self._field("SystemGetCudaDriverVersion_v2")
             or self._field("SystemGetCudaDriverVersion"),
-            "gpus": gpus,
+            "count": count,
         }
-        self._field("Shutdown")
-        return answer
 
-    def _gpu(self, open_device: Callable[[Any], Any], which: int | bytes) -> dict[str, Any]:
+    def shutdown(self) -> None:
+        self._field("Shutdown")
+
+    def gpu(self, which: int | str) -> dict[str, Any]:
+        """Read one card, given its index or its PCI address."""
         nvml = self.binding
         try:
-            device = open_device(which)
+            if isinstance(which, int):
+                device = nvml.nvmlDeviceGetHandleByIndex(which)
+            else:
+                device = nvml.nvmlDeviceGetHandleByPciBusId(which.encode())
         except nvml.NVMLError as error:
             return {"error": error.value}
+        self._errors.clear()
+        fields = self._fields(device)
+        fault = self._fault(fields)
+        if fault and not (fields["uuid"] or fields["bus_id"]):
+            return {"error": fault}
+        no_memory_figure = self._errors.get("DeviceGetMemoryInfo") == _NOT_SUPPORTED
+        return {**fields, "fault": fault, "no_memory_figure": no_memory_figure}
+
+    def _fault(self, fields: dict[str, Any]) -> int | None:
+        """Return the error that shows the card to have failed, if any does."""
+        for error in (_GPU_IS_LOST, _RESET_REQUIRED):
+            if error in self._errors.values():
+                return error
+        # A sound card may return this for one field, such as a fan that it does not have.
+        sensors = ("Temperature", "PowerUsage", "UtilizationRates")
+        failed = [name for name in sensors if self._errors.get(f"DeviceGet{name}") == _UNKNOWN]
+        return _UNKNOWN if len(failed) > 1 and fields["celsius"] is None else None
+
+    def _fields(self, device: Any) -> dict[str, Any]:
+        nvml = self.binding
 
         def get(name: str, *arguments: int) -> Any:
             return self._field(f"DeviceGet{name}", device, *arguments)
 
-        def ecc_errors(kind: int) -> Any:
-            return get("TotalEccErrors", kind, nvml.NVML_VOLATILE_ECC)
+        def ecc_errors(counter: int) -> dict[str, int | None]:
+            return {
+                "uncorrected": get(
+                    "TotalEccErrors", nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, counter
+                ),
+                "corrected": get("TotalEccErrors", nvml.NVML_MEMORY_ERROR_TYPE_CORRECTED, counter),
+            }
 
         pci, memory, utilisation = get("PciInfo"), get("MemoryInfo"), get("UtilizationRates")
         # The older name is the one that every driver has, and the newer the one that will stay.
         reasons = get("CurrentClocksThrottleReasons")
+        mig, rows, persistent = get("MigMode"), get("RemappedRows"), get("PersistenceMode")
         return {
             "name": get("Name"),
             "uuid": get("UUID"),
@@ -131,11 +171,37 @@ class _Nvml:
             "pcie_width": get("CurrPcieLinkWidth"),
             "pcie_max_generation": get("MaxPcieLinkGeneration"),
             "pcie_max_width": get("MaxPcieLinkWidth"),
-            "uncorrected_ecc_errors": ecc_errors(nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED),
-            "corrected_ecc_errors": ecc_errors(nvml.NVML_MEMORY_ERROR_TYPE_CORRECTED),
+            "ecc_errors": ecc_errors(nvml.NVML_VOLATILE_ECC),
+            # Without persistence mode, the counts above are lost whenever the card falls idle.
+            "lifetime_ecc_errors": ecc_errors(nvml.NVML_AGGREGATE_ECC) if persistent == 0 else {},
+            "persistent": persistent,
+            "compute_mode": get("ComputeMode"),
+            "mig": mig and bool(mig[0]),
+            "mig_instances": self._mig_instances(device) if mig and mig[0] else None,
+            "row_remap_failed": rows and bool(rows[3]),
+            "recovery_action": self._recovery_action(device),
             "computing": self._processes("Compute", device),
             "drawing": self._processes("Graphics", device),
         }
+
+    def _mig_instances(self, device: Any) -> int | None:
+        slots, found = self._field("DeviceGetMaxMigDeviceCount", device), 0
+        call = "DeviceGetMigDeviceHandleByIndex"
+        for index in range(slots or 0):
+            if self._field(call, device, index) is not None:
+                found += 1
+            elif self._errors.get(call) != _NOT_FOUND:
+                return found or None
+        return None if slots is None else found
+
+    def _recovery_action(self, device: Any) -> int | None:
+        values = self._field("DeviceGetFieldValues", device, [_RECOVERY_ACTION_FIELD])
+        if values is None:
+            return None
+        if error := values[0].nvmlReturn:
+            self._errors["recovery action"] = error
+            return None
+        return int(values[0].value.uiVal)
 
     def _driver_model(self, device: Any) -> int | None:
         """pynvml calls only the second version, which all but the latest drivers lack."""
@@ -162,11 +228,12 @@ class _Nvml:
         return None
 
     def _field(self, name: str, *arguments: Any) -> Any:
-        """Cards and old drivers refuse single fields, which is no fault."""
+        """Return one call's answer, or None. Cards and old drivers refuse single fields."""
         call = getattr(self.binding, f"nvml{name}", None)
         try:
             return call and self._text(lambda: call(*arguments))
-        except self.binding.NVMLError:
+        except self.binding.NVMLError as error:
+            self._errors[name] = error.value
             return None
 
     @staticmethod

@@ -1,5 +1,6 @@
 """A GPU's readings, from what NVML said of it. What the card refused stays absent."""
 
+import re
 from collections import Counter
 from typing import Any
 
@@ -13,6 +14,11 @@ MAX_USERS = 8
 OTHER_USERS = "(others)"
 
 _WDDM = 0
+# Parts of a Linux desktop that keep a CUDA context for as long as they run, mostly to encode video.
+_DESKTOP_PROGRAMS = re.compile(
+    r"gnome-remote-de.*|gnome-shell|kwin_(?:wayland|x11)|krdpserver|Xorg|Xwayland"
+    r"|xdg-desktop-por.*|snapd-desktop-i.*|nxnode\.bin|sunshine|rustdesk|dcvagent"
+)
 
 
 def reading_of(raw: dict[str, Any]) -> GpuReading:
@@ -35,8 +41,8 @@ def reading_of(raw: dict[str, Any]) -> GpuReading:
         pcie_width=raw["pcie_width"],
         pcie_max_generation=raw["pcie_max_generation"],
         pcie_max_width=raw["pcie_max_width"],
-        uncorrected_ecc_errors=raw["uncorrected_ecc_errors"],
-        corrected_ecc_errors=raw["corrected_ecc_errors"],
+        uncorrected_ecc_errors=raw["ecc_errors"]["uncorrected"],
+        corrected_ecc_errors=raw["ecc_errors"]["corrected"],
         # A process that does both is in both lists, with the same memory.
         memory_bytes_by_user=_by_user(drawing | (computing or {})),
         compute_processes=_count_computing(raw),
@@ -47,8 +53,17 @@ def _count_computing(raw: dict[str, Any]) -> int | None:
     if raw["computing"] is None:
         return None
     # WDDM lists every window on the desktop as computing too.
-    desktop = raw["drawing"] if raw["driver_model"] == _WDDM else None
-    return len(raw["computing"].keys() - (desktop or ()))
+    if raw["driver_model"] == _WDDM:
+        return len(raw["computing"].keys() - (raw["drawing"] or ()))
+    # Elsewhere a job may draw too, as simulators do, so only its name tells a desktop's process.
+    return sum(not _is_desktop(pid) for pid in raw["computing"])
+
+
+def _is_desktop(pid: int) -> bool:
+    try:
+        return bool(_DESKTOP_PROGRAMS.fullmatch(psutil.Process(pid).name()))
+    except (psutil.Error, OSError):
+        return False
 
 
 def _by_user(processes: dict[int, int | None]) -> dict[str, int]:

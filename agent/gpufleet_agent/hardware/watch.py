@@ -1,25 +1,47 @@
-"""Reads the GPUs again and again, without keeping a laptop's from its sleep.
+"""Reads the GPUs again and again, without waking those that are idle.
 
-Any question to NVML wakes a card, and restarts its wait for sleep. So a sleeping card is not
-asked, and an idle one that could sleep is left alone for longer than that wait. Meanwhile the last
-inventory stands, unless what can be seen without asking has changed.
+A question to NVML wakes a laptop's card and restarts its wait for sleep. Without persistence mode
+it makes the driver start any idle card, which takes seconds. So only the cards that are up anyway
+are asked. Meanwhile the last inventory stands, unless what can be seen without asking has changed.
 """
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from gpufleet_agent import files
-from gpufleet_agent.hardware.gpus import Hardware, read_gpus
-from gpufleet_agent.hardware.nvml import ask_nvml
+from gpufleet_agent.hardware.ecc import EccCounts
+from gpufleet_agent.hardware.gpus import STATE_FIELDS, Hardware, read_gpus
+from gpufleet_agent.hardware.nvml import NvmlAnswer, ask_nvml, host_memory
 from gpufleet_agent.hardware.power import Power
 from gpufleet_agent.system import cards
 from gpufleet_proto.facts_pb2 import Driver, Gpu, GpuReading, Probe
 
 # Laptops are reported to take from a few seconds to two minutes.
 QUIET_SECONDS = 150.0
+# A stopped card is started this seldom, in case it has failed or its mode has been changed.
+STOPPED_SECONDS = 3600.0
 # Waking up to answer shows as a little use.
 _IDLE_BELOW = 0.05
+# A card that is up answers in milliseconds.
+_SLOW_START_SECONDS = 0.8
+_NO_PERMISSION = 4
+
+
+@dataclass
+class _Asked:
+    """The last time that a card was asked."""
+
+    reading: GpuReading | None
+    at: float
+    power: Power
+    # It lacks persistence mode, and was slow enough to have been started for the question.
+    started_slowly: bool
+
+    @property
+    def was_busy(self) -> bool:
+        reading = self.reading or GpuReading()
+        return reading.compute_processes > 0 or reading.utilisation_ratio >= _IDLE_BELOW
 
 
 class GpuWatch:
@@ -27,32 +49,42 @@ class GpuWatch:
         self._root, self._clock = root, clock
         self._last: Hardware | None = None
         self._outside: tuple[list[Gpu], Driver] | None = None
-        # By PCI address: the latest reading, and when it was taken.
-        self._readings: dict[str, tuple[GpuReading, float]] = {}
+        self._asked: dict[str, _Asked] = {}
+        self._ecc = EccCounts()
 
     def read(self, remembered: Sequence[Gpu] = ()) -> Hardware:
         on_bus = self._cards()
         outside, before = (on_bus, cards.loaded_module(self._root)), self._outside
         self._outside = outside
-        states = cards.power_states(self._root, [one for one in on_bus if one.bound_to == "nvidia"])
-        due = [address for address, power in states.items() if self._is_due(address, power)]
-        last = self._last
-        if last is None or outside != before or len(due) == len(states) or _is_in_doubt(last):
-            self._last = last = read_gpus(self._root, remembered)
-            self._keep(last.gpus, last.readings)
-            return last
+        held = [card for card in on_bus if card.bound_to == "nvidia"]
+        power = cards.power_states(self._root, held)
+        if self._last and outside == before and not _is_in_doubt(self._last):
+            if hardware := self._read_what_is_due(self._last, power):
+                return hardware
+        self._last = read_gpus(self._root, remembered)
+        self._asked.clear()
+        self._keep(self._last.gpus, self._last.answer, power)
+        return self._last
+
+    def _read_what_is_due(self, last: Hardware, power: dict[str, Power]) -> Hardware | None:
+        """Return the inventory with new readings, or None if NVML must be asked in full."""
+        if last.driver.nvml != Driver.ANSWERED:
+            # A driver that does not answer starts no card.
+            return last if set(power.values()) == {Power.ASLEEP} else None
+        # A card that is kept from this container has nothing to tell.
+        gpus = [gpu for gpu in last.gpus if gpu.listed_by_nvml or gpu.nvml_error]
+        due = [gpu for gpu in gpus if self._is_due(gpu, power.get(gpu.pci_address, Power.UNKNOWN))]
+        if len(due) == len(gpus):
+            return None
         if due:
-            answer = ask_nvml(only=due)
-            if answer.driver.nvml != Driver.ANSWERED or len(answer.readings) < len(due):
-                self._outside = None  # Something is wrong, so ask in full next time.
-            for address in due:
-                self._readings.pop(address, None)
-            self._keep(answer.gpus, answer.readings)
-        for gpu in last.gpus:
-            if gpu.uuid and states.get(gpu.pci_address) is Power.ASLEEP:
-                self._readings[gpu.pci_address] = GpuReading(uuid=gpu.uuid, asleep=True), 0
-        known = [gpu.pci_address for gpu in last.gpus if gpu.listed_by_nvml]
-        return replace(last, readings=[self._readings[a][0] for a in known if a in self._readings])
+            answer = ask_nvml(only=[gpu.pci_address for gpu in due])
+            if list(map(_state, answer.gpus)) != list(map(_state, due)):
+                return None
+            self._keep(due, answer, power)
+        readings = [
+            self._reading(gpu, power.get(gpu.pci_address), is_fresh=gpu in due) for gpu in gpus
+        ]
+        return replace(last, readings=list(filter(None, readings)))
 
     def _cards(self) -> list[Gpu]:
         try:
@@ -60,25 +92,64 @@ class GpuWatch:
         except OSError:
             return []
 
-    def _is_due(self, address: str, power: Power) -> bool:
-        if power is not Power.MAY_SLEEP:
-            return power is Power.ALWAYS_ON
-        reading, taken_at = self._readings.get(address, (None, 0))
-        # If it was asleep, something else has woken it.
-        if reading is None or reading.asleep:
-            return True
-        is_busy = reading.compute_processes > 0 or reading.utilisation_ratio >= _IDLE_BELOW
-        return is_busy or self._clock() - taken_at >= QUIET_SECONDS
+    def _is_due(self, gpu: Gpu, power: Power) -> bool:
+        asked = self._asked[gpu.pci_address]
+        if power is Power.ASLEEP:
+            asked.power = power
+            return False
+        if gpu.nvml_error != _NO_PERMISSION and _is_unusable(gpu):
+            return True  # So that a passing failure, or a repair, shows at once.
+        waited = self._clock() - asked.at
+        if power is Power.STOPPED:
+            # Once after each job, for the errors that may have ended it.
+            was_running = asked.power not in (Power.STOPPED, Power.ASLEEP)
+            return was_running or waited >= STOPPED_SECONDS
+        if power is Power.MAY_SLEEP or (power is Power.UNKNOWN and asked.started_slowly):
+            was_woken = asked.power in (Power.STOPPED, Power.ASLEEP)
+            return was_woken or asked.was_busy or waited >= QUIET_SECONDS
+        return True
 
-    def _keep(self, gpus: list[Gpu], readings: list[GpuReading]) -> None:
-        by_uuid, now = {reading.uuid: reading for reading in readings}, self._clock()
+    def _keep(self, gpus: list[Gpu], answer: NvmlAnswer, power: dict[str, Power]) -> None:
+        self._ecc.correct(answer)
+        by_uuid = {reading.uuid: reading for reading in answer.readings}
+        was_slow = answer.seconds >= _SLOW_START_SECONDS
         for gpu in gpus:
-            self._readings[gpu.pci_address] = by_uuid.get(gpu.uuid, GpuReading()), now
+            self._asked[gpu.pci_address] = _Asked(
+                by_uuid.get(gpu.uuid),
+                self._clock(),
+                power.get(gpu.pci_address, Power.UNKNOWN),
+                was_slow and gpu.uuid in answer.lifetime_ecc_errors,
+            )
+
+    def _reading(self, gpu: Gpu, power: Power | None, *, is_fresh: bool) -> GpuReading | None:
+        last = self._asked[gpu.pci_address].reading
+        if last is None or is_fresh or power not in (Power.ASLEEP, Power.STOPPED):
+            return last
+        reading = GpuReading(uuid=last.uuid, asleep=True)
+        for counter in ("uncorrected_ecc_errors", "corrected_ecc_errors"):
+            if last.HasField(counter):
+                setattr(reading, counter, getattr(last, counter))
+        if power is Power.STOPPED:
+            reading.utilisation_ratio, reading.compute_processes = 0, 0
+            reading.memory_used_bytes = host_memory()[1] if gpu.unified_memory else 0
+        return reading
+
+
+def _state(gpu: Gpu) -> list[object]:
+    return [getattr(gpu, name) for name in STATE_FIELDS]
+
+
+def _is_unusable(gpu: Gpu) -> bool:
+    needs_recovery = gpu.recovery_action not in ("", "none")
+    lacks_instance = gpu.mig_enabled and not gpu.mig_instances
+    return bool(gpu.nvml_error or needs_recovery or lacks_instance)
 
 
 def _is_in_doubt(hardware: Hardware) -> bool:
-    """An answer that may have been a passing failure, or of a driver that has been replaced."""
-    probes = [hardware.driver.probe, *(gpu.probe for gpu in hardware.gpus)]
-    return any(probe.state == Probe.UNREADABLE for probe in probes) or any(
-        files.sign_of(path) != sign for path, sign in hardware.signs.items()
+    """Return True after what may be a passing failure, or if the driver has been replaced."""
+    # A card without an address cannot be asked by itself.
+    return (
+        hardware.driver.probe.state == Probe.UNREADABLE
+        or not all(gpu.pci_address for gpu in hardware.gpus)
+        or any(files.sign_of(path) != sign for path, sign in hardware.signs.items())
     )

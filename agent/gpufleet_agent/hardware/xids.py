@@ -3,15 +3,20 @@
 import os
 import re
 
+from gpufleet_agent.hardware.nvml import recovery_action_named
 from gpufleet_agent.system import machine
 from gpufleet_proto.facts_pb2 import XidEvent
 
 MAX_EVENTS = 100
 
 # A priority below 8 is the kernel's own. Lines that programs write get a higher one.
+# After the address, a MIG instance may be named: "GPU-I:05 GPU-CI:00".
 _XID = re.compile(
-    rb"^[0-7],(\d+),[^;\n]*;NVRM: Xid \((?:PCI:)?([0-9a-f:]{10,16})\): (\d{1,4})\b", re.M
+    rb"^[0-7],(\d+),[^;\n]*;NVRM: Xid \((?:PCI:)?([0-9a-f:]{10,16})(?: [^)\n]*)?\): (\d{1,4})\b"
+    rb"(?:.*recovery action changed from .* to 0x([0-9a-f]{1,8}))?",
+    re.M,
 )
+_RECOVERY_ACTION_CHANGED = 154
 
 
 class KernelLog:
@@ -31,8 +36,9 @@ class KernelLog:
             if not records:
                 break
             # A failing card repeats one XID thousands of times.
-            for record, address, xid in _XID.findall(records):
-                events[address, xid] = XidEvent(
-                    record=int(record), xid=int(xid), pci_address=address.decode()
-                )
-        return list(events.values())
+            for record, address, xid, action in _XID.findall(records):
+                event = XidEvent(record=int(record), xid=int(xid), pci_address=address.decode())
+                if action and event.xid == _RECOVERY_ACTION_CHANGED:
+                    event.recovery_action = recovery_action_named(int(action, 16))
+                events[address, xid] = event
+        return sorted(events.values(), key=lambda event: event.record)

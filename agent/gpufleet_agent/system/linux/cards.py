@@ -51,13 +51,38 @@ def _power(root: str, address: str) -> Power:
     power = f"{root}/sys/bus/pci/devices/{address}/power"
     if _value(power, "runtime_status") in ("suspended", "suspending"):
         return Power.ASLEEP
+    started = _is_started(root, address)
+    if started is False:
+        return Power.STOPPED
+    if _may_sleep(root, address, power):
+        return Power.MAY_SLEEP
+    return Power.ALWAYS_ON if started else Power.UNKNOWN
+
+
+def _is_started(root: str, address: str) -> bool | None:
+    """Return whether the driver has started a card, or None if that cannot be seen.
+
+    The driver takes a card's interrupts when it starts it, and frees them when it shuts it down
+    (nv_start_device and nv_shutdown_adapter in its nv.c). In persistence mode it keeps them.
+    """
+    device = f"{root}/sys/bus/pci/devices/{address}"
+    if os.path.isdir(f"{device}/msi_irqs"):
+        return True
+    line = _value(device, "irq")
+    if not line.isdigit() or not os.path.isdir(f"{root}/proc/irq"):
+        return None
+    # Without MSI it uses this line, which other cards may share.
+    return None if os.path.isdir(f"{root}/proc/irq/{line}/nvidia") else False
+
+
+def _may_sleep(root: str, address: str, power: str) -> bool:
     if _value(power, "control") != "auto":
-        return Power.ALWAYS_ON
+        return False
     # Some distributions allow every card to sleep, but on a desktop the driver never lets it.
     driver_says = _value(f"{root}/proc/driver/nvidia/gpus/{address}", "power")
     if status := re.search(r"Runtime D3 status:\s*(Enabled|Disabled|Not supported)", driver_says):
-        return Power.MAY_SLEEP if status[1] == "Enabled" else Power.ALWAYS_ON
-    return Power.ALWAYS_ON if _value(power, "runtime_suspended_time") == "0" else Power.MAY_SLEEP
+        return status[1] == "Enabled"
+    return _value(power, "runtime_suspended_time") != "0"
 
 
 def _value(device: str, name: str) -> str:

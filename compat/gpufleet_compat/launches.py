@@ -47,6 +47,20 @@ def as_seen_running(environment: Environment) -> list[Launch]:
     return [Launch([source]) for source in _of_kind(environment, VariableSource.PROCESS)]
 
 
+def only_jobs_expired(before: Environment, after: Environment) -> bool:
+    """Return True if the agent has forgotten a past job, and the environment is as it was."""
+    then, now = ([job.variables for job in as_seen_running(side)] for side in (before, after))
+    if all(job in now for job in then):
+        return False
+    # The folders and files that only those jobs named have gone with them.
+    return (
+        activated(before) == activated(after)
+        and (before.last_changed, before.interpreter) == (after.last_changed, after.interpreter)
+        and all(site in before.sites for site in after.sites)
+        and all(folder in before.folders for folder in after.folders)
+    )
+
+
 def as_kernels(environment: Environment) -> list[Launch]:
     login = _of_kind(environment, VariableSource.LOGIN)
     return [

@@ -1,6 +1,7 @@
 """What a running job or a Jupyter kernel adds to the verdict after activation."""
 
 from collections.abc import Iterator
+from datetime import datetime, timezone
 from typing import cast
 
 from gpufleet_compat.findings import Fix, finding, fix_of
@@ -10,24 +11,39 @@ from gpufleet_compat.stack import Stack
 from gpufleet_compat.verdicts import judge_stack
 from gpufleet_compat.vocabulary import WORKING, Cause, rank
 from gpufleet_proto import paths
+from gpufleet_proto.facts_pb2 import VariableSource
+from gpufleet_proto.variables import JOB_LIFETIME_DAYS
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
+
+_YEAR_3000 = 32_503_680_000
 
 
 def as_it_is_run(after_activation: Verdict, seen: list[Stack], machine: Machine) -> Verdict:
     """People also set variables by hand or in job scripts. A process shows what they set."""
-    verdicts = [judge_stack(stack, machine) for stack in seen]
-    best = max(verdicts, key=lambda verdict: rank(verdict.status), default=after_activation)
-    if best is after_activation or not (
-        best.status in WORKING or after_activation.status == "unknown"
-    ):
+    judged = [(judge_stack(stack, machine), stack.launch.sources[0]) for stack in seen]
+    if not judged:
         return after_activation
-    if best.status in WORKING and after_activation.status == "broken":
-        worst = after_activation.findings[0]
-        summary = (
-            f"It works as a running job was started, but not by activation alone: {worst.summary}"
-        )
-        best.findings.append(_notice(worst, summary, fix_of(worst)))
+    best, job = max(judged, key=lambda pair: (rank(pair[0].status), pair[1].seen_at))
+    if best.status not in WORKING and after_activation.status != "unknown":
+        return after_activation
+    worst, which = after_activation.findings[0], f"a job {_when_seen(job)}"
+    if best.status not in WORKING:
+        for found in best.findings:
+            found.evidence.append(f"This goes by the variables of {which}.")
+    elif after_activation.status in ("broken", "unknown"):
+        alone = "not" if after_activation.status == "broken" else "perhaps not"
+        summary = f"It works as {which} was started, but {alone} by activation alone: "
+        notice = _notice(worst, summary + worst.summary, fix_of(worst))
+        if job.seen_at:
+            notice.evidence.append(f"A job counts for {JOB_LIFETIME_DAYS} days after it was seen.")
+        best.findings.append(notice)
     return best
+
+
+def _when_seen(job: VariableSource) -> str:
+    if not 0 < job.seen_at < _YEAR_3000:
+        return "of unknown date"
+    return f"seen on {datetime.fromtimestamp(job.seen_at, timezone.utc):%Y-%m-%d}"
 
 
 def kernel_notices(activated: Stack, kernels: list[Stack], machine: Machine) -> Iterator[Finding]:

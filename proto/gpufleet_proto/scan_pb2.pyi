@@ -144,7 +144,7 @@ class AgentMemory(_message.Message):
     def __init__(self, sequence: _Optional[int] = ..., digest: _Optional[bytes] = ..., environments: _Optional[_Mapping[str, KnownEnvironment]] = ..., gpus: _Optional[_Iterable[_Union[_facts_pb2.Gpu, _Mapping]]] = ..., boot_id: _Optional[str] = ..., kernel_record: _Optional[int] = ..., reported_at: _Optional[int] = ...) -> None: ...
 
 class KnownEnvironment(_message.Message):
-    __slots__ = ("uid", "owner", "kind", "mount_point", "frameworks", "last_running", "processes", "scripts_digest", "scripts_changed_at", "out_of_reach_since")
+    __slots__ = ("uid", "owner", "kind", "mount_point", "frameworks", "last_running", "processes", "out_of_reach_since", "scripts", "former_scripts", "arrival")
     class FrameworksEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -159,9 +159,10 @@ class KnownEnvironment(_message.Message):
     FRAMEWORKS_FIELD_NUMBER: _ClassVar[int]
     LAST_RUNNING_FIELD_NUMBER: _ClassVar[int]
     PROCESSES_FIELD_NUMBER: _ClassVar[int]
-    SCRIPTS_DIGEST_FIELD_NUMBER: _ClassVar[int]
-    SCRIPTS_CHANGED_AT_FIELD_NUMBER: _ClassVar[int]
     OUT_OF_REACH_SINCE_FIELD_NUMBER: _ClassVar[int]
+    SCRIPTS_FIELD_NUMBER: _ClassVar[int]
+    FORMER_SCRIPTS_FIELD_NUMBER: _ClassVar[int]
+    ARRIVAL_FIELD_NUMBER: _ClassVar[int]
     uid: int
     owner: str
     kind: str
@@ -169,10 +170,11 @@ class KnownEnvironment(_message.Message):
     frameworks: _containers.ScalarMap[str, str]
     last_running: int
     processes: _containers.RepeatedCompositeFieldContainer[_facts_pb2.VariableSource]
-    scripts_digest: bytes
-    scripts_changed_at: float
     out_of_reach_since: int
-    def __init__(self, uid: _Optional[int] = ..., owner: _Optional[str] = ..., kind: _Optional[str] = ..., mount_point: _Optional[str] = ..., frameworks: _Optional[_Mapping[str, str]] = ..., last_running: _Optional[int] = ..., processes: _Optional[_Iterable[_Union[_facts_pb2.VariableSource, _Mapping]]] = ..., scripts_digest: _Optional[bytes] = ..., scripts_changed_at: _Optional[float] = ..., out_of_reach_since: _Optional[int] = ...) -> None: ...
+    scripts: _facts_pb2.VariableSource
+    former_scripts: _containers.RepeatedCompositeFieldContainer[_facts_pb2.VariableSource]
+    arrival: int
+    def __init__(self, uid: _Optional[int] = ..., owner: _Optional[str] = ..., kind: _Optional[str] = ..., mount_point: _Optional[str] = ..., frameworks: _Optional[_Mapping[str, str]] = ..., last_running: _Optional[int] = ..., processes: _Optional[_Iterable[_Union[_facts_pb2.VariableSource, _Mapping]]] = ..., out_of_reach_since: _Optional[int] = ..., scripts: _Optional[_Union[_facts_pb2.VariableSource, _Mapping]] = ..., former_scripts: _Optional[_Iterable[_Union[_facts_pb2.VariableSource, _Mapping]]] = ..., arrival: _Optional[int] = ...) -> None: ...
 
 class Identity(_message.Message):
     __slots__ = ("host_id", "token")

@@ -23,6 +23,8 @@ ALLOWED: Final[tuple[str, ...]] = (
 )
 # Stands for the part of a value that only running a script could tell.
 UNKNOWABLE: Final = "\ufffd"
+# How long the variables of a job count after it was last seen running.
+JOB_LIFETIME_DAYS: Final = 14
 
 _TOOLKIT_VARIABLE = re.compile(r"CUDA_PATH_V\d{1,2}_\d{1,2}")
 _XLA_DATA_FOLDER = re.compile(r"""(?<!\S)--xla_gpu_cuda_data_dir=("[^"]*"|'[^']*'|\S*)""")

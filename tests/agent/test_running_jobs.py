@@ -1,21 +1,38 @@
 """What the agent learns from running jobs, and when that stops counting."""
 
+import json
 import os
 import subprocess
 import sys
-import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from types import SimpleNamespace
 
 import pytest
 
+from gpufleet_agent.daemon.state import State, read_memory
 from gpufleet_agent.scanning.scanner import Scanner
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.system import processes
+from gpufleet_cli.local import read_as_the_agent
+from gpufleet_compat.changes import Judged, changes
+from gpufleet_compat.judge import judge
+from gpufleet_compat.launches import only_jobs_expired
+from gpufleet_proto.digest import snapshot_digest
 from gpufleet_proto.facts_pb2 import Snapshot
 from gpufleet_proto.scan_pb2 import AgentMemory
-from tests.support.trees import Env, distribution, tensorflow_wheel, write
+from tests.support.snapshots import snapshot
+from tests.support.trees import (
+    Env,
+    cudnn_files,
+    distribution,
+    tensorflow_wheel,
+    toolkit,
+    write,
+    write_all,
+)
 
 BY_HAND = [{"LD_LIBRARY_PATH": "/opt/by-hand"}]
+DAY, NOON = 24 * 3600, 1_772_452_800
 
 
 class Watched:
@@ -36,37 +53,29 @@ class Watched:
         sources = facts.environments[0].variable_sources
         return [dict(one.variables) for one in sources if one.kind == one.PROCESS]
 
-    def change_scripts(self):
-        write(self.path / "bin/activate", "export LD_LIBRARY_PATH=/opt/new")
+    def change_scripts(self, script="export LD_LIBRARY_PATH=/opt/new"):
+        write(self.path / "bin/activate", script)
 
     @contextmanager
-    def terminal(self, is_closed=False, launcher=""):
-        """Where a script runs in the background. Gives what tells that script to start a job."""
-        script = f'exec 3<&0; (read go; {launcher} "$@"; true) <&3 & {"" if is_closed else "wait"}'
-        job = [self.path / "bin/python", "-Sc", "import sys; print(flush=True); sys.stdin.read()"]
+    def job(self, variables=BY_HAND[0]):
         with subprocess.Popen(
-            ["/bin/sh", "-c", script, "sh", *job],
-            env=BY_HAND[0] | {"API_KEY": "secret", "PYTHONHOME": sys.base_prefix},
+            [self.path / "bin/python", "-Sc", "import sys; print(flush=True); sys.stdin.read()"],
+            env=variables | {"API_KEY": "secret", "PYTHONHOME": sys.base_prefix},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            bufsize=0,
-            start_new_session=True,
-        ) as shell:
-            if is_closed:
-                shell.wait()
-
-            def start_job():
-                shell.stdin.write(b"\n")
-                assert shell.stdout.readline() == b"\n"
-
-            yield start_job
-            shell.communicate()
-
-    @contextmanager
-    def job(self, *how):
-        with self.terminal(*how) as start_job:
-            start_job()
+        ) as job:
+            assert job.stdout.readline() == b"\n"
             yield
+            job.communicate()
+
+
+@pytest.fixture
+def days(monkeypatch):
+    """Moves the agent's clock on by that many days, from noon on 2 March 2026."""
+    clock = SimpleNamespace(now=NOON, time=lambda: clock.now)
+    for module in ("past_jobs", "scanner"):
+        monkeypatch.setattr(f"gpufleet_agent.scanning.{module}.time", clock)
+    return lambda count: setattr(clock, "now", clock.now + count * DAY)
 
 
 @pytest.fixture
@@ -100,19 +109,107 @@ def test_a_job_that_outlasts_the_change_is_not_learnt_again(env):
         assert [env.learnt(), env.learnt()] == [[], []]
 
 
-@pytest.mark.parametrize("is_closed", [False, True], ids=["open", "closed, as after nohup"])
-@pytest.mark.parametrize("launcher", ["", "setsid"], ids=["plainly", "in a session of its own"])
-def test_after_a_change_only_a_newer_terminal_counts(env, is_closed, launcher):
-    env.learnt()
-    with env.terminal(is_closed, launcher) as start_job:
-        env.change_scripts()
+@pytest.mark.parametrize(
+    ("before", "after", "old_terminal", "new_terminal"),
+    [
+        ("/good", "/other", "/mine:/good", "/mine:/other"),
+        ("/a:/good", "/a", "/a:/good", "/mine:/a"),
+        ("/good", "/bad:/good", "/good", "/mine:/bad:/good"),
+        ("/good:/bad", "/bad:/good", "/good:/bad", "/bad:/good:/mine"),
+    ],
+)
+def test_after_a_change_only_a_job_that_shows_it_counts(
+    env, before, after, old_terminal, new_terminal
+):
+    # A later change to something else must not let the old terminal back in.
+    for script in (before, after, f"{after} CUDA_HOME=/cuda", after):
+        env.change_scripts(f"export LD_LIBRARY_PATH={script}")
         env.learnt()
-        # Linux gives the time of its boot, and so of each start, in whole seconds.
-        time.sleep(1.1)
-        start_job()
+    with env.job({"LD_LIBRARY_PATH": old_terminal}):
         assert env.learnt() == []
-    with env.job(is_closed, launcher):
+    with env.job({"LD_LIBRARY_PATH": new_terminal}):
+        assert env.learnt() == [{"LD_LIBRARY_PATH": new_terminal}]
+
+
+def test_a_job_does_not_hide_a_change_to_another_variable(env):
+    with env.job():
         assert env.learnt() == BY_HAND
+        env.change_scripts("export CUDA_VISIBLE_DEVICES=-1")
+        assert [env.learnt(), env.learnt()] == [[], []]
+
+
+def test_another_module_is_a_change_and_a_line_that_moved_is_none(env):
+    env.change_scripts("module load cuda/12.4")
+    with env.job():
+        env.learnt()
+    env.change_scripts("# A comment.\nmodule load cuda/12.4")
+    assert env.learnt() == BY_HAND
+    env.change_scripts("module load cuda/11.8")
+    assert env.learnt() == []
+
+
+def test_a_job_counts_for_fourteen_days_after_it_was_last_seen(env, days):
+    for _ in range(2):
+        with env.job():
+            env.learnt()
+        days(14)
+        assert env.learnt() == BY_HAND
+    days(1)
+    assert env.learnt() == []
+
+
+def test_a_running_agent_sends_a_date_once_a_day_and_drops_a_job_that_is_too_old(env, days):
+    def facts():
+        scanner.note_running()
+        scanner.read(set(scanner.wanted))
+        scanner.fill(snapshot := Snapshot())
+        return snapshot
+
+    scanner = Scanner(env.scope, env.memory)
+    with env.job():
+        scanner.scan()
+        seen = []
+        for _ in range(12):
+            seen.append(facts())
+            days(0.25)
+    assert len(set(map(snapshot_digest, seen))) == 3
+    assert changes(Judged(seen[0]), Judged(seen[-1])) == []
+    days(15)
+    before, after = seen[-1].environments[0], facts().environments[0]
+    assert only_jobs_expired(before, after)
+    assert not only_jobs_expired(seen[0].environments[0], before)
+
+
+def test_an_undated_job_from_a_release_is_kept_and_expires(env, days):
+    job = {"kind": "PROCESS", "origin": "a running process", "variables": BY_HAND[0]}
+    known = {"uid": os.getuid(), "owner": "user1", "kind": "venv", "processes": [job]}
+    known |= {"last_running": str(NOON - 10 * DAY), "scripts_digest": "yuZpQdnvvUBOTYh1jqZ2cA=="}
+    write(env.path.parent / "memory.json", json.dumps({"environments": {str(env.path): known}}))
+    env.memory = read_memory(env.path.parent)
+    assert env.learnt() == BY_HAND
+    days(5)
+    assert env.learnt() == []
+
+
+@pytest.mark.parametrize(("script", "alone"), [("", "not"), ("module load cuda", "perhaps not")])
+def test_a_verdict_that_rests_on_a_job_gives_its_date_and_needs_no_lock(env, days, script, alone):
+    cuda = toolkit(env.path.parent / "cuda", "12.5")
+    write_all(cuda / "lib64", cudnn_files("9.3.0"))
+    Env(env.path).numpy().protobuf("5.29.5")
+    env.change_scripts(script)
+    with closing(State(env.path.parent / "state")) as state:
+        env.memory = state.memory
+        with env.job(
+            {"LD_LIBRARY_PATH": f"{cuda}/lib64", "XLA_FLAGS": f"--xla_gpu_cuda_data_dir={cuda}"}
+        ):
+            env.learnt()
+        state.save_memory()
+        saved = (state.folder / "memory.json").read_bytes()
+        facts = read_as_the_agent(env.scope, state.folder)
+    (verdict,) = judge(snapshot(*facts.environments))
+    assert verdict.status == "ok", verdict
+    assert f"as a job seen on 2026-03-02 was started, but {alone} by" in verdict.findings[0].summary
+    assert (state.folder / "memory.json").read_bytes() == saved
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ import winreg
 from contextlib import closing
 from pathlib import Path
 
-import psutil
 import pytest
 import win32con
 import win32file
@@ -17,7 +16,7 @@ from gpufleet_agent.daemon.installers import running_installers
 from gpufleet_agent.libraries.system import read_system
 from gpufleet_agent.scanning.scanner import Scanner
 from gpufleet_agent.scanning.scope import Scope
-from gpufleet_agent.system import paths, processes
+from gpufleet_agent.system import paths
 from gpufleet_cli.local import read_this_machine
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Probe, Site, VariableSource
@@ -189,8 +188,6 @@ def test_a_running_program_shows_its_path_and_an_installer_its_target(tmp_path):
         job.stdout.readline()
         (found,) = environments(scanner_of(env)).values()
         installers = running_installers()
-        # It has its variables from this Python.
-        assert 0 < processes.variables_set_at(job.pid) <= psutil.Process().create_time()
         job.communicate(b"\n")
     learnt = [dict(s.variables) for s in found.variable_sources if s.kind == VariableSource.PROCESS]
     assert learnt == [{"PATH": path}]

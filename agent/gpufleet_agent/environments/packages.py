@@ -1,5 +1,6 @@
 """The installed packages that bear on a GPU stack, from pip's and conda's own records."""
 
+import errno
 import os
 import re
 from dataclasses import dataclass
@@ -59,7 +60,7 @@ def installed_in(site: str) -> list[Installed]:
         match = _METADATA_FOLDER.fullmatch(entry)
         if match and _IS_RELEVANT.fullmatch(name := normalised(match[1])):
             found.append(Installed(Package(name=name, version=match[2]), site, f"{site}/{entry}"))
-    found = found[:_MAX_PACKAGES]
+    _refuse_if_too_many(len(found), site)
     for installed in found:
         name = installed.package.name
         if _IS_FRAMEWORK.fullmatch(name) or name == "ml-dtypes" or not installed.package.version:
@@ -125,7 +126,13 @@ def conda_packages(prefix: str) -> list[Package]:
             if _IS_FRAMEWORK.fullmatch(package.name):
                 package.requires.extend(_conda_requirements(f"{prefix}/conda-meta/{entry}"))
             packages.append(package)
-    return packages[:_MAX_PACKAGES]
+            _refuse_if_too_many(len(packages), prefix)
+    return packages
+
+
+def _refuse_if_too_many(count: int, folder: str) -> None:
+    if count > _MAX_PACKAGES:
+        raise OSError(errno.E2BIG, f"more than {_MAX_PACKAGES} GPU packages", folder)
 
 
 def _conda_requirements(record: str) -> list[str]:

@@ -10,7 +10,7 @@ from gpufleet_agent.environments.packages import Installed, installed_in
 from gpufleet_agent.system import layouts, variables
 from gpufleet_proto.facts_pb2 import Site
 
-MAX_SITES = 64
+MAX_SITES = 256
 
 
 @dataclass
@@ -47,11 +47,14 @@ def variable_sites(
 
 
 def _read_sites(places: list[tuple[str, Site.Role]], skip: Iterable[str]) -> list[SiteFolder]:
-    sites = []
+    sites: list[SiteFolder] = []
     seen = set(skip)
-    for path, role in places[:MAX_SITES]:
+    for path, role in places:
         if path in seen or files.note(path) == files.ABSENT_SIGN:
             continue
+        if len(sites) == MAX_SITES:
+            probe = files.unreadable(f"{path} is past the {MAX_SITES} folders that are read")
+            return [*sites, SiteFolder(Site(path=path, role=role, probe=probe))]
         seen.add(path)
         site = SiteFolder(Site(path=path, role=role, probe=files.read()))
         try:
@@ -73,7 +76,7 @@ def _pth_folders(site: str) -> list[str]:
     ]
     folders = [
         os.path.normpath(os.path.join(site, line))
-        for line in lines[: MAX_SITES * 4]
+        for line in dict.fromkeys(lines)
         if line and not line.startswith(("#", "import ", "import\t")) and "\0" not in line
     ]
     return list(filter(files.is_dir, folders))

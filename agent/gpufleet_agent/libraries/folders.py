@@ -17,10 +17,14 @@ def read_folders(candidates: Iterable[str]) -> list[Folder]:
     seen: set[str] = set()
     folders = []
     for path in queue:
-        if paths.comparable(path) in seen or len(seen) >= MAX_FOLDERS:
+        if paths.comparable(path) in seen:
             continue
         seen.add(paths.comparable(path))
-        folder = _read_folder(path)
+        if len(seen) > MAX_FOLDERS:
+            why = f"{path} is past the {MAX_FOLDERS} folders that are read"
+            folder = Folder(path=path, probe=files.unreadable(why))
+        else:
+            folder = _read_folder(path)
         if folder.libraries or folder.probe.state != folder.probe.READ:
             folders.append(folder)
         for library in folder.libraries:
@@ -37,6 +41,9 @@ def _read_folder(path: str) -> Folder:
         names = files.names_in(path)
     except OSError as error:
         return Folder(path=path, probe=files.unreadable(error))
-    asked_for = list(filter(libraries.is_asked_for, names))[:MAX_LIBRARIES_IN_FOLDER]
+    asked_for = list(filter(libraries.is_asked_for, names))
+    if len(asked_for) > MAX_LIBRARIES_IN_FOLDER:
+        why = f"{path} has more than {MAX_LIBRARIES_IN_FOLDER} CUDA libraries"
+        return Folder(path=path, probe=files.unreadable(why))
     found = (read_library(files.join(path, name)) for name in asked_for)
     return Folder(path=path, probe=files.read(), libraries=filter(None, found))

@@ -8,6 +8,7 @@ from gpufleet_agent import files
 from gpufleet_agent.libraries.cudnn import read_cudnn_version
 from gpufleet_agent.libraries.elf import Elf
 from gpufleet_proto.facts_pb2 import Library
+from gpufleet_proto.variables import UNKNOWABLE
 
 _NVIDIA = (
     "cuda|cudart|cublas|cublasLt|cufft|curand|cusolver|cusparse|cusparseLt|cudnn(?:_[a-z_]+)?"
@@ -52,16 +53,19 @@ def describe(library: Library, file: BinaryIO, opened_as: str) -> None:
 def _search_folders(search_path: str | None, origin: str) -> list[str]:
     """Bazel leaves hundreds of dead entries in a RUNPATH. Only pip's may yet come to life."""
     folders: dict[str, None] = {}
-    for entry in list(dict.fromkeys((search_path or "").split(":")))[:_MAX_SEARCH_ENTRIES]:
+    entries = [e for e in dict.fromkeys((search_path or "").split(":")) if "_solib_" not in e]
+    for index, entry in enumerate(entries):
+        if index == _MAX_SEARCH_ENTRIES or len(folders) == _MAX_SEARCH_FOLDERS:
+            return [*folders, UNKNOWABLE]
         if len(entry) > 4096 or entry.count("ORIGIN") > 4:
             continue
         folder = entry.replace("${ORIGIN}", origin).replace("$ORIGIN", origin)
-        if not folder.startswith("/") or "\0" in folder or "_solib_" in folder:
+        if not folder.startswith("/") or "\0" in folder:
             continue
         is_there = files.is_dir(folder) or files.sign_of(folder) == files.HIDDEN_SIGN
         if is_there or "-packages/nvidia/" in os.path.normpath(folder):
             folders[files.shown(files.real_path(folder))] = None
-    return list(folders)[:_MAX_SEARCH_FOLDERS]
+    return list(folders)
 
 
 def code_of(file: BinaryIO, function: str) -> bytes | None:

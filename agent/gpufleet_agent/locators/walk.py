@@ -45,6 +45,11 @@ class Walk:
     gaps: list[Gap] = field(default_factory=list)
 
     def run(self) -> None:
+        self._walk()
+        roots_first = sorted(self.gaps, key=lambda gap: gap.path not in self.roots)
+        self.gaps = first_gaps(roots_first, MAX_GAPS)
+
+    def _walk(self) -> None:
         deadline = time.monotonic() + MAX_SECONDS
         queue = deque((root, 0) for root in self.roots)
         seen: set[str] = set()
@@ -58,7 +63,9 @@ class Walk:
                 return
             seen.add(path)
             below = self._visit(path)
-            if depth < MAX_DEPTH and len(queue) < MAX_FOLDERS:
+            if below and len(queue) >= MAX_FOLDERS:
+                self._gap(path, "the search has too many folders to go on here")
+            elif depth < MAX_DEPTH:
                 queue.extend((folder, depth + 1) for folder in below)
 
     def _visit(self, path: str) -> list[str]:
@@ -124,8 +131,16 @@ class Walk:
             files.note(link)
 
     def _gap(self, path: str, reason: str) -> None:
-        if len(self.gaps) < MAX_GAPS or path in self.roots:
-            self.gaps.append(Gap(path=files.shown(path), reason=files.shown(reason)))
+        self.gaps.append(Gap(path=files.shown(path), reason=files.shown(reason)))
+
+
+def first_gaps(gaps: list[Gap], most: int) -> list[Gap]:
+    """Return at most that many. If there were more, the last one says so."""
+    if len(gaps) <= most:
+        return gaps
+    last = gaps[most - 1]
+    reason = f"{last.reason}; more places were not scanned than can be listed"
+    return [*gaps[: most - 1], Gap(path=last.path, reason=reason)]
 
 
 def _entries(path: str) -> list[os.DirEntry[str]]:

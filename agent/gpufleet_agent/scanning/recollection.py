@@ -4,33 +4,10 @@ import time
 from collections.abc import Sequence
 
 from gpufleet_agent import files
-from gpufleet_agent.scanning.running import Running
-from gpufleet_agent.system import processes
-from gpufleet_proto.facts_pb2 import Build, Environment, Site, VariableSource
+from gpufleet_proto.facts_pb2 import Build, Environment, Site
 from gpufleet_proto.scan_pb2 import KnownEnvironment, ScanReply
 
-MAX_PROCESSES = 3
 FORGET_AFTER_SECONDS = 30 * 24 * 3600
-
-
-def learn(known: KnownEnvironment, running: Sequence[Running]) -> bool:
-    """Keeps the variables of those that set a library path not seen before, if there are any."""
-    name, since = processes.LIBRARY_PATH, known.scripts_changed_at
-    seen = {one.variables[name] for one in known.processes}
-    # Dating a job reads each of its ancestors, and most looks find nothing to learn.
-    if all(one.source.variables.get(name) in (None, "", *seen) for one in running):
-        return False
-    distinct = {
-        path: one.source
-        for one in running
-        if (path := one.source.variables.get(name))
-        and (not since or processes.variables_set_at(one.pid) > since)
-    }
-    # With more of them than are kept, each would push another out at every look.
-    new = [distinct[path] for path in sorted(distinct)[:MAX_PROCESSES] if path not in seen]
-    known.processes.extend(new)
-    del known.processes[:-MAX_PROCESSES]
-    return bool(new)
 
 
 def reconcile(
@@ -48,13 +25,7 @@ def reconcile(
     known.out_of_reach_since = known.out_of_reach_since or int(time.time())
     if not reply.error and time.time() - known.out_of_reach_since > FORGET_AFTER_SECONDS:
         return None
-    probe = files.unreadable(trouble)
-    builds = [
-        Build(framework=framework, version=version, probe=probe)
-        for framework, version in sorted(known.frameworks.items())
-    ]
-    site = Site(path=path, role=Site.OWN, probe=probe, builds=builds)
-    return Environment(path=path, owner=known.owner, kind=known.kind, probe=probe, sites=[site])
+    return unreadable(path, known, trouble)
 
 
 def _remember(reply: ScanReply, known: KnownEnvironment) -> Environment:
@@ -67,17 +38,15 @@ def _remember(reply: ScanReply, known: KnownEnvironment) -> Environment:
     return environment
 
 
-def forget_processes_if_outdated(environment: Environment, known: KnownEnvironment) -> None:
-    # It loads OpenSSL, which `check` can mostly do without.
-    from gpufleet_proto.digest import digest
-
-    scripts = [one for one in environment.variable_sources if one.kind != VariableSource.PROCESS]
-    scripts_digest = digest(*(one for one in scripts if processes.LIBRARY_PATH in one.variables))
-    if known.scripts_digest not in (b"", scripts_digest):
-        known.scripts_changed_at = time.time()
-        del known.processes[:]
-        del environment.variable_sources[len(scripts) :]
-    known.scripts_digest = scripts_digest
+def unreadable(path: str, known: KnownEnvironment, why: str) -> Environment:
+    """Return an environment with only what is remembered of it, marked as not read."""
+    probe = files.unreadable(why)
+    builds = [
+        Build(framework=framework, version=version, probe=probe)
+        for framework, version in sorted(known.frameworks.items())
+    ]
+    site = Site(path=path, role=Site.OWN, probe=probe, builds=builds)
+    return Environment(path=path, owner=known.owner, kind=known.kind, probe=probe, sites=[site])
 
 
 def _why_out_of_reach(

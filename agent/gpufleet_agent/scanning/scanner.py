@@ -1,24 +1,34 @@
 """The environments of this machine as last read, and the signs that would outdate each."""
 
+import math
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from copy import deepcopy
+from itertools import count
 from sys import intern
 
 from gpufleet_agent import files
-from gpufleet_agent.locators.walk import is_excluded
-from gpufleet_agent.scanning import recollection, shares
-from gpufleet_agent.scanning.running import Running
+from gpufleet_agent.locators.walk import first_gaps, is_excluded
+from gpufleet_agent.scanning import past_jobs, recollection, shares
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.scanning.searches import Searches
 from gpufleet_agent.scanning.workers import Workers
 from gpufleet_agent.system import accounts, layouts, mounts, processes
-from gpufleet_proto.facts_pb2 import Activity, Gap, Snapshot, SystemLibraries, Transaction
+from gpufleet_proto import limits
+from gpufleet_proto.facts_pb2 import (
+    Activity,
+    Gap,
+    Snapshot,
+    SystemLibraries,
+    Transaction,
+    VariableSource,
+)
 from gpufleet_proto.scan_pb2 import AgentMemory, KnownEnvironment, ScanReply, ScanRequest
 
 MAX_GAPS = 100
+_NO_ROOM = "the host has more environments than a report holds; narrow the agent with --exclude"
 # The subject that stands for the loader's cache and the toolkits. Every other one is a path.
 SYSTEM = "system libraries"
 
@@ -35,6 +45,9 @@ class Scanner:
         self._workers = Workers(scope, on_progress)
         for path in [path for path in self._known if not scope.covers(path)]:
             del self._known[path]
+        for known in self._known.values():
+            past_jobs.expire(known)
+        self._arrivals = count(1 + max((k.arrival for k in self._known.values()), default=0))
         self.owners: dict[str, int] = {path: known.uid for path, known in self._known.items()}
         self.owners[SYSTEM] = accounts.system_reader()
         self.signs: dict[str, dict[str, str]] = {}
@@ -52,6 +65,9 @@ class Scanner:
         self._running_hints: set[str] = set()
         self._unanswered_hints: set[str] = set()
         self._searches = Searches(self._workers)
+        # Environments whose jobs have newer dates than their facts say.
+        self._renewed: set[str] = set()
+        self._dates_sent_at = time.time()
 
     def scan(self) -> None:
         with closing(self._workers):
@@ -72,18 +88,36 @@ class Scanner:
             self._read(subjects)
 
     def fill(self, snapshot: Snapshot) -> None:
-        sizes = {path: len(facts) for path, facts in self._environments.items()}
-        paths, left_out = shares.split_fairly(sizes, self.owners)
-        gaps = sorted(self._gaps + self._container_gaps, key=lambda gap: (len(gap.path), gap.path))
-        if left_out:
-            reason = f"a report has no room for it, or for {len(left_out) - 1} more environments"
-            gaps.insert(0, Gap(path=left_out[0], reason=reason))
-        snapshot.system.CopyFrom(self._system)
-        snapshot.environments_probe.CopyFrom(files.read())
+        """Add the environments to a Snapshot that has its GPUs. None is left out in silence."""
+        by_arrival = sorted(self._environments, key=self._arrival)
+        sizes = {path: len(self._environments[path]) for path in by_arrival}
+        whole, left_out = shares.split_fairly(sizes, self.owners)
+        facts = {path: self._environments[path] for path in whole}
+        for path in left_out:
+            unread = recollection.unreadable(path, self._known[path], _NO_ROOM)
+            facts[path] = unread.SerializeToString()
+            sizes[path] = len(facts[path])
+        most = min(limits.MAX_ENVIRONMENTS, limits.MAX_PAIRS // max(len(snapshot.gpus), 1))
+        named, _ = shares.split(
+            sorted(left_out, key=self._arrival), sizes, most - len(whole), shares.MAX_BYTES_OF_NAMES
+        )
+        paths = sorted([*whole, *named][:most])
         for path in paths:
-            snapshot.environments.add().MergeFromString(self._environments[path])
-        snapshot.not_scanned.extend(gaps[:MAX_GAPS])
+            snapshot.environments.add().MergeFromString(facts[path])
+        snapshot.environments_probe.CopyFrom(files.read())
+        gaps = sorted(self._gaps + self._container_gaps, key=lambda gap: (len(gap.path), gap.path))
+        if unlisted := sorted(facts.keys() - paths):
+            reason = f"{len(unlisted)} of {len(facts)} environments are not listed: {_NO_ROOM}"
+            snapshot.environments_probe.CopyFrom(files.unreadable(reason))
+            gaps.insert(0, Gap(path=unlisted[0], reason=reason))
+        snapshot.system.CopyFrom(self._system)
+        snapshot.not_scanned.extend(first_gaps(gaps, MAX_GAPS))
         snapshot.activity.extend(self._activity(paths))
+
+    def _arrival(self, path: str) -> tuple[float, str]:
+        """A sort key that puts known environments first, the oldest first of all."""
+        known = self._known.get(path)
+        return known.arrival if known and known.owner else math.inf, path
 
     def _discover(self, *, reads_along: bool = False) -> None:
         self.wanted |= self._failed
@@ -116,7 +150,7 @@ class Scanner:
         if gaps and not self._scope.paths:
             self._container_gaps = gaps
         self._running_hints = {process.hint for process in pythons}
-        running: dict[str, list[Running]] = {}
+        running: dict[str, list[VariableSource]] = {}
         for process in sorted(pythons, key=lambda process: process.uid):
             path = self._resolve(process.hint, process.uid)
             if path and (path in self._environments or path in self.wanted):
@@ -125,11 +159,21 @@ class Scanner:
                 known.uid, known.last_running = self.owners[path], int(time.time())
                 # Another user's process must not be able to shape this owner's verdict.
                 if process.uid == known.uid and not self._scope.account(known.uid).is_caller:
-                    telling.append(process)
-        for path, telling in running.items():
-            if recollection.learn(self._known[path], telling):
-                self.wanted.add(path)
+                    telling.append(process.source)
+        self._update_past_jobs(running)
         return self._activity(sorted(running.keys() & self._environments.keys()))
+
+    def _update_past_jobs(self, running: Mapping[str, list[VariableSource]]) -> None:
+        for path, jobs in running.items():
+            if past_jobs.renew(self._known[path], jobs):
+                self._renewed.add(path)
+            if past_jobs.learn(self._known[path], jobs):
+                self.wanted.add(path)
+        self.wanted |= {path for path, known in self._known.items() if past_jobs.expire(known)}
+        # Together, so that new dates change the Snapshot at most once a day.
+        if self._renewed and abs(time.time() - self._dates_sent_at) >= past_jobs.DAY_SECONDS:
+            self.wanted |= self._renewed & self.owners.keys()
+            self._renewed, self._dates_sent_at = set(), time.time()
 
     def _resolve(self, hint: str, uid: int) -> str | None:
         # Most jobs name an environment that is known, which takes no child to see.
@@ -164,7 +208,9 @@ class Scanner:
 
     def _read(self, subjects: Iterable[str]) -> None:
         own_uid = self._scope.own_uid
-        for subject in sorted(subjects, key=lambda s: (self.owners[s] != own_uid, self.owners[s])):
+        # By owner, to need few children. The first to be read have first call on the owner's quota.
+        in_order = sorted(subjects, key=self._arrival)
+        for subject in sorted(in_order, key=lambda s: (self.owners[s] != own_uid, self.owners[s])):
             if subject == SYSTEM:
                 request = ScanRequest(read_system=True)
             else:
@@ -205,12 +251,14 @@ class Scanner:
     def _keep(self, path: str, reply: ScanReply) -> None:
         known = self._recalled(path)
         owner = accounts.account_of(self.owners[path])
+        if not known.owner:
+            known.arrival = next(self._arrivals)
         known.uid, known.owner = owner.uid, owner.name
         environment = recollection.reconcile(path, reply, known, [owner.home, *self._scope.paths])
         self.transactions.pop(path, None)
         if environment:
             if reply.HasField("environment") and not self._scope.account(known.uid).is_caller:
-                recollection.forget_processes_if_outdated(environment, known)
+                past_jobs.forget_if_scripts_changed(environment, known)
             self._environments[path] = environment.SerializeToString()
             if known != self._known[path]:
                 self._known[path].CopyFrom(known)

@@ -33,6 +33,7 @@ _CONTINUED = re.compile(r"^(?:[^#\n]*\\\n)+.*", re.MULTILINE)
 _CONDA_HOOK = re.compile(
     r"""^[^#\n]*?[('"](/[^'"\n]{1,500})/bin/conda['" ]+shell\.""", re.MULTILINE
 )
+_MODULE_NAME = re.compile(r"(?!(?:load|add)$)\w[\w.+@/-]{0,60}")
 _NO_EFFECT = ("comment", "subshell", "pipeline", "heredoc_body")
 
 
@@ -221,9 +222,9 @@ class Shell:
         arguments = [self._words.expand(argument) for argument in nodes]
         match [name, *arguments]:
             case ["module" | "spack", "load" | "add" | "restore" | "switch" | "swap", *_]:
-                self.state.lose_track(f"{self._where(node)} loads an environment module")
+                self._load_modules(node, arguments)
             case ["ml", _, *_] | ["spack", "env", "activate", *_]:
-                self.state.lose_track(f"{self._where(node)} loads an environment module")
+                self._load_modules(node, arguments)
             case ["conda" | "mamba" | "micromamba" | "." | "source", "activate", *names]:
                 self._assign("CONDA_PREFIX", self._conda_prefix(names), node)
             case ["." | "source", path, *_]:
@@ -241,6 +242,11 @@ class Shell:
                 scoped = {str(position): padded[position - 1] for position in range(1, 10)}
                 self._call(self._functions[name], self._scripts[-1], scoped)
         return None
+
+    def _load_modules(self, node: Node, arguments: list[str]) -> None:
+        """The names are kept, so that loading another module shows as a change."""
+        named = " ".join(word for word in arguments[-8:] if _MODULE_NAME.fullmatch(word))
+        self.state.lose_track(f"{self._where(node)} loads an environment module ({named})")
 
     def _conda_prefix(self, names: list[str]) -> str:
         """Only the prefix is followed, for lines such as LD_LIBRARY_PATH=$CONDA_PREFIX/lib."""

@@ -2,7 +2,6 @@
 
 import os
 import re
-from contextlib import suppress
 
 import psutil
 
@@ -44,36 +43,6 @@ def running_pythons() -> tuple[list[Running], list[Gap]]:
         except (OSError, psutil.Error):
             continue
     return running, gaps
-
-
-def variables_set_at(pid: int) -> float:
-    """When the terminal or service that a process comes from began. 0 if the process has ended."""
-    # A launcher can give each job a session of its own, and still hand its library path down.
-    with suppress(OSError, psutil.Error):
-        job = psutil.Process(pid)
-        path = job.environ().get(LIBRARY_PATH)
-        for parent in job.parents():
-            if parent.environ().get(LIBRARY_PATH) != path:
-                break
-            pid = parent.pid
-    return _session_began_at(pid)
-
-
-def _session_began_at(pid: int) -> float:
-    try:
-        session = os.getsid(pid)
-    except OSError:
-        return 0
-    # The leader's id is 0 if it is outside this namespace.
-    with suppress(psutil.Error):
-        return float(psutil.Process(session).create_time())
-    # A script can outlive its terminal and go on starting jobs, so the oldest that is left tells.
-    starts = []
-    for member in psutil.pids():
-        with suppress(OSError, psutil.Error):
-            if os.getsid(member) == session:
-                starts.append(float(psutil.Process(member).create_time()))
-    return min(starts, default=0)
 
 
 def program_name(word: str) -> str:

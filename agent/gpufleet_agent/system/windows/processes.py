@@ -7,7 +7,6 @@ assert sys.platform == "win32"
 import ctypes
 import os
 import re
-from contextlib import suppress
 from ctypes import wintypes
 
 import psutil
@@ -25,8 +24,6 @@ LIBRARY_PATH = "PATH"
 
 _MAX_PATH = 32_767
 _PYTHON = re.compile(r"pythonw?[\d.]*t?")
-# Unlike Explorer, these never take up a change to the registry's variables.
-_PASSES_VARIABLES_ON = re.compile(r"cmd|powershell|pwsh|bash|conda|jupyter.*|pythonw?[\d.]*t?")
 # What NVIDIA's downloads are called, and what Windows runs to put a driver in place.
 _SYSTEM_TOOLS = re.compile(
     r"msiexec|drvinst|pnputil|vc_redist\.\w+|cud(?:a|nn)_[\d._]+win\w*|\d{3}\.\d\d-[\w-]*win[\w-]*"
@@ -56,19 +53,6 @@ def running_pythons() -> tuple[list[Running], list[Gap]]:
         except (OSError, psutil.Error):
             continue
     return running, []
-
-
-def variables_set_at(pid: int) -> float:
-    """When the terminal that a process comes from was opened. 0 if the process has ended."""
-    earliest = 0.0
-    with suppress(OSError, psutil.Error):
-        process = psutil.Process(pid)
-        earliest = process.create_time()
-        for parent in process.parents():
-            if not _PASSES_VARIABLES_ON.fullmatch(program_name(_program_of(parent.pid))):
-                break
-            earliest = parent.create_time()
-    return earliest
 
 
 def program_name(word: str) -> str:

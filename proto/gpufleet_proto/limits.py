@@ -1,0 +1,6 @@
+"""The most that a server takes in one report. Agents keep within it."""
+
+MAX_ENVIRONMENTS = 1000
+MAX_GPUS = 64
+# Environments times GPUs.
+MAX_PAIRS = 16_000

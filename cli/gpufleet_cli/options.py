@@ -171,10 +171,11 @@ server_options = together(
     setting("--webhook", metavar="URL", help="Post each alert here, as JSON."),
     setting(
         "--http-access",
-        type=click.Choice(["auto", "token", "open"], case_sensitive=False),
-        default="auto",
-        help="auto: TLS and a viewer token off loopback. token: a token on loopback too. open: "
-        "neither, anywhere.",
+        type=click.Choice(["token", "open", "auto"], case_sensitive=False),
+        default="token",
+        show_default=True,
+        help="token: all but /healthz need a token, with TLS off loopback. open: neither, so "
+        "anyone who reaches the port sees everything. auto is the same as token.",
     ),
     setting(
         "--silent-after",
@@ -201,7 +202,9 @@ server_options = together(
 )
 client_options = together(
     setting(
-        "--token", help="A viewer or admin token. Better: GPUFLEET_TOKEN, or `gpufleet login`."
+        "--token",
+        help="A viewer or admin token, which process lists then show. Better: `gpufleet login`, "
+        "or GPUFLEET_TOKEN.",
     ),
     config_option,
     json_option,
@@ -225,7 +228,11 @@ status_option = click.option(
 )
 stack_options = together(
     click.option(
-        "--gpu", "gpus", multiple=True, type=TEXT, help="Only this model: part of its name."
+        "--gpu",
+        "gpus",
+        multiple=True,
+        type=TEXT,
+        help="Only this model: part of its name, or '=RTX 3060' for that model alone.",
     ),
     click.option(
         "--version",
@@ -233,6 +240,7 @@ stack_options = together(
         multiple=True,
         type=TEXT,
         metavar="RANGE",
-        help="Such as 'driver<550' or 'torch>=2.4,<2.7'. Also cuda, cudnn and capability.",
+        help="Such as 'driver<550', 'torch>=2.4,<2.7' or 'driver==535 or 550'. Also cuda, cudnn "
+        "and capability.",
     ),
 )

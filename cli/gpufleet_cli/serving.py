@@ -18,9 +18,19 @@ STOP = threading.Event()
 
 
 def start_logging() -> None:
-    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    line = "%(message)s" if _logs_to_journal() else "%(asctime)s %(message)s"
+    logging.basicConfig(format=line, datefmt="%Y-%m-%d %H:%M:%S")
     for package in ("gpufleet_agent", "gpufleet_cli", "gpufleet_server"):
         logging.getLogger(package).setLevel(logging.INFO)
+
+
+def _logs_to_journal() -> bool:
+    """The journal dates each line itself. Children inherit the variable, so the file must match."""
+    try:
+        stderr = os.fstat(2)
+    except OSError:
+        return False
+    return os.environ.get("JOURNAL_STREAM") == f"{stderr.st_dev}:{stderr.st_ino}"
 
 
 def stop_signal() -> threading.Event:

@@ -5,6 +5,7 @@ COPY pyproject.toml README.md LICENSE ./
 COPY agent agent
 COPY cli cli
 COPY compat compat
+COPY docs docs
 COPY proto proto
 COPY server server
 RUN python -m venv /opt/gpufleet/venv \

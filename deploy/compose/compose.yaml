@@ -57,14 +57,13 @@ services:
     depends_on:
       server: {condition: service_healthy}
 
-  # Prometheus and Alertmanager ask for no password, so only this machine can reach them.
+  # Prometheus and Alertmanager ask for no password, so they publish no port. See them in Grafana.
   prometheus:
     image: prom/prometheus:v3.5.0
     command:
       - --config.file=/etc/prometheus/prometheus.yml
       - --storage.tsdb.path=/prometheus
       - --storage.tsdb.retention.time=90d
-    ports: ["127.0.0.1:9090:9090"]
     volumes:
       - prometheus:/prometheus
       - for-prometheus:/etc/prometheus/gpufleet:ro
@@ -80,7 +79,6 @@ services:
       - --config.file=/etc/alertmanager/alertmanager.yml
       - --storage.path=/alertmanager
       - --cluster.listen-address=
-    ports: ["127.0.0.1:9093:9093"]
     volumes:
       - alertmanager:/alertmanager
       - ./alertmanager.yml:/etc/alertmanager/alertmanager.yml:ro

@@ -1,4 +1,4 @@
-"""Gives Prometheus a viewer token and the CA's certificate, and Grafana its dashboards and a
+"""Gives Prometheus a metrics token and the CA's certificate, and Grafana its dashboards and a
 password. Neither may see the server's own folder, which holds the CA's key."""
 
 import argparse
@@ -37,9 +37,9 @@ def share(path: Path, text: str) -> None:
 
 def serve_prometheus(folder: Path, server: str, certificate: Path) -> None:
     share(folder / "ca.pem", certificate.read_text())
-    kept = folder / "viewer.token"
+    kept = folder / "metrics.token"
     if not kept.exists() or status_of(server, "/metrics", certificate, kept.read_text()) == 401:
-        command = ["gpufleet", "token", "create", "--role", "viewer", "--name", "Prometheus"]
+        command = ["gpufleet", "token", "create", "--role", "metrics", "--name", "Prometheus"]
         share(kept, subprocess.check_output(command, text=True).strip())
 
 

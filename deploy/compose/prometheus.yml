@@ -9,6 +9,6 @@ alerting:
 scrape_configs:
   - job_name: gpufleet
     scheme: https
-    authorization: {credentials_file: gpufleet/viewer.token}
+    authorization: {credentials_file: gpufleet/metrics.token}
     tls_config: {ca_file: gpufleet/ca.pem, server_name: gpufleet-server}
     static_configs: [{targets: ["server:7441"]}]

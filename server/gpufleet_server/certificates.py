@@ -7,15 +7,14 @@ pins. Browsers, and callers who ask for a name in it, get the lab's own if there
 import datetime
 import logging
 import os
+import ssl
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import grpc
-from cheroot.ssl.builtin import BuiltinSSLAdapter
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
@@ -67,25 +66,28 @@ class Certificates:
         first = grpc.ssl_server_certificate_configuration(shown)
         return grpc.dynamic_ssl_server_credentials(first, fetch)  # type: ignore[arg-type]
 
-    def https_adapter(self) -> BuiltinSSLAdapter:
-        current, file = self._current, self._https_file
+    def https_contexts(self) -> Callable[[], ssl.SSLContext]:
+        """Return a function that gives the context with the current certificate."""
+        shown = self._current()[-1]
+        context = self._context_of(shown)
 
-        class Adapter(BuiltinSSLAdapter):
-            shown = current()[-1]
+        def fetch() -> ssl.SSLContext:
+            nonlocal shown, context
+            if (identity := self._current()[-1]) != shown:
+                try:
+                    shown, context = identity, self._context_of(identity)
+                except OSError as error:
+                    log.debug("The new certificate must wait: %s", error)
+            return context
 
-            def wrap(self, sock: Any) -> Any:
-                if (identity := current()[-1]) != self.shown:
-                    try:
-                        write_private(file, b"".join(identity))
-                        self.context = BuiltinSSLAdapter(str(file), None).context
-                        self.shown = identity
-                    except OSError as error:
-                        log.debug("The new certificate must wait: %s", error)
-                return super().wrap(sock)  # type: ignore[no-untyped-call]
+        return fetch
 
+    def _context_of(self, identity: Identity) -> ssl.SSLContext:
         # Python's ssl takes a key from nowhere but a file.
-        write_private(file, b"".join(Adapter.shown))
-        return Adapter(str(file), None)
+        write_private(self._https_file, b"".join(identity))
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        context.load_cert_chain(self._https_file)
+        return context
 
     def _current(self) -> list[Identity]:
         with self._lock:

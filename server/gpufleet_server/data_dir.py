@@ -18,7 +18,7 @@ from gpufleet_server import tokens
 from gpufleet_server.authority import Authority
 from gpufleet_server.store import credentials, tables
 from gpufleet_server.store.database import Database
-from gpufleet_server.store.engines import parse_url, sqlite_url
+from gpufleet_server.store.engines import parse_url, sqlite_url, without_password
 
 DATABASE = "gpufleet.db"
 LAST_START = "server.json"
@@ -45,9 +45,19 @@ class DataDir:
                     self.path,
                 )
 
-    def record_start(self, addresses: list[str], database: str | None) -> None:
-        recorded = {"addresses": addresses, "database": database}
+    def record_start(
+        self, addresses: list[str], database: str | None, page_url: str | None = None
+    ) -> None:
+        database = database and without_password(database)
+        recorded = {"addresses": addresses, "database": database, "page": page_url}
         write_private(self.path / LAST_START, json.dumps(recorded).encode())
+
+    def last_page_url(self) -> str | None:
+        try:
+            url: str | None = json.loads((self.path / LAST_START).read_bytes())["page"]
+        except (OSError, ValueError, LookupError, TypeError):
+            return None
+        return url
 
     def last_start(self) -> tuple[list[str], str | None]:
         return last_start_in(self.path)

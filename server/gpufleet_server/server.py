@@ -94,7 +94,7 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
         http_url = stack.enter_context(
             serving_http(settings, fleet, exporter, certificates, advertised)
         )
-        data_dir.record_start(advertised, settings.database)
+        data_dir.record_start(advertised, settings.database, http_url)
 
         chores = [
             (0.5, heartbeats.flush),

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -109,10 +110,10 @@ def test_every_table_has_pages_and_filters():
 @pytest.mark.parametrize(
     "words", [("test", "rules", "rules_test.yml"), ("check", "config", "prometheus.yml")]
 )
-def test_promtool_is_content(words):
-    done = subprocess.run(
-        [require("promtool"), *words], cwd=FOLDER / "prometheus", capture_output=True, text=True
-    )
+def test_promtool_is_content(words, tmp_path):
+    folder = shutil.copytree(FOLDER / "prometheus", tmp_path / "prometheus")
+    (folder / "metrics.token").touch()
+    done = subprocess.run([require("promtool"), *words], cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -117,13 +117,14 @@ def test_the_image_is_built_from_all_that_the_package_needs():
     packages = re.findall(
         r'^    "(\w+)/gpufleet_\w+",$', (ROOT / "pyproject.toml").read_text(), re.M
     )
-    assert copied >= {*packages, "pyproject.toml", "README.md", "LICENSE"}
+    assert copied >= {*packages, "pyproject.toml", "README.md", "LICENSE", "docs"}
     assert packages
 
 
-def test_only_what_asks_for_a_token_is_open_to_the_lab():
+def test_only_what_asks_for_a_token_or_a_password_is_published():
     ports = [(name, port) for name, one in SERVICES.items() for port in one.get("ports", ())]
     assert {name for name, port in ports if not port.startswith("127.0.0.1:")} == {"server"}
+    assert {name for name, _ in ports} == {"server", "grafana"}
 
 
 def test_prometheus_scrapes_the_server_over_tls_with_the_token_that_it_is_handed(stack):
@@ -136,13 +137,13 @@ def test_prometheus_scrapes_the_server_over_tls_with_the_token_that_it_is_handed
     stack.start("prometheus", require("prometheus"))
 
     handed = stack.files_of("prometheus") / "etc/prometheus/gpufleet"
-    assert {file.name for file in handed.iterdir()} == {"ca.pem", "viewer.token"}
+    assert {file.name for file in handed.iterdir()} == {"ca.pem", "metrics.token"}
     assert all(file.stat().st_mode & 0o004 for file in handed.iterdir())
     grafana = stack.files_of("grafana")
     password = grafana / SERVICES["grafana"]["environment"]["GF_SECURITY_ADMIN_PASSWORD__FILE"][1:]
-    secrets = (handed / "viewer.token").read_text(), password.read_text()
+    secrets = (handed / "metrics.token").read_text(), password.read_text()
     assert stack.run("hand-over").returncode == 0
-    assert ((handed / "viewer.token").read_text(), password.read_text()) == secrets
+    assert ((handed / "metrics.token").read_text(), password.read_text()) == secrets
 
     # A browser that follows a dashboard's link is asked for a token, not turned away.
     assert 'type="password"' in stack.get(f"https://{HOST}:7441/")
@@ -157,7 +158,7 @@ def test_prometheus_scrapes_the_server_over_tls_with_the_token_that_it_is_handed
     # A token that the server no longer takes is replaced.
     assert stack.run("server", "gpufleet", "token", "revoke", secrets[0]).returncode == 0
     assert stack.run("hand-over").returncode == 0
-    assert (handed / "viewer.token").read_text() != secrets[0]
+    assert (handed / "metrics.token").read_text() != secrets[0]
 
     provisioning = grafana / "etc/grafana/provisioning"
     (source,) = yaml.safe_load((provisioning / "datasources/gpufleet.yml").read_text())[

@@ -1,6 +1,7 @@
 """`up --demo`, scraped by real Prometheus. tests/dashboards has every query of the dashboards."""
 
 import re
+import subprocess
 
 from tests.support.grafana import Dashboard, PrometheusOfSeveral
 from tests.support.services import Server, wait_until
@@ -18,15 +19,16 @@ def test_the_demo_lab_suffers_a_bad_upgrade_that_the_dashboard_shows(
         )
     )
     prometheus = started(PrometheusOfSeveral(tmp_path / "prometheus", [server.http]))
-    printed = wait_until(lambda: "Ctrl-C" in server.output() and server.output())
+    printed = wait_until(lambda: "/sign-in?" in server.output() and server.output())
     assert re.search(r"^ok +\S+vision +tensorflow 2.18.1 +12.5 +9.3.0", printed, re.MULTILINE)
     assert server.address in printed
     assert f"http://{server.http}/metrics" in printed
 
     # The line that it prints joins another workstation, here one with no GPU.
     other = Workstation(station.folder / "other")
-    join_line = re.search(r"^  gpufleet (agent --join \S+)$", printed, re.MULTILINE)[1]
-    assert other.run(*join_line.split(), "--once", "--scan", other.home).returncode == 0
+    token, words = re.search(r"^  echo (\S+) \| gpufleet (.+)$", printed, re.MULTILINE).groups()
+    command = [other.program, *words.split(), "--once", "--scan", other.home]
+    subprocess.run(command, input=token, text=True, env=other.variables, check=True)
 
     upgrade = wait_until(lambda: next((b for b in receiver.bodies if b["host"] == "demo-01"), None))
     assert (upgrade["simulated"], upgrade["changes"][0]["to"]) == (True, "590.48.01")

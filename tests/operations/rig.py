@@ -24,7 +24,7 @@ from gpufleet_server.data_dir import DataDir
 from gpufleet_server.store import snapshots
 from tests.support.lab import Host
 from tests.support.programs import missing, require, require_root
-from tests.support.services import Process, Server, free_address, get, wait_until
+from tests.support.services import TOKENS, Process, Server, free_address, get, wait_until
 from tests.support.snapshots import snapshot
 
 WORKING, BROKEN = "550.120", "470.256.02"
@@ -37,6 +37,7 @@ class RealServer(Server):
         self.station, self.data, self.database = station, station.folder / "server", database
         self.address, self.http, self._admin = address or free_address(), free_address(), None
         self._hosts = []
+        TOKENS[self.http] = lambda: self.admin
         if ca:
             shutil.copytree(ca, self.data / "ca")
         places = ["--data-dir", self.data, "--listen", self.address, "--http-listen", self.http]

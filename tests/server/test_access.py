@@ -56,10 +56,11 @@ def test_tokens_are_made_listed_and_revoked_and_no_secret_is_kept_or_logged(stat
     join = token("create", "--uses", 1, "--name", "room 2")
     assert 29.9 < (join["expires"] - time.time()) / 86400 < 30
     viewer = token("create", "--role", "viewer")
+    assert server.series("gpufleet_host_info") == []
     agent = started(Agent(station, join["token"], "--heartbeat", "1s"))
     wait_until(lambda: server.series("gpufleet_host_info"))
     listed = [(one["name"], one["state"], one["uses"]) for one in token("list")["tokens"]]
-    assert listed == [("room 2", "used up", 1), (None, "active", None)]
+    assert listed == [("room 2", "used up", 1), *[(None, "active", None)] * 2]
 
     (credential,) = token("list", "--role", "agent")["tokens"]
     revoked = token("revoke", credential["id"], viewer["token"])["tokens"]
@@ -74,10 +75,10 @@ def test_tokens_are_made_listed_and_revoked_and_no_secret_is_kept_or_logged(stat
     server.ask("retire", credential["host"])
     actions = server.ask("audit")["actions"][::-1]
     assert [one["action"] for one in actions] == [
-        *("create-token", "create-token", "join", "revoke-token", "revoke-token"),
-        *("create-token", "silence", "retire"),
+        *("create-token", "create-token", "create-token", "join"),
+        *("revoke-token", "revoke-token", "silence", "retire"),
     ]
-    assert actions[2]["actor"] == "token 1 (room 2)"
+    assert actions[3]["actor"] == "token 1 (room 2)"
 
     own = (station.folder / "agent/identity.json").read_text().split('"')[-2]
     kept = b"".join(one.read_bytes() for one in server.data.rglob("*") if one.is_file())

@@ -15,7 +15,7 @@ from gpufleet_proto.fleet_pb2 import HistoryRequest, Selection
 from gpufleet_proto.fleet_pb2_grpc import FleetServiceStub
 from gpufleet_proto.tokens import decode_token
 from gpufleet_server import addresses
-from tests.support.services import free_address, get, wait_until
+from tests.support.services import free_address, wait_until
 from tests.support.snapshots import environment, snapshot
 
 READERS, ADMINS = {"viewer", "admin"}, {"admin"}
@@ -135,32 +135,6 @@ def test_a_snapshot_over_the_limit_is_refused(new_lab):
         too_many.environments.add(path=f"/{number}")
     with pytest.raises(InputError, match="1000 environments"):
         new_lab().host(too_many)
-
-
-def status_of(url, **headers):
-    try:
-        get(url, **headers)
-    except urllib.error.HTTPError as error:
-        return error.code
-    return 200
-
-
-def test_on_loopback_http_needs_no_token_but_refuses_another_sites_name(new_lab):
-    url = new_lab().server.http_url
-    assert [
-        status_of(f"{url}/metrics", Host=name) for name in ("localhost:1", "[::1]", "site.example")
-    ] == [200, 200, 421]
-
-
-def test_a_setting_asks_for_a_viewer_token_on_loopback_too(new_lab):
-    lab = new_lab(http_access="token")
-    url = lab.server.http_url
-    statuses = {
-        role: status_of(f"{url}/metrics", Authorization=f"Bearer {lab.token(role)}")
-        for role in ("join", "viewer", "admin")
-    }
-    assert statuses == {"join": 401, "viewer": 200, "admin": 200}
-    assert [status_of(f"{url}/{path}") for path in ("metrics", "healthz")] == [401, 200]
 
 
 def test_off_loopback_http_uses_tls_and_a_token(new_lab, monkeypatch):

@@ -11,7 +11,14 @@ from pathlib import Path
 import yaml
 
 from tests.support.programs import require
-from tests.support.services import RULES, Process, Prometheus, free_address, wait_until
+from tests.support.services import (
+    RULES,
+    Process,
+    Prometheus,
+    free_address,
+    scrape_configs,
+    wait_until,
+)
 
 FOLDER = Path(__file__).parents[2] / "dashboards/grafana"
 NAMES = ("fleet", "compatibility", "host")
@@ -36,7 +43,7 @@ class PrometheusOfSeveral(Prometheus):
         settings = {
             "global": {"scrape_interval": every, "evaluation_interval": every},
             "rule_files": [str(RULES)],
-            "scrape_configs": [{"job_name": "gpufleet", "static_configs": [{"targets": targets}]}],
+            "scrape_configs": scrape_configs(folder, targets),
         }
         (folder / "prometheus.yml").write_text(yaml.safe_dump(settings))
         flags = [f"--config.file={folder}/prometheus.yml", f"--storage.tsdb.path={folder}/tsdb"]

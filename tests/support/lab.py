@@ -18,7 +18,7 @@ from gpufleet_proto.tokens import decode_token
 from gpufleet_server.server import running_server
 from gpufleet_server.settings import ServerSettings
 from tests.support.programs import require
-from tests.support.services import free_address, get, labels_of
+from tests.support.services import TOKENS, free_address, get, labels_of
 
 
 class Lab:
@@ -36,6 +36,7 @@ class Lab:
     def start(self):
         self._running = ExitStack()
         self.server = self._running.enter_context(running_server(ServerSettings(**self._settings)))
+        TOKENS[self.server.http_url.partition("://")[2]] = lambda: self.admin
 
     def restart(self, **settings):
         self._settings |= settings

@@ -17,6 +17,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support.programs import require
 
 RULES = Path(__file__).parents[2] / "dashboards/prometheus/rules.yml"
+# By HTTP address, a function that gives a token of the gpufleet server there.
+TOKENS = {}
 
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -36,10 +38,22 @@ def wait_until(condition, seconds=90):
 
 def free_address():
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        return f"127.0.0.1:{listener.getsockname()[1]}"
+        address = f"127.0.0.1:{listener.getsockname()[1]}"
+    TOKENS.pop(address, None)
+    return address
+
+
+def signed(url, headers):
+    """Adds the server's token, unless the headers name credentials. None leaves a header out."""
+    parts = urllib.parse.urlsplit(url)
+    needs_token = parts.netloc in TOKENS and parts.path != "/healthz"
+    if needs_token and not {"Authorization", "Cookie"} & headers.keys():
+        headers = {**headers, "Authorization": f"Bearer {TOKENS[parts.netloc]()}"}
+    return {name: value for name, value in headers.items() if value is not None}
 
 
 def get(url, seconds=20, **headers):
+    headers = signed(url, headers)
     with _direct.open(urllib.request.Request(url, headers=headers), timeout=seconds) as reply:
         return reply.read().decode()
 
@@ -77,6 +91,7 @@ class Server(Process):
         log = station.folder / "server.log"
         super().__init__([station.program, command, *places, *flags], log, station.variables)
         self._admin = None
+        TOKENS[self.http] = lambda: self.admin
 
     def start(self):
         super().start()
@@ -155,13 +170,20 @@ class Receiver:
         self._server.server_close()
 
 
+def scrape_configs(folder, targets, token=None):
+    """The shipped ones, for these servers. By default with the first one's admin token."""
+    (job,) = yaml.safe_load(RULES.with_name("prometheus.yml").read_text())["scrape_configs"]
+    (folder / job["authorization"]["credentials_file"]).write_text(token or TOKENS[targets[0]]())
+    return [{**job, "static_configs": [{"targets": targets}]}]
+
+
 class Prometheus(Process):
-    def __init__(self, folder, target, alertmanager=None, interval="1s"):
+    def __init__(self, folder, target, alertmanager=None, interval="1s", token=None):
         self.address = free_address()
         settings = {
             "global": {"scrape_interval": interval, "evaluation_interval": interval},
             "rule_files": [str(RULES)],
-            "scrape_configs": [{"job_name": "gpufleet", "static_configs": [{"targets": [target]}]}],
+            "scrape_configs": scrape_configs(folder, [target], token),
         }
         if alertmanager:
             settings["alerting"] = {

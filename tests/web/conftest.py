@@ -57,7 +57,9 @@ def browse(chromium, started):
     """Opens a lab's page. The test fails if a script errs, or the page's own policy blocks it."""
     complaints = []
 
-    def opened(lab, path="/", **options):
+    def opened(lab, path="/", with_token=True, **options):
+        if with_token:
+            options["extra_http_headers"] = {"Authorization": f"Bearer {lab.admin}"}
         context = started(chromium.new_context(base_url=lab.server.http_url, **options))
         page = context.new_page()
         page.on("pageerror", complaints.append)

@@ -1,12 +1,5 @@
 import logging
-import select
-import socket
-import ssl
-import struct
-from contextlib import suppress
-from http.client import HTTPConnection
 from http.cookies import SimpleCookie
-from urllib.parse import urlsplit
 
 import pytest
 from sqlalchemy import update
@@ -14,10 +7,10 @@ from sqlalchemy import update
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.tokens import decode_token, encode_token
 from gpufleet_server.store import credentials, tables
-from gpufleet_server.web import listener, serving
-from gpufleet_server.web.sessions import COOKIE
+from gpufleet_server.web import serving
+from gpufleet_server.web.access import COOKIE
 from tests.support.snapshots import OLD_CUDNN, TF, environment, snapshot
-from tests.web.visiting import ask
+from tests.web import visiting
 
 # What each guarded route needs for a full answer. A new route must be put here or in PUBLIC.
 GUARDED = {
@@ -28,16 +21,21 @@ GUARDED = {
     "/alerts": "",
     "/plan": "?branches=1",
     "/metrics": "",
+    "/docs/causes.md": "",
 }
 PUBLIC = {"/healthz", "/sign-in", "/sign-out", "/static/<path:filename>"}
-MORE_THAN_SOCKETS_HOLD = "x" * (8 << 20)
 OWN_FORM = {"Sec_Fetch_Site": "same-origin"}
 
 
-@pytest.fixture(params=["token", "off loopback"])
+def ask(lab, path, method="GET", **options):
+    """With no token but the one that a test gives."""
+    return visiting.ask(lab, path, method, **{"Authorization": None, **options})
+
+
+@pytest.fixture(params=["on loopback", "off loopback"])
 def guarded(request, new_lab, monkeypatch):
     """A lab that needs a token, with an open alert, and with the routes of its running app."""
-    if request.param != "token":
+    if request.param == "off loopback":
         request.getfixturevalue("off_loopback")
     apps, create_app = [], serving.create_app
 
@@ -46,8 +44,7 @@ def guarded(request, new_lab, monkeypatch):
         return apps[-1]
 
     monkeypatch.setattr(serving, "create_app", remembered)
-    access = "token" if request.param == "token" else "auto"
-    lab = new_lab(http_access=access, http_host=("gpus.lab.example",))
+    lab = new_lab(http_host=("gpus.lab.example",))
     lab.host(snapshot(environment()), snapshot(environment("vision", TF, OLD_CUDNN)))
     lab.routes = list(apps[0].url_map.iter_rules())
     return lab
@@ -62,7 +59,7 @@ def tokens_of(lab):
 
     with lab.server.database.writing() as connection:
         agents = credentials.issue(connection, "agent", lab_host_id(connection))
-    made = {role: lab.token(role) for role in ("join", "viewer", "admin")}
+    made = {role: lab.token(role) for role in ("join", "metrics", "viewer", "admin")}
     return {**made, "agent": with_secret(agents), "made up": with_secret("0" * 48)}
 
 
@@ -70,14 +67,15 @@ def lab_host_id(connection):
     return connection.exec_driver_sql("SELECT id FROM hosts").scalar()
 
 
-def cookie_of(lab, token):
+def cookie_of(lab, token, **headers):
     """What signing in gives; where that is refused, the token's secret in its place."""
-    given = ask(lab, "/sign-in", form={"token": token}).headers["Set-Cookie"]
+    given = ask(lab, "/sign-in", form={"token": token}, **headers).headers["Set-Cookie"]
     return given.partition(";")[0] if given else f"{COOKIE}={decode_token(token).secret}"
 
 
 def test_every_route_opens_to_viewers_and_admins_alone(guarded):
-    assert {route.rule for route in guarded.routes} == {*GUARDED, *PUBLIC}
+    rules = {route.rule.replace("<name>", "causes.md") for route in guarded.routes}
+    assert rules == {*GUARDED, *PUBLIC}
     callers = [("none", {})]
     for role, token in tokens_of(guarded).items():
         callers += [
@@ -88,9 +86,10 @@ def test_every_route_opens_to_viewers_and_admins_alone(guarded):
         may_read = role in ("viewer", "admin")
         for path, values in GUARDED.items():
             reply = ask(guarded, path + values, **headers)
-            assert reply.status == (200 if may_read else 401), (role, path)
-            assert ("ws-07" in reply.text) == may_read, (role, path)
-            assert may_read or reply.headers["WWW-Authenticate"] == "Bearer"
+            opens = may_read or (role, path, *headers) == ("metrics", "/metrics", "Authorization")
+            assert reply.status == (200 if opens else 401), (role, path)
+            assert ("ws-07" in reply.text) == (opens and "docs" not in path), (role, path)
+            assert opens or reply.headers["WWW-Authenticate"] == "Bearer"
         assert ask(guarded, "/nowhere", **headers).status == (404 if may_read else 401)
         for route in PUBLIC:
             path, method = route.replace("<path:filename>", "page.css"), "GET"
@@ -139,7 +138,7 @@ def test_signing_in_takes_a_readers_token_and_keeps_it_nowhere(guarded, caplog):
 
 
 def test_a_sign_in_outlasts_a_restart_and_ends_with_its_token(new_lab, open_folder):
-    lab = new_lab(http_access="token")
+    lab = new_lab()
     revoked, expired, kept = tokens = [lab.token("viewer") for _ in range(3)]
     cookies = {token: cookie_of(lab, token) for token in tokens}
     lab.restart()
@@ -152,74 +151,12 @@ def test_a_sign_in_outlasts_a_restart_and_ends_with_its_token(new_lab, open_fold
     for token, status in ((revoked, 401), (expired, 401), (kept, 200)):
         assert ask(lab, "/", Cookie=cookies[token]).status == status
         assert ask(lab, "/", Authorization=f"Bearer {token}").status == status
-    other = new_lab(http_access="token", data_dir=open_folder / "other")
+    other = new_lab(data_dir=open_folder / "other")
     assert ask(other, "/", Cookie=cookie_of(lab, lab.admin)).status == 401
 
 
-def test_clients_that_connect_and_say_nothing_hold_up_no_other(guarded, started):
-    url = urlsplit(guarded.server.http_url)
-    idle = [
-        started(socket.create_connection((url.hostname, url.port)))
-        for _ in range(listener.THREADS + 1)
-    ]
-    assert ask(guarded, "/healthz").status == 200
-    # Had it waited its turn, they would have been timed out and closed first.
-    assert select.select(idle, [], [], 0)[0] == []
-
-
-def test_a_request_that_is_too_large_is_refused(guarded):
-    assert ask(guarded, "/healthz", Padding="x" * (listener.MAX_HEADER_BYTES - 1000)).status == 200
-    assert ask(guarded, "/healthz", Padding="x" * listener.MAX_HEADER_BYTES).status == 413
-
-
-def test_a_refusal_reaches_a_client_that_is_still_sending(guarded):
-    assert ask(guarded, "/healthz", Padding=MORE_THAN_SOCKETS_HOLD).status == 413
-    assert ask(guarded, "/sign-in", form={"token": MORE_THAN_SOCKETS_HOLD}).status == 413
-
-
-def test_a_refused_client_that_never_stops_sending_is_cut_off(new_lab, started, monkeypatch):
-    monkeypatch.setattr(listener, "LINGER_SECONDS", 0.1)
-    url = urlsplit(new_lab().server.http_url)
-    endless = started(socket.create_connection((url.hostname, url.port), 60))
-    with pytest.raises(ConnectionError):
-        any(endless.sendall(b"x" * 65536) for _ in range(1_000_000))
-
-
-@pytest.mark.usefixtures("off_loopback")
-@pytest.mark.parametrize("body", [None, MORE_THAN_SOCKETS_HOLD], ids=["bare", "still sending"])
-def test_plain_http_to_the_tls_port_is_told_the_way(new_lab, started, body):
-    lab = new_lab()
-    connection = started(HTTPConnection(urlsplit(lab.server.http_url).netloc, timeout=60))
-    connection.request("GET", "/", body)
-    reply = connection.getresponse()
-    assert (reply.status, b"https://" in reply.read()) == (400, True)
-
-
-@pytest.mark.usefixtures("off_loopback")
-def test_connections_that_fail_at_any_step_leave_the_port_open(new_lab):
-    lab = new_lab()
-    url = urlsplit(lab.server.http_url)
-    address, reset = (url.hostname, url.port), struct.pack("ii", 1, 0)
-    for sent in (b"", b"\x16", b"\x16\x03\x01\x00\x02no", b"GET / HT", b"\0\r\n\r\n"):
-        with socket.create_connection(address) as aborted:
-            aborted.sendall(sent)
-            aborted.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, reset)
-        with socket.create_connection(address, 60) as ended, suppress(ConnectionResetError):
-            ended.sendall(sent)
-            ended.shutdown(socket.SHUT_WR)
-            while ended.recv(1000):
-                pass
-    # As a browser does that does not trust the CA.
-    with (
-        socket.create_connection(address, 60) as doubter,
-        pytest.raises(ssl.SSLCertVerificationError),
-    ):
-        ssl.create_default_context().wrap_socket(doubter, server_hostname="localhost")
-    assert ask(lab, "/healthz").status == 200
-
-
 def test_signing_in_leads_nowhere_else_and_takes_no_other_sites_form(new_lab):
-    lab = new_lab(http_access="token")
+    lab = new_lab()
     for wanted in ("//site.example", "/\\site.example", "https://site.example", "/?a\r\nb: c", ""):
         reply = ask(lab, "/sign-in", form={"token": lab.admin, "next": wanted})
         assert reply.headers["Location"] == "/"
@@ -230,7 +167,7 @@ def test_signing_in_leads_nowhere_else_and_takes_no_other_sites_form(new_lab):
 
 
 def test_behind_a_proxy_that_ends_tls_the_cookie_is_secure(new_lab):
-    lab = new_lab(http_access="token")
+    lab = new_lab()
     reply = ask(
         lab, "/sign-in", form={"token": lab.admin}, Origin="https://gpus.lab.example", **OWN_FORM
     )
@@ -238,8 +175,9 @@ def test_behind_a_proxy_that_ends_tls_the_cookie_is_secure(new_lab):
 
 
 def test_a_token_in_the_header_works_by_any_name_and_a_browser_needs_a_known_one(guarded):
-    bearer, cookie = f"Bearer {guarded.admin}", cookie_of(guarded, guarded.admin)
+    bearer = f"Bearer {guarded.admin}"
     for name in ("gpus.lab.example", "GPUS.lab.example.:443", "192.0.2.7:7441", "[2001:db8::7]"):
+        cookie = cookie_of(guarded, guarded.admin, Host=name)
         assert ask(guarded, "/", Host=name, Cookie=cookie).status == 200, name
     other = "prometheus-knows-it-so.example"
     assert ask(guarded, "/metrics", Host=other, Authorization=bearer).status == 200
@@ -250,14 +188,19 @@ def test_a_token_in_the_header_works_by_any_name_and_a_browser_needs_a_known_one
     assert ask(guarded, "/sign-in", form={"token": guarded.admin}, Host=other).status == 421
 
 
-def test_on_loopback_every_route_refuses_another_name(new_lab):
-    lab = new_lab(http_host=("https://GPUs.lab.example:8443/",))
-    for path in [*GUARDED, *PUBLIC, "/nowhere"]:
-        for name in ("site.example", "localhost.site.example", "192.0.2.7", "a@localhost", "[", ""):
-            assert ask(lab, path, Host=name).status == 421, (path, name)
-    for name in ("localhost:7441", "127.0.0.1", "[::1]:7441", "gpus.lab.example"):
+def test_an_open_page_refuses_another_sites_name(new_lab):
+    lab = new_lab(http_access="open", http_host=("https://GPUs.lab.example:8443/",))
+    for path in {*GUARDED, *PUBLIC, "/nowhere"} - {"/metrics", "/healthz"}:
+        for name in ("site.example", "localhost.site.example", "a@localhost", "[", ""):
+            assert ask(lab, path, Host=name).status in (400, 421), (path, name)
+    for name in ("localhost:7441", "localhost:", "127.0.0.1", "[::1]:7441", "gpus.lab.example"):
         assert ask(lab, "/", Host=name).status == 200
     assert ask(lab, "/sign-in").headers["Location"] == "/"
+
+
+def test_a_released_settings_file_with_auto_asks_for_a_token(new_lab):
+    lab = new_lab(http_access="auto")
+    assert [ask(lab, path).status for path in ("/", "/metrics", "/healthz")] == [401, 401, 200]
 
 
 @pytest.mark.usefixtures("off_loopback")
@@ -281,7 +224,7 @@ def test_a_name_that_no_browser_could_send_is_refused_at_the_start(new_lab, name
 
 
 def test_every_reply_carries_a_strict_policy(new_lab):
-    lab = new_lab(http_access="token")
+    lab = new_lab()
     for path in ("/", "/sign-in", "/static/icon.svg", "/static/none", "/healthz"):
         policy = ask(lab, path).headers["Content-Security-Policy"]
         assert policy.startswith("default-src 'none';")

@@ -1,4 +1,7 @@
-"""Requests to a lab's HTTP port, as plain as they come: no redirect is followed, no cookie kept."""
+"""Requests to a lab's HTTP port, as plain as they come: no redirect is followed, no cookie kept.
+
+They carry the admin's token, unless Authorization or Cookie is given, be it as None.
+"""
 
 import html
 import http.client
@@ -7,6 +10,8 @@ import ssl
 from contextlib import closing
 from dataclasses import dataclass
 from urllib.parse import urlencode, urlsplit
+
+from tests.support.services import signed
 
 
 @dataclass
@@ -43,6 +48,7 @@ def ask(lab, path, method="GET", form=None, **headers):
     else:
         connection = http.client.HTTPConnection(url.netloc, timeout=60)
     headers = {name.replace("_", "-"): value for name, value in headers.items()}
+    headers = signed(lab.server.http_url + path, headers)
     if form:
         method, headers["Content-Type"] = "POST", "application/x-www-form-urlencoded"
     with closing(connection):
@@ -59,6 +65,8 @@ def crawled(lab, *starts, skipping="(?!)"):
         assert re.match(r"/(?!/)", link), link
         pages[link] = reply = ask(lab, link)
         assert reply.status == 200 or "may have been deleted" in reply.text, link
+        if link.startswith("/docs/"):
+            continue
         waiting |= {one for one in reply.links if not re.search(skipping, one)} - pages.keys()
     return pages
 

@@ -17,7 +17,7 @@ from gpufleet_proto.tokens import decode_token, encode_token
 def command(text: str | None, as_json: bool) -> None:
     """Try a viewer or admin token, and keep it for later commands.
 
-    Without TOKEN it asks for one, which keeps it out of your shell's history.
+    Without TOKEN it asks for one, which keeps it out of process lists and your shell's history.
     """
     text = text or (
         click.prompt("Token", hide_input=True) if sys.stdin.isatty() else read_text("-")

@@ -18,12 +18,15 @@ def command(as_json: bool, **flags: Any) -> None:
 
     start_logging()
     stop = stop_signal()
-    with running_server(server_settings(**flags)) as server:
+    settings = server_settings(**flags)
+    with running_server(settings) as server:
         if as_json:
             print_json(grpc=server.grpc_address, advertised=server.advertised, http=server.http_url)
         else:
             click.echo(f"Agents connect to {', '.join(server.advertised)}.")
             click.echo(f"Page: {server.http_url}/ Metrics: {server.http_url}/metrics")
+            if settings.http_access != "open":
+                click.echo("Both need a token. `gpufleet page` prints a link that signs you in.")
         # A signal that another thread took is handled only when this one wakes.
         while not stop.wait(0.5):
             pass

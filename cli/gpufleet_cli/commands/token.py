@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
     from gpufleet_server.store.database import Database
 
-_ROLES = ("join", "viewer", "admin")
+_ROLES = ("join", "metrics", "viewer", "admin")
 _LIFETIME = Parsed("duration", lambda text: 0 if text.lower() == "never" else DURATION(text))
 _folder_options = together(data_dir_option, last_database_option, config_option, json_option)
 
@@ -42,7 +42,8 @@ def command() -> None:
     "--role",
     type=click.Choice(_ROLES, case_sensitive=False),
     default="join",
-    help="join enrols agents, viewer reads, admin also accepts and silences alerts.",
+    help="join enrols agents, metrics reads only /metrics, viewer reads everything, admin also "
+    "accepts and silences alerts.",
 )
 @click.option(
     "--expires",
@@ -103,9 +104,10 @@ def create(
 @click.option(
     "--role",
     "roles",
-    type=click.Choice([*_ROLES, "agent"], case_sensitive=False),
+    type=click.Choice([*_ROLES, "agent", "session"], case_sensitive=False),
     multiple=True,
-    help="By default all but agent, of which each host has one.",
+    help="By default all but agent, of which each host has one, and session, of which each "
+    "browser that is signed in has one.",
 )
 @_folder_options
 def list_tokens(

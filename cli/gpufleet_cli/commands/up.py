@@ -1,4 +1,5 @@
 import shlex
+import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -50,6 +51,7 @@ def command(
     With --demo and no --data-dir, everything is kept in a temporary folder, so the simulated
     hosts never mix with real ones.
     """
+    from gpufleet_server import sign_ins
     from gpufleet_server.server import running_server
 
     start_logging()
@@ -73,6 +75,7 @@ def command(
         )
         agent.report_once()
         verdicts = judge(agent.snapshot)
+        link = sign_ins.create_link(server.database, server.http_url)
         if as_json:
             print_json(
                 verdicts=verdicts,
@@ -80,17 +83,22 @@ def command(
                 advertised=server.advertised,
                 http=server.http_url,
                 join=join,
+                sign_in=link,
             )
         else:
             show_machine(agent.snapshot, verdicts, next_boot_risks(agent.snapshot))
-            click.echo(_directions(server, join, demo))
+            click.echo(_directions(server, join, link, demo))
         agent.run(stop)
         agent.close("shutdown")
 
 
-def _directions(server: "RunningServer", join: str, demo: int) -> str:
+def _directions(server: "RunningServer", join: str, link: str, demo: int) -> str:
     folder = server.data_dir.path
-    login = f"  export GPUFLEET_TOKEN=$(cat {shlex.quote(str(folder))}/admin.token)"
+    is_default = folder == default_dir("server")
+    login = f"  export GPUFLEET_TOKEN=$(cat {_quoted(folder / 'admin.token')})"
+    if sys.platform == "win32":
+        login = f"  cmd /c type {_quoted(folder / 'admin.token')} | gpufleet login"
+    data_dir = "" if is_default else f" --data-dir {_quoted(folder)}"
     simulated = (
         f"Simulated lab:  {counted(demo, 'host')}, named demo-*. "
         "A bad upgrade comes within a minute."
@@ -104,12 +112,23 @@ def _directions(server: "RunningServer", join: str, demo: int) -> str:
         *([simulated] if demo else []),
         "",
         "To add a workstation, install gpufleet there and run (as root, to cover every user):",
-        f"  gpufleet agent --join {join}",
+        # echo is built into sh, cmd and PowerShell, so the agent's command line holds no secret.
+        f"  echo {join} | gpufleet agent --join-file -",
         "",
         "To see the fleet, in another terminal:",
-        *([] if folder == default_dir("server") else [login]),
+        *([] if is_default else [login]),
         "  gpufleet hosts",
         "",
+        "For Prometheus, a token that reads only the metrics:",
+        f"  gpufleet token create --role metrics{data_dir}",
+        "",
         "Ctrl-C stops the server and the agent.",
+        "",
+        f"This link opens the page, signed in. It works once; for another: gpufleet page{data_dir}",
+        f"  {link}",
     ]
     return "\n".join(lines)
+
+
+def _quoted(path: Path) -> str:
+    return f'"{path}"' if sys.platform == "win32" else shlex.quote(str(path))

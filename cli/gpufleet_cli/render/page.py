@@ -108,7 +108,7 @@ class Page:
                 self.command(command, indent=6)
             if ALIAS.search(" ".join(finding.commands)):
                 self.line("The server hides user names: put the owner's back first.", indent=4)
-            self.line(plain(f"More: {finding.docs}", "dim"), indent=4)
+            self.line(plain(f"More: gpufleet docs {finding.cause}", "dim"), indent=4)
 
     def findings(self, findings: Sequence[Finding]) -> None:
         """One fix that mends several is given once, with the last of them."""

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
+from urllib.parse import unquote
 
 import grpc
 from grpc import StatusCode
@@ -13,6 +14,7 @@ from sqlalchemy.exc import DBAPIError, TimeoutError
 
 from gpufleet_proto.errors import InputError
 from gpufleet_server.metrics.own import OwnMetrics
+from gpufleet_server.refusals import RefusalLog, objection
 from gpufleet_server.rpc.limits import Limits, OverLimitError
 from gpufleet_server.rpc.regulars import Regulars
 from gpufleet_server.store import credentials
@@ -32,7 +34,7 @@ class RefusalError(Exception):
 
 class Guard:
     def __init__(self, database: Database, metrics: OwnMetrics, regulars: Regulars) -> None:
-        self._regulars = regulars
+        self._regulars, self._refusals = regulars, RefusalLog()
         self._database, self._metrics, self._limits = database, metrics, Limits()
 
     @contextmanager
@@ -43,7 +45,7 @@ class Guard:
         try:
             secret = _secret_in(context)
             regular = self._regulars.caller(secret, request) if "agent" in roles else None
-            caller = regular or self._caller(secret, roles)
+            caller = regular or self._caller(secret, roles, context)
             noting = nullcontext() if regular else self._regulars.noting(secret, caller, started)
             with noting, self._limits.within(caller):
                 yield caller
@@ -67,9 +69,14 @@ class Guard:
             # A status travels in a header, which has little room.
             context.abort(code, why[:1000])
 
-    def _caller(self, secret: str, roles: Sequence[str]) -> Caller:
+    def _caller(self, secret: str, roles: Sequence[str], context: grpc.ServicerContext) -> Caller:
         with self._database.glancing() as connection:
             caller = credentials.holder_of(connection, secret)
+        if why := objection(caller, roles):
+            what = {"join": "a join", "agent": "an agent"}.get(roles[0], "a command")
+            # A peer is written like ipv4:192.0.2.7:51000.
+            client = unquote(context.peer()).partition(":")[2].rpartition(":")[0]
+            self._refusals.note(what, client, caller, f"{why}.")
         if not caller:
             raise RefusalError(
                 "it does not know this token. Make a new one with `gpufleet token create`.",
@@ -94,7 +101,7 @@ def _secret_in(context: grpc.ServicerContext) -> str:
 def no_longer_valid(caller: Caller, state: str) -> RefusalError:
     if caller.host:
         what = "this host is retired" if caller.host.retired_at else "its credential is revoked"
-        return RefusalError(f"{what}. To join as a new host, give --join a new token.")
+        return RefusalError(f"{what}. To join as a new host, give the agent a new join token.")
     return RefusalError(
         f"this token is {state}. Make a new one with `gpufleet token create --role {caller.role}`."
     )

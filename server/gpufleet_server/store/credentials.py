@@ -11,6 +11,9 @@ from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, or_, 
 from gpufleet_server.store.hosts import HostRow
 from gpufleet_server.store.tables import credentials, hosts
 
+# One-time links and browsers' sessions. Unlike tokens, their rows are deleted when they end.
+SIGN_IN_ROLES = ("link", "session")
+
 # With its host, so that a heartbeat takes one query.
 _WITH_HOSTS = select(
     *(column.label(f"credential_{column.name}") for column in credentials.c), hosts
@@ -21,7 +24,7 @@ _BY_SECRET = _WITH_HOSTS.where(credentials.c.secret_sha256 == bindparam("hashed"
 @dataclass(frozen=True)
 class Caller:
     id: int
-    # "join", "agent", "viewer" or "admin".
+    # "join", "agent", "metrics", "viewer", "admin", or one of SIGN_IN_ROLES.
     role: str
     name: str
     created_at: float
@@ -38,8 +41,15 @@ class Caller:
         return f"token {self.id} ({self.name})" if self.name else f"token {self.id}"
 
 
-def issue(connection: Connection, role: str, host_id: str | None = None, **limits: object) -> str:
-    secret = secrets.token_hex(24)
+def issue(
+    connection: Connection,
+    role: str,
+    host_id: str | None = None,
+    *,
+    secret: str | None = None,
+    **limits: object,
+) -> str:
+    secret = secret or secrets.token_hex(24)
     row = {"secret_sha256": hashed(secret), "role": role, "host_id": host_id, **limits}
     connection.execute(insert(credentials).values(created_at=time.time(), **row))
     return secret

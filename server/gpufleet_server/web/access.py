@@ -4,92 +4,112 @@ import ipaddress
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
-from flask import g, request, session
+from flask import g, request
 from werkzeug.exceptions import MisdirectedRequest, Unauthorized
 
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.tokens import decode_token
+from gpufleet_server import local_peer, sign_ins
 from gpufleet_server.addresses import is_loopback
+from gpufleet_server.http_server import ENDPOINTS
+from gpufleet_server.refusals import RefusalLog, objection
 from gpufleet_server.rpc.guard import READERS
-from gpufleet_server.store import credentials, tables
+from gpufleet_server.store import credentials
 from gpufleet_server.store.credentials import Caller
 from gpufleet_server.store.database import Database
 
-# The endpoints that tell nothing of the fleet. Any other, a new one included, is guarded.
-_PUBLIC = {"health", "static", "sign_in", "sign_out"}
+COOKIE = "gpufleet_session"
 FOR_PROGRAMS = {"health", "metrics"}
+# The endpoints that signing in needs. Any other, a new one included, is guarded.
+_PUBLIC = {"static", "sign_in", "sign_out"}
+_WRONG_NAME = (
+    "Ask for this server by its IP address, or start it with --http-host and the name you used."
+)
 
 
 class Access:
-    """Another site can point its own name at this port, and so read it through a visitor's
-    browser. Hence the check on the Host header. A request that brings a token in its header
-    cannot come about that way, so it may use any name."""
+    """Admits a request by its token or its session, and by the name in its Host header.
 
-    def __init__(
-        self, database: Database, needs_token: bool, only_loopback_names: bool, names: Iterable[str]
-    ) -> None:
-        self.needs_token = needs_token
-        self._database = database
-        self._only_loopback_names = only_loopback_names
-        self._names = {name_in(one) for one in names} - {""}
+    Another site can point its own name at this port, and so read it through a visitor's browser.
+    A request with a token in its header cannot come about that way, so it may use any name.
+    """
+
+    def __init__(self, database: Database, needs_token: bool, names: Iterable[str]) -> None:
+        self.database, self.needs_token = database, needs_token
+        self._names = {name_in(name) for name in names} - {""}
+        self._refusals = RefusalLog()
 
     def guard(self) -> None:
-        is_known = self.knows(request.headers.get("Host", "localhost"))
+        if request.endpoint == "health":
+            return
+        is_known = self._knows(_host_name())
         if not self.needs_token:
-            is_exempt = request.endpoint in FOR_PROGRAMS and not self._only_loopback_names
-            if not (is_known or is_exempt):
-                raise MisdirectedRequest(self._wrong_name)
+            # Prometheus may know an open server by any name.
+            if not (is_known or request.endpoint == "metrics"):
+                raise MisdirectedRequest(_WRONG_NAME)
             return
-        if request.endpoint == "health" or self.reader_with(self._bearer_secret()):
+        roles = ("metrics", *READERS) if request.endpoint == "metrics" else READERS
+        header = request.headers.get("Authorization")
+        caller = self.holder_of(_bearer_token(header)) if header else None
+        why = objection(caller, roles) if header else "it has no token"
+        if not why:
             return
-        if not is_known:
-            if request.endpoint in _PUBLIC:
-                raise MisdirectedRequest(self._wrong_name)
-            raise Unauthorized(f"{_NEEDS_TOKEN}\nTo sign in with a browser: {self._wrong_name}")
-        g.may_sign_in = True
-        if request.endpoint != "static":
-            g.is_signed_in = self._has_session()
-        if request.endpoint not in _PUBLIC and not g.is_signed_in:
-            raise Unauthorized(_NEEDS_TOKEN)
+        if request.endpoint in _PUBLIC:
+            if not is_known:
+                raise MisdirectedRequest(_WRONG_NAME)
+            return
+        g.may_sign_in = is_known
+        g.is_signed_in = is_known and self.has_session()
+        if g.is_signed_in:
+            return
+        advice = (
+            f"Make one with `gpufleet token create --role {roles[0]}`, "
+            "and send it as `Authorization: Bearer TOKEN`."
+        )
+        if request.endpoint == "metrics":
+            advice += " Prometheus reads it from `authorization: {credentials_file: FILE}`."
+            self._refusals.note("a scrape", str(request.remote_addr), caller, f"{why}. {advice}")
+        elif not is_known:
+            advice += f"\nTo sign in with a browser: {_WRONG_NAME}"
+        raise Unauthorized(f"This request is refused: {why}. {advice}")
 
-    def reader_with(self, secret: str | None) -> Caller | None:
-        if not secret:
-            return None
-        with self._database.reading() as connection:
-            caller = credentials.caller_with(connection, secret)
-        return caller if caller and caller.role in READERS else None
-
-    def _has_session(self) -> bool:
-        """It ends with its token. The time of making is checked, as a restore reuses ids."""
-        if "token" not in session:
-            return False
-        token_id, created_at = session["token"]
-        with self._database.reading() as connection:
-            found = credentials.listed(connection, tables.credentials.c.id == token_id)
-        return any(one.state == "active" and one.created_at == created_at for one in found)
-
-    def knows(self, host: str) -> bool:
-        name = name_in(host)
-        if name in self._names or is_loopback(name):
-            return True
-        # No other site can have an address for its name.
-        return not self._only_loopback_names and _is_address(name)
-
-    @property
-    def _wrong_name(self) -> str:
-        usual = "as localhost or 127.0.0.1" if self._only_loopback_names else "by its IP address"
-        return f"Ask for this server {usual}, or start it with --http-host and the name you used."
-
-    @staticmethod
-    def _bearer_secret() -> str | None:
+    def holder_of(self, token: str) -> Caller | None:
         try:
-            header = request.headers.get("Authorization", "")
-            return decode_token(header.removeprefix("Bearer ")).secret
+            secret = decode_token(token).secret
         except InputError:
             return None
+        with self.database.reading() as connection:
+            return credentials.holder_of(connection, secret)
+
+    def has_session(self) -> bool:
+        if not (cookie := request.cookies.get(COOKIE)):
+            return False
+        user = local_user()
+        with self.database.reading() as connection:
+            return sign_ins.is_active(connection, cookie, user)
+
+    def _knows(self, name: str) -> bool:
+        # No other site can have an address for its name.
+        return name in self._names or is_loopback(name) or _is_address(name)
 
 
-_NEEDS_TOKEN = "This needs a viewer token: gpufleet token create --role viewer"
+def local_user() -> int | None:
+    """Return the uid of a browser on this machine that asks for the server by a loopback name.
+
+    That browser also sends its cookie to any other user's server on 127.0.0.1, since cookies do
+    not tell ports apart. So the session is tied to the uid, and is of no use to that other user.
+    """
+    endpoints = request.environ.get(ENDPOINTS)
+    return local_peer.user_id(*endpoints) if endpoints and is_loopback(_host_name()) else None
+
+
+def _host_name() -> str:
+    return name_in(request.headers.get("Host", "localhost"))
+
+
+def _bearer_token(header: str) -> str:
+    scheme, _, token = header.partition(" ")
+    return token if scheme.lower() == "bearer" else header
 
 
 def name_in(host: str) -> str:

@@ -1,5 +1,6 @@
 """The routes, and what every reply has in common."""
 
+import io
 from functools import partial
 
 from flask import Flask, Response, g, make_response, render_template, request
@@ -8,6 +9,7 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from gpufleet_proto.errors import InputError
+from gpufleet_server import manual_pages
 from gpufleet_server.fleet import Fleet
 from gpufleet_server.metrics.exporter import CONTENT_TYPE, Exporter
 from gpufleet_server.web import query, sessions, wording
@@ -27,7 +29,7 @@ _HEADERS = {
 }
 
 
-def create_app(fleet: Fleet, exporter: Exporter, access: Access, cookie_key: bytes) -> Flask:
+def create_app(fleet: Fleet, exporter: Exporter, access: Access) -> Flask:
     app = Flask(__package__)
     app.config["MAX_CONTENT_LENGTH"] = _MAX_FORM_BYTES
     app.jinja_options = {
@@ -39,18 +41,21 @@ def create_app(fleet: Fleet, exporter: Exporter, access: Access, cookie_key: byt
     app.jinja_env.filters.update(wording.FILTERS)
     app.jinja_env.globals.update(wording.GLOBALS, here=query.here, HIDES_USERS=fleet.privacy.hides)
 
-    sessions.keep_in_cookies(app, cookie_key)
     app.before_request(access.guard)
     app.add_url_rule(
         "/sign-in", "sign_in", partial(sessions.sign_in, access), methods=["GET", "POST"]
     )
-    app.add_url_rule("/sign-out", "sign_out", sessions.sign_out, methods=["POST"])
+    app.add_url_rule("/sign-out", "sign_out", partial(sessions.sign_out, access), methods=["POST"])
+    app.add_url_rule("/docs/<name>", "manual", manual_pages.show)
     for path, (endpoint, show) in PAGES.items():
         app.add_url_rule(path, endpoint, partial(show, fleet))
 
     @app.get("/metrics")
     def metrics() -> Response:
-        return Response(exporter.scrape(), content_type=CONTENT_TYPE)
+        # In one piece, or Tornado would change threads for each and then hold the text twice.
+        text = io.BytesIO()
+        text.writelines(exporter.scrape())
+        return Response(text.getvalue(), content_type=CONTENT_TYPE)
 
     @app.get("/healthz")
     def health() -> Response:

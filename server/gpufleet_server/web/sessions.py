@@ -1,69 +1,87 @@
-"""Signing in and out.
-
-A browser sends a cookie to every port of a host, and so to whatever else runs there. So the cookie
-holds no token, only a signed note of which was shown, and that opens nothing but the page.
-"""
+"""Signing in, with a token or a one-time link, and signing out."""
 
 import re
 
-from flask import Flask, g, redirect, render_template, request, session, url_for
-from flask.sessions import SecureCookieSessionInterface
+from flask import redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
+from werkzeug import Response
 from werkzeug.exceptions import Forbidden
 
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.tokens import decode_token
-from gpufleet_server.web.access import Access, name_in
+from gpufleet_server import sign_ins
+from gpufleet_server.refusals import objection
+from gpufleet_server.rpc.guard import READERS
+from gpufleet_server.web.access import COOKIE, Access, local_user, name_in
 
-COOKIE = "gpufleet_session"
-_COOKIE_SECONDS = 30 * 86400
 # A path here, and not "//elsewhere" or "/\elsewhere".
-_OWN_PAGE = re.compile(r"/[a-z]*(\?[!-~]*)?")
-
-
-class _Cookies(SecureCookieSessionInterface):
-    def get_cookie_secure(self, _app: Flask) -> bool:
-        """Behind a proxy that ends TLS, only the browser's own word tells."""
-        return request.is_secure or request.headers.get("Origin", "").startswith("https://")
-
-
-def keep_in_cookies(app: Flask, key: bytes) -> None:
-    app.secret_key, app.session_interface = key, _Cookies()
-    app.config.update(
-        SESSION_COOKIE_NAME=COOKIE,
-        # With Strict, a link from Grafana or a mail would arrive signed out.
-        SESSION_COOKIE_SAMESITE="Lax",
-        SESSION_REFRESH_EACH_REQUEST=False,
-        PERMANENT_SESSION_LIFETIME=_COOKIE_SECONDS,
-    )
+_OWN_PAGE = re.compile(r"/([a-z][a-z./-]*)?(\?[!-~]*)?")
 
 
 def sign_in(access: Access) -> ResponseReturnValue:
-    if not access.needs_token or (request.method != "POST" and g.get("is_signed_in")):
+    if not access.needs_token:
         return redirect(url_for("fleet"), 303)
-    if request.method != "POST":
-        return form("/")
-    _require_own_form()
-    wanted = request.form.get("next", "/")
-    try:
-        token = decode_token(request.form.get("token", ""))
-    except InputError as error:
-        return form(wanted, str(error)), 401
-    if not (reader := access.reader_with(token.secret)):
-        why = "It has ended, is another server's, or is not a viewer's or an admin's."
-        return form(wanted, f"That token does not open this page. {why}"), 401
-    session["token"], session.permanent = [reader.id, reader.created_at], True
-    return redirect(_own_page(wanted), 303)
+    if request.method == "POST":
+        return _with_token(access)
+    code = request.args.get("code")
+    # Not on HEAD, with which programs only look at a link.
+    if code and request.method == "GET":
+        if cookie := sign_ins.use_link(access.database, code, local_user()):
+            return _signed_in(cookie, "/")
+    if access.has_session():
+        return redirect(url_for("fleet"), 303)
+    if code:
+        problem = "That link has been used or has expired. For another, run: gpufleet page"
+        return form("/", problem), 401
+    return form("/")
 
 
-def sign_out() -> ResponseReturnValue:
+def sign_out(access: Access) -> ResponseReturnValue:
     _require_own_form()
-    session.clear()
-    return redirect(url_for("sign_in"), 303)
+    if access.has_session():
+        cookie, user = request.cookies[COOKIE], local_user()
+        with access.database.writing() as connection:
+            sign_ins.end_session(connection, cookie, user)
+    response = redirect(url_for("sign_in"), 303)
+    response.delete_cookie(COOKIE)
+    return response
 
 
 def form(wanted: str, problem: str | None = None) -> str:
     return render_template("sign_in.html", wanted=_own_page(wanted), problem=problem)
+
+
+def _with_token(access: Access) -> ResponseReturnValue:
+    _require_own_form()
+    wanted, token = request.form.get("next", "/"), request.form.get("token", "")
+    try:
+        decode_token(token)
+    except InputError as error:
+        return form(wanted, str(error)), 401
+    caller, user = access.holder_of(token), local_user()
+    if objection(caller, READERS):
+        why = "It has ended, is another server's, or is not a viewer's or an admin's."
+        return form(wanted, f"That token does not open this page. {why}"), 401
+    with access.database.writing() as connection:
+        cookie = sign_ins.begin_session(connection, caller, user)
+    return _signed_in(cookie, wanted)
+
+
+def _signed_in(cookie: str, wanted: str) -> Response:
+    response = redirect(_own_page(wanted), 303)
+    response.set_cookie(
+        COOKIE,
+        cookie,
+        max_age=sign_ins.SESSION_SECONDS,
+        # Behind a proxy that ends TLS, only the proxy or the browser can tell.
+        secure=request.is_secure
+        or request.headers.get("X-Forwarded-Proto") == "https"
+        or request.headers.get("Origin", "").startswith("https://"),
+        httponly=True,
+        # With Strict, a link from Grafana or a mail would arrive signed out.
+        samesite="Lax",
+    )
+    return response
 
 
 def _own_page(wanted: str) -> str:

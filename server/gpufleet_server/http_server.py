@@ -1,0 +1,148 @@
+"""Serves a WSGI app with Tornado, in a thread of its own.
+
+Tornado's event loop reads a whole request before the app gets a worker, and sends the reply after
+the worker is free again. So a slow or idle client costs a socket and no thread.
+"""
+
+import asyncio
+import logging
+import socket
+import ssl
+import sys
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from flask import Flask
+from tornado.httpserver import HTTPServer
+from tornado.httputil import HTTPServerRequest
+from tornado.iostream import IOStream, SSLIOStream
+from tornado.wsgi import WSGIContainer
+
+THREADS = 16
+MAX_HEADER_BYTES = MAX_BODY_BYTES = 64 << 10
+# Leaves file descriptors for the agents. On Windows, select() also takes only 512.
+MAX_CONNECTIONS = 500
+# For a request's headers, for its body, and for a client that has stopped reading.
+TIMEOUT_SECONDS = 30
+# The key in the WSGI environment of the connection's two ends: the client's, then the server's.
+ENDPOINTS = "gpufleet.endpoints"
+
+# Asked for each connection, so that a new certificate is shown at once.
+TlsContext = Callable[[], ssl.SSLContext]
+
+_USE_TLS = (
+    b"HTTP/1.1 400 Bad Request\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\n"
+    b"This port speaks TLS. Begin the address with https://\n"
+)
+
+
+def listening_socket(host: str, port: int) -> socket.socket:
+    listener = socket.create_server(
+        (host, port),
+        family=socket.AF_INET6 if ":" in host else socket.AF_INET,
+        backlog=MAX_CONNECTIONS,
+        dualstack_ipv6=host == "::" and socket.has_dualstack_ipv6(),
+    )
+    listener.setblocking(False)
+    if sys.platform == "linux":
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, TIMEOUT_SECONDS * 1000)
+        # So that a connection's first bytes are there when it is accepted.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, 1)
+    return listener
+
+
+@contextmanager
+def serving(app: Flask, listener: socket.socket, tls: TlsContext | None) -> Iterator[None]:
+    # They would log every request, sign-in links included, and every failed handshake.
+    logging.getLogger("tornado.access").disabled = True
+    logging.getLogger("tornado.general").setLevel(logging.ERROR)
+    workers, loop = ThreadPoolExecutor(THREADS, "http"), asyncio.SelectorEventLoop()
+    stop = asyncio.Event()
+
+    async def serve() -> None:
+        server = _Server(
+            _Container(app, workers),
+            tls=tls,
+            max_header_size=MAX_HEADER_BYTES,
+            max_body_size=MAX_BODY_BYTES,
+            max_buffer_size=4 * MAX_HEADER_BYTES,
+            idle_connection_timeout=TIMEOUT_SECONDS,
+            body_timeout=TIMEOUT_SECONDS,
+        )
+        server.add_socket(listener)
+        await stop.wait()
+        server.stop()
+        await server.close_all_connections()
+        unanswered = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in unanswered:
+            task.cancel()
+        await asyncio.gather(*unanswered, return_exceptions=True)
+
+    thread = threading.Thread(
+        target=loop.run_until_complete, args=[serve()], name="http", daemon=True
+    )
+    thread.start()
+    try:
+        yield
+    finally:
+        loop.call_soon_threadsafe(stop.set)
+        thread.join()
+        workers.shutdown(wait=False)
+        loop.close()
+
+
+class _Server(HTTPServer):
+    """Adds a limit on connections, and an answer to plain HTTP on a port that speaks TLS."""
+
+    def initialize(self, *arguments: Any, **options: Any) -> None:
+        self._tls: TlsContext | None = options.pop("tls")
+        # Each with its client's IP address, oldest first.
+        self._streams: dict[IOStream, str] = {}
+        super().initialize(*arguments, **options)
+
+    def handle_stream(self, stream: IOStream, address: tuple[Any, ...]) -> None:
+        if self._tls:
+            if not (secured := _with_tls(stream.socket, self._tls())):
+                stream.close()
+                return
+            stream = SSLIOStream(secured, max_buffer_size=self.max_buffer_size)
+        if len(self._streams) >= MAX_CONNECTIONS:
+            # Refusing the new connection instead would let idle ones lock everyone out.
+            ((busiest, _),) = Counter(self._streams.values()).most_common(1)
+            oldest = next(old for old, client in self._streams.items() if client == busiest)
+            del self._streams[oldest]
+            oldest.close()
+        self._streams[stream] = address[0]
+        super().handle_stream(stream, address)
+
+    def on_close(self, server_conn: Any) -> None:
+        self._streams.pop(server_conn.stream, None)
+        super().on_close(server_conn)
+
+
+def _with_tls(connection: socket.socket, context: ssl.SSLContext) -> ssl.SSLSocket | None:
+    """Return None for a client that has gone, or whose first byte begins an HTTP method."""
+    try:
+        with suppress(BlockingIOError):
+            if connection.recv(1, socket.MSG_PEEK).isalpha():
+                connection.recv(MAX_HEADER_BYTES)
+                connection.send(_USE_TLS)
+                return None
+        return context.wrap_socket(connection, server_side=True, do_handshake_on_connect=False)
+    except OSError:
+        return None
+
+
+class _Container(WSGIContainer):
+    def environ(self, request: HTTPServerRequest) -> dict[str, Any]:
+        # Tornado raises on a port that is no number. The app reads the Host header itself.
+        request.host = "localhost"
+        environ, connection = super().environ(request), request.connection.stream.socket  # type: ignore[union-attr]
+        if connection:
+            with suppress(OSError):
+                environ[ENDPOINTS] = connection.getpeername(), connection.getsockname()
+        return environ

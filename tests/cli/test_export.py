@@ -10,7 +10,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpufleet_cli.render import inventory
 from gpufleet_cli.render.spreadsheet import as_csv, inert
+from gpufleet_compat.machine import id_of
+from gpufleet_proto.fleet_pb2 import HostSummary
+from gpufleet_proto.text import printable
+from gpufleet_proto.verdicts_pb2 import Verdict
 from tests.support.lab import Lab
 from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot
 from tests.support.terminal import on_terminal
@@ -43,8 +48,8 @@ def exported(station, *flags, **variables):
 
 
 def table(content, *columns):
-    assert content.startswith(codecs.BOM_UTF8)
-    rows = csv.DictReader(io.StringIO(content.decode("utf-8-sig"), newline=""), strict=True)
+    assert content.startswith(b"host,")
+    rows = csv.DictReader(io.StringIO(content.decode(), newline=""), strict=True)
     return [tuple(row[column] for column in columns) for row in rows]
 
 
@@ -84,10 +89,28 @@ def test_a_row_for_each_host_or_gpu(station):
 
 def test_names_survive_in_any_locale_and_none_becomes_a_formula(station, tmp_path):
     content = exported(station, "--group", "odd", LC_ALL="C", PYTHONIOENCODING="cp1252")
-    expected = PLAIN_NAMES + [f"'{name}" for name in FORMULAS]
+    escaped = {"two\nlines": "two\\nlines", "\x1b[2J": "\\x1b[2J"}
+    expected = [escaped.get(name, name) for name in PLAIN_NAMES] + [f"'{name}" for name in FORMULAS]
     assert sorted(table(content, "host", "owner")) == sorted((name, name) for name in expected)
     assert exported(station, "--group", "odd", "-o", tmp_path / "lab.csv") == b""
-    assert (tmp_path / "lab.csv").read_bytes() == content
+    assert (tmp_path / "lab.csv").read_bytes() == codecs.BOM_UTF8 + content
+    with (tmp_path / "redirected.csv").open("wb") as file:
+        command = [station.program, "export", "--group", "odd"]
+        subprocess.run(command, env=station.variables, stdout=file, check=True)
+    assert (tmp_path / "redirected.csv").read_bytes() == codecs.BOM_UTF8 + content
+
+
+def test_a_fault_is_shown_for_its_card_and_its_host():
+    cards = [gpu(), gpu(slot=2)]
+    fault = {"gpu_id": id_of(cards[1]), "summary": "It needs a reset."}
+    hosts = [HostSummary(id="1", gpus=cards, faults=[fault])]
+    verdicts = [Verdict(host_id="1", gpu_id=id_of(card)) for card in cards]
+    for (headings, rows), expected in [
+        (inventory.per_host(hosts), ["It needs a reset."]),
+        (inventory.per_gpu(hosts), ["", "It needs a reset."]),
+        (inventory.per_verdict(hosts, verdicts, with_every_gpu=True), ["", "It needs a reset."]),
+    ]:
+        assert [row[headings.index("faults")] for row in rows] == expected
 
 
 def test_json_has_what_hosts_and_envs_print_with_names_as_they_are(station, tmp_path):
@@ -126,10 +149,10 @@ def test_no_cell_is_a_formula_whichever_separator_the_spreadsheet_expects(cells)
         assert not [cell for row in rows for cell in row if cell.lstrip(" ")[:1] in [*"=+-@\uff1d"]]
         if separator == ",":
             assert [cell.replace("'", "") for cell in rows[1]] == [
-                cell.replace("'", "") for cell in cells
+                printable(cell).replace("'", "") for cell in cells
             ]
 
 
-@pytest.mark.parametrize("text", ["ws-07", "2.5.1+cu124", "a=b", "x, -y", "one\ntwo", "a@b", ""])
+@pytest.mark.parametrize("text", ["ws-07", "2.5.1+cu124", "a=b", "x, -y", "a@b", ""])
 def test_ordinary_text_is_left_alone(text):
     assert inert(text) == text

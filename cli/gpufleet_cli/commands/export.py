@@ -1,4 +1,6 @@
 import io
+import os
+import stat
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
@@ -19,7 +21,6 @@ from gpufleet_cli.render.output import print_json
 from gpufleet_cli.render.spreadsheet import as_csv
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import HostSummary, Selection
-from gpufleet_proto.text import printable
 from gpufleet_proto.verdicts_pb2 import Verdict
 
 _Chosen = Mapping[str, Sequence[str]]
@@ -71,16 +72,21 @@ def command(
             raise InputError("--per is for CSV. JSON always has both hosts and verdicts.")
         content = _json(token, selection).encode()
     else:
-        headings, rows = _table(token, per, selection)
-        if not output and sys.stdout.isatty():
-            click.echo(as_csv(headings, ([*map(printable, row)] for row in rows)), nl=False)
-            return
-        # Without the byte order mark, Excel reads the system's own code page.
-        content = as_csv(headings, rows).encode("utf-8-sig")
+        # Without a byte order mark Excel reads the system's own code page, but a program would
+        # take the mark for part of the first heading.
+        encoding = "utf-8-sig" if output or _prints_to_a_file() else "utf-8"
+        content = as_csv(*_table(token, per, selection)).encode(encoding)
     if output:
         output.write_bytes(content)
     else:
         click.echo(content, nl=False)
+
+
+def _prints_to_a_file() -> bool:
+    try:
+        return stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode)
+    except OSError:
+        return False
 
 
 def _json(token: str | None, selection: _Chosen) -> str:

@@ -83,14 +83,24 @@ def _cells(columns: Columns[Subject], subject: Subject | None) -> list[str]:
     return ["" if value is None else str(value) for value in values]
 
 
+def _faults(host: HostSummary, gpu_id: str = "") -> str:
+    """What is wrong with that card or its driver; with no card, with any of the host's."""
+    found = [fault for fault in host.faults if not gpu_id or fault.gpu_id in ("", gpu_id)]
+    return " ".join(dict.fromkeys(fault.summary for fault in found))
+
+
 def per_host(hosts: Sequence[HostSummary]) -> Table:
-    columns = {**_HOST, **_COMPUTER}
+    columns = {**_HOST, **_COMPUTER, "faults": _faults}
     return list(columns), [_cells(columns, host) for host in hosts]
 
 
 def per_gpu(hosts: Sequence[HostSummary]) -> Table:
-    rows = [_cells(_HOST, host) + _cells(_GPU, gpu) for host in hosts for gpu in host.gpus]
-    return [*_HOST, *_GPU], rows
+    rows = [
+        [*_cells(_HOST, host), *_cells(_GPU, gpu), _faults(host, id_of(gpu))]
+        for host in hosts
+        for gpu in host.gpus
+    ]
+    return [*_HOST, *_GPU, "faults"], rows
 
 
 def per_verdict(
@@ -105,8 +115,9 @@ def per_verdict(
         own, start = by_host.get(host.id, []), _cells(_HOST, host)
         gpus = {id_of(gpu): gpu for gpu in host.gpus}
         for verdict in own:
-            yield start + _cells(_GPU, gpus.get(verdict.gpu_id)) + _cells(_VERDICT, verdict)
+            card = _cells(_GPU, gpus.get(verdict.gpu_id))
+            yield [*start, *card, *_cells(_VERDICT, verdict), _faults(host, verdict.gpu_id)]
         for name in sorted(gpus.keys() - {one.gpu_id for one in own}) if with_every_gpu else ():
-            yield start + _cells(_GPU, gpus[name]) + _cells(_VERDICT, None)
+            yield [*start, *_cells(_GPU, gpus[name]), *_cells(_VERDICT, None), _faults(host, name)]
 
-    return [*_HOST, *_GPU, *_VERDICT], [row for host in hosts for row in rows_of(host)]
+    return [*_HOST, *_GPU, *_VERDICT, "faults"], [row for host in hosts for row in rows_of(host)]

@@ -5,15 +5,17 @@ import io
 import re
 from collections.abc import Iterable, Sequence
 
+from gpufleet_proto.text import printable
+
 # With the full-width forms, which Excel in East Asia also takes.
 _SIGN = "[-+=@\uff0d\uff0b\uff1d\uff20]"
-# Where the list separator is a semicolon or a tab, a cell can also start inside one of ours.
-_FORMULA = re.compile(rf'\A(?=[\t\r]|[\s\ufeff]*{_SIGN})|(?<=[;\t\r\n])(?=[ "]*{_SIGN})')
+# Where the list separator is a semicolon, a cell can also start inside one of ours.
+_FORMULA = re.compile(rf'\A(?=[\s\ufeff]*{_SIGN})|(?<=;)(?=[ "]*{_SIGN})')
 
 
 def inert(text: str) -> str:
-    """An apostrophe goes before whatever could start a formula."""
-    return _FORMULA.sub("'", text.replace("\0", "\ufffd"))
+    """Escape control characters, and put an apostrophe before whatever could start a formula."""
+    return _FORMULA.sub("'", printable(text))
 
 
 def as_csv(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -1,6 +1,7 @@
 """What a server is told at start."""
 
 import difflib
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -41,6 +42,9 @@ class Table:
         self.content: dict[str, Any] = content
         if keys is not None:
             self.content = {key.lower().replace("_", "-"): value for key, value in content.items()}
+            if len(self.content) < len(content):
+                spellings = Counter(key.lower().replace("_", "-") for key in content)
+                raise self.error(f"has '{spellings.most_common(1)[0][0]}' twice. Keep one.")
             for key in self.content.keys() - set(keys):
                 close = difflib.get_close_matches(key, list(keys), n=1)
                 hint = (

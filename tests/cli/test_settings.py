@@ -4,7 +4,9 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from gpufleet_cli.settings import config_option, setting
+from gpufleet_cli.settings import KEYS, config_option, setting, tables
+from gpufleet_proto.errors import InputError
+from gpufleet_server.settings import Table
 from tests.support.trees import write
 from tests.support.workstation import assert_one_line_error
 
@@ -75,3 +77,87 @@ def test_a_switch_is_true_or_false_in_the_file(tmp_path, content, flags, printed
     file = write(tmp_path / "gpufleet.toml", content)
     done = CliRunner().invoke(command, ["--config", str(file), *flags])
     assert re.match(printed, done.output or str(done.exception))
+
+
+def loaded(tmp_path, content, **variables):
+    """The tables that a server would get. An error is raised."""
+    found = {}
+
+    @click.command()
+    @config_option
+    def command():
+        found.update(tables())
+
+    file = write(tmp_path / "gpufleet.toml", content)
+    CliRunner().invoke(command, ["--config", str(file)], env=variables, catch_exceptions=False)
+    return found
+
+
+@pytest.mark.parametrize("table", ["[owners]", "[groups]", "[smtp]", "[[channel]]"])
+def test_a_setting_that_has_slipped_under_a_table_is_refused(tmp_path, table):
+    lines = [f'{key} = "x"' for key in KEYS]
+    lines += ["HIDE_USERS = true", 'http-acces = "token"', 'advertise = ["ws-01:7440"]']
+    for line in [*lines, 'database = "postgresql://user1@db/fleet"']:
+        with pytest.raises(InputError, match=f"{re.escape(table)}.* above the first table"):
+            loaded(tmp_path, f"{table}\n{line}\n")
+
+
+def test_a_user_or_a_group_may_have_a_settings_name(tmp_path):
+    found = loaded(tmp_path, '[owners]\nscan = "scan@lab.example"\n[groups]\ndatabase = ["db-*"]')
+    assert found == {"owners": {"scan": "scan@lab.example"}, "groups": {"database": ["db-*"]}}
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        ("hide-users = true\nhide_users = false", "'hide-users' twice"),
+        ("hide-users = true\nhide-users = false", "given twice"),
+        ("a" + ".a" * 20_000 + " = 1", "nested more than 16 deep"),
+        ("[" + '"a" . ' * 20_000 + "a]", "nested more than 16 deep"),
+        ("scan = " + "[" * 5000, "nested more than 16 deep"),
+        ("scan = " + "{a=" * 5000, "nested more than 16 deep"),
+        ("[groups]\n" + "".join(f"g{n} = 1\n" for n in range(20_001)), "20,000 keys"),
+        ("heartbeat = 0x" + "f" * 9000, "1,000 characters"),
+        ("#" * (1 << 20) + "\n", "larger than 1 MiB"),
+        ('```toml\nscan = "a"\n```', "Take out the ``` lines"),
+        ('# a\nscan\u00a0= "a"', "Line 2 has a no-break space"),
+        ("scan = \u201ca\u201d", "left double quotation mark"),
+    ],
+    ids=lambda text: text[:24],
+)
+def test_a_file_that_is_ambiguous_or_over_a_limit_is_refused(tmp_path, content, complaint):
+    with pytest.raises(InputError, match=complaint):
+        loaded(tmp_path, content)
+
+
+def test_the_limits_do_not_count_what_is_in_text_or_comments(tmp_path):
+    text = "[{.=" * 30
+    content = f"[groups] # {text}\na = '{text}'\nb = \"\\\"{text}\"\nc = '''\n'{text}'''"
+    assert loaded(tmp_path, content)["groups"] == {"a": text, "b": f'"{text}', "c": f"'{text}"}
+
+
+def test_two_spellings_of_a_key_in_a_table_are_refused():
+    with pytest.raises(InputError, match="'server' twice"):
+        Table("[smtp]", {"server": "a:25", "Server": "b:25"}, ["server"])
+
+
+def test_a_misspelt_variable_is_refused_and_an_unrelated_one_is_not(tmp_path):
+    for name in ("GPUFLEET_HIDE_USER", "gpufleet_hide_users", "GPUFLEET_HIDEUSERS"):
+        with pytest.raises(InputError, match="Did you mean GPUFLEET_HIDE_USERS"):
+            loaded(tmp_path, "", **{name: "true"})
+    others = dict.fromkeys(["GPUFLEET_HOST", "GPUFLEET_APT_HOOK", "GPUFLEET_SERVICE_PORT"], "1")
+    assert loaded(tmp_path, "", **others) == {}
+
+
+@pytest.mark.parametrize(
+    ("channel", "unused"),
+    [
+        ('type = "chat"', ["[smtp]", "[owners]"]),
+        ('type = "mail"', ["[owners]"]),
+        ('type = "mail"\nowners = true', []),
+    ],
+)
+def test_a_table_that_nothing_uses_is_named(tmp_path, caplog, channel, unused):
+    shared = '[smtp]\nserver = "mail:25"\n[owners]\nuser1 = "user1@lab.example"'
+    loaded(tmp_path, f"[[channel]]\n{channel}\n{shared}")
+    assert [message.split()[0] for message in caplog.messages] == unused

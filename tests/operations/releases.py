@@ -46,9 +46,13 @@ def pointing_at(text, address):
     return encode_token(token)
 
 
-def assert_answers_as_then(released, address):
-    """In what was stored. Today's rules may word or judge it otherwise."""
-    viewer, admin = (pointing_at(released.tokens[role], address) for role in ("viewer", "admin"))
+def assert_answers_as_then(released, address, admin=None):
+    """In what was stored. Today's rules may word or judge it otherwise.
+
+    It asks with the release's own tokens, unless it is given one.
+    """
+    viewer = admin or pointing_at(released.tokens["viewer"], address)
+    admin = admin or pointing_at(released.tokens["admin"], address)
     questions = {
         "hosts": ("ListHosts", pb.Selection(), "id name driver_version last_seen environments"),
         "alerts": (

@@ -44,7 +44,8 @@ def test_its_hosts_history_alerts_silences_and_tokens_are_all_there(released, ne
 def test_its_backup_is_restored_whole(release, open_folder, database_url, new_lab):
     released = Released(release, open_folder / "old", database_url)
     restore(released.backup, open_folder / "server", None, replace=False)
-    assert_answers_as_then(released, new_lab().server.grpc_address)
+    lab = new_lab()
+    assert_answers_as_then(released, lab.server.grpc_address, lab.admin)
 
 
 def test_its_unsent_message_goes_and_its_agent_mends_that_alert(released, new_lab, receiver):

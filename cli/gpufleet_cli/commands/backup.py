@@ -24,15 +24,20 @@ def _place(text: str) -> Path:
 @config_option
 @json_option
 def command(file: Path, data_dir: Path | None, database: str | None, as_json: bool) -> None:
-    """Copy a server's database, CA and tokens into one file. The server may be running.
+    """Copy a server's database and CA into one file. The server may be running.
 
     FILE may be a folder, and is by default this one: the file is then named by the time. Keep it
-    as you would keep the CA's key.
+    as you would keep the CA's key. It holds no token or password.
     """
+    from gpufleet_server.upkeep import archive
     from gpufleet_server.upkeep.backup import back_up
 
-    file, manifest = back_up(data_dir or default_dir("server"), database, file)
+    folder = data_dir or default_dir("server")
+    file, manifest = back_up(folder, database, file)
+    left_out = archive.left_out(folder)
     if as_json:
-        print_json(file=str(file), bytes=file.stat().st_size, rows=manifest.rows)
-    else:
-        say(f"Backed up {counted(manifest.rows['hosts'], 'host')} and the CA to {file}")
+        print_json(file=str(file), bytes=file.stat().st_size, rows=manifest.rows, left_out=left_out)
+        return
+    say(f"Backed up {counted(manifest.rows['hosts'], 'host')} and the CA to {file}")
+    if left_out:
+        say(f"Left out, as they may hold a token or a password: {', '.join(left_out)}")

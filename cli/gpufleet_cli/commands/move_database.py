@@ -16,6 +16,9 @@ def command(url: str, data_dir: Path | None, as_json: bool) -> None:
     """Move a server's data from SQLite to the empty PostgreSQL database at URL.
 
     The server may be running: it changes over by itself, and no report is lost.
+
+    URL takes no password. This command and the server each find it in their user's ~/.pgpass, in
+    PGPASSWORD, or in a file that the URL names: ?passfile=FILE.
     """
     from gpufleet_server.upkeep.move import move
 
@@ -28,3 +31,9 @@ def command(url: str, data_dir: Path | None, as_json: bool) -> None:
             f"The server uses it from now on. Keep {moved.source.removeprefix('sqlite:///')}, "
             "which leads there, until 'database' in the server's settings names it."
         )
+        if moved.needs_password:
+            say(
+                "The password was not stored. The server must find it too: in its own user's "
+                "~/.pgpass, in PGPASSWORD or in the URL's passfile. Until then, agents keep "
+                "their changes."
+            )

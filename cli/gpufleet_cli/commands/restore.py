@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 
 import click
@@ -5,6 +6,9 @@ import click
 from gpufleet_cli.options import FILE, data_dir_option, json_option
 from gpufleet_cli.render.output import local_time, print_json, say
 from gpufleet_cli.settings import config_option, default_dir, setting
+
+# The others come with signing in to the page.
+_MADE_BY_ADMINS = ("admin", "join", "metrics", "viewer")
 
 
 @click.command("restore")
@@ -23,9 +27,10 @@ from gpufleet_cli.settings import config_option, default_dir, setting
 def command(
     file: Path, data_dir: Path | None, database: str | None, replace: bool, as_json: bool
 ) -> None:
-    """Put a backup's data, CA and tokens in place. The server may be running.
+    """Put a backup's data and CA in place. The server may be running.
 
-    A backup of SQLite can go into PostgreSQL, and the other way round.
+    A backup of SQLite can go into PostgreSQL, and the other way round. Revoked tokens and retired
+    hosts stay so. With no database to ask, only agents' credentials stay valid.
     """
     from gpufleet_server.upkeep.restore import restore
 
@@ -36,12 +41,30 @@ def command(
             made_at=done.manifest.made_at,
             rows=done.manifest.rows,
             replaced=str(done.replaced) if done.replaced else None,
+            ended_tokens=done.ended_tokens,
         )
         return
     say(f"Restored the backup of {local_time(done.manifest.made_at)} into {done.database}")
     if done.replaced:
         say(f"What was there is kept in {done.replaced}")
+    if done.ended_tokens:
+        _say_what_ended(done.ended_tokens, data_dir)
+    elif done.replaced and not done.was_damaged:
+        say("Tokens that were revoked, and hosts that were retired, since the backup stay so.")
     if database:
         say("The server must run with the same --database.")
     if done.was_damaged:
         say("If a server is running, restart it: it still has the damaged file open.")
+
+
+def _say_what_ended(by_role: dict[str, int], data_dir: Path | None) -> None:
+    counts = ", ".join(f"{count} {role}" for role, count in by_role.items())
+    say(
+        f"No database here could tell which of its tokens were revoked since, so they are ended "
+        f"({counts}). Agents keep their credentials: retire again any host that was retired since."
+    )
+    place = f" --data-dir {shlex.quote(str(data_dir))}" if data_dir else ""
+    if roles := [role for role in by_role if role in _MADE_BY_ADMINS]:
+        say("Make new ones:")
+    for role in roles:
+        say(f"  gpufleet token create --role {role}{place}")

@@ -17,7 +17,14 @@ from sqlalchemy.exc import DBAPIError, OperationalError
 
 from gpufleet_proto.errors import InputError
 from gpufleet_server.store import health
-from gpufleet_server.store.engines import LOCK_SECONDS, Sockets, new_engine, parse_url, shown
+from gpufleet_server.store.engines import (
+    LOCK_SECONDS,
+    PASSWORD_PLACES,
+    Sockets,
+    new_engine,
+    parse_url,
+    shown,
+)
 
 # In place of a revision, in a SQLite file whose table `moved_to` says where its data now is.
 MOVED = "moved"
@@ -169,6 +176,8 @@ class Database:
             what = f"Cannot open the database {self.name}: {health.reason_of(error)}."
             if health.is_damage(error):
                 raise DamagedError(f"{what} Check --database, or use `gpufleet restore`.") from None
+            if "password" in health.reason_of(error):
+                raise InputError(f"{what} Check the password. {PASSWORD_PLACES}") from None
             raise InputError(f"{what} Check its URL, and that it exists.") from None
 
     def _known_revision(self, connection: Connection) -> str | None:

@@ -18,6 +18,10 @@ LOCK_SECONDS = 10
 OLDEST_SQLITE = (3, 34)
 # libpq takes these in a URL's query too.
 _PASSWORD_KEYS = ("password", "sslpassword")
+PASSWORD_PLACES = (
+    "Put it in ~/.pgpass or PGPASSWORD, or in a file of that form that the URL names: "
+    "?passfile=FILE."
+)
 _EXAMPLES = "sqlite:///PATH or postgresql://USER@HOST/NAME"
 # The URL's own values win.
 _POSTGRESQL_LIMITS = {

@@ -16,6 +16,8 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 from gpufleet_proto import __version__
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.private_files import write_private
+from gpufleet_proto.text import decode
+from gpufleet_proto.tokens import is_token
 from gpufleet_server.store.database import Database, revision_of, upgrade
 from gpufleet_server.store.engines import sqlite_url
 from gpufleet_server.upkeep.rows import copy_rows
@@ -25,10 +27,13 @@ DATABASE = "gpufleet.db"
 MAX_FILE_BYTES = 1 << 20
 _MANIFEST = "gpufleet-backup.json"
 _CA = ("ca/ca.key", "ca/ca.pem")
-# Tokens, and whatever else an admin keeps in the folder, such as the lab's certificate.
+# Whatever an admin keeps in the folder, such as the lab's certificate.
 _OWN_FILE = re.compile(r"\w[\w. -]*")
 # The server writes these anew at each start, or they are copies themselves.
 _NOT_KEPT = re.compile(r"server\.json|https\.pem|gpufleet\.db.*|.*\.zip|ca", re.IGNORECASE)
+# The settings, libpq's password file, and any text that sets a password or has one in a URL.
+_PASSWORD_FILE = re.compile(r".*\.toml|.*pgpass.*", re.IGNORECASE)
+_PASSWORD = re.compile(r"passw(?:or)?d['\"]? *[=:]|://[^\s/:@]*:[^\s/@]+@", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,8 @@ def write(file: Path, folder: Path, database: Database, addresses: list[str]) ->
                 (scratch / DATABASE).chmod(0o600)
                 archive.write(scratch / DATABASE, DATABASE)
                 for name in own_files(folder):
-                    archive.write(folder / name, name)
+                    if not holds_a_secret(folder / name):
+                        archive.write(folder / name, name)
             packed.flush()
             os.fsync(packed.fileno())
         os.replace(scratch / "zip", file)
@@ -72,6 +78,23 @@ def own_files(folder: Path) -> list[str]:
         if path.stat().st_size <= MAX_FILE_BYTES
     ]
     return [*(name for name in _CA if (folder / name).is_file()), *sorted(others)]
+
+
+def left_out(folder: Path) -> list[str]:
+    """The folder's own files that a backup leaves out for their secrets."""
+    return [name for name in own_files(folder) if holds_a_secret(folder / name)]
+
+
+def holds_a_token(file: Path) -> bool:
+    return file.suffix == ".token" or is_token(decode(file.read_bytes()))
+
+
+def holds_a_secret(file: Path) -> bool:
+    """Whether the file has a token or a password, which no backup may hold."""
+    has_password = _PASSWORD_FILE.fullmatch(file.name) or _PASSWORD.search(
+        decode(file.read_bytes())
+    )
+    return bool(has_password) or holds_a_token(file)
 
 
 def is_backup(file: Path) -> bool:

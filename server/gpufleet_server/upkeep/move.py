@@ -8,6 +8,7 @@ server that has it open, or opens it later, follows.
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
@@ -15,7 +16,7 @@ from sqlalchemy.exc import DBAPIError
 from gpufleet_proto.errors import InputError
 from gpufleet_server.store import audit
 from gpufleet_server.store.database import MOVED, Database
-from gpufleet_server.store.engines import parse_url
+from gpufleet_server.store.engines import PASSWORD_PLACES, has_password, parse_url
 from gpufleet_server.upkeep.in_use import database_in, existing_folder
 from gpufleet_server.upkeep.rows import (
     copy_rows,
@@ -31,11 +32,18 @@ class Moved:
     source: str
     target: str
     rows: dict[str, int]
+    needs_password: bool
 
 
 def move(data_dir: Path, target_url: str) -> Moved:
-    if parse_url(target_url, "The new database").drivername == "sqlite":
+    url = parse_url(target_url, "The new database")
+    if url.drivername == "sqlite":
         raise InputError("The new database must be postgresql://USER@HOST/NAME.")
+    if has_password(url):
+        raise InputError(
+            "Leave the password out of the URL: other users can see a command line, and the URL is "
+            f"stored. {PASSWORD_PLACES}"
+        )
     folder = existing_folder(data_dir)
     with closing(database_in(folder, None, migrate=True)) as source:
         if not source.is_sqlite:
@@ -47,8 +55,15 @@ def move(data_dir: Path, target_url: str) -> Moved:
             closing(Database(target_url)) as target,
             explaining_failure(f"Cannot move the data to {target.name}"),
         ):
-            moved = Moved(source.name, target.name, _hand_over(source, target, target_url))
-    return moved
+            needs_password = _took_a_password(target)
+            rows = _hand_over(source, target, target_url)
+    return Moved(source.name, target.name, rows, needs_password)
+
+
+def _took_a_password(database: Database) -> bool:
+    with database.reading() as connection:
+        psycopg_connection: Any = connection.connection.driver_connection
+        return bool(psycopg_connection.pgconn.used_password)
 
 
 def _hand_over(source: Database, target: Database, url: str) -> dict[str, int]:

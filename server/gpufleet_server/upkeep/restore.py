@@ -27,6 +27,7 @@ from gpufleet_server.store.health import is_damage
 from gpufleet_server.store.tables import actions, hosts
 from gpufleet_server.upkeep import archive
 from gpufleet_server.upkeep.backup import dated
+from gpufleet_server.upkeep.revocations import Revocations
 from gpufleet_server.upkeep.rows import copy_rows, delete_rows, explaining_failure, is_empty
 
 
@@ -37,6 +38,8 @@ class Restored:
     # What was there before: a backup of it, or else the damaged file itself.
     replaced: Path | None
     was_damaged: bool
+    # By role, the backup's tokens that were ended because the database did not know them.
+    ended_tokens: dict[str, int]
 
 
 def restore(file: Path, data_dir: Path, database_url: str | None, *, replace: bool) -> Restored:
@@ -54,13 +57,15 @@ def restore(file: Path, data_dir: Path, database_url: str | None, *, replace: bo
         with closing(_data_of(file, scratch)) as source:
             target, replaced, was_damaged = _make_way(folder, url, addresses, replace)
             with closing(target), source.frozen() as rows, target.writing(alone=True) as connection:
+                revocations = Revocations(connection)
                 _replace_rows(rows, connection)
+                ended = revocations.carry_over(connection)
                 audit.record(connection, audit.local_actor(), "restore", f"from {file.absolute()}")
         placed = _place_files(scratch, folder)
     DataDir(folder).record_start(addresses or manifest.addresses, database_url)
     others = [folder / name for name in ("ca", LAST_START, DATABASE)]
     _give_to_the_owner_of(folder, [*placed, *others, *filter(None, [replaced])])
-    return Restored(manifest, target.name, replaced, was_damaged)
+    return Restored(manifest, target.name, replaced, was_damaged, ended)
 
 
 def _data_of(file: Path, unpacked: Path) -> Database:
@@ -135,6 +140,9 @@ def _place_files(unpacked: Path, folder: Path) -> list[Path]:
     (folder / "ca").mkdir(0o700, exist_ok=True)
     placed = []
     for name in archive.own_files(unpacked):
+        # Earlier releases' backups have them.
+        if archive.holds_a_token(unpacked / name):
+            continue
         new, place = (unpacked / name).read_bytes(), folder / name
         if not place.is_file() or place.read_bytes() != new:
             if name.startswith("ca/") and place.is_file():

@@ -1,16 +1,17 @@
 """How two Snapshots differ, in the terms that a person would use."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from gpufleet_compat import launches
 from gpufleet_compat.dll_loader import dll_path_of
-from gpufleet_compat.judge import judge
+from gpufleet_compat.judge import judge, judge_gpus
 from gpufleet_compat.machine import id_of, name_of, present_gpus
+from gpufleet_compat.vocabulary import FAILING
 from gpufleet_proto import paths
-from gpufleet_proto.facts_pb2 import Driver, Environment, Probe, Snapshot, Transaction
+from gpufleet_proto.facts_pb2 import Driver, Environment, NextBoot, Probe, Snapshot, Transaction
 from gpufleet_proto.verdicts_pb2 import Change, Verdict
 
 _DRIVER_STATES = {
@@ -20,6 +21,11 @@ _DRIVER_STATES = {
     Driver.VERSION_MISMATCH: "mismatched",
 }
 _MAX_FILES = 6
+# Some agents leave environments out of a full report, and say so only in this gap.
+_REPORT_IS_FULL = "a report has no room"
+# These only say what other changes did to the loader's choice.
+DERIVED = ("cuda", "cudnn")
+NEXT_BOOT_FACTS = ("next boot kernel", "next boot module")
 
 # (environment, framework, GPU id).
 VerdictKey = tuple[str, ...]
@@ -38,23 +44,49 @@ class Judged:
         return {environment.path: environment for environment in self.snapshot.environments}
 
     @cached_property
-    def _by_subject(self) -> dict[tuple[str, str], list[Verdict]]:
-        grouped: dict[tuple[str, str], list[Verdict]] = {}
-        for verdict in self.verdicts:
-            grouped.setdefault((verdict.environment, verdict.framework), []).append(verdict)
+    def gpu_verdicts(self) -> list[Verdict]:
+        """A verdict on each GPU and its driver alone. `verdicts` has these only at times."""
+        return judge_gpus(self.snapshot)
+
+    @cached_property
+    def by_key(self) -> dict[VerdictKey, Verdict]:
+        """Every environment's verdicts, then every GPU's."""
+        on_environments = (verdict for verdict in self.verdicts if verdict.environment)
+        return {key_of(verdict): verdict for verdict in (*on_environments, *self.gpu_verdicts)}
+
+    @cached_property
+    def by_environment(self) -> dict[str, dict[str, list[Verdict]]]:
+        """By path, and then by framework."""
+        grouped: dict[str, dict[str, list[Verdict]]] = {}
+        for (path, framework, _), verdict in self.by_key.items():
+            grouped.setdefault(path, {}).setdefault(framework, []).append(verdict)
         return grouped
 
     def successors(self, key: VerdictKey) -> list[Verdict]:
         """What has become of another Snapshot's verdict. If its GPU is gone,
         those on the others."""
         environment, framework, gpu_id = key
-        same = self._by_subject.get((environment, framework))
-        same = same or self._by_subject.get((environment, ""), [])
+        if same_key := self.by_key.get(key):
+            return [same_key]
+        frameworks = self.by_environment.get(environment, {})
+        same = frameworks.get(framework) or frameworks.get("", [])
         return [verdict for verdict in same if verdict.gpu_id == gpu_id] or same
 
-    @property
-    def lists_every_environment(self) -> bool:
-        return self.snapshot.environments_probe.state == Probe.READ
+    def is_gone(self, key: VerdictKey) -> bool:
+        """Whether that framework or its environment was removed, and not merely left unread."""
+        return not self.successors(key) and self.was_read(key[0])
+
+    def was_read(self, path: str) -> bool:
+        """Whether all that is installed at this path is known, even if that is nothing."""
+        if environment := self.environments.get(path):
+            probes = [environment.probe, *(site.probe for site in environment.sites)]
+            return all(probe.state != Probe.UNREADABLE for probe in probes)
+        return self._lists_every_environment
+
+    @cached_property
+    def _lists_every_environment(self) -> bool:
+        is_full = any(gap.reason.startswith(_REPORT_IS_FULL) for gap in self.snapshot.not_scanned)
+        return self.snapshot.environments_probe.state == Probe.READ and not is_full
 
     def lacks_gpu(self, earlier: "Judged", gpu_id: str) -> bool:
         """That GPU has gone: it was neither moved to another slot nor replaced."""
@@ -71,12 +103,19 @@ def key_of(verdict: Verdict) -> VerdictKey:
 
 
 def changed_verdicts(before: Judged, after: Judged) -> list[Verdict]:
-    """Those of `after` whose status is not what it was, each with `was`."""
+    """Those of `after` whose status is not what it was, each with `was`.
+
+    A verdict on a GPU alone counts if either side shows it, so that its recovery is a change too.
+    """
+    shown = {key_of(verdict): verdict for verdict in after.verdicts}
+    for earlier in before.verdicts:
+        if not earlier.environment and (verdict := after.by_key.get(key_of(earlier))):
+            shown.setdefault(key_of(verdict), verdict)
     changed = []
-    for verdict in after.verdicts:
-        earlier = before.successors(key_of(verdict))
-        if earlier and all(one.status != verdict.status for one in earlier):
-            changed.append(with_was(verdict, earlier[0].status))
+    for key, verdict in shown.items():
+        predecessors = before.successors(key)
+        if predecessors and all(earlier.status != verdict.status for earlier in predecessors):
+            changed.append(with_was(verdict, predecessors[0].status))
     return changed
 
 
@@ -88,12 +127,16 @@ def with_was(verdict: Verdict, was: str) -> Verdict:
 
 
 def changes(before: Judged, after: Judged, only: Collection[str] | None = None) -> list[Change]:
-    """The host's changes first, then those of each environment, or of the paths in `only`."""
+    """The host's changes and each environment's, or those of the paths in `only`.
+
+    Those that are likeliest to have broken something come first.
+    """
     chosen = sorted({*before.environments, *after.environments} if only is None else only)
     found = host_changes(before.snapshot, after.snapshot)
     for path in filter(None, chosen):
         found += environment_changes(before, path, after, path)
-    return found
+    failures = _new_failures(before, after, chosen) if len(found) > 1 else {}
+    return sorted(found, key=lambda change: -_suspicion(change, failures))
 
 
 def host_changes(before: Snapshot, after: Snapshot) -> list[Change]:
@@ -101,7 +144,7 @@ def host_changes(before: Snapshot, after: Snapshot) -> list[Change]:
     # What could not be read has not changed for all we know.
     if Probe.UNREADABLE in (before.driver.probe.state, after.driver.probe.state):
         old, new = ({k: v for k, v in facts.items() if "driver" not in k} for facts in (old, new))
-    return list(_differences(old, new))
+    return [*_differences(old, new), *_next_boot_changes(before, after)]
 
 
 def environment_changes(
@@ -161,6 +204,58 @@ def _host_facts(snapshot: Snapshot) -> dict[str, str]:
     }
 
 
+def _next_boot_changes(before: Snapshot, after: Snapshot) -> Iterator[Change]:
+    old, new = before.next_boot, after.next_boot
+    if not old.probe.state == new.probe.state == Probe.READ:
+        return
+    kernel, module = NEXT_BOOT_FACTS
+    yield from _differences({kernel: old.kernel}, {kernel: new.kernel})
+    was_read = {old.module_probe.state, new.module_probe.state} <= {Probe.READ, Probe.ABSENT}
+    modules = _next_module(old), _next_module(new)
+    # An upgrade of the driver that replaces its module on disk is one change, not two.
+    if was_read and modules != (before.driver.library_version, after.driver.library_version):
+        yield from _differences({module: modules[0]}, {module: modules[1]})
+
+
+def _next_module(boot: NextBoot) -> str:
+    if boot.module_probe.state == Probe.ABSENT:
+        return ""
+    unsigned = boot.HasField("module_is_signed") and not boot.module_is_signed
+    note = " (unsigned)" if unsigned and boot.signatures_are_enforced else ""
+    return f"{boot.module_version or 'installed'}{note}"
+
+
+def _new_failures(before: Judged, after: Judged, chosen: Iterable[str]) -> dict[str, set[str]]:
+    """The words of the findings that newly fail, by path. "" has those of the whole host."""
+    words: dict[str, set[str]] = {}
+    texts: dict[str, set[str]] = {}
+    for path in {"", *chosen}:
+        for verdicts in after.by_environment.get(path, {}).values():
+            for verdict in verdicts:
+                earlier = before.successors(key_of(verdict))
+                if verdict.status in FAILING and earlier and earlier[0].status != verdict.status:
+                    worst = verdict.findings[0]
+                    subject = worst.cause.partition("-")[0]
+                    texts.setdefault(path, set()).update([f"cause:{subject}", worst.summary])
+                    texts[path].update(worst.evidence)
+    for path, lines in texts.items():
+        words[path] = set(re.findall(r"(?:cause:)?\w(?:[\w.+-]*\w)?", " ".join(lines).lower()))
+    return words | {"": set().union(*words.values())} if words else {}
+
+
+def _suspicion(change: Change, failures: Mapping[str, set[str]]) -> int:
+    """How much the findings that newly fail speak of this change. 0 where nothing does."""
+    words = failures.get(change.environment)
+    if not words or change.what in NEXT_BOOT_FACTS:
+        return 0
+    what = change.what.lower()
+    is_the_subject = any(f"cause:{part}" in words for part in re.findall(r"[a-z]+", what))
+    is_named = what in words or change.after.lower() in words
+    if what in DERIVED:
+        return 1 + is_the_subject
+    return 1 + 2 * is_the_subject + is_named
+
+
 def _summary(environment: Environment | None) -> str:
     if not environment:
         return ""
@@ -194,9 +289,7 @@ def _cuda_on_path(environment: Environment, launch: launches.Launch) -> str:
 
 
 def _of(judged: Judged, path: str) -> dict[str, Verdict]:
-    return {
-        verdict.framework: verdict for verdict in judged.verdicts if verdict.environment == path
-    }
+    return {name: verdicts[-1] for name, verdicts in judged.by_environment.get(path, {}).items()}
 
 
 def _loaded_differences(

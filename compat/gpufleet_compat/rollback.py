@@ -12,12 +12,19 @@ from gpufleet_proto.verdicts_pb2 import Change
 _PLAIN = re.compile(r"[a-z0-9][\w.+-]*", re.ASCII)
 
 
-def rollback(changes: Sequence[Change], working: Judged) -> list[str]:
-    """For packages. A driver's way back depends on how it was installed, so its fix is in words."""
-    steps = []
-    for path, environment in working.environments.items():
-        steps += _for_environment(environment, [one for one in changes if one.environment == path])
-    return list(filter(quoting.is_safe, steps))
+def rollback(changes: Sequence[Change], working: Judged) -> dict[str, list[str]]:
+    """The commands that put back each environment's packages, by its path.
+
+    A driver's way back depends on how it was installed, so its fix is in words.
+    """
+    by_path: dict[str, list[Change]] = {}
+    for change in changes:
+        if change.environment in working.environments:
+            by_path.setdefault(change.environment, []).append(change)
+    steps = {path: _for_environment(working.environments[path], by_path[path]) for path in by_path}
+    return {
+        path: lines for path, lines in steps.items() if lines and all(map(quoting.is_safe, lines))
+    }
 
 
 def _for_environment(environment: Environment, changes: Sequence[Change]) -> list[str]:

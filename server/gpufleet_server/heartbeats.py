@@ -36,7 +36,7 @@ class Heartbeats:
         columns: dict[str, object] = {
             "last_seen": time.time(),
             "heartbeat_interval": min(max(interval, 0), _MAX_INTERVAL_SECONDS),
-            "readings": HeartbeatRequest(readings=beat.readings).SerializeToString(),
+            "readings": faults.readings_to_store(host, beat),
             "last_running": last_running(host.last_running, beat.activity, host.environment_labels),
         }
         if bears_on_alerts(host, beat):
@@ -68,7 +68,7 @@ class Heartbeats:
             self._waiting.pop(host_id, None)
         with self._database.writing() as connection:
             host = host_store.locked(connection, host_id)
-            faults.review(self._ledgers.of(connection, host), beat)
+            faults.review_heartbeat(self._ledgers.of(connection, host), beat)
             origin = host_store.origin_columns(beat.origin) | {"hardware_id": host.hardware_id}
             host_store.change(
                 connection, host_id, goodbye=None, **origin, **columns, **_counted(host, beat)
@@ -84,7 +84,7 @@ def _counted(host: HostRow, beat: HeartbeatRequest) -> dict[str, object]:
     """An event that comes again, because its reply was lost, is not counted again."""
     counted = (host.kernel_record or 0) if host.boot_id == beat.origin.boot_id else 0
     totals = {(address, xid): (count, last) for address, xid, count, last in host.xids or ()}
-    new = [one for one in beat.xid_events if one.record > counted or not one.record]
+    new = faults.new_events(host, beat)
     for event in new:
         key = host_store.storable(event.pci_address), event.xid
         totals[key] = totals.pop(key, (0, 0))[0] + 1, time.time()
@@ -97,4 +97,4 @@ def _counted(host: HostRow, beat: HeartbeatRequest) -> dict[str, object]:
 def bears_on_alerts(host: HostRow, beat: HeartbeatRequest) -> bool:
     """An event is acknowledged only once it is stored."""
     is_new_boot = host.boot_id != host_store.storable(beat.origin.boot_id)
-    return bool(host.goodbye or is_new_boot or beat.xid_events or faults.new_faults(host, beat))
+    return bool(host.goodbye or is_new_boot or beat.xid_events or faults.new_ecc_errors(host, beat))

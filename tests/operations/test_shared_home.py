@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import select
 
 from gpufleet_proto import fleet_pb2 as pb
-from gpufleet_server.notify import sender
+from gpufleet_server.notify import schedule, sender
 from gpufleet_server.notify.channels import configured_channels
 from gpufleet_server.settings import Groups, ServerSettings
 from gpufleet_server.store.tables import outbox
@@ -20,7 +20,7 @@ GOOD, BAD = environment(), environment("vision", TF, OLD_CUDNN)
 
 @pytest.fixture
 def mailbox(started, monkeypatch):
-    monkeypatch.setattr(sender, "GATHER_SECONDS", 0)
+    monkeypatch.setattr(schedule, "GATHER_SECONDS", 0)
     return started(Mailbox())
 
 

@@ -99,9 +99,9 @@ def test_uninstalling_and_then_installing_a_cpu_build_is_one_upgrade(lab):
 
 
 def test_working_then_unknown_then_broken_is_compared_with_what_last_worked(lab):
-    hung = snapshot(good())
-    hung.driver.CopyFrom(Driver(nvml=Driver.HUNG, probe=UNREADABLE))
-    host = lab.host(snapshot(good()), hung, snapshot(unreadable()))
+    denied = snapshot(good())
+    denied.driver.CopyFrom(Driver(nvml=Driver.NO_PERMISSION, probe=UNREADABLE))
+    host = lab.host(snapshot(good()), denied, snapshot(unreadable()))
     assert lab.states() == []
     host.report(snapshot(good(), driver="470.256.02"))
     assert changes_of(lab.alerts()[0]) == [("driver", "550.120", "470.256.02")]

@@ -2,13 +2,19 @@
 
 from collections.abc import Callable
 
-from gpufleet_server.alerts import missing_gpu, next_boot, upgrade
+from gpufleet_server.alerts import faults, missing_gpu, next_boot, upgrade
 from gpufleet_server.alerts.ledger import Ledger
 from gpufleet_server.alerts.transition import Transition
 
-# Run on each new Snapshot. Faults come with heartbeats, and silence with none.
+# Run on each new Snapshot. What ends comes first, so that a report which both mends and breaks
+# something leaves "firing" as the last message.
 REVIEWS: list[Callable[[Ledger, Transition], None]] = [
-    missing_gpu.review,
-    upgrade.review,
-    next_boot.review,
+    faults.end_recovered,
+    missing_gpu.end_returned,
+    upgrade.end_mended,
+    next_boot.end_averted,
+    faults.raise_new,
+    missing_gpu.raise_new,
+    upgrade.raise_new,
+    next_boot.raise_new,
 ]

@@ -1,28 +1,29 @@
 """One host's alerts, inside a transaction that holds its lock."""
 
-import copy
 import logging
 import time
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from sqlalchemy import Connection, bindparam, insert, select, update
 
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_proto.text import printable
+from gpufleet_server.alert_size import for_storage
 from gpufleet_server.notify import outbox
 from gpufleet_server.notify.channel import Channel
 from gpufleet_server.privacy import Privacy
 from gpufleet_server.settings import Groups
+from gpufleet_server.store.database import after_commit
 from gpufleet_server.store.hosts import HostRow
 from gpufleet_server.store.tables import alerts
 
 Key = tuple[str, ...]
 
 # Building a statement costs more than running it, so those of every report are built once.
-_OPEN = select(alerts.c.body, alerts.c.pending).where(
+_OPEN = select(alerts).where(
     alerts.c.host_id == bindparam("host"),
     alerts.c.ended_at.is_(None),
     alerts.c.kind == bindparam("kind"),
@@ -39,6 +40,10 @@ log = logging.getLogger(__name__)
 class OpenAlert:
     body: Alert
     pending: list[Key]
+    raised_at: float
+    # The undo commands by environment. None in an alert that was stored without them.
+    rollback: Mapping[str, list[str]] | None
+    stored_body: bytes
 
 
 @dataclass(frozen=True)
@@ -59,48 +64,77 @@ class Ledger:
             return []
         which = {"host": self.host.id, "kind": kind}
         return [
-            OpenAlert(Alert.FromString(row.body), [tuple(key) for key in row.pending])
+            OpenAlert(
+                Alert.FromString(row.body),
+                [tuple(key) for key in row.pending],
+                row.started_at,
+                row.rollback,
+                row.body,
+            )
             for row in self.connection.execute(_OPEN, which)
         ]
 
-    def raise_alert(self, alert: Alert, pending: Iterable[Key]) -> None:
+    def raise_alert(
+        self, alert: Alert, pending: Iterable[Key], rollback: Mapping[str, list[str]] | None = None
+    ) -> None:
+        """`rollback` has the undo commands by environment."""
+        rollback = rollback or {}
         alert.id, alert.state = uuid.uuid4().hex, "firing"
         alert.host, alert.host_id = self.host.label, self.host.id
         alert.groups.extend(self.groups.of(self.host.name, self.host.label))
         alert.started = alert.started or int(time.time())
+        alert.rollback.extend(step for steps in rollback.values() for step in steps)
         row = {
             "id": alert.id,
             "host_id": self.host.id,
             "kind": alert.kind,
             "pending": list(pending),
-            "started_at": alert.started,
-            "body": alert.SerializeToString(),
+            "started_at": time.time(),
+            "body": for_storage(alert).SerializeToString(deterministic=True),
+            "rollback": rollback,
         }
         self.connection.execute(_RAISE, row)
         self._kinds_that_may_be_open.add(alert.kind)
-        outbox.enqueue(self.connection, self.channels, alert)
-        shown = self.privacy.hidden(copy.deepcopy(alert)) if self.privacy.hides else alert
-        log.warning("Alert %s on %s", alert.id[:8], printable(f"{alert.host}: {shown.summary}"))
+        outbox.enqueue(self.connection, self.channels, alert, rollback)
+        owners = {verdict.owner for verdict in alert.verdicts}
+        summary = self.privacy.text(alert.summary, frozenset(owners))
+        self._log(logging.WARNING, alert, f"{alert.host}: {summary}")
 
     def leave_pending(
         self, alert: OpenAlert, pending: Sequence[Key], resolution: str = "mended"
     ) -> None:
-        """With nothing left, the alert ends."""
-        this = update(alerts).where(alerts.c.id == alert.body.id)
-        if pending and list(pending) != alert.pending:
-            self.connection.execute(this.values(pending=list(pending)))
-        elif not pending:
-            body = alert.body
+        """Store what is still pending, and any edit to the body. With nothing left, it ends."""
+        body, columns = alert.body, dict[str, object]()
+        if list(pending) != alert.pending:
+            columns["pending"] = list(pending)
+            _drop_needless_rollback(alert, pending)
+        if not pending:
             body.state, body.ended, body.resolution = "resolved", int(time.time()), resolution
-            self.connection.execute(
-                this.values(pending=[], ended_at=time.time(), body=body.SerializeToString())
-            )
-            outbox.enqueue(self.connection, self.channels, body)
-            log.info("Alert %s on %s is %s", body.id[:8], printable(body.host), resolution)
+            columns["ended_at"] = time.time()
+            outbox.enqueue(self.connection, self.channels, body, {})
+            self._log(logging.INFO, body, f"{body.host} is {resolution}")
+        if (serialised := body.SerializeToString(deterministic=True)) != alert.stored_body:
+            columns["body"] = serialised
+        if columns:
+            self.connection.execute(update(alerts).where(alerts.c.id == body.id).values(columns))
 
     def end_all(self, kind: str, resolution: str = "mended") -> None:
         for alert in self.open_alerts(kind):
             self.leave_pending(alert, [], resolution)
+
+    def _log(self, level: int, alert: Alert, text: str) -> None:
+        write = partial(log.log, level, "Alert %s on %s", alert.id[:8], printable(text))
+        after_commit(self.connection, write)
+
+
+def _drop_needless_rollback(alert: OpenAlert, pending: Sequence[Key]) -> None:
+    """An undo command for what has been mended since would undo the mending."""
+    paths = {key[0] for key in pending}
+    if paths != {key[0] for key in alert.pending}:
+        by_path = (alert.rollback or {}).items()
+        alert.body.rollback[:] = [
+            step for path, steps in by_path if path in paths for step in steps
+        ]
 
 
 @dataclass(frozen=True)

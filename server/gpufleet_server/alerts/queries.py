@@ -1,14 +1,17 @@
 """Listing alerts, and accepting one."""
 
+import copy
 from collections.abc import Collection
 
 from sqlalchemy import Connection, or_, select
 
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import AcceptAlertRequest, Alert
-from gpufleet_server.alerts import silences, upgrade
-from gpufleet_server.alerts.kinds import UPGRADE
-from gpufleet_server.alerts.ledger import Ledgers
+from gpufleet_proto.verdicts_pb2 import Finding
+from gpufleet_server.alerts import baselines, silences
+from gpufleet_server.alerts.kinds import GPU_FAULT, GPU_MISSING, UPGRADE
+from gpufleet_server.alerts.ledger import Ledger, Ledgers, OpenAlert
+from gpufleet_server.alerts.present_state import ACCEPTED
 from gpufleet_server.store import hosts
 from gpufleet_server.store.tables import alerts
 
@@ -58,29 +61,54 @@ def pending_by_host(connection: Connection, kind: str) -> dict[str, list[list[st
     return pending
 
 
+def card_faults(connection: Connection) -> dict[str, list[Finding]]:
+    """By host id, the findings of open alerts on cards, each with its card's `gpu_id`."""
+    query = select(alerts.c.host_id, alerts.c.pending, alerts.c.body).where(
+        alerts.c.ended_at.is_(None), alerts.c.kind.in_((GPU_FAULT, GPU_MISSING))
+    )
+    faults: dict[str, list[Finding]] = {}
+    for host_id, pending, body in connection.execute(query.order_by(alerts.c.started_at)):
+        findings = Alert.FromString(body).findings
+        for gpu_id in dict.fromkeys(key[0] for key in pending):
+            for found in findings:
+                # A finding that names no card is about all of the alert's.
+                if found.gpu_id in ("", gpu_id):
+                    on_card = copy.deepcopy(found)
+                    on_card.gpu_id = gpu_id
+                    faults.setdefault(host_id, []).append(on_card)
+    return faults
+
+
 def accept(connection: Connection, ledgers: Ledgers, request: AcceptAlertRequest) -> Alert:
-    matching = [one for one in listed(connection) if request.id and one.id.startswith(request.id)]
-    if len(matching) != 1:
-        how_many = "More than one open alert has" if matching else "No open alert has"
-        raise InputError(f"{how_many} the id '{request.id}'. `gpufleet alerts` lists them.")
-    ledger = ledgers.of(connection, hosts.locked(connection, matching[0].host_id))
-    for alert in ledger.open_alerts(matching[0].kind):
-        if alert.body.id != matching[0].id:
-            continue
-        paths = {
-            name: one.environment
-            for one in alert.body.verdicts
-            for name in (one.environment_name, one.environment)
-        }
-        for name in request.environments:
-            if name not in paths or alert.body.kind != UPGRADE:
-                raise InputError(f"That alert is not about an environment '{name}'.")
-        chosen = {paths[name] for name in request.environments}
-        accepted = [key for key in alert.pending if not chosen or key[0] in chosen]
-        if alert.body.kind == UPGRADE:
-            upgrade.forget(ledger, accepted)
-        ledger.leave_pending(
-            alert, [key for key in alert.pending if key not in accepted], "accepted"
-        )
-        return alert.body
-    return matching[0]
+    open_alerts = select(*alerts.c["id", "host_id", "kind"]).where(alerts.c.ended_at.is_(None))
+    rows = connection.execute(open_alerts)
+    matching = [row for row in rows if request.id and row.id.startswith(request.id)]
+    if len(matching) == 1:
+        alert_id, host_id, kind = matching[0]
+        ledger = ledgers.of(connection, hosts.locked(connection, host_id))
+        for alert in ledger.open_alerts(kind):
+            if alert.body.id == alert_id:
+                _accept(ledger, alert, request.environments)
+                return alert.body
+    how_many = "More than one open alert has" if len(matching) > 1 else "No open alert has"
+    raise InputError(f"{how_many} the id '{request.id}'. `gpufleet alerts` lists them.")
+
+
+def _accept(ledger: Ledger, alert: OpenAlert, names: Collection[str]) -> None:
+    """Accept these environments, or with none the whole alert."""
+    verdicts = alert.body.verdicts
+    paths = {name: v.environment for v in verdicts for name in (v.environment_name, v.environment)}
+    for name in names:
+        if name not in paths or alert.body.kind != UPGRADE:
+            raise InputError(f"That alert is not about an environment '{name}'.")
+    pending_paths = {key[0] for key in alert.pending}
+    accepted = {paths[name] for name in names} & pending_paths
+    # The GPU's own failure may be pending unlisted, and goes with the last environment that is.
+    if not names or (accepted and (pending_paths - accepted).isdisjoint(paths.values())):
+        accepted = pending_paths
+    for verdict in verdicts:
+        if verdict.environment in accepted:
+            verdict.now = ACCEPTED
+    if alert.body.kind == UPGRADE:
+        baselines.forget(ledger, [key for key in alert.pending if key[0] in accepted])
+    ledger.leave_pending(alert, [key for key in alert.pending if key[0] not in accepted], ACCEPTED)

@@ -54,7 +54,8 @@ def end(connection: Connection, silence_id: str) -> Silence:
         raise InputError(f"There is no silence '{silence_id}'. `gpufleet silence` lists them.")
     silence.ends = int(time.time())
     this = update(silences).where(silences.c.id == silence_id)
-    connection.execute(this.values(ends_at=silence.ends, body=silence.SerializeToString()))
+    # Not the present time, which would bring it back if the clock were set back.
+    connection.execute(this.values(ends_at=0, body=silence.SerializeToString()))
     return silence
 
 
@@ -66,7 +67,7 @@ def is_silenced(alert: Alert, in_force: Iterable[Silence]) -> bool:
         if not one.host or name_matches(alert.host, [one.host])
         if one.kind in ("", alert.kind) and one.group in ("", *alert.groups)
     ]
-    subjects = [(one.owner, one.environment, one.environment_name) for one in alert.verdicts]
+    subjects = {(one.owner, one.environment, one.environment_name) for one in alert.verdicts}
     return all(
         any(
             one.owner in ("", owner)
@@ -75,5 +76,5 @@ def is_silenced(alert: Alert, in_force: Iterable[Silence]) -> bool:
             )
             for one in on_host
         )
-        for owner, *names in subjects or [("", "", "")]
+        for owner, *names in subjects or {("", "", "")}
     )

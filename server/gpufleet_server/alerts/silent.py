@@ -2,11 +2,12 @@
 
 import time
 
-from sqlalchemy import func, or_, select
+from sqlalchemy import bindparam, func, or_, select
 
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_proto.tokens import MAX_BACK_OFF_SECONDS
 from gpufleet_server import identity
+from gpufleet_server.alerts import clock
 from gpufleet_server.alerts.kinds import SILENT
 from gpufleet_server.alerts.ledger import Ledger, Ledgers
 from gpufleet_server.fleet import Fleet
@@ -23,7 +24,9 @@ _HOSTS = select(
     hosts.c.id.in_(_OPEN).label("is_alerted"),
     _LAST_ENDED.scalar_subquery().label("last_ended"),
 ).where(*IN_FLEET)
-_RESTORED = select(func.max(actions.c.time)).where(actions.c.action == "restore")
+_RESTORED = select(func.max(actions.c.time)).where(
+    actions.c.action == "restore", actions.c.time <= bindparam("now")
+)
 # A longer time between two sweeps shows that the server was itself stopped or cut off.
 _MAX_GAP_SECONDS = 60
 
@@ -39,8 +42,11 @@ class Watch:
     def __init__(self, fleet: Fleet, ledgers: Ledgers) -> None:
         self._fleet, self._ledgers = fleet, ledgers
         self._listening_since = self._last_sweep = time.time()
+        self._clock = clock.Watch(fleet.database)
 
     def sweep(self) -> None:
+        self._clock.check()
+        self._listening_since = min(self._listening_since, time.time())
         if self._fleet.database.problem() or time.time() - self._last_sweep > _MAX_GAP_SECONDS:
             self._listening_since = time.time()
         is_late = hosts.c.goodbye.is_(None) & (
@@ -48,7 +54,8 @@ class Watch:
         )
         with self._fleet.database.reading() as connection:
             # A restore takes back the times at which hosts were heard.
-            self._listening_since = max(self._listening_since, connection.scalar(_RESTORED) or 0)
+            restored_at = connection.scalar(_RESTORED, {"now": time.time()}) or 0
+            self._listening_since = max(self._listening_since, restored_at)
             suspects = connection.execute(_HOSTS.where(or_(is_late, hosts.c.id.in_(_OPEN)))).all()
         for host in filter(self._needs_a_look, suspects):
             with self._fleet.database.writing() as connection:

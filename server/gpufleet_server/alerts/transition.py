@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from gpufleet_compat.changes import Judged
 from gpufleet_proto.facts_pb2 import Transaction
+from gpufleet_server.alerts.ledger import Ledger
+from gpufleet_server.store import snapshots
 
 
 @dataclass(frozen=True)
@@ -17,3 +19,17 @@ class Transition:
     transactions: Sequence[Transaction]
     # False when only the rules may have changed, which can end an alert but wakes no one.
     is_news: bool = True
+
+
+def time_of_change(ledger: Ledger, step: Transition, runs: Sequence[Transaction]) -> int:
+    """When the last of these runs was, or else when the Snapshot was taken.
+
+    An agent that was stopped reports an old run. A workstation's clock can be wrong, so the run's
+    time counts only if it lies between the host's last two Snapshots.
+    """
+    if not runs or not step.before:
+        return int(step.time)
+    earlier = snapshots.load_many_without_environments(ledger.connection, [step.before_id])
+    ran_at = max(run.time for run in runs)
+    is_credible = int(earlier[step.before_id].taken_at) <= ran_at <= step.time
+    return ran_at if is_credible else int(step.time)

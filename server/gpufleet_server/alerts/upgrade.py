@@ -1,166 +1,240 @@
-"""A stack that worked and now does not.
+"""A change that has broken a stack, or a GPU's driver.
 
-It is compared with the last facts under which it worked, and not with the previous Snapshot, so
-"working, then unknown, then broken" counts. Both sides are judged by today's rules.
+A verdict is compared with the last facts under which it worked, and not with the previous Snapshot,
+so "working, then unknown, then broken" counts. Both sides are judged by today's rules.
+
+A pending key is a verdict's key. If the verdict was `unknown` just before the change, the causes of
+that doubt follow, since undoing the change leads back to them and not to `ok`.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Any
+from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, bindparam, delete, insert, select, update
-
-from gpufleet_compat.changes import Judged, VerdictKey, changes, key_of
+from gpufleet_compat.changes import (
+    DERIVED,
+    NEXT_BOOT_FACTS,
+    Judged,
+    VerdictKey,
+    changes,
+    environment_changes,
+    host_changes,
+    key_of,
+)
 from gpufleet_compat.rollback import rollback
 from gpufleet_compat.vocabulary import FAILING, WORKING
-from gpufleet_proto.facts_pb2 import Transaction
+from gpufleet_proto.facts_pb2 import Probe
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_proto.verdicts_pb2 import Change, Verdict
+from gpufleet_server.alerts import baselines
+from gpufleet_server.alerts.faults import faults_in
 from gpufleet_server.alerts.kinds import UPGRADE
 from gpufleet_server.alerts.ledger import Key, Ledger
-from gpufleet_server.alerts.transition import Transition
+from gpufleet_server.alerts.present_state import note_present_state
+from gpufleet_server.alerts.transition import Transition, time_of_change
 from gpufleet_server.member import labelled
 from gpufleet_server.step import judged
 from gpufleet_server.store import snapshots
-from gpufleet_server.store.tables import last_working
-
-# People uninstall a framework and then install another build of it. That is one upgrade.
-GONE_FOR_GOOD_SECONDS = 3600
-
-_BASELINES = select(last_working).where(last_working.c.host_id == bindparam("host"))
 
 
-def review(ledger: Ledger, step: Transition) -> None:
-    covered: set[VerdictKey] = set()
+class _Casualty(NamedTuple):
+    verdict: Verdict
+    was: str
+    # The Snapshot that it is compared with.
+    snapshot_id: int
+
+
+def end_mended(ledger: Ledger, step: Transition) -> None:
     for alert in ledger.open_alerts(UPGRADE):
-        pending = [key for key in alert.pending if _still_fails(key, step.after)]
-        covered |= {key_of(one) for key in pending for one in step.after.successors(key)}
+        pending = [key for key in alert.pending if not _is_mended(key, step.after)]
+        # With its environments gone, only the GPU's verdict says why the alert is still open.
+        listed = {verdict.environment for verdict in alert.body.verdicts}
+        if listed.isdisjoint(key[0] for key in pending):
+            on_gpus = (now for key in pending for now in step.after.successors(key[:3]))
+            alert.body.verdicts.extend(labelled(ledger.host, on_gpus))
+        note_present_state(alert.body, step.after)
         ledger.leave_pending(alert, pending)
-    baselines = _update_baselines(ledger, step)
-    if step.is_news:
-        _raise_for_newly_broken(ledger, step, baselines, covered)
 
 
-def forget(ledger: Ledger, keys: Iterable[Key]) -> None:
-    """Accepted as abandoned: it raises nothing more unless it works again first."""
-    for environment, framework, _ in keys:
-        ledger.connection.execute(
-            delete(last_working).where(*_row(ledger, (environment, framework)))
+def _is_mended(key: Key, now: Judged) -> bool:
+    """It takes evidence: what could not be read was not mended."""
+    key, doubts = key[:3], set(key[3:])
+    successors = now.successors(key)
+    if not successors:
+        return now.is_gone(key)
+    if key not in now.by_key and now.snapshot.gpus_probe.state == Probe.UNREADABLE:
+        return False
+    return any(
+        verdict.status in WORKING or (_is_in_doubt(verdict, now) and _doubts(verdict) <= doubts)
+        for verdict in successors
+    )
+
+
+def _is_in_doubt(verdict: Verdict, judged_in: Judged) -> bool:
+    """Whether it is `unknown` although its environment was read and its GPU works."""
+    if verdict.status != "unknown" or not verdict.framework:
+        return False
+    environment = judged_in.environments[verdict.environment]
+    builds = (build for site in environment.sites for build in site.builds)
+    return (
+        judged_in.was_read(verdict.environment)
+        and all(build.probe.state != Probe.UNREADABLE for build in builds)
+        and judged_in.by_key["", "", verdict.gpu_id].status in WORKING
+    )
+
+
+def _doubts(verdict: Verdict) -> set[str]:
+    return {found.cause for found in verdict.findings if found.status == "unknown"}
+
+
+def raise_new(ledger: Ledger, step: Transition) -> None:
+    last_working = baselines.update(ledger, step)
+    if not step.before or not step.is_news:
+        return
+    before, after = step.before, step.after
+
+    @cache
+    def as_of(snapshot_id: int) -> Judged:
+        if snapshot_id == step.before_id:
+            return before
+        return judged(snapshots.load(ledger.connection, snapshot_id))
+
+    is_news = _news_test(ledger, after)
+    casualties = {
+        key_of(casualty.verdict): casualty
+        for casualty in _worked_and_now_fail(last_working, as_of, after, is_news)
+    }
+    doubts: dict[VerdictKey, set[str]] = {}
+    for verdict in filter(is_news, _were_in_doubt_and_now_fail(before, after)):
+        casualties.setdefault(key_of(verdict), _Casualty(verdict, "unknown", step.before_id))
+        doubts[key_of(verdict)] = _doubts(before.by_key[key_of(verdict)])
+    if casualties:
+        in_order = [casualties[key] for key in after.by_key if key in casualties]
+        alert, undo = _alert(ledger, step, in_order, as_of)
+        ledger.raise_alert(
+            alert, [(*key, *sorted(doubts.get(key, ()))) for key in casualties], undo
         )
 
 
-def _still_fails(key: Key, now: Judged) -> bool:
-    if successors := now.successors(key):
-        return not any(verdict.status in WORKING for verdict in successors)
-    return not now.lists_every_environment
-
-
-def _row(ledger: Ledger, key: Key) -> list[ColumnElement[bool]]:
-    columns = (last_working.c.environment, last_working.c.framework, last_working.c.gpu_id)
-    parts = [column == part for column, part in zip(columns, key, strict=False)]
-    return [last_working.c.host_id == ledger.host.id, *parts]
-
-
-def _update_baselines(ledger: Ledger, step: Transition) -> dict[Key, int]:
-    """The Snapshot under which each verdict that is not working last did."""
-    execute = ledger.connection.execute
-    working_now = {key_of(one) for one in step.after.verdicts if one.status in WORKING}
-    baselines: dict[Key, int] = {}
-    for row in execute(_BASELINES, {"host": ledger.host.id}).all():
-        key: Key = (row.environment, row.framework, row.gpu_id)
-        successors = step.after.successors(key)
-        is_gone = not successors and step.after.lists_every_environment
-        long_gone = row.gone_since and step.time - row.gone_since > GONE_FOR_GOOD_SECONDS
-        if long_gone or any(key_of(one) in working_now for one in successors):
-            execute(delete(last_working).where(*_row(ledger, key)))
-            continue
-        baselines[key] = row.snapshot_id
-        if is_gone != bool(row.gone_since):
-            execute(
-                update(last_working)
-                .where(*_row(ledger, key))
-                .values(gone_since=step.time if is_gone else None)
-            )
-    lost: dict[Key, dict[str, Any]] = {}
-    for verdict in step.before.verdicts if step.before else []:
-        key = key_of(verdict)
-        if verdict.status in WORKING and key not in working_now and "\0" not in "".join(key):
-            is_gone = not step.after.successors(key) and step.after.lists_every_environment
-            lost[key] = dict(zip(("environment", "framework", "gpu_id"), key, strict=True))
-            lost[key]["gone_since"] = step.time if is_gone else None
-            if key in baselines:
-                execute(delete(last_working).where(*_row(ledger, key)))
-            baselines[key] = step.before_id
-    if lost:
-        shared = {"host_id": ledger.host.id, "snapshot_id": step.before_id}
-        execute(insert(last_working), [columns | shared for columns in lost.values()])
-    return baselines
-
-
-def _raise_for_newly_broken(
-    ledger: Ledger, step: Transition, baselines: dict[Key, int], covered: set[VerdictKey]
-) -> None:
-    @cache
-    def as_of(snapshot_id: int) -> Judged:
-        if step.before and snapshot_id == step.before_id:
-            return step.before
-        return judged(snapshots.load(ledger.connection, snapshot_id))
-
-    broken: dict[VerdictKey, Verdict] = {}
-    paths_by_baseline: dict[int, set[str]] = {}
-    for key, snapshot_id in baselines.items():
-        for verdict in step.after.successors(key):
-            is_new = verdict.status in FAILING and key_of(verdict) not in covered
-            if is_new and (
-                was := _status_that_it_lost(as_of(snapshot_id), key, verdict, step.after)
-            ):
-                (broken[key_of(verdict)],) = labelled(ledger.host, [verdict])
-                broken[key_of(verdict)].was = was
-                paths_by_baseline.setdefault(snapshot_id, set()).add(verdict.environment)
-    if not broken:
-        return
-    found = {
-        change.SerializeToString(): change
-        for snapshot_id, paths in sorted(paths_by_baseline.items(), reverse=True)
-        for change in changes(as_of(snapshot_id), step.after, paths)
+def _news_test(ledger: Ledger, now: Judged) -> Callable[[Verdict], bool]:
+    """One event raises one alert. What fails on a GPU that has its own waits until that ends."""
+    covered = {
+        key_of(verdict)
+        for alert in ledger.open_alerts(UPGRADE)
+        for key in alert.pending
+        for verdict in now.successors(key[:3])
     }
-    changed = list(found.values())
+    taken = {v.gpu_id for v in now.gpu_verdicts if faults_in(v) or key_of(v) in covered}
+    return lambda verdict: key_of(verdict) not in covered and verdict.gpu_id not in taken
+
+
+def _worked_and_now_fail(
+    last_working: dict[VerdictKey, int],
+    as_of: Callable[[int], Judged],
+    after: Judged,
+    is_news: Callable[[Verdict], bool],
+) -> Iterator[_Casualty]:
+    @cache
+    def is_missing(snapshot_id: int, gpu_id: str) -> bool:
+        return after.lacks_gpu(as_of(snapshot_id), gpu_id)
+
+    for key, snapshot_id in last_working.items():
+        for verdict in after.successors(key):
+            if verdict.status not in FAILING or not is_news(verdict):
+                continue
+            then = as_of(snapshot_id)
+            earlier = then.by_key.get(key)
+            # Another GPU that was there all along did not take the place of one that has gone.
+            is_a_bystander = verdict.gpu_id != key[2] and ("", "", verdict.gpu_id) in then.by_key
+            # That is another kind of alert.
+            lost_its_gpu = verdict.gpu_id in (key[2], "") and is_missing(snapshot_id, key[2])
+            if earlier and earlier.status in WORKING and not is_a_bystander and not lost_its_gpu:
+                yield _Casualty(verdict, earlier.status, snapshot_id)
+
+
+def _were_in_doubt_and_now_fail(before: Judged, after: Judged) -> Iterator[Verdict]:
+    """Those broken by a change to the host or their packages, and not merely better read."""
+
+    @cache
+    def was_changed(path: str) -> bool:
+        old, new = before.environments[path], after.environments[path]
+        if old == new:
+            return bool(_of_the_running_system(before, after))
+        packages = {p.name for side in (old, new) for site in side.sites for p in site.packages}
+        packages |= {p.name for side in (old, new) for p in side.conda_packages}
+        found = environment_changes(before, path, after, path)
+        return any(change.what in packages for change in found) or any(
+            change.what == "driver" for change in _of_the_running_system(before, after)
+        )
+
+    for key, verdict in after.by_key.items():
+        earlier = before.by_key.get(key) if verdict.status == "broken" else None
+        if earlier and _is_in_doubt(earlier, before) and not after.lacks_gpu(before, key[2]):
+            if was_changed(verdict.environment):
+                yield verdict
+
+
+def _of_the_running_system(before: Judged, after: Judged) -> list[Change]:
+    found = host_changes(before.snapshot, after.snapshot)
+    return [change for change in found if change.what not in NEXT_BOOT_FACTS]
+
+
+def _alert(
+    ledger: Ledger, step: Transition, casualties: list[_Casualty], as_of: Callable[[int], Judged]
+) -> tuple[Alert, dict[str, list[str]]]:
+    """The alert, and its undo commands by environment."""
+    paths_by_baseline: dict[int, set[str]] = {}
+    for casualty in casualties:
+        paths_by_baseline.setdefault(casualty.snapshot_id, set()).add(casualty.verdict.environment)
+    by_content: dict[bytes, Change] = {}
+    undo: dict[str, list[str]] = {}
+    for snapshot_id, paths in sorted(paths_by_baseline.items(), reverse=True):
+        found = changes(as_of(snapshot_id), step.after, paths)
+        by_content |= {c.SerializeToString(): c for c in found if c.what not in NEXT_BOOT_FACTS}
+        undo = rollback(found, as_of(snapshot_id)) | undo
+    changed = list(by_content.values())
+    listed = _less_repeated_gpu_verdicts(casualties)
+    verdicts = labelled(ledger.host, [casualty.verdict for casualty in listed])
+    for verdict, casualty in zip(verdicts, listed, strict=True):
+        verdict.was = casualty.was
+    paths = {"", *(verdict.environment for verdict in verdicts)}
+    runs = [run for run in step.transactions if run.environment in paths]
+    culprits = [run for run in runs if changed and run.environment == changed[0].environment]
     alert = Alert(
         kind=UPGRADE,
-        summary=_summary(changed, list(broken.values())),
+        summary=_summary(changed, verdicts),
         changes=changed,
-        verdicts=broken.values(),
-        started=int(step.time),
-        transactions=_concerning(step.transactions, {key[0] for key in broken}),
-        rollback=rollback(changed, as_of(max(paths_by_baseline))),
+        verdicts=verdicts,
+        started=time_of_change(ledger, step, culprits),
+        transactions=runs,
         simulated=step.after.snapshot.host.simulated,
     )
-    ledger.raise_alert(alert, broken)
+    return alert, undo
 
 
-def _status_that_it_lost(then: Judged, key: Key, now: Verdict, after: Judged) -> str | None:
-    was = next((one.status for one in then.verdicts if key_of(one) == key), None)
-    # Another GPU that was there all along did not take the place of the one that has gone.
-    is_a_bystander = now.gpu_id != key[2] and any(one.gpu_id == now.gpu_id for one in then.verdicts)
-    # That is the other kind of alert, and one event should not raise two.
-    lost_its_gpu = now.findings[0].cause == "no-gpu" and after.lacks_gpu(then, key[2])
-    return was if was in WORKING and not is_a_bystander and not lost_its_gpu else None
-
-
-def _concerning(transactions: Sequence[Transaction], paths: set[str]) -> list[Transaction]:
-    return [one for one in transactions if not one.environment or one.environment in paths]
+def _less_repeated_gpu_verdicts(casualties: list[_Casualty]) -> list[_Casualty]:
+    """A GPU's own verdict is listed only if no environment's says the same."""
+    said = {
+        (casualty.verdict.gpu_id, found.summary)
+        for casualty in casualties
+        if casualty.verdict.environment
+        for found in casualty.verdict.findings
+    }
+    return [
+        casualty
+        for casualty in casualties
+        if (verdict := casualty.verdict).environment
+        or (verdict.gpu_id, verdict.findings[0].summary) not in said
+    ]
 
 
 def _summary(changed: list[Change], broken: list[Verdict]) -> str:
-    count = len({verdict.environment for verdict in broken})
-    what = f"{count} environments" if count > 1 else broken[0].environment_name or "the GPU"
+    names = {v.environment: v.environment_name for v in broken if v.environment}
+    what = f"{len(names)} environments" if len(names) > 1 else next(iter(names.values()), "the GPU")
     if not changed:
         return f"A change broke {what}."
-    # The likeliest culprit is one that the finding itself speaks of.
-    said = broken[0].findings[0].cause.partition("-")[0]
-    first = next((change for change in changed if said in change.what), changed[0])
-    # "cuda" and "cudnn" only say what the other changes did to the loader's choice.
-    others = [one for one in changed if one is not first and one.what not in ("cuda", "cudnn")]
+    first, *rest = changed
+    others = [change for change in rest if change.what not in DERIVED]
     more = f", and {len(others)} more" if others else ""
     return (
         f"A change broke {what}: "

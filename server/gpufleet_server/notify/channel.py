@@ -7,11 +7,20 @@ from typing import Any, ClassVar
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_server.settings import Table
 
+# For a whole call. A mail takes several exchanges, and has twice as long.
 TIMEOUT_SECONDS = 10
+MAX_RETRY_AFTER_SECONDS = 3600
 
 
 class DeliveryError(Exception):
     """Its text is logged and shown, so it must hold no URL: those are often secrets."""
+
+    def __init__(self, text: str, *, retry_after: float = 0, rejects_content: bool = False) -> None:
+        super().__init__(text)
+        # The seconds for which the receiver asks to be left alone.
+        self.retry_after = min(max(retry_after, 0), MAX_RETRY_AFTER_SECONDS)
+        # The receiver works, and objects to this very message.
+        self.rejects_content = rejects_content
 
 
 class Channel(ABC):
@@ -25,15 +34,24 @@ class Channel(ABC):
         self.name = name
         self.groups = table.texts("groups")
         self.kinds = table.texts("kinds")
+        # The recipients of every alert. Each has a queue of its own.
+        self.audience = [""]
 
     def wants(self, alert: Alert) -> bool:
         in_groups = not self.groups or bool({*self.groups} & {*alert.groups})
         return in_groups and (not self.kinds or alert.kind in self.kinds)
 
-    def addressed(self, alert: Alert) -> Iterator[tuple[str, Alert]]:
-        """Each recipient with what they should see. "" is the channel's own audience."""
-        yield "", alert
+    def for_owners(
+        self, alert: Alert, rollback: Mapping[str, list[str]]
+    ) -> Iterator[tuple[str, Alert]]:
+        """Each owner who is told too, with what they should see."""
+        return iter(())
 
     @abstractmethod
-    def send(self, recipient: str, alerts: Sequence[Alert]) -> None:
-        """Raises DeliveryError."""
+    def send(
+        self, recipient: str, alerts: Sequence[Alert], still_open: Sequence[Alert] = ()
+    ) -> None:
+        """Send one message, or raise DeliveryError. The recipient "" is the whole audience.
+
+        With alerts that have ended come those that are `still_open` on their hosts.
+        """

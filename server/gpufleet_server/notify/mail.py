@@ -2,20 +2,41 @@
 
 import re
 import smtplib
+import socket
 import ssl
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from email.message import EmailMessage
 from email.utils import formatdate, make_msgid
 from typing import Any
 
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_proto.tokens import split_address
+from gpufleet_proto.verdicts_pb2 import Verdict
+from gpufleet_server.alert_size import without_lists
 from gpufleet_server.notify import repeats
 from gpufleet_server.notify.channel import TIMEOUT_SECONDS, Channel, DeliveryError
-from gpufleet_server.notify.wording import message
+from gpufleet_server.notify.deadline import Deadline
+from gpufleet_server.notify.wording import Wording
 from gpufleet_server.settings import Table
 
 _SECURITY = ("starttls", "tls", "none")
+# No user's name has a colon.
+_ADMIN = "to:"
+
+
+class _Smtp(smtplib.SMTP):
+    """Connects under a deadline, and with TLS from the start if given a context."""
+
+    def __init__(
+        self, host: str, port: int, own_name: str, deadline: Deadline, tls: ssl.SSLContext | None
+    ) -> None:
+        self._deadline, self._tls = deadline, tls
+        super().__init__(host, port, own_name)
+
+    def _get_socket(self, host: str, port: int, _timeout: float) -> socket.socket:
+        connection = self._deadline.connect((host, port))
+        return self._tls.wrap_socket(connection, server_hostname=host) if self._tls else connection
 
 
 class Mail(Channel):
@@ -38,44 +59,62 @@ class Mail(Channel):
         self._owners = {owner: _address(owners, owners.text(owner)) for owner in owners.content}
         if not self._admins and not self._owners:
             raise table.error("needs 'to', or 'owners = true' with an [owners] table.")
+        # Each admin gets a mail of their own, so that one full mailbox is retried alone.
+        self.audience = [f"{_ADMIN}{address}" for address in dict.fromkeys(self._admins)]
 
-    def addressed(self, alert: Alert) -> Iterator[tuple[str, Alert]]:
-        if self._admins:
-            yield "", alert
-        for owner in sorted({verdict.owner for verdict in alert.verdicts} & self._owners.keys()):
-            yield owner, _as_seen_by(owner, alert)
+    def for_owners(
+        self, alert: Alert, rollback: Mapping[str, list[str]]
+    ) -> Iterator[tuple[str, Alert]]:
+        by_owner: dict[str, list[Verdict]] = {}
+        for verdict in alert.verdicts:
+            if verdict.owner in self._owners:
+                by_owner.setdefault(verdict.owner, []).append(verdict)
+        for owner, verdicts in sorted(by_owner.items()):
+            yield owner, _as_seen_by_owner(alert, verdicts, rollback)
 
-    def send(self, recipient: str, alerts: Sequence[Alert]) -> None:
-        # A test goes to the admins; where there are none, to the sender and not to every owner.
-        to = [self._owners.get(recipient, "")] if recipient else self._admins or [self._sender]
-        if not all(to):
-            return
+    def send(
+        self, recipient: str, alerts: Sequence[Alert], still_open: Sequence[Alert] = ()
+    ) -> None:
+        is_owner = recipient in self._owners
+        if is_owner:
+            to = [self._owners[recipient]]
+        elif recipient in self.audience:
+            to = [recipient.removeprefix(_ADMIN)]
+        elif not recipient:
+            # A test. Where there is no admin, it goes to the sender and not to every owner.
+            to = self._admins or [self._sender]
+        else:
+            return  # The settings no longer name them.
+        subject, parts = Wording(is_for_owner=is_owner).message(alerts, still_open)
+        if is_owner and repeats.may_recur(alerts[0]) and not still_open:
+            parts += ["", repeats.NOTES[alerts[0].state]]
         mail = EmailMessage()
-        subject, body = message(alerts)
-        if recipient and alerts[0].state == "firing" and repeats.may_recur(alerts[0]):
-            body += f"\n{repeats.NOTE}\n"
-        mail["Subject"], mail["From"], mail["To"] = subject[:200], self._sender, ", ".join(to)
+        mail["Subject"], mail["From"], mail["To"] = subject, self._sender, ", ".join(to)
         mail["Date"], mail["Auto-Submitted"] = formatdate(), "auto-generated"
         mail["Message-ID"] = make_msgid(domain=self._sender.rpartition("@")[2])
-        mail.set_content(body, cte="quoted-printable")
-        try:
-            with self._connect() as server:
-                if self._security == "starttls":
-                    server.starttls(context=ssl.create_default_context())
-                if self._login[0]:
-                    server.login(*self._login)
-                server.send_message(mail)
-        except (OSError, UnicodeError) as error:
-            raise DeliveryError(f"SMTP: {error}") from None
+        mail.set_content("\n".join(parts) + "\n", cte="quoted-printable")
+        with Deadline(2 * TIMEOUT_SECONDS) as deadline:
+            try:
+                self._submit(mail, deadline)
+            except (OSError, UnicodeError) as error:
+                is_rejected = isinstance(error, smtplib.SMTPDataError) and error.smtp_code >= 500
+                reason = f"SMTP: {deadline.reason_for(error)}"
+                raise DeliveryError(reason, rejects_content=is_rejected) from None
 
-    def _connect(self) -> smtplib.SMTP:
+    def _submit(self, mail: EmailMessage, deadline: Deadline) -> None:
+        tls = ssl.create_default_context() if self._security == "tls" else None
         # Naming ourselves spares smtplib a reverse look-up that can take as long as the timeout.
-        place = (self._host, self._port, self._sender.rpartition("@")[2])
-        if self._security == "tls":
-            return smtplib.SMTP_SSL(
-                *place, timeout=TIMEOUT_SECONDS, context=ssl.create_default_context()
-            )
-        return smtplib.SMTP(*place, timeout=TIMEOUT_SECONDS)
+        own_name = self._sender.rpartition("@")[2]
+        with closing(_Smtp(self._host, self._port, own_name, deadline, tls)) as server:
+            if self._security == "starttls":
+                server.starttls(context=ssl.create_default_context())
+            if self._login[0]:
+                server.login(*self._login)
+            if refused := server.send_message(mail):
+                raise smtplib.SMTPRecipientsRefused(refused)
+            # The mail has been taken, whatever happens now.
+            with suppress(OSError):
+                server.quit()
 
 
 def _address(table: Table, text: str) -> str:
@@ -84,20 +123,18 @@ def _address(table: Table, text: str) -> str:
     return text.strip()
 
 
-def _as_seen_by(owner: str, alert: Alert) -> Alert:
-    """Other people's environments are no business of this owner's."""
-    verdicts = [verdict for verdict in alert.verdicts if verdict.owner == owner]
-    visible = {"", *(verdict.environment for verdict in verdicts)}
-    own = Alert()
-    own.CopyFrom(alert)
-    for field in ("verdicts", "changes", "transactions"):
-        own.ClearField(field)
+def _as_seen_by_owner(
+    alert: Alert, verdicts: list[Verdict], rollback: Mapping[str, list[str]]
+) -> Alert:
+    """Other people's environments and jobs are no business of this owner's."""
+    paths = dict.fromkeys(["", *(verdict.environment for verdict in verdicts)])
+    own = without_lists(alert)
+    own.ClearField("users")
     own.verdicts.extend(verdicts)
-    own.changes.extend(one for one in alert.changes if one.environment in visible)
-    own.transactions.extend(one for one in alert.transactions if one.environment in visible)
+    own.changes.extend(change for change in alert.changes if change.environment in paths)
+    own.transactions.extend(run for run in alert.transactions if run.environment in paths)
+    own.rollback.extend(step for path in paths for step in rollback.get(path, ()))
     if len(verdicts) < len(alert.verdicts):
-        own.ClearField("rollback")
-        own.summary = (
-            f"Affected: {', '.join(dict.fromkeys(one.environment_name for one in verdicts))}."
-        )
+        names = dict.fromkeys(verdict.environment_name for verdict in verdicts)
+        own.summary = f"Affected: {', '.join(names)}."
     return own

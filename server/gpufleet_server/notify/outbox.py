@@ -7,32 +7,69 @@ runs out and the same `id` and `state` are delivered again, which receivers drop
 
 import hashlib
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from sqlalchemy import Connection, insert
+from sqlalchemy import Connection, Row, Select, delete, insert, select
 
 from gpufleet_proto.fleet_pb2 import Alert
+from gpufleet_server.alert_size import for_storage
 from gpufleet_server.notify.channel import Channel
-from gpufleet_server.store.tables import outbox
+from gpufleet_server.store.tables import alerts, outbox
+
+# The furthest that a lease or a back-off moves a row's due time.
+MAX_DELAY_SECONDS = 360
 
 
-def enqueue(connection: Connection, channels: Sequence[Channel], alert: Alert) -> None:
+def enqueue(
+    connection: Connection,
+    channels: Sequence[Channel],
+    alert: Alert,
+    rollback: Mapping[str, list[str]],
+) -> None:
+    """`rollback` has the alert's undo commands by environment."""
+    channels = [channel for channel in channels if channel.wants(alert)]
+    if not channels:
+        return
+    whole, rows = for_storage(alert).SerializeToString(), []
+    for channel in channels:
+        bodies = dict.fromkeys(channel.audience, whole)
+        for owner, own in channel.for_owners(alert, rollback):
+            bodies[owner] = for_storage(own).SerializeToString()
+        rows += [{"channel": channel.name, "recipient": to, "body": bodies[to]} for to in bodies]
     now = time.time()
-    rows = [
-        {"channel": channel.name, "recipient": recipient, "body": copy.SerializeToString()}
-        for channel in channels
-        if channel.wants(alert)
-        for recipient, copy in channel.addressed(alert)
-    ]
+    shared = {"alert_id": alert.id, "topic": _topic(alert), "created_at": now, "due_at": now}
     if rows:
-        shared = {
-            "alert_id": alert.id,
-            "topic": _topic(alert),
-            "created_at": now,
-            "due_at": now,
-            "attempts": 0,
-        }
-        connection.execute(insert(outbox), [row | shared for row in rows])
+        connection.execute(insert(outbox), [{**row, **shared, "attempts": 0} for row in rows])
+
+
+def load(connection: Connection, ids: Sequence[int]) -> list[Alert]:
+    query = select(outbox.c.body).where(outbox.c.id.in_(ids)).order_by(outbox.c.id)
+    return [Alert.FromString(body) for body in connection.scalars(query)]
+
+
+def is_firing(row: Row[Any]) -> bool:
+    return " firing " in row.topic
+
+
+def firing_rows(channel: str, recipient: str) -> Select[Any]:
+    """A query for this recipient's copy of each alert that is open."""
+    addressed = outbox.c.channel == channel, outbox.c.recipient == recipient
+    return select(outbox.c.body).join(alerts).where(*addressed, alerts.c.ended_at.is_(None))
+
+
+def readdress(connection: Connection, channel: Channel) -> None:
+    """Replace each waiting row that names no recipient by one for each of the channel's.
+
+    A row's id is its place in the queue, so all that wait are written again.
+    """
+    waiting = outbox.c.channel == channel.name, outbox.c.sent_at.is_(None)
+    rows = connection.execute(select(outbox).where(*waiting).order_by(outbox.c.id)).all()
+    connection.execute(delete(outbox).where(*waiting))
+    for row in rows:
+        columns = {name: value for name, value in row._asdict().items() if name != "id"}
+        for recipient in [row.recipient] if row.recipient else channel.audience:
+            connection.execute(insert(outbox), columns | {"recipient": recipient})
 
 
 def _topic(alert: Alert) -> str:

@@ -1,58 +1,83 @@
 """An environment on a shared home raises an alert on each host, and its owner needs one message.
 
-Nothing says that two hosts' folders are one. The same change at the same path is taken to be: a
-message is a repeat if the last that its owner heard of that change, from another host, was the
-same news. A change to a host, such as its driver, is never one.
+Nothing says that two hosts' folders are one. The same change at the same path is taken to be. Its
+owner hears of the first such alert to fire, and of the last to end.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from sqlalchemy import Connection, select
 
+from gpufleet_compat.changes import DERIVED
 from gpufleet_proto.fleet_pb2 import Alert
+from gpufleet_server.notify.outbox import firing_rows
 from gpufleet_server.store.tables import outbox
 
 REMEMBER_SECONDS = 30 * 24 * 3600
-NOTE = (
-    "Other hosts that share this folder may be affected too. You get no further mail about them; "
-    "`gpufleet envs` shows each."
-)
+NOTES = {
+    "firing": "Other hosts that share this folder may be affected too. Your next mail about it "
+    "comes when it has ended on all of them.",
+    "resolved": "No other host has an open alert about this change.",
+}
 _MAX_REMEMBERED = 500
-# These only say what other changes, the host's too, did to the loader's choice.
-_DERIVED = ("cuda", "cudnn")
+
+# What each environment's changes led to. Hosts may have last seen it at different versions.
+_Outcomes = dict[str, set[tuple[str, str]]]
 
 
-def told_lately(connection: Connection, channel: str, owner: str) -> list[Alert]:
-    """The latest first."""
-    query = select(outbox.c.body).where(
-        outbox.c.channel == channel,
-        outbox.c.recipient == owner,
-        outbox.c.sent_at > time.time() - REMEMBER_SECONDS,
-    )
-    latest = query.order_by(outbox.c.sent_at.desc()).limit(_MAX_REMEMBERED)
-    return [Alert.FromString(body) for body in connection.scalars(latest)]
+class OwnersMail:
+    """What one owner has been told on one channel."""
+
+    def __init__(self, connection: Connection, channel: str, owner: str) -> None:
+        sent = select(outbox.c.body).where(
+            outbox.c.channel == channel,
+            outbox.c.recipient == owner,
+            outbox.c.attempts > 0,
+            outbox.c.sent_at > time.time() - REMEMBER_SECONDS,
+        )
+        latest_first = sent.order_by(outbox.c.sent_at.desc(), outbox.c.id.desc())
+        self._told = _parsed(connection.scalars(latest_first.limit(_MAX_REMEMBERED)))
+        known = firing_rows(channel, owner).where(outbox.c.sent_at.is_not(None))
+        self._open = _parsed(connection.scalars(known))
+
+    def is_repeat(self, alert: Alert) -> bool:
+        outcomes = _outcomes(alert)
+        if not outcomes or not all(outcomes.values()):
+            return False
+        if alert.state == "resolved":
+            return all(_elsewhere(alert, *item, self._open) for item in outcomes.items())
+        # A change to a host, such as its driver, is always told.
+        return all(change.environment for change in alert.changes) and all(
+            self._last_heard_it_fire(alert, *item) for item in outcomes.items()
+        )
+
+    def _last_heard_it_fire(self, alert: Alert, path: str, led_to: set[tuple[str, str]]) -> bool:
+        about_it = (told for told, outcomes in self._told if led_to & outcomes.get(path, set()))
+        last = next(about_it, None)
+        return last is not None and last.state == "firing" and last.host_id != alert.host_id
 
 
 def may_recur(alert: Alert) -> bool:
-    return any(_changes_to(verdict.environment, alert) for verdict in alert.verdicts)
+    return any(_outcomes(alert).values())
 
 
-def is_repeat(alert: Alert, told: Sequence[Alert]) -> bool:
-    paths = {verdict.environment for verdict in alert.verdicts}
-    return bool(paths) and all(_was_told(alert, path, told) for path in paths)
+def _elsewhere(
+    alert: Alert, path: str, led_to: set[tuple[str, str]], others: list[tuple[Alert, _Outcomes]]
+) -> bool:
+    return any(
+        other.host_id != alert.host_id and led_to & outcomes.get(path, set())
+        for other, outcomes in others
+    )
 
 
-def _was_told(alert: Alert, path: str, told: Sequence[Alert]) -> bool:
-    changes = _changes_to(path, alert)
-    last = next((one for one in told if changes & _changes_to(path, one)), None)
-    return last is not None and last.state == alert.state and last.host_id != alert.host_id
+def _parsed(bodies: Iterable[bytes]) -> list[tuple[Alert, _Outcomes]]:
+    return [(alert, _outcomes(alert)) for alert in map(Alert.FromString, bodies)]
 
 
-def _changes_to(path: str, alert: Alert) -> set[tuple[str, str]]:
-    """Hosts may have last seen it at different versions, so only where a change led counts."""
-    return {
-        (change.what, change.after)
-        for change in alert.changes
-        if path and change.environment == path and change.what not in _DERIVED
-    }
+def _outcomes(alert: Alert) -> _Outcomes:
+    outcomes: _Outcomes = {verdict.environment: set() for verdict in alert.verdicts}
+    for change in alert.changes:
+        if change.environment and change.environment in outcomes and change.what not in DERIVED:
+            outcomes[change.environment].add((change.what, change.after))
+    return outcomes

@@ -7,24 +7,19 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
 from typing import Any
 
-from sqlalchemy import Connection, Row, delete, func, select, update
+from sqlalchemy import Connection, delete, update
 
 from gpufleet_proto.fleet_pb2 import Alert
-from gpufleet_server.alerts import silences
-from gpufleet_server.notify import repeats
 from gpufleet_server.notify.channel import TIMEOUT_SECONDS, Channel, DeliveryError
+from gpufleet_server.notify.outbox import MAX_DELAY_SECONDS, firing_rows, load, readdress
+from gpufleet_server.notify.schedule import MANY_ATTEMPTS, Message, Schedule
 from gpufleet_server.store.database import Database
-from gpufleet_server.store.tables import outbox
+from gpufleet_server.store.tables import alerts, outbox
 
 LEASE_SECONDS = 3 * TIMEOUT_SECONDS
-MAX_BACK_OFF_SECONDS = 300
-GIVE_UP_SECONDS = 7 * 24 * 3600
-# How long the first alert of a topic waits for others that the same upgrade is about to raise.
-GATHER_SECONDS = 2
-_MAX_LOT = 25
+_MAX_LEASED_AT_ONCE = 25
 
 log = logging.getLogger(__name__)
 
@@ -42,128 +37,100 @@ class Sender:
     hidden: Callable[[Alert], Alert] = lambda alert: alert
 
     def send_what_is_due(self) -> None:
-        with self.database.reading() as connection:
-            batches, pointless = self._batches(connection)
-        if pointless:
-            with self.database.writing() as connection:
-                connection.execute(delete(outbox).where(outbox.c.id.in_(pointless)))
-        # A long queue is leased and marked in lots, which saves most of its writes to the disk.
-        at_once = 1 if self.channel.takes_digests else min(1 + len(batches) // 20, _MAX_LOT)
-        for start in range(0, len(batches), at_once):
-            lot = batches[start : start + at_once]
+        messages = self._due_messages()
+        # A long queue is leased and marked in batches, which saves most of its writes to the disk.
+        size = (
+            1 if self.channel.takes_digests else min(1 + len(messages) // 20, _MAX_LEASED_AT_ONCE)
+        )
+        for start in range(0, len(messages), size):
+            batch = messages[start : start + size]
             # A receiver that is down would make every further row wait out its timeout too.
-            if self._lease([row for batch in lot for row in batch]) and not self._send(lot):
+            if self._lease(_ids(batch)) and not self._send(batch):
                 return
 
-    def _batches(self, connection: Connection) -> tuple[list[list[Row[Any]]], list[int]]:
-        """What to send now, a message each; and the ids of rows that need never be sent."""
-        now, own = time.time(), outbox.c.channel == self.channel.name
-        waiting = connection.execute(
-            select(outbox).where(own, outbox.c.sent_at.is_(None)).order_by(outbox.c.id)
-        ).all()
-        in_force = silences.active(connection) if waiting else []
-        threads: dict[tuple[str, str], list[Row[Any]]] = {}
-        for row in waiting:
-            threads.setdefault((row.alert_id, row.recipient), []).append(row)
-        batches: dict[object, list[Row[Any]]] = {}
-        pointless = []
-        told = cache(partial(repeats.told_lately, connection, self.channel.name))
-        under_way = {self._turn(row) for row in waiting if row.due_at > now}
-        # Only a thread's first row may go, so that "resolved" never overtakes "firing".
-        for first, *rest in threads.values():
-            alert = Alert.FromString(first.body)
-            if alert.state == "firing" and silences.is_silenced(alert, in_force):
-                pointless += (
-                    [first.id, *(row.id for row in rest)] if rest and not first.attempts else []
-                )
-            elif first.attempts > 20 and now - first.created_at > GIVE_UP_SECONDS:
-                log.error("Gave up on alert %s for the channel %s", first.alert_id, first.channel)
-                pointless.append(first.id)
-            elif self._turn(first) in under_way:
-                continue
-            elif first.recipient and repeats.is_repeat(alert, told(first.recipient)):
-                pointless.append(first.id)
-            else:
-                key = (first.recipient, first.topic) if self.channel.takes_digests else first.id
-                batches.setdefault(key, []).append(first)
-        ripe: dict[object, list[Row[Any]]] = {}
-        for batch in batches.values():
-            # One that the receiver always refuses must not keep its turn for ever.
-            rival = ripe.get(self._turn(batch[0]))
-            if not rival or batch[0].attempts < rival[0].attempts:
-                if self._is_ripe(connection, batch):
-                    ripe[self._turn(batch[0])] = batch
-        return list(ripe.values()), pointless
+    def _due_messages(self) -> list[Message]:
+        """Dropping a row can change what is due, so that comes first."""
+        with self.database.reading() as connection:
+            schedule = Schedule(connection, self.channel, self.digest_window)
+        if schedule.has_unaddressed_rows:
+            with self.database.writing(alone=True) as connection:
+                readdress(connection, self.channel)
+        elif schedule.needless or schedule.repeats:
+            with self.database.writing() as connection:
+                _mark(connection, schedule.repeats, {"sent_at": time.time()})
+                connection.execute(delete(outbox).where(outbox.c.id.in_(schedule.needless)))
+        else:
+            return schedule.messages
+        return self._due_messages()
 
-    def _turn(self, row: Row[Any]) -> object:
-        """Messages of one turn go one at a time, whichever server sends them, because each can
-        make the next needless."""
-        if not self.channel.takes_digests:
-            return row.id
-        return row.recipient, "" if row.recipient else row.topic
-
-    def _is_ripe(self, connection: Connection, batch: Sequence[Row[Any]]) -> bool:
-        """The first message on a topic goes almost at once; later ones wait out the window."""
-        if not self.channel.takes_digests:
-            return True
-        first, now = batch[0], time.time()
-        same = (
-            outbox.c.channel == first.channel,
-            outbox.c.recipient == first.recipient,
-            outbox.c.topic == first.topic,
-        )
-        recent = select(func.count()).where(*same, outbox.c.sent_at > now - self.digest_window)
-        return now - first.created_at >= GATHER_SECONDS and not connection.scalar(recent)
-
-    def _lease(self, batch: Sequence[Row[Any]]) -> bool:
+    def _lease(self, ids: Sequence[int]) -> bool:
         """Whole or not at all: the rest of one that another server has taken may be needless."""
         now = time.time()
-        free = (
-            outbox.c.id.in_([row.id for row in batch]),
-            outbox.c.due_at <= now,
-            outbox.c.sent_at.is_(None),
-        )
         lease = (
             update(outbox)
-            .where(*free)
+            .where(outbox.c.id.in_(ids), outbox.c.due_at <= now, outbox.c.sent_at.is_(None))
             .values(due_at=now + LEASE_SECONDS, attempts=outbox.c.attempts + 1)
         )
         with contextlib.suppress(_TakenError), self.database.writing() as connection:
-            if connection.execute(lease).rowcount < len(batch):
+            if connection.execute(lease).rowcount < len(ids):
                 raise _TakenError
             return True
         return False
 
-    def _send(self, lot: list[list[Row[Any]]]) -> bool:
+    def _send(self, batch: list[Message]) -> bool:
         """Whether all went. It stops at a failure, or well before the lease runs out."""
-        stop_at, waiting, failure = time.monotonic() + TIMEOUT_SECONDS, deque(lot), None
-        sent: list[Row[Any]] = []
-        while waiting and time.monotonic() <= stop_at:
-            if failure := self._failure_to_send(waiting[0]):
-                break
-            sent += waiting.popleft()
-        failed = waiting.popleft() if failure else []
+        stop_at, waiting, failure = time.monotonic() + TIMEOUT_SECONDS, deque(batch), None
+        sent: list[Message] = []
+        while waiting and not failure and time.monotonic() <= stop_at:
+            message = waiting.popleft()
+            try:
+                self._deliver(message)
+                sent.append(message)
+            except DeliveryError as error:
+                failure = message, error
         untried = {"due_at": time.time(), "attempts": outbox.c.attempts - 1}
         with self.database.writing() as connection:
-            _mark(connection, sent, {"sent_at": time.time()})
-            _mark(connection, failed, failure or {})
-            _mark(connection, [row for batch in waiting for row in batch], untried)
-        return not failed and not waiting
+            _mark(connection, _ids(sent), {"sent_at": time.time()})
+            _mark(connection, _ids(list(waiting)), untried)
+            if failure:
+                self._back_off(connection, *failure)
+        return not failure and not waiting
 
-    def _failure_to_send(self, batch: Sequence[Row[Any]]) -> dict[str, Any] | None:
-        alerts = [self.hidden(Alert.FromString(row.body)) for row in batch]
-        try:
-            self.channel.send(batch[0].recipient, alerts)
-        except DeliveryError as error:
-            pause = min(2 ** min(batch[0].attempts, 10), MAX_BACK_OFF_SECONDS)
-            pause *= random.uniform(1, 1.25)
-            name = self.channel.name
-            log.warning("The channel %s failed (%s); trying again in %.0f s", name, error, pause)
-            return {"due_at": time.time() + pause}
-        return None
+    def _deliver(self, message: Message) -> None:
+        recipient = message.rows[0].recipient
+        with self.database.reading() as connection:
+            found = load(connection, _ids([message]))
+            still_open = []
+            if self.channel.takes_digests and found and found[0].state == "resolved":
+                on_these_hosts = alerts.c.host_id.in_({row.host_id for row in message.rows})
+                # Not those that are yet to be sent, and may be silenced.
+                known = on_these_hosts, outbox.c.sent_at.is_not(None)
+                bodies = connection.scalars(firing_rows(self.channel.name, recipient).where(*known))
+                still_open = [Alert.FromString(body) for body in bodies]
+        if found:
+            self.channel.send(
+                recipient, [*map(self.hidden, found)], [*map(self.hidden, still_open)]
+            )
+
+    def _back_off(self, connection: Connection, message: Message, error: DeliveryError) -> None:
+        first, ids, now = message.rows[0], _ids([message]), time.time()
+        if error.rejects_content and message.followers and first.attempts >= MANY_ATTEMPTS:
+            log.error("The channel %s always rejects alert %s", first.channel, first.alert_id)
+            connection.execute(delete(outbox).where(outbox.c.id.in_(ids)))
+            return
+        pause = min(2 ** min(first.attempts, 10), MAX_DELAY_SECONDS * 0.8) * random.uniform(1, 1.25)
+        paused_until = now + error.retry_after if error.retry_after else None
+        _mark(connection, ids, {"due_at": now + pause, "paused_until": paused_until})
+        pause = max(pause, error.retry_after)
+        log.warning(
+            "The channel %s failed (%s); trying again in %.0f s", first.channel, error, pause
+        )
 
 
-def _mark(connection: Connection, rows: Sequence[Row[Any]], outcome: dict[str, Any]) -> None:
-    if rows:
-        these = outbox.c.id.in_([row.id for row in rows])
-        connection.execute(update(outbox).where(these).values(outcome))
+def _ids(messages: Sequence[Message]) -> list[int]:
+    return [row.id for message in messages for row in message.rows]
+
+
+def _mark(connection: Connection, ids: Sequence[int], outcome: dict[str, Any]) -> None:
+    if ids:
+        connection.execute(update(outbox).where(outbox.c.id.in_(ids)).values(outcome))

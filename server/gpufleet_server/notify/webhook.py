@@ -3,17 +3,24 @@
 import base64
 import http.client
 import json
+import re
+import time
 import urllib.error
 import urllib.request
 from collections.abc import Mapping, Sequence
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any, ClassVar
 from urllib.parse import unquote, urlsplit
 
 from gpufleet_proto.as_json import as_json
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Alert
+from gpufleet_server.alert_size import for_webhook
 from gpufleet_server.notify.channel import TIMEOUT_SECONDS, Channel, DeliveryError
+from gpufleet_server.notify.deadline import Deadline
 from gpufleet_server.settings import Table
+
+_BAD_CONTENT = (400, 413, 422)
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
@@ -23,9 +30,25 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         return None
 
 
+class _Connecting(urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
+    """Opens its connections under a deadline."""
+
+    def __init__(self, deadline: Deadline) -> None:
+        super().__init__()
+        self._deadline = deadline
+
+    def do_open(self, http_class: Any, req: urllib.request.Request, **options: Any) -> Any:
+        def connection(*arguments: Any, **keywords: Any) -> Any:
+            made = http_class(*arguments, **keywords)
+            made._create_connection = self._deadline.connect
+            return made
+
+        return super().do_open(connection, req, **options)
+
+
 class Webhook(Channel):
     type = "webhook"
-    keys = ("url",)
+    keys: ClassVar[tuple[str, ...]] = ("url",)
     takes_digests: ClassVar[bool] = False
 
     def __init__(self, name: str, table: Table, shared: Mapping[str, Any]) -> None:
@@ -39,22 +62,40 @@ class Webhook(Channel):
         if not usable or not text.isascii() or " " in text:
             raise InputError(f"The URL of the channel '{name}' must look like https://HOST/PATH.")
         self._url = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
-        self._opener = urllib.request.build_opener(_NoRedirects)
         self._headers = {"Content-Type": "application/json", "User-Agent": "gpufleet"}
         if url.username:
             login = unquote(f"{url.username}:{url.password or ''}")
             self._headers["Authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
 
-    def send(self, recipient: str, alerts: Sequence[Alert]) -> None:
+    def send(
+        self, recipient: str, alerts: Sequence[Alert], still_open: Sequence[Alert] = ()
+    ) -> None:
         for alert in alerts:
-            self.post(as_json(alert))
+            self.post(as_json(for_webhook(alert)))
 
     def post(self, body: Mapping[str, Any]) -> None:
         request = urllib.request.Request(self._url, json.dumps(body).encode(), self._headers)
-        try:
-            self._opener.open(request, timeout=TIMEOUT_SECONDS).close()
-        except urllib.error.HTTPError as error:
-            error.close()
-            raise DeliveryError(f"the receiver answered {error.code}") from None
-        except (OSError, http.client.HTTPException) as error:
-            raise DeliveryError(str(getattr(error, "reason", error))) from None
+        with Deadline(TIMEOUT_SECONDS) as deadline:
+            opener = urllib.request.build_opener(_NoRedirects, _Connecting(deadline))
+            try:
+                opener.open(request).close()
+            except urllib.error.HTTPError as error:
+                error.close()
+                raise DeliveryError(
+                    f"the receiver answered {error.code}",
+                    retry_after=_seconds(error.headers.get("Retry-After", "")),
+                    rejects_content=error.code in _BAD_CONTENT,
+                ) from None
+            except (OSError, http.client.HTTPException) as error:
+                raise DeliveryError(deadline.reason_for(getattr(error, "reason", error))) from None
+
+
+def _seconds(retry_after: str) -> float:
+    """The header holds a number of seconds or a date. Anything else counts as 0."""
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", retry_after.strip()):
+        return float(retry_after)
+    try:
+        date = parsedate_tz(retry_after)
+        return mktime_tz(date) - time.time() if date else 0
+    except (ValueError, OverflowError):
+        return 0

@@ -144,6 +144,8 @@ alerts = Table(
     Column("started_at", Double, nullable=False),
     Column("ended_at", Double, index=True),
     Column("body", LargeBinary, nullable=False),
+    # The body's undo commands, by environment.
+    Column("rollback", JSON),
     Index(None, "host_id", "ended_at"),
 )
 
@@ -153,16 +155,19 @@ outbox = Table(
     Column("id", Serial, primary_key=True),
     Column("alert_id", ForeignKey("alerts.id"), nullable=False, index=True),
     Column("channel", Text, nullable=False),
-    # An owner's name, or empty for the channel's own recipients.
+    # An owner's name, "to:" and an admin's address, or empty for a channel with one receiver.
     Column("recipient", Text, nullable=False),
-    # Rows of one topic may be sent as one digest.
+    # "KIND STATE HASH". Rows of one topic may be sent as one digest.
     Column("topic", Text, nullable=False),
     Column("body", LargeBinary, nullable=False),
     Column("created_at", Double, nullable=False),
     # Moved ahead both to lease a row and to back off.
     Column("due_at", Double, nullable=False),
     Column("attempts", Integer, nullable=False),
+    # With no attempt, the row was a repeat of what its recipient had been told.
     Column("sent_at", Double),
+    # From the receiver's Retry-After. It holds for the whole channel.
+    Column("paused_until", Double),
     Index(None, "channel", "sent_at"),
 )
 

@@ -1,0 +1,64 @@
+"""For each verdict that is not working, the Snapshot under which it last did."""
+
+from collections.abc import Iterable
+
+from sqlalchemy import bindparam, delete, insert, select
+
+from gpufleet_compat.changes import VerdictKey
+from gpufleet_compat.vocabulary import WORKING
+from gpufleet_server.alerts.ledger import Key, Ledger
+from gpufleet_server.alerts.transition import Transition
+from gpufleet_server.store.tables import last_working
+
+# People uninstall a framework and then install another build of it. That is one upgrade.
+GONE_FOR_GOOD_SECONDS = 3600
+
+_KEY = ("environment", "framework", "gpu_id")
+_OF_HOST = select(last_working).where(last_working.c.host_id == bindparam("host_id"))
+_DELETE_STACK = delete(last_working).where(
+    *(last_working.c[name] == bindparam(name) for name in ("host_id", "environment", "framework"))
+)
+_DELETE = _DELETE_STACK.where(last_working.c.gpu_id == bindparam("gpu_id"))
+
+
+def update(ledger: Ledger, step: Transition) -> dict[VerdictKey, int]:
+    """Bring the stored baselines up to this Snapshot, and return their ids."""
+    after, host = step.after, {"host_id": ledger.host.id}
+    # The Snapshot's id, and since when the verdict has been gone.
+    stored: dict[VerdictKey, tuple[int, float | None]] = {
+        (row.environment, row.framework, row.gpu_id): (row.snapshot_id, row.gone_since)
+        for row in ledger.connection.execute(_OF_HOST, host)
+    }
+    wanted: dict[VerdictKey, tuple[int, float | None]] = {}
+    for key, (snapshot_id, gone_since) in stored.items():
+        long_gone = gone_since and step.time - gone_since > GONE_FOR_GOOD_SECONDS
+        if not long_gone and not any(now.status in WORKING for now in after.successors(key)):
+            wanted[key] = snapshot_id, (gone_since or step.time) if after.is_gone(key) else None
+    for key, verdict in step.before.by_key.items() if step.before else ():
+        works = key in after.by_key and after.by_key[key].status in WORKING
+        if verdict.status in WORKING and not works and "\0" not in "".join(key):
+            wanted[key] = step.before_id, step.time if after.is_gone(key) else None
+    if outdated := [key for key in stored if stored[key] != wanted.get(key)]:
+        ledger.connection.execute(_DELETE, [host | _columns(key) for key in outdated])
+    new = [
+        {**host, **_columns(key), "snapshot_id": snapshot_id, "gone_since": gone_since}
+        for key, (snapshot_id, gone_since) in wanted.items()
+        if stored.get(key) != wanted[key]
+    ]
+    if new:
+        ledger.connection.execute(insert(last_working), new)
+    return {key: snapshot_id for key, (snapshot_id, _) in wanted.items()}
+
+
+def forget(ledger: Ledger, keys: Iterable[Key]) -> None:
+    """These raise nothing more, on any GPU, unless they work again first."""
+    stacks = [
+        {"host_id": ledger.host.id, "environment": environment, "framework": framework}
+        for environment, framework in {key[:2] for key in keys}
+    ]
+    if stacks:
+        ledger.connection.execute(_DELETE_STACK, stacks)
+
+
+def _columns(key: VerdictKey) -> dict[str, str]:
+    return dict(zip(_KEY, key, strict=True))

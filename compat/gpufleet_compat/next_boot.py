@@ -26,14 +26,14 @@ def next_boot_risks(snapshot: Snapshot) -> list[Finding]:
 
 
 def _risk(boot: NextBoot, cause: Cause, summary: str, evidence: str, fix: Fix) -> Finding:
+    which = f"The newest installed kernel, {boot.kernel}, is taken to be the one that boots."
+    if boot.chosen_by:
+        which = f"The boot loader starts kernel {boot.kernel}, as {boot.chosen_by} says."
     return finding(
         "broken",
         cause,
         f"After the next restart {summary}",
-        evidence=[
-            evidence,
-            f"The newest installed kernel, {boot.kernel}, is taken to be the one that boots.",
-        ],
+        evidence=[evidence, which],
         symptom="nvidia-smi fails after the restart, and jobs run on the CPU",
         fix=fix,
     )

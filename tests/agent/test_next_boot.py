@@ -93,3 +93,18 @@ def test_secure_boot_wants_a_signature_by_an_enrolled_key(booted):
     assert risks(booted) == ["driver-missing"]
     write(enrolled, b"other keys" + certificate)
     assert risks(booted) == []
+
+
+def test_a_kernel_that_the_boot_loader_pins_counts_and_the_newest_does_not(booted):
+    def pin(kernel):
+        entry = f"menuentry 'Linux' {{\nlinux /vmlinuz-{kernel}\n}}\n"
+        write(booted.root / "boot/grub/grub.cfg", entry)
+
+    add_kernel(booted, "6.8.0-10-generic", None)
+    pin("6.8.0-9-generic")
+    assert risks(booted) == []
+    add_kernel(booted, "6.8.0-10-generic", "580.95.05")
+    add_kernel(booted, "6.8.0-8-generic", None)
+    pin("6.8.0-8-generic")
+    (risk,) = booted.json("check", booted.home)["next_boot"]
+    assert "6.8.0-8-generic, as /boot/grub/grub.cfg says" in risk["evidence"][1]

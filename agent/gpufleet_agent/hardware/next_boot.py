@@ -7,6 +7,7 @@ import shutil
 import subprocess
 
 from gpufleet_agent import files
+from gpufleet_agent.hardware.boot_loader import default_kernel, version_order
 from gpufleet_agent.system import machine
 from gpufleet_proto.facts_pb2 import NextBoot
 
@@ -38,17 +39,22 @@ def read_next_boot(root: str) -> NextBoot:
             or "microsoft" in running
         ):
             return NextBoot(probe=files.absent())
-        newest = max(kernels, key=lambda name: [int(number) for number in re.findall(r"\d+", name)])
+        kernel, source = max(kernels, key=version_order), None
+        if (choice := default_kernel(root)) and choice.kernel in kernels:
+            kernel, source = choice
         boot = NextBoot(
-            probe=files.read(), kernel=newest, signatures_are_enforced=_enforces_signatures(root)
+            probe=files.read(),
+            kernel=kernel,
+            chosen_by=source,
+            signatures_are_enforced=_enforces_signatures(root),
         )
-        listing = files.read_text(f"{modules}/{newest}/modules.dep", limit=16 << 20)
+        listing = files.read_text(f"{modules}/{kernel}/modules.dep", limit=16 << 20)
     except OSError as error:
         return NextBoot(probe=files.unreadable(error))
     if listing is None:
-        boot.module_probe.CopyFrom(files.unreadable(f"kernel {newest} has no modules.dep"))
+        boot.module_probe.CopyFrom(files.unreadable(f"kernel {kernel} has no modules.dep"))
     elif listed := _MODULE.findall(listing):
-        _read_module(boot, root, [os.path.join(modules, newest, path) for path in listed])
+        _read_module(boot, root, [os.path.join(modules, kernel, path) for path in listed])
     else:
         boot.module_probe.CopyFrom(files.absent())
     return boot

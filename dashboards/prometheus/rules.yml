@@ -36,7 +36,7 @@ groups:
         expr: gpufleet:alert_unsilenced{kind="gpu-fault"}
         labels: {severity: critical}
         annotations:
-          summary: A GPU of {{ $labels.hostname }} reports a hardware fault.
+          summary: A GPU of {{ $labels.hostname }} has a hardware fault, or it or its driver is stuck.
           description: *look
 
       - alert: GpufleetNextBootRisk

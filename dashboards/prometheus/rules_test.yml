@@ -52,7 +52,7 @@ tests:
         exp_alerts:
           - exp_labels: {hostname: ws-07, kind: gpu-fault, severity: critical}
             exp_annotations:
-              summary: A GPU of ws-07 reports a hardware fault.
+              summary: A GPU of ws-07 has a hardware fault, or it or its driver is stuck.
               description: "For the details and the fix, run: gpufleet alerts"
       - {eval_time: 2m, alertname: GpufleetGpuFault}
       - {eval_time: 3m, alertname: GpufleetGpuFault}
@@ -111,7 +111,7 @@ tests:
         exp_alerts:
           - exp_labels: {hostname: ws-07, kind: gpu-fault, severity: critical}
             exp_annotations:
-              summary: A GPU of ws-07 reports a hardware fault.
+              summary: A GPU of ws-07 has a hardware fault, or it or its driver is stuck.
               description: "For the details and the fix, run: gpufleet alerts"
       - {eval_time: 22m, alertname: GpufleetGpuFault}
 

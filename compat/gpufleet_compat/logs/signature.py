@@ -15,6 +15,7 @@ HIDES_GPU: tuple[Cause, ...] = (
     "driver-mismatch",
     "driver-too-old",
     "driver-missing",
+    "driver-stuck",
     "gpu-too-old",
     "cuda-missing",
     "cudnn-missing",
@@ -24,6 +25,7 @@ HIDES_GPU: tuple[Cause, ...] = (
 FAILS_ON_GPU: tuple[Cause, ...] = (
     "driver-mismatch",
     "driver-too-old",
+    "driver-stuck",
     "gpu-too-old",
     "gpu-too-new",
     "cudnn-too-old",

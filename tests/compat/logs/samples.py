@@ -190,8 +190,20 @@ SAMPLES = {
     ),
     "stuck driver": (
         traceback("RuntimeError: cuda runtime error (999) : unknown error at a.cpp:5"),
-        "driver-missing",
+        "driver-stuck",
         "fatal",
+    ),
+    "after a suspend": (
+        "failed call to cuInit: CUDA_ERROR_UNKNOWN: unknown error",
+        "driver-stuck",
+        "side-issue",
+    ),
+    "firmware timeout": ("NVRM: Xid (PCI:0000:3b:00): 119, pid=9", "driver-stuck", "side-issue"),
+    "recovery action": (
+        "NVRM: Xid (PCI:0000:3b:00): 154, GPU recovery action changed from 0x0 (None) to 0x1 "
+        "(GPU Reset Required)",
+        "driver-stuck",
+        "side-issue",
     ),
     "module not built": (
         "Error! Bad return status for module build on kernel: 6.8\nConsult /var/lib/dkms/nvidia/",

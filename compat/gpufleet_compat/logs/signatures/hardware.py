@@ -9,6 +9,10 @@ _CHECK_HARDWARE = Fix(
     "cooling. Reinstalling CUDA will not help."
 )
 _LOST = Diagnosis("no-gpu", "The driver cannot reach the GPU.", _CHECK_HARDWARE)
+_RESET = Fix(
+    "End the programs on the GPU and reset it with nvidia-smi --gpu-reset, or reboot. If it "
+    "recurs, try another driver release, and then another card."
+)
 _FALLEN_OFF_THE_BUS = 79
 _WORST_FIRST = ["hardware", "driver-or-hardware", "unlisted", "program", "memory-notice"]
 
@@ -33,6 +37,8 @@ def _blame(culprit: str, report: str) -> Diagnosis:
         return Diagnosis(
             "hardware-fault", f"{report} That is usually the hardware.", _CHECK_HARDWARE
         )
+    if culprit == "driver-or-hardware":
+        return Diagnosis("driver-stuck", f"{report} The GPU needs a reset.", _RESET)
     if culprit == "program":
         return not_stack(
             f"{report} That is usually the program's fault.",
@@ -54,8 +60,17 @@ SIGNATURES = [
         "NVMLError_GpuIsLost",
         "RmInitAdapter failed",
         "PCI I/O region assigned to your NVIDIA device is invalid",
-        "The GPU likely needs to be reset",
         explained_by=("driver-drops-gpu", "driver-mismatch"),
+    ),
+    signature(
+        Diagnosis("driver-stuck", "The GPU needs a reset.", _RESET),
+        "The GPU likely needs to be reset",
+        "GPU requires reset",
+        "NVML_ERROR_RESET_REQUIRED",
+        "NVMLError_ResetRequired",
+        "recovery action changed from ... to ... (<GPU Reset Required|Node Reboot Required>",
+        "recovery action changed from ... to ... (Drain and Reset",
+        explained_by=("no-gpu", "hardware-fault"),
     ),
     signature(_xid, "NVRM: Xid (...): {xid}", "caused by previous Xid {xid}"),
     signature(

@@ -19,6 +19,7 @@ _ANY_DRIVER_FAULT: tuple[Cause, ...] = (
     "driver-mismatch",
     "driver-too-old",
     "driver-missing",
+    "driver-stuck",
     "no-gpu",
 )
 # A warning about the compiler does not explain a library that fails.
@@ -107,6 +108,20 @@ SIGNATURES = [
     ),
     signature(
         _likely(
+            "driver-stuck",
+            "The driver is loaded but does not work. Most often its nvidia_uvm module is stuck, as "
+            "after a suspend, or was never loaded.",
+            "End the programs on the GPU and reload nvidia_uvm, or reboot.",
+        ),
+        "failed call to cuInit: CUDA_ERROR_UNKNOWN",
+        "CUDA unknown error - this may be due to an incorrectly set up environment",
+        "cuda runtime error (<30|999>) : unknown error",
+        "_cuda_init() RuntimeError: CUDA error: unknown error",
+        explained_by=tuple(cause for cause in _ANY_DRIVER_FAULT if cause != "driver-stuck"),
+        hides_gpu=True,
+    ),
+    signature(
+        _likely(
             "driver-missing",
             "The driver did not start. Its nvidia_uvm module may be missing or stuck, as after a "
             "suspend, or a container may have lost access to the GPU.",
@@ -114,10 +129,7 @@ SIGNATURES = [
         ),
         "failed call to cuInit",
         "cuInit(0) failed",
-        "CUDA unknown error - this may be due to an incorrectly set up environment",
         "CUDA driver initialization failed",
-        "cuda runtime error (<30|999>) : unknown error",
-        "_cuda_init() RuntimeError: CUDA error: unknown error",
         "Unexpected error from cudaGetDeviceCount()",
         "None of the NVIDIA <devices|graphics adapters> were initialized",
         "Failed to initialize NVML",

@@ -4,9 +4,14 @@ import re
 from collections.abc import Sequence
 from typing import Literal
 
-from gpufleet_compat.versions import Numbers, numbers
+from gpufleet_compat.versions import Numbers, numbers, older
 
 Fit = Literal["machine-code", "ptx", "gpu-too-old", "gpu-too-new"]
+
+# The GPUs of Jetson boards. They and other GPUs do not run each other's machine code.
+_TEGRA = {(3, 2), (5, 3), (6, 2), (7, 2), (8, 7), (10, 1)}
+# From this CUDA on, a Jetson runs the machine code of its major like any other GPU.
+_TEGRA_UNIFIED = "13.2"
 
 
 def capability_of_target(target: str) -> Numbers:
@@ -15,10 +20,15 @@ def capability_of_target(target: str) -> Numbers:
     return divmod(int(digits[0] or 0) if digits else 0, 10)
 
 
-def fit(capability: str, sass: Sequence[str], ptx: Sequence[str]) -> Fit:
+def fit(capability: str, sass: Sequence[str], ptx: Sequence[str], cuda: str | None = None) -> Fit:
+    """Return how a build's code serves a GPU. `cuda` is the release that it was built with."""
     gpu = (*numbers(capability), 0, 0)[:2]
-    if any(_runs(target, gpu, across_majors=False) for target in sass):
-        return "machine-code"
+    is_apart = gpu in _TEGRA and (not cuda or older(cuda, _TEGRA_UNIFIED))
+    for target in sass:
+        built = capability_of_target(target)
+        if built == gpu or not (is_apart or built in _TEGRA):
+            if _runs(target, gpu, across_majors=False):
+                return "machine-code"
     if any(_runs(target, gpu, across_majors=True) for target in ptx):
         return "ptx"
     # A GPU in a gap between targets, as 5.0 is between 3.7 and 5.2, was left behind.
@@ -32,6 +42,10 @@ def _runs(target: str, gpu: Numbers, *, across_majors: bool) -> bool:
     if target.endswith("a"):
         return built == gpu
     return built <= gpu and (built[0] == gpu[0] or (across_majors and not target.endswith("f")))
+
+
+def is_tegra(capability: str) -> bool:
+    return numbers(capability) in _TEGRA
 
 
 def listed(targets: Sequence[str]) -> str:

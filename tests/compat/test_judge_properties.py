@@ -130,8 +130,9 @@ def test_any_text_has_numbers(text):
 @given(capabilities, capabilities)
 def test_machine_code_serves_its_major_and_ptx_every_later_gpu(built, card):
     target, capability = f"{built[0]}{built[1]}", f"{card[0]}.{card[1]}"
+    on_jetson = kernels.is_tegra(capability) or kernels.is_tegra(f"{built[0]}.{built[1]}")
     assert (kernels.fit(capability, [target], []) == "machine-code") == (
-        built[0] == card[0] and built <= card
+        built == card if on_jetson else built[0] == card[0] and built <= card
     )
     assert (kernels.fit(capability, [], [target]) == "ptx") == (built <= card)
     assert (kernels.fit(capability, [f"{target}a"], []) == "machine-code") == (built == card)

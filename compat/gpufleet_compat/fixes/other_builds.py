@@ -120,7 +120,7 @@ def _suits(row: Published, wanted: _Wanted) -> bool:
     )
     floor = nvidia.cudnn_floor(row.cudnn, row.cuda) or "0"
     return (
-        kernels.fit(capability, row.sass, row.ptx) == "machine-code"
+        kernels.fit(capability, row.sass, row.ptx, row.cuda) == "machine-code"
         and not older(capability, floor)
         and not any(concerns_gpu(failure, capability) for failure in failures)
     )

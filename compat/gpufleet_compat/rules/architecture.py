@@ -37,7 +37,7 @@ def has_code_for_gpu(stack: Stack, machine: Machine) -> Iterator[Finding]:
         yield unknown(summary, "Neither NVML nor its PCI id gives it.", fix=TRY_IT)
         return
     if needs.sass or needs.ptx:
-        fit = kernels.fit(capability, needs.sass, needs.ptx)
+        fit = kernels.fit(capability, needs.sass, needs.ptx, needs.cuda)
         code = (
             f"It has machine code for {kernels.listed(needs.sass)}, "
             f"and PTX for {kernels.listed(needs.ptx)}."
@@ -52,10 +52,14 @@ def has_code_for_gpu(stack: Stack, machine: Machine) -> Iterator[Finding]:
         return
     evidence = [f"{machine.gpu_name} has compute capability {capability}.", code]
     if fit in ("gpu-too-old", "gpu-too-new"):
+        summary = f"{machine.gpu_name} is too {fit.rpartition('-')[2]} for {stack.title}."
+        if kernels.is_tegra(capability):
+            summary = f"{stack.title} has no code for {machine.gpu_name}."
+            evidence.append("A Jetson runs only machine code for its exact capability.")
         yield finding(
             "broken",
             "gpu-too-old" if fit == "gpu-too-old" else "gpu-too-new",
-            f"{machine.gpu_name} is too {fit.rpartition('-')[2]} for {stack.title}.",
+            summary,
             evidence=evidence,
             symptom=stack.symptom(fit, capability=capability),
             fix=no_build_for_gpu(stack, machine),

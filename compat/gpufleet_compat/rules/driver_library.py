@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from gpufleet_compat import kernels, nvidia
-from gpufleet_compat.findings import Fix, finding, unknown
+from gpufleet_compat.findings import TRY_IT, Fix, finding, unknown
 from gpufleet_compat.fixes.driver import install_driver, mend_driver_in_wsl
 from gpufleet_compat.fixes.other_builds import switch_build
 from gpufleet_compat.loader import Loaded
@@ -14,6 +14,17 @@ from gpufleet_compat.versions import agree, minor_of, numbers, older
 from gpufleet_proto.facts_pb2 import Driver, Probe
 from gpufleet_proto.verdicts_pb2 import Finding
 
+# The cards on which NVIDIA supports cuda-compat, by name. The first match counts.
+_FORWARD_COMPATIBLE = [
+    (r"GeForce|TITAN|GTX|RTX \d0[5-9]0", False),
+    (r"Server Edition", True),
+    # NVIDIA says that some of these are, and not which.
+    (r"RTX", None),
+    (r"Quadro|NVS|\bT\d{3,4}\b", False),
+    (r"Tesla|GRID|\b(?:G?[BH]\d{2,3}|[AL]\d{1,3}|T4|[PV]100)[A-Z]?\b", True),
+    (r"Jetson|Tegra|Xavier|Orin|Thor", True),
+]
+
 
 def driver_library_loads(stack: Stack, machine: Machine) -> Iterator[Finding]:
     driver, chosen = machine.driver, stack.load.chosen("cuda")
@@ -22,6 +33,13 @@ def driver_library_loads(stack: Stack, machine: Machine) -> Iterator[Finding]:
     if not chosen:
         if driver.libcuda_probe.state == Probe.ABSENT:
             yield _no_library(machine)
+        elif driver.libcuda_probe.state != Probe.READ:
+            yield unknown(
+                "Whether the driver's CUDA library is installed is not known.",
+                "The loader's search finds none, and NVML's own folder was not read.",
+                cause="driver-missing",
+                fix=TRY_IT,
+            )
         return
     off_the_path = Fix(f"Take {chosen.folder} off the library path; the driver brings its own.")
     if "/stubs" in (chosen.library.real_path or chosen.library.path):
@@ -33,7 +51,18 @@ def driver_library_loads(stack: Stack, machine: Machine) -> Iterator[Finding]:
             symptom="CUDA driver is a stub library",
             fix=off_the_path,
         )
-    elif _is_of_another_release(chosen, machine) and not _is_forward_compatible(chosen, machine):
+    elif not _is_of_another_release(chosen, machine):
+        return
+    elif (compatible := _is_forward_compatible(chosen, machine)) is None:
+        yield unknown(
+            f"It loads the libcuda of driver {chosen.library.version} through cuda-compat, "
+            f"which may not support {machine.gpu_name}.",
+            stack.explain_choice(chosen),
+            "NVIDIA supports it on data-centre cards, Jetson and only some professional RTX cards.",
+            cause="driver-mismatch",
+            fix=TRY_IT,
+        )
+    elif not compatible:
         yield finding(
             "broken",
             "driver-mismatch",
@@ -69,16 +98,19 @@ def _is_of_another_release(libcuda: Loaded, machine: Machine) -> bool:
     return is_release and not agree(libcuda.library.version, machine.driver_version or "")
 
 
-def _is_forward_compatible(libcuda: Loaded, machine: Machine) -> bool:
-    """NVIDIA's cuda-compat package runs a newer libcuda on data-centre cards."""
-    is_newer = older(machine.driver_version or "", libcuda.library.version)
-    return is_newer and not re.search("GeForce|TITAN", machine.gpu_name, re.IGNORECASE)
+def _is_forward_compatible(libcuda: Loaded, machine: Machine) -> bool | None:
+    """Return whether cuda-compat can run this libcuda on the card, or None if that is not known."""
+    if not older(machine.driver_version or "", libcuda.library.version):
+        return False
+    name = machine.gpu.name if machine.gpu else ""
+    answers = (answer for names, answer in _FORWARD_COMPATIBLE if re.search(names, name, re.I))
+    return next(answers, None)
 
 
 def effective_driver(stack: Stack, machine: Machine) -> str | None:
     libcuda = stack.load.chosen("cuda")
     if libcuda and _is_of_another_release(libcuda, machine):
-        if _is_forward_compatible(libcuda, machine):
+        if _is_forward_compatible(libcuda, machine) is not False:
             return libcuda.library.version
     return machine.driver_version
 
@@ -87,9 +119,8 @@ def driver_needed(stack: Stack, machine: Machine) -> tuple[str | None, str]:
     """The oldest driver that will do, and why."""
     needs = stack.needs
     cuda = minor_of(needs.cuda)
-    only_ptx = (
-        machine.capability and kernels.fit(machine.capability, needs.sass, needs.ptx) == "ptx"
-    )
+    capability = machine.capability
+    only_ptx = capability and kernels.fit(capability, needs.sass, needs.ptx, needs.cuda) == "ptx"
     if only_ptx and needs.compiles != "always":
         why = f"It has only PTX for this GPU, which takes the driver released with CUDA {cuda}"
         return nvidia.paired_driver(cuda, machine.driver_os), why
@@ -98,6 +129,7 @@ def driver_needed(stack: Stack, machine: Machine) -> tuple[str | None, str]:
 
 def driver_is_new_enough(stack: Stack, machine: Machine) -> Iterator[Finding]:
     version, cuda = effective_driver(stack, machine), stack.needs.cuda
+    # The rule on opened libraries reports a build whose CUDA is not known.
     if machine.driver.probe.state == Probe.ASSUMED or not cuda:
         return
     minimum, why = driver_needed(stack, machine)

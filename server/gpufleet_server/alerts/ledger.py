@@ -84,6 +84,8 @@ class Ledger:
         alert.groups.extend(self.groups.of(self.host.name, self.host.label))
         alert.started = alert.started or int(time.time())
         alert.rollback.extend(step for steps in rollback.values() for step in steps)
+        for verdict in alert.verdicts:
+            verdict.now = verdict.status
         row = {
             "id": alert.id,
             "host_id": self.host.id,

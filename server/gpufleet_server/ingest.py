@@ -9,6 +9,8 @@ from sqlalchemy import Connection
 from gpufleet_proto.agent_pb2 import ReportReply, ReportRequest
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Activity
+from gpufleet_proto.limits import MAX_ENVIRONMENTS, MAX_PAIRS
+from gpufleet_proto.limits import MAX_GPUS as MAX_GPUS
 from gpufleet_server import identity
 from gpufleet_server.alerts import REVIEWS, silent
 from gpufleet_server.alerts.ledger import Ledger, Ledgers
@@ -18,9 +20,6 @@ from gpufleet_server.store import hosts, snapshots
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.hosts import HostRow
 
-MAX_ENVIRONMENTS = 1000
-MAX_GPUS = 64
-MAX_PAIRS = 16_000
 _MAX_DIGEST_BYTES = 64
 _MAX_SEQUENCE = 1 << 62
 

@@ -96,8 +96,9 @@ def test_in_check(fleet):
 
 
 def test_in_an_export_where_a_formula_gets_an_apostrophe(fleet):
-    rows = csv.DictReader(io.StringIO(fleet.station.run("export").stdout.lstrip("\ufeff")))
+    rows = csv.DictReader(io.StringIO(fleet.station.run("export").stdout))
     expected = [f"'{name}" if name.startswith("=") else name for name in NAMES]
+    expected = [name.replace("\n", "\\n") for name in expected]
     assert sorted((row["host"], row["environment_name"]) for row in rows) == sorted(
         (name, name) for name in expected
     )

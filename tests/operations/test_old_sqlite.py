@@ -5,7 +5,6 @@ import subprocess
 import sys
 
 import psutil
-import pytest
 
 from tests.support.programs import missing, require
 from tests.support.wine import CACHE, CHECKOUT, cached
@@ -18,7 +17,10 @@ TESTS = [
     "tests/server/test_upgrade_alerts.py",
     "tests/operations/test_retention.py",
     "tests/operations/test_released.py",
+    "tests/operations/test_restored_access.py",
 ]
+# These are slow, and run no further statement on SQLite.
+LEFT_OUT = ["postgresql", "real_programs", "any_history", "no_database_to_ask", "b875df5"]
 
 
 def variables_for(version):
@@ -42,11 +44,10 @@ def variables_for(version):
     return variables
 
 
-@pytest.mark.parametrize("file", TESTS)
-def test_the_server_passes_its_tests_on_sqlite_3_34(file):
+def test_the_server_passes_its_tests_on_sqlite_3_34():
     pytest_there = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider"]
     done = subprocess.run(
-        [*pytest_there, file, "-k", "not postgresql and not real_programs"],
+        [*pytest_there, *TESTS, "-k", f"not ({' or '.join(LEFT_OUT)})"],
         cwd=CHECKOUT,
         env=os.environ | variables_for("3.34.0"),
         capture_output=True,

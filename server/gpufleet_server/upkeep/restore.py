@@ -62,7 +62,8 @@ def restore(file: Path, data_dir: Path, database_url: str | None, *, replace: bo
                 ended = revocations.carry_over(connection)
                 audit.record(connection, audit.local_actor(), "restore", f"from {file.absolute()}")
         placed = _place_files(scratch, folder)
-    DataDir(folder).record_start(addresses or manifest.addresses, database_url)
+    restored = DataDir(folder)
+    restored.record_start(addresses or manifest.addresses, database_url, restored.last_page_url())
     others = [folder / name for name in ("ca", LAST_START, DATABASE)]
     _give_to_the_owner_of(folder, [*placed, *others, *filter(None, [replaced])])
     return Restored(manifest, target.name, replaced, was_damaged, ended)

@@ -5,6 +5,7 @@ import re
 import shlex
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
+from itertools import pairwise
 from typing import NamedTuple
 
 from gpufleet_agent import files
@@ -68,7 +69,7 @@ def _grub_menu(root: str, script: str) -> list[_Entry]:
         except ValueError:
             continue
         if command in ("menuentry", "submenu") and words[-1:] == ["{"]:
-            options = zip(words, words[1:], strict=False)
+            options = pairwise(words)
             ids = [value for option, value in options if option in ("$menuentry_id_option", "--id")]
             blocks[-1].submenu.append(entry := _Entry([words[0], *ids]))
             blocks.append(entry)

@@ -2,12 +2,14 @@
 
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from operator import attrgetter
 
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Alert, Selection
 from gpufleet_server.member import Member
+from gpufleet_server.nearest import unknown_name
 from gpufleet_server.pacing import paced
 from gpufleet_server.privacy import AnyMessage, Privacy, is_shown_name
 from gpufleet_server.roster import Entry, Roster
@@ -22,6 +24,8 @@ from gpufleet_server.store.hosts import HostRow
 # A few missed heartbeats are not silence, however far apart they are set.
 MISSED_HEARTBEATS = 3
 _HOSTS_AT_ONCE = 100
+
+_Users = Callable[[], Iterable[str]]
 
 
 class Fleet:
@@ -50,35 +54,63 @@ class Fleet:
                 for start in range(0, len(new), _HOSTS_AT_ONCE):
                     known.update(self._members_of(new[start : start + _HOSTS_AT_ONCE]))
                 self._by_entry = {entry: known[entry] for entry in entries}
-                self._in_order = sorted(self._by_entry.values(), key=attrgetter("label"))
+                self._in_order = sorted(self._by_entry.values(), key=attrgetter("sort_key"))
                 self._entries = entries
             return self._in_order
 
     def _members_of(self, entries: list[Entry]) -> Iterator[tuple[Entry, Member]]:
+        """Judging takes long, so no connection is held meanwhile."""
         with self.database.reading() as connection:
             ids = [one.row.snapshot_id for one in entries]
             found = snapshots.load_many_without_environments(connection, ids)
-            for entry in paced(entries):
-                stored = found.get(entry.row.snapshot_id)
-                sketch = sketches.unpacked(stored.sketch) if stored else None
-                if not stored or not sketch:
+        for entry in paced(entries):
+            stored = found.get(entry.row.snapshot_id)
+            sketch = sketches.unpacked(stored.sketch) if stored else None
+            if not stored or not sketch:
+                with self.database.reading() as connection:
                     stored = snapshots.load(connection, entry.row.snapshot_id)
-                outline = Outline(stored.report.snapshot, sketch)
-                groups = self.groups.of(entry.row.name, entry.row.label)
-                yield entry, Member(entry, stored, outline, groups, self.database, self.privacy)
+            outline = Outline(stored.report.snapshot, sketch)
+            groups = self.groups.of(entry.row.name, entry.row.label)
+            yield entry, Member(entry, stored, outline, groups, self.database, self.privacy)
 
-    def select(self, wanted: Filter) -> list[Member]:
-        """By what hosts have: name, group, GPU and driver. A name that matches nothing is a
-        mistake, not an empty answer."""
+    def select(self, wanted: Filter, more_users: _Users = frozenset) -> list[Member]:
+        """Return the hosts with the wanted name, group, presence, GPU and driver.
+
+        A name that matches nothing is a mistake, not an empty answer. `more_users` gives those who
+        count as owners though they have no environment.
+        """
         selection = wanted.selection
         self.groups.require(selection.groups)
         members = self.members()
+        wanted.require_gpus(members)
+        users = cache(more_users)
+        wanted.owners = {
+            owner for name in selection.owners for owner in self._owners(members, name, users)
+        }
         if selection.hosts:
             named = {one for pattern in selection.hosts for one in _named(members, pattern)}
             members = [member for member in members if member in named]
         if wanted.presences:
             members = [one for one in members if self.presence(one.row) in wanted.presences]
         return wanted.hosts(members)
+
+    def owners_named(self, name: str, more_users: _Users) -> set[str]:
+        """Return the owner of that name, or else those of it in another letter case."""
+        return self._owners(self.members(), name, more_users)
+
+    def _owners(self, members: Sequence[Member], name: str, more_users: _Users) -> set[str]:
+        # The same refusal for every name, so that it confirms no guess.
+        if self.privacy.hides and not is_shown_name(name.strip().lower()):
+            raise InputError(
+                "This server hides user names. Give the alias that `gpufleet envs` shows."
+            )
+        if any(name in member.owners for member in members):
+            return {name}
+        known = {owner for member in members for owner in member.owners}.union(more_users())
+        alike = {owner for owner in known if _plain(owner) == _plain(name)}
+        if not alike:
+            raise unknown_name("owner", name, known, "envs")
+        return {name} if name in alike else alike
 
     def one(self, name: str) -> Member:
         found = _named(self.members(), name)
@@ -96,11 +128,7 @@ class Fleet:
         return self.privacy.hidden(message, self.users())
 
     def require_aliases(self, selection: Selection) -> None:
-        """A real name matches nothing, which would read as "you have no environment"."""
-        if self.privacy.hides and not all(map(is_shown_name, selection.owners)):
-            raise InputError(
-                "This server hides user names. Give the alias that `gpufleet envs` shows."
-            )
+        """`select` does this."""
 
     def hidden_alert(self, alert: Alert) -> Alert:
         member = self._member_now(alert.host_id) if self.privacy.hides else None
@@ -125,9 +153,15 @@ class Fleet:
         return "silent" if age > self.silent_after and age > self.patience_with(host) else "online"
 
 
-def _named(members: Iterable[Member], pattern: str) -> list[Member]:
-    found = [one for one in members if pattern in (one.row.label, one.row.id)]
-    found = found or [one for one in members if name_matches(one.row.label, [pattern])]
+def _named(members: Sequence[Member], pattern: str) -> list[Member]:
+    found = [one for one in members if pattern in (one.label, one.row.id)]
+    found = found or [one for one in members if name_matches(one.label, [pattern])]
+    found = found or [one for one in members if name_matches(_plain(one.label), [_plain(pattern)])]
     if not found:
-        raise InputError(f"No host is called '{pattern}'. `gpufleet hosts` lists them.")
+        raise unknown_name("host", pattern, (member.label for member in members), "hosts")
     return found
+
+
+def _plain(name: str) -> str:
+    """A form turns a line's end into CRLF, and a phone adds a capital before and a space after."""
+    return name.replace("\r\n", "\n").strip().casefold()

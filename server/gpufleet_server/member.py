@@ -1,16 +1,17 @@
 """One host as the fleet knows it. It holds no Snapshot, so that ten thousand fit in memory."""
 
+import copy
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gpufleet_compat.changes import Judged
-from gpufleet_compat.judge import in_use_first
 from gpufleet_compat.machine import Machine, capability_of, id_of, name_of
 from gpufleet_compat.vocabulary import rank
 from gpufleet_proto.agent_pb2 import HeartbeatRequest
 from gpufleet_proto.facts_pb2 import GpuReading, Snapshot
-from gpufleet_proto.verdicts_pb2 import Verdict
+from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 from gpufleet_server.privacy import AnyMessage, Privacy
 from gpufleet_server.roster import Entry
 from gpufleet_server.stacks.outline import Outline, Placed
@@ -30,18 +31,13 @@ class Card(NamedTuple):
     memory_bytes: int
 
 
-class EnvironmentRow(NamedTuple):
-    """A framework in an environment, at its worst over the host's GPUs."""
+class ShownEnvironment(NamedTuple):
+    """An environment that has verdicts, under the names that lists show."""
 
-    environment: str
-    environment_name: str
+    path: str
+    name: str
     owner: str
-    framework: str
-    version: str
-    cuda_version: str
-    cudnn_version: str
-    status: str
-    cause: str
+    placed: Placed
 
 
 class Member:
@@ -59,6 +55,7 @@ class Member:
     ) -> None:
         snapshot, row = stored.report.snapshot, entry.row
         self.entry, self.label = entry, row.label
+        self.sort_key = natural_key(row.label)
         self.groups, self.changed_at = groups, stored.taken_at
         self._database, self._privacy = database, privacy
         self.outline = outline
@@ -71,20 +68,14 @@ class Member:
         ]
         self.gpu_names = tuple(card.name for card in self.cards)
         judged = self.outline.judged
-        self.status = min((one.status for each in judged for one in each.stack.worst), key=rank)
+        self._status = min((one.status for each in judged for one in each.stack.worst), key=rank)
         self.environments = [
-            EnvironmentRow(*self.shown(placed), *brief)
-            for placed in judged
-            if placed.path
-            for brief in placed.stack.worst
+            ShownEnvironment(*self.shown(placed), placed) for placed in judged if placed.path
         ]
-        self.environment_counts = Counter(one.status for one in self.environments)
-        self.owners = frozenset(one.owner for one in self.environments)
-        words = [row.label, *self.gpu_names, *groups, self.driver_version]
-        words += [name.replace(" ", "") for name in self.gpu_names]
-        for one in self.environments:
-            words += [one.owner, one.environment_name, one.framework, one.cause]
-        self.search_text = "\n".join(dict.fromkeys(words)).casefold()
+        self.environment_counts = Counter(
+            brief.status for each in self.environments for brief in each.placed.stack.worst
+        )
+        self.owners = frozenset(each.owner for each in self.environments)
         machine = without_environments(snapshot)
         machine.system.ClearField("cache")
         machine.system.ClearField("folders")
@@ -94,11 +85,58 @@ class Member:
     def row(self) -> HostRow:
         return self.entry.row
 
+    def status_with(self, alerted: Sequence[Finding]) -> str:
+        """Return the worst of its verdicts, given the findings of its open alerts on cards."""
+        return "broken" if alerted else self._status
+
+    def faults(self, alerted: Sequence[Finding]) -> list[Finding]:
+        """Return what keeps its cards from working, each finding with its card's `gpu_id`."""
+        found: dict[tuple[str, str], Finding] = {}
+        for verdict in self.of(self.outline.bare) if self._status == "broken" else ():
+            for finding in verdict.findings:
+                if finding.status == "broken":
+                    if verdict.gpu_id:
+                        finding.gpu_id = verdict.gpu_id
+                    found.setdefault((finding.gpu_id, finding.cause), finding)
+        for finding in alerted:
+            found.setdefault((finding.gpu_id, finding.cause), self.hidden(copy.deepcopy(finding)))
+        return list(found.values())
+
+    def gpu_verdicts(self, alerted: Sequence[Finding]) -> list[Verdict]:
+        """Return its verdicts that are on no environment. Each alerted card has a broken one."""
+        bare = (placed for placed in self.outline.judged if not placed.path)
+        by_card = {verdict.gpu_id: verdict for placed in bare for verdict in self.of(placed)}
+        for fault in alerted:
+            verdict = by_card.setdefault(fault.gpu_id, self._on_card(fault.gpu_id))
+            if all(
+                (each.status, each.cause) != ("broken", fault.cause) for each in verdict.findings
+            ):
+                verdict.findings.insert(0, self.hidden(copy.deepcopy(fault)))
+            verdict.status = "broken"
+        return list(by_card.values())
+
+    def _on_card(self, gpu_id: str) -> Verdict:
+        card = next((card for card in self.cards if card.gpu_id == gpu_id), None)
+        return Verdict(
+            host=self.label,
+            host_id=self.row.id,
+            gpu=card.name if card else None,
+            gpu_id=gpu_id or None,
+            compute_capability=(card.capability or None) if card else None,
+            driver_version=self.driver_version or None,
+        )
+
+    def shown_text(self, text: str) -> str:
+        return self._privacy.text(text, self.users)
+
     def shown(self, placed: Placed) -> tuple[str, str, str]:
         """An environment's path, short name and owner."""
         label = self.row.environment_labels.get(placed.path, "")
-        path, label = (self._privacy.text(one, self.users) for one in (placed.path, label))
-        return path, label, self._privacy.alias(placed.owner)
+        return (
+            self.shown_text(placed.path),
+            self.shown_text(label),
+            self._privacy.alias(placed.owner),
+        )
 
     def hidden(self, message: AnyMessage, more_users: Iterable[str] = ()) -> AnyMessage:
         if not self._privacy.hides:
@@ -135,19 +173,13 @@ class Member:
             if card.gpu_id.startswith(address)
         ]
 
-    def verdicts(self) -> list[Verdict]:
-        return in_use_first(one for placed in self.outline.judged for one in self.of(placed))
-
     def of(self, placed: Placed, templates: Sequence[Template] | None = None) -> list[Verdict]:
         return [self.hidden(one) for one in _label(self.row, placed.verdicts(templates))]
 
-    def worst_verdicts(self) -> list[Verdict]:
-        """For each environment and framework, the worst over its GPUs. Worst first."""
-        worst: dict[tuple[str, str], Verdict] = {}
-        for verdict in sorted(self.verdicts(), key=lambda one: rank(one.status)):
-            if verdict.environment:
-                worst.setdefault((verdict.environment, verdict.framework), verdict)
-        return list(worst.values())
+
+def natural_key(name: str) -> tuple[str, str]:
+    """Return a sort key that puts ws-2 before ws-10."""
+    return re.sub(r"[0-9]+", lambda number: number[0].zfill(12), name.casefold()), name
 
 
 def labelled(host: HostRow, verdicts: Iterable[Verdict]) -> list[Verdict]:

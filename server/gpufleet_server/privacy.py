@@ -13,11 +13,11 @@ from gpufleet_proto.text import ALIAS
 
 AnyMessage = TypeVar("AnyMessage", bound=Message)
 
-_NAME_FIELDS = ("owner", "user")
+_NAME_FIELDS = ("owner", "user", "users")
 # Programs match on these, and a user may well be called "ok" or "nvidia".
 _WORDS_OF_OUR_OWN = {
     *("id", "host", "host_id", "name", "groups", "group", "kind", "state", "resolution", "tool"),
-    *("status", "was", "cause", "framework", "docs", "what", "presence", "os", "os_version"),
+    *("status", "was", "now", "cause", "framework", "docs", "what", "presence", "os", "os_version"),
     *("gpu", "gpu_id", "uuid", "bound_to", "cpu_flags", "cpu_model", "distribution"),
 }
 _HOME = r"(?:(?<=/home/)|(?<=[\\/]Users[\\/]))[^\\/\s:;'\"]+"

@@ -1,47 +1,26 @@
-"""What a Selection lets through."""
+"""The one parser and filter for a Selection, which the commands and the page share."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
-from typing import Protocol
+from typing import Literal
 
 from gpufleet_compat.frameworks import FRAMEWORKS
-from gpufleet_compat.versions import agree, numbers, older
 from gpufleet_compat.vocabulary import WORST_FIRST
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Selection
-from gpufleet_server.member import EnvironmentRow, Member
+from gpufleet_proto.verdicts_pb2 import Verdict
+from gpufleet_server.member import Member
+from gpufleet_server.nearest import unknown_name
+from gpufleet_server.outcomes import Outcome
+from gpufleet_server.version_ranges import VersionRanges
 
 MAX_TERMS = 1000
 PRESENCES = ("online", "silent", "off")
 
-_SUBJECTS = ("driver", "capability", "cuda", "cudnn", *FRAMEWORKS)
-_OTHER_NAMES = {"pytorch": "torch", "tf": "tensorflow", "compute-capability": "capability"}
-# A partial version stands for all that begin with it, so 550.120 is <=550 and not >550.
-_OPERATORS: dict[str, Callable[[str, str], bool]] = {
-    "==": agree,
-    "=": agree,
-    "": agree,
-    "!=": lambda version, bound: not agree(version, bound),
-    "<": older,
-    ">=": lambda version, bound: not older(version, bound),
-    ">": lambda version, bound: older(bound, version),
-    "<=": lambda version, bound: not older(bound, version),
-}
-
-
-class Software(Protocol):
-    @property
-    def framework(self) -> str: ...
-    @property
-    def version(self) -> str: ...
-    @property
-    def cuda_version(self) -> str: ...
-    @property
-    def cudnn_version(self) -> str: ...
-    @property
-    def status(self) -> str: ...
+# The parts of a Selection that choose among a host's environments. `Fleet.select` applies the rest.
+EnvironmentPart = Literal["owners", "statuses", "software"]
 
 
 class Filter:
@@ -51,36 +30,54 @@ class Filter:
         if sum(len(terms) for _, terms in selection.ListFields()) > MAX_TERMS:
             raise InputError(f"Give at most {MAX_TERMS:,} names and filters. Use patterns.")
         self.selection = selection
-        self.owners, self._groups = {*selection.owners}, {*selection.groups}
-        self.statuses = {status.lower() for status in selection.statuses}
+        # `Fleet.select` replaces these with the names as the fleet spells them.
+        self.owners = {*selection.owners}
+        self._groups = {*selection.groups}
+        self.statuses = {status.strip().lower() for status in selection.statuses}
         for status in self.statuses - {*WORST_FIRST}:
             hint = (
-                f"Use --presence {status}."
+                f"Filter by the presence {status}."
                 if status in PRESENCES
                 else f"Give {', '.join(WORST_FIRST)}."
             )
             raise InputError(f"There is no status '{status}'. {hint}")
-        self.presences = {presence.lower() for presence in selection.presences}
+        self.presences = {presence.strip().lower() for presence in selection.presences}
         for presence in self.presences - {*PRESENCES}:
             raise InputError(f"There is no presence '{presence}'. Give {', '.join(PRESENCES)}.")
-        self._models = [f"*{_squeezed(model)}*" for model in selection.gpus]
-        self._bounds: dict[str, list[tuple[str, str]]] = {}
-        for text in selection.versions:
-            subject, bounds = _parsed(text)
-            self._bounds.setdefault(subject, []).extend(bounds)
-        self._frameworks = self._bounds.keys() & FRAMEWORKS.keys()
-        self.narrows_software = bool(self._bounds.keys() - {"driver", "capability"})
+        ranges = VersionRanges(selection.versions)
+        self._subjects = ranges.subjects
+        self._frameworks = ranges.subjects & FRAMEWORKS.keys()
+        self.narrows_software = bool(ranges.subjects - {"driver", "capability"})
+        self.narrows_environments = bool(self.owners) or self.narrows_software
         # A fleet has few distinct values, and many times each.
-        self._within, self.gpu = cache(self._is_within), cache(self._is_wanted_gpu)
+        self._within, self.gpu = cache(ranges.allows), cache(self._is_wanted_gpu)
+
+    def refusing(self, asker: str, *parts: EnvironmentPart) -> "Filter":
+        """Return this filter, or raise InputError if it has a part that `asker` cannot apply."""
+        given = {
+            "owners": self.owners and "an owner",
+            "statuses": self.statuses and "a status",
+            "software": self.narrows_software and "a version of CUDA, cuDNN or a framework",
+        }
+        for words in filter(None, (given[part] for part in parts)):
+            raise InputError(f"{asker} cannot be narrowed by {words}. Leave that filter out.")
+        return self
+
+    def require_gpus(self, members: Sequence[Member]) -> None:
+        """Raise InputError for a model that no host has."""
+        names = {name for each in members for name in each.gpu_names} if self.selection.gpus else ()
+        for typed in self.selection.gpus:
+            if not any(_is_model(name, typed) for name in names):
+                raise unknown_name("GPU in the fleet", typed, map(short_model, names), "hosts")
 
     def hosts(self, members: Iterable[Member]) -> list[Member]:
         if self._groups:
-            members = (one for one in members if not self._groups.isdisjoint(one.groups))
-        if "driver" in self._bounds:
-            members = (one for one in members if self._within("driver", one.driver_version))
-        if self._models or "capability" in self._bounds:
+            members = (host for host in members if not self._groups.isdisjoint(host.groups))
+        if "driver" in self._subjects:
+            members = (host for host in members if self._within("driver", host.driver_version))
+        if self.selection.gpus or "capability" in self._subjects:
             members = (
-                one for one in members if any(self.gpu(c.name, c.capability) for c in one.cards)
+                host for host in members if any(self.gpu(c.name, c.capability) for c in host.cards)
             )
         return list(members)
 
@@ -90,43 +87,46 @@ class Filter:
     def status(self, status: str) -> bool:
         return not self.statuses or status in self.statuses
 
-    def software(self, one: Software) -> bool:
-        """Ranges of two frameworks let either through, as one row has only one."""
+    def any_status(self, statuses: Collection[str]) -> bool:
+        return not self.statuses or not self.statuses.isdisjoint(statuses)
+
+    def software(self, verdict: Verdict | Outcome) -> bool:
+        """Ranges of two frameworks let either through, as a verdict is on only one."""
         return not self.narrows_software or (
-            (not self._frameworks or one.framework in self._frameworks)
-            and self._within(one.framework, one.version)
-            and self._within("cuda", one.cuda_version)
-            and self._within("cudnn", one.cudnn_version)
+            (not self._frameworks or verdict.framework in self._frameworks)
+            and self._within(verdict.framework, verdict.version)
+            and self._within("cuda", verdict.cuda_version)
+            and self._within("cudnn", verdict.cudnn_version)
         )
 
-    def environment(self, one: EnvironmentRow) -> bool:
-        return self.owner(one.owner) and self.status(one.status) and self.software(one)
+    def stack(self, verdict: Verdict | Outcome) -> bool:
+        """Return True if a verdict is on the wanted software and GPU, whatever its status."""
+        return self.software(verdict) and self.gpu(verdict.gpu, verdict.compute_capability)
 
     def _is_wanted_gpu(self, name: str, capability: str) -> bool:
-        is_named = any(fnmatchcase(_squeezed(name), model) for model in self._models)
-        return (is_named or not self._models) and self._within("capability", capability)
+        models = self.selection.gpus
+        is_named = not models or any(_is_model(name, typed) for typed in models)
+        return is_named and self._within("capability", capability)
 
-    def _is_within(self, subject: str, version: str) -> bool:
-        """A version that is not known is in no range."""
-        return all(
-            numbers(version) and _OPERATORS[operator](version, bound)
-            for operator, bound in self._bounds.get(subject, ())
-        )
+
+def short_model(gpu_name: str) -> str:
+    """Return a GPU's name without its brand. Drivers before 465 leave "NVIDIA" out of it."""
+    short = gpu_name.removeprefix("NVIDIA ").removeprefix("GeForce ")
+    return gpu_name if "GPU (10de" in gpu_name else short
+
+
+def _is_model(name: str, typed: str) -> bool:
+    """`typed` is a part of the name or a pattern; or, after "=", the whole model."""
+    ours, theirs = _squeezed(name), _squeezed(typed)
+    is_whole = _unbranded(ours) == _unbranded(theirs.removeprefix("="))
+    if is_whole or theirs.startswith("=") or not name:
+        return is_whole
+    return fnmatchcase(f"nvidia{ours.removeprefix('nvidia')}", f"*{theirs}*")
 
 
 def _squeezed(model: str) -> str:
     return re.sub(r"[\s_-]", "", model.lower())
 
 
-def _parsed(text: str) -> tuple[str, list[tuple[str, str]]]:
-    match = re.fullmatch(r"([a-z_-]+)(.*)", re.sub(r"\s", "", text.lower()))
-    subject, rest = match.groups() if match else ("", "")
-    subject = _OTHER_NAMES.get(subject.replace("_", "-"), subject)
-    parts = rest.split(",") if rest else []
-    bounds = [re.fullmatch(r"([<>=!]?=|[<>]|)([0-9]+(?:\.[0-9]+)*)(?:\.[*x])?", p) for p in parts]
-    if subject not in _SUBJECTS or not all(bounds):
-        raise InputError(
-            f"'{text}' is not a version range. Write it like 'driver<550' or 'torch>=2.4,<2.7', "
-            f"for one of {', '.join(_SUBJECTS)}."
-        )
-    return subject, [(bound[1], bound[2]) for bound in bounds if bound]
+def _unbranded(squeezed: str) -> str:
+    return squeezed.removeprefix("nvidia").removeprefix("geforce")

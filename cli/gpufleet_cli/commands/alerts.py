@@ -6,6 +6,7 @@ from gpufleet_cli.client import ask
 from gpufleet_cli.options import MOMENT, TEXT, client_options, selection_options
 from gpufleet_cli.render.fleet import show_alerts
 from gpufleet_cli.render.output import print_json, say
+from gpufleet_cli.unused_flags import refuse_before_subcommand
 from gpufleet_proto.errors import ServerError
 from gpufleet_proto.fleet_pb2 import (
     AcceptAlertRequest,
@@ -32,6 +33,7 @@ def command(
 ) -> None:
     """List the open alerts: what changed, what it broke, and the fix."""
     if ctx.invoked_subcommand:
+        refuse_before_subcommand(ctx)
         return
     alerts = ask(
         token, "ListAlerts", ListAlertsRequest(selection=Selection(**selection), ended_since=since)

@@ -6,6 +6,7 @@ from gpufleet_cli.client import ask
 from gpufleet_cli.options import MOMENT, TEXT, client_options
 from gpufleet_cli.render.fleet import show_comparison, show_history
 from gpufleet_cli.render.output import print_json
+from gpufleet_cli.unused_flags import refuse_given
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import CompareRequest, HistoryRequest, Selection
 
@@ -57,6 +58,7 @@ def command(
         return
     if len(hosts) != 1 or (start is None and not against):
         raise InputError("To compare, name one HOST and give --from TIME or --against OTHER.")
+    refuse_given(["groups", "since", "limit"], "is for the list of changes, not for a comparison.")
     sides = (
         CompareRequest.Side(host=against or hosts[0], time=start),
         CompareRequest.Side(host=hosts[0], time=end),

@@ -8,6 +8,7 @@ from gpufleet_cli.client import ask
 from gpufleet_cli.options import DURATION, MOMENT, TEXT, client_options
 from gpufleet_cli.render.fleet import show_silences
 from gpufleet_cli.render.output import print_json
+from gpufleet_cli.unused_flags import refuse_before_subcommand
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import EndSilenceRequest, ListSilencesRequest, Silence
 
@@ -20,7 +21,9 @@ def command(ctx: click.Context, token: str | None, as_json: bool) -> None:
 
     A silenced alert is still recorded and listed. It is sent if it outlasts the silence.
     """
-    if not ctx.invoked_subcommand:
+    if ctx.invoked_subcommand:
+        refuse_before_subcommand(ctx)
+    else:
         _print(ask(token, "ListSilences", ListSilencesRequest()), as_json)
 
 

@@ -1,10 +1,12 @@
 """Hosts, alerts, silences and history."""
 
+import shlex
 from collections.abc import Sequence
 
 from gpufleet_cli.render.output import ago, counted, local_time
 from gpufleet_cli.render.page import Page, plain, status
 from gpufleet_cli.render.verdicts import gpu_list, verdict_details, verdict_table
+from gpufleet_compat.alerted import still_failing
 from gpufleet_compat.changes import change_text, transaction_text
 from gpufleet_compat.vocabulary import rank
 from gpufleet_proto.facts_pb2 import Transaction
@@ -45,7 +47,9 @@ def show_hosts(hosts: Sequence[HostSummary]) -> None:
 
 def _notes(host: HostSummary) -> list[str]:
     unscanned = f"{counted(len(host.not_scanned), 'place')} not scanned"
+    faults = ", ".join(dict.fromkeys(fault.cause for fault in host.faults))
     notes = {
+        faults: host.faults,
         "simulated": host.system.simulated,
         "next boot at risk": host.next_boot,
         unscanned: host.not_scanned,
@@ -72,18 +76,48 @@ def show_alerts(alerts: Sequence[Alert]) -> None:
         page.line("For what changed and the fixes, add --host NAME.")
         return
     for alert in (one for one in firing if one.changes or one.verdicts or one.findings):
+        _alert_details(page, alert)
+
+
+def _alert_details(page: Page, alert: Alert) -> None:
+    page.line()
+    page.line(plain(f"{alert.id[:8]} on {alert.host}", "bold"))
+    _changes(page, alert.changes, alert.transactions)
+    if alert.changes_left_out:
+        more = counted(alert.changes_left_out, "more change")
+        page.line(f"and {more}: gpufleet history {shlex.quote(alert.host)}", indent=2)
+    page.findings(alert.findings)
+    if alert.users:
+        page.line(f"Jobs on it: {', '.join(alert.users)}", indent=2)
+    if alert.verdicts:
         page.line()
-        page.line(plain(f"{alert.id[:8]} on {alert.host}", "bold"))
-        _changes(page, alert.changes, alert.transactions)
-        page.findings(alert.findings)
-        if alert.verdicts:
-            page.line()
-            verdict_table(page, alert.verdicts, with_host=True)
-        verdict_details(page, [] if alert.findings else alert.verdicts)
-        if alert.rollback:
-            page.line("To undo the change:", indent=2)
-            for command in alert.rollback:
-                page.command(command, indent=4)
+        _alerted_table(page, alert.verdicts)
+    if alert.verdicts_left_out:
+        more = counted(alert.verdicts_left_out, "more verdict")
+        page.line(f"and {more}: gpufleet envs --host {shlex.quote(alert.host)}")
+    verdict_details(
+        page, [] if alert.findings else [v for v in still_failing(alert.verdicts) if _has_fix(v)]
+    )
+    if alert.rollback:
+        page.line("To undo the change:", indent=2)
+        for command in alert.rollback:
+            page.command(command, indent=4)
+
+
+def _has_fix(verdict: Verdict) -> bool:
+    """A large alert keeps only the gist of most of its verdicts."""
+    return any(finding.fix for finding in verdict.findings)
+
+
+def _alerted_table(page: Page, verdicts: Sequence[Verdict]) -> None:
+    """List those that are as the change left them, and then what became of the others."""
+    if same := [verdict for verdict in verdicts if verdict.now in ("", verdict.status)]:
+        verdict_table(page, same, with_host=True)
+    for subject, owner, then, now in dict.fromkeys(
+        (_subject(v), v.owner, v.status, v.now) for v in verdicts if v.now not in ("", v.status)
+    ):
+        whose = f" ({owner})" if owner else ""
+        page.line(f"{subject}{whose}: was {then}, now ", status(now))
 
 
 def _state(alert: Alert) -> str:
@@ -142,5 +176,6 @@ def show_comparison(comparison: Comparison, one: str, other: str) -> None:
 def _changes(page: Page, changes: Sequence[Change], transactions: Sequence[Transaction]) -> None:
     for change in changes:
         page.line(change_text(change), indent=2)
-    for one in transactions:
-        page.line(transaction_text(one), indent=2)
+    for run in transactions:
+        when = f"{local_time(run.time)}, " if run.time else ""
+        page.line(when, transaction_text(run), indent=2)

@@ -19,7 +19,6 @@ from gpufleet_server.store.tables import outbox
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-# cheroot copies all that is left of a piece each time the socket takes a part of it.
 _HOSTS_TO_A_PIECE = 250
 _WAITING = (
     select(outbox.c.channel, func.count())
@@ -41,18 +40,21 @@ class Exporter:
         members = self._fleet.members()
         with self._fleet.database.reading() as connection:
             silenced = queries.open_kinds(connection)
+            alerted = queries.card_faults(connection)
             waiting = {row[0]: row[1] for row in connection.execute(_WAITING)}
         for channel in self._channels:
             self._own.outbox.labels(channel).set(waiting.get(channel, 0))
         self._own.database_up.set(not self._fleet.database.problem())
         with self._lock:
-            known, texts, pulses = self._texts, {}, []
+            known, texts, statuses, pulses = self._texts, {}, [], []
             for member in paced(members):
                 text = texts[member] = known.get(member) or HostText(member)
+                statuses.append(text.status(alerted.get(member.row.id, ())))
                 pulses.append(text.pulse(self._fleet.presence(member.row)))
             self._texts = texts
         return chain(
             _joined(families.INVENTORY, [one.inventory for one in texts.values()]),
+            _joined(families.STATUS, statuses),
             _joined(families.PULSE, pulses),
             _joined(families.ALERTS, _alerts(texts, silenced)),
             [generate_latest(self._own.registry)],

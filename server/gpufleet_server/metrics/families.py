@@ -2,7 +2,6 @@
 
 INVENTORY = {
     "host_info": "A host, with its system and driver.",
-    "host_status": "The worst status of a host's verdicts.",
     "host_last_change_timestamp_seconds": "When its facts last changed.",
     "host_group_info": "A group that a host is in.",
     "host_simulated": "A host of the demo lab.",
@@ -10,6 +9,10 @@ INVENTORY = {
     "gpu_memory_total_bytes": "Its memory.",
     "environment_info": "A framework in an environment, and the CUDA and cuDNN that it loads.",
     "environment_status": "Its worst status over the host's GPUs.",
+}
+STATUS = {
+    "host_status": "The worst status of a host's verdicts; broken while it has a faulty GPU.",
+    "gpu_fault": "A GPU cannot be used, for this cause.",
 }
 PULSE = {
     "host_presence": "Whether a host is online, off after a goodbye, or silent.",
@@ -30,7 +33,7 @@ PULSE = {
     "gpu_ecc_errors_total": "Its memory errors since the driver was loaded.",
     "gpu_xid_events_total": "The XID events that were reported for it.",
     "gpu_xid_last_timestamp_seconds": "When the last such event was reported.",
-    "gpu_asleep": "It is powered down, and so has no readings.",
+    "gpu_asleep": "It is idle and powered down, and is not woken for readings.",
 }
 ALERTS = {
     "alert_active": "A host has an open alert of this kind.",

@@ -4,10 +4,11 @@ so series are gathered by their labels."""
 
 import heapq
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from gpufleet_compat import throttling
 from gpufleet_proto.facts_pb2 import GpuReading
+from gpufleet_proto.verdicts_pb2 import Finding
 from gpufleet_server.member import Member
 from gpufleet_server.metrics.families import INVENTORY, PULSE
 
@@ -53,8 +54,23 @@ class HostText:
         self.host = labels(hostname=member.label)[1:]
         self._gpus = {card.uuid: self.host + labels(uuid=card.uuid) for card in member.cards}
         self.inventory = self._inventory()
+        self._judged_status = self._status(())
         self._pulse: list[str] = []
         self._pulse_as_of: tuple[int, str] | None = None
+
+    def status(self, alerted: Sequence[Finding]) -> list[str]:
+        """`alerted` are the findings of the host's open alerts on cards."""
+        return self._status(alerted) if alerted else self._judged_status
+
+    def _status(self, alerted: Sequence[Finding]) -> list[str]:
+        member = self._member
+        uuids = {card.gpu_id: card.uuid for card in member.cards}
+        faults = {
+            self.host + labels(uuid=uuids.get(fault.gpu_id, fault.gpu_id), cause=fault.cause): 1
+            for fault in member.faults(alerted)
+        }
+        status = {self.host + labels(status=member.status_with(alerted)): 1}
+        return [_lines("host_status", status), _lines("gpu_fault", faults)]
 
     def pulse(self, presence: str) -> list[str]:
         if (now := (self._member.row.revision, presence)) != self._pulse_as_of:
@@ -65,7 +81,6 @@ class HostText:
         series: defaultdict[str, dict[str, float]] = defaultdict(dict)
         member, host = self._member, self.host
         series["host_info"][host + labels(os=member.os, driver_version=member.driver_version)] = 1
-        series["host_status"][host + labels(status=member.status)] = 1
         series["host_last_change_timestamp_seconds"][host] = member.changed_at
         series["host_group_info"] = {host + labels(group=group): 1 for group in member.groups}
         series["host_simulated"] = {host: 1} if member.is_simulated else {}
@@ -74,17 +89,19 @@ class HostText:
             series["gpu_info"][gpu + labels(name=card.name, compute_capability=card.capability)] = 1
             if card.memory_bytes:
                 series["gpu_memory_total_bytes"][gpu] = card.memory_bytes
-        for one in member.environments:
-            which = host + labels(
-                owner=one.owner, environment=one.environment_name, framework=one.framework
-            )
-            versions = labels(
-                framework_version=one.version,
-                cuda_version=one.cuda_version,
-                cudnn_version=one.cudnn_version,
-            )
-            series["environment_info"][which + versions] = 1
-            series["environment_status"][which + labels(status=one.status, cause=one.cause)] = 1
+        for shown in member.environments:
+            for brief in shown.placed.stack.worst:
+                which = host + labels(
+                    owner=shown.owner, environment=shown.name, framework=brief.framework
+                )
+                versions = labels(
+                    framework_version=brief.version,
+                    cuda_version=brief.cuda_version,
+                    cudnn_version=brief.cudnn_version,
+                )
+                status = labels(status=brief.status, cause=brief.cause)
+                series["environment_info"][which + versions] = 1
+                series["environment_status"][which + status] = 1
         return [_lines(family, series[family]) for family in INVENTORY]
 
     def _new_pulse(self, presence: str) -> list[str]:

@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 
-from gpufleet_server.member import Member
+from gpufleet_server.member import Member, natural_key
+from gpufleet_server.selection import short_model
 
 # With more, none is suggested, since a part of the list would mislead. Any can still be typed.
 _MAX_SUGGESTED_OWNERS = 1000
 
 
 def choices(members: Sequence[Member]) -> dict[str, list[str]]:
+    names: set[str] = set().union(*{member.gpu_names for member in members})
     return {
-        "gpus": sorted(set().union(*{member.gpu_names for member in members})),
-        "groups": sorted({group for member in members for group in member.groups}),
+        # "=" asks for that model alone: an RTX 3060 is not an RTX 3060 Ti.
+        "gpus": sorted({f"={short_model(name)}" for name in names}, key=natural_key),
+        "groups": sorted({group for member in members for group in member.groups}, key=natural_key),
         "owners": _owners(members),
     }
 
@@ -22,4 +25,4 @@ def _owners(members: Sequence[Member]) -> list[str]:
         owners |= member.owners
         if len(owners) > _MAX_SUGGESTED_OWNERS:
             return []
-    return sorted(owners - {""})
+    return sorted(owners - {""}, key=natural_key)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import parse_qs, urlencode
 
 from flask import g, render_template, request
 
@@ -15,18 +15,39 @@ MAX_VALUE_CHARACTERS = 4000
 T = TypeVar("T")
 
 
-def values() -> dict[str, str]:
+def _given() -> dict[str, list[str]]:
     """Those that are not empty. Unlike `request.args`, it copes with bytes that are not UTF-8."""
     if "query" not in g:
-        g.query = dict(parse_qsl(request.query_string.decode(errors="replace")))
-    return dict(g.query)
+        g.query = parse_qs(request.query_string.decode(errors="replace"))
+    return {key: list(dict.fromkeys(given)) for key, given in g.query.items()}
+
+
+def values() -> dict[str, str]:
+    """Return the last value of each key, to fill a form with."""
+    return {key: given[-1] for key, given in _given().items()}
+
+
+def typed(key: str) -> list[str]:
+    """Return every value of a key, even one that will be refused, to fill a form with."""
+    return _given().get(key, [])
+
+
+def texts(key: str) -> list[str]:
+    if any(len(value) > MAX_VALUE_CHARACTERS for value in typed(key)):
+        raise InputError(f"'{key}' is too long. Give at most {MAX_VALUE_CHARACTERS:,} characters.")
+    return [value for value in typed(key) if value.strip(" ")]
 
 
 def text(key: str) -> str:
-    value = values().get(key, "")
-    if len(value) > MAX_VALUE_CHARACTERS:
-        raise InputError(f"'{key}' is too long. Give at most {MAX_VALUE_CHARACTERS:,} characters.")
-    return value
+    if len(given := texts(key)) > 1:
+        raise InputError(f"This address gives '{key}=' {len(given)} times. Give it once.")
+    return given[0] if given else ""
+
+
+def only(*keys: str) -> None:
+    """Raise InputError for any other key, which the answer would otherwise ignore."""
+    for key in sorted(_given().keys() - {*keys}):
+        raise InputError(f"This page does not take '{key[:80]}='. It takes {', '.join(keys)}.")
 
 
 def required(key: str) -> str:
@@ -51,8 +72,8 @@ def number(key: str, default: int) -> int:
 
 def here(**changes: object) -> str:
     """This page's address with some values changed. Another filter starts from the first page."""
-    kept = {**values(), "page": None, **changes}
-    return f"{request.path}?{urlencode({k: v for k, v in kept.items() if v})}".removesuffix("?")
+    kept = {key: value for key, value in {**_given(), "page": None, **changes}.items() if value}
+    return f"{request.path}?{urlencode(kept, doseq=True)}".removesuffix("?")
 
 
 @dataclass(frozen=True)

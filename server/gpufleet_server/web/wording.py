@@ -1,5 +1,6 @@
 """Values as the page words them."""
 
+import re
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -7,12 +8,15 @@ from typing import Any
 
 from markupsafe import Markup
 
+from gpufleet_compat.alerted import still_failing
 from gpufleet_compat.findings import advice_of
 from gpufleet_compat.machine import capability_of
 from gpufleet_compat.vocabulary import WORST_FIRST, rank
 from gpufleet_proto.text import printable
 from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.alerts import kinds
+from gpufleet_server.selection import PRESENCES, short_model
+from gpufleet_server.web import query
 
 _LAST_TIME = 1 << 34
 
@@ -22,6 +26,11 @@ def visible(value: object) -> object:
     if isinstance(value, str) and not isinstance(value, Markup) and not value.isprintable():
         return "\n".join(map(printable, value.split("\n")))
     return value
+
+
+def around_commands(message: str) -> list[str]:
+    """Split a message at its `gpufleet ...` commands, which become every second part."""
+    return re.split(r"`(gpufleet [^`]*)`", message)
 
 
 def counted(count: int, noun: str) -> str:
@@ -44,23 +53,27 @@ def gibibytes(size: int) -> str:
     return f"{size / (1 << 30):,.1f}".removesuffix(".0")
 
 
-def model(gpu_name: str) -> str:
-    short = gpu_name.removeprefix("NVIDIA ").removeprefix("GeForce ")
-    return gpu_name if "GPU (10de" in gpu_name else short
-
-
 def models(gpu_names: Iterable[str]) -> str:
-    counts = Counter(map(model, filter(None, gpu_names)))
+    counts = Counter(map(short_model, filter(None, gpu_names)))
     times = "\N{MULTIPLICATION SIGN}"
     return ", ".join(name if n == 1 else f"{n} {times} {name}" for name, n in counts.items())
 
 
-def alike(verdicts: Iterable[Verdict]) -> list[tuple[Verdict, str]]:
-    """Worst first: one verdict for the GPUs that fare the same, with those GPUs' models."""
+def alike(verdicts: Iterable[Verdict], *, in_order: bool = False) -> list[tuple[Verdict, str]]:
+    """Return one verdict for the GPUs that fare the same, with those GPUs' models.
+
+    The worst come first, unless they are `in_order` already.
+    """
     groups: dict[tuple[str, ...], list[Verdict]] = {}
-    for one in sorted(verdicts, key=lambda one: rank(one.status)):
+    for one in verdicts if in_order else sorted(verdicts, key=lambda one: rank(one.status)):
         subject = (one.host, one.owner, one.environment, one.environment_name, one.framework)
-        outcome = (one.gpu, one.status, one.was, *(found.summary for found in one.findings))
+        outcome = (
+            one.gpu,
+            one.status,
+            one.was,
+            one.now,
+            *(found.summary for found in one.findings),
+        )
         groups.setdefault((*subject, *outcome), []).append(one)
     return [(group[0], models(one.gpu for one in group)) for group in groups.values()]
 
@@ -90,14 +103,21 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "ago": ago,
     "alert_name": alert_name,
     "alike": alike,
+    "around_commands": around_commands,
     "capability": capability_of,
     "counted": counted,
     "framework": framework,
     "gibibytes": gibibytes,
     "grouped": "{:,}".format,
-    "model": model,
+    "model": short_model,
     "models": models,
     "release": release,
+    "still_failing": still_failing,
     "utc": utc,
 }
-GLOBALS = {"STATUSES": WORST_FIRST}
+GLOBALS = {
+    "STATUSES": WORST_FIRST,
+    "PRESENCES": PRESENCES,
+    "CARD_ALERTS": (kinds.GPU_FAULT, kinds.GPU_MISSING),
+    "typed": query.typed,
+}

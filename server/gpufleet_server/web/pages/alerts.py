@@ -3,15 +3,21 @@
 import time
 from typing import Any
 
-from gpufleet_proto.fleet_pb2 import ListAlertsRequest
+from gpufleet_proto.fleet_pb2 import Alert, ListAlertsRequest, Selection
 from gpufleet_server import views
 from gpufleet_server.alerts.kinds import KINDS
 from gpufleet_server.fleet import Fleet
+from gpufleet_server.selection import Filter
 from gpufleet_server.web import filters, query
 from gpufleet_server.web.choices import choices
+from gpufleet_server.web.search import Search
 
 PAGE_SIZE = 20
 ENDED_DAYS = 30
+
+_FILTERS = [key for key in filters.KEYS if key != "status"]
+# Those that a link from another list carries here.
+KEYS = (*_FILTERS, "q")
 
 
 def show(fleet: Fleet) -> tuple[str, int]:
@@ -24,16 +30,25 @@ def show(fleet: Fleet) -> tuple[str, int]:
     )
 
 
+def matching(fleet: Fleet, search: Search, ended_since: int | None = None) -> list[Alert]:
+    """Return the alerts that the URL's filters and search let through."""
+    request = ListAlertsRequest(selection=filters.selection(*_FILTERS), ended_since=ended_since)
+    found = list(views.alerts(fleet, request))
+    if not search.words:
+        return found
+    everyone = views.hosts_of_any_status(fleet, Filter(Selection()))
+    hosts = {match.member.row.id: match for match in everyone}
+    return [a for a in found if a.host_id in hosts and search.finds_alert(a, hosts[a.host_id])]
+
+
 def _listed(fleet: Fleet) -> dict[str, Any]:
+    query.only(*KEYS, "kind", "state", "page")
     kind = query.choice("kind", KINDS)
     ended = query.choice("state", ("open", "ended")) == "ended"
-    request = ListAlertsRequest(
-        selection=filters.selection(fleet),
-        ended_since=int(time.time()) - ENDED_DAYS * 86400 if ended else None,
-    )
+    since = int(time.time()) - ENDED_DAYS * 86400 if ended else None
     found = [
-        one
-        for one in views.alerts(fleet, request)
-        if (one.state == "resolved") == ended and (one.kind == kind or not kind)
+        alert
+        for alert in matching(fleet, Search(fleet, views.open_alert_kinds(fleet)), since)
+        if (alert.state == "resolved") == ended and kind in ("", alert.kind)
     ]
     return {"page": query.paged(found, PAGE_SIZE), "ended": ended}

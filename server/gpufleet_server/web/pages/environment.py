@@ -1,18 +1,17 @@
 """One environment, as a chain from the GPU to the framework."""
 
-from collections.abc import Iterator
-
 from flask import g, render_template
 from werkzeug.exceptions import NotFound
 
 from gpufleet_proto.errors import InputError
-from gpufleet_proto.fleet_pb2 import HistoryEntry, HistoryRequest, ListAlertsRequest, Selection
-from gpufleet_server import history, views
+from gpufleet_proto.fleet_pb2 import ListAlertsRequest, Selection
+from gpufleet_server import views
 from gpufleet_server.alerts.kinds import GPU_FAULT, GPU_MISSING
 from gpufleet_server.fleet import Fleet
 from gpufleet_server.member import Member
 from gpufleet_server.stacks.outline import Placed
 from gpufleet_server.web import chain, filters, query, wording
+from gpufleet_server.web.timeline import timeline
 
 
 def show(fleet: Fleet) -> str:
@@ -34,13 +33,12 @@ def show(fleet: Fleet) -> str:
             for one in views.alerts(fleet, ListAlertsRequest(selection=this))
             if one.kind in (GPU_FAULT, GPU_MISSING)
         ],
-        entries=list(_changes(fleet, this, worst.environment)),
+        **timeline(fleet, member, placed.path),
     )
 
 
 def _placed(member: Member, name: str, owner: str) -> Placed:
-    shown = [(member.shown(one), one) for one in member.outline.judged if one.path]
-    by_owner = {its_owner: one for (_, its_name, its_owner), one in shown if its_name == name}
+    by_owner = {each.owner: each.placed for each in member.environments if each.name == name}
     if owner in by_owner:
         return by_owner[owner]
     if owner or not by_owner:
@@ -50,17 +48,3 @@ def _placed(member: Member, name: str, owner: str) -> Placed:
     if len(by_owner) > 1:
         raise InputError(f"Several people have an environment '{name}' there. Add 'owner='.")
     return by_owner.popitem()[1]
-
-
-def _changes(fleet: Fleet, host: Selection, path: str) -> Iterator[HistoryEntry]:
-    """Of the host's latest changes, those to the host itself or to this environment."""
-    ours = {"", path}
-    for entry in history.entries(fleet, HistoryRequest(selection=host)):
-        part = HistoryEntry(
-            time=entry.time,
-            changes=[one for one in entry.changes if one.environment in ours],
-            verdicts=[one for one in entry.verdicts if one.environment == path],
-            transactions=[one for one in entry.transactions if one.environment in ours],
-        )
-        if part.changes or part.verdicts:
-            yield part

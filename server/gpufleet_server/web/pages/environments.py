@@ -1,58 +1,55 @@
 """Every environment, so that a researcher finds their own."""
 
 from collections import Counter
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
-from gpufleet_compat.vocabulary import WORST_FIRST
+from gpufleet_compat.vocabulary import rank
 from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server import views
 from gpufleet_server.fleet import Fleet
-from gpufleet_server.member import EnvironmentRow, Member
-from gpufleet_server.web import filters, query
+from gpufleet_server.selection import Filter
+from gpufleet_server.web import filters, query, wording
 from gpufleet_server.web.choices import choices
+from gpufleet_server.web.search import Search
 
 PAGE_SIZE = 50
 
 
+class Row(NamedTuple):
+    verdict: Verdict
+    # Empty if the row is about every GPU of its host.
+    gpus: str
+    presence: str
+
+
 def show(fleet: Fleet) -> tuple[str, int]:
-    offered = choices(fleet.members())
     return query.form_and_answer(
-        "environments.html", lambda: _listed(fleet, offered["gpus"]), choices=offered
+        "environments.html", lambda: _listed(fleet), choices=choices(fleet.members())
     )
 
 
-def _listed(fleet: Fleet, models: list[str]) -> dict[str, Any]:
-    status, has_gpu = filters.status(), filters.gpu_test(models)
-    found = [
-        pair for pair in views.environments(fleet, filters.selection(fleet)) if has_gpu(pair[0])
-    ]
-    for word in filters.search_words():
-        found = [pair for pair in found if _mentions(*pair, word)]
-    by_status: dict[str, list[tuple[Member, EnvironmentRow]]] = {one: [] for one in WORST_FIRST}
-    for pair in found:
-        by_status[pair[1].status].append(pair)
-    ordered = by_status[status] if status else [one for some in by_status.values() for one in some]
-    page = query.paged(ordered, PAGE_SIZE)
+def _listed(fleet: Fleet) -> dict[str, Any]:
+    query.only(*filters.KEYS, "q", "page")
+    wanted, kinds = Filter(filters.selection(*filters.KEYS)), views.open_alert_kinds(fleet)
+    search = Search(fleet, kinds)
+    found = list(filter(search.finds_environment, views.environments_of_any_status(fleet, wanted)))
+    page = query.paged(worst_first(m for m in found if wanted.status(m.status)), PAGE_SIZE)
     return {
-        "counts": Counter({word: len(some) for word, some in by_status.items()}),
+        "total": len(found),
+        "counts": Counter(match.status for match in found),
+        "alert_kinds": kinds,
         "page": page,
-        "verdicts": [_verdict(*pair) for pair in page.rows],
+        "rows": [row_of(fleet, match) for match in page.rows],
     }
 
 
-def _mentions(member: Member, row: EnvironmentRow, word: str) -> bool:
-    # The host's text holds its environments', and rules out most of them at once.
-    if word not in member.search_text:
-        return False
-    fields = (member.row.label, row.owner, row.environment_name, row.framework, row.cause)
-    return word in " ".join(fields).casefold()
+def worst_first(matches: Iterable[views.EnvironmentMatch]) -> list[views.EnvironmentMatch]:
+    return sorted(matches, key=lambda match: rank(match.status))
 
 
-def _verdict(member: Member, row: EnvironmentRow) -> Verdict:
-    return next(
-        verdict
-        for placed in member.outline.judged
-        if member.shown(placed) == (row.environment, row.environment_name, row.owner)
-        for verdict in member.of(placed)
-        if (verdict.framework, verdict.status) == (row.framework, row.status)
-    )
+def row_of(fleet: Fleet, match: views.EnvironmentMatch) -> Row:
+    verdicts, member = match.verdicts(), match.member
+    is_on_some = len(verdicts) < len(member.cards)
+    gpus = wording.models(verdict.gpu for verdict in verdicts) if is_on_some else ""
+    return Row(verdicts[0], gpus, fleet.presence(member.row))

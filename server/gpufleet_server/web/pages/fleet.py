@@ -1,97 +1,90 @@
 """Every host, with what needs attention first. It reads no Snapshot and writes out no verdict."""
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
-from operator import attrgetter
+from collections import Counter
 from typing import Any, NamedTuple
 
-from gpufleet_compat.vocabulary import rank
+from flask import url_for
+
+from gpufleet_compat.vocabulary import WORST_FIRST, rank
 from gpufleet_server import views
 from gpufleet_server.fleet import Fleet
 from gpufleet_server.member import Member
-from gpufleet_server.pacing import paced
-from gpufleet_server.selection import PRESENCES
+from gpufleet_server.selection import Filter
+from gpufleet_server.views import HostMatch
 from gpufleet_server.web import filters, query
 from gpufleet_server.web.choices import choices
+from gpufleet_server.web.pages import alerts
+from gpufleet_server.web.search import Search
 
 PAGE_SIZE = 50
-
-# A status, a presence, and whether an alert is open.
-_Standing = tuple[str, str, bool]
 
 
 class Row(NamedTuple):
     member: Member
+    status: str
     presence: str
     causes: list[str]
-    alert_kinds: list[str]
+    # Those of the environments that the filters chose, if they chose among environments.
+    chosen_statuses: list[str]
     # The mean over its GPUs.
     load: float | None
     is_asleep: bool
 
 
 def show(fleet: Fleet) -> tuple[str, int]:
-    everyone = fleet.members()
-    offered = choices(everyone)
     return query.form_and_answer(
-        "fleet.html",
-        lambda: _listed(fleet, everyone, offered["gpus"]),
-        choices=offered,
-        presences=PRESENCES,
+        "fleet.html", lambda: _listed(fleet), choices=choices(fleet.members())
     )
 
 
-def _listed(fleet: Fleet, everyone: Sequence[Member], models: list[str]) -> dict[str, Any]:
-    status, wanted_presence = filters.status(), query.choice("presence", PRESENCES)
-    selection = filters.selection(fleet)
-    # Each look at the fleet takes a query.
-    selected = views.hosts(fleet, selection) if selection.ListFields() else everyone
-    members = list(filter(filters.gpu_test(models), selected))
-    for word in filters.search_words():
-        members = [one for one in members if _mentions(one, word)]
-    kinds = views.open_alert_kinds(fleet)
-    groups: defaultdict[_Standing, list[Member]] = defaultdict(list)
-    for one in paced(members):
-        row = one.entry.row
-        if wanted_presence in ("", presence := fleet.presence(row)):
-            groups[one.status, presence, row.id in kinds].append(one)
-    counts: Counter[str] = Counter()
-    presence_counts: Counter[str] = Counter()
-    by_urgency: defaultdict[tuple[bool, bool, int], list[Member]] = defaultdict(list)
-    for (its_status, presence, is_alerted), some in groups.items():
-        counts[its_status] += len(some)
-        presence_counts[presence] += len(some)
-        if status in ("", its_status):
-            # A host whose card is failing or gone can have nothing but sound verdicts.
-            is_quiet = not is_alerted and presence != "silent"
-            by_urgency[its_status != "broken", is_quiet, rank(its_status)] += some
-    by_name = attrgetter("label")
-    chosen = [one for _, some in sorted(by_urgency.items()) for one in sorted(some, key=by_name)]
+def _listed(fleet: Fleet) -> dict[str, Any]:
+    query.only(*filters.KEYS, "q", "page")
+    wanted, kinds = Filter(filters.selection(*filters.KEYS)), views.open_alert_kinds(fleet)
+    search = Search(fleet, kinds)
+    found = list(filter(search.finds_host, views.hosts_of_any_status(fleet, wanted)))
+    presences = {match.member: fleet.presence(match.member.row) for match in found}
+
+    def urgency(match: HostMatch) -> tuple[bool, bool, int]:
+        status, member = match.status, match.member
+        is_quiet = all(kinds.get(member.row.id, {}).values()) and presences[member] != "silent"
+        return status != "broken", is_quiet, rank(status)
+
+    chosen = sorted((match for match in found if wanted.any_status(match.statuses)), key=urgency)
     page = query.paged(chosen, PAGE_SIZE)
+    if wanted.narrows_environments or search.words:
+        alerted = {alert.host_id for alert in alerts.matching(fleet, search)}
+    else:
+        alerted = kinds.keys() & {match.member.row.id for match in found}
+    kept: dict[str, Any] = {key: query.texts(key) for key in alerts.KEYS}
     return {
-        "counts": counts,
-        "presence_counts": presence_counts,
-        "alerted_count": sum(len(some) for (*_, is_alerted), some in groups.items() if is_alerted),
+        "total": len(found),
+        "counts": Counter(status for match in found for status in match.statuses),
+        "by_environment": wanted.narrows_environments,
+        "presence_counts": Counter(presences.values()),
+        "alerted_count": len(alerted),
+        "alerts_link": url_for("alerts", **kept),
+        "alert_kinds": kinds,
         "page": page,
-        "rows": [_row(fleet, one, kinds.get(one.row.id, [])) for one in page.rows],
+        "rows": [_row(match, presences[match.member], wanted) for match in page.rows],
     }
 
 
-def _mentions(member: Member, word: str) -> bool:
-    if word in member.search_text:
-        return True
-    return not member.environments and any(word in cause for cause in _causes(member))
+def _causes(match: HostMatch) -> list[str]:
+    worst = (brief for placed in match.member.outline.judged for brief in placed.stack.worst)
+    causes = {brief.cause for brief in worst if brief.cause and brief.status == match.status}
+    return sorted(causes.union(fault.cause for fault in match.alerted))
 
 
-def _causes(member: Member) -> list[str]:
-    worst = (one for placed in member.outline.judged for one in placed.stack.worst)
-    return sorted({one.cause for one in worst if one.cause and one.status == member.status})
-
-
-def _row(fleet: Fleet, member: Member, alert_kinds: list[str]) -> Row:
-    presence = fleet.presence(member.row)
-    readings = member.readings() if presence == "online" else []
-    loads = [one.utilisation_ratio for one in readings if one.HasField("utilisation_ratio")]
-    load = sum(loads) / len(loads) if loads else None
-    is_asleep = any(one.asleep for one in readings)
-    return Row(member, presence, _causes(member), alert_kinds, load, is_asleep)
+def _row(match: HostMatch, presence: str, wanted: Filter) -> Row:
+    readings = match.member.readings() if presence == "online" else []
+    loads = [each.utilisation_ratio for each in readings if each.HasField("utilisation_ratio")]
+    chosen: list[str] = [word for word in WORST_FIRST if word in match.statuses]
+    return Row(
+        member=match.member,
+        status=match.status,
+        presence=presence,
+        causes=_causes(match),
+        chosen_statuses=chosen if wanted.narrows_environments else [],
+        load=sum(loads) / len(loads) if loads else None,
+        is_asleep=any(each.asleep for each in readings),
+    )

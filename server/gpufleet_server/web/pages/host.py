@@ -6,11 +6,14 @@ from flask import render_template
 
 from gpufleet_compat import nvidia, throttling
 from gpufleet_proto.facts_pb2 import GpuReading
-from gpufleet_proto.fleet_pb2 import HistoryRequest, ListAlertsRequest, Selection
-from gpufleet_server import history, views
+from gpufleet_proto.fleet_pb2 import ListAlertsRequest, Selection
+from gpufleet_server import views
 from gpufleet_server.fleet import Fleet
 from gpufleet_server.member import Card, Member
+from gpufleet_server.selection import Filter
 from gpufleet_server.web import filters, query
+from gpufleet_server.web.pages import environments
+from gpufleet_server.web.timeline import timeline
 
 # What holds a busy GPU back. Being set to a clock is no news.
 _SLOWED_BY = {
@@ -28,27 +31,28 @@ _CULPRITS = {
 
 def show(fleet: Fleet) -> str:
     member = filters.host_named(fleet, query.required("name"))
-    limit = min(query.number("changes", history.DEFAULT_ENTRIES), history.MAX_ENTRIES)
     host, this = views.host_summary(fleet, member), Selection(hosts=[member.row.id])
-    readings = {one.uuid: one for one in host.readings}
-    entries = list(history.entries(fleet, HistoryRequest(selection=this, limit=limit)))
-    has_older = len(entries) == limit < history.MAX_ENTRIES and not entries[-1].is_first_report
-    verdicts = member.worst_verdicts()
-    # With no environment, the verdicts are on the GPUs and their driver.
-    bare = [] if verdicts else member.verdicts()
+    readings = {reading.uuid: reading for reading in host.readings}
+    matches = environments.worst_first(views.environments_of_any_status(fleet, Filter(this)))
+    alone = [found for verdict in member.gpu_verdicts(()) for found in verdict.findings]
     return render_template(
         "host.html",
         host=host,
         gpus=[
-            (gpu, readings.get(card.uuid), list(_xids(member, card)))
+            (
+                gpu,
+                readings.get(card.uuid),
+                [fault for fault in host.faults if fault.gpu_id == card.gpu_id],
+                list(_xids(member, card)),
+            )
             for gpu, card in zip(host.gpus, member.cards, strict=True)
         ],
         slowed_by=_slowed_by,
-        verdicts=verdicts,
-        findings=list({found.summary: found for one in bare for found in one.findings}.values()),
+        rows=[environments.row_of(fleet, match) for match in matches[: environments.PAGE_SIZE]],
+        row_count=len(matches),
+        findings=list({found.summary: found for found in [*host.faults, *alone]}.values()),
         alerts=list(views.alerts(fleet, ListAlertsRequest(selection=this))),
-        entries=entries,
-        more_changes=min(limit * 5, history.MAX_ENTRIES) if has_older else None,
+        **timeline(fleet, member),
     )
 
 

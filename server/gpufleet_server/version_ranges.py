@@ -1,0 +1,96 @@
+"""The version ranges of a filter, such as "torch>=2.4,<2.7" or "driver==535 or 550"."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from gpufleet_compat.frameworks import FRAMEWORKS
+from gpufleet_compat.versions import agree, dotted, numbers, older
+from gpufleet_proto.errors import InputError
+
+MAX_BOUNDS = 100
+
+_SUBJECTS = ("driver", "capability", "cuda", "cudnn", *FRAMEWORKS)
+_OTHER_NAMES = {"pytorch": "torch", "tf": "tensorflow", "compute-capability": "capability"}
+# A partial version stands for all that begin with it, so 550.120 is <=550 and not >550.
+_OPERATORS: dict[str, Callable[[str, str], bool]] = {
+    "==": agree,
+    "=": agree,
+    "": agree,
+    "!=": lambda version, bound: not agree(version, bound),
+    "<": older,
+    ">=": lambda version, bound: not older(version, bound),
+    ">": lambda version, bound: older(bound, version),
+    "<=": lambda version, bound: not older(bound, version),
+}
+_BOUND = re.compile(r"([<>=!]?=|[<>]|)([0-9]{1,12}(?:\.[0-9]{1,12}){0,7})(?:\.[*x])?")
+
+# Operators with their versions, all of which must hold.
+_Range = list[tuple[str, str]]
+
+
+class VersionRanges:
+    """Every text must hold. Within one text, `or` separates alternatives.
+
+    Raises InputError for a text that is no range, and for ranges that no version can meet.
+    """
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        if sum(len(re.findall(r",|\sor\s", text.lower())) + 1 for text in texts) > MAX_BOUNDS:
+            raise InputError(f"Give at most {MAX_BOUNDS} versions in ranges.")
+        # By subject: the alternatives of each text.
+        self._clauses: dict[str, list[list[_Range]]] = {}
+        for text in texts:
+            for subject, alternatives in _parsed(text).items():
+                self._clauses.setdefault(subject, []).append(alternatives)
+        self.subjects = frozenset(self._clauses)
+        for subject in self._clauses:
+            if not self._can_be_met(subject):
+                raise InputError(
+                    f"No {subject} version is in all of those ranges at once. For one or the "
+                    "other, join them with 'or', as in 'driver==535 or 550' or "
+                    "'driver<470 or >=550'."
+                )
+
+    def allows(self, subject: str, version: str) -> bool:
+        """A version that is not known is in no range."""
+        return all(
+            any(_is_in(version, bounds) for bounds in alternatives)
+            for alternatives in self._clauses.get(subject, ())
+        )
+
+    def _can_be_met(self, subject: str) -> bool:
+        """The lowest version that meets them all is 0, a bound, or the next after a bound."""
+        ranges = [bounds for alternatives in self._clauses[subject] for bounds in alternatives]
+        edges = {(0,), *(numbers(version) for bounds in ranges for _, version in bounds)}
+        edges |= {(*edge[:-1], edge[-1] + 1) for edge in edges}
+        length = max(map(len, edges))
+        padded = (edge + (0,) * (length - len(edge)) for edge in edges)
+        return any(self.allows(subject, dotted(version)) for version in padded)
+
+
+def _is_in(version: str, bounds: _Range) -> bool:
+    return all(numbers(version) and _OPERATORS[sign](version, bound) for sign, bound in bounds)
+
+
+def _parsed(text: str) -> dict[str, list[_Range]]:
+    """Return the alternatives by subject. One that names no subject has that of the one before."""
+    found: dict[str, list[_Range]] = {}
+    subject = ""
+    for alternative in re.split(r"\sor\s", text.lower()):
+        squeezed = re.sub(r"\s", "", alternative)
+        rest = re.sub(r"^[a-z_-]+", "", squeezed)
+        name = squeezed.removesuffix(rest).replace("_", "-")
+        subject = _OTHER_NAMES.get(name, name) or subject
+        bounds = [_BOUND.fullmatch(part) for part in rest.split(",")] if rest else []
+        if not squeezed or subject not in _SUBJECTS or not all(bounds):
+            raise InputError(
+                f"'{text}' is not a version range. Write it like 'driver<550', 'torch>=2.4,<2.7' "
+                f"or 'driver==535 or 550', for one of {', '.join(_SUBJECTS)}."
+            )
+        found.setdefault(subject, []).append([(bound[1], bound[2]) for bound in bounds if bound])
+    if len(found) > 1 and not found.keys() <= FRAMEWORKS.keys():
+        raise InputError(
+            f"In '{text}', 'or' joins ranges of {' and '.join(found)}. It can join those of one "
+            "thing, or of frameworks. Ask for each by itself."
+        )
+    return found

@@ -1,0 +1,94 @@
+"""The search box. Each word must be part of something that the list shows, or be a status."""
+
+from collections.abc import Iterable, Mapping
+from functools import cache
+from weakref import WeakKeyDictionary
+
+from gpufleet_proto.errors import InputError
+from gpufleet_proto.fleet_pb2 import Alert
+from gpufleet_server.fleet import Fleet
+from gpufleet_server.member import Member
+from gpufleet_server.outcomes import Outcome, outcomes_of
+from gpufleet_server.views import EnvironmentMatch, HostMatch
+from gpufleet_server.web import query, wording
+
+MAX_WORDS = 10
+
+_host_texts: WeakKeyDictionary[Member, str] = WeakKeyDictionary()
+
+
+class Search:
+    """`alert_kinds` is what `views.open_alert_kinds` returns."""
+
+    def __init__(self, fleet: Fleet, alert_kinds: Mapping[str, Mapping[str, bool]]) -> None:
+        self.words = list(dict.fromkeys(query.text("q").casefold().split()))
+        if len(self.words) > MAX_WORDS:
+            raise InputError(f"Search for at most {MAX_WORDS} words.")
+        self._fleet, self._alert_kinds = fleet, alert_kinds
+        self._outcome_text, self._state = cache(_outcome_text), cache(self._state_text)
+
+    def finds_host(self, match: HostMatch) -> bool:
+        return all(self._is_on_host(word, match) for word in self.words)
+
+    def finds_alert(self, alert: Alert, host: HostMatch) -> bool:
+        text = _joined([alert.summary, alert.resolution])
+        return all(word in text or self._is_on_host(word, host) for word in self.words)
+
+    def finds_environment(self, match: EnvironmentMatch) -> bool:
+        return all(self._is_in_environment(word, match) for word in self.words)
+
+    def _is_on_host(self, word: str, match: HostMatch) -> bool:
+        member = match.member
+        if (text := _host_texts.get(member)) is None:
+            text = _host_texts[member] = _host_text(member)
+        return (
+            word in text
+            or word == match.status
+            or word in member.environment_counts
+            or word in self._state(member)
+            or any(word in fault.cause for fault in match.alerted)
+        )
+
+    def _is_in_environment(self, word: str, match: EnvironmentMatch) -> bool:
+        member, shown = match.member, match.environment
+        if word == match.status or word in self._state(member) or word in _joined(shown[:3]):
+            return True
+        return any(
+            word in self._outcome_text(outcome)
+            # A summary may hold a user's name, which a search must not confirm if it is hidden.
+            or (
+                word in outcome.summary.casefold()
+                and word in member.shown_text(outcome.summary).casefold()
+            )
+            for outcome in match.outcomes
+        )
+
+    def _state_text(self, member: Member) -> str:
+        words = [member.label, self._fleet.presence(member.row)]
+        for kind, is_silenced in self._alert_kinds.get(member.row.id, {}).items():
+            words += [kind, wording.alert_name(kind), "silenced" * is_silenced]
+        return _joined(words)
+
+
+def _host_text(member: Member) -> str:
+    words = [*member.groups, member.driver_version, "simulated" * member.is_simulated]
+    words += [_gpu_text(name) for name in member.gpu_names]
+    words += [name for shown in member.environments for name in shown[:3]]
+    stacks = {placed.stack for placed in member.outline.judged}
+    words += [line for s in stacks for o in outcomes_of(s) for line in _outcome_text(o).split("\n")]
+    return _joined(words)
+
+
+def _outcome_text(outcome: Outcome) -> str:
+    names = [outcome.framework, wording.framework(outcome.framework), _gpu_text(outcome.gpu)]
+    versions = [outcome.version, outcome.cuda_version, outcome.cudnn_version]
+    loads = ["CUDA" * bool(outcome.cuda_version), "cuDNN" * bool(outcome.cudnn_version)]
+    return _joined([*names, *versions, *loads, outcome.cause])
+
+
+def _gpu_text(name: str) -> str:
+    return f"{name} {name.replace(' ', '')}"
+
+
+def _joined(words: Iterable[str]) -> str:
+    return "\n".join(dict.fromkeys(words)).casefold()

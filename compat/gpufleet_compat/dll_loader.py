@@ -69,7 +69,7 @@ class DllProcess(Process):
         self._searches_path_for_python = older(environment.python_version, "3.8")
         application = application_folder(environment)
         self._application = [] if self._is_from_store else [(application, APPLICATION)]
-        self._system = [(folder, SYSTEM) for folder in files.system.default_folders]
+        self._system = [(folder, SYSTEM) for folder in files.system.default_folders or [""]]
         self.added: list[str] = []
         # conda's Python does this as it starts, activated or not.
         if application and environment.kind in ("conda", "venv"):
@@ -135,14 +135,18 @@ class DllProcess(Process):
                         queue.append(found)
 
     def _search(self, name: str, caller: Loaded, order: Order, at_import: bool) -> Loaded | None:
-        files, doubts = self.files, []
-        if files.system.probe.state in (Probe.UNREADABLE, Probe.NOT_COLLECTED):
-            doubts.append(f"System32 was not read: {files.system.probe.detail}")
+        files = self.files
+        doubts: list[str] = []
         for folder, via in order:
             key = paths.key(folder)
             if library := files.by_folder.get(key, {}).get(name):
                 return Loaded(library, folder, via, caller, tuple(doubts))
-            if UNKNOWABLE in folder:
+            if via == SYSTEM and files.system.probe.state in (
+                Probe.UNREADABLE,
+                Probe.NOT_COLLECTED,
+            ):
+                doubts.append(f"System32 was not read: {files.system.probe.detail}")
+            elif UNKNOWABLE in folder:
                 doubts.append(f"part of {PATH} cannot be told by reading")
             elif key in files.unreadable:
                 doubts.append(files.unreadable[key])

@@ -23,6 +23,10 @@ class Launch:
     def doubts(self) -> list[str]:
         return [doubt for source in self.sources for doubt in source.doubts]
 
+    def last_to_set(self, variable: str) -> str:
+        setters = (s.origin for s in reversed(self.sources) if variable in s.variables)
+        return next(setters, "the environment")
+
     def origin_of(self, variable: str, entry: str) -> str:
         """The first source that put `entry` into a variable."""
 

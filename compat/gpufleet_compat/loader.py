@@ -1,13 +1,14 @@
 """glibc's dynamic loader, replayed over facts.
 
-For each name, in order: a library already loaded; the RPATH of the caller, of what loaded it, and
-of the executable, unless the caller has a RUNPATH; LD_LIBRARY_PATH; the caller's own RUNPATH;
-ld.so.cache; the default folders. A library opened with `dlopen` inherits only the executable's.
+For each name, in order: a library already loaded, as by LD_PRELOAD; the RPATH of the caller, of
+what loaded it, and of the executable, unless the caller has a RUNPATH; LD_LIBRARY_PATH; the
+caller's own RUNPATH; ld.so.cache; the default folders. A library opened with `dlopen` inherits
+only the executable's.
 """
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from gpufleet_compat.nvidia import as_spelt
@@ -16,6 +17,7 @@ from gpufleet_proto.facts_pb2 import Environment, Folder, Library, Probe, System
 from gpufleet_proto.variables import UNKNOWABLE
 
 LIBRARY_PATH = "LD_LIBRARY_PATH"
+PRELOAD = "LD_PRELOAD"
 CACHE = "ld.so.cache"
 
 
@@ -57,6 +59,7 @@ class Files:
             for folder in self.folders
             for library in folder.libraries
         }
+        self.preloads = {library.path: library for library in environment.preloads}
         self.cached = {library.name: library for library in reversed(system.cache)}
         self.unreadable = {
             paths.key(folder.path): folder.probe.detail
@@ -85,11 +88,49 @@ class Process:
         self.library_path = list(library_path)
         self.loaded: dict[str, Loaded] = {}
         self.missing: dict[str, Missing] = {}
+        # In memory from the start. Each joins `loaded` once the framework asks for its name.
+        self.preloaded: dict[str, Loaded] = {}
+        self._preload_doubts: tuple[str, ...] = ()
+
+    def anew(self) -> "Process":
+        """Return this process as it was when it started."""
+        fresh = Process(self.files, self.executable, self.library_path)
+        fresh.preloaded, fresh._preload_doubts = self.preloaded, self._preload_doubts
+        return fresh
+
+    def preload(self, entries: Sequence[str]) -> None:
+        """Load LD_PRELOAD's entries, and then what they need. One that is not there is skipped."""
+        start, doubts = self.anew(), []
+        for entry in entries:
+            library = self._preload_named(entry)
+            if library and library.probe.state == Probe.UNREADABLE:
+                doubts.append(library.probe.detail)
+            elif library:
+                opened = Loaded(library, paths.parent(library.path), PRELOAD, None, tuple(doubts))
+                start.loaded.setdefault(library.name, opened)
+        start._add_dependencies(list(start.loaded.values()), at_import=True)
+        self.preloaded, self._preload_doubts = start.loaded, tuple(doubts)
+        # Python itself does not start without these.
+        self.missing.update(start.missing)
+
+    def _preload_named(self, entry: str) -> Library | None:
+        files = self.files
+        if entry in files.preloads or "/" in entry:
+            return files.preloads.get(entry)
+        program = Loaded(self.executable)
+        folders = [folder for folder, _ in self.search_path(program)]
+        copies = [files.preloads.get(f"{folder.rstrip('/')}/{entry}") for folder in folders]
+        copies.append(files.cached.get(entry))
+        copies += [files.preloads.get(f"{path}/{entry}") for path in files.system.default_folders]
+        return next(filter(None, copies), None)
 
     def open_file(self, library: Library, *, at_import: bool = True) -> Loaded:
         """`dlopen` with a path."""
         folder = paths.parent(library.path)
-        opened = Loaded(library, folder, "a path in the framework's code")
+        opened = Loaded(
+            library, folder, "a path in the framework's code", None, self._preload_doubts
+        )
+        opened = self.preloaded.get(library.name, opened)
         if library.name not in self.loaded:
             self._add(library.name, opened, at_import)
         return self.loaded[library.name]
@@ -97,14 +138,12 @@ class Process:
     def open_name(self, name: str, caller: Loaded) -> Loaded | None:
         """`dlopen` with a bare name."""
         if name not in self.loaded and (found := self._find(name, caller, at_import=False)):
-            self._add(
-                name, Loaded(found.library, found.folder, found.via, None, found.doubts), False
-            )
+            self._add(name, replace(found, needed_by=None), False)
         return self.loaded.get(name)
 
     def would_miss(self, name: str, caller: Loaded) -> Missing | None:
         """What `open_name` would lack. Nothing is loaded."""
-        trial = Process(self.files, self.executable, self.library_path)
+        trial = self.anew()
         trial.open_name(name, caller)
         return trial.missing.get(name)
 
@@ -122,7 +161,10 @@ class Process:
 
     def _add(self, name: str, opened: Loaded, at_import: bool) -> None:
         self.loaded[name] = opened
-        queue = deque([opened])
+        self._add_dependencies([opened], at_import)
+
+    def _add_dependencies(self, callers: list[Loaded], at_import: bool) -> None:
+        queue = deque(callers)
         while queue:
             caller = queue.popleft()
             for needed in caller.library.needed:
@@ -131,8 +173,9 @@ class Process:
                     queue.append(found)
 
     def _find(self, name: str, caller: Loaded, at_import: bool) -> Loaded | None:
-        files = self.files
-        doubts: list[str] = []
+        if name in self.preloaded:
+            return self.preloaded[name]
+        files, doubts = self.files, list(self._preload_doubts)
         defaults = [(folder, "the default folders") for folder in files.system.default_folders]
         for folder, via in [*self.search_path(caller), ("", CACHE), *defaults]:
             if via == CACHE:
@@ -145,7 +188,7 @@ class Process:
             if library:
                 return Loaded(library, folder, via, caller, tuple(doubts))
             if UNKNOWABLE in folder:
-                doubts.append(f"part of {LIBRARY_PATH} cannot be told by reading")
+                doubts.append(f"part of {via} cannot be told by reading")
             elif folder.rstrip("/") in files.unreadable:
                 doubts.append(files.unreadable[folder.rstrip("/")])
         self.missing.setdefault(name, Missing(name, caller.library, at_import, tuple(doubts)))

@@ -8,9 +8,10 @@ from gpufleet_compat import nvidia
 from gpufleet_compat.dll_loader import PATH, ZLIB, DllProcess, dll_path_of
 from gpufleet_compat.frameworks.base import Framework, Install, Needs
 from gpufleet_compat.launches import Launch
-from gpufleet_compat.loader import LIBRARY_PATH, Files, Loaded, Process, library_path_of
+from gpufleet_compat.loader import LIBRARY_PATH, PRELOAD, Files, Loaded, Process, library_path_of
 from gpufleet_compat.versions import dotted, minor_of, numbers, older
 from gpufleet_proto.facts_pb2 import Build, Environment, Library
+from gpufleet_proto.variables import preloads_in
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,7 @@ class Stack:
             return load
         path = [*first, *library_path_of(variables.get(LIBRARY_PATH, "")), *last]
         process = Process(self.files, self.environment.interpreter, path)
+        process.preload(preloads_in(variables.get(PRELOAD, "")))
         return self._at_first_use(process, self.framework.load(process, self.install, self.needs))
 
     def _at_first_use(self, process: Process, caller: Loaded) -> Load:
@@ -117,6 +119,8 @@ class Stack:
         origin = ""
         if loaded.via in (LIBRARY_PATH, PATH):
             origin = f", set by {self.launch.origin_of(loaded.via, loaded.folder)}"
+        elif loaded.via == PRELOAD:
+            origin = f", set by {self.launch.last_to_set(PRELOAD)}"
         what = package or (f"version {library.version}" if library.version else "")
         which = f" ({what})" if what else ""
         return f"The loader picks {library.path}{which} by {loaded.via}{origin}."

@@ -14,6 +14,7 @@ ALLOWED: Final[tuple[str, ...]] = (
     "CUDA_VISIBLE_DEVICES",
     "JAX_PLATFORMS",
     "JAX_SKIP_CUDA_CONSTRAINTS_CHECK",
+    "LD_PRELOAD",
     "PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION",
     "PYTHONNOUSERSITE",
     "PYTHONUSERBASE",
@@ -47,6 +48,11 @@ def folders_in(search_path: str, os: str = "linux") -> list[str]:
         bare = (entry.replace('"', "").strip() for entry in entries)
         return [ntpath.normpath(entry) for entry in bare if paths.is_windows(entry)]
     return [entry for entry in entries if entry.startswith("/")]
+
+
+def preloads_in(ld_preload: str) -> list[str]:
+    """Return the entries of LD_PRELOAD, which glibc splits at spaces and colons."""
+    return [entry for entry in re.split("[ :]", ld_preload) if entry]
 
 
 def xla_data_folder(xla_flags: str) -> str | None:

@@ -51,6 +51,14 @@ KNOWABLE = [
     "for one in /x /y; do export LD_LIBRARY_PATH=$one:$LD_LIBRARY_PATH; done",
     'for file in "$HOME"/parts/*.sh; do . "$file"; done',
     "source ~/parts/one.sh",
+    "if [ -f ~/parts/one.sh ]; then . ~/parts/one.sh; fi",
+    "[[ -r ~/parts/one.sh && -d ~ ]] && export LD_LIBRARY_PATH=/both",
+    '[ -d ~ ] && [ ! -e ~/"no such" ] && export LD_LIBRARY_PATH=/home',
+    '[ -s "$HOME/parts/one.sh" -a -d ${HOME}/parts ] && export LD_LIBRARY_PATH=/by-variable',
+    '[ -f "~/parts/one.sh" ] || export LD_LIBRARY_PATH=/quoted-tilde',
+    '[ "$HOME" = ~ ] && test -d ~/parts && export LD_LIBRARY_PATH=/same',
+    "[ -f parts/one.sh ] && export LD_LIBRARY_PATH=/relative",
+    "[ -d ~root ] && export LD_LIBRARY_PATH=~root/lib:~no-such-user/lib",
     "for one in $HOME/p*/*.sh; do export LD_LIBRARY_PATH=$one:$LD_LIBRARY_PATH; done",
     "export LD_LIBRARY_PATH=$(dirname /opt/cuda/bin)/lib:`echo /ticks`",
     'export LD_LIBRARY_PATH="${LD_LIBRARY_PATH#/a:}"',
@@ -65,7 +73,7 @@ UNKNOWABLE_SCRIPTS = [
     "export LD_LIBRARY_PATH=$(find /opt -name lib64 | head -1)",
     'eval "$(some-tool env)"',
     'source "$(some-tool --where)/setup.sh"',
-    "if some-tool; then export LD_LIBRARY_PATH=/maybe; fi",
+    "if some-tool; then export LD_LIBRARY_PATH=~/cuda; fi",
     "while read folder; do export LD_LIBRARY_PATH=$folder; done < ~/folders",
 ]
 HARMLESS = [
@@ -75,6 +83,10 @@ HARMLESS = [
     'if some-tool; then alias ll="ls -l"; fi',
     'export SECRET="$(pass show key)"',
     "[ -f ~/.missing ] && . ~/.missing",
+    '[ -x /usr/bin/env ] && eval "$(SHELL=/bin/sh lesspipe)"',
+    'test -r ~/.dircolors && eval "$(dircolors -b ~/.dircolors)" || eval "$(dircolors -b)"',
+    'export NVM_DIR="$HOME/.nvm"; [ -s "$NVM_DIR/nvm.sh" ] && \\. "$NVM_DIR/nvm.sh"',
+    'eval "$(fnm env)"; eval "$(mise activate bash)"; source <(kubectl completion bash)',
 ]
 
 
@@ -92,7 +104,11 @@ def assert_agrees_with_bash(home, script):
     ours = read(home, script).environment().get("LD_LIBRARY_PATH")
     command = [require("bash"), "--norc", "-c", f". {home}/script.sh; printenv LD_LIBRARY_PATH"]
     real = subprocess.run(
-        command, env={"HOME": str(home), "PATH": "/usr/bin:/bin"}, capture_output=True, text=True
+        command,
+        env={"HOME": str(home), "PATH": "/usr/bin:/bin"},
+        cwd=home,
+        capture_output=True,
+        text=True,
     )
     assert ours == (real.stdout[:-1] if real.returncode == 0 else None), script
 
@@ -109,6 +125,7 @@ def test_random_scripts_read_as_bash_runs_them(tmp_path, seed):
 
 @pytest.mark.parametrize("script", UNKNOWABLE_SCRIPTS)
 def test_what_only_running_can_tell_is_marked_with_its_line(tmp_path, script):
+    write(tmp_path / "cuda/libcudnn.so.9")
     state = read(tmp_path, f"export LD_LIBRARY_PATH=/known\n{script}")
     assert UNKNOWABLE in state.environment()["LD_LIBRARY_PATH"]
     assert state.doubts[0].startswith(f"line 2 of {tmp_path}/script.sh")

@@ -8,8 +8,10 @@ import pytest
 
 from gpufleet_agent.libraries.folders import read_folders
 from gpufleet_agent.libraries.library import read_library
+from gpufleet_agent.libraries.preloads import read_preloads
 from gpufleet_compat.loader import Files, Process
 from gpufleet_proto.facts_pb2 import Environment, Library, Probe, SystemLibraries
+from gpufleet_proto.variables import preloads_in
 from tests.support.trees import elf, write
 
 # Names that no real toolkit on the machine has.
@@ -39,7 +41,7 @@ def search(chance, always=()):
     return {chance.choice(["rpath", "runpath"]): path} if path else {}
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(60))
 def test_the_model_picks_the_files_that_glibc_picks(tmp_path, seed):
     chance, root = random.Random(seed), tmp_path.resolve()
     kind = chance.choice(["rpath", "runpath"])
@@ -54,29 +56,47 @@ def test_the_model_picks_the_files_that_glibc_picks(tmp_path, seed):
             write(root / folder / name, elf(name, needed, **(search(chance) if needed else {})))
     library_path = [str(root / one) for one in chance.sample(FOLDERS, chance.randint(0, 1))]
     names = [RUNTIME, SOLVER]
+    # By path, by name, under another name than its soname, and not there at all.
+    renamed = write(root / "own/renamed.so.77", elf(RUNTIME))
+    entries = [root / "a" / SOLVER, root / "b" / BLAS, RUNTIME, renamed, root / "gone.so"]
+    entries = [str(entry) for entry in chance.sample(entries, chance.randint(0, 2) * (seed % 2))]
+    variables = {
+        "LD_LIBRARY_PATH": ":".join(library_path),
+        "LD_PRELOAD": chance.choice(": ").join(entries),
+    }
 
     real = subprocess.run(
         [program, entry, *names],
-        env={"LD_LIBRARY_PATH": ":".join(library_path)},
+        env=variables,
         capture_output=True,
         text=True,
     )
     mapped = {line.split()[-1] for line in real.stdout.splitlines() if line.endswith(".so.77")}
 
     environment = Environment(folders=read_folders(str(root / one) for one in (*FOLDERS, "tf")))
+    environment.interpreter.CopyFrom(read_library(str(program), executable=True))
+    environment.variable_sources.add(variables=variables)
+    environment.preloads.extend(read_preloads(environment, str(root)))
     files = Files(SystemLibraries(probe=Probe(state=Probe.READ)), environment)
-    process = Process(files, read_library(str(program), executable=True), library_path)
+    process = Process(files, environment.interpreter, library_path)
+    process.preload(preloads_in(variables["LD_PRELOAD"]))
+    if process.missing:
+        assert "error while loading shared libraries" in real.stderr
+        return
     process.open_file(read_library(str(entry)))
     for name in names:
         process.open_name(name, process.loaded[CALLER])
-    chosen = {one.library.path for one in process.loaded.values()} - {str(entry)}
+    chosen = {found.library.path for found in (process.preloaded | process.loaded).values()}
+    chosen -= {str(entry)}
 
     assert real.returncode == bool(process.missing)
     # glibc unloads a library whose dependency is missing; the model goes on, to name all that is.
     unloaded = {
         path for path in chosen if BLAS in process.missing and os.path.basename(path) == SOLVER
     }
-    assert chosen - unloaded == mapped
+    assert chosen - unloaded <= mapped
+    # A second preload of one soname is in memory too, but its symbols lose to the first's.
+    assert mapped - chosen <= set(entries[1:])
 
 
 def test_the_cache_comes_after_every_search_path_and_before_the_default_folders():

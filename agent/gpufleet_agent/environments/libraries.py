@@ -24,6 +24,7 @@ def candidate_folders(environment: Environment, sites: list[SiteFolder], home: s
     named = [root for found in settings for root in libraries.toolkits_named_by(found)]
 
     places = search_folders(environment.interpreter)
+    places += [path for preload in environment.preloads for path in search_folders(preload)]
     for build in builds:
         places += [path for entry in build.entry_points for path in search_folders(entry)]
     places += libraries.searched_folders(environment)

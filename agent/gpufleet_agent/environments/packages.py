@@ -65,6 +65,9 @@ def installed_in(site: str) -> list[Installed]:
         name = installed.package.name
         if _IS_FRAMEWORK.fullmatch(name) or name == "ml-dtypes" or not installed.package.version:
             _read_metadata(installed)
+        # With no version it would pass for one that the catalogue takes to be suitable.
+        if name in ("numpy", "protobuf", "jaxlib", "ml-dtypes") and not installed.package.version:
+            installed.package.version = "unknown"
     for name, paths in _VERSION_FILES.items():
         records = [installed for installed in found if installed.package.name == name]
         versions = (stated_version(f"{site}/{path}") for path in paths)

@@ -10,6 +10,7 @@ from gpufleet_agent.environments.packages import conda_packages
 from gpufleet_agent.environments.sites import SiteFolder, fixed_sites, variable_sites
 from gpufleet_agent.frameworks import READERS
 from gpufleet_agent.libraries.library import read_library
+from gpufleet_agent.libraries.preloads import read_preloads
 from gpufleet_agent.system import mounts, paths, variables
 from gpufleet_proto.facts_pb2 import Environment, Library, Probe, Site, VariableSource
 from gpufleet_proto.scan_pb2 import Account
@@ -53,6 +54,7 @@ def read_environment(
         last_changed=_last_changed(layout),
         manager=_manager(layout),
     )
+    environment.preloads.extend(read_preloads(environment, account.host_root))
     environment.folders.extend(candidate_folders(environment, sites, account.home))
     return environment
 

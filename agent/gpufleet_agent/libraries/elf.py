@@ -8,7 +8,7 @@ from gpufleet_agent.libraries.binary import Binary, damaged, foreign
 
 _PT_LOAD, _PT_DYNAMIC = 1, 2
 _DT_NEEDED, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ, _DT_RPATH, _DT_RUNPATH = 1, 5, 6, 10, 15, 29
-_DT_HASH, _DT_GNU_HASH = 4, 0x6FFFFEF5
+_DT_SONAME, _DT_HASH, _DT_GNU_HASH = 14, 4, 0x6FFFFEF5
 _SYMBOL_BYTES = 24
 
 # TensorFlow 2.21 has a RUNPATH of 20 KB.
@@ -43,6 +43,9 @@ class Elf(Binary):
 
     def needed(self) -> list[str]:
         return [self._string(value, 4096) for tag, value in self._tags if tag == _DT_NEEDED]
+
+    def soname(self) -> str | None:
+        return self._path(_DT_SONAME)
 
     def rpath(self) -> str | None:
         return self._path(_DT_RPATH)

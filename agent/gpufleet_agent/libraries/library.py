@@ -8,10 +8,10 @@ from gpufleet_agent.system import libraries
 from gpufleet_proto.facts_pb2 import Library
 
 
-def read_library(path: str, *, executable: bool = False) -> Library | None:
+def read_library(path: str, *, executable: bool = False, name: str | None = None) -> Library | None:
     """None for what the loader would pass over: a dangling link, another machine's code."""
     real_path = files.real_path(path)
-    library = Library(name=os.path.basename(path), path=path, probe=files.read())
+    library = Library(name=name or os.path.basename(path), path=path, probe=files.read())
     if real_path != path:
         library.real_path = files.shown(real_path)
     try:

@@ -15,6 +15,7 @@ _FILE_TESTS: dict[str, Callable[[str], bool]] = {
     "-f": files.is_file,
     "-e": files.is_there,
     "-L": lambda path: files.sign_of(path) != files.HIDDEN_SIGN and os.path.islink(path),
+    "-h": lambda path: _FILE_TESTS["-L"](path),
     "-r": lambda path: files.is_there(path) and os.access(path, os.R_OK),
     "-x": lambda path: files.is_there(path) and os.access(path, os.X_OK),
     "-s": lambda path: files.is_file(path) and os.path.getsize(path) > 0,
@@ -44,7 +45,7 @@ def test_command(node: Node, words: Words) -> bool | None:
         joins = part.is_named and part.start_byte == end
         tokens.append(tokens.pop() + text if joins else text)
         end = part.end_byte if part.is_named else -1
-    return test(tokens)
+    return test(tokens, words.home)
 
 
 def _parts(node: Node) -> list[Node]:
@@ -53,19 +54,21 @@ def _parts(node: Node) -> list[Node]:
     return [part for child in node.children for part in _parts(child)]
 
 
-def test(tokens: list[str]) -> bool | None:
+def test(tokens: list[str], home: str) -> bool | None:
+    """A relative path is taken from the home, where a login starts."""
     for operators, combine in ((("||", "-o"), either), (("&&", "-a"), both)):
         for index, token in enumerate(tokens):
             if token in operators and 0 < index < len(tokens) - 1:
-                return combine(test(tokens[:index]), test(tokens[index + 1 :]))
+                return combine(test(tokens[:index], home), test(tokens[index + 1 :], home))
     match tokens:
         case ["!", *rest] if rest:
-            return negated(test(rest))
+            return negated(test(rest, home))
         case [value] | ["-n", value]:
             return _is_filled(value)
         case ["-z", value]:
             return negated(_is_filled(value))
         case [operator, path] if operator in _FILE_TESTS and UNKNOWABLE not in path:
+            path = path and os.path.join(home, path)
             files.note(path)
             return path.startswith("/") and _FILE_TESTS[operator](path)
         case [value, "=" | "==", pattern]:

@@ -20,15 +20,20 @@ MAX_STEPS = 20_000
 MAX_DEPTH = 8
 
 # What a script must say before it can be worth the doubt that the rest of it would raise.
-MENTIONS_LIBRARIES = re.compile(r"LD_LIBRARY_PATH|\b(?:module|ml|spack)\s+(?:load|add|restore)\b")
+MENTIONS_LIBRARIES = re.compile(
+    r"LD_LIBRARY_PATH|LD_PRELOAD|\b(?:module|ml|spack)\s+(?:load|add|restore)\b"
+)
+_MAY_SET_LIBRARIES = re.compile(rf"{MENTIONS_LIBRARIES.pattern}|(?:^|\s)(?:source|\.)\s")
 _LARGE_SCRIPT_BYTES = 12 << 10
 # Start-up hooks that nearly every home has, and that leave the library path alone.
 _HARMLESS = re.compile(
     r"conda|mamba|pyenv|rbenv|nodenv|dircolors|lesspipe|ssh-agent|keychain|direnv|starship|zoxide"
-    r"|atuin|fzf|brew|locale|complet|oh-my-|p10k|nvm|thefuck|sdkman|byobu|gcloud|virtualenvwrapper",
+    r"|atuin|fzf|brew|locale|complet|oh-my-|p10k|nvm|thefuck|sdkman|byobu|gcloud|virtualenvwrapper"
+    r"|\b(?:fnm|jenv|goenv|plenv|mise|asdf|opam|luarocks|mcfly|gpg-agent|local::lib)\b",
     re.IGNORECASE,
 )
 _BARE_VARIABLE = re.compile(r"(?<![\\$])\$([A-Za-z_]\w*|\d)", re.ASCII)
+_TILDE_IN_TEST = re.compile(r"((?:\[|\s-[a-zA-Z]|\s[=!]?=)[ \t]+)(~[\w.-]*)(?=[/\s])")
 _CONTINUED = re.compile(r"^(?:[^#\n]*\\\n)+.*", re.MULTILINE)
 _CONDA_HOOK = re.compile(
     r"""^[^#\n]*?[('"](/[^'"\n]{1,500})/bin/conda['" ]+shell\.""", re.MULTILINE
@@ -79,10 +84,14 @@ class Shell:
         """The grammar would split both $A:$B/lib and a word that goes on in the next line."""
         # The lines that are joined come back as empty ones, so that line numbers hold.
         code = _CONTINUED.sub(lambda m: m[0].replace("\\\n", "") + "\n" * m[0].count("\n"), code)
+        # In a test it would take a tilde for arithmetic's operator.
+        code = _TILDE_IN_TEST.sub(r"\1$(echo \2)", code)
         return self._parser.parse(_BARE_VARIABLE.sub(r"${\1}", code).encode()).root_node
 
     def _call(self, body: Node, script: str, scoped: dict[str, str]) -> None:
         if len(self._scripts) >= MAX_DEPTH:
+            if _MAY_SET_LIBRARIES.search(text_of(body)):
+                self.state.lose_track(f"{script} nests too deeply to follow")
             return
         outer = {name: self.state.values.get(name, "") for name in scoped}
         self.state.values.update(scoped)
@@ -234,7 +243,7 @@ class Shell:
             case ["return" | "exit", *_] if self._certain:
                 raise _Return
             case ["test", *tokens]:
-                return conditions.test(tokens)
+                return conditions.test(tokens, self._words.home)
             case ["true" | ":" | "false", *_]:
                 return name != "false"
             case _ if name in self._functions:

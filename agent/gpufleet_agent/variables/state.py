@@ -1,10 +1,22 @@
 """A shell's variables, where a value may be partly unknowable."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from gpufleet_proto.variables import ALLOWED, SEARCH_PATHS, UNKNOWABLE
+from gpufleet_agent import files
+from gpufleet_agent.environments.packages import installed_in
+from gpufleet_agent.libraries.preloads import may_be_cuda
+from gpufleet_agent.libraries.shared_object import is_relevant
+from gpufleet_proto.variables import ALLOWED, SEARCH_PATHS, UNKNOWABLE, preloads_in
 
 MAX_VALUE_CHARACTERS = 16 << 10
+_HARMLESS_ENTRY: dict[str, Callable[[str], bool]] = {
+    "LD_LIBRARY_PATH": lambda e: (
+        UNKNOWABLE not in e and not any(map(is_relevant, files.names_in(e)))
+    ),
+    "LD_PRELOAD": lambda e: not any(map(may_be_cuda, preloads_in(e))),
+    "PYTHONPATH": lambda e: UNKNOWABLE not in e and not installed_in(e),
+}
 
 
 @dataclass
@@ -31,7 +43,7 @@ class ShellState:
             return
         if value and len(value) > MAX_VALUE_CHARACTERS:
             value = UNKNOWABLE
-        if not certain:
+        if not certain and not _only_adds_what_is_harmless(name, old, value):
             value = _either(old, value) if name in SEARCH_PATHS else UNKNOWABLE
         if value is None:
             self.values.pop(name)
@@ -46,6 +58,18 @@ class ShellState:
         for name in ("LD_LIBRARY_PATH", "PATH"):
             self.export({name: _either(self.values.get(name), None)})
         self.doubts.append(why)
+
+
+def _only_adds_what_is_harmless(name: str, old: str | None, new: str | None) -> bool:
+    """Return True if a verdict would be the same with either value."""
+    is_harmless = _HARMLESS_ENTRY.get(name)
+    if not is_harmless or new is None:
+        return False
+    before, after = (list(filter(None, value.split(":"))) for value in (old or "", new))
+    try:
+        return [e for e in before if not is_harmless(e)] == [e for e in after if not is_harmless(e)]
+    except OSError:
+        return False
 
 
 def _either(old: str | None, new: str | None) -> str:

@@ -65,9 +65,15 @@ class Words:
                 words += _matching_paths(piece) or [piece]
         return words
 
+    @property
+    def home(self) -> str:
+        return self._state.values.get("HOME", "")
+
     def _tilde(self, word: str) -> str:
-        home = self._state.values.get("HOME", "")
-        return re.sub(r"(^|:)~(?=/|:|$)", lambda match: match[1] + home, word)
+        def home_of(match: re.Match[str]) -> str:
+            return files.shown(os.path.expanduser(match[0])) if match[1] else self.home
+
+        return re.sub(r"(?<![^:])~([\w.-]*)(?=/|:|$)", home_of, word)
 
     def _joined(self, node: Node, start: int, end: int) -> str:
         """The part of a node between two offsets, with its children expanded."""
@@ -137,7 +143,8 @@ def _matching_paths(pattern: str) -> list[str]:
             paths = [path for path in listed if fnmatchcase(os.path.basename(path), part)]
         else:
             paths = [os.path.join(folder, part) for folder in paths]
-        del paths[_MAX_MATCHES:]
+        if len(paths) > _MAX_MATCHES:
+            return [UNKNOWABLE]
     return list(filter(files.exists, paths))
 
 

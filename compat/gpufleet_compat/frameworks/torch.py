@@ -64,7 +64,7 @@ class Torch(Framework):
     def load(self, process: Process, install: Install, needs: Needs) -> Loaded:
         build = install.build
         first = build.entry_points[:1]
-        trial = Process(process.files, process.executable, process.library_path)
+        trial = process.anew()
         open_entry_points(trial, first)
         if build.preloads_on_failure and any(nvidia.library_of(n) != "cuda" for n in trial.missing):
             preload(process, install, _PIP_LIBRARIES, needs.cuda)

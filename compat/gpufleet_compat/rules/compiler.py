@@ -6,7 +6,7 @@ The order in which it searches changes between releases, so any copy that it cou
 from collections.abc import Iterator
 
 from gpufleet_compat import nvidia
-from gpufleet_compat.findings import Fix, finding, unknown
+from gpufleet_compat.findings import TRY_IT, Fix, finding, unknown
 from gpufleet_compat.fixes import commands
 from gpufleet_compat.fixes.driver import install_driver
 from gpufleet_compat.fixes.installing import pip_requirement
@@ -16,7 +16,7 @@ from gpufleet_compat.rules.evidence import RUN_IT
 from gpufleet_compat.stack import Stack
 from gpufleet_compat.versions import minor_of, numbers, older
 from gpufleet_proto import paths
-from gpufleet_proto.facts_pb2 import CompilerPart
+from gpufleet_proto.facts_pb2 import CompilerPart, Probe
 from gpufleet_proto.variables import UNKNOWABLE, folders_in, xla_data_folder
 from gpufleet_proto.verdicts_pb2 import Finding
 
@@ -53,6 +53,10 @@ def compiler_is_there(stack: Stack, machine: Machine) -> Iterator[Finding]:
             )
             symptom = f"ptxas does not support CC {machine.capability}"
             yield _lacking(stack, machine, problem, symptom, assemblers)
+    elif needs.compiles != "rarely" and fitting and not any(p.HasField("version") for p in fitting):
+        summary = f"The version of ptxas is not known, so it may not suit {machine.gpu_name}."
+        why = f"No version.json, package or folder name gives the version of {fitting[0].path}."
+        yield unknown(summary, why, cause="cuda-compiler", fix=TRY_IT)
     elif fitting and needs.compiles == "always" and older(stack.build.version, "0.4.32"):
         yield from _outruns_driver(stack, machine, fitting[0])
 
@@ -107,6 +111,9 @@ def _lacking(
     evidence = [f"{part.path} is version {part.version}." for part in unfit] or [
         f"It looks under {_FLAG} in XLA_FLAGS, /usr/local/cuda, and on PATH."
     ]
+    if stack.files.system.probe.state == Probe.UNREADABLE:
+        why = f"The host's toolkits were not read: {stack.files.system.probe.detail}."
+        return unknown(f"{problem} in what was read.", why, cause="cuda-compiler", fix=TRY_IT)
     is_fatal = stack.needs.compiles == "always"
     if is_fatal and UNKNOWABLE in variables.get("XLA_FLAGS", "") + variables.get("PATH", ""):
         summary = f"{problem}, unless a script adds it."

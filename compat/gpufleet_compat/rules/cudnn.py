@@ -3,18 +3,20 @@
 None of this shows when devices are listed. It fails at the first convolution.
 """
 
+import re
 from collections.abc import Iterator
 
 from gpufleet_compat import nvidia
 from gpufleet_compat.findings import TRY_IT, finding, unknown
 from gpufleet_compat.fixes.wanted import cudnn_wanted
+from gpufleet_compat.loader import Loaded
 from gpufleet_compat.machine import Machine
 from gpufleet_compat.rules.architecture import no_build_for_gpu
 from gpufleet_compat.rules.evidence import wrong_copy
 from gpufleet_compat.stack import Stack
 from gpufleet_compat.versions import agree, dotted, minor_of, numbers, older
+from gpufleet_compat.vocabulary import rank
 from gpufleet_proto import paths
-from gpufleet_proto.facts_pb2 import Probe
 from gpufleet_proto.verdicts_pb2 import Finding
 
 # No build can have been made against a later one.
@@ -24,9 +26,11 @@ _NOT_INITIALISED = "Could not create cudnn handle, or CUDNN_STATUS_NOT_INITIALIZ
 
 def cudnn_fits(stack: Stack, machine: Machine) -> Iterator[Finding]:
     cudnn = stack.load.cudnn
-    if cudnn and cudnn.library.probe.state == Probe.READ:
+    if cudnn and cudnn.was_read:
         checks = (_is_one_release, _is_for_this_cuda, _is_new_enough, _supports_gpu)
-        yield from next(filter(None, (list(check(stack, machine)) for check in checks)), [])
+        findings = [found for check in checks for found in check(stack, machine)]
+        # One is enough, since another cuDNN is the remedy for each.
+        yield from sorted(findings, key=lambda found: rank(found.status))[:1]
 
 
 def _is_one_release(stack: Stack, machine: Machine) -> Iterator[Finding]:
@@ -34,7 +38,11 @@ def _is_one_release(stack: Stack, machine: Machine) -> Iterator[Finding]:
     main, core = stack.load.chosen("cudnn"), stack.load.cudnn
     if main and core and main.folder != core.folder:
         ours, theirs = (dotted(numbers(one.library.version)[:3]) for one in (main, core))
-        if not agree(ours, theirs):
+        if not ours:
+            summary = "cuDNN's parts come from two folders, and may be of two releases."
+            seen = map(stack.explain_choice, (main, core))
+            yield unknown(summary, *seen, cause="cudnn-mismatch", fix=TRY_IT)
+        elif not agree(ours, theirs):
             summary = f"cuDNN {ours} would load the parts of cuDNN {theirs}."
             symptom = (
                 "Could not load library libcudnn_cnn: undefined symbol, "
@@ -47,8 +55,15 @@ def _is_one_release(stack: Stack, machine: Machine) -> Iterator[Finding]:
 
 def _is_for_this_cuda(stack: Stack, machine: Machine) -> Iterator[Finding]:
     cudnn, cuda = stack.load.cudnn, stack.needs.cuda
-    theirs = cudnn.library.built_for_cuda if cudnn else ""
-    if not (cudnn and cuda and theirs):
+    if not (cudnn and cuda):
+        return
+    by_name = "".join(re.findall(r"-cu(\d\d)$", cudnn.library.package.name))
+    theirs = cudnn.library.built_for_cuda or by_name
+    if not theirs:
+        # Before 7, a cuDNN does not say.
+        if not (_came_with_it(stack, cudnn) or older(stack.load.cudnn_version or "0", "7")):
+            summary = "The CUDA that its cuDNN is for is not known."
+            yield unknown(summary, stack.explain_choice(cudnn), cause="cudnn-mismatch", fix=TRY_IT)
         return
     # It carries a CUDA runtime of its own, which the driver must be able to run.
     driver = nvidia.minimum_driver(theirs, machine.driver_os)
@@ -58,6 +73,14 @@ def _is_for_this_cuda(stack: Stack, machine: Machine) -> Iterator[Finding]:
             f"{stack.title} is built for CUDA {minor_of(cuda)}, and its cuDNN for CUDA {theirs}."
         )
         yield wrong_copy(stack, machine, cudnn, "cudnn-mismatch", summary, _NOT_INITIALISED)
+
+
+def _came_with_it(stack: Stack, cudnn: Loaded) -> bool:
+    """Return True if the build's maker, conda's solver or a description chose this cuDNN."""
+    by_conda = any("cudnn" in package.name for package in stack.environment.conda_packages)
+    home = stack.environment.path if by_conda else stack.build.path
+    is_a_file = bool(paths.parent(cudnn.library.path))
+    return stack.is_described or not is_a_file or paths.is_under(cudnn.folder, home)
 
 
 def _is_new_enough(stack: Stack, machine: Machine) -> Iterator[Finding]:

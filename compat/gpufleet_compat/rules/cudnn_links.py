@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpufleet_compat import nvidia
-from gpufleet_compat.findings import Fix, finding
+from gpufleet_compat.findings import TRY_IT, Fix, finding, unknown
 from gpufleet_compat.fixes import commands
 from gpufleet_compat.loader import LIBRARY_PATH, Loaded
 from gpufleet_compat.machine import Machine
@@ -22,17 +22,26 @@ def unversioned_names_are_there(stack: Stack, _machine: Machine) -> Iterator[Fin
     load, glibc = stack.load, stack.files.system.glibc_version
     part = load.chosen("cudnn_cnn_infer")
     name = _ASKS_FOR.get(minor_of(load.cudnn_version))
-    if not (part and part.was_read and name and glibc):
+    # A description does not say which links there are.
+    if not (part and part.was_read and name) or stack.is_described:
         return
     # It could do without NVRTC, but takes what newer glibcs leave in `dlerror` for a failure.
     if name == "libnvrtc.so" and (older(glibc, "2.34") or _opens_the_part_itself(stack)):
         return
+    if stack.install.os == "windows" or not (missing := load.process.would_miss(name, part)):
+        return
     library = nvidia.library_of(name)
     real = load.chosen(library)
-    # A driver that lies on no search path was not read.
-    if (library == "cuda" and not real) or not (missing := load.process.would_miss(name, part)):
-        return
     cause: Cause = "driver-missing" if library == "cuda" else "cuda-missing"
+    if not glibc or (library == "cuda" and not real):
+        why = (
+            "The driver's folder is on no search path, and was not read."
+            if glibc
+            else "This host's agent reports neither glibc's version nor such links."
+        )
+        summary = f"cuDNN {load.cudnn_version} needs {name}, which was not looked for."
+        yield unknown(summary, why, cause=cause, fix=TRY_IT)
+        return
     if missing.doubts:
         yield may_be_missing(stack, [missing], cause)
         return

@@ -6,7 +6,7 @@ from gpufleet_compat import nvidia
 from gpufleet_compat.dll_loader import PATH, is_from_store
 from gpufleet_compat.findings import Fix, finding, unknown
 from gpufleet_compat.fixes.libraries import for_wrong_copy
-from gpufleet_compat.loader import LIBRARY_PATH, Loaded, Missing
+from gpufleet_compat.loader import LIBRARY_PATH, PRELOAD, Loaded, Missing
 from gpufleet_compat.machine import Machine
 from gpufleet_compat.stack import Stack
 from gpufleet_compat.vocabulary import Cause
@@ -24,6 +24,13 @@ def may_be_missing(stack: Stack, missing: list[Missing], cause: Cause) -> Findin
     reasons = _reasons(stack, missing[0].doubts)
     summary = f"It needs {names}, which may or may not be on the library path."
     return unknown(summary, *reasons, cause=cause, fix=RUN_IT)
+
+
+def may_be_shadowed(stack: Stack, chosen: list[Loaded]) -> Finding:
+    names = listed([loaded.library.name for loaded in chosen])
+    summary = f"It finds {names}, but a place that could not be read is searched first."
+    evidence = [*_reasons(stack, chosen[0].doubts), stack.explain_choice(chosen[0])]
+    return unknown(summary, *evidence, fix=RUN_IT)
 
 
 def listed(names: list[str]) -> str:
@@ -83,8 +90,19 @@ def wrong_copy(
         return unknown(
             f"{summary} Another copy may come first.", *seen, *reasons, cause=cause, fix=RUN_IT
         )
-    mend = for_wrong_copy(stack, machine, chosen)
+    if preload := _preload_behind(chosen):
+        origin = stack.launch.last_to_set(PRELOAD)
+        mend = Fix(f"Take {preload.library.path} out of {PRELOAD}, in {origin}.")
+    else:
+        mend = for_wrong_copy(stack, machine, chosen)
     return finding("broken", cause, summary, evidence=seen, symptom=symptom, fix=mend)
+
+
+def _preload_behind(loaded: Loaded | None) -> Loaded | None:
+    """Return the entry of LD_PRELOAD that is this library or brought it in."""
+    while loaded and loaded.via != PRELOAD:
+        loaded = loaded.needed_by
+    return loaded
 
 
 def _reasons(stack: Stack, doubts: tuple[str, ...]) -> list[str]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from gpufleet_compat.findings import Fix, finding
+from gpufleet_compat.findings import TRY_IT, Fix, finding, unknown
 from gpufleet_compat.fixes import commands
 from gpufleet_compat.fixes.other_builds import nearly_suiting, switch_build
 from gpufleet_compat.machine import Machine
@@ -19,6 +19,10 @@ _PLATFORMS = "JAX_PLATFORMS"
 def is_gpu_build(stack: Stack, machine: Machine) -> Iterator[Finding]:
     build = stack.build
     if build.uses_cuda:
+        return
+    if not build.HasField("uses_cuda"):
+        why = f"Nothing that was read under {build.path} says."
+        yield unknown(f"Whether {stack.title} is a GPU build is not known.", why, fix=TRY_IT)
         return
     evidence = [f"{build.distribution} {build.version} was built without CUDA."]
     if machine.os == "windows" and stack.framework.name == "torch":

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from packaging.requirements import Requirement
 
 from gpufleet_compat import kernels
-from gpufleet_compat.findings import Fix, finding
+from gpufleet_compat.findings import TRY_IT, Fix, finding, unknown
 from gpufleet_compat.fixes import commands
 from gpufleet_compat.fixes.packages import replace_package
 from gpufleet_compat.known_failures import avx_failures, concerns_gpu, known_failures
@@ -22,12 +22,19 @@ from gpufleet_proto.verdicts_pb2 import Finding
 def cpu_has_its_instructions(stack: Stack, machine: Machine) -> Iterator[Finding]:
     """What its code shows comes first: a build from source may or may not use AVX."""
     host, build = machine.snapshot.host, stack.build
-    if host.cpu_flags_probe.state != Probe.READ or host.architecture != "x86_64":
+    if host.architecture not in ("x86_64", ""):
         return
     rows = [row for row in _rows(stack) if "cpu_lacks" in row]
     if build.HasField("uses_avx"):
         rows = [*avx_failures(build.framework), *(one for one in rows if one["cpu_lacks"] != "avx")]
         rows = rows if build.uses_avx else []
+    if host.cpu_flags_probe.state != Probe.READ:
+        was_tried = host.probe.state == Probe.READ or host.cpu_flags_probe.state == Probe.UNREADABLE
+        if rows and was_tried and not host.simulated:
+            summary = f"{stack.title} needs a CPU with {rows[0]['cpu_lacks']}."
+            why = f"The CPU's flags were not read. {host.cpu_flags_probe.detail}".strip()
+            yield unknown(summary, why, cause="cpu-instructions", fix=TRY_IT)
+        return
     for row in rows:
         if row["cpu_lacks"] not in host.cpu_flags:
             steps = [commands.pip_install(stack, row["install"])] if "install" in row else []

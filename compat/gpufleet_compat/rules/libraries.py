@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpufleet_compat import nvidia
-from gpufleet_compat.findings import Fix, finding, unknown
+from gpufleet_compat.findings import TRY_IT, Fix, finding, unknown
 from gpufleet_compat.fixes.libraries import for_missing, missing_names
 from gpufleet_compat.fixes.wanted import cuda_wanted, cudnn_wanted
 from gpufleet_compat.loader import Missing
@@ -13,11 +13,12 @@ from gpufleet_compat.rules.evidence import (
     RUN_IT,
     listed,
     may_be_missing,
+    may_be_shadowed,
     where_it_looked,
     wrong_copy,
 )
 from gpufleet_compat.stack import Stack
-from gpufleet_compat.versions import older
+from gpufleet_compat.versions import minor_of, numbers, older
 from gpufleet_compat.vocabulary import Cause
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Probe
@@ -50,16 +51,52 @@ def opened_libraries_load(stack: Stack, machine: Machine) -> Iterator[Finding]:
     if not stack.needs.cuda:
         no_header = f"Neither the files under {stack.build.path} nor the catalogue say."
         yield unknown(f"The CUDA that {stack.title} needs is not known.", no_header, fix=RUN_IT)
+    elif not stack.needs.cudnn and stack.needs.opens and not stack.is_described:
+        no_header = f"Neither the files under {stack.build.path} nor the catalogue say."
+        yield unknown(f"The cuDNN that {stack.title} needs is not known.", no_header, fix=TRY_IT)
+    if not stack.build.entry_points:
+        why = f"No library under {stack.build.path} could be read as one for this machine."
+        yield unknown(f"Where {stack.title} looks for CUDA is not known.", why, fix=TRY_IT)
     yield from _missing(
         stack, machine, [process.missing[name] for name in missing_names(stack.load)]
     )
     yield from unreadable_libraries(stack, own=False)
+    yield from _preloads_of_other_releases(stack)
+    if not any(process.missing[name].doubts for name in missing_names(stack.load)):
+        yield from _chosen_copies_come_first(stack)
+
+
+def _preloads_of_other_releases(stack: Stack) -> Iterator[Finding]:
+    """A preloaded library's symbols win over those of a linked one, whatever its soname."""
+    process = stack.load.process
+    for name, preload in process.preloaded.items():
+        if name not in process.loaded and nvidia.is_nvidias(name):
+            used = stack.load.chosen(nvidia.library_of(name))
+            if used and used.needed_by:
+                summary = f"{name} is preloaded, and may take the calls to {used.library.name}."
+                yield unknown(summary, stack.explain_choice(preload), fix=TRY_IT)
+
+
+def _chosen_copies_come_first(stack: Stack) -> Iterator[Finding]:
+    """What could not be read, ahead of a library in the search, may hold another copy of it.
+
+    The driver's library belongs to the host, and has its own rule.
+    """
+    doubtful = [
+        loaded
+        for name, loaded in stack.load.process.loaded.items()
+        if loaded.doubts and nvidia.is_nvidias(name) and nvidia.library_of(name) != "cuda"
+    ]
+    if doubtful:
+        yield may_be_shadowed(stack, doubtful)
 
 
 def unreadable_libraries(stack: Stack, *, own: bool) -> Iterator[Finding]:
     """The framework's own, or NVIDIA's. Those of the driver and of Windows are left to them."""
     for name, loaded in stack.load.process.loaded.items():
-        is_meant = paths.is_under(loaded.library.path, paths.parent(stack.build.path))
+        in_site = paths.is_under(loaded.library.path, paths.parent(stack.build.path))
+        # conda keeps a framework's libraries in the prefix.
+        is_meant = in_site or not stack.loads_dlls
         if nvidia.is_nvidias(name):
             is_meant = not own and nvidia.library_of(name) != "cuda"
         if is_meant and not loaded.was_read:
@@ -125,15 +162,19 @@ def libraries_fit_each_other(stack: Stack, machine: Machine) -> Iterator[Finding
     linker = load.chosen("nvJitLink")
     for name, user in load.process.loaded.items():
         wanted = user.library.jitlink_interface
-        if (
-            linker
-            and linker.library.name in user.library.needed
-            and linker.library.jitlink_interface
-        ):
-            if older(linker.library.jitlink_interface, wanted):
+        if linker and linker.library.name in user.library.needed and wanted:
+            provided = linker.library.jitlink_interface or minor_of(linker.library.version)
+            if not provided:
                 summary = (
-                    f"{name} needs the nvJitLink of CUDA {wanted}, "
-                    f"and gets that of {linker.library.jitlink_interface}."
+                    f"{name} needs the nvJitLink of CUDA {wanted}; its own is of no known CUDA."
+                )
+                yield unknown(
+                    summary, stack.explain_choice(linker), cause="cuda-missing", fix=TRY_IT
+                )
+                break
+            if older(provided, wanted):
+                summary = (
+                    f"{name} needs the nvJitLink of CUDA {wanted}, and gets that of {provided}."
                 )
                 symptom = (
                     f"{name}: undefined symbol: __nvJitLinkComplete_{wanted.replace('.', '_')}"
@@ -142,7 +183,13 @@ def libraries_fit_each_other(stack: Stack, machine: Machine) -> Iterator[Finding
                 break
     runtime, minimum = load.chosen("cudart"), stack.needs.minimum_cuda
     checks = not stack.launch.variables.get("JAX_SKIP_CUDA_CONSTRAINTS_CHECK")
-    if runtime and minimum and checks and older(load.cuda_version or minimum, minimum):
+    if not (runtime and minimum and checks):
+        return
+    found = load.cuda_version or ""
+    if older(found, minimum):
         summary = f"{stack.title} needs CUDA {minimum} or later, and gets {load.cuda_version}."
         symptom = "Outdated CUDA installation found, and the job runs on the CPU"
         yield wrong_copy(stack, machine, runtime, "cuda-missing", summary, symptom)
+    elif numbers(minimum) > (*numbers(found), 0) and not stack.is_described:
+        summary = f"{stack.title} needs CUDA {minimum} or later, and which it gets is not known."
+        yield unknown(summary, stack.explain_choice(runtime), cause="cuda-missing", fix=TRY_IT)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from packaging.requirements import Requirement
 
 from gpufleet_compat.catalogue import PLACEHOLDER
-from gpufleet_compat.findings import Fix, finding
+from gpufleet_compat.findings import TRY_IT, Fix, finding, unknown
 from gpufleet_compat.fixes import commands
 from gpufleet_compat.fixes.packages import replace_package
 from gpufleet_compat.machine import Machine
@@ -18,6 +18,7 @@ from gpufleet_compat.requirements import lowest_allowed, parsed
 from gpufleet_compat.stack import Stack
 from gpufleet_compat.versions import agree, dotted, minor_of, numbers, older
 from gpufleet_proto.facts_pb2 import Package, Probe, Site
+from gpufleet_proto.variables import UNKNOWABLE
 from gpufleet_proto.verdicts_pb2 import Finding
 
 _CANNOT_IMPORT_WITHOUT = {"tensorflow": ("numpy", "protobuf"), "jax": ("numpy", "jaxlib")}
@@ -60,6 +61,14 @@ def interpreter_is_there(stack: Stack, _machine: Machine) -> Iterator[Finding]:
     if interpreter.probe.state == Probe.ABSENT:
         link = f"{interpreter.path} leads to {interpreter.real_path}, which is not there."
         yield _conflict("Its Python is gone.", link, "python: No such file or directory", anew)
+    elif interpreter.probe.state == Probe.UNREADABLE and not stack.loads_dlls:
+        yield unknown("Its Python could not be read.", f"{interpreter.probe.detail}.", fix=TRY_IT)
+    elif not environment.HasField("interpreter") and environment.kind in ("venv", "conda"):
+        why = f"{environment.path} holds no Python for this machine."
+        yield unknown("Which Python runs it is not known.", why, fix=TRY_IT)
+    elif now and not made_for:
+        why = f"{interpreter.path} leads to {interpreter.real_path}."
+        yield unknown("Which Python it was made for is not known.", why, fix=TRY_IT)
     elif now and not agree(now[1], made_for):
         yield _conflict(
             f"It was made for Python {made_for}, which has become {now[1]}.",
@@ -69,9 +78,45 @@ def interpreter_is_there(stack: Stack, _machine: Machine) -> Iterator[Finding]:
         )
 
 
+def _imports_are_known(stack: Stack) -> Iterator[Finding]:
+    """Every rule on packages rests on which copy Python finds first, and on its version."""
+    imports, build = stack.install.imports, stack.build
+    if unread := _unread_imports(stack):
+        summary = f"Which packages {stack.title} imports is not known."
+        yield unknown(summary, *unread, cause="package-conflict", fix=TRY_IT)
+    # A package from the catalogue has no version where pip would choose one that suits.
+    needed = _CANNOT_IMPORT_WITHOUT.get(stack.framework.name, ())
+    packages = filter(None, map(imports.package, (*needed, "ml-dtypes") if needed else ()))
+    unstated = [p.name for p in packages if p.version and not numbers(p.version)]
+    for name in unstated if numbers(build.version) else [build.distribution]:
+        why = "Neither its record nor its code states one."
+        mend = Fix("Install it again.")
+        yield unknown(
+            f"The version of {name} is not known.", why, cause="package-conflict", fix=mend
+        )
+
+
+def _unread_imports(stack: Stack) -> list[str]:
+    """Return what was not read of the import path, up to where all that it needs is found."""
+    unread, sought = [], {*_CANNOT_IMPORT_WITHOUT.get(stack.framework.name, ())}
+    if UNKNOWABLE in stack.launch.variables.get("PYTHONPATH", ""):
+        origin = stack.launch.last_to_set("PYTHONPATH")
+        unread.append(f"{origin} sets PYTHONPATH in a way that only running can tell.")
+    has_build = False
+    for site in stack.install.imports.sites:
+        if site.probe.state != Probe.READ:
+            unread.append(f"{site.path} was not read. {site.probe.detail}".strip())
+        sought -= {package.name for package in site.packages if not package.files_missing}
+        has_build = has_build or stack.build in site.builds
+        if has_build and not sought:
+            break
+    return unread
+
+
 def dependencies_fit(stack: Stack, _machine: Machine) -> Iterator[Finding]:
+    yield from _imports_are_known(stack)
     imports = stack.install.imports
-    all_read = all(site.probe.state == Probe.READ for site in imports.sites)
+    all_read = not _unread_imports(stack)
     for name in _CANNOT_IMPORT_WITHOUT.get(stack.framework.name, ()):
         if all_read and not imports.package(name):
             own_jaxlib = f"jaxlib=={dotted(numbers(stack.build.version))}"
@@ -136,6 +181,9 @@ def jax_parts_match(stack: Stack, _machine: Machine) -> Iterator[Finding]:
         yield _conflict(
             f"jax needs jaxlib {build.minimum_jaxlib} or later.", have, symptom, matching
         )
+    elif not build.minimum_jaxlib and older(jaxlib.version, version) and not stack.is_described:
+        summary = "The oldest jaxlib that this jax accepts is not known."
+        yield unknown(summary, have, cause="package-conflict", fix=matching)
     elif plugin and not agree(plugin.version, jaxlib.version) and not older(jaxlib.version, "0.6"):
         yield _conflict(
             "The CUDA plugin is of another release than jaxlib.",

@@ -6,7 +6,9 @@ import io
 import os
 import sys
 import traceback
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -24,6 +26,7 @@ _COMMANDS = {
     "up": "Start a server and this machine's agent, with no set-up.",
     "check": "Say which GPU stacks work: this machine's, or one that you describe.",
     "explain": "Say what a log's errors mean.",
+    "docs": "Print what a cause means, or a page of the manual.",
     "verify": "Really run an environment, and compare with its verdict.",
     "hosts": "List the fleet's workstations.",
     "envs": "List the verdicts on the fleet's environments.",
@@ -39,6 +42,7 @@ _COMMANDS = {
     "service": "Install the agent or the server as a service.",
     "token": "Make, list and revoke tokens.",
     "login": "Keep a token for the commands that ask the server.",
+    "page": "Print a one-time link that opens the page, signed in.",
     "retire": "Take a host out of the fleet.",
     "audit": "List what admins have done.",
     "backup": "Copy a live server's database and CA into one file.",
@@ -57,7 +61,30 @@ _SERVER_LIBRARIES = (
 )
 
 
+class _ClosedPipeError(Exception):
+    """Not an OSError, so that Click lets it through."""
+
+
+@contextmanager
+def _noticing_closed_pipe() -> Iterator[None]:
+    """Click and Rich answer one with status 1, which would say that a stack is broken."""
+    try:
+        yield
+    except (BrokenPipeError, SystemExit) as error:
+        if any(isinstance(cause, BrokenPipeError) for cause in (error, error.__context__)):
+            raise _ClosedPipeError from None
+        raise
+
+
 class _LazyGroup(click.Group):
+    @_noticing_closed_pipe()
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, args)
+
+    @_noticing_closed_pipe()
+    def invoke(self, ctx: click.Context) -> Any:
+        return super().invoke(ctx)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
@@ -113,10 +140,7 @@ def main() -> None:
         status = _run()
         for stream in filter(None, (sys.stdout, sys.stderr)):
             stream.flush()
-    except (BrokenPipeError, SystemExit) as error:
-        # Click and Rich answer a closed pipe with status 1, which would say that a stack is broken.
-        if not any(isinstance(cause, BrokenPipeError) for cause in (error, error.__context__)):
-            raise
+    except (BrokenPipeError, _ClosedPipeError):
         status = CLOSED_PIPE
         # Python flushes both streams again as it exits.
         for descriptor in (1, 2):
@@ -143,7 +167,7 @@ def _run() -> int:
         return _fail(str(error), BAD_INPUT)
     except ServerError as error:
         return _fail(str(error), SERVER_FAILED)
-    except BrokenPipeError:
+    except _ClosedPipeError:
         raise
     except OSError as error:
         return _fail(f"{error.filename or 'The system refused'}: {error.strerror}.", BAD_INPUT)

@@ -11,6 +11,7 @@ from tests.support.programs import require_root
 from tests.support.services import wait_until
 from tests.support.trees import Env, write
 from tests.support.workstation import assert_one_line_error
+from tools.stand_in import Card
 
 TORCH = """
 import os, types
@@ -93,3 +94,10 @@ def test_root_is_refused_another_users_environment(verify, station):
     os.chown(verify.env.path, 54321, 54321)
     assert_one_line_error(station.run("verify", verify.env.path), 2, "sudo -iu 54321")
     assert not marker.exists()
+
+
+def test_a_broken_gpu_that_the_run_did_not_use_still_counts(verify, station):
+    verify()
+    assert station.run("verify", verify.env.path).returncode == 0
+    station.install_driver(cards=[Card(), Card("Tesla K80", "3.7", slot=2)])
+    assert station.run("verify", verify.env.path).returncode == 1

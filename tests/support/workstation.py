@@ -62,7 +62,7 @@ class Workstation:
 
     def json(self, *arguments, **keywords):
         done = self.run(*arguments, "--json", **keywords)
-        assert done.returncode in (0, 1), done.stderr
+        assert done.returncode in (0, 1, 4), done.stderr
         return json.loads(done.stdout)
 
     def verdicts(self, *paths, library_path=None, **variables):

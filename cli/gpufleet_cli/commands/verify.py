@@ -2,13 +2,16 @@ from collections.abc import Sequence
 
 import click
 
+from gpufleet_cli.exit_status import exit_status
 from gpufleet_cli.local import read_this_machine
 from gpufleet_cli.options import DURATION, json_option, scope_options
 from gpufleet_cli.render.output import print_json
 from gpufleet_cli.render.runs import show_runs
 from gpufleet_cli.settings import config_option
-from gpufleet_cli.verifying.runner import chosen_environment, run_framework
+from gpufleet_cli.verifying.runner import Run, chosen_environment, run_framework
+from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.judge import judge
+from gpufleet_proto.verdicts_pb2 import Verdict
 
 
 @click.command("verify")
@@ -25,17 +28,33 @@ def command(
     """Really run the environment at PATH, as you, and compare with its verdict.
 
     It activates the environment and runs a small convolution with each of its frameworks, on
-    every GPU that the framework lists. It exits with 1 if a run fails, or silently uses the CPU.
+    every GPU that the framework lists. It exits with 1 if a run fails, or silently uses the CPU,
+    or else with 4 if something was neither judged nor run.
     """
     snapshot = read_this_machine([path], exclude, host_root)
     environment = chosen_environment(snapshot, path)
     verdicts = [verdict for verdict in judge(snapshot) if verdict.environment == environment.path]
+    by_framework: dict[str, list[Verdict]] = {}
+    for verdict in verdicts:
+        by_framework.setdefault(verdict.framework, []).append(verdict)
     runs = [
-        run_framework(environment, [one for one in verdicts if one.framework == framework], timeout)
-        for framework in dict.fromkeys(verdict.framework for verdict in verdicts)
+        run_framework(environment, on_gpus, timeout)
+        for framework, on_gpus in by_framework.items()
+        if framework in FRAMEWORKS
     ]
     if as_json:
         print_json(runs=[vars(run) for run in runs], verdicts=verdicts)
     else:
         show_runs(runs, verdicts)
-    return int(any(run.is_broken for run in runs))
+    statuses = [_status_after(run, by_framework[run.framework]) for run in runs]
+    ran_all = runs and len(runs) == len(by_framework)
+    return exit_status(statuses if ran_all else [*statuses, "unknown"])
+
+
+def _status_after(run: Run, verdicts: Sequence[Verdict]) -> str:
+    """A run settles the GPUs that it used. On any other, the verdict stands."""
+    if run.is_broken:
+        return "broken"
+    if run.outcome == "gpu":
+        return "ok" if len(run.devices) >= len(verdicts) else run.verdict
+    return "unknown" if run.verdict == "unknown" else "ok"

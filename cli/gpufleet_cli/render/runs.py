@@ -27,5 +27,7 @@ def show_runs(runs: Sequence[Run], verdicts: Sequence[Verdict]) -> None:
         page.line(_AGREEMENT[run.agrees], status(run.verdict), ".", indent=2)
         if run.is_broken and not run.agrees:
             page.findings(run.findings)
-    borne_out = {run.framework for run in runs if run.agrees}
-    verdict_details(page, [verdict for verdict in verdicts if verdict.framework in borne_out])
+    refuted = {run.framework for run in runs if run.agrees is False}
+    if not runs:
+        page.line("Nothing was run, as it has no framework that verify can run.")
+    verdict_details(page, [verdict for verdict in verdicts if verdict.framework not in refuted])

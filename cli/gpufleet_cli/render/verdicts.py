@@ -93,8 +93,10 @@ def show_limits(page: Page, not_judged: Sequence[str], assumed: Sequence[str]) -
         more = len(not_judged) - _MAX_NOT_JUDGED
         rest = f", and {more:,} more, which --json lists" if more > 0 else ""
         page.line(f"Not judged: {', '.join(not_judged[:_MAX_NOT_JUDGED])}{rest}.")
-    if assumed:
-        page.line(plain(f"Not given, and assumed to be suitable: {', '.join(assumed)}.", "dim"))
+    if left_open := [item for item in assumed if not item.endswith(".")]:
+        page.line(plain(f"Not given, and assumed to be suitable: {', '.join(left_open)}.", "dim"))
+    for sentence in (item for item in assumed if item.endswith(".")):
+        page.line(plain(f"Assumed: {sentence}", "dim"))
 
 
 def show_fleet_verdicts(verdicts: Sequence[Verdict], *, in_full: bool) -> None:

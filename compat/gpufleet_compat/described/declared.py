@@ -31,14 +31,13 @@ def fits(declared: Mapping[str, str], wanted: Mapping[str, Wanted]) -> bool:
     )
 
 
-def torch_required_by(companion: Wanted) -> str:
-    """Return the range of PyTorch that a pinned torchvision or torchaudio requires, or ""."""
+def torch_released_with(companion: Wanted) -> str:
+    """Return the series of PyTorch that a pinned torchvision or torchaudio is for, or ""."""
     if companion.is_nightly or len(numbers(companion.release)) < 2:
         return ""
     major, minor = numbers(companion.release)[:2]
-    # The bounds are those of the releases for which the numbering is known to hold.
-    if companion.name == "torchvision" and major == 0 and 5 <= minor <= 25:
-        return f"==2.{minor - 15}.*" if minor >= 15 else f"==1.{minor - 1}.*"
-    if companion.name == "torchaudio" and (0, 5) <= (major, minor) <= (2, 10):
-        return f"=={major or 1}.{minor}.*"
-    return ""
+    if (major, minor) < (0, 5):
+        return ""
+    if companion.name == "torchvision" and major == 0:
+        return f"2.{minor - 15}" if minor >= 15 else f"1.{minor - 1}"
+    return f"{major or 1}.{minor}"

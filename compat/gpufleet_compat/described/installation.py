@@ -1,6 +1,6 @@
 """What installing a list of packages would put in, and what of the list cannot be judged."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from packaging.requirements import Requirement
@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 from gpufleet_compat.catalogue import releases
 from gpufleet_compat.described.choice import Choice
 from gpufleet_compat.described.conda import conda_libraries
-from gpufleet_compat.described.declared import declared_ranges, torch_required_by
+from gpufleet_compat.described.declared import declared_ranges, torch_released_with
 from gpufleet_compat.described.environment import install, install_conda_libraries, is_followed
 from gpufleet_compat.described.gpu_packages import TORCH_COMPANIONS, is_gpu_package
 from gpufleet_compat.described.installed import Installed
@@ -20,10 +20,12 @@ from gpufleet_compat.described.resolve import Resolver, framework_of, refuse_mis
 from gpufleet_compat.known_failures import known_failures
 from gpufleet_compat.requirements import parsed
 from gpufleet_compat.tables import json_file
-from gpufleet_compat.versions import agree
+from gpufleet_compat.versions import agree, older
 from gpufleet_proto.facts_pb2 import Environment, Site
 
 _MAX_NAMED = 8
+# Up to this release, each companion is known to require its own series of PyTorch.
+_LAST_IN_LOCKSTEP = "2.10"
 
 
 @dataclass
@@ -38,6 +40,7 @@ class Installation:
     # The versions of conda's "cuda" and "cudnn" that would be put in.
     libraries: dict[str, str] = field(default_factory=dict)
     not_judged: list[str] = field(default_factory=list)
+    # Names of what was left open, such as "torch version", and whole sentences.
     assumed: list[str] = field(default_factory=list)
     # Sentences on why a verdict of ok would not cover the list.
     gaps: list[str] = field(default_factory=list)
@@ -75,8 +78,8 @@ def resolve(
     has = Installed(installed or Environment())
     result = Installation(os, merged.python, set(filter(None, map(framework_of, wanted))))
     if merged.assumed_python:
-        result.assumed.append(f"Python {merged.assumed_python} in conditions")
-    result.conflicts += _follow_companions(wanted)
+        result.assumed.append(f"The lines' conditions are for Python {merged.assumed_python}.")
+    _follow_companions(result, wanted)
 
     needed = _without_kept_frameworks(wanted, has)
     limits = {name: limit for name, limit in constraints.items() if is_followed(name)}
@@ -107,17 +110,18 @@ def resolve(
     return result
 
 
-def _follow_companions(wanted: dict[str, Wanted]) -> Iterator[str]:
-    """Narrow torch to what torchvision and torchaudio require. Yield where they clash."""
+def _follow_companions(result: Installation, wanted: dict[str, Wanted]) -> None:
+    """Narrow torch to the series that torchvision and torchaudio are for."""
     for name in TORCH_COMPANIONS:
-        torch = wanted.get("torch")
-        if not torch or torch.is_nightly or name not in wanted:
+        torch, companion = wanted.get("torch"), wanted.get(name)
+        series = torch_released_with(companion) if companion else ""
+        if not (torch and companion and series) or torch.is_nightly:
             continue
-        required = torch_required_by(wanted[name])
-        bounds = joined(torch.specifier, required)
-        if required and not can_be_met(bounds):
-            yield f"'{wanted[name].line}' requires torch{required}, but '{torch.line}' is given."
-        elif required and not torch.is_pinned:
+        bounds = joined(torch.specifier, f"=={series}.*")
+        if not can_be_met(bounds):
+            apart = f"'{companion.line}' is for torch {series}, but '{torch.line}' is given."
+            (result.gaps if older(_LAST_IN_LOCKSTEP, series) else result.conflicts).append(apart)
+        elif not torch.is_pinned:
             wanted["torch"] = replace(torch, version="", bounds=bounds)
 
 
@@ -148,19 +152,19 @@ def _declared(choice: Choice, result: Installation) -> dict[str, str]:
 def _add_package(result: Installation, package: Wanted, installed_version: str) -> None:
     """Add a package that a rule reads, such as NumPy, with the version that stands for it."""
     name, bounds = package.name, package.specifier
-    # A pin may come from `pip freeze`, and many stacks work outside their declared ranges.
+    for choice in result.choices:
+        declared = _declared(choice, result).get(name, "")
+        requires = f"{choice.framework} {choice.version} requires {name}{declared}"
+        if not declared or can_be_met(joined(bounds, declared)):
+            bounds = joined(bounds, declared)
+        elif package.version or package.conda_build is not None:
+            # A pin may come from `pip freeze`, and many stacks work outside their declared ranges.
+            result.assumed.append(f"'{package.line}' is installed afterwards, as {requires}.")
+        else:
+            result.conflicts.append(f"{requires}, but '{package.line}' is given.")
     if package.version:
         result.packages[name] = package
         return
-    for choice in result.choices:
-        declared = _declared(choice, result).get(name, "")
-        if can_be_met(joined(bounds, declared)):
-            bounds = joined(bounds, declared)
-        elif package.conda_build is None:
-            result.conflicts.append(
-                f"{choice.framework} {choice.version} requires {name}{declared}, "
-                f"but '{package.line}' is given."
-            )
     versions = versions_in(bounds, _landmarks(name))
     result.assumed.append(f"{name} version")
     if name.startswith("nvidia-") or installed_version:

@@ -75,7 +75,7 @@ def _merged(mentions: Sequence[Wanted]) -> Wanted:
     if not _agree(mentions):
         clash = next((pair for pair in combinations(mentions, 2) if not _agree(pair)), mentions)
         named = " and ".join(f"'{mention.line[:80]}'" for mention in clash)
-        raise InputError(f"No {mentions[0].name} meets {named} at once. Change one of them.")
+        raise InputError(f"No {mentions[0].name} meets {named} at once. Keep one, or change it.")
     pin = _pin(mentions)
     builds = [mention.conda_build for mention in mentions if mention.conda_build is not None]
     return replace(

@@ -17,12 +17,12 @@ CHECKOUT = Path(__file__).parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "gpufleet-tests"
 SERVER_LIBRARIES = {
     "alembic",
-    "cheroot",
     "cryptography",
     "flask",
     "prometheus_client",
     "psycopg",
     "sqlalchemy",
+    "tornado",
 }
 OLD_CUDNN = "nvidia-cudnn-cu12==9.1.0.70"
 
@@ -90,6 +90,7 @@ def test_a_plain_install_from_git_checks_a_machine_and_brings_no_server_library(
     assert (
         station.json("check", "--gpu", "T4", "-p", "torch==2.5.1")["verdicts"][0]["status"] == "ok"
     )
+    assert "card this new" in station.run("docs", "gpu-too-new").stdout
     assert_one_line_error(station.run("server"), 2, "[server]")
 
 
@@ -104,7 +105,10 @@ def test_an_older_cudnn_over_a_real_tensorflow_alerts_and_resolves(
     assert not SERVER_LIBRARIES & installed(plain).keys()
     station.program = full / "bin/gpufleet"
     server = started(Server(station, "--webhook", receiver.url))
-    prometheus, token = started(Prometheus(tmp_path, server.http)), server.token()
+    prometheus, token = (
+        started(Prometheus(tmp_path, server.http, token=server.token("metrics"))),
+        server.token(),
+    )
     station.program = plain / "bin/gpufleet"
     started(Agent(station, token))
 

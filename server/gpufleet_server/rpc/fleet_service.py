@@ -28,18 +28,14 @@ class FleetService:
 
     @for_roles(*READERS)
     def ListHosts(self, request: pb.Selection, _caller: Caller) -> Iterator[pb.HostSummary]:
-        self.fleet.require_aliases(request)
-        for member in views.hosts(self.fleet, request):
-            yield views.host_summary(self.fleet, member)
+        yield from views.host_summaries(self.fleet, request)
 
     @for_roles(*READERS)
     def ListVerdicts(self, request: pb.Selection, _caller: Caller) -> Iterator[Verdict]:
-        self.fleet.require_aliases(request)
         yield from views.verdicts(self.fleet, request)
 
     @for_roles(*READERS)
     def ListAlerts(self, request: pb.ListAlertsRequest, _caller: Caller) -> Iterator[pb.Alert]:
-        self.fleet.require_aliases(request.selection)
         yield from views.alerts(self.fleet, request)
 
     @for_roles(*READERS)
@@ -52,7 +48,6 @@ class FleetService:
 
     @for_roles(*READERS)
     def Plan(self, request: pb.PlanRequest, _caller: Caller) -> Iterator[pb.HostPlan]:
-        self.fleet.require_aliases(request.selection)
         yield from planning.plans(self.fleet, request)
 
     @for_roles(*READERS)
@@ -78,6 +73,7 @@ class FleetService:
 
     @for_roles("admin")
     def CreateSilence(self, request: pb.Silence, caller: Caller) -> pb.Silence:
+        views.check_silence(self.fleet, request)
         for name in ("owner", "environment"):
             if getattr(request, name):
                 setattr(request, name, self.fleet.revealed(getattr(request, name)))

@@ -155,6 +155,8 @@ def environment_changes(
         facts = ({}, {}) if old == new else (_environment_facts(old), _environment_facts(new))
         folders = old_path, new_path
         found = list(_differences(*facts, folders))
+        if not found and old != new and launches.only_jobs_expired(old, new):
+            found.append(Change(what="past job's variables", before="remembered", after="expired"))
         verdicts = _of(before, old_path), _of(after, new_path)
         found += _loaded_differences(*verdicts, folders, bool(found))
     else:

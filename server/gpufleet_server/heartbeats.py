@@ -8,9 +8,10 @@ from sqlalchemy import bindparam, update
 
 from gpufleet_proto.agent_pb2 import HeartbeatRequest
 from gpufleet_proto.errors import InputError
+from gpufleet_proto.limits import MAX_GPUS
 from gpufleet_server.alerts import faults, silent
 from gpufleet_server.alerts.ledger import Ledgers
-from gpufleet_server.ingest import MAX_GPUS, last_running
+from gpufleet_server.ingest import last_running
 from gpufleet_server.store import hosts as host_store
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.hosts import HostRow

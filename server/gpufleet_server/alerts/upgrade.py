@@ -21,6 +21,7 @@ from gpufleet_compat.changes import (
     host_changes,
     key_of,
 )
+from gpufleet_compat.launches import only_jobs_expired
 from gpufleet_compat.rollback import rollback
 from gpufleet_compat.vocabulary import FAILING, WORKING
 from gpufleet_proto.facts_pb2 import Probe
@@ -104,6 +105,9 @@ def raise_new(ledger: Ledger, step: Transition) -> None:
         key_of(casualty.verdict): casualty
         for casualty in _worked_and_now_fail(last_working, as_of, after, is_news)
     }
+    expired = {key for key, found in casualties.items() if _merely_expired(found, as_of, after)}
+    baselines.forget(ledger, expired)
+    casualties = {key: found for key, found in casualties.items() if key not in expired}
     doubts: dict[VerdictKey, set[str]] = {}
     for verdict in filter(is_news, _were_in_doubt_and_now_fail(before, after)):
         casualties.setdefault(key_of(verdict), _Casualty(verdict, "unknown", step.before_id))
@@ -150,6 +154,15 @@ def _worked_and_now_fail(
             lost_its_gpu = verdict.gpu_id in (key[2], "") and is_missing(snapshot_id, key[2])
             if earlier and earlier.status in WORKING and not is_a_bystander and not lost_its_gpu:
                 yield _Casualty(verdict, earlier.status, snapshot_id)
+
+
+def _merely_expired(casualty: _Casualty, as_of: Callable[[int], Judged], after: Judged) -> bool:
+    """It worked only as a past job ran it, and the agent has since forgotten that job."""
+    then, path = as_of(casualty.snapshot_id), casualty.verdict.environment
+    old, new = then.environments.get(path), after.environments.get(path)
+    if not old or not new or old.variable_sources == new.variable_sources:
+        return False
+    return only_jobs_expired(old, new) and not _of_the_running_system(then, after)
 
 
 def _were_in_doubt_and_now_fail(before: Judged, after: Judged) -> Iterator[Verdict]:

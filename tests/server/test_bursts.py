@@ -14,6 +14,7 @@ from sqlalchemy.exc import OperationalError
 
 from gpufleet_agent.daemon import reporter
 from gpufleet_agent.daemon.reporter import CALL_SECONDS
+from gpufleet_agent.link import Link, bearing
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.errors import ServerError
 from gpufleet_server import ingest, starting_review
@@ -140,6 +141,26 @@ def test_a_report_that_outlasts_its_call_takes_one_place_and_is_judged_once(
     held_up.release.set()
     wait_until(lambda: reaches(host))
     assert (held_up.hosts, len(lab.alerts())) == (["ws-0"], 1)
+
+
+def test_a_sender_that_stalls_or_sends_nonsense_gives_its_place_back(new_lab, monkeypatch, caplog):
+    monkeypatch.setattr(report_queue, "MAX_IN_MEMORY", 1)
+    lab, never = new_lab(), threading.Event()
+    host = lab.host(facts(0))
+    token = host.reporter._member.token
+    monkeypatch.setattr(agent_service, "MAX_CALL_SECONDS", 0.2)
+
+    def answer_to(requests):
+        with closing(Link(token)) as link, link.calling() as channel:
+            send = channel.stream_unary("/gpufleet.v1.AgentService/Report")
+            return send.future(requests, metadata=bearing(token)).code().name
+
+    assert answer_to(iter([b"\xff"])) == answer_to(iter([])) == "INVALID_ARGUMENT"
+    assert answer_to(iter(never.wait, True)) == "CANCELLED"
+    never.set()
+    wait_until(lambda: reaches(host, facts(0, "470.256.02")))
+    assert len(lab.alerts()) == 1
+    assert "Traceback" not in caplog.text
 
 
 def test_a_report_is_judged_with_no_connection_held(new_lab, monkeypatch):

@@ -47,9 +47,9 @@ def command(
     say(f"Restored the backup of {local_time(done.manifest.made_at)} into {done.database}")
     if done.replaced:
         say(f"What was there is kept in {done.replaced}")
-    if done.ended_tokens:
+    if done.ended_tokens or done.was_damaged or not done.replaced:
         _say_what_ended(done.ended_tokens, data_dir)
-    elif done.replaced and not done.was_damaged:
+    else:
         say("Tokens that were revoked, and hosts that were retired, since the backup stay so.")
     if database:
         say("The server must run with the same --database.")
@@ -59,10 +59,9 @@ def command(
 
 def _say_what_ended(by_role: dict[str, int], data_dir: Path | None) -> None:
     counts = ", ".join(f"{count} {role}" for role, count in by_role.items())
-    say(
-        f"No database here could tell which of its tokens were revoked since, so they are ended "
-        f"({counts}). Agents keep their credentials: retire again any host that was retired since."
-    )
+    if counts:
+        say(f"Ended these tokens, as no database here knows whether they were revoked: {counts}.")
+    say("Agents keep their credentials. Retire again any host that was retired since the backup.")
     place = f" --data-dir {shlex.quote(str(data_dir))}" if data_dir else ""
     if roles := [role for role in by_role if role in _MADE_BY_ADMINS]:
         say("Make new ones:")

@@ -16,9 +16,9 @@ class Revocations:
     """What a database says of credentials and retired hosts, read before its rows are replaced."""
 
     def __init__(self, connection: Connection) -> None:
-        known = select(credentials.c["secret_sha256", "revoked_at", "uses"])
+        known = select(*credentials.c["secret_sha256", "revoked_at", "uses"])
         self._known = {row.secret_sha256: row for row in connection.execute(known)}
-        retired = select(hosts.c["id", "retired_at"]).where(hosts.c.retired_at.is_not(None))
+        retired = select(*hosts.c["id", "retired_at"]).where(hosts.c.retired_at.is_not(None))
         self._retired = {row.id: row.retired_at for row in connection.execute(retired)}
 
     def carry_over(self, connection: Connection) -> dict[str, int]:

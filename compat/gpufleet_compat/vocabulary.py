@@ -1,5 +1,6 @@
 """The statuses and causes that every verdict is made of."""
 
+from collections.abc import Iterable
 from typing import Final, Literal
 
 from gpufleet_proto.verdicts_pb2 import Verdict
@@ -32,6 +33,9 @@ WORST_FIRST: Final[tuple[Status, ...]] = ("broken", "unknown", "cpu-only", "degr
 WORKING: Final = frozenset({"ok", "degraded"})
 FAILING: Final = frozenset({"broken", "cpu-only"})
 OUTCOMES: Final = ("break", "heal", "change")
+# What else a plan counts.
+NOT_JUDGED: Final = "not-judged"
+NO_SAFE_DRIVER: Final = "no-safe-driver"
 
 
 def rank(status: str) -> int:
@@ -49,3 +53,11 @@ def outcome_of(verdict: Verdict) -> str:
     if newly_fails(verdict):
         return "break"
     return "heal" if verdict.status in WORKING and verdict.was not in WORKING else "change"
+
+
+def grouped_by_outcome(verdicts: Iterable[Verdict]) -> dict[str, list[Verdict]]:
+    """Return verdicts with `was` under each outcome that occurs, in the order of `OUTCOMES`."""
+    groups: dict[str, list[Verdict]] = {outcome: [] for outcome in OUTCOMES}
+    for verdict in verdicts:
+        groups[outcome_of(verdict)].append(verdict)
+    return {outcome: group for outcome, group in groups.items() if group}

@@ -1,16 +1,18 @@
 """What a change would do to the fleet. Each distinct stack is edited and judged once."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from fnmatch import fnmatchcase
+from collections import ChainMap, Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from operator import attrgetter
 from typing import NamedTuple
 
-from gpufleet_compat.changes import Judged, changed_verdicts
-from gpufleet_compat.naming import environment_name
-from gpufleet_compat.vocabulary import OUTCOMES, outcome_of
-from gpufleet_compat.what_if import WhatIf, safe_branches
+from gpufleet_compat.changes import Judged
+from gpufleet_compat.parsed_edits import FieldError
+from gpufleet_compat.plan_summary import Subject, Summariser, reasons_of
+from gpufleet_compat.safe_drivers import Trial, safe_branches, try_branches
+from gpufleet_compat.vocabulary import NO_SAFE_DRIVER, NOT_JUDGED, OUTCOMES, grouped_by_outcome
+from gpufleet_compat.what_if import HOST, Prediction, WhatIf, matches_environment
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 from gpufleet_server.fleet import Fleet
@@ -22,7 +24,7 @@ from gpufleet_server.stacks.templates import Template
 
 
 class Effect(NamedTuple):
-    """On one environment, or a host that has none. Writing out its verdicts is what takes time."""
+    """On one environment, or on a host's driver. Writing out its verdicts is what takes time."""
 
     outcome: str
     owner: str
@@ -34,17 +36,156 @@ class Effect(NamedTuple):
         return self.member.of(self.placed, self.templates)
 
 
-class OnHost(NamedTuple):
+class _Change(NamedTuple):
+    """Verdicts on one stack that have the same outcome."""
+
+    outcome: str
+    templates: list[Template]
+    reasons: list[str]
+
+
+@dataclass
+class OnHost:
     member: Member
-    applies: bool
-    effects: list[Effect]
+    applies: bool = False
+    effects: list[Effect] = field(default_factory=list)
+    safe_branches: list[int] = field(default_factory=list)
 
 
-def plans(fleet: Fleet, request: pb.PlanRequest) -> Iterable[pb.HostPlan]:
-    if not request.edit.ListFields():
-        return _branches(fleet.select(Filter(request.selection)))
-    hosts = effects(fleet, request)
-    return _limited(list(hosts), request.limit) if request.limit else map(_written_out, hosts)
+class Plan:
+    """One question about the fleet. Raises InputError if it makes no sense."""
+
+    def __init__(self, fleet: Fleet, request: pb.PlanRequest) -> None:
+        self._edit, self._is_brief = request.edit, request.brief
+        self.asks_for_drivers = request.safe_drivers or not request.edit.ListFields()
+        if self.asks_for_drivers and request.edit.HasField("driver"):
+            raise FieldError("driver", "The search for safe drivers tries each one. Leave it out.")
+        what_if = self._what_if = WhatIf([request.edit])
+        for error in what_if.edits[0].uncatalogued:
+            raise error
+        self._wanted = Filter(request.selection).refusing("plan", "statuses", "software")
+        self._alias, self._hide = cache(fleet.privacy.alias), fleet.privacy.text
+        self._members = [
+            member
+            for member in fleet.select(self._wanted)
+            if self._parts(member) and (member.cards or not self.asks_for_drivers)
+        ]
+        self.host_count = len(self._members)
+        for pattern in request.edit.environments:
+            self._require_environment(pattern)
+        self._summariser = Summariser(what_if)
+        self._predict, self._try = cache(self._predict_stack), cache(self._try_stack)
+
+    def hosts(self) -> Iterator[OnHost]:
+        """Work out one host after another, and add each to the summary."""
+        work_out = self._branches if self.asks_for_drivers else self._effects
+        return (work_out(member, self._parts(member)) for member in paced(self._members))
+
+    def summary(self) -> pb.PlanSummary:
+        """Return the summary of the hosts that have been worked out."""
+        summary = self._summariser.summary()
+        if self.asks_for_drivers:
+            owners = " and ".join(sorted(self._wanted.owners))
+            whose = f", for the environments of {owners} alone" if owners else ""
+            summary.assumed.append(f"The latest driver of each branch is tried in turn{whose}.")
+        return summary
+
+    def _parts(self, member: Member) -> list[Placed]:
+        """Return the environments that are asked about, or the bare host if it has none."""
+        environments = [placed for placed in member.outline.judged if placed.path]
+        return [
+            placed
+            for placed in environments or [member.outline.bare]
+            if self._wanted.owner(self._alias(placed.owner))
+        ]
+
+    def _require_environment(self, pattern: str) -> None:
+        if not any(
+            _is_named([pattern], member, placed)
+            for member in self._members
+            for placed in self._parts(member)
+        ):
+            raise FieldError("environment", f"No environment there is called '{pattern[:200]}'.")
+
+    def _names(self, member: Member, placed: Placed) -> bool:
+        """A stack has no path, so here it is settled whether the edit names an environment."""
+        return bool(self._edit.environments) and _is_named(self._edit.environments, member, placed)
+
+    def _effects(self, member: Member, parts: list[Placed]) -> OnHost:
+        results = [self._predict(placed.stack, self._names(member, placed)) for placed in parts]
+        predictions = [prediction for prediction, _ in results]
+        changed = [(placed, changes) for placed, (_, changes) in zip(parts, results, strict=True)]
+        if not self._wanted.owners:
+            changed.append((member.outline.bare, self._changes(_on_gpus_alone(predictions))))
+        host = OnHost(member, any(prediction.applies for prediction in predictions))
+        subjects = list(self._not_judged(member, parts, [p.not_judged for p in predictions]))
+        for placed, changes in changed:
+            for outcome, templates, reasons in changes:
+                owner = self._alias(placed.owner)
+                host.effects.append(Effect(outcome, owner, member, placed, templates))
+                subjects.append(self._subject(outcome, member, placed, reasons))
+        releases = set().union(*(prediction.releases for prediction in predictions))
+        self._summariser.add_host(subjects, host.applies, releases)
+        return host
+
+    def _branches(self, member: Member, parts: list[Placed]) -> OnHost:
+        results = [self._try(placed.stack, self._names(member, placed)) for placed in parts]
+        trials = [by_branch for by_branch, _ in results]
+        safe = safe_branches(member.outline.platform.snapshot(), trials)
+        unjudged = [
+            dict(ChainMap(*(by_branch[branch].not_judged for branch in safe)))
+            for by_branch in trials
+        ]
+        subjects = list(self._not_judged(member, parts, unjudged))
+        if not safe:
+            subjects.append(Subject(NO_SAFE_DRIVER, None, ()))
+        self._summariser.add_host(subjects, True, set().union(*(found for _, found in results)))
+        return OnHost(member, safe_branches=safe)
+
+    def _not_judged(
+        self, member: Member, parts: list[Placed], reasons: list[dict[str, str]]
+    ) -> Iterator[Subject]:
+        for placed, by_path in zip(parts, reasons, strict=True):
+            if own := [reason for path, reason in by_path.items() if path != HOST]:
+                yield self._subject(NOT_JUDGED, member, placed, own)
+        if all(HOST in by_path for by_path in reasons):
+            yield self._subject(NOT_JUDGED, member, member.outline.bare, [reasons[0][HOST]])
+
+    def _subject(self, outcome: str, member: Member, placed: Placed, reasons: list[str]) -> Subject:
+        shown = [self._hide(placed.names.put_back(reason), member.users) for reason in reasons]
+        return Subject(outcome, self._alias(placed.owner) if placed.path else None, shown)
+
+    def _predict_stack(self, stack: Stack, is_named: bool) -> tuple[Prediction, list[_Change]]:
+        prediction = self._what_if.predict(_judged(stack), is_named=is_named, judge=JudgedOnce)
+        own = [verdict for verdict in prediction.verdicts if verdict.environment]
+        # The others are kept as templates, which take far less memory.
+        on_gpus = [verdict for verdict in prediction.verdicts if not verdict.environment]
+        return replace(prediction, verdicts=on_gpus), self._changes(own)
+
+    def _try_stack(self, stack: Stack, is_named: bool) -> tuple[dict[int, Trial], set[str]]:
+        before = _judged(stack)
+        edited = self._what_if.edited(before.snapshot, is_named=is_named)
+        return try_branches(before, edited, self._what_if.edits[0].edit.module), edited.releases
+
+    def _changes(self, verdicts: list[Verdict]) -> list[_Change]:
+        return [
+            _Change(
+                outcome,
+                [Template(_gist(verdict) if self._is_brief else verdict) for verdict in group],
+                reasons_of(group),
+            )
+            for outcome, group in grouped_by_outcome(verdicts).items()
+        ]
+
+
+def plans(fleet: Fleet, request: pb.PlanRequest) -> Iterator[pb.HostPlan]:
+    plan = Plan(fleet, request)
+    if request.limit and not plan.asks_for_drivers:
+        yield from _limited(list(plan.hosts()), request.limit)
+    else:
+        yield from map(_written_out, plan.hosts())
+    if request.with_summary:
+        yield pb.HostPlan(summary=plan.summary())
 
 
 def by_outcome(hosts: Iterable[OnHost]) -> dict[str, list[Effect]]:
@@ -56,54 +197,26 @@ def by_outcome(hosts: Iterable[OnHost]) -> dict[str, list[Effect]]:
     return {outcome: sorted(some, key=attrgetter("owner")) for outcome, some in grouped.items()}
 
 
-def effects(fleet: Fleet, request: pb.PlanRequest) -> Iterator[OnHost]:
-    edit, wanted = request.edit, Filter(request.selection)
-    members = fleet.select(wanted)
-    WhatIf([edit])
-    # A shape has no name, so here it is settled which environments the edit names.
-    named, passed_over = (pb.Edit.FromString(edit.SerializeToString()) for _ in range(2))
-    if patterns := list(edit.environments):
-        named.environments[:] = ["*"]
-        passed_over.ClearField("packages")
-        passed_over.ClearField("environments")
-    what_if = {True: WhatIf([named]), False: WhatIf([passed_over])}
+def _is_named(patterns: Sequence[str], member: Member, placed: Placed) -> bool:
+    path, label, _ = member.shown(placed)
+    return bool(path) and matches_environment(patterns, path, label)
 
-    def is_named(member: Member, placed: Placed) -> bool:
-        path = member.shown(placed)[0]
-        return any(fnmatchcase(n, one) for n in (path, environment_name(path)) for one in patterns)
 
-    @cache
-    def on_stack(stack: Stack, is_meant: bool) -> list[tuple[str, list[Template]]] | None:
-        """The verdicts that change, by outcome. None if the edit touches nothing."""
-        before = _judged(stack)
-        after = JudgedOnce(what_if[is_meant].applied_to(before.snapshot))
-        if after.snapshot == before.snapshot:
-            return None
-        grouped: dict[str, list[Template]] = {}
-        for verdict in changed_verdicts(before, after):
-            template = Template(_gist(verdict) if request.brief else verdict)
-            grouped.setdefault(outcome_of(verdict), []).append(template)
-        return list(grouped.items())
-
-    alias = cache(fleet.privacy.alias)
-    for member in paced(members):
-        applies, found = False, []
-        for placed in member.outline.judged:
-            if not wanted.owner(owner := alias(placed.owner)):
-                continue
-            changed = on_stack(placed.stack, bool(patterns) and is_named(member, placed))
-            applies |= changed is not None
-            for outcome, templates in changed or ():
-                found.append(Effect(outcome, owner, member, placed, templates))
-        yield OnHost(member, applies, found)
+def _on_gpus_alone(predictions: list[Prediction]) -> list[Verdict]:
+    """A GPU has a verdict of its own only if no environment's verdict tells of its failure."""
+    shared = set.intersection(*({v.gpu_id for v in each.verdicts} for each in predictions))
+    return [verdict for verdict in predictions[0].verdicts if verdict.gpu_id in shared]
 
 
 def _written_out(host: OnHost) -> pb.HostPlan:
-    plan = _plan_for(host.member)
-    plan.applies = host.applies
-    for effect in host.effects:
-        plan.verdicts.extend(effect.verdicts())
-    return plan
+    member = host.member
+    return pb.HostPlan(
+        host=member.row.label,
+        driver_version=member.driver_version or None,
+        applies=host.applies,
+        safe_branches=host.safe_branches,
+        verdicts=(verdict for effect in host.effects for verdict in effect.verdicts()),
+    )
 
 
 def _limited(hosts: list[OnHost], limit: int) -> Iterator[pb.HostPlan]:
@@ -113,7 +226,7 @@ def _limited(hosts: list[OnHost], limit: int) -> Iterator[pb.HostPlan]:
         for effect in some[:limit]:
             listed.setdefault(effect.member, []).append(effect)
         if others := some[limit:]:
-            owners = Counter(one.owner for one in others if one.placed.path)
+            owners = Counter(effect.owner for effect in others if effect.placed.path)
             tally = rest.unlisted.tallies[outcome]
             tally.environments_by_owner.update(owners)
             tally.hosts_with_no_environment = len(others) - owners.total()
@@ -123,22 +236,6 @@ def _limited(hosts: list[OnHost], limit: int) -> Iterator[pb.HostPlan]:
     yield rest
 
 
-def _branches(members: list[Member]) -> Iterator[pb.HostPlan]:
-    @cache
-    def safe_for(stack: Stack) -> frozenset[int]:
-        return frozenset(safe_branches(_judged(stack)))
-
-    for member in paced(one for one in members if one.cards):
-        plan, outline = _plan_for(member), member.outline
-        # With a failed driver the branches that mend most are given, which takes the whole host.
-        if any(one.cause.startswith("driver-") for one in outline.bare.stack.briefs):
-            plan.safe_branches.extend(safe_branches(member.judged))
-        else:
-            each = (safe_for(placed.stack) for placed in outline.judged)
-            plan.safe_branches.extend(sorted(frozenset.intersection(*each)))
-        yield plan
-
-
 def _gist(verdict: Verdict) -> Verdict:
     verdict.ClearField("libraries")
     for finding in verdict.findings:
@@ -146,10 +243,6 @@ def _gist(verdict: Verdict) -> Verdict:
             Finding(cause=finding.cause, status=finding.status, summary=finding.summary)
         )
     return verdict
-
-
-def _plan_for(member: Member) -> pb.HostPlan:
-    return pb.HostPlan(host=member.row.label, driver_version=member.driver_version or None)
 
 
 def _judged(stack: Stack) -> Judged:

@@ -69,12 +69,6 @@ def test_history_and_plan(say):
     assert "ws-01 550.120 525 to 580" in say("plan")
 
 
-def test_a_plan_that_touches_nothing_says_so(say, bare_station):
-    assert "touch nothing" in bare_station.run("plan", "--remove-cuda", "7").stderr
-    mistyped = bare_station.run("plan", "--driver", "390", "--owner", "usr1")
-    assert "touch nothing" in mistyped.stderr
-
-
 def test_a_narrow_terminal_drops_columns_and_splits_no_word(say, bare_station):
     leader, follower = pty.openpty()
     variables = bare_station.variables | {"COLUMNS": "60", "TERM": "dumb"}

@@ -3,8 +3,9 @@ import pytest
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.snapshot import take_snapshot
 from gpufleet_compat.changes import Judged
-from gpufleet_compat.what_if import WhatIf, safe_branches
-from gpufleet_proto.errors import InputError
+from gpufleet_compat.parsed_edits import FieldError, parse_edit
+from gpufleet_compat.safe_drivers import safe_branches, try_branches
+from gpufleet_compat.what_if import WhatIf, matches_environment
 from gpufleet_proto.fleet_pb2 import Edit
 from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot
 from tests.support.trees import Env, cudnn_files, toolkit, working_env, write, write_all
@@ -13,11 +14,15 @@ PASCAL = gpu("GTX 1080 Ti", "6.1")
 
 
 def effect(facts, **edit):
-    verdicts = WhatIf([Edit(**edit)]).effect_on(Judged(facts))
+    verdicts = WhatIf([Edit(**edit)]).predict(Judged(facts)).verdicts
     return [
         (one.environment_name, one.was, one.status, *(f.cause for f in one.findings[:1]))
         for one in verdicts
     ]
+
+
+def branches_for(facts, **edit):
+    return safe_branches(facts, [try_branches(Judged(facts), WhatIf([Edit(**edit)]).edited(facts))])
 
 
 @pytest.fixture
@@ -89,9 +94,9 @@ def test_a_new_gpu_model_is_judged_with_the_driver_that_is_there():
 
 
 def test_safe_branches_run_from_what_the_builds_need_to_the_last_for_the_gpu():
-    branches = safe_branches(Judged(snapshot(environment("one", TF), gpus=[PASCAL])))
+    branches = branches_for(snapshot(environment("one", TF), gpus=[PASCAL]))
     assert (branches[0], branches[-1]) == (525, 580)
-    bare = safe_branches(Judged(snapshot(gpus=[gpu("RTX 4090", "8.9")])))
+    bare = branches_for(snapshot(gpus=[gpu("RTX 4090", "8.9")]))
     assert bare[0] == 520
 
 
@@ -103,11 +108,109 @@ def test_the_original_is_left_alone():
 
 
 @pytest.mark.parametrize(
-    "edit", [{"driver": "latest"}, {"gpu": "RTX 3061"}, {"cuda": "none"}, {"environments": ["a"]}]
+    ("edit", "field"),
+    [
+        *(
+            ({"driver": text}, "driver")
+            for text in ("latest", "", "580,590", "590,580", "580 or 590")
+        ),
+        ({"gpu": "RTX 3061"}, "gpu"),
+        ({"cuda": "none"}, "cuda"),
+        ({"remove_cudnn": "8 or 9"}, "remove_cudnn"),
+        ({"module": "closed"}, "module"),
+        ({"environments": ["a"]}, "environment"),
+        ({"packages": ["torch==99"]}, "packages"),
+        ({"packages": ["torch==2.5.1", "torch==2.6.0"]}, "packages"),
+    ],
 )
-def test_an_edit_that_makes_no_sense_is_refused(edit):
-    with pytest.raises(InputError):
+def test_an_edit_that_makes_no_sense_is_refused_by_its_field(edit, field):
+    with pytest.raises(FieldError) as raised:
         WhatIf([Edit(**edit)])
+    assert raised.value.field == field
+
+
+@pytest.mark.parametrize(
+    ("field", "known", "not_known"),
+    [
+        (
+            "driver",
+            ["590", "537.13", "425.31", "580.95.05", "none"],
+            ["950", "600", "540", "340.108"],
+        ),
+        ("cuda", ["12", "12.4.1", "8.0"], ["99", "12.7", "14", "7.5"]),
+        ("cudnn", ["9", "8.9.7", "9.17"], ["10", "9.99", "8.10", "4"]),
+    ],
+)
+def test_the_catalogue_vouches_only_for_releases_that_it_has(field, known, not_known):
+    doubted = [v for v in known + not_known if parse_edit(Edit(**{field: v})).uncatalogued]
+    assert doubted == not_known
+
+
+@pytest.mark.parametrize("package", ["torch", "torch>=2.0", "torch<3"])
+def test_a_range_that_the_installed_release_suits_touches_nothing(package):
+    before = Judged(snapshot(environment("one", "torch==2.5.1")))
+    assert not WhatIf([Edit(packages=[package])]).predict(before).applies
+
+
+def test_a_condition_is_read_with_each_environments_own_python():
+    facts = snapshot(*(environment(f"py{v}", "torch==2.5.1", python=v) for v in ("3.10", "3.12")))
+    lines = ["torch==2.9.0+cu130; python_version == '3.10'", "jax; python_version > '3.12'"]
+    assert effect(facts, packages=lines) == [("py3.10", "ok", "broken", "driver-too-old")]
+
+
+def test_another_python_is_not_judged():
+    edit = Edit(conda_packages=["python=3.9"], packages=["torch"])
+    prediction = WhatIf([edit]).predict(Judged(snapshot(environment("one", "torch==2.5.1"))))
+    assert "python" in prediction.not_judged["/home/user1/one"]
+
+
+def test_a_framework_that_would_arrive_broken_is_listed():
+    facts = snapshot(environment("one", "jax==0.4.30"), driver="470.256.02")
+    arrived = effect(facts, packages=["torch==2.14.1"], environments=["one"])
+    assert arrived == [("one", "none", "broken", "driver-too-old")]
+
+
+def test_a_new_card_needs_the_module_that_is_loaded_unless_the_driver_is_changed_too():
+    facts = snapshot(environment("one", "torch==2.14.1"), driver="580.95.05")
+    facts.driver.module_is_open = False
+    assert effect(facts, gpu="RTX 5090") == [("one", "ok", "broken", "driver-drops-gpu")]
+    assert effect(facts, gpu="RTX 5090", module="open") == []
+    assert effect(facts, gpu="RTX 5090", driver="590") == []
+
+
+def test_a_module_drops_only_the_cards_that_need_the_other():
+    facts = snapshot(environment("one"), gpus=[gpu(slot=2, bound_to="nvidia"), PASCAL])
+    (verdict,) = WhatIf([Edit(module="open")]).predict(Judged(facts)).verdicts
+    assert (verdict.gpu, verdict.status) == ("GTX 1080 Ti", "broken")
+
+
+def test_no_driver_is_safe_for_cards_that_need_different_modules():
+    assert branches_for(snapshot(gpus=[PASCAL, gpu("RTX 5090", "12.0", 2)])) == []
+
+
+def test_a_restart_frees_a_stuck_card_but_only_a_new_card_replaces_failed_memory():
+    stuck, failed = (
+        snapshot(environment("one"), gpus=[gpu(**fault)])
+        for fault in ({"recovery_action": "reset"}, {"row_remap_failed": True})
+    )
+    assert (
+        effect(stuck, driver="570") == effect(failed, gpu="RTX 4090") == [("one", "broken", "ok")]
+    )
+    assert effect(failed, driver="570") == []
+
+
+@pytest.mark.parametrize(
+    ("pattern", "path", "matches"),
+    [
+        ("vision", r"C:\Users\user1\Vision", True),
+        (r"c:\users\*\VISION", r"C:\Users\user1\Vision", True),
+        ("vision", "/home/user1/Vision", False),
+        ("/home/user1/vision/", "/home/user1/vision", True),
+        ("run[1]", "/home/user1/run[1]", True),
+    ],
+)
+def test_an_environment_is_matched_as_its_own_system_compares_names(pattern, path, matches):
+    assert matches_environment([pattern], path) == matches
 
 
 @pytest.mark.parametrize(
@@ -132,5 +235,5 @@ def test_a_lower_bound_alone_can_break(with_toolkit):
 
 def test_where_the_driver_has_failed_the_safe_branches_are_those_that_mend_it():
     facts = snapshot(environment("one", TF), gpus=[PASCAL], driver="590.48.01")
-    branches = safe_branches(Judged(facts))
+    branches = branches_for(facts)
     assert (branches[0], branches[-1]) == (525, 580)

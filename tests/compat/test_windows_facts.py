@@ -49,7 +49,7 @@ def windows(python=r"C:\Python310\python.exe"):
 def test_a_plan_does_what_the_installers_would(edit, expected):
     before = Judged(windows())
     assert outcome(before.verdicts[0]) == "ok"
-    assert list(map(outcome, WhatIf([Edit(**edit)]).effect_on(before))) == expected
+    assert list(map(outcome, WhatIf([Edit(**edit)]).predict(before).verdicts)) == expected
 
 
 def test_the_stores_python_searches_no_path():

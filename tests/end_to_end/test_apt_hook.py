@@ -1,81 +1,27 @@
 """Real apt and dpkg, on packages built here, in a scratch root."""
 
 import os
-import subprocess
+import sys
 
 import pytest
-from click.testing import CliRunner
 
-from gpufleet_cli.apt import installation
-from gpufleet_cli.apt.pending import edits_from
-from gpufleet_cli.commands import apt_hook
+from gpufleet_cli.apt.edits import NVIDIA_PACKAGES, edits_from
+from gpufleet_cli.apt.pending import Transaction, read_transaction
 from gpufleet_cli.trusted_install import changeable_by_others
+from gpufleet_proto.facts_pb2 import Driver
 from gpufleet_proto.fleet_pb2 import Edit
-from tests.support.programs import require, require_root
+from tests.support.apt import Apt
+from tests.support.programs import require_root
 from tests.support.trees import working_env, write
 from tests.support.workstation import assert_one_line_error
 from tools.stand_in import Card
 
-
-class Apt:
-    def __init__(self, station):
-        self.station, self.root = station, station.folder / "apt"
-        self.settings = self.root / "etc/apt"
-        for folder in (
-            "etc/apt/apt.conf.d",
-            "etc/apt/preferences.d",
-            "var/lib/apt/lists/partial",
-            "var/cache/apt/archives/partial",
-            "var/log/apt",
-        ):
-            (self.root / folder).mkdir(parents=True)
-        write(self.root / "var/lib/dpkg/status")
-        write(self.settings / "sources.list")
-        options = f'"--root={self.root}"; "--log={self.root}/dpkg.log";'
-        self.config = write(
-            self.root / "apt.conf",
-            f'Dir "{self.root}";\nDir::State::status '
-            f'"{self.root}/var/lib/dpkg/status";\nDPkg::Options {{ {options} }};\n',
-        )
-
-    def hook(self, *words):
-        """In this process, where the checkout counts as root's own whoever owns it."""
-        done = CliRunner().invoke(apt_hook.command, [*words, "--apt-dir", str(self.settings)])
-        assert done.exit_code == 0, done.exception
-
-    def install(self, name, version, **variables):
-        source = self.station.folder / f"{name}_{version}"
-        write(
-            source / "DEBIAN/control",
-            f"Package: {name}\nVersion: {version}\nArchitecture: all\nMaintainer: "
-            "none\nDescription: a test\n",
-        )
-        subprocess.run(
-            ["dpkg-deb", "--build", source, f"{source}.deb"], check=True, capture_output=True
-        )
-        variables |= {
-            "APT_CONFIG": str(self.config),
-            "GPUFLEET_SCAN": str(self.station.home),
-            "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
-        }
-        return subprocess.run(
-            ["apt-get", "install", "-y", f"{source}.deb"],
-            env=self.station.variables | variables,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-        )
-
-    def has(self, version):
-        return f"Version: {version}\n" in (self.root / "var/lib/dpkg/status").read_text()
+IN_USE = "580.95.05"
 
 
 @pytest.fixture
-def apt(station, monkeypatch):
-    monkeypatch.setattr(installation, "require_only_root_can_change", lambda: None)
-    require("apt-get")
-    require_root()
-    station.install_driver("580.95.05", [Card("NVIDIA GeForce GTX 1080 Ti", "6.1")])
+def apt(station):
+    station.install_driver(IN_USE, [Card("NVIDIA GeForce GTX 1080 Ti", "6.1")])
     working_env(station.home / "vision")
     return Apt(station)
 
@@ -103,8 +49,46 @@ def test_set_to_refuse_it_stops_only_what_would_break_and_can_be_overridden(apt)
     assert apt.has("595.45.04-1")
 
 
+def test_leftover_and_transitional_packages_go_in_silence_but_the_driver_does_not(apt):
+    apt.install("libnvidia-compute-535", "535.183.01-1")
+    apt.get("remove", "libnvidia-compute-535")
+    apt.get(
+        "install",
+        apt.package("libnvidia-compute-580", f"{IN_USE}-1"),
+        apt.package("libnvidia-compute-570", f"{IN_USE}-1", Description="Transitional package"),
+    )
+    apt.hook("install", "--refuse")
+    for words in (("purge", "libnvidia-compute-535"), ("remove", "libnvidia-compute-570")):
+        done = apt.get(*words)
+        assert (done.returncode, "gpufleet" in done.stderr) == (0, False), done.stderr
+    assert not apt.has("535.183.01-1")
+    done = apt.get("remove", "libnvidia-compute-580")
+    assert (done.returncode, "The driver is removed" in done.stderr) == (100, True)
+
+
+def test_a_swap_to_the_open_module_is_seen_to_drop_a_pascal_card(apt):
+    apt.install("nvidia-dkms-580", f"{IN_USE}-1")
+    apt.hook("install", "--refuse")
+    done = apt.get(
+        "install", apt.package("nvidia-dkms-580-open", f"{IN_USE}-1", Conflicts="nvidia-dkms-580")
+    )
+    assert "The open kernel module cannot drive NVIDIA GeForce GTX 1080 Ti" in done.stderr
+    assert done.returncode == 100
+
+
+def test_of_a_driver_beyond_the_catalogue_it_says_what_it_can(apt):
+    apt.hook("install", "--refuse")
+    done = apt.install("libcuda1", "1:950.10.01-1")
+    assert "Driver 950.10.01 no longer supports NVIDIA GeForce GTX 1080 Ti" in done.stderr
+    assert done.returncode == 100
+    apt.station.install_driver(IN_USE)
+    done = apt.install("libcuda1", "1:950.10.01-1")
+    assert "Driver 950.10.01 is not in the catalogue" in done.stderr
+    assert (done.returncode, "No verdict would change" in done.stderr) == (0, False)
+
+
 @pytest.mark.parametrize("trouble", ["slow", "failing", "gone"])
-def test_if_the_hook_itself_is_in_trouble_apt_goes_on(apt, trouble):
+def test_if_the_hook_itself_is_in_trouble_apt_says_so_and_goes_on(apt, trouble):
     apt.hook("install", "--refuse", "--timeout", "1s" if trouble == "slow" else "30s")
     if trouble == "slow":
         apt.station.install_driver(init_result=-1)
@@ -112,8 +96,29 @@ def test_if_the_hook_itself_is_in_trouble_apt_goes_on(apt, trouble):
         write(apt.station.folder / "gpufleet.toml", "not TOML")
     else:
         (apt.settings / "gpufleet-hook").unlink()
-    assert apt.install("libcuda1", "590.48.01-1").returncode == 0
+    done = apt.install("libcuda1", "590.48.01-1")
+    assert (done.returncode, done.stderr.count("the check did not finish")) == (0, 1)
     assert apt.has("590.48.01-1")
+
+
+def test_a_hook_that_an_earlier_release_installed_refuses_and_says_when_it_is_late(apt):
+    script = apt.settings / "gpufleet-hook"
+
+    def install_hook(seconds):
+        run = f"timeout -k 2 {seconds} {sys.executable} -I -m gpufleet_cli apt-hook run --refuse"
+        write(script, f"#!/bin/sh\nexec {run} >&2\n").chmod(0o755)
+
+    write(
+        apt.settings / "apt.conf.d/80gpufleet",
+        f'DPkg::Pre-Install-Pkgs {{ "{script} ; status=$? ; cat >/dev/null ; '
+        f'test $status -ne 4"; }};\nDPkg::Tools::Options::{script}::Version "3";\n',
+    )
+    install_hook(60)
+    assert apt.install("libcuda1", "590.48.01-1").returncode == 100
+    install_hook(4)
+    apt.station.install_driver(init_result=-1)
+    done = apt.install("libcuda1", "590.48.01-1")
+    assert (done.returncode, "the check did not finish" in done.stderr) == (0, True)
 
 
 def test_it_is_not_installed_from_files_that_others_can_change(apt):
@@ -136,33 +141,57 @@ def test_an_installation_that_others_can_change_is_not_for_root_to_run(open_fold
     assert changeable_by_others([open_folder / "site"]) == open_folder
 
 
+def test_packages_for_i386_are_passed_over():
+    step = "libcuda1 580.95.05-1 i386 same > - - none **REMOVE**"
+    lines = ["VERSION 3", "Acquire::http::Proxy=secret", "", step]
+    plan = (f"{line}\n".encode() for line in lines)
+    assert read_transaction(plan, NVIDIA_PACKAGES) == Transaction({}, {})
+
+
+DEBIAN = {"libcuda1": IN_USE, "libnvidia-ml1": IN_USE, "nvidia-kernel-dkms": IN_USE}
+UBUNTU = {"libnvidia-compute-580": IN_USE, "linux-modules-nvidia-580-6.8.0-50-generic": "6.8.0"}
+TESLA = "libnvidia-tesla-470-cuda1"
+
+
 @pytest.mark.parametrize(
-    ("steps", "edits"),
+    ("before", "changes", "edit"),
     [
+        (DEBIAN, {"libcuda1": None}, {"driver": "none"}),
+        (DEBIAN, {"nvidia-kernel-dkms": None}, {"module": "none"}),
         (
-            ["libnvidia-compute-580 580.95.05-1 amd64 same > - - none **REMOVE**"],
-            [Edit(driver="none")],
+            DEBIAN,
+            {"nvidia-kernel-dkms": None, "nvidia-open-kernel-dkms": IN_USE},
+            {"module": "open"},
         ),
+        (DEBIAN, dict.fromkeys(DEBIAN, "590.48"), {"driver": "590.48", "module": "proprietary"}),
+        (DEBIAN | {TESLA: "470.1"}, {TESLA: "470.2"}, None),
+        (DEBIAN | {TESLA: "470.1"}, {TESLA: None}, None),
+        (DEBIAN | {TESLA: "470.1"}, dict.fromkeys(DEBIAN), {"driver": "470.1"}),
+        # The driver in use came from NVIDIA's own installer.
+        ({TESLA: "470.1"}, {TESLA: None}, None),
         (
-            [
-                "libnvidia-compute-580 580.95.05-1 amd64 same > - - none **REMOVE**",
-                "libnvidia-compute-590 - - none < 1:595.45.04-0ubuntu1 amd64 same /a b.deb",
-                "libnvidia-compute-590 - - none < 1:595.45.04-0ubuntu1 amd64 same **CONFIGURE**",
-            ],
-            [Edit(driver="595.45.04")],
+            UBUNTU,
+            {"libnvidia-compute-580": None, "libnvidia-compute-590": "595.45"},
+            {"driver": "595.45"},
         ),
-        (["libcuda1 580.95.05-1 i386 same > - - none **REMOVE**"], []),
+        (UBUNTU, {"linux-modules-nvidia-580-6.8.0-52-generic": "6.8.0"}, None),
+        (UBUNTU, {"linux-modules-nvidia-580-open-6.8.0-52-generic": "6.8.0"}, {"module": "open"}),
+        ({"cuda-cudart-11-8": "11.8.89"}, {"cuda-cudart-11-8": None}, {"remove_cuda": "11.8"}),
         (
-            ["cuda-cudart-11-8 11.8.89-1 amd64 none > - - none **REMOVE**"],
-            [Edit(remove_cuda="11.8")],
+            {"cuda-cudart-11-8": "11.8.89", "libcudart11.0": "11.8.89"},
+            {"libcudart11.0": None},
+            None,
         ),
-        (["cuda-cudart-12-4 12.4.99-1 amd64 none < 12.4.127-1 amd64 none /a.deb"], []),
+        ({"cuda-cudart-12-4": "12.4.99"}, {"cuda-cudart-12-4": "12.4.127"}, None),
         (
-            ["libcudnn8 8.9.7.29-1+cuda12.2 amd64 none > 8.1.0.77-1 amd64 none /a.deb"],
-            [Edit(remove_cudnn="8.9.7", cudnn="8.1.0")],
+            {"libcudnn8": "8.9.7.29"},
+            {"libcudnn8": "8.1.0.77"},
+            {"remove_cudnn": "8.9.7", "cudnn": "8.1.0"},
         ),
     ],
 )
-def test_apts_plan_becomes_edits(steps, edits):
-    lines = ["VERSION 3", "Acquire::http::Proxy=secret", "", *steps]
-    assert edits_from(f"{line}\n".encode() for line in lines) == edits
+def test_what_apt_will_leave_installed_becomes_edits(before, changes, edit):
+    after = {name: version for name, version in (before | changes).items() if version}
+    assert all(map(NVIDIA_PACKAGES.fullmatch, before | after))
+    edits = edits_from(Transaction(before, after), Driver(library_version=IN_USE))
+    assert edits == ([Edit(**edit)] if edit else [])

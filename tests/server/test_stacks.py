@@ -7,9 +7,10 @@ import pytest
 from gpufleet_cli.demo.hosts import simulated_host
 from gpufleet_compat.changes import Judged
 from gpufleet_compat.judge import judge
-from gpufleet_compat.what_if import WhatIf, safe_branches
+from gpufleet_compat.what_if import WhatIf
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_server.stacks.outline import JudgedOnce, Outline
+from tests.compat.test_what_if import branches_for
 from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot, unreadable
 
 PACKAGES = [
@@ -87,7 +88,7 @@ def test_a_plan_is_that_of_editing_each_host(new_lab):
         pb.Edit(gpu="RTX 5090"),
         pb.Edit(packages=[OLD_CUDNN], environments=["vision*", "lib"]),
     ):
-        expected = [told(WhatIf([edit]).effect_on(Judged(facts))) for facts in hosts]
+        expected = [told(WhatIf([edit]).predict(Judged(facts)).verdicts) for facts in hosts]
         assert any(expected)
         assert [
             told(one.verdicts) for one in lab.ask("Plan", pb.PlanRequest(edit=edit))
@@ -103,7 +104,7 @@ def test_a_plan_is_that_of_editing_each_host(new_lab):
     )
     assert brief == [(*one[:3], False) for one in whole]
     assert [list(one.safe_branches) for one in lab.ask("Plan", pb.PlanRequest())] == [
-        safe_branches(Judged(facts)) for facts in hosts if facts.gpus
+        branches_for(facts) for facts in hosts if facts.gpus
     ]
 
 

@@ -9,7 +9,9 @@ from gpufleet_cli.trusted_install import require_only_root_can_change
 from gpufleet_proto.errors import InputError
 
 # Any other status, such as that of a crash, a time-out or a missing file, lets apt go on.
+# Hooks that are already installed test for this number, so it cannot change.
 REFUSAL = 4
+UNFINISHED = "gpufleet: the check did not finish, so apt goes on unchecked."
 
 _SETTINGS = "apt.conf.d/80gpufleet"
 _SCRIPT = "gpufleet-hook"
@@ -27,6 +29,8 @@ def install(apt_dir: Path, *, refuse: bool, seconds: float) -> None:
     script = apt_dir / _SCRIPT
     run = [
         "timeout",
+        # The status is 0 if the hook has itself said that it ran out of time.
+        "--preserve-status",
         "-k",
         "2",
         f"{seconds:g}",
@@ -40,11 +44,14 @@ def install(apt_dir: Path, *, refuse: bool, seconds: float) -> None:
     run += ["--refuse"] if refuse else []
     script.write_text(f"#!/bin/sh\nexec {shlex.join(run)} >&2\n")
     script.chmod(0o755)
+    hook = (
+        f"{script} ; status=$? ; cat >/dev/null ; "
+        f"case $status in 0) ;; {REFUSAL}) false ;; *) echo '{UNFINISHED}' >&2 ;; esac"
+    )
     # apt looks the protocol's version up by the command's first word.
     (apt_dir / _SETTINGS).write_text(
         "// Remove this with: gpufleet apt-hook uninstall\n"
-        "DPkg::Pre-Install-Pkgs "
-        f'{{ "{script} ; status=$? ; cat >/dev/null ; test $status -ne {REFUSAL}"; }};\n'
+        f'DPkg::Pre-Install-Pkgs {{ "{hook}"; }};\n'
         f'DPkg::Tools::Options::{script}::Version "3";\n'
     )
 

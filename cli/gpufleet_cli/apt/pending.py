@@ -1,71 +1,102 @@
-"""What apt is about to do, as edits. It speaks version 3 of the Pre-Install-Pkgs protocol."""
+"""What apt is about to do. It speaks version 3 of the Pre-Install-Pkgs protocol."""
 
+import os
 import re
+import subprocess
 from collections.abc import Iterable
 from dataclasses import dataclass
+from urllib.parse import unquote
 
-from gpufleet_compat.versions import dotted, numbers
-from gpufleet_proto.fleet_pb2 import Edit
+from gpufleet_proto.errors import InputError
 
-# The packages that hold libcuda or NVML. A number in a name can mislead, so the version counts.
-_DRIVER = re.compile(
-    r"libnvidia-compute(-\d+)?(-server)?|libcuda1|libnvidia-ml1|libnvidia-(tesla|legacy)(-\d+x*)?-(cuda|ml)1"
-)
-_CUDA = re.compile(r"cuda-cudart-\d+-\d+|libcudart[\d.]+")
-_CUDNN = re.compile(r"libcudnn\d+(-cuda-\d+)?|nvidia-cudnn")
+# The settings that say where dpkg's database is, each relative to the one before.
+_STATUS_SETTINGS = {"dir": "/", "dir::state": "var/lib/apt", "dir::state::status": "../dpkg/status"}
+# In these states dpkg remembers a package that has no files.
+_GONE = ("not-installed", "config-files")
+_SHOWN = "${Package}\t${Architecture}\t${Version}\t${db:Status-Status}\t${binary:Summary}\n"
 
 
 @dataclass(frozen=True)
-class _Step:
-    name: str
-    old: str
-    # Empty for a removal.
-    new: str
+class Transaction:
+    """The upstream version of each package that matters, by name."""
 
+    before: dict[str, str]
+    after: dict[str, str]
 
-def edits_from(plan: Iterable[bytes]) -> list[Edit]:
-    steps = _steps(plan)
-    edits = []
-    if drivers := [step for step in steps if _DRIVER.fullmatch(step.name)]:
-        # A transitional package has a version too, and pulls in a later branch.
-        newest = max((step.new for step in drivers), key=numbers)
-        edits.append(Edit(driver=newest or "none"))
-    toolkits = [step for step in steps if _CUDA.fullmatch(step.name)]
-    cudnns = [step for step in steps if _CUDNN.fullmatch(step.name)]
-    for found, parts, removal, addition in (
-        (toolkits, 2, "remove_cuda", "cuda"),
-        (cudnns, 3, "remove_cudnn", "cudnn"),
-    ):
-        old, new = (
-            {dotted(numbers(getattr(step, side))[:parts]) for step in found} - {""}
-            for side in ("old", "new")
+    def only(self, names: re.Pattern[str]) -> "Transaction":
+        before, after = (
+            {name: version for name, version in side.items() if names.fullmatch(name)}
+            for side in (self.before, self.after)
         )
-        gone, come = sorted(old - new, key=numbers), sorted(new - old, key=numbers)
-        replacement = {addition: come.pop()} if gone and come else {}
-        edits += [Edit(**{addition: version}) for version in come]
-        edits += [Edit(**{removal: version}, **replacement) for version in gone]
-    return edits
+        return Transaction(before, after)
+
+    @property
+    def arriving(self) -> dict[str, str]:
+        return dict(self.after.items() - self.before.items())
 
 
-def _steps(plan: Iterable[bytes]) -> list[_Step]:
-    """The settings that come first can hold proxy passwords, so they are skipped unread."""
-    lines = iter(plan)
-    if next(lines, b"").strip() != b"VERSION 3":
-        return []
-    for line in lines:
-        if not line.strip():
-            break
-    steps = []
-    for line in lines:
-        fields = line.decode("utf-8", "replace").split(maxsplit=8)
-        if (
-            len(fields) == 9
-            and "i386" not in (fields[2], fields[6])
-            and "**CONFIGURE**" not in fields[8]
-        ):
-            old, new = (_upstream(fields[index]) for index in (1, 5))
-            steps.append(_Step(fields[0], old, "" if "**REMOVE**" in fields[8] else new))
-    return steps
+def read_transaction(plan: Iterable[bytes], names: re.Pattern[str]) -> Transaction:
+    """Return what is installed, and what apt will leave, of the packages with these names.
+
+    Transitional packages and those for i386 hold nothing that a GPU job loads, and are left out.
+    """
+    lines = (line.decode("utf-8", "replace").rstrip("\n") for line in plan)
+    if next(lines, "") != "VERSION 3":
+        raise InputError("apt did not speak version 3 of its protocol. Install the hook again.")
+    database = _database_folder(iter(lambda: next(lines, ""), ""))
+    steps = [
+        fields
+        for fields in (line.split(maxsplit=8) for line in lines)
+        if len(fields) == 9 and names.fullmatch(fields[0])
+        if "i386" not in (fields[2], fields[6]) and fields[8] != "**CONFIGURE**"
+    ]
+    if not steps:
+        return Transaction({}, {})
+    before = _installed(database, names)
+    after = dict(before)
+    for name, _, _, _, _, version, _, _, action in steps:
+        after.pop(name, None)
+        if action != "**REMOVE**" and not _is_transitional(_summary_of(action)):
+            after[name] = _upstream(version)
+    return Transaction(before, after)
+
+
+def _database_folder(settings: Iterable[str]) -> str:
+    """apt's settings can hold proxy passwords, so no others are kept."""
+    found = dict(_STATUS_SETTINGS)
+    for line in settings:
+        key, _, value = line.partition("=")
+        if key.lower() in found:
+            found[key.lower()] = unquote(value)
+    return os.path.dirname(os.path.normpath(os.path.join(*found.values())))
+
+
+def _installed(database: str, names: re.Pattern[str]) -> dict[str, str]:
+    listing = _output("dpkg-query", f"--admindir={database}", "--show", f"--showformat={_SHOWN}")
+    rows = (line.split("\t", 4) for line in listing.split("\n") if line)
+    return {
+        name: _upstream(version)
+        for name, architecture, version, state, summary in rows
+        if names.fullmatch(name) and architecture != "i386"
+        if state not in _GONE and not _is_transitional(summary)
+    }
+
+
+def _summary_of(archive: str) -> str:
+    return _output("dpkg-deb", "--field", archive, "Description").partition("\n")[0]
+
+
+def _is_transitional(summary: str) -> bool:
+    return "transitional" in summary.lower()
+
+
+def _output(*command: str) -> str:
+    done = subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+    )
+    if done.returncode:
+        raise InputError(f"{command[0]} failed: {' '.join(done.stderr.split())}")
+    return done.stdout
 
 
 def _upstream(debian_version: str) -> str:

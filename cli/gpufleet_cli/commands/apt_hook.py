@@ -1,15 +1,15 @@
 import os
-import sys
+import signal
+import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
 from gpufleet_cli.apt import installation
-from gpufleet_cli.apt.pending import edits_from
-from gpufleet_cli.local import scope_of
-from gpufleet_cli.options import DURATION, FOLDER, scope_options
-from gpufleet_cli.settings import config_option, setting
+from gpufleet_cli.options import DURATION, FOLDER
+from gpufleet_proto.errors import InputError
+from gpufleet_proto.text import printable
 
 _apt_dir_option = click.option(
     "--apt-dir", type=FOLDER, default="/etc/apt", show_default=True, help="apt's settings."
@@ -46,26 +46,27 @@ def uninstall(apt_dir: Path) -> None:
     click.echo("Removed." if installation.uninstall(apt_dir) else "It was not installed.")
 
 
-@command.command(hidden=True)
-@click.option("--refuse", is_flag=True)
-@setting("--scan", multiple=True, type=click.Path(readable=False))
-@scope_options
-@config_option
-def run(refuse: bool, scan: Sequence[str], exclude: Sequence[str], host_root: str) -> int:
+@command.command(hidden=True, context_settings={"ignore_unknown_options": True})
+@click.argument("words", nargs=-1)
+def run(words: Sequence[str]) -> int:
     """What apt calls, with its plan on standard input."""
-    edits = edits_from(sys.stdin.buffer)
-    if not edits:
-        return 0
-    from gpufleet_agent.snapshot import take_snapshot
-    from gpufleet_cli.render.plans import show_pending
-    from gpufleet_compat.changes import Judged
-    from gpufleet_compat.vocabulary import newly_fails
-    from gpufleet_compat.what_if import WhatIf
+    signal.signal(signal.SIGTERM, _out_of_time)
+    # The flags and the settings are read in here, so that their errors are reported too.
+    try:
+        from gpufleet_cli.apt.check import check
 
-    snapshot = take_snapshot(scope_of(scan, exclude, host_root))
-    verdicts = WhatIf(edits).effect_on(Judged(snapshot))
-    refuses = (
-        refuse and any(map(newly_fails, verdicts)) and os.environ.get("GPUFLEET_APT_HOOK") != "warn"
-    )
-    show_pending(edits, snapshot, verdicts, refuses=refuses)
-    return installation.REFUSAL if refuses else 0
+        return int(check.main(list(words), "gpufleet apt-hook run", standalone_mode=False))
+    except (InputError, OSError, click.ClickException) as error:
+        why = printable(str(error))
+    except Exception:
+        traceback.print_exc()
+        why = "This is a fault in gpufleet itself. Please report it, with the lines above."
+    click.echo(f"{installation.UNFINISHED} {why}", err=True)
+    return 0
+
+
+def _out_of_time(_signal: int, _frame: object) -> None:
+    """End at once: cleaning up could wait for the very thing that is slow."""
+    advice = "It ran out of time: install the hook with a longer --timeout."
+    os.write(2, f"{installation.UNFINISHED} {advice}\n".encode())
+    os._exit(0)

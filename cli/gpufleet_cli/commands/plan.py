@@ -4,25 +4,28 @@ from typing import Any
 import click
 
 from gpufleet_cli.client import ask
+from gpufleet_cli.exit_status import exit_status
 from gpufleet_cli.options import TEXT, client_options, selection_options
 from gpufleet_cli.render.output import print_json
 from gpufleet_cli.render.plans import show_branches, show_effects
-from gpufleet_cli.stack_files import pip_lines
+from gpufleet_cli.stack_files import package_lines
+from gpufleet_cli.strict_command import StrictCommand
 from gpufleet_compat import nvidia
-from gpufleet_compat.vocabulary import newly_fails
-from gpufleet_proto.errors import InputError
-from gpufleet_proto.fleet_pb2 import Edit, HostPlan, PlanRequest, Selection, Unlisted
+from gpufleet_compat.plan_summary import status_of
+from gpufleet_proto.errors import ServerError
+from gpufleet_proto.fleet_pb2 import Edit, PlanRequest, Selection
 
 
-@click.command("plan")
+@click.command("plan", cls=StrictCommand)
 @click.option("--driver", type=TEXT, help="Install this driver, or the latest of this branch.")
+@click.option("--module", type=TEXT, help="Use this kernel module: open, proprietary or none.")
 @click.option("--cuda", type=TEXT, help="Install this toolkit as the default.")
 @click.option("--remove-cuda", type=TEXT, help="Remove this toolkit. With --cuda, replace it.")
 @click.option(
     "--cudnn", type=TEXT, help="Install this cuDNN on the host, over any of the same major."
 )
 @click.option("--remove-cudnn", type=TEXT, help="Remove the host's cuDNN of this version.")
-@click.option("--gpu", type=TEXT, help="Replace every GPU with this model.")
+@click.option("--gpu", type=TEXT, help="Replace every GPU with this model. It is not a filter.")
 @click.option(
     "--packages",
     "--package",
@@ -32,7 +35,11 @@ from gpufleet_proto.fleet_pb2 import Edit, HostPlan, PlanRequest, Selection, Unl
     help="pip install these wherever their framework is.",
 )
 @click.option(
-    "--requirements", "-r", multiple=True, metavar="FILE", help="Packages from a requirements file."
+    "--requirements",
+    "-r",
+    multiple=True,
+    metavar="FILE",
+    help="A requirements file or environment.yml.",
 )
 @click.option(
     "--environment",
@@ -40,6 +47,11 @@ from gpufleet_proto.fleet_pb2 import Edit, HostPlan, PlanRequest, Selection, Unl
     multiple=True,
     type=TEXT,
     help="Install the packages in these instead.",
+)
+@click.option(
+    "--safe-drivers",
+    is_flag=True,
+    help="Give the driver branches that would break nothing, with the other changes made too.",
 )
 @click.option(
     "--limit",
@@ -53,6 +65,7 @@ from gpufleet_proto.fleet_pb2 import Edit, HostPlan, PlanRequest, Selection, Unl
 def command(
     packages: Sequence[str],
     requirements: Sequence[str],
+    safe_drivers: bool,
     limit: int,
     hosts: Sequence[str],
     groups: Sequence[str],
@@ -64,39 +77,31 @@ def command(
     """Say what a change would break and what it would heal. Nothing is changed.
 
     With no change named, it gives the driver branches that break nothing on each host. It exits
-    with 1 if something would break.
+    with 1 if something would break, or else with 4 if something could not be judged.
     """
-    if "" in change.values():
-        raise InputError("A change is named with no value. Give one, or leave its flag out.")
-    edit = Edit(packages=pip_lines(packages, requirements), **change)
-    plans = ask(
-        token,
-        "Plan",
-        PlanRequest(
-            selection=Selection(hosts=hosts, groups=groups, owners=owners),
-            edit=edit,
-            brief=not as_json,
-            limit=0 if as_json else limit,
-        ),
+    edit = Edit(**vars(package_lines(packages, requirements)), **change)
+    request = PlanRequest(
+        selection=Selection(hosts=hosts, groups=groups, owners=owners),
+        edit=edit,
+        safe_drivers=safe_drivers or not edit.ListFields(),
+        brief=not as_json,
+        limit=0 if as_json else limit,
+        with_summary=True,
     )
+    replies = ask(token, "Plan", request)
+    # An older server would have ignored part of the question.
+    if not replies or not replies[-1].HasField("summary"):
+        raise ServerError("The server is too old for this; upgrade it.")
+    summary, plans = replies[-1].summary, [reply for reply in replies if reply.host]
     verdicts = [verdict for plan in plans for verdict in plan.verdicts]
-    if edit.ListFields() and not any(plan.applies for plan in plans):
-        click.echo(
-            "Note: that would touch nothing on these hosts. Check its names and versions.", err=True
-        )
-    if not edit.ListFields():
-        _print_branches(plans, as_json)
-    elif as_json:
-        print_json(verdicts=verdicts)
-    else:
-        unlisted = plans[-1].unlisted if plans else Unlisted()
-        show_effects(verdicts, sum(bool(plan.host) for plan in plans) + unlisted.hosts, unlisted)
-    return int(any(map(newly_fails, verdicts)))
-
-
-def _print_branches(plans: list[HostPlan], as_json: bool) -> None:
-    best, suited = nvidia.best_branch(plan.safe_branches for plan in plans)
     if as_json:
-        print_json(verdicts=[], hosts=plans, best_branch=best, best_branch_hosts=suited)
+        branches: dict[str, object] = {}
+        if request.safe_drivers:
+            best, suited = nvidia.best_branch(plan.safe_branches for plan in plans)
+            branches = {"hosts": plans, "best_branch": best, "best_branch_hosts": suited}
+        print_json(summary=summary, status=status_of(summary), verdicts=verdicts, **branches)
+    elif request.safe_drivers:
+        show_branches(summary, plans)
     else:
-        show_branches(plans, best, suited)
+        show_effects(summary, verdicts)
+    return exit_status([status_of(summary)])

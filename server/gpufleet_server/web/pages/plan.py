@@ -4,16 +4,19 @@ import shlex
 import threading
 import time
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any
 
+from flask import render_template
 from werkzeug.exceptions import TooManyRequests
 
-from gpufleet_compat import nvidia
-from gpufleet_compat.described.lines import listed
+from gpufleet_compat import nvidia, plan_summary
+from gpufleet_compat.described.package_lines import parse_text
+from gpufleet_compat.parsed_edits import MODULES, SINGLE_FIELDS, FieldError, blaming
 from gpufleet_proto.errors import InputError
-from gpufleet_proto.fleet_pb2 import Edit, HostPlan, PlanRequest
+from gpufleet_proto.fleet_pb2 import Edit, PlanRequest, Selection
 from gpufleet_server import planning
 from gpufleet_server.fleet import Fleet
+from gpufleet_server.selection import Filter
 from gpufleet_server.web import filters, query, wording
 from gpufleet_server.web.choices import choices
 
@@ -22,56 +25,123 @@ PAGE_SIZE = 100
 MAX_SECONDS = 10.0
 _AT_ONCE = threading.BoundedSemaphore(2)
 
-_SINGLE_FIELDS = ("driver", "cuda", "remove_cuda", "cudnn", "remove_cudnn", "gpu")
-
-T = TypeVar("T")
+LABELS = {
+    "driver": "Install driver",
+    "module": "Kernel module",
+    "gpu": "Replace GPUs with",
+    "cuda": "Install CUDA",
+    "remove_cuda": "Remove CUDA",
+    "cudnn": "Install cuDNN",
+    "remove_cudnn": "Remove cuDNN",
+    "packages": "Install packages",
+    "environment": "Into",
+    "host": "Host",
+    "owner": "Owner",
+    "group": "Group",
+}
+_FILTERS = ("host", "group", "owner")
 
 
 def show(fleet: Fleet) -> tuple[str, int]:
-    return query.form_and_answer(
-        "plan.html", lambda: _answer(fleet), choices=choices(fleet.members())
+    """Whatever goes wrong is shown beside the form, with what was typed still in it."""
+    answer: dict[str, Any] = {"shows": None}
+    problem, at_fault, status = None, None, 200
+    try:
+        answer = _answer(fleet) if query.values() else answer
+    except FieldError as error:
+        problem, at_fault, status = f"{LABELS[error.field]}: {error.problem}", error.field, 400
+    except InputError as error:
+        problem, status = str(error), 400
+    except TooManyRequests as error:
+        problem, status = error.description, 429
+    page = render_template(
+        "plan.html",
+        asked=query.values(),
+        choices=choices(fleet.members()),
+        labels=LABELS,
+        modules=MODULES,
+        problem=problem,
+        at_fault=at_fault,
+        **answer,
     )
+    return page, status
 
 
 def _answer(fleet: Fleet) -> dict[str, Any]:
-    edit = _edit()
-    if not edit.ListFields() and not query.text("branches"):
-        if query.values():
-            raise InputError("Name a change, such as the driver 590, or ask for the safe drivers.")
-        return {"shows": None}
-    request = PlanRequest(selection=filters.selection(fleet))
+    request = _request(fleet)
+    plan = planning.Plan(fleet, request)
+    hosts = _in_time(plan.hosts())
+    summary = plan.summary()
+    if len(hosts) < plan.host_count:
+        summary.doubts.append(
+            f"There was time for only the first {wording.counted(len(hosts), 'host')}, and the "
+            "others may fare differently. Name a host or a group, or use the command line."
+        )
+    return {
+        "summary": summary,
+        "status": plan_summary.status_of(summary),
+        "counts": [(c, plan_summary.count_text(c, summary.hosts)) for c in summary.counts],
+        "caveats": plan_summary.caveats(summary),
+        "command": _command(request),
+        **(
+            _branches(hosts)
+            if request.safe_drivers
+            else {"no_change": plan_summary.no_change(summary), **_effects(hosts)}
+        ),
+    }
+
+
+def _request(fleet: Fleet) -> PlanRequest:
+    query.only(*LABELS, "run", "branches", "last", "page")
+    edit = Edit()
+    for key in SINGLE_FIELDS:
+        if value := _text(key):
+            setattr(edit, key, value)
+    if packages := _text("packages"):
+        with blaming("packages"):
+            edit.MergeFrom(Edit(**vars(parse_text(packages.replace("\r\n", "\n")))))
+    edit.environments.extend(filter(None, [_text("environment")]))
+    return PlanRequest(selection=_selection(fleet), edit=edit, safe_drivers=_asks_for_drivers(edit))
+
+
+def _text(key: str) -> str:
+    with blaming(key):
+        return query.text(key).strip()
+
+
+def _selection(fleet: Fleet) -> Selection:
+    """Each filter is tried alone first, to tell which field is at fault."""
+    for key in _FILTERS:
+        with blaming(key):
+            selection = filters.selection(key)
+            fleet.require_aliases(selection)
+            fleet.select(Filter(selection))
+    return filters.selection(*_FILTERS)
+
+
+def _asks_for_drivers(edit: Edit) -> bool:
+    """A button says which question it is. Enter repeats the last, if the fields allow it."""
     if query.text("branches"):
-        plans, is_whole = _in_time(planning.plans(fleet, request))
-        answer = {"host_count": len(plans), **_branches(plans)}
-    else:
-        request.edit.CopyFrom(edit)
-        hosts, is_whole = _in_time(planning.effects(fleet, request))
-        answer = {"host_count": len(hosts), **_effects(hosts)}
-    return {"is_whole": is_whole, "command": _command(request.edit), **answer}
+        return True
+    if not query.text("run"):
+        return not edit.ListFields() or (query.text("last") == "branches" and not edit.driver)
+    if not edit.ListFields():
+        raise InputError("Name a change, such as the driver 590, or ask for the safe drivers.")
+    return False
 
 
-def _edit() -> Edit:
-    given: dict[str, Any] = {key: query.text(key).strip() or None for key in _SINGLE_FIELDS}
-    packages = query.text("packages").replace("\r\n", "\n")
-    return Edit(
-        packages=filter(None, listed("packages", packages)) if packages.strip() else (),
-        environments=filter(None, [query.text("environment").strip()]),
-        **given,
-    )
-
-
-def _in_time(for_each_host: Iterable[T]) -> tuple[list[T], bool]:
-    """Those that there was time for, and whether that is all of them."""
+def _in_time(hosts: Iterable[planning.OnHost]) -> list[planning.OnHost]:
+    """Return those that there was time for."""
     if not _AT_ONCE.acquire(blocking=False):
         raise TooManyRequests("Other plans are being worked out. Try again in a few seconds.")
     try:
-        done: list[T] = []
+        done = []
         deadline = time.monotonic() + MAX_SECONDS
-        for one in for_each_host:
-            if done and time.monotonic() > deadline:
-                return done, False
-            done.append(one)
-        return done, True
+        for host in hosts:
+            done.append(host)
+            if time.monotonic() > deadline:
+                break
+        return done
     finally:
         _AT_ONCE.release()
 
@@ -79,33 +149,31 @@ def _in_time(for_each_host: Iterable[T]) -> tuple[list[T], bool]:
 def _effects(hosts: list[planning.OnHost]) -> dict[str, Any]:
     grouped = planning.by_outcome(hosts)
     page = query.paged([effect for some in grouped.values() for effect in some], PAGE_SIZE)
-    return {
-        "shows": "effects",
-        "applies": any(host.applies for host in hosts),
-        "environments": {
-            outcome: sum(bool(one.placed.path) for one in some) for outcome, some in grouped.items()
-        },
-        "hosts": {outcome: len({one.member for one in some}) for outcome, some in grouped.items()},
-        "page": page,
-        "rows": [row for effect in page.rows for row in wording.alike(effect.verdicts())],
-    }
+    rows = [row for effect in page.rows for row in wording.alike(effect.verdicts())]
+    return {"shows": "effects", "page": page, "rows": rows}
 
 
-def _branches(plans: list[HostPlan]) -> dict[str, Any]:
-    best, suited = nvidia.best_branch(plan.safe_branches for plan in plans)
+def _branches(hosts: list[planning.OnHost]) -> dict[str, Any]:
+    safe = [host.safe_branches for host in hosts]
+    best, _ = nvidia.best_branch(safe)
     return {
         "shows": "branches",
-        "best": best,
-        "suited": suited,
-        "ranges": lambda plan: nvidia.branch_ranges(plan.safe_branches),
-        "page": query.paged(sorted(plans, key=lambda one: best in one.safe_branches), PAGE_SIZE),
+        "best": plan_summary.best_branch_text(safe),
+        "ranges": nvidia.branch_ranges,
+        "page": query.paged(sorted(hosts, key=lambda host: best in host.safe_branches), PAGE_SIZE),
     }
 
 
-def _command(edit: Edit) -> str:
-    flags = [(key.replace("_", "-"), getattr(edit, key)) for key in _SINGLE_FIELDS]
-    flags += [("package", one) for one in edit.packages]
-    flags += [("environment", one) for one in edit.environments]
-    flags += [(key, query.text(key).strip()) for key in ("host", "group", "owner")]
-    words = (word for flag, value in flags if value for word in (f"--{flag}", value))
-    return shlex.join(["gpufleet", "plan", *words])
+def _command(request: PlanRequest) -> str:
+    edit = request.edit
+    flags = [(key.replace("_", "-"), getattr(edit, key)) for key in SINGLE_FIELDS]
+    # No flag takes conda's packages, so the text goes in as a file.
+    is_file = bool(edit.conda_packages or edit.constraints)
+    flags += [("requirements", "-")] if is_file else [("package", line) for line in edit.packages]
+    flags += [("environment", pattern) for pattern in edit.environments]
+    flags += [(key, _text(key)) for key in _FILTERS]
+    words = [word for flag, value in flags if value for word in (f"--{flag}", value)]
+    words += ["--safe-drivers"] if request.safe_drivers and edit.ListFields() else []
+    command = shlex.join(["gpufleet", "plan", *words])
+    text = shlex.quote(_text("packages").replace("\r\n", "\n"))
+    return f"printf '%s\\n' {text} | {command}" if is_file else command

@@ -1,0 +1,62 @@
+"""The hook's own work: judge this machine as apt will leave it."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from gpufleet_cli.apt.edits import NVIDIA_PACKAGES, edits_from
+from gpufleet_cli.apt.installation import REFUSAL
+from gpufleet_cli.apt.pending import read_transaction
+from gpufleet_cli.options import FOLDER, scope_options
+from gpufleet_cli.settings import config_option, default_dir, setting
+
+
+@click.command()
+@click.option("--refuse", is_flag=True)
+@setting("--scan", multiple=True, type=click.Path(readable=False))
+@setting("--state-dir", type=FOLDER)
+@scope_options
+@config_option
+def check(
+    refuse: bool,
+    scan: Sequence[str],
+    state_dir: Path | None,
+    exclude: Sequence[str],
+    host_root: str,
+) -> int:
+    transaction = read_transaction(sys.stdin.buffer, NVIDIA_PACKAGES)
+    if transaction.before == transaction.after:
+        return 0
+    # Most of apt's runs end above, and need not wait for these.
+    from gpufleet_cli.local import read_as_the_agent, scope_of
+    from gpufleet_cli.render.plans import show_effects
+    from gpufleet_compat.changes import Judged
+    from gpufleet_compat.plan_summary import status_of, summary_of
+    from gpufleet_compat.versions import agree
+    from gpufleet_compat.what_if import WhatIf
+
+    state_dir = state_dir or default_dir("agent")
+    snapshot = read_as_the_agent(scope_of(scan, exclude, host_root), state_dir)
+    edits = edits_from(transaction, snapshot.driver)
+    if not edits:
+        return 0
+    what_if = WhatIf(edits)
+    prediction = what_if.predict(Judged(snapshot))
+    summary = summary_of(what_if, snapshot, prediction)
+    if any(gap.path == str(state_dir) for gap in snapshot.not_scanned):
+        summary.doubts.append(f"What the agent knows of past jobs, in {state_dir}, was not read.")
+    click.echo("gpufleet: ", nl=False)
+    show_effects(summary, prediction.verdicts)
+    if refuse and status_of(summary) == "broken" and os.environ.get("GPUFLEET_APT_HOOK") != "warn":
+        click.echo(
+            "gpufleet stops apt here. To go ahead all the same, "
+            "run apt with GPUFLEET_APT_HOOK=warn."
+        )
+        return REFUSAL
+    loaded = snapshot.driver.module_version or snapshot.driver.library_version
+    if loaded and any(edit.driver and not agree(edit.driver, loaded) for edit in edits):
+        click.echo("No new GPU job will start between this upgrade and the next restart.")
+    return 0

@@ -1,0 +1,95 @@
+"""What a change to NVIDIA's packages means for the driver, CUDA and cuDNN."""
+
+import re
+
+from gpufleet_cli.apt.pending import Transaction
+from gpufleet_compat.versions import agree, dotted, numbers
+from gpufleet_proto.facts_pb2 import Driver
+from gpufleet_proto.fleet_pb2 import Edit
+
+# The packages that hold libcuda, and NVML. A number in a name can mislead, so the version counts.
+_UBUNTUS, _DEBIANS = r"libnvidia-compute(-\d+)?(-server)?", r"libnvidia-(tesla|legacy)(-\d+x*)?"
+_LIBCUDA = re.compile(rf"{_UBUNTUS}|libcuda1|{_DEBIANS}-cuda1")
+_NVML = re.compile(rf"{_UBUNTUS}|libnvidia-ml1|{_DEBIANS}-ml1")
+# Ubuntu's and NVIDIA's sources for DKMS, Debian's, and Ubuntu's prebuilt modules.
+_PREBUILT = r"linux-modules-nvidia-(\d+)-.+"
+_MODULE = re.compile(
+    rf"nvidia-dkms(-\d+)?(-server)?(-open)?|nvidia(-[\w-]+)?-kernel(-open)?-dkms|{_PREBUILT}"
+)
+_CUDA = re.compile(r"cuda-cudart-\d+-\d+|libcudart[\d.]+")
+_CUDNN = re.compile(r"libcudnn\d+(-cuda-\d+)?|nvidia-cudnn")
+
+NVIDIA_PACKAGES = re.compile(
+    "|".join(kind.pattern for kind in (_LIBCUDA, _NVML, _MODULE, _CUDA, _CUDNN))
+)
+
+
+def edits_from(transaction: Transaction, in_use: Driver) -> list[Edit]:
+    left = (
+        _driver_left(transaction.only(kind), in_use.library_version) for kind in (_LIBCUDA, _NVML)
+    )
+    version = next(filter(None, left), None)
+    module = None if version == "none" else _module_left(transaction.only(_MODULE), in_use, version)
+    return [
+        *([Edit(driver=version, module=module)] if version or module else []),
+        *_library_edits(transaction.only(_CUDA), 2, "remove_cuda", "cuda"),
+        *_library_edits(transaction.only(_CUDNN), 3, "remove_cudnn", "cudnn"),
+    ]
+
+
+def _driver_left(packages: Transaction, in_use: str) -> str | None:
+    """Return the driver that will take the place of the one in use, or "none", if any will."""
+    if packages.before == packages.after:
+        return None
+
+    def is_in_use(version: str) -> bool:
+        return not in_use or agree(version, in_use)
+
+    staying = [version for version in packages.after.values() if in_use and is_in_use(version)]
+    # Debian keeps several branches side by side, and upgrades those that are not in use too.
+    arriving = [
+        version
+        for name, version in packages.arriving.items()
+        if not staying or is_in_use(packages.before.get(name, in_use))
+    ]
+    if arriving:
+        return max(arriving, key=numbers)
+    if staying or not any(map(is_in_use, packages.before.values())):
+        return None
+    return max(packages.after.values(), key=numbers, default="none")
+
+
+def _module_left(packages: Transaction, in_use: Driver, new_driver: str | None) -> str | None:
+    """Return "open", "proprietary" or "none", unless the module stays as it is."""
+    driver = new_driver or in_use.library_version
+
+    def flavours(side: dict[str, str]) -> set[str]:
+        # A prebuilt module has its kernel's version, so there the branch is taken from the name.
+        return {
+            "open" if "open" in name.split("-") else "proprietary"
+            for name, version in side.items()
+            for prebuilt in [re.fullmatch(_PREBUILT, name)]
+            if agree(prebuilt[1] if prebuilt else version.partition(".")[0], driver)
+        }
+
+    before, after = flavours(packages.before), flavours(packages.after)
+    if not after:
+        return "none" if before else None
+    # Modules for earlier kernels stay behind, so one that arrives counts over them.
+    left = after - before or after
+    if len(left) > 1 or (before == after and not new_driver):
+        return None
+    (flavour,) = left
+    is_loaded = in_use.HasField("module_is_open") and in_use.module_is_open == (flavour == "open")
+    return None if is_loaded and not new_driver else flavour
+
+
+def _library_edits(packages: Transaction, parts: int, removal: str, addition: str) -> list[Edit]:
+    before, after = (
+        {dotted(numbers(version)[:parts]) for version in side.values()} - {""}
+        for side in (packages.before, packages.after)
+    )
+    gone, come = sorted(before - after, key=numbers), sorted(after - before, key=numbers)
+    replacement = {addition: come.pop()} if gone and come else {}
+    edits = [Edit(**{addition: version}) for version in come]
+    return edits + [Edit(**{removal: version}, **replacement) for version in gone]

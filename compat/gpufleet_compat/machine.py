@@ -60,7 +60,10 @@ def machines(snapshot: Snapshot) -> list[Machine]:
     some_listed = any(gpu.listed_by_nvml for gpu in snapshot.gpus)
 
     def withheld(gpu: Gpu) -> bool:
-        unlisted = some_listed and not gpu.listed_by_nvml and not gpu.lost and not _has_error(gpu)
+        # Only NVML gives a capability, so an unlisted card that has one was this host's before.
+        dropped_out = bool(gpu.compute_capability) and gpu.nvml_error != _NO_PERMISSION
+        has_failed = gpu.lost or _has_error(gpu) or dropped_out
+        unlisted = some_listed and not gpu.listed_by_nvml and not has_failed
         return gpu.bound_to == "vfio-pci" or (unlisted and gpu.bound_to == "nvidia")
 
     usable = [gpu for gpu in snapshot.gpus if not withheld(gpu)]

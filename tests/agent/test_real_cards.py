@@ -236,3 +236,9 @@ def test_a_driver_that_starts_to_answer_is_noticed_while_every_card_is_stopped(m
     assert outcomes(server.beat()[0]) == ["broken driver-missing"]
     server.set(stopped())
     assert outcomes(server.beat()[0]) == ["ok"]
+
+
+def test_a_card_that_the_driver_no_longer_lists_is_broken(machine):
+    server = Server(machine, card(1), card(2))
+    server.set(card(1))
+    assert outcomes(server.beat()[0]) == ["ok", "broken no-gpu"]

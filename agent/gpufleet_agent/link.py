@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import grpc
 
@@ -35,6 +35,14 @@ class DeniedError(RefusedError):
 
 class UnavailableError(ServerError):
     """A server that had been reached failed the call. Another may not."""
+
+
+class _Peer(NamedTuple):
+    """What answered at an address."""
+
+    # For gRPC, with the name resolved: its own resolver knows neither mDNS nor the rest of NSS.
+    target: str
+    certificates: list[bytes]
 
 
 class Link:
@@ -93,15 +101,17 @@ class Link:
         known = list(self._token.addresses)
         untried = [one for one in known if one not in self._failed]
         failures = []
-        for address, chain in _chains([*untried, *(one for one in self._failed if one in known)]):
-            if isinstance(chain, str):
-                failures.append(f"{address} ({chain})")
+        for address, peer in _peers([*untried, *(one for one in self._failed if one in known)]):
+            if isinstance(peer, str):
+                failures.append(f"{address} ({peer})")
                 continue
-            pinned = [one for one in chain if hashlib.sha256(one).digest() == self._token.ca_sha256]
+            pin = self._token.ca_sha256
+            pinned = [der for der in peer.certificates if hashlib.sha256(der).digest() == pin]
             if pinned:
                 self.address, self._dialled_at = address, time.monotonic()
                 roots = ssl.DER_cert_to_PEM_cert(pinned[0]).encode()
-                return grpc.secure_channel(address, grpc.ssl_channel_credentials(roots), _OPTIONS)
+                credentials = grpc.ssl_channel_credentials(roots)
+                return grpc.secure_channel(peer.target, credentials, _OPTIONS)
             failures.append(f"{address} (its CA is not the token's, so it is another server)")
         raise ServerError(
             f"Cannot reach the server at {', '.join(failures)}. "
@@ -109,14 +119,14 @@ class Link:
         )
 
 
-def _chains(addresses: list[str]) -> Iterator[tuple[str, list[bytes] | str]]:
+def _peers(addresses: list[str]) -> Iterator[tuple[str, _Peer | str]]:
     """Each address with its certificates, or why there are none, as they answer.
     One that is slow holds up the next only for a moment."""
-    answers: queue.SimpleQueue[tuple[str, list[bytes] | str]] = queue.SimpleQueue()
+    answers: queue.SimpleQueue[tuple[str, _Peer | str]] = queue.SimpleQueue()
 
     def ask(address: str) -> None:
         try:
-            answers.put((address, _certificate_chain(address)))
+            answers.put((address, _greet(address)))
         except (OSError, ValueError, InputError) as error:
             answers.put((address, (getattr(error, "strerror", "") or str(error)).lower()))
 
@@ -135,8 +145,8 @@ def bearing(token: Token) -> tuple[tuple[str, str], ...]:
     return (("authorization", f"Bearer {token.secret}"),)
 
 
-def _certificate_chain(address: str) -> list[bytes]:
-    """Unverified, and with nothing sent.
+def _greet(address: str) -> _Peer:
+    """Shake hands, unverified and with nothing sent.
     The channel that follows verifies against the pin alone."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
@@ -145,9 +155,21 @@ def _certificate_chain(address: str) -> list[bytes]:
         socket.create_connection(split_address(address), CONNECT_SECONDS) as plain,
         context.wrap_socket(plain, server_hostname=SERVER_NAME) as secure,
     ):
-        inner: Any = secure
-        if hasattr(secure, "get_unverified_chain"):
-            return list(inner.get_unverified_chain())
-        # Public only from Python 3.13.
-        chain = inner._sslobj.get_unverified_chain() or []
-        return [ssl.PEM_cert_to_DER_cert(certificate.public_bytes()) for certificate in chain]
+        return _Peer(_target_of(secure), _certificates_of(secure))
+
+
+def _target_of(connected: socket.socket) -> str:
+    host, port, *rest = connected.getpeername()
+    if connected.family == socket.AF_INET:
+        return f"ipv4:{host}:{port}"
+    # A link-local address, as mDNS may give, needs its interface.
+    zone = f"%25{rest[1]}" if rest[1] else ""
+    return f"ipv6:[{host.partition('%')[0]}{zone}]:{port}"
+
+
+def _certificates_of(secure: Any) -> list[bytes]:
+    if hasattr(secure, "get_unverified_chain"):
+        return list(secure.get_unverified_chain())
+    # Public only from Python 3.13.
+    chain = secure._sslobj.get_unverified_chain() or []
+    return [ssl.PEM_cert_to_DER_cert(certificate.public_bytes()) for certificate in chain]

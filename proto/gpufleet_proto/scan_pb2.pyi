@@ -119,7 +119,7 @@ class Candidate(_message.Message):
     def __init__(self, path: _Optional[str] = ..., uid: _Optional[int] = ..., hint: _Optional[str] = ...) -> None: ...
 
 class AgentMemory(_message.Message):
-    __slots__ = ("sequence", "digest", "environments", "gpus", "boot_id", "kernel_record", "reported_at")
+    __slots__ = ("sequence", "digest", "environments", "gpus", "boot_id", "kernel_record", "reported_at", "watched_until")
     class EnvironmentsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -134,6 +134,7 @@ class AgentMemory(_message.Message):
     BOOT_ID_FIELD_NUMBER: _ClassVar[int]
     KERNEL_RECORD_FIELD_NUMBER: _ClassVar[int]
     REPORTED_AT_FIELD_NUMBER: _ClassVar[int]
+    WATCHED_UNTIL_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     digest: bytes
     environments: _containers.MessageMap[str, KnownEnvironment]
@@ -141,7 +142,8 @@ class AgentMemory(_message.Message):
     boot_id: str
     kernel_record: int
     reported_at: int
-    def __init__(self, sequence: _Optional[int] = ..., digest: _Optional[bytes] = ..., environments: _Optional[_Mapping[str, KnownEnvironment]] = ..., gpus: _Optional[_Iterable[_Union[_facts_pb2.Gpu, _Mapping]]] = ..., boot_id: _Optional[str] = ..., kernel_record: _Optional[int] = ..., reported_at: _Optional[int] = ...) -> None: ...
+    watched_until: int
+    def __init__(self, sequence: _Optional[int] = ..., digest: _Optional[bytes] = ..., environments: _Optional[_Mapping[str, KnownEnvironment]] = ..., gpus: _Optional[_Iterable[_Union[_facts_pb2.Gpu, _Mapping]]] = ..., boot_id: _Optional[str] = ..., kernel_record: _Optional[int] = ..., reported_at: _Optional[int] = ..., watched_until: _Optional[int] = ...) -> None: ...
 
 class KnownEnvironment(_message.Message):
     __slots__ = ("uid", "owner", "kind", "mount_point", "frameworks", "last_running", "processes", "out_of_reach_since", "scripts", "former_scripts", "arrival")

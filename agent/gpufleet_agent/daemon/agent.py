@@ -26,6 +26,9 @@ from gpufleet_proto.tokens import MAX_BACK_OFF_SECONDS
 POLL_SECONDS = 3.0
 # While a change settles, or the server is awaited.
 BUSY_POLL_SECONDS = 1.5
+PROGRESS_SECONDS = 30
+# A change from this long before the agent stopped may still have been waiting for its installer.
+_MAX_SETTLING_SECONDS = 3600
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +60,13 @@ class Agent:
         self._asleep = False
         self._failures = 0
         self._next_beat = self._next_try = self._last_sent = 0.0
+        log.info("Reading this machine, which can take minutes if it is busy or has many homes")
+        self._progress_logged_at: float | None = time.monotonic()
         self._observer = Observer(settings.scope, memory, self._keep_alive)
+        self._progress_logged_at = None
+        if memory.reported_at:
+            since = max(memory.reported_at, memory.watched_until - _MAX_SETTLING_SECONDS)
+            self._observer.latest.date_by_installers(since)
 
     @property
     def snapshot(self) -> Snapshot:
@@ -82,7 +91,7 @@ class Agent:
                 self._beat, self._last_sent = self._observer.heartbeat(), 0
             if time.monotonic() >= next_search:
                 self._observer.search_again()
-                self._state.save_memory()
+                self._save_memory()
                 next_search = time.monotonic() + self._settings.search_interval
             self._observer.look_for_changes()
             self._reporter.keep(self._observer.latest)
@@ -98,9 +107,13 @@ class Agent:
 
     def close(self, reason: str) -> None:
         self._say_goodbye(reason)
-        self._state.save_memory()
+        self._save_memory()
         self._reporter.close()
         self._state.close()
+
+    def _save_memory(self) -> None:
+        self._state.memory.watched_until = int(time.time())
+        self._state.save_memory()
 
     def _note_events(self) -> None:
         told = self._state.memory.kernel_record
@@ -109,6 +122,10 @@ class Agent:
 
     def _keep_alive(self) -> None:
         """A long search, with homes that hang, must not look like silence."""
+        logged_at = self._progress_logged_at
+        if logged_at is not None and time.monotonic() - logged_at >= PROGRESS_SECONDS:
+            log.info("Still reading this machine")
+            self._progress_logged_at = time.monotonic()
         if (
             self._beat
             and self._last_sent

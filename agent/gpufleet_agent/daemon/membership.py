@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from gpufleet_agent.daemon.state import State
 from gpufleet_agent.link import RefusedError
@@ -31,7 +31,8 @@ class Membership:
         first = own or join
         if not first:
             raise InputError(
-                f"This agent has not joined a server (in {state.folder}). Give --join TOKEN."
+                f"This agent has not joined a server (in {state.folder}). Give it a token from "
+                "`gpufleet token create`: gpufleet agent --join-file - asks for one."
             )
         self._state, self._host_id = state, state.identity.host_id
         self._failed_to_save = False
@@ -55,11 +56,22 @@ class Membership:
         earlier release, it cannot tell, and that must not undo an admin's decision."""
         return bool(self.join and self._joins and self._join_mark not in self._joins)
 
-    def enrolled(self, identity: EnrolReply) -> None:
+    def enrol(self, ask_server: Callable[[], EnrolReply]) -> None:
+        """Join as a new host. Without a stored identity, each start would add one more."""
         assert self.join
-        self._host_id, self.has_joined = identity.host_id, True
-        self._put_first(self._in_own_order(self.join.addresses))
-        self.become(identity)
+        try:
+            self._state.check_room_for_identity()
+            identity = ask_server()
+            self._host_id, self.has_joined = identity.host_id, True
+            self._put_first(self._in_own_order(self.join.addresses))
+            self.token.secret, self.token.role = identity.credential, "agent"
+            self._state.save_identity(self._identity())
+        except OSError as error:
+            raise InputError(
+                f"Cannot store this host's identity in {self._state.folder}: {error.strerror}. "
+                "Make room there, or choose another --state-dir."
+            ) from None
+        self.save()
 
     def become(self, identity: EnrolReply) -> None:
         self._host_id, self.token.secret = identity.host_id, identity.credential
@@ -78,7 +90,7 @@ class Membership:
 
     def save(self) -> None:
         """Called whenever the server has let it in. A full disk must not stop reports."""
-        identity = Identity(host_id=self._host_id, token=encode_token(self.token))
+        identity = self._identity()
         try:
             if identity != self._state.identity:
                 self._state.save_identity(identity)
@@ -94,6 +106,9 @@ class Membership:
             joins = [*self._joins[:1], *self._joins[1:][-_MAX_JOIN_TOKENS:], self._join_mark]
             write_private(self._joins_file, "\n".join(joins).encode())
             self._joins = joins
+
+    def _identity(self) -> Identity:
+        return Identity(host_id=self._host_id, token=encode_token(self.token))
 
     def _in_own_order(self, addresses: Iterable[str]) -> list[str]:
         """Each host has an order of its own, which spreads a fleet over its servers."""

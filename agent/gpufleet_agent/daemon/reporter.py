@@ -42,6 +42,13 @@ class Taken:
     def __post_init__(self) -> None:
         self.digest = snapshot_digest(self.snapshot)
 
+    def date_by_installers(self, since: float) -> None:
+        """Date a change that no one watched by the last install after `since`, if there is one."""
+        times = [transaction.time for transaction in self.transactions]
+        times += [environment.last_changed for environment in self.snapshot.environments]
+        unwatched = [moment for moment in times if since < moment <= self.wall_time]
+        self.steady_time -= self.wall_time - max(unwatched, default=self.wall_time)
+
 
 class Reporter:
     """Every method but `keep` raises ServerError if the server cannot be reached or refuses."""
@@ -91,7 +98,7 @@ class Reporter:
                     with contextlib.suppress(OSError):
                         self._member.spend_join_token()
                     raise DeniedError(
-                        f"{refusal} The --join token that this agent has had will not undo that."
+                        f"{refusal} The join token that this agent has had will not undo that."
                     ) from None
                 # The server has forgotten this host, or an admin has given it a new token.
                 self._enrol(taken.snapshot.host.name)
@@ -106,13 +113,16 @@ class Reporter:
         self._link.close()
 
     def _enrol(self, host_name: str) -> None:
-        assert self._member.join
-        request = agent_pb2.EnrolRequest(origin=self._origin, host_name=host_name)
-        with self._link.calling() as channel:
-            enrol = AgentServiceStub(channel).Enrol
-            reply = enrol(request, CALL_SECONDS, bearing(self._member.join))
-        self._start_afresh()
-        self._member.enrolled(reply)
+        def ask_server() -> EnrolReply:
+            assert self._member.join
+            request = agent_pb2.EnrolRequest(origin=self._origin, host_name=host_name)
+            with self._link.calling() as channel:
+                enrol = AgentServiceStub(channel).Enrol
+                reply: EnrolReply = enrol(request, CALL_SECONDS, bearing(self._member.join))
+            self._start_afresh()
+            return reply
+
+        self._member.enrol(ask_server)
         self._link.prefer_first_address(after=0)
 
     def _adopt(self, identity: EnrolReply) -> None:

@@ -1,6 +1,7 @@
 """The agent's folder: who it is, and what it remembers."""
 
 import logging
+import os
 from pathlib import Path
 
 from google.protobuf import json_format
@@ -10,6 +11,9 @@ from gpufleet_agent.system import running
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.private_files import private_folder, write_private
 from gpufleet_proto.scan_pb2 import AgentMemory, Identity
+
+# More than an identity with the most and the longest addresses takes.
+_IDENTITY_BYTES = 8 << 10
 
 log = logging.getLogger(__name__)
 
@@ -52,10 +56,16 @@ class State:
             self.close()
             raise InputError(
                 f"{folder / 'identity.json'} cannot be read. "
-                "Restore it, or delete it and --join again."
+                "Restore it, or delete it and join again."
             )
         if not _load(self.folder / "memory.json", self.memory):
             log.warning("%s cannot be read, so the agent starts with none", folder / "memory.json")
+
+    def check_room_for_identity(self) -> None:
+        """Raise OSError unless an identity could be stored now."""
+        trial = self.folder / "identity.trial"
+        write_private(trial, os.urandom(_IDENTITY_BYTES))
+        trial.unlink()
 
     def save_identity(self, identity: Identity) -> None:
         self._save("identity.json", identity)

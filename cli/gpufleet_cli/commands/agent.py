@@ -1,9 +1,11 @@
 import logging
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
 from gpufleet_agent.daemon.agent import Agent, AgentSettings
 from gpufleet_agent.daemon.state import has_joined
@@ -13,7 +15,7 @@ from gpufleet_cli.options import FOLDER, Parsed, agent_options, json_option
 from gpufleet_cli.render.output import counted, print_json
 from gpufleet_cli.serving import start_logging, stop_signal
 from gpufleet_cli.settings import Decorated, config_option, default_dir, setting
-from gpufleet_cli.text_files import read_text
+from gpufleet_cli.text_files import name_of, read_text
 from gpufleet_proto.agent_pb2 import Token
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.text import printable
@@ -32,21 +34,43 @@ def join_options(function: Decorated) -> Decorated:
     token = setting(
         "--join",
         type=Parsed("token", _token),
-        help="From `gpufleet token create`. Needed the first time.",
+        help="The token itself, which process lists then show. Better: --join-file.",
     )
-    file = setting("--join-file", metavar="FILE", help="Holds the token, out of process lists.")
+    file = setting(
+        "--join-file",
+        metavar="FILE",
+        help="Holds the token from `gpufleet token create`; - is standard input, or a prompt. "
+        "Needed the first time.",
+    )
     return token(file(function))
 
 
 def token_to_join(join: Token | None, join_file: str | None, state_dir: Path) -> Token | None:
-    if join or not join_file:
+    if _is_flag("join") and _is_flag("join_file"):
+        raise InputError("Give --join-file or --join, not both.")
+    if not join_file or (join and not _is_flag("join_file")):
         return join
     if is_token(join_file):
-        raise InputError("--join-file takes the name of a file. Give the token itself to --join.")
+        raise InputError(
+            "--join-file takes the name of a file, or - for standard input: "
+            "echo TOKEN | gpufleet ... --join-file -"
+        )
     # It is fair to delete the file once it has served.
     if join_file != "-" and has_joined(state_dir) and not os.path.exists(join_file):
         return None
-    return decode_token(read_text(join_file).strip())
+    if join_file == "-" and sys.stdin.isatty():
+        text = click.prompt("Join token", default="", show_default=False, hide_input=True, err=True)
+    else:
+        text = read_text(join_file)
+    if text.strip():
+        return decode_token(text.strip())
+    if not has_joined(state_dir):
+        raise InputError(f"{name_of(join_file)} is empty. Give it `gpufleet token create`'s token.")
+    return None
+
+
+def _is_flag(name: str) -> bool:
+    return click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE
 
 
 @click.command("agent")
@@ -75,10 +99,13 @@ def command(
     """
     running.keep_heap_small()
     start_logging()
-    stop = stop_signal()
+    if once:
+        logging.getLogger(Agent.__module__).setLevel(logging.WARNING)
     scope = scope_of(scan, exclude, host_root)
     state_dir = state_dir or default_dir("agent")
     join = token_to_join(join, join_file, state_dir)
+    # After any prompt, which Ctrl-C must end.
+    stop = stop_signal()
     agent = Agent(AgentSettings(state_dir, scope, join, heartbeat, search_interval))
     gpus, environments = len(agent.snapshot.gpus), len(agent.snapshot.environments)
     found = f"{counted(gpus, 'GPU')} and {counted(environments, 'environment')}"

@@ -57,7 +57,10 @@ def known_package_clashes(stack: Stack, _machine: Machine) -> Iterator[Finding]:
 def known_gpu_failures(stack: Stack, machine: Machine) -> Iterator[Finding]:
     # Where it has no code for the GPU, how that code would fail is no news.
     sass, ptx = stack.needs.sass, stack.needs.ptx
-    if sass and kernels.fit(machine.capability or "0", sass, ptx) == "gpu-too-new":
+    if (
+        sass
+        and kernels.fit(machine.capability or "0", sass, ptx, stack.needs.cuda) == "gpu-too-new"
+    ):
         return
     for row in _rows(stack):
         if concerns_gpu(row, machine.capability):

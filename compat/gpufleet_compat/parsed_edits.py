@@ -65,7 +65,7 @@ def parse_edit(typed: Edit) -> ParsedEdit:
     if edit.driver == NONE and edit.module:
         raise FieldError("module", "With the driver removed, there is none to choose.")
     parsed.assumed += _host_changes(edit)
-    parsed.uncatalogued += _uncatalogued(edit)
+    parsed.uncatalogued += _uncatalogued(edit, typed)
     if not all(pattern.strip() for pattern in edit.environments):
         raise FieldError("environment", "It is empty. Give a name, a path or a pattern.")
     if edit.packages or edit.conda_packages:
@@ -130,8 +130,10 @@ def _host_changes(edit: Edit) -> Iterator[str]:
         yield f"cuDNN {edit.cudnn}{latest} is installed on the host, over any cuDNN {major}."
 
 
-def _uncatalogued(edit: Edit) -> Iterator[FieldError]:
+def _uncatalogued(edit: Edit, typed: Edit) -> Iterator[FieldError]:
     def error(name: str, release: str, known: str) -> FieldError:
+        if (given := getattr(typed, name).strip()) != getattr(edit, name):
+            release = f"'{given[:80]}', read as {release},"
         return FieldError(
             name, f"{release} is not in the catalogue, so its effect cannot be told. {known}."
         )

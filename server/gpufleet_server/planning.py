@@ -14,6 +14,7 @@ from gpufleet_compat.safe_drivers import Trial, safe_branches, try_branches
 from gpufleet_compat.vocabulary import NO_SAFE_DRIVER, NOT_JUDGED, OUTCOMES, grouped_by_outcome
 from gpufleet_compat.what_if import HOST, Prediction, WhatIf, matches_environment
 from gpufleet_proto import fleet_pb2 as pb
+from gpufleet_proto.errors import InputError
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 from gpufleet_server.fleet import Fleet
 from gpufleet_server.member import Member
@@ -63,6 +64,7 @@ class Plan:
         what_if = self._what_if = WhatIf([request.edit])
         for error in what_if.edits[0].uncatalogued:
             raise error
+        self.doubts = what_if.edits[0].doubts
         self._wanted = Filter(request.selection).refusing("plan", "statuses", "software")
         self._alias, self._hide = cache(fleet.privacy.alias), fleet.privacy.text
         self._members = [
@@ -180,6 +182,9 @@ class Plan:
 
 def plans(fleet: Fleet, request: pb.PlanRequest) -> Iterator[pb.HostPlan]:
     plan = Plan(fleet, request)
+    # Without the summary, an answer would read as if it covered the whole change.
+    if plan.doubts and not request.with_summary:
+        raise InputError(f"{plan.doubts[0]} Leave that out, or upgrade gpufleet to see the rest.")
     if request.limit and not plan.asks_for_drivers:
         yield from _limited(list(plan.hosts()), request.limit)
     else:

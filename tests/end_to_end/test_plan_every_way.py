@@ -9,6 +9,7 @@ from contextlib import closing
 
 import pytest
 
+from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import PlanRequest
 from tests.compat.test_windows_facts import windows
 from tests.support.apt import Apt
@@ -160,7 +161,9 @@ def test_the_command_that_the_page_offers_carries_condas_packages(fleet):
     assert words[4:] == ["gpufleet", "plan", "--requirements", "-", "--host", "ws-old"]
 
 
-def test_a_client_that_asks_for_no_summary_gets_only_hosts(fleet):
+def test_a_client_that_asks_for_no_summary_gets_no_answer_that_needs_one(fleet):
+    with pytest.raises(InputError, match="cupy-cuda13x"):
+        fleet.lab.ask("Plan", PlanRequest(edit={"packages": ["cupy-cuda13x"]}))
     assert all(
         plan.host for plan in fleet.lab.ask("Plan", PlanRequest(selection={"hosts": ["ws-02"]}))
     )

@@ -78,7 +78,7 @@ def test_every_call_that_takes_a_selection_uses_or_refuses_each_part(new_lab):
         "versions": ["driver<560", "torch", "cudnn<8"],
         "presences": ["off"],
     }
-    assert parts.keys() == pb.Selection.DESCRIPTOR.fields_by_name.keys()
+    assert {*parts} == {*pb.Selection.DESCRIPTOR.fields_by_name}
     calls = [
         ("ListHosts", lambda selection: selection),
         ("ListVerdicts", lambda selection: selection),

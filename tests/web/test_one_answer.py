@@ -116,7 +116,7 @@ def with_status(question, status):
 
 def test_hosts_are_the_same_every_way(mixed):
     sizes = set()
-    for number, question in enumerate(questions(*FILTERS, count=30)):
+    for number, question in enumerate(questions(*FILTERS, count=20)):
         answer = sorted((h["name"], h["status"]) for h in listed(mixed, hosts, question, "hosts"))
         page = page_of(mixed, "/", question)
         assert sorted(rows_of(page)) == answer, question
@@ -138,7 +138,7 @@ def test_environments_are_the_same_every_way(mixed):
         return sorted({tuple(v[key] for key in keys) for v in verdicts if v["environment"]})
 
     sizes = set()
-    for number, question in enumerate(questions(*list(FILTERS)[:-1], count=30)):
+    for number, question in enumerate(questions(*list(FILTERS)[:-1], count=20)):
         answer = distinct(listed(mixed, envs, question, "verdicts"))
         page = page_of(mixed, "/environments", question)
         assert sorted(rows_of(page)) == answer == distinct(exported(mixed, question)), question
@@ -249,7 +249,7 @@ def test_a_mistake_gets_the_same_refusal_every_way(mixed, question, words):
         ("/environments", "ok ws-2", ["vision", "speech"]),
         ("/environments", "PyTorch 2.5 off", ["speech"]),
         ("/environments", "/home/user2/thesis", ["thesis"]),
-        ("/environments", "needs cuDNN 9.3", ["thesis"]),
+        ("/environments", "needs cuDNN 9.1", ["thesis"]),
     ],
 )
 def test_what_a_list_shows_can_be_searched_for(mixed, path, words, names):

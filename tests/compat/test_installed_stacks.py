@@ -138,6 +138,11 @@ def test_an_unknowable_path_gives_unknown_only_where_it_matters(station):
     write(needs_it.path / "etc/conda/activate.d/cuda.sh", "module load cuda/11.2\n")
     has_its_own = working_env(station.home / "own")
     write(has_its_own.path / "bin/activate", "module load cuda/11.2\n")
+    # TensorFlow's RUNPATH comes after whatever the module puts on the library path.
+    assert outcome(station.verdict(has_its_own.path)) == "unknown undetermined"
+    own = ":".join(map(str, has_its_own.site.glob("nvidia/*/lib")))
+    script = f"module load cuda/11.2\nexport LD_LIBRARY_PATH={own}:$LD_LIBRARY_PATH\n"
+    write(has_its_own.path / "bin/activate", script)
     doubtful = station.verdict(needs_it.path)
     assert doubtful["status"] == "unknown"
     assert "loads an environment module" in " ".join(doubtful["findings"][0]["evidence"])

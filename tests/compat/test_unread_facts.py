@@ -120,6 +120,12 @@ def test_a_folder_past_the_limit_is_a_doubt(tmp_path, monkeypatch):
     assert verdict.status == "unknown"
 
 
+def test_an_environment_with_no_python_is_unknown(tmp_path):
+    env = working_env(tmp_path / "env")
+    (env.path / "bin/python").unlink()
+    assert verdict_on(env).status == "unknown"
+
+
 @pytest.fixture(scope="module")
 def broken(tmp_path_factory):
     """Each is broken in one way, by another rule."""
@@ -179,7 +185,7 @@ def blanks(facts):
     host, (environment,) = facts.host, facts.environments
     found = [("flags", lambda: (host.cpu_flags_probe.Clear(), host.ClearField("cpu_flags")))]
     found += cleared(host, "architecture") + cleared(facts.system, "glibc_version")
-    found += cleared(environment, "python_version", "interpreter")
+    found += cleared(environment, "python_version")
     found += failed(facts.system, "cache", "folders", "toolkits")
     libraries = [environment.interpreter, *environment.preloads]
     for site in environment.sites:

@@ -67,13 +67,18 @@ def _read_builds(sites: list[SiteFolder], importable: list[SiteFolder]) -> None:
 
 def _interpreter(layout: Layout) -> Library | None:
     if not layout.interpreter:
-        return None
+        # A user's site folder serves whichever Python the user starts.
+        no_python = Library(probe=files.unreadable(f"{layout.path} holds no Python"))
+        return None if layout.kind == "user-site" else no_python
     program = layout.launched or layout.interpreter
     if files.note(program) == files.ABSENT_SIGN:
         real_path = files.shown(files.real_path(program))
         return Library(path=layout.interpreter, probe=files.absent(), real_path=real_path)
     interpreter = read_library(layout.interpreter, executable=True)
-    if interpreter and layout.launched:
+    if not interpreter:
+        why = f"{layout.interpreter} is not a program for this machine"
+        return Library(path=layout.interpreter, probe=files.unreadable(why))
+    if layout.launched:
         interpreter.real_path = files.real_path(layout.launched)
     return interpreter
 

@@ -36,7 +36,7 @@ def cudnn_fits(stack: Stack, machine: Machine) -> Iterator[Finding]:
 def _is_one_release(stack: Stack, machine: Machine) -> Iterator[Finding]:
     """The main file opens its parts by name, so a search path can hand it another release's."""
     main, core = stack.load.chosen("cudnn"), stack.load.cudnn
-    if main and core and main.folder != core.folder:
+    if main and core and _real_folder(main) != _real_folder(core):
         ours, theirs = (dotted(numbers(one.library.version)[:3]) for one in (main, core))
         if not ours:
             summary = "cuDNN's parts come from two folders, and may be of two releases."
@@ -51,6 +51,10 @@ def _is_one_release(stack: Stack, machine: Machine) -> Iterator[Finding]:
             yield wrong_copy(
                 stack, machine, core, "cudnn-mismatch", summary, symptom, stack.explain_choice(main)
             )
+
+
+def _real_folder(loaded: Loaded) -> str:
+    return paths.key(paths.parent(loaded.library.real_path) or loaded.folder)
 
 
 def _is_for_this_cuda(stack: Stack, machine: Machine) -> Iterator[Finding]:

@@ -32,14 +32,13 @@ def unversioned_names_are_there(stack: Stack, _machine: Machine) -> Iterator[Fin
         return
     library = nvidia.library_of(name)
     real = load.chosen(library)
+    # A driver on no search path counts as loadable by everyone, under any of its names.
+    if library == "cuda" and not real:
+        return
     cause: Cause = "driver-missing" if library == "cuda" else "cuda-missing"
-    if not glibc or (library == "cuda" and not real):
-        why = (
-            "The driver's folder is on no search path, and was not read."
-            if glibc
-            else "This host's agent reports neither glibc's version nor such links."
-        )
+    if not glibc:
         summary = f"cuDNN {load.cudnn_version} needs {name}, which was not looked for."
+        why = "This host's agent reports neither glibc's version nor such links."
         yield unknown(summary, why, cause=cause, fix=TRY_IT)
         return
     if missing.doubts:

@@ -63,9 +63,6 @@ def interpreter_is_there(stack: Stack, _machine: Machine) -> Iterator[Finding]:
         yield _conflict("Its Python is gone.", link, "python: No such file or directory", anew)
     elif interpreter.probe.state == Probe.UNREADABLE and not stack.loads_dlls:
         yield unknown("Its Python could not be read.", f"{interpreter.probe.detail}.", fix=TRY_IT)
-    elif not environment.HasField("interpreter") and environment.kind in ("venv", "conda"):
-        why = f"{environment.path} holds no Python for this machine."
-        yield unknown("Which Python runs it is not known.", why, fix=TRY_IT)
     elif now and not made_for:
         why = f"{interpreter.path} leads to {interpreter.real_path}."
         yield unknown("Which Python it was made for is not known.", why, fix=TRY_IT)

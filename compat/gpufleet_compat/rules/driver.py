@@ -36,7 +36,7 @@ def _no_gpu(machine: Machine) -> Finding:
     return finding(
         "cpu-only",
         "no-gpu",
-        "This machine has no NVIDIA GPU.",
+        "The machine has no NVIDIA GPU.",
         evidence=seen,
         symptom="Frameworks run on the CPU, and may log: failed call to cuInit",
         fix=Fix(f"Nothing, unless it should have one: then {otherwise}"),

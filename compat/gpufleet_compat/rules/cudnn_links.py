@@ -33,7 +33,7 @@ def unversioned_names_are_there(stack: Stack, _machine: Machine) -> Iterator[Fin
     library = nvidia.library_of(name)
     real = load.chosen(library)
     # A driver on no search path counts as loadable by everyone, under any of its names.
-    if library == "cuda" and not real:
+    if library == "cuda" and not (real or missing.doubts):
         return
     cause: Cause = "driver-missing" if library == "cuda" else "cuda-missing"
     if not glibc:

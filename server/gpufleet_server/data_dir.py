@@ -18,7 +18,7 @@ from gpufleet_server import tokens
 from gpufleet_server.authority import Authority
 from gpufleet_server.store import credentials, tables
 from gpufleet_server.store.database import Database
-from gpufleet_server.store.engines import parse_url, sqlite_url, without_password
+from gpufleet_server.store.engines import parse_url, sqlite_url
 
 DATABASE = "gpufleet.db"
 LAST_START = "server.json"
@@ -48,7 +48,6 @@ class DataDir:
     def record_start(
         self, addresses: list[str], database: str | None, page_url: str | None = None
     ) -> None:
-        database = database and without_password(database)
         recorded = {"addresses": addresses, "database": database, "page": page_url}
         write_private(self.path / LAST_START, json.dumps(recorded).encode())
 

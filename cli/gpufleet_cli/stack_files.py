@@ -29,7 +29,3 @@ def package_lines(packages: Sequence[str], requirement_files: Sequence[str]) -> 
     for path in requirement_files:
         lines += read_stack_file(path, LIST_PACKAGES).only_packages()
     return lines
-
-
-def pip_lines(packages: Sequence[str], requirement_files: Sequence[str]) -> list[str]:
-    return package_lines(packages, requirement_files).packages

@@ -5,15 +5,18 @@ from collections.abc import Sequence
 from gpufleet_compat.described.description import version_of
 from gpufleet_compat.described.files import READ
 from gpufleet_compat.described.installation import resolve
+from gpufleet_compat.described.notices import add_findings, findings_on_list
 from gpufleet_compat.described.package_lines import PackageLines
 from gpufleet_compat.judge import judge
 from gpufleet_compat.machine import Machine
 from gpufleet_compat.versions import older
 from gpufleet_compat.vocabulary import rank
 from gpufleet_proto.errors import InputError
-from gpufleet_proto.facts_pb2 import Environment, Site
+from gpufleet_proto.facts_pb2 import Environment, Probe, Site
 from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.stacks.platforms import Platform
+
+_PATH = "/new"
 
 
 class Job:
@@ -25,39 +28,58 @@ class Job:
         self._environments: dict[str, Environment] = {}
         if python and not lines:
             raise InputError("A Python is judged only with packages. Name the job's framework.")
-        self.on_linux = installation = resolve(lines, "linux", self._python)
+        installation = resolve(lines, "linux", self._python)
+        if lines and not installation.choices:
+            raise InputError(
+                "None of those packages is TensorFlow, PyTorch or JAX, so where they run cannot "
+                "be told. Name one."
+            )
         for conflict in installation.conflicts:
             raise InputError(f"pip cannot install these together: {conflict}")
         self.releases = [f"{choice.framework} {choice.version}" for choice in installation.choices]
         for choice, release in zip(installation.choices, self.releases, strict=True):
-            if choice.row and not choice.from_conda:
-                _require_wheel(release, choice.row.pythons, installation.python)
+            if choice.from_conda:
+                continue
+            if not choice.row:
+                raise InputError(f"{choice.doubt}, so where it runs cannot be told.")
+            _require_wheel(release, choice.row.pythons, installation.python)
+        self.not_judged, self.doubts = installation.not_judged, installation.doubts
+        assumes_python = bool(lines) and not installation.python
+        self.assumed = [*["python"] * assumes_python, *installation.assumed]
+        self._gaps = list(findings_on_list(installation))
 
     def verdicts_on(self, platform: Platform) -> dict[str, Verdict]:
         """The worst on each GPU, by its id."""
         snapshot = platform.snapshot()
-        if self.releases:
+        if self._lines:
             snapshot.environments.append(self._environment(Machine(snapshot, None).os))
         best_first = sorted(judge(snapshot), key=lambda verdict: -rank(verdict.status))
         return {verdict.gpu_id: verdict for verdict in best_first}
 
+    def with_gaps(self, verdict: Verdict) -> Verdict:
+        """Return a verdict on the frameworks as one on the whole job, which may be unknown."""
+        whole = Verdict.FromString(verdict.SerializeToString())
+        add_findings(whole, self._gaps)
+        return whole
+
     def _environment(self, os: str) -> Environment:
         if os not in self._environments:
-            built = Environment(path="/new", kind="venv", probe=READ)
-            site = built.sites.add(path="/new/site-packages", role=Site.OWN)
             try:
-                installation = resolve(self._lines, os, self._python)
+                self._environments[os] = self._installed_on(os)
             except InputError as error:
-                # The list was good for Linux, whose hosts must still be answered for.
-                built.probe.state, built.probe.detail = built.probe.UNREADABLE, str(error)
-            else:
-                built.python_version = installation.python or ""
-                installation.apply_to(built, site)
-                if not installation.choices:
-                    built.probe.state = built.probe.UNREADABLE
-                    built.probe.detail = f"The list names no framework for {os.title()}."
-            self._environments[os] = built
+                # The list is good for Linux, whose hosts must still be answered for.
+                unread = Probe(state=Probe.UNREADABLE, detail=str(error))
+                self._environments[os] = Environment(path=_PATH, probe=unread)
         return self._environments[os]
+
+    def _installed_on(self, os: str) -> Environment:
+        installation = resolve(self._lines, os, self._python)
+        if installation.conflicts or not installation.choices:
+            raise InputError(f"The list installs no framework on {os.title()}.")
+        built = Environment(path=_PATH, kind="venv", probe=READ, python_version=installation.python)
+        built.interpreter.path = f"{_PATH}/bin/python"
+        installation.apply_to(built, built.sites.add(path=f"{_PATH}/site-packages", role=Site.OWN))
+        return built
 
 
 def _require_wheel(release: str, pythons: Sequence[str], python: str | None) -> None:

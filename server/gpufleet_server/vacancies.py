@@ -7,11 +7,11 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from gpufleet_compat.described.package_lines import PackageLines
+from gpufleet_compat.machine import id_of
 from gpufleet_compat.vocabulary import WORKING, rank
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.alerts import queries
-from gpufleet_server.alerts.kinds import GPU_FAULT
 from gpufleet_server.fleet import MISSED_HEARTBEATS, Fleet
 from gpufleet_server.gpu_use import Use
 from gpufleet_server.job import Job
@@ -41,18 +41,23 @@ class _Found(NamedTuple):
 
 
 def find(fleet: Fleet, request: pb.FindRequest) -> pb.FindReply:
-    job, wanted = Job(PackageLines.of(request), request.python), Filter(request.selection)
+    job = Job(PackageLines.of(request), request.python)
+    wanted = Filter(request.selection).refusing("find", "owners", "statuses", "software")
     search = _Search(fleet, job, wanted, request)
     for member in paced(fleet.select(wanted)):
         search.look_at(member)
     left_out, failing = search.left_out, search.failing
     best = heapq.nsmallest(request.limit or DEFAULT_LIMIT, search.found, key=_best_first)
     return pb.FindReply(
-        gpus=map(_vacancy, best),
+        gpus=(_vacancy(found, job) for found in best),
         total=len(search.found),
         left_out={why: count for why, count in left_out.items() if count},
         judged=job.releases,
         example=failing.get(max(failing, key=left_out.__getitem__, default="")),
+        not_judged=job.not_judged,
+        assumed=job.assumed,
+        doubts=job.doubts,
+        most_memory_bytes=search.most_memory_bytes,
     )
 
 
@@ -62,33 +67,42 @@ class _Search:
         self._free_bytes, self._count = request.free_bytes, request.count
         self._outcomes_on = cache(partial(_outcomes, job))
         with fleet.database.reading() as connection:
-            self._faults = queries.pending_by_host(connection, GPU_FAULT)
+            self._faults = queries.card_faults(connection)
         self.found: list[_Found] = []
         self.left_out: defaultdict[str, int] = defaultdict(int)
         # A verdict for each cause.
         self.failing: dict[str, Verdict] = {}
+        self.most_memory_bytes = 0
 
     def look_at(self, member: Member) -> None:
+        """Count each GPU under the most lasting reason against it, or else as found."""
         row, uses, left_out = member.entry.row, member.entry.uses, self.left_out
-        is_up, faults = self._is_up(row), self._faults.get(row.id)
+        is_up, faults = self._is_up(row), self._faults.get(row.id, ())
         outcomes, found = self._outcomes_on(member.outline.platform), []
-        for card in member.cards:
-            if not self._wanted.gpu(card.name, card.capability):
-                continue
-            if not is_up:
+        cards = [card for card in member.cards if self._wanted.gpu(card.name, card.capability)]
+        for card in cards:
+            self.most_memory_bytes = max(self.most_memory_bytes, card.memory_bytes)
+            if 0 < card.memory_bytes < self._free_bytes:
+                left_out["too-little-memory"] += 1
+            elif len(cards) < self._count:
+                left_out["too-few-on-host"] += 1
+            elif not is_up:
                 left_out["offline"] += 1
+            elif fault := next((f for f in faults if f.gpu_id in ("", card.gpu_id)), None):
+                left_out[fault.cause] += 1
             elif not (outcome := outcomes.get(card.gpu_id)):
                 left_out["no-gpu"] += 1
             elif outcome.cause:
-                self.failing.setdefault(outcome.cause, outcome.verdict)
+                if outcome.verdict.status not in WORKING:
+                    self.failing.setdefault(outcome.cause, outcome.verdict)
                 left_out[outcome.cause] += 1
-            elif faults and any(card.gpu_id in key[0] for key in faults):
-                left_out["hardware-fault"] += 1
             elif not (use := uses.get(card.uuid)):
                 left_out["no-reading"] += 1
             elif use.is_busy:
                 left_out["busy"] += 1
-            elif card.memory_bytes - use.memory_bytes < self._free_bytes:
+            elif self._free_bytes and not card.memory_bytes:
+                left_out["no-reading"] += 1
+            elif max(card.memory_bytes - use.memory_bytes, 0) < self._free_bytes:
                 left_out["too-little-memory"] += 1
             else:
                 found.append(_Found(member, card, use, outcome))
@@ -105,20 +119,27 @@ class _Search:
 
 
 def _outcomes(job: Job, platform: Platform) -> dict[str, _Outcome]:
-    return {gpu_id: _outcome(one) for gpu_id, one in job.verdicts_on(platform).items()}
+    # No program can have the whole of a card that MIG has split.
+    split = {id_of(gpu) for gpu in platform.snapshot().gpus if gpu.mig_enabled}
+    return {
+        gpu_id: _Outcome(verdict, _cause(verdict, gpu_id in split), rank(verdict.status))
+        for gpu_id, verdict in job.verdicts_on(platform).items()
+    }
 
 
-def _outcome(verdict: Verdict) -> _Outcome:
-    cause = "" if verdict.status in WORKING else verdict.findings[0].cause
-    return _Outcome(verdict, cause, rank(verdict.status))
+def _cause(verdict: Verdict, is_split: bool) -> str:
+    if verdict.status in WORKING:
+        return "mig" if is_split else ""
+    return "undetermined" if verdict.status == "unknown" else verdict.findings[0].cause
 
 
 def _best_first(one: _Found) -> tuple[int, int]:
     return -one.outcome.rank, one.use.memory_bytes - one.card.memory_bytes
 
 
-def _vacancy(found: _Found) -> pb.Vacancy:
+def _vacancy(found: _Found, job: Job) -> pb.Vacancy:
     member, card, use, outcome = found
+    verdict = job.with_gaps(outcome.verdict)
     return pb.Vacancy(
         host=member.label,
         gpu=card.name,
@@ -128,6 +149,6 @@ def _vacancy(found: _Found) -> pb.Vacancy:
         free_bytes=max(card.memory_bytes - use.memory_bytes, 0),
         memory_bytes=card.memory_bytes,
         asleep=use.is_asleep,
-        status=outcome.verdict.status,
-        findings=outcome.verdict.findings,
+        status=verdict.status,
+        findings=verdict.findings,
     )

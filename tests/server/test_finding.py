@@ -4,6 +4,7 @@ import pytest
 
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.errors import InputError
+from gpufleet_proto.facts_pb2 import XidEvent
 from tests.support.lab import Lab
 from tests.support.services import wait_until
 from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot
@@ -122,7 +123,7 @@ def test_the_command_takes_a_requirements_file_as_windows_saves_it(fleet, bare_s
     assert [one["host"] for one in answer["gpus"]] == ["pair", "pair"]
     text = bare_station.run(*arguments, GPUFLEET_TOKEN=fleet.admin).stdout
     assert "18.0 of 24 GiB" in text
-    assert "6 GPUs left out: 2 busy, 1 where it fails (driver-too-old)" in text
+    assert "6 GPUs left out: 4 with too little memory free, 2 busy." in text
 
 
 def test_with_an_owner_a_hosts_status_is_that_of_their_environments(new_lab):
@@ -142,3 +143,69 @@ def test_the_command_says_what_it_judged_and_what_would_help(fleet, bare_station
     assert_one_line_error(find("torch==2.5.1", "--python", "3.6"), 2, "wheels are for Python 3.9")
     assert_one_line_error(find("requirements.txt"), 2, "Put -r")
     assert_one_line_error(find("--memory", "16000"), 2, "16000M")
+    assert_one_line_error(find("--memory", "8G", "--memory", "9G"), 2, "Give it once")
+
+
+def test_when_nothing_fits_the_lasting_reason_is_given(fleet, bare_station):
+    told = bare_station.run("find", "torch", "--memory", "500G", GPUFLEET_TOKEN=fleet.admin).stdout
+    assert "No GPU has 500 GiB of memory. The largest has 24 GiB." in told
+    assert "driver" not in told
+    assert found(fleet, packages=["torch"], count=3) == ([], {"too-few-on-host": 8})
+
+
+def test_a_job_with_a_gpu_package_that_is_not_judged_is_never_ok(fleet, bare_station):
+    def find(*packages):
+        return bare_station.run("find", "torch==2.5.1", *packages, GPUFLEET_TOKEN=fleet.admin)
+
+    plain, with_vllm = find("pandas"), find("vllm")
+    assert (plain.returncode, with_vllm.returncode) == (0, 4)
+    assert "Not judged: pandas." in plain.stdout
+    assert "GPU packages that were not judged: vllm." in with_vllm.stdout
+    (reply,) = fleet.ask("Find", pb.FindRequest(packages=["torch==2.5.1", "vllm"]))
+    assert {vacancy.status for vacancy in reply.gpus} == {"unknown"}
+
+
+def test_condas_packages_and_constraints_are_judged(fleet):
+    def hosts(**request):
+        return {host for host, _ in found(fleet, **request)[0]}
+
+    assert "old" not in hosts(conda_packages=["pytorch=2.3.1", "pytorch-cuda=12.1"])
+    assert "old" in hosts(conda_packages=["pytorch=2.3.1", "pytorch-cuda=11.8"])
+    assert hosts(packages=["torch"], constraints=["torch==1.7.1"]) == {"old"}
+    tensorflow = {"packages": ["tensorflow==2.10.1"]}
+    assert not hosts(**tensorflow)
+    assert "pair" in hosts(**tensorflow, conda_packages=["cudatoolkit=11.2", "cudnn=8.1.0"])
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [
+        {"selection": {"versions": ["cuda>=12"]}},
+        {"selection": {"owners": ["user1"]}},
+        {"python": "3.11"},
+    ],
+)
+def test_what_find_would_not_use_is_refused(fleet, asked):
+    with pytest.raises(InputError):
+        found(fleet, **asked)
+
+
+def test_only_cards_that_a_job_can_have_are_offered(new_lab):
+    lab = new_lab()
+    facts = [
+        {},
+        {"unified_memory": True},
+        {"compute_mode": "exclusive-process"},
+        {"compute_mode": "prohibited"},
+        {"mig_enabled": True, "mig_instances": 0},
+        {"mig_enabled": True, "mig_instances": 2},
+        {"recovery_action": "reset"},
+        {},
+    ]
+    cards = [gpu("A100", "8.0", slot, **fact) for slot, fact in enumerate(facts, 1)]
+    restart, reset = (XidEvent(xid=x, pci_address=f"0000:0{s}:00") for x, s in ((94, 1), (119, 8)))
+    lab.host(snapshot(gpus=cards)).beat(readings=map(reading, cards), xid_events=[restart, reset])
+    wait_until(lambda: "no-reading" not in found(lab)[1])
+    (reply,) = lab.ask("Find", pb.FindRequest())
+    assert {vacancy.uuid for vacancy in reply.gpus} == {card.uuid for card in cards[:3]}
+    assert reply.left_out == {"no-gpu": 2, "mig": 1, "driver-stuck": 2}

@@ -84,5 +84,5 @@ def command(
     if as_json:
         print_json(**as_json_object(found))
     else:
-        show_vacancies(found)
+        show_vacancies(found, memory or 0)
     return NOT_JUDGED if found.doubts else FINE

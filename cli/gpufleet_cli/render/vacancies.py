@@ -2,21 +2,28 @@
 
 from gpufleet_cli.render.output import counted
 from gpufleet_cli.render.page import Page, status
-from gpufleet_proto.fleet_pb2 import FindReply
+from gpufleet_cli.render.verdicts import show_limits
+from gpufleet_proto.fleet_pb2 import FindReply, Vacancy
 
+_NO_CAUSE = ("undetermined", "not-stack")
 # Any other reason is the cause of a verdict.
 _REASONS = {
     "busy": "busy",
     "offline": "on hosts that are off or silent",
     "too-little-memory": "with too little memory free",
     "too-few-on-host": "on hosts with too few",
-    "no-reading": "whose load is not known",
+    "no-reading": "whose load or memory is not known",
     "hardware-fault": "with a hardware fault",
+    "driver-stuck": "in need of a reset",
+    "no-gpu": "missing or closed to programs",
+    "mig": "split by MIG",
+    "undetermined": "where it could not be judged",
 }
 
 
-def show_vacancies(found: FindReply) -> None:
+def show_vacancies(found: FindReply, memory_bytes: int) -> None:
     page = Page()
+    all_are_too_small = 0 < found.most_memory_bytes < memory_bytes
     if found.judged:
         page.line(f"For {' and '.join(found.judged)}:")
     if found.gpus:
@@ -27,15 +34,22 @@ def show_vacancies(found: FindReply) -> None:
                     status(one.status),
                     one.host,
                     one.gpu,
-                    f"{one.free_bytes / 2**30:.1f} of {one.memory_bytes / 2**30:.0f} GiB",
+                    f"{one.free_bytes / 2**30:.1f} of {one.memory_bytes / 2**30:.0f} GiB"
+                    if one.memory_bytes
+                    else "not known",
                     one.driver_version,
-                    ", ".join([*(f.cause for f in one.findings), *["asleep"] * one.asleep]),
+                    _note(one),
                     # Any start that is unique will do.
                     one.uuid[:12],
                 ]
                 for one in found.gpus
             ),
             dispensable=["Driver"],
+        )
+    elif all_are_too_small:
+        page.line(
+            f"No GPU has {_gibibytes(memory_bytes)} of memory. "
+            f"The largest has {_gibibytes(found.most_memory_bytes)}."
         )
     else:
         page.line("No GPU fits." if found.left_out else "No host with such a GPU has reported.")
@@ -47,7 +61,21 @@ def show_vacancies(found: FindReply) -> None:
     ]
     if reasons:
         page.line(f"{counted(sum(found.left_out.values()), 'GPU')} left out: {', '.join(reasons)}.")
-    if not found.gpus and found.example.findings:
+    for doubt in found.doubts:
+        page.line(status("unknown"), f": {doubt}")
+    show_limits(page, found.not_judged, found.assumed)
+    if not found.gpus and found.example.findings and not all_are_too_small:
+        outcome = "could not be judged" if found.example.status == "unknown" else "fails"
         page.line()
-        page.line(f"Where it fails, as on a {found.example.gpu}:")
+        page.line(f"Where it {outcome}, as on a {found.example.gpu}:")
         page.finding(found.example.findings[0])
+
+
+def _note(vacancy: Vacancy) -> str:
+    causes = [found.cause for found in vacancy.findings if found.cause not in _NO_CAUSE]
+    notes = [found.summary for found in vacancy.findings if found.cause == "not-stack"]
+    return ", ".join([*causes, *notes, *["asleep"] * vacancy.asleep])
+
+
+def _gibibytes(count: int) -> str:
+    return f"{round(count / 2**30, 2):,g} GiB"

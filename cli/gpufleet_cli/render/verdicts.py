@@ -73,7 +73,9 @@ def show_described(verdicts: Sequence[Verdict], machine: Snapshot | None) -> Non
             place = "on a GPU that is assumed to suit it"
         else:
             place = f"on {verdict.gpu}" if verdict.gpu else "with no GPU"
-        subject = _framework(verdict) or ("the stack" if verdict.not_judged else "the driver")
+        subject = _framework(verdict) or (
+            "the stack" if verdict.status == "unknown" else "the driver"
+        )
         page.line(status(verdict.status), f": {subject} {place}")
         page.findings(verdict.findings)
         # Naming what would suit a build that can never run here would only mislead.

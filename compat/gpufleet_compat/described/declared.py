@@ -1,12 +1,14 @@
 """What a published build requires of other packages, beside what the user requires of them."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
-from gpufleet_compat.catalogue import Published
+from gpufleet_compat.catalogue import Published, releases
 from gpufleet_compat.described.markers import applies
 from gpufleet_compat.described.packages import Wanted
-from gpufleet_compat.described.ranges import can_be_met, joined
+from gpufleet_compat.described.ranges import allows, can_be_met, joined, versions_in
+from gpufleet_compat.known_failures import known_failures
 from gpufleet_compat.requirements import parsed
+from gpufleet_compat.tables import json_file
 from gpufleet_compat.versions import numbers
 
 
@@ -28,6 +30,35 @@ def fits(declared: Mapping[str, str], wanted: Mapping[str, Wanted]) -> bool:
         can_be_met(joined(bounds, wanted[name].specifier))
         for name, bounds in declared.items()
         if name in wanted
+    )
+
+
+def telling_versions(name: str, bounds: str) -> list[str]:
+    """Return versions in a range, on both sides of each known failure and of PyTorch's pins."""
+    texts = [row["package"] for row in json_file("known-failures.json") if "package" in row]
+    if name.startswith("nvidia-"):
+        texts = [
+            text for row in releases("torch", "linux") for text in row.requires if name in text
+        ]
+    return versions_in(
+        bounds, {str(named.specifier) for named in parsed(texts) if named.name == name}
+    )
+
+
+def has_suitable_version(
+    name: str, bounds: str, builds: Iterable[tuple[str, str]], os: str
+) -> bool:
+    """Return whether a range has a version with which no (framework, version) is known to fail."""
+    rows = (
+        row
+        for framework, version in builds
+        for row in known_failures(framework, version, os=os, cuda=None, is_published=True)
+    )
+    clashes = parsed([row["package"] for row in rows if "package" in row])
+    failing = [str(clash.specifier) for clash in clashes if clash.name == name]
+    return any(
+        not any(allows(clash, version) for clash in failing)
+        for version in telling_versions(name, bounds)
     )
 
 

@@ -14,6 +14,7 @@ _NAMES = re.compile(
     r"|mamba-ssm|causal-conv1d|liger-kernel|mmcv(-full)?|detectron2|pytorch3d|kaolin|gsplat"
     r"|nvdiffrast|tinycudann|minkowskiengine|pyg-lib|torch-(scatter|sparse|cluster|spline-conv)"
     r"|dgl|k2|horovod|tensorflow-addons|(.+-)?tensorrt(-.+)?|cupy(-.+)?|pycuda|cuda-python"
+    r"|cudatoolkit|cudnn"
     r"|numba-cuda|cudf|cuml|cugraph|cuspatial|cucim|rapids|warp-lang|taichi|pykeops|openmm"
 )
 # As in onnxruntime-gpu, cudf-cu12, spacy[cuda12x] and dgl==2.4.0+cu121.

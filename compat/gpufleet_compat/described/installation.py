@@ -3,23 +3,22 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from packaging.requirements import Requirement
-
-from gpufleet_compat.catalogue import releases
 from gpufleet_compat.described.choice import Choice
 from gpufleet_compat.described.conda import conda_libraries
-from gpufleet_compat.described.declared import declared_ranges, torch_released_with
+from gpufleet_compat.described.declared import (
+    declared_ranges,
+    has_suitable_version,
+    telling_versions,
+    torch_released_with,
+)
 from gpufleet_compat.described.environment import install, install_conda_libraries, is_followed
 from gpufleet_compat.described.gpu_packages import TORCH_COMPANIONS, is_gpu_package
 from gpufleet_compat.described.installed import Installed
 from gpufleet_compat.described.merging import merge
 from gpufleet_compat.described.package_lines import PackageLines
 from gpufleet_compat.described.packages import CONDA_CUDAS, Wanted
-from gpufleet_compat.described.ranges import allows, can_be_met, joined, versions_in
+from gpufleet_compat.described.ranges import can_be_met, joined
 from gpufleet_compat.described.resolve import Resolver, framework_of, refuse_misspelt_framework
-from gpufleet_compat.known_failures import known_failures
-from gpufleet_compat.requirements import parsed
-from gpufleet_compat.tables import json_file
 from gpufleet_compat.versions import agree, older
 from gpufleet_proto.facts_pb2 import Environment, Site
 
@@ -165,35 +164,14 @@ def _add_package(result: Installation, package: Wanted, installed_version: str) 
     if package.version:
         result.packages[name] = package
         return
-    versions = versions_in(bounds, _landmarks(name))
     result.assumed.append(f"{name} version")
-    if name.startswith("nvidia-") or installed_version:
-        version = versions[-1] if versions else ""
-    else:
-        # As where it is not named at all, a version that suits is assumed, if the range has one.
-        suits = any(not _is_known_to_fail(result, name, version) for version in versions)
-        version = "" if not versions or (suits and result.choices) else versions[-1]
-    if version:
-        result.packages[name] = replace(package, version=version, bounds="")
-
-
-def _landmarks(name: str) -> set[str]:
-    """Return the ranges of this package that known failures and PyTorch's releases name."""
-    texts = [row["package"] for row in json_file("known-failures.json") if "package" in row]
-    texts += [text for row in releases("torch", "linux") for text in row.requires if name in text]
-    return {str(needed.specifier) for needed in parsed(texts) if needed.name == name}
-
-
-def _is_known_to_fail(result: Installation, name: str, version: str) -> bool:
-    clashes = (
-        Requirement(row["package"])
-        for choice in result.choices
-        for row in known_failures(
-            choice.framework, choice.version, os=result.os, cuda=None, is_published=True
-        )
-        if "package" in row
-    )
-    return any(clash.name == name and allows(str(clash.specifier), version) for clash in clashes)
+    # As where it is not named at all, a version that suits is assumed, if the range has one.
+    builds = [(choice.framework, choice.version) for choice in result.choices]
+    is_left_open = builds and not installed_version and not name.startswith("nvidia-")
+    if is_left_open and has_suitable_version(name, bounds, builds, result.os):
+        return
+    if versions := telling_versions(name, bounds):
+        result.packages[name] = replace(package, version=versions[-1], bounds="")
 
 
 def _name_the_rest(
@@ -215,7 +193,7 @@ def _name_the_rest(
             framework_of(name)
             or name in libraries
             or (package.kind == "release" and is_followed(name))
-            or (chooses_build and name in (*CONDA_CUDAS, "cpuonly"))
+            or (chooses_build and name in (*CONDA_CUDAS, "cpuonly", "cudnn"))
         )
 
     rest = [package for package in wanted.values() if not is_judged(package)]
@@ -233,12 +211,12 @@ def _name_the_rest(
         )
     ]
     if with_gpu_code:
-        result.gaps.append(f"GPU packages that were not judged: {some_of(with_gpu_code)}.")
+        result.gaps.append(f"GPU packages that were not judged: {_some_of(with_gpu_code)}.")
     if unread:
-        result.gaps.append(f"What these install was not read: {some_of(unread)}.")
+        result.gaps.append(f"What these install was not read: {_some_of(unread)}.")
 
 
-def some_of(names: list[str]) -> str:
+def _some_of(names: list[str]) -> str:
     """Return the first few names, and the count of the rest."""
     more = len(names) - _MAX_NAMED
     return ", ".join(names[:_MAX_NAMED]) + (f" and {more:,} more" if more > 0 else "")

@@ -6,8 +6,10 @@ from gpufleet_compat import launches
 from gpufleet_compat.described import files
 from gpufleet_compat.described.choice import Choice
 from gpufleet_compat.described.conda import cuda_beside
+from gpufleet_compat.described.declared import has_suitable_version
 from gpufleet_compat.described.packages import Wanted
-from gpufleet_compat.described.ranges import allows
+from gpufleet_compat.described.ranges import allows, joined
+from gpufleet_compat.requirements import parsed
 from gpufleet_compat.versions import agree
 from gpufleet_proto.facts_pb2 import Environment
 
@@ -16,6 +18,14 @@ class Installed:
     def __init__(self, environment: Environment) -> None:
         imports = launches.Imports(environment, launches.activated(environment))
         self._builds = {build.framework: build for build in imports.builds()}
+        self._os = launches.os_of(environment)
+        self._declared = [
+            needed
+            for site in imports.sites
+            for package in site.packages
+            for needed in parsed(package.requires)
+            if not needed.marker
+        ]
         # Of several copies, the one that Python imports is written last.
         self.versions = {
             package.name: package.version
@@ -37,6 +47,8 @@ class Installed:
             return False
         if wanted.conda_build is None:
             version = self.versions.get(wanted.name)
+            if version == "" and wanted.bounds:
+                return self._could_be_in_range(wanted)
             return version is not None and allows(wanted.specifier, version)
         package = self._by_conda.get(wanted.name)
         if not package or not allows(wanted.specifier, package.version):
@@ -48,6 +60,14 @@ class Installed:
             if cuda and not (build.uses_cuda and agree(build.cuda_version, cuda)):
                 return False
         return all(part in package.build for part in wanted.conda_build.split("*"))
+
+    def _could_be_in_range(self, wanted: Wanted) -> bool:
+        """A package with no version is taken to be of one that works with what is installed."""
+        declared = (
+            str(needed.specifier) for needed in self._declared if needed.name == wanted.name
+        )
+        builds = [(build.framework, build.version) for build in self._builds.values()]
+        return has_suitable_version(wanted.name, joined(wanted.bounds, *declared), builds, self._os)
 
     def has_extras_of(self, choice: Choice) -> bool:
         """Return whether the plugin and the NVIDIA wheels that `choice` stands for are there."""

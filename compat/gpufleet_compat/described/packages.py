@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from gpufleet_compat.described.lines import text_of
+from gpufleet_compat.described.lines import MAX_CHARACTERS, text_of
 from gpufleet_compat.described.markers import applies
 from gpufleet_compat.versions import numbers, tagged
 from gpufleet_proto.errors import InputError
@@ -111,9 +111,12 @@ def parse_packages(
     """Return each mention that applies to this system, unmerged."""
     if len(lines) > MAX_PACKAGES:
         raise InputError(f"There are {len(lines):,} packages; the limit is {MAX_PACKAGES:,}.")
-    # Beside one of conda's CUDA packages, conda's spelling is no accident.
+    has_command = any(_CONDA_COMMAND.match(line[:MAX_CHARACTERS]) for line in lines)
     lines = [part for line in lines for part in _out_of_conda_command(text_of("packages", line))]
-    is_condas_list = any(line.startswith((*CONDA_CUDAS, "cpuonly")) for line in lines)
+    # Beside conda's command or one of its CUDA packages, conda's spelling is no accident.
+    is_condas_list = has_command or any(
+        line.startswith((*CONDA_CUDAS, "cpuonly")) for line in lines
+    )
     return [
         wanted
         for line in lines
@@ -180,7 +183,7 @@ def _parse(line: str, os: str, python: str | None, conda: bool) -> Iterator[Want
     match = _LINE.fullmatch(_RUN_TOGETHER.sub(r"\1==", text))
     if not match:
         raise InputError(f"'{line[:80]}' is not a package. Write it like tensorflow==2.15.1.")
-    name, rest = str(canonicalize_name(match[1])), match[3].strip("() ")
+    name, rest = re.sub("^-", "_", canonicalize_name(match[1])), match[3].strip("() ")
     if name in _MACHINE_KEYS:
         raise InputError(
             f"'{line[:80]}' is not a package. A machine is described by check's flags, or in JSON."

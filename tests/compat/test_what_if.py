@@ -27,9 +27,9 @@ def branches_for(facts, **edit):
 
 @pytest.fixture
 def with_toolkit(station, monkeypatch):
-    """One environment on the host's CUDA 11.8 and cuDNN 8.6, and one with its own from pip."""
+    """One environment on the host's CUDA 11.8 and cuDNN 8.8, and one with its own from pip."""
     lib64 = toolkit(station.root / "usr/local/cuda-11.8", "11.8") / "lib64"
-    write_all(lib64, cudnn_files("8.6.0", "11.8"))
+    write_all(lib64, cudnn_files("8.8.0", "11.8"))
     shared = Env.venv(station.home / "shared", "3.9")
     shared.tensorflow("2.10.1", "11.2", "8.1.0", reaches=(), targets=["compute_80"])
     write(shared.path / "bin/activate", f"export LD_LIBRARY_PATH={lib64}")
@@ -44,7 +44,7 @@ def with_toolkit(station, monkeypatch):
         ({"remove_cuda": "11.8"}, "cuda-missing"),
         ({"remove_cuda": "11", "cuda": "12.4"}, "cuda-missing"),
         ({"remove_cudnn": "8"}, "cudnn-missing"),
-        ({"remove_cudnn": "8.6", "cudnn": "9.3"}, "cudnn-missing"),
+        ({"remove_cudnn": "8.8", "cudnn": "9.3"}, "cudnn-missing"),
         ({"cudnn": "8.0.5"}, "cudnn-too-old"),
         ({"remove_cuda": "11.8", "cuda": "11.7"}, None),
         ({"cuda": "12.4"}, None),

@@ -175,7 +175,7 @@ def test_the_hook_answers_as_the_server_does_for_its_machine(station, started):
     working_env(station.home / "vision")
     # It finds its CUDA only through a library path that a past job had.
     lib64 = toolkit(station.root / "usr/local/cuda-11.8", "11.8") / "lib64"
-    write_all(lib64, cudnn_files("8.6.0", "11.8"))
+    write_all(lib64, cudnn_files("8.8.0", "11.8"))
     by_hand = Env.venv(station.home / "by-hand", "3.9")
     by_hand.tensorflow("2.10.1", "11.2", "8.1.0", reaches=(), targets=["sm_60"])
     job = {

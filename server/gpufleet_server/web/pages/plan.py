@@ -113,9 +113,7 @@ def _selection(fleet: Fleet) -> Selection:
     """Each filter is tried alone first, to tell which field is at fault."""
     for key in _FILTERS:
         with blaming(key):
-            selection = filters.selection(key)
-            fleet.require_aliases(selection)
-            fleet.select(Filter(selection))
+            fleet.select(Filter(filters.selection(key)))
     return filters.selection(*_FILTERS)
 
 

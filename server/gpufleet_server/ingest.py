@@ -9,8 +9,7 @@ from sqlalchemy import Connection
 from gpufleet_proto.agent_pb2 import ReportReply, ReportRequest
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Activity
-from gpufleet_proto.limits import MAX_ENVIRONMENTS, MAX_PAIRS
-from gpufleet_proto.limits import MAX_GPUS as MAX_GPUS
+from gpufleet_proto.limits import MAX_ENVIRONMENTS, MAX_GPUS, MAX_PAIRS
 from gpufleet_server import identity
 from gpufleet_server.alerts import REVIEWS, silent
 from gpufleet_server.alerts.ledger import Ledger, Ledgers

@@ -1,13 +1,14 @@
-"""PostgreSQL's password is on no command line of a move, and in no file that gpufleet writes."""
+"""Neither `move-database` nor a backup stores PostgreSQL's password."""
 
 import sqlite3
+import zipfile
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from gpufleet_server.data_dir import DataDir
-from gpufleet_server.store.engines import without_password
+from gpufleet_server.upkeep.backup import back_up
 from gpufleet_server.upkeep.move import move
 from tests.operations.rig import reaches, sql, step
 from tests.support.lab import Lab
@@ -72,12 +73,9 @@ def test_a_database_that_an_earlier_release_moved_still_opens(open_folder, guard
         assert connection.exec_driver_sql("SELECT name FROM hosts").all() == [("ws-07",)]
 
 
-def test_a_server_that_is_given_the_password_does_not_write_it_down(new_lab, guarded):
+def test_a_backup_lacks_the_password_that_the_server_was_given(new_lab, guarded):
     lab = new_lab(database=with_password(guarded))
-    assert lab.server.data_dir.last_start()[1] == guarded
-    assert files_with_the_password(lab.server.data_dir.path) == []
-
-
-def test_a_url_loses_only_its_passwords():
-    given = "postgres://user1:a%40b@db:5433/fleet?password=c&sslmode=require&sslpassword=d"
-    assert without_password(given) == "postgresql://user1@db:5433/fleet?sslmode=require"
+    file, _ = back_up(lab.server.data_dir.path, None, lab.folder)
+    with zipfile.ZipFile(file) as archive:
+        archive.extractall(lab.folder / "unpacked")
+    assert files_with_the_password(lab.folder / "unpacked") == []

@@ -26,6 +26,8 @@ def state_of(lab, token):
 def test_what_was_revoked_retired_or_used_up_since_the_backup_stays_so(lab):
     data = lab.server.data_dir.path
     kept, revoked, once = lab.token("viewer"), lab.token("admin"), lab.token("join", max_uses=1)
+    with lab.server.database.writing() as connection:
+        session = credentials.issue(connection, "session")
     staying = lab.host(step(0, name="ws-01"))
     retired = lab.host(step(0, environment()), step(1, environment(), driver=BROKEN))
     file, _ = back_up(data, None, lab.folder)
@@ -37,6 +39,8 @@ def test_what_was_revoked_retired_or_used_up_since_the_backup_stays_so(lab):
     assert restore(file, data, None, replace=True).ended_tokens == {}
     states = [state_of(lab, token) for token in (kept, revoked, once)]
     assert states == ["active", "revoked", "used up"]
+    with lab.server.database.reading() as connection:
+        assert credentials.holder_of(connection, session) is None
     assert [host.name for host in ask(kept, "ListHosts", pb.Selection())] == ["ws-01"]
     assert not [alert for alert in lab.alerts() if alert.state == "firing"]
     staying.report(step(1, name="ws-01"))
@@ -48,7 +52,7 @@ def test_what_was_revoked_retired_or_used_up_since_the_backup_stays_so(lab):
 def test_with_no_database_to_ask_only_agents_keep_their_access(new_lab, bare_station, there):
     lab = new_lab()
     data, host = lab.server.data_dir.path, lab.host(step(0))
-    made = [lab.token(role) for role in ("admin", "join", "viewer")]
+    made = [lab.token(role) for role in ("admin", "join", "metrics", "viewer")]
     file, _ = back_up(data, None, lab.folder)
     elsewhere = lab.folder / "new/server"
     if there == "a damaged database":
@@ -58,10 +62,10 @@ def test_with_no_database_to_ask_only_agents_keep_their_access(new_lab, bare_sta
         Lab(elsewhere.parent).close()
 
     done = bare_station.run("restore", file, "--data-dir", elsewhere, "--replace")
-    assert "2 admin, 2 join, 1 viewer" in " ".join(done.stdout.split()), done.stderr
+    assert "2 admin, 2 join, 1 metrics, 1 viewer" in " ".join(done.stdout.split()), done.stderr
     assert f"gpufleet token create --role viewer --data-dir {elsewhere}" in done.stdout
     lab.restart(data_dir=elsewhere)
-    assert [state_of(lab, token) for token in made] == ["revoked"] * 3
+    assert [state_of(lab, token) for token in made] == ["revoked"] * 4
     host.report(step(1, driver="570.133.07"))
     (listed,) = ask(lab.token("viewer"), "ListHosts", pb.Selection())
     assert listed.driver_version == "570.133.07"

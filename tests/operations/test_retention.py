@@ -29,8 +29,8 @@ def forget_until(lab, moment):
 def test_old_changes_go_with_what_only_they_used_and_recent_ones_are_still_explained(lab):
     host = lab.host(step(0, OTHER), step(1, BAD), step(2, GOOD))
     idle = lab.host(step(0, name="idle"))
-    lab.ask("CreateSilence", pb.Silence(host="a", reason="lasting", ends=int(time.time()) + 3600))
-    (over,) = lab.ask("CreateSilence", pb.Silence(host="b", reason="r", ends=int(time.time()) + 99))
+    lab.ask("CreateSilence", pb.Silence(host="*", reason="lasting", ends=int(time.time()) + 3600))
+    (over,) = lab.ask("CreateSilence", pb.Silence(host="*", reason="r", ends=int(time.time()) + 99))
     lab.ask("EndSilence", pb.EndSilenceRequest(id=over.id))
     time.sleep(0.5)
     cutoff = time.time() - 0.25

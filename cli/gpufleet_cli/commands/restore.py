@@ -7,9 +7,6 @@ from gpufleet_cli.options import FILE, data_dir_option, json_option
 from gpufleet_cli.render.output import local_time, print_json, say
 from gpufleet_cli.settings import config_option, default_dir, setting
 
-# The others come with signing in to the page.
-_MADE_BY_ADMINS = ("admin", "join", "metrics", "viewer")
-
 
 @click.command("restore")
 @click.argument("file", type=FILE)
@@ -63,7 +60,7 @@ def _say_what_ended(by_role: dict[str, int], data_dir: Path | None) -> None:
         say(f"Ended these tokens, as no database here knows whether they were revoked: {counts}.")
     say("Agents keep their credentials. Retire again any host that was retired since the backup.")
     place = f" --data-dir {shlex.quote(str(data_dir))}" if data_dir else ""
-    if roles := [role for role in by_role if role in _MADE_BY_ADMINS]:
+    if by_role:
         say("Make new ones:")
-    for role in roles:
+    for role in by_role:
         say(f"  gpufleet token create --role {role}{place}")

@@ -58,15 +58,6 @@ def has_password(url: URL) -> bool:
     return bool(url.password) or any(key in url.query for key in _PASSWORD_KEYS)
 
 
-def without_password(text: str) -> str:
-    """The URL as it may be stored. libpq then finds the password in ~/.pgpass or PGPASSWORD."""
-    url = parse_url(text)
-    if not has_password(url):
-        return text
-    bare = url._replace(drivername=url.get_backend_name(), password=None)
-    return bare.difference_update_query(_PASSWORD_KEYS).render_as_string()
-
-
 def require_supported_sqlite() -> None:
     if sqlite3.sqlite_version_info < OLDEST_SQLITE:
         raise InputError(

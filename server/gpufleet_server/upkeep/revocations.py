@@ -25,8 +25,10 @@ class Revocations:
         """Apply them to the restored rows. Returns how many tokens of each role were ended.
 
         A token that the old database did not know may have been revoked, so it is ended. An agent's
-        credential is not, or every workstation would need a visit.
+        credential is not, or every workstation would need a visit. Browsers sign in again.
         """
+        sign_ins = credentials.c.role.in_(credential_store.SIGN_IN_ROLES)
+        connection.execute(delete(credentials).where(sign_ins))
         standing = credentials.c.revoked_at.is_(None)
         active = {
             caller.id

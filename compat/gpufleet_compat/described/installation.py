@@ -211,12 +211,12 @@ def _name_the_rest(
         )
     ]
     if with_gpu_code:
-        result.gaps.append(f"GPU packages that were not judged: {_some_of(with_gpu_code)}.")
+        result.gaps.append(f"GPU packages that were not judged: {some_of(with_gpu_code)}.")
     if unread:
-        result.gaps.append(f"What these install was not read: {_some_of(unread)}.")
+        result.gaps.append(f"What these install was not read: {some_of(unread)}.")
 
 
-def _some_of(names: list[str]) -> str:
+def some_of(names: list[str]) -> str:
     """Return the first few names, and the count of the rest."""
     more = len(names) - _MAX_NAMED
     return ", ".join(names[:_MAX_NAMED]) + (f" and {more:,} more" if more > 0 else "")

@@ -6,6 +6,7 @@ import logging
 import random
 import re
 import socket
+import ssl
 import subprocess
 import threading
 import time
@@ -20,6 +21,7 @@ from sqlalchemy import delete, func, select, update
 from gpufleet_proto.fleet_pb2 import Silence
 from gpufleet_server import ingest
 from gpufleet_server.alerts import silences
+from gpufleet_server.authority import Authority
 from gpufleet_server.notify import mail, webhook
 from gpufleet_server.notify.channel import DeliveryError
 from gpufleet_server.notify.wording import LEFT_OUT
@@ -313,6 +315,26 @@ def test_one_deadline_covers_a_receiver_that_answers_a_byte_at_a_time(
             server.ledgers.channels[0].send("", server.alerts())
 
 
+@pytest.mark.parametrize("is_trusted", [True, False])
+def test_tls_from_the_first_byte_checks_the_certificate(
+    new_server, started, tmp_path, monkeypatch, is_trusted
+):
+    authority = Authority(tmp_path / "ca")
+    (tmp_path / "both.pem").write_bytes(b"".join(authority.server_identity(["127.0.0.1"])))
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(tmp_path / "both.pem")
+    mailbox, hook = started(Mailbox(ssl_context=context)), started(Receiver())
+    hook._server.socket = context.wrap_socket(hook._server.socket, server_side=True)
+    if is_trusted:
+        monkeypatch.setenv("SSL_CERT_FILE", str(authority.certificate_file))
+    tables = mailbox.tables(security="tls")
+    tables["channel"].append({"type": "webhook", "url": hook.url.replace("http", "https")})
+    server = new_server(tables)
+    server.report(snapshot(), snapshot(driver="570.133.07", module="550.120"))
+    server.send(1)
+    assert (len(mailbox.mails), len(hook.bodies)) == (is_trusted, is_trusted)
+
+
 def test_a_message_that_is_always_rejected_does_not_block_its_host_for_days(new_server, receiver):
     server, receiver.status = new_server(channel("webhook", receiver.url)), 400
     server.report(snapshot(GOOD), snapshot(BAD), snapshot(GOOD), snapshot(BAD))
@@ -325,9 +347,10 @@ def test_a_message_that_is_always_rejected_does_not_block_its_host_for_days(new_
 def test_an_alert_is_logged_only_once_it_is_stored(new_server, monkeypatch, caplog):
     server = new_server({})
     server.report(snapshot(GOOD))
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+    with monkeypatch.context() as patch:
         patch.setattr(ingest, "REVIEWS", [*ingest.REVIEWS, lambda *_: 1 / 0])
-        server.report(snapshot(BAD))
+        with pytest.raises(ZeroDivisionError):
+            server.report(snapshot(BAD))
     server.report(snapshot(BAD))
     logged = [r.getMessage() for r in caplog.records if r.levelno == logging.WARNING]
     assert [line.split()[1] for line in logged] == [server.alerts()[0].id[:8]]

@@ -190,8 +190,9 @@ def test_a_silence_holds_an_alert_back_and_drops_one_that_ends_meanwhile(
     new_lab, receiver, database_url
 ):
     lab = new_lab(webhook=receiver.url, database=database_url)
+    brief = lab.host(snapshot(GOOD, name="quiet-brief"))
     quiet = silence(lab, host="quiet-*")
-    lab.host(*(snapshot(one, name="quiet-brief") for one in (GOOD, BAD, GOOD)))
+    brief.report(snapshot(BAD, name="quiet-brief"), snapshot(GOOD, name="quiet-brief"))
     for name in ("quiet-lasting", "loud"):
         lab.host(snapshot(GOOD, name=name), snapshot(BAD, name=name))
     assert [body["host"] for body in receiver.wait_for(1)] == ["loud"]
@@ -202,9 +203,9 @@ def test_a_silence_holds_an_alert_back_and_drops_one_that_ends_meanwhile(
 
 def test_a_silence_on_one_owner_does_not_hide_anothers_trouble(new_lab):
     lab = new_lab()
-    silence(lab, owner="user1")
     installed = GOOD, environment("other", owner="user2")
     lab.host(snapshot(*installed), snapshot(*installed, driver="470.256.02"))
+    silence(lab, owner="user1")
     assert not lab.alerts()[0].silenced
     silence(lab, environment="oth*", kind="incompatible-upgrade")
     assert lab.alerts()[0].silenced

@@ -50,18 +50,18 @@ class Sender:
 
     def _due_messages(self) -> list[Message]:
         """Dropping a row can change what is due, so that comes first."""
-        with self.database.reading() as connection:
-            schedule = Schedule(connection, self.channel, self.digest_window)
-        if schedule.has_unaddressed_rows:
-            with self.database.writing(alone=True) as connection:
-                readdress(connection, self.channel)
-        elif schedule.needless or schedule.repeats:
-            with self.database.writing() as connection:
-                _mark(connection, schedule.repeats, {"sent_at": time.time()})
-                connection.execute(delete(outbox).where(outbox.c.id.in_(schedule.needless)))
-        else:
-            return schedule.messages
-        return self._due_messages()
+        while True:
+            with self.database.reading() as connection:
+                schedule = Schedule(connection, self.channel, self.digest_window)
+            if schedule.has_unaddressed_rows:
+                with self.database.writing(alone=True) as connection:
+                    readdress(connection, self.channel)
+            elif schedule.needless or schedule.repeats:
+                with self.database.writing() as connection:
+                    _mark(connection, schedule.repeats, {"sent_at": time.time()})
+                    connection.execute(delete(outbox).where(outbox.c.id.in_(schedule.needless)))
+            else:
+                return schedule.messages
 
     def _lease(self, ids: Sequence[int]) -> bool:
         """Whole or not at all: the rest of one that another server has taken may be needless."""

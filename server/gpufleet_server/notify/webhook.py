@@ -30,17 +30,17 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         return None
 
 
+class _Request(urllib.request.Request):
+    deadline: Deadline
+
+
 class _Connecting(urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
-    """Opens its connections under a deadline."""
+    """Opens each connection under its request's deadline."""
 
-    def __init__(self, deadline: Deadline) -> None:
-        super().__init__()
-        self._deadline = deadline
-
-    def do_open(self, http_class: Any, req: urllib.request.Request, **options: Any) -> Any:
+    def do_open(self, http_class: Any, req: Any, **options: Any) -> Any:
         def connection(*arguments: Any, **keywords: Any) -> Any:
             made = http_class(*arguments, **keywords)
-            made._create_connection = self._deadline.connect
+            made._create_connection = req.deadline.connect
             return made
 
         return super().do_open(connection, req, **options)
@@ -62,6 +62,7 @@ class Webhook(Channel):
         if not usable or not text.isascii() or " " in text:
             raise InputError(f"The URL of the channel '{name}' must look like https://HOST/PATH.")
         self._url = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
+        self._opener = urllib.request.build_opener(_NoRedirects, _Connecting)
         self._headers = {"Content-Type": "application/json", "User-Agent": "gpufleet"}
         if url.username:
             login = unquote(f"{url.username}:{url.password or ''}")
@@ -74,11 +75,11 @@ class Webhook(Channel):
             self.post(as_json(for_webhook(alert)))
 
     def post(self, body: Mapping[str, Any]) -> None:
-        request = urllib.request.Request(self._url, json.dumps(body).encode(), self._headers)
+        request = _Request(self._url, json.dumps(body).encode(), self._headers)
         with Deadline(TIMEOUT_SECONDS) as deadline:
-            opener = urllib.request.build_opener(_NoRedirects, _Connecting(deadline))
+            request.deadline = deadline
             try:
-                opener.open(request).close()
+                self._opener.open(request).close()
             except urllib.error.HTTPError as error:
                 error.close()
                 raise DeliveryError(

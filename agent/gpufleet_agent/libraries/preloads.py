@@ -1,13 +1,12 @@
 """The files that LD_PRELOAD names."""
 
 import contextlib
-import os
 
 from gpufleet_agent import files
 from gpufleet_agent.libraries.elf import Elf
 from gpufleet_agent.libraries.folders import search_folders
 from gpufleet_agent.libraries.library import read_library
-from gpufleet_agent.libraries.shared_object import is_relevant
+from gpufleet_agent.libraries.shared_object import may_be_cuda
 from gpufleet_agent.system import libraries
 from gpufleet_proto.facts_pb2 import Environment, Library
 from gpufleet_proto.variables import UNKNOWABLE, preloads_in
@@ -29,12 +28,6 @@ def read_preloads(environment: Environment, host_root: str) -> list[Library]:
         elif may_be_cuda(entry):
             found.append(_not_found(entry))
     return list(filter(None, found))
-
-
-def may_be_cuda(entry: str) -> bool:
-    """Return False if the file's name shows it to be another library, such as an allocator."""
-    name = os.path.basename(entry)
-    return bool({UNKNOWABLE, "$"} & {*name}) or is_relevant(name)
 
 
 def _read(path: str) -> Library | None:

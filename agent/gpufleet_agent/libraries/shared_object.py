@@ -26,6 +26,12 @@ def is_relevant(name: str) -> bool:
     return _RELEVANT.fullmatch(name) is not None
 
 
+def may_be_cuda(entry: str) -> bool:
+    """Return False if the file's name shows it to be another library, such as an allocator."""
+    name = os.path.basename(entry)
+    return bool({UNKNOWABLE, "$"} & {*name}) or is_relevant(name)
+
+
 def is_asked_for(name: str) -> bool:
     """Programs ask for sonames: not for the linker's libcudnn.so, nor for libcudnn.so.8.9.7."""
     numbers = name.partition(".so")[2].count(".")

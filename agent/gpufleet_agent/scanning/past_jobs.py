@@ -5,13 +5,15 @@ change, so they are told from newer ones by their variables.
 """
 
 import re
+import sys
 import time
 from collections.abc import Iterable, Mapping
 
-from gpufleet_agent.system import processes, variables
+from gpufleet_agent.system import processes
+from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Environment, VariableSource
 from gpufleet_proto.scan_pb2 import KnownEnvironment
-from gpufleet_proto.variables import JOB_LIFETIME_DAYS, UNKNOWABLE
+from gpufleet_proto.variables import JOB_LIFETIME_DAYS, UNKNOWABLE, folders_in
 
 MAX_JOBS = 3
 MAX_FORMER_SCRIPTS = 8
@@ -40,8 +42,10 @@ def learn(known: KnownEnvironment, running: Iterable[VariableSource]) -> bool:
 def renew(known: KnownEnvironment, running: Iterable[VariableSource]) -> bool:
     """Give today's date to the jobs that are running again. Return True if a date changed."""
     name, today = processes.LIBRARY_PATH, _today()
-    paths = {job.variables.get(name) for job in running}
-    again = [job for job in known.processes if job.variables[name] in paths and job.seen_at < today]
+    in_use = {job.variables.get(name) for job in running}
+    again = [
+        job for job in known.processes if job.variables[name] in in_use and job.seen_at < today
+    ]
     for job in again:
         job.seen_at = today
     return bool(again)
@@ -101,7 +105,9 @@ def _predates(job: VariableSource, scripts: VariableSource, former: VariableSour
 
 
 def _library_folders(values: Mapping[str, str]) -> list[str]:
-    return list(dict.fromkeys(variables.folders_in(values.get(processes.LIBRARY_PATH, ""))))
+    os = "windows" if sys.platform == "win32" else "linux"
+    folders = folders_in(values.get(processes.LIBRARY_PATH, ""), os)
+    return list(dict.fromkeys(map(paths.key, folders)))
 
 
 def _today() -> int:

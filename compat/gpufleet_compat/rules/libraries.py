@@ -36,7 +36,7 @@ def linked_libraries_load(stack: Stack, machine: Machine) -> Iterator[Finding]:
                 "broken",
                 "driver-missing",
                 f"{stack.title} cannot even be imported without NVIDIA's driver.",
-                evidence=["It is linked to the driver's library, and this machine has no GPU."],
+                evidence=["It is linked to the driver's library, and the machine has no GPU."],
                 symptom=_import_error(stack, "libcuda.so.1"),
                 fix=Fix("Install the CPU build of this release instead."),
             )

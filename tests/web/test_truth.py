@@ -141,6 +141,11 @@ def test_the_timeline_has_a_new_kernel_and_the_time_of_the_run_that_brought_it(n
     assert f"{local_time(then)}, by apt" in terminal
 
 
+def test_the_demos_next_boot_alert_names_both_kernels(demo):
+    for link in ("/alerts?kind=next-boot-risk", "/host?name=demo-14"):
+        assert "6.8.0-51-generic → 6.8.0-52-generic" in ask(demo, link).text
+
+
 def test_filters_outlast_a_typo(demo, browse):
     page = browse(demo, "/?status=broken&host=demo-0*&version=driver>1&version=capability>1")
     before = page.locator("tbody th a").all_inner_texts()

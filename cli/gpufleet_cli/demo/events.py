@@ -36,11 +36,14 @@ def upgraded(snapshot: Snapshot, number: int, seconds: float) -> Snapshot:
         start, end, edit = _UPGRADES[number]
         if start < seconds < end:
             return WhatIf([edit]).applied_to(snapshot)
-    if number == cast.NEW_KERNEL and seconds > _NEW_KERNEL_SECONDS:
+    if number == cast.NEW_KERNEL:
         changed = Snapshot()
         changed.CopyFrom(snapshot)
-        no_module = Probe(state=Probe.ABSENT)
-        changed.next_boot.CopyFrom(NextBoot(probe=READ, kernel=_NEW_KERNEL, module_probe=no_module))
+        boot = NextBoot(probe=READ, kernel=snapshot.host.kernel, module_probe=READ)
+        boot.module_version = snapshot.driver.library_version
+        if seconds > _NEW_KERNEL_SECONDS:
+            boot = NextBoot(probe=READ, kernel=_NEW_KERNEL, module_probe=Probe(state=Probe.ABSENT))
+        changed.next_boot.CopyFrom(boot)
         return changed
     return snapshot
 

@@ -48,12 +48,13 @@ class EnvironmentMatch(NamedTuple):
 def hosts_of_any_status(fleet: Fleet, wanted: Filter) -> list[HostMatch]:
     """Return the hosts that pass all but the filter on status, so that the page can count them."""
     members, alerted = fleet.select(wanted), card_faults(fleet)
-    matching, found = _environment_matcher(wanted), []
+    by_status, found = _outcome_matcher(wanted), []
     for member in paced(members):
         faults = alerted.get(member.row.id, ())
         statuses: Collection[str] = (member.status_with(faults),)
         if wanted.narrows_environments:
-            statuses = {match.status for match in matching(member)}
+            stacks = {shown.placed.stack for shown in _owned(member, wanted)}
+            statuses = {status for stack in stacks for status, _ in by_status(stack)}
         if statuses:
             found.append(HostMatch(member, faults, statuses))
     return found
@@ -61,11 +62,28 @@ def hosts_of_any_status(fleet: Fleet, wanted: Filter) -> list[HostMatch]:
 
 def environments_of_any_status(fleet: Fleet, wanted: Filter) -> list[EnvironmentMatch]:
     """Return the environments that pass all but the filter on status."""
-    members, matching = fleet.select(wanted), _environment_matcher(wanted)
-    return [match for member in paced(members) for match in matching(member)]
+    return _environments(fleet.select(wanted), wanted)
 
 
-def _environment_matcher(wanted: Filter) -> Callable[[Member], list[EnvironmentMatch]]:
+def _environments(members: list[Member], wanted: Filter) -> list[EnvironmentMatch]:
+    by_status = _outcome_matcher(wanted)
+    return [
+        EnvironmentMatch(member, shown, status, outcomes)
+        for member in paced(members)
+        for shown in _owned(member, wanted)
+        for status, outcomes in by_status(shown.placed.stack)
+    ]
+
+
+def _owned(member: Member, wanted: Filter) -> list[ShownEnvironment]:
+    if not wanted.owners:
+        return member.environments
+    return [shown for shown in member.environments if shown.owner in wanted.owners]
+
+
+def _outcome_matcher(wanted: Filter) -> Callable[[Stack], list[tuple[str, list[Outcome]]]]:
+    """Return a function that gives a stack's wanted outcomes, for each framework and status."""
+
     @cache
     def by_status(stack: Stack) -> list[tuple[str, list[Outcome]]]:
         groups: dict[tuple[str, str], list[Outcome]] = {}
@@ -73,24 +91,14 @@ def _environment_matcher(wanted: Filter) -> Callable[[Member], list[EnvironmentM
             groups.setdefault((outcome.framework, outcome.status), []).append(outcome)
         return [(status, outcomes) for (_, status), outcomes in groups.items()]
 
-    def matching(member: Member) -> list[EnvironmentMatch]:
-        if wanted.owners and wanted.owners.isdisjoint(member.owners):
-            return []
-        return [
-            EnvironmentMatch(member, environment, status, outcomes)
-            for environment in member.environments
-            if wanted.owner(environment.owner)
-            for status, outcomes in by_status(environment.placed.stack)
-        ]
-
-    return matching
+    return by_status
 
 
 def verdicts(fleet: Fleet, selection: pb.Selection) -> Iterator[Verdict]:
     """Yield those in use first, and those on GPUs alone last. Each is written out in its turn."""
     wanted = Filter(selection)
-    members, matching = fleet.select(wanted), _environment_matcher(wanted)
-    found = [each for member in members for each in matching(member) if wanted.status(each.status)]
+    members = fleet.select(wanted)
+    found = [match for match in _environments(members, wanted) if wanted.status(match.status)]
     for match in sorted(found, key=_in_use_first):
         yield from match.verdicts()
     if wanted.narrows_environments:
@@ -113,11 +121,6 @@ def host_summaries(fleet: Fleet, selection: pb.Selection) -> Iterator[pb.HostSum
     for match in hosts_of_any_status(fleet, wanted):
         if wanted.any_status(match.statuses):
             yield _summary(fleet, match.member, match.alerted)
-
-
-def hosts(fleet: Fleet, selection: pb.Selection) -> list[Member]:
-    wanted = Filter(selection)
-    return [m.member for m in hosts_of_any_status(fleet, wanted) if wanted.any_status(m.statuses)]
 
 
 def host_summary(fleet: Fleet, member: Member) -> pb.HostSummary:

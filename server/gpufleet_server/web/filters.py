@@ -21,10 +21,9 @@ _FIELDS = {
 KEYS = tuple(_FIELDS)
 
 
-def selection(*keys: str | Fleet) -> Selection:
+def selection(*keys: str) -> Selection:
     """Return what the URL gives for these keys. Like a flag, each may be repeated."""
-    named = [key for key in keys if isinstance(key, str)] or ["host", "group", "owner"]
-    return Selection(**{_FIELDS[key]: query.texts(key) for key in named})
+    return Selection(**{_FIELDS[key]: query.texts(key) for key in keys})
 
 
 def host_named(fleet: Fleet, name: str) -> Member:

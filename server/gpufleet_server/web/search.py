@@ -9,6 +9,7 @@ from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_server.fleet import Fleet
 from gpufleet_server.member import Member
 from gpufleet_server.outcomes import Outcome, outcomes_of
+from gpufleet_server.pacing import paced
 from gpufleet_server.views import EnvironmentMatch, HostMatch
 from gpufleet_server.web import query, wording
 
@@ -34,8 +35,10 @@ class Search:
         text = _joined([alert.summary, alert.resolution])
         return all(word in text or self._is_on_host(word, host) for word in self.words)
 
-    def finds_environment(self, match: EnvironmentMatch) -> bool:
-        return all(self._is_in_environment(word, match) for word in self.words)
+    def environments(self, matches: list[EnvironmentMatch]) -> list[EnvironmentMatch]:
+        for word in self.words:
+            matches = [match for match in paced(matches) if self._is_in_environment(word, match)]
+        return matches
 
     def _is_on_host(self, word: str, match: HostMatch) -> bool:
         member = match.member
@@ -51,17 +54,17 @@ class Search:
 
     def _is_in_environment(self, word: str, match: EnvironmentMatch) -> bool:
         member, shown = match.member, match.environment
-        if word == match.status or word in self._state(member) or word in _joined(shown[:3]):
+        if word == match.status or word in self._state(member):
             return True
-        return any(
-            word in self._outcome_text(outcome)
+        if word in f"{shown.path}\n{shown.name}\n{shown.owner}".casefold():
+            return True
+        for outcome in match.outcomes:
+            if word in self._outcome_text(outcome):
+                return True
             # A summary may hold a user's name, which a search must not confirm if it is hidden.
-            or (
-                word in outcome.summary.casefold()
-                and word in member.shown_text(outcome.summary).casefold()
-            )
-            for outcome in match.outcomes
-        )
+            if word in outcome.summary.casefold():
+                return word in member.shown_text(outcome.summary).casefold()
+        return False
 
     def _state_text(self, member: Member) -> str:
         words = [member.label, self._fleet.presence(member.row)]

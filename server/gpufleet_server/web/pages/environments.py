@@ -33,7 +33,7 @@ def _listed(fleet: Fleet) -> dict[str, Any]:
     query.only(*filters.KEYS, "q", "page")
     wanted, kinds = Filter(filters.selection(*filters.KEYS)), views.open_alert_kinds(fleet)
     search = Search(fleet, kinds)
-    found = list(filter(search.finds_environment, views.environments_of_any_status(fleet, wanted)))
+    found = search.environments(views.environments_of_any_status(fleet, wanted))
     page = query.paged(worst_first(m for m in found if wanted.status(m.status)), PAGE_SIZE)
     return {
         "total": len(found),

@@ -3,7 +3,7 @@
 import copy
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from gpufleet_compat.changes import Judged
@@ -91,29 +91,32 @@ class Member:
 
     def faults(self, alerted: Sequence[Finding]) -> list[Finding]:
         """Return what keeps its cards from working, each finding with its card's `gpu_id`."""
-        found: dict[tuple[str, str], Finding] = {}
-        for verdict in self.of(self.outline.bare) if self._status == "broken" else ():
-            for finding in verdict.findings:
-                if finding.status == "broken":
-                    if verdict.gpu_id:
-                        finding.gpu_id = verdict.gpu_id
-                    found.setdefault((finding.gpu_id, finding.cause), finding)
-        for finding in alerted:
-            found.setdefault((finding.gpu_id, finding.cause), self.hidden(copy.deepcopy(finding)))
-        return list(found.values())
+        return [*self._judged_faults(), *self._only_alerted(alerted)]
 
     def gpu_verdicts(self, alerted: Sequence[Finding]) -> list[Verdict]:
-        """Return its verdicts that are on no environment. Each alerted card has a broken one."""
+        """Return its verdicts that are on no environment, with the faults that only alerts know."""
         bare = (placed for placed in self.outline.judged if not placed.path)
         by_card = {verdict.gpu_id: verdict for placed in bare for verdict in self.of(placed)}
-        for fault in alerted:
+        for fault in self._only_alerted(alerted):
             verdict = by_card.setdefault(fault.gpu_id, self._on_card(fault.gpu_id))
-            if all(
-                (each.status, each.cause) != ("broken", fault.cause) for each in verdict.findings
-            ):
-                verdict.findings.insert(0, self.hidden(copy.deepcopy(fault)))
+            verdict.findings.insert(0, fault)
             verdict.status = "broken"
         return list(by_card.values())
+
+    def _judged_faults(self) -> Iterator[Finding]:
+        for verdict in self.of(self.outline.bare) if self._status == "broken" else ():
+            for finding in verdict.findings:
+                if verdict.gpu_id:
+                    finding.gpu_id = verdict.gpu_id
+                if finding.status == "broken":
+                    yield finding
+
+    def _only_alerted(self, alerted: Sequence[Finding]) -> Iterator[Finding]:
+        """An alert that names no card is about the driver, and so about any of them."""
+        judged = list(self._judged_faults()) if alerted else []
+        for fault in alerted:
+            if not any(j.cause == fault.cause and fault.gpu_id in ("", j.gpu_id) for j in judged):
+                yield self.hidden(copy.deepcopy(fault))
 
     def _on_card(self, gpu_id: str) -> Verdict:
         card = next((card for card in self.cards if card.gpu_id == gpu_id), None)

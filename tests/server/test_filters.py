@@ -96,7 +96,7 @@ def test_every_call_that_takes_a_selection_uses_or_refuses_each_part(new_lab):
     ignored = []
     for method, request in calls:
         whole = lab.ask(method, request(pb.Selection()))
-        for part, value in ((part, value) for part in parts for value in parts[part]):
+        for part, value in ((name, each) for name in parts for each in parts[name]):
             try:
                 if lab.ask(method, request(pb.Selection(**{part: [value]}))) == whole:
                     ignored.append((method, part, value))

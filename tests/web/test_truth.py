@@ -67,6 +67,14 @@ def test_a_card_that_needs_a_reset_is_marked_beside_a_cpu_build(new_lab):
     assert ask(lab, "/?q=driver-stuck").rows == ["ws-07"]
 
 
+def test_a_fault_that_is_both_judged_and_alerted_is_listed_once(new_lab):
+    lab = new_lab()
+    lab.host(snapshot(environment()), snapshot(environment(), gpus=[gpu(recovery_action="reset")]))
+    assert ("gpu-fault", "firing") in lab.states()
+    assert [f.cause for f in lab.ask("ListHosts", pb.Selection())[0].faults] == ["driver-stuck"]
+    assert [verdict.status for verdict in lab.ask("ListVerdicts", pb.Selection())] == ["broken"]
+
+
 def test_a_card_that_is_gone_breaks_its_host(new_lab):
     lab = new_lab()
     lab.host(snapshot(environment(), gpus=[gpu(), gpu(slot=2)]), snapshot(environment()))

@@ -7,7 +7,7 @@ from functools import cache
 from operator import attrgetter
 
 from gpufleet_proto.errors import InputError
-from gpufleet_proto.fleet_pb2 import Alert, Selection
+from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_server.member import Member
 from gpufleet_server.nearest import unknown_name
 from gpufleet_server.pacing import paced
@@ -126,9 +126,6 @@ class Fleet:
     def hidden(self, message: AnyMessage) -> AnyMessage:
         """For a message that is of no one host."""
         return self.privacy.hidden(message, self.users())
-
-    def require_aliases(self, selection: Selection) -> None:
-        """`select` does this."""
 
     def hidden_alert(self, alert: Alert) -> Alert:
         member = self._member_now(alert.host_id) if self.privacy.hides else None

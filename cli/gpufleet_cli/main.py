@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpufleet_cli.exit_status import BAD_INPUT, CLOSED_PIPE, INTERRUPTED, OWN_FAULT
-from gpufleet_cli.exit_status import SERVER_FAILED as SERVER_FAILED
+from gpufleet_cli.exit_status import BAD_INPUT, CLOSED_PIPE, INTERRUPTED, OWN_FAULT, SERVER_FAILED
 from gpufleet_proto import __version__
 from gpufleet_proto.errors import InputError, ServerError
 from gpufleet_proto.text import printable

@@ -115,7 +115,7 @@ def test_a_backup_into_a_folder_that_is_not_there_writes_no_file_of_that_name(ba
 def test_a_token_and_its_file_are_told_apart_and_the_token_is_not_repeated(bare_station):
     token = "gpufleet1_" + "A" * 100
     done = bare_station.run("agent", "--join-file", token)
-    assert_one_line_error(done, 2, "to --join")
+    assert_one_line_error(done, 2, "--join-file -")
     assert token not in done.stderr
     file = bare_station.variables["GPUFLEET_CONFIG"]
     assert_one_line_error(bare_station.run("agent", "--join", file), 2, "to --join-file")

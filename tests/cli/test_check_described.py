@@ -1,11 +1,12 @@
-"""`check` on a described stack: which machine it is for, and its exit status."""
+"""`check`: which machine its answer is for, and its exit status."""
 
 import os
+import re
 import subprocess
 
 import pytest
 
-from tests.support.trees import write
+from tests.support.trees import Env, write
 from tests.support.workstation import assert_one_line_error, outcome
 from tools.stand_in import Card
 
@@ -41,6 +42,15 @@ def test_with_no_gpu_here_one_is_assumed(bare_station):
     assert (
         "Not judged: pandas.\nNot given, and assumed to be suitable: os, gpu, driver" in done.stdout
     )
+
+
+def test_a_failed_driver_gets_a_row_alone_and_beside_a_cpu_build(bare_station):
+    bare_station.add_pci_card()
+    assert "No NVIDIA driver is installed." in bare_station.run("check", bare_station.home).stdout
+    Env.venv(bare_station.home / "env").torch(cuda=None)
+    done = bare_station.run("check", bare_station.home)
+    assert done.returncode == 1
+    assert re.search(r"broken +\(GPU and driver\).*driver-missing", done.stdout), done.stdout
 
 
 def test_included_files_and_constraints_count(bare_station):

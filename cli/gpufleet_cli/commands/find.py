@@ -5,7 +5,7 @@ import click
 
 from gpufleet_cli.client import ask
 from gpufleet_cli.exit_status import FINE, NOT_JUDGED
-from gpufleet_cli.options import TEXT, Parsed, client_options, place_options, stack_options
+from gpufleet_cli.options import TEXT, Parsed, client_options, place_options
 from gpufleet_cli.render.output import print_json
 from gpufleet_cli.render.vacancies import show_vacancies
 from gpufleet_cli.stack_files import package_lines
@@ -53,7 +53,21 @@ def _packages(words: Sequence[str]) -> list[str]:
 @click.option("--count", type=click.IntRange(1, 64), default=1, help="This many GPUs on one host.")
 @click.option("--limit", type=click.IntRange(1, 100_000), default=20, show_default=True)
 @place_options
-@stack_options
+@click.option(
+    "--gpu",
+    "gpus",
+    multiple=True,
+    type=TEXT,
+    help="Only this model: part of its name, or '=RTX 3060' for that model alone.",
+)
+@click.option(
+    "--version",
+    "versions",
+    multiple=True,
+    type=TEXT,
+    metavar="RANGE",
+    help="Such as 'driver>=550' or 'capability>=8'.",
+)
 @client_options
 def command(
     named: Sequence[str],

@@ -34,7 +34,7 @@ def show_machine(
         page.line("No environment with TensorFlow, PyTorch or JAX was found.")
         if narrowed:
             page.line("Poetry, pipenv and conda keep theirs elsewhere: try with no path.")
-    if snapshot.environments or not Machine(snapshot, None).has_no_gpu:
+    if any(verdict.environment or verdict.status != "cpu-only" for verdict in verdicts):
         verdict_table(page, verdicts)
         verdict_details(page, verdicts)
     if next_boot:

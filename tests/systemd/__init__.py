@@ -1,0 +1,1 @@
+"""Runs the services under real systemd, in a Debian guest under QEMU."""

@@ -19,8 +19,8 @@ MAX_AT_WORK = 2
 # Only one larger report is at work at a time, so the other place stays free for the rest.
 LARGE_BYTES = 1 << 20
 # An agent gives a call 20 s. A report stops waiting when only this much is left.
-UNREAD_UNTIL_SECONDS_LEFT = 12.0
-WAITING_UNTIL_SECONDS_LEFT = 7.0
+UNREAD_UNTIL_SECONDS_LEFT = 15.0
+WAITING_UNTIL_SECONDS_LEFT = 12.0
 
 
 class BusyError(OverLimitError):

@@ -242,8 +242,8 @@ def test_an_open_alert_shows_each_environments_present_state(server):
     assert server.states() == [ACCEPTED]
 
 
-def with_next_kernel(name, state, **facts):
-    boot = NextBoot(probe=READ, kernel=name, module_probe=Probe(state=state))
+def with_next_kernel(name, state, detail="", **facts):
+    boot = NextBoot(probe=READ, kernel=name, module_probe=Probe(state=state, detail=detail))
     return snapshot(next_boot=boot, **facts)
 
 
@@ -253,10 +253,10 @@ def test_a_next_boot_risk_names_the_kernel_and_ends_only_when_the_module_is_seen
         "next boot kernel: 6.8-9 -> 6.8-10",
         "next boot module: installed -> none",
     ]
-    server.report(with_next_kernel("6.8-10", Probe.UNREADABLE))
+    server.report(with_next_kernel("6.8-10", Probe.UNREADABLE, "kernel 6.8-10 has no modules.dep"))
     server.report(with_next_kernel("6.8-10", Probe.ABSENT, **MISMATCHED))
     assert server.states() == [("next-boot-risk", "firing"), FIRING]
-    server.report(with_next_kernel("6.8-10", Probe.READ))
+    server.report(with_next_kernel("6.8-10", Probe.UNREADABLE, "modinfo is not installed"))
     assert server.states() == [("next-boot-risk", "mended"), MENDED]
 
 

@@ -84,7 +84,8 @@ class Ledger:
         alert.groups.extend(self.groups.of(self.host.name, self.host.label))
         alert.started = alert.started or int(time.time())
         alert.rollback.extend(step for steps in rollback.values() for step in steps)
-        for verdict in alert.verdicts:
+        stored = for_storage(alert)
+        for verdict in stored.verdicts:
             verdict.now = verdict.status
         row = {
             "id": alert.id,
@@ -92,7 +93,7 @@ class Ledger:
             "kind": alert.kind,
             "pending": list(pending),
             "started_at": time.time(),
-            "body": for_storage(alert).SerializeToString(deterministic=True),
+            "body": stored.SerializeToString(deterministic=True),
             "rollback": rollback,
         }
         self.connection.execute(_RAISE, row)

@@ -8,11 +8,17 @@ from gpufleet_server.alerts.kinds import NEXT_BOOT
 from gpufleet_server.alerts.ledger import Ledger
 from gpufleet_server.alerts.transition import Transition, time_of_change
 
+# In a pending key, after the kernel: the risk is that it has no module at all.
+_NO_MODULE = "no module"
+# Any other module that is unreadable is listed in modules.dep, and only modinfo has failed.
+_LIST_IS_UNREAD = "has no modules.dep"
+
 
 def end_averted(ledger: Ledger, step: Transition) -> None:
-    if _can_be_judged(step.after.snapshot) and ledger.open_alerts(NEXT_BOOT):
-        if not next_boot_risks(step.after.snapshot):
-            ledger.end_all(NEXT_BOOT)
+    now = step.after.snapshot
+    for alert in ledger.open_alerts(NEXT_BOOT):
+        if _can_be_judged(now, _NO_MODULE in alert.pending[0]) and not next_boot_risks(now):
+            ledger.leave_pending(alert, [])
 
 
 def raise_new(ledger: Ledger, step: Transition) -> None:
@@ -33,14 +39,17 @@ def raise_new(ledger: Ledger, step: Transition) -> None:
         started=time_of_change(ledger, step, runs),
         simulated=now.host.simulated,
     )
-    ledger.raise_alert(alert, [(now.next_boot.kernel,)])
+    is_absent = now.next_boot.module_probe.state == Probe.ABSENT
+    ledger.raise_alert(alert, [(now.next_boot.kernel, _NO_MODULE if is_absent else "")])
 
 
-def _can_be_judged(snapshot: Snapshot) -> bool:
+def _can_be_judged(snapshot: Snapshot, any_module_will_do: bool) -> bool:
     """No risk is found while the driver is down or the module is unread, which proves nothing."""
     boot = snapshot.next_boot
     if snapshot.gpus_probe.state == Probe.ABSENT:
         return True
     was_read = boot.probe.state in (Probe.READ, Probe.ABSENT)
     works = snapshot.driver.nvml == Driver.ANSWERED and any(g.listed_by_nvml for g in snapshot.gpus)
-    return works and was_read and boot.module_probe.state != Probe.UNREADABLE
+    if boot.module_probe.state == Probe.UNREADABLE:
+        was_read &= any_module_will_do and _LIST_IS_UNREAD not in boot.module_probe.detail
+    return works and was_read

@@ -35,7 +35,10 @@ def facts(number, driver="550.120"):
     return snapshot(environment(), name=f"ws-{number}", driver=driver)
 
 
-def test_reports_and_heartbeats_that_come_together_are_all_taken(new_lab, receiver, database_url):
+def test_reports_and_heartbeats_that_come_together_are_all_taken(
+    new_lab, receiver, database_url, monkeypatch
+):
+    allow_waits_of(monkeypatch, CALL_SECONDS)
     lab = new_lab(webhook=receiver.url, database=database_url)
     hosts = [lab.host(facts(number)) for number in range(24)]
 

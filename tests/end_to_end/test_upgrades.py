@@ -151,7 +151,7 @@ def test_plan_predicts_that_590_drops_pascal_exactly_as_it_is_then_reported(
     (reported,) = receiver.wait_for(1)[0]["verdicts"]
     # Only the path of the driver's own library cannot be foreseen.
     (foreseen,) = predicted
-    assert foreseen | {"libraries": None, "now": "broken"} == reported | {"libraries": None}
+    assert foreseen | {"libraries": None} == reported | {"libraries": None}
 
 
 def test_an_alert_survives_a_receiver_that_is_down_and_a_server_that_is_killed(

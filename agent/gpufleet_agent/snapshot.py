@@ -13,10 +13,12 @@ from gpufleet_proto.scan_pb2 import AgentMemory
 
 
 def take_snapshot(
-    scope: Scope, on_progress: Callable[[str], None] = lambda _subject: None
+    scope: Scope,
+    on_progress: Callable[[str], None] = lambda _subject: None,
+    memory: AgentMemory | None = None,
 ) -> Snapshot:
-    """From nothing, remembering nothing."""
-    scanner = Scanner(scope, AgentMemory(), on_progress)
+    """Read this machine once. `memory` is what an agent remembers of it."""
+    scanner = Scanner(scope, memory or AgentMemory(), on_progress)
     with ThreadPoolExecutor(1) as pool:
         hardware = pool.submit(read_gpus, scope.host_root)
         scanner.scan()

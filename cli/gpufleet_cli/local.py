@@ -10,14 +10,10 @@ from pathlib import Path
 
 from gpufleet_agent import files, system
 from gpufleet_agent.environments.layout import enclosing_prefix, environment_of_interpreter
-from gpufleet_agent.hardware.gpus import read_gpus
-from gpufleet_agent.hardware.next_boot import read_next_boot
-from gpufleet_agent.scanning.scanner import Scanner
 from gpufleet_agent.scanning.scope import Scope
-from gpufleet_agent.snapshot import assemble, take_snapshot
+from gpufleet_agent.snapshot import take_snapshot
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Snapshot
-from gpufleet_proto.scan_pb2 import AgentMemory
 from gpufleet_proto.text import printable
 
 
@@ -79,11 +75,7 @@ def read_as_the_agent(scope: Scope, state_dir: Path) -> Snapshot:
     from gpufleet_agent.daemon.state import read_memory
 
     memory = read_memory(state_dir)
-    scanner = Scanner(scope, memory or AgentMemory())
-    scanner.scan()
-    hardware = read_gpus(scope.host_root)
-    next_boot = read_next_boot(scope.host_root) if hardware.gpus else None
-    snapshot = assemble(scope, hardware, next_boot, scanner)
+    snapshot = take_snapshot(scope, memory=memory)
     if memory is None:
         reason = "the agent's memory of past jobs cannot be read"
         snapshot.not_scanned.add(path=files.shown(str(state_dir)), reason=reason)

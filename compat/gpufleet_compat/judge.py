@@ -15,14 +15,14 @@ from gpufleet_compat.stack import Stack
 from gpufleet_compat.verdicts import MAKE_READABLE, host_findings, judge_stack, verdict_from
 from gpufleet_compat.vocabulary import WORKING
 from gpufleet_proto.facts_pb2 import Build, Environment, Probe, Snapshot
-from gpufleet_proto.verdicts_pb2 import Verdict
+from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 
 
 def judge(snapshot: Snapshot) -> list[Verdict]:
     """Return a verdict for each environment, framework and GPU. What is in use comes first.
 
     A GPU gets a verdict of its own if there is no other, or if it or its driver has a failure
-    that no other verdict shows.
+    that no other verdict shows. It is `unknown` if the list of environments is incomplete.
     """
     gpus = machines(snapshot)
     verdicts = [
@@ -30,7 +30,8 @@ def judge(snapshot: Snapshot) -> list[Verdict]:
         for environment in snapshot.environments
         for verdict in _judge_environment(snapshot, environment, gpus)
     ]
-    on_gpus = judge_gpus(snapshot)
+    unlisted = _unlisted_environments(snapshot)
+    on_gpus = [verdict_from(machine, host_findings(machine) + unlisted) for machine in gpus]
     verdicts += unreported_failures(on_gpus, verdicts) if verdicts else on_gpus
     last_running = {(one.environment, one.owner): one.last_running for one in snapshot.activity}
     for verdict in verdicts:
@@ -57,6 +58,14 @@ def unreported_failures(on_gpus: Iterable[Verdict], others: Sequence[Verdict]) -
 
 def in_use_first(verdicts: Iterable[Verdict]) -> list[Verdict]:
     return sorted(verdicts, key=lambda v: (-v.last_running, -v.last_changed, v.environment))
+
+
+def _unlisted_environments(snapshot: Snapshot) -> list[Finding]:
+    probe = snapshot.environments_probe
+    if probe.state != Probe.UNREADABLE:
+        return []
+    narrow = Fix("Remove unused environments, or narrow the agent with --scan or --exclude.")
+    return [unknown("Not every environment is listed.", probe.detail, fix=narrow)]
 
 
 def _judge_environment(

@@ -51,6 +51,8 @@ class Job:
     def verdicts_on(self, platform: Platform) -> dict[str, Verdict]:
         """The worst on each GPU, by its id."""
         snapshot = platform.snapshot()
+        # The host's own environments have no bearing on a new one.
+        snapshot.ClearField("environments_probe")
         if self._lines:
             snapshot.environments.append(self._environment(Machine(snapshot, None).os))
         best_first = sorted(judge(snapshot), key=lambda verdict: -rank(verdict.status))

@@ -7,10 +7,14 @@ import pytest
 from gpufleet_agent.scanning import shares
 from gpufleet_agent.scanning.scanner import Scanner
 from gpufleet_agent.scanning.scope import Scope
+from gpufleet_compat.judge import judge
 from gpufleet_proto import limits
 from gpufleet_proto.facts_pb2 import Probe, Snapshot
+from gpufleet_proto.fleet_pb2 import Selection
 from gpufleet_proto.scan_pb2 import AgentMemory
+from tests.support.lab import Lab
 from tests.support.services import Server
+from tests.support.snapshots import TF, environment, snapshot
 from tests.support.trees import Env, cudnn_wheel, working_env, write
 
 # The real command, with reports that hold few environments.
@@ -60,7 +64,18 @@ def test_a_report_keeps_within_the_servers_limits_and_says_if_it_is_cut(
         Env.venv(open_folder / f"env{number}").tensorflow()
     scanner = Scanner(Scope((str(open_folder),), host_root=str(open_folder)), AgentMemory())
     scanner.scan()
-    scanner.fill(snapshot := Snapshot(gpus=[{}] * gpus))
-    states = [environment.probe.state for environment in snapshot.environments]
+    scanner.fill(report := Snapshot(gpus=[{}] * gpus))
+    states = [environment.probe.state for environment in report.environments]
     assert states == [Probe.READ, Probe.READ, *[Probe.UNREADABLE] * 3][:listed]
-    assert (snapshot.environments_probe.state == Probe.READ) == (listed == 5)
+    assert (report.environments_probe.state == Probe.READ) == (listed == 5)
+
+
+def test_a_host_whose_list_of_environments_is_cut_is_not_ok(started, open_folder):
+    cut = snapshot(environment("vision", TF))
+    cut.environments_probe.CopyFrom(Probe(state=Probe.UNREADABLE, detail="5 are not listed"))
+    lab = started(Lab(open_folder))
+    lab.host(cut)
+    assert [host.status for host in lab.ask("ListHosts", Selection())] == ["unknown"]
+    for verdicts in (judge(cut), lab.ask("ListVerdicts", Selection())):
+        statuses = {verdict.environment_name: verdict.status for verdict in verdicts}
+        assert statuses == {"vision": "ok", "": "unknown"}

@@ -1,6 +1,6 @@
 """Queries that stay right when several servers are scraped, and for any name."""
 
-from gpufleet_compat.vocabulary import WORST_FIRST
+from gpufleet_compat.model.status import WORST_FIRST
 
 HOST = "hostname"
 GPU = "hostname, uuid"

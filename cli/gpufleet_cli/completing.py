@@ -6,7 +6,7 @@ from functools import partial
 import click
 from click.shell_completion import CompletionItem
 
-from gpufleet_compat.vocabulary import WORST_FIRST
+from gpufleet_compat.model.status import WORST_FIRST
 
 # By the word that stands for the value in --help. The shell lists these itself.
 _PATHS = {"FILE": "file", "PATH": "file", "FOLDER": "dir"}

@@ -4,12 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from gpufleet_compat import nvidia
-from gpufleet_compat.dll_loader import PATH, ZLIB, DllProcess, dll_path_of
+from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.frameworks.base import Framework, Install, Needs
-from gpufleet_compat.launches import Launch
-from gpufleet_compat.loader import LIBRARY_PATH, PRELOAD, Files, Loaded, Process, library_path_of
-from gpufleet_compat.versions import dotted, minor_of, numbers, older
+from gpufleet_compat.loader.glibc import (
+    LIBRARY_PATH,
+    PRELOAD,
+    Files,
+    Loaded,
+    Process,
+    library_path_of,
+)
+from gpufleet_compat.loader.windows import PATH, ZLIB, DllProcess, dll_path_of
+from gpufleet_compat.model.launches import Launch
+from gpufleet_compat.model.versions import dotted, minor_of, numbers, older
 from gpufleet_proto.facts_pb2 import Build, Environment, Library
 from gpufleet_proto.variables import preloads_in
 

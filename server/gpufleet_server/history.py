@@ -5,8 +5,8 @@ from typing import TypeVar
 
 from sqlalchemy import Connection
 
-from gpufleet_compat.changes import Judged, changed_verdicts, changes
-from gpufleet_compat.comparison import compare_hosts
+from gpufleet_compat.diff.hosts import compare_hosts
+from gpufleet_compat.diff.snapshots import Judged, changed_verdicts, changes
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.facts_pb2 import Environment, Transaction
 from gpufleet_proto.verdicts_pb2 import Verdict

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from gpufleet_compat.described.description import version_of
-from gpufleet_compat.described.files import READ
 from gpufleet_compat.described.installation import resolve
 from gpufleet_compat.described.notices import add_findings, findings_on_list
 from gpufleet_compat.described.package_lines import PackageLines
-from gpufleet_compat.judge import judge
-from gpufleet_compat.machine import Machine
-from gpufleet_compat.versions import older
-from gpufleet_compat.vocabulary import rank
+from gpufleet_compat.described.synthetic_facts import READ
+from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.judge.snapshot import judge
+from gpufleet_compat.model.status import rank
+from gpufleet_compat.model.versions import older
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Environment, Probe, Site
 from gpufleet_proto.verdicts_pb2 import Verdict

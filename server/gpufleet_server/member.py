@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from gpufleet_compat.changes import Judged
-from gpufleet_compat.machine import Machine, capability_of, id_of, name_of
-from gpufleet_compat.vocabulary import rank
+from gpufleet_compat.diff.snapshots import Judged
+from gpufleet_compat.host_gpu import Machine, capability_of, id_of, name_of
+from gpufleet_compat.model.status import rank
 from gpufleet_proto.agent_pb2 import HeartbeatRequest
 from gpufleet_proto.facts_pb2 import GpuReading, Snapshot
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict

@@ -7,12 +7,12 @@ from functools import cache
 from operator import attrgetter
 from typing import NamedTuple
 
-from gpufleet_compat.changes import Judged
-from gpufleet_compat.parsed_edits import FieldError
-from gpufleet_compat.plan_summary import Subject, Summariser, reasons_of
-from gpufleet_compat.safe_drivers import Trial, safe_branches, try_branches
-from gpufleet_compat.vocabulary import NO_SAFE_DRIVER, NOT_JUDGED, OUTCOMES, grouped_by_outcome
-from gpufleet_compat.what_if import HOST, Prediction, WhatIf, matches_environment
+from gpufleet_compat.diff.snapshots import Judged
+from gpufleet_compat.model.status import NO_SAFE_DRIVER, NOT_JUDGED, OUTCOMES, grouped_by_outcome
+from gpufleet_compat.what_if.edit_parser import FieldError
+from gpufleet_compat.what_if.edits import HOST, Prediction, WhatIf, matches_environment
+from gpufleet_compat.what_if.safe_drivers import Trial, safe_branches, try_branches
+from gpufleet_compat.what_if.summary import Subject, Summariser, reasons_of
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Literal
 
 from gpufleet_compat.frameworks import FRAMEWORKS
-from gpufleet_compat.vocabulary import WORST_FIRST
+from gpufleet_compat.model.status import WORST_FIRST
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Selection
 from gpufleet_proto.verdicts_pb2 import Verdict

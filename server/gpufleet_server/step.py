@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from sqlalchemy import bindparam, select
 
-from gpufleet_compat.changes import changed_verdicts
+from gpufleet_compat.diff.snapshots import changed_verdicts
 from gpufleet_proto.agent_pb2 import ReportRequest
 from gpufleet_proto.facts_pb2 import Environment
 from gpufleet_server.stacks.outline import JudgedOnce, Outline

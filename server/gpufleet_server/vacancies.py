@@ -7,8 +7,8 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from gpufleet_compat.described.package_lines import PackageLines
-from gpufleet_compat.machine import id_of
-from gpufleet_compat.vocabulary import WORKING, rank
+from gpufleet_compat.host_gpu import id_of
+from gpufleet_compat.model.status import WORKING, rank
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.alerts import queries

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from gpufleet_compat.frameworks import FRAMEWORKS
-from gpufleet_compat.versions import agree, dotted, numbers, older
+from gpufleet_compat.model.versions import agree, dotted, numbers, older
 from gpufleet_proto.errors import InputError
 
 MAX_BOUNDS = 100

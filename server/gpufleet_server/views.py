@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from gpufleet_compat.machine import name_of
-from gpufleet_compat.next_boot import next_boot_risks
+from gpufleet_compat.host_gpu import name_of
+from gpufleet_compat.what_if.next_boot import next_boot_risks
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 from gpufleet_server.alerts import queries

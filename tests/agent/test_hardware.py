@@ -9,7 +9,7 @@ import pytest
 from gpufleet_agent.hardware.gpus import read_gpus
 from gpufleet_agent.hardware.nvml import ask_nvml
 from gpufleet_agent.hardware.xids import KernelLog
-from gpufleet_compat.judge import judge
+from gpufleet_compat.judge.snapshot import judge
 from gpufleet_proto.facts_pb2 import Driver, Snapshot
 from tests.support.services import wait_until
 from tests.support.trees import working_env, write

@@ -11,7 +11,7 @@ import pytest
 
 from gpufleet_agent.scanning.scanner import Scanner
 from gpufleet_agent.scanning.scope import Scope
-from gpufleet_compat.judge import judge
+from gpufleet_compat.judge.snapshot import judge
 from gpufleet_proto.scan_pb2 import AgentMemory
 from tests.support.programs import require_root
 from tests.support.snapshots import snapshot

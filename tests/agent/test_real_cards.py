@@ -12,8 +12,8 @@ from gpufleet_agent.hardware.gpus import read_gpus
 from gpufleet_agent.hardware.nvml import ask_nvml
 from gpufleet_agent.hardware.watch import QUIET_SECONDS, STOPPED_SECONDS, GpuWatch
 from gpufleet_agent.hardware.xids import KernelLog
-from gpufleet_compat.judge import judge
-from gpufleet_compat.machine import present_gpus
+from gpufleet_compat.host_gpu import present_gpus
+from gpufleet_compat.judge.snapshot import judge
 from gpufleet_proto.agent_pb2 import HeartbeatRequest
 from gpufleet_proto.facts_pb2 import Driver, Snapshot
 from gpufleet_server.gpu_use import uses_in

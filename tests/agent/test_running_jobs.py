@@ -14,9 +14,9 @@ from gpufleet_agent.scanning.scanner import Scanner
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.system import processes
 from gpufleet_cli.local import read_as_the_agent
-from gpufleet_compat.changes import Judged, changes
-from gpufleet_compat.judge import judge
-from gpufleet_compat.launches import only_jobs_expired
+from gpufleet_compat.diff.snapshots import Judged, changes
+from gpufleet_compat.judge.snapshot import judge
+from gpufleet_compat.model.launches import only_jobs_expired
 from gpufleet_proto.digest import snapshot_digest
 from gpufleet_proto.facts_pb2 import Snapshot
 from gpufleet_proto.scan_pb2 import AgentMemory

@@ -11,7 +11,7 @@ from gpufleet_agent.environments.layout import identify
 from gpufleet_agent.variables.shell import Shell
 from gpufleet_agent.variables.sources import variable_sources
 from gpufleet_agent.variables.state import ShellState
-from gpufleet_compat.launches import Launch
+from gpufleet_compat.model.launches import Launch
 from gpufleet_proto.scan_pb2 import Account
 from gpufleet_proto.variables import UNKNOWABLE
 from tests.support.programs import require

@@ -8,8 +8,8 @@ from gpufleet_cli.demo import cast
 from gpufleet_cli.demo.events import upgraded
 from gpufleet_cli.demo.hosts import simulated_host
 from gpufleet_cli.demo.load import readings
-from gpufleet_compat.judge import judge
-from gpufleet_compat.vocabulary import WORST_FIRST
+from gpufleet_compat.judge.snapshot import judge
+from gpufleet_compat.model.status import WORST_FIRST
 from gpufleet_proto.facts_pb2 import GpuReading
 
 LAB = {number: simulated_host(number) for number in range(1, 21)}

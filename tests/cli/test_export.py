@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from gpufleet_cli.render import inventory
 from gpufleet_cli.render.spreadsheet import as_csv, inert
-from gpufleet_compat.machine import id_of
+from gpufleet_compat.host_gpu import id_of
 from gpufleet_proto.fleet_pb2 import HostSummary
 from gpufleet_proto.text import printable
 from gpufleet_proto.verdicts_pb2 import Verdict

@@ -4,8 +4,8 @@ import itertools
 
 import pytest
 
-from gpufleet_compat import nvidia
-from gpufleet_compat.judge import judge
+from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.judge.snapshot import judge
 from gpufleet_proto.facts_pb2 import Driver
 from gpufleet_server.stacks.outline import JudgedOnce
 from tests.support.snapshots import UNREADABLE, environment, gpu, snapshot, unreadable

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpufleet_compat import kernels
-from gpufleet_compat.judge import judge
+from gpufleet_compat.catalogue import gpu_code
+from gpufleet_compat.judge.snapshot import judge
 from tests.support.snapshots import READ, environment, gpu, snapshot
 
 
@@ -24,7 +24,7 @@ def outcome(facts):
     ],
 )
 def test_a_jetson_runs_only_its_own_machine_code(capability, sass, ptx, cuda, expected):
-    assert kernels.fit(capability, sass, ptx, cuda) == expected
+    assert gpu_code.fit(capability, sass, ptx, cuda) == expected
 
 
 def test_a_desktop_build_is_broken_on_a_jetson():

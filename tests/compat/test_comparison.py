@@ -1,7 +1,7 @@
 """Two hosts side by side, where the same environment belongs to different users."""
 
-from gpufleet_compat.changes import Judged
-from gpufleet_compat.comparison import compare_hosts
+from gpufleet_compat.diff.hosts import compare_hosts
+from gpufleet_compat.diff.snapshots import Judged
 from gpufleet_proto.facts_pb2 import VariableSource
 from tests.support.snapshots import OLD_CUDNN, TF, environment, snapshot
 

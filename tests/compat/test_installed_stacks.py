@@ -5,7 +5,7 @@ import platform
 
 import pytest
 
-from gpufleet_compat.versions import older
+from gpufleet_compat.model.versions import older
 from tests.support.trees import (
     Env,
     cuda_files,

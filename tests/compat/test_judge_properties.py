@@ -7,11 +7,11 @@ from google.protobuf.message import Message
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpufleet_compat import kernels, nvidia
-from gpufleet_compat.judge import judge
-from gpufleet_compat.verdicts import RULES_FAILED
-from gpufleet_compat.versions import agree, numbers, older
-from gpufleet_compat.vocabulary import WORKING, WORST_FIRST, Cause, rank
+from gpufleet_compat.catalogue import gpu_code, nvidia
+from gpufleet_compat.judge.snapshot import judge
+from gpufleet_compat.judge.stack import RULES_FAILED
+from gpufleet_compat.model.status import WORKING, WORST_FIRST, Cause, rank
+from gpufleet_compat.model.versions import agree, numbers, older
 from gpufleet_proto.facts_pb2 import Snapshot
 from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot
 
@@ -130,23 +130,23 @@ def test_any_text_has_numbers(text):
 @given(capabilities, capabilities)
 def test_machine_code_serves_its_major_and_ptx_every_later_gpu(built, card):
     target, capability = f"{built[0]}{built[1]}", f"{card[0]}.{card[1]}"
-    on_jetson = kernels.is_tegra(capability) or kernels.is_tegra(f"{built[0]}.{built[1]}")
-    assert (kernels.fit(capability, [target], []) == "machine-code") == (
+    on_jetson = gpu_code.is_tegra(capability) or gpu_code.is_tegra(f"{built[0]}.{built[1]}")
+    assert (gpu_code.fit(capability, [target], []) == "machine-code") == (
         built == card if on_jetson else built[0] == card[0] and built <= card
     )
-    assert (kernels.fit(capability, [], [target]) == "ptx") == (built <= card)
-    assert (kernels.fit(capability, [f"{target}a"], []) == "machine-code") == (built == card)
+    assert (gpu_code.fit(capability, [], [target]) == "ptx") == (built <= card)
+    assert (gpu_code.fit(capability, [f"{target}a"], []) == "machine-code") == (built == card)
 
 
 def test_a_gpu_in_a_gap_between_targets_is_too_old():
-    assert kernels.fit("5.0", ["37", "52", "70"], ["70"]) == "gpu-too-old"
-    assert kernels.fit("12.0", ["70", "90"], []) == "gpu-too-new"
+    assert gpu_code.fit("5.0", ["37", "52", "70"], ["70"]) == "gpu-too-old"
+    assert gpu_code.fit("12.0", ["70", "90"], []) == "gpu-too-new"
 
 
 def test_a_rule_that_fails_costs_only_its_own_verdict(monkeypatch):
     def faulty(stack, _machine):
         return [1 / 0] if stack.framework.name == "torch" else []
 
-    monkeypatch.setattr("gpufleet_compat.verdicts.GPU_RULES", [faulty])
+    monkeypatch.setattr("gpufleet_compat.judge.stack.GPU_RULES", [faulty])
     found = judge(snapshot(environment("a"), environment("b", "torch==2.5.1")))
     assert [verdict.status for verdict in found] == ["ok", "unknown"]

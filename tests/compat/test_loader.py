@@ -9,7 +9,7 @@ import pytest
 from gpufleet_agent.libraries.folders import read_folders
 from gpufleet_agent.libraries.library import read_library
 from gpufleet_agent.libraries.preloads import read_preloads
-from gpufleet_compat.loader import Files, Process
+from gpufleet_compat.loader.glibc import Files, Process
 from gpufleet_proto.facts_pb2 import Environment, Library, Probe, SystemLibraries
 from gpufleet_proto.variables import preloads_in
 from tests.support.trees import elf, write

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from gpufleet_agent.environments.reader import read_environment
-from gpufleet_compat.judge import judge
-from gpufleet_compat.verdicts import RULES_FAILED
+from gpufleet_compat.judge.snapshot import judge
+from gpufleet_compat.judge.stack import RULES_FAILED
 from gpufleet_proto.facts_pb2 import Probe, Snapshot
 from gpufleet_proto.scan_pb2 import Account
 from tests.support.snapshots import READ, UNREADABLE, gpu, snapshot

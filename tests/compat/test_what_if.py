@@ -2,10 +2,10 @@ import pytest
 
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.snapshot import take_snapshot
-from gpufleet_compat.changes import Judged
-from gpufleet_compat.parsed_edits import FieldError, parse_edit
-from gpufleet_compat.safe_drivers import safe_branches, try_branches
-from gpufleet_compat.what_if import WhatIf, matches_environment
+from gpufleet_compat.diff.snapshots import Judged
+from gpufleet_compat.what_if.edit_parser import FieldError, parse_edit
+from gpufleet_compat.what_if.edits import WhatIf, matches_environment
+from gpufleet_compat.what_if.safe_drivers import safe_branches, try_branches
 from gpufleet_proto.fleet_pb2 import Edit
 from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot
 from tests.support.trees import Env, cudnn_files, toolkit, working_env, write, write_all

@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from gpufleet_compat.changes import Judged, change_text, changes
-from gpufleet_compat.described import files
-from gpufleet_compat.judge import judge
-from gpufleet_compat.what_if import WhatIf
+from gpufleet_compat.described import synthetic_facts
+from gpufleet_compat.diff.snapshots import Judged, change_text, changes
+from gpufleet_compat.judge.snapshot import judge
+from gpufleet_compat.what_if.edits import WhatIf
 from gpufleet_proto.facts_pb2 import Driver, Environment, Site, VariableSource
 from gpufleet_proto.fleet_pb2 import Edit
 from tests.compat.described.asking import outcome
@@ -27,9 +27,9 @@ def windows(python=r"C:\Python310\python.exe"):
     facts = snapshot(venv, driver="537.13")
     facts.host.os = "windows"
     facts.system.toolkits.add(path=TOOLKIT, version="11.2")
-    libraries = files.toolkit_libraries("11.2", "windows", "CUDA")
-    libraries += files.cudnn_libraries("8.1.0", "windows", "cuDNN")
-    facts.system.folders.append(files.folder_of(rf"{TOOLKIT}\bin", libraries))
+    libraries = synthetic_facts.toolkit_libraries("11.2", "windows", "CUDA")
+    libraries += synthetic_facts.cudnn_libraries("8.1.0", "windows", "cuDNN")
+    facts.system.folders.append(synthetic_facts.folder_of(rf"{TOOLKIT}\bin", libraries))
     edit = Edit(packages=["tensorflow==2.10.1"], environments=["DL"])
     return WhatIf([edit]).applied_to(facts)
 

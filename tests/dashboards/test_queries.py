@@ -13,7 +13,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from gpufleet_compat.vocabulary import WORST_FIRST, rank
+from gpufleet_compat.model.status import WORST_FIRST, rank
 from gpufleet_proto import __version__
 from tests.support.grafana import NAMES, Dashboard, PrometheusOfSeveral, committed
 from tests.support.programs import require

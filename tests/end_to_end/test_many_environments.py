@@ -7,7 +7,7 @@ import pytest
 from gpufleet_agent.scanning import shares
 from gpufleet_agent.scanning.scanner import Scanner
 from gpufleet_agent.scanning.scope import Scope
-from gpufleet_compat.judge import judge
+from gpufleet_compat.judge.snapshot import judge
 from gpufleet_proto import limits
 from gpufleet_proto.facts_pb2 import Probe, Snapshot
 from gpufleet_proto.fleet_pb2 import Selection

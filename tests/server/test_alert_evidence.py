@@ -6,7 +6,7 @@ import time
 import pytest
 from sqlalchemy import insert
 
-from gpufleet_compat.changes import Judged, change_text, changed_verdicts, changes
+from gpufleet_compat.diff.snapshots import Judged, change_text, changed_verdicts, changes
 from gpufleet_proto.as_json import as_json
 from gpufleet_proto.facts_pb2 import (
     Driver,

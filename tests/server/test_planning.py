@@ -2,9 +2,9 @@
 
 import random
 
-from gpufleet_compat.changes import Judged
-from gpufleet_compat.plan_summary import summary_of
-from gpufleet_compat.what_if import WhatIf
+from gpufleet_compat.diff.snapshots import Judged
+from gpufleet_compat.what_if.edits import WhatIf
+from gpufleet_compat.what_if.summary import summary_of
 from gpufleet_proto.fleet_pb2 import Edit, PlanRequest
 from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot, unreadable
 

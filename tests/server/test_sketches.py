@@ -6,7 +6,7 @@ import random
 import pytest
 from sqlalchemy import delete, update
 
-from gpufleet_compat.judge import judge
+from gpufleet_compat.judge.snapshot import judge
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_server.stacks import outline
 from gpufleet_server.stacks.outline import JudgedOnce

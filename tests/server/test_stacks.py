@@ -5,9 +5,9 @@ import random
 import pytest
 
 from gpufleet_cli.demo.hosts import simulated_host
-from gpufleet_compat.changes import Judged
-from gpufleet_compat.judge import judge
-from gpufleet_compat.what_if import WhatIf
+from gpufleet_compat.diff.snapshots import Judged
+from gpufleet_compat.judge.snapshot import judge
+from gpufleet_compat.what_if.edits import WhatIf
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_server.stacks.outline import JudgedOnce, Outline
 from tests.compat.test_what_if import branches_for

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from gpufleet_compat import verdicts
+from gpufleet_compat.judge import stack
 from gpufleet_compat.rules import GPU_RULES, cudnn
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Driver, Transaction
@@ -39,7 +39,7 @@ def without_the_cudnn_rule(monkeypatch):
     # Other rules come with another process, which has judged nothing yet.
     monkeypatch.setattr(outline, "_stacks", {})
     monkeypatch.setattr(
-        verdicts, "GPU_RULES", [rule for rule in GPU_RULES if rule is not cudnn.cudnn_fits]
+        stack, "GPU_RULES", [rule for rule in GPU_RULES if rule is not cudnn.cudnn_fits]
     )
 
 

@@ -5,8 +5,8 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from gpufleet_compat import nvidia
-from gpufleet_compat.versions import numbers
+from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.model.versions import numbers
 from tests.support.programs import require
 from tests.support.trees import cudnn_code, distribution, write, write_all
 from tools.stand_in import MINGW

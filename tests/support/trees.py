@@ -8,8 +8,8 @@ import zipfile
 from functools import cache
 from pathlib import Path
 
-from gpufleet_compat import nvidia
-from gpufleet_compat.versions import numbers
+from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.model.versions import numbers
 from tests.support.programs import require
 
 PIP_FOLDERS = {

@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 
-from gpufleet_compat.catalogue import Published
+from gpufleet_compat.catalogue.published_builds import Published
 from tests.tools.test_catalogue_samples import cudnn_check, elf, fatbin, pe, wheel
 from tools.catalogue import jax_plugin, requirements, tensorflow, torch
 from tools.catalogue.wheel import Unreadable, Wheel

@@ -6,7 +6,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from gpufleet_compat.catalogue import Published
+from gpufleet_compat.catalogue.published_builds import Published
 from tools.catalogue import rows, targets
 from tools.catalogue.__main__ import CATALOGUE
 

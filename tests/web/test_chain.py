@@ -1,6 +1,6 @@
 import pytest
 
-from gpufleet_compat.judge import judge
+from gpufleet_compat.judge.snapshot import judge
 from gpufleet_proto.facts_pb2 import Driver
 from gpufleet_server.web.chain import links_of
 from tests.support.snapshots import (

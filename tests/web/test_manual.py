@@ -5,7 +5,7 @@ from typing import get_args
 from urllib.parse import urljoin
 
 from gpufleet_compat import manual
-from gpufleet_compat.vocabulary import Cause
+from gpufleet_compat.model.status import Cause
 from tests.web.visiting import ask
 
 

@@ -14,7 +14,7 @@ import pytest
 from click.testing import CliRunner
 
 from gpufleet_cli.commands import alerts, envs, export, hosts
-from gpufleet_compat.vocabulary import WORST_FIRST
+from gpufleet_compat.model.status import WORST_FIRST
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import GpuReading
 from tests.support.lab import Lab

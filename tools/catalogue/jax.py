@@ -9,7 +9,7 @@ from pathlib import Path
 
 import requests
 
-from gpufleet_compat.catalogue import Published
+from gpufleet_compat.catalogue.published_builds import Published
 from tools.catalogue import requirements
 from tools.catalogue.wheel import TIMEOUT_SECONDS, Unreadable, Wheel
 

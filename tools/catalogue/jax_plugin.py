@@ -2,7 +2,7 @@
 
 import re
 
-from gpufleet_compat.catalogue import Published
+from gpufleet_compat.catalogue.published_builds import Published
 from tools.catalogue import machine_code, targets
 from tools.catalogue.binaries import Elf, open_elf
 from tools.catalogue.wheel import Unreadable, Wheel

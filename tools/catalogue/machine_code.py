@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import capstone  # type: ignore[import-untyped]
 
-from gpufleet_compat.nvidia import unpacked_cudnn
-from gpufleet_compat.versions import dotted
+from gpufleet_compat.catalogue.nvidia import unpacked_cudnn
+from gpufleet_compat.model.versions import dotted
 from tools.catalogue.binaries import Library
 from tools.catalogue.wheel import Unreadable
 

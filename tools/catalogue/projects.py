@@ -7,7 +7,7 @@ from typing import NamedTuple
 from packaging.version import Version
 from pypi_simple import PyPISimple
 
-from gpufleet_compat.catalogue import Published
+from gpufleet_compat.catalogue.published_builds import Published
 from tools.catalogue import jax, jax_plugin, releases, requirements, tensorflow, torch
 from tools.catalogue.releases import Release
 from tools.catalogue.wheel import TIMEOUT_SECONDS, Wheel, open_wheel

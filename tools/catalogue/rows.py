@@ -7,7 +7,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from gpufleet_compat.catalogue import Published
+from gpufleet_compat.catalogue.published_builds import Published
 
 
 def load(path: Path) -> list[Published]:

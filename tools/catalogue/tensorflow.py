@@ -4,7 +4,7 @@ import re
 
 from packaging.version import Version
 
-from gpufleet_compat.catalogue import Published
+from gpufleet_compat.catalogue.published_builds import Published
 from tools.catalogue import machine_code, targets
 from tools.catalogue.binaries import Elf, Library, open_library
 from tools.catalogue.targets import Targets

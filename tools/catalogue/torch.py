@@ -3,7 +3,7 @@
 import posixpath
 import re
 
-from gpufleet_compat.catalogue import Published
+from gpufleet_compat.catalogue.published_builds import Published
 from tools.catalogue import targets
 from tools.catalogue.binaries import open_elf
 from tools.catalogue.wheel import Unreadable, Wheel

@@ -20,9 +20,9 @@ from gpufleet_compat.described.description import describe
 from gpufleet_compat.described.lines import requirement_lines
 from gpufleet_compat.described.snapshot import judge_description
 from gpufleet_compat.fixes.quoting import is_safe
-from gpufleet_compat.judge import judge
+from gpufleet_compat.judge.snapshot import judge
+from gpufleet_compat.judge.stack import RULES_FAILED
 from gpufleet_compat.logs import explain
-from gpufleet_compat.verdicts import RULES_FAILED
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Driver, Gpu, Library, Probe, Snapshot, VariableSource
 from gpufleet_proto.scan_pb2 import Account

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from gpufleet_compat import nvidia
-from gpufleet_compat.versions import numbers
+from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.model.versions import numbers
 
 HANGS, DRIVER_NOT_LOADED, GPU_IS_LOST, VERSION_MISMATCH = -1, 9, 15, 18
 RESET_REQUIRED, UNKNOWN_ERROR = 16, 999

@@ -33,10 +33,10 @@ def check(
     # Most of apt's runs end above, and need not wait for these.
     from gpufleet_cli.local import read_as_the_agent, scope_of
     from gpufleet_cli.render.plans import show_effects
-    from gpufleet_compat.changes import Judged
-    from gpufleet_compat.plan_summary import status_of, summary_of
-    from gpufleet_compat.versions import agree
-    from gpufleet_compat.what_if import WhatIf
+    from gpufleet_compat.diff.snapshots import Judged
+    from gpufleet_compat.model.versions import agree
+    from gpufleet_compat.what_if.edits import WhatIf
+    from gpufleet_compat.what_if.summary import status_of, summary_of
 
     state_dir = state_dir or default_dir("agent")
     snapshot = read_as_the_agent(scope_of(scan, exclude, host_root), state_dir)

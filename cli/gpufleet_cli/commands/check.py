@@ -103,14 +103,14 @@ def _check_this_machine(
     gc.disable()
     atexit.register(gc.freeze)
     from gpufleet_cli.local import read_this_machine
-    from gpufleet_compat.judge import judge
+    from gpufleet_compat.judge.snapshot import judge
 
     gc.freeze()
     gc.enable()
     snapshot = read_this_machine(paths, exclude, host_root)
     verdicts, risks = judge(snapshot), []
     if snapshot.next_boot.kernel:
-        from gpufleet_compat.next_boot import next_boot_risks
+        from gpufleet_compat.what_if.next_boot import next_boot_risks
 
         risks = next_boot_risks(snapshot)
     if as_json:
@@ -178,7 +178,7 @@ def _this_machine(host_root: str) -> "Snapshot | None":
     from gpufleet_agent.hardware.gpus import read_gpus
     from gpufleet_agent.hardware.host import read_host
     from gpufleet_cli.local import scope_of
-    from gpufleet_compat.machine import Machine
+    from gpufleet_compat.host_gpu import Machine
     from gpufleet_proto.facts_pb2 import Snapshot
 
     root = scope_of([], [], host_root).host_root

@@ -10,8 +10,8 @@ from gpufleet_cli.render.output import print_json
 from gpufleet_cli.render.plans import show_branches, show_effects
 from gpufleet_cli.stack_files import package_lines
 from gpufleet_cli.strict_command import StrictCommand
-from gpufleet_compat import nvidia
-from gpufleet_compat.plan_summary import status_of
+from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.what_if.summary import status_of
 from gpufleet_proto.errors import ServerError
 from gpufleet_proto.fleet_pb2 import Edit, PlanRequest, Selection
 

@@ -16,8 +16,8 @@ from gpufleet_cli.render.output import counted, print_json
 from gpufleet_cli.render.verdicts import show_machine
 from gpufleet_cli.serving import server_settings, start_logging, stop_signal
 from gpufleet_cli.settings import config_option, default_dir
-from gpufleet_compat.judge import judge
-from gpufleet_compat.next_boot import next_boot_risks
+from gpufleet_compat.judge.snapshot import judge
+from gpufleet_compat.what_if.next_boot import next_boot_risks
 from gpufleet_proto.tokens import decode_token
 
 if TYPE_CHECKING:

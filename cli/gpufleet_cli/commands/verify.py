@@ -10,7 +10,7 @@ from gpufleet_cli.render.runs import show_runs
 from gpufleet_cli.settings import config_option
 from gpufleet_cli.verifying.runner import Run, chosen_environment, run_framework
 from gpufleet_compat.frameworks import FRAMEWORKS
-from gpufleet_compat.judge import judge
+from gpufleet_compat.judge.snapshot import judge
 from gpufleet_proto.verdicts_pb2 import Verdict
 
 

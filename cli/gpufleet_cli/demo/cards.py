@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpufleet_compat.gpu_names import model_named
+from gpufleet_compat.catalogue.gpu_names import model_named
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ import uuid
 
 from gpufleet_cli.demo import cards, cast
 from gpufleet_compat.described.environment import install
-from gpufleet_compat.described.files import READ
 from gpufleet_compat.described.packages import parse_packages
 from gpufleet_compat.described.resolve import Resolver
 from gpufleet_compat.described.snapshot import driver_of
+from gpufleet_compat.described.synthetic_facts import READ
 from gpufleet_proto.facts_pb2 import Probe, Site, Snapshot
 
 _DAY = 86400

@@ -6,8 +6,8 @@ import time
 from dataclasses import dataclass
 
 from gpufleet_cli.demo import cards, cast
-from gpufleet_compat.machine import machines
-from gpufleet_compat.verdicts import host_findings
+from gpufleet_compat.host_gpu import machines
+from gpufleet_compat.judge.stack import host_findings
 from gpufleet_proto.facts_pb2 import Activity, Environment, Gpu, GpuReading, Snapshot
 
 _JOB_SECONDS = 600

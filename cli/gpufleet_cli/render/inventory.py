@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
-from gpufleet_compat.machine import capability_of, id_of
-from gpufleet_compat.vocabulary import WORST_FIRST
+from gpufleet_compat.host_gpu import capability_of, id_of
+from gpufleet_compat.model.status import WORST_FIRST
 from gpufleet_proto.facts_pb2 import Gpu
 from gpufleet_proto.fleet_pb2 import HostSummary
 from gpufleet_proto.verdicts_pb2 import Verdict

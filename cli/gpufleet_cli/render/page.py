@@ -9,7 +9,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from gpufleet_compat.findings import advice_of
+from gpufleet_compat.model.findings import advice_of
 from gpufleet_proto.text import ALIAS, printable
 from gpufleet_proto.verdicts_pb2 import Finding
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from gpufleet_cli.render.page import Page, plain
 from gpufleet_cli.render.verdicts import verdict_table
-from gpufleet_compat import nvidia
-from gpufleet_compat.plan_summary import best_branch_text, caveats, count_text, no_change
-from gpufleet_compat.vocabulary import grouped_by_outcome
+from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.model.status import grouped_by_outcome
+from gpufleet_compat.what_if.summary import best_branch_text, caveats, count_text, no_change
 from gpufleet_proto.fleet_pb2 import HostPlan, PlanSummary
 from gpufleet_proto.verdicts_pb2 import Verdict
 

@@ -14,7 +14,7 @@ from typing import Any
 from gpufleet_cli.local import scope_of
 from gpufleet_cli.trusted_install import changeable_by_others
 from gpufleet_compat.logs import explain
-from gpufleet_compat.vocabulary import WORKING, rank
+from gpufleet_compat.model.status import WORKING, rank
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Environment, Snapshot
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict

@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from gpufleet_compat.catalogue import Published, releases, series
-from gpufleet_compat.described.choice import Choice
+from gpufleet_compat.catalogue.published_builds import Published, releases, series
 from gpufleet_compat.described.packages import CONDA_CUDAS, Wanted
-from gpufleet_compat.versions import agree, dotted, minor_of, numbers
+from gpufleet_compat.described.resolved_build import Choice
+from gpufleet_compat.model.versions import agree, dotted, minor_of, numbers
 
 _LIBRARIES = {"cuda": "cuda", "cuda-toolkit": "cuda", "cudatoolkit": "cuda", "cudnn": "cudnn"}
 

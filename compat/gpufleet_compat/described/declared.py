@@ -2,14 +2,14 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
-from gpufleet_compat.catalogue import Published, releases
+from gpufleet_compat.catalogue.data_files import json_file
+from gpufleet_compat.catalogue.known_failures import known_failures
+from gpufleet_compat.catalogue.published_builds import Published, releases
 from gpufleet_compat.described.markers import applies
 from gpufleet_compat.described.packages import Wanted
 from gpufleet_compat.described.ranges import allows, can_be_met, joined, versions_in
-from gpufleet_compat.known_failures import known_failures
-from gpufleet_compat.requirements import parsed
-from gpufleet_compat.tables import json_file
-from gpufleet_compat.versions import numbers
+from gpufleet_compat.model.requirements import parsed
+from gpufleet_compat.model.versions import numbers
 
 
 def declared_ranges(

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
+from gpufleet_compat.catalogue.gpu_names import Model, find_model, model_named
+from gpufleet_compat.catalogue.nvidia import unpacked_cudnn
 from gpufleet_compat.described.conda import conda_libraries
 from gpufleet_compat.described.lines import listed, text_of
 from gpufleet_compat.described.merging import merge
 from gpufleet_compat.described.package_lines import PackageLines
-from gpufleet_compat.gpu_names import Model, find_model, model_named
-from gpufleet_compat.nvidia import unpacked_cudnn
-from gpufleet_compat.versions import agree, dotted, numbers
+from gpufleet_compat.model.versions import agree, dotted, numbers
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Snapshot
 

@@ -3,17 +3,18 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 
-from gpufleet_compat import launches, nvidia
-from gpufleet_compat.described import files
-from gpufleet_compat.described.choice import Choice
-from gpufleet_compat.described.files import READ
+from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.catalogue.known_failures import clashing_packages
+from gpufleet_compat.described import synthetic_facts
 from gpufleet_compat.described.packages import Wanted
+from gpufleet_compat.described.resolved_build import Choice
+from gpufleet_compat.described.synthetic_facts import READ
 from gpufleet_compat.fixes.installing import PIP_COMPONENTS
-from gpufleet_compat.known_failures import clashing_packages
-from gpufleet_compat.loader import LIBRARY_PATH
-from gpufleet_compat.repeated import remove_where
-from gpufleet_compat.requirements import parsed
-from gpufleet_compat.versions import minor_of, satisfies
+from gpufleet_compat.loader.glibc import LIBRARY_PATH
+from gpufleet_compat.model import launches
+from gpufleet_compat.model.repeated_fields import remove_where
+from gpufleet_compat.model.requirements import parsed
+from gpufleet_compat.model.versions import minor_of, satisfies
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Build, Environment, Folder, Package, Site, VariableSource
 
@@ -41,14 +42,14 @@ def install(
     packages |= {package.name: package for package in site.packages}
     nvidia_wheels: dict[str, str] = {}
     for choice in choices:
-        build = files.build_of(choice, site.path)
+        build = synthetic_facts.build_of(choice, site.path)
         if paths.is_windows(site.path):
             _remove_folders_under(build.path, environment)
         others = [other for other in site.builds if other.framework != choice.framework]
         del site.builds[:]
         site.builds.extend([*others, build])
-        nvidia_wheels |= files.pulled_in(choice)
-        if (record := files.record_of(choice)) and choice.row:
+        nvidia_wheels |= synthetic_facts.pulled_in(choice)
+        if (record := synthetic_facts.record_of(choice)) and choice.row:
             packages[record.name] = record
             if choice.from_conda:
                 environment.conda_packages.append(record)
@@ -59,9 +60,11 @@ def install(
                     packages[needed.name] = Package(name=needed.name)
             if choice.framework == "jax" and record.name != "jaxlib":
                 packages["jaxlib"] = Package(name="jaxlib", version=record.version)
-            if choice.row.cuda and files.brings_its_own(choice):
-                own = files.needed_libraries(choice.row, os, f"its own, in {record.name}")
-                environment.folders.append(files.folder_of(_home_of_own(build, environment), own))
+            if choice.row.cuda and synthetic_facts.brings_its_own(choice):
+                own = synthetic_facts.needed_libraries(choice.row, os, f"its own, in {record.name}")
+                environment.folders.append(
+                    synthetic_facts.folder_of(_home_of_own(build, environment), own)
+                )
                 # A build that was not read lists no links, and PyTorch opens nothing by name.
                 if choice.framework == "torch" and not choice.row.links:
                     site.builds[-1].entry_points[0].needed.extend(one.name for one in own)
@@ -79,7 +82,7 @@ def install(
     for name in suitable_last if os == "linux" else ():
         version = nvidia_wheels[name]
         packages[name] = Package(name=name, version=version)
-        if folder := files.pip_folder(site.path, name, version, minor_of(cuda)):
+        if folder := synthetic_facts.pip_folder(site.path, name, version, minor_of(cuda)):
             _remove_files_of(name, environment)
             environment.folders.append(folder)
     kept = [Package.FromString(package.SerializeToString()) for package in packages.values()]
@@ -97,11 +100,13 @@ def install_conda_libraries(environment: Environment, versions: Mapping[str, str
     folder = next((folder for folder in environment.folders if folder.path == path), None)
     folder = folder or environment.folders.add(path=path, probe=READ)
     for key, version in versions.items():
-        libraries_of = files.toolkit_libraries if key == "cuda" else files.cudnn_libraries
+        libraries_of = (
+            synthetic_facts.toolkit_libraries if key == "cuda" else synthetic_facts.cudnn_libraries
+        )
         libraries = libraries_of(version, os, f"conda's {key} {version}")
         replaced = {nvidia.library_of(library.name) for library in libraries}
         _remove_libraries(folder, replaced)
-        folder.libraries.extend(files.folder_of(path, libraries).libraries)
+        folder.libraries.extend(synthetic_facts.folder_of(path, libraries).libraries)
     variable, separator = ("PATH", ";") if is_windows else (LIBRARY_PATH, ":")
     before = launches.activated(environment).variables.get(variable, "")
     environment.variable_sources.add(

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from gpufleet_compat.described.choice import Choice
 from gpufleet_compat.described.conda import conda_libraries
 from gpufleet_compat.described.declared import (
     declared_ranges,
@@ -19,7 +18,8 @@ from gpufleet_compat.described.package_lines import PackageLines
 from gpufleet_compat.described.packages import CONDA_CUDAS, Wanted
 from gpufleet_compat.described.ranges import can_be_met, joined
 from gpufleet_compat.described.resolve import Resolver, framework_of, refuse_misspelt_framework
-from gpufleet_compat.versions import agree, older
+from gpufleet_compat.described.resolved_build import Choice
+from gpufleet_compat.model.versions import agree, older
 from gpufleet_proto.facts_pb2 import Environment, Site
 
 _MAX_NAMED = 8

@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping
 
-from gpufleet_compat import launches
-from gpufleet_compat.described import files
-from gpufleet_compat.described.choice import Choice
+from gpufleet_compat.described import synthetic_facts
 from gpufleet_compat.described.conda import cuda_beside
 from gpufleet_compat.described.declared import has_suitable_version
 from gpufleet_compat.described.packages import Wanted
 from gpufleet_compat.described.ranges import allows, joined
-from gpufleet_compat.requirements import parsed
-from gpufleet_compat.versions import agree
+from gpufleet_compat.described.resolved_build import Choice
+from gpufleet_compat.model import launches
+from gpufleet_compat.model.requirements import parsed
+from gpufleet_compat.model.versions import agree
 from gpufleet_proto.facts_pb2 import Environment
 
 
@@ -71,7 +71,9 @@ class Installed:
 
     def has_extras_of(self, choice: Choice) -> bool:
         """Return whether the plugin and the NVIDIA wheels that `choice` stands for are there."""
-        names = [choice.row.distribution, *files.pulled_in(choice)] if choice.row else [""]
+        names = (
+            [choice.row.distribution, *synthetic_facts.pulled_in(choice)] if choice.row else [""]
+        )
         is_gpu_build = bool(choice.row and choice.row.cuda)
         has_build = self._builds[choice.framework].uses_cuda or not is_gpu_build
         return has_build and all(name in self.versions for name in names)

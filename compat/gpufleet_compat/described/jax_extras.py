@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from gpufleet_compat.catalogue import published, releases
-from gpufleet_compat.requirements import parsed
-from gpufleet_compat.versions import older
+from gpufleet_compat.catalogue.published_builds import published, releases
+from gpufleet_compat.model.requirements import parsed
+from gpufleet_compat.model.versions import older
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from packaging.markers import InvalidMarker, Marker, UndefinedEnvironmentName
 
-from gpufleet_compat.versions import minor_of
+from gpufleet_compat.model.versions import minor_of
 from gpufleet_proto.errors import InputError
 
 # In the order in which they are assumed.

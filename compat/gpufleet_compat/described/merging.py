@@ -9,7 +9,7 @@ from gpufleet_compat.described.markers import likeliest_python
 from gpufleet_compat.described.package_lines import PackageLines
 from gpufleet_compat.described.packages import MAX_BOUNDS, Wanted, parse_packages, torch_indexes
 from gpufleet_compat.described.ranges import allows, can_be_met, joined
-from gpufleet_compat.versions import tagged
+from gpufleet_compat.model.versions import tagged
 from gpufleet_proto.errors import InputError
 
 

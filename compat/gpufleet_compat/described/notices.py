@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from gpufleet_compat.described.installation import Installation
-from gpufleet_compat.findings import Fix, finding, unknown
-from gpufleet_compat.versions import older
-from gpufleet_compat.vocabulary import rank
+from gpufleet_compat.model.findings import Fix, finding, unknown
+from gpufleet_compat.model.status import rank
+from gpufleet_compat.model.versions import older
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 
 _TRY_IT = Fix("Try it on the GPU. Leave these out for a verdict on the rest alone.")

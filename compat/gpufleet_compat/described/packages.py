@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from gpufleet_compat.described.lines import MAX_CHARACTERS, text_of
 from gpufleet_compat.described.markers import applies
-from gpufleet_compat.versions import numbers, tagged
+from gpufleet_compat.model.versions import numbers, tagged
 from gpufleet_proto.errors import InputError
 
 MAX_PACKAGES = 5000

@@ -6,7 +6,7 @@ from functools import lru_cache
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from gpufleet_compat.versions import dotted
+from gpufleet_compat.model.versions import dotted
 
 
 def joined(*ranges: str) -> str:

@@ -2,9 +2,17 @@
 
 from collections.abc import Sequence
 
-from gpufleet_compat.catalogue import Published, published, releases, series
+from gpufleet_compat.catalogue.published_builds import Published, published, releases, series
 from gpufleet_compat.described.packages import Wanted
-from gpufleet_compat.versions import agree, dotted, minor_of, numbers, older, satisfies, tagged
+from gpufleet_compat.model.versions import (
+    agree,
+    dotted,
+    minor_of,
+    numbers,
+    older,
+    satisfies,
+    tagged,
+)
 
 
 def newest(wanted: Wanted, rows: Sequence[Published], python: str | None) -> str:

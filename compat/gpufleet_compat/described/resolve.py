@@ -5,15 +5,15 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
-from gpufleet_compat.catalogue import PLACEHOLDER, Published, releases
-from gpufleet_compat.described.choice import Choice
+from gpufleet_compat.catalogue.published_builds import PLACEHOLDER, Published, releases
 from gpufleet_compat.described.conda import as_conda_builds_it, cuda_beside
 from gpufleet_compat.described.declared import declared_ranges, fits
 from gpufleet_compat.described.jax_extras import declared_part, part_for_cuda
 from gpufleet_compat.described.packages import Wanted
 from gpufleet_compat.described.ranges import allows, joined
 from gpufleet_compat.described.releases import newest, no_such_build, row_before, row_of
-from gpufleet_compat.versions import numbers, older, satisfies, tagged
+from gpufleet_compat.described.resolved_build import Choice
+from gpufleet_compat.model.versions import numbers, older, satisfies, tagged
 from gpufleet_proto.errors import InputError
 
 # By the name that is installed, the distribution whose releases it follows.

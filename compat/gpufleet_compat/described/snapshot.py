@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from gpufleet_compat.described.ambiguity import across_chips, across_releases
 from gpufleet_compat.described.description import CPU_FLAGS, NONE, Description
-from gpufleet_compat.described.files import READ
 from gpufleet_compat.described.installation import Installation, resolve
 from gpufleet_compat.described.notices import add_findings, findings_on_list, no_wheel_for_python
-from gpufleet_compat.described.readings import across_chips, across_releases
+from gpufleet_compat.described.synthetic_facts import READ
 from gpufleet_compat.described.system import STATED, system_of
-from gpufleet_compat.findings import Fix, finding, fix_of, unknown
-from gpufleet_compat.judge import judge
-from gpufleet_compat.loader import LIBRARY_PATH
-from gpufleet_compat.versions import agree
-from gpufleet_compat.vocabulary import WORKING
+from gpufleet_compat.judge.snapshot import judge
+from gpufleet_compat.loader.glibc import LIBRARY_PATH
+from gpufleet_compat.model.findings import Fix, finding, fix_of, unknown
+from gpufleet_compat.model.status import WORKING
+from gpufleet_compat.model.versions import agree
 from gpufleet_proto.facts_pb2 import Driver, Gpu, Probe, Site, Snapshot, VariableSource
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 

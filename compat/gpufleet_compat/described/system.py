@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from gpufleet_compat import nvidia
-from gpufleet_compat.catalogue import Published
-from gpufleet_compat.described import files
+from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.catalogue.published_builds import Published
+from gpufleet_compat.described import synthetic_facts
 from gpufleet_compat.described.description import NONE
-from gpufleet_compat.versions import agree, numbers
+from gpufleet_compat.model.versions import agree, numbers
 from gpufleet_proto.facts_pb2 import SystemLibraries
 
 STATED = "/stated"
@@ -17,22 +17,24 @@ def system_of(
     cuda: str | None, cudnn: str | None, builds: Sequence[Published], os: str
 ) -> SystemLibraries:
     """What is stated is on the library path. What is assumed is found last, after pip's copies."""
-    system = SystemLibraries(probe=files.READ, default_folders=[_SUITABLE])
+    system = SystemLibraries(probe=synthetic_facts.READ, default_folders=[_SUITABLE])
     stated = []
     if cuda and cuda != NONE:
         toolkit = _toolkit(cuda, builds)
-        stated += files.toolkit_libraries(toolkit, os, f"CUDA {toolkit}")
+        stated += synthetic_facts.toolkit_libraries(toolkit, os, f"CUDA {toolkit}")
     if cuda != NONE:
-        system.folders.append(files.compiler("/usr/local/cuda", cuda or ""))
+        system.folders.append(synthetic_facts.compiler("/usr/local/cuda", cuda or ""))
     if cudnn and cudnn != NONE:
-        stated += files.cudnn_libraries(cudnn, os, f"cuDNN {cudnn}")
+        stated += synthetic_facts.cudnn_libraries(cudnn, os, f"cuDNN {cudnn}")
     suitable = [
         library
         for row in sorted(builds, key=lambda row: numbers(row.cudnn))
-        for library in files.needed_libraries(row, os, "a suitable release")
+        for library in synthetic_facts.needed_libraries(row, os, "a suitable release")
         if (cudnn if "cudnn" in library.name else cuda) is None
     ]
-    system.folders.extend([files.folder_of(STATED, stated), files.folder_of(_SUITABLE, suitable)])
+    system.folders.extend(
+        [synthetic_facts.folder_of(STATED, stated), synthetic_facts.folder_of(_SUITABLE, suitable)]
+    )
     return system
 
 

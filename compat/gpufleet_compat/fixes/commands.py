@@ -4,11 +4,11 @@ import re
 import shlex
 from collections.abc import Iterable, Sequence
 
-from gpufleet_compat.findings import Fix
 from gpufleet_compat.fixes import quoting
 from gpufleet_compat.frameworks.torch import INDEX
+from gpufleet_compat.model.findings import Fix
+from gpufleet_compat.model.versions import dotted, numbers
 from gpufleet_compat.stack import Stack
-from gpufleet_compat.versions import dotted, numbers
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Environment
 

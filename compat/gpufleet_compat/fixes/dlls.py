@@ -3,14 +3,14 @@
 import re
 from collections.abc import Sequence
 
-from gpufleet_compat.dll_loader import APPLICATION, PATH, SYSTEM, is_from_store
-from gpufleet_compat.findings import Fix
+from gpufleet_compat.catalogue.nvidia import is_cudnn
 from gpufleet_compat.fixes import commands
 from gpufleet_compat.fixes.installing import PIP_COMPONENTS, conda_specs
-from gpufleet_compat.fixes.wanted import libraries_of, titles
-from gpufleet_compat.loader import Loaded
-from gpufleet_compat.machine import Machine
-from gpufleet_compat.nvidia import is_cudnn
+from gpufleet_compat.fixes.version_ranges import libraries_of, titles
+from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.loader.glibc import Loaded
+from gpufleet_compat.loader.windows import APPLICATION, PATH, SYSTEM, is_from_store
+from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.stack import Stack
 from gpufleet_proto import paths
 

@@ -1,7 +1,7 @@
 """Mending a driver, in the terms of the system that it runs on."""
 
-from gpufleet_compat.findings import Fix
-from gpufleet_compat.machine import Machine
+from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.model.findings import Fix
 
 _KERNEL_LOG = "sudo dmesg | grep -i nvrm"
 _RESTART_WSL = "Then run `wsl --shutdown` in Windows."

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 from packaging.specifiers import SpecifierSet
 
-from gpufleet_compat.findings import Fix
 from gpufleet_compat.fixes import commands
-from gpufleet_compat.fixes.reaching import reach
-from gpufleet_compat.fixes.wanted import cudnn_bounds, libraries_of, titles
-from gpufleet_compat.loader import LIBRARY_PATH, Loaded
-from gpufleet_compat.machine import Machine
-from gpufleet_compat.requirements import parsed
+from gpufleet_compat.fixes.library_paths import reach
+from gpufleet_compat.fixes.version_ranges import cudnn_bounds, libraries_of, titles
+from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.loader.glibc import LIBRARY_PATH, Loaded
+from gpufleet_compat.model.findings import Fix
+from gpufleet_compat.model.requirements import parsed
+from gpufleet_compat.model.versions import minor_of, numbers, older, satisfies
 from gpufleet_compat.stack import Stack
-from gpufleet_compat.versions import minor_of, numbers, older, satisfies
 from gpufleet_proto import paths
 
 # The folder under site-packages/nvidia, which also names the package.

@@ -3,18 +3,18 @@
 import re
 from collections.abc import Sequence
 
-from gpufleet_compat import nvidia
-from gpufleet_compat.dll_loader import ZLIB, is_visual_cpp
-from gpufleet_compat.findings import Fix
+from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.catalogue.nvidia import is_cudnn
 from gpufleet_compat.fixes import commands, dlls
 from gpufleet_compat.fixes.installing import PIP_COMPONENTS, from_pip, install_libraries
-from gpufleet_compat.fixes.reaching import file_patterns, reach
-from gpufleet_compat.fixes.wanted import cudnn_suits, libraries_of, titles
-from gpufleet_compat.loader import LIBRARY_PATH, Loaded
-from gpufleet_compat.machine import Machine
-from gpufleet_compat.nvidia import is_cudnn
+from gpufleet_compat.fixes.library_paths import file_patterns, reach
+from gpufleet_compat.fixes.version_ranges import cudnn_suits, libraries_of, titles
+from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.loader.glibc import LIBRARY_PATH, Loaded
+from gpufleet_compat.loader.windows import ZLIB, is_visual_cpp
+from gpufleet_compat.model.findings import Fix
+from gpufleet_compat.model.versions import older
 from gpufleet_compat.stack import Load, Stack
-from gpufleet_compat.versions import older
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Library
 

@@ -4,15 +4,15 @@ from dataclasses import replace
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from gpufleet_compat import kernels, nvidia
-from gpufleet_compat.catalogue import Published, releases
-from gpufleet_compat.findings import Fix
+from gpufleet_compat.catalogue import gpu_code, nvidia
+from gpufleet_compat.catalogue.known_failures import concerns_gpu, known_failures
+from gpufleet_compat.catalogue.published_builds import Published, releases
 from gpufleet_compat.fixes import commands
 from gpufleet_compat.frameworks.base import Framework
-from gpufleet_compat.known_failures import concerns_gpu, known_failures
-from gpufleet_compat.machine import Machine
+from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.model.findings import Fix
+from gpufleet_compat.model.versions import Numbers, dotted, minor_of, numbers, older
 from gpufleet_compat.stack import Stack
-from gpufleet_compat.versions import Numbers, dotted, minor_of, numbers, older
 
 
 class _Wanted(NamedTuple):
@@ -120,7 +120,7 @@ def _suits(row: Published, wanted: _Wanted) -> bool:
     )
     floor = nvidia.cudnn_floor(row.cudnn, row.cuda) or "0"
     return (
-        kernels.fit(capability, row.sass, row.ptx, row.cuda) == "machine-code"
+        gpu_code.fit(capability, row.sass, row.ptx, row.cuda) == "machine-code"
         and not older(capability, floor)
         and not any(concerns_gpu(failure, capability) for failure in failures)
     )

@@ -2,10 +2,10 @@
 
 from packaging.requirements import Requirement
 
-from gpufleet_compat.findings import Fix
 from gpufleet_compat.fixes import commands
+from gpufleet_compat.model.findings import Fix
+from gpufleet_compat.model.versions import satisfies
 from gpufleet_compat.stack import Stack
-from gpufleet_compat.versions import satisfies
 from gpufleet_proto.facts_pb2 import Site
 
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
-from gpufleet_compat.catalogue import Published, published
-from gpufleet_compat.dll_loader import DllProcess
-from gpufleet_compat.launches import Imports
-from gpufleet_compat.loader import Loaded, Process
-from gpufleet_compat.versions import agree, numbers, older
+from gpufleet_compat.catalogue.published_builds import Published, published
+from gpufleet_compat.loader.glibc import Loaded, Process
+from gpufleet_compat.loader.windows import DllProcess
+from gpufleet_compat.model.launches import Imports
+from gpufleet_compat.model.versions import agree, numbers, older
 from gpufleet_proto.facts_pb2 import Build, Environment, Library, Package
 
 _RENAMED_BEFORE = {"tensorflow": "2.1", "torch": "2.2"}

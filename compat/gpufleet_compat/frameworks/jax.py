@@ -3,8 +3,8 @@
 import re
 from typing import ClassVar
 
-from gpufleet_compat import nvidia
-from gpufleet_compat.catalogue import Published, published
+from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.catalogue.published_builds import Published, published
 from gpufleet_compat.frameworks.base import (
     Framework,
     Install,
@@ -13,9 +13,9 @@ from gpufleet_compat.frameworks.base import (
     open_entry_points,
     preload,
 )
-from gpufleet_compat.loader import Loaded, Process
-from gpufleet_compat.requirements import lowest_allowed
-from gpufleet_compat.versions import minor_of, numbers, older
+from gpufleet_compat.loader.glibc import Loaded, Process
+from gpufleet_compat.model.requirements import lowest_allowed
+from gpufleet_compat.model.versions import minor_of, numbers, older
 
 
 class Jax(Framework):

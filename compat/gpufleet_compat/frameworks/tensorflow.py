@@ -2,12 +2,12 @@
 
 from typing import ClassVar
 
-from gpufleet_compat import nvidia
-from gpufleet_compat.catalogue import Published, published
+from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.catalogue.published_builds import Published, published
 from gpufleet_compat.frameworks.base import Framework, Install, Needs, most_exact, open_entry_points
-from gpufleet_compat.loader import Loaded, Process
-from gpufleet_compat.requirements import lowest_allowed
-from gpufleet_compat.versions import agree, numbers, older
+from gpufleet_compat.loader.glibc import Loaded, Process
+from gpufleet_compat.model.requirements import lowest_allowed
+from gpufleet_compat.model.versions import agree, numbers, older
 from gpufleet_proto.facts_pb2 import Build
 
 _ORDER = ("cudart", "cublas", "cublasLt", "cufft", "curand", "cusolver", "cusparse")

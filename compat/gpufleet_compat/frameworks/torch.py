@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
-from gpufleet_compat import nvidia
-from gpufleet_compat.catalogue import Published, published
-from gpufleet_compat.dll_loader import DllProcess, application_folder
+from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.catalogue.published_builds import Published, published
 from gpufleet_compat.frameworks.base import (
     Framework,
     Install,
@@ -14,9 +13,10 @@ from gpufleet_compat.frameworks.base import (
     open_entry_points,
     preload,
 )
-from gpufleet_compat.loader import Loaded, Process
-from gpufleet_compat.requirements import lowest_allowed
-from gpufleet_compat.versions import numbers
+from gpufleet_compat.loader.glibc import Loaded, Process
+from gpufleet_compat.loader.windows import DllProcess, application_folder
+from gpufleet_compat.model.requirements import lowest_allowed
+from gpufleet_compat.model.versions import numbers
 from gpufleet_proto import paths
 
 INDEX = "https://download.pytorch.org/whl"

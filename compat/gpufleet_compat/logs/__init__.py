@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 
 from gpufleet_compat.logs import context
+from gpufleet_compat.logs.chunks import windows
 from gpufleet_compat.logs.crashes import Crashes
+from gpufleet_compat.logs.matches import Sightings
 from gpufleet_compat.logs.ranking import findings
-from gpufleet_compat.logs.sightings import Sightings
 from gpufleet_compat.logs.signatures import SIGNATURES
-from gpufleet_compat.logs.windows import windows
 from gpufleet_proto.verdicts_pb2 import Finding
 
 

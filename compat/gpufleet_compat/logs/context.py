@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from string import ascii_lowercase
 
-from gpufleet_compat import nvidia
-from gpufleet_compat.gpu_names import find_model
-from gpufleet_compat.logs.sightings import Sighting, Sightings
-from gpufleet_compat.logs.wording import spellings
-from gpufleet_compat.versions import numbers
+from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.catalogue.gpu_names import find_model
+from gpufleet_compat.logs.matches import Sighting, Sightings
+from gpufleet_compat.logs.patterns import spellings
+from gpufleet_compat.model.versions import numbers
 
 _CLUES = {
     "jax": [

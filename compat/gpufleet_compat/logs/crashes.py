@@ -4,7 +4,7 @@ import re
 from collections import deque
 from dataclasses import dataclass
 
-from gpufleet_compat.logs.windows import Window
+from gpufleet_compat.logs.chunks import Window
 
 # With this much output after it, an exception was survived.
 _SURVIVED_AFTER = 200_000

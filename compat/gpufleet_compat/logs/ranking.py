@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from gpufleet_compat.findings import Fix, finding
 from gpufleet_compat.logs.context import context_of
 from gpufleet_compat.logs.crashes import Crashes
-from gpufleet_compat.logs.sightings import Sightings
+from gpufleet_compat.logs.matches import Sightings
 from gpufleet_compat.logs.signature import Diagnosis, Seen, Signature, not_stack
 from gpufleet_compat.logs.unrecognised import reading_of
-from gpufleet_compat.vocabulary import Cause
+from gpufleet_compat.model.findings import Fix, finding
+from gpufleet_compat.model.status import Cause
 from gpufleet_proto.verdicts_pb2 import Finding
 
 _MOST_EVIDENCE = 8

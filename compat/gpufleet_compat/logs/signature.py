@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gpufleet_compat.findings import Fix
 from gpufleet_compat.logs.context import Context, capability_in
-from gpufleet_compat.logs.sightings import Sighting
-from gpufleet_compat.logs.wording import Wording, spellings
-from gpufleet_compat.vocabulary import Cause, Status
+from gpufleet_compat.logs.matches import Sighting
+from gpufleet_compat.logs.patterns import Wording, spellings
+from gpufleet_compat.model.findings import Fix
+from gpufleet_compat.model.status import Cause, Status
 
 # What can hide a GPU from a framework, and what can make a visible GPU fail.
 HIDES_GPU: tuple[Cause, ...] = (

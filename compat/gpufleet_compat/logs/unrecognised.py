@@ -2,11 +2,11 @@
 
 import re
 
-from gpufleet_compat.findings import Fix
 from gpufleet_compat.logs.crashes import Crash
-from gpufleet_compat.logs.frames import frames_in, importing_a_package
 from gpufleet_compat.logs.signature import FAILS_ON_GPU, HIDES_GPU, Diagnosis, not_stack
-from gpufleet_compat.vocabulary import Cause
+from gpufleet_compat.logs.tracebacks import frames_in, importing_a_package
+from gpufleet_compat.model.findings import Fix
+from gpufleet_compat.model.status import Cause
 
 # Exceptions of these types are about the program, whatever their message mentions.
 _ORDINARY_TYPE = re.compile(

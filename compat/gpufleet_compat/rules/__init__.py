@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Iterable
 
-from gpufleet_compat.machine import Machine
+from gpufleet_compat.host_gpu import Machine
 from gpufleet_compat.rules import (
-    architecture,
     compiler,
+    cpu_fallback,
     cudnn,
     cudnn_links,
     driver,
     driver_faults,
     driver_library,
-    gpu_use,
-    known,
+    gpu_support,
+    known_failures,
     libraries,
     packages,
     windows,
@@ -34,21 +34,21 @@ IMPORT_RULES: list[Rule] = [
     packages.dependencies_fit,
     packages.ml_dtypes_fits_numpy,
     packages.jax_parts_match,
-    known.cpu_has_its_instructions,
-    known.known_package_clashes,
+    known_failures.cpu_has_its_instructions,
+    known_failures.known_package_clashes,
     windows.visual_cpp_is_there,
     libraries.linked_libraries_load,
-    gpu_use.is_gpu_build,
-    gpu_use.falls_back_to_cpu,
+    cpu_fallback.is_gpu_build,
+    cpu_fallback.falls_back_to_cpu,
 ]
 
 # For a GPU build on a machine with a GPU.
 GPU_RULES: list[Rule] = [
-    gpu_use.gpu_is_visible,
+    cpu_fallback.gpu_is_visible,
     driver_library.driver_library_loads,
     driver_library.driver_is_new_enough,
-    known.known_gpu_failures,
-    architecture.has_code_for_gpu,
+    known_failures.known_gpu_failures,
+    gpu_support.has_code_for_gpu,
     libraries.opened_libraries_load,
     windows.zlib_is_there,
     libraries.libraries_fit_each_other,

@@ -5,16 +5,16 @@ The order in which it searches changes between releases, so any copy that it cou
 
 from collections.abc import Iterator
 
-from gpufleet_compat import nvidia
-from gpufleet_compat.findings import TRY_IT, Fix, finding, unknown
+from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.fixes import commands
 from gpufleet_compat.fixes.driver import install_driver
 from gpufleet_compat.fixes.installing import pip_requirement
-from gpufleet_compat.machine import Machine
+from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.model.findings import TRY_IT, Fix, finding, unknown
+from gpufleet_compat.model.versions import minor_of, numbers, older
 from gpufleet_compat.rules.driver_library import effective_driver
 from gpufleet_compat.rules.evidence import RUN_IT
 from gpufleet_compat.stack import Stack
-from gpufleet_compat.versions import minor_of, numbers, older
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import CompilerPart, Probe
 from gpufleet_proto.variables import UNKNOWABLE, folders_in, xla_data_folder

@@ -6,16 +6,16 @@ None of this shows when devices are listed. It fails at the first convolution.
 import re
 from collections.abc import Iterator
 
-from gpufleet_compat import nvidia
-from gpufleet_compat.findings import TRY_IT, finding, unknown
-from gpufleet_compat.fixes.wanted import cudnn_wanted
-from gpufleet_compat.loader import Loaded
-from gpufleet_compat.machine import Machine
-from gpufleet_compat.rules.architecture import no_build_for_gpu
+from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.fixes.version_ranges import cudnn_wanted
+from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.loader.glibc import Loaded
+from gpufleet_compat.model.findings import TRY_IT, finding, unknown
+from gpufleet_compat.model.status import rank
+from gpufleet_compat.model.versions import agree, dotted, minor_of, numbers, older
 from gpufleet_compat.rules.evidence import wrong_copy
+from gpufleet_compat.rules.gpu_support import no_build_for_gpu
 from gpufleet_compat.stack import Stack
-from gpufleet_compat.versions import agree, dotted, minor_of, numbers, older
-from gpufleet_compat.vocabulary import rank
 from gpufleet_proto import paths
 from gpufleet_proto.verdicts_pb2 import Finding
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from gpufleet_compat import nvidia
-from gpufleet_compat.findings import TRY_IT, Fix, finding, unknown
+from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.fixes import commands
-from gpufleet_compat.loader import LIBRARY_PATH, Loaded
-from gpufleet_compat.machine import Machine
+from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.loader.glibc import LIBRARY_PATH, Loaded
+from gpufleet_compat.model.findings import TRY_IT, Fix, finding, unknown
+from gpufleet_compat.model.status import Cause
+from gpufleet_compat.model.versions import minor_of, older
 from gpufleet_compat.rules.evidence import may_be_missing
 from gpufleet_compat.stack import Stack
-from gpufleet_compat.versions import minor_of, older
-from gpufleet_compat.vocabulary import Cause
 from gpufleet_proto import paths
 from gpufleet_proto.verdicts_pb2 import Finding
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from gpufleet_compat import nvidia
-from gpufleet_compat.findings import Fix, finding, unknown
+from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.fixes.driver import install_driver, look_at_driver, mend_driver_in_wsl, restart
-from gpufleet_compat.machine import Machine
+from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.model.findings import Fix, finding, unknown
+from gpufleet_compat.model.versions import agree
 from gpufleet_compat.rules import driver_faults
-from gpufleet_compat.versions import agree
 from gpufleet_proto.facts_pb2 import Driver, Probe
 from gpufleet_proto.verdicts_pb2 import Finding
 

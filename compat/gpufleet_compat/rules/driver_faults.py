@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from gpufleet_compat import nvidia
-from gpufleet_compat.findings import Fix, finding, unknown
-from gpufleet_compat.machine import Machine, id_of
+from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.host_gpu import Machine, id_of
+from gpufleet_compat.model.findings import Fix, finding, unknown
 from gpufleet_proto.facts_pb2 import Driver, Gpu
 from gpufleet_proto.verdicts_pb2 import Finding
 

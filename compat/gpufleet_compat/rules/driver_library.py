@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterator
 
-from gpufleet_compat import kernels, nvidia
-from gpufleet_compat.findings import TRY_IT, Fix, finding, unknown
+from gpufleet_compat.catalogue import gpu_code, nvidia
 from gpufleet_compat.fixes.driver import install_driver, mend_driver_in_wsl
 from gpufleet_compat.fixes.other_builds import switch_build
-from gpufleet_compat.loader import Loaded
-from gpufleet_compat.machine import Machine
+from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.loader.glibc import Loaded
+from gpufleet_compat.model.findings import TRY_IT, Fix, finding, unknown
+from gpufleet_compat.model.versions import agree, minor_of, numbers, older
 from gpufleet_compat.stack import Stack
-from gpufleet_compat.versions import agree, minor_of, numbers, older
 from gpufleet_proto.facts_pb2 import Driver, Probe
 from gpufleet_proto.verdicts_pb2 import Finding
 
@@ -120,7 +120,7 @@ def driver_needed(stack: Stack, machine: Machine) -> tuple[str | None, str]:
     needs = stack.needs
     cuda = minor_of(needs.cuda)
     capability = machine.capability
-    only_ptx = capability and kernels.fit(capability, needs.sass, needs.ptx, needs.cuda) == "ptx"
+    only_ptx = capability and gpu_code.fit(capability, needs.sass, needs.ptx, needs.cuda) == "ptx"
     if only_ptx and needs.compiles != "always":
         why = f"It has only PTX for this GPU, which takes the driver released with CUDA {cuda}"
         return nvidia.paired_driver(cuda, machine.driver_os), why

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from gpufleet_compat import nvidia
-from gpufleet_compat.dll_loader import PATH, is_from_store
-from gpufleet_compat.findings import Fix, finding, unknown
+from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.fixes.libraries import for_wrong_copy
-from gpufleet_compat.loader import LIBRARY_PATH, PRELOAD, Loaded, Missing
-from gpufleet_compat.machine import Machine
+from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.loader.glibc import LIBRARY_PATH, PRELOAD, Loaded, Missing
+from gpufleet_compat.loader.windows import PATH, is_from_store
+from gpufleet_compat.model.findings import Fix, finding, unknown
+from gpufleet_compat.model.status import Cause
 from gpufleet_compat.stack import Stack
-from gpufleet_compat.vocabulary import Cause
 from gpufleet_proto.verdicts_pb2 import Finding
 
 _MAX_LISTED = 4

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 
-from gpufleet_compat import nvidia
-from gpufleet_compat.findings import TRY_IT, Fix, finding, unknown
+from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.catalogue.nvidia import is_cudnn
 from gpufleet_compat.fixes.libraries import for_missing, missing_names
-from gpufleet_compat.fixes.wanted import cuda_wanted, cudnn_wanted
-from gpufleet_compat.loader import Missing
-from gpufleet_compat.machine import Machine
-from gpufleet_compat.nvidia import is_cudnn
+from gpufleet_compat.fixes.version_ranges import cuda_wanted, cudnn_wanted
+from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.loader.glibc import Missing
+from gpufleet_compat.model.findings import TRY_IT, Fix, finding, unknown
+from gpufleet_compat.model.status import Cause
+from gpufleet_compat.model.versions import minor_of, numbers, older
 from gpufleet_compat.rules.evidence import (
     RUN_IT,
     listed,
@@ -18,8 +20,6 @@ from gpufleet_compat.rules.evidence import (
     wrong_copy,
 )
 from gpufleet_compat.stack import Stack
-from gpufleet_compat.versions import minor_of, numbers, older
-from gpufleet_compat.vocabulary import Cause
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Probe
 from gpufleet_proto.verdicts_pb2 import Finding

@@ -9,14 +9,14 @@ from collections.abc import Iterator
 
 from packaging.requirements import Requirement
 
-from gpufleet_compat.catalogue import PLACEHOLDER
-from gpufleet_compat.findings import TRY_IT, Fix, finding, unknown
+from gpufleet_compat.catalogue.published_builds import PLACEHOLDER
 from gpufleet_compat.fixes import commands
 from gpufleet_compat.fixes.packages import replace_package
-from gpufleet_compat.machine import Machine
-from gpufleet_compat.requirements import lowest_allowed, parsed
+from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.model.findings import TRY_IT, Fix, finding, unknown
+from gpufleet_compat.model.requirements import lowest_allowed, parsed
+from gpufleet_compat.model.versions import agree, dotted, minor_of, numbers, older
 from gpufleet_compat.stack import Stack
-from gpufleet_compat.versions import agree, dotted, minor_of, numbers, older
 from gpufleet_proto.facts_pb2 import Package, Probe, Site
 from gpufleet_proto.variables import UNKNOWABLE
 from gpufleet_proto.verdicts_pb2 import Finding

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from gpufleet_compat.dll_loader import ZLIB, is_visual_cpp
-from gpufleet_compat.findings import Fix, finding
 from gpufleet_compat.fixes import commands, dlls
-from gpufleet_compat.loader import Loaded, Missing
-from gpufleet_compat.machine import Machine
+from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.loader.glibc import Loaded, Missing
+from gpufleet_compat.loader.windows import ZLIB, is_visual_cpp
+from gpufleet_compat.model.findings import Fix, finding
+from gpufleet_compat.model.status import Cause
 from gpufleet_compat.rules.evidence import may_be_missing, where_it_looked
 from gpufleet_compat.stack import Stack
-from gpufleet_compat.vocabulary import Cause
 from gpufleet_proto.verdicts_pb2 import Finding
 
 _REDISTRIBUTABLE = 'winget install --exact --id "Microsoft.VCRedist.2015+.x64"'

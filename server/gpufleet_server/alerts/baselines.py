@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from sqlalchemy import bindparam, delete, insert, select
 
-from gpufleet_compat.changes import VerdictKey
-from gpufleet_compat.vocabulary import WORKING
+from gpufleet_compat.diff.snapshots import VerdictKey
+from gpufleet_compat.model.status import WORKING
 from gpufleet_server.alerts.ledger import Key, Ledger
 from gpufleet_server.alerts.transition import Transition
 from gpufleet_server.store.tables import last_working

@@ -7,11 +7,11 @@ the GPU. Both may tell of one event, so a card is in one open alert at most.
 import copy
 from collections.abc import Iterable, Sequence
 
-from gpufleet_compat import nvidia
-from gpufleet_compat.changes import Judged
-from gpufleet_compat.findings import Fix, finding
-from gpufleet_compat.machine import id_of, name_of, present_gpus
-from gpufleet_compat.vocabulary import WORKING, Cause
+from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.diff.snapshots import Judged
+from gpufleet_compat.host_gpu import id_of, name_of, present_gpus
+from gpufleet_compat.model.findings import Fix, finding
+from gpufleet_compat.model.status import WORKING, Cause
 from gpufleet_proto.agent_pb2 import HeartbeatRequest
 from gpufleet_proto.facts_pb2 import Driver, Gpu, GpuReading, Snapshot, XidEvent
 from gpufleet_proto.fleet_pb2 import Alert

@@ -1,8 +1,8 @@
 """A GPU that was there and has gone, with no other in its place."""
 
-from gpufleet_compat.changes import host_changes
-from gpufleet_compat.findings import Fix, finding
-from gpufleet_compat.machine import id_of, name_of, present_gpus
+from gpufleet_compat.diff.snapshots import host_changes
+from gpufleet_compat.host_gpu import id_of, name_of, present_gpus
+from gpufleet_compat.model.findings import Fix, finding
 from gpufleet_proto.facts_pb2 import Driver, Gpu, Probe
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_proto.verdicts_pb2 import Finding

@@ -1,7 +1,7 @@
 """All works now, but will not after a restart."""
 
-from gpufleet_compat.changes import NEXT_BOOT_FACTS, host_changes
-from gpufleet_compat.next_boot import next_boot_risks
+from gpufleet_compat.diff.snapshots import NEXT_BOOT_FACTS, host_changes
+from gpufleet_compat.what_if.next_boot import next_boot_risks
 from gpufleet_proto.facts_pb2 import Driver, Probe, Snapshot
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_server.alerts.kinds import NEXT_BOOT

@@ -1,7 +1,7 @@
 """What has become of the verdicts that an open alert lists."""
 
-from gpufleet_compat.changes import Judged, key_of
-from gpufleet_compat.vocabulary import rank
+from gpufleet_compat.diff.snapshots import Judged, key_of
+from gpufleet_compat.model.status import rank
 from gpufleet_proto.fleet_pb2 import Alert
 
 ACCEPTED, GONE = "accepted", "gone"

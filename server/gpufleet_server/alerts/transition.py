@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpufleet_compat.changes import Judged
+from gpufleet_compat.diff.snapshots import Judged
 from gpufleet_proto.facts_pb2 import Transaction
 from gpufleet_server.alerts.ledger import Ledger
 from gpufleet_server.store import snapshots

@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import NamedTuple
 
-from gpufleet_compat.changes import (
+from gpufleet_compat.diff.rollback import rollback
+from gpufleet_compat.diff.snapshots import (
     DERIVED,
     NEXT_BOOT_FACTS,
     Judged,
@@ -21,9 +22,8 @@ from gpufleet_compat.changes import (
     host_changes,
     key_of,
 )
-from gpufleet_compat.launches import only_jobs_expired
-from gpufleet_compat.rollback import rollback
-from gpufleet_compat.vocabulary import FAILING, WORKING
+from gpufleet_compat.model.launches import only_jobs_expired
+from gpufleet_compat.model.status import FAILING, WORKING
 from gpufleet_proto.facts_pb2 import Probe
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_proto.verdicts_pb2 import Change, Verdict

@@ -6,7 +6,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from gpufleet_compat import throttling
+from gpufleet_compat.catalogue import throttling
 from gpufleet_proto.facts_pb2 import GpuReading
 from gpufleet_proto.verdicts_pb2 import Finding
 from gpufleet_server.member import Member

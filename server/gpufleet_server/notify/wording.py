@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from gpufleet_compat.changes import change_text, transaction_text
-from gpufleet_compat.findings import advice_of
+from gpufleet_compat.diff.snapshots import change_text, transaction_text
 from gpufleet_compat.fixes.quoting import is_safe
+from gpufleet_compat.model.findings import advice_of
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_proto.text import ALIAS, printable
 from gpufleet_proto.verdicts_pb2 import Finding

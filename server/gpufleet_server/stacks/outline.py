@@ -8,10 +8,10 @@ from functools import cached_property
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from gpufleet_compat.changes import Judged
-from gpufleet_compat.judge import in_use_first, judge
-from gpufleet_compat.naming import environment_name
-from gpufleet_compat.vocabulary import rank
+from gpufleet_compat.diff.snapshots import Judged
+from gpufleet_compat.judge.snapshot import in_use_first, judge
+from gpufleet_compat.model.environment_names import environment_name
+from gpufleet_compat.model.status import rank
 from gpufleet_proto.facts_pb2 import Snapshot
 from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.stacks.platforms import Platform, platform_of

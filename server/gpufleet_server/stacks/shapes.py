@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from gpufleet_compat.naming import environment_name
+from gpufleet_compat.model.environment_names import environment_name
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Environment
 from gpufleet_proto.rewriting import rewrite

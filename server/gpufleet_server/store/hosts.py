@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, insert, select, update
 
-from gpufleet_compat.naming import environment_name
+from gpufleet_compat.model.environment_names import environment_name
 from gpufleet_proto.agent_pb2 import Origin
 from gpufleet_proto.facts_pb2 import Environment
 from gpufleet_server.store.tables import hosts

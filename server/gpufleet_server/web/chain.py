@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from gpufleet_compat.vocabulary import WORKING
+from gpufleet_compat.model.status import WORKING
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 from gpufleet_server.web import wording
 

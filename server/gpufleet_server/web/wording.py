@@ -8,10 +8,10 @@ from typing import Any
 
 from markupsafe import Markup
 
-from gpufleet_compat.alerted import still_failing
-from gpufleet_compat.findings import advice_of
-from gpufleet_compat.machine import capability_of
-from gpufleet_compat.vocabulary import WORST_FIRST, rank
+from gpufleet_compat.diff.alert_state import still_failing
+from gpufleet_compat.host_gpu import capability_of
+from gpufleet_compat.model.findings import advice_of
+from gpufleet_compat.model.status import WORST_FIRST, rank
 from gpufleet_proto.text import printable
 from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.alerts import kinds

@@ -2,9 +2,9 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from gpufleet_compat.catalogue import releases
-from gpufleet_compat.tables import json_file
-from gpufleet_compat.versions import satisfies
+from gpufleet_compat.catalogue.data_files import json_file
+from gpufleet_compat.catalogue.published_builds import releases
+from gpufleet_compat.model.versions import satisfies
 from tests.compat.described.asking import verdict_on
 
 ROWS = json_file("known-failures.json")

@@ -5,14 +5,14 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from gpufleet_compat import nvidia
-from gpufleet_compat.catalogue import releases
+from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.catalogue.gpu_code import capability_of_target
+from gpufleet_compat.catalogue.published_builds import releases
 from gpufleet_compat.described.description import KEYS, describe
 from gpufleet_compat.described.package_lines import PackageLines
 from gpufleet_compat.described.snapshot import judge_description
-from gpufleet_compat.kernels import capability_of_target
-from gpufleet_compat.versions import dotted, numbers
-from gpufleet_compat.vocabulary import WORKING
+from gpufleet_compat.model.status import WORKING
+from gpufleet_compat.model.versions import dotted, numbers
 from gpufleet_proto.errors import InputError
 from tests.compat.described.asking import outcome, verdict_on
 

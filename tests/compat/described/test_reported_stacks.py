@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gpufleet_compat.vocabulary import WORKING
+from gpufleet_compat.model.status import WORKING
 from tests.compat.described.asking import verdict_on
 
 LINES = (Path(__file__).parent / "reported-stacks.jsonl").read_text("utf-8").splitlines()

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.requirements import Requirement
 
-from gpufleet_compat.catalogue import releases
+from gpufleet_compat.catalogue.published_builds import releases
 from gpufleet_compat.described.description import version_of
 from gpufleet_compat.described.installation import resolve
 from gpufleet_compat.described.package_lines import PackageLines, parse_text
-from gpufleet_compat.judge import judge
+from gpufleet_compat.judge.snapshot import judge
 from gpufleet_proto.errors import InputError
 from tests.compat.described.asking import outcome, verdict_on
 from tests.support.snapshots import TF, environment, snapshot

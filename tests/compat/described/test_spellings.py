@@ -1,7 +1,7 @@
 import pytest
 
+from gpufleet_compat.catalogue.gpu_names import model_named
 from gpufleet_compat.described.description import describe, version_of
-from gpufleet_compat.gpu_names import model_named
 from gpufleet_proto.errors import InputError
 from tests.compat.described.asking import verdict_on
 

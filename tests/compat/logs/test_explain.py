@@ -1,7 +1,7 @@
 import pytest
 
 from gpufleet_compat.logs import explain
-from gpufleet_compat.vocabulary import Cause
+from gpufleet_compat.model.status import Cause
 from tests.compat.logs.samples import (
     AVX_NOTICE,
     CONVOLUTION,

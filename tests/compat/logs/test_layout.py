@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpufleet_compat.logs import explain
+from gpufleet_compat.logs.chunks import PIECE, squeeze
 from gpufleet_compat.logs.signatures import SIGNATURES
-from gpufleet_compat.logs.windows import PIECE, squeeze
 from tests.compat.logs.samples import SAMPLES
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=150)

@@ -3,11 +3,11 @@
 import re
 from dataclasses import replace
 
-from gpufleet_compat import nvidia
-from gpufleet_compat.findings import Fix
+from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.logs.signature import Diagnosis, Seen, set_variable, signature
 from gpufleet_compat.logs.signatures import driver
-from gpufleet_compat.versions import older
+from gpufleet_compat.model.findings import Fix
+from gpufleet_compat.model.versions import older
 
 # With no list of targets to go by: builds drop GPUs older than Ampere, and lag behind later ones.
 _OLDEST_STILL_CURRENT = "8.0"

@@ -1,7 +1,7 @@
 """A build made for another machine: one with no GPU, or with a newer processor."""
 
-from gpufleet_compat.findings import Fix
 from gpufleet_compat.logs.signature import HIDES_GPU, Diagnosis, Seen, signature
+from gpufleet_compat.model.findings import Fix
 
 
 def _cpu_build(name: str, advice: str, *commands: str) -> Diagnosis:

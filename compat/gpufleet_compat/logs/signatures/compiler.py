@@ -1,10 +1,10 @@
 """ptxas and libdevice, which XLA and Triton need at run time."""
 
-from gpufleet_compat import nvidia
-from gpufleet_compat.findings import Fix
+from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.logs.signature import Diagnosis, Seen, signature
 from gpufleet_compat.logs.signatures.architecture import too_old
-from gpufleet_compat.versions import older
+from gpufleet_compat.model.findings import Fix
+from gpufleet_compat.model.versions import older
 
 _POINT_XLA = (
     "Install CUDA's compiler (pip: nvidia-cuda-nvcc-cu12; conda: cuda-nvcc) for the build's CUDA, "

@@ -1,9 +1,9 @@
 """A cuDNN that loads, but is the wrong one."""
 
-from gpufleet_compat.findings import Fix
+from gpufleet_compat.catalogue.nvidia import unpacked_cudnn
 from gpufleet_compat.logs.signature import Diagnosis, Seen, signature
-from gpufleet_compat.nvidia import unpacked_cudnn
-from gpufleet_compat.versions import Numbers, dotted, numbers
+from gpufleet_compat.model.findings import Fix
+from gpufleet_compat.model.versions import Numbers, dotted, numbers
 
 _ONE_COPY = "Take other copies of cuDNN off LD_LIBRARY_PATH (on Windows, PATH)."
 

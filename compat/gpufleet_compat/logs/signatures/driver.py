@@ -1,9 +1,9 @@
 """The NVIDIA driver: the wrong branch, half upgraded, too old or absent."""
 
-from gpufleet_compat import nvidia
-from gpufleet_compat.findings import Fix
+from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.logs.signature import Diagnosis, Seen, signature
-from gpufleet_compat.versions import numbers
+from gpufleet_compat.model.findings import Fix
+from gpufleet_compat.model.versions import numbers
 
 
 def _dropped(seen: Seen) -> Diagnosis:

@@ -1,8 +1,8 @@
 """The kernel's reports on the GPU itself."""
 
-from gpufleet_compat import nvidia
-from gpufleet_compat.findings import Fix
+from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.logs.signature import Diagnosis, Seen, not_stack, signature
+from gpufleet_compat.model.findings import Fix
 
 _CHECK_HARDWARE = Fix(
     "Power the machine off and on. If it happens again, check the card's power, seating and "

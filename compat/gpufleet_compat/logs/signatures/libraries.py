@@ -1,10 +1,10 @@
 """CUDA and cuDNN libraries that the loader did not find."""
 
-from gpufleet_compat import nvidia
-from gpufleet_compat.findings import Fix
+from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.logs.context import cuda_releases
 from gpufleet_compat.logs.signature import Diagnosis, Seen, not_stack, signature
-from gpufleet_compat.versions import numbers, older
+from gpufleet_compat.model.findings import Fix
+from gpufleet_compat.model.versions import numbers, older
 
 # TensorFlow tries these and goes on without them.
 _OPTIONAL = ("nvinfer", "cupti", "nvrtc", "nccl")

@@ -1,8 +1,8 @@
 """Packages that do not fit each other."""
 
-from gpufleet_compat.findings import Fix
 from gpufleet_compat.logs.signature import Diagnosis, Seen, signature
-from gpufleet_compat.versions import numbers
+from gpufleet_compat.model.findings import Fix
+from gpufleet_compat.model.versions import numbers
 
 
 def _conflict(summary: str, advice: str, *commands: str) -> Diagnosis:

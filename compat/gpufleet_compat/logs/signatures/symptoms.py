@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from gpufleet_compat.findings import Fix
 from gpufleet_compat.logs.signature import (
     FAILS_ON_GPU,
     HIDES_GPU,
@@ -12,7 +11,8 @@ from gpufleet_compat.logs.signature import (
     signature,
 )
 from gpufleet_compat.logs.signatures import architecture, driver, libraries, program
-from gpufleet_compat.vocabulary import Cause
+from gpufleet_compat.model.findings import Fix
+from gpufleet_compat.model.status import Cause
 
 _ANY_DRIVER_FAULT: tuple[Cause, ...] = (
     "driver-drops-gpu",

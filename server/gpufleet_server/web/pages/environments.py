@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from gpufleet_compat.vocabulary import rank
+from gpufleet_compat.model.status import rank
 from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server import views
 from gpufleet_server.fleet import Fleet

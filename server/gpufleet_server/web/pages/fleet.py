@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from flask import url_for
 
-from gpufleet_compat.vocabulary import WORST_FIRST, rank
+from gpufleet_compat.model.status import WORST_FIRST, rank
 from gpufleet_server import views
 from gpufleet_server.fleet import Fleet
 from gpufleet_server.member import Member

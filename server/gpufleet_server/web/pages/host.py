@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from flask import render_template
 
-from gpufleet_compat import nvidia, throttling
+from gpufleet_compat.catalogue import nvidia, throttling
 from gpufleet_proto.facts_pb2 import GpuReading
 from gpufleet_proto.fleet_pb2 import ListAlertsRequest, Selection
 from gpufleet_server import views

@@ -9,9 +9,10 @@ from typing import Any
 from flask import render_template
 from werkzeug.exceptions import TooManyRequests
 
-from gpufleet_compat import nvidia, plan_summary
+from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.described.package_lines import parse_text
-from gpufleet_compat.parsed_edits import MODULES, SINGLE_FIELDS, FieldError, blaming
+from gpufleet_compat.what_if import summary as plan_summary
+from gpufleet_compat.what_if.edit_parser import MODULES, SINGLE_FIELDS, FieldError, blaming
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Edit, PlanRequest, Selection
 from gpufleet_server import planning

@@ -1,0 +1,53 @@
+"""Whether compiled GPU code can run on a given compute capability."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+from gpufleet_compat.model.versions import Numbers, numbers, older
+
+Fit = Literal["machine-code", "ptx", "gpu-too-old", "gpu-too-new"]
+
+# The GPUs of Jetson boards. They and other GPUs do not run each other's machine code.
+_TEGRA = {(3, 2), (5, 3), (6, 2), (7, 2), (8, 7), (10, 1)}
+# From this CUDA on, a Jetson runs the machine code of its major like any other GPU.
+_TEGRA_UNIFIED = "13.2"
+
+
+def capability_of_target(target: str) -> Numbers:
+    """(9, 0) for "90a"."""
+    digits = re.match(r"\d{0,4}", target)
+    return divmod(int(digits[0] or 0) if digits else 0, 10)
+
+
+def fit(capability: str, sass: Sequence[str], ptx: Sequence[str], cuda: str | None = None) -> Fit:
+    """Return how a build's code serves a GPU. `cuda` is the release that it was built with."""
+    gpu = (*numbers(capability), 0, 0)[:2]
+    is_apart = gpu in _TEGRA and (not cuda or older(cuda, _TEGRA_UNIFIED))
+    for target in sass:
+        built = capability_of_target(target)
+        if built == gpu or not (is_apart or built in _TEGRA):
+            if _runs(target, gpu, across_majors=False):
+                return "machine-code"
+    if any(_runs(target, gpu, across_majors=True) for target in ptx):
+        return "ptx"
+    # A GPU in a gap between targets, as 5.0 is between 3.7 and 5.2, was left behind.
+    newest = max(map(capability_of_target, [*sass, *ptx]), default=gpu)
+    return "gpu-too-old" if gpu < newest else "gpu-too-new"
+
+
+def _runs(target: str, gpu: Numbers, *, across_majors: bool) -> bool:
+    """An "a" target is tied to one capability, and an "f" target to its major."""
+    built = capability_of_target(target)
+    if target.endswith("a"):
+        return built == gpu
+    return built <= gpu and (built[0] == gpu[0] or (across_majors and not target.endswith("f")))
+
+
+def is_tegra(capability: str) -> bool:
+    return numbers(capability) in _TEGRA
+
+
+def listed(targets: Sequence[str]) -> str:
+    capabilities = sorted(set(map(capability_of_target, targets)))
+    return ", ".join(f"{major}.{minor}" for major, minor in capabilities) or "none"

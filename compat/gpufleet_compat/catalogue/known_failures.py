@@ -1,0 +1,40 @@
+"""Failures that follow from no rule, each with the report or the run that shows it."""
+
+from collections.abc import Iterator
+from functools import cache
+
+from packaging.requirements import Requirement
+
+from gpufleet_compat.catalogue.data_files import Row, json_file
+from gpufleet_compat.model.versions import satisfies
+
+
+def known_failures(
+    framework: str, version: str, *, os: str, cuda: str | None, is_published: bool
+) -> Iterator[Row]:
+    """The rows for this build. Each has one more condition: on the GPU, the CPU or a package."""
+    for row in json_file("known-failures.json"):
+        if row["framework"] not in (framework, "any") or row.get("os", os) != os:
+            continue
+        if not satisfies(version, row.get("versions", "")) or (
+            row.get("wheels_only") and not is_published
+        ):
+            continue
+        if "cuda" not in row or (cuda and satisfies(cuda, row["cuda"])):
+            yield row
+
+
+def avx_failures(framework: str) -> list[Row]:
+    rows = json_file("known-failures.json")
+    return [row for row in rows if (row["framework"], row.get("cpu_lacks")) == (framework, "avx")]
+
+
+@cache
+def clashing_packages() -> frozenset[str]:
+    """The packages whose version some row depends on."""
+    rows = json_file("known-failures.json")
+    return frozenset(Requirement(row["package"]).name for row in rows if "package" in row)
+
+
+def concerns_gpu(row: Row, capability: str | None) -> bool:
+    return "capability" in row and bool(capability) and satisfies(capability, row["capability"])

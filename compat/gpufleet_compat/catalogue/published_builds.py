@@ -1,0 +1,71 @@
+"""Published builds: what their files cannot tell, and what a described stack would install."""
+
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+
+from gpufleet_compat.catalogue.data_files import json_lines
+from gpufleet_compat.model.versions import Numbers, agree, numbers
+
+# The last release of this name holds no code, and its setup.py refuses to run.
+PLACEHOLDER = ("tensorflow-gpu", "2.12.0")
+
+
+@dataclass(eq=False, kw_only=True)
+class Published:
+    """One build, in the order of a line of the catalogue. docs/catalogue.md explains the fields."""
+
+    distribution: str
+    version: str
+    variant: str = ""
+    platform: str
+    cuda: str = ""
+    cudnn: str = ""
+    sass: list[str] = field(default_factory=list)
+    ptx: list[str] = field(default_factory=list)
+    links: list[str] = field(default_factory=list)
+    suffixes: dict[str, str] = field(default_factory=dict)
+    search: str = ""
+    nvidia_folders: list[str] = field(default_factory=list)
+    bundled: bool = False
+    ships_libdevice: bool = False
+    requires: list[str] = field(default_factory=list)
+    pythons: list[str] = field(default_factory=list)
+    minimum_jaxlib: str = ""
+    source: str
+    # False if it was taken from the project's build scripts or docs. Its file tells, not its line.
+    was_read: bool = True
+
+
+@cache
+def releases(distribution: str, os: str) -> list[Published]:
+    """Oldest first; of one release, the wheel that was read comes last."""
+    rows = [
+        Published(was_read=was_read, **row)
+        for was_read, name in ((False, "builds-documented.jsonl"), (True, "builds-read.jsonl"))
+        for row in json_lines(name, containing=f'"distribution":"{distribution}"')
+        if row["platform"] in (os, "any")
+    ]
+    return sorted(rows, key=lambda row: numbers(row.version))
+
+
+def series(distribution: str, version: str) -> Numbers:
+    """The releases that share a build set-up. JAX changes it from one 0.x.y to the next."""
+    return numbers(version)[: 3 if distribution.startswith("jax") else 2]
+
+
+@lru_cache(maxsize=1024)
+def published(
+    distribution: str, version: str, os: str, variant: str | None = None
+) -> Published | None:
+    """That release or else the nearest of its series. With no `variant`, the one on PyPI."""
+    rows = [
+        row
+        for row in releases(distribution, os)
+        if row.variant == variant or (variant is None and (row.was_read or not row.variant))
+    ]
+    if exact := [row for row in rows if agree(row.version, version)]:
+        return exact[-1]
+    wanted = series(distribution, version)
+    near = [row for row in rows if series(distribution, row.version) == wanted]
+    earlier = [row for row in near if numbers(row.version) < numbers(version)]
+    return earlier[-1] if earlier else next(iter(near), None)

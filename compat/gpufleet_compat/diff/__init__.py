@@ -1,0 +1,1 @@
+"""How two Snapshots and their verdicts differ."""

@@ -1,0 +1,65 @@
+"""Commands that would undo a change."""
+
+import re
+from collections.abc import Sequence
+
+from gpufleet_compat.diff.snapshots import Judged
+from gpufleet_compat.fixes import commands, quoting
+from gpufleet_compat.model.launches import os_of
+from gpufleet_proto.facts_pb2 import Environment
+from gpufleet_proto.verdicts_pb2 import Change
+
+_PLAIN = re.compile(r"[a-z0-9][\w.+-]*", re.ASCII)
+
+
+def rollback(changes: Sequence[Change], working: Judged) -> dict[str, list[str]]:
+    """The commands that put back each environment's packages, by its path.
+
+    A driver's way back depends on how it was installed, so its fix is in words.
+    """
+    by_path: dict[str, list[Change]] = {}
+    for change in changes:
+        if change.environment in working.environments:
+            by_path.setdefault(change.environment, []).append(change)
+    steps = {path: _for_environment(working.environments[path], by_path[path]) for path in by_path}
+    return {
+        path: lines for path, lines in steps.items() if lines and all(map(quoting.is_safe, lines))
+    }
+
+
+def _for_environment(environment: Environment, changes: Sequence[Change]) -> list[str]:
+    by_conda = {(package.name, package.version) for package in environment.conda_packages}
+    by_pip = {
+        (package.name, package.version) for site in environment.sites for package in site.packages
+    }
+    earlier = [
+        (one.what, one.before)
+        for one in changes
+        if _PLAIN.fullmatch(one.what) and _PLAIN.fullmatch(one.before)
+    ]
+    # A newcomer may have written over the files of a namesake for another CUDA, or of a GPU build.
+    newcomers = {_family(one.what) for one in changes if not one.before and one.after}
+    earlier += sorted(
+        pair for pair in by_pip if _family(pair[0]) in newcomers and _PLAIN.fullmatch(pair[1])
+    )
+    conda = [f"{name}={version}" for name, version in earlier if (name, version) in by_conda]
+    pip = [
+        f"{name}=={version}" for name, version in earlier if (name, version) in by_pip - by_conda
+    ]
+    os = os_of(environment)
+    steps = [commands.conda_install(environment, conda, os=os)] if conda else []
+    # PyTorch's own index lacks most other packages, so its builds get a command of their own.
+    by_index: dict[tuple[str, ...], list[str]] = {}
+    for pin in dict.fromkeys(pip):
+        index = commands.index_of(pin) if pin.startswith("torch==") else []
+        by_index.setdefault(tuple(index), []).append(pin)
+    for flags, pins in by_index.items():
+        words = commands.pip_words(
+            environment, "install", "--force-reinstall", "--no-deps", *pins, *flags
+        )
+        steps.append(quoting.line(os, words))
+    return steps
+
+
+def _family(name: str) -> str:
+    return re.sub(r"-(cu\d+|cpu|gpu)$", "", name)

@@ -1,0 +1,312 @@
+"""How two Snapshots differ, in the terms that a person would use."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from gpufleet_compat.host_gpu import id_of, name_of, present_gpus
+from gpufleet_compat.judge.snapshot import judge, judge_gpus
+from gpufleet_compat.loader.windows import dll_path_of
+from gpufleet_compat.model import launches
+from gpufleet_compat.model.status import FAILING
+from gpufleet_proto import paths
+from gpufleet_proto.facts_pb2 import Driver, Environment, NextBoot, Probe, Snapshot, Transaction
+from gpufleet_proto.verdicts_pb2 import Change, Verdict
+
+_DRIVER_STATES = {
+    Driver.ANSWERED: "running",
+    Driver.LIBRARY_NOT_FOUND: "not installed",
+    Driver.DRIVER_NOT_LOADED: "not loaded",
+    Driver.VERSION_MISMATCH: "mismatched",
+}
+_MAX_FILES = 6
+# Some agents leave environments out of a full report, and say so only in this gap.
+_REPORT_IS_FULL = "a report has no room"
+# These only say what other changes did to the loader's choice.
+DERIVED = ("cuda", "cudnn")
+NEXT_BOOT_FACTS = ("next boot kernel", "next boot module")
+
+# (environment, framework, GPU id).
+VerdictKey = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Judged:
+    snapshot: Snapshot
+
+    @cached_property
+    def verdicts(self) -> list[Verdict]:
+        return judge(self.snapshot)
+
+    @cached_property
+    def environments(self) -> dict[str, Environment]:
+        return {environment.path: environment for environment in self.snapshot.environments}
+
+    @cached_property
+    def gpu_verdicts(self) -> list[Verdict]:
+        """A verdict on each GPU and its driver alone. `verdicts` has these only at times."""
+        return judge_gpus(self.snapshot)
+
+    @cached_property
+    def by_key(self) -> dict[VerdictKey, Verdict]:
+        """Every environment's verdicts, then every GPU's."""
+        on_environments = (verdict for verdict in self.verdicts if verdict.environment)
+        return {key_of(verdict): verdict for verdict in (*on_environments, *self.gpu_verdicts)}
+
+    @cached_property
+    def by_environment(self) -> dict[str, dict[str, list[Verdict]]]:
+        """By path, and then by framework."""
+        grouped: dict[str, dict[str, list[Verdict]]] = {}
+        for (path, framework, _), verdict in self.by_key.items():
+            grouped.setdefault(path, {}).setdefault(framework, []).append(verdict)
+        return grouped
+
+    def successors(self, key: VerdictKey) -> list[Verdict]:
+        """What has become of another Snapshot's verdict. If its GPU is gone,
+        those on the others."""
+        environment, framework, gpu_id = key
+        if same_key := self.by_key.get(key):
+            return [same_key]
+        frameworks = self.by_environment.get(environment, {})
+        same = frameworks.get(framework) or frameworks.get("", [])
+        return [verdict for verdict in same if verdict.gpu_id == gpu_id] or same
+
+    def is_gone(self, key: VerdictKey) -> bool:
+        """Whether that framework or its environment was removed, and not merely left unread."""
+        return not self.successors(key) and self.was_read(key[0])
+
+    def was_read(self, path: str) -> bool:
+        """Whether all that is installed at this path is known, even if that is nothing."""
+        if environment := self.environments.get(path):
+            probes = [environment.probe, *(site.probe for site in environment.sites)]
+            return all(probe.state != Probe.UNREADABLE for probe in probes)
+        return self._lists_every_environment
+
+    @cached_property
+    def _lists_every_environment(self) -> bool:
+        is_full = any(gap.reason.startswith(_REPORT_IS_FULL) for gap in self.snapshot.not_scanned)
+        return self.snapshot.environments_probe.state == Probe.READ and not is_full
+
+    def lacks_gpu(self, earlier: "Judged", gpu_id: str) -> bool:
+        """That GPU has gone: it was neither moved to another slot nor replaced."""
+        then, now = present_gpus(earlier.snapshot), present_gpus(self.snapshot)
+        if len(now) >= len(then) or self.snapshot.gpus_probe.state == Probe.UNREADABLE:
+            return False
+        uuids = {gpu.uuid for gpu in now if gpu.uuid}
+        slots = {id_of(gpu) for gpu in now}
+        return any(id_of(gpu) == gpu_id not in slots and gpu.uuid not in uuids for gpu in then)
+
+
+def key_of(verdict: Verdict) -> VerdictKey:
+    return verdict.environment, verdict.framework, verdict.gpu_id
+
+
+def changed_verdicts(before: Judged, after: Judged) -> list[Verdict]:
+    """Those of `after` whose status is not what it was, each with `was`.
+
+    A verdict on a GPU alone counts if either side shows it, so that its recovery is a change too.
+    """
+    shown = {key_of(verdict): verdict for verdict in after.verdicts}
+    for earlier in before.verdicts:
+        if not earlier.environment and (verdict := after.by_key.get(key_of(earlier))):
+            shown.setdefault(key_of(verdict), verdict)
+    changed = []
+    for key, verdict in shown.items():
+        predecessors = before.successors(key)
+        if predecessors and all(earlier.status != verdict.status for earlier in predecessors):
+            changed.append(with_was(verdict, predecessors[0].status))
+    return changed
+
+
+def with_was(verdict: Verdict, was: str) -> Verdict:
+    copy = Verdict()
+    copy.CopyFrom(verdict)
+    copy.was = was
+    return copy
+
+
+def changes(before: Judged, after: Judged, only: Collection[str] | None = None) -> list[Change]:
+    """The host's changes and each environment's, or those of the paths in `only`.
+
+    Those that are likeliest to have broken something come first.
+    """
+    chosen = sorted({*before.environments, *after.environments} if only is None else only)
+    found = host_changes(before.snapshot, after.snapshot)
+    for path in filter(None, chosen):
+        found += environment_changes(before, path, after, path)
+    failures = _new_failures(before, after, chosen) if len(found) > 1 else {}
+    return sorted(found, key=lambda change: -_suspicion(change, failures))
+
+
+def host_changes(before: Snapshot, after: Snapshot) -> list[Change]:
+    old, new = _host_facts(before), _host_facts(after)
+    # What could not be read has not changed for all we know.
+    if Probe.UNREADABLE in (before.driver.probe.state, after.driver.probe.state):
+        old, new = ({k: v for k, v in facts.items() if "driver" not in k} for facts in (old, new))
+    return [*_differences(old, new), *_next_boot_changes(before, after)]
+
+
+def environment_changes(
+    before: Judged, old_path: str, after: Judged, new_path: str
+) -> list[Change]:
+    old, new = before.environments.get(old_path), after.environments.get(new_path)
+    if old and new and Probe.UNREADABLE not in (old.probe.state, new.probe.state):
+        facts = ({}, {}) if old == new else (_environment_facts(old), _environment_facts(new))
+        folders = old_path, new_path
+        found = list(_differences(*facts, folders))
+        if not found and old != new and launches.only_jobs_expired(old, new):
+            found.append(Change(what="past job's variables", before="remembered", after="expired"))
+        verdicts = _of(before, old_path), _of(after, new_path)
+        found += _loaded_differences(*verdicts, folders, bool(found))
+    else:
+        found = list(_differences({"environment": _summary(old)}, {"environment": _summary(new)}))
+    for change in found:
+        change.environment = new_path
+    return found
+
+
+def change_text(change: Change) -> str:
+    where = f" in {change.environment}" if change.environment else ""
+    return f"{change.what}: {change.before or 'none'} -> {change.after or 'none'}{where}"
+
+
+def transaction_text(transaction: Transaction) -> str:
+    user = f", run by {transaction.user}" if transaction.user else ""
+    return f"by {transaction.tool}{user}: {transaction.command}"
+
+
+def _differences(
+    old: Mapping[str, str], new: Mapping[str, str], folders: tuple[str, str] = ("", "")
+) -> Iterator[Change]:
+    """`folders` are the two environments' own. The same place in each is no difference."""
+    for key in {**old, **new}:
+        if new.get(key, "") not in (was := old.get(key, ""), was.replace(*folders)):
+            what = key.partition("\0")[0]
+            yield Change(what=what, before=old.get(key) or None, after=new.get(key) or None)
+
+
+def _host_facts(snapshot: Snapshot) -> dict[str, str]:
+    driver = snapshot.driver
+    return {
+        "driver": driver.library_version,
+        "kernel module": driver.module_version,
+        "driver state": _DRIVER_STATES.get(driver.nvml, ""),
+        "kernel": snapshot.host.kernel,
+        "os": snapshot.host.os_version,
+        "cpu": snapshot.host.cpu_model,
+        **{
+            f"gpu\0{id_of(gpu)}": name_of(gpu) + (" (lost)" if gpu.lost else "")
+            for gpu in snapshot.gpus
+        },
+        **{
+            f"cuda toolkit\0{toolkit.path}": f"{toolkit.version} at {toolkit.path}".strip()
+            for toolkit in snapshot.system.toolkits
+        },
+    }
+
+
+def _next_boot_changes(before: Snapshot, after: Snapshot) -> Iterator[Change]:
+    old, new = before.next_boot, after.next_boot
+    if not old.probe.state == new.probe.state == Probe.READ:
+        return
+    kernel, module = NEXT_BOOT_FACTS
+    yield from _differences({kernel: old.kernel}, {kernel: new.kernel})
+    was_read = {old.module_probe.state, new.module_probe.state} <= {Probe.READ, Probe.ABSENT}
+    modules = _next_module(old), _next_module(new)
+    # An upgrade of the driver that replaces its module on disk is one change, not two.
+    if was_read and modules != (before.driver.library_version, after.driver.library_version):
+        yield from _differences({module: modules[0]}, {module: modules[1]})
+
+
+def _next_module(boot: NextBoot) -> str:
+    if boot.module_probe.state == Probe.ABSENT:
+        return ""
+    unsigned = boot.HasField("module_is_signed") and not boot.module_is_signed
+    note = " (unsigned)" if unsigned and boot.signatures_are_enforced else ""
+    return f"{boot.module_version or 'installed'}{note}"
+
+
+def _new_failures(before: Judged, after: Judged, chosen: Iterable[str]) -> dict[str, set[str]]:
+    """The words of the findings that newly fail, by path. "" has those of the whole host."""
+    words: dict[str, set[str]] = {}
+    texts: dict[str, set[str]] = {}
+    for path in {"", *chosen}:
+        for verdicts in after.by_environment.get(path, {}).values():
+            for verdict in verdicts:
+                earlier = before.successors(key_of(verdict))
+                if verdict.status in FAILING and earlier and earlier[0].status != verdict.status:
+                    worst = verdict.findings[0]
+                    subject = worst.cause.partition("-")[0]
+                    texts.setdefault(path, set()).update([f"cause:{subject}", worst.summary])
+                    texts[path].update(worst.evidence)
+    for path, lines in texts.items():
+        words[path] = set(re.findall(r"(?:cause:)?\w(?:[\w.+-]*\w)?", " ".join(lines).lower()))
+    return words | {"": set().union(*words.values())} if words else {}
+
+
+def _suspicion(change: Change, failures: Mapping[str, set[str]]) -> int:
+    """How much the findings that newly fail speak of this change. 0 where nothing does."""
+    words = failures.get(change.environment)
+    if not words or change.what in NEXT_BOOT_FACTS:
+        return 0
+    what = change.what.lower()
+    is_the_subject = any(f"cause:{part}" in words for part in re.findall(r"[a-z]+", what))
+    is_named = what in words or change.after.lower() in words
+    if what in DERIVED:
+        return 1 + is_the_subject
+    return 1 + 2 * is_the_subject + is_named
+
+
+def _summary(environment: Environment | None) -> str:
+    if not environment:
+        return ""
+    if environment.probe.state == Probe.UNREADABLE:
+        return "unreadable"
+    builds = (build for site in environment.sites for build in site.builds)
+    return ", ".join(f"{build.framework} {build.version}" for build in builds)
+
+
+def _environment_facts(environment: Environment) -> dict[str, str]:
+    launch = launches.activated(environment)
+    sites = launches.Imports(environment, launch).sites
+    packages = [
+        *environment.conda_packages,
+        *(p for site in reversed(sites) for p in site.packages),
+    ]
+    return {
+        "python": environment.python_version,
+        **{package.name: package.version for package in packages},
+        **{name: value or "''" for name, value in launch.variables.items() if name != "PATH"},
+        "PATH": _cuda_on_path(environment, launch),
+    }
+
+
+def _cuda_on_path(environment: Environment, launch: launches.Launch) -> str:
+    """On Windows PATH chooses the libraries. Its other entries change all the time."""
+    entries = dll_path_of(launch.variables.get("PATH", ""))
+    others = (one for one in entries if not paths.is_under(one, environment.path))
+    is_windows = launches.os_of(environment) == "windows"
+    return ";".join(one for one in others if is_windows and re.search("cuda|cudnn", one, re.I))
+
+
+def _of(judged: Judged, path: str) -> dict[str, Verdict]:
+    return {name: verdicts[-1] for name, verdicts in judged.by_environment.get(path, {}).items()}
+
+
+def _loaded_differences(
+    before: Mapping[str, Verdict],
+    after: Mapping[str, Verdict],
+    folders: tuple[str, str],
+    is_explained: bool,
+) -> list[Change]:
+    """What the loader now picks. A file can change with no package or variable changing."""
+    found: dict[str, Change] = {}
+    for framework in sorted(before.keys() & after.keys()):
+        old, new = before[framework], after[framework]
+        versions = [{"cuda": one.cuda_version, "cudnn": one.cudnn_version} for one in (old, new)]
+        found |= {change.what: change for change in _differences(versions[0], versions[1])}
+        if not is_explained:
+            files = _differences(dict(sorted(old.libraries.items())), new.libraries, folders)
+            found |= {change.what: change for change in list(files)[:_MAX_FILES]}
+    return list(found.values())

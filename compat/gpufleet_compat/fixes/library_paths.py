@@ -1,0 +1,38 @@
+"""Letting a build reach libraries that lie where its loader does not look."""
+
+import re
+from collections.abc import Sequence
+
+from gpufleet_compat.fixes import commands
+from gpufleet_compat.loader.glibc import LIBRARY_PATH, Loaded
+from gpufleet_compat.stack import Stack
+from gpufleet_proto import paths
+
+_PLAIN_NAME = re.compile(r"lib\w+\.so[.\d]*")
+
+
+def file_patterns(supplied: Sequence[Loaded], folder: str) -> list[str]:
+    if re.search(r"/nvidia/\w+/lib$", folder):
+        return ["*.so*"]
+    names = [one.library.name for one in supplied if one.folder == folder]
+    plain = [name for name in names if _PLAIN_NAME.fullmatch(name)]
+    return list(dict.fromkeys(re.sub(r"^libcudnn\w*", "libcudnn*", name) for name in plain))
+
+
+def reach(stack: Stack, sources: dict[str, list[str]]) -> list[str]:
+    """Links in a folder of its own work in every shell and kernel, and touch no other program."""
+    if not sources:
+        return []
+    site = paths.parent(stack.build.path)
+    caller = stack.load.caller.library
+    own = [f for f in caller.runpath or caller.rpath if f == paths.parent(caller.path)]
+    if not own or not own[0].startswith(site) or not all(sources.values()):
+        return commands.export_on_activation(stack, LIBRARY_PATH, ":".join(sources), prepend=True)
+    pips = {
+        f: m[1] for f in sources if (m := re.fullmatch(rf"{re.escape(site)}/nvidia/(\w+)/lib", f))
+    }
+    links = [commands.link_into(own[0], f, p) for f, p in sources.items() if f not in pips]
+    if pips:
+        pattern = f"{commands.one_of(sorted(pips.values()))}/lib/*.so*"
+        links.append(commands.link_into(own[0], f"{site}/nvidia", [pattern]))
+    return links

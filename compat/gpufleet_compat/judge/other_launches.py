@@ -1,0 +1,84 @@
+"""What a running job or a Jupyter kernel adds to the verdict after activation."""
+
+from collections.abc import Iterator
+from datetime import datetime, timezone
+from typing import cast
+
+from gpufleet_compat.fixes import commands
+from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.judge.stack import judge_stack
+from gpufleet_compat.model.findings import Fix, finding, fix_of
+from gpufleet_compat.model.status import WORKING, Cause, rank
+from gpufleet_compat.stack import Stack
+from gpufleet_proto import paths
+from gpufleet_proto.facts_pb2 import VariableSource
+from gpufleet_proto.variables import JOB_LIFETIME_DAYS
+from gpufleet_proto.verdicts_pb2 import Finding, Verdict
+
+_YEAR_3000 = 32_503_680_000
+
+
+def as_it_is_run(after_activation: Verdict, seen: list[Stack], machine: Machine) -> Verdict:
+    """People also set variables by hand or in job scripts. A process shows what they set."""
+    judged = [(judge_stack(stack, machine), stack.launch.sources[0]) for stack in seen]
+    if not judged:
+        return after_activation
+    best, job = max(judged, key=lambda pair: (rank(pair[0].status), pair[1].seen_at))
+    if best.status not in WORKING and after_activation.status != "unknown":
+        return after_activation
+    worst, which = after_activation.findings[0], f"a job {_when_seen(job)}"
+    if best.status not in WORKING:
+        for found in best.findings:
+            found.evidence.append(f"This goes by the variables of {which}.")
+    elif after_activation.status in ("broken", "unknown"):
+        alone = "not" if after_activation.status == "broken" else "perhaps not"
+        summary = f"It works as {which} was started, but {alone} by activation alone: "
+        notice = _notice(worst, summary + worst.summary, fix_of(worst))
+        if job.seen_at:
+            notice.evidence.append(f"A job counts for {JOB_LIFETIME_DAYS} days after it was seen.")
+        best.findings.append(notice)
+    return best
+
+
+def _when_seen(job: VariableSource) -> str:
+    if not 0 < job.seen_at < _YEAR_3000:
+        return "of unknown date"
+    return f"seen on {datetime.fromtimestamp(job.seen_at, timezone.utc):%Y-%m-%d}"
+
+
+def kernel_notices(activated: Stack, kernels: list[Stack], machine: Machine) -> Iterator[Finding]:
+    for kernel in kernels:
+        verdict = judge_stack(kernel, machine)
+        if verdict.status != "broken":
+            continue
+        spec = kernel.launch.sources[-1].origin
+        name = paths.name(paths.parent(spec))
+        wanted = {
+            variable: value
+            for variable, value in sorted(activated.launch.variables.items())
+            if kernel.launch.variables.get(variable) != value
+            if variable != "PATH" or activated.loads_dlls
+        }
+        words = [
+            commands.python_of(activated.environment),
+            "-m",
+            "ipykernel",
+            "install",
+            "--user",
+            f"--name={name}",
+        ]
+        words += [word for pair in wanted.items() for word in ("--env", *pair)]
+        worst = verdict.findings[0]
+        yield _notice(
+            worst,
+            f"It works after activation, but its Jupyter kernel {name} would not: {worst.summary}",
+            commands.fix(
+                f"Give the kernel, in {spec}, the variables that activation sets.",
+                commands.line(activated, words),
+            ),
+        )
+
+
+def _notice(cause: Finding, summary: str, fix: Fix) -> Finding:
+    same = cast(Cause, cause.cause)
+    return finding("ok", same, summary, evidence=cause.evidence, symptom=cause.symptom, fix=fix)

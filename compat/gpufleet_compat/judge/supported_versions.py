@@ -1,0 +1,56 @@
+"""The driver, CUDA and cuDNN that would suit a build and a GPU."""
+
+from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.fixes.version_ranges import cuda_wanted, cudnn_wanted
+from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.model.versions import minor_of, numbers, older
+from gpufleet_compat.rules.driver_library import driver_needed
+from gpufleet_compat.stack import Stack
+
+
+def what_would_work(stack: Stack, machine: Machine) -> dict[str, str]:
+    row = stack.needs.row
+    brings_its_own = row and (row.bundled or stack.framework.name == "torch")
+    suitable = {
+        "driver": _drivers(stack, machine),
+        "cuda": "any: it brings its own" if brings_its_own else _toolkits(stack, machine),
+        "cudnn": "any: it brings its own" if brings_its_own else _cudnns(stack, machine),
+        "python": f"{row.pythons[0]} to {row.pythons[-1]}" if row and row.pythons else None,
+    }
+    return {key: value for key, value in suitable.items() if value}
+
+
+def _toolkits(stack: Stack, machine: Machine) -> str:
+    """What compiles every program also needs a toolkit whose ptxas knows the GPU."""
+    wanted = cuda_wanted(stack)
+    ptxas = nvidia.ptxas_range(machine.capability or "")
+    oldest, newest = wanted.split(" to ")[0], wanted.split(" to ")[-1]
+    if stack.needs.compiles != "always" or not ptxas or not older(oldest, ptxas[0]):
+        return wanted
+    if older(newest, ptxas[0]):
+        return f"{wanted}, with the ptxas of CUDA {ptxas[0]} or later"
+    return newest if newest == ptxas[0] else f"{ptxas[0]} to {newest}"
+
+
+def _cudnns(stack: Stack, machine: Machine) -> str | None:
+    needs = stack.needs
+    if not needs.cudnn:
+        return None
+    wanted = cudnn_wanted(stack, machine)
+    # Where one Python's wheel takes an older cuDNN, advice for any Python must not rely on that.
+    if needs.row and needs.row.cudnn and not stack.environment.python_version:
+        lenient, usual = (minor_of(one) for one in (needs.cudnn, needs.row.cudnn))
+        return wanted.replace(lenient, usual, 1) if older(lenient, usual) else wanted
+    return wanted
+
+
+def _drivers(stack: Stack, machine: Machine) -> str | None:
+    minimum, _ = driver_needed(stack, machine)
+    architecture = nvidia.architecture(machine.capability or "")
+    if not minimum or not architecture:
+        return minimum and f"{minimum} or later"
+    minimum = max(minimum, str(architecture.first_branch), key=numbers)
+    last = architecture.last_branch
+    if last and nvidia.branch_of(minimum) > last:
+        return f"none: it needs {minimum}, and this GPU's last branch is {last}"
+    return f"{minimum} to branch {last}" if last else f"{minimum} or later"

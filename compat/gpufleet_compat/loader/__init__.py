@@ -1,0 +1,1 @@
+"""The dynamic loaders of Linux and Windows, replayed over facts."""

@@ -1,0 +1,206 @@
+"""glibc's dynamic loader, replayed over facts.
+
+For each name, in order: a library already loaded, as by LD_PRELOAD; the RPATH of the caller, of
+what loaded it, and of the executable, unless the caller has a RUNPATH; LD_LIBRARY_PATH; the
+caller's own RUNPATH; ld.so.cache; the default folders. A library opened with `dlopen` inherits
+only the executable's.
+"""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from gpufleet_compat.catalogue.nvidia import as_spelt
+from gpufleet_proto import paths
+from gpufleet_proto.facts_pb2 import Environment, Folder, Library, Probe, SystemLibraries
+from gpufleet_proto.variables import UNKNOWABLE
+
+LIBRARY_PATH = "LD_LIBRARY_PATH"
+PRELOAD = "LD_PRELOAD"
+CACHE = "ld.so.cache"
+
+
+@dataclass(frozen=True)
+class Loaded:
+    library: Library
+    # The folder, as the search path spells it, and which search path that was.
+    folder: str = ""
+    via: str = ""
+    needed_by: "Loaded | None" = None
+    # Places ahead of it in the search that could not be read.
+    doubts: tuple[str, ...] = ()
+
+    @property
+    def was_read(self) -> bool:
+        """If not, where it looks is not known, so nothing that it opens can be called missing."""
+        return self.library.probe.state != Probe.UNREADABLE
+
+
+@dataclass(frozen=True)
+class Missing:
+    name: str
+    caller: Library
+    # It is linked, so the import fails. Otherwise the framework does without the GPU.
+    fails_import: bool
+    doubts: tuple[str, ...]
+    # On Windows, the kinds of place that were searched, since those depend on the call.
+    searched: tuple[str, ...] = ()
+
+
+class Files:
+    """The libraries that one environment could see, by folder and name."""
+
+    def __init__(self, system: SystemLibraries, environment: Environment) -> None:
+        self.system = system
+        self.folders: list[Folder] = [*environment.folders, *system.folders]
+        self.libraries = {
+            (folder.path.rstrip("/"), as_spelt(library.name)): library
+            for folder in self.folders
+            for library in folder.libraries
+        }
+        self.preloads = {library.path: library for library in environment.preloads}
+        self.cached = {library.name: library for library in reversed(system.cache)}
+        self.unreadable = {
+            paths.key(folder.path): folder.probe.detail
+            for folder in self.folders
+            if folder.probe.state == Probe.UNREADABLE
+        }
+
+    @cached_property
+    def by_folder(self) -> dict[str, dict[str, Library]]:
+        """By `paths.key` of the folder, and then by name."""
+        found: dict[str, dict[str, Library]] = {}
+        for (folder, name), library in self.libraries.items():
+            found.setdefault(paths.key(folder), {})[name] = library
+        return found
+
+    def copies(self, name: str) -> list[tuple[str, Library]]:
+        """Wherever they lie; the environment's own first."""
+        name = as_spelt(name)
+        return [(key[0], library) for key, library in self.libraries.items() if key[1] == name]
+
+
+class Process:
+    def __init__(self, files: Files, executable: Library, library_path: Sequence[str]) -> None:
+        self.files = files
+        self.executable = executable
+        self.library_path = list(library_path)
+        self.loaded: dict[str, Loaded] = {}
+        self.missing: dict[str, Missing] = {}
+        # In memory from the start. Each joins `loaded` once the framework asks for its name.
+        self.preloaded: dict[str, Loaded] = {}
+        self._preload_doubts: tuple[str, ...] = ()
+
+    def anew(self) -> "Process":
+        """Return this process as it was when it started."""
+        fresh = Process(self.files, self.executable, self.library_path)
+        fresh.preloaded, fresh._preload_doubts = self.preloaded, self._preload_doubts
+        return fresh
+
+    def preload(self, entries: Sequence[str]) -> None:
+        """Load LD_PRELOAD's entries, and then what they need. One that is not there is skipped."""
+        start, doubts = self.anew(), []
+        for entry in entries:
+            library = self._preload_named(entry)
+            if library and library.probe.state == Probe.UNREADABLE:
+                doubts.append(library.probe.detail)
+            elif library:
+                opened = Loaded(library, paths.parent(library.path), PRELOAD, None, tuple(doubts))
+                start.loaded.setdefault(library.name, opened)
+        start._add_dependencies(list(start.loaded.values()), at_import=True)
+        self.preloaded, self._preload_doubts = start.loaded, tuple(doubts)
+        # Python itself does not start without these.
+        self.missing.update(start.missing)
+
+    def _preload_named(self, entry: str) -> Library | None:
+        files = self.files
+        if entry in files.preloads or "/" in entry:
+            return files.preloads.get(entry)
+        program = Loaded(self.executable)
+        folders = [folder for folder, _ in self.search_path(program)]
+        copies = [files.preloads.get(f"{folder.rstrip('/')}/{entry}") for folder in folders]
+        copies.append(files.cached.get(entry))
+        copies += [files.preloads.get(f"{path}/{entry}") for path in files.system.default_folders]
+        return next(filter(None, copies), None)
+
+    def open_file(self, library: Library, *, at_import: bool = True) -> Loaded:
+        """`dlopen` with a path."""
+        folder = paths.parent(library.path)
+        opened = Loaded(
+            library, folder, "a path in the framework's code", None, self._preload_doubts
+        )
+        opened = self.preloaded.get(library.name, opened)
+        if library.name not in self.loaded:
+            self._add(library.name, opened, at_import)
+        return self.loaded[library.name]
+
+    def open_name(self, name: str, caller: Loaded) -> Loaded | None:
+        """`dlopen` with a bare name."""
+        if name not in self.loaded and (found := self._find(name, caller, at_import=False)):
+            self._add(name, replace(found, needed_by=None), False)
+        return self.loaded.get(name)
+
+    def would_miss(self, name: str, caller: Loaded) -> Missing | None:
+        """What `open_name` would lack. Nothing is loaded."""
+        trial = self.anew()
+        trial.open_name(name, caller)
+        return trial.missing.get(name)
+
+    def search_path(self, caller: Loaded) -> Iterator[tuple[str, str]]:
+        """(folder, which search path names it), up to the cache."""
+        if not caller.library.has_runpath:
+            link: Loaded | None = caller
+            while link:
+                yield from _rpath(link.library)
+                link = link.needed_by
+            yield from _rpath(self.executable)
+        yield from ((folder, LIBRARY_PATH) for folder in self.library_path)
+        for folder in caller.library.runpath:
+            yield folder, f"the RUNPATH of {caller.library.name}"
+
+    def _add(self, name: str, opened: Loaded, at_import: bool) -> None:
+        self.loaded[name] = opened
+        self._add_dependencies([opened], at_import)
+
+    def _add_dependencies(self, callers: list[Loaded], at_import: bool) -> None:
+        queue = deque(callers)
+        while queue:
+            caller = queue.popleft()
+            for needed in caller.library.needed:
+                if needed not in self.loaded and (found := self._find(needed, caller, at_import)):
+                    self.loaded[needed] = found
+                    queue.append(found)
+
+    def _find(self, name: str, caller: Loaded, at_import: bool) -> Loaded | None:
+        if name in self.preloaded:
+            return self.preloaded[name]
+        files, doubts = self.files, list(self._preload_doubts)
+        defaults = [(folder, "the default folders") for folder in files.system.default_folders]
+        for folder, via in [*self.search_path(caller), ("", CACHE), *defaults]:
+            if via == CACHE:
+                library = files.cached.get(name)
+                folder = paths.parent(library.path) if library else ""
+                if files.system.probe.state in (Probe.UNREADABLE, Probe.NOT_COLLECTED):
+                    doubts.append(f"{CACHE} was not read: {files.system.probe.detail}")
+            else:
+                library = files.libraries.get((folder.rstrip("/"), name))
+            if library:
+                return Loaded(library, folder, via, caller, tuple(doubts))
+            if UNKNOWABLE in folder:
+                doubts.append(f"part of {via} cannot be told by reading")
+            elif folder.rstrip("/") in files.unreadable:
+                doubts.append(files.unreadable[folder.rstrip("/")])
+        self.missing.setdefault(name, Missing(name, caller.library, at_import, tuple(doubts)))
+        return None
+
+
+def _rpath(library: Library) -> Iterator[tuple[str, str]]:
+    if not library.has_runpath:
+        yield from ((folder, f"the RPATH of {library.name}") for folder in library.rpath)
+
+
+def library_path_of(value: str) -> list[str]:
+    """Relative and empty entries depend on where a program is started, so they find nothing."""
+    entries = value.replace(";", ":").split(":")
+    return [entry for entry in entries if entry.startswith("/") or UNKNOWABLE in entry]

@@ -1,0 +1,156 @@
+"""Windows' loader, replayed over facts.
+
+A DLL that is already loaded is used again, and names match in any letter case. Where the rest are
+looked for depends on the call that started the load, and holds for all that it imports.
+"""
+
+import ntpath
+import re
+from collections import deque
+from collections.abc import Sequence
+
+from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.loader.glibc import Files, Loaded, Missing, Process
+from gpufleet_compat.model.versions import older
+from gpufleet_proto import paths
+from gpufleet_proto.facts_pb2 import Environment, Library, Probe
+from gpufleet_proto.variables import UNKNOWABLE, entries_in
+
+PATH = "PATH"
+APPLICATION = "python.exe's folder"
+SYSTEM = "Windows' own folders"
+OWN_FOLDER = "the framework's own folder"
+ADDED = "os.add_dll_directory"
+ZLIB = "zlibwapi.dll"
+
+_VISUAL_CPP = re.compile(r"(msvcp|vcruntime|concrt|vcomp|libomp)140[\w.]*\.dll")
+# Other delay imports, such as the profiler's, may never be called.
+_USED_BY_EVERY_JOB = ("cudart", "cublas", "cudnn", "zlibwapi")
+
+# Each folder, with the reason why it is searched.
+Order = list[tuple[str, str]]
+
+
+def is_visual_cpp(name: str) -> bool:
+    return _VISUAL_CPP.fullmatch(name) is not None
+
+
+def dll_path_of(value: str) -> list[str]:
+    """cmd takes the quotes off an entry. The loader does not, so it finds nothing there."""
+    return [
+        ntpath.normpath(entry)
+        for entry in entries_in(value, "windows")
+        if (paths.is_windows(entry) and '"' not in entry) or UNKNOWABLE in entry
+    ]
+
+
+def application_folder(environment: Environment) -> str:
+    """From 3.7.2, a venv's python.exe only starts that of the Python that made it."""
+    interpreter = environment.interpreter
+    is_a_copy = environment.kind == "venv" and older(environment.python_version, "3.7.2")
+    return paths.parent(
+        interpreter.path if is_a_copy else interpreter.real_path or interpreter.path
+    )
+
+
+def is_from_store(environment: Environment) -> bool:
+    """The Store's Python is a packaged program, and Windows searches no PATH for those."""
+    places = f"{environment.interpreter.real_path}|{environment.interpreter.path}"
+    return bool(
+        re.search(r"\\windowsapps\\", places, re.IGNORECASE)
+        or re.search(r"\\packages\\pythonsoftwarefoundation\.", environment.path, re.IGNORECASE)
+    )
+
+
+class DllProcess(Process):
+    def __init__(self, files: Files, environment: Environment, path: Sequence[str]) -> None:
+        super().__init__(files, environment.interpreter, path)
+        self._is_from_store = is_from_store(environment)
+        self._searches_path_for_python = older(environment.python_version, "3.8")
+        application = application_folder(environment)
+        self._application = [] if self._is_from_store else [(application, APPLICATION)]
+        self._system = [(folder, SYSTEM) for folder in files.system.default_folders or [""]]
+        self.added: list[str] = []
+        # conda's Python does this as it starts, activated or not.
+        if application and environment.kind in ("conda", "venv"):
+            searched = self.library_path if self._searches_path_for_python else self.added
+            searched.insert(0, paths.join(application, "Library/bin"))
+        # Python cannot start without the first. The Store's folder cannot be listed.
+        for name in ["vcruntime140.dll", *["vcruntime140_1.dll"] * self._is_from_store]:
+            self.loaded[name] = Loaded(Library(name=name), application, APPLICATION)
+
+    def standard_order(self) -> Order:
+        """LoadLibrary with a bare name, as C code calls it, whatever the Python."""
+        return [*self._application, *self._system, *self._path()]
+
+    def restricted_order(self, own_folder: str = "") -> Order:
+        added = [(folder, ADDED) for folder in self.added]
+        own = [(own_folder, OWN_FOLDER)] if own_folder else []
+        return [*own, *self._application, *added, *self._system[:1]]
+
+    def import_extension(self, extension: Library) -> Loaded:
+        folder = paths.parent(extension.path)
+        before_38 = [(folder, OWN_FOLDER), *self._system, *self._path()]
+        order = before_38 if self._searches_path_for_python else self.restricted_order(folder)
+        return self.open_path(extension, order)
+
+    def open_with_ctypes(self, name: str, caller: Loaded) -> None:
+        order = self.standard_order() if self._searches_path_for_python else self.restricted_order()
+        self._open(name, caller, order, at_import=True)
+
+    def open_path(self, library: Library, order: Order) -> Loaded:
+        name = nvidia.as_spelt(library.name)
+        if name not in self.loaded:
+            opened = Loaded(library, paths.parent(library.path), "a path in the framework's code")
+            self._add_with_imports(name, opened, order, at_import=True)
+        return self.loaded[name]
+
+    def open_name(self, name: str, caller: Loaded) -> Loaded | None:
+        return self._open(name, caller, self.standard_order(), at_import=False)
+
+    def open_delay_imports(self) -> None:
+        for caller in list(self.loaded.values()):
+            for name in caller.library.delay_needed:
+                if name.lower().startswith(_USED_BY_EVERY_JOB):
+                    self.open_name(name, caller)
+
+    def _path(self) -> Order:
+        return [] if self._is_from_store else [(folder, PATH) for folder in self.library_path]
+
+    def _open(self, name: str, caller: Loaded, order: Order, at_import: bool) -> Loaded | None:
+        name = nvidia.as_spelt(name)
+        if name not in self.loaded and (found := self._search(name, caller, order, at_import)):
+            self._add_with_imports(name, found, order, at_import)
+        return self.loaded.get(name)
+
+    def _add_with_imports(self, name: str, opened: Loaded, order: Order, at_import: bool) -> None:
+        self.loaded[name] = opened
+        queue = deque([opened])
+        while queue:
+            caller = queue.popleft()
+            for needed in map(nvidia.as_spelt, caller.library.needed):
+                if needed not in self.loaded:
+                    if found := self._search(needed, caller, order, at_import):
+                        self.loaded[needed] = found
+                        queue.append(found)
+
+    def _search(self, name: str, caller: Loaded, order: Order, at_import: bool) -> Loaded | None:
+        files = self.files
+        doubts: list[str] = []
+        for folder, via in order:
+            key = paths.key(folder)
+            if library := files.by_folder.get(key, {}).get(name):
+                return Loaded(library, folder, via, caller, tuple(doubts))
+            if via == SYSTEM and files.system.probe.state in (
+                Probe.UNREADABLE,
+                Probe.NOT_COLLECTED,
+            ):
+                doubts.append(f"System32 was not read: {files.system.probe.detail}")
+            elif UNKNOWABLE in folder:
+                doubts.append(f"part of {PATH} cannot be told by reading")
+            elif key in files.unreadable:
+                doubts.append(files.unreadable[key])
+        searched = tuple(dict.fromkeys(via for _, via in order))
+        missing = Missing(name, caller.library, at_import, tuple(doubts), searched)
+        self.missing.setdefault(name, missing)
+        return None

@@ -1,0 +1,52 @@
+"""How a finding and its fix are put together."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gpufleet_compat.model.status import Cause, Status
+from gpufleet_proto.verdicts_pb2 import Finding
+
+
+@dataclass(frozen=True)
+class Fix:
+    advice: str
+    commands: tuple[str, ...] = ()
+
+
+TRY_IT = Fix("Run it, to be sure: gpufleet verify, with the environment's path.")
+
+
+def finding(
+    status: Status,
+    cause: Cause,
+    summary: str,
+    *,
+    evidence: Iterable[str],
+    symptom: str,
+    fix: Fix,
+) -> Finding:
+    return Finding(
+        status=status,
+        cause=cause,
+        summary=summary,
+        evidence=list(dict.fromkeys(evidence)),
+        symptom=symptom,
+        fix="\n".join([fix.advice, *fix.commands]),
+        commands=fix.commands,
+        docs=f"docs/causes.md#{cause}",
+    )
+
+
+def unknown(summary: str, *evidence: str, cause: Cause = "undetermined", fix: Fix) -> Finding:
+    """A needed fact could not be read. `cause` is what that fact would have ruled in or out."""
+    symptom = "None is known: it may well work."
+    return finding("unknown", cause, summary, evidence=evidence, symptom=symptom, fix=fix)
+
+
+def advice_of(found: Finding) -> str:
+    """Its fix, less the commands."""
+    return found.fix.removesuffix("\n".join(found.commands)).strip()
+
+
+def fix_of(found: Finding) -> Fix:
+    return Fix(advice_of(found), tuple(found.commands))

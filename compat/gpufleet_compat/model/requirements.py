@@ -1,0 +1,30 @@
+"""What a package says that it requires."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from gpufleet_compat.model.versions import numbers
+
+
+def parsed(requirements: Sequence[str]) -> Iterator[Requirement]:
+    """Shared between callers, who must not change them."""
+    return filter(None, map(_requirement, requirements))
+
+
+@lru_cache(maxsize=4096)
+def _requirement(text: str) -> Requirement | None:
+    try:
+        return Requirement(text)
+    except (InvalidRequirement, RecursionError):
+        return None
+
+
+def lowest_allowed(requirements: Sequence[str], name_part: str) -> str | None:
+    """The lower bound that a build puts on the first package with `name_part` in its name."""
+    for requirement in parsed(requirements):
+        if name_part in requirement.name:
+            bounds = [s.version for s in requirement.specifier if s.operator in ("==", ">=", "~=")]
+            return max(bounds, key=numbers, default=None)
+    return None

@@ -1,0 +1,101 @@
+"""Whether a framework would even try to use a GPU."""
+
+import re
+from collections.abc import Iterator
+
+from gpufleet_compat.fixes import commands
+from gpufleet_compat.fixes.other_builds import nearly_suiting, switch_build
+from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.model.findings import TRY_IT, Fix, finding, unknown
+from gpufleet_compat.model.versions import older
+from gpufleet_compat.stack import Stack
+from gpufleet_proto.variables import UNKNOWABLE
+from gpufleet_proto.verdicts_pb2 import Finding
+
+_DEVICES = "CUDA_VISIBLE_DEVICES"
+_PLATFORMS = "JAX_PLATFORMS"
+
+
+def is_gpu_build(stack: Stack, machine: Machine) -> Iterator[Finding]:
+    build = stack.build
+    if build.uses_cuda:
+        return
+    if not build.HasField("uses_cuda"):
+        why = f"Nothing that was read under {build.path} says."
+        yield unknown(f"Whether {stack.title} is a GPU build is not known.", why, fix=TRY_IT)
+        return
+    evidence = [f"{build.distribution} {build.version} was built without CUDA."]
+    if machine.os == "windows" and stack.framework.name == "torch":
+        evidence.append("On Windows, PyPI has only CPU builds of PyTorch.")
+    elif machine.os == "windows" and stack.framework.name == "tensorflow":
+        if not older(build.version, "2.11"):
+            evidence.append("On Windows, every TensorFlow from 2.11 is a CPU build.")
+    if stack.framework.name == "jax":
+        evidence = ["jaxlib has no CUDA code, and no CUDA plugin is installed."]
+    evidence += [
+        f"{other.name} {other.version} is installed too, but its files were written over."
+        for name in stack.framework.gpu_distributions
+        if name != build.distribution and stack.framework.name == "tensorflow"
+        if (other := stack.install.imports.package(name))
+        # There `tensorflow` holds no files, and only asks for this one.
+        if build.distribution != "tensorflow-intel"
+    ]
+    in_wsl = "Newer GPU builds exist only for Linux, which Windows runs under WSL 2."
+    newer = in_wsl if machine.os == "windows" and stack.framework.name != "torch" else ""
+    nearly = "" if machine.has_no_gpu else nearly_suiting(stack, machine)
+    none_suits = " ".join(
+        filter(None, ["No published GPU build suits this GPU, driver and Python.", nearly, newer])
+    )
+    yield finding(
+        "cpu-only",
+        "cpu-build",
+        f"This is a CPU build of {stack.title}.",
+        evidence=evidence,
+        symptom=stack.symptom("no-gpu"),
+        fix=Fix("Nothing: there is no GPU to use.")
+        if machine.has_no_gpu
+        else switch_build(stack, machine, otherwise=none_suits, alternatively=newer),
+    )
+
+
+def falls_back_to_cpu(stack: Stack, machine: Machine) -> Iterator[Finding]:
+    """Up to 0.4.30, JAX's CUDA plugin raises where there is no GPU."""
+    raises = stack.build.distribution.endswith("-plugin") and older(stack.build.version, "0.4.31")
+    if raises and machine.has_no_gpu and stack.launch.variables.get(_PLATFORMS) != "cpu":
+        steps = commands.export_on_activation(stack, _PLATFORMS, "cpu")
+        yield finding(
+            "broken",
+            "no-gpu",
+            f"With no GPU, {stack.title} fails instead of using the CPU.",
+            evidence=[f"{stack.build.distribution} is installed, and {_PLATFORMS} is not cpu."],
+            symptom="RuntimeError: Unable to initialize backend 'cuda'",
+            fix=commands.fix("Tell it to use the CPU.", *steps),
+        )
+
+
+def _hides_every_gpu(value: str, machine: Machine) -> bool:
+    """CUDA reads the list up to the first entry that names no device."""
+    first, gpus = value.partition(",")[0].strip(), machine.snapshot.gpus
+    if UNKNOWABLE in first or first.startswith("MIG-"):
+        return False
+    if first.startswith("GPU-"):
+        return all(gpu.uuid and not gpu.uuid.startswith(first) for gpu in gpus)
+    index = re.match(r"\+?[0-9]{1,9}", first)
+    return not index or int(index[0]) >= len(gpus)
+
+
+def gpu_is_visible(stack: Stack, machine: Machine) -> Iterator[Finding]:
+    """Choosing some GPUs is a job's own business. Hiding them all is a silent CPU run."""
+    value = stack.launch.variables.get(_DEVICES)
+    if value is not None and _hides_every_gpu(value, machine):
+        origin = stack.launch.origin_of(_DEVICES, value)
+        # cmd and PowerShell have no common way to unset it.
+        unset = () if machine.os == "windows" else (f"unset {_DEVICES}",)
+        yield finding(
+            "broken",
+            "no-gpu",
+            f"{_DEVICES} hides every GPU.",
+            evidence=[f"It is set to '{value}' by {origin}."],
+            symptom=stack.symptom("no-gpu"),
+            fix=Fix(f"Remove that setting from {origin}.", unset),
+        )

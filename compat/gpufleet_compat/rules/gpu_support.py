@@ -1,0 +1,84 @@
+"""Whether a build has code for a GPU."""
+
+from collections.abc import Iterator
+
+from gpufleet_compat.catalogue import gpu_code, nvidia
+from gpufleet_compat.fixes import commands
+from gpufleet_compat.fixes.other_builds import switch_build
+from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.model.findings import TRY_IT, Fix, finding, unknown
+from gpufleet_compat.model.versions import older
+from gpufleet_compat.stack import Stack
+from gpufleet_proto.facts_pb2 import Probe
+from gpufleet_proto.verdicts_pb2 import Finding
+
+_CACHE = "CUDA_CACHE_MAXSIZE"
+_CACHE_BYTES = str(4 << 30)
+
+
+def no_build_for_gpu(stack: Stack, machine: Machine) -> Fix:
+    python = stack.environment.python_version
+    on_python = f" on Python {python}" if python else ""
+    return switch_build(
+        stack,
+        machine,
+        otherwise=f"No published build suits this GPU and driver{on_python}. "
+        "Try another Python, NVIDIA's container, "
+        f"or a build from source for capability {machine.capability}.",
+    )
+
+
+def has_code_for_gpu(stack: Stack, machine: Machine) -> Iterator[Finding]:
+    needs, capability, gpu = stack.needs, machine.capability, machine.gpu
+    if not gpu or gpu.probe.state == Probe.ASSUMED:
+        return
+    if not capability:
+        summary = f"The compute capability of {machine.gpu_name} is not known."
+        yield unknown(summary, "Neither NVML nor its PCI id gives it.", fix=TRY_IT)
+        return
+    if needs.sass or needs.ptx:
+        fit = gpu_code.fit(capability, needs.sass, needs.ptx, needs.cuda)
+        code = (
+            f"It has machine code for {gpu_code.listed(needs.sass)}, "
+            f"and PTX for {gpu_code.listed(needs.ptx)}."
+        )
+    elif needs.compiles == "always":
+        last = (nvidia.ptxas_range(capability) or ("", None))[1]
+        fit = "gpu-too-old" if last and older(last, needs.cuda or "") else "machine-code"
+        code = f"It is built for CUDA {needs.cuda}, and the last to support this GPU is {last}."
+    else:
+        summary = f"The GPUs that {stack.title} was built for are not known."
+        yield unknown(summary, f"No header under {stack.build.path} lists them.", fix=TRY_IT)
+        return
+    evidence = [f"{machine.gpu_name} has compute capability {capability}.", code]
+    if fit in ("gpu-too-old", "gpu-too-new"):
+        summary = f"{machine.gpu_name} is too {fit.rpartition('-')[2]} for {stack.title}."
+        if gpu_code.is_tegra(capability):
+            summary = f"{stack.title} has no code for {machine.gpu_name}."
+            evidence.append("A Jetson runs only machine code for its exact capability.")
+        yield finding(
+            "broken",
+            "gpu-too-old" if fit == "gpu-too-old" else "gpu-too-new",
+            summary,
+            evidence=evidence,
+            symptom=stack.symptom(fit, capability=capability),
+            fix=no_build_for_gpu(stack, machine),
+        )
+    elif fit == "ptx" and needs.compiles != "always":
+        yield finding(
+            "degraded",
+            "ptx-jit",
+            f"{stack.title} has no machine code for {machine.gpu_name}, "
+            "so the driver compiles it first.",
+            evidence=evidence,
+            symptom=stack.symptom("ptx-jit"),
+            fix=_larger_cache(stack),
+        )
+
+
+def _larger_cache(stack: Stack) -> Fix:
+    """It works, so another build would be more change, and more risk, than this is worth."""
+    advice = "Let the driver keep what it compiles, so that only the first start is slow."
+    if stack.install.os == "windows":
+        return Fix(advice, (f"setx {_CACHE} {_CACHE_BYTES}",))
+    return commands.fix(advice, *commands.export_on_activation(stack, _CACHE, _CACHE_BYTES))

@@ -1,0 +1,91 @@
+"""The table of known failures, as findings."""
+
+from collections.abc import Iterator
+
+from packaging.requirements import Requirement
+
+from gpufleet_compat.catalogue import gpu_code
+from gpufleet_compat.catalogue.data_files import Row
+from gpufleet_compat.catalogue.known_failures import avx_failures, concerns_gpu, known_failures
+from gpufleet_compat.fixes import commands
+from gpufleet_compat.fixes.packages import replace_package
+from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.model.findings import TRY_IT, Fix, finding, unknown
+from gpufleet_compat.model.versions import satisfies
+from gpufleet_compat.rules.gpu_support import no_build_for_gpu
+from gpufleet_compat.rules.packages import where_from
+from gpufleet_compat.stack import Stack
+from gpufleet_proto.facts_pb2 import Probe
+from gpufleet_proto.verdicts_pb2 import Finding
+
+
+def cpu_has_its_instructions(stack: Stack, machine: Machine) -> Iterator[Finding]:
+    """What its code shows comes first: a build from source may or may not use AVX."""
+    host, build = machine.snapshot.host, stack.build
+    if host.architecture not in ("x86_64", ""):
+        return
+    rows = [row for row in _rows(stack) if "cpu_lacks" in row]
+    if build.HasField("uses_avx"):
+        rows = [*avx_failures(build.framework), *(one for one in rows if one["cpu_lacks"] != "avx")]
+        rows = rows if build.uses_avx else []
+    if host.cpu_flags_probe.state != Probe.READ:
+        was_tried = host.probe.state == Probe.READ or host.cpu_flags_probe.state == Probe.UNREADABLE
+        if rows and was_tried and not host.simulated:
+            summary = f"{stack.title} needs a CPU with {rows[0]['cpu_lacks']}."
+            why = f"The CPU's flags were not read. {host.cpu_flags_probe.detail}".strip()
+            yield unknown(summary, why, cause="cpu-instructions", fix=TRY_IT)
+        return
+    for row in rows:
+        if row["cpu_lacks"] not in host.cpu_flags:
+            steps = [commands.pip_install(stack, row["install"])] if "install" in row else []
+            lacks = f"{host.cpu_model or 'The CPU'} has no {row['cpu_lacks']} flag."
+            yield _finding(stack, row, lacks, commands.fix(row["advice"], *steps))
+
+
+def known_package_clashes(stack: Stack, _machine: Machine) -> Iterator[Finding]:
+    for row in _rows(stack):
+        if "package" in row:
+            clash = Requirement(row["package"])
+            copies = stack.install.imports.copies(clash.name)
+            name, _, value = row.get("unless_variable", "").partition("=")
+            spared = name and stack.launch.variables.get(name) == value
+            if copies and satisfies(copies[0][1].version, str(clash.specifier)) and not spared:
+                mend = replace_package(stack, Requirement(row["install"]))
+                yield _finding(stack, row, where_from(stack, *copies[0]), mend)
+
+
+def known_gpu_failures(stack: Stack, machine: Machine) -> Iterator[Finding]:
+    # Where it has no code for the GPU, how that code would fail is no news.
+    sass, ptx = stack.needs.sass, stack.needs.ptx
+    if (
+        sass
+        and gpu_code.fit(machine.capability or "0", sass, ptx, stack.needs.cuda) == "gpu-too-new"
+    ):
+        return
+    for row in _rows(stack):
+        if concerns_gpu(row, machine.capability):
+            card = f"{machine.gpu_name} has compute capability {machine.capability}."
+            yield _finding(stack, row, card, no_build_for_gpu(stack, machine))
+
+
+def _rows(stack: Stack) -> Iterator[Row]:
+    return known_failures(
+        stack.framework.name,
+        stack.build.version,
+        os=stack.install.os,
+        cuda=stack.needs.cuda,
+        is_published=stack.install.is_published_wheel,
+    )
+
+
+def _finding(stack: Stack, row: Row, evidence: str, fix: Fix) -> Finding:
+    source = row["sources"][0]
+    how_known = f"Reported at {source}" if source.startswith("https:") else f"We {source}."
+    return finding(
+        row["status"],
+        row["cause"],
+        f"{stack.title}: {row['summary']}",
+        evidence=[evidence, how_known],
+        symptom=row["symptom"],
+        fix=fix,
+    )

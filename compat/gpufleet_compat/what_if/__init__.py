@@ -1,0 +1,1 @@
+"""Changes that have not been made: edit a Snapshot, judge it, and compare."""

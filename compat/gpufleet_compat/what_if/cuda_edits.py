@@ -1,0 +1,109 @@
+"""Taking a host's CUDA toolkit or cuDNN out of a Snapshot, or putting another in."""
+
+from collections.abc import Callable, Iterator
+
+from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.described import synthetic_facts
+from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.model.repeated_fields import remove_where
+from gpufleet_compat.model.versions import agree, numbers
+from gpufleet_compat.what_if import windows_cuda_edits
+from gpufleet_proto import paths
+from gpufleet_proto.facts_pb2 import Folder, Library, Snapshot
+
+_DEFAULT_TOOLKIT = "/usr/local/cuda"
+_NOT_THE_TOOLKITS = ("cuda", "nccl", "tensorflow", "torch", "c10")
+
+
+def change_toolkit(snapshot: Snapshot, old: str, new: str) -> None:
+    if snapshot.host.os == "windows":
+        windows_cuda_edits.change_toolkit(snapshot, old, new)
+        return
+
+    def home_of(library: Library) -> str:
+        return (library.real_path or library.path).rpartition("/")[0]
+
+    libraries = [
+        *snapshot.system.cache,
+        *(one for folder in _host_folders(snapshot) for one in folder.libraries),
+    ]
+    roots = tuple(
+        f"{one.path}/"
+        for one in snapshot.system.toolkits
+        if old and one.version and agree(one.version, old)
+    )
+    # A distribution's toolkit has no folder of its own, so its runtime shows where it is.
+    homes = {
+        home_of(one)
+        for one in libraries
+        if old
+        and nvidia.library_of(one.name) == "cudart"
+        and one.version
+        and agree(one.version, old)
+    }
+
+    def goes(library: Library) -> bool:
+        name = nvidia.library_of(library.name)
+        if nvidia.is_cudnn(library.name) or name.partition("_")[0] in _NOT_THE_TOOLKITS:
+            return False
+        # A new toolkit takes over the link at /usr/local/cuda.
+        is_relinked = bool(new) and library.path.startswith(f"{_DEFAULT_TOOLKIT}/")
+        return is_relinked or home_of(library) in homes or f"{home_of(library)}/".startswith(roots)
+
+    _replace_libraries(
+        snapshot,
+        goes,
+        synthetic_facts.toolkit_libraries(new, "linux", f"CUDA {new}") if new else [],
+    )
+    for folder in _host_folders(snapshot):
+        is_old = f"{folder.path}/".startswith(roots) or any(
+            old and part.version and agree(part.version, old) for part in folder.compiler_parts
+        )
+        if is_old or (new and folder.path == _DEFAULT_TOOLKIT):
+            del folder.compiler_parts[:]
+    if new:
+        snapshot.system.folders.append(synthetic_facts.compiler(_DEFAULT_TOOLKIT, new))
+
+
+def change_cudnn(snapshot: Snapshot, old: str, new: str) -> None:
+    """One major has one set of file names, so a new release takes the place of its major's."""
+
+    def goes(library: Library) -> bool:
+        if not nvidia.is_cudnn(library.name):
+            return False
+        major = nvidia.major_of(library.name)
+        version = library.version if numbers(library.version) else major
+        return bool((old and agree(version, old)) or (new and agree(major, new)))
+
+    os = Machine(snapshot, None).os
+    libraries = synthetic_facts.cudnn_libraries(new, os, f"cuDNN {new}") if new else []
+    _replace_libraries(snapshot, goes, libraries)
+    if libraries and os == "windows":
+        windows_cuda_edits.add_folder(
+            snapshot, rf"C:\Program Files\NVIDIA\CUDNN\v{new}\bin", libraries
+        )
+
+
+def _replace_libraries(
+    snapshot: Snapshot, goes: Callable[[Library], bool], new: list[Library]
+) -> None:
+    """The new land in the loader's cache, and in the folders of the old that name no version."""
+    is_toolkit = any(nvidia.library_of(one.name) == "cudart" for one in new)
+    for folder in _host_folders(snapshot):
+        if remove_where(folder.libraries, goes):
+            parts = folder.path.split("/")
+            is_versioned = any(part[-1:].isdigit() and "cuda-" in part for part in parts)
+            folder.libraries.extend([] if is_versioned and is_toolkit else new)
+    remove_where(snapshot.system.cache, goes)
+    for library in reversed(new):
+        snapshot.system.cache.insert(0, library)
+
+
+def _host_folders(snapshot: Snapshot) -> Iterator[Folder]:
+    """Not those inside an environment: pip's and conda's copies stay where they are."""
+    yield from snapshot.system.folders
+    for environment in snapshot.environments:
+        own = (environment.path, *(site.path for site in environment.sites))
+        for folder in environment.folders:
+            if not any(paths.is_under(folder.path, path) for path in own):
+                yield folder

@@ -1,0 +1,189 @@
+"""The one parser of an Edit, for the command, the page and the apt hook."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+
+from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.catalogue.gpu_names import find_model, nearest_models
+from gpufleet_compat.catalogue.published_builds import releases
+from gpufleet_compat.described.description import NONE, version_of
+from gpufleet_compat.described.installation import resolve, some_of
+from gpufleet_compat.described.package_lines import PackageLines
+from gpufleet_compat.model.requirements import lowest_allowed
+from gpufleet_compat.model.versions import agree, minor_of, numbers, older
+from gpufleet_proto.errors import InputError
+from gpufleet_proto.fleet_pb2 import Edit
+
+# The fields that take one value.
+SINGLE_FIELDS = ("driver", "module", "gpu", "cuda", "remove_cuda", "cudnn", "remove_cudnn")
+MODULES = ("open", "proprietary", NONE)
+
+# Windows numbers a branch's releases upwards from it: 425.31 is of branch 418.
+_BRANCH_WIDTH = 8
+
+
+class FieldError(InputError):
+    """A bad value. Its message names the flag; a form shows `problem` under its own label."""
+
+    def __init__(self, field: str, problem: str) -> None:
+        super().__init__(f"--{field.replace('_', '-')}: {problem}")
+        self.field, self.problem = field, problem
+
+
+@contextmanager
+def blaming(field: str) -> Iterator[None]:
+    """Turn an InputError into one of this field."""
+    try:
+        yield
+    except InputError as error:
+        raise FieldError(field, str(error)) from None
+
+
+@dataclass
+class ParsedEdit:
+    # In one spelling.
+    edit: Edit
+    # A sentence for each part of the change.
+    assumed: list[str] = field(default_factory=list)
+    # Versions that may be real, but that the catalogue cannot vouch for.
+    uncatalogued: list[FieldError] = field(default_factory=list)
+    # The frameworks that its packages name.
+    frameworks: set[str] = field(default_factory=set)
+    packages_not_judged: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+
+
+def parse_edit(typed: Edit) -> ParsedEdit:
+    """Raise FieldError for an edit that makes no sense."""
+    parsed = ParsedEdit(Edit.FromString(typed.SerializeToString()))
+    for name in filter(typed.HasField, SINGLE_FIELDS):
+        with blaming(name):
+            setattr(parsed.edit, name, _spelt(name, getattr(typed, name).strip()))
+    edit = parsed.edit
+    if edit.driver == NONE and edit.module:
+        raise FieldError("module", "With the driver removed, there is none to choose.")
+    parsed.assumed += _host_changes(edit)
+    parsed.uncatalogued += _uncatalogued(edit, typed)
+    if not all(pattern.strip() for pattern in edit.environments):
+        raise FieldError("environment", "It is empty. Give a name, a path or a pattern.")
+    if edit.packages or edit.conda_packages:
+        with blaming("packages"):
+            _add_packages(parsed)
+    elif edit.environments:
+        raise FieldError("environment", "It says where packages would go. Name some packages too.")
+    elif edit.constraints:
+        raise FieldError("packages", "Constraints install nothing. Name some packages too.")
+    return parsed
+
+
+def _spelt(name: str, value: str) -> str:
+    if not value:
+        raise InputError("It is given with no value. Give one, or leave it out.")
+    if name == "gpu":
+        return _gpu_name(value)
+    if name == "module":
+        if value.lower() not in MODULES:
+            raise InputError(f"There is no module '{value[:80]}'. Give {', '.join(MODULES)}.")
+        return value.lower()
+    version = version_of(name.removeprefix("remove_"), value)
+    if version == NONE and name != "driver":
+        raise InputError("'none' is not a version. To take one away, name the version to remove.")
+    if name == "cuda" and len(numbers(version)) == 1:
+        return next((cuda for cuda in reversed(nvidia.toolkits()) if agree(cuda, version)), version)
+    return version
+
+
+def _gpu_name(typed: str) -> str:
+    model = find_model(typed)
+    if not model:
+        nearest = ", ".join(nearest_models(typed))
+        hint = f"The nearest are: {nearest}." if nearest else "Write it like RTX 5090."
+        raise InputError(f"No NVIDIA GPU is known as '{typed[:200]}'. {hint}")
+    if len(model.capabilities) > 1:
+        raise InputError(f"{model.name} was sold with different chips. Name a model with just one.")
+    return model.name
+
+
+def _host_changes(edit: Edit) -> Iterator[str]:
+    if edit.gpu:
+        yield f"Every GPU is replaced with: {edit.gpu}."
+    if edit.driver == NONE:
+        yield "The driver is removed."
+    elif edit.driver:
+        latest = " (the latest of its branch)" if len(numbers(edit.driver)) == 1 else ""
+        module = "" if edit.module else ", with the kernel module that suits the cards,"
+        yield f"Driver {edit.driver}{latest} is installed{module} and the host is restarted."
+    if edit.module:
+        becomes = "removed" if edit.module == NONE else f"the {edit.module} one"
+        yield f"The driver's kernel module is {becomes}, from the next restart."
+    if edit.remove_cuda:
+        yield f"The host's CUDA {edit.remove_cuda} is removed."
+    if edit.cuda:
+        yield f"CUDA {edit.cuda} is installed as the host's default toolkit."
+    if edit.remove_cudnn:
+        yield f"The host's cuDNN {edit.remove_cudnn} is removed."
+    if edit.cudnn:
+        major, *rest = numbers(edit.cudnn)
+        latest = "" if rest else " (its latest)"
+        yield f"cuDNN {edit.cudnn}{latest} is installed on the host, over any cuDNN {major}."
+
+
+def _uncatalogued(edit: Edit, typed: Edit) -> Iterator[FieldError]:
+    def error(name: str, release: str, known: str) -> FieldError:
+        if (given := getattr(typed, name).strip()) != getattr(edit, name):
+            release = f"'{given[:80]}', read as {release},"
+        return FieldError(
+            name, f"{release} is not in the catalogue, so its effect cannot be told. {known}."
+        )
+
+    if edit.driver not in ("", NONE):
+        (major, *rest), branches = numbers(edit.driver), nvidia.branches()
+        branch = nvidia.branch_of(edit.driver)
+        if branch not in branches or major - branch >= (_BRANCH_WIDTH if rest else 1):
+            nearest = sorted(sorted(branches, key=lambda known: abs(known - major))[:2])
+            known = f"The nearest branches are {nearest[0]} and {nearest[1]}"
+            yield error("driver", f"Driver {edit.driver}", known)
+    toolkits = nvidia.toolkits()
+    if edit.cuda and minor_of(edit.cuda) not in toolkits:
+        yield error("cuda", f"CUDA {edit.cuda}", f"It has {', '.join(toolkits)}")
+    if edit.cudnn:
+        series = _cudnn_series()
+        if not any(not older(edit.cudnn, a) and not older(b, edit.cudnn) for a, b in series):
+            known = f"It has the releases from {series[0][0]} to {series[-1][1]}"
+            yield error("cudnn", f"cuDNN {edit.cudnn}", known)
+
+
+@cache
+def _cudnn_series() -> list[tuple[str, str]]:
+    """Return the first and last release of each series. The open one ends at the newest in use."""
+    in_use = (
+        minor_of(lowest_allowed(row.requires, "cudnn") or row.cudnn)
+        for row in releases("torch", "linux")
+    )
+    newest = max(in_use, key=numbers)
+    return [(first, last or newest) for first, last in nvidia.cudnn_series()]
+
+
+def _add_packages(parsed: ParsedEdit) -> None:
+    edit = parsed.edit
+    installation = resolve(PackageLines.of(edit))
+    for conflict in installation.conflicts:
+        raise InputError(conflict)
+    for choice in installation.choices:
+        if choice.doubt:
+            raise InputError(f"{choice.doubt}, so its effect cannot be told.")
+    parsed.frameworks = set(installation.frameworks)
+    parsed.packages_not_judged += installation.not_judged
+    parsed.doubts += installation.doubts
+    if edit.environments:
+        where = f"each environment called {' or '.join(edit.environments)}"
+    else:
+        having = " or ".join(sorted(parsed.frameworks)) or "a framework"
+        where = f"each environment that has {having}"
+    for tool, lines in (("conda", edit.conda_packages), ("pip", edit.packages)):
+        if lines:
+            parsed.assumed.append(f"{tool} installs {some_of(list(lines))} in {where}.")
+    if edit.constraints:
+        parsed.assumed.append(f"pip keeps to the constraints {some_of(list(edit.constraints))}.")

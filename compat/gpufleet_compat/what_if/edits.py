@@ -1,0 +1,175 @@
+"""A change that has not been made: edit a Snapshot, judge it, compare."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from gpufleet_compat.described.installation import resolve, some_of
+from gpufleet_compat.described.package_lines import PackageLines
+from gpufleet_compat.diff.snapshots import Judged, changed_verdicts, key_of, with_was
+from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.model.environment_names import environment_name
+from gpufleet_compat.what_if.cuda_edits import change_cudnn, change_toolkit
+from gpufleet_compat.what_if.driver_edits import change_driver, replace_gpus
+from gpufleet_compat.what_if.edit_parser import SINGLE_FIELDS, ParsedEdit, parse_edit
+from gpufleet_proto import paths
+from gpufleet_proto.errors import InputError
+from gpufleet_proto.facts_pb2 import Environment, Probe, Site, Snapshot
+from gpufleet_proto.fleet_pb2 import Edit
+from gpufleet_proto.verdicts_pb2 import Verdict
+
+# In place of an environment's path: the host itself.
+HOST = ""
+
+
+@dataclass
+class Edited:
+    """A Snapshot with the change made."""
+
+    snapshot: Snapshot
+    # The environments that the packages are meant for.
+    targets: set[str] = field(default_factory=set)
+    # By environment, why what the packages would do there cannot be told.
+    doubts: dict[str, str] = field(default_factory=dict)
+    # The releases that were put in, such as "torch 2.7.1".
+    releases: set[str] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """What the change does to one Snapshot."""
+
+    applies: bool
+    # Those whose status changes, each with `was`.
+    verdicts: list[Verdict]
+    # By environment or HOST, why it could not be judged.
+    not_judged: dict[str, str]
+    releases: set[str]
+
+
+class WhatIf:
+    """Edits, made in turn. Raises FieldError for one that makes no sense."""
+
+    def __init__(self, edits: Sequence[Edit]) -> None:
+        self.edits = [parse_edit(edit) for edit in edits]
+
+    def predict(
+        self,
+        before: Judged,
+        *,
+        is_named: bool | None = None,
+        judge: Callable[[Snapshot], Judged] = Judged,
+    ) -> Prediction:
+        """`is_named` says whether the edit names these environments, if their paths cannot."""
+        edited = self.edited(before.snapshot, is_named=is_named)
+        applies = edited.snapshot != before.snapshot
+        after = judge(edited.snapshot) if applies else before
+        is_host_wide = any(
+            getattr(parsed.edit, name) for parsed in self.edits for name in SINGLE_FIELDS
+        )
+        unjudged = not_judged(after, None if is_host_wide else edited.targets) | edited.doubts
+        return Prediction(applies, differences(before, after), unjudged, edited.releases)
+
+    def applied_to(self, original: Snapshot) -> Snapshot:
+        return self.edited(original).snapshot
+
+    def edited(self, original: Snapshot, *, is_named: bool | None = None) -> Edited:
+        edited = Edited(Snapshot())
+        snapshot = edited.snapshot
+        snapshot.CopyFrom(original)
+        for parsed in self.edits:
+            edit = parsed.edit
+            if edit.gpu:
+                replace_gpus(snapshot, edit.gpu)
+            if edit.driver or edit.module:
+                change_driver(snapshot, edit.driver, edit.module)
+            if edit.remove_cuda or edit.cuda:
+                change_toolkit(snapshot, edit.remove_cuda, edit.cuda)
+            if edit.remove_cudnn or edit.cudnn:
+                change_cudnn(snapshot, edit.remove_cudnn, edit.cudnn)
+            if edit.packages or edit.conda_packages:
+                for environment in snapshot.environments:
+                    _install(environment, parsed, is_named, edited)
+        return edited
+
+
+def matches_environment(patterns: Iterable[str], path: str, label: str = "") -> bool:
+    """Return True if a pattern fits the path, its short name, or the name that the fleet shows."""
+    names = [paths.key(path), environment_name(path), *filter(None, [label])]
+    if paths.is_windows(path):
+        names = [name.lower() for name in names]
+        patterns = (pattern.replace("\\", "/").lower() for pattern in patterns)
+    return any(
+        name == pattern.rstrip("/") or fnmatchcase(name, pattern.rstrip("/"))
+        for pattern in patterns
+        for name in names
+    )
+
+
+def differences(before: Judged, after: Judged) -> list[Verdict]:
+    """Return the verdicts that change, and those of new frameworks that arrive broken."""
+    return changed_verdicts(before, after) + [
+        with_was(verdict, "none")
+        for verdict in after.verdicts
+        if verdict.status == "broken"
+        and verdict.framework
+        and not before.successors(key_of(verdict))
+    ]
+
+
+def not_judged(judged: Judged, only: set[str] | None = None) -> dict[str, str]:
+    """Return, by environment or HOST, why its verdict is not known. `only` holds paths."""
+    reasons = {
+        verdict.environment: verdict.findings[0].summary
+        for verdict in judged.verdicts
+        if verdict.status == "unknown" and (only is None or verdict.environment in only)
+    }
+    if judged.snapshot.environments_probe.state not in (Probe.READ, Probe.ABSENT):
+        reasons[HOST] = "The host's environments could not all be listed."
+    return reasons
+
+
+def _install(
+    environment: Environment, parsed: ParsedEdit, is_named: bool | None, edited: Edited
+) -> None:
+    """Put the packages in, if they are meant for this environment."""
+    path, patterns = environment.path, parsed.edit.environments
+    if patterns and not (matches_environment(patterns, path) if is_named is None else is_named):
+        return
+    site = next((site for site in environment.sites if site.role == Site.OWN), None)
+    # One that could not be read may have any framework.
+    if Probe.UNREADABLE in (environment.probe.state, site and site.probe.state):
+        edited.doubts[path] = "It could not be read."
+        return
+    has = {build.framework for site in environment.sites for build in site.builds}
+
+    def is_meant(frameworks: set[str]) -> bool:
+        return bool(patterns or not frameworks or has & frameworks)
+
+    os, python = Machine(edited.snapshot, None).os, environment.python_version
+    try:
+        if not site or not python:
+            raise InputError("Its Python, or where packages would go in it, is not known.")
+        installation = resolve(PackageLines.of(parsed.edit), os, python, environment)
+        for conflict in installation.conflicts:
+            raise InputError(conflict)
+    except InputError as error:
+        if is_meant(parsed.frameworks):
+            edited.doubts[path] = str(error)
+        return
+    # A line's condition may name a framework for this system or Python alone.
+    if not is_meant(installation.frameworks | parsed.frameworks):
+        return
+    edited.targets.add(path)
+    doubts = [doubt for doubt in installation.doubts if doubt not in parsed.doubts]
+    if names := [n for n in installation.not_judged if n not in parsed.packages_not_judged]:
+        doubts.append(f"What {some_of(names)} would do in it was not judged.")
+    if doubts:
+        edited.doubts[path] = doubts[0]
+    installation.apply_to(environment, site)
+    versions = {
+        **installation.libraries,
+        **{name: package.release for name, package in installation.packages.items()},
+        **{choice.framework: choice.version for choice in installation.choices},
+    }
+    edited.releases.update(f"{name} {version}" for name, version in versions.items() if version)

@@ -20,8 +20,8 @@ from benchmarks.fleet.rig import Rig, Steady, running_rig, steady
 from benchmarks.usage import MIB, cpu_seconds, resident_bytes
 from gpufleet_proto.agent_pb2 import Token
 from gpufleet_proto.tokens import encode_token
-from gpufleet_server.alerts.kinds import SILENT, UPGRADE
 from gpufleet_server.data_dir import DataDir
+from gpufleet_server.notify.alert_kinds import SILENT, UPGRADE
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.tables import alerts, hosts, outbox, snapshots
 from tests.support.lab import postgresql

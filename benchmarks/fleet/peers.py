@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, Gauge, start_http_server
 from prometheus_client.parser import text_fd_to_metric_families
 
 from gpufleet_server.data_dir import DataDir
-from gpufleet_server.rpc.limits import THREADS
+from gpufleet_server.rpc.rate_limits import THREADS
 from gpufleet_server.server import GRPC_OPTIONS, allow_many_connections
 
 

@@ -14,8 +14,8 @@ from gpufleet_proto.agent_pb2 import Token
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.private_files import private_folder, write_private
 from gpufleet_proto.tokens import JOIN_LIFETIME_SECONDS, decode_token, encode_token
-from gpufleet_server import tokens
-from gpufleet_server.authority import Authority
+from gpufleet_server.security import tokens
+from gpufleet_server.security.ca import Authority
 from gpufleet_server.store import credentials, tables
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.engines import parse_url, sqlite_url

@@ -11,29 +11,29 @@ import grpc
 
 from gpufleet_proto.fleet_pb2_grpc import add_FleetServiceServicer_to_server
 from gpufleet_proto.tokens import MAX_MESSAGE_BYTES, join_address, split_address
-from gpufleet_server import addresses
-from gpufleet_server.alerts import missing_gpu, silent
-from gpufleet_server.alerts.ledger import Ledgers
-from gpufleet_server.background import attempt, repeating
-from gpufleet_server.certificates import Certificates
+from gpufleet_server.alerts import agent_silent, gpu_missing
+from gpufleet_server.alerts.host_alerts import Ledgers
 from gpufleet_server.data_dir import DataDir
-from gpufleet_server.fleet import Fleet
-from gpufleet_server.heartbeats import Heartbeats
+from gpufleet_server.fleet.cache import Fleet
+from gpufleet_server.ingest.heartbeats import Heartbeats
+from gpufleet_server.ingest.recheck_alerts import StartingReview
+from gpufleet_server.maintenance.retention import prune, seconds_between_prunings
 from gpufleet_server.metrics.exporter import Exporter
-from gpufleet_server.metrics.own import OwnMetrics
-from gpufleet_server.notify.channels import configured_channels
+from gpufleet_server.metrics.server_metrics import OwnMetrics
+from gpufleet_server.notify.registry import configured_channels
 from gpufleet_server.notify.sender import Sender
-from gpufleet_server.privacy import Privacy
 from gpufleet_server.rpc.agent_service import AgentService
+from gpufleet_server.rpc.auth import Guard
+from gpufleet_server.rpc.credential_cache import REFRESH_SECONDS, Regulars
 from gpufleet_server.rpc.fleet_service import FleetService
-from gpufleet_server.rpc.guard import Guard
 from gpufleet_server.rpc.health_service import HealthService
-from gpufleet_server.rpc.limits import THREADS
-from gpufleet_server.rpc.regulars import REFRESH_SECONDS, Regulars
+from gpufleet_server.rpc.rate_limits import THREADS
+from gpufleet_server.runtime import addresses
+from gpufleet_server.runtime.background import attempt, repeating
+from gpufleet_server.security.pseudonyms import Privacy
+from gpufleet_server.security.tls import Certificates
 from gpufleet_server.settings import Groups, ServerSettings
-from gpufleet_server.starting_review import StartingReview
 from gpufleet_server.store.database import Database
-from gpufleet_server.upkeep.retention import prune, seconds_between_prunings
 from gpufleet_server.web.access import name_in
 from gpufleet_server.web.serving import serving_http
 
@@ -116,8 +116,8 @@ def _chores(
 ) -> Iterator[tuple[float, Callable[[], object]]]:
     """Each with the seconds between two runs."""
     sweep_seconds = min(settings.silent_after / 4, 15)
-    yield sweep_seconds, silent.Watch(fleet, ledgers).sweep
-    yield sweep_seconds, partial(missing_gpu.sweep, fleet, ledgers)
+    yield sweep_seconds, agent_silent.Watch(fleet, ledgers).sweep
+    yield sweep_seconds, partial(gpu_missing.sweep, fleet, ledgers)
     if keep := settings.keep_history:
         yield seconds_between_prunings(keep), partial(prune, fleet.database, keep)
     for channel in ledgers.channels:

@@ -16,7 +16,7 @@ from gpufleet_compat.host_gpu import present_gpus
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_proto.agent_pb2 import HeartbeatRequest
 from gpufleet_proto.facts_pb2 import Driver, Snapshot
-from gpufleet_server.gpu_use import uses_in
+from gpufleet_server.fleet.gpu_use import uses_in
 from tests.support.trees import write
 from tools.stand_in import (
     DRIVER_NOT_LOADED,

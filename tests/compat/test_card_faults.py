@@ -7,7 +7,7 @@ import pytest
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_proto.facts_pb2 import Driver
-from gpufleet_server.stacks.outline import JudgedOnce
+from gpufleet_server.verdict_cache.cache import JudgedOnce
 from tests.support.snapshots import UNREADABLE, environment, gpu, snapshot, unreadable
 
 CPU_BUILD = "tensorflow-cpu==2.18.1"

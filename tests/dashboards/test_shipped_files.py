@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from gpufleet_compat.model.status import WORST_FIRST
-from gpufleet_server.alerts.kinds import KINDS
+from gpufleet_server.notify.alert_kinds import KINDS
 from tests.support.grafana import NAMES, committed, panels_of
 from tests.support.programs import missing, require
 

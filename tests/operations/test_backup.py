@@ -14,11 +14,11 @@ from gpufleet_cli.client import ask
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.errors import InputError
 from gpufleet_server.data_dir import DataDir
+from gpufleet_server.maintenance.backup import back_up
+from gpufleet_server.maintenance.move_database import move
+from gpufleet_server.maintenance.restore import restore
 from gpufleet_server.store import tables
 from gpufleet_server.store.database import Database, revision_of
-from gpufleet_server.upkeep.backup import back_up
-from gpufleet_server.upkeep.move import move
-from gpufleet_server.upkeep.restore import restore
 from tests.operations.releases import RELEASES, Released, assert_answers_as_then
 from tests.operations.rig import BROKEN, distinct, filled, reaches, small_disk, sql, step, steps_in
 from tests.support.programs import require_root

@@ -10,8 +10,8 @@ from cryptography import x509
 
 from gpufleet_proto.errors import InputError, ServerError
 from gpufleet_proto.tokens import SERVER_NAME, decode_token, split_address
-from gpufleet_server import certificates
-from gpufleet_server.authority import Authority
+from gpufleet_server.security import tls
+from gpufleet_server.security.ca import Authority
 from tests.operations.rig import reaches, step, steps_in
 from tests.support.services import free_address, wait_until
 
@@ -50,7 +50,7 @@ def test_the_servers_certificate_is_renewed_while_it_runs(new_lab, monkeypatch):
     host, ca = lab.host(step(0)), lab.server.data_dir.authority.certificate_file
     first = shown_at(lab.server.grpc_address, SERVER_NAME, ca)
     assert shown_at(lab.server.grpc_address, SERVER_NAME, ca) == first
-    monkeypatch.setattr(certificates, "RENEW_SECONDS", 0)
+    monkeypatch.setattr(tls, "RENEW_SECONDS", 0)
     assert shown_at(lab.server.grpc_address, SERVER_NAME, ca).public_key() != first.public_key()
     host.report(step(1))
     dial_and_report(host, 2)

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from gpufleet_server.data_dir import DataDir
-from gpufleet_server.upkeep.backup import back_up
-from gpufleet_server.upkeep.move import move
+from gpufleet_server.maintenance.backup import back_up
+from gpufleet_server.maintenance.move_database import move
 from tests.operations.rig import reaches, sql, step
 from tests.support.lab import Lab
 from tests.support.services import wait_until

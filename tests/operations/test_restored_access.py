@@ -9,10 +9,10 @@ from gpufleet_cli.client import ask
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.errors import ServerError
 from gpufleet_proto.tokens import decode_token
-from gpufleet_server import tokens
+from gpufleet_server.maintenance.backup import back_up
+from gpufleet_server.maintenance.restore import restore
+from gpufleet_server.security import tokens
 from gpufleet_server.store import credentials
-from gpufleet_server.upkeep.backup import back_up
-from gpufleet_server.upkeep.restore import restore
 from tests.operations.rig import BROKEN, step
 from tests.support.lab import Lab
 from tests.support.snapshots import environment

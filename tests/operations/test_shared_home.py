@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_server.notify import schedule, sender
-from gpufleet_server.notify.channels import configured_channels
+from gpufleet_server.notify.registry import configured_channels
 from gpufleet_server.settings import Groups, ServerSettings
 from gpufleet_server.store.tables import outbox
 from tests.operations.rig import BROKEN

@@ -5,13 +5,13 @@ from itertools import count
 
 from gpufleet_proto.agent_pb2 import Origin, ReportRequest
 from gpufleet_proto.fleet_pb2 import AcceptAlertRequest
-from gpufleet_server.alerts import queries, silent
-from gpufleet_server.alerts.ledger import Ledgers
-from gpufleet_server.fleet import Fleet
-from gpufleet_server.ingest import ingest
-from gpufleet_server.notify.channels import configured_channels
+from gpufleet_server.alerts import agent_silent, listing
+from gpufleet_server.alerts.host_alerts import Ledgers
+from gpufleet_server.fleet.cache import Fleet
+from gpufleet_server.ingest.reports import ingest
+from gpufleet_server.notify.registry import configured_channels
 from gpufleet_server.notify.sender import Sender
-from gpufleet_server.privacy import Privacy
+from gpufleet_server.security.pseudonyms import Privacy
 from gpufleet_server.settings import Groups, ServerSettings
 from gpufleet_server.store import hosts
 from gpufleet_server.store.database import Database
@@ -29,7 +29,7 @@ class SteppedServer:
         self.ledgers = Ledgers(channels, groups, privacy)
         self.senders = [Sender(self.database, channel, WINDOW) for channel in channels]
         self.fleet = Fleet(self.database, groups, 120, privacy)
-        self.watch = silent.Watch(self.fleet, self.ledgers)
+        self.watch = agent_silent.Watch(self.fleet, self.ledgers)
         self._ids, self._sequence = {}, count(1)
 
     def move_clock(self, seconds):
@@ -55,7 +55,7 @@ class SteppedServer:
     def alerts(self):
         """Open and ended, oldest first."""
         with self.database.reading() as connection:
-            return queries.listed(connection, 0)[::-1]
+            return listing.listed(connection, 0)[::-1]
 
     def states(self):
         return [(alert.kind, alert.resolution or alert.state) for alert in self.alerts()]
@@ -63,7 +63,7 @@ class SteppedServer:
     def accept(self, alert, *environments):
         request = AcceptAlertRequest(id=alert.id, environments=environments)
         with self.database.writing() as connection:
-            queries.accept(connection, self.ledgers, request)
+            listing.accept(connection, self.ledgers, request)
 
     def close(self):
         self.database.close()

@@ -13,7 +13,7 @@ from gpufleet_proto.agent_pb2 import EnrolRequest
 from gpufleet_proto.agent_pb2_grpc import AgentServiceStub
 from gpufleet_proto.errors import InputError, ServerError
 from gpufleet_proto.tokens import decode_token
-from gpufleet_server.rpc import limits
+from gpufleet_server.rpc import rate_limits
 from gpufleet_server.store.credentials import Caller
 from tests.support.services import Agent, Server, get, wait_until
 from tests.support.snapshots import snapshot
@@ -97,7 +97,7 @@ def test_an_agent_that_takes_anothers_name_writes_only_its_own_host(new_lab):
 
 
 def test_an_agent_that_floods_is_refused_and_the_others_are_not(new_lab, monkeypatch):
-    monkeypatch.setitem(limits.ALLOWANCES, "agent", limits.Allowance(0.01, 20, at_once=2))
+    monkeypatch.setitem(rate_limits.ALLOWANCES, "agent", rate_limits.Allowance(0.01, 20, at_once=2))
     lab = new_lab()
     flooder, other = lab.host(snapshot()), lab.host(snapshot(name="ws-08"))
     with pytest.raises(ServerError, match=r"over its limit .* Try again in \d+ s"):
@@ -107,7 +107,7 @@ def test_an_agent_that_floods_is_refused_and_the_others_are_not(new_lab, monkeyp
 
 
 def test_no_credential_and_no_crowd_of_readers_can_hold_every_thread():
-    shared = limits.Limits()
+    shared = rate_limits.Limits()
 
     def admitted(stack, role, ids):
         count = 0
@@ -117,13 +117,13 @@ def test_no_credential_and_no_crowd_of_readers_can_hold_every_thread():
                     shared.within(Caller(number, role, "", 0, *[None] * 3, "", None))
                 )
                 count += 1
-            except limits.OverLimitError:
+            except rate_limits.OverLimitError:
                 pass
         return count
 
     with ExitStack() as stack:
         assert admitted(stack, "agent", [0] * 50) == 2
-        assert admitted(stack, "viewer", range(1, 50)) == limits.THREADS // 2
+        assert admitted(stack, "viewer", range(1, 50)) == rate_limits.THREADS // 2
         assert admitted(stack, "agent", range(50, 60)) == 10
     with ExitStack() as stack:
         assert admitted(stack, "viewer", [1] * 50) == 8

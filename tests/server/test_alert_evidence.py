@@ -18,8 +18,8 @@ from gpufleet_proto.facts_pb2 import (
     XidEvent,
 )
 from gpufleet_proto.fleet_pb2 import Alert
-from gpufleet_server.alert_size import MAX_VERDICTS, for_webhook
-from gpufleet_server.alerts import queries
+from gpufleet_server.alerts import listing
+from gpufleet_server.notify.alert_size import MAX_VERDICTS, for_webhook
 from gpufleet_server.store import tables
 from gpufleet_server.store.database import Database, upgrade
 from tests.server.stepped import SteppedServer
@@ -58,7 +58,7 @@ def xid(number, **fields):
 
 def card_faults(database):
     with database.reading() as connection:
-        by_host = queries.card_faults(connection)
+        by_host = listing.card_faults(connection)
     return [(found.gpu_id, found.cause) for findings in by_host.values() for found in findings]
 
 

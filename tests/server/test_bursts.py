@@ -17,15 +17,15 @@ from gpufleet_agent.daemon.reporter import CALL_SECONDS
 from gpufleet_agent.link import Link, bearing
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.errors import ServerError
-from gpufleet_server import ingest, starting_review
 from gpufleet_server import server as server_module
+from gpufleet_server.ingest import recheck_alerts, reports
+from gpufleet_server.ingest.prepared_report import Step
 from gpufleet_server.notify.channel import DeliveryError
 from gpufleet_server.notify.webhook import Webhook
 from gpufleet_server.rpc import agent_service, report_queue
-from gpufleet_server.stacks import outline
-from gpufleet_server.step import Step
 from gpufleet_server.store import engines, health, tables
 from gpufleet_server.store.database import Database
+from gpufleet_server.verdict_cache import cache
 from tests.operations.rig import reaches
 from tests.support.services import wait_until
 from tests.support.snapshots import environment, snapshot, unreadable
@@ -72,7 +72,7 @@ def held_up(monkeypatch):
             state.release.wait(60)
         return Step(database, host, report)
 
-    monkeypatch.setattr(ingest, "Step", step)
+    monkeypatch.setattr(reports, "Step", step)
     yield state
     state.release.set()
 
@@ -170,7 +170,7 @@ def test_a_report_is_judged_with_no_connection_held(new_lab, monkeypatch):
     lab, held, judged_with = new_lab(), Counter(), []
     host = lab.host(snapshot(environment(), driver="550.54.14"))
     host.report(snapshot(unreadable(), driver="550.54.15"))
-    judge = outline.Stack.__init__
+    judge = cache.Stack.__init__
 
     def judging(*given):
         if threading.current_thread().name.startswith("report"):
@@ -180,9 +180,9 @@ def test_a_report_is_judged_with_no_connection_held(new_lab, monkeypatch):
     engine = lab.server.database.engine
     event.listen(engine, "checkout", lambda *_: held.update([threading.get_ident()]))
     event.listen(engine, "checkin", lambda *_: held.subtract([threading.get_ident()]))
-    monkeypatch.setattr(outline.Stack, "__init__", judging)
+    monkeypatch.setattr(cache.Stack, "__init__", judging)
     # As after a restart, so that the last working facts have to be judged too.
-    monkeypatch.setattr(outline, "_stacks", WeakValueDictionary())
+    monkeypatch.setattr(cache, "_stacks", WeakValueDictionary())
     host.report(snapshot(environment(), driver="470.256.02"))
     assert len(lab.alerts()) == 1
     assert set(judged_with) == {0}
@@ -234,7 +234,7 @@ def test_a_database_that_fails_while_open_alerts_are_reviewed_does_not_end_the_s
         if len(tried) == 1:
             raise OperationalError(None, None, ConnectionError("locked"))
 
-    monkeypatch.setattr(starting_review, "review_again", failing_at_first)
+    monkeypatch.setattr(recheck_alerts, "review_again", failing_at_first)
     lab.restart()
     wait_until(lambda: len(tried) == 3)
     assert tried[0] == tried[2] != tried[1]

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from gpufleet_cli.commands import alerts, history, silence
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.errors import InputError
-from gpufleet_server.version_ranges import VersionRanges
+from gpufleet_server.fleet.version_ranges import VersionRanges
 from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot
 
 COMPARISONS = {

@@ -7,7 +7,7 @@ import pytest
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Transaction
-from gpufleet_server.privacy import Privacy
+from gpufleet_server.security.pseudonyms import Privacy
 from tests.support.services import wait_until
 from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot
 

@@ -9,7 +9,7 @@ from gpufleet_agent.link import RefusedError
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.tokens import decode_token
-from gpufleet_server.alerts import silent
+from gpufleet_server.alerts import agent_silent
 from tests.support.services import wait_until
 from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot
 
@@ -80,7 +80,7 @@ def test_a_reinstalled_machine_takes_its_name_back_and_starts_afresh(lab):
 def test_two_systems_on_one_machine_keep_their_names_and_neither_is_called_silent(
     new_lab, monkeypatch
 ):
-    monkeypatch.setattr(silent, "MAX_BACK_OFF_SECONDS", -3600)
+    monkeypatch.setattr(agent_silent, "MAX_BACK_OFF_SECONDS", -3600)
     lab = new_lab(silent_after=2)
     under_windows = snapshot()
     under_windows.host.os = "windows"

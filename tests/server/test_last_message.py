@@ -19,12 +19,11 @@ import pytest
 from sqlalchemy import delete, func, select, update
 
 from gpufleet_proto.fleet_pb2 import Silence
-from gpufleet_server import ingest
-from gpufleet_server.alerts import silences
-from gpufleet_server.authority import Authority
-from gpufleet_server.notify import mail, webhook
+from gpufleet_server.ingest import reports
+from gpufleet_server.notify import mail, silences, webhook
 from gpufleet_server.notify.channel import DeliveryError
-from gpufleet_server.notify.wording import LEFT_OUT
+from gpufleet_server.notify.text import LEFT_OUT
+from gpufleet_server.security.ca import Authority
 from gpufleet_server.settings import Groups
 from gpufleet_server.store.tables import outbox
 from tests.server.stepped import WINDOW, SteppedServer
@@ -348,7 +347,7 @@ def test_an_alert_is_logged_only_once_it_is_stored(new_server, monkeypatch, capl
     server = new_server({})
     server.report(snapshot(GOOD))
     with monkeypatch.context() as patch:
-        patch.setattr(ingest, "REVIEWS", [*ingest.REVIEWS, lambda *_: 1 / 0])
+        patch.setattr(reports, "REVIEWS", [*reports.REVIEWS, lambda *_: 1 / 0])
         with pytest.raises(ZeroDivisionError):
             server.report(snapshot(BAD))
     server.report(snapshot(BAD))

@@ -9,7 +9,7 @@ from aiosmtpd.smtp import AuthResult
 
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.errors import InputError
-from gpufleet_server.authority import Authority
+from gpufleet_server.security.ca import Authority
 from tests.support.services import Receiver, free_address, wait_until
 from tests.support.snapshots import OLD_CUDNN, TF, environment, snapshot
 

@@ -14,7 +14,7 @@ from gpufleet_proto.errors import InputError, ServerError
 from gpufleet_proto.fleet_pb2 import HistoryRequest, Selection
 from gpufleet_proto.fleet_pb2_grpc import FleetServiceStub
 from gpufleet_proto.tokens import decode_token
-from gpufleet_server import addresses
+from gpufleet_server.runtime import addresses
 from tests.support.services import free_address, wait_until
 from tests.support.snapshots import environment, snapshot
 

@@ -9,7 +9,7 @@ from gpufleet_cli.client import ask
 from gpufleet_proto.errors import ServerError
 from gpufleet_proto.fleet_pb2 import RetireHostRequest, Selection
 from gpufleet_proto.tokens import decode_token
-from gpufleet_server import refusals, tokens
+from gpufleet_server.security import refusals, tokens
 from tests.support.services import Prometheus, get
 from tests.support.snapshots import environment, snapshot
 

@@ -4,8 +4,9 @@ import pytest
 
 from gpufleet_agent.link import RefusedError
 from gpufleet_proto import fleet_pb2 as pb
-from gpufleet_server import server, tokens
-from gpufleet_server.rpc import regulars
+from gpufleet_server import server
+from gpufleet_server.rpc import credential_cache
+from gpufleet_server.security import tokens
 from gpufleet_server.store import credentials
 from tests.support.services import wait_until
 from tests.support.snapshots import gpu, snapshot
@@ -14,7 +15,7 @@ from tests.support.snapshots import gpu, snapshot
 @pytest.fixture
 def regular(new_lab, database_url, monkeypatch):
     """A lab, a host, and a function that returns once a heartbeat of its has cost no query."""
-    for module in (server, regulars):
+    for module in (server, credential_cache):
         monkeypatch.setattr(module, "REFRESH_SECONDS", 0.02)
     lab, asked, ask = new_lab(database=database_url), [], credentials.holder_of
     monkeypatch.setattr(credentials, "holder_of", lambda *given: asked.append(1) or ask(*given))

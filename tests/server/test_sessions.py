@@ -1,7 +1,7 @@
 """Links and sessions in each database."""
 
 from gpufleet_proto.tokens import decode_token
-from gpufleet_server import sign_ins, tokens
+from gpufleet_server.security import sign_ins, tokens
 from gpufleet_server.store import credentials
 
 

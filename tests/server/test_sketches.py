@@ -8,10 +8,10 @@ from sqlalchemy import delete, update
 
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_proto import fleet_pb2 as pb
-from gpufleet_server.stacks import outline
-from gpufleet_server.stacks.outline import JudgedOnce
-from gpufleet_server.stacks.sketches import sketch_of, unpacked
 from gpufleet_server.store import tables
+from gpufleet_server.verdict_cache import cache
+from gpufleet_server.verdict_cache.cache import JudgedOnce
+from gpufleet_server.verdict_cache.index import sketch_of, unpacked
 from tests.server.test_stacks import random_host
 from tests.support.snapshots import OLD_CUDNN, TF, environment, snapshot
 
@@ -53,7 +53,7 @@ def test_one_with_a_shape_that_this_process_has_not_met_is_of_no_use():
     packed = sketch.packed()
     assert unpacked(packed) == sketch
     del sketch
-    outline._recent.clear()
+    cache._recent.clear()
     gc.collect()
     assert unpacked(packed) is None
 

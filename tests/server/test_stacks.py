@@ -9,7 +9,7 @@ from gpufleet_compat.diff.snapshots import Judged
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_compat.what_if.edits import WhatIf
 from gpufleet_proto import fleet_pb2 as pb
-from gpufleet_server.stacks.outline import JudgedOnce, Outline
+from gpufleet_server.verdict_cache.cache import JudgedOnce, Outline
 from tests.compat.test_what_if import branches_for
 from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot, unreadable
 

@@ -10,7 +10,7 @@ from sqlalchemy import func, select
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Selection
 from gpufleet_proto.tokens import decode_token
-from gpufleet_server.alerts import ledger
+from gpufleet_server.alerts import host_alerts
 from gpufleet_server.data_dir import DataDir
 from gpufleet_server.store import tables
 from gpufleet_server.store.database import Database, revision_of, revisions
@@ -45,7 +45,7 @@ def test_each_distinct_environment_is_stored_once(lab):
 def test_a_snapshot_and_its_alert_commit_together_or_not_at_all(lab, monkeypatch):
     host = lab.host(snapshot(environment()))
     broken = snapshot(environment(), driver="470.256.02")
-    monkeypatch.setattr(ledger.outbox, "enqueue", lambda *_: 1 / 0)
+    monkeypatch.setattr(host_alerts.outbox, "enqueue", lambda *_: 1 / 0)
     with pytest.raises(Exception, match="failed"):
         host.report(broken)
     assert [

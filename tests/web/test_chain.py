@@ -2,7 +2,7 @@ import pytest
 
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_proto.facts_pb2 import Driver
-from gpufleet_server.web.chain import links_of
+from gpufleet_server.web.stack_diagram import links_of
 from tests.support.snapshots import (
     OLD_CUDNN,
     TF,

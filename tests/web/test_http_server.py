@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from gpufleet_server import http_server
 from gpufleet_server.metrics.exporter import Exporter
+from gpufleet_server.web import http_server
 from tests.support.services import wait_until
 from tests.web.visiting import ask
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpufleet_proto.facts_pb2 import GpuReading
-from gpufleet_server.member import Member
+from gpufleet_server.fleet.host import Member
 from gpufleet_server.web.pages import PAGES, alerts, environments, fleet, plan
 from tests.support.services import wait_until
 from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot

@@ -16,8 +16,9 @@ from gpufleet_cli import client
 from gpufleet_proto.errors import ServerError
 from gpufleet_proto.fleet_pb2 import Selection
 from gpufleet_proto.tokens import decode_token, encode_token
-from gpufleet_server import local_peer, sign_ins, tokens
+from gpufleet_server.security import sign_ins, tokens
 from gpufleet_server.store.tables import credentials
+from gpufleet_server.web import local_peer
 from tests.support.programs import require, require_root
 from tests.support.services import Server, wait_until
 from tests.web.visiting import ask

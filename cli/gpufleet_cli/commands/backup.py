@@ -29,8 +29,8 @@ def command(file: Path, data_dir: Path | None, database: str | None, as_json: bo
     FILE may be a folder, and is by default this one: the file is then named by the time. Keep it
     as you would keep the CA's key. It holds no token or password.
     """
-    from gpufleet_server.upkeep import archive
-    from gpufleet_server.upkeep.backup import back_up
+    from gpufleet_server.maintenance import archive
+    from gpufleet_server.maintenance.backup import back_up
 
     folder = data_dir or default_dir("server")
     file, manifest = back_up(folder, database, file)

@@ -20,7 +20,7 @@ def command(url: str, data_dir: Path | None, as_json: bool) -> None:
     URL takes no password. This command and the server each find it in their user's ~/.pgpass, in
     PGPASSWORD, or in a file that the URL names: ?passfile=FILE.
     """
-    from gpufleet_server.upkeep.move import move
+    from gpufleet_server.maintenance.move_database import move
 
     moved = move(data_dir or default_dir("server"), url)
     if as_json:

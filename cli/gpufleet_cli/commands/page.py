@@ -26,9 +26,9 @@ def command(url: str | None, data_dir: Path | None, database: str | None, as_jso
 
     Run it on the server's machine.
     """
-    from gpufleet_server import sign_ins
-    from gpufleet_server.upkeep.in_use import database_in, existing_folder
-    from gpufleet_server.upkeep.rows import explaining_failure
+    from gpufleet_server.maintenance.existing_data import database_in, existing_folder
+    from gpufleet_server.maintenance.row_copy import explaining_failure
+    from gpufleet_server.security import sign_ins
 
     if url and not re.fullmatch(r"https?://[^/?#\s]+/?", url):
         raise InputError("--url takes an address with no path, such as https://gpus.lab.example.")

@@ -29,7 +29,7 @@ def command(
     A backup of SQLite can go into PostgreSQL, and the other way round. Revoked tokens and retired
     hosts stay so. With no database to ask, only agents' credentials stay valid.
     """
-    from gpufleet_server.upkeep.restore import restore
+    from gpufleet_server.maintenance.restore import restore
 
     done = restore(file, data_dir or default_dir("server"), database, replace=replace)
     if as_json:

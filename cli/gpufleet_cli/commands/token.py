@@ -72,8 +72,8 @@ def create(
     as_json: bool,
 ) -> None:
     """Print a new token. It carries the server's addresses and its CA's fingerprint."""
-    from gpufleet_server.addresses import reaching
     from gpufleet_server.data_dir import DataDir
+    from gpufleet_server.runtime.addresses import reaching
 
     if uses and role != "join":
         raise InputError("--uses counts the hosts that join, so it is for a join token.")
@@ -114,7 +114,7 @@ def list_tokens(
     roles: Sequence[str], data_dir: Path | None, database: str | None, as_json: bool
 ) -> None:
     """List the tokens. Their secrets are not stored, so they cannot be shown again."""
-    from gpufleet_server import tokens
+    from gpufleet_server.security import tokens
 
     with _transaction(data_dir, database) as connection:
         found = tokens.listed(connection, roles or _ROLES)
@@ -131,7 +131,7 @@ def revoke(
 
     Hosts that joined with a join token keep their own credentials.
     """
-    from gpufleet_server import tokens
+    from gpufleet_server.security import tokens
 
     with _transaction(data_dir, database) as connection:
         revoked = tokens.revoke(connection, which)
@@ -140,7 +140,7 @@ def revoke(
 
 @contextmanager
 def _using(database: "Database") -> Iterator["Database"]:
-    from gpufleet_server.upkeep.rows import explaining_failure
+    from gpufleet_server.maintenance.row_copy import explaining_failure
 
     with closing(database), explaining_failure(f"Cannot use the database {database.name}"):
         yield database
@@ -148,7 +148,7 @@ def _using(database: "Database") -> Iterator["Database"]:
 
 @contextmanager
 def _transaction(data_dir: Path | None, url: str | None) -> Iterator["Connection"]:
-    from gpufleet_server.upkeep.in_use import database_in, existing_folder
+    from gpufleet_server.maintenance.existing_data import database_in, existing_folder
 
     folder = existing_folder(data_dir or default_dir("server"))
     with _using(database_in(folder, url, migrate=True)) as opened, opened.writing() as connection:

@@ -51,7 +51,7 @@ def command(
     With --demo and no --data-dir, everything is kept in a temporary folder, so the simulated
     hosts never mix with real ones.
     """
-    from gpufleet_server import sign_ins
+    from gpufleet_server.security import sign_ins
     from gpufleet_server.server import running_server
 
     start_logging()

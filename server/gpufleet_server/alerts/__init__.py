@@ -2,19 +2,19 @@
 
 from collections.abc import Callable
 
-from gpufleet_server.alerts import faults, missing_gpu, next_boot, upgrade
-from gpufleet_server.alerts.ledger import Ledger
-from gpufleet_server.alerts.transition import Transition
+from gpufleet_server.alerts import gpu_fault, gpu_missing, next_boot, upgrade
+from gpufleet_server.alerts.host_alerts import Ledger
+from gpufleet_server.alerts.snapshot_change import Transition
 
 # Run on each new Snapshot. What ends comes first, so that a report which both mends and breaks
 # something leaves "firing" as the last message.
 REVIEWS: list[Callable[[Ledger, Transition], None]] = [
-    faults.end_recovered,
-    missing_gpu.end_returned,
+    gpu_fault.end_recovered,
+    gpu_missing.end_returned,
     upgrade.end_mended,
     next_boot.end_averted,
-    faults.raise_new,
-    missing_gpu.raise_new,
+    gpu_fault.raise_new,
+    gpu_missing.raise_new,
     upgrade.raise_new,
     next_boot.raise_new,
 ]

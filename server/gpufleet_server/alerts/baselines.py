@@ -6,8 +6,8 @@ from sqlalchemy import bindparam, delete, insert, select
 
 from gpufleet_compat.diff.snapshots import VerdictKey
 from gpufleet_compat.model.status import WORKING
-from gpufleet_server.alerts.ledger import Key, Ledger
-from gpufleet_server.alerts.transition import Transition
+from gpufleet_server.alerts.host_alerts import Key, Ledger
+from gpufleet_server.alerts.snapshot_change import Transition
 from gpufleet_server.store.tables import last_working
 
 # People uninstall a framework and then install another build of it. That is one upgrade.

@@ -4,9 +4,9 @@ from gpufleet_compat.diff.snapshots import NEXT_BOOT_FACTS, host_changes
 from gpufleet_compat.what_if.next_boot import next_boot_risks
 from gpufleet_proto.facts_pb2 import Driver, Probe, Snapshot
 from gpufleet_proto.fleet_pb2 import Alert
-from gpufleet_server.alerts.kinds import NEXT_BOOT
-from gpufleet_server.alerts.ledger import Ledger
-from gpufleet_server.alerts.transition import Transition, time_of_change
+from gpufleet_server.alerts.host_alerts import Ledger
+from gpufleet_server.alerts.snapshot_change import Transition, time_of_change
+from gpufleet_server.notify.alert_kinds import NEXT_BOOT
 
 # In a pending key, after the kernel: the risk is that it has no module at all.
 _NO_MODULE = "no module"

@@ -28,13 +28,13 @@ from gpufleet_proto.facts_pb2 import Probe
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_proto.verdicts_pb2 import Change, Verdict
 from gpufleet_server.alerts import baselines
-from gpufleet_server.alerts.faults import faults_in
-from gpufleet_server.alerts.kinds import UPGRADE
-from gpufleet_server.alerts.ledger import Key, Ledger
+from gpufleet_server.alerts.gpu_fault import faults_in
+from gpufleet_server.alerts.host_alerts import Key, Ledger
 from gpufleet_server.alerts.present_state import note_present_state
-from gpufleet_server.alerts.transition import Transition, time_of_change
-from gpufleet_server.member import labelled
-from gpufleet_server.step import judged
+from gpufleet_server.alerts.snapshot_change import Transition, time_of_change
+from gpufleet_server.fleet.host import labelled
+from gpufleet_server.ingest.prepared_report import judged
+from gpufleet_server.notify.alert_kinds import UPGRADE
 from gpufleet_server.store import snapshots
 
 

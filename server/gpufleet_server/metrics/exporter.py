@@ -8,13 +8,13 @@ from prometheus_client import disable_created_metrics
 from prometheus_client.exposition import generate_latest
 from sqlalchemy import func, select
 
-from gpufleet_server.alerts import queries
-from gpufleet_server.fleet import Fleet
-from gpufleet_server.member import Member
+from gpufleet_server.alerts import listing
+from gpufleet_server.fleet.cache import Fleet
+from gpufleet_server.fleet.host import Member
 from gpufleet_server.metrics import families
-from gpufleet_server.metrics.host_text import HostText, labels
-from gpufleet_server.metrics.own import OwnMetrics
-from gpufleet_server.pacing import paced
+from gpufleet_server.metrics.host_series import HostText, labels
+from gpufleet_server.metrics.server_metrics import OwnMetrics
+from gpufleet_server.runtime.pacing import paced
 from gpufleet_server.store.tables import outbox
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -39,8 +39,8 @@ class Exporter:
         scrape without the fleet would end every alert in Prometheus."""
         members = self._fleet.members()
         with self._fleet.database.reading() as connection:
-            silenced = queries.open_kinds(connection)
-            alerted = queries.card_faults(connection)
+            silenced = listing.open_kinds(connection)
+            alerted = listing.card_faults(connection)
             waiting = {row[0]: row[1] for row in connection.execute(_WAITING)}
         for channel in self._channels:
             self._own.outbox.labels(channel).set(waiting.get(channel, 0))

@@ -12,8 +12,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from gpufleet_proto.fleet_pb2 import Alert
+from gpufleet_server.notify.text import Wording
 from gpufleet_server.notify.webhook import Webhook
-from gpufleet_server.notify.wording import Wording
 from gpufleet_server.settings import Table
 
 MAX_CHARACTERS = 3500

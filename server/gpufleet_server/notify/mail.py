@@ -13,11 +13,11 @@ from typing import Any
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_proto.tokens import split_address
 from gpufleet_proto.verdicts_pb2 import Verdict
-from gpufleet_server.alert_size import without_lists
-from gpufleet_server.notify import repeats
+from gpufleet_server.notify import deduplication
+from gpufleet_server.notify.alert_size import without_lists
 from gpufleet_server.notify.channel import TIMEOUT_SECONDS, Channel, DeliveryError
 from gpufleet_server.notify.deadline import Deadline
-from gpufleet_server.notify.wording import Wording
+from gpufleet_server.notify.text import Wording
 from gpufleet_server.settings import Table
 
 _SECURITY = ("starttls", "tls", "none")
@@ -86,8 +86,8 @@ class Mail(Channel):
         else:
             return  # The settings no longer name them.
         subject, parts = Wording(is_for_owner=is_owner).message(alerts, still_open)
-        if is_owner and repeats.may_recur(alerts[0]) and not still_open:
-            parts += ["", repeats.NOTES[alerts[0].state]]
+        if is_owner and deduplication.may_recur(alerts[0]) and not still_open:
+            parts += ["", deduplication.NOTES[alerts[0].state]]
         mail = EmailMessage()
         mail["Subject"], mail["From"], mail["To"] = subject, self._sender, ", ".join(to)
         mail["Date"], mail["Auto-Submitted"] = formatdate(), "auto-generated"

@@ -13,7 +13,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, Select, delete, insert, select
 
 from gpufleet_proto.fleet_pb2 import Alert
-from gpufleet_server.alert_size import for_storage
+from gpufleet_server.notify.alert_size import for_storage
 from gpufleet_server.notify.channel import Channel
 from gpufleet_server.store.tables import alerts, outbox
 

@@ -14,10 +14,10 @@ from typing import Any
 from sqlalchemy import Connection, Row, select
 
 from gpufleet_proto.fleet_pb2 import Alert
-from gpufleet_server.alerts import silences
+from gpufleet_server.notify import silences
 from gpufleet_server.notify.channel import Channel
+from gpufleet_server.notify.deduplication import OwnersMail
 from gpufleet_server.notify.outbox import is_firing, load
-from gpufleet_server.notify.repeats import OwnersMail
 from gpufleet_server.store.tables import alerts, outbox
 
 GIVE_UP_SECONDS = 7 * 24 * 3600

@@ -15,7 +15,7 @@ from urllib.parse import unquote, urlsplit
 from gpufleet_proto.as_json import as_json
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Alert
-from gpufleet_server.alert_size import for_webhook
+from gpufleet_server.notify.alert_size import for_webhook
 from gpufleet_server.notify.channel import TIMEOUT_SECONDS, Channel, DeliveryError
 from gpufleet_server.notify.deadline import Deadline
 from gpufleet_server.settings import Table

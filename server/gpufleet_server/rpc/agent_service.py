@@ -12,13 +12,14 @@ from google.protobuf.message import DecodeError
 
 from gpufleet_proto import agent_pb2 as pb
 from gpufleet_proto.errors import InputError
-from gpufleet_server import heartbeats, identity, ingest
-from gpufleet_server.alerts.ledger import Ledgers
-from gpufleet_server.heartbeats import Heartbeats
-from gpufleet_server.pacing import note_a_heartbeat
-from gpufleet_server.rpc.guard import Guard, for_roles, no_longer_valid
-from gpufleet_server.rpc.limits import REPORT_THREADS
+from gpufleet_server.alerts.host_alerts import Ledgers
+from gpufleet_server.ingest import heartbeats, reports
+from gpufleet_server.ingest.heartbeats import Heartbeats
+from gpufleet_server.rpc.auth import Guard, for_roles, no_longer_valid
+from gpufleet_server.rpc.rate_limits import REPORT_THREADS
 from gpufleet_server.rpc.report_queue import BusyError, ReportQueue
+from gpufleet_server.runtime.pacing import note_a_heartbeat
+from gpufleet_server.security import host_identity
 from gpufleet_server.store import audit, credentials, hosts
 from gpufleet_server.store.credentials import Caller
 from gpufleet_server.store.database import Database
@@ -86,12 +87,12 @@ class AgentService:
             request = pb.ReportRequest.FromString(received)
         except DecodeError:
             raise InputError("That is not a report.") from None
-        ingest.check_limits(request)
+        reports.check_limits(request)
         # A report that is stored already may have come with a disk image, its original's GPUs too.
         is_new = request.sequence > caller.host.sequence
-        gpus = identity.listed_gpus(request.snapshot) if is_new else set()
-        host, own = identity.speaker(self.database, caller, request.origin, gpus)
-        reply = ingest.ingest(self.database, self.ledgers, host.id, request)
+        gpus = host_identity.listed_gpus(request.snapshot) if is_new else set()
+        host, own = host_identity.speaker(self.database, caller, request.origin, gpus)
+        reply = reports.ingest(self.database, self.ledgers, host.id, request)
         return pb.ReportReply(sequence=reply.sequence, digest=reply.digest, identity=own)
 
     def _note_as_heard(self, caller: Caller) -> None:
@@ -106,13 +107,13 @@ class AgentService:
         note_a_heartbeat()
         heartbeats.check_limits(request)
         gpus = {reading.uuid for reading in request.readings}
-        host, own = identity.speaker(self.database, caller, request.origin, gpus)
+        host, own = host_identity.speaker(self.database, caller, request.origin, gpus)
         is_wanted = self.heartbeats.take(host, request)
         return pb.HeartbeatReply(report_wanted=is_wanted, identity=own, addresses=self.addresses)
 
     @for_roles("agent")
     def Goodbye(self, request: pb.GoodbyeRequest, caller: Caller) -> pb.GoodbyeReply:
-        if host := identity.leaver(self.database, caller.host, request.origin):
+        if host := host_identity.leaver(self.database, caller.host, request.origin):
             self.heartbeats.goodbye(host.id, request.reason)
         return pb.GoodbyeReply()
 

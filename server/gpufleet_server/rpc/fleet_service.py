@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.verdicts_pb2 import Verdict
-from gpufleet_server import history, planning, retirement, vacancies, views
-from gpufleet_server.alerts import queries, silences
-from gpufleet_server.alerts.ledger import Ledgers
-from gpufleet_server.fleet import Fleet
+from gpufleet_server.alerts import listing, retirement
+from gpufleet_server.alerts.host_alerts import Ledgers
+from gpufleet_server.fleet.cache import Fleet
+from gpufleet_server.notify import silences
 from gpufleet_server.notify.channel import DeliveryError
-from gpufleet_server.rpc.guard import READERS, Guard, for_roles
+from gpufleet_server.queries import find, history, listings, plan
+from gpufleet_server.rpc.auth import READERS, Guard, for_roles
 from gpufleet_server.store import audit
 from gpufleet_server.store.credentials import Caller
 from gpufleet_server.store.database import Database
@@ -28,15 +29,15 @@ class FleetService:
 
     @for_roles(*READERS)
     def ListHosts(self, request: pb.Selection, _caller: Caller) -> Iterator[pb.HostSummary]:
-        yield from views.host_summaries(self.fleet, request)
+        yield from listings.host_summaries(self.fleet, request)
 
     @for_roles(*READERS)
     def ListVerdicts(self, request: pb.Selection, _caller: Caller) -> Iterator[Verdict]:
-        yield from views.verdicts(self.fleet, request)
+        yield from listings.verdicts(self.fleet, request)
 
     @for_roles(*READERS)
     def ListAlerts(self, request: pb.ListAlertsRequest, _caller: Caller) -> Iterator[pb.Alert]:
-        yield from views.alerts(self.fleet, request)
+        yield from listings.alerts(self.fleet, request)
 
     @for_roles(*READERS)
     def History(self, request: pb.HistoryRequest, _caller: Caller) -> Iterator[pb.HistoryEntry]:
@@ -48,11 +49,11 @@ class FleetService:
 
     @for_roles(*READERS)
     def Plan(self, request: pb.PlanRequest, _caller: Caller) -> Iterator[pb.HostPlan]:
-        yield from planning.plans(self.fleet, request)
+        yield from plan.plans(self.fleet, request)
 
     @for_roles(*READERS)
     def Find(self, request: pb.FindRequest, _caller: Caller) -> pb.FindReply:
-        return vacancies.find(self.fleet, request)
+        return find.find(self.fleet, request)
 
     @for_roles(*READERS)
     def ListSilences(
@@ -66,14 +67,14 @@ class FleetService:
     def AcceptAlert(self, request: pb.AcceptAlertRequest, caller: Caller) -> pb.Alert:
         request.environments[:] = map(self.fleet.revealed, list(request.environments))
         with self.database.writing() as connection:
-            alert = queries.accept(connection, self.ledgers, request)
+            alert = listing.accept(connection, self.ledgers, request)
             what = ", ".join([f"alert {alert.id} on {alert.host}", *request.environments])
             audit.record(connection, caller.actor, "accept", what)
         return self.fleet.hidden_alert(alert)
 
     @for_roles("admin")
     def CreateSilence(self, request: pb.Silence, caller: Caller) -> pb.Silence:
-        views.check_silence(self.fleet, request)
+        listings.check_silence(self.fleet, request)
         for name in ("owner", "environment"):
             if getattr(request, name):
                 setattr(request, name, self.fleet.revealed(getattr(request, name)))
@@ -99,7 +100,7 @@ class FleetService:
             retirement.retire(connection, self.ledgers, member.row.id)
             what = f"{member.row.label}, host {member.row.id}"
             audit.record(connection, caller.actor, "retire", what)
-        return views.host_summary(self.fleet, member)
+        return listings.host_summary(self.fleet, member)
 
     @for_roles("admin")
     def ListActions(self, request: pb.ListActionsRequest, _caller: Caller) -> Iterator[pb.Action]:

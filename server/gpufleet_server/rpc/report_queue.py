@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from gpufleet_server.rpc.limits import OverLimitError
+from gpufleet_server.rpc.rate_limits import OverLimitError
 
 # Received, or being received. Each may have 16 MiB.
 MAX_IN_MEMORY = 8

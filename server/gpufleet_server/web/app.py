@@ -9,10 +9,9 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from gpufleet_proto.errors import InputError
-from gpufleet_server import manual_pages
-from gpufleet_server.fleet import Fleet
+from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.metrics.exporter import CONTENT_TYPE, Exporter
-from gpufleet_server.web import query, sessions, wording
+from gpufleet_server.web import formatting, manual_pages, query, sessions
 from gpufleet_server.web.access import FOR_PROGRAMS, Access
 from gpufleet_server.web.pages import PAGES
 
@@ -33,13 +32,15 @@ def create_app(fleet: Fleet, exporter: Exporter, access: Access) -> Flask:
     app = Flask(__package__)
     app.config["MAX_CONTENT_LENGTH"] = _MAX_FORM_BYTES
     app.jinja_options = {
-        "finalize": wording.visible,
+        "finalize": formatting.visible,
         "undefined": StrictUndefined,
         "trim_blocks": True,
         "lstrip_blocks": True,
     }
-    app.jinja_env.filters.update(wording.FILTERS)
-    app.jinja_env.globals.update(wording.GLOBALS, here=query.here, HIDES_USERS=fleet.privacy.hides)
+    app.jinja_env.filters.update(formatting.FILTERS)
+    app.jinja_env.globals.update(
+        formatting.GLOBALS, here=query.here, HIDES_USERS=fleet.privacy.hides
+    )
 
     app.before_request(access.guard)
     app.add_url_rule(

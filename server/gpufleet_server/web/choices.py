@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from gpufleet_server.member import Member, natural_key
-from gpufleet_server.selection import short_model
+from gpufleet_server.fleet.filters import short_model
+from gpufleet_server.fleet.host import Member, natural_key
 
 # With more, none is suggested, since a part of the list would mislead. Any can still be typed.
 _MAX_SUGGESTED_OWNERS = 1000

@@ -4,9 +4,9 @@ from werkzeug.exceptions import NotFound
 
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Selection
-from gpufleet_server.fleet import Fleet
-from gpufleet_server.member import Member
-from gpufleet_server.selection import Filter
+from gpufleet_server.fleet.cache import Fleet
+from gpufleet_server.fleet.filters import Filter
+from gpufleet_server.fleet.host import Member
 from gpufleet_server.web import query
 
 _FIELDS = {

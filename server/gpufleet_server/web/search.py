@@ -6,12 +6,12 @@ from weakref import WeakKeyDictionary
 
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Alert
-from gpufleet_server.fleet import Fleet
-from gpufleet_server.member import Member
-from gpufleet_server.outcomes import Outcome, outcomes_of
-from gpufleet_server.pacing import paced
-from gpufleet_server.views import EnvironmentMatch, HostMatch
-from gpufleet_server.web import query, wording
+from gpufleet_server.fleet.cache import Fleet
+from gpufleet_server.fleet.host import Member
+from gpufleet_server.fleet.outcomes import Outcome, outcomes_of
+from gpufleet_server.queries.listings import EnvironmentMatch, HostMatch
+from gpufleet_server.runtime.pacing import paced
+from gpufleet_server.web import formatting, query
 
 MAX_WORDS = 10
 
@@ -69,7 +69,7 @@ class Search:
     def _state_text(self, member: Member) -> str:
         words = [member.label, self._fleet.presence(member.row)]
         for kind, is_silenced in self._alert_kinds.get(member.row.id, {}).items():
-            words += [kind, wording.alert_name(kind), "silenced" * is_silenced]
+            words += [kind, formatting.alert_name(kind), "silenced" * is_silenced]
         return _joined(words)
 
 
@@ -83,7 +83,7 @@ def _host_text(member: Member) -> str:
 
 
 def _outcome_text(outcome: Outcome) -> str:
-    names = [outcome.framework, wording.framework(outcome.framework), _gpu_text(outcome.gpu)]
+    names = [outcome.framework, formatting.framework(outcome.framework), _gpu_text(outcome.gpu)]
     versions = [outcome.version, outcome.cuda_version, outcome.cudnn_version]
     loads = ["CUDA" * bool(outcome.cuda_version), "cuDNN" * bool(outcome.cudnn_version)]
     return _joined([*names, *versions, *loads, outcome.cause])

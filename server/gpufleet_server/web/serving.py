@@ -7,11 +7,12 @@ from contextlib import contextmanager
 
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.tokens import join_address, split_address
-from gpufleet_server import addresses, http_server
-from gpufleet_server.certificates import Certificates
-from gpufleet_server.fleet import Fleet
+from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.metrics.exporter import Exporter
+from gpufleet_server.runtime import addresses
+from gpufleet_server.security.tls import Certificates
 from gpufleet_server.settings import ServerSettings
+from gpufleet_server.web import http_server
 from gpufleet_server.web.access import Access, name_in
 from gpufleet_server.web.app import create_app
 

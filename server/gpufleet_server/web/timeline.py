@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from gpufleet_server import history
-from gpufleet_server.fleet import Fleet
-from gpufleet_server.member import Member
+from gpufleet_server.fleet.cache import Fleet
+from gpufleet_server.fleet.host import Member
+from gpufleet_server.queries import history
 from gpufleet_server.web import query
 
 

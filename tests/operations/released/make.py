@@ -12,8 +12,8 @@ from pathlib import Path
 from gpufleet_agent.daemon.reporter import Taken
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.as_json import as_json
-from gpufleet_server.alerts import silences
-from gpufleet_server.upkeep.backup import back_up
+from gpufleet_server.maintenance.backup import back_up
+from gpufleet_server.notify import silences
 from tests.support.lab import Lab, postgresql
 from tests.support.services import Receiver, wait_until
 from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot

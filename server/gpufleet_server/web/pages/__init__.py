@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from flask.typing import ResponseReturnValue
 
-from gpufleet_server.fleet import Fleet
+from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.web.pages import alerts, environment, environments, fleet, host, plan
 
 PAGES: dict[str, tuple[str, Callable[[Fleet], ResponseReturnValue]]] = {

@@ -4,10 +4,10 @@ import time
 from typing import Any
 
 from gpufleet_proto.fleet_pb2 import Alert, ListAlertsRequest, Selection
-from gpufleet_server import views
-from gpufleet_server.alerts.kinds import KINDS
-from gpufleet_server.fleet import Fleet
-from gpufleet_server.selection import Filter
+from gpufleet_server.fleet.cache import Fleet
+from gpufleet_server.fleet.filters import Filter
+from gpufleet_server.notify.alert_kinds import KINDS
+from gpufleet_server.queries import listings
 from gpufleet_server.web import filters, query
 from gpufleet_server.web.choices import choices
 from gpufleet_server.web.search import Search
@@ -33,10 +33,10 @@ def show(fleet: Fleet) -> tuple[str, int]:
 def matching(fleet: Fleet, search: Search, ended_since: int | None = None) -> list[Alert]:
     """Return the alerts that the URL's filters and search let through."""
     request = ListAlertsRequest(selection=filters.selection(*_FILTERS), ended_since=ended_since)
-    found = list(views.alerts(fleet, request))
+    found = list(listings.alerts(fleet, request))
     if not search.words:
         return found
-    everyone = views.hosts_of_any_status(fleet, Filter(Selection()))
+    everyone = listings.hosts_of_any_status(fleet, Filter(Selection()))
     hosts = {match.member.row.id: match for match in everyone}
     return [a for a in found if a.host_id in hosts and search.finds_alert(a, hosts[a.host_id])]
 
@@ -48,7 +48,7 @@ def _listed(fleet: Fleet) -> dict[str, Any]:
     since = int(time.time()) - ENDED_DAYS * 86400 if ended else None
     found = [
         alert
-        for alert in matching(fleet, Search(fleet, views.open_alert_kinds(fleet)), since)
+        for alert in matching(fleet, Search(fleet, listings.open_alert_kinds(fleet)), since)
         if (alert.state == "resolved") == ended and kind in ("", alert.kind)
     ]
     return {"page": query.paged(found, PAGE_SIZE), "ended": ended}

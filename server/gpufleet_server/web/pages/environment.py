@@ -5,32 +5,32 @@ from werkzeug.exceptions import NotFound
 
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import ListAlertsRequest, Selection
-from gpufleet_server import views
-from gpufleet_server.alerts.kinds import GPU_FAULT, GPU_MISSING
-from gpufleet_server.fleet import Fleet
-from gpufleet_server.member import Member
-from gpufleet_server.stacks.outline import Placed
-from gpufleet_server.web import chain, filters, query, wording
+from gpufleet_server.fleet.cache import Fleet
+from gpufleet_server.fleet.host import Member
+from gpufleet_server.notify.alert_kinds import GPU_FAULT, GPU_MISSING
+from gpufleet_server.queries import listings
+from gpufleet_server.verdict_cache.cache import Placed
+from gpufleet_server.web import filters, formatting, query, stack_diagram
 from gpufleet_server.web.timeline import timeline
 
 
 def show(fleet: Fleet) -> str:
     member = filters.host_named(fleet, query.required("host"))
     placed = _placed(member, query.required("name"), query.text("owner"))
-    verdicts = wording.alike(member.of(placed))
+    verdicts = formatting.alike(member.of(placed))
     worst, this = verdicts[0][0], Selection(hosts=[member.row.id])
     return render_template(
         "environment.html",
         worst=worst,
         facts=placed.stack.shape and placed.stack.shape.environment(),
-        chains=[(one, gpus, chain.links_of(one, gpus)) for one, gpus in verdicts],
-        link_of=chain.link_of,
+        chains=[(one, gpus, stack_diagram.links_of(one, gpus)) for one, gpus in verdicts],
+        link_of=stack_diagram.link_of,
         presence=fleet.presence(member.row),
         last_seen=member.row.last_seen,
         # A sound chain is no use on a card that is failing.
         faults=[
             one
-            for one in views.alerts(fleet, ListAlertsRequest(selection=this))
+            for one in listings.alerts(fleet, ListAlertsRequest(selection=this))
             if one.kind in (GPU_FAULT, GPU_MISSING)
         ],
         **timeline(fleet, member, placed.path),

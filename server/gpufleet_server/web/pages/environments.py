@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from gpufleet_compat.model.status import rank
 from gpufleet_proto.verdicts_pb2 import Verdict
-from gpufleet_server import views
-from gpufleet_server.fleet import Fleet
-from gpufleet_server.selection import Filter
-from gpufleet_server.web import filters, query, wording
+from gpufleet_server.fleet.cache import Fleet
+from gpufleet_server.fleet.filters import Filter
+from gpufleet_server.queries import listings
+from gpufleet_server.web import filters, formatting, query
 from gpufleet_server.web.choices import choices
 from gpufleet_server.web.search import Search
 
@@ -31,9 +31,9 @@ def show(fleet: Fleet) -> tuple[str, int]:
 
 def _listed(fleet: Fleet) -> dict[str, Any]:
     query.only(*filters.KEYS, "q", "page")
-    wanted, kinds = Filter(filters.selection(*filters.KEYS)), views.open_alert_kinds(fleet)
+    wanted, kinds = Filter(filters.selection(*filters.KEYS)), listings.open_alert_kinds(fleet)
     search = Search(fleet, kinds)
-    found = search.environments(views.environments_of_any_status(fleet, wanted))
+    found = search.environments(listings.environments_of_any_status(fleet, wanted))
     page = query.paged(worst_first(m for m in found if wanted.status(m.status)), PAGE_SIZE)
     return {
         "total": len(found),
@@ -44,12 +44,12 @@ def _listed(fleet: Fleet) -> dict[str, Any]:
     }
 
 
-def worst_first(matches: Iterable[views.EnvironmentMatch]) -> list[views.EnvironmentMatch]:
+def worst_first(matches: Iterable[listings.EnvironmentMatch]) -> list[listings.EnvironmentMatch]:
     return sorted(matches, key=lambda match: rank(match.status))
 
 
-def row_of(fleet: Fleet, match: views.EnvironmentMatch) -> Row:
+def row_of(fleet: Fleet, match: listings.EnvironmentMatch) -> Row:
     verdicts, member = match.verdicts(), match.member
     is_on_some = len(verdicts) < len(member.cards)
-    gpus = wording.models(verdict.gpu for verdict in verdicts) if is_on_some else ""
+    gpus = formatting.models(verdict.gpu for verdict in verdicts) if is_on_some else ""
     return Row(verdicts[0], gpus, fleet.presence(member.row))

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 from flask import url_for
 
 from gpufleet_compat.model.status import WORST_FIRST, rank
-from gpufleet_server import views
-from gpufleet_server.fleet import Fleet
-from gpufleet_server.member import Member
-from gpufleet_server.selection import Filter
-from gpufleet_server.views import HostMatch
+from gpufleet_server.fleet.cache import Fleet
+from gpufleet_server.fleet.filters import Filter
+from gpufleet_server.fleet.host import Member
+from gpufleet_server.queries import listings
+from gpufleet_server.queries.listings import HostMatch
 from gpufleet_server.web import filters, query
 from gpufleet_server.web.choices import choices
 from gpufleet_server.web.pages import alerts
@@ -39,9 +39,9 @@ def show(fleet: Fleet) -> tuple[str, int]:
 
 def _listed(fleet: Fleet) -> dict[str, Any]:
     query.only(*filters.KEYS, "q", "page")
-    wanted, kinds = Filter(filters.selection(*filters.KEYS)), views.open_alert_kinds(fleet)
+    wanted, kinds = Filter(filters.selection(*filters.KEYS)), listings.open_alert_kinds(fleet)
     search = Search(fleet, kinds)
-    found = list(filter(search.finds_host, views.hosts_of_any_status(fleet, wanted)))
+    found = list(filter(search.finds_host, listings.hosts_of_any_status(fleet, wanted)))
     presences = {match.member: fleet.presence(match.member.row) for match in found}
 
     def urgency(match: HostMatch) -> tuple[bool, bool, int]:

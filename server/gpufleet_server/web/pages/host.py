@@ -7,10 +7,10 @@ from flask import render_template
 from gpufleet_compat.catalogue import nvidia, throttling
 from gpufleet_proto.facts_pb2 import GpuReading
 from gpufleet_proto.fleet_pb2 import ListAlertsRequest, Selection
-from gpufleet_server import views
-from gpufleet_server.fleet import Fleet
-from gpufleet_server.member import Card, Member
-from gpufleet_server.selection import Filter
+from gpufleet_server.fleet.cache import Fleet
+from gpufleet_server.fleet.filters import Filter
+from gpufleet_server.fleet.host import Card, Member
+from gpufleet_server.queries import listings
 from gpufleet_server.web import filters, query
 from gpufleet_server.web.pages import environments
 from gpufleet_server.web.timeline import timeline
@@ -31,9 +31,9 @@ _CULPRITS = {
 
 def show(fleet: Fleet) -> str:
     member = filters.host_named(fleet, query.required("name"))
-    host, this = views.host_summary(fleet, member), Selection(hosts=[member.row.id])
+    host, this = listings.host_summary(fleet, member), Selection(hosts=[member.row.id])
     readings = {reading.uuid: reading for reading in host.readings}
-    matches = environments.worst_first(views.environments_of_any_status(fleet, Filter(this)))
+    matches = environments.worst_first(listings.environments_of_any_status(fleet, Filter(this)))
     alone = [found for verdict in member.gpu_verdicts(()) for found in verdict.findings]
     return render_template(
         "host.html",
@@ -51,7 +51,7 @@ def show(fleet: Fleet) -> str:
         rows=[environments.row_of(fleet, match) for match in matches[: environments.PAGE_SIZE]],
         row_count=len(matches),
         findings=list({found.summary: found for found in [*host.faults, *alone]}.values()),
-        alerts=list(views.alerts(fleet, ListAlertsRequest(selection=this))),
+        alerts=list(listings.alerts(fleet, ListAlertsRequest(selection=this))),
         **timeline(fleet, member),
     )
 

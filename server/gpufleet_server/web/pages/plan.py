@@ -15,10 +15,10 @@ from gpufleet_compat.what_if import summary as plan_summary
 from gpufleet_compat.what_if.edit_parser import MODULES, SINGLE_FIELDS, FieldError, blaming
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Edit, PlanRequest, Selection
-from gpufleet_server import planning
-from gpufleet_server.fleet import Fleet
-from gpufleet_server.selection import Filter
-from gpufleet_server.web import filters, query, wording
+from gpufleet_server.fleet.cache import Fleet
+from gpufleet_server.fleet.filters import Filter
+from gpufleet_server.queries import plan as planning
+from gpufleet_server.web import filters, formatting, query
 from gpufleet_server.web.choices import choices
 
 PAGE_SIZE = 100
@@ -75,7 +75,7 @@ def _answer(fleet: Fleet) -> dict[str, Any]:
     summary = plan.summary()
     if len(hosts) < plan.host_count:
         summary.doubts.append(
-            f"There was time for only the first {wording.counted(len(hosts), 'host')}, and the "
+            f"There was time for only the first {formatting.counted(len(hosts), 'host')}, and the "
             "others may fare differently. Name a host or a group, or use the command line."
         )
     return {
@@ -148,7 +148,7 @@ def _in_time(hosts: Iterable[planning.OnHost]) -> list[planning.OnHost]:
 def _effects(hosts: list[planning.OnHost]) -> dict[str, Any]:
     grouped = planning.by_outcome(hosts)
     page = query.paged([effect for some in grouped.values() for effect in some], PAGE_SIZE)
-    rows = [row for effect in page.rows for row in wording.alike(effect.verdicts())]
+    rows = [row for effect in page.rows for row in formatting.alike(effect.verdicts())]
     return {"shows": "effects", "page": page, "rows": rows}
 
 

@@ -1,0 +1,86 @@
+"""An agent that stopped without a goodbye. Machines that are switched off or asleep say one."""
+
+import time
+
+from sqlalchemy import bindparam, func, or_, select
+
+from gpufleet_proto.fleet_pb2 import Alert
+from gpufleet_proto.tokens import MAX_BACK_OFF_SECONDS
+from gpufleet_server.alerts import clock
+from gpufleet_server.alerts.host_alerts import Ledger, Ledgers
+from gpufleet_server.fleet.cache import Fleet
+from gpufleet_server.notify.alert_kinds import SILENT
+from gpufleet_server.security import host_identity
+from gpufleet_server.store import hosts as host_store
+from gpufleet_server.store.hosts import IN_FLEET, HostRow
+from gpufleet_server.store.tables import actions, alerts, hosts
+
+_OPEN = select(alerts.c.host_id).where(alerts.c.ended_at.is_(None), alerts.c.kind == SILENT)
+_LAST_ENDED = select(func.max(alerts.c.ended_at)).where(
+    alerts.c.host_id == hosts.c.id, alerts.c.kind == SILENT
+)
+_HOSTS = select(
+    *hosts.c["id", "last_seen", "goodbye", "heartbeat_interval"],
+    hosts.c.id.in_(_OPEN).label("is_alerted"),
+    _LAST_ENDED.scalar_subquery().label("last_ended"),
+).where(*IN_FLEET)
+_RESTORED = select(func.max(actions.c.time)).where(
+    actions.c.action == "restore", actions.c.time <= bindparam("now")
+)
+# A longer time between two sweeps shows that the server was itself stopped or cut off.
+_MAX_GAP_SECONDS = 60
+
+
+def heard_from(ledger: Ledger) -> None:
+    ledger.end_all(SILENT)
+
+
+class Watch:
+    """Time in which this server could not listen does not count against anyone, nor does the
+    pause before an agent next tries."""
+
+    def __init__(self, fleet: Fleet, ledgers: Ledgers) -> None:
+        self._fleet, self._ledgers = fleet, ledgers
+        self._listening_since = self._last_sweep = time.time()
+        self._clock = clock.Watch(fleet.database)
+
+    def sweep(self) -> None:
+        self._clock.check()
+        self._listening_since = min(self._listening_since, time.time())
+        if self._fleet.database.problem() or time.time() - self._last_sweep > _MAX_GAP_SECONDS:
+            self._listening_since = time.time()
+        is_late = hosts.c.goodbye.is_(None) & (
+            hosts.c.last_seen < time.time() - self._fleet.silent_after
+        )
+        with self._fleet.database.reading() as connection:
+            # A restore takes back the times at which hosts were heard.
+            restored_at = connection.scalar(_RESTORED, {"now": time.time()}) or 0
+            self._listening_since = max(self._listening_since, restored_at)
+            suspects = connection.execute(_HOSTS.where(or_(is_late, hosts.c.id.in_(_OPEN)))).all()
+        for host in filter(self._needs_a_look, suspects):
+            with self._fleet.database.writing() as connection:
+                self._look_at(self._ledgers.of(connection, host_store.locked(connection, host.id)))
+        self._last_sweep = time.time()
+
+    def _needs_a_look(self, host: HostRow) -> bool:
+        if host.is_alerted:
+            return self._fleet.presence(host) != "silent"
+        # One that was accepted is not raised again for the same silence.
+        was_accepted = (host.last_ended or 0) > host.last_seen + self._fleet.patience_with(host)
+        return self._is_overdue(host) and not was_accepted
+
+    def _is_overdue(self, host: HostRow) -> bool:
+        is_back = host.last_seen >= self._listening_since
+        heard = host.last_seen if is_back else self._listening_since + MAX_BACK_OFF_SECONDS
+        return not host.goodbye and time.time() - heard > self._fleet.patience_with(host)
+
+    def _look_at(self, ledger: Ledger) -> None:
+        host = ledger.host
+        if self._fleet.presence(host) != "silent":
+            heard_from(ledger)
+        elif host_identity.runs_another_system(ledger.connection, host):
+            host_store.change(ledger.connection, host.id, goodbye="another system")
+        elif self._is_overdue(host) and not ledger.open_alerts(SILENT):
+            since = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(host.last_seen))
+            summary = f"Its agent has been silent since {since}, with no shutdown or sleep."
+            ledger.raise_alert(Alert(kind=SILENT, summary=summary), [("agent",)])

@@ -1,0 +1,230 @@
+"""A card or driver that has failed while running.
+
+A heartbeat tells of it by an XID or an uncorrected memory error, and a Snapshot by the verdict on
+the GPU. Both may tell of one event, so a card is in one open alert at most.
+"""
+
+import copy
+from collections.abc import Iterable, Sequence
+
+from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.diff.snapshots import Judged
+from gpufleet_compat.host_gpu import id_of, name_of, present_gpus
+from gpufleet_compat.model.findings import Fix, finding
+from gpufleet_compat.model.status import WORKING, Cause
+from gpufleet_proto.agent_pb2 import HeartbeatRequest
+from gpufleet_proto.facts_pb2 import Driver, Gpu, GpuReading, Snapshot, XidEvent
+from gpufleet_proto.fleet_pb2 import Alert
+from gpufleet_proto.verdicts_pb2 import Finding, Verdict
+from gpufleet_server.alerts.host_alerts import Key, Ledger, OpenAlert
+from gpufleet_server.alerts.snapshot_change import Transition
+from gpufleet_server.notify.alert_kinds import GPU_FAULT, GPU_MISSING
+from gpufleet_server.store import snapshots
+from gpufleet_server.store.hosts import HostRow
+
+# A pending key is (GPU id, _EVENT), which a restart ends, or (GPU id, _VERDICT, how many GPUs
+# there were), which ends when the card or its replacement works.
+_EVENT, _VERDICT = "event", "verdict"
+_CAUSES: dict[str, Cause] = {"reset": "driver-stuck", "hardware": "hardware-fault"}
+
+
+def faults_in(verdict: Verdict) -> list[Finding]:
+    return [f for f in verdict.findings if f.status == "broken" and f.cause in _CAUSES.values()]
+
+
+def end_recovered(ledger: Ledger, step: Transition) -> None:
+    for alert in ledger.open_alerts(GPU_FAULT):
+        pending = [key for key in alert.pending if not _has_recovered(key, step.after)]
+        ledger.leave_pending(alert, pending)
+
+
+def _has_recovered(key: Key, now: Judged) -> bool:
+    if key[1] != _VERDICT:
+        return False
+    if verdict := now.by_key.get(("", "", key[0])):
+        return verdict.status in WORKING
+    is_replaced = len(present_gpus(now.snapshot)) >= int(key[2])
+    return is_replaced and all(verdict.status in WORKING for verdict in now.gpu_verdicts)
+
+
+def raise_new(ledger: Ledger, step: Transition) -> None:
+    """Raise one alert for all the cards that this Snapshot is the first to show as faulty."""
+    snapshot = step.after.snapshot
+    earlier = step.before.gpu_verdicts if step.before else []
+    known = {verdict.gpu_id for verdict in earlier if faults_in(verdict)}
+    faulty = [v for v in step.after.gpu_verdicts if faults_in(v) and v.gpu_id not in known]
+    is_the_driver = snapshot.driver.nvml != Driver.ANSWERED
+    new: list[Finding] = []
+    for verdict in faulty:
+        findings = [_on_card(found, verdict.gpu_id) for found in faults_in(verdict)]
+        # A driver hangs for all cards, and most often because of the one that has a fault.
+        alert = _alert_on(ledger, verdict.gpu_id) or (is_the_driver and _any_alert(ledger))
+        if not alert:
+            new += findings
+            continue
+        # The card's own state takes over from its event, so that a reset ends the alert.
+        event = None if is_the_driver else (verdict.gpu_id, _EVENT)
+        pending = [key for key in alert.pending if key != event]
+        _extend(ledger, alert, [*pending, _verdict_key(verdict.gpu_id, snapshot)], findings)
+    if new:
+        gpu_ids = list(dict.fromkeys(found.gpu_id for found in new))
+        where = "" if is_the_driver else f" ({', '.join(gpu_ids)})"
+        summary = f"{new[0].summary.removesuffix('.')}{where}."
+        body = _alert(snapshot, summary, new, last_readings(ledger.host))
+        body.started = int(step.time)
+        ledger.raise_alert(body, [_verdict_key(gpu_id, snapshot) for gpu_id in gpu_ids])
+
+
+def absorbs_loss(ledger: Ledger, gpu_id: str, count: int) -> bool:
+    """If a card that has gone has an open fault, keep that open until there are `count` again."""
+    if alert := _alert_on(ledger, gpu_id):
+        others = [key for key in alert.pending if key[0] != gpu_id]
+        ledger.leave_pending(alert, [*others, (gpu_id, _VERDICT, str(count))])
+    return bool(alert)
+
+
+def review_heartbeat(ledger: Ledger, beat: HeartbeatRequest) -> None:
+    host = ledger.host
+    if host.boot_id != beat.origin.boot_id:
+        _end_events(ledger, None)
+    events, ecc_errors = new_events(host, beat), new_ecc_errors(host, beat)
+    if not (events or ecc_errors) or not host.snapshot_id:
+        return
+    snapshot = snapshots.load_without_environments(ledger.connection, host.snapshot_id).snapshot
+    by_gpu: dict[str, list[tuple[Cause, str]]] = {}
+    for reading in ecc_errors:
+        what = f"Uncorrected ECC errors: {reading.uncorrected_ecc_errors}."
+        by_gpu.setdefault(_gpu_id(snapshot, reading.uuid), []).append(("hardware-fault", what))
+    for event in events:
+        gpu_id = _gpu_id(snapshot, event.pci_address)
+        if cause := _CAUSES.get(nvidia.xid_needs(event.xid, event.recovery_action)):
+            by_gpu.setdefault(gpu_id, []).append((cause, _xid_text(event)))
+        elif event.recovery_action == "none":
+            # The card has been reset. That does not undo damage which nobody has heard of yet.
+            by_gpu[gpu_id] = [f for f in by_gpu.get(gpu_id, []) if f[0] == "hardware-fault"]
+            _end_events(ledger, gpu_id)
+    missing = {key[0] for alert in ledger.open_alerts(GPU_MISSING) for key in alert.pending}
+    for gpu_id, reports in sorted(by_gpu.items()):
+        if not reports or gpu_id in missing:
+            continue
+        found = _event_finding(snapshot, gpu_id, reports)
+        if not (alert := _alert_on(ledger, gpu_id)):
+            readings = [*last_readings(host), *beat.readings]
+            body = _alert(snapshot, found.summary, [found], readings)
+            ledger.raise_alert(body, [(gpu_id, _EVENT)])
+        elif snapshot.driver.nvml != Driver.ANSWERED:
+            # A driver that answers again says nothing of this card.
+            _extend(ledger, alert, [*alert.pending, (gpu_id, _EVENT)], [found])
+
+
+def new_events(host: HostRow, beat: HeartbeatRequest) -> list[XidEvent]:
+    """Not those that come again because their reply was lost."""
+    counted = (host.kernel_record or 0) if host.boot_id == beat.origin.boot_id else 0
+    return [event for event in beat.xid_events if event.record > counted or not event.record]
+
+
+def new_ecc_errors(host: HostRow, beat: HeartbeatRequest) -> list[GpuReading]:
+    """The readings whose count of uncorrected errors has grown."""
+    counts = _ecc_counts(host, beat)
+    return [r for r in beat.readings if r.uncorrected_ecc_errors > counts.get(r.uuid, 0)]
+
+
+def readings_to_store(host: HostRow, beat: HeartbeatRequest) -> bytes:
+    """A reading that lacks the count of errors keeps the last, or they would be new again."""
+    stored, counts = HeartbeatRequest(readings=beat.readings), _ecc_counts(host, beat)
+    for reading in stored.readings if counts else ():
+        if reading.uuid in counts and not reading.HasField("uncorrected_ecc_errors"):
+            reading.uncorrected_ecc_errors = counts[reading.uuid]
+    return stored.SerializeToString()
+
+
+def last_readings(host: HostRow) -> Sequence[GpuReading]:
+    return HeartbeatRequest.FromString(host.readings or b"").readings
+
+
+def users_of(gpus: Iterable[Gpu], readings: Iterable[GpuReading]) -> list[str]:
+    uuids = {gpu.uuid for gpu in gpus}
+    return sorted({user for r in readings if r.uuid in uuids for user in r.memory_bytes_by_user})
+
+
+def _ecc_counts(host: HostRow, beat: HeartbeatRequest) -> dict[str, int]:
+    """The driver's counts start again at each boot."""
+    earlier = last_readings(host) if host.boot_id == beat.origin.boot_id else []
+    return {r.uuid: r.uncorrected_ecc_errors for r in earlier if r.uncorrected_ecc_errors}
+
+
+def _end_events(ledger: Ledger, gpu_id: str | None) -> None:
+    """For one card, or with None for all."""
+    for alert in ledger.open_alerts(GPU_FAULT):
+        left = [key for key in alert.pending if key[1] != _EVENT or gpu_id not in (None, key[0])]
+        ledger.leave_pending(alert, left)
+
+
+def _alert_on(ledger: Ledger, gpu_id: str) -> OpenAlert | None:
+    alerts = ledger.open_alerts(GPU_FAULT)
+    return next((a for a in alerts if any(key[0] == gpu_id for key in a.pending)), None)
+
+
+def _any_alert(ledger: Ledger) -> OpenAlert | None:
+    return next(iter(ledger.open_alerts(GPU_FAULT)), None)
+
+
+def _extend(ledger: Ledger, alert: OpenAlert, pending: list[Key], findings: list[Finding]) -> None:
+    listed = {(found.gpu_id, found.cause) for found in alert.body.findings}
+    alert.body.findings.extend(f for f in findings if (f.gpu_id, f.cause) not in listed)
+    ledger.leave_pending(alert, list(dict.fromkeys(pending)))
+
+
+def _verdict_key(gpu_id: str, snapshot: Snapshot) -> Key:
+    return gpu_id, _VERDICT, str(len(present_gpus(snapshot)))
+
+
+def _alert(
+    snapshot: Snapshot, summary: str, findings: list[Finding], readings: Iterable[GpuReading]
+) -> Alert:
+    gpu_ids = {found.gpu_id for found in findings}
+    return Alert(
+        kind=GPU_FAULT,
+        summary=summary,
+        findings=findings,
+        users=users_of((gpu for gpu in snapshot.gpus if id_of(gpu) in gpu_ids), readings),
+        simulated=snapshot.host.simulated,
+    )
+
+
+def _gpu_id(snapshot: Snapshot, where: str) -> str:
+    """From a UUID, or a PCI address with no function digit."""
+    cards = (
+        g for g in snapshot.gpus if where and (g.uuid == where or g.pci_address.startswith(where))
+    )
+    return next(map(id_of, cards), where)
+
+
+def _xid_text(event: XidEvent) -> str:
+    _, meaning = nvidia.xid_meaning(event.xid) or ("", "see NVIDIA's catalogue")
+    action = f" The driver's recovery action is: {event.recovery_action}."
+    return f"XID {event.xid}: {meaning}.{action if event.recovery_action else ''}"
+
+
+def _event_finding(snapshot: Snapshot, gpu_id: str, reports: list[tuple[Cause, str]]) -> Finding:
+    names = (f"{name_of(gpu)} ({gpu_id})" for gpu in snapshot.gpus if id_of(gpu) == gpu_id)
+    cause, first = next((r for r in reports if r[0] == "hardware-fault"), reports[0])
+    state = "reports a hardware fault" if cause == "hardware-fault" else "needs a reset"
+    found = finding(
+        "broken",
+        cause,
+        f"{next(names, f'The GPU at {gpu_id}')} {state}. {first}",
+        evidence=[what for _, what in reports],
+        symptom="Jobs on it die with CUDA errors, or give wrong results",
+        fix=Fix(
+            "Restart the machine. If it recurs, check the card's power, cooling and seating, "
+            "or replace it."
+        ),
+    )
+    return _on_card(found, gpu_id)
+
+
+def _on_card(found: Finding, gpu_id: str) -> Finding:
+    on_card = copy.deepcopy(found)
+    on_card.gpu_id = gpu_id
+    return on_card

@@ -1,0 +1,109 @@
+"""A GPU that was there and has gone, with no other in its place."""
+
+from gpufleet_compat.diff.snapshots import host_changes
+from gpufleet_compat.host_gpu import id_of, name_of, present_gpus
+from gpufleet_compat.model.findings import Fix, finding
+from gpufleet_proto.facts_pb2 import Driver, Gpu, Probe
+from gpufleet_proto.fleet_pb2 import Alert
+from gpufleet_proto.verdicts_pb2 import Finding
+from gpufleet_server.alerts import gpu_fault, listing
+from gpufleet_server.alerts.host_alerts import Ledger, Ledgers
+from gpufleet_server.alerts.present_state import note_present_state
+from gpufleet_server.alerts.snapshot_change import Transition
+from gpufleet_server.fleet.cache import Fleet
+from gpufleet_server.fleet.host import labelled
+from gpufleet_server.notify.alert_kinds import GPU_MISSING
+from gpufleet_server.store import hosts
+
+# In any other state the driver cannot say that a card has fallen off the bus.
+_CARDS_ARE_KNOWN = (Driver.ANSWERED, Driver.LIBRARY_NOT_FOUND, Driver.DRIVER_NOT_LOADED)
+
+
+def end_returned(ledger: Ledger, step: Transition) -> None:
+    now = step.after.snapshot
+    was_read = now.driver.nvml in _CARDS_ARE_KNOWN and now.gpus_probe.state != Probe.UNREADABLE
+    count = len(present_gpus(now)) if was_read else 0
+    for alert in ledger.open_alerts(GPU_MISSING):
+        note_present_state(alert.body, step.after)
+        # The key holds how many there were, so that a replacement mends it too.
+        ledger.leave_pending(alert, [key for key in alert.pending if count < int(key[1])])
+
+
+def raise_new(ledger: Ledger, step: Transition) -> None:
+    if not step.before:
+        return
+    earlier, present = present_gpus(step.before.snapshot), present_gpus(step.after.snapshot)
+    known = {key[0] for alert in ledger.open_alerts(GPU_MISSING) for key in alert.pending}
+    gone = {
+        id_of(gpu): gpu
+        for gpu in earlier
+        if step.after.lacks_gpu(step.before, id_of(gpu)) and id_of(gpu) not in known
+        if not gpu_fault.absorbs_loss(ledger, id_of(gpu), len(earlier))
+    }
+    if not gone:
+        return
+    evidence = f"The host had {len(earlier)} and now has {len(present)}."
+    failing = [
+        verdict
+        for verdict in step.after.verdicts
+        if verdict.gpu_id in ("", *gone)
+        if verdict.findings and verdict.findings[0].cause == "no-gpu"
+    ]
+    names = ", ".join(map(_title, gone.values()))
+    alert = Alert(
+        kind=GPU_MISSING,
+        summary=f"{names} is gone." if len(gone) == 1 else f"{names} are gone.",
+        findings=[_is_gone(gpu, evidence) for gpu in gone.values()],
+        changes=host_changes(step.before.snapshot, step.after.snapshot),
+        verdicts=labelled(ledger.host, failing),
+        users=gpu_fault.users_of(gone.values(), gpu_fault.last_readings(ledger.host)),
+        started=int(step.time),
+        simulated=step.after.snapshot.host.simulated,
+    )
+    keys = [(gpu_id, str(len(earlier)), gpu.uuid) for gpu_id, gpu in gone.items()]
+    ledger.raise_alert(alert, keys)
+
+
+def _title(gpu: Gpu) -> str:
+    return f"{name_of(gpu)} ({id_of(gpu)})"
+
+
+def _is_gone(gpu: Gpu, evidence: str) -> Finding:
+    found = finding(
+        "broken",
+        "no-gpu",
+        f"{_title(gpu)} is gone.",
+        evidence=[evidence],
+        symptom="nvidia-smi lists fewer GPUs, and jobs fail or run on the CPU",
+        fix=Fix(
+            "Switch the machine off and on, and check the card's power and seating. "
+            "If it was taken out on purpose, an admin can accept this alert."
+        ),
+    )
+    found.gpu_id = id_of(gpu)
+    return found
+
+
+def sweep(fleet: Fleet, ledgers: Ledgers) -> None:
+    """A card that another host has reported since was moved, and is not missing."""
+    with fleet.database.reading() as connection:
+        missing = listing.pending_by_host(connection, GPU_MISSING)
+    members = fleet.members() if missing else []
+    holders = [(card.uuid, member.row) for member in members for card in member.cards]
+    for host_id, keys in missing.items():
+        uuids = {uuid for key in keys for uuid in key[2:] if uuid}
+        others = [(uuid, row) for uuid, row in holders if uuid in uuids and row.id != host_id]
+        if not others:
+            continue
+        with fleet.database.writing() as connection:
+            ledger = ledgers.of(connection, hosts.locked(connection, host_id))
+            for alert in ledger.open_alerts(GPU_MISSING):
+                # Not a host that had it long ago, or this machine's other system.
+                moved = {
+                    uuid
+                    for uuid, row in others
+                    if row.last_seen > alert.raised_at
+                    if not row.hardware_id or row.hardware_id != ledger.host.hardware_id
+                }
+                left = [key for key in alert.pending if moved.isdisjoint(key[2:])]
+                ledger.leave_pending(alert, left, "moved")

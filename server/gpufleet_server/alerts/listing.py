@@ -1,0 +1,115 @@
+"""Listing alerts, and accepting one."""
+
+import copy
+from collections.abc import Collection
+
+from sqlalchemy import Connection, or_, select
+
+from gpufleet_proto.errors import InputError
+from gpufleet_proto.fleet_pb2 import AcceptAlertRequest, Alert
+from gpufleet_proto.verdicts_pb2 import Finding
+from gpufleet_server.alerts import baselines
+from gpufleet_server.alerts.host_alerts import Ledger, Ledgers, OpenAlert
+from gpufleet_server.alerts.present_state import ACCEPTED
+from gpufleet_server.notify import silences
+from gpufleet_server.notify.alert_kinds import GPU_FAULT, GPU_MISSING, UPGRADE
+from gpufleet_server.store import hosts
+from gpufleet_server.store.tables import alerts
+
+_FEW_HOSTS = 100
+
+
+def listed(
+    connection: Connection,
+    ended_since: float | None = None,
+    host_ids: Collection[str] | None = None,
+) -> list[Alert]:
+    """Newest first: those that are open, and those that ended since then."""
+    wanted = [
+        alerts.c.ended_at.is_(None),
+        *([] if ended_since is None else [alerts.c.ended_at >= ended_since]),
+    ]
+    query = select(alerts.c.host_id, alerts.c.body).where(or_(*wanted))
+    if host_ids is not None and len(host_ids) <= _FEW_HOSTS:
+        query = query.where(alerts.c.host_id.in_(list(host_ids)))
+    rows = connection.execute(query.order_by(alerts.c.started_at.desc())).all()
+    found = [Alert.FromString(r.body) for r in rows if host_ids is None or r.host_id in host_ids]
+    in_force = silences.active(connection)
+    for alert in found if in_force else ():
+        alert.silenced = alert.state == "firing" and silences.is_silenced(alert, in_force)
+    return found
+
+
+def open_kinds(connection: Connection) -> dict[tuple[str, str], bool]:
+    """By host and kind, whether every open alert is silenced. Only silences need their bodies."""
+    if not silences.active(connection):
+        query = select(alerts.c.host_id, alerts.c.kind).where(alerts.c.ended_at.is_(None))
+        return dict.fromkeys(connection.execute(query), False)
+    silenced: dict[tuple[str, str], bool] = {}
+    for alert in listed(connection):
+        key = alert.host_id, alert.kind
+        silenced[key] = silenced.get(key, True) and alert.silenced
+    return silenced
+
+
+def pending_by_host(connection: Connection, kind: str) -> dict[str, list[list[str]]]:
+    query = select(alerts.c.host_id, alerts.c.pending).where(
+        alerts.c.ended_at.is_(None), alerts.c.kind == kind
+    )
+    pending: dict[str, list[list[str]]] = {}
+    for host_id, keys in connection.execute(query):
+        pending.setdefault(host_id, []).extend(keys)
+    return pending
+
+
+def card_faults(connection: Connection) -> dict[str, list[Finding]]:
+    """By host id, the findings of open alerts on cards, each with its card's `gpu_id`."""
+    query = select(alerts.c.host_id, alerts.c.pending, alerts.c.body).where(
+        alerts.c.ended_at.is_(None), alerts.c.kind.in_((GPU_FAULT, GPU_MISSING))
+    )
+    faults: dict[str, list[Finding]] = {}
+    for host_id, pending, body in connection.execute(query.order_by(alerts.c.started_at)):
+        findings = Alert.FromString(body).findings
+        for gpu_id in dict.fromkeys(key[0] for key in pending):
+            for found in findings:
+                # A finding that names no card is about all of the alert's.
+                if found.gpu_id in ("", gpu_id):
+                    on_card = copy.deepcopy(found)
+                    on_card.gpu_id = gpu_id
+                    faults.setdefault(host_id, []).append(on_card)
+    return faults
+
+
+def accept(connection: Connection, ledgers: Ledgers, request: AcceptAlertRequest) -> Alert:
+    open_alerts = select(*alerts.c["id", "host_id", "kind"]).where(alerts.c.ended_at.is_(None))
+    rows = connection.execute(open_alerts)
+    matching = [row for row in rows if request.id and row.id.startswith(request.id)]
+    if len(matching) == 1:
+        alert_id, host_id, kind = matching[0]
+        ledger = ledgers.of(connection, hosts.locked(connection, host_id))
+        for alert in ledger.open_alerts(kind):
+            if alert.body.id == alert_id:
+                _accept(ledger, alert, request.environments)
+                return alert.body
+    how_many = "More than one open alert has" if len(matching) > 1 else "No open alert has"
+    raise InputError(f"{how_many} the id '{request.id}'. `gpufleet alerts` lists them.")
+
+
+def _accept(ledger: Ledger, alert: OpenAlert, names: Collection[str]) -> None:
+    """Accept these environments, or with none the whole alert."""
+    verdicts = alert.body.verdicts
+    paths = {name: v.environment for v in verdicts for name in (v.environment_name, v.environment)}
+    for name in names:
+        if name not in paths or alert.body.kind != UPGRADE:
+            raise InputError(f"That alert is not about an environment '{name}'.")
+    pending_paths = {key[0] for key in alert.pending}
+    accepted = {paths[name] for name in names} & pending_paths
+    # The GPU's own failure may be pending unlisted, and goes with the last environment that is.
+    if not names or (accepted and (pending_paths - accepted).isdisjoint(paths.values())):
+        accepted = pending_paths
+    for verdict in verdicts:
+        if verdict.environment in accepted:
+            verdict.now = ACCEPTED
+    if alert.body.kind == UPGRADE:
+        baselines.forget(ledger, [key for key in alert.pending if key[0] in accepted])
+    ledger.leave_pending(alert, [key for key in alert.pending if key[0] not in accepted], ACCEPTED)

@@ -1,0 +1,21 @@
+"""Taking a host out of the fleet. Its rows stay."""
+
+import time
+
+from sqlalchemy import Connection
+
+from gpufleet_server.alerts.host_alerts import Ledgers
+from gpufleet_server.notify.alert_kinds import KINDS
+from gpufleet_server.store import credentials, hosts, tables
+
+
+def retire(connection: Connection, ledgers: Ledgers, host_id: str) -> None:
+    host = hosts.locked(connection, host_id)
+    ledger = ledgers.of(connection, host)
+    for kind in KINDS:
+        ledger.end_all(kind, "retired")
+    credentials.revoke(connection, tables.credentials.c.host_id == host_id)
+    hosts.change(connection, host_id, retired_at=time.time(), label=f"{host.name}~{host_id}")
+    # Its name goes to the host that has been waiting for it, as its replacement would.
+    if host.label == host.name and (namesake := hosts.latest_called(connection, host.name)):
+        hosts.change(connection, namesake, label=host.name)

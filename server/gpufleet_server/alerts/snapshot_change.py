@@ -1,0 +1,35 @@
+"""A host's step from one Snapshot to the next, both judged by today's rules."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpufleet_compat.diff.snapshots import Judged
+from gpufleet_proto.facts_pb2 import Transaction
+from gpufleet_server.alerts.host_alerts import Ledger
+from gpufleet_server.store import snapshots
+
+
+@dataclass(frozen=True)
+class Transition:
+    # None at a host's first report.
+    before: Judged | None
+    before_id: int
+    after: Judged
+    time: float
+    transactions: Sequence[Transaction]
+    # False when only the rules may have changed, which can end an alert but wakes no one.
+    is_news: bool = True
+
+
+def time_of_change(ledger: Ledger, step: Transition, runs: Sequence[Transaction]) -> int:
+    """When the last of these runs was, or else when the Snapshot was taken.
+
+    An agent that was stopped reports an old run. A workstation's clock can be wrong, so the run's
+    time counts only if it lies between the host's last two Snapshots.
+    """
+    if not runs or not step.before:
+        return int(step.time)
+    earlier = snapshots.load_many_without_environments(ledger.connection, [step.before_id])
+    ran_at = max(run.time for run in runs)
+    is_credible = int(earlier[step.before_id].taken_at) <= ran_at <= step.time
+    return ran_at if is_credible else int(step.time)

@@ -1,0 +1,164 @@
+"""Every host, with today's verdicts on its latest Snapshot: a cache that follows the database."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
+from operator import attrgetter
+
+from gpufleet_proto.errors import InputError
+from gpufleet_proto.fleet_pb2 import Alert
+from gpufleet_server.fleet.filters import Filter
+from gpufleet_server.fleet.host import Member
+from gpufleet_server.fleet.row_cache import Entry, Roster
+from gpufleet_server.fleet.suggestions import unknown_name
+from gpufleet_server.runtime.pacing import paced
+from gpufleet_server.security.pseudonyms import AnyMessage, Privacy, is_shown_name
+from gpufleet_server.settings import Groups, name_matches
+from gpufleet_server.store import snapshots
+from gpufleet_server.store.database import Database
+from gpufleet_server.store.hosts import HostRow
+from gpufleet_server.verdict_cache import index
+from gpufleet_server.verdict_cache.cache import Outline
+
+# A few missed heartbeats are not silence, however far apart they are set.
+MISSED_HEARTBEATS = 3
+_HOSTS_AT_ONCE = 100
+
+_Users = Callable[[], Iterable[str]]
+
+
+class Fleet:
+    def __init__(
+        self, database: Database, groups: Groups, silent_after: float, privacy: Privacy
+    ) -> None:
+        self.database, self.groups, self.privacy = database, groups, privacy
+        self.silent_after = silent_after
+        self.roster = Roster(database)
+        self._by_entry: dict[Entry, Member] = {}
+        self._entries: Sequence[Entry] = []
+        self._in_order: list[Member] = []
+        self._lock = threading.Lock()
+
+    def members(self) -> Sequence[Member]:
+        """In the order of their names, and as the database has them now."""
+        self.roster.refresh()
+        return self.catch_up()
+
+    def catch_up(self) -> Sequence[Member]:
+        """With the roster as it is. After a start this reads and judges every host."""
+        with self._lock:
+            if (entries := self.roster.entries) is not self._entries:
+                known = self._by_entry
+                new = [entry for entry in entries if entry not in known]
+                for start in range(0, len(new), _HOSTS_AT_ONCE):
+                    known.update(self._members_of(new[start : start + _HOSTS_AT_ONCE]))
+                self._by_entry = {entry: known[entry] for entry in entries}
+                self._in_order = sorted(self._by_entry.values(), key=attrgetter("sort_key"))
+                self._entries = entries
+            return self._in_order
+
+    def _members_of(self, entries: list[Entry]) -> Iterator[tuple[Entry, Member]]:
+        """Judging takes long, so no connection is held meanwhile."""
+        with self.database.reading() as connection:
+            ids = [one.row.snapshot_id for one in entries]
+            found = snapshots.load_many_without_environments(connection, ids)
+        for entry in paced(entries):
+            stored = found.get(entry.row.snapshot_id)
+            sketch = index.unpacked(stored.sketch) if stored else None
+            if not stored or not sketch:
+                with self.database.reading() as connection:
+                    stored = snapshots.load(connection, entry.row.snapshot_id)
+            outline = Outline(stored.report.snapshot, sketch)
+            groups = self.groups.of(entry.row.name, entry.row.label)
+            yield entry, Member(entry, stored, outline, groups, self.database, self.privacy)
+
+    def select(self, wanted: Filter, more_users: _Users = frozenset) -> list[Member]:
+        """Return the hosts with the wanted name, group, presence, GPU and driver.
+
+        A name that matches nothing is a mistake, not an empty answer. `more_users` gives those who
+        count as owners though they have no environment.
+        """
+        selection = wanted.selection
+        self.groups.require(selection.groups)
+        members = self.members()
+        wanted.require_gpus(members)
+        users = cache(more_users)
+        wanted.owners = {
+            owner for name in selection.owners for owner in self._owners(members, name, users)
+        }
+        if selection.hosts:
+            named = {one for pattern in selection.hosts for one in _named(members, pattern)}
+            members = [member for member in members if member in named]
+        if wanted.presences:
+            members = [one for one in members if self.presence(one.row) in wanted.presences]
+        return wanted.hosts(members)
+
+    def owners_named(self, name: str, more_users: _Users) -> set[str]:
+        """Return the owner of that name, or else those of it in another letter case."""
+        return self._owners(self.members(), name, more_users)
+
+    def _owners(self, members: Sequence[Member], name: str, more_users: _Users) -> set[str]:
+        # The same refusal for every name, so that it confirms no guess.
+        if self.privacy.hides and not is_shown_name(name.strip().lower()):
+            raise InputError(
+                "This server hides user names. Give the alias that `gpufleet envs` shows."
+            )
+        if any(name in member.owners for member in members):
+            return {name}
+        known = {owner for member in members for owner in member.owners}.union(more_users())
+        alike = {owner for owner in known if _plain(owner) == _plain(name)}
+        if not alike:
+            raise unknown_name("owner", name, known, "envs")
+        return {name} if name in alike else alike
+
+    def one(self, name: str) -> Member:
+        found = _named(self.members(), name)
+        if len(found) > 1:
+            raise InputError(f"'{name}' matches {len(found)} hosts. Name one.")
+        return found[0]
+
+    def users(self) -> frozenset[str]:
+        """Those whose names are to be hidden."""
+        members = self.members() if self.privacy.hides else ()
+        return frozenset(user for member in members for user in member.users)
+
+    def hidden(self, message: AnyMessage) -> AnyMessage:
+        """For a message that is of no one host."""
+        return self.privacy.hidden(message, self.users())
+
+    def hidden_alert(self, alert: Alert) -> Alert:
+        member = self._member_now(alert.host_id) if self.privacy.hides else None
+        return self.privacy.hidden(alert, member.users if member else ())
+
+    def _member_now(self, host_id: str) -> Member | None:
+        if (entry := self.roster.entry(host_id)) and (member := self._by_entry.get(entry)):
+            return member
+        return next((one for one in self.members() if one.row.id == host_id), None)
+
+    def revealed(self, text: str) -> str:
+        """What an admin means by a name or a path that they copied from an answer."""
+        return self.privacy.revealed(text, self.users())
+
+    def patience_with(self, host: HostRow) -> float:
+        return float(max(self.silent_after, MISSED_HEARTBEATS * (host.heartbeat_interval or 0)))
+
+    def presence(self, host: HostRow) -> str:
+        if host.goodbye:
+            return "off"
+        age = time.time() - host.last_seen
+        return "silent" if age > self.silent_after and age > self.patience_with(host) else "online"
+
+
+def _named(members: Sequence[Member], pattern: str) -> list[Member]:
+    found = [one for one in members if pattern in (one.label, one.row.id)]
+    found = found or [one for one in members if name_matches(one.label, [pattern])]
+    found = found or [one for one in members if name_matches(_plain(one.label), [_plain(pattern)])]
+    if not found:
+        raise unknown_name("host", pattern, (member.label for member in members), "hosts")
+    return found
+
+
+def _plain(name: str) -> str:
+    """A form turns a line's end into CRLF, and a phone adds a capital before and a space after."""
+    return name.replace("\r\n", "\n").strip().casefold()

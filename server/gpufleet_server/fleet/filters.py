@@ -1,0 +1,132 @@
+"""The one parser and filter for a Selection, which the commands and the page share."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from fnmatch import fnmatchcase
+from functools import cache
+from typing import Literal
+
+from gpufleet_compat.frameworks import FRAMEWORKS
+from gpufleet_compat.model.status import WORST_FIRST
+from gpufleet_proto.errors import InputError
+from gpufleet_proto.fleet_pb2 import Selection
+from gpufleet_proto.verdicts_pb2 import Verdict
+from gpufleet_server.fleet.host import Member
+from gpufleet_server.fleet.outcomes import Outcome
+from gpufleet_server.fleet.suggestions import unknown_name
+from gpufleet_server.fleet.version_ranges import VersionRanges
+
+MAX_TERMS = 1000
+PRESENCES = ("online", "silent", "off")
+
+# The parts of a Selection that choose among a host's environments. `Fleet.select` applies the rest.
+EnvironmentPart = Literal["owners", "statuses", "software"]
+
+
+class Filter:
+    """Raises InputError for a Selection that makes no sense."""
+
+    def __init__(self, selection: Selection) -> None:
+        if sum(len(terms) for _, terms in selection.ListFields()) > MAX_TERMS:
+            raise InputError(f"Give at most {MAX_TERMS:,} names and filters. Use patterns.")
+        self.selection = selection
+        # `Fleet.select` replaces these with the names as the fleet spells them.
+        self.owners = {*selection.owners}
+        self._groups = {*selection.groups}
+        self.statuses = {status.strip().lower() for status in selection.statuses}
+        for status in self.statuses - {*WORST_FIRST}:
+            hint = (
+                f"Filter by the presence {status}."
+                if status in PRESENCES
+                else f"Give {', '.join(WORST_FIRST)}."
+            )
+            raise InputError(f"There is no status '{status}'. {hint}")
+        self.presences = {presence.strip().lower() for presence in selection.presences}
+        for presence in self.presences - {*PRESENCES}:
+            raise InputError(f"There is no presence '{presence}'. Give {', '.join(PRESENCES)}.")
+        ranges = VersionRanges(selection.versions)
+        self._subjects = ranges.subjects
+        self._frameworks = ranges.subjects & FRAMEWORKS.keys()
+        self.narrows_software = bool(ranges.subjects - {"driver", "capability"})
+        self.narrows_environments = bool(self.owners) or self.narrows_software
+        # A fleet has few distinct values, and many times each.
+        self._within, self.gpu = cache(ranges.allows), cache(self._is_wanted_gpu)
+
+    def refusing(self, asker: str, *parts: EnvironmentPart) -> "Filter":
+        """Return this filter, or raise InputError if it has a part that `asker` cannot apply."""
+        given = {
+            "owners": self.owners and "an owner",
+            "statuses": self.statuses and "a status",
+            "software": self.narrows_software and "a version of CUDA, cuDNN or a framework",
+        }
+        for words in filter(None, (given[part] for part in parts)):
+            raise InputError(f"{asker} cannot be narrowed by {words}. Leave that filter out.")
+        return self
+
+    def require_gpus(self, members: Sequence[Member]) -> None:
+        """Raise InputError for a model that no host has."""
+        names = {name for each in members for name in each.gpu_names} if self.selection.gpus else ()
+        for typed in self.selection.gpus:
+            if not any(_is_model(name, typed) for name in names):
+                raise unknown_name("GPU in the fleet", typed, map(short_model, names), "hosts")
+
+    def hosts(self, members: Iterable[Member]) -> list[Member]:
+        if self._groups:
+            members = (host for host in members if not self._groups.isdisjoint(host.groups))
+        if "driver" in self._subjects:
+            members = (host for host in members if self._within("driver", host.driver_version))
+        if self.selection.gpus or "capability" in self._subjects:
+            members = (
+                host for host in members if any(self.gpu(c.name, c.capability) for c in host.cards)
+            )
+        return list(members)
+
+    def owner(self, name: str) -> bool:
+        return not self.owners or name in self.owners
+
+    def status(self, status: str) -> bool:
+        return not self.statuses or status in self.statuses
+
+    def any_status(self, statuses: Collection[str]) -> bool:
+        return not self.statuses or not self.statuses.isdisjoint(statuses)
+
+    def software(self, verdict: Verdict | Outcome) -> bool:
+        """Ranges of two frameworks let either through, as a verdict is on only one."""
+        return not self.narrows_software or (
+            (not self._frameworks or verdict.framework in self._frameworks)
+            and self._within(verdict.framework, verdict.version)
+            and self._within("cuda", verdict.cuda_version)
+            and self._within("cudnn", verdict.cudnn_version)
+        )
+
+    def stack(self, verdict: Verdict | Outcome) -> bool:
+        """Return True if a verdict is on the wanted software and GPU, whatever its status."""
+        return self.software(verdict) and self.gpu(verdict.gpu, verdict.compute_capability)
+
+    def _is_wanted_gpu(self, name: str, capability: str) -> bool:
+        models = self.selection.gpus
+        is_named = not models or any(_is_model(name, typed) for typed in models)
+        return is_named and self._within("capability", capability)
+
+
+def short_model(gpu_name: str) -> str:
+    """Return a GPU's name without its brand. Drivers before 465 leave "NVIDIA" out of it."""
+    short = gpu_name.removeprefix("NVIDIA ").removeprefix("GeForce ")
+    return gpu_name if "GPU (10de" in gpu_name else short
+
+
+def _is_model(name: str, typed: str) -> bool:
+    """`typed` is a part of the name or a pattern; or, after "=", the whole model."""
+    ours, theirs = _squeezed(name), _squeezed(typed)
+    is_whole = _unbranded(ours) == _unbranded(theirs.removeprefix("="))
+    if is_whole or theirs.startswith("=") or not name:
+        return is_whole
+    return fnmatchcase(f"nvidia{ours.removeprefix('nvidia')}", f"*{theirs}*")
+
+
+def _squeezed(model: str) -> str:
+    return re.sub(r"[\s_-]", "", model.lower())
+
+
+def _unbranded(squeezed: str) -> str:
+    return squeezed.removeprefix("nvidia").removeprefix("geforce")

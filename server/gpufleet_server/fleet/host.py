@@ -1,0 +1,201 @@
+"""One host as the fleet knows it. It holds no Snapshot, so that ten thousand fit in memory."""
+
+import copy
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from gpufleet_compat.diff.snapshots import Judged
+from gpufleet_compat.host_gpu import Machine, capability_of, id_of, name_of
+from gpufleet_compat.model.status import rank
+from gpufleet_proto.agent_pb2 import HeartbeatRequest
+from gpufleet_proto.facts_pb2 import GpuReading, Snapshot
+from gpufleet_proto.verdicts_pb2 import Finding, Verdict
+from gpufleet_server.fleet.row_cache import Entry
+from gpufleet_server.security.pseudonyms import AnyMessage, Privacy
+from gpufleet_server.store import snapshots
+from gpufleet_server.store.database import Database
+from gpufleet_server.store.hosts import HostRow
+from gpufleet_server.verdict_cache.cache import Outline, Placed
+from gpufleet_server.verdict_cache.host_key import without_environments
+from gpufleet_server.verdict_cache.templates import Template
+
+
+class Card(NamedTuple):
+    # The PCI address, until a driver gives one.
+    uuid: str
+    gpu_id: str
+    name: str
+    capability: str
+    memory_bytes: int
+
+
+class ShownEnvironment(NamedTuple):
+    """An environment that has verdicts, under the names that lists show."""
+
+    path: str
+    name: str
+    owner: str
+    placed: Placed
+
+
+class Member:
+    """Made anew for each Snapshot. Whatever it gives has had the users' names hidden, if they are
+    to be, except for `entry`, `row`, `outline` and `users`."""
+
+    def __init__(
+        self,
+        entry: Entry,
+        stored: snapshots.Stored,
+        outline: Outline,
+        groups: list[str],
+        database: Database,
+        privacy: Privacy,
+    ) -> None:
+        snapshot, row = stored.report.snapshot, entry.row
+        self.entry, self.label = entry, row.label
+        self.sort_key = natural_key(row.label)
+        self.groups, self.changed_at = groups, stored.taken_at
+        self._database, self._privacy = database, privacy
+        self.outline = outline
+        self.users = frozenset(one.owner for one in self.outline.environments)
+        self.os, self.is_simulated = snapshot.host.os, snapshot.host.simulated
+        self.driver_version = Machine(snapshot, None).driver_version or ""
+        self.cards = [
+            Card(g.uuid or id_of(g), id_of(g), name_of(g), capability_of(g) or "", g.memory_bytes)
+            for g in snapshot.gpus
+        ]
+        self.gpu_names = tuple(card.name for card in self.cards)
+        judged = self.outline.judged
+        self._status = min((one.status for each in judged for one in each.stack.worst), key=rank)
+        self.environments = [
+            ShownEnvironment(*self.shown(placed), placed) for placed in judged if placed.path
+        ]
+        self.environment_counts = Counter(
+            brief.status for each in self.environments for brief in each.placed.stack.worst
+        )
+        self.owners = frozenset(each.owner for each in self.environments)
+        machine = without_environments(snapshot)
+        machine.system.ClearField("cache")
+        machine.system.ClearField("folders")
+        self._machine = machine.SerializeToString()
+
+    @property
+    def row(self) -> HostRow:
+        return self.entry.row
+
+    def status_with(self, alerted: Sequence[Finding]) -> str:
+        """Return the worst of its verdicts, given the findings of its open alerts on cards."""
+        return "broken" if alerted else self._status
+
+    def faults(self, alerted: Sequence[Finding]) -> list[Finding]:
+        """Return what keeps its cards from working, each finding with its card's `gpu_id`."""
+        return [*self._judged_faults(), *self._only_alerted(alerted)]
+
+    def gpu_verdicts(self, alerted: Sequence[Finding]) -> list[Verdict]:
+        """Return its verdicts that are on no environment, with the faults that only alerts know."""
+        bare = (placed for placed in self.outline.judged if not placed.path)
+        by_card = {verdict.gpu_id: verdict for placed in bare for verdict in self.of(placed)}
+        for fault in self._only_alerted(alerted):
+            verdict = by_card.setdefault(fault.gpu_id, self._on_card(fault.gpu_id))
+            verdict.findings.insert(0, fault)
+            verdict.status = "broken"
+        return list(by_card.values())
+
+    def _judged_faults(self) -> Iterator[Finding]:
+        for verdict in self.of(self.outline.bare) if self._status == "broken" else ():
+            for finding in verdict.findings:
+                if verdict.gpu_id:
+                    finding.gpu_id = verdict.gpu_id
+                if finding.status == "broken":
+                    yield finding
+
+    def _only_alerted(self, alerted: Sequence[Finding]) -> Iterator[Finding]:
+        """An alert that names no card is about the driver, and so about any of them."""
+        judged = list(self._judged_faults()) if alerted else []
+        for fault in alerted:
+            if not any(j.cause == fault.cause and fault.gpu_id in ("", j.gpu_id) for j in judged):
+                yield self.hidden(copy.deepcopy(fault))
+
+    def _on_card(self, gpu_id: str) -> Verdict:
+        card = next((card for card in self.cards if card.gpu_id == gpu_id), None)
+        return Verdict(
+            host=self.label,
+            host_id=self.row.id,
+            gpu=card.name if card else None,
+            gpu_id=gpu_id or None,
+            compute_capability=(card.capability or None) if card else None,
+            driver_version=self.driver_version or None,
+        )
+
+    def shown_text(self, text: str) -> str:
+        return self._privacy.text(text, self.users)
+
+    def shown(self, placed: Placed) -> tuple[str, str, str]:
+        """An environment's path, short name and owner."""
+        label = self.row.environment_labels.get(placed.path, "")
+        return (
+            self.shown_text(placed.path),
+            self.shown_text(label),
+            self._privacy.alias(placed.owner),
+        )
+
+    def hidden(self, message: AnyMessage, more_users: Iterable[str] = ()) -> AnyMessage:
+        if not self._privacy.hides:
+            return message
+        return self._privacy.hidden(message, self.users.union(more_users))
+
+    def machine(self) -> Snapshot:
+        """Its Snapshot, less the environments and the libraries."""
+        return self.hidden(Snapshot.FromString(self._machine))
+
+    @property
+    def judged(self) -> Judged:
+        """Its whole Snapshot, read from the database each time."""
+        with self._database.reading() as connection:
+            stored = snapshots.load(connection, self.row.snapshot_id)
+        return Judged(self.hidden(stored.report.snapshot))
+
+    def readings(self) -> list[GpuReading]:
+        """The latest, however old."""
+        readings = list(HeartbeatRequest.FromString(self.row.readings or b"").readings)
+        for by_user in (one.memory_bytes_by_user for one in readings if self._privacy.hides):
+            by_alias = {self._privacy.alias(user): used for user, used in by_user.items()}
+            by_user.clear()
+            by_user.update(by_alias)
+        return readings
+
+    @property
+    def xids(self) -> list[tuple[str, int, int, float]]:
+        """The GPU's UUID, the XID, how often it has come, and when last."""
+        return [
+            (card.uuid, xid, count, last)
+            for address, xid, count, last in self.row.xids or ()
+            for card in self.cards
+            if card.gpu_id.startswith(address)
+        ]
+
+    def of(self, placed: Placed, templates: Sequence[Template] | None = None) -> list[Verdict]:
+        return [self.hidden(one) for one in _label(self.row, placed.verdicts(templates))]
+
+
+def natural_key(name: str) -> tuple[str, str]:
+    """Return a sort key that puts ws-2 before ws-10."""
+    return re.sub(r"[0-9]+", lambda number: number[0].zfill(12), name.casefold()), name
+
+
+def labelled(host: HostRow, verdicts: Iterable[Verdict]) -> list[Verdict]:
+    """Copies, with what only the server knows: unique names, and when each last ran."""
+    return _label(host, [Verdict.FromString(one.SerializeToString()) for one in verdicts])
+
+
+def _label(host: HostRow, verdicts: list[Verdict]) -> list[Verdict]:
+    name, host_id, labels, runs = host.label, host.id, host.environment_labels, host.last_running
+    for verdict in verdicts:
+        verdict.host, verdict.host_id, path = name, host_id, verdict.environment
+        if path in labels:
+            verdict.environment_name = labels[path]
+        if path in runs:
+            verdict.last_running = runs[path]
+    return verdicts

@@ -1,0 +1,1 @@
+"""Takes in what agents send: reports and heartbeats."""

@@ -1,0 +1,105 @@
+"""Heartbeats, gathered in memory and written in batches. Losing a batch loses only readings."""
+
+import math
+import threading
+import time
+
+from sqlalchemy import bindparam, update
+
+from gpufleet_proto.agent_pb2 import HeartbeatRequest
+from gpufleet_proto.errors import InputError
+from gpufleet_proto.limits import MAX_GPUS
+from gpufleet_server.alerts import agent_silent, gpu_fault
+from gpufleet_server.alerts.host_alerts import Ledgers
+from gpufleet_server.ingest.reports import last_running
+from gpufleet_server.store import hosts as host_store
+from gpufleet_server.store.database import Database
+from gpufleet_server.store.hosts import HostRow
+from gpufleet_server.store.tables import hosts
+
+MAX_BYTES = 512 << 10
+MAX_XID_SERIES = 64
+_MAX_INTERVAL_SECONDS = 24 * 3600
+
+
+class Heartbeats:
+    def __init__(self, database: Database, ledgers: Ledgers) -> None:
+        self._database = database
+        self._ledgers = ledgers
+        self._waiting: dict[str, dict[str, object]] = {}
+        self._lock = threading.Lock()
+        self._flushing = threading.Lock()
+
+    def take(self, host: HostRow, beat: HeartbeatRequest) -> bool:
+        """Whether the server's Snapshot is not the agent's."""
+        host_id = host.id
+        interval = beat.interval_seconds if math.isfinite(beat.interval_seconds) else 0
+        columns: dict[str, object] = {
+            "last_seen": time.time(),
+            "heartbeat_interval": min(max(interval, 0), _MAX_INTERVAL_SECONDS),
+            "readings": gpu_fault.readings_to_store(host, beat),
+            "last_running": last_running(host.last_running, beat.activity, host.environment_labels),
+        }
+        if bears_on_alerts(host, beat):
+            self._write_now(host_id, beat, columns)
+        else:
+            with self._lock:
+                self._waiting[host_id] = {"host": host_id, **columns}
+        return bool(host.digest != beat.digest)
+
+    def goodbye(self, host_id: str, reason: str) -> None:
+        self.flush()
+        with self._database.writing() as connection:
+            agent_silent.heard_from(
+                self._ledgers.of(connection, host_store.locked(connection, host_id))
+            )
+            reason = host_store.storable(reason) or "shutdown"
+            host_store.change(connection, host_id, goodbye=reason, last_seen=time.time())
+
+    def flush(self) -> None:
+        with self._flushing:
+            with self._lock:
+                batch, self._waiting = self._waiting, {}
+            if batch:
+                with self._database.writing() as connection:
+                    # In one order, so that two servers cannot deadlock.
+                    rows = [batch[host_id] for host_id in sorted(batch)]
+                    connection.execute(update(hosts).where(hosts.c.id == bindparam("host")), rows)
+
+    def _write_now(self, host_id: str, beat: HeartbeatRequest, columns: dict[str, object]) -> None:
+        with self._lock:
+            self._waiting.pop(host_id, None)
+        with self._database.writing() as connection:
+            host = host_store.locked(connection, host_id)
+            gpu_fault.review_heartbeat(self._ledgers.of(connection, host), beat)
+            origin = host_store.origin_columns(beat.origin) | {"hardware_id": host.hardware_id}
+            host_store.change(
+                connection, host_id, goodbye=None, **origin, **columns, **_counted(host, beat)
+            )
+
+
+def check_limits(beat: HeartbeatRequest) -> None:
+    if beat.ByteSize() > MAX_BYTES or len(beat.readings) > MAX_GPUS:
+        raise InputError(f"A heartbeat may have {MAX_BYTES:,} bytes and {MAX_GPUS} GPUs.")
+
+
+def _counted(host: HostRow, beat: HeartbeatRequest) -> dict[str, object]:
+    """An event that comes again, because its reply was lost, is not counted again."""
+    counted = (host.kernel_record or 0) if host.boot_id == beat.origin.boot_id else 0
+    totals = {(address, xid): (count, last) for address, xid, count, last in host.xids or ()}
+    new = gpu_fault.new_events(host, beat)
+    for event in new:
+        key = host_store.storable(event.pci_address), event.xid
+        totals[key] = totals.pop(key, (0, 0))[0] + 1, time.time()
+    return {
+        "xids": [[*key, *total] for key, total in totals.items()][-MAX_XID_SERIES:],
+        "kernel_record": min(max([counted, *(one.record for one in new)]), 1 << 62),
+    }
+
+
+def bears_on_alerts(host: HostRow, beat: HeartbeatRequest) -> bool:
+    """An event is acknowledged only once it is stored."""
+    is_new_boot = host.boot_id != host_store.storable(beat.origin.boot_id)
+    return bool(
+        host.goodbye or is_new_boot or beat.xid_events or gpu_fault.new_ecc_errors(host, beat)
+    )

@@ -1,0 +1,54 @@
+"""Backing up a server, which may be running."""
+
+import logging
+import time
+from contextlib import closing
+from pathlib import Path
+
+from sqlalchemy import inspect
+from sqlalchemy.exc import DBAPIError
+
+from gpufleet_proto.errors import InputError
+from gpufleet_server.maintenance import archive
+from gpufleet_server.maintenance.existing_data import database_in, existing_folder
+from gpufleet_server.maintenance.row_copy import explaining_failure
+from gpufleet_server.store import audit
+from gpufleet_server.store.database import Database
+from gpufleet_server.store.health import reason_of
+from gpufleet_server.store.tables import actions
+
+log = logging.getLogger(__name__)
+
+
+def back_up(data_dir: Path, database_url: str | None, file: Path) -> tuple[Path, archive.Manifest]:
+    """Given a folder, it names the file by the time."""
+    folder = existing_folder(data_dir)
+    file = file.absolute()
+    if file.is_dir():
+        file = dated(file, "gpufleet")
+    elif file.exists() and not (file.is_file() and archive.is_backup(file)):
+        raise InputError(f"{file} exists, and is no backup. Choose another name.")
+    # Not migrated: the time for a backup is before a new release first starts.
+    with (
+        closing(database_in(folder, database_url, migrate=False)) as database,
+        explaining_failure(f"Cannot back up {database.name} to {file}"),
+    ):
+        manifest = archive.write(file, folder.path, database, folder.last_start()[0])
+        _record(database, file)
+    return file, manifest
+
+
+def dated(folder: Path, name: str) -> Path:
+    stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}"
+    names = (f"{stem}-{number}.zip" if number else f"{stem}.zip" for number in range(1 << 20))
+    return next(folder / one for one in names if not (folder / one).exists())
+
+
+def _record(database: Database, file: Path) -> None:
+    """A database that can only be read is the one that most needs its backup."""
+    try:
+        with database.writing() as connection:
+            if inspect(connection).has_table(actions.name):
+                audit.record(connection, audit.local_actor(), "backup", f"to {file}")
+    except DBAPIError as error:
+        log.warning("The backup is whole, but `gpufleet audit` will lack it: %s.", reason_of(error))

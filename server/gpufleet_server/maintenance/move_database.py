@@ -1,0 +1,99 @@
+"""Moving from SQLite to PostgreSQL, while the server runs.
+
+The rows are copied under SQLite's write lock. Before that is given up, the file is closed to
+further writes and told where its data went, so no report is acknowledged into the old file. A
+server that has it open, or opens it later, follows.
+"""
+
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
+
+from gpufleet_proto.errors import InputError
+from gpufleet_server.maintenance.existing_data import database_in, existing_folder
+from gpufleet_server.maintenance.row_copy import (
+    copy_rows,
+    delete_rows,
+    explaining_failure,
+    is_empty,
+    tables_in,
+)
+from gpufleet_server.store import audit
+from gpufleet_server.store.database import MOVED, Database
+from gpufleet_server.store.engines import PASSWORD_PLACES, has_password, parse_url
+
+
+@dataclass(frozen=True)
+class Moved:
+    source: str
+    target: str
+    rows: dict[str, int]
+    needs_password: bool
+
+
+def move(data_dir: Path, target_url: str) -> Moved:
+    url = parse_url(target_url, "The new database")
+    if url.drivername == "sqlite":
+        raise InputError("The new database must be postgresql://USER@HOST/NAME.")
+    if has_password(url):
+        raise InputError(
+            "Leave the password out of the URL: other users can see a command line, and the URL is "
+            f"stored. {PASSWORD_PLACES}"
+        )
+    folder = existing_folder(data_dir)
+    with closing(database_in(folder, None, migrate=True)) as source:
+        if not source.is_sqlite:
+            raise InputError(
+                f"This server's data is in {source.name} already. To take it elsewhere, use "
+                "`gpufleet backup` and `gpufleet restore --database URL`."
+            )
+        with (
+            closing(Database(target_url)) as target,
+            explaining_failure(f"Cannot move the data to {target.name}"),
+        ):
+            needs_password = _took_a_password(target)
+            rows = _hand_over(source, target, target_url)
+    return Moved(source.name, target.name, rows, needs_password)
+
+
+def _took_a_password(database: Database) -> bool:
+    with database.reading() as connection:
+        psycopg_connection: Any = connection.connection.driver_connection
+        return bool(psycopg_connection.pgconn.used_password)
+
+
+def _hand_over(source: Database, target: Database, url: str) -> dict[str, int]:
+    is_copied = False
+    try:
+        with source.writing() as old:
+            with target.writing(alone=True) as new:
+                if not is_empty(new):
+                    raise InputError(f"The database {target.name} is in use. Name an empty one.")
+                rows = copy_rows(old, new)
+                audit.record(new, audit.local_actor(), "move-database", f"to {target.name}")
+            is_copied = True
+            _leave_directions(old, url)
+    except DBAPIError:
+        if is_copied:
+            # The old file stays in use, as on a full disk, so the next try needs an empty one.
+            with target.writing(alone=True) as new:
+                delete_rows(new)
+        raise
+    return rows
+
+
+def _leave_directions(old: Connection, url: str) -> None:
+    run = old.exec_driver_sql
+    for table in tables_in(old):
+        for change in ("INSERT", "UPDATE", "DELETE"):
+            run(
+                f"CREATE TRIGGER moved_{table.name}_{change} BEFORE {change} ON {table.name} "
+                "BEGIN SELECT RAISE(ABORT, 'the database has been moved'); END"
+            )
+    run("CREATE TABLE moved_to (url TEXT NOT NULL)")
+    run("INSERT INTO moved_to VALUES (?)", (url,))
+    run("UPDATE alembic_version SET version_num = ?", (MOVED,))

@@ -1,0 +1,157 @@
+"""One host's series as text, by family. It is written here, and not by prometheus-client, because
+text can be kept until the host changes. Prometheus drops a whole scrape that has one series twice,
+so series are gathered by their labels."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from gpufleet_compat.catalogue import throttling
+from gpufleet_proto.facts_pb2 import GpuReading
+from gpufleet_proto.verdicts_pb2 import Finding
+from gpufleet_server.fleet.host import Member
+from gpufleet_server.metrics.families import INVENTORY, PULSE
+
+MAX_LABEL_CHARACTERS = 300
+MAX_USERS_PER_GPU = 64
+
+_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\0": None})
+# By a reading's field: the family, any further label, and the factor to base units.
+_READINGS = {
+    "utilisation_ratio": ("gpu_utilisation_ratio", "", 1),
+    "memory_used_bytes": ("gpu_memory_used_bytes", "", 1),
+    "temperature_celsius": ("gpu_temperature_celsius", "", 1),
+    "power_watts": ("gpu_power_watts", "", 1),
+    "power_limit_watts": ("gpu_power_limit_watts", "", 1),
+    "fan_ratio": ("gpu_fan_speed_ratio", "", 1),
+    "graphics_clock_mhz": ("gpu_clock_hertz", ',clock="graphics"', 10**6),
+    "memory_clock_mhz": ("gpu_clock_hertz", ',clock="memory"', 10**6),
+    "pcie_generation": ("gpu_pcie_generation", "", 1),
+    "pcie_width": ("gpu_pcie_width", "", 1),
+    "pcie_max_generation": ("gpu_pcie_max_generation", "", 1),
+    "pcie_max_width": ("gpu_pcie_max_width", "", 1),
+    "corrected_ecc_errors": ("gpu_ecc_errors_total", ',type="corrected"', 1),
+    "uncorrected_ecc_errors": ("gpu_ecc_errors_total", ',type="uncorrected"', 1),
+    "asleep": ("gpu_asleep", "", 1),
+}
+_PLACES = {family: place for place, family in enumerate(PULSE)}
+_BY_FIELD = {
+    GpuReading.DESCRIPTOR.fields_by_name[name]: (
+        _PLACES[family],
+        f"gpufleet_{family}{{",
+        f"{more}}} ",
+        factor,
+    )
+    for name, (family, more, factor) in _READINGS.items()
+}
+
+
+class HostText:
+    """It lasts as long as its Member, and so as long as the host's Snapshot."""
+
+    def __init__(self, member: Member) -> None:
+        self._member = member
+        self.host = labels(hostname=member.label)[1:]
+        self._gpus = {card.uuid: self.host + labels(uuid=card.uuid) for card in member.cards}
+        self.inventory = self._inventory()
+        self._judged_status = self._status(())
+        self._pulse: list[str] = []
+        self._pulse_as_of: tuple[int, str] | None = None
+
+    def status(self, alerted: Sequence[Finding]) -> list[str]:
+        """`alerted` are the findings of the host's open alerts on cards."""
+        return self._status(alerted) if alerted else self._judged_status
+
+    def _status(self, alerted: Sequence[Finding]) -> list[str]:
+        member = self._member
+        uuids = {card.gpu_id: card.uuid for card in member.cards}
+        faults = {
+            self.host + labels(uuid=uuids.get(fault.gpu_id, fault.gpu_id), cause=fault.cause): 1
+            for fault in member.faults(alerted)
+        }
+        status = {self.host + labels(status=member.status_with(alerted)): 1}
+        return [_lines("host_status", status), _lines("gpu_fault", faults)]
+
+    def pulse(self, presence: str) -> list[str]:
+        if (now := (self._member.row.revision, presence)) != self._pulse_as_of:
+            self._pulse, self._pulse_as_of = self._new_pulse(presence), now
+        return self._pulse
+
+    def _inventory(self) -> list[str]:
+        series: defaultdict[str, dict[str, float]] = defaultdict(dict)
+        member, host = self._member, self.host
+        series["host_info"][host + labels(os=member.os, driver_version=member.driver_version)] = 1
+        series["host_last_change_timestamp_seconds"][host] = member.changed_at
+        series["host_group_info"] = {host + labels(group=group): 1 for group in member.groups}
+        series["host_simulated"] = {host: 1} if member.is_simulated else {}
+        for card in member.cards:
+            gpu = self._gpus[card.uuid]
+            series["gpu_info"][gpu + labels(name=card.name, compute_capability=card.capability)] = 1
+            if card.memory_bytes:
+                series["gpu_memory_total_bytes"][gpu] = card.memory_bytes
+        for shown in member.environments:
+            for brief in shown.placed.stack.worst:
+                which = host + labels(
+                    owner=shown.owner, environment=shown.name, framework=brief.framework
+                )
+                versions = labels(
+                    framework_version=brief.version,
+                    cuda_version=brief.cuda_version,
+                    cudnn_version=brief.cudnn_version,
+                )
+                status = labels(status=brief.status, cause=brief.cause)
+                series["environment_info"][which + versions] = 1
+                series["environment_status"][which + status] = 1
+        return [_lines(family, series[family]) for family in INVENTORY]
+
+    def _new_pulse(self, presence: str) -> list[str]:
+        member, texts = self._member, [""] * len(PULSE)
+        _add(texts, "host_presence", {f'{self.host},presence="{presence}"': 1})
+        _add(texts, "host_last_seen_timestamp_seconds", {self.host: member.row.last_seen})
+        if presence != "online":
+            return texts
+        for gpu, reading in {self._gpus.get(one.uuid): one for one in member.readings()}.items():
+            if gpu:
+                _add_reading(texts, gpu, reading)
+        if member.row.xids:
+            xids = {
+                self._gpus[uuid] + labels(xid=str(xid)): rest for uuid, xid, *rest in member.xids
+            }
+            _add(texts, "gpu_xid_events_total", {key: one[0] for key, one in xids.items()})
+            _add(texts, "gpu_xid_last_timestamp_seconds", {k: one[1] for k, one in xids.items()})
+        return texts
+
+
+def _add_reading(texts: list[str], gpu: str, reading: GpuReading) -> None:
+    # Most of a scrape's time is spent in this loop.
+    for field, value in reading.ListFields():
+        if known := _BY_FIELD.get(field):
+            place, start, end, factor = known
+            texts[place] += f"{start}{gpu}{end}{value * factor}\n"
+    if reading.throttle_reasons:
+        reasons = throttling.reasons(reading.throttle_reasons)
+        _add(texts, "gpu_throttled", {f'{gpu},reason="{reason}"': 1 for reason in reasons})
+    if by_user := reading.memory_bytes_by_user:
+        users = sorted(by_user)
+        if len(users) > MAX_USERS_PER_GPU:
+            users = heapq.nlargest(MAX_USERS_PER_GPU, users, by_user.__getitem__)
+        used = {gpu + labels(username=user): by_user[user] for user in users}
+        _add(texts, "gpu_user_memory_bytes", used)
+
+
+def labels(**values: str) -> str:
+    """Each after a comma."""
+    return "".join(
+        [
+            f',{key}="{text[:MAX_LABEL_CHARACTERS].translate(_ESCAPES)}"'
+            for key, text in values.items()
+        ]
+    )
+
+
+def _add(texts: list[str], family: str, by_labels: Mapping[str, float]) -> None:
+    texts[_PLACES[family]] += _lines(family, by_labels)
+
+
+def _lines(family: str, by_labels: Mapping[str, float]) -> str:
+    return "".join([f"gpufleet_{family}{{{key}}} {value}\n" for key, value in by_labels.items()])

@@ -1,0 +1,1 @@
+"""Answers the questions of the commands and the page."""

@@ -1,0 +1,108 @@
+"""What changed on a host, and how two hosts or two dates differ."""
+
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from sqlalchemy import Connection
+
+from gpufleet_compat.diff.hosts import compare_hosts
+from gpufleet_compat.diff.snapshots import Judged, changed_verdicts, changes
+from gpufleet_proto import fleet_pb2 as pb
+from gpufleet_proto.facts_pb2 import Environment, Transaction
+from gpufleet_proto.verdicts_pb2 import Verdict
+from gpufleet_server.fleet.cache import Fleet
+from gpufleet_server.fleet.filters import Filter
+from gpufleet_server.fleet.host import Member, labelled
+from gpufleet_server.ingest.prepared_report import judged
+from gpufleet_server.store import snapshots
+from gpufleet_server.verdict_cache.cache import JudgedOnce
+from gpufleet_server.verdict_cache.host_key import without_environments
+
+DEFAULT_ENTRIES = 20
+MAX_ENTRIES = 1000
+
+_OfEnvironment = TypeVar("_OfEnvironment", Verdict, Transaction)
+
+
+def entries(fleet: Fleet, request: pb.HistoryRequest) -> Iterator[pb.HistoryEntry]:
+    wanted = Filter(request.selection).refusing("History", "owners", "statuses", "software")
+    limit = min(request.limit or DEFAULT_ENTRIES, MAX_ENTRIES)
+    for member in fleet.select(wanted):
+        yield from entries_of(fleet, member, limit, since=request.since)
+
+
+def entries_of(
+    fleet: Fleet, member: Member, limit: int, *, since: int = 0, path: str | None = None
+) -> list[pb.HistoryEntry]:
+    """Return a host's newest entries; with a `path`, those on the host or that environment."""
+    found: list[pb.HistoryEntry] = []
+    with fleet.database.frozen() as connection:
+        ids = snapshots.newest_ids(connection, member.row.id, MAX_ENTRIES + 1)
+        reports = _reports(connection, ids, path)
+        newer, after = next(reports)
+        for _ in range(MAX_ENTRIES):
+            if newer.taken_at < since or len(found) == limit:
+                break
+            entry = pb.HistoryEntry(host=member.row.label, time=int(newer.taken_at))
+            if not (previous := next(reports, None)):
+                entry.is_first_report = True
+                found.append(entry)
+                break
+            before = previous[1]
+            if before.snapshot != after.snapshot:
+                entry.changes.extend(changes(before, after))
+                verdicts = snapshots.verdict_changes_of(connection, newer.id)
+                entry.verdicts.extend(labelled(member.row, _about(path, verdicts)))
+                entry.transactions.extend(_about(path, newer.report.transactions))
+            if entry.changes or entry.verdicts:
+                found.append(member.hidden(entry, _owners(before, after)))
+            newer, after = previous
+    return found
+
+
+def _reports(
+    connection: Connection, ids: list[int], path: str | None
+) -> Iterator[tuple[snapshots.Stored, Judged]]:
+    """Yield each report. With a `path`, other environments are left out, and read only once."""
+    seen: dict[str, Environment] = {}
+    for snapshot_id in ids:
+        stored = snapshots.load(connection, snapshot_id, seen)
+        if path is None:
+            yield stored, judged(stored)
+            continue
+        snapshot = without_environments(stored.report.snapshot)
+        loaded = zip(stored.environment_digests, stored.report.snapshot.environments, strict=True)
+        for digest, environment in loaded:
+            if environment.path == path:
+                snapshot.environments.append(environment)
+            seen.setdefault(digest, environment if environment.path == path else Environment())
+        yield stored, JudgedOnce(snapshot)
+
+
+def _about(path: str | None, items: Iterable[_OfEnvironment]) -> list[_OfEnvironment]:
+    return [item for item in items if path is None or item.environment in ("", path)]
+
+
+def compare(fleet: Fleet, request: pb.CompareRequest) -> pb.Comparison:
+    one, other = fleet.one(request.one.host), fleet.one(request.other.host)
+    before, after = _as_of(fleet, one, request.one), _as_of(fleet, other, request.other)
+    if one.row.id == other.row.id:
+        found, verdicts = changes(before, after), changed_verdicts(before, after)
+    else:
+        found, verdicts = compare_hosts(before, after)
+    comparison = pb.Comparison(changes=found, verdicts=labelled(other.row, verdicts))
+    return other.hidden(comparison, _owners(before, after))
+
+
+def _owners(*sides: Judged) -> set[str]:
+    return {one.owner for side in sides for one in side.snapshot.environments}
+
+
+def _as_of(fleet: Fleet, member: Member, side: pb.CompareRequest.Side) -> Judged:
+    with fleet.database.frozen() as connection:
+        ids = [member.row.snapshot_id]
+        if side.HasField("time"):
+            # Times are shown cut to the second, and a time that was shown should find its report.
+            ids = snapshots.newest_ids(connection, member.row.id, 1, until=side.time + 0.999)
+            ids = ids or [snapshots.first_id(connection, member.row.id)]
+        return judged(snapshots.load(connection, ids[0]))

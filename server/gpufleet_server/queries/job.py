@@ -1,0 +1,92 @@
+"""The packages that someone wants to run, as a new environment on any host."""
+
+from collections.abc import Sequence
+
+from gpufleet_compat.described.description import version_of
+from gpufleet_compat.described.installation import resolve
+from gpufleet_compat.described.notices import add_findings, findings_on_list
+from gpufleet_compat.described.package_lines import PackageLines
+from gpufleet_compat.described.synthetic_facts import READ
+from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.judge.snapshot import judge
+from gpufleet_compat.model.status import rank
+from gpufleet_compat.model.versions import older
+from gpufleet_proto.errors import InputError
+from gpufleet_proto.facts_pb2 import Environment, Probe, Site
+from gpufleet_proto.verdicts_pb2 import Verdict
+from gpufleet_server.verdict_cache.host_key import Platform
+
+_PATH = "/new"
+
+
+class Job:
+    """Raises InputError for packages that pip could not install, or that cannot be judged."""
+
+    def __init__(self, lines: PackageLines, python: str) -> None:
+        self._lines = lines
+        self._python = version_of("python", python) if python else None
+        self._environments: dict[str, Environment] = {}
+        if python and not lines:
+            raise InputError("A Python is judged only with packages. Name the job's framework.")
+        installation = resolve(lines, "linux", self._python)
+        if lines and not installation.choices:
+            raise InputError(
+                "None of those packages is TensorFlow, PyTorch or JAX, so where they run cannot "
+                "be told. Name one."
+            )
+        for conflict in installation.conflicts:
+            raise InputError(f"pip cannot install these together: {conflict}")
+        self.releases = [f"{choice.framework} {choice.version}" for choice in installation.choices]
+        for choice, release in zip(installation.choices, self.releases, strict=True):
+            if choice.from_conda:
+                continue
+            if not choice.row:
+                raise InputError(f"{choice.doubt}, so where it runs cannot be told.")
+            _require_wheel(release, choice.row.pythons, installation.python)
+        self.not_judged, self.doubts = installation.not_judged, installation.doubts
+        assumes_python = bool(lines) and not installation.python
+        self.assumed = [*["python"] * assumes_python, *installation.assumed]
+        self._gaps = list(findings_on_list(installation))
+
+    def verdicts_on(self, platform: Platform) -> dict[str, Verdict]:
+        """The worst on each GPU, by its id."""
+        snapshot = platform.snapshot()
+        # The host's own environments have no bearing on a new one.
+        snapshot.ClearField("environments_probe")
+        if self._lines:
+            snapshot.environments.append(self._environment(Machine(snapshot, None).os))
+        best_first = sorted(judge(snapshot), key=lambda verdict: -rank(verdict.status))
+        return {verdict.gpu_id: verdict for verdict in best_first}
+
+    def with_gaps(self, verdict: Verdict) -> Verdict:
+        """Return a verdict on the frameworks as one on the whole job, which may be unknown."""
+        whole = Verdict.FromString(verdict.SerializeToString())
+        add_findings(whole, self._gaps)
+        return whole
+
+    def _environment(self, os: str) -> Environment:
+        if os not in self._environments:
+            try:
+                self._environments[os] = self._installed_on(os)
+            except InputError as error:
+                # The list is good for Linux, whose hosts must still be answered for.
+                unread = Probe(state=Probe.UNREADABLE, detail=str(error))
+                self._environments[os] = Environment(path=_PATH, probe=unread)
+        return self._environments[os]
+
+    def _installed_on(self, os: str) -> Environment:
+        installation = resolve(self._lines, os, self._python)
+        if installation.conflicts or not installation.choices:
+            raise InputError(f"The list installs no framework on {os.title()}.")
+        built = Environment(path=_PATH, kind="venv", probe=READ, python_version=installation.python)
+        built.interpreter.path = f"{_PATH}/bin/python"
+        installation.apply_to(built, built.sites.add(path=f"{_PATH}/site-packages", role=Site.OWN))
+        return built
+
+
+def _require_wheel(release: str, pythons: Sequence[str], python: str | None) -> None:
+    if python and pythons and (older(python, pythons[0]) or older(pythons[-1], python)):
+        raise InputError(
+            f"pip has no {release} for Python {python}. "
+            f"Its wheels are for Python {pythons[0]} to {pythons[-1]}."
+        )

@@ -1,0 +1,217 @@
+"""Answers about the fleet as it is now. The commands and the page both render these."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from gpufleet_compat.host_gpu import name_of
+from gpufleet_compat.what_if.next_boot import next_boot_risks
+from gpufleet_proto import fleet_pb2 as pb
+from gpufleet_proto.verdicts_pb2 import Finding, Verdict
+from gpufleet_server.alerts import listing
+from gpufleet_server.fleet.cache import Fleet
+from gpufleet_server.fleet.filters import Filter
+from gpufleet_server.fleet.host import Member, ShownEnvironment
+from gpufleet_server.fleet.outcomes import Outcome, outcomes_of
+from gpufleet_server.fleet.suggestions import unknown_name
+from gpufleet_server.runtime.pacing import paced
+from gpufleet_server.settings import name_matches
+from gpufleet_server.verdict_cache.cache import Stack
+
+
+class HostMatch(NamedTuple):
+    member: Member
+    # The findings of its open alerts on cards.
+    alerted: Sequence[Finding]
+    # What a filter on status looks at: the host's own, or those of the chosen environments.
+    statuses: Collection[str]
+
+    @property
+    def status(self) -> str:
+        return self.member.status_with(self.alerted)
+
+
+class EnvironmentMatch(NamedTuple):
+    """A framework in an environment, on those of the chosen GPUs where it has this status."""
+
+    member: Member
+    environment: ShownEnvironment
+    status: str
+    outcomes: list[Outcome]
+
+    def verdicts(self) -> list[Verdict]:
+        chosen = {(each.framework, each.gpu, each.status) for each in self.outcomes}
+        written = self.member.of(self.environment.placed)
+        return [each for each in written if (each.framework, each.gpu, each.status) in chosen]
+
+
+def hosts_of_any_status(fleet: Fleet, wanted: Filter) -> list[HostMatch]:
+    """Return the hosts that pass all but the filter on status, so that the page can count them."""
+    members, alerted = fleet.select(wanted), card_faults(fleet)
+    by_status, found = _outcome_matcher(wanted), []
+    for member in paced(members):
+        faults = alerted.get(member.row.id, ())
+        statuses: Collection[str] = (member.status_with(faults),)
+        if wanted.narrows_environments:
+            stacks = {shown.placed.stack for shown in _owned(member, wanted)}
+            statuses = {status for stack in stacks for status, _ in by_status(stack)}
+        if statuses:
+            found.append(HostMatch(member, faults, statuses))
+    return found
+
+
+def environments_of_any_status(fleet: Fleet, wanted: Filter) -> list[EnvironmentMatch]:
+    """Return the environments that pass all but the filter on status."""
+    return _environments(fleet.select(wanted), wanted)
+
+
+def _environments(members: list[Member], wanted: Filter) -> list[EnvironmentMatch]:
+    by_status = _outcome_matcher(wanted)
+    return [
+        EnvironmentMatch(member, shown, status, outcomes)
+        for member in paced(members)
+        for shown in _owned(member, wanted)
+        for status, outcomes in by_status(shown.placed.stack)
+    ]
+
+
+def _owned(member: Member, wanted: Filter) -> list[ShownEnvironment]:
+    if not wanted.owners:
+        return member.environments
+    return [shown for shown in member.environments if shown.owner in wanted.owners]
+
+
+def _outcome_matcher(wanted: Filter) -> Callable[[Stack], list[tuple[str, list[Outcome]]]]:
+    """Return a function that gives a stack's wanted outcomes, for each framework and status."""
+
+    @cache
+    def by_status(stack: Stack) -> list[tuple[str, list[Outcome]]]:
+        groups: dict[tuple[str, str], list[Outcome]] = {}
+        for outcome in filter(wanted.stack, outcomes_of(stack)):
+            groups.setdefault((outcome.framework, outcome.status), []).append(outcome)
+        return [(status, outcomes) for (_, status), outcomes in groups.items()]
+
+    return by_status
+
+
+def verdicts(fleet: Fleet, selection: pb.Selection) -> Iterator[Verdict]:
+    """Yield those in use first, and those on GPUs alone last. Each is written out in its turn."""
+    wanted = Filter(selection)
+    members = fleet.select(wanted)
+    found = [match for match in _environments(members, wanted) if wanted.status(match.status)]
+    for match in sorted(found, key=_in_use_first):
+        yield from match.verdicts()
+    if wanted.narrows_environments:
+        return
+    alerted = card_faults(fleet)
+    for member in members:
+        for verdict in member.gpu_verdicts(alerted.get(member.row.id, ())):
+            if wanted.status(verdict.status) and wanted.stack(verdict):
+                yield verdict
+
+
+def _in_use_first(match: EnvironmentMatch) -> tuple[int, int, str]:
+    placed = match.environment.placed
+    last_running = match.member.row.last_running.get(placed.path, 0)
+    return -last_running, -(placed.last_changed or 0), placed.path
+
+
+def host_summaries(fleet: Fleet, selection: pb.Selection) -> Iterator[pb.HostSummary]:
+    wanted = Filter(selection)
+    for match in hosts_of_any_status(fleet, wanted):
+        if wanted.any_status(match.statuses):
+            yield _summary(fleet, match.member, match.alerted)
+
+
+def host_summary(fleet: Fleet, member: Member) -> pb.HostSummary:
+    return _summary(fleet, member, card_faults(fleet).get(member.row.id, ()))
+
+
+def _summary(fleet: Fleet, member: Member, alerted: Sequence[Finding]) -> pb.HostSummary:
+    row, snapshot = member.row, member.machine()
+    presence = fleet.presence(row)
+    summary = pb.HostSummary(
+        id=row.id,
+        name=row.label,
+        status=member.status_with(alerted),
+        presence=presence,
+        last_seen=int(row.last_seen),
+        groups=member.groups,
+        system=snapshot.host,
+        gpus=snapshot.gpus,
+        driver_version=member.driver_version or None,
+        driver=snapshot.driver,
+        toolkits=snapshot.system.toolkits,
+        environments=member.environment_counts,
+        not_scanned=snapshot.not_scanned,
+        readings=member.readings() if presence == "online" else [],
+        next_boot=next_boot_risks(snapshot),
+        agent_version=row.agent_version,
+        faults=member.faults(alerted),
+    )
+    for gpu in summary.gpus:
+        gpu.name = name_of(gpu)
+    return summary
+
+
+def card_faults(fleet: Fleet) -> dict[str, list[Finding]]:
+    """Return the findings of open alerts on cards, by host id. They come with no new Snapshot."""
+    with fleet.database.reading() as connection:
+        return listing.card_faults(connection)
+
+
+def alerts(fleet: Fleet, request: pb.ListAlertsRequest) -> Iterator[pb.Alert]:
+    """Yield the newest first. In each, the verdicts that the filter asked for come first."""
+    wanted = Filter(request.selection).refusing("Alerts", "statuses")
+    members = {member.row.id: member for member in fleet.select(wanted, lambda: _users(fleet))}
+    since = request.ended_since if request.HasField("ended_since") else None
+    with fleet.database.reading() as connection:
+        found = listing.listed(connection, since, members)
+
+    def is_wanted(verdict: Verdict) -> bool:
+        return wanted.owner(verdict.owner) and wanted.software(verdict)
+
+    for alert in found:
+        members[alert.host_id].hidden(alert)
+        if wanted.narrows_environments:
+            ran_there = not wanted.narrows_software and any(map(wanted.owner, alert.users))
+            if not ran_there and not any(map(is_wanted, alert.verdicts)):
+                continue
+            alert.verdicts.sort(key=lambda verdict: not is_wanted(verdict))
+        yield alert
+
+
+def _users(fleet: Fleet) -> set[str]:
+    """Return, as they are shown, the users of GPUs and those whom any alert on record names."""
+    with fleet.database.reading() as connection:
+        found = listing.listed(connection, 0)
+    names = {verdict.owner for alert in found for verdict in alert.verdicts}
+    names.update(user for alert in found for user in alert.users)
+    readings = (reading for member in paced(fleet.members()) for reading in member.readings())
+    running = {user for reading in readings for user in reading.memory_bytes_by_user}
+    return running | set(map(fleet.privacy.alias, names))
+
+
+def open_alert_kinds(fleet: Fleet) -> dict[str, dict[str, bool]]:
+    """Return, by host id and kind, whether every such open alert is silenced."""
+    kinds: dict[str, dict[str, bool]] = {}
+    with fleet.database.reading() as connection:
+        for (host_id, kind), is_silenced in sorted(listing.open_kinds(connection).items()):
+            kinds.setdefault(host_id, {})[kind] = is_silenced
+    return kinds
+
+
+def check_silence(fleet: Fleet, silence: pb.Silence) -> None:
+    """Raise InputError for a name that matches nothing, and spell the rest as alerts do."""
+    members = fleet.members()
+    if silence.host and silence.host != "*":
+        named = fleet.select(Filter(pb.Selection(hosts=[silence.host])))
+        if not name_matches(named[0].label, [silence.host]):
+            silence.host = named[0].label if len(named) == 1 else silence.host.strip()
+    if silence.owner:
+        silence.owner = min(fleet.owners_named(silence.owner, lambda: _users(fleet)))
+    if silence.environment and silence.environment != "*":
+        shown = (environment for member in members for environment in member.environments)
+        names = {name for environment in shown for name in (environment.name, environment.path)}
+        if not any(name_matches(name, [silence.environment]) for name in names):
+            raise unknown_name("environment", silence.environment, names, "envs")

@@ -1,0 +1,254 @@
+"""What a change would do to the fleet. Each distinct stack is edited and judged once."""
+
+from collections import ChainMap, Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from operator import attrgetter
+from typing import NamedTuple
+
+from gpufleet_compat.diff.snapshots import Judged
+from gpufleet_compat.model.status import NO_SAFE_DRIVER, NOT_JUDGED, OUTCOMES, grouped_by_outcome
+from gpufleet_compat.what_if.edit_parser import FieldError
+from gpufleet_compat.what_if.edits import HOST, Prediction, WhatIf, matches_environment
+from gpufleet_compat.what_if.safe_drivers import Trial, safe_branches, try_branches
+from gpufleet_compat.what_if.summary import Subject, Summariser, reasons_of
+from gpufleet_proto import fleet_pb2 as pb
+from gpufleet_proto.errors import InputError
+from gpufleet_proto.verdicts_pb2 import Finding, Verdict
+from gpufleet_server.fleet.cache import Fleet
+from gpufleet_server.fleet.filters import Filter
+from gpufleet_server.fleet.host import Member
+from gpufleet_server.runtime.pacing import paced
+from gpufleet_server.verdict_cache.cache import JudgedOnce, Placed, Stack
+from gpufleet_server.verdict_cache.templates import Template
+
+
+class Effect(NamedTuple):
+    """On one environment, or on a host's driver. Writing out its verdicts is what takes time."""
+
+    outcome: str
+    owner: str
+    member: Member
+    placed: Placed
+    templates: list[Template]
+
+    def verdicts(self) -> list[Verdict]:
+        return self.member.of(self.placed, self.templates)
+
+
+class _Change(NamedTuple):
+    """Verdicts on one stack that have the same outcome."""
+
+    outcome: str
+    templates: list[Template]
+    reasons: list[str]
+
+
+@dataclass
+class OnHost:
+    member: Member
+    applies: bool = False
+    effects: list[Effect] = field(default_factory=list)
+    safe_branches: list[int] = field(default_factory=list)
+
+
+class Plan:
+    """One question about the fleet. Raises InputError if it makes no sense."""
+
+    def __init__(self, fleet: Fleet, request: pb.PlanRequest) -> None:
+        self._edit, self._is_brief = request.edit, request.brief
+        self.asks_for_drivers = request.safe_drivers or not request.edit.ListFields()
+        if self.asks_for_drivers and request.edit.HasField("driver"):
+            raise FieldError("driver", "The search for safe drivers tries each one. Leave it out.")
+        what_if = self._what_if = WhatIf([request.edit])
+        for error in what_if.edits[0].uncatalogued:
+            raise error
+        self.doubts = what_if.edits[0].doubts
+        self._wanted = Filter(request.selection).refusing("plan", "statuses", "software")
+        self._alias, self._hide = cache(fleet.privacy.alias), fleet.privacy.text
+        self._members = [
+            member
+            for member in fleet.select(self._wanted)
+            if self._parts(member) and (member.cards or not self.asks_for_drivers)
+        ]
+        self.host_count = len(self._members)
+        for pattern in request.edit.environments:
+            self._require_environment(pattern)
+        self._summariser = Summariser(what_if)
+        self._predict, self._try = cache(self._predict_stack), cache(self._try_stack)
+
+    def hosts(self) -> Iterator[OnHost]:
+        """Work out one host after another, and add each to the summary."""
+        work_out = self._branches if self.asks_for_drivers else self._effects
+        return (work_out(member, self._parts(member)) for member in paced(self._members))
+
+    def summary(self) -> pb.PlanSummary:
+        """Return the summary of the hosts that have been worked out."""
+        summary = self._summariser.summary()
+        if self.asks_for_drivers:
+            owners = " and ".join(sorted(self._wanted.owners))
+            whose = f", for the environments of {owners} alone" if owners else ""
+            summary.assumed.append(f"The latest driver of each branch is tried in turn{whose}.")
+        return summary
+
+    def _parts(self, member: Member) -> list[Placed]:
+        """Return the environments that are asked about, or the bare host if it has none."""
+        environments = [placed for placed in member.outline.judged if placed.path]
+        return [
+            placed
+            for placed in environments or [member.outline.bare]
+            if self._wanted.owner(self._alias(placed.owner))
+        ]
+
+    def _require_environment(self, pattern: str) -> None:
+        if not any(
+            _is_named([pattern], member, placed)
+            for member in self._members
+            for placed in self._parts(member)
+        ):
+            raise FieldError("environment", f"No environment there is called '{pattern[:200]}'.")
+
+    def _names(self, member: Member, placed: Placed) -> bool:
+        """A stack has no path, so here it is settled whether the edit names an environment."""
+        return bool(self._edit.environments) and _is_named(self._edit.environments, member, placed)
+
+    def _effects(self, member: Member, parts: list[Placed]) -> OnHost:
+        results = [self._predict(placed.stack, self._names(member, placed)) for placed in parts]
+        predictions = [prediction for prediction, _ in results]
+        changed = [(placed, changes) for placed, (_, changes) in zip(parts, results, strict=True)]
+        if not self._wanted.owners:
+            changed.append((member.outline.bare, self._changes(_on_gpus_alone(predictions))))
+        host = OnHost(member, any(prediction.applies for prediction in predictions))
+        subjects = list(self._not_judged(member, parts, [p.not_judged for p in predictions]))
+        for placed, changes in changed:
+            for outcome, templates, reasons in changes:
+                owner = self._alias(placed.owner)
+                host.effects.append(Effect(outcome, owner, member, placed, templates))
+                subjects.append(self._subject(outcome, member, placed, reasons))
+        releases = set().union(*(prediction.releases for prediction in predictions))
+        self._summariser.add_host(subjects, host.applies, releases)
+        return host
+
+    def _branches(self, member: Member, parts: list[Placed]) -> OnHost:
+        results = [self._try(placed.stack, self._names(member, placed)) for placed in parts]
+        trials = [by_branch for by_branch, _ in results]
+        safe = safe_branches(member.outline.platform.snapshot(), trials)
+        unjudged = [
+            dict(ChainMap(*(by_branch[branch].not_judged for branch in safe)))
+            for by_branch in trials
+        ]
+        subjects = list(self._not_judged(member, parts, unjudged))
+        if not safe:
+            subjects.append(Subject(NO_SAFE_DRIVER, None, ()))
+        self._summariser.add_host(subjects, True, set().union(*(found for _, found in results)))
+        return OnHost(member, safe_branches=safe)
+
+    def _not_judged(
+        self, member: Member, parts: list[Placed], reasons: list[dict[str, str]]
+    ) -> Iterator[Subject]:
+        for placed, by_path in zip(parts, reasons, strict=True):
+            if own := [reason for path, reason in by_path.items() if path != HOST]:
+                yield self._subject(NOT_JUDGED, member, placed, own)
+        if all(HOST in by_path for by_path in reasons):
+            yield self._subject(NOT_JUDGED, member, member.outline.bare, [reasons[0][HOST]])
+
+    def _subject(self, outcome: str, member: Member, placed: Placed, reasons: list[str]) -> Subject:
+        shown = [self._hide(placed.names.put_back(reason), member.users) for reason in reasons]
+        return Subject(outcome, self._alias(placed.owner) if placed.path else None, shown)
+
+    def _predict_stack(self, stack: Stack, is_named: bool) -> tuple[Prediction, list[_Change]]:
+        prediction = self._what_if.predict(_judged(stack), is_named=is_named, judge=JudgedOnce)
+        own = [verdict for verdict in prediction.verdicts if verdict.environment]
+        # The others are kept as templates, which take far less memory.
+        on_gpus = [verdict for verdict in prediction.verdicts if not verdict.environment]
+        return replace(prediction, verdicts=on_gpus), self._changes(own)
+
+    def _try_stack(self, stack: Stack, is_named: bool) -> tuple[dict[int, Trial], set[str]]:
+        before = _judged(stack)
+        edited = self._what_if.edited(before.snapshot, is_named=is_named)
+        return try_branches(before, edited, self._what_if.edits[0].edit.module), edited.releases
+
+    def _changes(self, verdicts: list[Verdict]) -> list[_Change]:
+        return [
+            _Change(
+                outcome,
+                [Template(_gist(verdict) if self._is_brief else verdict) for verdict in group],
+                reasons_of(group),
+            )
+            for outcome, group in grouped_by_outcome(verdicts).items()
+        ]
+
+
+def plans(fleet: Fleet, request: pb.PlanRequest) -> Iterator[pb.HostPlan]:
+    plan = Plan(fleet, request)
+    # Without the summary, an answer would read as if it covered the whole change.
+    if plan.doubts and not request.with_summary:
+        raise InputError(f"{plan.doubts[0]} Leave that out, or upgrade gpufleet to see the rest.")
+    if request.limit and not plan.asks_for_drivers:
+        yield from _limited(list(plan.hosts()), request.limit)
+    else:
+        yield from map(_written_out, plan.hosts())
+    if request.with_summary:
+        yield pb.HostPlan(summary=plan.summary())
+
+
+def by_outcome(hosts: Iterable[OnHost]) -> dict[str, list[Effect]]:
+    """Each by owner, and then by host."""
+    grouped: dict[str, list[Effect]] = {outcome: [] for outcome in OUTCOMES}
+    for host in hosts:
+        for effect in host.effects:
+            grouped[effect.outcome].append(effect)
+    return {outcome: sorted(some, key=attrgetter("owner")) for outcome, some in grouped.items()}
+
+
+def _is_named(patterns: Sequence[str], member: Member, placed: Placed) -> bool:
+    path, label, _ = member.shown(placed)
+    return bool(path) and matches_environment(patterns, path, label)
+
+
+def _on_gpus_alone(predictions: list[Prediction]) -> list[Verdict]:
+    """A GPU has a verdict of its own only if no environment's verdict tells of its failure."""
+    shared = set.intersection(*({v.gpu_id for v in each.verdicts} for each in predictions))
+    return [verdict for verdict in predictions[0].verdicts if verdict.gpu_id in shared]
+
+
+def _written_out(host: OnHost) -> pb.HostPlan:
+    member = host.member
+    return pb.HostPlan(
+        host=member.row.label,
+        driver_version=member.driver_version or None,
+        applies=host.applies,
+        safe_branches=host.safe_branches,
+        verdicts=(verdict for effect in host.effects for verdict in effect.verdicts()),
+    )
+
+
+def _limited(hosts: list[OnHost], limit: int) -> Iterator[pb.HostPlan]:
+    listed: dict[Member, list[Effect]] = {}
+    rest = pb.HostPlan(applies=any(host.applies for host in hosts))
+    for outcome, some in by_outcome(hosts).items():
+        for effect in some[:limit]:
+            listed.setdefault(effect.member, []).append(effect)
+        if others := some[limit:]:
+            owners = Counter(effect.owner for effect in others if effect.placed.path)
+            tally = rest.unlisted.tallies[outcome]
+            tally.environments_by_owner.update(owners)
+            tally.hosts_with_no_environment = len(others) - owners.total()
+    rest.unlisted.hosts = len(hosts) - len(listed)
+    for member, some in listed.items():
+        yield _written_out(OnHost(member, True, some))
+    yield rest
+
+
+def _gist(verdict: Verdict) -> Verdict:
+    verdict.ClearField("libraries")
+    for finding in verdict.findings:
+        finding.CopyFrom(
+            Finding(cause=finding.cause, status=finding.status, summary=finding.summary)
+        )
+    return verdict
+
+
+def _judged(stack: Stack) -> Judged:
+    return JudgedOnce(stack.platform.snapshot(stack.shape))

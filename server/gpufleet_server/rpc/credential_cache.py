@@ -1,0 +1,72 @@
+"""Agents whose heartbeats need no query, since the roster has their rows already.
+
+A query for each would be most of the server's work. Whenever the cache could be behind, or the
+heartbeat is anything but routine, the database is asked after all.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from sqlalchemy import func, select
+
+from gpufleet_proto.agent_pb2 import HeartbeatRequest
+from gpufleet_server.fleet.row_cache import Roster
+from gpufleet_server.ingest import heartbeats
+from gpufleet_server.security import host_identity
+from gpufleet_server.store.credentials import Caller, hashed
+from gpufleet_server.store.database import Database
+from gpufleet_server.store.tables import credentials
+
+REFRESH_SECONDS = 2
+# So a revoked agent's heartbeats, though never its reports, may be taken for this long.
+MAX_AGE_SECONDS = 10
+
+_REVOKED = select(func.count(credentials.c.revoked_at), func.max(credentials.c.revoked_at))
+
+
+class Regulars:
+    def __init__(self, database: Database, roster: Roster) -> None:
+        self._database, self._roster = database, roster
+        # By the secret's hash: who it is, their host's id, and when their last call ended.
+        self._known: dict[bytes, tuple[Caller, str, float]] = {}
+        self._revoked: tuple[object, ...] = ()
+        self._as_of = self._cleared_at = -float("inf")
+
+    def refresh(self) -> None:
+        started = time.monotonic()
+        with self._database.glancing() as connection:
+            revoked = tuple(connection.execute(_REVOKED).one())
+        if revoked != self._revoked:
+            self._revoked, self._known, self._cleared_at = revoked, {}, time.monotonic()
+        self._roster.refresh()
+        self._as_of = started
+
+    @contextmanager
+    def noting(self, secret: str, caller: Caller, asked_at: float) -> Iterator[None]:
+        """Around a call with an active credential, as the database had it after that time."""
+        known, key = self._known, hashed(secret)
+        known.pop(key, None)
+        yield
+        # If some credential has been revoked meanwhile, `known` is no longer in use.
+        if caller.host and caller.uses != 0 and asked_at > self._cleared_at:
+            known[key] = replace(caller, host=None), caller.host.id, time.monotonic()
+
+    def caller(self, secret: str, request: object) -> Caller | None:
+        known, now = self._known.get(hashed(secret)), time.monotonic()
+        if not known or not isinstance(request, HeartbeatRequest) or self._database.problem():
+            return None
+        caller, host_id, last_call = known
+        # The cache is recent, and was made after whatever the agent's last call wrote.
+        if not last_call < self._as_of > now - MAX_AGE_SECONDS:
+            return None
+        entry = self._roster.entry(host_id)
+        host = entry and entry.row
+        is_routine = (
+            host
+            and host.digest == request.digest
+            and host_identity.is_as_last_heard(host, request.origin)
+            and not heartbeats.bears_on_alerts(host, request)
+        )
+        return replace(caller, host=host) if is_routine else None

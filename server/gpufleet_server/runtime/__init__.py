@@ -1,0 +1,1 @@
+"""The server process: its addresses, background threads and scheduling."""

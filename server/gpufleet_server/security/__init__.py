@@ -1,0 +1,1 @@
+"""Who may connect and what they see: the CA, TLS, tokens, host identity and pseudonyms."""

@@ -1,0 +1,158 @@
+"""The certificates that the two ports show. They are looked at anew for each connection.
+
+Agents and commands ask for SERVER_NAME, and always get a certificate of the CA that their token
+pins. Browsers, and callers who ask for a name in it, get the lab's own if there is one.
+"""
+
+import datetime
+import logging
+import os
+import ssl
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import grpc
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+
+from gpufleet_proto.errors import InputError
+from gpufleet_proto.private_files import write_private
+from gpufleet_proto.text import decode
+from gpufleet_server.data_dir import DataDir
+from gpufleet_server.security.ca import key_pem
+from gpufleet_server.settings import ServerSettings
+
+RENEW_SECONDS = 30 * 24 * 3600
+_MAX_FILE_BYTES = 1 << 20
+
+log = logging.getLogger(__name__)
+
+# A key and its chain, as PEM.
+Identity = tuple[bytes, bytes]
+
+
+class Certificates:
+    def __init__(
+        self, settings: ServerSettings, data_dir: DataDir, host_names: Iterable[str]
+    ) -> None:
+        if settings.tls_key and not settings.tls_cert:
+            raise InputError("--tls-key needs --tls-cert, the certificate that it belongs to.")
+        self._files = (
+            (settings.tls_cert, settings.tls_key or settings.tls_cert) if settings.tls_cert else ()
+        )
+        self._authority = data_dir.authority
+        self._host_names = [] if self._files else list(host_names)
+        self._https_file = data_dir.path / "https.pem"
+        self._lock = threading.Lock()
+        self._signs, self._issued_at = _signs_of(*self._files), time.time()
+        self._ca_signs = _signs_of(self._authority.certificate_file)
+        labs = [_read_identity(*self._files)] if self._files else []
+        # gRPC chooses by the name that is asked for, and otherwise shows the first.
+        self._identities = [self._authority.server_identity(self._host_names), *labs]
+
+    def grpc_credentials(self) -> grpc.ServerCredentials:
+        shown = self._current()
+
+        def fetch() -> grpc.ServerCertificateConfiguration | None:
+            nonlocal shown
+            before, shown = shown, self._current()
+            return None if shown is before else grpc.ssl_server_certificate_configuration(shown)
+
+        first = grpc.ssl_server_certificate_configuration(shown)
+        return grpc.dynamic_ssl_server_credentials(first, fetch)  # type: ignore[arg-type]
+
+    def https_contexts(self) -> Callable[[], ssl.SSLContext]:
+        """Return a function that gives the context with the current certificate."""
+        shown = self._current()[-1]
+        context = self._context_of(shown)
+
+        def fetch() -> ssl.SSLContext:
+            nonlocal shown, context
+            if (identity := self._current()[-1]) != shown:
+                try:
+                    shown, context = identity, self._context_of(identity)
+                except OSError as error:
+                    log.debug("The new certificate must wait: %s", error)
+            return context
+
+        return fetch
+
+    def _context_of(self, identity: Identity) -> ssl.SSLContext:
+        # Python's ssl takes a key from nowhere but a file.
+        write_private(self._https_file, b"".join(identity))
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        context.load_cert_chain(self._https_file)
+        return context
+
+    def _current(self) -> list[Identity]:
+        with self._lock:
+            if self._files and (signs := _signs_of(*self._files)) != self._signs:
+                self._signs = signs
+                try:
+                    self._identities = [self._identities[0], _read_identity(*self._files)]
+                    log.info("Now showing the new certificate in %s", self._files[0])
+                except InputError as error:
+                    log.warning("%s The last good certificate stays in use.", error)
+            if self._has_another_ca() or abs(time.time() - self._issued_at) > RENEW_SECONDS:
+                self._issued_at = time.time()
+                own = self._authority.server_identity(self._host_names)
+                self._identities = [own, *self._identities[1:]]
+            return self._identities
+
+    def _has_another_ca(self) -> bool:
+        """A restore brings one to a server that is running."""
+        signs, before = _signs_of(self._authority.certificate_file), self._authority.fingerprint
+        if signs != self._ca_signs:
+            with suppress(InputError):
+                self._authority.read()
+                self._ca_signs = signs
+        return self._authority.fingerprint != before
+
+
+def _signs_of(*files: Path) -> list[tuple[int, ...]]:
+    try:
+        return [(one.st_ino, one.st_size, one.st_ctime_ns) for one in map(os.stat, files)]
+    except OSError:
+        return []
+
+
+def _read_identity(certificate_file: Path, key_file: Path) -> Identity:
+    try:
+        chain = x509.load_pem_x509_certificates(_read(certificate_file, "--tls-cert"))
+    except ValueError:
+        raise InputError(
+            f"{certificate_file} holds no certificate. --tls-cert takes PEM: BEGIN CERTIFICATE."
+        ) from None
+    try:
+        key = serialization.load_pem_private_key(_read(key_file, "--tls-key"), None)
+    except TypeError:
+        raise InputError(
+            f"The key in {key_file} has a password. Remove that with `openssl pkey`."
+        ) from None
+    except (ValueError, UnsupportedAlgorithm):
+        raise InputError(
+            f"{key_file} holds no private key. --tls-key takes PEM: BEGIN PRIVATE KEY."
+        ) from None
+    is_rsa = isinstance(key, rsa.RSAPrivateKey) and key.key_size >= 2048
+    if not (is_rsa or (isinstance(key, ec.EllipticCurvePrivateKey) and key.key_size >= 256)):
+        raise InputError(f"The key in {key_file} must be ECDSA, or RSA of 2048 bits or more.")
+    # Bundles come in either order.
+    chain.sort(key=lambda one: one.public_key() != key.public_key())
+    if chain[0].public_key() != key.public_key():
+        raise InputError(f"The key in {key_file} is not that of {certificate_file}.")
+    if chain[0].not_valid_after_utc < datetime.datetime.now(datetime.timezone.utc):
+        log.warning("%s has expired. Browsers will refuse it; agents will not.", certificate_file)
+    return key_pem(key), b"".join(one.public_bytes(serialization.Encoding.PEM) for one in chain)
+
+
+def _read(path: Path, flag: str) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return decode(file.read(_MAX_FILE_BYTES)).encode()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check {flag}.") from None

@@ -1,0 +1,123 @@
+"""Values as the page words them."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from markupsafe import Markup
+
+from gpufleet_compat.diff.alert_state import still_failing
+from gpufleet_compat.host_gpu import capability_of
+from gpufleet_compat.model.findings import advice_of
+from gpufleet_compat.model.status import WORST_FIRST, rank
+from gpufleet_proto.text import printable
+from gpufleet_proto.verdicts_pb2 import Verdict
+from gpufleet_server.fleet.filters import PRESENCES, short_model
+from gpufleet_server.notify import alert_kinds
+from gpufleet_server.web import query
+
+_LAST_TIME = 1 << 34
+
+
+def visible(value: object) -> object:
+    """Controls, which could hide or reverse their neighbours, become escapes. Lines stay lines."""
+    if isinstance(value, str) and not isinstance(value, Markup) and not value.isprintable():
+        return "\n".join(map(printable, value.split("\n")))
+    return value
+
+
+def around_commands(message: str) -> list[str]:
+    """Split a message at its `gpufleet ...` commands, which become every second part."""
+    return re.split(r"`(gpufleet [^`]*)`", message)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def ago(seconds: float) -> str:
+    age = time.time() - seconds
+    for length, unit in ((86400, "day"), (3600, "hour"), (60, "minute")):
+        if age >= length:
+            return f"{counted(int(age // length), unit)} ago"
+    return "just now"
+
+
+def utc(seconds: float, layout: str = "%Y-%m-%d %H:%M UTC") -> str:
+    return time.strftime(layout, time.gmtime(min(max(seconds, 0), _LAST_TIME)))
+
+
+def gibibytes(size: int) -> str:
+    return f"{size / (1 << 30):,.1f}".removesuffix(".0")
+
+
+def models(gpu_names: Iterable[str]) -> str:
+    counts = Counter(map(short_model, filter(None, gpu_names)))
+    times = "\N{MULTIPLICATION SIGN}"
+    return ", ".join(name if n == 1 else f"{n} {times} {name}" for name, n in counts.items())
+
+
+def alike(verdicts: Iterable[Verdict], *, in_order: bool = False) -> list[tuple[Verdict, str]]:
+    """Return one verdict for the GPUs that fare the same, with those GPUs' models.
+
+    The worst come first, unless they are `in_order` already.
+    """
+    groups: dict[tuple[str, ...], list[Verdict]] = {}
+    for one in verdicts if in_order else sorted(verdicts, key=lambda one: rank(one.status)):
+        subject = (one.host, one.owner, one.environment, one.environment_name, one.framework)
+        outcome = (
+            one.gpu,
+            one.status,
+            one.was,
+            one.now,
+            *(found.summary for found in one.findings),
+        )
+        groups.setdefault((*subject, *outcome), []).append(one)
+    return [(group[0], models(one.gpu for one in group)) for group in groups.values()]
+
+
+def framework(name: str) -> str:
+    return {"tensorflow": "TensorFlow", "torch": "PyTorch", "jax": "JAX"}.get(name, name)
+
+
+def release(verdict: Verdict) -> str:
+    return f"{framework(verdict.framework)} {verdict.version}".strip()
+
+
+def alert_name(kind: str) -> str:
+    """Short enough to stand beside a status."""
+    names = {
+        alert_kinds.UPGRADE: "bad upgrade",
+        alert_kinds.GPU_MISSING: "GPU missing",
+        alert_kinds.GPU_FAULT: "GPU fault",
+        alert_kinds.SILENT: "silent",
+        alert_kinds.NEXT_BOOT: "next boot at risk",
+    }
+    return names.get(kind, kind)
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    "advice": advice_of,
+    "ago": ago,
+    "alert_name": alert_name,
+    "alike": alike,
+    "around_commands": around_commands,
+    "capability": capability_of,
+    "counted": counted,
+    "framework": framework,
+    "gibibytes": gibibytes,
+    "grouped": "{:,}".format,
+    "model": short_model,
+    "models": models,
+    "release": release,
+    "still_failing": still_failing,
+    "utc": utc,
+}
+GLOBALS = {
+    "STATUSES": WORST_FIRST,
+    "PRESENCES": PRESENCES,
+    "CARD_ALERTS": (alert_kinds.GPU_FAULT, alert_kinds.GPU_MISSING),
+    "typed": query.typed,
+}

@@ -17,7 +17,7 @@ import grpc
 from google.protobuf.wrappers_pb2 import BytesValue
 
 from benchmarks.fleet.facts import Workstation
-from gpufleet_agent import link
+from gpufleet_common import connection
 from gpufleet_proto import agent_pb2 as pb
 from gpufleet_proto.errors import ServerError
 from gpufleet_proto.tokens import MAX_BACK_OFF_SECONDS, decode_token
@@ -32,7 +32,7 @@ _SNAPSHOT_KEY = bytes([3 << 3 | 2])
 
 class Agent:
     def __init__(self, number: int, join: pb.Token) -> None:
-        self.station, self.link, self._token = Workstation(number), link.Link(join), join
+        self.station, self.link, self._token = Workstation(number), connection.Link(join), join
         self._origin = pb.Origin(boot_id=f"boot-{number}", hardware_id=f"board-{number}")
         self.has_news, self.acknowledged, self._digest = True, 0, b""
         self.heard_at, self.failures, self.turn = 0.0, 0, 0
@@ -70,7 +70,7 @@ class Agent:
     ) -> bytes:
         with self.link.calling() as channel:
             send = channel.unary_unary(_SERVICE + method)
-            return send(request, 20, link.bearing(self._token), compression=compression)
+            return send(request, 20, connection.bearing(self._token), compression=compression)
 
 
 class Load:
@@ -80,8 +80,8 @@ class Load:
     def __init__(self, join: str, interval: float = 30, changing_a_minute: float = 0.01) -> None:
         allow_many_connections()
         # Otherwise gRPC would put them all on one connection.
-        if (own_connection := ("grpc.use_local_subchannel_pool", 1)) not in link._OPTIONS:
-            link._OPTIONS.append(own_connection)
+        if (own_connection := ("grpc.use_local_subchannel_pool", 1)) not in connection._OPTIONS:
+            connection._OPTIONS.append(own_connection)
         self._join, self.interval = decode_token(join), interval
         self.changing_a_minute = changing_a_minute
         self.agents: list[Agent] = []

@@ -11,8 +11,8 @@ import click
 
 from gpufleet_agent.system import running
 from gpufleet_cli.toml_files import read_toml
+from gpufleet_common.private_files import refuse_if_planted
 from gpufleet_proto.errors import InputError
-from gpufleet_proto.private_files import refuse_if_planted
 
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import ntsecuritycon as rights
 import win32security
 
-from gpufleet_proto.windows_rights import (
+from gpufleet_common.windows_acl import (
     ADMINISTRATORS,
     SYSTEM,
     TRUSTED_INSTALLER,

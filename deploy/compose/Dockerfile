@@ -4,6 +4,7 @@ WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
 COPY agent agent
 COPY cli cli
+COPY common common
 COPY compat compat
 COPY docs docs
 COPY proto proto

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from sqlalchemy import URL, select
 
+from gpufleet_common.private_files import private_folder, write_private
 from gpufleet_proto.agent_pb2 import Token
 from gpufleet_proto.errors import InputError
-from gpufleet_proto.private_files import private_folder, write_private
 from gpufleet_proto.tokens import JOIN_LIFETIME_SECONDS, decode_token, encode_token
 from gpufleet_server.security import tokens
 from gpufleet_server.security.ca import Authority

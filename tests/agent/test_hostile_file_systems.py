@@ -7,7 +7,7 @@ import pytest
 
 from gpufleet_agent import files
 from gpufleet_agent.locators import walk
-from gpufleet_agent.scanning import shares
+from gpufleet_agent.scanning import quota
 from gpufleet_agent.scanning.scanner import Scanner
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.system import mounts, paths
@@ -137,11 +137,11 @@ def test_one_owner_cannot_crowd_another_out_of_the_report(count, size):
     greedy = {f"/home/a/{number}": size for number in range(count)}
     modest = {f"/home/z/{number}": 20_000 for number in range(30)}
     sizes, owners = greedy | modest, dict.fromkeys(greedy, 1) | dict.fromkeys(modest, 2)
-    fitting, left_out = shares.split_fairly(sizes, owners)
+    fitting, left_out = quota.split_fairly(sizes, owners)
     assert sorted(fitting + left_out) == sorted(sizes)
     assert set() < set(left_out) < set(greedy)
-    assert len(fitting) <= shares.MAX_ENVIRONMENTS
-    assert sum(map(sizes.get, fitting)) <= shares.MAX_BYTES
+    assert len(fitting) <= quota.MAX_ENVIRONMENTS
+    assert sum(map(sizes.get, fitting)) <= quota.MAX_BYTES
 
 
 def test_what_the_daemon_holds_for_one_owner_is_bounded(tmp_path, monkeypatch):
@@ -150,7 +150,7 @@ def test_what_the_daemon_holds_for_one_owner_is_bounded(tmp_path, monkeypatch):
     scanner = Scanner(Scope((str(tmp_path),)), AgentMemory())
     scanner.discover()
     scanner.read([f"{tmp_path}/one"])
-    monkeypatch.setattr(shares, "MAX_BYTES_OF_AN_OWNER", sum(scanner._sizes.values()) + 100)
+    monkeypatch.setattr(quota, "MAX_BYTES_OF_AN_OWNER", sum(scanner._sizes.values()) + 100)
     for name in ("two", "one"):
         scanner.read([f"{tmp_path}/{name}"])
     scanner.fill(facts := Snapshot())

@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from gpufleet_agent.hardware.gpus import read_gpus
+from gpufleet_agent.hardware.poller import QUIET_SECONDS, GpuWatch
 from gpufleet_agent.hardware.readings import MAX_USERS, OTHER_USERS
-from gpufleet_agent.hardware.watch import QUIET_SECONDS, GpuWatch
 from gpufleet_proto.agent_pb2 import HeartbeatRequest, Origin
 from gpufleet_proto.facts_pb2 import Driver, GpuReading
 from tests.support.programs import require_root

@@ -10,7 +10,7 @@ import pytest
 
 from gpufleet_agent.hardware.gpus import read_gpus
 from gpufleet_agent.hardware.nvml import ask_nvml
-from gpufleet_agent.hardware.watch import QUIET_SECONDS, STOPPED_SECONDS, GpuWatch
+from gpufleet_agent.hardware.poller import QUIET_SECONDS, STOPPED_SECONDS, GpuWatch
 from gpufleet_agent.hardware.xids import KernelLog
 from gpufleet_compat.host_gpu import present_gpus
 from gpufleet_compat.judge.snapshot import judge

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from gpufleet_agent import files
-from gpufleet_agent.daemon import looks
+from gpufleet_agent.daemon import stat_poller
 from gpufleet_agent.scanning import searches
 from gpufleet_agent.scanning.scanner import SYSTEM, Scanner
 from gpufleet_agent.scanning.scope import Scope
@@ -47,7 +47,7 @@ class Many:
     def __init__(self, folder):
         self.bashrc = write(folder / ".bashrc")
         self.envs = [folder / str(number) for number in range(100)]
-        self.signs, self.looks = {}, looks.Looks()
+        self.signs, self.looks = {}, stat_poller.Looks()
         for env in self.envs:
             watched = [write(env / "site-packages/libcudnn.so.9"), env / "site-packages"]
             watched += [env / f"absent{number}" for number in range(100)]
@@ -71,7 +71,7 @@ def test_an_install_or_a_start_up_file_shows_at_the_next_look_with_all_else_that
 def test_a_file_edited_in_place_shows_within_a_round(tmp_path, index):
     many = Many(tmp_path)
     (many.envs[index] / "site-packages/libcudnn.so.9").write_text("edited in place")
-    assert [many.changed() for _ in range(looks.LOOKS_TO_A_ROUND)][-1] == [str(index)]
+    assert [many.changed() for _ in range(stat_poller.LOOKS_TO_A_ROUND)][-1] == [str(index)]
 
 
 def test_one_more_link_to_a_shared_file_is_no_change_but_an_edit_or_a_chmod_is(tmp_path):
@@ -91,7 +91,7 @@ def test_one_more_link_to_a_shared_file_is_no_change_but_an_edit_or_a_chmod_is(t
 
 def test_what_the_child_could_not_see_is_read_again_once_the_way_to_it_changes(tmp_path):
     library = write(tmp_path / "private/lib/libcudnn.so.9")
-    signs, watch = {"/env": {str(library): files.HIDDEN_SIGN}}, looks.Looks()
+    signs, watch = {"/env": {str(library): files.HIDDEN_SIGN}}, stat_poller.Looks()
     for mode, unseen in ((0o700, set()), (0o700, set()), (0o755, {"/env"})):
         (tmp_path / "private").chmod(mode)
         assert (watch.changed(signs, {}), watch.unseen) == ({}, unseen)
@@ -103,7 +103,7 @@ def test_a_compiler_part_put_by_hand_among_pips_libraries_is_noticed(open_folder
     scanner = Scanner(Scope((str(open_folder),), host_root=str(open_folder)), AgentMemory())
     scanner.scan()
     added = write(env.site / "nvidia/cudnn" / part)
-    scanner.read(looks.Looks().changed(scanner.signs, scanner.owners, in_full=True))
+    scanner.read(stat_poller.Looks().changed(scanner.signs, scanner.owners, in_full=True))
     scanner.fill(facts := Snapshot())
     folders = facts.environments[0].folders
     assert str(added) in [one.path for folder in folders for one in folder.compiler_parts]

@@ -7,9 +7,9 @@ import psutil
 import pytest
 
 from gpufleet_agent import files
-from gpufleet_agent.daemon import watcher
+from gpufleet_agent.daemon import debounce
 from gpufleet_agent.daemon.installers import Installer, running_installers
-from gpufleet_agent.transactions import apt_transactions, conda_transaction
+from gpufleet_agent.environments.installer_logs import apt_transactions, conda_transaction
 from tests.support.trees import write
 
 
@@ -20,7 +20,7 @@ class Scene:
         self.now, self.installers = 0.0, []
         self.paths = [str(folder / name) for name in ("one", "two")]
         self.signs = {path: {path: files.sign_of(path)} for path in self.paths}
-        self.watcher = watcher.Watcher(lambda: self.installers, lambda: self.now)
+        self.watcher = debounce.Watcher(lambda: self.installers, lambda: self.now)
 
     def change(self, index):
         with open(self.paths[index], "a") as file:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gpufleet_agent.environments.reader import read_environment
+from gpufleet_agent.scanning.environment_reader import read_environment
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_compat.judge.stack import RULES_FAILED
 from gpufleet_proto.facts_pb2 import Probe, Snapshot

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from gpufleet_agent.scanning import shares
+from gpufleet_agent.scanning import quota
 from gpufleet_agent.scanning.scanner import Scanner
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_compat.judge.snapshot import judge
@@ -58,7 +58,7 @@ def test_an_alert_stays_open_when_its_environment_no_longer_fits(station, starte
 def test_a_report_keeps_within_the_servers_limits_and_says_if_it_is_cut(
     open_folder, monkeypatch, gpus, listed
 ):
-    monkeypatch.setattr(shares, "MAX_ENVIRONMENTS", 2)
+    monkeypatch.setattr(quota, "MAX_ENVIRONMENTS", 2)
     monkeypatch.setattr(limits, "MAX_PAIRS", 8)
     for number in range(5):
         Env.venv(open_folder / f"env{number}").tensorflow()

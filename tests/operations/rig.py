@@ -15,8 +15,8 @@ import grpc
 import psycopg
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from gpufleet_agent.link import Link
 from gpufleet_cli.client import ask
+from gpufleet_common.connection import Link
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.errors import ServerError
 from gpufleet_proto.tokens import decode_token, split_address

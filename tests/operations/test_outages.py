@@ -11,8 +11,8 @@ import pytest
 from psycopg.errors import ConnectionTimeout
 from sqlalchemy.exc import OperationalError
 
-from gpufleet_agent import link
 from gpufleet_agent.daemon import reporter
+from gpufleet_common import connection as link
 from gpufleet_proto.errors import InputError
 from gpufleet_server.store import health
 from gpufleet_server.store.database import Database

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpufleet_agent.daemon import backlog
+from gpufleet_agent.daemon import report_queue
 from gpufleet_agent.daemon.agent import Agent, AgentSettings
 from gpufleet_agent.daemon.reporter import Taken
 from gpufleet_agent.scanning.scope import Scope
@@ -119,7 +119,7 @@ def test_a_clock_that_is_set_between_boots_cannot_reorder_history(new_lab, monke
     began, host = time.time(), lab.host(step(0))
     for number, error in enumerate(errors, 1):
         clock = SimpleNamespace(**vars(time) | {"time": lambda error=error: time.time() + error})
-        monkeypatch.setattr(backlog, "time", clock)
+        monkeypatch.setattr(report_queue, "time", clock)
         restart(host, f"boot {number}")
         host.reporter.keep(Taken(step(number)))
     host.report(step(len(errors)))
@@ -129,7 +129,7 @@ def test_a_clock_that_is_set_between_boots_cannot_reorder_history(new_lab, monke
 
 
 def test_the_queue_is_bounded_and_keeps_its_first_and_its_latest(new_lab, monkeypatch, caplog):
-    monkeypatch.setattr(backlog, "MAX_CHANGES", 4)
+    monkeypatch.setattr(report_queue, "MAX_CHANGES", 4)
     lab = new_lab()
     host = lab.host(step(0))
     for number in range(1, 10):

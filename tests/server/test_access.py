@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from gpufleet_agent.link import Link, RefusedError, bearing
+from gpufleet_common.connection import Link, RefusedError, bearing
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.agent_pb2 import EnrolRequest
 from gpufleet_proto.agent_pb2_grpc import AgentServiceStub

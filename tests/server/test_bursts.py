@@ -14,7 +14,7 @@ from sqlalchemy.exc import OperationalError
 
 from gpufleet_agent.daemon import reporter
 from gpufleet_agent.daemon.reporter import CALL_SECONDS
-from gpufleet_agent.link import Link, bearing
+from gpufleet_common.connection import Link, bearing
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.errors import ServerError
 from gpufleet_server import server as server_module

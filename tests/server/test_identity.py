@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from gpufleet_agent.link import RefusedError
+from gpufleet_common.connection import RefusedError
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.tokens import decode_token

@@ -7,7 +7,7 @@ import grpc
 import pytest
 from google.protobuf.message_factory import GetMessageClass
 
-from gpufleet_agent.link import Link, RefusedError, bearing
+from gpufleet_common.connection import Link, RefusedError, bearing
 from gpufleet_proto import agent_pb2, fleet_pb2
 from gpufleet_proto.agent_pb2_grpc import AgentServiceStub
 from gpufleet_proto.errors import InputError, ServerError

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpufleet_agent.link import RefusedError
+from gpufleet_common.connection import RefusedError
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_server import server
 from gpufleet_server.rpc import credential_cache

@@ -23,7 +23,7 @@ CHECKOUT = Path(__file__).parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "gpufleet-tests"
 PYTHON_VERSION = "3.11"
 INSTALLED_AT = r"C:\Program Files\gpufleet"
-_SOURCE_FOLDERS = ("agent", "cli", "compat", "proto", "server")
+_SOURCE_FOLDERS = ("agent", "cli", "common", "compat", "proto", "server")
 _TEST_TOOLS = ("pytest", "hypothesis")
 _PROGRAMS = {".acm", ".ax", ".cpl", ".dll", ".drv", ".exe", ".ocx", ".py", ".pyd", ".sys", ".tlb"}
 

@@ -17,9 +17,9 @@ from gpufleet_agent.children import Child, ChildError, ChildHungError
 from gpufleet_agent.daemon.state import State
 from gpufleet_agent.system.windows import accounts, sleep
 from gpufleet_cli import settings
-from gpufleet_proto import windows_rights
+from gpufleet_common import windows_acl
+from gpufleet_common.private_files import private_folder, write_private
 from gpufleet_proto.errors import InputError
-from gpufleet_proto.private_files import private_folder, write_private
 from gpufleet_proto.scan_pb2 import Account
 from tests.windows.profiles import venv, write
 
@@ -86,8 +86,8 @@ def test_a_credential_in_program_data_is_for_system_and_administrators_alone():
     for content in (b"first", b"second"):
         write_private(file, content)
     assert (file.read_bytes(), os.listdir(file.parent)) == (b"second", [file.name])
-    assert windows_rights.private_rules(file) == "D:P(A;;FA;;;S-1-5-18)(A;;FA;;;S-1-5-32-544)"
-    assert windows_rights.own_sid() in windows_rights.private_rules(Path.home() / "token")
+    assert windows_acl.private_rules(file) == "D:P(A;;FA;;;S-1-5-18)(A;;FA;;;S-1-5-32-544)"
+    assert windows_acl.own_sid() in windows_acl.private_rules(Path.home() / "token")
 
 
 def test_a_file_is_saved_once_its_reader_has_let_go(tmp_path):
@@ -107,7 +107,7 @@ def test_a_file_that_stays_open_is_left_whole(tmp_path):
 def test_a_folder_that_a_user_made_first_in_program_data_is_refused(monkeypatch):
     planted = Path(r"C:\ProgramData\planted")
     planted.mkdir()
-    monkeypatch.setattr(windows_rights, "own_sid", lambda: windows_rights.SYSTEM)
+    monkeypatch.setattr(windows_acl, "own_sid", lambda: windows_acl.SYSTEM)
     with pytest.raises(InputError, match=r"planted.* belongs to an ordinary user"):
         private_folder(planted / "agent", "--state-dir")
 

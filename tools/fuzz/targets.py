@@ -10,9 +10,9 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from gpufleet_agent.environments.reader import read_environment
 from gpufleet_agent.libraries import dll, shared_object
 from gpufleet_agent.libraries.ld_cache import cache_entries
+from gpufleet_agent.scanning.environment_reader import read_environment
 from gpufleet_agent.system.windows import batch, hive
 from gpufleet_agent.variables.shell import Shell
 from gpufleet_agent.variables.state import ShellState

@@ -15,9 +15,9 @@ from gpufleet_agent.daemon.reporter import Reporter
 from gpufleet_agent.daemon.state import State
 from gpufleet_agent.hardware.host import boot_id, hardware_id
 from gpufleet_agent.hardware.xids import MAX_EVENTS, KernelLog
-from gpufleet_agent.link import RefusedError
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.system import sleep
+from gpufleet_common.connection import RefusedError
 from gpufleet_proto.agent_pb2 import HeartbeatRequest, Token
 from gpufleet_proto.errors import InputError, ServerError
 from gpufleet_proto.facts_pb2 import Snapshot, XidEvent

@@ -4,15 +4,15 @@ import time
 from collections.abc import Callable
 
 from gpufleet_agent import files
+from gpufleet_agent.daemon.debounce import Watcher
 from gpufleet_agent.daemon.reporter import Taken
-from gpufleet_agent.daemon.watcher import Watcher
+from gpufleet_agent.environments.installer_logs import apt_transactions
 from gpufleet_agent.hardware.gpus import Hardware
 from gpufleet_agent.hardware.next_boot import read_next_boot
-from gpufleet_agent.hardware.watch import GpuWatch
+from gpufleet_agent.hardware.poller import GpuWatch
 from gpufleet_agent.scanning.scanner import SYSTEM, Scanner
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.snapshot import assemble
-from gpufleet_agent.transactions import apt_transactions
 from gpufleet_proto.agent_pb2 import HeartbeatRequest
 from gpufleet_proto.facts_pb2 import Driver, NextBoot
 from gpufleet_proto.scan_pb2 import AgentMemory

@@ -11,10 +11,10 @@ from typing import Any
 import grpc
 from google.protobuf.message import Message
 
-from gpufleet_agent.daemon.backlog import Backlog
-from gpufleet_agent.daemon.membership import Membership
+from gpufleet_agent.daemon.enrolment import Membership
+from gpufleet_agent.daemon.report_queue import Backlog
 from gpufleet_agent.daemon.state import State
-from gpufleet_agent.link import DeniedError, Link, RefusedError, UnavailableError, bearing
+from gpufleet_common.connection import DeniedError, Link, RefusedError, UnavailableError, bearing
 from gpufleet_proto import __version__, agent_pb2
 from gpufleet_proto.agent_pb2 import EnrolReply, HeartbeatRequest, Origin, ReportRequest, Token
 from gpufleet_proto.agent_pb2_grpc import AgentServiceStub

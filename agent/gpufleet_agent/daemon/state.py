@@ -8,8 +8,8 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 
 from gpufleet_agent.system import running
+from gpufleet_common.private_files import private_folder, write_private
 from gpufleet_proto.errors import InputError
-from gpufleet_proto.private_files import private_folder, write_private
 from gpufleet_proto.scan_pb2 import AgentMemory, Identity
 
 # More than an identity with the most and the longest addresses takes.

@@ -11,10 +11,10 @@ from sys import intern
 
 from gpufleet_agent import files
 from gpufleet_agent.locators.walk import first_gaps, is_excluded
-from gpufleet_agent.scanning import past_jobs, recollection, shares
+from gpufleet_agent.scanning import known_environments, past_jobs, quota
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.scanning.searches import Searches
-from gpufleet_agent.scanning.workers import Workers
+from gpufleet_agent.scanning.worker_client import Workers
 from gpufleet_agent.system import accounts, layouts, mounts, processes
 from gpufleet_proto import limits
 from gpufleet_proto.facts_pb2 import (
@@ -91,15 +91,15 @@ class Scanner:
         """Add the environments to a Snapshot that has its GPUs. None is left out in silence."""
         by_arrival = sorted(self._environments, key=self._arrival)
         sizes = {path: len(self._environments[path]) for path in by_arrival}
-        whole, left_out = shares.split_fairly(sizes, self.owners)
+        whole, left_out = quota.split_fairly(sizes, self.owners)
         facts = {path: self._environments[path] for path in whole}
         for path in left_out:
-            unread = recollection.unreadable(path, self._known[path], _NO_ROOM)
+            unread = known_environments.unreadable(path, self._known[path], _NO_ROOM)
             facts[path] = unread.SerializeToString()
             sizes[path] = len(facts[path])
         most = min(limits.MAX_ENVIRONMENTS, limits.MAX_PAIRS // max(len(snapshot.gpus), 1))
-        named, _ = shares.split(
-            sorted(left_out, key=self._arrival), sizes, most - len(whole), shares.MAX_BYTES_OF_NAMES
+        named, _ = quota.split(
+            sorted(left_out, key=self._arrival), sizes, most - len(whole), quota.MAX_BYTES_OF_NAMES
         )
         paths = sorted([*whole, *named][:most])
         for path in paths:
@@ -236,7 +236,7 @@ class Scanner:
             s: size for s, size in self._sizes.items() if s in self.owners and s != subject
         }
         held = sum(size for s, size in self._sizes.items() if self.owners[s] == owner)
-        if subject == SYSTEM or held + reply.ByteSize() <= shares.MAX_BYTES_OF_AN_OWNER:
+        if subject == SYSTEM or held + reply.ByteSize() <= quota.MAX_BYTES_OF_AN_OWNER:
             self._sizes[subject] = reply.ByteSize()
         return subject in self._sizes
 
@@ -254,7 +254,9 @@ class Scanner:
         if not known.owner:
             known.arrival = next(self._arrivals)
         known.uid, known.owner = owner.uid, owner.name
-        environment = recollection.reconcile(path, reply, known, [owner.home, *self._scope.paths])
+        environment = known_environments.reconcile(
+            path, reply, known, [owner.home, *self._scope.paths]
+        )
         self.transactions.pop(path, None)
         if environment:
             if reply.HasField("environment") and not self._scope.account(known.uid).is_caller:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from gpufleet_agent.scanning.lookout import Lookout
-from gpufleet_agent.scanning.workers import Workers
+from gpufleet_agent.scanning.worker_client import Workers
 from gpufleet_proto.facts_pb2 import Gap
 from gpufleet_proto.scan_pb2 import ScanReply, ScanRequest
 

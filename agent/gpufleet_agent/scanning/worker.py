@@ -15,14 +15,14 @@ import os
 from collections.abc import Callable
 
 from gpufleet_agent import files, frames
+from gpufleet_agent.environments.installer_logs import conda_transaction
 from gpufleet_agent.environments.layout import environment_of_interpreter, is_environment
-from gpufleet_agent.environments.reader import read_environment
 from gpufleet_agent.libraries.system import read_system
 from gpufleet_agent.locators import LOCATORS
 from gpufleet_agent.locators.walk import Walk, is_excluded
+from gpufleet_agent.scanning.environment_reader import read_environment
 from gpufleet_agent.scanning.trail import trail_of
 from gpufleet_agent.system import accounts, mounts, places, running
-from gpufleet_agent.transactions import conda_transaction
 from gpufleet_proto.facts_pb2 import Gap
 from gpufleet_proto.scan_pb2 import Account, Candidate, ScanReply, ScanRequest
 

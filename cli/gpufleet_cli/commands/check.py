@@ -96,7 +96,7 @@ def command(
 def _check_this_machine(
     paths: Sequence[str], exclude: Sequence[str], host_root: str, as_json: bool
 ) -> "list[Verdict]":
-    from gpufleet_agent.scanning.head_start import start_a_worker
+    from gpufleet_agent.scanning.prestart import start_a_worker
 
     start_a_worker()
     # Looking for garbage as it imports and as it exits would take an eighth of its time.

@@ -8,8 +8,8 @@ from importlib.resources import files
 from pathlib import Path
 
 from gpufleet_cli.service.manager import SERVER, Service, command_line
+from gpufleet_common.private_files import private_folder
 from gpufleet_proto.errors import InputError
-from gpufleet_proto.private_files import private_folder
 
 SERVER_USER = "gpufleet"
 

@@ -19,8 +19,8 @@ import win32service
 import win32serviceutil
 
 from gpufleet_cli.service.manager import AGENT
+from gpufleet_common.private_files import private_folder
 from gpufleet_proto.errors import InputError, ServerError
-from gpufleet_proto.private_files import private_folder
 from gpufleet_proto.text import printable
 
 LOG_NAME = "agent.log"

@@ -18,9 +18,9 @@ from gpufleet_cli.service import windows_host
 from gpufleet_cli.service.manager import AGENT, Service, command_line
 from gpufleet_cli.settings import system_file
 from gpufleet_cli.windows_trust import let_only_administrators_change
+from gpufleet_common.private_files import private_folder, refuse_if_planted
+from gpufleet_common.windows_acl import as_os_error
 from gpufleet_proto.errors import InputError
-from gpufleet_proto.private_files import private_folder, refuse_if_planted
-from gpufleet_proto.windows_rights import as_os_error
 
 RESTART_SECONDS = 30
 _STOP_SECONDS = 90

@@ -19,8 +19,8 @@ import win32job
 from gpufleet_agent import files
 from gpufleet_agent.system import accounts
 from gpufleet_agent.variables.sources import conda_variable_files, saved_variables
+from gpufleet_common.windows_acl import as_os_error, is_elevated
 from gpufleet_proto.facts_pb2 import Environment
-from gpufleet_proto.windows_rights import as_os_error, is_elevated
 
 PRIVILEGED = "An administrator's terminal"
 

@@ -13,9 +13,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
+from gpufleet_common.private_files import write_private
 from gpufleet_proto import __version__
 from gpufleet_proto.errors import InputError
-from gpufleet_proto.private_files import write_private
 from gpufleet_proto.text import decode
 from gpufleet_proto.tokens import is_token
 from gpufleet_server.maintenance.row_copy import copy_rows

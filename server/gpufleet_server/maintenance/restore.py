@@ -9,8 +9,8 @@ from pathlib import Path
 from sqlalchemy import URL, Connection, func, insert, select, update
 from sqlalchemy.exc import DBAPIError
 
+from gpufleet_common.private_files import private_folder, write_private
 from gpufleet_proto.errors import InputError
-from gpufleet_proto.private_files import private_folder, write_private
 from gpufleet_server.data_dir import (
     DATABASE,
     LAST_START,

@@ -14,8 +14,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from gpufleet_common.private_files import write_private
 from gpufleet_proto.errors import InputError
-from gpufleet_proto.private_files import write_private
 from gpufleet_proto.tokens import SERVER_NAME
 
 # A workstation whose clock has been reset must still be able to report.

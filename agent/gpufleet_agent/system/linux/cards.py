@@ -4,7 +4,7 @@ import os
 import re
 
 from gpufleet_agent import files
-from gpufleet_agent.hardware.power import Power
+from gpufleet_agent.hardware.power_state import Power
 from gpufleet_proto.facts_pb2 import Driver, Gpu
 
 NVML_NAME = "libnvidia-ml.so.1"

@@ -21,8 +21,8 @@ import win32security
 
 from gpufleet_agent import files
 from gpufleet_agent.system.windows import paths, registry
+from gpufleet_common.windows_acl import as_os_error, is_elevated, own_sid, sid_of_owner
 from gpufleet_proto.scan_pb2 import Account
-from gpufleet_proto.windows_rights import as_os_error, is_elevated, own_sid, sid_of_owner
 
 if TYPE_CHECKING:
     import psutil

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import psutil
 
 from gpufleet_agent import files
-from gpufleet_agent.hardware.power import Power
+from gpufleet_agent.hardware.power_state import Power
 from gpufleet_agent.system.windows import nvml_library, registry
 from gpufleet_proto.facts_pb2 import Driver, Gpu
 

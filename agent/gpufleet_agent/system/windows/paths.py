@@ -17,7 +17,7 @@ from typing import Any
 import win32file
 
 from gpufleet_agent.system.windows import links
-from gpufleet_proto.windows_rights import as_os_error
+from gpufleet_common.windows_acl import as_os_error
 
 _ROOT_KEYS = {"HKLM": winreg.HKEY_LOCAL_MACHINE, "HKU": winreg.HKEY_USERS}
 _IN_NO_NAME = re.compile(r'[<>"|?*:\x00-\x1f]')

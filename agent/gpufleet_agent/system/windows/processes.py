@@ -17,8 +17,8 @@ import win32security
 from gpufleet_agent import files
 from gpufleet_agent.scanning.running import Running, process_source
 from gpufleet_agent.system.windows import accounts
+from gpufleet_common.windows_acl import as_os_error
 from gpufleet_proto.facts_pb2 import Gap
-from gpufleet_proto.windows_rights import as_os_error
 
 LIBRARY_PATH = "PATH"
 

@@ -16,7 +16,7 @@ import win32api
 import win32file
 import win32job
 
-from gpufleet_proto.windows_rights import as_os_error, is_elevated
+from gpufleet_common.windows_acl import as_os_error, is_elevated
 
 _SET_BY_WINDOWS = (
     *("SYSTEMROOT", "SYSTEMDRIVE", "WINDIR", "PROGRAMDATA", "ALLUSERSPROFILE", "PUBLIC"),

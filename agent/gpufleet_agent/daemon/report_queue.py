@@ -14,9 +14,9 @@ from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
+from gpufleet_common.private_files import private_folder, write_private
 from gpufleet_proto.agent_pb2 import ReportRequest
 from gpufleet_proto.errors import InputError
-from gpufleet_proto.private_files import private_folder, write_private
 
 MAX_CHANGES = 256
 MAX_BYTES = 32 << 20

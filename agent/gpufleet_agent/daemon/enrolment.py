@@ -5,11 +5,11 @@ import logging
 from collections.abc import Callable, Iterable
 
 from gpufleet_agent.daemon.state import State
-from gpufleet_agent.link import RefusedError
+from gpufleet_common.connection import RefusedError
+from gpufleet_common.private_files import write_private
 from gpufleet_proto.agent_pb2 import EnrolReply, Token
 from gpufleet_proto.digest import digest
 from gpufleet_proto.errors import InputError
-from gpufleet_proto.private_files import write_private
 from gpufleet_proto.scan_pb2 import Identity
 from gpufleet_proto.tokens import decode_token, encode_token, split_address
 

@@ -5,12 +5,12 @@ import re
 
 from gpufleet_agent import files
 from gpufleet_agent.environments.layout import Layout, identify
-from gpufleet_agent.environments.libraries import candidate_folders
 from gpufleet_agent.environments.packages import conda_packages
 from gpufleet_agent.environments.sites import SiteFolder, fixed_sites, variable_sites
 from gpufleet_agent.frameworks import READERS
 from gpufleet_agent.libraries.library import read_library
 from gpufleet_agent.libraries.preloads import read_preloads
+from gpufleet_agent.scanning.library_folders import candidate_folders
 from gpufleet_agent.system import mounts, paths, variables
 from gpufleet_proto.facts_pb2 import Environment, Library, Probe, Site, VariableSource
 from gpufleet_proto.scan_pb2 import Account

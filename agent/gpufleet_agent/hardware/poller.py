@@ -13,7 +13,7 @@ from gpufleet_agent import files
 from gpufleet_agent.hardware.ecc import EccCounts
 from gpufleet_agent.hardware.gpus import STATE_FIELDS, Hardware, read_gpus
 from gpufleet_agent.hardware.nvml import NvmlAnswer, ask_nvml, host_memory
-from gpufleet_agent.hardware.power import Power
+from gpufleet_agent.hardware.power_state import Power
 from gpufleet_agent.system import cards
 from gpufleet_proto.facts_pb2 import Driver, Gpu, GpuReading, Probe
 

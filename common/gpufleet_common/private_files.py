@@ -9,7 +9,7 @@ from pathlib import Path
 from gpufleet_proto.errors import InputError
 
 if sys.platform == "win32":
-    from gpufleet_proto.windows_rights import make_private, planted_by_another
+    from gpufleet_common.windows_acl import make_private, planted_by_another
 else:
 
     def make_private(path: Path) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from gpufleet_agent import files
 from gpufleet_agent.daemon.installers import Installer, running_installers
-from gpufleet_agent.daemon.looks import Looks
+from gpufleet_agent.daemon.stat_poller import Looks
 
 # Longer than the pause between two commands of a script.
 QUIET_SECONDS = 3.0

@@ -8,7 +8,7 @@ import random
 import uuid
 from functools import cache
 
-from gpufleet_cli.demo import cards
+from gpufleet_cli.demo import gpus
 from gpufleet_compat.described.snapshot import driver_of
 from gpufleet_compat.described.synthetic_facts import READ
 from gpufleet_proto.facts_pb2 import Gpu, GpuReading, Snapshot
@@ -34,7 +34,7 @@ class Workstation:
     def __init__(self, number: int) -> None:
         self.name = f"ws-{number:05}"
         self.chance = chance = random.Random(number)
-        self.card = chance.choice(cards.COMMON)
+        self.card = chance.choice(gpus.COMMON)
         self.driver = chance.choice(self.card.drivers)
         self.uuids = [f"GPU-{uuid.UUID(int=chance.getrandbits(128))}" for _ in range(2)]
         self.users = [f"user{chance.randrange(USERS):04}" for _ in range(3)]

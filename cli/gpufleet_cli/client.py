@@ -8,8 +8,8 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from gpufleet_cli.settings import config_dir, default_dir
-from gpufleet_cli.text_files import read_text
+from gpufleet_cli.inputs.text_files import read_text
+from gpufleet_cli.parsing.settings import config_dir, default_dir
 from gpufleet_common.connection import Link, bearing
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2_grpc import FleetServiceStub

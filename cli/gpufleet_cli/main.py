@@ -99,7 +99,7 @@ class _LazyGroup(click.Group):
             gc.enable()
         command: click.Command = module.command
         if ctx.resilient_parsing:
-            from gpufleet_cli.completing import offer_values
+            from gpufleet_cli.parsing.shell_completion import offer_values
 
             offer_values(command, ctx)
         return command

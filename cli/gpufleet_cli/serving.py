@@ -8,7 +8,7 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 from gpufleet_agent.system import running
-from gpufleet_cli.settings import default_dir, tables
+from gpufleet_cli.parsing.settings import default_dir, tables
 
 if TYPE_CHECKING:
     from gpufleet_server.settings import ServerSettings

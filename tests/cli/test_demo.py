@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from gpufleet_cli.demo import cast
+from gpufleet_cli.demo import roles
 from gpufleet_cli.demo.events import upgraded
 from gpufleet_cli.demo.hosts import simulated_host
 from gpufleet_cli.demo.load import readings
@@ -32,16 +32,16 @@ def cards(request, monkeypatch):
 
 def test_the_lab_has_every_status_and_a_number_always_gives_one_host():
     assert set().union(*map(statuses, LAB.values())) == set(WORST_FIRST)
-    assert statuses(LAB[cast.WINDOWS]) == {"ok", "cpu-only"}
+    assert statuses(LAB[roles.WINDOWS]) == {"ok", "cpu-only"}
     assert all(simulated_host(number) == host for number, host in LAB.items())
 
 
 @pytest.mark.parametrize(
     ("number", "story"),
     [
-        (cast.OLD_CARD, [{"ok"}, {"broken"}, {"broken"}]),
-        (cast.OLDER_CUDNN, [{"ok"}, {"ok", "broken"}, {"ok"}]),
-        (cast.HARMLESS_UPGRADE, [{"ok"}, {"ok"}, {"ok"}]),
+        (roles.OLD_CARD, [{"ok"}, {"broken"}, {"broken"}]),
+        (roles.OLDER_CUDNN, [{"ok"}, {"ok", "broken"}, {"ok"}]),
+        (roles.HARMLESS_UPGRADE, [{"ok"}, {"ok"}, {"ok"}]),
     ],
 )
 def test_upgrades_break_what_they_are_meant_to(number, story):
@@ -51,7 +51,7 @@ def test_upgrades_break_what_they_are_meant_to(number, story):
 
 
 def test_a_card_that_its_driver_has_dropped_gives_no_readings():
-    assert readings(upgraded(LAB[cast.OLD_CARD], cast.OLD_CARD, 60)) == []
+    assert readings(upgraded(LAB[roles.OLD_CARD], roles.OLD_CARD, 60)) == []
 
 
 def test_each_card_reports_what_its_model_can(cards):
@@ -79,4 +79,4 @@ def test_readings_agree_with_each_other(cards):
     assert {reading.compute_processes for _, _, reading in cards} == {0, 1, 2}
     hot = [host.host.name for host, _, reading in cards if reading.temperature_celsius > 83]
     throttled = [host.host.name for host, _, reading in cards if reading.throttle_reasons & 0x20]
-    assert hot == throttled == [cast.name_of(cast.RUNS_HOT)]
+    assert hot == throttled == [roles.name_of(roles.RUNS_HOT)]

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpufleet_cli.render import inventory
-from gpufleet_cli.render.spreadsheet import as_csv, inert
+from gpufleet_cli.render.csv_text import as_csv, inert
 from gpufleet_compat.host_gpu import id_of
 from gpufleet_proto.fleet_pb2 import HostSummary
 from gpufleet_proto.text import printable

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from gpufleet_cli.render.page import Page, status
+from gpufleet_cli.render.console import Page, status
 from tests.support.lab import Lab
 from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpufleet_cli.log_input import read_log
+from gpufleet_cli.inputs.log_files import read_log
 from gpufleet_compat.logs import explain
 from gpufleet_proto.errors import InputError
 

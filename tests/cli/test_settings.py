@@ -4,7 +4,7 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from gpufleet_cli.settings import KEYS, config_option, setting, tables
+from gpufleet_cli.parsing.settings import KEYS, config_option, setting, tables
 from gpufleet_proto.errors import InputError
 from gpufleet_server.settings import Table
 from tests.support.trees import write

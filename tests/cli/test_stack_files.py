@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpufleet_cli.commands.check import command
-from gpufleet_cli.stack_files import read_stack_file
+from gpufleet_cli.inputs.stack_files import read_stack_file
 from gpufleet_compat.described.package_lines import MAX_INCLUDED_FILES
 from gpufleet_proto.errors import InputError
 

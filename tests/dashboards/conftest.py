@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from sqlalchemy import update
 
-from gpufleet_cli.demo import cast
+from gpufleet_cli.demo import roles
 from gpufleet_cli.demo.lab import simulated_agents
 from gpufleet_proto.facts_pb2 import GpuReading
 from gpufleet_proto.fleet_pb2 import Selection, Silence
@@ -62,7 +62,7 @@ def scraped(tmp_path_factory):
         # Heartbeats are written in batches. None may be left, to undo the next step.
         wait_until(lambda: next(iter(lab.ask("ListHosts", Selection(hosts=[name])))).readings)
         with lab.server.database.writing() as connection:
-            unplugged = hosts.c.label == cast.name_of(cast.UNPLUGGED)
+            unplugged = hosts.c.label == roles.name_of(roles.UNPLUGGED)
             connection.execute(update(hosts).where(unplugged).values(last_seen=time.time() - 4000))
         prometheus.wait_for('count(gpufleet_host_presence{presence="silent"}) == 2')
         end = prometheus.settled(servers=2)

@@ -17,7 +17,7 @@ from gpufleet_agent.libraries.system import read_system
 from gpufleet_agent.scanning.scanner import Scanner
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.system import paths
-from gpufleet_cli.local import read_this_machine
+from gpufleet_cli.local_scan import read_this_machine
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Probe, Site, VariableSource
 from gpufleet_proto.scan_pb2 import AgentMemory

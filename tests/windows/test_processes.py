@@ -16,7 +16,7 @@ from gpufleet_agent import files
 from gpufleet_agent.children import Child, ChildError, ChildHungError
 from gpufleet_agent.daemon.state import State
 from gpufleet_agent.system.windows import accounts, sleep
-from gpufleet_cli import settings
+from gpufleet_cli.parsing import settings
 from gpufleet_common import windows_acl
 from gpufleet_common.private_files import private_folder, write_private
 from gpufleet_proto.errors import InputError

@@ -9,9 +9,9 @@ import click
 
 from gpufleet_cli.apt.edits import NVIDIA_PACKAGES, edits_from
 from gpufleet_cli.apt.installation import REFUSAL
-from gpufleet_cli.apt.pending import read_transaction
-from gpufleet_cli.options import FOLDER, scope_options
-from gpufleet_cli.settings import config_option, default_dir, setting
+from gpufleet_cli.apt.protocol import read_transaction
+from gpufleet_cli.parsing.options import FOLDER, scope_options
+from gpufleet_cli.parsing.settings import config_option, default_dir, setting
 
 
 @click.command()
@@ -31,7 +31,7 @@ def check(
     if transaction.before == transaction.after:
         return 0
     # Most of apt's runs end above, and need not wait for these.
-    from gpufleet_cli.local import read_as_the_agent, scope_of
+    from gpufleet_cli.local_scan import read_as_the_agent, scope_of
     from gpufleet_cli.render.plans import show_effects
     from gpufleet_compat.diff.snapshots import Judged
     from gpufleet_compat.model.versions import agree

@@ -2,7 +2,7 @@
 
 import re
 
-from gpufleet_cli.apt.pending import Transaction
+from gpufleet_cli.apt.protocol import Transaction
 from gpufleet_compat.model.versions import agree, dotted, numbers
 from gpufleet_proto.facts_pb2 import Driver
 from gpufleet_proto.fleet_pb2 import Edit

@@ -10,12 +10,12 @@ from click.core import ParameterSource
 from gpufleet_agent.daemon.agent import Agent, AgentSettings
 from gpufleet_agent.daemon.state import has_joined
 from gpufleet_agent.system import running
-from gpufleet_cli.local import scope_of
-from gpufleet_cli.options import FOLDER, Parsed, agent_options, json_option
+from gpufleet_cli.inputs.text_files import name_of, read_text
+from gpufleet_cli.local_scan import scope_of
+from gpufleet_cli.parsing.options import FOLDER, Parsed, agent_options, json_option
+from gpufleet_cli.parsing.settings import Decorated, config_option, default_dir, setting
 from gpufleet_cli.render.output import counted, print_json
 from gpufleet_cli.serving import start_logging, stop_signal
-from gpufleet_cli.settings import Decorated, config_option, default_dir, setting
-from gpufleet_cli.text_files import name_of, read_text
 from gpufleet_proto.agent_pb2 import Token
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.text import printable

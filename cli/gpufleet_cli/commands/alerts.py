@@ -3,10 +3,10 @@ from collections.abc import Sequence
 import click
 
 from gpufleet_cli.client import ask
-from gpufleet_cli.options import MOMENT, TEXT, client_options, selection_options
+from gpufleet_cli.parsing.options import MOMENT, TEXT, client_options, selection_options
+from gpufleet_cli.parsing.unused_flags import refuse_before_subcommand
 from gpufleet_cli.render.fleet import show_alerts
 from gpufleet_cli.render.output import print_json, say
-from gpufleet_cli.unused_flags import refuse_before_subcommand
 from gpufleet_proto.errors import ServerError
 from gpufleet_proto.fleet_pb2 import (
     AcceptAlertRequest,

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from gpufleet_cli.apt import installation
-from gpufleet_cli.options import DURATION, FOLDER
+from gpufleet_cli.parsing.options import DURATION, FOLDER
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.text import printable
 

@@ -1,9 +1,9 @@
 import click
 
 from gpufleet_cli.client import ask
-from gpufleet_cli.options import MOMENT, client_options
-from gpufleet_cli.render.access import show_actions
+from gpufleet_cli.parsing.options import MOMENT, client_options
 from gpufleet_cli.render.output import print_json
+from gpufleet_cli.render.tokens import show_actions
 from gpufleet_proto.fleet_pb2 import ListActionsRequest
 
 

@@ -7,10 +7,10 @@ import click
 from click.core import ParameterSource
 
 from gpufleet_cli.exit_status import exit_status
-from gpufleet_cli.options import TEXT, json_option, scope_options
+from gpufleet_cli.parsing.options import TEXT, json_option, scope_options
+from gpufleet_cli.parsing.settings import config_option
+from gpufleet_cli.parsing.strict_command import StrictCommand
 from gpufleet_cli.render.output import print_json
-from gpufleet_cli.settings import config_option
-from gpufleet_cli.strict_command import StrictCommand
 from gpufleet_proto.errors import InputError
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ def _check_this_machine(
     # Looking for garbage as it imports and as it exits would take an eighth of its time.
     gc.disable()
     atexit.register(gc.freeze)
-    from gpufleet_cli.local import read_this_machine
+    from gpufleet_cli.local_scan import read_this_machine
     from gpufleet_compat.judge.snapshot import judge
 
     gc.freeze()
@@ -135,7 +135,7 @@ def _check_described(
     host_root: str,
     as_json: bool,
 ) -> "list[Verdict]":
-    from gpufleet_cli.stack_files import LIST_PACKAGES, package_lines, read_stack_file
+    from gpufleet_cli.inputs.stack_files import LIST_PACKAGES, package_lines, read_stack_file
     from gpufleet_compat.described.description import describe
     from gpufleet_compat.described.snapshot import judge_description
 
@@ -177,7 +177,7 @@ def _this_machine(host_root: str) -> "Snapshot | None":
         return None
     from gpufleet_agent.hardware.gpus import read_gpus
     from gpufleet_agent.hardware.host import read_host
-    from gpufleet_cli.local import scope_of
+    from gpufleet_cli.local_scan import scope_of
     from gpufleet_compat.host_gpu import Machine
     from gpufleet_proto.facts_pb2 import Snapshot
 

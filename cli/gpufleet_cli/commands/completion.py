@@ -3,7 +3,7 @@ import os
 import click
 from click.shell_completion import get_completion_class
 
-from gpufleet_cli.options import json_option
+from gpufleet_cli.parsing.options import json_option
 from gpufleet_proto.errors import InputError
 
 _SHELLS = ("bash", "zsh", "fish")

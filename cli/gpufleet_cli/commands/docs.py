@@ -2,7 +2,7 @@ import sys
 
 import click
 
-from gpufleet_cli.options import TEXT, json_option
+from gpufleet_cli.parsing.options import TEXT, json_option
 from gpufleet_cli.render.output import print_json
 from gpufleet_compat import manual
 from gpufleet_proto.errors import InputError

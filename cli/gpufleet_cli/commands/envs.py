@@ -3,7 +3,12 @@ from collections.abc import Sequence
 import click
 
 from gpufleet_cli.client import ask
-from gpufleet_cli.options import client_options, selection_options, stack_options, status_option
+from gpufleet_cli.parsing.options import (
+    client_options,
+    selection_options,
+    stack_options,
+    status_option,
+)
 from gpufleet_cli.render.output import print_json
 from gpufleet_cli.render.verdicts import show_fleet_verdicts
 from gpufleet_proto.fleet_pb2 import Selection

@@ -5,10 +5,10 @@ import sys
 import click
 
 from gpufleet_agent.system import running
-from gpufleet_cli.log_input import read_log
-from gpufleet_cli.options import json_option
+from gpufleet_cli.inputs.log_files import read_log
+from gpufleet_cli.inputs.text_files import name_of, opened
+from gpufleet_cli.parsing.options import json_option
 from gpufleet_cli.render.output import print_json
-from gpufleet_cli.text_files import name_of, opened
 from gpufleet_compat.logs import explain
 from gpufleet_proto.errors import InputError
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from gpufleet_cli.client import ask
-from gpufleet_cli.options import (
+from gpufleet_cli.parsing.options import (
     FILE,
     client_options,
     selection_options,
@@ -17,8 +17,8 @@ from gpufleet_cli.options import (
     status_option,
 )
 from gpufleet_cli.render import inventory
+from gpufleet_cli.render.csv_text import as_csv
 from gpufleet_cli.render.output import print_json
-from gpufleet_cli.render.spreadsheet import as_csv
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import HostSummary, Selection
 from gpufleet_proto.verdicts_pb2 import Verdict

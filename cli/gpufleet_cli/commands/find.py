@@ -5,11 +5,11 @@ import click
 
 from gpufleet_cli.client import ask
 from gpufleet_cli.exit_status import FINE, NOT_JUDGED
-from gpufleet_cli.options import TEXT, Parsed, client_options, place_options
+from gpufleet_cli.inputs.stack_files import package_lines
+from gpufleet_cli.parsing.options import TEXT, Parsed, client_options, place_options
+from gpufleet_cli.parsing.strict_command import StrictCommand
+from gpufleet_cli.render.find import show_vacancies
 from gpufleet_cli.render.output import print_json
-from gpufleet_cli.render.vacancies import show_vacancies
-from gpufleet_cli.stack_files import package_lines
-from gpufleet_cli.strict_command import StrictCommand
 from gpufleet_proto.as_json import as_json as as_json_object
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import FindRequest, Selection

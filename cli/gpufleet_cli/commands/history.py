@@ -3,10 +3,10 @@ from collections.abc import Sequence
 import click
 
 from gpufleet_cli.client import ask
-from gpufleet_cli.options import MOMENT, TEXT, client_options
+from gpufleet_cli.parsing.options import MOMENT, TEXT, client_options
+from gpufleet_cli.parsing.unused_flags import refuse_given
 from gpufleet_cli.render.fleet import show_comparison, show_history
 from gpufleet_cli.render.output import print_json
-from gpufleet_cli.unused_flags import refuse_given
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import CompareRequest, HistoryRequest, Selection
 

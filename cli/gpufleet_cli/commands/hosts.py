@@ -3,7 +3,7 @@ from collections.abc import Sequence
 import click
 
 from gpufleet_cli.client import ask
-from gpufleet_cli.options import (
+from gpufleet_cli.parsing.options import (
     TEXT,
     client_options,
     selection_options,

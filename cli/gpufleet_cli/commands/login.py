@@ -3,9 +3,9 @@ import sys
 import click
 
 from gpufleet_cli.client import ask, login_file
-from gpufleet_cli.options import json_option
+from gpufleet_cli.inputs.text_files import read_text
+from gpufleet_cli.parsing.options import json_option
 from gpufleet_cli.render.output import print_json
-from gpufleet_cli.text_files import read_text
 from gpufleet_common.private_files import private_folder, write_private
 from gpufleet_proto.fleet_pb2 import ListSilencesRequest
 from gpufleet_proto.tokens import decode_token, encode_token

@@ -5,11 +5,11 @@ import click
 
 from gpufleet_cli.client import ask
 from gpufleet_cli.exit_status import exit_status
-from gpufleet_cli.options import TEXT, client_options, selection_options
+from gpufleet_cli.inputs.stack_files import package_lines
+from gpufleet_cli.parsing.options import TEXT, client_options, selection_options
+from gpufleet_cli.parsing.strict_command import StrictCommand
 from gpufleet_cli.render.output import print_json
 from gpufleet_cli.render.plans import show_branches, show_effects
-from gpufleet_cli.stack_files import package_lines
-from gpufleet_cli.strict_command import StrictCommand
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.what_if.summary import status_of
 from gpufleet_proto.errors import ServerError

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import click
 
-from gpufleet_cli.options import FILE, data_dir_option, json_option
+from gpufleet_cli.parsing.options import FILE, data_dir_option, json_option
+from gpufleet_cli.parsing.settings import config_option, default_dir, setting
 from gpufleet_cli.render.output import local_time, print_json, say
-from gpufleet_cli.settings import config_option, default_dir, setting
 
 
 @click.command("restore")

@@ -1,7 +1,7 @@
 import click
 
 from gpufleet_cli.client import ask
-from gpufleet_cli.options import TEXT, client_options
+from gpufleet_cli.parsing.options import TEXT, client_options
 from gpufleet_cli.render.output import print_json, say
 from gpufleet_proto.fleet_pb2 import RetireHostRequest
 

@@ -2,10 +2,10 @@ from typing import Any
 
 import click
 
-from gpufleet_cli.options import json_option, server_options
+from gpufleet_cli.parsing.options import json_option, server_options
+from gpufleet_cli.parsing.settings import config_option
 from gpufleet_cli.render.output import print_json
 from gpufleet_cli.serving import leave, server_settings, start_logging, stop_signal
-from gpufleet_cli.settings import config_option
 
 
 @click.command("server")

@@ -9,8 +9,8 @@ from click.core import ParameterSource
 
 from gpufleet_agent.daemon.state import has_joined
 from gpufleet_cli.commands import agent
-from gpufleet_cli.local import scope_of
-from gpufleet_cli.options import (
+from gpufleet_cli.local_scan import scope_of
+from gpufleet_cli.parsing.options import (
     ADDRESS,
     DEFAULT_LISTEN,
     FOLDER,
@@ -19,11 +19,11 @@ from gpufleet_cli.options import (
     json_option,
     together,
 )
+from gpufleet_cli.parsing.settings import config_option, default_dir, setting
 from gpufleet_cli.render.output import counted, print_json, say
 from gpufleet_cli.service import setup
 from gpufleet_cli.service.manager import AGENT, SERVER, Service, manager_of
-from gpufleet_cli.settings import config_option, default_dir, setting
-from gpufleet_cli.trusted_install import (
+from gpufleet_cli.trust.installation import (
     changeable_by_others,
     require_only_root_can_change,
     require_root,

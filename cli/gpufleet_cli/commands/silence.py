@@ -5,10 +5,10 @@ from typing import Any
 import click
 
 from gpufleet_cli.client import ask
-from gpufleet_cli.options import DURATION, MOMENT, TEXT, client_options
+from gpufleet_cli.parsing.options import DURATION, MOMENT, TEXT, client_options
+from gpufleet_cli.parsing.unused_flags import refuse_before_subcommand
 from gpufleet_cli.render.fleet import show_silences
 from gpufleet_cli.render.output import print_json
-from gpufleet_cli.unused_flags import refuse_before_subcommand
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import EndSilenceRequest, ListSilencesRequest, Silence
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpufleet_cli.options import (
+from gpufleet_cli.parsing.options import (
     ADDRESS,
     DEFAULT_LISTEN,
     DURATION,
@@ -17,8 +17,8 @@ from gpufleet_cli.options import (
     last_database_option,
     together,
 )
+from gpufleet_cli.parsing.settings import config_option, default_dir, setting
 from gpufleet_cli.render.output import print_json
-from gpufleet_cli.settings import config_option, default_dir, setting
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.tokens import JOIN_LIFETIME_SECONDS
 
@@ -159,6 +159,6 @@ def _print(tokens: list[dict[str, Any]], as_json: bool) -> None:
     if as_json:
         print_json(tokens=tokens)
     else:
-        from gpufleet_cli.render.access import show_tokens
+        from gpufleet_cli.render.tokens import show_tokens
 
         show_tokens(tokens)

@@ -10,12 +10,12 @@ import click
 
 from gpufleet_agent.daemon.agent import Agent, AgentSettings
 from gpufleet_cli.demo.lab import MAX_HOSTS, running_lab
-from gpufleet_cli.local import scope_of
-from gpufleet_cli.options import agent_options, json_option, server_options
+from gpufleet_cli.local_scan import scope_of
+from gpufleet_cli.parsing.options import agent_options, json_option, server_options
+from gpufleet_cli.parsing.settings import config_option, default_dir
 from gpufleet_cli.render.output import counted, print_json
 from gpufleet_cli.render.verdicts import show_machine
 from gpufleet_cli.serving import server_settings, start_logging, stop_signal
-from gpufleet_cli.settings import config_option, default_dir
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_compat.what_if.next_boot import next_boot_risks
 from gpufleet_proto.tokens import decode_token

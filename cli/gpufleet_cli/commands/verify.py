@@ -3,12 +3,12 @@ from collections.abc import Sequence
 import click
 
 from gpufleet_cli.exit_status import exit_status
-from gpufleet_cli.local import read_this_machine
-from gpufleet_cli.options import DURATION, json_option, scope_options
+from gpufleet_cli.local_scan import read_this_machine
+from gpufleet_cli.parsing.options import DURATION, json_option, scope_options
+from gpufleet_cli.parsing.settings import config_option
 from gpufleet_cli.render.output import print_json
-from gpufleet_cli.render.runs import show_runs
-from gpufleet_cli.settings import config_option
-from gpufleet_cli.verifying.runner import Run, chosen_environment, run_framework
+from gpufleet_cli.render.verify import show_runs
+from gpufleet_cli.verify.runner import Run, chosen_environment, run_framework
 from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_proto.verdicts_pb2 import Verdict

@@ -3,7 +3,7 @@
 import math
 import time
 
-from gpufleet_cli.demo import cast
+from gpufleet_cli.demo import roles
 from gpufleet_compat.described.synthetic_facts import READ
 from gpufleet_compat.what_if.edits import WhatIf
 from gpufleet_proto.facts_pb2 import NextBoot, Probe, Snapshot, Transaction, XidEvent
@@ -12,21 +12,21 @@ from gpufleet_proto.fleet_pb2 import Edit
 _OLDER_CUDNN = Edit(packages=["nvidia-cudnn-cu12==9.1.0.70"], environments=["vision"])
 # By host: from when, until when, and what.
 _UPGRADES = {
-    cast.OLD_CARD: (15, math.inf, Edit(driver="590.48.01")),
-    cast.HARMLESS_UPGRADE: (25, math.inf, Edit(driver="570.133.07")),
-    cast.OLDER_CUDNN: (35, 180, _OLDER_CUDNN),
+    roles.OLD_CARD: (15, math.inf, Edit(driver="590.48.01")),
+    roles.HARMLESS_UPGRADE: (25, math.inf, Edit(driver="570.133.07")),
+    roles.OLDER_CUDNN: (35, 180, _OLDER_CUDNN),
 }
 _NEW_KERNEL, _NEW_KERNEL_SECONDS = "6.8.0-52-generic", 150
 _MEMORY_FAULT_SECONDS = 120
 # By host: when, and which. A program causes the first three; the last is the card's own fault.
 _XIDS = {
-    cast.BUGGY_JOB: [(0, 13), (20, 31), (50, 31)],
-    cast.FAILING_MEMORY: [(_MEMORY_FAULT_SECONDS, 94)],
+    roles.BUGGY_JOB: [(0, 13), (20, 31), (50, 31)],
+    roles.FAILING_MEMORY: [(_MEMORY_FAULT_SECONDS, 94)],
 }
 _APT_COMMANDS = {
-    cast.OLD_CARD: "apt install nvidia-driver-590",
-    cast.HARMLESS_UPGRADE: "apt install nvidia-driver-570",
-    cast.NEW_KERNEL: "unattended-upgrade",
+    roles.OLD_CARD: "apt install nvidia-driver-590",
+    roles.HARMLESS_UPGRADE: "apt install nvidia-driver-570",
+    roles.NEW_KERNEL: "unattended-upgrade",
 }
 
 
@@ -36,7 +36,7 @@ def upgraded(snapshot: Snapshot, number: int, seconds: float) -> Snapshot:
         start, end, edit = _UPGRADES[number]
         if start < seconds < end:
             return WhatIf([edit]).applied_to(snapshot)
-    if number == cast.NEW_KERNEL:
+    if number == roles.NEW_KERNEL:
         changed = Snapshot()
         changed.CopyFrom(snapshot)
         boot = NextBoot(probe=READ, kernel=snapshot.host.kernel, module_probe=READ)
@@ -52,7 +52,7 @@ def transactions(number: int) -> list[Transaction]:
     """What apt's log says of that host's upgrade, which has just happened."""
     if number not in _APT_COMMANDS:
         return []
-    user = None if number == cast.NEW_KERNEL else "user01"
+    user = None if number == roles.NEW_KERNEL else "user01"
     return [
         Transaction(tool="apt", time=int(time.time()), command=_APT_COMMANDS[number], user=user)
     ]
@@ -68,4 +68,4 @@ def xid_events(snapshot: Snapshot, number: int, seconds: float) -> list[XidEvent
 
 
 def has_lost_memory(number: int, seconds: float) -> bool:
-    return number == cast.FAILING_MEMORY and seconds >= _MEMORY_FAULT_SECONDS
+    return number == roles.FAILING_MEMORY and seconds >= _MEMORY_FAULT_SECONDS

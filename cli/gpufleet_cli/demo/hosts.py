@@ -4,7 +4,8 @@ import random
 import time
 import uuid
 
-from gpufleet_cli.demo import cards, cast
+from gpufleet_cli.demo import gpus as cards
+from gpufleet_cli.demo import roles
 from gpufleet_compat.described.environment import install
 from gpufleet_compat.described.packages import parse_packages
 from gpufleet_compat.described.resolve import Resolver
@@ -15,15 +16,15 @@ from gpufleet_proto.facts_pb2 import Probe, Site, Snapshot
 _DAY = 86400
 _TODAY = int(time.time()) // _DAY * _DAY
 _SPECIAL_CARDS = {
-    cast.LAPTOP: cards.LAPTOP,
-    cast.WINDOWS: cards.FOR_WINDOWS,
-    cast.NEWEST_CARD: cards.NEWEST,
+    roles.LAPTOP: cards.LAPTOP,
+    roles.WINDOWS: cards.FOR_WINDOWS,
+    roles.NEWEST_CARD: cards.NEWEST,
 }
 _GPU_COUNTS = {
     **dict.fromkeys(_SPECIAL_CARDS, 1),
-    cast.RUNS_HOT: 2,
-    cast.FAILING_MEMORY: 4,
-    cast.NO_GPU: 0,
+    roles.RUNS_HOT: 2,
+    roles.FAILING_MEMORY: 4,
+    roles.NO_GPU: 0,
 }
 # Processor, threads and GiB.
 _DESKTOPS = [
@@ -32,8 +33,8 @@ _DESKTOPS = [
     ("Intel(R) Xeon(R) W-2245 CPU @ 3.90GHz", 16, 64),
 ]
 _SPECIAL_COMPUTERS = {
-    cast.LAPTOP: ("13th Gen Intel(R) Core(TM) i7-13700H", 20, 32),
-    cast.FAILING_MEMORY: ("AMD EPYC 7543 32-Core Processor", 64, 512),
+    roles.LAPTOP: ("13th Gen Intel(R) Core(TM) i7-13700H", 20, 32),
+    roles.FAILING_MEMORY: ("AMD EPYC 7543 32-Core Processor", 64, 512),
 }
 
 # Name, Python and packages.
@@ -51,10 +52,10 @@ _COMMON = [
 ]
 _RARE = [("thesis", "3.9", "tensorflow==2.10.1"), _TEACHING, _NEWEST]
 _SPECIAL_STACKS = {
-    cast.WINDOWS: [("diffusion", "3.11", "torch==2.5.1+cu124"), _TEACHING],
-    cast.NEWEST_CARD: [_VISION, _SPEECH, _NEWEST],
-    cast.UNREADABLE_ENVIRONMENT: [_VISION, _DIFFUSION],
-    cast.NO_GPU: [_TEACHING],
+    roles.WINDOWS: [("diffusion", "3.11", "torch==2.5.1+cu124"), _TEACHING],
+    roles.NEWEST_CARD: [_VISION, _SPEECH, _NEWEST],
+    roles.UNREADABLE_ENVIRONMENT: [_VISION, _DIFFUSION],
+    roles.NO_GPU: [_TEACHING],
 }
 
 
@@ -79,13 +80,13 @@ def simulated_host(number: int) -> Snapshot:
             compute_capability=card.capability,
             memory_bytes=card.gibibytes << 30,
             pci_address=f"0000:{slot + 1:02}:00.0",
-            driver_model="wddm" if number == cast.WINDOWS else None,
+            driver_model="wddm" if number == roles.WINDOWS else None,
         )
     rare = [_RARE[number // 4 % len(_RARE)]] if number % 4 == 3 else []
     usual = [_VISION, *chance.sample(_COMMON, chance.randint(1, 2)), *rare]
     for stack in _SPECIAL_STACKS.get(number, usual):
         _add_environment(snapshot, stack, chance)
-    if number == cast.UNREADABLE_ENVIRONMENT:
+    if number == roles.UNREADABLE_ENVIRONMENT:
         snapshot.environments.add(
             path="/nfs/user05/venvs/survey",
             owner="user05",
@@ -99,10 +100,10 @@ def simulated_host(number: int) -> Snapshot:
 def _describe_computer(snapshot: Snapshot, number: int, chance: random.Random) -> None:
     host = snapshot.host
     host.probe.CopyFrom(READ)
-    host.name, host.simulated, host.architecture = cast.name_of(number), True, "x86_64"
+    host.name, host.simulated, host.architecture = roles.name_of(number), True, "x86_64"
     host.os, host.os_version, host.kernel = (
         ("windows", "Windows 11 Pro 24H2", "10.0.26100")
-        if number == cast.WINDOWS
+        if number == roles.WINDOWS
         else ("linux", "Ubuntu 24.04 LTS", "6.8.0-51-generic")
     )
     host.cpu_model, host.cpu_count, gibibytes = _SPECIAL_COMPUTERS.get(

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpufleet_agent.daemon.reporter import Reporter, Taken
 from gpufleet_agent.daemon.state import State
-from gpufleet_cli.demo import cast, events, load
+from gpufleet_cli.demo import events, load, roles
 from gpufleet_cli.demo.hosts import simulated_host
 from gpufleet_proto.agent_pb2 import HeartbeatRequest, Token
 from gpufleet_proto.errors import ServerError
@@ -47,9 +47,9 @@ class SimulatedAgent:
             beat.readings[0].uncorrected_ecc_errors = 1
         self._reporter.tell(self._taken, beat)
         self._xids_told = len(xids)
-        if self._number == cast.SWITCHED_OFF:
+        if self._number == roles.SWITCHED_OFF:
             self._reporter.goodbye("shutdown")
-        self._has_stopped = self._number in (cast.SWITCHED_OFF, cast.UNPLUGGED)
+        self._has_stopped = self._number in (roles.SWITCHED_OFF, roles.UNPLUGGED)
 
     def close(self) -> None:
         with suppress(ServerError):

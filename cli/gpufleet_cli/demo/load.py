@@ -5,7 +5,7 @@ import random
 import time
 from dataclasses import dataclass
 
-from gpufleet_cli.demo import cards, cast
+from gpufleet_cli.demo import gpus, roles
 from gpufleet_compat.host_gpu import machines
 from gpufleet_compat.judge.stack import host_findings
 from gpufleet_proto.facts_pb2 import Activity, Environment, Gpu, GpuReading, Snapshot
@@ -14,8 +14,10 @@ _JOB_SECONDS = 600
 _MIB = 1 << 20
 # NVML's reasons for holding the clocks down.
 _IDLE, _POWER_CAP, _THERMAL = 0x1, 0x4, 0x20
-_ALWAYS_BUSY = {cast.name_of(one) for one in (cast.RUNS_HOT, cast.FAILING_MEMORY, cast.NARROW_SLOT)}
-_ALWAYS_IDLE = {cast.name_of(one) for one in (cast.HARMLESS_UPGRADE, cast.LAPTOP)}
+_ALWAYS_BUSY = {
+    roles.name_of(one) for one in (roles.RUNS_HOT, roles.FAILING_MEMORY, roles.NARROW_SLOT)
+}
+_ALWAYS_IDLE = {roles.name_of(one) for one in (roles.HARMLESS_UPGRADE, roles.LAPTOP)}
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ def _jobs(snapshot: Snapshot, gpu: Gpu, now: float) -> list[_Job]:
 
 
 def _reading(snapshot: Snapshot, gpu: Gpu, now: float) -> GpuReading:
-    card = cards.BY_NAME.get(gpu.name, cards.COMMON[1])
+    card = gpus.BY_NAME.get(gpu.name, gpus.COMMON[1])
     jobs = _jobs(snapshot, gpu, now)
     if card.is_mobile and not jobs:
         return GpuReading(uuid=gpu.uuid, asleep=True)
@@ -95,7 +97,7 @@ def _reading(snapshot: Snapshot, gpu: Gpu, now: float) -> GpuReading:
         # At rest a link drops to the first generation, to save power.
         pcie_generation=card.pcie_generation if is_busy or card.is_passive else 1,
         pcie_max_generation=card.pcie_generation,
-        pcie_width=4 if snapshot.host.name == cast.name_of(cast.NARROW_SLOT) else lanes,
+        pcie_width=4 if snapshot.host.name == roles.name_of(roles.NARROW_SLOT) else lanes,
         pcie_max_width=lanes,
         compute_processes=len(jobs),
     )
@@ -104,9 +106,9 @@ def _reading(snapshot: Snapshot, gpu: Gpu, now: float) -> GpuReading:
         reading.memory_bytes_by_user[job.environment.owner] += job.memory_bytes
     is_first = gpu.uuid == snapshot.gpus[0].uuid
     if card.has_ecc:
-        is_failing = is_first and snapshot.host.name == cast.name_of(cast.FAILING_MEMORY)
+        is_failing = is_first and snapshot.host.name == roles.name_of(roles.FAILING_MEMORY)
         reading.corrected_ecc_errors, reading.uncorrected_ecc_errors = 37 if is_failing else 0, 0
-    if is_first and snapshot.host.name == cast.name_of(cast.RUNS_HOT):
+    if is_first and snapshot.host.name == roles.name_of(roles.RUNS_HOT):
         reading.throttle_reasons, reading.fan_ratio = _THERMAL, 1
         reading.temperature_celsius = round(85 + 4 * load)
         reading.graphics_clock_mhz = reading.graphics_clock_mhz * 7 // 10

@@ -3,8 +3,8 @@
 import shlex
 from collections.abc import Sequence
 
+from gpufleet_cli.render.console import Page, plain, status
 from gpufleet_cli.render.output import ago, counted, local_time
-from gpufleet_cli.render.page import Page, plain, status
 from gpufleet_cli.render.verdicts import gpu_list, verdict_details, verdict_table
 from gpufleet_compat.diff.alert_state import still_failing
 from gpufleet_compat.diff.snapshots import change_text, transaction_text

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpufleet_cli.render.page import Page, plain
+from gpufleet_cli.render.console import Page, plain
 from gpufleet_cli.render.verdicts import verdict_table
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.model.status import grouped_by_outcome

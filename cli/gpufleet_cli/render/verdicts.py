@@ -4,8 +4,8 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from gpufleet_cli.render.console import Page, plain, status
 from gpufleet_cli.render.output import ago, counted
-from gpufleet_cli.render.page import Page, plain, status
 from gpufleet_compat.host_gpu import Machine, capability_of, name_of
 from gpufleet_proto.facts_pb2 import Gpu, Snapshot
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict

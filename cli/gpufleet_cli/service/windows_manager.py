@@ -14,10 +14,10 @@ import win32service
 import winerror
 
 from gpufleet_agent import files
+from gpufleet_cli.parsing.settings import system_file
 from gpufleet_cli.service import windows_host
 from gpufleet_cli.service.manager import AGENT, Service, command_line
-from gpufleet_cli.settings import system_file
-from gpufleet_cli.windows_trust import let_only_administrators_change
+from gpufleet_cli.trust.windows import let_only_administrators_change
 from gpufleet_common.private_files import private_folder, refuse_if_planted
 from gpufleet_common.windows_acl import as_os_error
 from gpufleet_proto.errors import InputError

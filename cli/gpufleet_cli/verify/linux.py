@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
-from gpufleet_cli.verifying.activation import activated_python
+from gpufleet_cli.verify.activation import activated_python
 from gpufleet_proto.facts_pb2 import Environment
 
 PRIVILEGED = "Root"

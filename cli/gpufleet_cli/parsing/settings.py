@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import click
 
 from gpufleet_agent.system import running
-from gpufleet_cli.toml_files import read_toml
+from gpufleet_cli.inputs.toml_files import read_toml
 from gpufleet_common.private_files import refuse_if_planted
 from gpufleet_proto.errors import InputError
 

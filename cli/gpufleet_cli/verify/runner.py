@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpufleet_cli.local import scope_of
-from gpufleet_cli.trusted_install import changeable_by_others
+from gpufleet_cli.local_scan import scope_of
+from gpufleet_cli.trust.installation import changeable_by_others
 from gpufleet_compat.logs import explain
 from gpufleet_compat.model.status import WORKING, rank
 from gpufleet_proto.errors import InputError
@@ -20,9 +20,9 @@ from gpufleet_proto.facts_pb2 import Environment, Snapshot
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 
 if sys.platform == "win32":
-    from gpufleet_cli.verifying import windows_run as system
+    from gpufleet_cli.verify import windows as system
 else:
-    from gpufleet_cli.verifying import linux_run as system
+    from gpufleet_cli.verify import linux as system
 
 _PROGRAM = Path(__file__).with_name("convolve.py.txt")
 _RIGHT_ANSWER = 27

@@ -10,7 +10,7 @@ import gpufleet_cli
 from gpufleet_proto.errors import InputError
 
 if sys.platform == "win32":
-    from gpufleet_cli.windows_trust import is_loose as _is_loose
+    from gpufleet_cli.trust.windows import is_loose as _is_loose
     from gpufleet_common.windows_acl import is_elevated as _is_root
 
     _ROOT, _AS_ROOT = "SYSTEM", "from a terminal opened with 'Run as administrator'"

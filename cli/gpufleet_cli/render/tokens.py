@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gpufleet_cli.render.console import Page
 from gpufleet_cli.render.output import local_time
-from gpufleet_cli.render.page import Page
 from gpufleet_proto.fleet_pb2 import Action
 
 

@@ -1,7 +1,7 @@
 """Where a job can run now."""
 
+from gpufleet_cli.render.console import Page, status
 from gpufleet_cli.render.output import counted
-from gpufleet_cli.render.page import Page, status
 from gpufleet_cli.render.verdicts import show_limits
 from gpufleet_proto.fleet_pb2 import FindReply, Vacancy
 

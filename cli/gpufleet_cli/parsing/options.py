@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from gpufleet_cli.settings import Decorated, config_option, setting
+from gpufleet_cli.parsing.settings import Decorated, config_option, setting
 from gpufleet_proto.errors import InputError
 
 DEFAULT_LISTEN = "0.0.0.0:7440"

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from gpufleet_cli.render.page import Page, plain, status
+from gpufleet_cli.render.console import Page, plain, status
 from gpufleet_cli.render.verdicts import verdict_details
-from gpufleet_cli.verifying.runner import Run
+from gpufleet_cli.verify.runner import Run
 from gpufleet_proto.verdicts_pb2 import Verdict
 
 _AGREEMENT = {

@@ -1,0 +1,1 @@
+"""Reads the files that users give: stacks, requirements, logs and TOML."""

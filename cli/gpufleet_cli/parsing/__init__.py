@@ -1,0 +1,1 @@
+"""Flags and settings that several commands share."""

@@ -1,0 +1,1 @@
+"""Checks that only administrators can change what root or SYSTEM would run."""

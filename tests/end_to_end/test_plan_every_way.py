@@ -12,12 +12,12 @@ import pytest
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import PlanRequest
 from tests.compat.test_windows_facts import windows
+from tests.server.web.visiting import address, ask
 from tests.support.apt import Apt
 from tests.support.lab import Lab
 from tests.support.snapshots import UNREADABLE, environment, gpu, snapshot, unreadable
 from tests.support.trees import Env, cudnn_files, toolkit, working_env, write, write_all
 from tests.support.workstation import Workstation, assert_one_line_error
-from tests.web.visiting import address, ask
 from tools.stand_in import Card
 
 EXIT_STATUSES = {"ok": 0, "broken": 1, "unknown": 4}

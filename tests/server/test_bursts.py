@@ -26,7 +26,7 @@ from gpufleet_server.rpc import agent_service, report_queue
 from gpufleet_server.store import engines, health, tables
 from gpufleet_server.store.database import Database
 from gpufleet_server.verdict_cache import cache
-from tests.operations.rig import reaches
+from tests.server.maintenance.rig import reaches
 from tests.support.services import wait_until
 from tests.support.snapshots import environment, snapshot, unreadable
 

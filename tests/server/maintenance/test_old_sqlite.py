@@ -15,9 +15,9 @@ from tests.support.workstation import assert_one_line_error
 TESTS = [
     "tests/server/test_store.py",
     "tests/server/test_upgrade_alerts.py",
-    "tests/operations/test_retention.py",
-    "tests/operations/test_released.py",
-    "tests/operations/test_restored_access.py",
+    "tests/server/maintenance/test_retention.py",
+    "tests/server/maintenance/test_released.py",
+    "tests/server/maintenance/test_restored_access.py",
 ]
 # These are slow, and run no further statement on SQLite.
 LEFT_OUT = ["postgresql", "real_programs", "any_history", "no_database_to_ask", "b875df5"]

@@ -10,7 +10,7 @@ import pytest
 from gpufleet_server.data_dir import DataDir
 from gpufleet_server.maintenance.backup import back_up
 from gpufleet_server.maintenance.move_database import move
-from tests.operations.rig import reaches, sql, step
+from tests.server.maintenance.rig import reaches, sql, step
 from tests.support.lab import Lab
 from tests.support.services import wait_until
 from tests.support.workstation import assert_one_line_error

@@ -1,7 +1,6 @@
 import pytest
 
-from tests.operations.rig import RealServer
-from tests.server.conftest import database_url, lab, new_lab, new_postgresql_database  # noqa: F401
+from tests.server.maintenance.rig import RealServer
 from tests.support.workstation import Workstation
 
 

@@ -22,7 +22,7 @@ from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Probe, Site, VariableSource
 from gpufleet_proto.scan_pb2 import AgentMemory
 from gpufleet_proto.variables import UNKNOWABLE
-from tests.windows.profiles import (
+from tests.agent.windows.profiles import (
     MACHINE,
     Profile,
     conda,

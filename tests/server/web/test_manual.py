@@ -6,7 +6,7 @@ from urllib.parse import urljoin
 
 from gpufleet_compat import manual
 from gpufleet_compat.model.status import Cause
-from tests.web.visiting import ask
+from tests.server.web.visiting import ask
 
 
 def test_the_command_that_a_finding_names_prints_its_cause(bare_station):

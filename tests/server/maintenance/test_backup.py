@@ -19,8 +19,17 @@ from gpufleet_server.maintenance.move_database import move
 from gpufleet_server.maintenance.restore import restore
 from gpufleet_server.store import tables
 from gpufleet_server.store.database import Database, revision_of
-from tests.operations.releases import RELEASES, Released, assert_answers_as_then
-from tests.operations.rig import BROKEN, distinct, filled, reaches, small_disk, sql, step, steps_in
+from tests.server.maintenance.releases import RELEASES, Released, assert_answers_as_then
+from tests.server.maintenance.rig import (
+    BROKEN,
+    distinct,
+    filled,
+    reaches,
+    small_disk,
+    sql,
+    step,
+    steps_in,
+)
 from tests.support.programs import require_root
 from tests.support.services import wait_until
 from tests.support.snapshots import environment

@@ -7,7 +7,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from gpufleet_server.store.database import Database
-from tests.operations.rig import BROKEN, distinct, reaches, sql, step
+from tests.server.maintenance.rig import BROKEN, distinct, reaches, sql, step
 from tests.support.services import free_address, get, wait_until
 from tests.support.snapshots import environment
 

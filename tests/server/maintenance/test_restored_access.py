@@ -13,7 +13,7 @@ from gpufleet_server.maintenance.backup import back_up
 from gpufleet_server.maintenance.restore import restore
 from gpufleet_server.security import tokens
 from gpufleet_server.store import credentials
-from tests.operations.rig import BROKEN, step
+from tests.server.maintenance.rig import BROKEN, step
 from tests.support.lab import Lab
 from tests.support.snapshots import environment
 

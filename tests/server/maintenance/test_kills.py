@@ -10,7 +10,7 @@ from pathlib import Path
 from sqlalchemy import func, select
 
 from gpufleet_server.store import tables
-from tests.operations.rig import BROKEN, WORKING, distinct, step, steps_in
+from tests.server.maintenance.rig import BROKEN, WORKING, distinct, step, steps_in
 from tests.support.services import Process, wait_until
 from tests.support.snapshots import environment
 from tests.support.trees import write_all

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from gpufleet_proto.facts_pb2 import GpuReading
 from gpufleet_server.fleet.host import Member
 from gpufleet_server.web.pages import PAGES, alerts, environments, fleet, plan
+from tests.server.web.visiting import address, ask, crawled
 from tests.support.services import wait_until
 from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot
-from tests.web.visiting import address, ask, crawled
 
 
 def test_every_link_of_the_demo_lab_leads_to_a_page_of_this_server(demo):

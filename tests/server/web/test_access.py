@@ -9,8 +9,8 @@ from gpufleet_proto.tokens import decode_token, encode_token
 from gpufleet_server.store import credentials, tables
 from gpufleet_server.web import serving
 from gpufleet_server.web.access import COOKIE
+from tests.server.web import visiting
 from tests.support.snapshots import OLD_CUDNN, TF, environment, snapshot
-from tests.web import visiting
 
 # What each guarded route needs for a full answer. A new route must be put here or in PUBLIC.
 GUARDED = {

@@ -17,10 +17,10 @@ from gpufleet_cli.commands import alerts, envs, export, hosts
 from gpufleet_compat.model.status import WORST_FIRST
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import GpuReading
+from tests.server.web.visiting import ask
 from tests.support.lab import Lab
 from tests.support.services import wait_until
 from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot, unreadable
-from tests.web.visiting import ask
 
 FILTERS = {
     "host": ["ws-1*", "WS-2", "ws-?", "ws-10"],

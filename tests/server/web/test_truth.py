@@ -9,9 +9,9 @@ from gpufleet_cli.render.fleet import show_alerts, show_history, show_hosts
 from gpufleet_cli.render.output import local_time
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.facts_pb2 import GpuReading, NextBoot, Probe, Transaction
+from tests.server.web.visiting import ask, crawled
 from tests.support.services import wait_until
 from tests.support.snapshots import OLD_CUDNN, READ, TF, environment, gpu, snapshot
-from tests.web.visiting import ask, crawled
 
 
 def printed(capsys, show, messages):

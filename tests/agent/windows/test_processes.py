@@ -21,7 +21,7 @@ from gpufleet_common import windows_acl
 from gpufleet_common.private_files import private_folder, write_private
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.scan_pb2 import Account
-from tests.windows.profiles import venv, write
+from tests.agent.windows.profiles import venv, write
 
 ECHO = """import os, time
 from gpufleet_agent import frames

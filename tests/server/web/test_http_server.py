@@ -14,8 +14,8 @@ import pytest
 
 from gpufleet_server.metrics.exporter import Exporter
 from gpufleet_server.web import http_server
+from tests.server.web.visiting import ask
 from tests.support.services import wait_until
-from tests.web.visiting import ask
 
 HEALTH = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n"
 FORM = b"POST /sign-in HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9000\r\n\r\n"

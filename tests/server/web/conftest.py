@@ -6,10 +6,10 @@ import pytest
 from gpufleet_cli.demo.lab import simulated_agents
 from gpufleet_proto.tokens import decode_token
 from gpufleet_server.runtime import addresses
+from tests.server.web.visiting import ask
 from tests.support.lab import Lab
 from tests.support.programs import require
 from tests.support.services import wait_until
-from tests.web.visiting import ask
 
 
 @pytest.fixture

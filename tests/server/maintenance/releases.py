@@ -13,7 +13,7 @@ from gpufleet_proto.as_json import as_json
 from gpufleet_proto.tokens import decode_token, encode_token
 
 RELEASES = sorted(
-    path.parent for path in (Path(__file__).parent / "released").glob("*/gpufleet.toml")
+    path.parent for path in (Path(__file__).parents[2] / "released").glob("*/gpufleet.toml")
 )
 
 

@@ -10,7 +10,7 @@ from gpufleet_server.notify import schedule, sender
 from gpufleet_server.notify.registry import configured_channels
 from gpufleet_server.settings import Groups, ServerSettings
 from gpufleet_server.store.tables import outbox
-from tests.operations.rig import BROKEN
+from tests.server.maintenance.rig import BROKEN
 from tests.server.test_notifications import Mailbox
 from tests.support.services import wait_until
 from tests.support.snapshots import OLD_CUDNN, TF, environment, snapshot

@@ -18,7 +18,16 @@ from gpufleet_agent.scanning.scope import Scope
 from gpufleet_proto.errors import ServerError
 from gpufleet_proto.tokens import MAX_BACK_OFF_SECONDS, decode_token
 from gpufleet_server.rpc import agent_service
-from tests.operations.rig import BROKEN, Proxy, filled, reaches, small_disk, step, steps_in, stored
+from tests.server.maintenance.rig import (
+    BROKEN,
+    Proxy,
+    filled,
+    reaches,
+    small_disk,
+    step,
+    steps_in,
+    stored,
+)
 from tests.support.lab import Host
 from tests.support.services import Process, free_address, wait_until
 from tests.support.trees import working_env

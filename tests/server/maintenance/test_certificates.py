@@ -12,7 +12,7 @@ from gpufleet_proto.errors import InputError, ServerError
 from gpufleet_proto.tokens import SERVER_NAME, decode_token, split_address
 from gpufleet_server.security import tls
 from gpufleet_server.security.ca import Authority
-from tests.operations.rig import reaches, step, steps_in
+from tests.server.maintenance.rig import reaches, step, steps_in
 from tests.support.services import free_address, wait_until
 
 LABS_NAME = "fleet.lab.example"

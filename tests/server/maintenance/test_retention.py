@@ -5,7 +5,7 @@ from sqlalchemy import func, select
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_server.maintenance import retention
 from gpufleet_server.store import tables
-from tests.operations.rig import BROKEN, step, steps_in
+from tests.server.maintenance.rig import BROKEN, step, steps_in
 from tests.support.services import wait_until
 from tests.support.snapshots import OLD_CUDNN, TF, environment, unreadable
 

@@ -12,7 +12,12 @@ from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.agent_pb2 import HeartbeatRequest
 from gpufleet_proto.tokens import decode_token
 from gpufleet_server.maintenance.restore import restore
-from tests.operations.releases import RELEASES, Released, assert_answers_as_then, pointing_at
+from tests.server.maintenance.releases import (
+    RELEASES,
+    Released,
+    assert_answers_as_then,
+    pointing_at,
+)
 from tests.support.services import Server
 from tests.support.snapshots import environment, snapshot
 

@@ -19,9 +19,9 @@ from gpufleet_proto.tokens import decode_token, encode_token
 from gpufleet_server.security import sign_ins, tokens
 from gpufleet_server.store.tables import credentials
 from gpufleet_server.web import local_peer
+from tests.server.web.visiting import ask
 from tests.support.programs import require, require_root
 from tests.support.services import Server, wait_until
-from tests.web.visiting import ask
 
 
 def new_link(lab):

@@ -16,7 +16,7 @@ from gpufleet_common import connection as link
 from gpufleet_proto.errors import InputError
 from gpufleet_server.store import health
 from gpufleet_server.store.database import Database
-from tests.operations.rig import (
+from tests.server.maintenance.rig import (
     BROKEN,
     Proxy,
     distinct,

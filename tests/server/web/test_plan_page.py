@@ -5,8 +5,8 @@ import threading
 import pytest
 
 from gpufleet_server.web.pages import plan
+from tests.server.web.visiting import ask
 from tests.support.snapshots import environment, gpu, snapshot
-from tests.web.visiting import ask
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ import re
 import pytest
 
 from gpufleet_proto.facts_pb2 import GpuReading, Transaction
+from tests.server.web.visiting import address, ask, crawled
 from tests.support.services import wait_until
 from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot
-from tests.web.visiting import address, ask, crawled
 
 ODD_NAMES = [
     "<script>",

@@ -26,7 +26,7 @@ _NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 _recorder: ContextVar[dict[str, str] | None] = ContextVar("signs", default=None)
 
 
-def sign_of(path: str) -> str:
+def fingerprint_of(path: str) -> str:
     try:
         return paths.sign(path)
     except ValueError:
@@ -48,7 +48,7 @@ def recording() -> Iterator[dict[str, str]]:
 
 def note(path: str) -> str:
     """Take the sign before reading, so that a change during the read still shows."""
-    sign = sign_of(path)
+    sign = fingerprint_of(path)
     signs = _recorder.get()
     if signs is not None and is_utf8(path):
         signs.setdefault(path, sign)

@@ -32,7 +32,11 @@ _SNAPSHOT_KEY = bytes([3 << 3 | 2])
 
 class Agent:
     def __init__(self, number: int, join: pb.Token) -> None:
-        self.station, self.link, self._token = Workstation(number), connection.Link(join), join
+        self.station, self.link, self._token = (
+            Workstation(number),
+            connection.ServerConnection(join),
+            join,
+        )
         self._origin = pb.Origin(boot_id=f"boot-{number}", hardware_id=f"board-{number}")
         self.has_news, self.acknowledged, self._digest = True, 0, b""
         self.heard_at, self.failures, self.turn = 0.0, 0, 0
@@ -70,7 +74,7 @@ class Agent:
     ) -> bytes:
         with self.link.calling() as channel:
             send = channel.unary_unary(_SERVICE + method)
-            return send(request, 20, connection.bearing(self._token), compression=compression)
+            return send(request, 20, connection.auth_metadata(self._token), compression=compression)
 
 
 class Load:

@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 
 from gpufleet_cli.inputs.text_files import read_text
 from gpufleet_cli.parsing.settings import config_dir, default_dir
-from gpufleet_common.connection import Link, bearing
+from gpufleet_common.connection import ServerConnection, auth_metadata
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2_grpc import FleetServiceStub
 from gpufleet_proto.tokens import decode_token
@@ -25,8 +25,10 @@ def login_file() -> Path:
 def ask(token_text: str | None, method: str, request: Message) -> list[Any]:
     """The replies: one, or as many as the method streams."""
     token = decode_token(token_text or _saved_token())
-    with closing(Link(token)) as link, link.calling() as channel:
-        reply = getattr(FleetServiceStub(channel), method)(request, CALL_SECONDS, bearing(token))
+    with closing(ServerConnection(token)) as link, link.calling() as channel:
+        reply = getattr(FleetServiceStub(channel), method)(
+            request, CALL_SECONDS, auth_metadata(token)
+        )
         return list(reply) if isinstance(reply, Iterator) else [reply]
 
 

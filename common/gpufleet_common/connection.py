@@ -45,7 +45,7 @@ class _Peer(NamedTuple):
     certificates: list[bytes]
 
 
-class Link:
+class ServerConnection:
     def __init__(self, token: Token) -> None:
         self._token = token
         self._channel: grpc.Channel | None = None
@@ -141,7 +141,7 @@ def _peers(addresses: list[str]) -> Iterator[tuple[str, _Peer | str]]:
         yield answers.get()
 
 
-def bearing(token: Token) -> tuple[tuple[str, str], ...]:
+def auth_metadata(token: Token) -> tuple[tuple[str, str], ...]:
     return (("authorization", f"Bearer {token.secret}"),)
 
 

@@ -11,7 +11,7 @@ _NO_PERMISSION = 4
 
 
 @dataclass(frozen=True)
-class Machine:
+class HostGpu:
     snapshot: Snapshot
     # None where no GPU can be listed.
     gpu: Gpu | None
@@ -55,7 +55,7 @@ class Machine:
         return not (self.gpu or driver_hides_them or unread or not_collected)
 
 
-def machines(snapshot: Snapshot) -> list[Machine]:
+def host_gpus(snapshot: Snapshot) -> list[HostGpu]:
     """A card passed to a virtual machine, or kept from a container, is not this host's to use."""
     some_listed = any(gpu.listed_by_nvml for gpu in snapshot.gpus)
 
@@ -67,7 +67,7 @@ def machines(snapshot: Snapshot) -> list[Machine]:
         return gpu.bound_to == "vfio-pci" or (unlisted and gpu.bound_to == "nvidia")
 
     usable = [gpu for gpu in snapshot.gpus if not withheld(gpu)]
-    return [Machine(snapshot, gpu) for gpu in usable] or [Machine(snapshot, None)]
+    return [HostGpu(snapshot, gpu) for gpu in usable] or [HostGpu(snapshot, None)]
 
 
 def present_gpus(snapshot: Snapshot) -> list[Gpu]:

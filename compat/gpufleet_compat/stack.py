@@ -16,7 +16,7 @@ from gpufleet_compat.loader.glibc import (
 )
 from gpufleet_compat.loader.windows import PATH, ZLIB, DllProcess, dll_path_of
 from gpufleet_compat.model.launches import Launch
-from gpufleet_compat.model.versions import dotted, minor_of, numbers, older
+from gpufleet_compat.model.versions import dotted, is_older, minor_of, release_tuple
 from gpufleet_proto.facts_pb2 import Build, Environment, Library
 from gpufleet_proto.variables import preloads_in
 
@@ -40,7 +40,7 @@ class Load:
     @property
     def cudnn_version(self) -> str | None:
         version = self.cudnn.library.version if self.cudnn else ""
-        return dotted(numbers(version)[:3]) or None
+        return dotted(release_tuple(version)[:3]) or None
 
     @property
     def cuda_version(self) -> str | None:
@@ -50,7 +50,7 @@ class Load:
         toolkits = nvidia.toolkits_with(cudart.library.name)
         by_name = toolkits[0] if toolkits else cudart.library.name.rpartition(".so.")[2]
         stated = minor_of(cudart.library.version)
-        return stated or dotted(numbers(by_name)[: 2 if len(toolkits) == 1 else 1]) or None
+        return stated or dotted(release_tuple(by_name)[: 2 if len(toolkits) == 1 else 1]) or None
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ class Stack:
 
 
 def _opens_zlib(cudnn: str) -> bool:
-    return "." in cudnn and not older(cudnn, "8.3") and older(cudnn, "8.9.4")
+    return "." in cudnn and not is_older(cudnn, "8.3") and is_older(cudnn, "8.9.4")
 
 
 def _cudnn_parts(dispatcher: Library, os: str) -> list[str]:

@@ -15,7 +15,7 @@ from gpufleet_proto.agent_pb2 import Token
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.tokens import JOIN_LIFETIME_SECONDS, decode_token, encode_token
 from gpufleet_server.security import tokens
-from gpufleet_server.security.ca import Authority
+from gpufleet_server.security.ca import CertificateAuthority
 from gpufleet_server.store import credentials, tables
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.engines import parse_url, sqlite_url
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 class DataDir:
     def __init__(self, path: Path) -> None:
         self.path = private_folder(path.absolute(), "--data-dir")
-        self.authority = Authority(self.path / "ca")
+        self.authority = CertificateAuthority(self.path / "ca")
 
     def open_database(self, url: str | None) -> Database:
         if not url:

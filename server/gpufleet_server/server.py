@@ -12,19 +12,19 @@ import grpc
 from gpufleet_proto.fleet_pb2_grpc import add_FleetServiceServicer_to_server
 from gpufleet_proto.tokens import MAX_MESSAGE_BYTES, join_address, split_address
 from gpufleet_server.alerts import agent_silent, gpu_missing
-from gpufleet_server.alerts.host_alerts import Ledgers
+from gpufleet_server.alerts.host_alerts import AlertContext
 from gpufleet_server.data_dir import DataDir
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.ingest.heartbeats import Heartbeats
-from gpufleet_server.ingest.recheck_alerts import StartingReview
+from gpufleet_server.ingest.recheck_alerts import AlertRecheck
 from gpufleet_server.maintenance.retention import prune, seconds_between_prunings
 from gpufleet_server.metrics.exporter import Exporter
-from gpufleet_server.metrics.server_metrics import OwnMetrics
+from gpufleet_server.metrics.server_metrics import ServerMetrics
 from gpufleet_server.notify.registry import configured_channels
 from gpufleet_server.notify.sender import Sender
 from gpufleet_server.rpc.agent_service import AgentService
-from gpufleet_server.rpc.auth import Guard
-from gpufleet_server.rpc.credential_cache import REFRESH_SECONDS, Regulars
+from gpufleet_server.rpc.auth import Authoriser
+from gpufleet_server.rpc.credential_cache import REFRESH_SECONDS, CredentialCache
 from gpufleet_server.rpc.fleet_service import FleetService
 from gpufleet_server.rpc.health_service import HealthService
 from gpufleet_server.rpc.rate_limits import THREADS
@@ -69,7 +69,7 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
     data_dir = DataDir(settings.data_dir)
     certificates = Certificates(settings, data_dir, _host_names(settings))
     privacy = Privacy(data_dir.alias_key if settings.hide_users else None)
-    ledgers, own = Ledgers(channels, groups, privacy), OwnMetrics()
+    alert_context, own = AlertContext(channels, groups, privacy), ServerMetrics()
     _make_room()
     with ExitStack() as stack:
         database = data_dir.open_database(settings.database)
@@ -77,14 +77,14 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
         data_dir.warn_of_a_second_ca(database)
         stack.enter_context(database.watched())
         fleet = Fleet(database, groups, settings.silent_after, privacy)
-        heartbeats = Heartbeats(database, ledgers)
+        heartbeats = Heartbeats(database, alert_context)
         stack.callback(attempt, heartbeats.flush)
 
         rpc = grpc.server(ThreadPoolExecutor(THREADS, "rpc"), options=GRPC_OPTIONS)
-        regulars = Regulars(database, fleet.roster)
-        guard, health = Guard(database, own, regulars), HealthService(rpc, database)
-        AgentService(guard, database, ledgers, heartbeats, settings.advertise).add_to(rpc)
-        add_FleetServiceServicer_to_server(FleetService(guard, database, fleet, ledgers), rpc)
+        credential_cache = CredentialCache(database, fleet.row_cache)
+        guard, health = Authoriser(database, own, credential_cache), HealthService(rpc, database)
+        AgentService(guard, database, alert_context, heartbeats, settings.advertise).add_to(rpc)
+        add_FleetServiceServicer_to_server(FleetService(guard, database, fleet, alert_context), rpc)
         grpc_address = _bind_grpc(rpc, settings.listen, certificates)
         rpc.start()
         stack.callback(lambda: rpc.stop(grace=2).wait())
@@ -99,12 +99,12 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
         chores = [
             (0.5, heartbeats.flush),
             (0.5, health.refresh),
-            (REFRESH_SECONDS, regulars.refresh),
+            (REFRESH_SECONDS, credential_cache.refresh),
             # So that no query has much to catch up with.
             (1, fleet.catch_up),
-            *_chores(settings, fleet, ledgers),
+            *_chores(settings, fleet, alert_context),
         ]
-        review = StartingReview(database, ledgers)
+        review = AlertRecheck(database, alert_context)
         attempt(review.carry_on)
         for seconds, task in [*chores, (0.5, review.carry_on)]:
             stack.enter_context(repeating(seconds, task))
@@ -112,15 +112,15 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
 
 
 def _chores(
-    settings: ServerSettings, fleet: Fleet, ledgers: Ledgers
+    settings: ServerSettings, fleet: Fleet, alert_context: AlertContext
 ) -> Iterator[tuple[float, Callable[[], object]]]:
     """Each with the seconds between two runs."""
     sweep_seconds = min(settings.silent_after / 4, 15)
-    yield sweep_seconds, agent_silent.Watch(fleet, ledgers).sweep
-    yield sweep_seconds, partial(gpu_missing.sweep, fleet, ledgers)
+    yield sweep_seconds, agent_silent.Watch(fleet, alert_context).sweep
+    yield sweep_seconds, partial(gpu_missing.sweep, fleet, alert_context)
     if keep := settings.keep_history:
         yield seconds_between_prunings(keep), partial(prune, fleet.database, keep)
-    for channel in ledgers.channels:
+    for channel in alert_context.channels:
         sender = Sender(fleet.database, channel, settings.digest_window, fleet.hidden_alert)
         yield 0.5, sender.send_what_is_due
 

@@ -126,7 +126,7 @@ def test_every_way_into_a_shunned_mount_is_refused(tmp_path, path, leads_in):
     (tmp_path / "loop").symlink_to("loop")
     mounts.hung.add(f"{tmp_path}/mount")
     try:
-        assert (files.sign_of(f"{tmp_path}/{path}") == files.HIDDEN_SIGN) == leads_in
+        assert (files.fingerprint_of(f"{tmp_path}/{path}") == files.HIDDEN_SIGN) == leads_in
         assert paths.real_path(f"{tmp_path}/{path}") == os.path.realpath(tmp_path / path)
     finally:
         mounts.hung.clear()

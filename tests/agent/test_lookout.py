@@ -24,7 +24,9 @@ class Tree:
         (self.top / "p0/environments.txt").write_text("one")
         (self.top / "link").symlink_to(folder / "later")
         self.paths = [*self.folders, self.top / "p0/environments.txt", self.top / "link"]
-        self.trail = trail.trail_of({str(one): files.sign_of(str(one)) for one in self.paths})
+        self.trail = trail.trail_of(
+            {str(one): files.fingerprint_of(str(one)) for one in self.paths}
+        )
         self.lookout = lookout.Lookout(self.trail)
         assert self.lookout.is_unchanged()
 
@@ -99,7 +101,7 @@ def test_it_agrees_with_stat_through_events_that_change_no_sign(tmp_path, seed):
     for number, folder in enumerate(chance.choices(tree.folders, k=5)):
         (folder / f"log{number}").touch()
     logs = sorted(tree.top.rglob("log*"))
-    whole = trail.trail_of({str(one): files.sign_of(str(one)) for one in tree.paths})
+    whole = trail.trail_of({str(one): files.fingerprint_of(str(one)) for one in tree.paths})
     watch = lookout.Lookout(whole)
     wait_for_the_kernels_clock(tmp_path)
     for _ in range(8):

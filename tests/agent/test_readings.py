@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from gpufleet_agent.hardware.gpus import read_gpus
-from gpufleet_agent.hardware.poller import QUIET_SECONDS, GpuWatch
+from gpufleet_agent.hardware.poller import QUIET_SECONDS, GpuPoller
 from gpufleet_agent.hardware.readings import MAX_USERS, OTHER_USERS
 from gpufleet_proto.agent_pb2 import HeartbeatRequest, Origin
 from gpufleet_proto.facts_pb2 import Driver, GpuReading
@@ -125,7 +125,7 @@ class Laptop:
         for card in cards:
             machine.add_pci_card(card.address, bound_to="nvidia")
             self.set_power(card, "active")
-        self.watch = GpuWatch(str(machine.root), lambda: self.now)
+        self.watch = GpuPoller(str(machine.root), lambda: self.now)
         self.first = self.watch.read()
         machine.driver.wakings()
 

@@ -10,7 +10,7 @@ import pytest
 
 from gpufleet_agent.hardware.gpus import read_gpus
 from gpufleet_agent.hardware.nvml import ask_nvml
-from gpufleet_agent.hardware.poller import QUIET_SECONDS, STOPPED_SECONDS, GpuWatch
+from gpufleet_agent.hardware.poller import QUIET_SECONDS, STOPPED_SECONDS, GpuPoller
 from gpufleet_agent.hardware.xids import KernelLog
 from gpufleet_compat.host_gpu import present_gpus
 from gpufleet_compat.judge.snapshot import judge
@@ -67,7 +67,7 @@ class Server:
         for each in cards:
             machine.add_pci_card(each.address, bound_to="nvidia")
         self.set(*cards)
-        self.watch = GpuWatch(str(machine.root), lambda: self.now)
+        self.watch = GpuPoller(str(machine.root), lambda: self.now)
         self.first = self.watch.read()
         machine.driver.starts()
 

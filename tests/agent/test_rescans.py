@@ -47,11 +47,13 @@ class Many:
     def __init__(self, folder):
         self.bashrc = write(folder / ".bashrc")
         self.envs = [folder / str(number) for number in range(100)]
-        self.signs, self.looks = {}, stat_poller.Looks()
+        self.signs, self.looks = {}, stat_poller.StatPoller()
         for env in self.envs:
             watched = [write(env / "site-packages/libcudnn.so.9"), env / "site-packages"]
             watched += [env / f"absent{number}" for number in range(100)]
-            self.signs[str(env)] = {str(p): files.sign_of(str(p)) for p in [*watched, self.bashrc]}
+            self.signs[str(env)] = {
+                str(p): files.fingerprint_of(str(p)) for p in [*watched, self.bashrc]
+            }
 
     def changed(self):
         return sorted(map(os.path.basename, self.looks.changed(self.signs, {})))
@@ -78,20 +80,20 @@ def test_one_more_link_to_a_shared_file_is_no_change_but_an_edit_or_a_chmod_is(t
     shared = write(tmp_path / "cache/libcudnn.so.9", "one")
     os.utime(shared, (0, 0))
     os.link(shared, tmp_path / "first")
-    signs = [files.sign_of(str(shared))]
+    signs = [files.fingerprint_of(str(shared))]
     for step in (
         lambda: os.link(shared, tmp_path / "second"),
         lambda: shared.write_text("two"),
         lambda: shared.chmod(0o600),
     ):
         step()
-        signs.append(files.sign_of(str(shared)))
+        signs.append(files.fingerprint_of(str(shared)))
     assert [signs.index(sign) for sign in signs] == [0, 0, 2, 3]
 
 
 def test_what_the_child_could_not_see_is_read_again_once_the_way_to_it_changes(tmp_path):
     library = write(tmp_path / "private/lib/libcudnn.so.9")
-    signs, watch = {"/env": {str(library): files.HIDDEN_SIGN}}, stat_poller.Looks()
+    signs, watch = {"/env": {str(library): files.HIDDEN_SIGN}}, stat_poller.StatPoller()
     for mode, unseen in ((0o700, set()), (0o700, set()), (0o755, {"/env"})):
         (tmp_path / "private").chmod(mode)
         assert (watch.changed(signs, {}), watch.unseen) == ({}, unseen)
@@ -103,7 +105,7 @@ def test_a_compiler_part_put_by_hand_among_pips_libraries_is_noticed(open_folder
     scanner = Scanner(Scope((str(open_folder),), host_root=str(open_folder)), AgentMemory())
     scanner.scan()
     added = write(env.site / "nvidia/cudnn" / part)
-    scanner.read(stat_poller.Looks().changed(scanner.signs, scanner.owners, in_full=True))
+    scanner.read(stat_poller.StatPoller().changed(scanner.signs, scanner.owners, in_full=True))
     scanner.fill(facts := Snapshot())
     folders = facts.environments[0].folders
     assert str(added) in [one.path for folder in folders for one in folder.compiler_parts]

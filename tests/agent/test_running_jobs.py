@@ -14,7 +14,7 @@ from gpufleet_agent.scanning.scanner import Scanner
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.system import processes
 from gpufleet_cli.local_scan import read_as_the_agent
-from gpufleet_compat.diff.snapshots import Judged, changes
+from gpufleet_compat.diff.snapshots import JudgedSnapshot, changes
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_compat.model.launches import only_jobs_expired
 from gpufleet_proto.digest import snapshot_digest
@@ -173,7 +173,7 @@ def test_a_running_agent_sends_a_date_once_a_day_and_drops_a_job_that_is_too_old
             seen.append(facts())
             days(0.25)
     assert len(set(map(snapshot_digest, seen))) == 3
-    assert changes(Judged(seen[0]), Judged(seen[-1])) == []
+    assert changes(JudgedSnapshot(seen[0]), JudgedSnapshot(seen[-1])) == []
     days(15)
     before, after = seen[-1].environments[0], facts().environments[0]
     assert only_jobs_expired(before, after)

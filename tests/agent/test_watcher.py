@@ -19,8 +19,8 @@ class Scene:
     def __init__(self, folder):
         self.now, self.installers = 0.0, []
         self.paths = [str(folder / name) for name in ("one", "two")]
-        self.signs = {path: {path: files.sign_of(path)} for path in self.paths}
-        self.watcher = debounce.Watcher(lambda: self.installers, lambda: self.now)
+        self.signs = {path: {path: files.fingerprint_of(path)} for path in self.paths}
+        self.watcher = debounce.Debouncer(lambda: self.installers, lambda: self.now)
 
     def change(self, index):
         with open(self.paths[index], "a") as file:
@@ -29,7 +29,7 @@ class Scene:
     def after(self, seconds):
         self.now += seconds
         ready = self.watcher.settled(self.signs, dict.fromkeys(self.paths, 1000), [])
-        self.signs |= {path: {path: files.sign_of(path)} for path in ready}
+        self.signs |= {path: {path: files.fingerprint_of(path)} for path in ready}
         return sorted(self.paths.index(path) for path in ready)
 
 

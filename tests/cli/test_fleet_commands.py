@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from gpufleet_cli.render.console import Page, status
+from gpufleet_cli.render.console import Printer, status
 from tests.support.lab import Lab
 from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot
 
@@ -84,7 +84,7 @@ def test_a_long_table_reads_like_a_short_one(capsys):
     rows = [[status("broken"), "研究\n", "", "a"], [status("ok"), "[red]x", "", ""]]
     printed = []
     for copies in (1, 200):
-        Page().table(["Status", "Host", "Empty", "Note"], rows * copies)
+        Printer().table(["Status", "Host", "Empty", "Note"], rows * copies)
         printed.append(capsys.readouterr().out.splitlines())
     assert (printed[1][:3], len(printed[1])) == (printed[0], 401)
 

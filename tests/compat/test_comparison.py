@@ -1,13 +1,13 @@
 """Two hosts side by side, where the same environment belongs to different users."""
 
 from gpufleet_compat.diff.hosts import compare_hosts
-from gpufleet_compat.diff.snapshots import Judged
+from gpufleet_compat.diff.snapshots import JudgedSnapshot
 from gpufleet_proto.facts_pb2 import VariableSource
 from tests.support.snapshots import OLD_CUDNN, TF, environment, snapshot
 
 
 def differences(one, other):
-    found, _ = compare_hosts(Judged(snapshot(one)), Judged(snapshot(other)))
+    found, _ = compare_hosts(JudgedSnapshot(snapshot(one)), JudgedSnapshot(snapshot(other)))
     return {change.what: (change.before, change.after) for change in found}
 
 

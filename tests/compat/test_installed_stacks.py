@@ -5,7 +5,7 @@ import platform
 
 import pytest
 
-from gpufleet_compat.model.versions import older
+from gpufleet_compat.model.versions import is_older
 from tests.support.trees import (
     Env,
     cuda_files,
@@ -306,7 +306,7 @@ def test_the_placeholder_of_tensorflow_gpu_is_no_tensorflow(station):
     assert verdict["findings"][0]["commands"][-1].endswith("pip install tensorflow")
 
 
-@pytest.mark.skipif(older(platform.libc_ver()[1], "2.34"), reason="8.7 works with older ones")
+@pytest.mark.skipif(is_older(platform.libc_ver()[1], "2.34"), reason="8.7 works with older ones")
 @pytest.mark.parametrize(
     ("cudnn", "expected"),
     [("8.6.0", "broken driver-missing"), ("8.7.0", "broken cuda-missing"), ("8.9.7", "ok")],

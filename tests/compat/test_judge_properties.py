@@ -11,7 +11,7 @@ from gpufleet_compat.catalogue import gpu_code, nvidia
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_compat.judge.stack import RULES_FAILED
 from gpufleet_compat.model.status import WORKING, WORST_FIRST, Cause, rank
-from gpufleet_compat.model.versions import agree, numbers, older
+from gpufleet_compat.model.versions import is_older, prefix_matches, release_tuple
 from gpufleet_proto.facts_pb2 import Snapshot
 from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot
 
@@ -119,12 +119,12 @@ def test_every_cause_has_its_section_in_the_manual():
 
 @given(versions, versions)
 def test_two_versions_either_agree_or_one_is_older(one, other):
-    assert [agree(one, other), older(one, other), older(other, one)].count(True) == 1
+    assert [prefix_matches(one, other), is_older(one, other), is_older(other, one)].count(True) == 1
 
 
 @given(st.text())
 def test_any_text_has_numbers(text):
-    assert all(isinstance(number, int) for number in numbers(text))
+    assert all(isinstance(number, int) for number in release_tuple(text))
 
 
 @given(capabilities, capabilities)

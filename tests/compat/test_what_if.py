@@ -2,7 +2,7 @@ import pytest
 
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.snapshot import take_snapshot
-from gpufleet_compat.diff.snapshots import Judged
+from gpufleet_compat.diff.snapshots import JudgedSnapshot
 from gpufleet_compat.what_if.edit_parser import FieldError, parse_edit
 from gpufleet_compat.what_if.edits import WhatIf, matches_environment
 from gpufleet_compat.what_if.safe_drivers import safe_branches, try_branches
@@ -14,7 +14,7 @@ PASCAL = gpu("GTX 1080 Ti", "6.1")
 
 
 def effect(facts, **edit):
-    verdicts = WhatIf([Edit(**edit)]).predict(Judged(facts)).verdicts
+    verdicts = WhatIf([Edit(**edit)]).predict(JudgedSnapshot(facts)).verdicts
     return [
         (one.environment_name, one.was, one.status, *(f.cause for f in one.findings[:1]))
         for one in verdicts
@@ -22,7 +22,9 @@ def effect(facts, **edit):
 
 
 def branches_for(facts, **edit):
-    return safe_branches(facts, [try_branches(Judged(facts), WhatIf([Edit(**edit)]).edited(facts))])
+    return safe_branches(
+        facts, [try_branches(JudgedSnapshot(facts), WhatIf([Edit(**edit)]).edited(facts))]
+    )
 
 
 @pytest.fixture
@@ -148,7 +150,7 @@ def test_the_catalogue_vouches_only_for_releases_that_it_has(field, known, not_k
 
 @pytest.mark.parametrize("package", ["torch", "torch>=2.0", "torch<3"])
 def test_a_range_that_the_installed_release_suits_touches_nothing(package):
-    before = Judged(snapshot(environment("one", "torch==2.5.1")))
+    before = JudgedSnapshot(snapshot(environment("one", "torch==2.5.1")))
     assert not WhatIf([Edit(packages=[package])]).predict(before).applies
 
 
@@ -160,7 +162,9 @@ def test_a_condition_is_read_with_each_environments_own_python():
 
 def test_another_python_is_not_judged():
     edit = Edit(conda_packages=["python=3.9"], packages=["torch"])
-    prediction = WhatIf([edit]).predict(Judged(snapshot(environment("one", "torch==2.5.1"))))
+    prediction = WhatIf([edit]).predict(
+        JudgedSnapshot(snapshot(environment("one", "torch==2.5.1")))
+    )
     assert "python" in prediction.not_judged["/home/user1/one"]
 
 
@@ -180,7 +184,7 @@ def test_a_new_card_needs_the_module_that_is_loaded_unless_the_driver_is_changed
 
 def test_a_module_drops_only_the_cards_that_need_the_other():
     facts = snapshot(environment("one"), gpus=[gpu(slot=2, bound_to="nvidia"), PASCAL])
-    (verdict,) = WhatIf([Edit(module="open")]).predict(Judged(facts)).verdicts
+    (verdict,) = WhatIf([Edit(module="open")]).predict(JudgedSnapshot(facts)).verdicts
     assert (verdict.gpu, verdict.status) == ("GTX 1080 Ti", "broken")
 
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from gpufleet_compat.described import synthetic_facts
-from gpufleet_compat.diff.snapshots import Judged, change_text, changes
+from gpufleet_compat.diff.snapshots import JudgedSnapshot, change_text, changes
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_compat.what_if.edits import WhatIf
 from gpufleet_proto.facts_pb2 import Driver, Environment, Site, VariableSource
@@ -47,7 +47,7 @@ def windows(python=r"C:\Python310\python.exe"):
     ],
 )
 def test_a_plan_does_what_the_installers_would(edit, expected):
-    before = Judged(windows())
+    before = JudgedSnapshot(windows())
     assert outcome(before.verdicts[0]) == "ok"
     assert list(map(outcome, WhatIf([Edit(**edit)]).predict(before).verdicts)) == expected
 
@@ -62,7 +62,7 @@ def test_only_cudas_entries_of_path_count_as_a_change():
     def after(path):
         facts = windows()
         facts.environments[0].variable_sources[0].variables["PATH"] = path
-        return list(map(change_text, changes(Judged(windows()), Judged(facts))))
+        return list(map(change_text, changes(JudgedSnapshot(windows()), JudgedSnapshot(facts))))
 
     assert after(rf"C:\Git\cmd;{TOOLKIT}\bin") == []
     assert after(r"C:\Git\cmd")[0].startswith(rf"PATH: {TOOLKIT}\bin -> none")

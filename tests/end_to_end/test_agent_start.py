@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from gpufleet_agent.daemon.reporter import Taken
+from gpufleet_agent.daemon.reporter import TimedSnapshot
 from gpufleet_proto.facts_pb2 import Snapshot, Transaction
 from gpufleet_proto.tokens import decode_token, encode_token
 from tests.support.programs import require
@@ -108,6 +108,6 @@ def test_a_change_made_while_the_agent_was_stopped_has_apts_time(station, server
 )
 def test_what_was_missed_is_as_old_as_the_last_install_that_was_missed(apt_run, pip_run, age):
     snapshot = Snapshot(environments=[{"last_changed": pip_run}])
-    taken = Taken(snapshot, [Transaction(time=apt_run)], wall_time=9000, steady_time=0)
+    taken = TimedSnapshot(snapshot, [Transaction(time=apt_run)], wall_time=9000, steady_time=0)
     taken.date_by_installers(since=1000)
     assert taken.steady_time == -age

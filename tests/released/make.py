@@ -9,7 +9,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from gpufleet_agent.daemon.reporter import Taken
+from gpufleet_agent.daemon.reporter import TimedSnapshot
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.as_json import as_json
 from gpufleet_server.maintenance.backup import back_up
@@ -67,7 +67,7 @@ def live_through(lab, receiver):
     lab.ask("CreateSilence", pb.Silence(host="ws-02", reason="Being repaired", ends=YEAR_2100))
     retired = lab.host(snapshot(name="retired"))
     lab.ask("RetireHost", pb.RetireHostRequest(host=retired.state.identity.host_id))
-    host.reporter.keep(Taken(snapshot(BAD, name="ws-07", driver="570.133.07")))
+    host.reporter.keep(TimedSnapshot(snapshot(BAD, name="ws-07", driver="570.133.07")))
     return host
 
 

@@ -6,7 +6,7 @@ from itertools import count
 from gpufleet_proto.agent_pb2 import Origin, ReportRequest
 from gpufleet_proto.fleet_pb2 import AcceptAlertRequest
 from gpufleet_server.alerts import agent_silent, listing
-from gpufleet_server.alerts.host_alerts import Ledgers
+from gpufleet_server.alerts.host_alerts import AlertContext
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.ingest.reports import ingest
 from gpufleet_server.notify.registry import configured_channels
@@ -26,10 +26,10 @@ class SteppedServer:
         self.database = Database(url or f"sqlite:///{folder}/gpufleet.db")
         groups, privacy = Groups({}), Privacy()
         channels = configured_channels(ServerSettings(folder, "", "", tables=tables), groups)
-        self.ledgers = Ledgers(channels, groups, privacy)
+        self.alert_context = AlertContext(channels, groups, privacy)
         self.senders = [Sender(self.database, channel, WINDOW) for channel in channels]
         self.fleet = Fleet(self.database, groups, 120, privacy)
-        self.watch = agent_silent.Watch(self.fleet, self.ledgers)
+        self.watch = agent_silent.Watch(self.fleet, self.alert_context)
         self._ids, self._sequence = {}, count(1)
 
     def move_clock(self, seconds):
@@ -43,7 +43,7 @@ class SteppedServer:
                     self._ids[name] = hosts.enrol(connection, name, Origin())
             sequence = next(self._sequence)
             request = ReportRequest(sequence=sequence, snapshot=snapshot, transactions=transactions)
-            ingest(self.database, self.ledgers, self._ids[name], request)
+            ingest(self.database, self.alert_context, self._ids[name], request)
 
     def send(self, rounds=4, seconds=3):
         """Run every sender a few times, so many seconds apart."""
@@ -63,7 +63,7 @@ class SteppedServer:
     def accept(self, alert, *environments):
         request = AcceptAlertRequest(id=alert.id, environments=environments)
         with self.database.writing() as connection:
-            listing.accept(connection, self.ledgers, request)
+            listing.accept(connection, self.alert_context, request)
 
     def close(self):
         self.database.close()

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from gpufleet_common.connection import Link, RefusedError, bearing
+from gpufleet_common.connection import RefusedError, ServerConnection, auth_metadata
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.agent_pb2 import EnrolRequest
 from gpufleet_proto.agent_pb2_grpc import AgentServiceStub
@@ -22,8 +22,10 @@ from tests.support.workstation import assert_one_line_error
 
 def enrol(token_text):
     token = decode_token(token_text)
-    with closing(Link(token)) as link, link.calling() as channel:
-        return AgentServiceStub(channel).Enrol(EnrolRequest(host_name="new"), 30, bearing(token))
+    with closing(ServerConnection(token)) as link, link.calling() as channel:
+        return AgentServiceStub(channel).Enrol(
+            EnrolRequest(host_name="new"), 30, auth_metadata(token)
+        )
 
 
 def test_a_join_token_that_has_expired_lets_no_one_in(lab):

@@ -6,7 +6,7 @@ import time
 import pytest
 from sqlalchemy import insert
 
-from gpufleet_compat.diff.snapshots import Judged, change_text, changed_verdicts, changes
+from gpufleet_compat.diff.snapshots import JudgedSnapshot, change_text, changed_verdicts, changes
 from gpufleet_proto.as_json import as_json
 from gpufleet_proto.facts_pb2 import (
     Driver,
@@ -87,7 +87,10 @@ def test_a_failed_card_is_one_alert_whatever_is_installed(server, installed, fai
 
 
 def test_a_gpus_own_verdict_is_a_change_when_it_appears_and_when_it_goes():
-    working, failed = Judged(snapshot(CPU_BUILD)), Judged(snapshot(CPU_BUILD, **MISMATCHED))
+    working, failed = (
+        JudgedSnapshot(snapshot(CPU_BUILD)),
+        JudgedSnapshot(snapshot(CPU_BUILD, **MISMATCHED)),
+    )
     moves = [*changed_verdicts(working, failed), *changed_verdicts(failed, working)]
     assert [(v.environment, v.was, v.status) for v in moves] == [
         ("", "ok", "broken"),
@@ -225,7 +228,9 @@ def test_what_is_merely_found_to_be_broken_wakes_no_one(server):
 def test_a_past_job_that_is_forgotten_is_no_upgrade(server):
     remembered = snapshot(needing_a_library_path("/opt/cudnn", VariableSource.PROCESS))
     forgotten = snapshot(needing_a_library_path())
-    assert [v.status for v in changed_verdicts(Judged(remembered), Judged(forgotten))] == ["broken"]
+    assert [
+        v.status for v in changed_verdicts(JudgedSnapshot(remembered), JudgedSnapshot(forgotten))
+    ] == ["broken"]
     server.report(remembered, forgotten, snapshot(needing_a_library_path(), driver="570.133.07"))
     assert server.states() == []
 
@@ -267,7 +272,7 @@ def test_the_change_that_broke_something_comes_first():
         for installed in facts.environments:
             for number in range(35):
                 installed.conda_packages.add(name=f"library{number}", version=version)
-    first = changes(Judged(before), Judged(after))[0]
+    first = changes(JudgedSnapshot(before), JudgedSnapshot(after))[0]
     assert (first.what, first.environment) == ("nvidia-cudnn-cu12", "/home/user1/z")
 
 

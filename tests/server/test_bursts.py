@@ -14,12 +14,12 @@ from sqlalchemy.exc import OperationalError
 
 from gpufleet_agent.daemon import reporter
 from gpufleet_agent.daemon.reporter import CALL_SECONDS
-from gpufleet_common.connection import Link, bearing
+from gpufleet_common.connection import ServerConnection, auth_metadata
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.errors import ServerError
 from gpufleet_server import server as server_module
 from gpufleet_server.ingest import recheck_alerts, reports
-from gpufleet_server.ingest.prepared_report import Step
+from gpufleet_server.ingest.prepared_report import PreparedReport
 from gpufleet_server.notify.channel import DeliveryError
 from gpufleet_server.notify.webhook import Webhook
 from gpufleet_server.rpc import agent_service, report_queue
@@ -70,7 +70,7 @@ def held_up(monkeypatch):
         if report.snapshot.driver.library_version.startswith("470"):
             state.hosts.append(host.name)
             state.release.wait(60)
-        return Step(database, host, report)
+        return PreparedReport(database, host, report)
 
     monkeypatch.setattr(reports, "Step", step)
     yield state
@@ -154,9 +154,9 @@ def test_a_sender_that_stalls_or_sends_nonsense_gives_its_place_back(new_lab, mo
     monkeypatch.setattr(agent_service, "MAX_CALL_SECONDS", 0.2)
 
     def answer_to(requests):
-        with closing(Link(token)) as link, link.calling() as channel:
+        with closing(ServerConnection(token)) as link, link.calling() as channel:
             send = channel.stream_unary("/gpufleet.v1.AgentService/Report")
-            return send.future(requests, metadata=bearing(token)).code().name
+            return send.future(requests, metadata=auth_metadata(token)).code().name
 
     assert answer_to(iter([b"\xff"])) == answer_to(iter([])) == "INVALID_ARGUMENT"
     assert answer_to(iter(never.wait, True)) == "CANCELLED"
@@ -170,7 +170,7 @@ def test_a_report_is_judged_with_no_connection_held(new_lab, monkeypatch):
     lab, held, judged_with = new_lab(), Counter(), []
     host = lab.host(snapshot(environment(), driver="550.54.14"))
     host.report(snapshot(unreadable(), driver="550.54.15"))
-    judge = cache.Stack.__init__
+    judge = cache.CachedVerdicts.__init__
 
     def judging(*given):
         if threading.current_thread().name.startswith("report"):
@@ -180,7 +180,7 @@ def test_a_report_is_judged_with_no_connection_held(new_lab, monkeypatch):
     engine = lab.server.database.engine
     event.listen(engine, "checkout", lambda *_: held.update([threading.get_ident()]))
     event.listen(engine, "checkin", lambda *_: held.subtract([threading.get_ident()]))
-    monkeypatch.setattr(cache.Stack, "__init__", judging)
+    monkeypatch.setattr(cache.CachedVerdicts, "__init__", judging)
     # As after a restart, so that the last working facts have to be judged too.
     monkeypatch.setattr(cache, "_stacks", WeakValueDictionary())
     host.report(snapshot(environment(), driver="470.256.02"))
@@ -229,7 +229,7 @@ def test_a_database_that_fails_while_open_alerts_are_reviewed_does_not_end_the_s
     for number in range(2):
         lab.host(facts(number), facts(number, "470.256.02"))
 
-    def failing_at_first(_database, _ledgers, host_id):
+    def failing_at_first(_database, _alert_context, host_id):
         tried.append(host_id)
         if len(tried) == 1:
             raise OperationalError(None, None, ConnectionError("locked"))

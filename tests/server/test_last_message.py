@@ -23,7 +23,7 @@ from gpufleet_server.ingest import reports
 from gpufleet_server.notify import mail, silences, webhook
 from gpufleet_server.notify.channel import DeliveryError
 from gpufleet_server.notify.text import LEFT_OUT
-from gpufleet_server.security.ca import Authority
+from gpufleet_server.security.ca import CertificateAuthority
 from gpufleet_server.settings import Groups
 from gpufleet_server.store.tables import outbox
 from tests.server.stepped import WINDOW, SteppedServer
@@ -311,14 +311,14 @@ def test_one_deadline_covers_a_receiver_that_answers_a_byte_at_a_time(
         server = new_server(tables)
         server.report(snapshot(GOOD), snapshot(BAD))
         with pytest.raises(DeliveryError, match="no full answer within 1 s"):
-            server.ledgers.channels[0].send("", server.alerts())
+            server.alert_context.channels[0].send("", server.alerts())
 
 
 @pytest.mark.parametrize("is_trusted", [True, False])
 def test_tls_from_the_first_byte_checks_the_certificate(
     new_server, started, tmp_path, monkeypatch, is_trusted
 ):
-    authority = Authority(tmp_path / "ca")
+    authority = CertificateAuthority(tmp_path / "ca")
     (tmp_path / "both.pem").write_bytes(b"".join(authority.server_identity(["127.0.0.1"])))
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     context.load_cert_chain(tmp_path / "both.pem")

@@ -9,7 +9,7 @@ from aiosmtpd.smtp import AuthResult
 
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.errors import InputError
-from gpufleet_server.security.ca import Authority
+from gpufleet_server.security.ca import CertificateAuthority
 from tests.support.services import Receiver, free_address, wait_until
 from tests.support.snapshots import OLD_CUDNN, TF, environment, snapshot
 
@@ -99,7 +99,7 @@ def test_mail_goes_to_the_admin_and_to_each_owner_about_their_own(new_lab, start
 def test_mail_can_use_starttls_and_a_login_and_checks_the_certificate(
     new_lab, started, tmp_path, monkeypatch
 ):
-    authority = Authority(tmp_path / "ca")
+    authority = CertificateAuthority(tmp_path / "ca")
     (tmp_path / "smtp.pem").write_bytes(b"".join(authority.server_identity(["127.0.0.1"])))
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     context.load_cert_chain(tmp_path / "smtp.pem")

@@ -2,7 +2,7 @@
 
 import random
 
-from gpufleet_compat.diff.snapshots import Judged
+from gpufleet_compat.diff.snapshots import JudgedSnapshot
 from gpufleet_compat.what_if.edits import WhatIf
 from gpufleet_compat.what_if.summary import summary_of
 from gpufleet_proto.fleet_pb2 import Edit, PlanRequest
@@ -47,7 +47,7 @@ def test_its_summary_is_that_of_the_whole_host(new_lab):
                 edit=edit, selection={"hosts": [facts.host.name]}, with_summary=True
             )
             what_if = WhatIf([edit])
-            whole = summary_of(what_if, facts, what_if.predict(Judged(facts)))
+            whole = summary_of(what_if, facts, what_if.predict(JudgedSnapshot(facts)))
             assert lab.ask("Plan", request)[-1].summary == whole, (number, edit)
             outcomes |= {(count.outcome, bool(count.hosts_alone)) for count in whole.counts}
     assert outcomes >= {("break", True), ("break", False), ("heal", True), ("not-judged", False)}

@@ -7,7 +7,7 @@ import grpc
 import pytest
 from google.protobuf.message_factory import GetMessageClass
 
-from gpufleet_common.connection import Link, RefusedError, bearing
+from gpufleet_common.connection import RefusedError, ServerConnection, auth_metadata
 from gpufleet_proto import agent_pb2, fleet_pb2
 from gpufleet_proto.agent_pb2_grpc import AgentServiceStub
 from gpufleet_proto.errors import InputError, ServerError
@@ -33,12 +33,12 @@ ALLOWED = {
 
 
 def is_let_in(token, stub, method):
-    with closing(Link(token)) as link:
+    with closing(ServerConnection(token)) as link:
         try:
             with link.calling() as channel:
                 request = GetMessageClass(method.input_type)()
                 reply = getattr(stub(channel), method.name)(
-                    request, 30, bearing(token) if token.secret else ()
+                    request, 30, auth_metadata(token) if token.secret else ()
                 )
                 if method.server_streaming:
                     list(reply)
@@ -72,10 +72,13 @@ def test_a_client_tries_each_address_and_trusts_only_the_pinned_ca(new_lab):
     lab = new_lab()
     token = decode_token(lab.admin)
     token.addresses.insert(0, free_address())
-    with closing(Link(token)) as link, link.calling():
+    with closing(ServerConnection(token)) as link, link.calling():
         assert link.address == lab.server.grpc_address
     token.ca_sha256 = bytes(32)
-    with pytest.raises(ServerError, match="its CA is not the token's"), Link(token).calling():
+    with (
+        pytest.raises(ServerError, match="its CA is not the token's"),
+        ServerConnection(token).calling(),
+    ):
         pass
 
 

@@ -10,8 +10,8 @@ from gpufleet_compat.judge.snapshot import judge
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_server.store import tables
 from gpufleet_server.verdict_cache import cache
-from gpufleet_server.verdict_cache.cache import JudgedOnce
-from gpufleet_server.verdict_cache.index import sketch_of, unpacked
+from gpufleet_server.verdict_cache.cache import CachedJudgedSnapshot
+from gpufleet_server.verdict_cache.index import index_of, unpacked
 from tests.server.test_stacks import random_host
 from tests.support.snapshots import OLD_CUDNN, TF, environment, snapshot
 
@@ -41,7 +41,7 @@ def test_a_server_gives_the_same_verdicts_with_them_and_without(new_lab, databas
 def test_environments_of_a_known_shape_are_not_read_at_a_start(new_lab):
     lab = new_lab()
     lab.host(snapshot(environment("vision", TF, OLD_CUDNN)))
-    before, keeps_the_shape = verdicts(lab), sketch_of(snapshot(environment("ocr", TF, OLD_CUDNN)))
+    before, keeps_the_shape = verdicts(lab), index_of(snapshot(environment("ocr", TF, OLD_CUDNN)))
     lab.restart()
     write(lab, delete(tables.environments))
     assert verdicts(lab) == before
@@ -49,7 +49,7 @@ def test_environments_of_a_known_shape_are_not_read_at_a_start(new_lab):
 
 
 def test_one_with_a_shape_that_this_process_has_not_met_is_of_no_use():
-    sketch = sketch_of(snapshot(environment("vision", "torch==2.0.1", "numpy==1.23.1")))
+    sketch = index_of(snapshot(environment("vision", "torch==2.0.1", "numpy==1.23.1")))
     packed = sketch.packed()
     assert unpacked(packed) == sketch
     del sketch
@@ -64,10 +64,10 @@ def test_an_earlier_spot_is_not_kept_once_the_host_names_that_home(is_mentioned_
     mentioning = snapshot(environment("vision", "tensorflow==2.15.1"))
     mentioning.system.toolkits.add(path="/home/user1/cuda-12.2", version="12.2")
     first, then = (mentioning, plain) if is_mentioned_first else (plain, mentioning)
-    earlier = sketch_of(first)
-    sketch = sketch_of(then, earlier.spots)
-    assert sketch == sketch_of(then) != earlier
-    assert JudgedOnce(then, sketch).verdicts == judge(then)
+    earlier = index_of(first)
+    sketch = index_of(then, earlier.spots)
+    assert sketch == index_of(then) != earlier
+    assert CachedJudgedSnapshot(then, sketch).verdicts == judge(then)
 
 
 def test_an_environment_that_is_listed_twice_counts_once(new_lab):

@@ -5,11 +5,11 @@ import random
 import pytest
 
 from gpufleet_cli.demo.hosts import simulated_host
-from gpufleet_compat.diff.snapshots import Judged
+from gpufleet_compat.diff.snapshots import JudgedSnapshot
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_compat.what_if.edits import WhatIf
 from gpufleet_proto import fleet_pb2 as pb
-from gpufleet_server.verdict_cache.cache import JudgedOnce, Outline
+from gpufleet_server.verdict_cache.cache import CachedJudgedSnapshot, HostVerdicts
 from tests.compat.test_what_if import branches_for
 from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot, unreadable
 
@@ -62,13 +62,13 @@ def random_host(chance):
 def test_the_verdicts_are_those_of_judging_directly(seed):
     chance = random.Random(seed)
     for facts in [simulated_host(seed + 1), *(random_host(chance) for _ in range(4))]:
-        assert JudgedOnce(facts).verdicts == judge(facts)
+        assert CachedJudgedSnapshot(facts).verdicts == judge(facts)
 
 
 def test_copies_under_other_names_on_other_hosts_share_one_stack():
-    one = Outline(snapshot(environment("vision", owner="user1"), name="ws-01"))
-    other = Outline(snapshot(environment("ocr", owner="user22"), gpus=[gpu(uuid="GPU-2")]))
-    older = Outline(snapshot(environment("vision", TF, OLD_CUDNN)))
+    one = HostVerdicts(snapshot(environment("vision", owner="user1"), name="ws-01"))
+    other = HostVerdicts(snapshot(environment("ocr", owner="user22"), gpus=[gpu(uuid="GPU-2")]))
+    older = HostVerdicts(snapshot(environment("vision", TF, OLD_CUDNN)))
     assert one.judged[0].stack is other.judged[0].stack is not older.judged[0].stack
 
 
@@ -88,7 +88,7 @@ def test_a_plan_is_that_of_editing_each_host(new_lab):
         pb.Edit(gpu="RTX 5090"),
         pb.Edit(packages=[OLD_CUDNN], environments=["vision*", "lib"]),
     ):
-        expected = [told(WhatIf([edit]).predict(Judged(facts)).verdicts) for facts in hosts]
+        expected = [told(WhatIf([edit]).predict(JudgedSnapshot(facts)).verdicts) for facts in hosts]
         assert any(expected)
         assert [
             told(one.verdicts) for one in lab.ask("Plan", pb.PlanRequest(edit=edit))

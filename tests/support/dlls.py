@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.model.versions import numbers
+from gpufleet_compat.model.versions import release_tuple
 from tests.support.programs import require
 from tests.support.trees import cudnn_code, distribution, write, write_all
 from tools.stand_in import MINGW
@@ -37,14 +37,14 @@ def dll(imports=(), code="", delay_imports=(), version=None):
 
 def cuda_dlls(cuda):
     """By file name."""
-    major, minor = numbers(cuda)
+    major, minor = release_tuple(cuda)
     runtime = dll(version=f"6,14,11,{major * 1000 + minor * 10}")
     names = nvidia.toolkit_files(cuda, "windows")
     return {name: runtime if library == "cudart" else dll() for library, name in names.items()}
 
 
 def cudnn_dlls(version, cuda):
-    major = numbers(version)[0]
+    major = release_tuple(version)[0]
     core = {8: "ops_infer", 9: "graph"}.get(major, "")
     return {
         nvidia.cudnn_file(major, "windows", part): dll(code=cudnn_code(version, cuda))
@@ -81,7 +81,7 @@ def windows_tensorflow(version, cuda=None, cudnn=7, name="tensorflow", imports=(
     names = dict(nvidia.toolkit_files(cuda, "windows")) if cuda else {}
     info = {"is_cuda_build": bool(cuda), "msvcp_dll_names": "msvcp140.dll,msvcp140_1.dll"}
     checked, files = ["msvcp_dll_names"], {}
-    if cuda and numbers(version) < (1, 15):
+    if cuda and release_tuple(version) < (1, 15):
         info |= {"cuda_version_number": cuda, "cudnn_version_number": str(cudnn)}
         info |= {"cudart_dll_name": names.pop("cudart"), "cudnn_dll_name": f"cudnn64_{cudnn}.dll"}
         checked += ["cudart_dll_name", "cudnn_dll_name"]

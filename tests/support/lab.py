@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psycopg
 
-from gpufleet_agent.daemon.reporter import Reporter, Taken
+from gpufleet_agent.daemon.reporter import Reporter, TimedSnapshot
 from gpufleet_agent.daemon.state import State
 from gpufleet_cli.client import ask
 from gpufleet_proto.agent_pb2 import HeartbeatRequest
@@ -90,7 +90,7 @@ class Host:
 
     def report(self, *snapshots, transactions=()):
         for snapshot in snapshots:
-            self.latest = Taken(snapshot, transactions)
+            self.latest = TimedSnapshot(snapshot, transactions)
             self.beat()
         return self
 

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.model.versions import numbers
+from gpufleet_compat.model.versions import release_tuple
 from tests.support.programs import require
 
 PIP_FOLDERS = {
@@ -54,9 +54,9 @@ def write_all(folder, files):
 
 def cudnn_code(version, cuda):
     """As in the real one, the version is only in the machine code."""
-    major, minor, patch = numbers(version)[:3]
+    major, minor, patch = release_tuple(version)[:3]
     number = major * (10_000 if major >= 9 else 1000) + minor * 100 + patch
-    cuda_number = numbers(cuda)[0] * 1000 + numbers(cuda)[1] * 10
+    cuda_number = release_tuple(cuda)[0] * 1000 + release_tuple(cuda)[1] * 10
     return (
         f"int cudnnGetVersion(void) {{ return {number}; }}"
         f"int cudnnGetCudartVersion(void) {{ return {cuda_number}; }}"
@@ -65,7 +65,7 @@ def cudnn_code(version, cuda):
 
 def cudnn_files(version, cuda="12.4", **search):
     """By file name."""
-    major, code = numbers(version)[0], cudnn_code(version, cuda)
+    major, code = release_tuple(version)[0], cudnn_code(version, cuda)
     search = search or {"runpath": "$ORIGIN"}
     core = {8: "ops_infer", 9: "graph"}.get(major, "")
     names = {
@@ -108,7 +108,7 @@ def distribution(name, version, files, requires=(), tag="manylinux2014_x86_64"):
 
 def cudnn_wheel(version, cuda="12.4"):
     files = {f"nvidia/cudnn/lib/{name}": one for name, one in cudnn_files(version, cuda).items()}
-    return distribution(f"nvidia-cudnn-cu{numbers(cuda)[0]}", version, files)
+    return distribution(f"nvidia-cudnn-cu{release_tuple(cuda)[0]}", version, files)
 
 
 def pack_wheel(folder, files):
@@ -170,7 +170,7 @@ class Env:
         return self.add(distribution("protobuf", version, code))
 
     def pip_cuda(self, cuda="12.5", cudnn="9.3.0.75"):
-        major = numbers(cuda)[0]
+        major = release_tuple(cuda)[0]
         by_folder = {"cuda_nvcc": {"bin/ptxas": "x", "nvvm/libdevice/libdevice.10.bc": "x"}}
         for library, name in nvidia.toolkit_files(cuda, "linux").items():
             by_folder.setdefault(PIP_FOLDERS[library], {})[f"lib/{name}"] = elf(
@@ -191,9 +191,9 @@ class Env:
 
     def tensorflow(self, *arguments, **keywords):
         self.add(tensorflow_wheel(*arguments, **keywords))
-        self.numpy("1.19.5" if arguments and numbers(arguments[0]) < (2, 6) else "1.26.4")
+        self.numpy("1.19.5" if arguments and release_tuple(arguments[0]) < (2, 6) else "1.26.4")
         return self.protobuf(
-            "3.19.6" if numbers(arguments[0] if arguments else "9") < (2, 12) else "5.29.5"
+            "3.19.6" if release_tuple(arguments[0] if arguments else "9") < (2, 12) else "5.29.5"
         )
 
     def torch(self, version="2.5.1", cuda="12.4", targets=(50, 60, 70, 75, 80, 86, 90)):
@@ -241,7 +241,7 @@ def tensorflow_wheel(
     tag="manylinux2014_x86_64",
 ):
     """RPATH up to 2.6 and RUNPATH after; CUDA linked up to 1.13; cuDNN's minor stated from 2.16."""
-    release = numbers(version)
+    release = release_tuple(version)
     kind = "rpath" if release < (2, 7) else "runpath"
     folders = ":".join(["$ORIGIN/", *(f"$ORIGIN/../nvidia/{one}/lib" for one in reaches)])
     names = nvidia.toolkit_files(cuda, "linux") if cuda else {}
@@ -272,7 +272,7 @@ def tensorflow_wheel(
         header = "".join(f'#define TF_{key}_VERSION "{value}"\n' for key, value in suffixes.items())
         files["tensorflow/include/external/local_config_cuda/cuda/cuda/cuda_config.h"] = header
     if cuda and release >= (2, 16):
-        parts = zip(("MAJOR", "MINOR", "PATCHLEVEL"), numbers(cudnn), strict=True)
+        parts = zip(("MAJOR", "MINOR", "PATCHLEVEL"), release_tuple(cudnn), strict=True)
         header = "".join(f"#define CUDNN_{key} {value}\n" for key, value in parts)
         files["tensorflow/include/third_party/gpus/cudnn/include/cudnn_version.h"] = header
     return distribution(name, version, files, tag=tag)

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.model.versions import numbers
+from gpufleet_compat.model.versions import release_tuple
 
 HANGS, DRIVER_NOT_LOADED, GPU_IS_LOST, VERSION_MISMATCH = -1, 9, 15, 18
 RESET_REQUIRED, UNKNOWN_ERROR = 16, 999
@@ -58,7 +58,7 @@ class StandInDriver:
 
     def set_state(self, version: str, cards: Sequence[Card], init_result: int = 0) -> None:
         """Change what the driver answers, and leave its libraries alone."""
-        major, minor = numbers(nvidia.newest_cuda(version) or "13.0")
+        major, minor = release_tuple(nvidia.newest_cuda(version) or "13.0")
         lines = [f"driver {version} {major * 1000 + minor * 10} {init_result}"]
         for card in cards:
             lines.append(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from gpufleet_agent import files
 from gpufleet_agent.daemon.installers import Installer, running_installers
-from gpufleet_agent.daemon.stat_poller import Looks
+from gpufleet_agent.daemon.stat_poller import StatPoller
 
 # Longer than the pause between two commands of a script.
 QUIET_SECONDS = 3.0
@@ -28,10 +28,10 @@ class _Unsettled:
 
 
 @dataclass
-class Watcher:
+class Debouncer:
     installers: Callable[[], list[Installer]] = running_installers
     clock: Callable[[], float] = time.monotonic
-    looks: Looks = field(default_factory=Looks)
+    looks: StatPoller = field(default_factory=StatPoller)
     _unsettled: dict[str, _Unsettled] = field(default_factory=dict)
 
     @property

@@ -19,7 +19,7 @@ _MAX_JOIN_TOKENS = 64
 log = logging.getLogger(__name__)
 
 
-class Membership:
+class Enrolment:
     def __init__(self, state: State, join: Token | None) -> None:
         if join and join.role != "join":
             raise RefusedError(

@@ -4,12 +4,12 @@ import time
 from collections.abc import Callable
 
 from gpufleet_agent import files
-from gpufleet_agent.daemon.debounce import Watcher
-from gpufleet_agent.daemon.reporter import Taken
+from gpufleet_agent.daemon.debounce import Debouncer
+from gpufleet_agent.daemon.reporter import TimedSnapshot
 from gpufleet_agent.environments.installer_logs import apt_transactions
 from gpufleet_agent.hardware.gpus import Hardware
 from gpufleet_agent.hardware.next_boot import read_next_boot
-from gpufleet_agent.hardware.poller import GpuWatch
+from gpufleet_agent.hardware.poller import GpuPoller
 from gpufleet_agent.scanning.scanner import SYSTEM, Scanner
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.snapshot import assemble
@@ -26,8 +26,8 @@ class Observer:
         self._scope = scope
         self._memory = memory
         self._scanner = Scanner(scope, memory, lambda _subject: keep_alive())
-        self._watcher = Watcher()
-        self._gpus = GpuWatch(scope.host_root)
+        self._watcher = Debouncer()
+        self._gpus = GpuPoller(scope.host_root)
         self._wait_for_installers()
         self._next_boot: NextBoot | None = None
         self._hardware_signs: dict[str, str] = {}
@@ -102,9 +102,9 @@ class Observer:
         if taken.digest != self.latest.digest:
             self.latest = taken
 
-    def _take(self) -> Taken:
+    def _take(self) -> TimedSnapshot:
         since = self._memory.reported_at
         transactions = [one for one in self._scanner.transactions.values() if one.time >= since]
         transactions += apt_transactions(self._scope.host_root, since)
         snapshot = assemble(self._scope, self._hardware, self._next_boot, self._scanner)
-        return Taken(snapshot, transactions if since else [])
+        return TimedSnapshot(snapshot, transactions if since else [])

@@ -40,7 +40,7 @@ class Change:
     unsaved: bytes | None = None
 
 
-class Backlog:
+class ReportQueue:
     def __init__(self, folder: Path, boot_id: str) -> None:
         self._folder, self._boot_id = folder, boot_id
         self._has_overflowed = False

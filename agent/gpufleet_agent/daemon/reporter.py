@@ -11,10 +11,16 @@ from typing import Any
 import grpc
 from google.protobuf.message import Message
 
-from gpufleet_agent.daemon.enrolment import Membership
-from gpufleet_agent.daemon.report_queue import Backlog
+from gpufleet_agent.daemon.enrolment import Enrolment
+from gpufleet_agent.daemon.report_queue import ReportQueue
 from gpufleet_agent.daemon.state import State
-from gpufleet_common.connection import DeniedError, Link, RefusedError, UnavailableError, bearing
+from gpufleet_common.connection import (
+    DeniedError,
+    RefusedError,
+    ServerConnection,
+    UnavailableError,
+    auth_metadata,
+)
 from gpufleet_proto import __version__, agent_pb2
 from gpufleet_proto.agent_pb2 import EnrolReply, HeartbeatRequest, Origin, ReportRequest, Token
 from gpufleet_proto.agent_pb2_grpc import AgentServiceStub
@@ -33,7 +39,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class Taken:
+class TimedSnapshot:
     snapshot: Snapshot
     transactions: Sequence[Transaction] = ()
     wall_time: int = field(default_factory=lambda: int(time.time()))
@@ -58,9 +64,9 @@ class Reporter:
     ) -> None:
         self._state = state
         self._origin = Origin(boot_id=boot_id, hardware_id=hardware_id, agent_version=__version__)
-        self._member = Membership(state, join)
-        self._link = Link(self._member.token)
-        self._backlog = Backlog(state.folder / "queue", boot_id)
+        self._member = Enrolment(state, join)
+        self._link = ServerConnection(self._member.token)
+        self._backlog = ReportQueue(state.folder / "queue", boot_id)
         self._acknowledged = state.memory.digest if self._member.has_joined else b""
         # A goodbye can come from the thread that hears of sleep.
         self._lock = threading.RLock()
@@ -74,10 +80,10 @@ class Reporter:
             if not self._member.has_joined:
                 self._enrol(host_name)
 
-    def has_told(self, taken: Taken) -> bool:
+    def has_told(self, taken: TimedSnapshot) -> bool:
         return taken.digest == self._acknowledged and not self._backlog.changes
 
-    def keep(self, taken: Taken) -> None:
+    def keep(self, taken: TimedSnapshot) -> None:
         """Queues it on disk, if it is a change, for the next `tell` to deliver."""
         with self._lock:
             waiting = self._backlog.changes
@@ -86,7 +92,7 @@ class Reporter:
                 # The next change is explained by the package managers' runs since this one.
                 self._state.memory.reported_at = taken.wall_time
 
-    def tell(self, taken: Taken, beat: HeartbeatRequest) -> None:
+    def tell(self, taken: TimedSnapshot, beat: HeartbeatRequest) -> None:
         """Each Snapshot that the server lacks, this one last, and then the heartbeat."""
         with self._lock:
             try:
@@ -118,7 +124,7 @@ class Reporter:
             request = agent_pb2.EnrolRequest(origin=self._origin, host_name=host_name)
             with self._link.calling() as channel:
                 enrol = AgentServiceStub(channel).Enrol
-                reply: EnrolReply = enrol(request, CALL_SECONDS, bearing(self._member.join))
+                reply: EnrolReply = enrol(request, CALL_SECONDS, auth_metadata(self._member.join))
             self._start_afresh()
             return reply
 
@@ -135,7 +141,7 @@ class Reporter:
         self._backlog.remove(*self._backlog.changes)
         self._state.memory.digest = self._acknowledged = b""
 
-    def _tell(self, taken: Taken, beat: HeartbeatRequest) -> None:
+    def _tell(self, taken: TimedSnapshot, beat: HeartbeatRequest) -> None:
         beat.origin.CopyFrom(self._origin)
         beat.digest = taken.digest
         self._deliver(taken)
@@ -153,7 +159,7 @@ class Reporter:
         has_moved = first != self._member.token.addresses[0]
         self._link.prefer_first_address(after=0 if has_moved else RETURN_SECONDS)
 
-    def _deliver(self, taken: Taken) -> None:
+    def _deliver(self, taken: TimedSnapshot) -> None:
         setbacks = 0
         self.keep(taken)
         while not self.has_told(taken):
@@ -212,7 +218,7 @@ class Reporter:
             with self._link.calling() as channel:
                 send = getattr(AgentServiceStub(channel), method)
                 return send(
-                    request, seconds or CALL_SECONDS, bearing(self._member.token), **options
+                    request, seconds or CALL_SECONDS, auth_metadata(self._member.token), **options
                 )
 
         started = time.monotonic()
@@ -226,7 +232,7 @@ class Reporter:
         return call()
 
 
-def _report_of(taken: Taken) -> ReportRequest:
+def _report_of(taken: TimedSnapshot) -> ReportRequest:
     return ReportRequest(
         snapshot=taken.snapshot, digest=taken.digest, transactions=taken.transactions
     )

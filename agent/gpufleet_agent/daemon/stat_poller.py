@@ -38,7 +38,7 @@ class _Watched:
     since: float = field(default_factory=time.monotonic)
 
 
-class Looks:
+class StatPoller:
     def __init__(self) -> None:
         # Subjects that the daemon may not look at, as under root squashing. Read on a timer.
         self.unseen: set[str] = set()
@@ -112,13 +112,13 @@ class Looks:
             looker.start()
             looker.join(_STAT_SECONDS)
             # The next one stays out of a mount that hangs, so this one can be left behind.
-            if looker.is_alive() and begun and not mounts.shun_the_silent(looker.is_alive):
+            if looker.is_alive() and begun and not mounts.mark_hung_mounts(looker.is_alive):
                 self._held_up[begun[-1]] = looker
 
     def _look(self, watched: _Watched, in_full: bool, current: dict[str, str]) -> None:
         differing = {}
         for path, sign in (watched.signs if in_full else watched.telling).items():
-            now = current.get(path) or current.setdefault(path, files.sign_of(path))
+            now = current.get(path) or current.setdefault(path, files.fingerprint_of(path))
             if now == sign:
                 continue
             # The child had other rights, so the two can differ with nothing changed.
@@ -134,7 +134,7 @@ class Looks:
 def _may_have_opened(watched: _Watched, path: str) -> bool:
     """For a path that was hidden from the child. It would still be, with the same modes on the way
     to it, unless its owner has joined a group or the like."""
-    way, real = [files.sign_of(path)], files.real_path(path)
+    way, real = [files.fingerprint_of(path)], files.real_path(path)
     for step in {*PurePath(path).parents, *PurePath(real).parents}:
         with contextlib.suppress(OSError):
             status = files.status(str(step))

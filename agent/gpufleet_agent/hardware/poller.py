@@ -44,7 +44,7 @@ class _Asked:
         return reading.compute_processes > 0 or reading.utilisation_ratio >= _IDLE_BELOW
 
 
-class GpuWatch:
+class GpuPoller:
     def __init__(self, root: str, clock: Callable[[], float] = time.monotonic) -> None:
         self._root, self._clock = root, clock
         self._last: Hardware | None = None
@@ -151,5 +151,5 @@ def _is_in_doubt(hardware: Hardware) -> bool:
     return (
         hardware.driver.probe.state == Probe.UNREADABLE
         or not all(gpu.pci_address for gpu in hardware.gpus)
-        or any(files.sign_of(path) != sign for path, sign in hardware.signs.items())
+        or any(files.fingerprint_of(path) != sign for path, sign in hardware.signs.items())
     )

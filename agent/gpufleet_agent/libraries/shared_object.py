@@ -68,7 +68,7 @@ def _search_folders(search_path: str | None, origin: str) -> list[str]:
         folder = entry.replace("${ORIGIN}", origin).replace("$ORIGIN", origin)
         if not folder.startswith("/") or "\0" in folder:
             continue
-        is_there = files.is_dir(folder) or files.sign_of(folder) == files.HIDDEN_SIGN
+        is_there = files.is_dir(folder) or files.fingerprint_of(folder) == files.HIDDEN_SIGN
         if is_there or "-packages/nvidia/" in os.path.normpath(folder):
             folders[files.shown(files.real_path(folder))] = None
     return list(folders)

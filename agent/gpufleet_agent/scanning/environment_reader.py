@@ -23,7 +23,7 @@ def read_environment(
     mounts.refuse_if_hung(path)
     layout = identify(path, account.home)
     if not layout:
-        if files.sign_of(f"{path}/.") == files.HIDDEN_SIGN:
+        if files.fingerprint_of(f"{path}/.") == files.HIDDEN_SIGN:
             raise OSError(f"{path} cannot be entered")
         return None
     sites = fixed_sites(layout)

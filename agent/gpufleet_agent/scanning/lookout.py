@@ -36,7 +36,7 @@ class Lookout:
             # The watch comes first, so that no change falls between the two.
             if is_watched := events.watch(path):
                 watched.add(hash(path))
-            sign = files.sign_of(path)
+            sign = files.fingerprint_of(path)
             # Only its parent's watch shows that the path still leads to this folder.
             if not is_watched or hash(os.path.dirname(path)) not in watched:
                 rest.add(path, sign)

@@ -14,7 +14,7 @@ from gpufleet_agent.locators.walk import first_gaps, is_excluded
 from gpufleet_agent.scanning import known_environments, past_jobs, quota
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.scanning.searches import Searches
-from gpufleet_agent.scanning.worker_client import Workers
+from gpufleet_agent.scanning.worker_client import WorkerClient
 from gpufleet_agent.system import accounts, layouts, mounts, processes
 from gpufleet_proto import limits
 from gpufleet_proto.facts_pb2 import (
@@ -42,7 +42,7 @@ class Scanner:
     ) -> None:
         self._scope = scope
         self._known = memory.environments
-        self._workers = Workers(scope, on_progress)
+        self._workers = WorkerClient(scope, on_progress)
         for path in [path for path in self._known if not scope.covers(path)]:
             del self._known[path]
         for known in self._known.values():

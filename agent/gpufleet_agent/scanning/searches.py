@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from gpufleet_agent.scanning.lookout import Lookout
-from gpufleet_agent.scanning.worker_client import Workers
+from gpufleet_agent.scanning.worker_client import WorkerClient
 from gpufleet_proto.facts_pb2 import Gap
 from gpufleet_proto.scan_pb2 import ScanReply, ScanRequest
 
@@ -22,7 +22,7 @@ class _Answer:
 
 
 class Searches:
-    def __init__(self, workers: Workers) -> None:
+    def __init__(self, workers: WorkerClient) -> None:
         self._workers = workers
         # By searcher and request.
         self._last: dict[tuple[int, bytes], _Answer] = {}

@@ -40,7 +40,7 @@ def trail_of(signs: Mapping[str, str]) -> Trail:
     return writer.finished()
 
 
-def is_unchanged(trail: Trail, sign_of: Callable[[str], str] = files.sign_of) -> bool:
+def is_unchanged(trail: Trail, sign_of: Callable[[str], str] = files.fingerprint_of) -> bool:
     for packed, checksum in zip(trail.paths, trail.checksums, strict=False):
         try:
             piece = zlib.decompressobj().decompress(packed, _MAX_PIECE_BYTES).decode().split("\0")

@@ -14,7 +14,7 @@ from gpufleet_proto.scan_pb2 import ScanReply, ScanRequest
 DEADLINE_SECONDS = 30.0
 
 
-class Workers:
+class WorkerClient:
     def __init__(self, scope: Scope, on_progress: Callable[[str], None]) -> None:
         self._scope = scope
         self._on_progress = on_progress
@@ -38,13 +38,13 @@ class Workers:
         except (ChildError, DecodeError, OSError) as error:
             self.close()
             if isinstance(error, ChildHungError):
-                mounts.shun_the_silent(lambda: True)
+                mounts.mark_hung_mounts(lambda: True)
             return ScanReply(error=str(error))
 
     def retry_hung_mounts(self) -> bool:
         """Whether any answers again. One that still holds a child is not given another."""
         before = set(mounts.hung)
-        mounts.forgive()
+        mounts.clear_hung_mounts()
         self._caught_by = {at: one for at, one in self._caught_by.items() if not one.has_gone}
         mounts.hung.update(self._caught_by)
         return bool(before - mounts.hung)

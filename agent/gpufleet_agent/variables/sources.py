@@ -89,7 +89,9 @@ def variable_sources(layout: Layout, account: Account, sites: list[str]) -> list
 def _latest_login(account: Account) -> _Reading:
     """One child reads all of an owner's environments, and their start-up files only once."""
     key = account.SerializeToString(deterministic=True)
-    if key not in _logins or any(files.sign_of(at) != was for at, was in _logins[key][1].items()):
+    if key not in _logins or any(
+        files.fingerprint_of(at) != was for at, was in _logins[key][1].items()
+    ):
         _logins.clear()
         with files.recording() as signs:
             _logins[key] = _login(account), signs

@@ -33,8 +33,8 @@ def check(
     # Most of apt's runs end above, and need not wait for these.
     from gpufleet_cli.local_scan import read_as_the_agent, scope_of
     from gpufleet_cli.render.plans import show_effects
-    from gpufleet_compat.diff.snapshots import Judged
-    from gpufleet_compat.model.versions import agree
+    from gpufleet_compat.diff.snapshots import JudgedSnapshot
+    from gpufleet_compat.model.versions import prefix_matches
     from gpufleet_compat.what_if.edits import WhatIf
     from gpufleet_compat.what_if.summary import status_of, summary_of
 
@@ -44,7 +44,7 @@ def check(
     if not edits:
         return 0
     what_if = WhatIf(edits)
-    prediction = what_if.predict(Judged(snapshot))
+    prediction = what_if.predict(JudgedSnapshot(snapshot))
     summary = summary_of(what_if, snapshot, prediction)
     if any(gap.path == str(state_dir) for gap in snapshot.not_scanned):
         summary.doubts.append(f"What the agent knows of past jobs, in {state_dir}, was not read.")
@@ -57,6 +57,6 @@ def check(
         )
         return REFUSAL
     loaded = snapshot.driver.module_version or snapshot.driver.library_version
-    if loaded and any(edit.driver and not agree(edit.driver, loaded) for edit in edits):
+    if loaded and any(edit.driver and not prefix_matches(edit.driver, loaded) for edit in edits):
         click.echo("No new GPU job will start between this upgrade and the next restart.")
     return 0

@@ -3,7 +3,7 @@
 import re
 
 from gpufleet_cli.apt.protocol import Transaction
-from gpufleet_compat.model.versions import agree, dotted, numbers
+from gpufleet_compat.model.versions import dotted, prefix_matches, release_tuple
 from gpufleet_proto.facts_pb2 import Driver
 from gpufleet_proto.fleet_pb2 import Edit
 
@@ -43,7 +43,7 @@ def _driver_left(packages: Transaction, in_use: str) -> str | None:
         return None
 
     def is_in_use(version: str) -> bool:
-        return not in_use or agree(version, in_use)
+        return not in_use or prefix_matches(version, in_use)
 
     staying = [version for version in packages.after.values() if in_use and is_in_use(version)]
     # Debian keeps several branches side by side, and upgrades those that are not in use too.
@@ -53,10 +53,10 @@ def _driver_left(packages: Transaction, in_use: str) -> str | None:
         if not staying or is_in_use(packages.before.get(name, in_use))
     ]
     if arriving:
-        return max(arriving, key=numbers)
+        return max(arriving, key=release_tuple)
     if staying or not any(map(is_in_use, packages.before.values())):
         return None
-    return max(packages.after.values(), key=numbers, default="none")
+    return max(packages.after.values(), key=release_tuple, default="none")
 
 
 def _module_left(packages: Transaction, in_use: Driver, new_driver: str | None) -> str | None:
@@ -69,7 +69,7 @@ def _module_left(packages: Transaction, in_use: Driver, new_driver: str | None) 
             "open" if "open" in name.split("-") else "proprietary"
             for name, version in side.items()
             for prebuilt in [re.fullmatch(_PREBUILT, name)]
-            if agree(prebuilt[1] if prebuilt else version.partition(".")[0], driver)
+            if prefix_matches(prebuilt[1] if prebuilt else version.partition(".")[0], driver)
         }
 
     before, after = flavours(packages.before), flavours(packages.after)
@@ -86,10 +86,13 @@ def _module_left(packages: Transaction, in_use: Driver, new_driver: str | None) 
 
 def _library_edits(packages: Transaction, parts: int, removal: str, addition: str) -> list[Edit]:
     before, after = (
-        {dotted(numbers(version)[:parts]) for version in side.values()} - {""}
+        {dotted(release_tuple(version)[:parts]) for version in side.values()} - {""}
         for side in (packages.before, packages.after)
     )
-    gone, come = sorted(before - after, key=numbers), sorted(after - before, key=numbers)
+    gone, come = (
+        sorted(before - after, key=release_tuple),
+        sorted(after - before, key=release_tuple),
+    )
     replacement = {addition: come.pop()} if gone and come else {}
     edits = [Edit(**{addition: version}) for version in come]
     return edits + [Edit(**{removal: version}, **replacement) for version in gone]

@@ -178,7 +178,7 @@ def _this_machine(host_root: str) -> "Snapshot | None":
     from gpufleet_agent.hardware.gpus import read_gpus
     from gpufleet_agent.hardware.host import read_host
     from gpufleet_cli.local_scan import scope_of
-    from gpufleet_compat.host_gpu import Machine
+    from gpufleet_compat.host_gpu import HostGpu
     from gpufleet_proto.facts_pb2 import Snapshot
 
     root = scope_of([], [], host_root).host_root
@@ -188,5 +188,5 @@ def _this_machine(host_root: str) -> "Snapshot | None":
     )
     # A driver that fails can hide the cards. A bus that cannot be read is no sign of one.
     has_driver = hardware.driver.library_version or hardware.driver.module_version
-    is_hidden = has_driver and not Machine(snapshot, None).has_no_gpu
+    is_hidden = has_driver and not HostGpu(snapshot, None).has_no_gpu
     return snapshot if hardware.gpus or is_hidden else None

@@ -8,7 +8,7 @@ from gpufleet_cli.exit_status import FINE, NOT_JUDGED
 from gpufleet_cli.inputs.stack_files import package_lines
 from gpufleet_cli.parsing.options import TEXT, Parsed, client_options, place_options
 from gpufleet_cli.parsing.strict_command import StrictCommand
-from gpufleet_cli.render.find import show_vacancies
+from gpufleet_cli.render.find import show_free_gpus
 from gpufleet_cli.render.output import print_json
 from gpufleet_proto.as_json import as_json as as_json_object
 from gpufleet_proto.errors import InputError
@@ -98,5 +98,5 @@ def command(
     if as_json:
         print_json(**as_json_object(found))
     else:
-        show_vacancies(found, memory or 0)
+        show_free_gpus(found, memory or 0)
     return NOT_JUDGED if found.doubts else FINE

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from gpufleet_agent.daemon.reporter import Reporter, Taken
+from gpufleet_agent.daemon.reporter import Reporter, TimedSnapshot
 from gpufleet_agent.daemon.state import State
 from gpufleet_cli.demo import events, load, roles
 from gpufleet_cli.demo.hosts import simulated_host
@@ -25,7 +25,7 @@ class SimulatedAgent:
     def __init__(self, number: int, reporter: Reporter) -> None:
         self._number, self._reporter = number, reporter
         self._at_start = simulated_host(number)
-        self._taken = Taken(self._at_start)
+        self._taken = TimedSnapshot(self._at_start)
         self._xids_told = 0
         self._has_stopped = False
         reporter.enrol_if_new(self._at_start.host.name)
@@ -36,7 +36,7 @@ class SimulatedAgent:
             return
         snapshot = events.upgraded(self._at_start, self._number, seconds)
         if snapshot != self._taken.snapshot:
-            self._taken = Taken(snapshot, events.transactions(self._number))
+            self._taken = TimedSnapshot(snapshot, events.transactions(self._number))
         xids = events.xid_events(snapshot, self._number, seconds)
         beat = HeartbeatRequest(
             readings=load.readings(snapshot),

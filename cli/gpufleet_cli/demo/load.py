@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 
 from gpufleet_cli.demo import gpus, roles
-from gpufleet_compat.host_gpu import machines
+from gpufleet_compat.host_gpu import host_gpus
 from gpufleet_compat.judge.stack import host_findings
 from gpufleet_proto.facts_pb2 import Activity, Environment, Gpu, GpuReading, Snapshot
 
@@ -47,7 +47,7 @@ def _driven_gpus(snapshot: Snapshot) -> list[Gpu]:
     """A card that its driver has dropped gives no readings."""
     return [
         machine.gpu
-        for machine in machines(snapshot)
+        for machine in host_gpus(snapshot)
         if machine.gpu and not any(one.status == "broken" for one in host_findings(machine))
     ]
 

@@ -23,7 +23,7 @@ _COLOURS = {
 _MAX_WRAPPED_ROWS = 300
 
 
-class Page:
+class Printer:
     def __init__(self) -> None:
         # In a pipe nothing is wrapped, so that each line can be searched for whole.
         self._console = Console(width=None if sys.stdout.isatty() else 10_000, highlight=False)

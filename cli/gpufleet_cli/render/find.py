@@ -1,6 +1,6 @@
 """Where a job can run now."""
 
-from gpufleet_cli.render.console import Page, status
+from gpufleet_cli.render.console import Printer, status
 from gpufleet_cli.render.output import counted
 from gpufleet_cli.render.verdicts import show_limits
 from gpufleet_proto.fleet_pb2 import FindReply, Vacancy
@@ -21,8 +21,8 @@ _REASONS = {
 }
 
 
-def show_vacancies(found: FindReply, memory_bytes: int) -> None:
-    page = Page()
+def show_free_gpus(found: FindReply, memory_bytes: int) -> None:
+    page = Printer()
     all_are_too_small = 0 < found.most_memory_bytes < memory_bytes
     if found.judged:
         page.line(f"For {' and '.join(found.judged)}:")

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
-from gpufleet_cli.render.console import Page, plain, status
+from gpufleet_cli.render.console import Printer, plain, status
 from gpufleet_cli.render.output import ago, counted, local_time
 from gpufleet_cli.render.verdicts import gpu_list, verdict_details, verdict_table
 from gpufleet_compat.diff.alert_state import still_failing
@@ -18,7 +18,7 @@ _MAX_ALERTS_IN_FULL = 5
 
 
 def show_hosts(hosts: Sequence[HostSummary]) -> None:
-    page = Page()
+    page = Printer()
     if not hosts:
         page.line("No host matches, or none has reported yet.")
         return
@@ -58,7 +58,7 @@ def _notes(host: HostSummary) -> list[str]:
 
 
 def show_alerts(alerts: Sequence[Alert]) -> None:
-    page = Page()
+    page = Printer()
     if not alerts:
         page.line("No alerts.")
         return
@@ -79,7 +79,7 @@ def show_alerts(alerts: Sequence[Alert]) -> None:
         _alert_details(page, alert)
 
 
-def _alert_details(page: Page, alert: Alert) -> None:
+def _alert_details(page: Printer, alert: Alert) -> None:
     page.line()
     page.line(plain(f"{alert.id[:8]} on {alert.host}", "bold"))
     _changes(page, alert.changes, alert.transactions)
@@ -109,7 +109,7 @@ def _has_fix(verdict: Verdict) -> bool:
     return any(finding.fix for finding in verdict.findings)
 
 
-def _alerted_table(page: Page, verdicts: Sequence[Verdict]) -> None:
+def _alerted_table(page: Printer, verdicts: Sequence[Verdict]) -> None:
     """List those that are as the change left them, and then what became of the others."""
     if same := [verdict for verdict in verdicts if verdict.now in ("", verdict.status)]:
         verdict_table(page, same, with_host=True)
@@ -125,7 +125,7 @@ def _state(alert: Alert) -> str:
 
 
 def show_silences(silences: Sequence[Silence]) -> None:
-    page = Page()
+    page = Printer()
     if not silences:
         page.line("No silences.")
         return
@@ -139,7 +139,7 @@ def show_silences(silences: Sequence[Silence]) -> None:
 
 
 def show_history(entries: Sequence[HistoryEntry]) -> None:
-    page = Page()
+    page = Printer()
     if not entries:
         page.line("No changes.")
     for entry in entries:
@@ -158,7 +158,7 @@ def _subject(verdict: Verdict) -> str:
 
 
 def show_comparison(comparison: Comparison, one: str, other: str) -> None:
-    page = Page()
+    page = Printer()
     if not comparison.changes and not comparison.verdicts:
         page.line("No difference.")
     if comparison.changes:
@@ -173,7 +173,7 @@ def show_comparison(comparison: Comparison, one: str, other: str) -> None:
         verdict_details(page, comparison.verdicts)
 
 
-def _changes(page: Page, changes: Sequence[Change], transactions: Sequence[Transaction]) -> None:
+def _changes(page: Printer, changes: Sequence[Change], transactions: Sequence[Transaction]) -> None:
     for change in changes:
         page.line(change_text(change), indent=2)
     for run in transactions:

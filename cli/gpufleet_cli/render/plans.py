@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpufleet_cli.render.console import Page, plain
+from gpufleet_cli.render.console import Printer, plain
 from gpufleet_cli.render.verdicts import verdict_table
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.model.status import grouped_by_outcome
@@ -12,7 +12,7 @@ from gpufleet_proto.verdicts_pb2 import Verdict
 
 
 def show_effects(summary: PlanSummary, verdicts: Sequence[Verdict]) -> None:
-    page = Page()
+    page = Printer()
     _assumed(page, summary)
     if found := no_change(summary):
         page.line(found[1])
@@ -20,7 +20,7 @@ def show_effects(summary: PlanSummary, verdicts: Sequence[Verdict]) -> None:
 
 
 def show_branches(summary: PlanSummary, plans: Sequence[HostPlan]) -> None:
-    page = Page()
+    page = Printer()
     _assumed(page, summary)
     if plans:
         rows = (
@@ -38,14 +38,14 @@ def show_branches(summary: PlanSummary, plans: Sequence[HostPlan]) -> None:
     _counts(page, summary, [])
 
 
-def _assumed(page: Page, summary: PlanSummary) -> None:
+def _assumed(page: Printer, summary: PlanSummary) -> None:
     page.line(plain("Assuming this change:", "bold"))
     for sentence in summary.assumed:
         page.line(sentence, indent=2)
     page.line()
 
 
-def _counts(page: Page, summary: PlanSummary, verdicts: Sequence[Verdict]) -> None:
+def _counts(page: Printer, summary: PlanSummary, verdicts: Sequence[Verdict]) -> None:
     groups = grouped_by_outcome(sorted(verdicts, key=lambda v: (v.owner, v.host)))
     for count in summary.counts:
         page.line(plain(count_text(count, summary.hosts), "bold"))

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gpufleet_cli.render.console import Page
+from gpufleet_cli.render.console import Printer
 from gpufleet_cli.render.output import local_time
 from gpufleet_proto.fleet_pb2 import Action
 
 
 def show_tokens(tokens: Sequence[Mapping[str, Any]]) -> None:
-    page = Page()
+    page = Printer()
     if not tokens:
         page.line("No tokens.")
         return
@@ -33,7 +33,7 @@ def show_tokens(tokens: Sequence[Mapping[str, Any]]) -> None:
 
 
 def show_actions(actions: Sequence[Action]) -> None:
-    page = Page()
+    page = Printer()
     if not actions:
         page.line("Nothing is recorded for that time.")
         return

@@ -4,9 +4,9 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from gpufleet_cli.render.console import Page, plain, status
+from gpufleet_cli.render.console import Printer, plain, status
 from gpufleet_cli.render.output import ago, counted
-from gpufleet_compat.host_gpu import Machine, capability_of, name_of
+from gpufleet_compat.host_gpu import HostGpu, capability_of, name_of
 from gpufleet_proto.facts_pb2 import Gpu, Snapshot
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 
@@ -23,7 +23,7 @@ def show_machine(
     *,
     narrowed: bool = False,
 ) -> None:
-    page = Page()
+    page = Printer()
     parts = [
         _hardware(snapshot),
         *(f"CUDA toolkit {one.version or 'at ' + one.path}" for one in snapshot.system.toolkits),
@@ -54,7 +54,7 @@ def _hardware(snapshot: Snapshot) -> str:
     driver = snapshot.driver
     ceiling = f" (runs CUDA up to {driver.max_cuda_version})" if driver.max_cuda_version else ""
     no_gpus = (
-        "no NVIDIA GPU" if Machine(snapshot, None).has_no_gpu else "its GPUs could not be listed"
+        "no NVIDIA GPU" if HostGpu(snapshot, None).has_no_gpu else "its GPUs could not be listed"
     )
     gpus = gpu_list(snapshot.gpus, with_capability=True) or no_gpus
     return f"{gpus}; driver {driver.library_version}{ceiling}" if driver.library_version else gpus
@@ -62,7 +62,7 @@ def _hardware(snapshot: Snapshot) -> str:
 
 def show_described(verdicts: Sequence[Verdict], machine: Snapshot | None) -> None:
     """`machine` is this machine, if its GPUs and driver were used."""
-    page = Page()
+    page = Printer()
     if machine:
         page.line(f"Using this machine's hardware: {_hardware(machine)}.")
         page.line()
@@ -89,7 +89,7 @@ def show_described(verdicts: Sequence[Verdict], machine: Snapshot | None) -> Non
     show_limits(page, verdicts[0].not_judged, verdicts[0].assumed)
 
 
-def show_limits(page: Page, not_judged: Sequence[str], assumed: Sequence[str]) -> None:
+def show_limits(page: Printer, not_judged: Sequence[str], assumed: Sequence[str]) -> None:
     """Say what an answer leaves out, and what it takes for granted."""
     if not_judged:
         more = len(not_judged) - _MAX_NOT_JUDGED
@@ -102,7 +102,7 @@ def show_limits(page: Page, not_judged: Sequence[str], assumed: Sequence[str]) -
 
 
 def show_fleet_verdicts(verdicts: Sequence[Verdict], *, in_full: bool) -> None:
-    page = Page()
+    page = Printer()
     if not verdicts:
         page.line("Nothing matches." if in_full else "No workstation has reported yet.")
         return
@@ -117,7 +117,7 @@ def show_fleet_verdicts(verdicts: Sequence[Verdict], *, in_full: bool) -> None:
 
 
 def show_log_findings(findings: Sequence[Finding]) -> None:
-    page = Page()
+    page = Printer()
     if not findings:
         page.line(
             "Nothing in this log is a known sign of a GPU stack's failure. Try: gpufleet check"
@@ -142,7 +142,7 @@ def gpu_list(gpus: Iterable[Gpu], *, with_capability: bool = False) -> str:
     return _tally(map(label, gpus))
 
 
-def verdict_table(page: Page, verdicts: Sequence[Verdict], *, with_host: bool = False) -> None:
+def verdict_table(page: Printer, verdicts: Sequence[Verdict], *, with_host: bool = False) -> None:
     in_environments = [verdict for verdict in verdicts if verdict.environment]
     several_owners = with_host or len({verdict.owner for verdict in in_environments}) > 1
     has_gpu_alone = len(in_environments) < len(verdicts)
@@ -183,7 +183,7 @@ def verdict_table(page: Page, verdicts: Sequence[Verdict], *, with_host: bool = 
     )
 
 
-def verdict_details(page: Page, verdicts: Sequence[Verdict], *, with_host: bool = False) -> None:
+def verdict_details(page: Printer, verdicts: Sequence[Verdict], *, with_host: bool = False) -> None:
     """A finding that is the host's, and so the same for every environment, is given once."""
     shown: set[tuple[str, bytes]] = set()
     for verdict, gpus in _alike(verdicts):

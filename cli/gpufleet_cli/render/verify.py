@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpufleet_cli.render.console import Page, plain, status
+from gpufleet_cli.render.console import Printer, plain, status
 from gpufleet_cli.render.verdicts import verdict_details
 from gpufleet_cli.verify.runner import Run
 from gpufleet_proto.verdicts_pb2 import Verdict
@@ -15,7 +15,7 @@ _AGREEMENT = {
 
 
 def show_runs(runs: Sequence[Run], verdicts: Sequence[Verdict]) -> None:
-    page = Page()
+    page = Printer()
     for run in runs:
         outcome = {"gpu": f"ran on {', '.join(run.devices)}", "cpu": "ran on the CPU"}.get(
             run.outcome, run.outcome.replace("-", " ")

@@ -86,11 +86,11 @@ def _expect_report(service: Service) -> Callable[[], bool]:
         state.memory.digest = b""
         state.save_memory()
     memory = str(service.folder / "memory.json")
-    before = files.sign_of(memory)
+    before = files.fingerprint_of(memory)
 
     def has_reported() -> bool:
         # On Windows, the agent cannot replace a file that is open.
-        if files.sign_of(memory) == before:
+        if files.fingerprint_of(memory) == before:
             return False
         return "digest" in json.loads(files.text_or_nothing(memory, limit=64 << 20) or "{}")
 

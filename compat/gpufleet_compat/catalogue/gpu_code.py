@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Literal
 
-from gpufleet_compat.model.versions import Numbers, numbers, older
+from gpufleet_compat.model.versions import Numbers, is_older, release_tuple
 
 Fit = Literal["machine-code", "ptx", "gpu-too-old", "gpu-too-new"]
 
@@ -22,8 +22,8 @@ def capability_of_target(target: str) -> Numbers:
 
 def fit(capability: str, sass: Sequence[str], ptx: Sequence[str], cuda: str | None = None) -> Fit:
     """Return how a build's code serves a GPU. `cuda` is the release that it was built with."""
-    gpu = (*numbers(capability), 0, 0)[:2]
-    is_apart = gpu in _TEGRA and (not cuda or older(cuda, _TEGRA_UNIFIED))
+    gpu = (*release_tuple(capability), 0, 0)[:2]
+    is_apart = gpu in _TEGRA and (not cuda or is_older(cuda, _TEGRA_UNIFIED))
     for target in sass:
         built = capability_of_target(target)
         if built == gpu or not (is_apart or built in _TEGRA):
@@ -45,7 +45,7 @@ def _runs(target: str, gpu: Numbers, *, across_majors: bool) -> bool:
 
 
 def is_tegra(capability: str) -> bool:
-    return numbers(capability) in _TEGRA
+    return release_tuple(capability) in _TEGRA
 
 
 def listed(targets: Sequence[str]) -> str:

@@ -9,7 +9,14 @@ from itertools import groupby
 from typing import Literal
 
 from gpufleet_compat.catalogue.data_files import Row, json_file, verified
-from gpufleet_compat.model.versions import Numbers, agree, dotted, minor_of, numbers, older
+from gpufleet_compat.model.versions import (
+    Numbers,
+    dotted,
+    is_older,
+    minor_of,
+    prefix_matches,
+    release_tuple,
+)
 
 XidNeed = Literal["nothing", "restart-program", "reset", "hardware"]
 
@@ -30,7 +37,9 @@ def _rows(table: str) -> list[Row]:
 
 
 def _within(version: str, row: Row) -> bool:
-    return not older(version, row["first"]) and not (row["last"] and older(row["last"], version))
+    return not is_older(version, row["first"]) and not (
+        row["last"] and is_older(row["last"], version)
+    )
 
 
 def toolkits() -> list[str]:
@@ -41,14 +50,18 @@ def toolkits() -> list[str]:
 @lru_cache(maxsize=512)
 def paired_driver(cuda: str, os: str) -> str | None:
     """The driver released with a toolkit: the oldest that can compile that toolkit's PTX."""
-    return next((row[os] for row in _rows("toolkit_drivers") if agree(row["cuda"], cuda)), None)
+    return next(
+        (row[os] for row in _rows("toolkit_drivers") if prefix_matches(row["cuda"], cuda)), None
+    )
 
 
 @lru_cache(maxsize=512)
 def minimum_driver(cuda: str, os: str) -> str | None:
     """The oldest driver that runs a toolkit's machine code. From CUDA 11, one floor a major."""
-    floors: list[str] = [row[os] for row in _rows("driver_floors") if agree(row["cuda"], cuda)]
-    return min(filter(None, [*floors, paired_driver(cuda, os)]), key=numbers, default=None)
+    floors: list[str] = [
+        row[os] for row in _rows("driver_floors") if prefix_matches(row["cuda"], cuda)
+    ]
+    return min(filter(None, [*floors, paired_driver(cuda, os)]), key=release_tuple, default=None)
 
 
 def branches(*, verified_only: bool = False) -> list[int]:
@@ -58,7 +71,7 @@ def branches(*, verified_only: bool = False) -> list[int]:
 
 def branch_of(driver: str) -> int:
     """Windows' 537.13 is of branch 535. A driver beyond the table is a branch of its own."""
-    major = (*numbers(driver), 0)[0]
+    major = (*release_tuple(driver), 0)[0]
     known = branches()
     return max(b for b in known if b <= major) if known[0] <= major < known[-1] + 5 else major
 
@@ -94,11 +107,11 @@ def ptxas_range(capability: str) -> tuple[str, str | None] | None:
 
 def cudnn_floor(cudnn: str, cuda: str) -> str | None:
     """The lowest compute capability that a cuDNN release supports, where that is certain."""
-    if len(numbers(cudnn)) < 2:
+    if len(release_tuple(cudnn)) < 2:
         return None
     for row in filter(verified, _rows("cudnn_floors")):
         if _within(cudnn, row):
-            floor: str | None = row["capability_by_cuda"].get(dotted(numbers(cuda)[:1]))
+            floor: str | None = row["capability_by_cuda"].get(dotted(release_tuple(cuda)[:1]))
             return floor
     return None
 
@@ -113,10 +126,10 @@ def newest_cudnn_for(capability: str, major: int) -> str | None:
     releases = [
         row["last"]
         for row in filter(verified, _rows("cudnn_floors"))
-        if row["last"] and numbers(row["last"])[0] == major
-        if any(not older(capability, floor) for floor in row["capability_by_cuda"].values())
+        if row["last"] and release_tuple(row["last"])[0] == major
+        if any(not is_older(capability, floor) for floor in row["capability_by_cuda"].values())
     ]
-    return max(releases, key=numbers, default=None)
+    return max(releases, key=release_tuple, default=None)
 
 
 def unpacked_cudnn(number: int) -> Numbers:
@@ -137,7 +150,7 @@ def cudnn_file(major: int, os: str, part: str = "") -> str:
 
 def major_of(file_name: str) -> str:
     """ "8" for libcudnn.so.8 and for cudnn64_8.dll."""
-    return dotted(numbers(file_name.replace("64_", ".so.").partition(".so.")[2])[:1])
+    return dotted(release_tuple(file_name.replace("64_", ".so.").partition(".so.")[2])[:1])
 
 
 def windows_toolkit(cuda: str) -> str:
@@ -151,7 +164,7 @@ def toolkit_files(cuda: str, os: str) -> dict[str, str]:
     for row in _rows(f"{os}_libraries"):
         if _within(cuda, row):
             names: dict[str, str] = dict(row["names"])
-            if not older(cuda, "10.1"):
+            if not is_older(cuda, "10.1"):
                 names["cublasLt"] = names["cublas"].replace("cublas", "cublasLt")
             return names
     return {}

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cache, lru_cache
 
 from gpufleet_compat.catalogue.data_files import json_lines
-from gpufleet_compat.model.versions import Numbers, agree, numbers
+from gpufleet_compat.model.versions import Numbers, prefix_matches, release_tuple
 
 # The last release of this name holds no code, and its setup.py refuses to run.
 PLACEHOLDER = ("tensorflow-gpu", "2.12.0")
@@ -45,12 +45,12 @@ def releases(distribution: str, os: str) -> list[Published]:
         for row in json_lines(name, containing=f'"distribution":"{distribution}"')
         if row["platform"] in (os, "any")
     ]
-    return sorted(rows, key=lambda row: numbers(row.version))
+    return sorted(rows, key=lambda row: release_tuple(row.version))
 
 
 def series(distribution: str, version: str) -> Numbers:
     """The releases that share a build set-up. JAX changes it from one 0.x.y to the next."""
-    return numbers(version)[: 3 if distribution.startswith("jax") else 2]
+    return release_tuple(version)[: 3 if distribution.startswith("jax") else 2]
 
 
 @lru_cache(maxsize=1024)
@@ -63,9 +63,9 @@ def published(
         for row in releases(distribution, os)
         if row.variant == variant or (variant is None and (row.was_read or not row.variant))
     ]
-    if exact := [row for row in rows if agree(row.version, version)]:
+    if exact := [row for row in rows if prefix_matches(row.version, version)]:
         return exact[-1]
     wanted = series(distribution, version)
     near = [row for row in rows if series(distribution, row.version) == wanted]
-    earlier = [row for row in near if numbers(row.version) < numbers(version)]
+    earlier = [row for row in near if release_tuple(row.version) < release_tuple(version)]
     return earlier[-1] if earlier else next(iter(near), None)

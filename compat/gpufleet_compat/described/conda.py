@@ -5,16 +5,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from gpufleet_compat.catalogue.published_builds import Published, releases, series
-from gpufleet_compat.described.packages import CONDA_CUDAS, Wanted
-from gpufleet_compat.described.resolved_build import Choice
-from gpufleet_compat.model.versions import agree, dotted, minor_of, numbers
+from gpufleet_compat.described.packages import CONDA_CUDAS, PackageSpec
+from gpufleet_compat.described.resolved_build import ResolvedBuild
+from gpufleet_compat.model.versions import dotted, minor_of, prefix_matches, release_tuple
 
 _LIBRARIES = {"cuda": "cuda", "cuda-toolkit": "cuda", "cudatoolkit": "cuda", "cudnn": "cudnn"}
 
 
 def as_conda_builds_it(
-    choice: Choice, row: Published, package: Wanted, others: Mapping[str, Wanted]
-) -> Choice:
+    choice: ResolvedBuild, row: Published, package: PackageSpec, others: Mapping[str, PackageSpec]
+) -> ResolvedBuild:
     build = package.conda_build or ""
     choice = replace(choice, from_conda=True)
     is_for_cpu = re.search("cpu|mkl|eigen", build + package.name) and "cuda" not in build
@@ -43,18 +43,18 @@ def _cuda_in(build: str) -> str:
     return ".".join(match.groups()) if match else ""
 
 
-def cuda_beside(packages: Mapping[str, Wanted]) -> str:
+def cuda_beside(packages: Mapping[str, PackageSpec]) -> str:
     versions = (packages[name].release for name in CONDA_CUDAS if name in packages)
     return minor_of(next(filter(None, versions), ""))
 
 
-def conda_libraries(packages: Mapping[str, Wanted]) -> dict[str, Wanted]:
+def conda_libraries(packages: Mapping[str, PackageSpec]) -> dict[str, PackageSpec]:
     """Return the packages that give a toolkit and a cuDNN, under the keys "cuda" and "cudnn"."""
     found = {}
     for name, key in _LIBRARIES.items():
         package = packages.get(name)
         # PyPI's cuda-toolkit only lists other wheels.
-        if package and numbers(package.release):
+        if package and release_tuple(package.release):
             if name != "cuda-toolkit" or package.conda_build is not None:
                 found[key] = package
     return found
@@ -72,8 +72,8 @@ def _likest_wheel(framework: str, row: Published, cuda: str) -> Published:
         one
         for name in names
         for one in releases(name, "linux")
-        if one.cuda and agree(one.version, wanted)
+        if one.cuda and prefix_matches(one.version, wanted)
     ]
-    same_cuda = [one for one in wheels if agree(one.cuda, cuda)]
-    same_major = [one for one in wheels if agree(one.cuda, cuda.partition(".")[0])]
+    same_cuda = [one for one in wheels if prefix_matches(one.cuda, cuda)]
+    same_major = [one for one in wheels if prefix_matches(one.cuda, cuda.partition(".")[0])]
     return (same_cuda or same_major or wheels or [row])[-1]

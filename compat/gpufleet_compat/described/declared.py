@@ -6,10 +6,10 @@ from gpufleet_compat.catalogue.data_files import json_file
 from gpufleet_compat.catalogue.known_failures import known_failures
 from gpufleet_compat.catalogue.published_builds import Published, releases
 from gpufleet_compat.described.markers import applies
-from gpufleet_compat.described.packages import Wanted
+from gpufleet_compat.described.packages import PackageSpec
 from gpufleet_compat.described.ranges import allows, can_be_met, joined, versions_in
 from gpufleet_compat.model.requirements import parsed
-from gpufleet_compat.model.versions import numbers
+from gpufleet_compat.model.versions import release_tuple
 
 
 def declared_ranges(
@@ -25,7 +25,7 @@ def declared_ranges(
     return ranges
 
 
-def fits(declared: Mapping[str, str], wanted: Mapping[str, Wanted]) -> bool:
+def fits(declared: Mapping[str, str], wanted: Mapping[str, PackageSpec]) -> bool:
     return all(
         can_be_met(joined(bounds, wanted[name].specifier))
         for name, bounds in declared.items()
@@ -62,11 +62,11 @@ def has_suitable_version(
     )
 
 
-def torch_released_with(companion: Wanted) -> str:
+def torch_released_with(companion: PackageSpec) -> str:
     """Return the series of PyTorch that a pinned torchvision or torchaudio is for, or ""."""
-    if companion.is_nightly or len(numbers(companion.release)) < 2:
+    if companion.is_nightly or len(release_tuple(companion.release)) < 2:
         return ""
-    major, minor = numbers(companion.release)[:2]
+    major, minor = release_tuple(companion.release)[:2]
     if (major, minor) < (0, 5):
         return ""
     if companion.name == "torchvision" and major == 0:

@@ -11,7 +11,7 @@ from gpufleet_compat.described.conda import conda_libraries
 from gpufleet_compat.described.lines import listed, text_of
 from gpufleet_compat.described.merging import merge
 from gpufleet_compat.described.package_lines import PackageLines
-from gpufleet_compat.model.versions import agree, dotted, numbers
+from gpufleet_compat.model.versions import dotted, prefix_matches, release_tuple
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Snapshot
 
@@ -131,10 +131,10 @@ def version_of(key: str, value: object) -> str:
     if not lowest <= int(version.partition(".")[0]) <= highest:
         raise InputError(f"'{typed[:80]}' is not a version for '{key}'. Write it like {example}.")
     second = _SECOND_VERSION.match(typed, match.end(1)) if match else None
-    if match and second and not agree(match[1], second[2]):
+    if match and second and not prefix_matches(match[1], second[2]):
         # After a full version, a dash leads a package's revision.
-        is_revision = second[1] == "-" and len(numbers(match[1])) > 2 and "." not in second[2]
-        if lowest <= numbers(second[2])[0] <= highest and not is_revision:
+        is_revision = second[1] == "-" and len(release_tuple(match[1])) > 2 and "." not in second[2]
+        if lowest <= release_tuple(second[2])[0] <= highest and not is_revision:
             raise InputError(f"'{typed[:80]}' is more than one version for '{key}'. Give one.")
     return version
 

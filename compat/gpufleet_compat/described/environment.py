@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.known_failures import clashing_packages
 from gpufleet_compat.described import synthetic_facts
-from gpufleet_compat.described.packages import Wanted
-from gpufleet_compat.described.resolved_build import Choice
+from gpufleet_compat.described.packages import PackageSpec
+from gpufleet_compat.described.resolved_build import ResolvedBuild
 from gpufleet_compat.described.synthetic_facts import READ
 from gpufleet_compat.fixes.installing import PIP_COMPONENTS
 from gpufleet_compat.loader.glibc import LIBRARY_PATH
@@ -33,8 +33,8 @@ def is_followed(name: str) -> bool:
 def install(
     environment: Environment,
     site: Site,
-    choices: Sequence[Choice],
-    wanted: dict[str, Wanted],
+    choices: Sequence[ResolvedBuild],
+    wanted: dict[str, PackageSpec],
     os: str,
 ) -> None:
     """Adds to `site` and `environment` what pip would, in place of what has the same name."""

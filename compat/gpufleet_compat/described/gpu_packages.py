@@ -2,7 +2,7 @@
 
 import re
 
-from gpufleet_compat.described.packages import Wanted
+from gpufleet_compat.described.packages import PackageSpec
 
 # They are released with PyTorch, for its CUDA and its GPUs.
 TORCH_COMPANIONS = ("torchvision", "torchaudio")
@@ -23,7 +23,7 @@ _MARK = re.compile(r"(?:^|[-_.\s]|pt\d+)(?:gpu|cuda(?:\d+x?)?|cu\d\d+|rocm)(?![a
 _LIBRARIES = re.compile(r"nvidia-(?!dali).+|cuda-.+|.+-mutex|pytorch-(cuda|triton.*)|gpu-.+")
 
 
-def is_gpu_package(wanted: Wanted) -> bool:
+def is_gpu_package(wanted: PackageSpec) -> bool:
     if _NAMES.fullmatch(wanted.name):
         return True
     words = " ".join([wanted.name, wanted.variant, *wanted.extras])

@@ -15,11 +15,11 @@ from gpufleet_compat.described.gpu_packages import TORCH_COMPANIONS, is_gpu_pack
 from gpufleet_compat.described.installed import Installed
 from gpufleet_compat.described.merging import merge
 from gpufleet_compat.described.package_lines import PackageLines
-from gpufleet_compat.described.packages import CONDA_CUDAS, Wanted
+from gpufleet_compat.described.packages import CONDA_CUDAS, PackageSpec
 from gpufleet_compat.described.ranges import can_be_met, joined
 from gpufleet_compat.described.resolve import Resolver, framework_of, refuse_misspelt_framework
-from gpufleet_compat.described.resolved_build import Choice
-from gpufleet_compat.model.versions import agree, older
+from gpufleet_compat.described.resolved_build import ResolvedBuild
+from gpufleet_compat.model.versions import is_older, prefix_matches
 from gpufleet_proto.facts_pb2 import Environment, Site
 
 _MAX_NAMED = 8
@@ -33,9 +33,9 @@ class Installation:
     python: str | None
     # Those that the lines name, whether or not they would change.
     frameworks: set[str]
-    choices: list[Choice] = field(default_factory=list)
+    choices: list[ResolvedBuild] = field(default_factory=list)
     # The other packages that would change and that some rule reads, each with its version.
-    packages: dict[str, Wanted] = field(default_factory=dict)
+    packages: dict[str, PackageSpec] = field(default_factory=dict)
     # The versions of conda's "cuda" and "cudnn" that would be put in.
     libraries: dict[str, str] = field(default_factory=dict)
     not_judged: list[str] = field(default_factory=list)
@@ -109,7 +109,7 @@ def resolve(
     return result
 
 
-def _follow_companions(result: Installation, wanted: dict[str, Wanted]) -> None:
+def _follow_companions(result: Installation, wanted: dict[str, PackageSpec]) -> None:
     """Narrow torch to the series that torchvision and torchaudio are for."""
     for name in TORCH_COMPANIONS:
         torch, companion = wanted.get("torch"), wanted.get(name)
@@ -119,17 +119,19 @@ def _follow_companions(result: Installation, wanted: dict[str, Wanted]) -> None:
         bounds = joined(torch.specifier, f"=={series}.*")
         if not can_be_met(bounds):
             apart = f"'{companion.line}' is for torch {series}, but '{torch.line}' is given."
-            (result.gaps if older(_LAST_IN_LOCKSTEP, series) else result.conflicts).append(apart)
+            (result.gaps if is_older(_LAST_IN_LOCKSTEP, series) else result.conflicts).append(apart)
         elif not torch.is_pinned:
             wanted["torch"] = replace(torch, version="", bounds=bounds)
 
 
-def _is_kept(framework: str, wanted: Mapping[str, Wanted], has: Installed) -> bool:
+def _is_kept(framework: str, wanted: Mapping[str, PackageSpec], has: Installed) -> bool:
     parts = [package for name, package in wanted.items() if framework_of(name) == framework]
     return has.has_framework(framework) and all(has.meets(part, wanted) for part in parts)
 
 
-def _without_kept_frameworks(wanted: Mapping[str, Wanted], has: Installed) -> dict[str, Wanted]:
+def _without_kept_frameworks(
+    wanted: Mapping[str, PackageSpec], has: Installed
+) -> dict[str, PackageSpec]:
     """Leave out a framework that is installed as asked, or pin it there if extras are asked for."""
     needed = {}
     for name, package in wanted.items():
@@ -141,14 +143,14 @@ def _without_kept_frameworks(wanted: Mapping[str, Wanted], has: Installed) -> di
     return needed
 
 
-def _declared(choice: Choice, result: Installation) -> dict[str, str]:
+def _declared(choice: ResolvedBuild, result: Installation) -> dict[str, str]:
     if not choice.row or choice.from_conda:
         return {}
     extras = ("and-cuda", "with-cuda") if choice.with_cuda else ()
     return declared_ranges(choice.row, result.os, result.python, extras)
 
 
-def _add_package(result: Installation, package: Wanted, installed_version: str) -> None:
+def _add_package(result: Installation, package: PackageSpec, installed_version: str) -> None:
     """Add a package that a rule reads, such as NumPy, with the version that stands for it."""
     name, bounds = package.name, package.specifier
     for choice in result.choices:
@@ -176,8 +178,8 @@ def _add_package(result: Installation, package: Wanted, installed_version: str) 
 
 def _name_the_rest(
     result: Installation,
-    wanted: Mapping[str, Wanted],
-    constraints: Mapping[str, Wanted],
+    wanted: Mapping[str, PackageSpec],
+    constraints: Mapping[str, PackageSpec],
     libraries: set[str],
 ) -> None:
     """List what no rule reads, and say where that leaves the list without a verdict."""
@@ -185,10 +187,10 @@ def _name_the_rest(
         framework_of(name) and package.conda_build is not None for name, package in wanted.items()
     )
 
-    def is_judged(package: Wanted) -> bool:
+    def is_judged(package: PackageSpec) -> bool:
         name = package.name
         if name == "python":
-            return bool(package.release) and agree(package.release, result.python or "")
+            return bool(package.release) and prefix_matches(package.release, result.python or "")
         return bool(
             framework_of(name)
             or name in libraries

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from gpufleet_compat.described import synthetic_facts
 from gpufleet_compat.described.conda import cuda_beside
 from gpufleet_compat.described.declared import has_suitable_version
-from gpufleet_compat.described.packages import Wanted
+from gpufleet_compat.described.packages import PackageSpec
 from gpufleet_compat.described.ranges import allows, joined
-from gpufleet_compat.described.resolved_build import Choice
+from gpufleet_compat.described.resolved_build import ResolvedBuild
 from gpufleet_compat.model import launches
 from gpufleet_compat.model.requirements import parsed
-from gpufleet_compat.model.versions import agree
+from gpufleet_compat.model.versions import prefix_matches
 from gpufleet_proto.facts_pb2 import Environment
 
 
@@ -41,7 +41,7 @@ class Installed:
             for package in environment.conda_packages
         }
 
-    def meets(self, wanted: Wanted, others: Mapping[str, Wanted]) -> bool:
+    def meets(self, wanted: PackageSpec, others: Mapping[str, PackageSpec]) -> bool:
         """Return whether this version is there. Its extras may not be."""
         if wanted.kind != "release":
             return False
@@ -57,11 +57,11 @@ class Installed:
             cuda = cuda_beside(others)
             if build.uses_cuda and "cpuonly" in others:
                 return False
-            if cuda and not (build.uses_cuda and agree(build.cuda_version, cuda)):
+            if cuda and not (build.uses_cuda and prefix_matches(build.cuda_version, cuda)):
                 return False
         return all(part in package.build for part in wanted.conda_build.split("*"))
 
-    def _could_be_in_range(self, wanted: Wanted) -> bool:
+    def _could_be_in_range(self, wanted: PackageSpec) -> bool:
         """A package with no version is taken to be of one that works with what is installed."""
         declared = (
             str(needed.specifier) for needed in self._declared if needed.name == wanted.name
@@ -69,7 +69,7 @@ class Installed:
         builds = [(build.framework, build.version) for build in self._builds.values()]
         return has_suitable_version(wanted.name, joined(wanted.bounds, *declared), builds, self._os)
 
-    def has_extras_of(self, choice: Choice) -> bool:
+    def has_extras_of(self, choice: ResolvedBuild) -> bool:
         """Return whether the plugin and the NVIDIA wheels that `choice` stands for are there."""
         names = (
             [choice.row.distribution, *synthetic_facts.pulled_in(choice)] if choice.row else [""]

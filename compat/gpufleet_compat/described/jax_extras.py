@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gpufleet_compat.catalogue.published_builds import published, releases
 from gpufleet_compat.model.requirements import parsed
-from gpufleet_compat.model.versions import older
+from gpufleet_compat.model.versions import is_older
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,11 @@ def part_for_cuda(major: str, version: str, *, with_cuda: bool) -> CudaPart:
     """The plugin, or before there was one the last CUDA build of jaxlib. Either may be empty."""
     plugin = f"jax-cuda{major or 12}-plugin"
     first = next(iter(releases(plugin, "linux")), None)
-    if first and not (version and older(version, first.version)):
+    if first and not (version and is_older(version, first.version)):
         return CudaPart(plugin, with_cuda=with_cuda)
     variants = [
         row.variant
         for row in releases("jaxlib", "linux")
-        if row.variant.startswith(f"cuda{major}") and not older(version or "99", row.version)
+        if row.variant.startswith(f"cuda{major}") and not is_older(version or "99", row.version)
     ]
     return CudaPart("jaxlib", variants[-1] if variants else None, with_cuda=with_cuda)

@@ -7,7 +7,12 @@ from itertools import combinations
 
 from gpufleet_compat.described.markers import likeliest_python
 from gpufleet_compat.described.package_lines import PackageLines
-from gpufleet_compat.described.packages import MAX_BOUNDS, Wanted, parse_packages, torch_indexes
+from gpufleet_compat.described.packages import (
+    MAX_BOUNDS,
+    PackageSpec,
+    parse_packages,
+    torch_indexes,
+)
 from gpufleet_compat.described.ranges import allows, can_be_met, joined
 from gpufleet_compat.model.versions import tagged
 from gpufleet_proto.errors import InputError
@@ -17,9 +22,9 @@ from gpufleet_proto.errors import InputError
 class Requirements:
     """Both maps are by name, in the order of the names."""
 
-    wanted: dict[str, Wanted]
+    wanted: dict[str, PackageSpec]
     # Of packages that no line asks for. They count only if another package pulls them in.
-    constraints: dict[str, Wanted]
+    constraints: dict[str, PackageSpec]
     # As given, or else as conda is asked for.
     python: str | None
     # The Python for which conditions were evaluated, where there are some and none is given.
@@ -44,14 +49,14 @@ def merge(lines: PackageLines, os: str, python: str | None) -> Requirements:
     return Requirements(wanted, constraints, python, None if python else assumed)
 
 
-def _by_name(mentions: Iterable[Wanted]) -> dict[str, list[Wanted]]:
+def _by_name(mentions: Iterable[PackageSpec]) -> dict[str, list[PackageSpec]]:
     grouped = defaultdict(list)
     for mention in sorted(set(mentions), key=lambda mention: (mention.name, mention.line)):
         grouped[mention.name].append(mention)
     return dict(grouped)
 
 
-def _in_turn(mentions: Sequence[Wanted], constraints: Sequence[Wanted]) -> Wanted:
+def _in_turn(mentions: Sequence[PackageSpec], constraints: Sequence[PackageSpec]) -> PackageSpec:
     """conda installs first. pip then keeps what meets its own lines, and replaces the rest."""
     condas = [mention for mention in mentions if mention.conda_build is not None]
     pips = [mention for mention in mentions if mention.conda_build is None]
@@ -66,7 +71,7 @@ def _in_turn(mentions: Sequence[Wanted], constraints: Sequence[Wanted]) -> Wante
     return _merged([by_conda, by_pip])
 
 
-def _merged(mentions: Sequence[Wanted]) -> Wanted:
+def _merged(mentions: Sequence[PackageSpec]) -> PackageSpec:
     if len(mentions) == 1:
         return mentions[0]
     bounds = joined(*(mention.specifier for mention in mentions))
@@ -87,13 +92,13 @@ def _merged(mentions: Sequence[Wanted]) -> Wanted:
     )
 
 
-def _pin(mentions: Sequence[Wanted]) -> Wanted | None:
+def _pin(mentions: Sequence[PackageSpec]) -> PackageSpec | None:
     """Return the most exact pin: 2.1.0+cu118 meets ==2.1.0, but not the other way round."""
     pins = [mention for mention in mentions if mention.is_pinned]
     return max(pins, key=lambda pin: (pin.variant, len(pin.version), pin.version), default=None)
 
 
-def _agree(mentions: Sequence[Wanted]) -> bool:
+def _agree(mentions: Sequence[PackageSpec]) -> bool:
     if pin := _pin(mentions):
         version = tagged(pin.version, pin.variant)
         return all(allows(mention.specifier, version) for mention in mentions)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from gpufleet_compat.described.installation import Installation
 from gpufleet_compat.model.findings import Fix, finding, unknown
 from gpufleet_compat.model.status import rank
-from gpufleet_compat.model.versions import older
+from gpufleet_compat.model.versions import is_older
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 
 _TRY_IT = Fix("Try it on the GPU. Leave these out for a verdict on the rest alone.")
@@ -38,7 +38,7 @@ def no_wheel_for_python(verdict: Verdict, python: str | None) -> Iterator[Findin
     """Only a notice: whoever describes it may have it from conda, or from source."""
     supported = verdict.would_work.get("python", "")
     oldest, _, newest = supported.partition(" to ")
-    if python and (older(python, oldest) or older(newest, python)):
+    if python and (is_older(python, oldest) or is_older(newest, python)):
         yield finding(
             "ok",
             "package-conflict",

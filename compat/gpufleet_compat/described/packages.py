@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from gpufleet_compat.described.lines import MAX_CHARACTERS, text_of
 from gpufleet_compat.described.markers import applies
-from gpufleet_compat.model.versions import numbers, tagged
+from gpufleet_compat.model.versions import release_tuple, tagged
 from gpufleet_proto.errors import InputError
 
 MAX_PACKAGES = 5000
@@ -55,7 +55,7 @@ _MACHINE_KEYS = ("os", "gpu", "driver", "kernel-module", "compute-capability", "
 
 
 @dataclass(frozen=True)
-class Wanted:
+class PackageSpec:
     """One mention of a package, or all of them merged."""
 
     # For a line that names no package, the line itself.
@@ -85,7 +85,7 @@ class Wanted:
         is_condas = self.conda_build is not None or self.is_spelt_for_conda
         is_partial = self.version.replace(".", "").isdigit() and not self.variant
         enough = 3 if is_condas else 2
-        return bool(self.version) and not (is_partial and len(numbers(self.version)) < enough)
+        return bool(self.version) and not (is_partial and len(release_tuple(self.version)) < enough)
 
     @property
     def specifier(self) -> str:
@@ -107,7 +107,7 @@ class Wanted:
 
 def parse_packages(
     lines: Sequence[str], os: str, python: str | None, *, conda: bool = False
-) -> list[Wanted]:
+) -> list[PackageSpec]:
     """Return each mention that applies to this system, unmerged."""
     if len(lines) > MAX_PACKAGES:
         raise InputError(f"There are {len(lines):,} packages; the limit is {MAX_PACKAGES:,}.")
@@ -159,17 +159,17 @@ def _without_secrets(line: str) -> str:
     return re.sub(r"(?<=://)[^/\s]*@|\?[^#\s]*", "", line)[:200]
 
 
-def _not_a_package(text: str) -> Iterator[Wanted]:
+def _not_a_package(text: str) -> Iterator[PackageSpec]:
     shown = _without_secrets(text)
     if _UNREAD.match(text):
         egg = re.search(r"[#&]egg=([A-Za-z0-9][\w.-]*)", text)
         name = str(canonicalize_name(egg[1])) if egg else shown
-        yield Wanted(_ALIASES.get(name, name), kind="unread", line=shown)
+        yield PackageSpec(_ALIASES.get(name, name), kind="unread", line=shown)
     elif not _TORCH_INDEX.search(text):
-        yield Wanted(shown.rstrip(":"), kind="option", line=shown)
+        yield PackageSpec(shown.rstrip(":"), kind="option", line=shown)
 
 
-def _parse(line: str, os: str, python: str | None, conda: bool) -> Iterator[Wanted]:
+def _parse(line: str, os: str, python: str | None, conda: bool) -> Iterator[PackageSpec]:
     text, _, marker = line.partition(";")
     if wheel := _WHEEL.search(unquote(text)):
         extras = re.match(r"[\w.-]+ ?(\[[^]]*\])", text)
@@ -202,7 +202,7 @@ def _parse(line: str, os: str, python: str | None, conda: bool) -> Iterator[Want
     by_conda = (conda or (build and not rest.startswith("=="))) and not build.startswith("pypi")
     # conda's pytorch-gpu and pytorch-cpu say by their names what a build string would.
     build = build or (name[-3:] if name in ("pytorch-gpu", "pytorch-cpu") else "")
-    yield Wanted(
+    yield PackageSpec(
         name=_ALIASES.get(name, name),
         version=version,
         bounds=bounds,

@@ -3,25 +3,25 @@
 from collections.abc import Sequence
 
 from gpufleet_compat.catalogue.published_builds import Published, published, releases, series
-from gpufleet_compat.described.packages import Wanted
+from gpufleet_compat.described.packages import PackageSpec
 from gpufleet_compat.model.versions import (
-    agree,
     dotted,
+    is_older,
     minor_of,
-    numbers,
-    older,
+    prefix_matches,
+    release_tuple,
     satisfies,
     tagged,
 )
 
 
-def newest(wanted: Wanted, rows: Sequence[Published], python: str | None) -> str:
+def newest(wanted: PackageSpec, rows: Sequence[Published], python: str | None) -> str:
     """What pip would pick today."""
     python = minor_of(python)
     allowed = [
         row
         for row in rows
-        if satisfies(row.version, wanted.bounds) and agree(row.version, wanted.version)
+        if satisfies(row.version, wanted.bounds) and prefix_matches(row.version, wanted.version)
     ]
     fitting = [row for row in allowed if python in row.pythons]
     was_read = [row for row in allowed if row.was_read]
@@ -35,12 +35,12 @@ def row_of(distribution: str, version: str, os: str, variant: str | None) -> Pub
     if not version:
         return None
     # To pip, ==1.15 is 1.15.0, which is a GPU build although its later patches are not.
-    padded = dotted((*numbers(version), 0)[:3])
+    padded = dotted((*release_tuple(version), 0)[:3])
     row = published(distribution, padded, os, variant)
     if not row and distribution.startswith("jax"):
         rows = [one for one in releases(distribution, os) if one.variant == (variant or "")]
-        earlier = [one for one in rows if not older(version, one.version)]
-        row = earlier[-1] if earlier and not older(rows[-1].version, version) else None
+        earlier = [one for one in rows if not is_older(version, one.version)]
+        row = earlier[-1] if earlier and not is_older(rows[-1].version, version) else None
     # Before PyPI had it for this system, a plain version meant the default CUDA build.
     if not row and not variant and (default := published(distribution, padded, "linux")):
         row = published(distribution, padded, os, default.variant) if default.variant else None
@@ -64,7 +64,7 @@ def no_such_build(distribution: str, version: str, variant: str | None, os: str)
     same = [row for row in rows if variant and series(distribution, row.version) == wanted]
     plain = list({row.version: row for row in rows}.values())
     typed = version.lstrip("<>=~!")
-    before = [row for row in plain if older(row.version, typed)]
+    before = [row for row in plain if is_older(row.version, typed)]
     near = same or [*before[-2:], *plain[len(before) :][:2]]
     names = dict.fromkeys(tagged(row.version, row.variant if same else None) for row in near)
     asked = tagged(version, variant)

@@ -9,11 +9,11 @@ from gpufleet_compat.catalogue.published_builds import PLACEHOLDER, Published, r
 from gpufleet_compat.described.conda import as_conda_builds_it, cuda_beside
 from gpufleet_compat.described.declared import declared_ranges, fits
 from gpufleet_compat.described.jax_extras import declared_part, part_for_cuda
-from gpufleet_compat.described.packages import Wanted
+from gpufleet_compat.described.packages import PackageSpec
 from gpufleet_compat.described.ranges import allows, joined
 from gpufleet_compat.described.releases import newest, no_such_build, row_before, row_of
-from gpufleet_compat.described.resolved_build import Choice
-from gpufleet_compat.model.versions import numbers, older, satisfies, tagged
+from gpufleet_compat.described.resolved_build import ResolvedBuild
+from gpufleet_compat.model.versions import is_older, release_tuple, satisfies, tagged
 from gpufleet_proto.errors import InputError
 
 # By the name that is installed, the distribution whose releases it follows.
@@ -55,15 +55,17 @@ def refuse_misspelt_framework(names: Collection[str]) -> None:
 
 @dataclass(frozen=True)
 class Resolver:
-    wanted: dict[str, Wanted]
+    wanted: dict[str, PackageSpec]
     os: str
     python: str | None
     # A nightly build lies between two releases. This takes it for the earlier one.
     nightly_is_early: bool = False
 
-    def choices(self) -> list[Choice]:
+    def choices(self) -> list[ResolvedBuild]:
         from_source = {
-            framework: Choice(framework, "", None, doubt=f"'{wanted.line}' is no published build")
+            framework: ResolvedBuild(
+                framework, "", None, doubt=f"'{wanted.line}' is no published build"
+            )
             for name, wanted in self.wanted.items()
             if wanted.kind != "release" and (framework := framework_of(name))
         }
@@ -71,13 +73,13 @@ class Resolver:
         choices = (from_source.get(framework) or choose() for framework, choose in choosers.items())
         return [choice for choice in choices if choice]
 
-    def _tensorflow(self) -> Choice | None:
+    def _tensorflow(self) -> ResolvedBuild | None:
         if fork := next((one for one in self.wanted.values() if _FORKS.fullmatch(one.name)), None):
             doubt = f"{fork.name} is not in the catalogue"
-            return Choice("tensorflow", fork.version, None, doubt=doubt)
+            return ResolvedBuild("tensorflow", fork.version, None, doubt=doubt)
         listed = [self.wanted[name] for name in _TENSORFLOWS if name in self.wanted]
         if len(listed) == 1 and _is_placeholder(listed[0]):
-            return Choice("tensorflow", PLACEHOLDER[1], None, is_placeholder=True)
+            return ResolvedBuild("tensorflow", PLACEHOLDER[1], None, is_placeholder=True)
         listed.sort(key=self._is_retired_name)
         choices = [
             self._choose("tensorflow", one, self._followed(one), None, "and-cuda" in one.extras)
@@ -87,15 +89,15 @@ class Resolver:
         best = min(choices, key=lambda one: (not one.row, not _has_cuda(one)), default=None)
         return replace(best, build_is_assumed=True) if best and len(choices) > 1 else best
 
-    def _is_retired_name(self, wanted: Wanted) -> bool:
+    def _is_retired_name(self, wanted: PackageSpec) -> bool:
         """tensorflow-gpu ended, but conda and people still use its name for later releases."""
         last = releases("tensorflow-gpu", self.os)[-1].version
-        return _TENSORFLOWS[wanted.name] == "tensorflow-gpu" and older(last, wanted.release)
+        return _TENSORFLOWS[wanted.name] == "tensorflow-gpu" and is_older(last, wanted.release)
 
-    def _followed(self, wanted: Wanted) -> str:
+    def _followed(self, wanted: PackageSpec) -> str:
         return "tensorflow" if self._is_retired_name(wanted) else _TENSORFLOWS[wanted.name]
 
-    def _torch(self) -> Choice | None:
+    def _torch(self) -> ResolvedBuild | None:
         wanted = self.wanted.get("torch")
         if not wanted:
             return None
@@ -107,7 +109,7 @@ class Resolver:
             row.variant
             for row in releases("torch", self.os)
             if satisfies(row.version, wanted.bounds)
-            and numbers(wanted.version)[:2] in ((), numbers(row.version)[:2])
+            and release_tuple(wanted.version)[:2] in ((), release_tuple(row.version)[:2])
         }
         # pip falls back on PyPI for a release that PyTorch's index lacks.
         index = next((i for i in indexes if i in served or not i.startswith(("cu", "cpu"))), "")
@@ -119,11 +121,11 @@ class Resolver:
             and not wanted.is_nightly
         ):
             doubt = f"The catalogue has no such torch in PyTorch's index {index or indexes[0]}"
-            return Choice("torch", wanted.version, None, doubt=doubt)
+            return ResolvedBuild("torch", wanted.version, None, doubt=doubt)
         wanted = replace(wanted, indexes=(index,) if index else ())
         return self._choose("torch", wanted, "torch", wanted.variant or index or None, False)
 
-    def _jax(self) -> Choice | None:
+    def _jax(self) -> ResolvedBuild | None:
         jax, jaxlib = self.wanted.get("jax"), self.wanted.get("jaxlib")
         plugins = [one for name, one in self.wanted.items() if _JAX_PLUGIN.fullmatch(name)]
         parts = [one for one in (*plugins, jaxlib, jax) if one]
@@ -155,26 +157,26 @@ class Resolver:
     def _choose(
         self,
         framework: str,
-        wanted: Wanted,
+        wanted: PackageSpec,
         distribution: str,
         variant: str | None,
         with_cuda: bool,
-    ) -> Choice:
+    ) -> ResolvedBuild:
         rows = [row for row in releases(distribution, self.os) if variant in (None, row.variant)]
-        is_assumed = len(numbers(wanted.version)) < 2
+        is_assumed = len(release_tuple(wanted.version)) < 2
         version = self._newest(wanted, rows) if is_assumed else wanted.version
         own = row_of(distribution, version, self.os, variant)
         row = self._stand_in(wanted, distribution, variant, own, rows)
         if wanted.variant and not _OWN_TAG.fullmatch(wanted.variant):
             doubt = f"Builds tagged +{wanted.variant} are not in the catalogue"
-            return Choice(framework, version, None, doubt=doubt)
+            return ResolvedBuild(framework, version, None, doubt=doubt)
         if not row:
-            return Choice(
+            return ResolvedBuild(
                 framework, version, None, doubt=self._doubt(wanted, distribution, variant)
             )
         as_earlier = wanted.is_nightly and self.nightly_is_early
-        exact = version if len(numbers(version)) > 2 and not as_earlier else row.version
-        choice = Choice(
+        exact = version if len(release_tuple(version)) > 2 and not as_earlier else row.version
+        choice = ResolvedBuild(
             framework,
             tagged(exact, variant if framework == "torch" else None),
             row,
@@ -186,7 +188,7 @@ class Resolver:
             return choice
         return as_conda_builds_it(choice, row, wanted, self.wanted)
 
-    def _newest(self, wanted: Wanted, rows: list[Published]) -> str:
+    def _newest(self, wanted: PackageSpec, rows: list[Published]) -> str:
         """pip goes back to a release whose own requirements fit the other lines, if any does."""
         fitting = [
             row
@@ -202,7 +204,7 @@ class Resolver:
 
     def _stand_in(
         self,
-        wanted: Wanted,
+        wanted: PackageSpec,
         distribution: str,
         variant: str | None,
         own: Published | None,
@@ -218,20 +220,20 @@ class Resolver:
             return (before or own) if self.nightly_is_early else (own or before)
         if not own and rows and distribution == "jaxlib":
             # Its tag, or the lack of one, says which CUDA it is for, but not cuDNN's minor.
-            if older(wanted.version, rows[0].version):
+            if is_older(wanted.version, rows[0].version):
                 cudnn = rows[0].cudnn and rows[0].cudnn.partition(".")[0]
                 return replace(rows[0], version=wanted.version, cudnn=cudnn)
         return own
 
-    def _doubt(self, wanted: Wanted, distribution: str, variant: str | None) -> str:
+    def _doubt(self, wanted: PackageSpec, distribution: str, variant: str | None) -> str:
         """Beyond the catalogue a release may well exist. Within it, one that is not listed is a
         slip."""
         rows = releases(distribution, self.os)
         if not rows or (variant and distribution == "jaxlib" and self.os == "windows"):
             return f"This build of {distribution} is not published for {self.os.title()}"
-        if older(rows[-1].version, wanted.version):
+        if is_older(rows[-1].version, wanted.version):
             return f"{distribution} {wanted.version} is newer than the catalogue"
-        if older(wanted.version, rows[0].version):
+        if is_older(wanted.version, rows[0].version):
             return f"{distribution} {wanted.version} is older than the catalogue"
         if wanted.is_nightly:
             return "This nightly build is like no release in the catalogue"
@@ -239,7 +241,7 @@ class Resolver:
         raise InputError(no_such_build(distribution, version, variant, self.os))
 
 
-def _leading_part(parts: list[Wanted]) -> Wanted:
+def _leading_part(parts: list[PackageSpec]) -> PackageSpec:
     """Return the one of JAX's parts whose version pip makes the others follow."""
     bounds = joined(*(part.bounds for part in parts))
     pinned = next((part for part in parts if part.version), None)
@@ -249,11 +251,11 @@ def _leading_part(parts: list[Wanted]) -> Wanted:
     return replace(bounded, bounds=bounds)
 
 
-def _is_placeholder(wanted: Wanted) -> bool:
+def _is_placeholder(wanted: PackageSpec) -> bool:
     """conda's package of that name and version is a real one."""
     name, version = PLACEHOLDER
     is_pips = wanted.conda_build is None and not wanted.is_spelt_for_conda
-    is_pinned = (*numbers(wanted.release), 0)[:3] == numbers(version)
+    is_pinned = (*release_tuple(wanted.release), 0)[:3] == release_tuple(version)
     earlier = (row.version for row in releases(name, "linux"))
     is_all_that_fits = wanted.bounds and not any(satisfies(one, wanted.bounds) for one in earlier)
     return bool(
@@ -262,5 +264,5 @@ def _is_placeholder(wanted: Wanted) -> bool:
     )
 
 
-def _has_cuda(choice: Choice) -> bool:
+def _has_cuda(choice: ResolvedBuild) -> bool:
     return bool(choice.row and choice.row.cuda)

@@ -6,7 +6,7 @@ from gpufleet_compat.catalogue.published_builds import Published
 
 
 @dataclass(frozen=True)
-class Choice:
+class ResolvedBuild:
     framework: str
     version: str
     # None if the catalogue cannot tell what would be installed; `doubt` then says why.

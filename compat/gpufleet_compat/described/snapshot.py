@@ -13,7 +13,7 @@ from gpufleet_compat.judge.snapshot import judge
 from gpufleet_compat.loader.glibc import LIBRARY_PATH
 from gpufleet_compat.model.findings import Fix, finding, fix_of, unknown
 from gpufleet_compat.model.status import WORKING
-from gpufleet_compat.model.versions import agree
+from gpufleet_compat.model.versions import prefix_matches
 from gpufleet_proto.facts_pb2 import Driver, Gpu, Probe, Site, Snapshot, VariableSource
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 
@@ -165,7 +165,7 @@ def driver_of(version: str | None, kernel_module: str | None) -> Driver:
         driver.nvml = Driver.DRIVER_NOT_LOADED
     elif not version:
         driver.probe.CopyFrom(_ASSUMED)
-    elif kernel_module and not agree(version, kernel_module):
+    elif kernel_module and not prefix_matches(version, kernel_module):
         driver.nvml, driver.module_version = Driver.VERSION_MISMATCH, kernel_module
     return driver
 

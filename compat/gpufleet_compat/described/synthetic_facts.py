@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.published_builds import PLACEHOLDER, Published, published
-from gpufleet_compat.described.resolved_build import Choice
+from gpufleet_compat.described.resolved_build import ResolvedBuild
 from gpufleet_compat.fixes.installing import PIP_COMPONENTS
 from gpufleet_compat.model.requirements import lowest_allowed, parsed
-from gpufleet_compat.model.versions import minor_of, numbers, older, tagged
+from gpufleet_compat.model.versions import is_older, minor_of, release_tuple, tagged
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Build, CompilerPart, Folder, Library, Package, Probe
 
@@ -23,19 +23,21 @@ def folder_of(path: str, libraries: Iterable[Library]) -> Folder:
 
 
 def toolkit_libraries(cuda: str, os: str, label: str) -> list[Library]:
-    same_major = [one for one in nvidia.toolkits() if numbers(one)[0] == numbers(cuda)[0]]
+    same_major = [
+        one for one in nvidia.toolkits() if release_tuple(one)[0] == release_tuple(cuda)[0]
+    ]
     # A release newer than the table keeps its major's names.
-    known = cuda if not same_major or not older(same_major[-1], cuda) else same_major[-1]
+    known = cuda if not same_major or not is_older(same_major[-1], cuda) else same_major[-1]
     names = list(nvidia.toolkit_files(known, os).values())
-    if os == "linux" and not older(cuda, "12"):
-        names.append(f"libcupti.so.{numbers(cuda)[0]}")
+    if os == "linux" and not is_older(cuda, "12"):
+        names.append(f"libcupti.so.{release_tuple(cuda)[0]}")
     return [
         Library(name=name, path=f"{name} of {label}", probe=READ, version=cuda) for name in names
     ]
 
 
 def cudnn_libraries(cudnn: str, os: str, label: str) -> list[Library]:
-    major = numbers(cudnn)[0]
+    major = release_tuple(cudnn)[0]
     names = [nvidia.cudnn_file(major, os, part) for part in ("", *nvidia.cudnn_parts(major))]
     return [
         Library(name=name, path=f"{name} of {label}", probe=READ, version=cudnn) for name in names
@@ -58,7 +60,7 @@ def needed_libraries(row: Published, os: str, label: str) -> list[Library]:
     ]
 
 
-def build_of(choice: Choice, site: str) -> Build:
+def build_of(choice: ResolvedBuild, site: str) -> Build:
     row = choice.row
     build = Build(
         framework=choice.framework, version=choice.version, path=paths.join(site, choice.framework)
@@ -90,11 +92,11 @@ def build_of(choice: Choice, site: str) -> Build:
     return build
 
 
-def brings_its_own(choice: Choice) -> bool:
+def brings_its_own(choice: ResolvedBuild) -> bool:
     return bool(choice.row and (choice.row.bundled or choice.framework == "torch"))
 
 
-def record_of(choice: Choice) -> Package | None:
+def record_of(choice: ResolvedBuild) -> Package | None:
     row = choice.row
     if not row:
         return None
@@ -105,12 +107,12 @@ def record_of(choice: Choice) -> Package | None:
     )
 
 
-def pulled_in(choice: Choice) -> dict[str, str]:
+def pulled_in(choice: ResolvedBuild) -> dict[str, str]:
     """The NVIDIA packages that pip installs with it: by name, the lowest version that suits."""
     row = choice.row
     if not (row and row.cuda and choice.with_cuda and row.nvidia_folders):
         return {}
-    major = numbers(row.cuda)[0]
+    major = release_tuple(row.cuda)[0]
     names = [one.name for one in parsed(row.requires) if one.name.startswith("nvidia-")]
     names = names or [
         f"nvidia-{part.replace('_', '-')}-cu{major}"
@@ -124,7 +126,9 @@ def pulled_in(choice: Choice) -> dict[str, str]:
     }
     versions = {name: pinned.get(name, "") for name in names}
     for name in [name for name in names if "cudnn" in name and not versions[name]]:
-        versions[name] = max(row.cudnn, lowest_allowed(row.requires, "cudnn") or "", key=numbers)
+        versions[name] = max(
+            row.cudnn, lowest_allowed(row.requires, "cudnn") or "", key=release_tuple
+        )
     return versions
 
 
@@ -138,7 +142,7 @@ def pip_folder(site: str, name: str, version: str, cuda: str) -> Folder | None:
     if component == "cuda_nvcc":
         return compiler(root, version)
     if component == "cudnn":
-        libraries = cudnn_libraries(version, "linux", name) if numbers(version) else []
+        libraries = cudnn_libraries(version, "linux", name) if release_tuple(version) else []
         for library in libraries:
             library.built_for_cuda = major
     else:

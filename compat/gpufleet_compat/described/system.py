@@ -6,7 +6,7 @@ from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.published_builds import Published
 from gpufleet_compat.described import synthetic_facts
 from gpufleet_compat.described.description import NONE
-from gpufleet_compat.model.versions import agree, numbers
+from gpufleet_compat.model.versions import prefix_matches, release_tuple
 from gpufleet_proto.facts_pb2 import SystemLibraries
 
 STATED = "/stated"
@@ -28,7 +28,7 @@ def system_of(
         stated += synthetic_facts.cudnn_libraries(cudnn, os, f"cuDNN {cudnn}")
     suitable = [
         library
-        for row in sorted(builds, key=lambda row: numbers(row.cudnn))
+        for row in sorted(builds, key=lambda row: release_tuple(row.cudnn))
         for library in synthetic_facts.needed_libraries(row, os, "a suitable release")
         if (cudnn if "cudnn" in library.name else cuda) is None
     ]
@@ -40,7 +40,7 @@ def system_of(
 
 def _toolkit(cuda: str, builds: Sequence[Published]) -> str:
     """A bare major stands for whichever of its releases suits."""
-    if len(numbers(cuda)) > 1:
+    if len(release_tuple(cuda)) > 1:
         return cuda
     candidates = [*(row.cuda or "0" for row in builds), *reversed(nvidia.toolkits())]
-    return next((one for one in candidates if agree(one, cuda)), cuda)
+    return next((one for one in candidates if prefix_matches(one, cuda)), cuda)

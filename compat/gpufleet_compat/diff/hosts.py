@@ -1,13 +1,18 @@
 """Why it works on one host and not on another."""
 
-from gpufleet_compat.diff.snapshots import Judged, environment_changes, host_changes, with_was
+from gpufleet_compat.diff.snapshots import (
+    JudgedSnapshot,
+    environment_changes,
+    host_changes,
+    with_was,
+)
 from gpufleet_compat.model.environment_names import environment_name
 from gpufleet_compat.model.status import rank
 from gpufleet_proto.facts_pb2 import Snapshot
 from gpufleet_proto.verdicts_pb2 import Change, Verdict
 
 
-def compare_hosts(one: Judged, other: Judged) -> tuple[list[Change], list[Verdict]]:
+def compare_hosts(one: JudgedSnapshot, other: JudgedSnapshot) -> tuple[list[Change], list[Verdict]]:
     """Environments are paired by path, or else by owner and name, or else by name alone."""
     found = host_changes(_by_position(one.snapshot), _by_position(other.snapshot))
     verdicts = []
@@ -29,7 +34,7 @@ def compare_hosts(one: Judged, other: Judged) -> tuple[list[Change], list[Verdic
     return found, verdicts
 
 
-def _twin(path: str, one: Judged, other: Judged) -> str:
+def _twin(path: str, one: JudgedSnapshot, other: JudgedSnapshot) -> str:
     owner = other.environments[path].owner
     namesakes = [
         env

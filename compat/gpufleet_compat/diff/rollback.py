@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from gpufleet_compat.diff.snapshots import Judged
+from gpufleet_compat.diff.snapshots import JudgedSnapshot
 from gpufleet_compat.fixes import commands, quoting
 from gpufleet_compat.model.launches import os_of
 from gpufleet_proto.facts_pb2 import Environment
@@ -12,7 +12,7 @@ from gpufleet_proto.verdicts_pb2 import Change
 _PLAIN = re.compile(r"[a-z0-9][\w.+-]*", re.ASCII)
 
 
-def rollback(changes: Sequence[Change], working: Judged) -> dict[str, list[str]]:
+def rollback(changes: Sequence[Change], working: JudgedSnapshot) -> dict[str, list[str]]:
     """The commands that put back each environment's packages, by its path.
 
     A driver's way back depends on how it was installed, so its fix is in words.

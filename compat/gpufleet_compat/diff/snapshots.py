@@ -32,7 +32,7 @@ VerdictKey = tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Judged:
+class JudgedSnapshot:
     snapshot: Snapshot
 
     @cached_property
@@ -88,7 +88,7 @@ class Judged:
         is_full = any(gap.reason.startswith(_REPORT_IS_FULL) for gap in self.snapshot.not_scanned)
         return self.snapshot.environments_probe.state == Probe.READ and not is_full
 
-    def lacks_gpu(self, earlier: "Judged", gpu_id: str) -> bool:
+    def lacks_gpu(self, earlier: "JudgedSnapshot", gpu_id: str) -> bool:
         """That GPU has gone: it was neither moved to another slot nor replaced."""
         then, now = present_gpus(earlier.snapshot), present_gpus(self.snapshot)
         if len(now) >= len(then) or self.snapshot.gpus_probe.state == Probe.UNREADABLE:
@@ -102,7 +102,7 @@ def key_of(verdict: Verdict) -> VerdictKey:
     return verdict.environment, verdict.framework, verdict.gpu_id
 
 
-def changed_verdicts(before: Judged, after: Judged) -> list[Verdict]:
+def changed_verdicts(before: JudgedSnapshot, after: JudgedSnapshot) -> list[Verdict]:
     """Those of `after` whose status is not what it was, each with `was`.
 
     A verdict on a GPU alone counts if either side shows it, so that its recovery is a change too.
@@ -126,7 +126,9 @@ def with_was(verdict: Verdict, was: str) -> Verdict:
     return copy
 
 
-def changes(before: Judged, after: Judged, only: Collection[str] | None = None) -> list[Change]:
+def changes(
+    before: JudgedSnapshot, after: JudgedSnapshot, only: Collection[str] | None = None
+) -> list[Change]:
     """The host's changes and each environment's, or those of the paths in `only`.
 
     Those that are likeliest to have broken something come first.
@@ -148,7 +150,7 @@ def host_changes(before: Snapshot, after: Snapshot) -> list[Change]:
 
 
 def environment_changes(
-    before: Judged, old_path: str, after: Judged, new_path: str
+    before: JudgedSnapshot, old_path: str, after: JudgedSnapshot, new_path: str
 ) -> list[Change]:
     old, new = before.environments.get(old_path), after.environments.get(new_path)
     if old and new and Probe.UNREADABLE not in (old.probe.state, new.probe.state):
@@ -227,7 +229,9 @@ def _next_module(boot: NextBoot) -> str:
     return f"{boot.module_version or 'installed'}{note}"
 
 
-def _new_failures(before: Judged, after: Judged, chosen: Iterable[str]) -> dict[str, set[str]]:
+def _new_failures(
+    before: JudgedSnapshot, after: JudgedSnapshot, chosen: Iterable[str]
+) -> dict[str, set[str]]:
     """The words of the findings that newly fail, by path. "" has those of the whole host."""
     words: dict[str, set[str]] = {}
     texts: dict[str, set[str]] = {}
@@ -290,7 +294,7 @@ def _cuda_on_path(environment: Environment, launch: launches.Launch) -> str:
     return ";".join(one for one in others if is_windows and re.search("cuda|cudnn", one, re.I))
 
 
-def _of(judged: Judged, path: str) -> dict[str, Verdict]:
+def _of(judged: JudgedSnapshot, path: str) -> dict[str, Verdict]:
     return {name: verdicts[-1] for name, verdicts in judged.by_environment.get(path, {}).items()}
 
 

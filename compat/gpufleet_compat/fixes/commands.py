@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from gpufleet_compat.fixes import quoting
 from gpufleet_compat.frameworks.torch import INDEX
 from gpufleet_compat.model.findings import Fix
-from gpufleet_compat.model.versions import dotted, numbers
+from gpufleet_compat.model.versions import dotted, release_tuple
 from gpufleet_compat.stack import Stack
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Environment
@@ -68,7 +68,7 @@ def reinstall(stack: Stack) -> str:
     # On Windows, `tensorflow` from 2.11 to 2.18 only asks for the package that holds its code.
     asks = any(one.startswith("tensorflow-intel") for one in stack.install.requirements)
     name = "tensorflow-intel" if asks and stack.install.os == "windows" else name
-    version = dotted(numbers(stack.build.version))
+    version = dotted(release_tuple(stack.build.version))
     pinned = f"{name}=={version}" if version else name
     index = index_of(stack.build.version) if stack.install.os == "windows" else []
     return pip_install(stack, "--force-reinstall", "--no-deps", pinned, *index)

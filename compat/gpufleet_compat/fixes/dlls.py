@@ -7,7 +7,7 @@ from gpufleet_compat.catalogue.nvidia import is_cudnn
 from gpufleet_compat.fixes import commands
 from gpufleet_compat.fixes.installing import PIP_COMPONENTS, conda_specs
 from gpufleet_compat.fixes.version_ranges import libraries_of, titles
-from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.loader.glibc import Loaded
 from gpufleet_compat.loader.windows import APPLICATION, PATH, SYSTEM, is_from_store
 from gpufleet_compat.model.findings import Fix
@@ -55,7 +55,7 @@ def put_first(stack: Stack, better: Loaded, chosen: Loaded) -> Fix:
 
 
 def install(
-    stack: Stack, machine: Machine, names: Sequence[str], shadowed_by: Loaded | None = None
+    stack: Stack, machine: HostGpu, names: Sequence[str], shadowed_by: Loaded | None = None
 ) -> Fix:
     environment = stack.environment
     libraries = libraries_of(names)

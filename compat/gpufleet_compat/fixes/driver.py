@@ -1,20 +1,20 @@
 """Mending a driver, in the terms of the system that it runs on."""
 
-from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.model.findings import Fix
 
 _KERNEL_LOG = "sudo dmesg | grep -i nvrm"
 _RESTART_WSL = "Then run `wsl --shutdown` in Windows."
 
 
-def install_driver(machine: Machine, which: str) -> str:
+def install_driver(machine: HostGpu, which: str) -> str:
     if machine.is_wsl:
         return f"Install {which} in Windows. Never install a Linux driver inside WSL."
     needs = "an administrator" if machine.os == "windows" else "root"
     return f"Install {which} and restart; that takes {needs}."
 
 
-def look_at_driver(machine: Machine) -> Fix:
+def look_at_driver(machine: HostGpu) -> Fix:
     if machine.driver_os == "windows":
         advice = (
             "See whether the driver answers, and what Windows' Device Manager says of the card."
@@ -25,7 +25,7 @@ def look_at_driver(machine: Machine) -> Fix:
     )
 
 
-def mend_driver_in_wsl(machine: Machine) -> Fix:
+def mend_driver_in_wsl(machine: HostGpu) -> Fix:
     """WSL brings Windows' driver along. A Linux driver's libraries can only hide it."""
     folder = machine.driver.library_folder
     if folder and not folder.startswith("/usr/lib/wsl/"):
@@ -36,7 +36,7 @@ def mend_driver_in_wsl(machine: Machine) -> Fix:
     return Fix(f"{install_driver(machine, 'the NVIDIA driver')} {_RESTART_WSL}")
 
 
-def restart(machine: Machine) -> Fix:
+def restart(machine: HostGpu) -> Fix:
     if machine.is_wsl:
         return mend_driver_in_wsl(machine)
     if machine.os == "windows":

@@ -7,11 +7,11 @@ from packaging.specifiers import SpecifierSet
 from gpufleet_compat.fixes import commands
 from gpufleet_compat.fixes.library_paths import reach
 from gpufleet_compat.fixes.version_ranges import cudnn_bounds, libraries_of, titles
-from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.loader.glibc import LIBRARY_PATH, Loaded
 from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.model.requirements import parsed
-from gpufleet_compat.model.versions import minor_of, numbers, older, satisfies
+from gpufleet_compat.model.versions import is_older, minor_of, release_tuple, satisfies
 from gpufleet_compat.stack import Stack
 from gpufleet_proto import paths
 
@@ -34,7 +34,7 @@ _NAMED_BY_MAJOR = ("cudnn", "nccl", "cusparselt", "nvshmem")
 
 def install_libraries(
     stack: Stack,
-    machine: Machine,
+    machine: HostGpu,
     names: Sequence[str],
     shadowed_by: Loaded | None = None,
 ) -> Fix:
@@ -47,11 +47,11 @@ def install_libraries(
     conda_owns = stack.install.conda_package or (
         environment.kind == "conda"
         and any(package.name in ("cudatoolkit", "cudnn") for package in environment.conda_packages)
-        and older(cuda, "12")
+        and is_older(cuda, "12")
         and not (shadowed_by and shadowed_by.library.package.name)
     )
     # pip's CUDA 11 is 11.8, whose cuSOLVER has another name than that of 11.0.
-    if conda_owns or older(cuda, "11.1"):
+    if conda_owns or is_older(cuda, "11.1"):
         step, sources = _from_conda(stack, machine, libraries)
     else:
         step, sources = from_pip(stack, machine, libraries)
@@ -71,9 +71,9 @@ def install_libraries(
 
 
 def from_pip(
-    stack: Stack, machine: Machine, libraries: set[str]
+    stack: Stack, machine: HostGpu, libraries: set[str]
 ) -> tuple[str, dict[str, list[str]]]:
-    major = numbers(stack.needs.cuda or "")[0]
+    major = release_tuple(stack.needs.cuda or "")[0]
     components = sorted({PIP_COMPONENTS[library] for library in libraries})
     wanted = [pip_requirement(stack, machine, component) for component in components]
     # pip would call it satisfied, although another package has written over its files.
@@ -91,9 +91,9 @@ def from_pip(
     return step, {f"{site}/nvidia/{folder}/lib": ["*.so*"] for folder in folders}
 
 
-def pip_requirement(stack: Stack, machine: Machine, component: str) -> tuple[str, str]:
+def pip_requirement(stack: Stack, machine: HostGpu, component: str) -> tuple[str, str]:
     """The name and the bounds: those that the build declares, where it does."""
-    major = numbers(stack.needs.cuda or "")[0]
+    major = release_tuple(stack.needs.cuda or "")[0]
     suffix = f"-cu{major}" if major < 13 or component in _NAMED_BY_MAJOR else ""
     name = f"nvidia-{component.replace('_', '-')}{suffix}"
     declared = [one.specifier for one in parsed(stack.needs.requirements) if one.name == name]
@@ -110,12 +110,14 @@ def pip_requirement(stack: Stack, machine: Machine, component: str) -> tuple[str
     return name, ",".join(sorted((str(b) for b in bounds if b.operator != "==="), reverse=True))
 
 
-def conda_specs(stack: Stack, machine: Machine, libraries: set[str]) -> list[str]:
+def conda_specs(stack: Stack, machine: HostGpu, libraries: set[str]) -> list[str]:
     cuda = minor_of(stack.needs.cuda)
     specs = (
-        [f"cudatoolkit={cuda}"] if older(cuda, "12") else [f"cuda-version={cuda}", "cuda-libraries"]
+        [f"cudatoolkit={cuda}"]
+        if is_older(cuda, "12")
+        else [f"cuda-version={cuda}", "cuda-libraries"]
     )
-    if libraries == {"cudnn"} and stack.environment.kind == "conda" and not older(cuda, "11.1"):
+    if libraries == {"cudnn"} and stack.environment.kind == "conda" and not is_older(cuda, "11.1"):
         specs = []
     if stack.needs.cudnn:
         specs.append(f"cudnn{cudnn_bounds(stack, machine)}")
@@ -123,7 +125,7 @@ def conda_specs(stack: Stack, machine: Machine, libraries: set[str]) -> list[str
 
 
 def _from_conda(
-    stack: Stack, machine: Machine, libraries: set[str]
+    stack: Stack, machine: HostGpu, libraries: set[str]
 ) -> tuple[str, dict[str, list[str]]]:
     cuda, specs = (
         minor_of(stack.needs.cuda),

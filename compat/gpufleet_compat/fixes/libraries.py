@@ -9,11 +9,11 @@ from gpufleet_compat.fixes import commands, dlls
 from gpufleet_compat.fixes.installing import PIP_COMPONENTS, from_pip, install_libraries
 from gpufleet_compat.fixes.library_paths import file_patterns, reach
 from gpufleet_compat.fixes.version_ranges import cudnn_suits, libraries_of, titles
-from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.loader.glibc import LIBRARY_PATH, Loaded
 from gpufleet_compat.loader.windows import ZLIB, is_visual_cpp
 from gpufleet_compat.model.findings import Fix
-from gpufleet_compat.model.versions import older
+from gpufleet_compat.model.versions import is_older
 from gpufleet_compat.stack import Load, Stack
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Library
@@ -28,7 +28,7 @@ def missing_names(load: Load) -> list[str]:
     ]
 
 
-def stray_folders(stack: Stack, machine: Machine) -> list[str]:
+def stray_folders(stack: Stack, machine: HostGpu) -> list[str]:
     """Folders off the search path that would supply what is missing, and what that needs."""
     folders: list[str] = []
     while supplier := next(
@@ -44,7 +44,7 @@ def stray_folders(stack: Stack, machine: Machine) -> list[str]:
     return folders
 
 
-def for_missing(stack: Stack, machine: Machine) -> Fix:
+def for_missing(stack: Stack, machine: HostGpu) -> Fix:
     if stack.is_described:
         return _in_general_terms(stack, machine, missing_names(stack.load))
     if stack.loads_dlls:
@@ -70,7 +70,7 @@ def for_missing(stack: Stack, machine: Machine) -> Fix:
     return commands.fix(" ".join(advice), *dict.fromkeys(steps))
 
 
-def _for_missing_dlls(stack: Stack, machine: Machine) -> Fix:
+def _for_missing_dlls(stack: Stack, machine: HostGpu) -> Fix:
     """Each stray folder is taken as a whole, since the search may not include PATH at all."""
     folders = stray_folders(stack, machine)
     wanted = [*missing_names(stack.load), *stack.load_with(last=folders).process.loaded]
@@ -93,7 +93,7 @@ def _for_missing_dlls(stack: Stack, machine: Machine) -> Fix:
     return commands.fix(" ".join(part.advice for part in parts), *steps)
 
 
-def for_wrong_copy(stack: Stack, machine: Machine, chosen: Loaded) -> Fix:
+def for_wrong_copy(stack: Stack, machine: HostGpu, chosen: Loaded) -> Fix:
     """`chosen` is loaded, but is too old, too new, or from another release than its neighbours."""
     name = chosen.library.name
     if stack.is_described:
@@ -122,10 +122,10 @@ def for_wrong_copy(stack: Stack, machine: Machine, chosen: Loaded) -> Fix:
 
 
 def _is_newer(copy: Library, than: Library) -> bool:
-    return older(than.jitlink_interface or than.version, copy.jitlink_interface or copy.version)
+    return is_older(than.jitlink_interface or than.version, copy.jitlink_interface or copy.version)
 
 
-def _in_general_terms(stack: Stack, machine: Machine, names: Sequence[str]) -> Fix:
+def _in_general_terms(stack: Stack, machine: HostGpu, names: Sequence[str]) -> Fix:
     """A described stack has no paths to put into a command."""
     libraries = libraries_of(names)
     what = " and ".join(titles(stack, machine, libraries))

@@ -9,9 +9,9 @@ from gpufleet_compat.catalogue.known_failures import concerns_gpu, known_failure
 from gpufleet_compat.catalogue.published_builds import Published, releases
 from gpufleet_compat.fixes import commands
 from gpufleet_compat.frameworks.base import Framework
-from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.model.findings import Fix
-from gpufleet_compat.model.versions import Numbers, dotted, minor_of, numbers, older
+from gpufleet_compat.model.versions import Numbers, dotted, is_older, minor_of, release_tuple
 from gpufleet_compat.stack import Stack
 
 
@@ -26,12 +26,12 @@ class _Wanted(NamedTuple):
     capability: str | None
 
 
-def nearest_build(stack: Stack, machine: Machine) -> Published | None:
+def nearest_build(stack: Stack, machine: HostGpu) -> Published | None:
     """The same release if some build of it will do; otherwise the closest one."""
     return _nearest(*_sought(stack, machine))
 
 
-def nearly_suiting(stack: Stack, machine: Machine) -> str:
+def nearly_suiting(stack: Stack, machine: HostGpu) -> str:
     """Where no build suits: one that would with a newer driver or another Python, or "" if none."""
     wanted, own = _sought(stack, machine)
     any_driver, any_python = wanted._replace(driver_version=None), wanted._replace(python="")
@@ -39,7 +39,7 @@ def nearly_suiting(stack: Stack, machine: Machine) -> str:
         if row := _nearest(freer, own):
             needs = []
             driver = nvidia.minimum_driver(row.cuda, wanted.driver_os)
-            if driver and older(wanted.driver_version or driver, driver):
+            if driver and is_older(wanted.driver_version or driver, driver):
                 needs.append(f"driver {driver} or later")
             if not _runs_on(row, wanted.os, wanted.python) and (
                 pythons := _pythons(row.distribution, row.version, wanted.os)
@@ -50,7 +50,7 @@ def nearly_suiting(stack: Stack, machine: Machine) -> str:
     return ""
 
 
-def _sought(stack: Stack, machine: Machine) -> tuple[_Wanted, Numbers]:
+def _sought(stack: Stack, machine: HostGpu) -> tuple[_Wanted, Numbers]:
     wanted = _Wanted(
         stack.framework,
         minor_of(stack.environment.python_version),
@@ -59,7 +59,7 @@ def _sought(stack: Stack, machine: Machine) -> tuple[_Wanted, Numbers]:
         machine.driver_version,
         machine.capability,
     )
-    return wanted, (*numbers(stack.build.version), 0, 0, 0)[:3]
+    return wanted, (*release_tuple(stack.build.version), 0, 0, 0)[:3]
 
 
 @lru_cache(maxsize=1024)
@@ -72,13 +72,13 @@ def _nearest(wanted: _Wanted, own: Numbers) -> Published | None:
     ]
 
     def distance(row: Published) -> tuple[object, ...]:
-        major, minor, patch = (*numbers(row.version), 0, 0)[:3]
+        major, minor, patch = (*release_tuple(row.version), 0, 0)[:3]
         steps = abs((major - own[0]) * 100 + minor - own[1])
         return (major, minor, patch) != own, steps, -patch, not row.was_read, row.distribution
 
     best = min(reversed(rows), key=distance, default=None)
     # One documented row stands for every patch of its release.
-    if best and not best.was_read and numbers(best.version)[:2] == own[:2]:
+    if best and not best.was_read and release_tuple(best.version)[:2] == own[:2]:
         return replace(best, version=dotted(own))
     return best
 
@@ -88,7 +88,7 @@ def _pythons(distribution: str, version: str, os: str) -> list[str]:
     """Only PyPI's builds list theirs. Linux's stand in for a release that it has only there."""
     for rows in (releases(distribution, os), releases(distribution, "linux")):
         if listed := {each for one in rows if one.version == version for each in one.pythons}:
-            return sorted(listed, key=numbers)
+            return sorted(listed, key=release_tuple)
     return []
 
 
@@ -98,8 +98,10 @@ def _runs_on(row: Published, os: str, python: str) -> bool:
     if pythons := _pythons(row.distribution, row.version, os):
         return python in pythons
     # It knew no Python that the next release does not.
-    later = (one for one in releases(row.distribution, "linux") if older(row.version, one.version))
-    return not older(next((one.pythons[-1] for one in later if one.pythons), python), python)
+    later = (
+        one for one in releases(row.distribution, "linux") if is_older(row.version, one.version)
+    )
+    return not is_older(next((one.pythons[-1] for one in later if one.pythons), python), python)
 
 
 def _suits(row: Published, wanted: _Wanted) -> bool:
@@ -110,7 +112,7 @@ def _suits(row: Published, wanted: _Wanted) -> bool:
         if "cusolver" not in row.nvidia_folders:
             return False
     minimum = nvidia.minimum_driver(row.cuda, wanted.driver_os)
-    if not minimum or older(wanted.driver_version or minimum, minimum):
+    if not minimum or is_older(wanted.driver_version or minimum, minimum):
         return False
     capability = wanted.capability
     if not capability:
@@ -121,12 +123,12 @@ def _suits(row: Published, wanted: _Wanted) -> bool:
     floor = nvidia.cudnn_floor(row.cudnn, row.cuda) or "0"
     return (
         gpu_code.fit(capability, row.sass, row.ptx, row.cuda) == "machine-code"
-        and not older(capability, floor)
+        and not is_older(capability, floor)
         and not any(concerns_gpu(failure, capability) for failure in failures)
     )
 
 
-def switch_build(stack: Stack, machine: Machine, *, otherwise: str, alternatively: str = "") -> Fix:
+def switch_build(stack: Stack, machine: HostGpu, *, otherwise: str, alternatively: str = "") -> Fix:
     row = nearest_build(stack, machine)
     if not row:
         return Fix(otherwise)

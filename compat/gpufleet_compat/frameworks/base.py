@@ -9,7 +9,7 @@ from gpufleet_compat.catalogue.published_builds import Published, published
 from gpufleet_compat.loader.glibc import Loaded, Process
 from gpufleet_compat.loader.windows import DllProcess
 from gpufleet_compat.model.launches import Imports
-from gpufleet_compat.model.versions import agree, numbers, older
+from gpufleet_compat.model.versions import is_older, prefix_matches, release_tuple
 from gpufleet_proto.facts_pb2 import Build, Environment, Library, Package
 
 _RENAMED_BEFORE = {"tensorflow": "2.1", "torch": "2.2"}
@@ -70,12 +70,15 @@ class Install:
     def _was_renamed(self) -> bool:
         """Older wheels were only renamed for PyPI. Their CUDA and targets must tell them apart."""
         build = self.build
-        if not older(build.version, _RENAMED_BEFORE.get(build.framework, "0")):
+        if not is_older(build.version, _RENAMED_BEFORE.get(build.framework, "0")):
             return False
         row = published(build.distribution, build.version, self.os)
         if not row or not build.uses_cuda:
             return bool(row and not row.cuda)
-        return agree(row.cuda or "0", build.cuda_version) and {*build.sass} in (set(), {*row.sass})
+        return prefix_matches(row.cuda or "0", build.cuda_version) and {*build.sass} in (
+            set(),
+            {*row.sass},
+        )
 
     @property
     def requirements(self) -> Sequence[str]:
@@ -131,7 +134,7 @@ def preload(process: Process, install: Install, libraries: Sequence[str], cuda: 
 def _pip_copies(
     process: Process, install: Install, wanted: str, cuda: str | None
 ) -> Iterator[Library]:
-    own_major = f"/nvidia/cu{numbers(cuda or '0')[0]}/"
+    own_major = f"/nvidia/cu{release_tuple(cuda or '0')[0]}/"
     for site in install.imports.sites:
         for (folder, name), library in process.files.libraries.items():
             component = folder.removeprefix(f"{site.path}/nvidia/")
@@ -146,5 +149,6 @@ def most_exact(*versions: str | None) -> str | None:
     """The first that has a minor; or else the first."""
     known = [version for version in versions if version]
     return next(
-        (version for version in known if len(numbers(version)) > 1), known[0] if known else None
+        (version for version in known if len(release_tuple(version)) > 1),
+        known[0] if known else None,
     )

@@ -15,7 +15,7 @@ from gpufleet_compat.frameworks.base import (
 )
 from gpufleet_compat.loader.glibc import Loaded, Process
 from gpufleet_compat.model.requirements import lowest_allowed
-from gpufleet_compat.model.versions import minor_of, numbers, older
+from gpufleet_compat.model.versions import is_older, minor_of, release_tuple
 
 
 class Jax(Framework):
@@ -50,8 +50,8 @@ class Jax(Framework):
             row.cudnn if row else None, lowest_allowed(install.requirements, "cudnn")
         )
         # The start-up check of versions was jaxlib's alone until the plugin took it over.
-        is_unchecked = build.distribution.endswith("-plugin") and older(version, "0.6.1")
-        checks = not (is_unchecked or older(version, "0.4.17"))
+        is_unchecked = build.distribution.endswith("-plugin") and is_older(version, "0.6.1")
+        checks = not (is_unchecked or is_older(version, "0.4.17"))
         return Needs(
             cuda=cuda,
             cudnn=cudnn,
@@ -75,19 +75,19 @@ class Jax(Framework):
         return callers[0]
 
     def pip_arguments(self, row: Published) -> list[str]:
-        return [f"jax[cuda{numbers(row.cuda or '12')[0]}]=={row.version}"]
+        return [f"jax[cuda{release_tuple(row.cuda or '12')[0]}]=={row.version}"]
 
 
 def _opened(cuda: str | None, cudnn: str | None, os: str, *, checks: bool) -> list[str]:
     names = nvidia.toolkit_files(cuda, os) if cuda else {}
     opened = [names[one] for one in ("cudart", "cublas", "cufft", "cusparse", "cusolver") if names]
     # Its start-up check of versions also asks the profiler's library.
-    if cuda and checks and os == "linux" and not older(cuda, "12"):
-        opened.append(f"libcupti.so.{numbers(cuda)[0]}")
-    return opened + ([nvidia.cudnn_file(numbers(cudnn)[0], os)] if cudnn else [])
+    if cuda and checks and os == "linux" and not is_older(cuda, "12"):
+        opened.append(f"libcupti.so.{release_tuple(cuda)[0]}")
+    return opened + ([nvidia.cudnn_file(release_tuple(cudnn)[0], os)] if cudnn else [])
 
 
 def _minimum_cuda(version: str, cuda: str | None) -> str | None:
     if not cuda:
         return None
-    return minor_of(cuda) if older(version, "0.4.26") else "12.1"
+    return minor_of(cuda) if is_older(version, "0.4.26") else "12.1"

@@ -7,7 +7,7 @@ from gpufleet_compat.catalogue.published_builds import Published, published
 from gpufleet_compat.frameworks.base import Framework, Install, Needs, most_exact, open_entry_points
 from gpufleet_compat.loader.glibc import Loaded, Process
 from gpufleet_compat.model.requirements import lowest_allowed
-from gpufleet_compat.model.versions import agree, numbers, older
+from gpufleet_compat.model.versions import is_older, prefix_matches, release_tuple
 from gpufleet_proto.facts_pb2 import Build
 
 _ORDER = ("cudart", "cublas", "cublasLt", "cufft", "curand", "cusolver", "cusparse")
@@ -38,7 +38,7 @@ class TensorFlow(Framework):
         by_conda = install.conda_package and lowest_allowed(install.requirements, "cudnn")
         cudnn = most_exact(build.cudnn_version, row.cudnn if row else None, by_conda or None)
         # Of 1.13 and 1.14, only the Linux wheels for Python 3.7 were built with cuDNN 7.3.
-        is_for_37 = numbers(install.environment.python_version)[:2] in ((3, 7), ())
+        is_for_37 = release_tuple(install.environment.python_version)[:2] in ((3, 7), ())
         if cudnn == "7.4.2" and is_for_37 and install.os == "linux" and row:
             cudnn = "7.3.0"
         return Needs(
@@ -49,15 +49,15 @@ class TensorFlow(Framework):
             requirements=install.requirements,
             row=row,
             opens=_opened(build, cuda, cudnn, install.os),
-            needs_exact_cudnn_minor=older(build.version, "1.8"),
+            needs_exact_cudnn_minor=is_older(build.version, "1.8"),
             # From 2.11 Keras's optimizers are compiled with XLA.
-            compiles="rarely" if older(build.version, "2.11") else "often",
+            compiles="rarely" if is_older(build.version, "2.11") else "often",
         )
 
     def _row(self, install: Install) -> Published | None:
         build = install.build
         row = published(build.distribution, build.version, install.os)
-        same_cuda = row and agree(row.cuda or "0", build.cuda_version)
+        same_cuda = row and prefix_matches(row.cuda or "0", build.cuda_version)
         return row if same_cuda and install.is_published_wheel else None
 
     def load(self, process: Process, install: Install, needs: Needs) -> Loaded:
@@ -82,13 +82,13 @@ def _opened(build: Build, cuda: str | None, cudnn: str | None, os: str) -> list[
             f"{library}{suffix}.dll" if os == "windows" else f"lib{library}.so.{suffix}"
         )
     names["cublasLt"] = names.get("cublas", "").replace("cublas", "cublasLt")
-    unused = {"cublasLt"} if older(build.version, "2.4") else set()
-    unused |= {"cusparse"} if older(build.version, "1.14") else set()
+    unused = {"cublasLt"} if is_older(build.version, "2.4") else set()
+    unused |= {"cusparse"} if is_older(build.version, "1.14") else set()
     # 1.13 no longer links these, and does not yet check for them before it lists a GPU.
-    unused |= {"cufft", "curand"} if numbers(build.version)[:2] == (1, 13) else set()
-    unused |= {"cusolver"} if older(build.version, "1.2") else set()
-    unused |= set() if older(build.version, "2.14") else {"curand"}
+    unused |= {"cufft", "curand"} if release_tuple(build.version)[:2] == (1, 13) else set()
+    unused |= {"cusolver"} if is_older(build.version, "1.2") else set()
+    unused |= set() if is_older(build.version, "2.14") else {"curand"}
     opened = [names.get(library, "") for library in _ORDER if library not in unused]
     if cudnn:
-        opened.append(nvidia.cudnn_file(numbers(cudnn)[0], os))
+        opened.append(nvidia.cudnn_file(release_tuple(cudnn)[0], os))
     return [name for name in opened if name]

@@ -16,7 +16,7 @@ from gpufleet_compat.frameworks.base import (
 from gpufleet_compat.loader.glibc import Loaded, Process
 from gpufleet_compat.loader.windows import DllProcess, application_folder
 from gpufleet_compat.model.requirements import lowest_allowed
-from gpufleet_compat.model.versions import numbers
+from gpufleet_compat.model.versions import release_tuple
 from gpufleet_proto import paths
 
 INDEX = "https://download.pytorch.org/whl"
@@ -44,7 +44,7 @@ class Torch(Framework):
 
     def needs(self, install: Install) -> Needs:
         build = install.build
-        variant = "cu" + "".join(map(str, numbers(build.cuda_version)[:2]))
+        variant = "cu" + "".join(map(str, release_tuple(build.cuda_version)[:2]))
         row = published("torch", build.version, install.os, variant)
         # Wheels from PyTorch's own index have a plain linux tag too, but name their variant.
         if install.conda_package or not (install.is_published_wheel or "+cu" in build.version):

@@ -5,7 +5,7 @@ from datetime import datetime, timezone
 from typing import cast
 
 from gpufleet_compat.fixes import commands
-from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.judge.stack import judge_stack
 from gpufleet_compat.model.findings import Fix, finding, fix_of
 from gpufleet_compat.model.status import WORKING, Cause, rank
@@ -18,7 +18,7 @@ from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 _YEAR_3000 = 32_503_680_000
 
 
-def as_it_is_run(after_activation: Verdict, seen: list[Stack], machine: Machine) -> Verdict:
+def as_it_is_run(after_activation: Verdict, seen: list[Stack], machine: HostGpu) -> Verdict:
     """People also set variables by hand or in job scripts. A process shows what they set."""
     judged = [(judge_stack(stack, machine), stack.launch.sources[0]) for stack in seen]
     if not judged:
@@ -46,7 +46,7 @@ def _when_seen(job: VariableSource) -> str:
     return f"seen on {datetime.fromtimestamp(job.seen_at, timezone.utc):%Y-%m-%d}"
 
 
-def kernel_notices(activated: Stack, kernels: list[Stack], machine: Machine) -> Iterator[Finding]:
+def kernel_notices(activated: Stack, kernels: list[Stack], machine: HostGpu) -> Iterator[Finding]:
     for kernel in kernels:
         verdict = judge_stack(kernel, machine)
         if verdict.status != "broken":

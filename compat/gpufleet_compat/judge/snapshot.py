@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.frameworks.base import Install
-from gpufleet_compat.host_gpu import Machine, machines
+from gpufleet_compat.host_gpu import HostGpu, host_gpus
 from gpufleet_compat.judge.other_launches import as_it_is_run, kernel_notices
 from gpufleet_compat.judge.stack import MAKE_READABLE, host_findings, judge_stack, verdict_from
 from gpufleet_compat.loader.glibc import Files
@@ -24,7 +24,7 @@ def judge(snapshot: Snapshot) -> list[Verdict]:
     A GPU gets a verdict of its own if there is no other, or if it or its driver has a failure
     that no other verdict shows. It is `unknown` if the list of environments is incomplete.
     """
-    gpus = machines(snapshot)
+    gpus = host_gpus(snapshot)
     verdicts = [
         verdict
         for environment in snapshot.environments
@@ -42,7 +42,7 @@ def judge(snapshot: Snapshot) -> list[Verdict]:
 
 def judge_gpus(snapshot: Snapshot) -> list[Verdict]:
     """Return a verdict on each GPU and its driver, whatever is installed."""
-    return [verdict_from(machine, host_findings(machine)) for machine in machines(snapshot)]
+    return [verdict_from(machine, host_findings(machine)) for machine in host_gpus(snapshot)]
 
 
 def unreported_failures(on_gpus: Iterable[Verdict], others: Sequence[Verdict]) -> list[Verdict]:
@@ -69,7 +69,7 @@ def _unlisted_environments(snapshot: Snapshot) -> list[Finding]:
 
 
 def _judge_environment(
-    snapshot: Snapshot, environment: Environment, gpus: list[Machine]
+    snapshot: Snapshot, environment: Environment, gpus: list[HostGpu]
 ) -> Iterator[Verdict]:
     files = Files(snapshot.system, environment)
 
@@ -106,7 +106,7 @@ def _judge_environment(
             yield _in_environment(verdict, environment)
 
 
-def _without_rules(build: Build, machine: Machine) -> Verdict:
+def _without_rules(build: Build, machine: HostGpu) -> Verdict:
     """Return the verdict on a framework that a newer agent reads and these rules do not know."""
     not_judged = unknown(
         f"{build.framework or 'A framework'} was not judged: this gpufleet has no rules for it.",

@@ -3,7 +3,7 @@
 import logging
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.host_gpu import Machine, id_of
+from gpufleet_compat.host_gpu import HostGpu, id_of
 from gpufleet_compat.judge.supported_versions import what_would_work
 from gpufleet_compat.model.findings import Fix, unknown
 from gpufleet_compat.model.status import rank
@@ -20,7 +20,7 @@ RULES_FAILED = "gpufleet's own rules failed on it."
 log = logging.getLogger(__name__)
 
 
-def judge_stack(stack: Stack, machine: Machine) -> Verdict:
+def judge_stack(stack: Stack, machine: HostGpu) -> Verdict:
     """A fault in a rule costs this one verdict, and not every host's metrics."""
     try:
         verdict = verdict_from(machine, _stack_findings(stack, machine))
@@ -34,7 +34,7 @@ def judge_stack(stack: Stack, machine: Machine) -> Verdict:
     return verdict
 
 
-def _add_what_it_loads(verdict: Verdict, stack: Stack, machine: Machine) -> None:
+def _add_what_it_loads(verdict: Verdict, stack: Stack, machine: HostGpu) -> None:
     load = stack.load
     if load.cuda_version:
         verdict.cuda_version = load.cuda_version
@@ -48,7 +48,7 @@ def _add_what_it_loads(verdict: Verdict, stack: Stack, machine: Machine) -> None
             verdict.libraries[name] = loaded.library.real_path or loaded.library.path
 
 
-def _stack_findings(stack: Stack, machine: Machine) -> list[Finding]:
+def _stack_findings(stack: Stack, machine: HostGpu) -> list[Finding]:
     build = stack.build
     if build.probe.state == Probe.ABSENT:
         return [files_are_missing(stack)]
@@ -73,11 +73,11 @@ def _stack_findings(stack: Stack, machine: Machine) -> list[Finding]:
     return [found for found in findings if not (is_too_new and found.cause == "ptx-jit")]
 
 
-def host_findings(machine: Machine) -> list[Finding]:
+def host_findings(machine: HostGpu) -> list[Finding]:
     return [found for rule in HOST_RULES for found in rule(machine)]
 
 
-def verdict_from(machine: Machine, findings: list[Finding]) -> Verdict:
+def verdict_from(machine: HostGpu, findings: list[Finding]) -> Verdict:
     findings = sorted(findings, key=lambda found: rank(found.status))
     gpu = machine.gpu
     is_named = gpu and gpu.probe.state != Probe.ASSUMED

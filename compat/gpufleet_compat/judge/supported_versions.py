@@ -2,13 +2,13 @@
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.fixes.version_ranges import cuda_wanted, cudnn_wanted
-from gpufleet_compat.host_gpu import Machine
-from gpufleet_compat.model.versions import minor_of, numbers, older
+from gpufleet_compat.host_gpu import HostGpu
+from gpufleet_compat.model.versions import is_older, minor_of, release_tuple
 from gpufleet_compat.rules.driver_library import driver_needed
 from gpufleet_compat.stack import Stack
 
 
-def what_would_work(stack: Stack, machine: Machine) -> dict[str, str]:
+def what_would_work(stack: Stack, machine: HostGpu) -> dict[str, str]:
     row = stack.needs.row
     brings_its_own = row and (row.bundled or stack.framework.name == "torch")
     suitable = {
@@ -20,19 +20,19 @@ def what_would_work(stack: Stack, machine: Machine) -> dict[str, str]:
     return {key: value for key, value in suitable.items() if value}
 
 
-def _toolkits(stack: Stack, machine: Machine) -> str:
+def _toolkits(stack: Stack, machine: HostGpu) -> str:
     """What compiles every program also needs a toolkit whose ptxas knows the GPU."""
     wanted = cuda_wanted(stack)
     ptxas = nvidia.ptxas_range(machine.capability or "")
     oldest, newest = wanted.split(" to ")[0], wanted.split(" to ")[-1]
-    if stack.needs.compiles != "always" or not ptxas or not older(oldest, ptxas[0]):
+    if stack.needs.compiles != "always" or not ptxas or not is_older(oldest, ptxas[0]):
         return wanted
-    if older(newest, ptxas[0]):
+    if is_older(newest, ptxas[0]):
         return f"{wanted}, with the ptxas of CUDA {ptxas[0]} or later"
     return newest if newest == ptxas[0] else f"{ptxas[0]} to {newest}"
 
 
-def _cudnns(stack: Stack, machine: Machine) -> str | None:
+def _cudnns(stack: Stack, machine: HostGpu) -> str | None:
     needs = stack.needs
     if not needs.cudnn:
         return None
@@ -40,16 +40,16 @@ def _cudnns(stack: Stack, machine: Machine) -> str | None:
     # Where one Python's wheel takes an older cuDNN, advice for any Python must not rely on that.
     if needs.row and needs.row.cudnn and not stack.environment.python_version:
         lenient, usual = (minor_of(one) for one in (needs.cudnn, needs.row.cudnn))
-        return wanted.replace(lenient, usual, 1) if older(lenient, usual) else wanted
+        return wanted.replace(lenient, usual, 1) if is_older(lenient, usual) else wanted
     return wanted
 
 
-def _drivers(stack: Stack, machine: Machine) -> str | None:
+def _drivers(stack: Stack, machine: HostGpu) -> str | None:
     minimum, _ = driver_needed(stack, machine)
     architecture = nvidia.architecture(machine.capability or "")
     if not minimum or not architecture:
         return minimum and f"{minimum} or later"
-    minimum = max(minimum, str(architecture.first_branch), key=numbers)
+    minimum = max(minimum, str(architecture.first_branch), key=release_tuple)
     last = architecture.last_branch
     if last and nvidia.branch_of(minimum) > last:
         return f"none: it needs {minimum}, and this GPU's last branch is {last}"

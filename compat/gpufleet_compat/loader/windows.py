@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.loader.glibc import Files, Loaded, Missing, Process
-from gpufleet_compat.model.versions import older
+from gpufleet_compat.model.versions import is_older
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Environment, Library, Probe
 from gpufleet_proto.variables import UNKNOWABLE, entries_in
@@ -47,7 +47,7 @@ def dll_path_of(value: str) -> list[str]:
 def application_folder(environment: Environment) -> str:
     """From 3.7.2, a venv's python.exe only starts that of the Python that made it."""
     interpreter = environment.interpreter
-    is_a_copy = environment.kind == "venv" and older(environment.python_version, "3.7.2")
+    is_a_copy = environment.kind == "venv" and is_older(environment.python_version, "3.7.2")
     return paths.parent(
         interpreter.path if is_a_copy else interpreter.real_path or interpreter.path
     )
@@ -66,7 +66,7 @@ class DllProcess(Process):
     def __init__(self, files: Files, environment: Environment, path: Sequence[str]) -> None:
         super().__init__(files, environment.interpreter, path)
         self._is_from_store = is_from_store(environment)
-        self._searches_path_for_python = older(environment.python_version, "3.8")
+        self._searches_path_for_python = is_older(environment.python_version, "3.8")
         application = application_folder(environment)
         self._application = [] if self._is_from_store else [(application, APPLICATION)]
         self._system = [(folder, SYSTEM) for folder in files.system.default_folders or [""]]

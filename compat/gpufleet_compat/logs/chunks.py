@@ -31,7 +31,7 @@ def squeeze(text: bytes) -> bytes:
     return text.translate(None, _INVISIBLE)
 
 
-class Window:
+class Chunk:
     """A piece of the log, `start` to `end` in `squeezed`, with a margin of its neighbours."""
 
     def __init__(self, before: bytes, piece: bytes, after: bytes, position: int) -> None:
@@ -65,10 +65,10 @@ class Window:
         return [0, *accumulate(map(len, map(squeeze, strides)))]
 
 
-def windows(chunks: Iterable[str]) -> Iterator[Window]:
+def split_into_chunks(chunks: Iterable[str]) -> Iterator[Chunk]:
     before, position = b"", 0
     for piece, following in pairwise(chain(map(_plain, _pieces(chunks)), [b""])):
-        window = Window(before, piece, following[:_MARGIN], position)
+        window = Chunk(before, piece, following[:_MARGIN], position)
         yield window
         before, position = piece[-_MARGIN:], window.origin + window.end
 

@@ -6,9 +6,9 @@ from string import ascii_lowercase
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.gpu_names import find_model
-from gpufleet_compat.logs.matches import Sighting, Sightings
+from gpufleet_compat.logs.matches import LogMatch, LogMatches
 from gpufleet_compat.logs.patterns import spellings
-from gpufleet_compat.model.versions import numbers
+from gpufleet_compat.model.versions import release_tuple
 
 _CLUES = {
     "jax": [
@@ -78,7 +78,7 @@ class Context:
     routine: str | None
 
 
-def context_of(sightings: Sightings) -> Context:
+def context_of(sightings: LogMatches) -> Context:
     seen = {clue: sightings.of(wordings) for clue, wordings in _WORDINGS.items()}
     values = {
         name: value for clue in seen.values() for s in clue for name, value in s.values.items()
@@ -101,7 +101,7 @@ def context_of(sightings: Sightings) -> Context:
     )
 
 
-def _capability(seen: dict[str, list[Sighting]]) -> str | None:
+def _capability(seen: dict[str, list[LogMatch]]) -> str | None:
     if seen["capability"]:
         return capability_in(seen["capability"][-1].values)
     # A model's variants (Ti, Super, mobile) are nearly always of one generation.
@@ -109,7 +109,7 @@ def _capability(seen: dict[str, list[Sighting]]) -> str | None:
     # A last letter may be the model's, as in K20m, or start the next word.
     models = (find_model(name) or find_model(name.rstrip(ascii_lowercase)) for name in named)
     found = [one for model in models if model for one in model.capabilities]
-    return max(found, key=numbers, default=None)
+    return max(found, key=release_tuple, default=None)
 
 
 def capability_in(values: dict[str, str]) -> str | None:
@@ -124,4 +124,4 @@ def capability_in(values: dict[str, str]) -> str | None:
 def cuda_releases(libraries: Iterable[str]) -> list[str]:
     """The CUDA releases that ship all of these files, oldest first. Other files do not count."""
     shipping = [set(found) for name in libraries if (found := nvidia.toolkits_with(name))]
-    return sorted(set.intersection(*shipping), key=numbers) if shipping else []
+    return sorted(set.intersection(*shipping), key=release_tuple) if shipping else []

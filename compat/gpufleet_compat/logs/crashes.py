@@ -4,7 +4,7 @@ import re
 from collections import deque
 from dataclasses import dataclass
 
-from gpufleet_compat.logs.chunks import Window
+from gpufleet_compat.logs.chunks import Chunk
 
 # With this much output after it, an exception was survived.
 _SURVIVED_AFTER = 200_000
@@ -66,7 +66,7 @@ class Crashes:
         self._ignored = False
         self._length = 0
 
-    def read(self, window: Window) -> None:
+    def read(self, window: Chunk) -> None:
         events = [
             match
             for pattern in (_HEADER, *_NAME_ENDS)
@@ -88,14 +88,14 @@ class Crashes:
     def near_end(self, position: int) -> bool:
         return self._length - position < _SURVIVED_AFTER
 
-    def _header(self, window: Window, at: int) -> None:
+    def _header(self, window: Chunk, at: int) -> None:
         before = window.squeezed[max(0, at - 200) : at]
         self._awaited = True
         if not _CONTINUES.search(before):
             self._start = None
             self._ignored = bool(_IGNORED.search(before))
 
-    def _is_exception(self, window: Window, match: re.Match[bytes]) -> bool:
+    def _is_exception(self, window: Chunk, match: re.Match[bytes]) -> bool:
         before = window.squeezed[max(0, match.start() - 60) : match.start()]
         after = window.squeezed[match.end() : match.end() + 10]
         if re.search(rb"(?:except|raise)[\w.]{0,24}\Z", before) and b"exceptions." not in before:
@@ -111,7 +111,7 @@ class Crashes:
         named = match[0] != b"Error" or lead.rstrip(b"\n")[-1:].isalpha()
         return bool(line) and named and (self._awaited or after.startswith((b":", b"(")))
 
-    def _exception(self, window: Window, match: re.Match[bytes]) -> None:
+    def _exception(self, window: Chunk, match: re.Match[bytes]) -> None:
         awaited, self._awaited = self._awaited, False
         if self._ignored and awaited:
             return

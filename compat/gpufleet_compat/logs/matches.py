@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
-from gpufleet_compat.logs.chunks import Window
-from gpufleet_compat.logs.patterns import Wording
+from gpufleet_compat.logs.chunks import Chunk
+from gpufleet_compat.logs.patterns import MessagePattern
 
 _MOST_VARIANTS = 32
 _WORD = 8
@@ -19,21 +19,21 @@ _OPEN_STRING = re.compile(
 
 
 @dataclass
-class Sighting:
+class LogMatch:
     values: dict[str, str]
     quote: str
     # Of its end.
     position: int
 
 
-class Sightings:
+class LogMatches:
     """Keeps one sighting for each wording and set of values, so repeats cost no memory."""
 
-    def __init__(self, wordings: Iterable[Wording]) -> None:
+    def __init__(self, wordings: Iterable[MessagePattern]) -> None:
         self._sieve = _sieve_for(tuple(wordings))
-        self._seen: dict[Wording, dict[tuple[bytes, ...], Sighting]] = defaultdict(dict)
+        self._seen: dict[MessagePattern, dict[tuple[bytes, ...], LogMatch]] = defaultdict(dict)
 
-    def read(self, window: Window) -> None:
+    def read(self, window: Chunk) -> None:
         for wording in self._sieve.candidates(window.folded):
             seen = self._seen[wording]
             for match in _last_of_each_variant(wording, window):
@@ -44,15 +44,15 @@ class Sightings:
                 if len(seen) == _MOST_VARIANTS:
                     continue
                 values = {name: value.decode() for name, value in match.groupdict().items()}
-                seen[match.groups()] = Sighting(values, window.quote(*match.span()), position)
+                seen[match.groups()] = LogMatch(values, window.quote(*match.span()), position)
 
-    def of(self, wordings: Iterable[Wording]) -> list[Sighting]:
+    def of(self, wordings: Iterable[MessagePattern]) -> list[LogMatch]:
         """In the order of the log."""
         found = [sighting for wording in wordings for sighting in self._seen[wording].values()]
         return sorted(found, key=lambda sighting: sighting.position)
 
 
-def _last_of_each_variant(wording: Wording, window: Window) -> Iterator[re.Match[bytes]]:
+def _last_of_each_variant(wording: MessagePattern, window: Chunk) -> Iterator[re.Match[bytes]]:
     text = window.folded
     most = _MOST_VARIANTS if wording.pattern.groups else 1
     done: set[tuple[bytes, ...]] = set()
@@ -73,9 +73,9 @@ class _Sieve:
     inside that anchor, at one of eight offsets. So one set intersection finds every candidate.
     """
 
-    def __init__(self, wordings: Iterable[Wording]) -> None:
-        self._short: set[Wording] = set()
-        self._by_word: dict[int, set[Wording]] = defaultdict(set)
+    def __init__(self, wordings: Iterable[MessagePattern]) -> None:
+        self._short: set[MessagePattern] = set()
+        self._by_word: dict[int, set[MessagePattern]] = defaultdict(set)
         for wording in wordings:
             if len(wording.anchor) < 2 * _WORD - 1:
                 self._short.add(wording)
@@ -85,7 +85,7 @@ class _Sieve:
                 self._by_word[int.from_bytes(word, sys.byteorder)].add(wording)
         self._words = frozenset(self._by_word)
 
-    def candidates(self, text: bytes) -> list[Wording]:
+    def candidates(self, text: bytes) -> list[MessagePattern]:
         words = memoryview(text)[: len(text) - len(text) % _WORD].cast("Q")
         likely = self._short.union(*(self._by_word[w] for w in self._words.intersection(words)))
         present = {anchor for anchor in {wording.anchor for wording in likely} if anchor in text}

@@ -44,7 +44,7 @@ _CHOICE = re.compile(r"<([^<>]*\|[^<>]*)>")
 
 
 @dataclass(frozen=True)
-class Wording:
+class MessagePattern:
     """One spelling of a message, with no choices left in it."""
 
     text: str
@@ -83,10 +83,10 @@ class Wording:
         return _MARKUP.split(squeeze(self.text.encode()).decode().lower())
 
 
-def spellings(*texts: str) -> tuple[Wording, ...]:
+def spellings(*texts: str) -> tuple[MessagePattern, ...]:
     """Choices are spelt out, because long plain text is the quickest to look for."""
     return tuple(
-        Wording("".join(parts))
+        MessagePattern("".join(parts))
         for text in texts
         for parts in product(*(part.split("|") for part in _CHOICE.split(text)))
     )

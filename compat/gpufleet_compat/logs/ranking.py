@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from gpufleet_compat.logs.context import context_of
 from gpufleet_compat.logs.crashes import Crashes
-from gpufleet_compat.logs.matches import Sightings
+from gpufleet_compat.logs.matches import LogMatches
 from gpufleet_compat.logs.signature import Diagnosis, Seen, Signature, not_stack
 from gpufleet_compat.logs.unrecognised import reading_of
 from gpufleet_compat.model.findings import Fix, finding
@@ -43,7 +43,7 @@ class _Lead:
 
 
 def findings(
-    signatures: Sequence[Signature], sightings: Sightings, crashes: Crashes
+    signatures: Sequence[Signature], sightings: LogMatches, crashes: Crashes
 ) -> list[Finding]:
     """Within a role, the order of `signatures` decides."""
     context = context_of(sightings)

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from gpufleet_compat.logs.context import Context, capability_in
-from gpufleet_compat.logs.matches import Sighting
-from gpufleet_compat.logs.patterns import Wording, spellings
+from gpufleet_compat.logs.matches import LogMatch
+from gpufleet_compat.logs.patterns import MessagePattern, spellings
 from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.model.status import Cause, Status
 
@@ -49,7 +49,7 @@ class Diagnosis:
 class Seen:
     """One signature's sightings, and what the rest of the log adds."""
 
-    sightings: list[Sighting]
+    sightings: list[LogMatch]
     context: Context
 
     @property
@@ -71,7 +71,7 @@ Diagnose = Callable[[Seen], Diagnosis | None]
 
 @dataclass(frozen=True)
 class Signature:
-    wordings: tuple[Wording, ...]
+    wordings: tuple[MessagePattern, ...]
     diagnose: Diagnose
     # The message stops a program, even where the log shows no traceback around it.
     fatal: bool

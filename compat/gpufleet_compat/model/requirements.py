@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from gpufleet_compat.model.versions import numbers
+from gpufleet_compat.model.versions import release_tuple
 
 
 def parsed(requirements: Sequence[str]) -> Iterator[Requirement]:
@@ -26,5 +26,5 @@ def lowest_allowed(requirements: Sequence[str], name_part: str) -> str | None:
     for requirement in parsed(requirements):
         if name_part in requirement.name:
             bounds = [s.version for s in requirement.specifier if s.operator in ("==", ">=", "~=")]
-            return max(bounds, key=numbers, default=None)
+            return max(bounds, key=release_tuple, default=None)
     return None

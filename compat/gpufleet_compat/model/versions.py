@@ -12,7 +12,7 @@ _LEADING_NUMBERS = re.compile(r"[0-9]{1,12}(?:\.[0-9]{1,12})*")
 
 
 @lru_cache(maxsize=4096)
-def numbers(version: str) -> Numbers:
+def release_tuple(version: str) -> Numbers:
     """The leading numbers: (2, 16, 0) for "2.16.0rc0", and () for what starts with none."""
     match = _LEADING_NUMBERS.match(version)
     return tuple(int(part) for part in match[0].split(".")) if match else ()
@@ -24,23 +24,23 @@ def dotted(parts: Numbers) -> str:
 
 def minor_of(version: str | None) -> str:
     """ "11.2" for "11.2.152"."""
-    return dotted(numbers(version or "")[:2])
+    return dotted(release_tuple(version or "")[:2])
 
 
 def tagged(version: str, variant: str | None) -> str:
     return f"{version}+{variant}" if variant else version
 
 
-def older(version: str, than: str) -> bool:
+def is_older(version: str, than: str) -> bool:
     """Certainly older. A partial version is not older than any that it could stand for."""
-    ours, theirs = numbers(version), numbers(than)
+    ours, theirs = release_tuple(version), release_tuple(than)
     shared = min(len(ours), len(theirs))
     return ours[:shared] < theirs[:shared]
 
 
-def agree(one: str, other: str) -> bool:
+def prefix_matches(one: str, other: str) -> bool:
     """Equal as far as both go: "11" agrees with "11.2"."""
-    return not older(one, other) and not older(other, one)
+    return not is_older(one, other) and not is_older(other, one)
 
 
 @lru_cache(maxsize=4096)

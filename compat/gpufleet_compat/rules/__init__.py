@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.rules import (
     compiler,
     cpu_fallback,
@@ -20,10 +20,10 @@ from gpufleet_compat.rules import (
 from gpufleet_compat.stack import Stack
 from gpufleet_proto.verdicts_pb2 import Finding
 
-Rule = Callable[[Stack, Machine], Iterable[Finding]]
+Rule = Callable[[Stack, HostGpu], Iterable[Finding]]
 
 # Whatever is installed.
-HOST_RULES: list[Callable[[Machine], Iterable[Finding]]] = [
+HOST_RULES: list[Callable[[HostGpu], Iterable[Finding]]] = [
     driver.driver_runs_gpu,
     driver_faults.modes,
 ]

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from gpufleet_compat.fixes import commands
 from gpufleet_compat.fixes.other_builds import nearly_suiting, switch_build
-from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.model.findings import TRY_IT, Fix, finding, unknown
-from gpufleet_compat.model.versions import older
+from gpufleet_compat.model.versions import is_older
 from gpufleet_compat.stack import Stack
 from gpufleet_proto.variables import UNKNOWABLE
 from gpufleet_proto.verdicts_pb2 import Finding
@@ -16,7 +16,7 @@ _DEVICES = "CUDA_VISIBLE_DEVICES"
 _PLATFORMS = "JAX_PLATFORMS"
 
 
-def is_gpu_build(stack: Stack, machine: Machine) -> Iterator[Finding]:
+def is_gpu_build(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
     build = stack.build
     if build.uses_cuda:
         return
@@ -28,7 +28,7 @@ def is_gpu_build(stack: Stack, machine: Machine) -> Iterator[Finding]:
     if machine.os == "windows" and stack.framework.name == "torch":
         evidence.append("On Windows, PyPI has only CPU builds of PyTorch.")
     elif machine.os == "windows" and stack.framework.name == "tensorflow":
-        if not older(build.version, "2.11"):
+        if not is_older(build.version, "2.11"):
             evidence.append("On Windows, every TensorFlow from 2.11 is a CPU build.")
     if stack.framework.name == "jax":
         evidence = ["jaxlib has no CUDA code, and no CUDA plugin is installed."]
@@ -58,9 +58,11 @@ def is_gpu_build(stack: Stack, machine: Machine) -> Iterator[Finding]:
     )
 
 
-def falls_back_to_cpu(stack: Stack, machine: Machine) -> Iterator[Finding]:
+def falls_back_to_cpu(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
     """Up to 0.4.30, JAX's CUDA plugin raises where there is no GPU."""
-    raises = stack.build.distribution.endswith("-plugin") and older(stack.build.version, "0.4.31")
+    raises = stack.build.distribution.endswith("-plugin") and is_older(
+        stack.build.version, "0.4.31"
+    )
     if raises and machine.has_no_gpu and stack.launch.variables.get(_PLATFORMS) != "cpu":
         steps = commands.export_on_activation(stack, _PLATFORMS, "cpu")
         yield finding(
@@ -73,7 +75,7 @@ def falls_back_to_cpu(stack: Stack, machine: Machine) -> Iterator[Finding]:
         )
 
 
-def _hides_every_gpu(value: str, machine: Machine) -> bool:
+def _hides_every_gpu(value: str, machine: HostGpu) -> bool:
     """CUDA reads the list up to the first entry that names no device."""
     first, gpus = value.partition(",")[0].strip(), machine.snapshot.gpus
     if UNKNOWABLE in first or first.startswith("MIG-"):
@@ -84,7 +86,7 @@ def _hides_every_gpu(value: str, machine: Machine) -> bool:
     return not index or int(index[0]) >= len(gpus)
 
 
-def gpu_is_visible(stack: Stack, machine: Machine) -> Iterator[Finding]:
+def gpu_is_visible(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
     """Choosing some GPUs is a job's own business. Hiding them all is a silent CPU run."""
     value = stack.launch.variables.get(_DEVICES)
     if value is not None and _hides_every_gpu(value, machine):

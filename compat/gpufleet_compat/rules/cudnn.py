@@ -8,11 +8,11 @@ from collections.abc import Iterator
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.fixes.version_ranges import cudnn_wanted
-from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.loader.glibc import Loaded
 from gpufleet_compat.model.findings import TRY_IT, finding, unknown
 from gpufleet_compat.model.status import rank
-from gpufleet_compat.model.versions import agree, dotted, minor_of, numbers, older
+from gpufleet_compat.model.versions import dotted, is_older, minor_of, prefix_matches, release_tuple
 from gpufleet_compat.rules.evidence import wrong_copy
 from gpufleet_compat.rules.gpu_support import no_build_for_gpu
 from gpufleet_compat.stack import Stack
@@ -24,7 +24,7 @@ _LAST_OF_MAJOR = ("5.1", "6.0", "7.6", "8.9")
 _NOT_INITIALISED = "Could not create cudnn handle, or CUDNN_STATUS_NOT_INITIALIZED"
 
 
-def cudnn_fits(stack: Stack, machine: Machine) -> Iterator[Finding]:
+def cudnn_fits(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
     cudnn = stack.load.cudnn
     if cudnn and cudnn.was_read:
         checks = (_is_one_release, _is_for_this_cuda, _is_new_enough, _supports_gpu)
@@ -33,16 +33,16 @@ def cudnn_fits(stack: Stack, machine: Machine) -> Iterator[Finding]:
         yield from sorted(findings, key=lambda found: rank(found.status))[:1]
 
 
-def _is_one_release(stack: Stack, machine: Machine) -> Iterator[Finding]:
+def _is_one_release(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
     """The main file opens its parts by name, so a search path can hand it another release's."""
     main, core = stack.load.chosen("cudnn"), stack.load.cudnn
     if main and core and _real_folder(main) != _real_folder(core):
-        ours, theirs = (dotted(numbers(one.library.version)[:3]) for one in (main, core))
+        ours, theirs = (dotted(release_tuple(one.library.version)[:3]) for one in (main, core))
         if not ours:
             summary = "cuDNN's parts come from two folders, and may be of two releases."
             seen = map(stack.explain_choice, (main, core))
             yield unknown(summary, *seen, cause="cudnn-mismatch", fix=TRY_IT)
-        elif not agree(ours, theirs):
+        elif not prefix_matches(ours, theirs):
             summary = f"cuDNN {ours} would load the parts of cuDNN {theirs}."
             symptom = (
                 "Could not load library libcudnn_cnn: undefined symbol, "
@@ -57,7 +57,7 @@ def _real_folder(loaded: Loaded) -> str:
     return paths.key(paths.parent(loaded.library.real_path) or loaded.folder)
 
 
-def _is_for_this_cuda(stack: Stack, machine: Machine) -> Iterator[Finding]:
+def _is_for_this_cuda(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
     cudnn, cuda = stack.load.cudnn, stack.needs.cuda
     if not (cudnn and cuda):
         return
@@ -65,14 +65,18 @@ def _is_for_this_cuda(stack: Stack, machine: Machine) -> Iterator[Finding]:
     theirs = cudnn.library.built_for_cuda or by_name
     if not theirs:
         # Before 7, a cuDNN does not say.
-        if not (_came_with_it(stack, cudnn) or older(stack.load.cudnn_version or "0", "7")):
+        if not (_came_with_it(stack, cudnn) or is_older(stack.load.cudnn_version or "0", "7")):
             summary = "The CUDA that its cuDNN is for is not known."
             yield unknown(summary, stack.explain_choice(cudnn), cause="cudnn-mismatch", fix=TRY_IT)
         return
     # It carries a CUDA runtime of its own, which the driver must be able to run.
     driver = nvidia.minimum_driver(theirs, machine.driver_os)
-    outruns_driver = older(cuda, theirs) and older(machine.driver_version or "9999", driver or "0")
-    if numbers(theirs)[:1] != numbers(cuda)[:1] or (outruns_driver and older(cuda, "11")):
+    outruns_driver = is_older(cuda, theirs) and is_older(
+        machine.driver_version or "9999", driver or "0"
+    )
+    if release_tuple(theirs)[:1] != release_tuple(cuda)[:1] or (
+        outruns_driver and is_older(cuda, "11")
+    ):
         summary = (
             f"{stack.title} is built for CUDA {minor_of(cuda)}, and its cuDNN for CUDA {theirs}."
         )
@@ -87,9 +91,9 @@ def _came_with_it(stack: Stack, cudnn: Loaded) -> bool:
     return stack.is_described or not is_a_file or paths.is_under(cudnn.folder, home)
 
 
-def _is_new_enough(stack: Stack, machine: Machine) -> Iterator[Finding]:
+def _is_new_enough(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
     cudnn, needs = stack.load.cudnn, stack.needs
-    found, built = stack.load.cudnn_version or "", dotted(numbers(needs.cudnn or "")[:3])
+    found, built = stack.load.cudnn_version or "", dotted(release_tuple(needs.cudnn or "")[:3])
     found_minor, built_minor = minor_of(found), minor_of(built)
     if not cudnn or stack.launch.variables.get("PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK") == "1":
         return
@@ -112,7 +116,7 @@ def _is_new_enough(stack: Stack, machine: Machine) -> Iterator[Finding]:
                 fix=TRY_IT,
             )
         return
-    too_old = older(found_minor, built_minor)
+    too_old = is_older(found_minor, built_minor)
     if too_old or (needs.needs_exact_cudnn_minor and found_minor != built_minor):
         yield wrong_copy(
             stack,
@@ -125,15 +129,15 @@ def _is_new_enough(stack: Stack, machine: Machine) -> Iterator[Finding]:
         )
 
 
-def _supports_gpu(stack: Stack, machine: Machine) -> Iterator[Finding]:
+def _supports_gpu(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
     cudnn, found, cuda = stack.load.cudnn, stack.load.cudnn_version or "", stack.needs.cuda or ""
     floor = nvidia.cudnn_floor(found, cuda)
-    if not (cudnn and floor and machine.capability and older(machine.capability, floor)):
+    if not (cudnn and floor and machine.capability and is_older(machine.capability, floor)):
         return
     summary = f"cuDNN {found} no longer supports {machine.gpu_name}."
     symptom = "CUDNN_STATUS_ARCH_MISMATCH or CUDNN_STATUS_EXECUTION_FAILED at the first convolution"
     card = f"It needs compute capability {floor}, and the GPU has {machine.capability}."
-    if older(machine.capability, nvidia.cudnn_floor(stack.needs.cudnn or "", cuda) or "0"):
+    if is_older(machine.capability, nvidia.cudnn_floor(stack.needs.cudnn or "", cuda) or "0"):
         mend = no_build_for_gpu(stack, machine)
         yield finding("broken", "gpu-too-old", summary, evidence=[card], symptom=symptom, fix=mend)
     else:

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.fixes import commands
-from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.loader.glibc import LIBRARY_PATH, Loaded
 from gpufleet_compat.model.findings import TRY_IT, Fix, finding, unknown
 from gpufleet_compat.model.status import Cause
-from gpufleet_compat.model.versions import minor_of, older
+from gpufleet_compat.model.versions import is_older, minor_of
 from gpufleet_compat.rules.evidence import may_be_missing
 from gpufleet_compat.stack import Stack
 from gpufleet_proto import paths
@@ -18,7 +18,7 @@ from gpufleet_proto.verdicts_pb2 import Finding
 _ASKS_FOR = {"8.4": "libcuda.so", "8.5": "libcuda.so", "8.6": "libcuda.so", "8.7": "libnvrtc.so"}
 
 
-def unversioned_names_are_there(stack: Stack, _machine: Machine) -> Iterator[Finding]:
+def unversioned_names_are_there(stack: Stack, _machine: HostGpu) -> Iterator[Finding]:
     load, glibc = stack.load, stack.files.system.glibc_version
     part = load.chosen("cudnn_cnn_infer")
     name = _ASKS_FOR.get(minor_of(load.cudnn_version))
@@ -26,7 +26,7 @@ def unversioned_names_are_there(stack: Stack, _machine: Machine) -> Iterator[Fin
     if not (part and part.was_read and name) or stack.is_described:
         return
     # It could do without NVRTC, but takes what newer glibcs leave in `dlerror` for a failure.
-    if name == "libnvrtc.so" and (older(glibc, "2.34") or _opens_the_part_itself(stack)):
+    if name == "libnvrtc.so" and (is_older(glibc, "2.34") or _opens_the_part_itself(stack)):
         return
     if stack.install.os == "windows" or not (missing := load.process.would_miss(name, part)):
         return
@@ -59,7 +59,7 @@ def unversioned_names_are_there(stack: Stack, _machine: Machine) -> Iterator[Fin
 
 def _opens_the_part_itself(stack: Stack) -> bool:
     """PyTorch's workaround: https://github.com/pytorch/pytorch/issues/97041."""
-    return stack.framework.name == "torch" and not older(stack.build.version, "2.0.1")
+    return stack.framework.name == "torch" and not is_older(stack.build.version, "2.0.1")
 
 
 def _link(stack: Stack, part: Loaded, name: str, source: str) -> Fix:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.fixes.driver import install_driver, look_at_driver, mend_driver_in_wsl, restart
-from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.model.findings import Fix, finding, unknown
-from gpufleet_compat.model.versions import agree
+from gpufleet_compat.model.versions import prefix_matches
 from gpufleet_compat.rules import driver_faults
 from gpufleet_proto.facts_pb2 import Driver, Probe
 from gpufleet_proto.verdicts_pb2 import Finding
@@ -14,7 +14,7 @@ from gpufleet_proto.verdicts_pb2 import Finding
 _NO_DRIVER = "nvidia-smi fails, and frameworks run on the CPU"
 
 
-def driver_runs_gpu(machine: Machine) -> Iterator[Finding]:
+def driver_runs_gpu(machine: HostGpu) -> Iterator[Finding]:
     if machine.has_no_gpu:
         yield _no_gpu(machine)
         return
@@ -26,7 +26,7 @@ def driver_runs_gpu(machine: Machine) -> Iterator[Finding]:
     yield from unsupported + mismatched or [*driver_faults.faults(machine)] or _answers(machine)
 
 
-def _no_gpu(machine: Machine) -> Finding:
+def _no_gpu(machine: HostGpu) -> Finding:
     withheld = [f"{gpu.pci_address} is bound to {gpu.bound_to}." for gpu in machine.snapshot.gpus]
     detail = machine.driver.probe.detail
     seen = withheld or [f"No NVIDIA card is listed: {detail or 'none is on the PCI bus'}."]
@@ -43,11 +43,16 @@ def _no_gpu(machine: Machine) -> Finding:
     )
 
 
-def _mismatch(machine: Machine) -> Iterator[Finding]:
+def _mismatch(machine: HostGpu) -> Iterator[Finding]:
     driver = machine.driver
     library, module = driver.library_version, driver.module_version
     # A driver that answers runs the module that it was loaded with.
-    differ = library and module and not agree(library, module) and driver.nvml != Driver.ANSWERED
+    differ = (
+        library
+        and module
+        and not prefix_matches(library, module)
+        and driver.nvml != Driver.ANSWERED
+    )
     if differ or driver.nvml == Driver.VERSION_MISMATCH:
         yield finding(
             "broken",
@@ -62,7 +67,7 @@ def _mismatch(machine: Machine) -> Iterator[Finding]:
         )
 
 
-def _supports_gpu(machine: Machine) -> Iterator[Finding]:
+def _supports_gpu(machine: HostGpu) -> Iterator[Finding]:
     architecture = nvidia.architecture(machine.capability or "")
     version = machine.driver_version
     if not architecture or not version:
@@ -102,7 +107,7 @@ def _supports_gpu(machine: Machine) -> Iterator[Finding]:
             )
 
 
-def _only_lacks_nvml(machine: Machine) -> bool:
+def _only_lacks_nvml(machine: HostGpu) -> bool:
     """Windows says that it runs the card with NVIDIA's driver, and CUDA needs no nvml.dll."""
     driver, gpu = machine.driver, machine.gpu
     is_running = gpu and gpu.bound_to == "nvidia" and driver.module_version
@@ -110,7 +115,7 @@ def _only_lacks_nvml(machine: Machine) -> bool:
     return bool(machine.os == "windows" and is_running and has_cuda)
 
 
-def _answers(machine: Machine) -> Iterator[Finding]:
+def _answers(machine: HostGpu) -> Iterator[Finding]:
     driver, gpu = machine.driver, machine.gpu
     detail = f"{driver.probe.detail or 'The driver was not read'}."
     if driver.probe.state == Probe.ASSUMED or _only_lacks_nvml(machine):
@@ -148,7 +153,7 @@ def _answers(machine: Machine) -> Iterator[Finding]:
         )
 
 
-def _missing(machine: Machine, detail: str) -> Finding:
+def _missing(machine: HostGpu, detail: str) -> Finding:
     architecture = nvidia.architecture(machine.capability or "")
     last = architecture.last_branch if architecture else None
     advice = Fix(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.host_gpu import Machine, id_of
+from gpufleet_compat.host_gpu import HostGpu, id_of
 from gpufleet_compat.model.findings import Fix, finding, unknown
 from gpufleet_proto.facts_pb2 import Driver, Gpu
 from gpufleet_proto.verdicts_pb2 import Finding
@@ -20,7 +20,7 @@ _CARDS_IN_SHARED_DEADLINE = 3
 _JOBS_FAIL = "Jobs hang, or fail with: CUDA-capable device(s) is/are busy or unavailable"
 
 
-def faults(machine: Machine) -> Iterator[Finding]:
+def faults(machine: HostGpu) -> Iterator[Finding]:
     """Yield what calls for a reset, a reboot or a repair."""
     if evidence := _driver_is_stuck(machine):
         yield finding(
@@ -36,7 +36,7 @@ def faults(machine: Machine) -> Iterator[Finding]:
         yield from _needs_reset(machine, machine.gpu)
 
 
-def _driver_is_stuck(machine: Machine) -> str | None:
+def _driver_is_stuck(machine: HostGpu) -> str | None:
     driver = machine.driver
     few_cards = len(machine.snapshot.gpus) <= _CARDS_IN_SHARED_DEADLINE
     if driver.nvml == Driver.HUNG and (driver.deadline_per_card or few_cards):
@@ -46,7 +46,7 @@ def _driver_is_stuck(machine: Machine) -> str | None:
     return None
 
 
-def _hardware_fault(machine: Machine, gpu: Gpu) -> Iterator[Finding]:
+def _hardware_fault(machine: HostGpu, gpu: Gpu) -> Iterator[Finding]:
     if gpu.nvml_error == _INSUFFICIENT_POWER:
         yield finding(
             "broken",
@@ -67,7 +67,7 @@ def _hardware_fault(machine: Machine, gpu: Gpu) -> Iterator[Finding]:
         )
 
 
-def _needs_reset(machine: Machine, gpu: Gpu) -> Iterator[Finding]:
+def _needs_reset(machine: HostGpu, gpu: Gpu) -> Iterator[Finding]:
     evidence = []
     if gpu.nvml_error in _STUCK_ERRORS or (gpu.nvml_error and gpu.listed_by_nvml):
         evidence.append(_error_text(gpu.nvml_error))
@@ -86,7 +86,7 @@ def _needs_reset(machine: Machine, gpu: Gpu) -> Iterator[Finding]:
     yield finding("broken", "driver-stuck", summary, evidence=evidence, symptom=_JOBS_FAIL, fix=fix)
 
 
-def modes(machine: Machine) -> Iterator[Finding]:
+def modes(machine: HostGpu) -> Iterator[Finding]:
     """Yield the settings of a card that keep all programs off it, or some."""
     gpu, name = machine.gpu, machine.gpu_name
     if not gpu:
@@ -114,7 +114,7 @@ def modes(machine: Machine) -> Iterator[Finding]:
         yield _mig(machine, gpu)
 
 
-def _mig(machine: Machine, gpu: Gpu) -> Finding:
+def _mig(machine: HostGpu, gpu: Gpu) -> Finding:
     name = machine.gpu_name
     if not gpu.HasField("mig_instances"):
         return unknown(
@@ -149,12 +149,12 @@ def _error_text(error: int) -> str:
     return f"NVML returns error {error}: {_STUCK_ERRORS.get(error, 'the card does not answer')}."
 
 
-def _reboot(machine: Machine) -> Fix:
+def _reboot(machine: HostGpu) -> Fix:
     advice = "Restart the machine. If it recurs, try another driver release, and check the cards."
     return Fix(advice, ("sudo reboot",) if machine.driver_os == "linux" else ())
 
 
-def _nvidia_smi(machine: Machine, gpu: Gpu, options: str) -> tuple[str, ...]:
+def _nvidia_smi(machine: HostGpu, gpu: Gpu, options: str) -> tuple[str, ...]:
     """Return the command for this card alone, or none: without -i it would change every card."""
     # The id is an agent's text, and the command is pasted into a root shell.
     if not re.fullmatch(r"\w[\w:.-]*", id_of(gpu), re.ASCII):

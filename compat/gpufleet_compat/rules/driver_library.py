@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from gpufleet_compat.catalogue import gpu_code, nvidia
 from gpufleet_compat.fixes.driver import install_driver, mend_driver_in_wsl
 from gpufleet_compat.fixes.other_builds import switch_build
-from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.loader.glibc import Loaded
 from gpufleet_compat.model.findings import TRY_IT, Fix, finding, unknown
-from gpufleet_compat.model.versions import agree, minor_of, numbers, older
+from gpufleet_compat.model.versions import is_older, minor_of, prefix_matches, release_tuple
 from gpufleet_compat.stack import Stack
 from gpufleet_proto.facts_pb2 import Driver, Probe
 from gpufleet_proto.verdicts_pb2 import Finding
@@ -26,7 +26,7 @@ _FORWARD_COMPATIBLE = [
 ]
 
 
-def driver_library_loads(stack: Stack, machine: Machine) -> Iterator[Finding]:
+def driver_library_loads(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
     driver, chosen = machine.driver, stack.load.chosen("cuda")
     if driver.nvml != Driver.ANSWERED:
         return
@@ -75,7 +75,7 @@ def driver_library_loads(stack: Stack, machine: Machine) -> Iterator[Finding]:
         )
 
 
-def _no_library(machine: Machine) -> Finding:
+def _no_library(machine: HostGpu) -> Finding:
     evidence = f"There is no libcuda.so.1 beside NVML in {machine.driver.library_folder}."
     symptom = "libcuda.so.1: cannot open shared object file"
     mend = Fix(
@@ -93,21 +93,23 @@ def _no_library(machine: Machine) -> Finding:
     )
 
 
-def _is_of_another_release(libcuda: Loaded, machine: Machine) -> bool:
-    is_release = numbers(libcuda.library.version)[:1] >= (300,) and machine.driver_os == "linux"
-    return is_release and not agree(libcuda.library.version, machine.driver_version or "")
+def _is_of_another_release(libcuda: Loaded, machine: HostGpu) -> bool:
+    is_release = (
+        release_tuple(libcuda.library.version)[:1] >= (300,) and machine.driver_os == "linux"
+    )
+    return is_release and not prefix_matches(libcuda.library.version, machine.driver_version or "")
 
 
-def _is_forward_compatible(libcuda: Loaded, machine: Machine) -> bool | None:
+def _is_forward_compatible(libcuda: Loaded, machine: HostGpu) -> bool | None:
     """Return whether cuda-compat can run this libcuda on the card, or None if that is not known."""
-    if not older(machine.driver_version or "", libcuda.library.version):
+    if not is_older(machine.driver_version or "", libcuda.library.version):
         return False
     name = machine.gpu.name if machine.gpu else ""
     answers = (answer for names, answer in _FORWARD_COMPATIBLE if re.search(names, name, re.I))
     return next(answers, None)
 
 
-def effective_driver(stack: Stack, machine: Machine) -> str | None:
+def effective_driver(stack: Stack, machine: HostGpu) -> str | None:
     libcuda = stack.load.chosen("cuda")
     if libcuda and _is_of_another_release(libcuda, machine):
         if _is_forward_compatible(libcuda, machine) is not False:
@@ -115,7 +117,7 @@ def effective_driver(stack: Stack, machine: Machine) -> str | None:
     return machine.driver_version
 
 
-def driver_needed(stack: Stack, machine: Machine) -> tuple[str | None, str]:
+def driver_needed(stack: Stack, machine: HostGpu) -> tuple[str | None, str]:
     """The oldest driver that will do, and why."""
     needs = stack.needs
     cuda = minor_of(needs.cuda)
@@ -127,7 +129,7 @@ def driver_needed(stack: Stack, machine: Machine) -> tuple[str | None, str]:
     return nvidia.minimum_driver(cuda, machine.driver_os), f"It is built for CUDA {cuda}"
 
 
-def driver_is_new_enough(stack: Stack, machine: Machine) -> Iterator[Finding]:
+def driver_is_new_enough(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
     version, cuda = effective_driver(stack, machine), stack.needs.cuda
     # The rule on opened libraries reports a build whose CUDA is not known.
     if machine.driver.probe.state == Probe.ASSUMED or not cuda:
@@ -135,9 +137,12 @@ def driver_is_new_enough(stack: Stack, machine: Machine) -> Iterator[Finding]:
     minimum, why = driver_needed(stack, machine)
     ceiling = machine.driver.max_cuda_version or nvidia.newest_cuda(version or "")
     if version and minimum:
-        too_old, needed = older(version, minimum), f"driver {minimum} or later"
+        too_old, needed = is_older(version, minimum), f"driver {minimum} or later"
     elif ceiling:
-        too_old, needed = numbers(ceiling)[:1] < numbers(cuda)[:1], f"a driver for CUDA {cuda}"
+        too_old, needed = (
+            release_tuple(ceiling)[:1] < release_tuple(cuda)[:1],
+            f"a driver for CUDA {cuda}",
+        )
     else:
         if machine.driver.nvml == Driver.ANSWERED:
             look = Fix("Compare with the CUDA version that nvidia-smi prints.", ("nvidia-smi",))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.fixes.libraries import for_wrong_copy
-from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.loader.glibc import LIBRARY_PATH, PRELOAD, Loaded, Missing
 from gpufleet_compat.loader.windows import PATH, is_from_store
 from gpufleet_compat.model.findings import Fix, finding, unknown
@@ -76,7 +76,7 @@ def _dll_search(stack: Stack, missing: Missing) -> Iterator[str]:
 
 def wrong_copy(
     stack: Stack,
-    machine: Machine,
+    machine: HostGpu,
     chosen: Loaded,
     cause: Cause,
     summary: str,

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from gpufleet_compat.catalogue import gpu_code, nvidia
 from gpufleet_compat.fixes import commands
 from gpufleet_compat.fixes.other_builds import switch_build
-from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.model.findings import TRY_IT, Fix, finding, unknown
-from gpufleet_compat.model.versions import older
+from gpufleet_compat.model.versions import is_older
 from gpufleet_compat.stack import Stack
 from gpufleet_proto.facts_pb2 import Probe
 from gpufleet_proto.verdicts_pb2 import Finding
@@ -16,7 +16,7 @@ _CACHE = "CUDA_CACHE_MAXSIZE"
 _CACHE_BYTES = str(4 << 30)
 
 
-def no_build_for_gpu(stack: Stack, machine: Machine) -> Fix:
+def no_build_for_gpu(stack: Stack, machine: HostGpu) -> Fix:
     python = stack.environment.python_version
     on_python = f" on Python {python}" if python else ""
     return switch_build(
@@ -28,7 +28,7 @@ def no_build_for_gpu(stack: Stack, machine: Machine) -> Fix:
     )
 
 
-def has_code_for_gpu(stack: Stack, machine: Machine) -> Iterator[Finding]:
+def has_code_for_gpu(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
     needs, capability, gpu = stack.needs, machine.capability, machine.gpu
     if not gpu or gpu.probe.state == Probe.ASSUMED:
         return
@@ -44,7 +44,7 @@ def has_code_for_gpu(stack: Stack, machine: Machine) -> Iterator[Finding]:
         )
     elif needs.compiles == "always":
         last = (nvidia.ptxas_range(capability) or ("", None))[1]
-        fit = "gpu-too-old" if last and older(last, needs.cuda or "") else "machine-code"
+        fit = "gpu-too-old" if last and is_older(last, needs.cuda or "") else "machine-code"
         code = f"It is built for CUDA {needs.cuda}, and the last to support this GPU is {last}."
     else:
         summary = f"The GPUs that {stack.title} was built for are not known."

@@ -9,7 +9,7 @@ from gpufleet_compat.catalogue.data_files import Row
 from gpufleet_compat.catalogue.known_failures import avx_failures, concerns_gpu, known_failures
 from gpufleet_compat.fixes import commands
 from gpufleet_compat.fixes.packages import replace_package
-from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.model.findings import TRY_IT, Fix, finding, unknown
 from gpufleet_compat.model.versions import satisfies
 from gpufleet_compat.rules.gpu_support import no_build_for_gpu
@@ -19,7 +19,7 @@ from gpufleet_proto.facts_pb2 import Probe
 from gpufleet_proto.verdicts_pb2 import Finding
 
 
-def cpu_has_its_instructions(stack: Stack, machine: Machine) -> Iterator[Finding]:
+def cpu_has_its_instructions(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
     """What its code shows comes first: a build from source may or may not use AVX."""
     host, build = machine.snapshot.host, stack.build
     if host.architecture not in ("x86_64", ""):
@@ -42,7 +42,7 @@ def cpu_has_its_instructions(stack: Stack, machine: Machine) -> Iterator[Finding
             yield _finding(stack, row, lacks, commands.fix(row["advice"], *steps))
 
 
-def known_package_clashes(stack: Stack, _machine: Machine) -> Iterator[Finding]:
+def known_package_clashes(stack: Stack, _machine: HostGpu) -> Iterator[Finding]:
     for row in _rows(stack):
         if "package" in row:
             clash = Requirement(row["package"])
@@ -54,7 +54,7 @@ def known_package_clashes(stack: Stack, _machine: Machine) -> Iterator[Finding]:
                 yield _finding(stack, row, where_from(stack, *copies[0]), mend)
 
 
-def known_gpu_failures(stack: Stack, machine: Machine) -> Iterator[Finding]:
+def known_gpu_failures(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
     # Where it has no code for the GPU, how that code would fail is no news.
     sass, ptx = stack.needs.sass, stack.needs.ptx
     if (

@@ -6,11 +6,11 @@ from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.nvidia import is_cudnn
 from gpufleet_compat.fixes.libraries import for_missing, missing_names
 from gpufleet_compat.fixes.version_ranges import cuda_wanted, cudnn_wanted
-from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.loader.glibc import Missing
 from gpufleet_compat.model.findings import TRY_IT, Fix, finding, unknown
 from gpufleet_compat.model.status import Cause
-from gpufleet_compat.model.versions import minor_of, numbers, older
+from gpufleet_compat.model.versions import is_older, minor_of, release_tuple
 from gpufleet_compat.rules.evidence import (
     RUN_IT,
     listed,
@@ -25,7 +25,7 @@ from gpufleet_proto.facts_pb2 import Probe
 from gpufleet_proto.verdicts_pb2 import Finding
 
 
-def linked_libraries_load(stack: Stack, machine: Machine) -> Iterator[Finding]:
+def linked_libraries_load(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
     """With no GPU only the import matters; with one, `opened_libraries_load` says it all."""
     if not machine.has_no_gpu or not stack.build.uses_cuda:
         return
@@ -46,7 +46,7 @@ def linked_libraries_load(stack: Stack, machine: Machine) -> Iterator[Finding]:
     )
 
 
-def opened_libraries_load(stack: Stack, machine: Machine) -> Iterator[Finding]:
+def opened_libraries_load(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
     process = stack.load.process
     if not stack.needs.cuda:
         no_header = f"Neither the files under {stack.build.path} nor the catalogue say."
@@ -104,7 +104,7 @@ def unreadable_libraries(stack: Stack, *, own: bool) -> Iterator[Finding]:
             yield unknown(f"{name} could not be read.", f"{loaded.library.probe.detail}.", fix=mend)
 
 
-def _missing(stack: Stack, machine: Machine, missing: list[Missing]) -> Iterator[Finding]:
+def _missing(stack: Stack, machine: HostGpu, missing: list[Missing]) -> Iterator[Finding]:
     groups: dict[Cause, list[Missing]] = {"cuda-missing": [], "cudnn-missing": []}
     for one in missing:
         groups["cudnn-missing" if is_cudnn(one.name) else "cuda-missing"].append(one)
@@ -157,7 +157,7 @@ def _import_error(stack: Stack, name: str) -> str:
     return f"ImportError: {name}: cannot open shared object file: No such file or directory"
 
 
-def libraries_fit_each_other(stack: Stack, machine: Machine) -> Iterator[Finding]:
+def libraries_fit_each_other(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
     load = stack.load
     linker = load.chosen("nvJitLink")
     for name, user in load.process.loaded.items():
@@ -172,7 +172,7 @@ def libraries_fit_each_other(stack: Stack, machine: Machine) -> Iterator[Finding
                     summary, stack.explain_choice(linker), cause="cuda-missing", fix=TRY_IT
                 )
                 break
-            if older(provided, wanted):
+            if is_older(provided, wanted):
                 summary = (
                     f"{name} needs the nvJitLink of CUDA {wanted}, and gets that of {provided}."
                 )
@@ -186,10 +186,10 @@ def libraries_fit_each_other(stack: Stack, machine: Machine) -> Iterator[Finding
     if not (runtime and minimum and checks):
         return
     found = load.cuda_version or ""
-    if older(found, minimum):
+    if is_older(found, minimum):
         summary = f"{stack.title} needs CUDA {minimum} or later, and gets {load.cuda_version}."
         symptom = "Outdated CUDA installation found, and the job runs on the CPU"
         yield wrong_copy(stack, machine, runtime, "cuda-missing", summary, symptom)
-    elif numbers(minimum) > (*numbers(found), 0) and not stack.is_described:
+    elif release_tuple(minimum) > (*release_tuple(found), 0) and not stack.is_described:
         summary = f"{stack.title} needs CUDA {minimum} or later, and which it gets is not known."
         yield unknown(summary, stack.explain_choice(runtime), cause="cuda-missing", fix=TRY_IT)

@@ -12,10 +12,10 @@ from packaging.requirements import Requirement
 from gpufleet_compat.catalogue.published_builds import PLACEHOLDER
 from gpufleet_compat.fixes import commands
 from gpufleet_compat.fixes.packages import replace_package
-from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.model.findings import TRY_IT, Fix, finding, unknown
 from gpufleet_compat.model.requirements import lowest_allowed, parsed
-from gpufleet_compat.model.versions import agree, dotted, minor_of, numbers, older
+from gpufleet_compat.model.versions import dotted, is_older, minor_of, prefix_matches, release_tuple
 from gpufleet_compat.stack import Stack
 from gpufleet_proto.facts_pb2 import Package, Probe, Site
 from gpufleet_proto.variables import UNKNOWABLE
@@ -53,7 +53,7 @@ def files_are_missing(stack: Stack) -> Finding:
     )
 
 
-def interpreter_is_there(stack: Stack, _machine: Machine) -> Iterator[Finding]:
+def interpreter_is_there(stack: Stack, _machine: HostGpu) -> Iterator[Finding]:
     environment, interpreter = stack.environment, stack.environment.interpreter
     made_for = minor_of(environment.python_version)
     now = re.search(r"/python(\d\.\d+)t?$", interpreter.real_path)
@@ -66,7 +66,7 @@ def interpreter_is_there(stack: Stack, _machine: Machine) -> Iterator[Finding]:
     elif now and not made_for:
         why = f"{interpreter.path} leads to {interpreter.real_path}."
         yield unknown("Which Python it was made for is not known.", why, fix=TRY_IT)
-    elif now and not agree(now[1], made_for):
+    elif now and not prefix_matches(now[1], made_for):
         yield _conflict(
             f"It was made for Python {made_for}, which has become {now[1]}.",
             f"{interpreter.path} leads to {interpreter.real_path}.",
@@ -84,8 +84,8 @@ def _imports_are_known(stack: Stack) -> Iterator[Finding]:
     # A package from the catalogue has no version where pip would choose one that suits.
     needed = _CANNOT_IMPORT_WITHOUT.get(stack.framework.name, ())
     packages = filter(None, map(imports.package, (*needed, "ml-dtypes") if needed else ()))
-    unstated = [p.name for p in packages if p.version and not numbers(p.version)]
-    for name in unstated if numbers(build.version) else [build.distribution]:
+    unstated = [p.name for p in packages if p.version and not release_tuple(p.version)]
+    for name in unstated if release_tuple(build.version) else [build.distribution]:
         why = "Neither its record nor its code states one."
         mend = Fix("Install it again.")
         yield unknown(
@@ -110,13 +110,13 @@ def _unread_imports(stack: Stack) -> list[str]:
     return unread
 
 
-def dependencies_fit(stack: Stack, _machine: Machine) -> Iterator[Finding]:
+def dependencies_fit(stack: Stack, _machine: HostGpu) -> Iterator[Finding]:
     yield from _imports_are_known(stack)
     imports = stack.install.imports
     all_read = not _unread_imports(stack)
     for name in _CANNOT_IMPORT_WITHOUT.get(stack.framework.name, ()):
         if all_read and not imports.package(name):
-            own_jaxlib = f"jaxlib=={dotted(numbers(stack.build.version))}"
+            own_jaxlib = f"jaxlib=={dotted(release_tuple(stack.build.version))}"
             wanted = own_jaxlib if name == "jaxlib" else _as_declared(stack, name)
             yield _conflict(
                 f"{stack.title} needs {name}, which is not installed.",
@@ -127,8 +127,8 @@ def dependencies_fit(stack: Stack, _machine: Machine) -> Iterator[Finding]:
     # Generated code refuses a protobuf of an older series than the one that generated it.
     lowest = minor_of(lowest_allowed(stack.needs.requirements, "protobuf"))
     copies = imports.copies("protobuf")
-    if stack.framework.name == "tensorflow" and copies and older(copies[0][1].version, lowest):
-        if not older(lowest, "3.20"):
+    if stack.framework.name == "tensorflow" and copies and is_older(copies[0][1].version, lowest):
+        if not is_older(lowest, "3.20"):
             yield _conflict(
                 f"{stack.title} needs protobuf {lowest} or later.",
                 where_from(stack, *copies[0]),
@@ -138,15 +138,15 @@ def dependencies_fit(stack: Stack, _machine: Machine) -> Iterator[Finding]:
             )
 
 
-def ml_dtypes_fits_numpy(stack: Stack, _machine: Machine) -> Iterator[Finding]:
+def ml_dtypes_fits_numpy(stack: Stack, _machine: HostGpu) -> Iterator[Finding]:
     """A compiled package that both frameworks import, and that a downgrade of NumPy strands."""
     imports = stack.install.imports
     ml_dtypes, numpy = imports.package("ml-dtypes"), imports.package("numpy")
     imported = stack.framework.name == "jax" or any("dtypes" in r for r in stack.needs.requirements)
-    if not (imported and ml_dtypes and numpy and older(numpy.version, "2")):
+    if not (imported and ml_dtypes and numpy and is_older(numpy.version, "2")):
         return
     always = [one for one in ml_dtypes.requires if ";" not in one]
-    if not older(lowest_allowed(always, "numpy") or "0", "2"):
+    if not is_older(lowest_allowed(always, "numpy") or "0", "2"):
         yield _conflict(
             f"ml-dtypes {ml_dtypes.version} cannot be imported with NumPy 1.",
             where_from(stack, *imports.copies("numpy")[0]),
@@ -157,31 +157,37 @@ def ml_dtypes_fits_numpy(stack: Stack, _machine: Machine) -> Iterator[Finding]:
         )
 
 
-def jax_parts_match(stack: Stack, _machine: Machine) -> Iterator[Finding]:
+def jax_parts_match(stack: Stack, _machine: HostGpu) -> Iterator[Finding]:
     build, imports = stack.build, stack.install.imports
     jaxlib = imports.package("jaxlib")
     if stack.framework.name != "jax" or not jaxlib:
         return
-    version = dotted(numbers(build.version))
-    extra = f"[cuda{numbers(build.cuda_version)[0]}]" if numbers(build.cuda_version) else ""
+    version = dotted(release_tuple(build.version))
+    extra = (
+        f"[cuda{release_tuple(build.cuda_version)[0]}]" if release_tuple(build.cuda_version) else ""
+    )
     matching = commands.fix(
         "Install jax and its parts as one release.",
         commands.pip_install(stack, f"jax{extra}=={version}", f"jaxlib=={version}"),
     )
     have = f"jax is {build.version} and jaxlib is {jaxlib.version}."
     plugin = imports.package(build.distribution)
-    if older(version, jaxlib.version) and not older(version, "0.3"):
+    if is_older(version, jaxlib.version) and not is_older(version, "0.3"):
         symptom = f"jaxlib version {jaxlib.version} is newer than and incompatible with jax"
         yield _conflict("jaxlib is newer than jax.", have, symptom, matching)
-    elif older(jaxlib.version, build.minimum_jaxlib or "0"):
+    elif is_older(jaxlib.version, build.minimum_jaxlib or "0"):
         symptom = f"this version of jax requires version >= {build.minimum_jaxlib}"
         yield _conflict(
             f"jax needs jaxlib {build.minimum_jaxlib} or later.", have, symptom, matching
         )
-    elif not build.minimum_jaxlib and older(jaxlib.version, version) and not stack.is_described:
+    elif not build.minimum_jaxlib and is_older(jaxlib.version, version) and not stack.is_described:
         summary = "The oldest jaxlib that this jax accepts is not known."
         yield unknown(summary, have, cause="package-conflict", fix=matching)
-    elif plugin and not agree(plugin.version, jaxlib.version) and not older(jaxlib.version, "0.6"):
+    elif (
+        plugin
+        and not prefix_matches(plugin.version, jaxlib.version)
+        and not is_older(jaxlib.version, "0.6")
+    ):
         yield _conflict(
             "The CUDA plugin is of another release than jaxlib.",
             f"{plugin.name} is {plugin.version} and jaxlib is {jaxlib.version}.",

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpufleet_compat.fixes import commands, dlls
-from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.loader.glibc import Loaded, Missing
 from gpufleet_compat.loader.windows import ZLIB, is_visual_cpp
 from gpufleet_compat.model.findings import Fix, finding
@@ -15,7 +15,7 @@ from gpufleet_proto.verdicts_pb2 import Finding
 _REDISTRIBUTABLE = 'winget install --exact --id "Microsoft.VCRedist.2015+.x64"'
 
 
-def visual_cpp_is_there(stack: Stack, _machine: Machine) -> Iterator[Finding]:
+def visual_cpp_is_there(stack: Stack, _machine: HostGpu) -> Iterator[Finding]:
     if not stack.loads_dlls:
         return
     missing = [one for name, one in stack.load.process.missing.items() if is_visual_cpp(name)]
@@ -40,7 +40,7 @@ def visual_cpp_is_there(stack: Stack, _machine: Machine) -> Iterator[Finding]:
         )
 
 
-def zlib_is_there(stack: Stack, _machine: Machine) -> Iterator[Finding]:
+def zlib_is_there(stack: Stack, _machine: HostGpu) -> Iterator[Finding]:
     missing = stack.load.process.missing.get(ZLIB)
     if not missing:
         return

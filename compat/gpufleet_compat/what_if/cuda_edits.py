@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.described import synthetic_facts
-from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.model.repeated_fields import remove_where
-from gpufleet_compat.model.versions import agree, numbers
+from gpufleet_compat.model.versions import prefix_matches, release_tuple
 from gpufleet_compat.what_if import windows_cuda_edits
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Folder, Library, Snapshot
@@ -30,7 +30,7 @@ def change_toolkit(snapshot: Snapshot, old: str, new: str) -> None:
     roots = tuple(
         f"{one.path}/"
         for one in snapshot.system.toolkits
-        if old and one.version and agree(one.version, old)
+        if old and one.version and prefix_matches(one.version, old)
     )
     # A distribution's toolkit has no folder of its own, so its runtime shows where it is.
     homes = {
@@ -39,7 +39,7 @@ def change_toolkit(snapshot: Snapshot, old: str, new: str) -> None:
         if old
         and nvidia.library_of(one.name) == "cudart"
         and one.version
-        and agree(one.version, old)
+        and prefix_matches(one.version, old)
     }
 
     def goes(library: Library) -> bool:
@@ -57,7 +57,8 @@ def change_toolkit(snapshot: Snapshot, old: str, new: str) -> None:
     )
     for folder in _host_folders(snapshot):
         is_old = f"{folder.path}/".startswith(roots) or any(
-            old and part.version and agree(part.version, old) for part in folder.compiler_parts
+            old and part.version and prefix_matches(part.version, old)
+            for part in folder.compiler_parts
         )
         if is_old or (new and folder.path == _DEFAULT_TOOLKIT):
             del folder.compiler_parts[:]
@@ -72,10 +73,10 @@ def change_cudnn(snapshot: Snapshot, old: str, new: str) -> None:
         if not nvidia.is_cudnn(library.name):
             return False
         major = nvidia.major_of(library.name)
-        version = library.version if numbers(library.version) else major
-        return bool((old and agree(version, old)) or (new and agree(major, new)))
+        version = library.version if release_tuple(library.version) else major
+        return bool((old and prefix_matches(version, old)) or (new and prefix_matches(major, new)))
 
-    os = Machine(snapshot, None).os
+    os = HostGpu(snapshot, None).os
     libraries = synthetic_facts.cudnn_libraries(new, os, f"cuDNN {new}") if new else []
     _replace_libraries(snapshot, goes, libraries)
     if libraries and os == "windows":

@@ -6,7 +6,7 @@ from gpufleet_compat.described import synthetic_facts
 from gpufleet_compat.described.description import NONE
 from gpufleet_compat.described.snapshot import driver_of
 from gpufleet_compat.host_gpu import all_folders, capability_of
-from gpufleet_compat.model.versions import agree
+from gpufleet_compat.model.versions import prefix_matches
 from gpufleet_proto.facts_pb2 import Driver, Gpu, Snapshot
 
 
@@ -41,7 +41,11 @@ def change_driver(snapshot: Snapshot, version: str, module: str) -> None:
         *snapshot.system.cache,
         *(library for folder in all_folders(snapshot) for library in folder.libraries),
     ]:
-        if version and nvidia.library_of(library.name) == "cuda" and agree(library.version, old):
+        if (
+            version
+            and nvidia.library_of(library.name) == "cuda"
+            and prefix_matches(library.version, old)
+        ):
             library.version = version
     needed = {_module_for(gpu) for gpu in _own_gpus(snapshot)}
     no_module_suits_all = snapshot.host.os == "linux" and {"open", "proprietary"} <= needed

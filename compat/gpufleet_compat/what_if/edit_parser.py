@@ -12,7 +12,7 @@ from gpufleet_compat.described.description import NONE, version_of
 from gpufleet_compat.described.installation import resolve, some_of
 from gpufleet_compat.described.package_lines import PackageLines
 from gpufleet_compat.model.requirements import lowest_allowed
-from gpufleet_compat.model.versions import agree, minor_of, numbers, older
+from gpufleet_compat.model.versions import is_older, minor_of, prefix_matches, release_tuple
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Edit
 
@@ -90,8 +90,10 @@ def _spelt(name: str, value: str) -> str:
     version = version_of(name.removeprefix("remove_"), value)
     if version == NONE and name != "driver":
         raise InputError("'none' is not a version. To take one away, name the version to remove.")
-    if name == "cuda" and len(numbers(version)) == 1:
-        return next((cuda for cuda in reversed(nvidia.toolkits()) if agree(cuda, version)), version)
+    if name == "cuda" and len(release_tuple(version)) == 1:
+        return next(
+            (cuda for cuda in reversed(nvidia.toolkits()) if prefix_matches(cuda, version)), version
+        )
     return version
 
 
@@ -112,7 +114,7 @@ def _host_changes(edit: Edit) -> Iterator[str]:
     if edit.driver == NONE:
         yield "The driver is removed."
     elif edit.driver:
-        latest = " (the latest of its branch)" if len(numbers(edit.driver)) == 1 else ""
+        latest = " (the latest of its branch)" if len(release_tuple(edit.driver)) == 1 else ""
         module = "" if edit.module else ", with the kernel module that suits the cards,"
         yield f"Driver {edit.driver}{latest} is installed{module} and the host is restarted."
     if edit.module:
@@ -125,7 +127,7 @@ def _host_changes(edit: Edit) -> Iterator[str]:
     if edit.remove_cudnn:
         yield f"The host's cuDNN {edit.remove_cudnn} is removed."
     if edit.cudnn:
-        major, *rest = numbers(edit.cudnn)
+        major, *rest = release_tuple(edit.cudnn)
         latest = "" if rest else " (its latest)"
         yield f"cuDNN {edit.cudnn}{latest} is installed on the host, over any cuDNN {major}."
 
@@ -139,7 +141,7 @@ def _uncatalogued(edit: Edit, typed: Edit) -> Iterator[FieldError]:
         )
 
     if edit.driver not in ("", NONE):
-        (major, *rest), branches = numbers(edit.driver), nvidia.branches()
+        (major, *rest), branches = release_tuple(edit.driver), nvidia.branches()
         branch = nvidia.branch_of(edit.driver)
         if branch not in branches or major - branch >= (_BRANCH_WIDTH if rest else 1):
             nearest = sorted(sorted(branches, key=lambda known: abs(known - major))[:2])
@@ -150,7 +152,7 @@ def _uncatalogued(edit: Edit, typed: Edit) -> Iterator[FieldError]:
         yield error("cuda", f"CUDA {edit.cuda}", f"It has {', '.join(toolkits)}")
     if edit.cudnn:
         series = _cudnn_series()
-        if not any(not older(edit.cudnn, a) and not older(b, edit.cudnn) for a, b in series):
+        if not any(not is_older(edit.cudnn, a) and not is_older(b, edit.cudnn) for a, b in series):
             known = f"It has the releases from {series[0][0]} to {series[-1][1]}"
             yield error("cudnn", f"cuDNN {edit.cudnn}", known)
 
@@ -162,7 +164,7 @@ def _cudnn_series() -> list[tuple[str, str]]:
         minor_of(lowest_allowed(row.requires, "cudnn") or row.cudnn)
         for row in releases("torch", "linux")
     )
-    newest = max(in_use, key=numbers)
+    newest = max(in_use, key=release_tuple)
     return [(first, last or newest) for first, last in nvidia.cudnn_series()]
 
 

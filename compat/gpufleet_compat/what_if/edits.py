@@ -6,8 +6,8 @@ from fnmatch import fnmatchcase
 
 from gpufleet_compat.described.installation import resolve, some_of
 from gpufleet_compat.described.package_lines import PackageLines
-from gpufleet_compat.diff.snapshots import Judged, changed_verdicts, key_of, with_was
-from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.diff.snapshots import JudgedSnapshot, changed_verdicts, key_of, with_was
+from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.model.environment_names import environment_name
 from gpufleet_compat.what_if.cuda_edits import change_cudnn, change_toolkit
 from gpufleet_compat.what_if.driver_edits import change_driver, replace_gpus
@@ -55,10 +55,10 @@ class WhatIf:
 
     def predict(
         self,
-        before: Judged,
+        before: JudgedSnapshot,
         *,
         is_named: bool | None = None,
-        judge: Callable[[Snapshot], Judged] = Judged,
+        judge: Callable[[Snapshot], JudgedSnapshot] = JudgedSnapshot,
     ) -> Prediction:
         """`is_named` says whether the edit names these environments, if their paths cannot."""
         edited = self.edited(before.snapshot, is_named=is_named)
@@ -106,7 +106,7 @@ def matches_environment(patterns: Iterable[str], path: str, label: str = "") -> 
     )
 
 
-def differences(before: Judged, after: Judged) -> list[Verdict]:
+def differences(before: JudgedSnapshot, after: JudgedSnapshot) -> list[Verdict]:
     """Return the verdicts that change, and those of new frameworks that arrive broken."""
     return changed_verdicts(before, after) + [
         with_was(verdict, "none")
@@ -117,7 +117,7 @@ def differences(before: Judged, after: Judged) -> list[Verdict]:
     ]
 
 
-def not_judged(judged: Judged, only: set[str] | None = None) -> dict[str, str]:
+def not_judged(judged: JudgedSnapshot, only: set[str] | None = None) -> dict[str, str]:
     """Return, by environment or HOST, why its verdict is not known. `only` holds paths."""
     reasons = {
         verdict.environment: verdict.findings[0].summary
@@ -146,7 +146,7 @@ def _install(
     def is_meant(frameworks: set[str]) -> bool:
         return bool(patterns or not frameworks or has & frameworks)
 
-    os, python = Machine(edited.snapshot, None).os, environment.python_version
+    os, python = HostGpu(edited.snapshot, None).os, environment.python_version
     try:
         if not site or not python:
             raise InputError("Its Python, or where packages would go in it, is not known.")

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from gpufleet_compat.host_gpu import machines
+from gpufleet_compat.host_gpu import host_gpus
 from gpufleet_compat.model.findings import Fix, finding
 from gpufleet_compat.model.status import Cause
-from gpufleet_compat.model.versions import agree
+from gpufleet_compat.model.versions import prefix_matches
 from gpufleet_compat.rules.driver import driver_runs_gpu
 from gpufleet_compat.what_if.edits import WhatIf
 from gpufleet_proto.errors import InputError
@@ -64,7 +64,7 @@ def _module_will_not_load(boot: NextBoot, driver: Driver) -> Iterator[Finding]:
         )
         sign = Fix("Sign the module, and enrol its key with mokutil --import, before restarting.")
         yield _risk(boot, "driver-missing", "Secure Boot will refuse the NVIDIA module.", why, sign)
-    if boot.module_version and not agree(boot.module_version, driver.library_version):
+    if boot.module_version and not prefix_matches(boot.module_version, driver.library_version):
         versions = (
             f"The module on disk is {boot.module_version}, "
             f"and the libraries are {driver.library_version}."
@@ -92,7 +92,7 @@ def _dropped_gpus(snapshot: Snapshot) -> Iterator[Finding]:
         rebooted.driver.module_is_open = boot.module_is_open
     for gpu in rebooted.gpus:
         gpu.listed_by_nvml = False
-    for machine in machines(rebooted):
+    for machine in host_gpus(rebooted):
         for found in (
             driver_runs_gpu(machine) if machine.gpu and machine.gpu.pci_address in working else ()
         ):

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.diff.snapshots import Judged
-from gpufleet_compat.host_gpu import machines
+from gpufleet_compat.diff.snapshots import JudgedSnapshot
+from gpufleet_compat.host_gpu import host_gpus
 from gpufleet_compat.judge.stack import host_findings
 from gpufleet_compat.model.status import WORKING, newly_fails
 from gpufleet_compat.what_if.driver_edits import change_driver
@@ -22,7 +22,7 @@ class Trial:
     not_judged: dict[str, str]
 
 
-def try_branches(before: Judged, edited: Edited, module: str = "") -> dict[int, Trial]:
+def try_branches(before: JudgedSnapshot, edited: Edited, module: str = "") -> dict[int, Trial]:
     """Install each branch on top of the other changes. Leave out those that break something."""
     trials = {}
     for branch in nvidia.branches(verified_only=True):
@@ -31,7 +31,7 @@ def try_branches(before: Judged, edited: Edited, module: str = "") -> dict[int, 
         change_driver(snapshot, str(branch), module)
         if driver_fails(snapshot):
             continue
-        after = Judged(snapshot)
+        after = JudgedSnapshot(snapshot)
         if not any(
             newly_fails(verdict) or (verdict.was in WORKING and verdict.status not in WORKING)
             for verdict in differences(before, after)
@@ -59,6 +59,6 @@ def driver_fails(snapshot: Snapshot) -> bool:
     """Return True if the driver cannot run one of the GPUs. A card's own fault does not count."""
     return any(
         found.cause.startswith("driver-") and found.cause != "driver-stuck"
-        for machine in machines(snapshot)
+        for machine in host_gpus(snapshot)
         for found in host_findings(machine)
     )

@@ -7,7 +7,7 @@ from gpufleet_compat.described import synthetic_facts
 from gpufleet_compat.host_gpu import all_folders
 from gpufleet_compat.loader.windows import PATH
 from gpufleet_compat.model.repeated_fields import remove_where
-from gpufleet_compat.model.versions import agree
+from gpufleet_compat.model.versions import prefix_matches
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Library, Snapshot
 from gpufleet_proto.variables import entries_in
@@ -15,7 +15,7 @@ from gpufleet_proto.variables import entries_in
 
 def change_toolkit(snapshot: Snapshot, old: str, new: str) -> None:
     for toolkit in snapshot.system.toolkits:
-        if old and toolkit.version and agree(toolkit.version, old):
+        if old and toolkit.version and prefix_matches(toolkit.version, old):
             _uninstall(snapshot, toolkit.path)
     if new:
         folder = paths.join(nvidia.windows_toolkit(new), "bin")

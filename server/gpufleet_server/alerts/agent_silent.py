@@ -7,7 +7,7 @@ from sqlalchemy import bindparam, func, or_, select
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_proto.tokens import MAX_BACK_OFF_SECONDS
 from gpufleet_server.alerts import clock
-from gpufleet_server.alerts.host_alerts import Ledger, Ledgers
+from gpufleet_server.alerts.host_alerts import AlertContext, HostAlerts
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.notify.alert_kinds import SILENT
 from gpufleet_server.security import host_identity
@@ -31,7 +31,7 @@ _RESTORED = select(func.max(actions.c.time)).where(
 _MAX_GAP_SECONDS = 60
 
 
-def heard_from(ledger: Ledger) -> None:
+def heard_from(ledger: HostAlerts) -> None:
     ledger.end_all(SILENT)
 
 
@@ -39,8 +39,8 @@ class Watch:
     """Time in which this server could not listen does not count against anyone, nor does the
     pause before an agent next tries."""
 
-    def __init__(self, fleet: Fleet, ledgers: Ledgers) -> None:
-        self._fleet, self._ledgers = fleet, ledgers
+    def __init__(self, fleet: Fleet, alert_context: AlertContext) -> None:
+        self._fleet, self._alert_context = fleet, alert_context
         self._listening_since = self._last_sweep = time.time()
         self._clock = clock.Watch(fleet.database)
 
@@ -59,7 +59,9 @@ class Watch:
             suspects = connection.execute(_HOSTS.where(or_(is_late, hosts.c.id.in_(_OPEN)))).all()
         for host in filter(self._needs_a_look, suspects):
             with self._fleet.database.writing() as connection:
-                self._look_at(self._ledgers.of(connection, host_store.locked(connection, host.id)))
+                self._look_at(
+                    self._alert_context.of(connection, host_store.locked(connection, host.id))
+                )
         self._last_sweep = time.time()
 
     def _needs_a_look(self, host: HostRow) -> bool:
@@ -74,7 +76,7 @@ class Watch:
         heard = host.last_seen if is_back else self._listening_since + MAX_BACK_OFF_SECONDS
         return not host.goodbye and time.time() - heard > self._fleet.patience_with(host)
 
-    def _look_at(self, ledger: Ledger) -> None:
+    def _look_at(self, ledger: HostAlerts) -> None:
         host = ledger.host
         if self._fleet.presence(host) != "silent":
             heard_from(ledger)

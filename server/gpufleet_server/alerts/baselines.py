@@ -6,8 +6,8 @@ from sqlalchemy import bindparam, delete, insert, select
 
 from gpufleet_compat.diff.snapshots import VerdictKey
 from gpufleet_compat.model.status import WORKING
-from gpufleet_server.alerts.host_alerts import Key, Ledger
-from gpufleet_server.alerts.snapshot_change import Transition
+from gpufleet_server.alerts.host_alerts import HostAlerts, Key
+from gpufleet_server.alerts.snapshot_change import SnapshotChange
 from gpufleet_server.store.tables import last_working
 
 # People uninstall a framework and then install another build of it. That is one upgrade.
@@ -21,7 +21,7 @@ _DELETE_STACK = delete(last_working).where(
 _DELETE = _DELETE_STACK.where(last_working.c.gpu_id == bindparam("gpu_id"))
 
 
-def update(ledger: Ledger, step: Transition) -> dict[VerdictKey, int]:
+def update(ledger: HostAlerts, step: SnapshotChange) -> dict[VerdictKey, int]:
     """Bring the stored baselines up to this Snapshot, and return their ids."""
     after, host = step.after, {"host_id": ledger.host.id}
     # The Snapshot's id, and since when the verdict has been gone.
@@ -50,7 +50,7 @@ def update(ledger: Ledger, step: Transition) -> dict[VerdictKey, int]:
     return {key: snapshot_id for key, (snapshot_id, _) in wanted.items()}
 
 
-def forget(ledger: Ledger, keys: Iterable[Key]) -> None:
+def forget(ledger: HostAlerts, keys: Iterable[Key]) -> None:
     """These raise nothing more, on any GPU, unless they work again first."""
     stacks = [
         {"host_id": ledger.host.id, "environment": environment, "framework": framework}

@@ -8,7 +8,7 @@ import copy
 from collections.abc import Iterable, Sequence
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.diff.snapshots import Judged
+from gpufleet_compat.diff.snapshots import JudgedSnapshot
 from gpufleet_compat.host_gpu import id_of, name_of, present_gpus
 from gpufleet_compat.model.findings import Fix, finding
 from gpufleet_compat.model.status import WORKING, Cause
@@ -16,8 +16,8 @@ from gpufleet_proto.agent_pb2 import HeartbeatRequest
 from gpufleet_proto.facts_pb2 import Driver, Gpu, GpuReading, Snapshot, XidEvent
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
-from gpufleet_server.alerts.host_alerts import Key, Ledger, OpenAlert
-from gpufleet_server.alerts.snapshot_change import Transition
+from gpufleet_server.alerts.host_alerts import HostAlerts, Key, OpenAlert
+from gpufleet_server.alerts.snapshot_change import SnapshotChange
 from gpufleet_server.notify.alert_kinds import GPU_FAULT, GPU_MISSING
 from gpufleet_server.store import snapshots
 from gpufleet_server.store.hosts import HostRow
@@ -32,13 +32,13 @@ def faults_in(verdict: Verdict) -> list[Finding]:
     return [f for f in verdict.findings if f.status == "broken" and f.cause in _CAUSES.values()]
 
 
-def end_recovered(ledger: Ledger, step: Transition) -> None:
+def end_recovered(ledger: HostAlerts, step: SnapshotChange) -> None:
     for alert in ledger.open_alerts(GPU_FAULT):
         pending = [key for key in alert.pending if not _has_recovered(key, step.after)]
         ledger.leave_pending(alert, pending)
 
 
-def _has_recovered(key: Key, now: Judged) -> bool:
+def _has_recovered(key: Key, now: JudgedSnapshot) -> bool:
     if key[1] != _VERDICT:
         return False
     if verdict := now.by_key.get(("", "", key[0])):
@@ -47,7 +47,7 @@ def _has_recovered(key: Key, now: Judged) -> bool:
     return is_replaced and all(verdict.status in WORKING for verdict in now.gpu_verdicts)
 
 
-def raise_new(ledger: Ledger, step: Transition) -> None:
+def raise_new(ledger: HostAlerts, step: SnapshotChange) -> None:
     """Raise one alert for all the cards that this Snapshot is the first to show as faulty."""
     snapshot = step.after.snapshot
     earlier = step.before.gpu_verdicts if step.before else []
@@ -75,7 +75,7 @@ def raise_new(ledger: Ledger, step: Transition) -> None:
         ledger.raise_alert(body, [_verdict_key(gpu_id, snapshot) for gpu_id in gpu_ids])
 
 
-def absorbs_loss(ledger: Ledger, gpu_id: str, count: int) -> bool:
+def absorbs_loss(ledger: HostAlerts, gpu_id: str, count: int) -> bool:
     """If a card that has gone has an open fault, keep that open until there are `count` again."""
     if alert := _alert_on(ledger, gpu_id):
         others = [key for key in alert.pending if key[0] != gpu_id]
@@ -83,7 +83,7 @@ def absorbs_loss(ledger: Ledger, gpu_id: str, count: int) -> bool:
     return bool(alert)
 
 
-def review_heartbeat(ledger: Ledger, beat: HeartbeatRequest) -> None:
+def review_heartbeat(ledger: HostAlerts, beat: HeartbeatRequest) -> None:
     host = ledger.host
     if host.boot_id != beat.origin.boot_id:
         _end_events(ledger, None)
@@ -153,23 +153,25 @@ def _ecc_counts(host: HostRow, beat: HeartbeatRequest) -> dict[str, int]:
     return {r.uuid: r.uncorrected_ecc_errors for r in earlier if r.uncorrected_ecc_errors}
 
 
-def _end_events(ledger: Ledger, gpu_id: str | None) -> None:
+def _end_events(ledger: HostAlerts, gpu_id: str | None) -> None:
     """For one card, or with None for all."""
     for alert in ledger.open_alerts(GPU_FAULT):
         left = [key for key in alert.pending if key[1] != _EVENT or gpu_id not in (None, key[0])]
         ledger.leave_pending(alert, left)
 
 
-def _alert_on(ledger: Ledger, gpu_id: str) -> OpenAlert | None:
+def _alert_on(ledger: HostAlerts, gpu_id: str) -> OpenAlert | None:
     alerts = ledger.open_alerts(GPU_FAULT)
     return next((a for a in alerts if any(key[0] == gpu_id for key in a.pending)), None)
 
 
-def _any_alert(ledger: Ledger) -> OpenAlert | None:
+def _any_alert(ledger: HostAlerts) -> OpenAlert | None:
     return next(iter(ledger.open_alerts(GPU_FAULT)), None)
 
 
-def _extend(ledger: Ledger, alert: OpenAlert, pending: list[Key], findings: list[Finding]) -> None:
+def _extend(
+    ledger: HostAlerts, alert: OpenAlert, pending: list[Key], findings: list[Finding]
+) -> None:
     listed = {(found.gpu_id, found.cause) for found in alert.body.findings}
     alert.body.findings.extend(f for f in findings if (f.gpu_id, f.cause) not in listed)
     ledger.leave_pending(alert, list(dict.fromkeys(pending)))

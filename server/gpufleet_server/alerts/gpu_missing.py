@@ -7,9 +7,9 @@ from gpufleet_proto.facts_pb2 import Driver, Gpu, Probe
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_proto.verdicts_pb2 import Finding
 from gpufleet_server.alerts import gpu_fault, listing
-from gpufleet_server.alerts.host_alerts import Ledger, Ledgers
+from gpufleet_server.alerts.host_alerts import AlertContext, HostAlerts
 from gpufleet_server.alerts.present_state import note_present_state
-from gpufleet_server.alerts.snapshot_change import Transition
+from gpufleet_server.alerts.snapshot_change import SnapshotChange
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.host import labelled
 from gpufleet_server.notify.alert_kinds import GPU_MISSING
@@ -19,7 +19,7 @@ from gpufleet_server.store import hosts
 _CARDS_ARE_KNOWN = (Driver.ANSWERED, Driver.LIBRARY_NOT_FOUND, Driver.DRIVER_NOT_LOADED)
 
 
-def end_returned(ledger: Ledger, step: Transition) -> None:
+def end_returned(ledger: HostAlerts, step: SnapshotChange) -> None:
     now = step.after.snapshot
     was_read = now.driver.nvml in _CARDS_ARE_KNOWN and now.gpus_probe.state != Probe.UNREADABLE
     count = len(present_gpus(now)) if was_read else 0
@@ -29,7 +29,7 @@ def end_returned(ledger: Ledger, step: Transition) -> None:
         ledger.leave_pending(alert, [key for key in alert.pending if count < int(key[1])])
 
 
-def raise_new(ledger: Ledger, step: Transition) -> None:
+def raise_new(ledger: HostAlerts, step: SnapshotChange) -> None:
     if not step.before:
         return
     earlier, present = present_gpus(step.before.snapshot), present_gpus(step.after.snapshot)
@@ -84,7 +84,7 @@ def _is_gone(gpu: Gpu, evidence: str) -> Finding:
     return found
 
 
-def sweep(fleet: Fleet, ledgers: Ledgers) -> None:
+def sweep(fleet: Fleet, alert_context: AlertContext) -> None:
     """A card that another host has reported since was moved, and is not missing."""
     with fleet.database.reading() as connection:
         missing = listing.pending_by_host(connection, GPU_MISSING)
@@ -96,7 +96,7 @@ def sweep(fleet: Fleet, ledgers: Ledgers) -> None:
         if not others:
             continue
         with fleet.database.writing() as connection:
-            ledger = ledgers.of(connection, hosts.locked(connection, host_id))
+            ledger = alert_context.of(connection, hosts.locked(connection, host_id))
             for alert in ledger.open_alerts(GPU_MISSING):
                 # Not a host that had it long ago, or this machine's other system.
                 moved = {

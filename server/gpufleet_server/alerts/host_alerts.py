@@ -47,7 +47,7 @@ class OpenAlert:
 
 
 @dataclass(frozen=True)
-class Ledger:
+class HostAlerts:
     connection: Connection
     host: HostRow
     channels: Sequence[Channel]
@@ -141,10 +141,10 @@ def _drop_needless_rollback(alert: OpenAlert, pending: Sequence[Key]) -> None:
 
 
 @dataclass(frozen=True)
-class Ledgers:
+class AlertContext:
     channels: Sequence[Channel]
     groups: Groups
     privacy: Privacy
 
-    def of(self, connection: Connection, host: HostRow) -> Ledger:
-        return Ledger(connection, host, self.channels, self.groups, self.privacy)
+    def of(self, connection: Connection, host: HostRow) -> HostAlerts:
+        return HostAlerts(connection, host, self.channels, self.groups, self.privacy)

@@ -9,7 +9,7 @@ from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import AcceptAlertRequest, Alert
 from gpufleet_proto.verdicts_pb2 import Finding
 from gpufleet_server.alerts import baselines
-from gpufleet_server.alerts.host_alerts import Ledger, Ledgers, OpenAlert
+from gpufleet_server.alerts.host_alerts import AlertContext, HostAlerts, OpenAlert
 from gpufleet_server.alerts.present_state import ACCEPTED
 from gpufleet_server.notify import silences
 from gpufleet_server.notify.alert_kinds import GPU_FAULT, GPU_MISSING, UPGRADE
@@ -80,13 +80,15 @@ def card_faults(connection: Connection) -> dict[str, list[Finding]]:
     return faults
 
 
-def accept(connection: Connection, ledgers: Ledgers, request: AcceptAlertRequest) -> Alert:
+def accept(
+    connection: Connection, alert_context: AlertContext, request: AcceptAlertRequest
+) -> Alert:
     open_alerts = select(*alerts.c["id", "host_id", "kind"]).where(alerts.c.ended_at.is_(None))
     rows = connection.execute(open_alerts)
     matching = [row for row in rows if request.id and row.id.startswith(request.id)]
     if len(matching) == 1:
         alert_id, host_id, kind = matching[0]
-        ledger = ledgers.of(connection, hosts.locked(connection, host_id))
+        ledger = alert_context.of(connection, hosts.locked(connection, host_id))
         for alert in ledger.open_alerts(kind):
             if alert.body.id == alert_id:
                 _accept(ledger, alert, request.environments)
@@ -95,7 +97,7 @@ def accept(connection: Connection, ledgers: Ledgers, request: AcceptAlertRequest
     raise InputError(f"{how_many} the id '{request.id}'. `gpufleet alerts` lists them.")
 
 
-def _accept(ledger: Ledger, alert: OpenAlert, names: Collection[str]) -> None:
+def _accept(ledger: HostAlerts, alert: OpenAlert, names: Collection[str]) -> None:
     """Accept these environments, or with none the whole alert."""
     verdicts = alert.body.verdicts
     paths = {name: v.environment for v in verdicts for name in (v.environment_name, v.environment)}

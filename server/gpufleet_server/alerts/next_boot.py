@@ -4,8 +4,8 @@ from gpufleet_compat.diff.snapshots import NEXT_BOOT_FACTS, host_changes
 from gpufleet_compat.what_if.next_boot import next_boot_risks
 from gpufleet_proto.facts_pb2 import Driver, Probe, Snapshot
 from gpufleet_proto.fleet_pb2 import Alert
-from gpufleet_server.alerts.host_alerts import Ledger
-from gpufleet_server.alerts.snapshot_change import Transition, time_of_change
+from gpufleet_server.alerts.host_alerts import HostAlerts
+from gpufleet_server.alerts.snapshot_change import SnapshotChange, time_of_change
 from gpufleet_server.notify.alert_kinds import NEXT_BOOT
 
 # In a pending key, after the kernel: the risk is that it has no module at all.
@@ -14,14 +14,14 @@ _NO_MODULE = "no module"
 _LIST_IS_UNREAD = "has no modules.dep"
 
 
-def end_averted(ledger: Ledger, step: Transition) -> None:
+def end_averted(ledger: HostAlerts, step: SnapshotChange) -> None:
     now = step.after.snapshot
     for alert in ledger.open_alerts(NEXT_BOOT):
         if _can_be_judged(now, _NO_MODULE in alert.pending[0]) and not next_boot_risks(now):
             ledger.leave_pending(alert, [])
 
 
-def raise_new(ledger: Ledger, step: Transition) -> None:
+def raise_new(ledger: HostAlerts, step: SnapshotChange) -> None:
     now = step.after.snapshot
     risks = next_boot_risks(now)
     if not risks or ledger.open_alerts(NEXT_BOOT):

@@ -1,13 +1,13 @@
 """What has become of the verdicts that an open alert lists."""
 
-from gpufleet_compat.diff.snapshots import Judged, key_of
+from gpufleet_compat.diff.snapshots import JudgedSnapshot, key_of
 from gpufleet_compat.model.status import rank
 from gpufleet_proto.fleet_pb2 import Alert
 
 ACCEPTED, GONE = "accepted", "gone"
 
 
-def note_present_state(alert: Alert, now: Judged) -> None:
+def note_present_state(alert: Alert, now: JudgedSnapshot) -> None:
     """Set `now` on each verdict that has not been accepted."""
     for verdict in alert.verdicts:
         if verdict.now == ACCEPTED:

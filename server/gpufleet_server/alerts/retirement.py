@@ -4,14 +4,14 @@ import time
 
 from sqlalchemy import Connection
 
-from gpufleet_server.alerts.host_alerts import Ledgers
+from gpufleet_server.alerts.host_alerts import AlertContext
 from gpufleet_server.notify.alert_kinds import KINDS
 from gpufleet_server.store import credentials, hosts, tables
 
 
-def retire(connection: Connection, ledgers: Ledgers, host_id: str) -> None:
+def retire(connection: Connection, alert_context: AlertContext, host_id: str) -> None:
     host = hosts.locked(connection, host_id)
-    ledger = ledgers.of(connection, host)
+    ledger = alert_context.of(connection, host)
     for kind in KINDS:
         ledger.end_all(kind, "retired")
     credentials.revoke(connection, tables.credentials.c.host_id == host_id)

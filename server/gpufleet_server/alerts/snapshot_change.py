@@ -3,25 +3,25 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpufleet_compat.diff.snapshots import Judged
+from gpufleet_compat.diff.snapshots import JudgedSnapshot
 from gpufleet_proto.facts_pb2 import Transaction
-from gpufleet_server.alerts.host_alerts import Ledger
+from gpufleet_server.alerts.host_alerts import HostAlerts
 from gpufleet_server.store import snapshots
 
 
 @dataclass(frozen=True)
-class Transition:
+class SnapshotChange:
     # None at a host's first report.
-    before: Judged | None
+    before: JudgedSnapshot | None
     before_id: int
-    after: Judged
+    after: JudgedSnapshot
     time: float
     transactions: Sequence[Transaction]
     # False when only the rules may have changed, which can end an alert but wakes no one.
     is_news: bool = True
 
 
-def time_of_change(ledger: Ledger, step: Transition, runs: Sequence[Transaction]) -> int:
+def time_of_change(ledger: HostAlerts, step: SnapshotChange, runs: Sequence[Transaction]) -> int:
     """When the last of these runs was, or else when the Snapshot was taken.
 
     An agent that was stopped reports an old run. A workstation's clock can be wrong, so the run's

@@ -15,7 +15,7 @@ from gpufleet_compat.diff.rollback import rollback
 from gpufleet_compat.diff.snapshots import (
     DERIVED,
     NEXT_BOOT_FACTS,
-    Judged,
+    JudgedSnapshot,
     VerdictKey,
     changes,
     environment_changes,
@@ -29,9 +29,9 @@ from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_proto.verdicts_pb2 import Change, Verdict
 from gpufleet_server.alerts import baselines
 from gpufleet_server.alerts.gpu_fault import faults_in
-from gpufleet_server.alerts.host_alerts import Key, Ledger
+from gpufleet_server.alerts.host_alerts import HostAlerts, Key
 from gpufleet_server.alerts.present_state import note_present_state
-from gpufleet_server.alerts.snapshot_change import Transition, time_of_change
+from gpufleet_server.alerts.snapshot_change import SnapshotChange, time_of_change
 from gpufleet_server.fleet.host import labelled
 from gpufleet_server.ingest.prepared_report import judged
 from gpufleet_server.notify.alert_kinds import UPGRADE
@@ -45,7 +45,7 @@ class _Casualty(NamedTuple):
     snapshot_id: int
 
 
-def end_mended(ledger: Ledger, step: Transition) -> None:
+def end_fixed(ledger: HostAlerts, step: SnapshotChange) -> None:
     for alert in ledger.open_alerts(UPGRADE):
         pending = [key for key in alert.pending if not _is_mended(key, step.after)]
         # With its environments gone, only the GPU's verdict says why the alert is still open.
@@ -57,7 +57,7 @@ def end_mended(ledger: Ledger, step: Transition) -> None:
         ledger.leave_pending(alert, pending)
 
 
-def _is_mended(key: Key, now: Judged) -> bool:
+def _is_mended(key: Key, now: JudgedSnapshot) -> bool:
     """It takes evidence: what could not be read was not mended."""
     key, doubts = key[:3], set(key[3:])
     successors = now.successors(key)
@@ -71,7 +71,7 @@ def _is_mended(key: Key, now: Judged) -> bool:
     )
 
 
-def _is_in_doubt(verdict: Verdict, judged_in: Judged) -> bool:
+def _is_in_doubt(verdict: Verdict, judged_in: JudgedSnapshot) -> bool:
     """Whether it is `unknown` although its environment was read and its GPU works."""
     if verdict.status != "unknown" or not verdict.framework:
         return False
@@ -88,14 +88,14 @@ def _doubts(verdict: Verdict) -> set[str]:
     return {found.cause for found in verdict.findings if found.status == "unknown"}
 
 
-def raise_new(ledger: Ledger, step: Transition) -> None:
+def raise_new(ledger: HostAlerts, step: SnapshotChange) -> None:
     last_working = baselines.update(ledger, step)
     if not step.before or not step.is_news:
         return
     before, after = step.before, step.after
 
     @cache
-    def as_of(snapshot_id: int) -> Judged:
+    def as_of(snapshot_id: int) -> JudgedSnapshot:
         if snapshot_id == step.before_id:
             return before
         return judged(snapshots.load(ledger.connection, snapshot_id))
@@ -120,7 +120,7 @@ def raise_new(ledger: Ledger, step: Transition) -> None:
         )
 
 
-def _news_test(ledger: Ledger, now: Judged) -> Callable[[Verdict], bool]:
+def _news_test(ledger: HostAlerts, now: JudgedSnapshot) -> Callable[[Verdict], bool]:
     """One event raises one alert. What fails on a GPU that has its own waits until that ends."""
     covered = {
         key_of(verdict)
@@ -134,8 +134,8 @@ def _news_test(ledger: Ledger, now: Judged) -> Callable[[Verdict], bool]:
 
 def _worked_and_now_fail(
     last_working: dict[VerdictKey, int],
-    as_of: Callable[[int], Judged],
-    after: Judged,
+    as_of: Callable[[int], JudgedSnapshot],
+    after: JudgedSnapshot,
     is_news: Callable[[Verdict], bool],
 ) -> Iterator[_Casualty]:
     @cache
@@ -156,7 +156,9 @@ def _worked_and_now_fail(
                 yield _Casualty(verdict, earlier.status, snapshot_id)
 
 
-def _merely_expired(casualty: _Casualty, as_of: Callable[[int], Judged], after: Judged) -> bool:
+def _merely_expired(
+    casualty: _Casualty, as_of: Callable[[int], JudgedSnapshot], after: JudgedSnapshot
+) -> bool:
     """It worked only as a past job ran it, and the agent has since forgotten that job."""
     then, path = as_of(casualty.snapshot_id), casualty.verdict.environment
     old, new = then.environments.get(path), after.environments.get(path)
@@ -165,7 +167,7 @@ def _merely_expired(casualty: _Casualty, as_of: Callable[[int], Judged], after: 
     return only_jobs_expired(old, new) and not _of_the_running_system(then, after)
 
 
-def _were_in_doubt_and_now_fail(before: Judged, after: Judged) -> Iterator[Verdict]:
+def _were_in_doubt_and_now_fail(before: JudgedSnapshot, after: JudgedSnapshot) -> Iterator[Verdict]:
     """Those broken by a change to the host or their packages, and not merely better read."""
 
     @cache
@@ -187,13 +189,16 @@ def _were_in_doubt_and_now_fail(before: Judged, after: Judged) -> Iterator[Verdi
                 yield verdict
 
 
-def _of_the_running_system(before: Judged, after: Judged) -> list[Change]:
+def _of_the_running_system(before: JudgedSnapshot, after: JudgedSnapshot) -> list[Change]:
     found = host_changes(before.snapshot, after.snapshot)
     return [change for change in found if change.what not in NEXT_BOOT_FACTS]
 
 
 def _alert(
-    ledger: Ledger, step: Transition, casualties: list[_Casualty], as_of: Callable[[int], Judged]
+    ledger: HostAlerts,
+    step: SnapshotChange,
+    casualties: list[_Casualty],
+    as_of: Callable[[int], JudgedSnapshot],
 ) -> tuple[Alert, dict[str, list[str]]]:
     """The alert, and its undo commands by environment."""
     paths_by_baseline: dict[int, set[str]] = {}

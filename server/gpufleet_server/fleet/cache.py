@@ -9,8 +9,8 @@ from operator import attrgetter
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_server.fleet.filters import Filter
-from gpufleet_server.fleet.host import Member
-from gpufleet_server.fleet.row_cache import Entry, Roster
+from gpufleet_server.fleet.host import HostView
+from gpufleet_server.fleet.row_cache import CachedRow, HostRowCache
 from gpufleet_server.fleet.suggestions import unknown_name
 from gpufleet_server.runtime.pacing import paced
 from gpufleet_server.security.pseudonyms import AnyMessage, Privacy, is_shown_name
@@ -19,7 +19,7 @@ from gpufleet_server.store import snapshots
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.hosts import HostRow
 from gpufleet_server.verdict_cache import index
-from gpufleet_server.verdict_cache.cache import Outline
+from gpufleet_server.verdict_cache.cache import HostVerdicts
 
 # A few missed heartbeats are not silence, however far apart they are set.
 MISSED_HEARTBEATS = 3
@@ -34,21 +34,21 @@ class Fleet:
     ) -> None:
         self.database, self.groups, self.privacy = database, groups, privacy
         self.silent_after = silent_after
-        self.roster = Roster(database)
-        self._by_entry: dict[Entry, Member] = {}
-        self._entries: Sequence[Entry] = []
-        self._in_order: list[Member] = []
+        self.row_cache = HostRowCache(database)
+        self._by_entry: dict[CachedRow, HostView] = {}
+        self._entries: Sequence[CachedRow] = []
+        self._in_order: list[HostView] = []
         self._lock = threading.Lock()
 
-    def members(self) -> Sequence[Member]:
+    def members(self) -> Sequence[HostView]:
         """In the order of their names, and as the database has them now."""
-        self.roster.refresh()
+        self.row_cache.refresh()
         return self.catch_up()
 
-    def catch_up(self) -> Sequence[Member]:
+    def catch_up(self) -> Sequence[HostView]:
         """With the roster as it is. After a start this reads and judges every host."""
         with self._lock:
-            if (entries := self.roster.entries) is not self._entries:
+            if (entries := self.row_cache.entries) is not self._entries:
                 known = self._by_entry
                 new = [entry for entry in entries if entry not in known]
                 for start in range(0, len(new), _HOSTS_AT_ONCE):
@@ -58,7 +58,7 @@ class Fleet:
                 self._entries = entries
             return self._in_order
 
-    def _members_of(self, entries: list[Entry]) -> Iterator[tuple[Entry, Member]]:
+    def _members_of(self, entries: list[CachedRow]) -> Iterator[tuple[CachedRow, HostView]]:
         """Judging takes long, so no connection is held meanwhile."""
         with self.database.reading() as connection:
             ids = [one.row.snapshot_id for one in entries]
@@ -69,11 +69,11 @@ class Fleet:
             if not stored or not sketch:
                 with self.database.reading() as connection:
                     stored = snapshots.load(connection, entry.row.snapshot_id)
-            outline = Outline(stored.report.snapshot, sketch)
+            outline = HostVerdicts(stored.report.snapshot, sketch)
             groups = self.groups.of(entry.row.name, entry.row.label)
-            yield entry, Member(entry, stored, outline, groups, self.database, self.privacy)
+            yield entry, HostView(entry, stored, outline, groups, self.database, self.privacy)
 
-    def select(self, wanted: Filter, more_users: _Users = frozenset) -> list[Member]:
+    def select(self, wanted: Filter, more_users: _Users = frozenset) -> list[HostView]:
         """Return the hosts with the wanted name, group, presence, GPU and driver.
 
         A name that matches nothing is a mistake, not an empty answer. `more_users` gives those who
@@ -98,7 +98,7 @@ class Fleet:
         """Return the owner of that name, or else those of it in another letter case."""
         return self._owners(self.members(), name, more_users)
 
-    def _owners(self, members: Sequence[Member], name: str, more_users: _Users) -> set[str]:
+    def _owners(self, members: Sequence[HostView], name: str, more_users: _Users) -> set[str]:
         # The same refusal for every name, so that it confirms no guess.
         if self.privacy.hides and not is_shown_name(name.strip().lower()):
             raise InputError(
@@ -112,7 +112,7 @@ class Fleet:
             raise unknown_name("owner", name, known, "envs")
         return {name} if name in alike else alike
 
-    def one(self, name: str) -> Member:
+    def one(self, name: str) -> HostView:
         found = _named(self.members(), name)
         if len(found) > 1:
             raise InputError(f"'{name}' matches {len(found)} hosts. Name one.")
@@ -131,8 +131,8 @@ class Fleet:
         member = self._member_now(alert.host_id) if self.privacy.hides else None
         return self.privacy.hidden(alert, member.users if member else ())
 
-    def _member_now(self, host_id: str) -> Member | None:
-        if (entry := self.roster.entry(host_id)) and (member := self._by_entry.get(entry)):
+    def _member_now(self, host_id: str) -> HostView | None:
+        if (entry := self.row_cache.entry(host_id)) and (member := self._by_entry.get(entry)):
             return member
         return next((one for one in self.members() if one.row.id == host_id), None)
 
@@ -150,7 +150,7 @@ class Fleet:
         return "silent" if age > self.silent_after and age > self.patience_with(host) else "online"
 
 
-def _named(members: Sequence[Member], pattern: str) -> list[Member]:
+def _named(members: Sequence[HostView], pattern: str) -> list[HostView]:
     found = [one for one in members if pattern in (one.label, one.row.id)]
     found = found or [one for one in members if name_matches(one.label, [pattern])]
     found = found or [one for one in members if name_matches(_plain(one.label), [_plain(pattern)])]

@@ -11,7 +11,7 @@ from gpufleet_compat.model.status import WORST_FIRST
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Selection
 from gpufleet_proto.verdicts_pb2 import Verdict
-from gpufleet_server.fleet.host import Member
+from gpufleet_server.fleet.host import HostView
 from gpufleet_server.fleet.outcomes import Outcome
 from gpufleet_server.fleet.suggestions import unknown_name
 from gpufleet_server.fleet.version_ranges import VersionRanges
@@ -63,14 +63,14 @@ class Filter:
             raise InputError(f"{asker} cannot be narrowed by {words}. Leave that filter out.")
         return self
 
-    def require_gpus(self, members: Sequence[Member]) -> None:
+    def require_gpus(self, members: Sequence[HostView]) -> None:
         """Raise InputError for a model that no host has."""
         names = {name for each in members for name in each.gpu_names} if self.selection.gpus else ()
         for typed in self.selection.gpus:
             if not any(_is_model(name, typed) for name in names):
                 raise unknown_name("GPU in the fleet", typed, map(short_model, names), "hosts")
 
-    def hosts(self, members: Iterable[Member]) -> list[Member]:
+    def hosts(self, members: Iterable[HostView]) -> list[HostView]:
         if self._groups:
             members = (host for host in members if not self._groups.isdisjoint(host.groups))
         if "driver" in self._subjects:

@@ -6,18 +6,18 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from gpufleet_compat.diff.snapshots import Judged
-from gpufleet_compat.host_gpu import Machine, capability_of, id_of, name_of
+from gpufleet_compat.diff.snapshots import JudgedSnapshot
+from gpufleet_compat.host_gpu import HostGpu, capability_of, id_of, name_of
 from gpufleet_compat.model.status import rank
 from gpufleet_proto.agent_pb2 import HeartbeatRequest
 from gpufleet_proto.facts_pb2 import GpuReading, Snapshot
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
-from gpufleet_server.fleet.row_cache import Entry
+from gpufleet_server.fleet.row_cache import CachedRow
 from gpufleet_server.security.pseudonyms import AnyMessage, Privacy
 from gpufleet_server.store import snapshots
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.hosts import HostRow
-from gpufleet_server.verdict_cache.cache import Outline, Placed
+from gpufleet_server.verdict_cache.cache import EnvironmentVerdicts, HostVerdicts
 from gpufleet_server.verdict_cache.host_key import without_environments
 from gpufleet_server.verdict_cache.templates import Template
 
@@ -37,18 +37,18 @@ class ShownEnvironment(NamedTuple):
     path: str
     name: str
     owner: str
-    placed: Placed
+    placed: EnvironmentVerdicts
 
 
-class Member:
+class HostView:
     """Made anew for each Snapshot. Whatever it gives has had the users' names hidden, if they are
     to be, except for `entry`, `row`, `outline` and `users`."""
 
     def __init__(
         self,
-        entry: Entry,
+        entry: CachedRow,
         stored: snapshots.Stored,
-        outline: Outline,
+        outline: HostVerdicts,
         groups: list[str],
         database: Database,
         privacy: Privacy,
@@ -61,7 +61,7 @@ class Member:
         self.outline = outline
         self.users = frozenset(one.owner for one in self.outline.environments)
         self.os, self.is_simulated = snapshot.host.os, snapshot.host.simulated
-        self.driver_version = Machine(snapshot, None).driver_version or ""
+        self.driver_version = HostGpu(snapshot, None).driver_version or ""
         self.cards = [
             Card(g.uuid or id_of(g), id_of(g), name_of(g), capability_of(g) or "", g.memory_bytes)
             for g in snapshot.gpus
@@ -132,7 +132,7 @@ class Member:
     def shown_text(self, text: str) -> str:
         return self._privacy.text(text, self.users)
 
-    def shown(self, placed: Placed) -> tuple[str, str, str]:
+    def shown(self, placed: EnvironmentVerdicts) -> tuple[str, str, str]:
         """An environment's path, short name and owner."""
         label = self.row.environment_labels.get(placed.path, "")
         return (
@@ -151,11 +151,11 @@ class Member:
         return self.hidden(Snapshot.FromString(self._machine))
 
     @property
-    def judged(self) -> Judged:
+    def judged(self) -> JudgedSnapshot:
         """Its whole Snapshot, read from the database each time."""
         with self._database.reading() as connection:
             stored = snapshots.load(connection, self.row.snapshot_id)
-        return Judged(self.hidden(stored.report.snapshot))
+        return JudgedSnapshot(self.hidden(stored.report.snapshot))
 
     def readings(self) -> list[GpuReading]:
         """The latest, however old."""
@@ -176,7 +176,9 @@ class Member:
             if card.gpu_id.startswith(address)
         ]
 
-    def of(self, placed: Placed, templates: Sequence[Template] | None = None) -> list[Verdict]:
+    def of(
+        self, placed: EnvironmentVerdicts, templates: Sequence[Template] | None = None
+    ) -> list[Verdict]:
         return [self.hidden(one) for one in _label(self.row, placed.verdicts(templates))]
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
-from gpufleet_server.verdict_cache.cache import Stack
+from gpufleet_server.verdict_cache.cache import CachedVerdicts
 
 
 class Outcome(NamedTuple):
@@ -21,10 +21,10 @@ class Outcome(NamedTuple):
     summary: str
 
 
-_known: WeakKeyDictionary[Stack, list[Outcome]] = WeakKeyDictionary()
+_known: WeakKeyDictionary[CachedVerdicts, list[Outcome]] = WeakKeyDictionary()
 
 
-def outcomes_of(stack: Stack) -> list[Outcome]:
+def outcomes_of(stack: CachedVerdicts) -> list[Outcome]:
     """Return one for each framework and model of GPU, or more where such GPUs fare differently."""
     if (found := _known.get(stack)) is None:
         found = list(dict.fromkeys(_outcome(template.filled()) for template in stack.templates))

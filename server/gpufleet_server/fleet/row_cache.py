@@ -21,7 +21,7 @@ _ROWS = select(hosts).where(hosts.c.id.in_(bindparam("ids", expanding=True)))
 _Row = namedtuple("_Row", hosts.c.keys())  # type: ignore[misc]
 
 
-class Entry:
+class CachedRow:
     """A host with one Snapshot and one name. It stays the same object through its heartbeats."""
 
     __slots__ = ("row", "uses")
@@ -35,18 +35,18 @@ class Entry:
         self.uses = uses_in(row.readings)
 
 
-class Roster:
+class HostRowCache:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._by_id: dict[str, Entry] = {}
+        self._by_id: dict[str, CachedRow] = {}
         self._stamps: set[str] = set()
         self._lock = threading.Lock()
         self._is_listed = True
         # The same list for as long as it has the same entries.
-        self.entries: Sequence[Entry] = []
+        self.entries: Sequence[CachedRow] = []
 
     def refresh(self) -> None:
-        with self._lock, self._database.glancing() as connection:
+        with self._lock, self._database.autocommit() as connection:
             listed = connection.scalar(_STAMPS)
             stamps = set(listed.split(",") if listed else ())
             stale = [stamp.partition(" ")[0] for stamp in stamps - self._stamps]
@@ -62,7 +62,7 @@ class Roster:
                 self.entries, self._is_listed = list(self._by_id.values()), True
             self._stamps = stamps
 
-    def entry(self, host_id: str) -> Entry | None:
+    def entry(self, host_id: str) -> CachedRow | None:
         return self._by_id.get(host_id)
 
     def _take(self, row: HostRow) -> None:
@@ -70,7 +70,7 @@ class Roster:
         if known and _facts_key(known.row) == _facts_key(row):
             known.follow(row)
         else:
-            self._by_id[row.id], self._is_listed = Entry(row), False
+            self._by_id[row.id], self._is_listed = CachedRow(row), False
 
 
 def _facts_key(row: HostRow) -> tuple[object, ...]:

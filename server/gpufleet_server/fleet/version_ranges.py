@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from gpufleet_compat.frameworks import FRAMEWORKS
-from gpufleet_compat.model.versions import agree, dotted, numbers, older
+from gpufleet_compat.model.versions import dotted, is_older, prefix_matches, release_tuple
 from gpufleet_proto.errors import InputError
 
 MAX_BOUNDS = 100
@@ -13,14 +13,14 @@ _SUBJECTS = ("driver", "capability", "cuda", "cudnn", *FRAMEWORKS)
 _OTHER_NAMES = {"pytorch": "torch", "tf": "tensorflow", "compute-capability": "capability"}
 # A partial version stands for all that begin with it, so 550.120 is <=550 and not >550.
 _OPERATORS: dict[str, Callable[[str, str], bool]] = {
-    "==": agree,
-    "=": agree,
-    "": agree,
-    "!=": lambda version, bound: not agree(version, bound),
-    "<": older,
-    ">=": lambda version, bound: not older(version, bound),
-    ">": lambda version, bound: older(bound, version),
-    "<=": lambda version, bound: not older(bound, version),
+    "==": prefix_matches,
+    "=": prefix_matches,
+    "": prefix_matches,
+    "!=": lambda version, bound: not prefix_matches(version, bound),
+    "<": is_older,
+    ">=": lambda version, bound: not is_older(version, bound),
+    ">": lambda version, bound: is_older(bound, version),
+    "<=": lambda version, bound: not is_older(bound, version),
 }
 _BOUND = re.compile(r"([<>=!]?=|[<>]|)([0-9]{1,12}(?:\.[0-9]{1,12}){0,7})(?:\.[*x])?")
 
@@ -61,7 +61,7 @@ class VersionRanges:
     def _can_be_met(self, subject: str) -> bool:
         """The lowest version that meets them all is 0, a bound, or the next after a bound."""
         ranges = [bounds for alternatives in self._clauses[subject] for bounds in alternatives]
-        edges = {(0,), *(numbers(version) for bounds in ranges for _, version in bounds)}
+        edges = {(0,), *(release_tuple(version) for bounds in ranges for _, version in bounds)}
         edges |= {(*edge[:-1], edge[-1] + 1) for edge in edges}
         length = max(map(len, edges))
         padded = (edge + (0,) * (length - len(edge)) for edge in edges)
@@ -69,7 +69,9 @@ class VersionRanges:
 
 
 def _is_in(version: str, bounds: _Range) -> bool:
-    return all(numbers(version) and _OPERATORS[sign](version, bound) for sign, bound in bounds)
+    return all(
+        release_tuple(version) and _OPERATORS[sign](version, bound) for sign, bound in bounds
+    )
 
 
 def _parsed(text: str) -> dict[str, list[_Range]]:

@@ -10,7 +10,7 @@ from gpufleet_proto.agent_pb2 import HeartbeatRequest
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.limits import MAX_GPUS
 from gpufleet_server.alerts import agent_silent, gpu_fault
-from gpufleet_server.alerts.host_alerts import Ledgers
+from gpufleet_server.alerts.host_alerts import AlertContext
 from gpufleet_server.ingest.reports import last_running
 from gpufleet_server.store import hosts as host_store
 from gpufleet_server.store.database import Database
@@ -23,9 +23,9 @@ _MAX_INTERVAL_SECONDS = 24 * 3600
 
 
 class Heartbeats:
-    def __init__(self, database: Database, ledgers: Ledgers) -> None:
+    def __init__(self, database: Database, alert_context: AlertContext) -> None:
         self._database = database
-        self._ledgers = ledgers
+        self._alert_context = alert_context
         self._waiting: dict[str, dict[str, object]] = {}
         self._lock = threading.Lock()
         self._flushing = threading.Lock()
@@ -51,7 +51,7 @@ class Heartbeats:
         self.flush()
         with self._database.writing() as connection:
             agent_silent.heard_from(
-                self._ledgers.of(connection, host_store.locked(connection, host_id))
+                self._alert_context.of(connection, host_store.locked(connection, host_id))
             )
             reason = host_store.storable(reason) or "shutdown"
             host_store.change(connection, host_id, goodbye=reason, last_seen=time.time())
@@ -71,7 +71,7 @@ class Heartbeats:
             self._waiting.pop(host_id, None)
         with self._database.writing() as connection:
             host = host_store.locked(connection, host_id)
-            gpu_fault.review_heartbeat(self._ledgers.of(connection, host), beat)
+            gpu_fault.review_heartbeat(self._alert_context.of(connection, host), beat)
             origin = host_store.origin_columns(beat.origin) | {"hardware_id": host.hardware_id}
             host_store.change(
                 connection, host_id, goodbye=None, **origin, **columns, **_counted(host, beat)

@@ -11,16 +11,16 @@ from gpufleet_server.store import hosts, snapshots
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.hosts import HostRow
 from gpufleet_server.store.tables import last_working
-from gpufleet_server.verdict_cache.cache import JudgedOnce, Outline
+from gpufleet_server.verdict_cache.cache import CachedJudgedSnapshot, HostVerdicts
 from gpufleet_server.verdict_cache.host_key import without_environments
-from gpufleet_server.verdict_cache.index import Spot, sketch_of, unpacked
+from gpufleet_server.verdict_cache.index import IndexEntry, index_of, unpacked
 
 _BASELINE_IDS = (
     select(last_working.c.snapshot_id).where(last_working.c.host_id == bindparam("host")).distinct()
 )
 
 
-class Step:
+class PreparedReport:
     """Making one does all the judging and packing, and holds no connection meanwhile."""
 
     def __init__(self, database: Database, host: HostRow, report: ReportRequest) -> None:
@@ -32,8 +32,8 @@ class Step:
             snapshot = without_environments(snapshot)
             snapshot.environments.extend(self.environments.values())
         self.previous: snapshots.Stored | None = None
-        self.before: JudgedOnce | None = None
-        spots: dict[str, Spot] = {}
+        self.before: CachedJudgedSnapshot | None = None
+        spots: dict[str, IndexEntry] = {}
         if host.snapshot_id:
             with database.frozen() as connection:
                 self.previous = snapshots.load(connection, host.snapshot_id, self.environments)
@@ -41,8 +41,8 @@ class Step:
             digests = self.previous.environment_digests
             spots = dict(zip(digests, self.before.sketch.spots, strict=True))
         self.new_environments = {k: one for k, one in self.environments.items() if k not in spots}
-        sketch = sketch_of(snapshot, [spots.get(key) for key in self.environments])
-        self.after = JudgedOnce(snapshot, sketch)
+        sketch = index_of(snapshot, [spots.get(key) for key in self.environments])
+        self.after = CachedJudgedSnapshot(snapshot, sketch)
         self.after.verdicts  # noqa: B018 - Even for a first report.
         self._baselines = judged_baselines(database, host, self.environments)
         changed = changed_verdicts(self.before, self.after) if self.before else []
@@ -56,7 +56,7 @@ class Step:
 
 def judged_baselines(
     database: Database, host: HostRow, at_hand: Mapping[str, Environment] | None = None
-) -> list[Outline]:
+) -> list[HostVerdicts]:
     """Judge the Snapshots under which the host's failing stacks last worked.
 
     Alerts compare with those under the write lock. Their verdicts stay cached for as long as the
@@ -68,9 +68,9 @@ def judged_baselines(
     for snapshot_id in ids:
         with database.frozen() as connection:
             stored = snapshots.load(connection, snapshot_id, at_hand)
-        outlines.append(Outline(stored.report.snapshot, unpacked(stored.sketch)))
+        outlines.append(HostVerdicts(stored.report.snapshot, unpacked(stored.sketch)))
     return outlines
 
 
-def judged(stored: snapshots.Stored) -> JudgedOnce:
-    return JudgedOnce(stored.report.snapshot, unpacked(stored.sketch))
+def judged(stored: snapshots.Stored) -> CachedJudgedSnapshot:
+    return CachedJudgedSnapshot(stored.report.snapshot, unpacked(stored.sketch))

@@ -4,7 +4,7 @@ import time
 from collections import deque
 
 from gpufleet_server.alerts import listing
-from gpufleet_server.alerts.host_alerts import Ledgers
+from gpufleet_server.alerts.host_alerts import AlertContext
 from gpufleet_server.ingest.reports import review_again
 from gpufleet_server.store.database import Database
 
@@ -12,9 +12,9 @@ from gpufleet_server.store.database import Database
 _SECONDS_AT_A_TIME = 1.0
 
 
-class StartingReview:
-    def __init__(self, database: Database, ledgers: Ledgers) -> None:
-        self._database, self._ledgers = database, ledgers
+class AlertRecheck:
+    def __init__(self, database: Database, alert_context: AlertContext) -> None:
+        self._database, self._alert_context = database, alert_context
         self._host_ids: deque[str] | None = None
 
     def carry_on(self) -> None:
@@ -25,5 +25,5 @@ class StartingReview:
         stop_at = time.monotonic() + _SECONDS_AT_A_TIME
         while self._host_ids and time.monotonic() < stop_at:
             self._host_ids.rotate(-1)
-            review_again(self._database, self._ledgers, self._host_ids[-1])
+            review_again(self._database, self._alert_context, self._host_ids[-1])
             self._host_ids.pop()

@@ -11,9 +11,9 @@ from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Activity
 from gpufleet_proto.limits import MAX_ENVIRONMENTS, MAX_GPUS, MAX_PAIRS
 from gpufleet_server.alerts import REVIEWS, agent_silent
-from gpufleet_server.alerts.host_alerts import Ledger, Ledgers
-from gpufleet_server.alerts.snapshot_change import Transition
-from gpufleet_server.ingest.prepared_report import Step, judged
+from gpufleet_server.alerts.host_alerts import AlertContext, HostAlerts
+from gpufleet_server.alerts.snapshot_change import SnapshotChange
+from gpufleet_server.ingest.prepared_report import PreparedReport, judged
 from gpufleet_server.security import host_identity
 from gpufleet_server.store import hosts, snapshots
 from gpufleet_server.store.database import Database
@@ -24,13 +24,13 @@ _MAX_SEQUENCE = 1 << 62
 
 
 def ingest(
-    database: Database, ledgers: Ledgers, host_id: str, report: ReportRequest
+    database: Database, alert_context: AlertContext, host_id: str, report: ReportRequest
 ) -> ReportReply:
     """Store a report that is within `check_limits`. It is judged before the lock is taken."""
-    with database.glancing() as connection:
+    with database.autocommit() as connection:
         host = hosts.by_id(connection, host_id)
     while True:
-        step = Step(database, host, report) if report.sequence > host.sequence else None
+        step = PreparedReport(database, host, report) if report.sequence > host.sequence else None
         with database.writing() as connection:
             host = hosts.locked(connection, host_id)
             if host.retired_at:
@@ -38,11 +38,11 @@ def ingest(
                 return ReportReply(sequence=host.sequence, digest=host.digest)
             if report.sequence <= host.sequence:
                 hosts.change(connection, host_id, last_seen=time.time(), goodbye=None)
-                agent_silent.heard_from(ledgers.of(connection, host))
+                agent_silent.heard_from(alert_context.of(connection, host))
                 return ReportReply(sequence=host.sequence, digest=host.digest)
             # Otherwise another server or a restore has changed the host, and it is judged again.
             if step and step.starts_from(host):
-                _store(connection, ledgers, host, report, step)
+                _store(connection, alert_context, host, report, step)
                 return ReportReply(sequence=report.sequence, digest=report.digest)
 
 
@@ -60,7 +60,11 @@ def check_limits(report: ReportRequest) -> None:
 
 
 def _store(
-    connection: Connection, ledgers: Ledgers, host: HostRow, report: ReportRequest, step: Step
+    connection: Connection,
+    alert_context: AlertContext,
+    host: HostRow,
+    report: ReportRequest,
+    step: PreparedReport,
 ) -> None:
     previous, after = step.previous, step.after
     age = report.age_seconds if math.isfinite(report.age_seconds) else 0
@@ -88,15 +92,15 @@ def _store(
         agent_version=hosts.storable(report.origin.agent_version),
     )
     snapshots.save_verdict_changes(connection, snapshot_id, step.changed_verdicts)
-    transition = Transition(
+    transition = SnapshotChange(
         step.before, previous.id if previous else 0, after, taken_at, report.transactions
     )
-    ledger = ledgers.of(connection, host)
+    ledger = alert_context.of(connection, host)
     agent_silent.heard_from(ledger)
     _review(ledger, transition)
 
 
-def review_again(database: Database, ledgers: Ledgers, host_id: str) -> None:
+def review_again(database: Database, alert_context: AlertContext, host_id: str) -> None:
     """After an upgrade of the server, its rules may find mended what the old ones did not."""
     with database.frozen() as connection:
         host = hosts.by_id(connection, host_id)
@@ -107,11 +111,11 @@ def review_again(database: Database, ledgers: Ledgers, host_id: str) -> None:
         host = hosts.locked(connection, host_id)
         # A newer report has had its own review.
         if host.snapshot_id == stored.id:
-            transition = Transition(same, stored.id, same, stored.taken_at, [], is_news=False)
-            _review(ledgers.of(connection, host), transition)
+            transition = SnapshotChange(same, stored.id, same, stored.taken_at, [], is_news=False)
+            _review(alert_context.of(connection, host), transition)
 
 
-def _review(ledger: Ledger, transition: Transition) -> None:
+def _review(ledger: HostAlerts, transition: SnapshotChange) -> None:
     for review in REVIEWS:
         review(ledger, transition)
 

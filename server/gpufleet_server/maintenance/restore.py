@@ -28,7 +28,7 @@ from gpufleet_server.maintenance.row_copy import (
     explaining_failure,
     is_empty,
 )
-from gpufleet_server.security.ca import Authority
+from gpufleet_server.security.ca import CertificateAuthority
 from gpufleet_server.store import audit
 from gpufleet_server.store.database import DamagedError, Database, NewerError
 from gpufleet_server.store.engines import sqlite_url
@@ -76,7 +76,7 @@ def restore(file: Path, data_dir: Path, database_url: str | None, *, replace: bo
 
 def _data_of(file: Path, unpacked: Path) -> Database:
     try:
-        Authority(unpacked / "ca")
+        CertificateAuthority(unpacked / "ca")
         if not (unpacked / archive.DATABASE).stat().st_size:
             raise InputError("SQLite would take it for a new database.")
         return Database(sqlite_url(unpacked / archive.DATABASE))

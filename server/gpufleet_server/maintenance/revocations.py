@@ -4,7 +4,7 @@ from collections import Counter
 
 from sqlalchemy import Connection, delete, select, update
 
-from gpufleet_server.alerts.host_alerts import Ledgers
+from gpufleet_server.alerts.host_alerts import AlertContext
 from gpufleet_server.alerts.retirement import retire
 from gpufleet_server.security.pseudonyms import Privacy
 from gpufleet_server.settings import Groups
@@ -54,6 +54,6 @@ class Revocations:
         its_alerts = select(alerts.c.id).where(alerts.c.host_id == host_id)
         unsent = outbox.c.alert_id.in_(its_alerts), outbox.c.sent_at.is_(None)
         connection.execute(delete(outbox).where(*unsent))
-        retire(connection, Ledgers([], Groups({}), Privacy(None)), host_id)
+        retire(connection, AlertContext([], Groups({}), Privacy(None)), host_id)
         this = update(hosts).where(hosts.c.id == host_id)
         connection.execute(this.values(retired_at=self._retired[host_id]))

@@ -10,10 +10,10 @@ from sqlalchemy import func, select
 
 from gpufleet_server.alerts import listing
 from gpufleet_server.fleet.cache import Fleet
-from gpufleet_server.fleet.host import Member
+from gpufleet_server.fleet.host import HostView
 from gpufleet_server.metrics import families
-from gpufleet_server.metrics.host_series import HostText, labels
-from gpufleet_server.metrics.server_metrics import OwnMetrics
+from gpufleet_server.metrics.host_series import HostSeries, labels
+from gpufleet_server.metrics.server_metrics import ServerMetrics
 from gpufleet_server.runtime.pacing import paced
 from gpufleet_server.store.tables import outbox
 
@@ -28,10 +28,10 @@ _WAITING = (
 
 
 class Exporter:
-    def __init__(self, fleet: Fleet, own: OwnMetrics, channels: Sequence[str]) -> None:
+    def __init__(self, fleet: Fleet, own: ServerMetrics, channels: Sequence[str]) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._fleet, self._own, self._channels = fleet, own, channels
-        self._texts: dict[Member, HostText] = {}
+        self._texts: dict[HostView, HostSeries] = {}
         self._lock = threading.Lock()
 
     def scrape(self) -> Iterator[bytes]:
@@ -48,21 +48,21 @@ class Exporter:
         with self._lock:
             known, texts, statuses, pulses = self._texts, {}, [], []
             for member in paced(members):
-                text = texts[member] = known.get(member) or HostText(member)
+                text = texts[member] = known.get(member) or HostSeries(member)
                 statuses.append(text.status(alerted.get(member.row.id, ())))
                 pulses.append(text.pulse(self._fleet.presence(member.row)))
             self._texts = texts
         return chain(
             _joined(families.INVENTORY, [one.inventory for one in texts.values()]),
             _joined(families.STATUS, statuses),
-            _joined(families.PULSE, pulses),
+            _joined(families.READINGS, pulses),
             _joined(families.ALERTS, _alerts(texts, silenced)),
             [generate_latest(self._own.registry)],
         )
 
 
 def _alerts(
-    texts: dict[Member, HostText], silenced: dict[tuple[str, str], bool]
+    texts: dict[HostView, HostSeries], silenced: dict[tuple[str, str], bool]
 ) -> list[list[str]]:
     by_id = {member.row.id: text for member, text in texts.items()} if silenced else {}
     lines = []

@@ -14,7 +14,7 @@ STATUS = {
     "host_status": "The worst status of a host's verdicts; broken while it has a faulty GPU.",
     "gpu_fault": "A GPU cannot be used, for this cause.",
 }
-PULSE = {
+READINGS = {
     "host_presence": "Whether a host is online, off after a goodbye, or silent.",
     "host_last_seen_timestamp_seconds": "When its agent was last heard.",
     "gpu_utilisation_ratio": "The share of the time in which a kernel ran.",

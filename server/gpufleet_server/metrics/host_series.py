@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from gpufleet_compat.catalogue import throttling
 from gpufleet_proto.facts_pb2 import GpuReading
 from gpufleet_proto.verdicts_pb2 import Finding
-from gpufleet_server.fleet.host import Member
-from gpufleet_server.metrics.families import INVENTORY, PULSE
+from gpufleet_server.fleet.host import HostView
+from gpufleet_server.metrics.families import INVENTORY, READINGS
 
 MAX_LABEL_CHARACTERS = 300
 MAX_USERS_PER_GPU = 64
@@ -34,7 +34,7 @@ _READINGS = {
     "uncorrected_ecc_errors": ("gpu_ecc_errors_total", ',type="uncorrected"', 1),
     "asleep": ("gpu_asleep", "", 1),
 }
-_PLACES = {family: place for place, family in enumerate(PULSE)}
+_PLACES = {family: place for place, family in enumerate(READINGS)}
 _BY_FIELD = {
     GpuReading.DESCRIPTOR.fields_by_name[name]: (
         _PLACES[family],
@@ -46,10 +46,10 @@ _BY_FIELD = {
 }
 
 
-class HostText:
+class HostSeries:
     """It lasts as long as its Member, and so as long as the host's Snapshot."""
 
-    def __init__(self, member: Member) -> None:
+    def __init__(self, member: HostView) -> None:
         self._member = member
         self.host = labels(hostname=member.label)[1:]
         self._gpus = {card.uuid: self.host + labels(uuid=card.uuid) for card in member.cards}
@@ -105,7 +105,7 @@ class HostText:
         return [_lines(family, series[family]) for family in INVENTORY]
 
     def _new_pulse(self, presence: str) -> list[str]:
-        member, texts = self._member, [""] * len(PULSE)
+        member, texts = self._member, [""] * len(READINGS)
         _add(texts, "host_presence", {f'{self.host},presence="{presence}"': 1})
         _add(texts, "host_last_seen_timestamp_seconds", {self.host: member.row.last_seen})
         if presence != "online":

@@ -7,7 +7,7 @@ from gpufleet_proto import __version__
 _SECONDS = (0.005, 0.025, 0.1, 0.25, 1, 5, 20)
 
 
-class OwnMetrics:
+class ServerMetrics:
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)

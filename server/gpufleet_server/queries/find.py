@@ -15,11 +15,11 @@ from gpufleet_server.alerts import listing
 from gpufleet_server.fleet.cache import MISSED_HEARTBEATS, Fleet
 from gpufleet_server.fleet.filters import Filter
 from gpufleet_server.fleet.gpu_use import Use
-from gpufleet_server.fleet.host import Card, Member
+from gpufleet_server.fleet.host import Card, HostView
 from gpufleet_server.queries.job import Job
 from gpufleet_server.runtime.pacing import paced
 from gpufleet_server.store.hosts import HostRow
-from gpufleet_server.verdict_cache.host_key import Platform
+from gpufleet_server.verdict_cache.host_key import NormalisedHost
 
 DEFAULT_LIMIT = 20
 
@@ -34,7 +34,7 @@ class _Outcome(NamedTuple):
 
 
 class _Found(NamedTuple):
-    member: Member
+    member: HostView
     card: Card
     use: Use
     outcome: _Outcome
@@ -74,7 +74,7 @@ class _Search:
         self.failing: dict[str, Verdict] = {}
         self.most_memory_bytes = 0
 
-    def look_at(self, member: Member) -> None:
+    def look_at(self, member: HostView) -> None:
         """Count each GPU under the most lasting reason against it, or else as found."""
         row, uses, left_out = member.entry.row, member.entry.uses, self.left_out
         is_up, faults = self._is_up(row), self._faults.get(row.id, ())
@@ -118,7 +118,7 @@ class _Search:
         return is_recent and self._fleet.presence(row) == "online"
 
 
-def _outcomes(job: Job, platform: Platform) -> dict[str, _Outcome]:
+def _outcomes(job: Job, platform: NormalisedHost) -> dict[str, _Outcome]:
     # No program can have the whole of a card that MIG has split.
     split = {id_of(gpu) for gpu in platform.snapshot().gpus if gpu.mig_enabled}
     return {

@@ -6,16 +6,16 @@ from typing import TypeVar
 from sqlalchemy import Connection
 
 from gpufleet_compat.diff.hosts import compare_hosts
-from gpufleet_compat.diff.snapshots import Judged, changed_verdicts, changes
+from gpufleet_compat.diff.snapshots import JudgedSnapshot, changed_verdicts, changes
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.facts_pb2 import Environment, Transaction
 from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.filters import Filter
-from gpufleet_server.fleet.host import Member, labelled
+from gpufleet_server.fleet.host import HostView, labelled
 from gpufleet_server.ingest.prepared_report import judged
 from gpufleet_server.store import snapshots
-from gpufleet_server.verdict_cache.cache import JudgedOnce
+from gpufleet_server.verdict_cache.cache import CachedJudgedSnapshot
 from gpufleet_server.verdict_cache.host_key import without_environments
 
 DEFAULT_ENTRIES = 20
@@ -32,7 +32,7 @@ def entries(fleet: Fleet, request: pb.HistoryRequest) -> Iterator[pb.HistoryEntr
 
 
 def entries_of(
-    fleet: Fleet, member: Member, limit: int, *, since: int = 0, path: str | None = None
+    fleet: Fleet, member: HostView, limit: int, *, since: int = 0, path: str | None = None
 ) -> list[pb.HistoryEntry]:
     """Return a host's newest entries; with a `path`, those on the host or that environment."""
     found: list[pb.HistoryEntry] = []
@@ -62,7 +62,7 @@ def entries_of(
 
 def _reports(
     connection: Connection, ids: list[int], path: str | None
-) -> Iterator[tuple[snapshots.Stored, Judged]]:
+) -> Iterator[tuple[snapshots.Stored, JudgedSnapshot]]:
     """Yield each report. With a `path`, other environments are left out, and read only once."""
     seen: dict[str, Environment] = {}
     for snapshot_id in ids:
@@ -76,7 +76,7 @@ def _reports(
             if environment.path == path:
                 snapshot.environments.append(environment)
             seen.setdefault(digest, environment if environment.path == path else Environment())
-        yield stored, JudgedOnce(snapshot)
+        yield stored, CachedJudgedSnapshot(snapshot)
 
 
 def _about(path: str | None, items: Iterable[_OfEnvironment]) -> list[_OfEnvironment]:
@@ -94,11 +94,11 @@ def compare(fleet: Fleet, request: pb.CompareRequest) -> pb.Comparison:
     return other.hidden(comparison, _owners(before, after))
 
 
-def _owners(*sides: Judged) -> set[str]:
+def _owners(*sides: JudgedSnapshot) -> set[str]:
     return {one.owner for side in sides for one in side.snapshot.environments}
 
 
-def _as_of(fleet: Fleet, member: Member, side: pb.CompareRequest.Side) -> Judged:
+def _as_of(fleet: Fleet, member: HostView, side: pb.CompareRequest.Side) -> JudgedSnapshot:
     with fleet.database.frozen() as connection:
         ids = [member.row.snapshot_id]
         if side.HasField("time"):

@@ -7,14 +7,14 @@ from gpufleet_compat.described.installation import resolve
 from gpufleet_compat.described.notices import add_findings, findings_on_list
 from gpufleet_compat.described.package_lines import PackageLines
 from gpufleet_compat.described.synthetic_facts import READ
-from gpufleet_compat.host_gpu import Machine
+from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_compat.model.status import rank
-from gpufleet_compat.model.versions import older
+from gpufleet_compat.model.versions import is_older
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Environment, Probe, Site
 from gpufleet_proto.verdicts_pb2 import Verdict
-from gpufleet_server.verdict_cache.host_key import Platform
+from gpufleet_server.verdict_cache.host_key import NormalisedHost
 
 _PATH = "/new"
 
@@ -48,13 +48,13 @@ class Job:
         self.assumed = [*["python"] * assumes_python, *installation.assumed]
         self._gaps = list(findings_on_list(installation))
 
-    def verdicts_on(self, platform: Platform) -> dict[str, Verdict]:
+    def verdicts_on(self, platform: NormalisedHost) -> dict[str, Verdict]:
         """The worst on each GPU, by its id."""
         snapshot = platform.snapshot()
         # The host's own environments have no bearing on a new one.
         snapshot.ClearField("environments_probe")
         if self._lines:
-            snapshot.environments.append(self._environment(Machine(snapshot, None).os))
+            snapshot.environments.append(self._environment(HostGpu(snapshot, None).os))
         best_first = sorted(judge(snapshot), key=lambda verdict: -rank(verdict.status))
         return {verdict.gpu_id: verdict for verdict in best_first}
 
@@ -85,7 +85,7 @@ class Job:
 
 
 def _require_wheel(release: str, pythons: Sequence[str], python: str | None) -> None:
-    if python and pythons and (older(python, pythons[0]) or older(pythons[-1], python)):
+    if python and pythons and (is_older(python, pythons[0]) or is_older(pythons[-1], python)):
         raise InputError(
             f"pip has no {release} for Python {python}. "
             f"Its wheels are for Python {pythons[0]} to {pythons[-1]}."

@@ -11,16 +11,16 @@ from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 from gpufleet_server.alerts import listing
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.filters import Filter
-from gpufleet_server.fleet.host import Member, ShownEnvironment
+from gpufleet_server.fleet.host import HostView, ShownEnvironment
 from gpufleet_server.fleet.outcomes import Outcome, outcomes_of
 from gpufleet_server.fleet.suggestions import unknown_name
 from gpufleet_server.runtime.pacing import paced
 from gpufleet_server.settings import name_matches
-from gpufleet_server.verdict_cache.cache import Stack
+from gpufleet_server.verdict_cache.cache import CachedVerdicts
 
 
 class HostMatch(NamedTuple):
-    member: Member
+    member: HostView
     # The findings of its open alerts on cards.
     alerted: Sequence[Finding]
     # What a filter on status looks at: the host's own, or those of the chosen environments.
@@ -34,7 +34,7 @@ class HostMatch(NamedTuple):
 class EnvironmentMatch(NamedTuple):
     """A framework in an environment, on those of the chosen GPUs where it has this status."""
 
-    member: Member
+    member: HostView
     environment: ShownEnvironment
     status: str
     outcomes: list[Outcome]
@@ -65,7 +65,7 @@ def environments_of_any_status(fleet: Fleet, wanted: Filter) -> list[Environment
     return _environments(fleet.select(wanted), wanted)
 
 
-def _environments(members: list[Member], wanted: Filter) -> list[EnvironmentMatch]:
+def _environments(members: list[HostView], wanted: Filter) -> list[EnvironmentMatch]:
     by_status = _outcome_matcher(wanted)
     return [
         EnvironmentMatch(member, shown, status, outcomes)
@@ -75,17 +75,17 @@ def _environments(members: list[Member], wanted: Filter) -> list[EnvironmentMatc
     ]
 
 
-def _owned(member: Member, wanted: Filter) -> list[ShownEnvironment]:
+def _owned(member: HostView, wanted: Filter) -> list[ShownEnvironment]:
     if not wanted.owners:
         return member.environments
     return [shown for shown in member.environments if shown.owner in wanted.owners]
 
 
-def _outcome_matcher(wanted: Filter) -> Callable[[Stack], list[tuple[str, list[Outcome]]]]:
+def _outcome_matcher(wanted: Filter) -> Callable[[CachedVerdicts], list[tuple[str, list[Outcome]]]]:
     """Return a function that gives a stack's wanted outcomes, for each framework and status."""
 
     @cache
-    def by_status(stack: Stack) -> list[tuple[str, list[Outcome]]]:
+    def by_status(stack: CachedVerdicts) -> list[tuple[str, list[Outcome]]]:
         groups: dict[tuple[str, str], list[Outcome]] = {}
         for outcome in filter(wanted.stack, outcomes_of(stack)):
             groups.setdefault((outcome.framework, outcome.status), []).append(outcome)
@@ -123,11 +123,11 @@ def host_summaries(fleet: Fleet, selection: pb.Selection) -> Iterator[pb.HostSum
             yield _summary(fleet, match.member, match.alerted)
 
 
-def host_summary(fleet: Fleet, member: Member) -> pb.HostSummary:
+def host_summary(fleet: Fleet, member: HostView) -> pb.HostSummary:
     return _summary(fleet, member, card_faults(fleet).get(member.row.id, ()))
 
 
-def _summary(fleet: Fleet, member: Member, alerted: Sequence[Finding]) -> pb.HostSummary:
+def _summary(fleet: Fleet, member: HostView, alerted: Sequence[Finding]) -> pb.HostSummary:
     row, snapshot = member.row, member.machine()
     presence = fleet.presence(row)
     summary = pb.HostSummary(

@@ -7,7 +7,7 @@ from functools import cache
 from operator import attrgetter
 from typing import NamedTuple
 
-from gpufleet_compat.diff.snapshots import Judged
+from gpufleet_compat.diff.snapshots import JudgedSnapshot
 from gpufleet_compat.model.status import NO_SAFE_DRIVER, NOT_JUDGED, OUTCOMES, grouped_by_outcome
 from gpufleet_compat.what_if.edit_parser import FieldError
 from gpufleet_compat.what_if.edits import HOST, Prediction, WhatIf, matches_environment
@@ -18,9 +18,13 @@ from gpufleet_proto.errors import InputError
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.filters import Filter
-from gpufleet_server.fleet.host import Member
+from gpufleet_server.fleet.host import HostView
 from gpufleet_server.runtime.pacing import paced
-from gpufleet_server.verdict_cache.cache import JudgedOnce, Placed, Stack
+from gpufleet_server.verdict_cache.cache import (
+    CachedJudgedSnapshot,
+    CachedVerdicts,
+    EnvironmentVerdicts,
+)
 from gpufleet_server.verdict_cache.templates import Template
 
 
@@ -29,8 +33,8 @@ class Effect(NamedTuple):
 
     outcome: str
     owner: str
-    member: Member
-    placed: Placed
+    member: HostView
+    placed: EnvironmentVerdicts
     templates: list[Template]
 
     def verdicts(self) -> list[Verdict]:
@@ -47,7 +51,7 @@ class _Change(NamedTuple):
 
 @dataclass
 class OnHost:
-    member: Member
+    member: HostView
     applies: bool = False
     effects: list[Effect] = field(default_factory=list)
     safe_branches: list[int] = field(default_factory=list)
@@ -92,7 +96,7 @@ class Plan:
             summary.assumed.append(f"The latest driver of each branch is tried in turn{whose}.")
         return summary
 
-    def _parts(self, member: Member) -> list[Placed]:
+    def _parts(self, member: HostView) -> list[EnvironmentVerdicts]:
         """Return the environments that are asked about, or the bare host if it has none."""
         environments = [placed for placed in member.outline.judged if placed.path]
         return [
@@ -109,11 +113,11 @@ class Plan:
         ):
             raise FieldError("environment", f"No environment there is called '{pattern[:200]}'.")
 
-    def _names(self, member: Member, placed: Placed) -> bool:
+    def _names(self, member: HostView, placed: EnvironmentVerdicts) -> bool:
         """A stack has no path, so here it is settled whether the edit names an environment."""
         return bool(self._edit.environments) and _is_named(self._edit.environments, member, placed)
 
-    def _effects(self, member: Member, parts: list[Placed]) -> OnHost:
+    def _effects(self, member: HostView, parts: list[EnvironmentVerdicts]) -> OnHost:
         results = [self._predict(placed.stack, self._names(member, placed)) for placed in parts]
         predictions = [prediction for prediction, _ in results]
         changed = [(placed, changes) for placed, (_, changes) in zip(parts, results, strict=True)]
@@ -130,7 +134,7 @@ class Plan:
         self._summariser.add_host(subjects, host.applies, releases)
         return host
 
-    def _branches(self, member: Member, parts: list[Placed]) -> OnHost:
+    def _branches(self, member: HostView, parts: list[EnvironmentVerdicts]) -> OnHost:
         results = [self._try(placed.stack, self._names(member, placed)) for placed in parts]
         trials = [by_branch for by_branch, _ in results]
         safe = safe_branches(member.outline.platform.snapshot(), trials)
@@ -145,7 +149,7 @@ class Plan:
         return OnHost(member, safe_branches=safe)
 
     def _not_judged(
-        self, member: Member, parts: list[Placed], reasons: list[dict[str, str]]
+        self, member: HostView, parts: list[EnvironmentVerdicts], reasons: list[dict[str, str]]
     ) -> Iterator[Subject]:
         for placed, by_path in zip(parts, reasons, strict=True):
             if own := [reason for path, reason in by_path.items() if path != HOST]:
@@ -153,18 +157,26 @@ class Plan:
         if all(HOST in by_path for by_path in reasons):
             yield self._subject(NOT_JUDGED, member, member.outline.bare, [reasons[0][HOST]])
 
-    def _subject(self, outcome: str, member: Member, placed: Placed, reasons: list[str]) -> Subject:
+    def _subject(
+        self, outcome: str, member: HostView, placed: EnvironmentVerdicts, reasons: list[str]
+    ) -> Subject:
         shown = [self._hide(placed.names.put_back(reason), member.users) for reason in reasons]
         return Subject(outcome, self._alias(placed.owner) if placed.path else None, shown)
 
-    def _predict_stack(self, stack: Stack, is_named: bool) -> tuple[Prediction, list[_Change]]:
-        prediction = self._what_if.predict(_judged(stack), is_named=is_named, judge=JudgedOnce)
+    def _predict_stack(
+        self, stack: CachedVerdicts, is_named: bool
+    ) -> tuple[Prediction, list[_Change]]:
+        prediction = self._what_if.predict(
+            _judged(stack), is_named=is_named, judge=CachedJudgedSnapshot
+        )
         own = [verdict for verdict in prediction.verdicts if verdict.environment]
         # The others are kept as templates, which take far less memory.
         on_gpus = [verdict for verdict in prediction.verdicts if not verdict.environment]
         return replace(prediction, verdicts=on_gpus), self._changes(own)
 
-    def _try_stack(self, stack: Stack, is_named: bool) -> tuple[dict[int, Trial], set[str]]:
+    def _try_stack(
+        self, stack: CachedVerdicts, is_named: bool
+    ) -> tuple[dict[int, Trial], set[str]]:
         before = _judged(stack)
         edited = self._what_if.edited(before.snapshot, is_named=is_named)
         return try_branches(before, edited, self._what_if.edits[0].edit.module), edited.releases
@@ -202,7 +214,7 @@ def by_outcome(hosts: Iterable[OnHost]) -> dict[str, list[Effect]]:
     return {outcome: sorted(some, key=attrgetter("owner")) for outcome, some in grouped.items()}
 
 
-def _is_named(patterns: Sequence[str], member: Member, placed: Placed) -> bool:
+def _is_named(patterns: Sequence[str], member: HostView, placed: EnvironmentVerdicts) -> bool:
     path, label, _ = member.shown(placed)
     return bool(path) and matches_environment(patterns, path, label)
 
@@ -225,7 +237,7 @@ def _written_out(host: OnHost) -> pb.HostPlan:
 
 
 def _limited(hosts: list[OnHost], limit: int) -> Iterator[pb.HostPlan]:
-    listed: dict[Member, list[Effect]] = {}
+    listed: dict[HostView, list[Effect]] = {}
     rest = pb.HostPlan(applies=any(host.applies for host in hosts))
     for outcome, some in by_outcome(hosts).items():
         for effect in some[:limit]:
@@ -250,5 +262,5 @@ def _gist(verdict: Verdict) -> Verdict:
     return verdict
 
 
-def _judged(stack: Stack) -> Judged:
-    return JudgedOnce(stack.platform.snapshot(stack.shape))
+def _judged(stack: CachedVerdicts) -> JudgedSnapshot:
+    return CachedJudgedSnapshot(stack.platform.snapshot(stack.shape))

@@ -12,10 +12,10 @@ from google.protobuf.message import DecodeError
 
 from gpufleet_proto import agent_pb2 as pb
 from gpufleet_proto.errors import InputError
-from gpufleet_server.alerts.host_alerts import Ledgers
+from gpufleet_server.alerts.host_alerts import AlertContext
 from gpufleet_server.ingest import heartbeats, reports
 from gpufleet_server.ingest.heartbeats import Heartbeats
-from gpufleet_server.rpc.auth import Guard, for_roles, no_longer_valid
+from gpufleet_server.rpc.auth import Authoriser, for_roles, no_longer_valid
 from gpufleet_server.rpc.rate_limits import REPORT_THREADS
 from gpufleet_server.rpc.report_queue import BusyError, ReportQueue
 from gpufleet_server.runtime.pacing import note_a_heartbeat
@@ -32,9 +32,9 @@ _USUAL_HEARTBEAT_SECONDS = 30
 
 @dataclass(frozen=True)
 class AgentService:
-    guard: Guard
+    guard: Authoriser
     database: Database
-    ledgers: Ledgers
+    alert_context: AlertContext
     heartbeats: Heartbeats
     # Only those that the admin named: guessed ones could lead an agent away from one that works.
     addresses: Sequence[str]
@@ -91,8 +91,8 @@ class AgentService:
         # A report that is stored already may have come with a disk image, its original's GPUs too.
         is_new = request.sequence > caller.host.sequence
         gpus = host_identity.listed_gpus(request.snapshot) if is_new else set()
-        host, own = host_identity.speaker(self.database, caller, request.origin, gpus)
-        reply = reports.ingest(self.database, self.ledgers, host.id, request)
+        host, own = host_identity.resolve_host(self.database, caller, request.origin, gpus)
+        reply = reports.ingest(self.database, self.alert_context, host.id, request)
         return pb.ReportReply(sequence=reply.sequence, digest=reply.digest, identity=own)
 
     def _note_as_heard(self, caller: Caller) -> None:
@@ -107,13 +107,15 @@ class AgentService:
         note_a_heartbeat()
         heartbeats.check_limits(request)
         gpus = {reading.uuid for reading in request.readings}
-        host, own = host_identity.speaker(self.database, caller, request.origin, gpus)
+        host, own = host_identity.resolve_host(self.database, caller, request.origin, gpus)
         is_wanted = self.heartbeats.take(host, request)
         return pb.HeartbeatReply(report_wanted=is_wanted, identity=own, addresses=self.addresses)
 
     @for_roles("agent")
     def Goodbye(self, request: pb.GoodbyeRequest, caller: Caller) -> pb.GoodbyeReply:
-        if host := host_identity.leaver(self.database, caller.host, request.origin):
+        if host := host_identity.resolve_host_for_goodbye(
+            self.database, caller.host, request.origin
+        ):
             self.heartbeats.goodbye(host.id, request.reason)
         return pb.GoodbyeReply()
 

@@ -13,8 +13,8 @@ from grpc import StatusCode
 from sqlalchemy.exc import DBAPIError, TimeoutError
 
 from gpufleet_proto.errors import InputError
-from gpufleet_server.metrics.server_metrics import OwnMetrics
-from gpufleet_server.rpc.credential_cache import Regulars
+from gpufleet_server.metrics.server_metrics import ServerMetrics
+from gpufleet_server.rpc.credential_cache import CredentialCache
 from gpufleet_server.rpc.rate_limits import Limits, OverLimitError
 from gpufleet_server.security.refusals import RefusalLog, objection
 from gpufleet_server.store import credentials
@@ -32,9 +32,11 @@ class RefusalError(Exception):
         self.code = code
 
 
-class Guard:
-    def __init__(self, database: Database, metrics: OwnMetrics, regulars: Regulars) -> None:
-        self._regulars, self._refusals = regulars, RefusalLog()
+class Authoriser:
+    def __init__(
+        self, database: Database, metrics: ServerMetrics, credential_cache: CredentialCache
+    ) -> None:
+        self._credential_cache, self._refusals = credential_cache, RefusalLog()
         self._database, self._metrics, self._limits = database, metrics, Limits()
 
     @contextmanager
@@ -44,9 +46,11 @@ class Guard:
         started, code, why = time.monotonic(), StatusCode.UNKNOWN, ""
         try:
             secret = _secret_in(context)
-            regular = self._regulars.caller(secret, request) if "agent" in roles else None
+            regular = self._credential_cache.caller(secret, request) if "agent" in roles else None
             caller = regular or self._caller(secret, roles, context)
-            noting = nullcontext() if regular else self._regulars.noting(secret, caller, started)
+            noting = (
+                nullcontext() if regular else self._credential_cache.noting(secret, caller, started)
+            )
             with noting, self._limits.within(caller):
                 yield caller
             code = StatusCode.OK
@@ -70,7 +74,7 @@ class Guard:
             context.abort(code, why[:1000])
 
     def _caller(self, secret: str, roles: Sequence[str], context: grpc.ServicerContext) -> Caller:
-        with self._database.glancing() as connection:
+        with self._database.autocommit() as connection:
             caller = credentials.holder_of(connection, secret)
         if why := objection(caller, roles):
             what = {"join": "a join", "agent": "an agent"}.get(roles[0], "a command")

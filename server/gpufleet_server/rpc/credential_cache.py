@@ -12,7 +12,7 @@ from dataclasses import replace
 from sqlalchemy import func, select
 
 from gpufleet_proto.agent_pb2 import HeartbeatRequest
-from gpufleet_server.fleet.row_cache import Roster
+from gpufleet_server.fleet.row_cache import HostRowCache
 from gpufleet_server.ingest import heartbeats
 from gpufleet_server.security import host_identity
 from gpufleet_server.store.credentials import Caller, hashed
@@ -26,9 +26,9 @@ MAX_AGE_SECONDS = 10
 _REVOKED = select(func.count(credentials.c.revoked_at), func.max(credentials.c.revoked_at))
 
 
-class Regulars:
-    def __init__(self, database: Database, roster: Roster) -> None:
-        self._database, self._roster = database, roster
+class CredentialCache:
+    def __init__(self, database: Database, row_cache: HostRowCache) -> None:
+        self._database, self._row_cache = database, row_cache
         # By the secret's hash: who it is, their host's id, and when their last call ended.
         self._known: dict[bytes, tuple[Caller, str, float]] = {}
         self._revoked: tuple[object, ...] = ()
@@ -36,11 +36,11 @@ class Regulars:
 
     def refresh(self) -> None:
         started = time.monotonic()
-        with self._database.glancing() as connection:
+        with self._database.autocommit() as connection:
             revoked = tuple(connection.execute(_REVOKED).one())
         if revoked != self._revoked:
             self._revoked, self._known, self._cleared_at = revoked, {}, time.monotonic()
-        self._roster.refresh()
+        self._row_cache.refresh()
         self._as_of = started
 
     @contextmanager
@@ -61,7 +61,7 @@ class Regulars:
         # The cache is recent, and was made after whatever the agent's last call wrote.
         if not last_call < self._as_of > now - MAX_AGE_SECONDS:
             return None
-        entry = self._roster.entry(host_id)
+        entry = self._row_cache.entry(host_id)
         host = entry and entry.row
         is_routine = (
             host

@@ -9,12 +9,12 @@ from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.alerts import listing, retirement
-from gpufleet_server.alerts.host_alerts import Ledgers
+from gpufleet_server.alerts.host_alerts import AlertContext
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.notify import silences
 from gpufleet_server.notify.channel import DeliveryError
 from gpufleet_server.queries import find, history, listings, plan
-from gpufleet_server.rpc.auth import READERS, Guard, for_roles
+from gpufleet_server.rpc.auth import READERS, Authoriser, for_roles
 from gpufleet_server.store import audit
 from gpufleet_server.store.credentials import Caller
 from gpufleet_server.store.database import Database
@@ -22,10 +22,10 @@ from gpufleet_server.store.database import Database
 
 @dataclass(frozen=True)
 class FleetService:
-    guard: Guard
+    guard: Authoriser
     database: Database
     fleet: Fleet
-    ledgers: Ledgers
+    alert_context: AlertContext
 
     @for_roles(*READERS)
     def ListHosts(self, request: pb.Selection, _caller: Caller) -> Iterator[pb.HostSummary]:
@@ -67,7 +67,7 @@ class FleetService:
     def AcceptAlert(self, request: pb.AcceptAlertRequest, caller: Caller) -> pb.Alert:
         request.environments[:] = map(self.fleet.revealed, list(request.environments))
         with self.database.writing() as connection:
-            alert = listing.accept(connection, self.ledgers, request)
+            alert = listing.accept(connection, self.alert_context, request)
             what = ", ".join([f"alert {alert.id} on {alert.host}", *request.environments])
             audit.record(connection, caller.actor, "accept", what)
         return self.fleet.hidden_alert(alert)
@@ -97,7 +97,7 @@ class FleetService:
         if request.host not in (member.row.label, member.row.id):
             raise InputError(f"To retire {member.row.label}, give its exact name.")
         with self.database.writing() as connection:
-            retirement.retire(connection, self.ledgers, member.row.id)
+            retirement.retire(connection, self.alert_context, member.row.id)
             what = f"{member.row.label}, host {member.row.id}"
             audit.record(connection, caller.actor, "retire", what)
         return listings.host_summary(self.fleet, member)
@@ -115,7 +115,7 @@ class FleetService:
     def TestChannels(
         self, request: pb.TestChannelsRequest, caller: Caller
     ) -> Iterator[pb.ChannelTest]:
-        channels = {channel.name: channel for channel in self.ledgers.channels}
+        channels = {channel.name: channel for channel in self.alert_context.channels}
         if not channels or {*request.names} - channels.keys():
             known = ", ".join(channels) or "none; give the server --webhook or a [[channel]]"
             raise InputError(f"There is no such channel. The channels are: {known}.")

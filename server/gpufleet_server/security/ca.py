@@ -24,7 +24,7 @@ _LIFETIME = datetime.timedelta(days=30 * 365)
 _PEM = serialization.Encoding.PEM
 
 
-class Authority:
+class CertificateAuthority:
     def __init__(self, folder: Path) -> None:
         self.is_new = not folder.exists()
         if self.is_new:

@@ -29,34 +29,36 @@ MAX_CLONES = 2000
 log = logging.getLogger(__name__)
 
 
-class Speaker(NamedTuple):
+class ResolvedHost(NamedTuple):
     host: HostRow
     # For a clone.
     identity: EnrolReply | None = None
 
 
-def speaker(database: Database, caller: Caller, origin: Origin, gpus: Set[str]) -> Speaker:
+def resolve_host(
+    database: Database, caller: Caller, origin: Origin, gpus: Set[str]
+) -> ResolvedHost:
     """`gpus` are the UUIDs that its driver lists now."""
     if caller.uses == 0:
         with database.writing() as connection:
             credentials.use(connection, caller.id)
     if is_as_last_heard(caller.host, origin):
-        return Speaker(caller.host)
+        return ResolvedHost(caller.host)
     with database.writing() as connection:
         host = host_store.locked(connection, caller.host.id)
         clone = _known_clone(connection, host, origin)
         if not clone and not _is_another_machine(connection, host, origin, gpus):
             # Its board may be new.
             hardware_id = storable(origin.hardware_id) or host.hardware_id
-            return Speaker(host_store.change(connection, host.id, hardware_id=hardware_id))
+            return ResolvedHost(host_store.change(connection, host.id, hardware_id=hardware_id))
         clone = clone or _new_clone(connection, host, origin)
         offered = tables.credentials.c.host_id == clone.id
         connection.execute(delete(tables.credentials).where(offered))
         secret = credentials.issue(connection, "agent", clone.id, uses=0)
-        return Speaker(clone, EnrolReply(host_id=clone.id, credential=secret))
+        return ResolvedHost(clone, EnrolReply(host_id=clone.id, credential=secret))
 
 
-def leaver(database: Database, host: HostRow, origin: Origin) -> HostRow | None:
+def resolve_host_for_goodbye(database: Database, host: HostRow, origin: Origin) -> HostRow | None:
     """Whose goodbye it is. None for a clone that has said nothing else."""
     with database.reading() as connection:
         clone = None if is_as_last_heard(host, origin) else _known_clone(connection, host, origin)

@@ -73,7 +73,7 @@ class Database:
             yield connection
 
     @contextmanager
-    def glancing(self) -> Iterator[Connection]:
+    def autocommit(self) -> Iterator[Connection]:
         """For one statement. On PostgreSQL a transaction around it is two more round trips."""
         with self.reading() as connection:
             if not self.is_sqlite:

@@ -22,7 +22,7 @@ _KEY_VERSION = b"1"
 
 
 @dataclass(frozen=True, eq=False)
-class Shape:
+class NormalisedEnvironment:
     compressed: bytes
 
     def environment(self) -> Environment:
@@ -44,10 +44,10 @@ def has_marks(text: str) -> bool:
 
 
 # A shape lasts as long as some host has it.
-_known: WeakValueDictionary[bytes, Shape] = WeakValueDictionary()
+_known: WeakValueDictionary[bytes, NormalisedEnvironment] = WeakValueDictionary()
 
 
-def known_shape(key: bytes) -> Shape | None:
+def known_environment(key: bytes) -> NormalisedEnvironment | None:
     return _known.get(key)
 
 
@@ -56,7 +56,9 @@ def names_of(environment: Environment, host_facts: bytes) -> Names:
     return _names(*_places(environment, host_facts))
 
 
-def shape_of(environment: Environment, host_facts: bytes) -> tuple[Shape, bytes, Names]:
+def normalise_environment(
+    environment: Environment, host_facts: bytes
+) -> tuple[NormalisedEnvironment, bytes, Names]:
     """With a key for it that is the same in every process. `host_facts` are `folded`."""
     bare = Environment()
     bare.CopyFrom(environment)
@@ -91,7 +93,9 @@ def shape_of(environment: Environment, host_facts: bytes) -> tuple[Shape, bytes,
     if names.user:
         bare.owner = _USER
     facts = bare.SerializeToString(deterministic=True)
-    shape = _known[quick_key] = _known.setdefault(key_of(facts), Shape(zlib.compress(facts, 1)))
+    shape = _known[quick_key] = _known.setdefault(
+        key_of(facts), NormalisedEnvironment(zlib.compress(facts, 1))
+    )
     return shape, quick_key, names
 
 

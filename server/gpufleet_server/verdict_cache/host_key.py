@@ -4,24 +4,24 @@ from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 from gpufleet_proto.facts_pb2 import Snapshot
-from gpufleet_server.verdict_cache.environment_key import Shape, key_of
+from gpufleet_server.verdict_cache.environment_key import NormalisedEnvironment, key_of
 
 
 @dataclass(frozen=True, eq=False)
-class Platform:
+class NormalisedHost:
     facts: bytes
 
-    def snapshot(self, shape: Shape | None = None) -> Snapshot:
+    def snapshot(self, shape: NormalisedEnvironment | None = None) -> Snapshot:
         snapshot = Snapshot.FromString(self.facts)
         if shape:
             snapshot.environments.append(shape.environment())
         return snapshot
 
 
-_known: WeakValueDictionary[bytes, Platform] = WeakValueDictionary()
+_known: WeakValueDictionary[bytes, NormalisedHost] = WeakValueDictionary()
 
 
-def platform_of(snapshot: Snapshot, keeps_uuids: bool) -> Platform:
+def normalise_host(snapshot: Snapshot, keeps_uuids: bool) -> NormalisedHost:
     bare = without_environments(snapshot)
     bare.ClearField("not_scanned")
     bare.ClearField("next_boot")
@@ -31,7 +31,7 @@ def platform_of(snapshot: Snapshot, keeps_uuids: bool) -> Platform:
         if gpu.pci_address and not keeps_uuids:
             gpu.ClearField("uuid")
     facts = bare.SerializeToString(deterministic=True)
-    return _known.setdefault(key_of(facts), Platform(facts))
+    return _known.setdefault(key_of(facts), NormalisedHost(facts))
 
 
 def chooses_gpus_by_uuid(snapshot: Snapshot) -> bool:

@@ -13,17 +13,17 @@ from typing import NamedTuple
 from gpufleet_proto.facts_pb2 import Snapshot
 from gpufleet_server.verdict_cache.environment_key import (
     Names,
-    Shape,
+    NormalisedEnvironment,
     folded,
-    known_shape,
+    known_environment,
     names_of,
-    shape_of,
+    normalise_environment,
 )
-from gpufleet_server.verdict_cache.host_key import chooses_gpus_by_uuid, platform_of
+from gpufleet_server.verdict_cache.host_key import chooses_gpus_by_uuid, normalise_host
 
 
-class Spot(NamedTuple):
-    shape: Shape
+class IndexEntry(NamedTuple):
+    shape: NormalisedEnvironment
     key: bytes
     names: Names
     path: str
@@ -31,35 +31,35 @@ class Spot(NamedTuple):
     last_changed: int | None
 
 
-class Sketch(NamedTuple):
+class EnvironmentIndex(NamedTuple):
     keeps_uuids: bool
-    spots: list[Spot]
+    spots: list[IndexEntry]
 
     def packed(self) -> bytes:
         spots = [[key.hex(), *rest] for _, key, *rest in self.spots]
         return zlib.compress(json.dumps([self.keeps_uuids, spots]).encode())
 
 
-def sketch_of(snapshot: Snapshot, earlier: Sequence[Spot | None] = ()) -> Sketch:
+def index_of(snapshot: Snapshot, earlier: Sequence[IndexEntry | None] = ()) -> EnvironmentIndex:
     """`earlier` may give, for each environment that is unchanged, its spot in another Snapshot."""
     keeps_uuids = chooses_gpus_by_uuid(snapshot)
-    host_facts, spots = folded(platform_of(snapshot, keeps_uuids).facts), []
+    host_facts, spots = folded(normalise_host(snapshot, keeps_uuids).facts), []
     for one, spot in zip(snapshot.environments, chain(earlier, repeat(None)), strict=False):
         if not spot or spot.names != names_of(one, host_facts):
             changed = one.last_changed if one.HasField("last_changed") else None
-            spot = Spot(*shape_of(one, host_facts), one.path, one.owner, changed)
+            spot = IndexEntry(*normalise_environment(one, host_facts), one.path, one.owner, changed)
         spots.append(spot)
-    return Sketch(keeps_uuids, spots)
+    return EnvironmentIndex(keeps_uuids, spots)
 
 
-def unpacked(packed: bytes | None) -> Sketch | None:
+def unpacked(packed: bytes | None) -> EnvironmentIndex | None:
     """None too if it has a shape that this process has not met."""
     if not packed:
         return None
     keeps_uuids, listed = json.loads(zlib.decompress(packed))
     spots = []
     for in_hex, names, *rest in listed:
-        if not (shape := known_shape(key := bytes.fromhex(in_hex))):
+        if not (shape := known_environment(key := bytes.fromhex(in_hex))):
             return None
-        spots.append(Spot(shape, key, Names(*names), *rest))
-    return Sketch(keeps_uuids, spots)
+        spots.append(IndexEntry(shape, key, Names(*names), *rest))
+    return EnvironmentIndex(keeps_uuids, spots)

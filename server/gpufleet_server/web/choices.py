@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from gpufleet_server.fleet.filters import short_model
-from gpufleet_server.fleet.host import Member, natural_key
+from gpufleet_server.fleet.host import HostView, natural_key
 
 # With more, none is suggested, since a part of the list would mislead. Any can still be typed.
 _MAX_SUGGESTED_OWNERS = 1000
 
 
-def choices(members: Sequence[Member]) -> dict[str, list[str]]:
+def choices(members: Sequence[HostView]) -> dict[str, list[str]]:
     names: set[str] = set().union(*{member.gpu_names for member in members})
     return {
         # "=" asks for that model alone: an RTX 3060 is not an RTX 3060 Ti.
@@ -19,7 +19,7 @@ def choices(members: Sequence[Member]) -> dict[str, list[str]]:
     }
 
 
-def _owners(members: Sequence[Member]) -> list[str]:
+def _owners(members: Sequence[HostView]) -> list[str]:
     owners: set[str] = set()
     for member in members:
         owners |= member.owners

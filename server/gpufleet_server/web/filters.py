@@ -6,7 +6,7 @@ from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Selection
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.filters import Filter
-from gpufleet_server.fleet.host import Member
+from gpufleet_server.fleet.host import HostView
 from gpufleet_server.web import query
 
 _FIELDS = {
@@ -26,7 +26,7 @@ def selection(*keys: str) -> Selection:
     return Selection(**{_FIELDS[key]: query.texts(key) for key in keys})
 
 
-def host_named(fleet: Fleet, name: str) -> Member:
+def host_named(fleet: Fleet, name: str) -> HostView:
     try:
         found = fleet.select(Filter(Selection(hosts=[name])))
     except InputError as error:

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_server.fleet.cache import Fleet
-from gpufleet_server.fleet.host import Member
+from gpufleet_server.fleet.host import HostView
 from gpufleet_server.fleet.outcomes import Outcome, outcomes_of
 from gpufleet_server.queries.listings import EnvironmentMatch, HostMatch
 from gpufleet_server.runtime.pacing import paced
@@ -15,7 +15,7 @@ from gpufleet_server.web import formatting, query
 
 MAX_WORDS = 10
 
-_host_texts: WeakKeyDictionary[Member, str] = WeakKeyDictionary()
+_host_texts: WeakKeyDictionary[HostView, str] = WeakKeyDictionary()
 
 
 class Search:
@@ -66,14 +66,14 @@ class Search:
                 return word in member.shown_text(outcome.summary).casefold()
         return False
 
-    def _state_text(self, member: Member) -> str:
+    def _state_text(self, member: HostView) -> str:
         words = [member.label, self._fleet.presence(member.row)]
         for kind, is_silenced in self._alert_kinds.get(member.row.id, {}).items():
             words += [kind, formatting.alert_name(kind), "silenced" * is_silenced]
         return _joined(words)
 
 
-def _host_text(member: Member) -> str:
+def _host_text(member: HostView) -> str:
     words = [*member.groups, member.driver_version, "simulated" * member.is_simulated]
     words += [_gpu_text(name) for name in member.gpu_names]
     words += [name for shown in member.environments for name in shown[:3]]

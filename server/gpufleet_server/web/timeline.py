@@ -3,12 +3,12 @@
 from typing import Any
 
 from gpufleet_server.fleet.cache import Fleet
-from gpufleet_server.fleet.host import Member
+from gpufleet_server.fleet.host import HostView
 from gpufleet_server.queries import history
 from gpufleet_server.web import query
 
 
-def timeline(fleet: Fleet, member: Member, path: str | None = None) -> dict[str, Any]:
+def timeline(fleet: Fleet, member: HostView, path: str | None = None) -> dict[str, Any]:
     """Return the entries, and how many to ask for to see older ones."""
     limit = min(query.number("changes", history.DEFAULT_ENTRIES), history.MAX_ENTRIES)
     entries = history.entries_of(fleet, member, limit, path=path)

@@ -55,7 +55,7 @@ def machine_path():
 
 
 def is_outdated(scanner, path):
-    return any(files.sign_of(one) != sign for one, sign in scanner.signs[str(path)].items())
+    return any(files.fingerprint_of(one) != sign for one, sign in scanner.signs[str(path)].items())
 
 
 def test_every_kind_is_found_in_the_profile_of_a_user_who_is_logged_off(profile, tmp_path):
@@ -161,7 +161,7 @@ def test_a_users_network_drive_is_named_as_a_share_and_not_entered(profile):
     profile.save_hive(mapped)
     (found,) = environments(scanner_of(conda(profile.home / "env"))).values()
     assert paths_by_origin(found)[USERS].endswith(rf";{share}\cuda")
-    assert files.sign_of(rf"{share}\cuda") == files.HIDDEN_SIGN
+    assert files.fingerprint_of(rf"{share}\cuda") == files.HIDDEN_SIGN
     with pytest.raises(OSError, match="not on this machine's own drives"):
         files.names_in(rf"{share}\cuda")
 

@@ -11,7 +11,7 @@ import pytest
 from gpufleet_agent.hardware.gpus import read_gpus
 from gpufleet_agent.hardware.host import boot_id, hardware_id, read_host
 from gpufleet_agent.hardware.next_boot import read_next_boot
-from gpufleet_agent.hardware.poller import GpuWatch
+from gpufleet_agent.hardware.poller import GpuPoller
 from gpufleet_agent.hardware.xids import KernelLog
 from gpufleet_agent.system.windows import cards
 from gpufleet_proto.facts_pb2 import Driver, Probe
@@ -145,7 +145,7 @@ def test_a_powered_down_card_is_not_asked(add_key, monkeypatch):
     add_key(DRIVER_KEY, NVIDIAS)
     add_key(GTX_960M, DEVICE)
     monkeypatch.setattr(cards, "_manager", ConfigurationManager(power_state=4))
-    watch = GpuWatch("")
+    watch = GpuPoller("")
     first, second = watch.read(), watch.read()
     assert (second.gpus, second.readings[0].asleep) == (first.gpus, True)
 

@@ -12,7 +12,7 @@ from gpufleet_compat.described.description import KEYS, describe
 from gpufleet_compat.described.package_lines import PackageLines
 from gpufleet_compat.described.snapshot import judge_description
 from gpufleet_compat.model.status import WORKING
-from gpufleet_compat.model.versions import dotted, numbers
+from gpufleet_compat.model.versions import dotted, release_tuple
 from gpufleet_proto.errors import InputError
 from tests.compat.described.asking import outcome, verdict_on
 
@@ -65,9 +65,9 @@ def test_any_packages_get_a_verdict_or_an_input_error(lines, by_conda, os):
 def test_every_gpu_build_works_on_what_it_was_built_for(distribution):
     for row in [row for row in GPU_BUILDS if row.distribution == distribution]:
         capability = dotted(max(map(capability_of_target, row.sass)))
-        paired = nvidia.paired_driver(dotted(numbers(row.cuda)[:2]), row.platform)
+        paired = nvidia.paired_driver(dotted(release_tuple(row.cuda)[:2]), row.platform)
         first = nvidia.architecture(capability).first_branch
-        driver = max(paired or "100", str(first), key=numbers)
+        driver = max(paired or "100", str(first), key=release_tuple)
         verdict = verdict_on(
             pinned(row), os=row.platform, compute_capability=capability, driver=driver
         )

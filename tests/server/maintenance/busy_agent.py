@@ -11,7 +11,7 @@ import sys
 import time
 from pathlib import Path
 
-from gpufleet_agent.daemon.reporter import Reporter, Taken
+from gpufleet_agent.daemon.reporter import Reporter, TimedSnapshot
 from gpufleet_agent.daemon.state import State
 from gpufleet_proto.agent_pb2 import HeartbeatRequest
 from gpufleet_proto.errors import ServerError
@@ -36,7 +36,7 @@ def main(folder, token):
         snapshot = Snapshot()
         snapshot.CopyFrom(cycle[number % len(cycle)])
         snapshot.host.kernel = str(number)
-        reporter.keep(taken := Taken(snapshot))
+        reporter.keep(taken := TimedSnapshot(snapshot))
         try:
             reporter.tell(taken, HeartbeatRequest())
             note(folder / "acknowledged", acknowledged := number)

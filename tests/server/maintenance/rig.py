@@ -16,7 +16,7 @@ import psycopg
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from gpufleet_cli.client import ask
-from gpufleet_common.connection import Link
+from gpufleet_common.connection import ServerConnection
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.errors import ServerError
 from gpufleet_proto.tokens import decode_token, split_address
@@ -90,7 +90,7 @@ class RealServer(Server):
 
     def serving(self, token, service=""):
         """As a load balancer asks: the token gives only the address and the CA."""
-        with closing(Link(decode_token(token))) as link, link.calling() as channel:
+        with closing(ServerConnection(decode_token(token))) as link, link.calling() as channel:
             request = health_pb2.HealthCheckRequest(service=service)
             try:
                 status = health_pb2_grpc.HealthStub(channel).Check(request, 20).status

@@ -11,7 +11,7 @@ from cryptography import x509
 from gpufleet_proto.errors import InputError, ServerError
 from gpufleet_proto.tokens import SERVER_NAME, decode_token, split_address
 from gpufleet_server.security import tls
-from gpufleet_server.security.ca import Authority
+from gpufleet_server.security.ca import CertificateAuthority
 from tests.server.maintenance.rig import reaches, step, steps_in
 from tests.support.services import free_address, wait_until
 
@@ -35,7 +35,7 @@ def dial_and_report(host, number):
 
 @pytest.fixture
 def labs_ca(tmp_path):
-    return Authority(tmp_path / "labs-ca")
+    return CertificateAuthority(tmp_path / "labs-ca")
 
 
 def issue(authority, folder):

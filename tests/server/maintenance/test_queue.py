@@ -13,7 +13,7 @@ import pytest
 
 from gpufleet_agent.daemon import report_queue
 from gpufleet_agent.daemon.agent import Agent, AgentSettings
-from gpufleet_agent.daemon.reporter import Taken
+from gpufleet_agent.daemon.reporter import TimedSnapshot
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_proto.errors import ServerError
 from gpufleet_proto.tokens import MAX_BACK_OFF_SECONDS, decode_token
@@ -130,7 +130,7 @@ def test_a_clock_that_is_set_between_boots_cannot_reorder_history(new_lab, monke
         clock = SimpleNamespace(**vars(time) | {"time": lambda error=error: time.time() + error})
         monkeypatch.setattr(report_queue, "time", clock)
         restart(host, f"boot {number}")
-        host.reporter.keep(Taken(step(number)))
+        host.reporter.keep(TimedSnapshot(step(number)))
     host.report(step(len(errors)))
     times = [one.taken_at for one in stored(lab.server.database, host.state.identity.host_id)]
     assert steps_of(lab, host) == [0, 1, 2, 3]
@@ -142,7 +142,7 @@ def test_the_queue_is_bounded_and_keeps_its_first_and_its_latest(new_lab, monkey
     lab = new_lab()
     host = lab.host(step(0))
     for number in range(1, 10):
-        host.reporter.keep(Taken(step(number)))
+        host.reporter.keep(TimedSnapshot(step(number)))
     assert len(list(host.state.folder.glob("queue/*"))) == 4
     host.report(step(9))
     assert steps_of(lab, host) == [0, 1, 7, 8, 9]
@@ -153,7 +153,7 @@ def test_a_damaged_entry_costs_only_itself(new_lab):
     lab = new_lab()
     host = lab.host(step(0))
     for number in range(1, 5):
-        host.reporter.keep(Taken(step(number)))
+        host.reporter.keep(TimedSnapshot(step(number)))
     _, second, third, _ = sorted(host.state.folder.glob("queue/*"))
     second.write_bytes(b"")
     third.write_bytes(third.read_bytes()[:-5])
@@ -178,7 +178,7 @@ def test_an_agent_with_a_full_disk_still_reports(new_lab, open_folder):
     with small_disk(open_folder / "disk", "1m") as disk, closing(Host(lab, disk / "agent")) as host:
         host.report(step(0))
         with filled(disk):
-            host.reporter.keep(Taken(step(1)))
+            host.reporter.keep(TimedSnapshot(step(1)))
             host.report(step(2))
         host.report(step(3))
         assert steps_of(lab, host) == [0, 1, 2, 3]

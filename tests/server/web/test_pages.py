@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpufleet_proto.facts_pb2 import GpuReading
-from gpufleet_server.fleet.host import Member
+from gpufleet_server.fleet.host import HostView
 from gpufleet_server.web.pages import PAGES, alerts, environments, fleet, plan
 from tests.server.web.visiting import address, ask, crawled
 from tests.support.services import wait_until
@@ -83,7 +83,7 @@ def test_a_failing_card_shows_though_every_verdict_on_it_is_sound(new_lab):
 def test_the_fleet_is_listed_with_no_snapshot_read_and_no_verdict_written(demo, monkeypatch):
     whole = ask(demo, "/?q=a&version=torch>=2").rows
     for detail in ("machine", "judged", "of"):
-        monkeypatch.delattr(Member, detail)
+        monkeypatch.delattr(HostView, detail)
     assert ask(demo, "/?q=a&version=torch>=2").rows == whole != []
 
 

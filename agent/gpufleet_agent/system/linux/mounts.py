@@ -39,7 +39,7 @@ def despite_hangs(work: Callable[[], Result]) -> Result:
             try:
                 ended = outcome.get(timeout=STALL_SECONDS)
             except Empty:
-                if shun_the_silent(outcome.empty):
+                if mark_hung_mounts(outcome.empty):
                     break
                 continue
             if isinstance(ended, BaseException):
@@ -47,7 +47,7 @@ def despite_hangs(work: Callable[[], Result]) -> Result:
             return ended[0]
 
 
-def shun_the_silent(still_stalled: Callable[[], bool]) -> bool:
+def mark_hung_mounts(still_stalled: Callable[[], bool]) -> bool:
     """Whether any more mounts turn out to hang."""
     could_hang = {point for point, kind in mounted() if kind.startswith((*NETWORK, "fuse"))}
     silent = _silent(could_hang - hung, ANSWER_SECONDS, still_stalled)
@@ -55,7 +55,7 @@ def shun_the_silent(still_stalled: Callable[[], bool]) -> bool:
     return bool(silent)
 
 
-def forgive() -> None:
+def clear_hung_mounts() -> None:
     """Stops shunning those that answer again."""
     hung.intersection_update(_silent(set(hung), STALL_SECONDS, lambda: True))
 

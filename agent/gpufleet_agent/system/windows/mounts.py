@@ -13,7 +13,7 @@ def despite_hangs(work: Callable[[], Result]) -> Result:
     return work()
 
 
-def shun_the_silent(_still_stalled: Callable[[], bool]) -> bool:
+def mark_hung_mounts(_still_stalled: Callable[[], bool]) -> bool:
     return False
 
 
@@ -21,5 +21,5 @@ def refuse_if_hung(_path: str) -> None:
     """None is ever shunned."""
 
 
-def forgive() -> None:
+def clear_hung_mounts() -> None:
     """None is ever shunned."""

@@ -52,7 +52,7 @@ def read_user_key(sid: str, home: str, below: str) -> Key:
         return Key()
     loaded = f"HKU\\{sid}\\{below}"
     files.note(loaded)
-    if files.sign_of(f"HKU\\{sid}") != files.ABSENT_SIGN:
+    if files.fingerprint_of(f"HKU\\{sid}") != files.ABSENT_SIGN:
         # Logging off is a reason to read again, even if there is no such key.
         files.note(f"HKU\\{sid}\\Environment")
         return read_key(loaded)

@@ -7,7 +7,7 @@ from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.logs.signature import Diagnosis, Seen, set_variable, signature
 from gpufleet_compat.logs.signatures import driver
 from gpufleet_compat.model.findings import Fix
-from gpufleet_compat.model.versions import older
+from gpufleet_compat.model.versions import is_older
 
 # With no list of targets to go by: builds drop GPUs older than Ampere, and lag behind later ones.
 _OLDEST_STILL_CURRENT = "8.0"
@@ -59,7 +59,7 @@ def _outside_targets(seen: Seen) -> Diagnosis:
                 ("gpufleet check",),
             ),
         )
-    dropped = all(older(capability, target) for target in targets) and not predates_gpu(seen)
+    dropped = all(is_older(capability, target) for target in targets) and not predates_gpu(seen)
     return too_old(seen) if dropped else too_new(seen)
 
 
@@ -87,7 +87,7 @@ def predates_gpu(seen: Seen) -> bool:
     """The loaded CUDA is of a major older than the GPU, so its cuBLAS and cuDNN cannot cope."""
     capability, cuda = seen.context.capability, seen.context.cuda
     toolkits = nvidia.ptxas_range(capability) if capability else None
-    return bool(toolkits and cuda and older(cuda, toolkits[0].partition(".")[0]))
+    return bool(toolkits and cuda and is_older(cuda, toolkits[0].partition(".")[0]))
 
 
 def _old_cuda_loaded(seen: Seen) -> Diagnosis | None:

@@ -4,7 +4,7 @@ from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.logs.signature import Diagnosis, Seen, signature
 from gpufleet_compat.logs.signatures.architecture import too_old
 from gpufleet_compat.model.findings import Fix
-from gpufleet_compat.model.versions import older
+from gpufleet_compat.model.versions import is_older
 
 _POINT_XLA = (
     "Install CUDA's compiler (pip: nvidia-cuda-nvcc-cu12; conda: cuda-nvcc) for the build's CUDA, "
@@ -17,7 +17,7 @@ _NO_PTXAS = "XLA cannot find a working ptxas, so it cannot compile for the GPU."
 def _cannot_target(seen: Seen) -> Diagnosis:
     capability = seen.capability
     toolkits = nvidia.ptxas_range(capability) if capability else None
-    if capability and older(capability, "5.0"):
+    if capability and is_older(capability, "5.0"):
         return too_old(seen)
     cuda = f"CUDA {toolkits[0]} or later" if toolkits else "a newer CUDA"
     return Diagnosis(

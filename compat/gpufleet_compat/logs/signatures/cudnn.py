@@ -3,13 +3,13 @@
 from gpufleet_compat.catalogue.nvidia import unpacked_cudnn
 from gpufleet_compat.logs.signature import Diagnosis, Seen, signature
 from gpufleet_compat.model.findings import Fix
-from gpufleet_compat.model.versions import Numbers, dotted, numbers
+from gpufleet_compat.model.versions import Numbers, dotted, release_tuple
 
 _ONE_COPY = "Take other copies of cuDNN off LD_LIBRARY_PATH (on Windows, PATH)."
 
 
 def _release(version: str) -> Numbers:
-    parts = numbers(version)
+    parts = release_tuple(version)
     return parts if len(parts) > 1 else unpacked_cudnn(parts[0])
 
 
@@ -41,14 +41,16 @@ def _install(major: int, minor: int, seen: Seen, exact: bool) -> tuple[str, ...]
 def _wrong_version(seen: Seen) -> Diagnosis:
     loaded, built = seen.values["loaded"], seen.values["built"]
     # Builds that print one number, up to TensorFlow 1.7, want that very minor.
-    exact = "." not in built and numbers(built)[0] < 8000 and seen.context.framework != "torch"
+    exact = (
+        "." not in built and release_tuple(built)[0] < 8000 and seen.context.framework != "torch"
+    )
     return _compare(_release(loaded), _release(built), seen, exact)
 
 
 def _torch_version(seen: Seen) -> Diagnosis:
     values = seen.values
-    loaded = numbers(f"{values['loadedmajor']}.{values['loadedminor']}")
-    built = numbers(f"{values['builtmajor']}.{values['builtminor']}")
+    loaded = release_tuple(f"{values['loadedmajor']}.{values['loadedminor']}")
+    built = release_tuple(f"{values['builtmajor']}.{values['builtminor']}")
     return _compare(loaded, built, seen, exact=False)
 
 

@@ -3,7 +3,7 @@
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.logs.signature import Diagnosis, Seen, signature
 from gpufleet_compat.model.findings import Fix
-from gpufleet_compat.model.versions import numbers
+from gpufleet_compat.model.versions import release_tuple
 
 
 def _dropped(seen: Seen) -> Diagnosis:
@@ -35,7 +35,7 @@ def too_old(seen: Seen) -> Diagnosis:
     summary = "The driver is older than this build's CUDA needs."
     if found := seen.values.get("found"):
         # The CUDA API writes 11.4 as 11040.
-        major, rest = divmod(numbers(found)[0], 1000)
+        major, rest = divmod(release_tuple(found)[0], 1000)
         summary += f" It supports CUDA {major}.{rest // 10} at most."
     elif context.driver and (ceiling := nvidia.newest_cuda(context.driver)):
         summary += f" Driver {context.driver} supports CUDA {ceiling} at most."

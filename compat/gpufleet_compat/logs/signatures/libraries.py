@@ -4,7 +4,7 @@ from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.logs.context import cuda_releases
 from gpufleet_compat.logs.signature import Diagnosis, Seen, not_stack, signature
 from gpufleet_compat.model.findings import Fix
-from gpufleet_compat.model.versions import numbers, older
+from gpufleet_compat.model.versions import is_older, release_tuple
 
 # TensorFlow tries these and goes on without them.
 _OPTIONAL = ("nvinfer", "cupti", "nvrtc", "nccl")
@@ -55,12 +55,12 @@ def _install_cuda(releases: list[str], seen: Seen) -> Fix:
     first, last = releases[0], releases[-1]
     span = first if first == last else f"{first} to {last}"
     advice = f"Install CUDA {span}; other releases name their files differently. "
-    major = numbers(first)[0]
+    major = release_tuple(first)[0]
     commands: tuple[str, ...] = ()
-    if major == numbers(last)[0] == 12:
+    if major == release_tuple(last)[0] == 12:
         commands = _from_pip(seen)
-    elif major == numbers(last)[0] < 12:
-        channel = "" if older(first, "9.2") else "-c conda-forge "
+    elif major == release_tuple(last)[0] < 12:
+        channel = "" if is_older(first, "9.2") else "-c conda-forge "
         # The last CUDA 11 serves every CUDA 11 build. Before that, builds need their own minor.
         commands = (f"conda install {channel}cudatoolkit={last if major == 11 else first}",)
     return Fix(advice + _search_path(seen), commands)
@@ -94,7 +94,7 @@ def _cudnn(seen: Seen) -> Diagnosis | None:
     if seen.context.framework == "torch":
         advice = "Reinstall PyTorch with its dependencies, which hold the cuDNN that it needs."
         return Diagnosis("cudnn-missing", summary, Fix(f"{advice} {_search_path(seen)}"))
-    major = numbers(names[0].rpartition("64_")[2].rpartition(".so.")[2])[:1]
+    major = release_tuple(names[0].rpartition("64_")[2].rpartition(".so.")[2])[:1]
     release = f"cuDNN {major[0]}" if major else "cuDNN"
     commands = tuple(f"conda install -c conda-forge cudnn={m}" for m in major if 7 <= m <= 9)
     advice = f"Install {release}, which is not a part of CUDA; no other major version will do."

@@ -2,7 +2,7 @@
 
 from gpufleet_compat.logs.signature import Diagnosis, Seen, signature
 from gpufleet_compat.model.findings import Fix
-from gpufleet_compat.model.versions import numbers
+from gpufleet_compat.model.versions import release_tuple
 
 
 def _conflict(summary: str, advice: str, *commands: str) -> Diagnosis:
@@ -22,7 +22,7 @@ def _jaxlib(seen: Seen) -> Diagnosis:
 def _old_protobuf(seen: Seen) -> Diagnosis:
     summary = "protobuf does not fit a package that uses it."
     if needed := seen.values.get("needed"):
-        command = f'pip install "protobuf>={needed},<{numbers(needed)[0] + 1}"'
+        command = f'pip install "protobuf>={needed},<{release_tuple(needed)[0] + 1}"'
         return _conflict(summary, "Upgrade protobuf.", command)
     return _conflict(summary, "Install the protobuf that the framework asks for.", "pip check")
 

@@ -6,10 +6,10 @@ from werkzeug.exceptions import NotFound
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import ListAlertsRequest, Selection
 from gpufleet_server.fleet.cache import Fleet
-from gpufleet_server.fleet.host import Member
+from gpufleet_server.fleet.host import HostView
 from gpufleet_server.notify.alert_kinds import GPU_FAULT, GPU_MISSING
 from gpufleet_server.queries import listings
-from gpufleet_server.verdict_cache.cache import Placed
+from gpufleet_server.verdict_cache.cache import EnvironmentVerdicts
 from gpufleet_server.web import filters, formatting, query, stack_diagram
 from gpufleet_server.web.timeline import timeline
 
@@ -37,7 +37,7 @@ def show(fleet: Fleet) -> str:
     )
 
 
-def _placed(member: Member, name: str, owner: str) -> Placed:
+def _placed(member: HostView, name: str, owner: str) -> EnvironmentVerdicts:
     by_owner = {each.owner: each.placed for each in member.environments if each.name == name}
     if owner in by_owner:
         return by_owner[owner]

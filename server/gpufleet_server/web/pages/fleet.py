@@ -8,7 +8,7 @@ from flask import url_for
 from gpufleet_compat.model.status import WORST_FIRST, rank
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.filters import Filter
-from gpufleet_server.fleet.host import Member
+from gpufleet_server.fleet.host import HostView
 from gpufleet_server.queries import listings
 from gpufleet_server.queries.listings import HostMatch
 from gpufleet_server.web import filters, query
@@ -20,7 +20,7 @@ PAGE_SIZE = 50
 
 
 class Row(NamedTuple):
-    member: Member
+    member: HostView
     status: str
     presence: str
     causes: list[str]

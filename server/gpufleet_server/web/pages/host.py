@@ -9,7 +9,7 @@ from gpufleet_proto.facts_pb2 import GpuReading
 from gpufleet_proto.fleet_pb2 import ListAlertsRequest, Selection
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.filters import Filter
-from gpufleet_server.fleet.host import Card, Member
+from gpufleet_server.fleet.host import Card, HostView
 from gpufleet_server.queries import listings
 from gpufleet_server.web import filters, query
 from gpufleet_server.web.pages import environments
@@ -56,7 +56,7 @@ def show(fleet: Fleet) -> str:
     )
 
 
-def _xids(member: Member, card: Card) -> Iterator[tuple[int, int, float, str, str]]:
+def _xids(member: HostView, card: Card) -> Iterator[tuple[int, int, float, str, str]]:
     """Newest first: each XID, how often and when it last came, what it means, and whose fault."""
     for uuid, xid, count, last in sorted(member.xids, key=lambda one: -one[3]):
         if uuid == card.uuid:

@@ -3,6 +3,7 @@ FROM python:3.12-slim AS build
 WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
 COPY agent agent
+COPY api api
 COPY cli cli
 COPY common common
 COPY compat compat

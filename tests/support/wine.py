@@ -23,7 +23,7 @@ CHECKOUT = Path(__file__).parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "gpufleet-tests"
 PYTHON_VERSION = "3.11"
 INSTALLED_AT = r"C:\Program Files\gpufleet"
-_SOURCE_FOLDERS = ("agent", "cli", "common", "compat", "proto", "server")
+_SOURCE_FOLDERS = ("agent", "api", "cli", "common", "compat", "proto", "server")
 _TEST_TOOLS = ("pytest", "hypothesis")
 _PROGRAMS = {".acm", ".ax", ".cpl", ".dll", ".drv", ".exe", ".ocx", ".py", ".pyd", ".sys", ".tlb"}
 
@@ -112,7 +112,7 @@ class WindowsMachine(Prefix):
         self.python_exe = self.python_folder / "python.exe"
         # Copied, since the service refuses a checkout that lies under a folder such as /tmp.
         for name in _SOURCE_FOLDERS:
-            package = f"gpufleet_{name}"
+            package = "gpufleet" if name == "api" else f"gpufleet_{name}"
             site = self.python_folder / "Lib/site-packages"
             shutil.copytree(CHECKOUT / name / package, site / package)
         self.driver = WindowsStandInDriver(self.system32)

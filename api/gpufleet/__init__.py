@@ -1,0 +1,1 @@
+"""gpufleet's public Python API."""

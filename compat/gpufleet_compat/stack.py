@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.frameworks.base import Framework, Install, Needs
+from gpufleet_compat.frameworks.base import SYMPTOMS, Framework, Install, Needs
 from gpufleet_compat.loader.glibc import (
     LIBRARY_PATH,
     PRELOAD,
@@ -116,7 +116,7 @@ class Stack:
         return load
 
     def symptom(self, situation: str, **details: str) -> str:
-        return self.framework.symptoms[situation].format(**details)
+        return self.framework.symptoms.get(situation, SYMPTOMS[situation]).format(**details)
 
     def explain_choice(self, loaded: Loaded) -> str:
         library = loaded.library

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from gpufleet_compat.catalogue.published_builds import Published, releases, series
-from gpufleet_compat.described.packages import CONDA_CUDAS, PackageSpec
-from gpufleet_compat.described.resolved_build import ResolvedBuild
-from gpufleet_compat.model.versions import dotted, minor_of, prefix_matches, release_tuple
+from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
+from gpufleet_compat.model.package_spec import PackageSpec
+from gpufleet_compat.model.package_spec import cuda_beside as cuda_beside
+from gpufleet_compat.model.versions import dotted, prefix_matches, release_tuple
 
 _LIBRARIES = {"cuda": "cuda", "cuda-toolkit": "cuda", "cudatoolkit": "cuda", "cudnn": "cudnn"}
 
@@ -41,11 +42,6 @@ def _cuda_in(build: str) -> str:
     """ "11.8" for py3.10_cuda11.8_cudnn8.7.0_0 and for cuda118py310h_0."""
     match = re.search(r"cuda(\d\d?)\.?(\d)(?!\d)", build)
     return ".".join(match.groups()) if match else ""
-
-
-def cuda_beside(packages: Mapping[str, PackageSpec]) -> str:
-    versions = (packages[name].release for name in CONDA_CUDAS if name in packages)
-    return minor_of(next(filter(None, versions), ""))
 
 
 def conda_libraries(packages: Mapping[str, PackageSpec]) -> dict[str, PackageSpec]:

@@ -2,8 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
 from urllib.parse import unquote
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -11,21 +9,13 @@ from packaging.utils import canonicalize_name
 
 from gpufleet_compat.described.lines import MAX_CHARACTERS, text_of
 from gpufleet_compat.described.markers import applies
-from gpufleet_compat.model.versions import release_tuple, tagged
+from gpufleet_compat.frameworks import ALIASES
+from gpufleet_compat.model.package_spec import CONDA_CUDAS as CONDA_CUDAS
+from gpufleet_compat.model.package_spec import PackageSpec as PackageSpec
 from gpufleet_proto.errors import InputError
 
 MAX_PACKAGES = 5000
 MAX_BOUNDS = 50
-# The packages by which conda picks a build's CUDA, the most telling first.
-CONDA_CUDAS = ("pytorch-cuda", "cuda-version", "cudatoolkit")
-
-_ALIASES = {
-    "pytorch": "torch",
-    "pytorch-gpu": "torch",
-    "pytorch-cpu": "torch",
-    "tf": "tensorflow",
-    "tf-gpu": "tensorflow-gpu",
-}
 _LINE = re.compile(r"(?:[\w./-]+::)?([A-Za-z0-9_][\w.-]*)\s*(?:\[([\w\s,.-]*)\])?\s*(.*)")
 _PLAIN_VERSION = re.compile(
     r"(?:={1,3}|:)?\s*[vV]?([\d*][\w.+!*-]*)(?:[=\s]+([\w.*]+))?(?:\s+[^\s<>=,].*)?"
@@ -52,57 +42,6 @@ _UNREAD = re.compile(
     r"|[\w.+-]+\.(?:tar\.gz|zip)$"
 )
 _MACHINE_KEYS = ("os", "gpu", "driver", "kernel-module", "compute-capability", "cpu-lacks")
-
-
-@dataclass(frozen=True)
-class PackageSpec:
-    """One mention of a package, or all of them merged."""
-
-    # For a line that names no package, the line itself.
-    name: str
-    # Without its local tag; empty if only `bounds` are given.
-    version: str = ""
-    bounds: str = ""
-    # "cu118" of "2.1.0+cu118".
-    variant: str = ""
-    # "cu118" and the like, for each of PyTorch's indexes that the list names.
-    indexes: tuple[str, ...] = ()
-    # False where one of those replaces PyPI.
-    is_on_pypi: bool = True
-    extras: frozenset[str] = field(default_factory=frozenset)
-    # Set, though maybe empty, for a package that conda installs.
-    conda_build: str | None = None
-    # With one =, which pip would refuse.
-    is_spelt_for_conda: bool = False
-    # "url" is `name @ URL`; "unread" is an -e line, a bare URL or a path; "option" is a setting.
-    kind: Literal["release", "url", "unread", "option"] = "release"
-    # As it was written, for messages.
-    line: str = ""
-
-    @property
-    def is_pinned(self) -> bool:
-        """Return whether it names one release. To conda, 1.26 is any 1.26.x."""
-        is_condas = self.conda_build is not None or self.is_spelt_for_conda
-        is_partial = self.version.replace(".", "").isdigit() and not self.variant
-        enough = 3 if is_condas else 2
-        return bool(self.version) and not (is_partial and len(release_tuple(self.version)) < enough)
-
-    @property
-    def specifier(self) -> str:
-        """Return the versions that it allows, in pip's notation."""
-        if self.is_pinned:
-            return f"=={tagged(self.version, self.variant)}"
-        return f"=={self.version}.*" if self.version else self.bounds
-
-    @property
-    def release(self) -> str:
-        """Its version, or as much of it as a wildcard fixes."""
-        wildcard = re.fullmatch(r"==([\d.]+)\.\*", self.bounds)
-        return wildcard[1] if wildcard else self.version
-
-    @property
-    def is_nightly(self) -> bool:
-        return "dev" in self.version or "nightly" in self.name
 
 
 def parse_packages(
@@ -164,7 +103,7 @@ def _not_a_package(text: str) -> Iterator[PackageSpec]:
     if _UNREAD.match(text):
         egg = re.search(r"[#&]egg=([A-Za-z0-9][\w.-]*)", text)
         name = str(canonicalize_name(egg[1])) if egg else shown
-        yield PackageSpec(_ALIASES.get(name, name), kind="unread", line=shown)
+        yield PackageSpec(ALIASES.get(name, name), kind="unread", line=shown)
     elif not _TORCH_INDEX.search(text):
         yield PackageSpec(shown.rstrip(":"), kind="option", line=shown)
 
@@ -203,7 +142,7 @@ def _parse(line: str, os: str, python: str | None, conda: bool) -> Iterator[Pack
     # conda's pytorch-gpu and pytorch-cpu say by their names what a build string would.
     build = build or (name[-3:] if name in ("pytorch-gpu", "pytorch-cpu") else "")
     yield PackageSpec(
-        name=_ALIASES.get(name, name),
+        name=ALIASES.get(name, name),
         version=version,
         bounds=bounds,
         variant=variant,

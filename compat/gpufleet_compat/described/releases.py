@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gpufleet_compat.catalogue.published_builds import Published, published, releases, series
-from gpufleet_compat.described.packages import PackageSpec
+from gpufleet_compat.model.package_spec import PackageSpec
 from gpufleet_compat.model.versions import (
     dotted,
     is_older,

@@ -6,42 +6,31 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
 from gpufleet_compat.catalogue.published_builds import PLACEHOLDER, Published, releases
+from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
 from gpufleet_compat.described.conda import as_conda_builds_it, cuda_beside
 from gpufleet_compat.described.declared import declared_ranges, fits
 from gpufleet_compat.described.jax_extras import declared_part, part_for_cuda
-from gpufleet_compat.described.packages import PackageSpec
-from gpufleet_compat.described.ranges import allows, joined
 from gpufleet_compat.described.releases import newest, no_such_build, row_before, row_of
-from gpufleet_compat.described.resolved_build import ResolvedBuild
-from gpufleet_compat.model.versions import is_older, release_tuple, satisfies, tagged
+from gpufleet_compat.frameworks import framework_of as framework_of
+from gpufleet_compat.frameworks.jax import PLUGIN
+from gpufleet_compat.frameworks.tensorflow import FOLLOWS, FORKS
+from gpufleet_compat.model.package_spec import PackageSpec
+from gpufleet_compat.model.versions import (
+    allows,
+    is_older,
+    joined,
+    release_tuple,
+    satisfies,
+    tagged,
+)
 from gpufleet_proto.errors import InputError
 
-# By the name that is installed, the distribution whose releases it follows.
-_TENSORFLOWS = {
-    "tf-nightly-gpu": "tensorflow-gpu",
-    "tf-nightly": "tensorflow",
-    "tensorflow-gpu": "tensorflow-gpu",
-    "tensorflow": "tensorflow",
-    "tf-nightly-cpu": "tensorflow-cpu",
-    "tensorflow-cpu": "tensorflow-cpu",
-    "tensorflow-intel": "tensorflow-intel",
-}
-_FORKS = re.compile(r"(nvidia|intel)-tensorflow|tensorflow-(rocm|directml|macos|aarch64)")
 _NAMES = ("tensorflow", "tensorflow-gpu", "tensorflow-cpu", "torch", "pytorch", "jaxlib")
 # Packages that are named like a framework and are no slip of the finger.
 _RELATIVES = re.compile(
     r"tensorflow-(?![cgpu]{2,4}$).+|tensorboard.*|tensorflowjs|torchx|(py)?torch..+"
 )
-_JAX_PLUGIN = re.compile(r"jax-cuda\d+-\w+")
 _OWN_TAG = re.compile(r"cpu|cu\d+|cuda[\d.a-z]+")
-
-
-def framework_of(name: str) -> str | None:
-    if name in _TENSORFLOWS or _FORKS.fullmatch(name):
-        return "tensorflow"
-    if name in ("jax", "jaxlib") or _JAX_PLUGIN.fullmatch(name):
-        return "jax"
-    return name if name == "torch" else None
 
 
 def refuse_misspelt_framework(names: Collection[str]) -> None:
@@ -74,10 +63,10 @@ class Resolver:
         return [choice for choice in choices if choice]
 
     def _tensorflow(self) -> ResolvedBuild | None:
-        if fork := next((one for one in self.wanted.values() if _FORKS.fullmatch(one.name)), None):
+        if fork := next((one for one in self.wanted.values() if FORKS.fullmatch(one.name)), None):
             doubt = f"{fork.name} is not in the catalogue"
             return ResolvedBuild("tensorflow", fork.version, None, doubt=doubt)
-        listed = [self.wanted[name] for name in _TENSORFLOWS if name in self.wanted]
+        listed = [self.wanted[name] for name in FOLLOWS if name in self.wanted]
         if len(listed) == 1 and _is_placeholder(listed[0]):
             return ResolvedBuild("tensorflow", PLACEHOLDER[1], None, is_placeholder=True)
         listed.sort(key=self._is_retired_name)
@@ -92,10 +81,10 @@ class Resolver:
     def _is_retired_name(self, wanted: PackageSpec) -> bool:
         """tensorflow-gpu ended, but conda and people still use its name for later releases."""
         last = releases("tensorflow-gpu", self.os)[-1].version
-        return _TENSORFLOWS[wanted.name] == "tensorflow-gpu" and is_older(last, wanted.release)
+        return FOLLOWS[wanted.name] == "tensorflow-gpu" and is_older(last, wanted.release)
 
     def _followed(self, wanted: PackageSpec) -> str:
-        return "tensorflow" if self._is_retired_name(wanted) else _TENSORFLOWS[wanted.name]
+        return "tensorflow" if self._is_retired_name(wanted) else FOLLOWS[wanted.name]
 
     def _torch(self) -> ResolvedBuild | None:
         wanted = self.wanted.get("torch")
@@ -127,7 +116,7 @@ class Resolver:
 
     def _jax(self) -> ResolvedBuild | None:
         jax, jaxlib = self.wanted.get("jax"), self.wanted.get("jaxlib")
-        plugins = [one for name, one in self.wanted.items() if _JAX_PLUGIN.fullmatch(name)]
+        plugins = [one for name, one in self.wanted.items() if PLUGIN.fullmatch(name)]
         parts = [one for one in (*plugins, jaxlib, jax) if one]
         if not parts:
             return None

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.published_builds import PLACEHOLDER, Published, published
-from gpufleet_compat.described.resolved_build import ResolvedBuild
+from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
 from gpufleet_compat.fixes.installing import PIP_COMPONENTS
 from gpufleet_compat.model.requirements import lowest_allowed, parsed
 from gpufleet_compat.model.versions import is_older, minor_of, release_tuple, tagged

@@ -1,6 +1,5 @@
 """What the rules need to know of a framework."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
@@ -13,6 +12,18 @@ from gpufleet_compat.model.versions import is_older, prefix_matches, release_tup
 from gpufleet_proto.facts_pb2 import Build, Environment, Library, Package
 
 _RENAMED_BEFORE = {"tensorflow": "2.1", "torch": "2.2"}
+
+_NO_KERNEL = "no kernel image is available for execution on the device"
+# What a failure looks like, by situation. Each is filled in with str.format.
+SYMPTOMS = {
+    "no-gpu": "no CUDA-capable device is detected, or the job runs on the CPU",
+    "not-opened": "Could not load library {name}",
+    "driver-too-old": "CUDA driver version is insufficient for CUDA runtime version",
+    "gpu-too-old": _NO_KERNEL,
+    "gpu-too-new": _NO_KERNEL,
+    "ptx-jit": "A pause of minutes at the first use of the GPU",
+    "cudnn-version": "An error from cuDNN {found}, where {needed} is expected",
+}
 
 
 @dataclass
@@ -86,20 +97,60 @@ class Install:
         return record.requires if record else ()
 
 
-class Framework(ABC):
-    name: ClassVar[str]
-    title: ClassVar[str]
+class Framework:
+    """A GPU package. The defaults suit one that is linked to CUDA and compiles nothing."""
+
+    # As in `Build.framework`, and as Python imports it.
+    name: str
+    title: str
     # The distributions that hold its GPU builds.
-    gpu_distributions: ClassVar[tuple[str, ...]]
-    # What it prints, by situation. Each is filled in with str.format.
-    symptoms: ClassVar[dict[str, str]]
+    gpu_distributions: Sequence[str] = ()
+    # What else people and conda call its distributions.
+    aliases: ClassVar[Mapping[str, str]] = {}
+    # Distributions that are released with it, for its CUDA and its GPUs.
+    companions: Sequence[str] = ()
+    # A second distribution that holds its compiled code, and may be pinned apart from it.
+    native_distribution = ""
+    # The extra that has pip install all of CUDA with it.
+    cuda_extra = ""
+    # Whether every wheel comes with the CUDA and cuDNN that it links, inside or as requirements.
+    brings_cuda = False
+    # The folder in its package that holds its DLLs and is searched first.
+    dll_folder = ""
+    # How the names of its own shared libraries start, after "lib".
+    library_prefixes: Sequence[str] = ()
+    # What it prints, where that differs from CUDA's own messages in `SYMPTOMS`.
+    symptoms: ClassVar[Mapping[str, str]] = {}
 
-    @abstractmethod
-    def needs(self, install: Install) -> Needs: ...
+    def owns(self, distribution: str) -> bool:
+        """Return whether installing `distribution` installs this framework, or a part of it."""
+        return distribution in (self.name, self.native_distribution, *self.gpu_distributions)
 
-    @abstractmethod
+    def installed_as(self, build: Build) -> str:
+        """Return the name by which pip is asked for `build`."""
+        return self.name
+
+    def needs(self, install: Install) -> Needs:
+        """Return what the build requires of the machine."""
+        build = install.build
+        return Needs(
+            cuda=build.cuda_version or None,
+            cudnn=build.cudnn_version or None,
+            sass=build.sass,
+            ptx=build.ptx,
+            requirements=install.requirements,
+            row=None,
+        )
+
     def load(self, process: Process, install: Install, needs: Needs) -> Loaded:
-        """Replays an import and the first use of a GPU. Returns the library that asks for CUDA."""
+        """Replay an import and the first use of a GPU. Return the library that asks for CUDA."""
+        preload(process, install, install.build.preloads, needs.cuda)
+        callers = open_entry_points(process, install.build.entry_points)
+        for name in needs.opens:
+            # Whichever of its libraries finds a name first opens it for all.
+            if any(process.open_name(name, caller) for caller in callers):
+                process.missing.pop(name, None)
+        return callers[0]
 
     def load_dlls(
         self, process: DllProcess, install: Install, needs: Needs, variables: Mapping[str, str]
@@ -114,9 +165,10 @@ class Framework(ABC):
             process.open_name(name, caller)
         return caller
 
-    @abstractmethod
     def pip_arguments(self, row: Published) -> list[str]:
-        """How to install that build with all that it can bring along."""
+        """Return what has pip install that build, with all that it can bring along."""
+        extra = f"[{self.cuda_extra}]" if self.cuda_extra and row.nvidia_folders else ""
+        return [f"{row.distribution}{extra}=={row.version}"]
 
 
 def open_entry_points(process: Process, entry_points: Sequence[Library]) -> list[Loaded]:

@@ -10,30 +10,31 @@ from gpufleet_compat.frameworks.base import (
     Install,
     Needs,
     most_exact,
-    open_entry_points,
-    preload,
 )
-from gpufleet_compat.loader.glibc import Loaded, Process
 from gpufleet_compat.model.requirements import lowest_allowed
 from gpufleet_compat.model.versions import is_older, minor_of, release_tuple
+
+PLUGIN = re.compile(r"jax-cuda\d+-\w+")
 
 
 class Jax(Framework):
     name = "jax"
     title = "JAX"
     gpu_distributions = ("jax-cuda12-plugin", "jax-cuda13-plugin")
-    symptoms: ClassVar[dict[str, str]] = {
+    native_distribution = "jaxlib"
+    symptoms: ClassVar = {
         "no-gpu": "An NVIDIA GPU may be present on this machine, but ... Falling back to cpu",
         "not-opened": "Unable to load {name}, or CUDA backend failed to initialize. The job then "
         "runs on the CPU",
-        "driver-too-old": "CUDA driver version is insufficient for CUDA runtime version",
         "gpu-too-old": "no supported devices found for platform CUDA, or no kernel image is "
         "available for execution on the device",
-        "gpu-too-new": "no kernel image is available for execution on the device",
         "ptx-jit": "A pause at the first use of each of its own kernels",
         "cudnn-version": "Loaded runtime CuDNN library: {found} but source was compiled with: "
         "{needed}, then DNN library initialization failed",
     }
+
+    def owns(self, distribution: str) -> bool:
+        return super().owns(distribution) or bool(PLUGIN.fullmatch(distribution))
 
     def needs(self, install: Install) -> Needs:
         build = install.build
@@ -64,15 +65,6 @@ class Jax(Framework):
             minimum_cuda=_minimum_cuda(version, cuda) if checks else None,
             compiles="always",
         )
-
-    def load(self, process: Process, install: Install, needs: Needs) -> Loaded:
-        preload(process, install, install.build.preloads, needs.cuda)
-        callers = open_entry_points(process, install.build.entry_points)
-        for name in needs.opens:
-            # Whichever of its libraries finds a name first opens it for all.
-            if any(process.open_name(name, caller) for caller in callers):
-                process.missing.pop(name, None)
-        return callers[0]
 
     def pip_arguments(self, row: Published) -> list[str]:
         return [f"jax[cuda{release_tuple(row.cuda or '12')[0]}]=={row.version}"]

@@ -1,5 +1,6 @@
 """TensorFlow: linked to CUDA up to 1.13, and opening it by name from 1.14."""
 
+import re
 from typing import ClassVar
 
 from gpufleet_compat.catalogue import nvidia
@@ -10,6 +11,17 @@ from gpufleet_compat.model.requirements import lowest_allowed
 from gpufleet_compat.model.versions import is_older, prefix_matches, release_tuple
 from gpufleet_proto.facts_pb2 import Build
 
+# By the name that is installed, the distribution whose releases it follows.
+FOLLOWS = {
+    "tf-nightly-gpu": "tensorflow-gpu",
+    "tf-nightly": "tensorflow",
+    "tensorflow-gpu": "tensorflow-gpu",
+    "tensorflow": "tensorflow",
+    "tf-nightly-cpu": "tensorflow-cpu",
+    "tensorflow-cpu": "tensorflow-cpu",
+    "tensorflow-intel": "tensorflow-intel",
+}
+FORKS = re.compile(r"(nvidia|intel)-tensorflow|tensorflow-(rocm|directml|macos|aarch64)")
 _ORDER = ("cudart", "cublas", "cublasLt", "cufft", "curand", "cusolver", "cusparse")
 
 
@@ -17,19 +29,26 @@ class TensorFlow(Framework):
     name = "tensorflow"
     title = "TensorFlow"
     gpu_distributions = ("tensorflow-gpu", "tensorflow")
-    symptoms: ClassVar[dict[str, str]] = {
+    aliases: ClassVar = {"tf": "tensorflow", "tf-gpu": "tensorflow-gpu"}
+    cuda_extra = "and-cuda"
+    library_prefixes = ("tensorflow",)
+    symptoms: ClassVar = {
         "no-gpu": "tf.config.list_physical_devices('GPU') is empty, and the job runs on the CPU",
         "not-opened": "Could not load dynamic library '{name}', or Cannot dlopen some GPU "
         "libraries. Skipping registering GPU devices... The job then runs on the CPU",
-        "driver-too-old": "CUDA driver version is insufficient for CUDA runtime version",
         "gpu-too-old": "Ignoring visible gpu device with Cuda compute capability {capability}, or "
         "no kernel image is available for execution on the device",
-        "gpu-too-new": "no kernel image is available for execution on the device",
         "ptx-jit": "A pause of minutes at the first use of the GPU: CUDA kernels will be "
         "jit-compiled from PTX, which could take 30 minutes or longer",
         "cudnn-version": "Loaded runtime CuDNN library: {found} but source was compiled with: "
         "{needed}, at the first convolution",
     }
+
+    def owns(self, distribution: str) -> bool:
+        return distribution in FOLLOWS or bool(FORKS.fullmatch(distribution))
+
+    def installed_as(self, build: Build) -> str:
+        return build.distribution or self.name
 
     def needs(self, install: Install) -> Needs:
         build = install.build
@@ -68,10 +87,6 @@ class TensorFlow(Framework):
         for name in needs.opens:
             process.open_name(name, caller)
         return caller
-
-    def pip_arguments(self, row: Published) -> list[str]:
-        extra = "[and-cuda]" if row.nvidia_folders else ""
-        return [f"{row.distribution}{extra}=={row.version}"]
 
 
 def _opened(build: Build, cuda: str | None, cudnn: str | None, os: str) -> list[str]:

@@ -30,14 +30,17 @@ class Torch(Framework):
     name = "torch"
     title = "PyTorch"
     gpu_distributions = ("torch",)
-    symptoms: ClassVar[dict[str, str]] = {
+    aliases: ClassVar = {"pytorch": "torch", "pytorch-gpu": "torch", "pytorch-cpu": "torch"}
+    companions = ("torchvision", "torchaudio")
+    brings_cuda = True
+    dll_folder = "lib"
+    library_prefixes = ("torch", "c10")
+    symptoms: ClassVar = {
         "no-gpu": "torch.cuda.is_available() is False, and the job runs on the CPU",
-        "not-opened": "Could not load library {name}",
         "driver-too-old": "The NVIDIA driver on your system is too old, and "
         "torch.cuda.is_available() is False",
         "gpu-too-old": "CUDA error: no kernel image is available for execution on the device",
         "gpu-too-new": "CUDA error: no kernel image is available for execution on the device",
-        "ptx-jit": "A pause of minutes at the first use of the GPU",
         "cudnn-version": "cuDNN version incompatibility: PyTorch was compiled against {needed} but "
         "found runtime version {found}",
     }

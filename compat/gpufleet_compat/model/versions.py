@@ -50,3 +50,18 @@ def satisfies(version: str, specifier: str) -> bool:
         return SpecifierSet(specifier).contains(Version(version).base_version)
     except (InvalidSpecifier, InvalidVersion):
         return False
+
+
+def joined(*ranges: str) -> str:
+    """Return the range that is all of these at once, spelt the same in any order."""
+    return ",".join(sorted({bound for text in ranges for bound in text.split(",") if bound}))
+
+
+@lru_cache(maxsize=4096)
+def allows(bounds: str, version: str) -> bool:
+    """Return whether pip takes `version` to meet `bounds`. With no bounds, any version does."""
+    try:
+        return not bounds or SpecifierSet(bounds).contains(Version(version), prereleases=True)
+    except (InvalidSpecifier, InvalidVersion):
+        # conda has versions such as 2024a, which meet only themselves.
+        return bounds == f"=={version}"

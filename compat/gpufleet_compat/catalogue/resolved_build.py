@@ -1,0 +1,21 @@
+"""What is taken to be installed for one framework."""
+
+from dataclasses import dataclass
+
+from gpufleet_compat.catalogue.published_builds import Published
+
+
+@dataclass(frozen=True)
+class ResolvedBuild:
+    framework: str
+    version: str
+    # None if the catalogue cannot tell what would be installed; `doubt` then says why.
+    row: Published | None
+    # Whether pip would install NVIDIA's libraries along with it.
+    with_cuda: bool = False
+    version_is_assumed: bool = False
+    # Whether `row` is a neighbouring release that stands in for one that is not catalogued.
+    build_is_assumed: bool = False
+    from_conda: bool = False
+    is_placeholder: bool = False
+    doubt: str = ""

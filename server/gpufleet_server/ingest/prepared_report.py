@@ -35,7 +35,7 @@ class PreparedReport:
         self.before: CachedJudgedSnapshot | None = None
         spots: dict[str, IndexEntry] = {}
         if host.snapshot_id:
-            with database.frozen() as connection:
+            with database.read_snapshot() as connection:
                 self.previous = snapshots.load(connection, host.snapshot_id, self.environments)
             self.before = judged(self.previous)
             digests = self.previous.environment_digests
@@ -66,7 +66,7 @@ def judged_baselines(
         ids = connection.scalars(_BASELINE_IDS, {"host": host.id}).all()
     outlines = []
     for snapshot_id in ids:
-        with database.frozen() as connection:
+        with database.read_snapshot() as connection:
             stored = snapshots.load(connection, snapshot_id, at_hand)
         outlines.append(HostVerdicts(stored.report.snapshot, unpacked(stored.sketch)))
     return outlines

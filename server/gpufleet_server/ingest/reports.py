@@ -102,7 +102,7 @@ def _store(
 
 def review_again(database: Database, alert_context: AlertContext, host_id: str) -> None:
     """After an upgrade of the server, its rules may find mended what the old ones did not."""
-    with database.frozen() as connection:
+    with database.read_snapshot() as connection:
         host = hosts.by_id(connection, host_id)
         stored = snapshots.load(connection, host.snapshot_id)
     same = judged(stored)

@@ -48,7 +48,7 @@ def write(file: Path, folder: Path, database: Database, addresses: list[str]) ->
     """The file appears whole or not at all, and only its owner can read it."""
     with scratch_in(file.parent) as scratch:
         with (
-            database.frozen() as source,
+            database.read_snapshot() as source,
             closing(Database(sqlite_url(scratch / DATABASE), migrate=False)) as copy,
             copy.writing() as target,
         ):

@@ -61,7 +61,7 @@ def restore(file: Path, data_dir: Path, database_url: str | None, *, replace: bo
         manifest = archive.unpack(file, scratch)
         with closing(_data_of(file, scratch)) as source:
             target, replaced, was_damaged = _make_way(folder, url, addresses, replace)
-            with closing(target), source.frozen() as rows, target.writing(alone=True) as connection:
+            with closing(target), source.read_snapshot() as rows, target.writing(alone=True) as connection:
                 revocations = Revocations(connection)
                 _replace_rows(rows, connection)
                 ended = revocations.carry_over(connection)

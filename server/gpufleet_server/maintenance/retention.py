@@ -68,7 +68,7 @@ def _forget_unused_environments(database: Database) -> None:
     with database.writing(alone=True) as connection:
         newest = connection.scalar(select(func.max(snapshots.c.id))) or 0
     earlier = select(func.count()).where(snapshots.c.id <= newest)
-    with database.frozen() as connection:
+    with database.read_snapshot() as connection:
         searched = connection.scalar(earlier)
         unused = set(connection.scalars(select(environments.c.digest))) - _used_after(connection, 0)
     while unused:

@@ -14,9 +14,9 @@ from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.notify import silences
 from gpufleet_server.notify.channel import DeliveryError
 from gpufleet_server.queries import find, history, listings, plan
-from gpufleet_server.rpc.auth import READERS, Authoriser, for_roles
+from gpufleet_server.rpc.auth import Authoriser, for_roles
 from gpufleet_server.store import audit
-from gpufleet_server.store.credentials import Caller
+from gpufleet_server.store.credentials import READERS, Caller
 from gpufleet_server.store.database import Database
 
 

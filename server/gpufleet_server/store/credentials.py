@@ -11,6 +11,8 @@ from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, or_, 
 from gpufleet_server.store.hosts import HostRow
 from gpufleet_server.store.tables import credentials, hosts
 
+# The roles that may query the fleet.
+READERS = ("viewer", "admin")
 # One-time links and browsers' sessions. Unlike tokens, their rows are deleted when they end.
 SIGN_IN_ROLES = ("link", "session")
 

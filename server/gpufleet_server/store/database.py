@@ -69,7 +69,7 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        with self._minding(health.UNREACHABLE), self.engine.connect() as connection:
+        with self._circuit_breaker(health.UNREACHABLE), self.engine.connect() as connection:
             yield connection
 
     @contextmanager
@@ -81,13 +81,15 @@ class Database:
             yield connection
 
     @contextmanager
-    def frozen(self) -> Iterator[Connection]:
-        """Reads that all see one moment, while writers carry on."""
+    def read_snapshot(self) -> Iterator[Connection]:
+        """A transaction whose reads all see one moment, while writers carry on."""
         with self.reading() as connection:
             connection.exec_driver_sql(
                 "BEGIN" if _is_sqlite(connection) else _ONE_MOMENT_ON_POSTGRESQL
             )
             yield connection
+
+    frozen = read_snapshot
 
     @contextmanager
     def writing(self, *, alone: bool = False) -> Iterator[Connection]:
@@ -95,7 +97,7 @@ class Database:
         actions: list[Callable[[], object]] = []
         with (
             self._writer,
-            self._minding(health.UNREACHABLE, health.LOCKED, health.NEWER),
+            self._circuit_breaker(health.UNREACHABLE, health.LOCKED, health.NEWER),
             self.engine.begin() as connection,
         ):
             connection.exec_driver_sql(
@@ -147,8 +149,9 @@ class Database:
         log.info("The database has been moved, and is now %s", self.name)
 
     @contextmanager
-    def _minding(self, *hopeless: str) -> Iterator[None]:
-        if (outage := self._health.outage) in hopeless:
+    def _circuit_breaker(self, *fatal_outages: str) -> Iterator[None]:
+        """Fail at once during one of these outages, and record any new failure."""
+        if (outage := self._health.outage) in fatal_outages:
             raise OperationalError(None, None, ConnectionError(outage))
         started = time.monotonic()
         try:

@@ -6,12 +6,14 @@ import sqlite3
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import URL, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
 
 from gpufleet_proto.errors import InputError
+
+T = TypeVar("T")
 
 LOCK_SECONDS = 10
 # That of RHEL 9. It has no RETURNING and no DROP COLUMN.
@@ -83,6 +85,15 @@ def new_engine(url: URL) -> Engine:
     # Many rows in one statement: after each statement a thread waits for the interpreter again.
     engine.dialect.use_insertmanyvalues_wo_returning = True
     return engine
+
+
+def padded(values: list[T]) -> list[T]:
+    """Pad a list for `IN` to a power of two, by repeating its last value.
+
+    Each length is another statement, which every connection prepares and keeps.
+    """
+    length = 1 << (len(values) - 1).bit_length()
+    return values + values[-1:] * (length - len(values))
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:

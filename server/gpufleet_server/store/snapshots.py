@@ -12,7 +12,7 @@ from gpufleet_proto.agent_pb2 import ReportRequest
 from gpufleet_proto.digest import digest
 from gpufleet_proto.facts_pb2 import Environment, Snapshot
 from gpufleet_proto.verdicts_pb2 import Verdict
-from gpufleet_server.store.padding import padded
+from gpufleet_server.store.engines import padded
 from gpufleet_server.store.tables import environments, snapshots, verdict_changes
 
 _WANTED = environments.c.digest.in_(bindparam("digests", expanding=True))

@@ -7,12 +7,10 @@ from dataclasses import dataclass
 from itertools import islice
 
 from gpufleet_agent import files
+from gpufleet_common.gpu_packages import GPU_PACKAGES
 from gpufleet_proto.facts_pb2 import Package
 
-_FRAMEWORKS = (
-    r"(?:intel-|nvidia-)?tensorflow(?:-(?:gpu|cpu|intel|base|rocm|cpu-aws|aarch64))?"
-    r"|tf-nightly(?:-gpu|-cpu)?|torch|pytorch|jax|jaxlib|jax-cuda\d+-(?:plugin|pjrt)"
-)
+_FRAMEWORKS = "|".join(package.distributions for package in GPU_PACKAGES)
 _SUPPORT = r"numpy|protobuf|keras|ml-dtypes|cuda-toolkit|nvidia-(?:cu|n[cv])[a-z0-9-]+"
 _CONDA_CUDA = r"cudatoolkit(?:-dev)?|cudnn|libcudnn|cuda-(?:version|cudart|nvcc|nvcc-tools)"
 _IS_FRAMEWORK = re.compile(_FRAMEWORKS)

@@ -7,6 +7,7 @@ from typing import BinaryIO
 from gpufleet_agent import files
 from gpufleet_agent.libraries.cudnn import read_cudnn_version
 from gpufleet_agent.libraries.elf import Elf
+from gpufleet_common.gpu_packages import GPU_PACKAGES
 from gpufleet_proto.facts_pb2 import Library
 from gpufleet_proto.variables import UNKNOWABLE
 
@@ -15,15 +16,17 @@ _NVIDIA = (
     "|nvJitLink|nvrtc|nccl|cupti|cufile|nvshmem_host|nvToolsExt"
 )
 # The frameworks' own libraries matter as links in the chain that passes an RPATH on.
-_FRAMEWORKS = r"tensorflow_(?:framework|cc)|torch(?:_[a-z_]+)?|c10_cuda|caffe2(?:_gpu)?"
+_FRAMEWORKS = "|".join(package.libraries for package in GPU_PACKAGES if package.libraries)
 _RELEVANT = re.compile(rf"lib(?:{_NVIDIA}|{_FRAMEWORKS})(?:-[0-9a-f]{{8}})?\.so(?:\.\d+){{0,4}}")
+_LINKER_NAME = re.compile(rf"lib(?:{_NVIDIA})(?:-[0-9a-f]{{8}})?\.so")
+_OPENED_BY_NAME = {name for p in GPU_PACKAGES for build in p.builds for name in build.opens}
 _ASKED_FOR_BY_CUDNN = ("libcuda.so", "libnvrtc.so")
 _MAX_SEARCH_FOLDERS = 64
 _MAX_SEARCH_ENTRIES = 1024
 
 
 def is_relevant(name: str) -> bool:
-    return _RELEVANT.fullmatch(name) is not None
+    return name in _OPENED_BY_NAME or _RELEVANT.fullmatch(name) is not None
 
 
 def may_be_cuda(entry: str) -> bool:
@@ -35,8 +38,9 @@ def may_be_cuda(entry: str) -> bool:
 def is_asked_for(name: str) -> bool:
     """Programs ask for sonames: not for the linker's libcudnn.so, nor for libcudnn.so.8.9.7."""
     numbers = name.partition(".so")[2].count(".")
-    is_soname = numbers in (1, 2) or (numbers == 0 and not name.startswith(("libcu", "libn")))
-    return (is_soname and is_relevant(name)) or name in _ASKED_FOR_BY_CUDNN
+    is_soname = numbers in (1, 2) or (numbers == 0 and not _LINKER_NAME.fullmatch(name))
+    is_named = name in _OPENED_BY_NAME or name in _ASKED_FOR_BY_CUDNN
+    return is_named or (is_soname and is_relevant(name))
 
 
 def describe(library: Library, file: BinaryIO, opened_as: str) -> None:

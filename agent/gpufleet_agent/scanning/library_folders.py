@@ -9,6 +9,7 @@ from gpufleet_agent.libraries.compilers import may_have_compiler_parts, read_com
 from gpufleet_agent.libraries.folders import read_folders, search_folders
 from gpufleet_agent.libraries.system import toolkit_roots
 from gpufleet_agent.system import libraries, paths, variables
+from gpufleet_common.gpu_packages import GPU_PACKAGES
 from gpufleet_proto.facts_pb2 import CompilerPart, Environment, Folder, Library
 from gpufleet_proto.variables import xla_data_folder
 
@@ -43,9 +44,8 @@ def candidate_folders(environment: Environment, sites: list[SiteFolder], home: s
     roots = [*filter(may_have_compiler_parts, pip_roots), *named, own_root]
     roots += filter(None, (xla_data_folder(found.get("XLA_FLAGS", "")) for found in settings))
     roots += [build.toolkit_path for build in builds if build.toolkit_path]
-    # Some JAX builds ship a libdevice of their own.
-    for site in sites:
-        roots += [f"{site.path}/{name}" for name in ("jaxlib/cuda", "jax_cuda12_plugin")]
+    shipped = [folder for package in GPU_PACKAGES for folder in package.compiler_folders]
+    roots += [f"{site.path}/{folder}" for site in sites for folder in shipped]
     programs = [path for found in settings for path in variables.folders_in(found.get("PATH", ""))]
 
     folders = read_folders(places) + read_compiler_parts(map(paths.tidy, roots), programs)

@@ -1,0 +1,16 @@
+"""The GPU packages that gpufleet knows, as data that the agent and the rules share."""
+
+from importlib import import_module
+
+from gpufleet_common.gpu_packages.declaration import GpuPackage
+
+# Each is a module in this folder.
+_MODULES = [
+    "tensorflow",
+    "torch",
+    "jax",
+]
+
+GPU_PACKAGES: list[GpuPackage] = [import_module(f"{__name__}.{name}").PACKAGE for name in _MODULES]
+# For messages: "TensorFlow, PyTorch or JAX".
+ANY_TITLE = f"{', '.join(p.title for p in GPU_PACKAGES[:-1])} or {GPU_PACKAGES[-1].title}"

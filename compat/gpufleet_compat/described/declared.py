@@ -6,10 +6,10 @@ from gpufleet_compat.catalogue.data_files import json_file
 from gpufleet_compat.catalogue.known_failures import known_failures
 from gpufleet_compat.catalogue.published_builds import Published, releases
 from gpufleet_compat.described.markers import applies
-from gpufleet_compat.described.packages import PackageSpec
-from gpufleet_compat.described.ranges import allows, can_be_met, joined, versions_in
+from gpufleet_compat.described.ranges import can_be_met, versions_in
+from gpufleet_compat.model.package_spec import PackageSpec
 from gpufleet_compat.model.requirements import parsed
-from gpufleet_compat.model.versions import release_tuple
+from gpufleet_compat.model.versions import allows, joined, release_tuple
 
 
 def declared_ranges(

@@ -5,13 +5,13 @@ from collections.abc import Collection, Mapping, Sequence
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.known_failures import clashing_packages
+from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
 from gpufleet_compat.described import synthetic_facts
-from gpufleet_compat.described.packages import PackageSpec
-from gpufleet_compat.described.resolved_build import ResolvedBuild
 from gpufleet_compat.described.synthetic_facts import READ
 from gpufleet_compat.fixes.installing import PIP_COMPONENTS
 from gpufleet_compat.loader.glibc import LIBRARY_PATH
 from gpufleet_compat.model import launches
+from gpufleet_compat.model.package_spec import PackageSpec
 from gpufleet_compat.model.repeated_fields import remove_where
 from gpufleet_compat.model.requirements import parsed
 from gpufleet_compat.model.versions import minor_of, satisfies

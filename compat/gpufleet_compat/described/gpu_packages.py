@@ -2,7 +2,7 @@
 
 import re
 
-from gpufleet_compat.described.packages import PackageSpec
+from gpufleet_compat.model.package_spec import PackageSpec
 
 # They are released with PyTorch, for its CUDA and its GPUs.
 TORCH_COMPANIONS = ("torchvision", "torchaudio")

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
 from gpufleet_compat.described.conda import conda_libraries
 from gpufleet_compat.described.declared import (
     declared_ranges,
@@ -15,11 +16,11 @@ from gpufleet_compat.described.gpu_packages import TORCH_COMPANIONS, is_gpu_pack
 from gpufleet_compat.described.installed import Installed
 from gpufleet_compat.described.merging import merge
 from gpufleet_compat.described.package_lines import PackageLines
-from gpufleet_compat.described.packages import CONDA_CUDAS, PackageSpec
-from gpufleet_compat.described.ranges import can_be_met, joined
-from gpufleet_compat.described.resolve import Resolver, framework_of, refuse_misspelt_framework
-from gpufleet_compat.described.resolved_build import ResolvedBuild
-from gpufleet_compat.model.versions import is_older, prefix_matches
+from gpufleet_compat.described.ranges import can_be_met
+from gpufleet_compat.described.resolve import Resolver, refuse_misspelt_framework
+from gpufleet_compat.frameworks import framework_of
+from gpufleet_compat.model.package_spec import CONDA_CUDAS, PackageSpec
+from gpufleet_compat.model.versions import is_older, joined, prefix_matches
 from gpufleet_proto.facts_pb2 import Environment, Site
 
 _MAX_NAMED = 8

@@ -2,15 +2,13 @@
 
 from collections.abc import Mapping
 
+from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
 from gpufleet_compat.described import synthetic_facts
-from gpufleet_compat.described.conda import cuda_beside
 from gpufleet_compat.described.declared import has_suitable_version
-from gpufleet_compat.described.packages import PackageSpec
-from gpufleet_compat.described.ranges import allows, joined
-from gpufleet_compat.described.resolved_build import ResolvedBuild
 from gpufleet_compat.model import launches
+from gpufleet_compat.model.package_spec import PackageSpec, cuda_beside
 from gpufleet_compat.model.requirements import parsed
-from gpufleet_compat.model.versions import prefix_matches
+from gpufleet_compat.model.versions import allows, joined, prefix_matches
 from gpufleet_proto.facts_pb2 import Environment
 
 

@@ -7,14 +7,10 @@ from itertools import combinations
 
 from gpufleet_compat.described.markers import likeliest_python
 from gpufleet_compat.described.package_lines import PackageLines
-from gpufleet_compat.described.packages import (
-    MAX_BOUNDS,
-    PackageSpec,
-    parse_packages,
-    torch_indexes,
-)
-from gpufleet_compat.described.ranges import allows, can_be_met, joined
-from gpufleet_compat.model.versions import tagged
+from gpufleet_compat.described.packages import MAX_BOUNDS, parse_packages, torch_indexes
+from gpufleet_compat.described.ranges import can_be_met
+from gpufleet_compat.model.package_spec import PackageSpec
+from gpufleet_compat.model.versions import allows, joined, tagged
 from gpufleet_proto.errors import InputError
 
 

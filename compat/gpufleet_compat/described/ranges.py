@@ -3,25 +3,9 @@
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from gpufleet_compat.model.versions import dotted
-
-
-def joined(*ranges: str) -> str:
-    """Return the range that is all of these at once, spelt the same in any order."""
-    return ",".join(sorted({bound for text in ranges for bound in text.split(",") if bound}))
-
-
-@lru_cache(maxsize=4096)
-def allows(bounds: str, version: str) -> bool:
-    """Return whether pip takes `version` to meet `bounds`. With no bounds, any version does."""
-    try:
-        return not bounds or SpecifierSet(bounds).contains(Version(version), prereleases=True)
-    except (InvalidSpecifier, InvalidVersion):
-        # conda has versions such as 2024a, which meet only themselves.
-        return bounds == f"=={version}"
+from gpufleet_compat.model.versions import allows, dotted
 
 
 @lru_cache(maxsize=4096)

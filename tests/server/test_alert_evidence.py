@@ -131,6 +131,19 @@ def test_an_xid_and_the_cards_state_are_one_alert(new_lab, xid_is_first, number,
     assert [state for _, state in lab.states()] == ["mended"]
 
 
+def test_an_open_alert_lists_only_the_cards_that_are_still_faulty(server):
+    stuck = [gpu(slot=slot, recovery_action="reset") for slot in (1, 2)]
+    server.report(snapshot(gpus=[FIRST, SECOND]), snapshot(gpus=stuck))
+    server.report(snapshot(gpus=[FIRST, stuck[1]]))
+    (alert,) = server.alerts()
+    assert alert.summary.endswith(f"needs a reset ({SECOND.pci_address}).")
+    assert f"-i {SECOND.pci_address} --gpu-reset" in str(alert)
+    assert FIRST.pci_address not in str(alert)
+    server.report(snapshot(gpus=[FIRST, SECOND]))
+    (ended,) = server.alerts()
+    assert [found.gpu_id for found in ended.findings] == [FIRST.pci_address, SECOND.pci_address]
+
+
 def test_an_xid_names_the_cards_users_and_ends_when_the_driver_says_so(new_lab):
     lab = new_lab()
     host = lab.host(snapshot(gpus=[FIRST, SECOND]))

@@ -68,11 +68,27 @@ def raise_new(ledger: HostAlerts, step: SnapshotChange) -> None:
         _extend(ledger, alert, [*pending, _verdict_key(verdict.gpu_id, snapshot)], findings)
     if new:
         gpu_ids = list(dict.fromkeys(found.gpu_id for found in new))
-        where = "" if is_the_driver else f" ({', '.join(gpu_ids)})"
-        summary = f"{new[0].summary.removesuffix('.')}{where}."
+        summary = new[0].summary if is_the_driver else _summary(new)
         body = _alert(snapshot, summary, new, last_readings(ledger.host))
         body.started = int(step.time)
         ledger.raise_alert(body, [_verdict_key(gpu_id, snapshot) for gpu_id in gpu_ids])
+
+
+def drop_recovered(alert: Alert, pending: Iterable[Key]) -> None:
+    """Edit an open alert so that it names only the cards that are still faulty."""
+    faulty = {"", *(key[0] for key in pending)}
+    findings = [found for found in alert.findings if found.gpu_id in faulty]
+    if 0 < len(findings) < len(alert.findings):
+        alert.summary = _summary(findings)
+        del alert.findings[:]
+        alert.findings.extend(findings)
+
+
+def _summary(findings: Sequence[Finding]) -> str:
+    """The first finding's summary, with the ids of the cards that it does not name itself."""
+    first = findings[0].summary
+    gpu_ids = dict.fromkeys(found.gpu_id for found in findings if found.gpu_id not in first)
+    return f"{first.removesuffix('.')} ({', '.join(gpu_ids)})." if gpu_ids else first
 
 
 def absorbs_loss(ledger: HostAlerts, gpu_id: str, count: int) -> bool:

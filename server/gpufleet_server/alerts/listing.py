@@ -8,7 +8,7 @@ from sqlalchemy import Connection, or_, select
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import AcceptAlertRequest, Alert
 from gpufleet_proto.verdicts_pb2 import Finding
-from gpufleet_server.alerts import baselines
+from gpufleet_server.alerts import baselines, gpu_fault
 from gpufleet_server.alerts.host_alerts import AlertContext, HostAlerts, OpenAlert
 from gpufleet_server.alerts.present_state import ACCEPTED
 from gpufleet_server.notify import silences
@@ -29,14 +29,17 @@ def listed(
         alerts.c.ended_at.is_(None),
         *([] if ended_since is None else [alerts.c.ended_at >= ended_since]),
     ]
-    query = select(alerts.c.host_id, alerts.c.body).where(or_(*wanted))
+    query = select(*alerts.c["host_id", "pending", "body"]).where(or_(*wanted))
     if host_ids is not None and len(host_ids) <= _FEW_HOSTS:
         query = query.where(alerts.c.host_id.in_(list(host_ids)))
-    rows = connection.execute(query.order_by(alerts.c.started_at.desc())).all()
-    found = [Alert.FromString(r.body) for r in rows if host_ids is None or r.host_id in host_ids]
-    in_force = silences.active(connection)
-    for alert in found if in_force else ():
-        alert.silenced = alert.state == "firing" and silences.is_silenced(alert, in_force)
+    found, in_force = [], silences.active(connection)
+    for host_id, pending, body in connection.execute(query.order_by(alerts.c.started_at.desc())):
+        if host_ids is None or host_id in host_ids:
+            found.append(alert := Alert.FromString(body))
+            if pending and alert.kind == GPU_FAULT:
+                gpu_fault.drop_recovered(alert, pending)
+            if in_force and alert.state == "firing":
+                alert.silenced = silences.is_silenced(alert, in_force)
     return found
 
 

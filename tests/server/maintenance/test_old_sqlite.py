@@ -13,8 +13,8 @@ from tests.support.workstation import assert_one_line_error
 # Between them these run every kind of statement: reports, alerts, the outbox, tokens, retention,
 # backups, restores, and the migrations from each release.
 TESTS = [
-    "tests/server/test_store.py",
-    "tests/server/test_upgrade_alerts.py",
+    "tests/server/store/test_store.py",
+    "tests/server/alerts/test_upgrade.py",
     "tests/server/maintenance/test_retention.py",
     "tests/server/maintenance/test_released.py",
     "tests/server/maintenance/test_restored_access.py",

@@ -11,7 +11,7 @@ from gpufleet_server.notify.registry import configured_channels
 from gpufleet_server.settings import Groups, ServerSettings
 from gpufleet_server.store.tables import outbox
 from tests.server.maintenance.rig import BROKEN
-from tests.server.test_notifications import Mailbox
+from tests.server.notify.test_channels import Mailbox
 from tests.support.services import wait_until
 from tests.support.snapshots import OLD_CUDNN, TF, environment, snapshot
 

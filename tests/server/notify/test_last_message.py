@@ -26,8 +26,8 @@ from gpufleet_server.notify.text import LEFT_OUT
 from gpufleet_server.security.ca import CertificateAuthority
 from gpufleet_server.settings import Groups
 from gpufleet_server.store.tables import outbox
+from tests.server.notify.test_channels import BAD, GOOD, Mailbox
 from tests.server.stepped import WINDOW, SteppedServer
-from tests.server.test_notifications import BAD, GOOD, Mailbox
 from tests.support.services import Receiver
 from tests.support.snapshots import OLD_CUDNN, TF, environment, snapshot
 

@@ -22,9 +22,9 @@ from gpufleet_server.alerts import listing
 from gpufleet_server.notify.alert_size import MAX_VERDICTS, for_webhook
 from gpufleet_server.store import tables
 from gpufleet_server.store.database import Database, upgrade
+from tests.server.alerts.test_upgrade import ACCEPTED, FIRING, MENDED, bad, good
+from tests.server.notify.test_channels import Mailbox
 from tests.server.stepped import SteppedServer
-from tests.server.test_notifications import Mailbox
-from tests.server.test_upgrade_alerts import ACCEPTED, FIRING, MENDED, bad, good
 from tests.support.snapshots import READ, TF, UNREADABLE, environment, gpu, snapshot, unreadable
 
 CPU_BUILD = environment("cpu", "tensorflow-cpu==2.18.1")

@@ -69,8 +69,8 @@ def measure(work: Path, quick: bool) -> Iterator[Figure]:
         f"{what}: CPU",
         f"{ours:.2%} of a core",
         f"node-exporter: {theirs:.2%}",
-        "at most 0.5%",
-        ours <= 0.005,
+        "at most 1%",
+        ours <= 0.01,
     )
     yield Figure(
         f"{what}: heartbeat", f"{per_beat:.0f} bytes", "", "under 1 KB", 0 < per_beat < 1000

@@ -1,10 +1,10 @@
 """The frames of `children`, and a child's side. It imports next to nothing, to start fast."""
 
-import _thread
 import os
 import struct
-from _queue import SimpleQueue
+import threading
 from collections.abc import Callable
+from queue import SimpleQueue
 
 LENGTH = struct.Struct(">I")
 
@@ -20,13 +20,13 @@ def serve(answer: Callable[[bytes], bytes]) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     requests: SimpleQueue[bytes] = SimpleQueue()
-    _thread.start_new_thread(_receive, (incoming, requests))
+    threading.Thread(target=_receive, args=(incoming, requests), daemon=True).start()
     while True:
         replies.write(framed(answer(requests.get())))
         replies.flush()
 
 
-def _receive(descriptor: int, requests: "SimpleQueue[bytes]") -> None:
+def _receive(descriptor: int, requests: SimpleQueue[bytes]) -> None:
     """Only the parent keeps the deadline, so even a child that hangs must end when it goes."""
     try:
         with os.fdopen(descriptor, "rb") as incoming:

@@ -1,5 +1,4 @@
 import os
-import subprocess
 import sys
 from contextlib import suppress
 
@@ -192,16 +191,3 @@ def test_where_the_new_driver_drops_the_card_the_advice_is_not_to_restart(statio
     verdict = station.verdict()
     assert outcome(verdict) == "broken driver-drops-gpu driver-mismatch"
     assert all("branch 580" in one["fix"] and not one["commands"] for one in verdict["findings"])
-
-
-def test_the_nvml_child_imports_a_slow_module_only_when_pynvml_needs_it():
-    code = """
-import sys
-sys.path += sys.argv[1:]
-from gpufleet_agent.hardware import nvml_child
-nvml = nvml_child._Nvml(None).binding
-print(type(nvml.NVMLError(15)).__name__, sorted({"re", "subprocess"} & sys.modules.keys()))
-print(nvml.string.digits, nvml.string.hexdigits[-1])
-"""
-    printed = subprocess.check_output([sys.executable, "-ISc", code, *sys.path], text=True)
-    assert printed.splitlines() == ["NVMLError_GpuIsLost []", "0123456789 F"]

@@ -1,25 +1,20 @@
 """The only code that loads NVML. It runs in a child, because a call can hang, a loaded library
 outlives its upgrade, and an open device keeps the kernel module from being unloaded.
 
-It starts at every heartbeat, and most of its cost is imports, so it makes as few as it can. The
-parent asks for one step at a time, so that each card has a deadline of its own.
+It starts at every heartbeat, so it does not import protobuf. The parent asks for one step at a
+time, so that each card has a deadline of its own.
 """
 
-from __future__ import annotations
-
 import ctypes
-import gc
 import marshal
 import struct
-import sys
+from collections.abc import Callable
+from typing import Any
+
+import pynvml
 
 from gpufleet_agent import frames
 from gpufleet_agent.system import nvml_library
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 _NOT_SUPPORTED, _NOT_FOUND, _LIBRARY_NOT_FOUND = 3, 6, 12
 _GPU_IS_LOST, _RESET_REQUIRED, _UNKNOWN = 15, 16, 999
@@ -33,8 +28,6 @@ _PROCESS_RECORDS = {"_v2": "I4xQ8x", "_v3": "I4xQ8x", "": "I4xQ"}
 
 
 def main() -> None:
-    # It ends within moments, and importing pynvml would set off several collections.
-    gc.disable()
     nvml: _Nvml | None = None
 
     def step(name: str, *arguments: Any) -> Any:
@@ -56,43 +49,17 @@ def main() -> None:
     frames.serve(lambda request: marshal.dumps(step(*marshal.loads(request))))
 
 
-def _spare_import(name: str, **needed: object) -> None:
-    """The real module is imported only if another name is asked of it."""
-
-    def from_real_module(attribute: str) -> Any:
-        if attribute.startswith("__"):
-            raise AttributeError(attribute)
-        if sys.modules.get(name) is spare:
-            del sys.modules[name]
-        return getattr(__import__(name, fromlist="_"), attribute)
-
-    spare = type(sys)(name)
-    vars(spare).update(needed, __getattr__=from_real_module)
-    sys.modules.setdefault(name, spare)
-
-
-def _capitalised_words(text: str, separator: str | None = None) -> str:
-    return (separator or " ").join(map(str.capitalize, text.split(separator)))
-
-
 class _Nvml:
     def __init__(self, library: ctypes.CDLL) -> None:
-        # pynvml takes one name from each, and they would bring in re, subprocess and tempfile.
-        _spare_import("ctypes.util", find_library=None)
-        _spare_import("string", capwords=_capitalised_words)
-        import pynvml
-
-        self.binding = pynvml
         self._library = pynvml.nvmlLib = library
         # By call, the errors of the card that is being read.
         self._errors: dict[str, int] = {}
 
     def init(self, every_card: bool) -> dict[str, Any]:
-        nvml = self.binding
         try:
-            nvml.nvmlInitWithFlags(0 if every_card else _NO_ATTACH)
-            count = nvml.nvmlDeviceGetCount() if every_card else 0
-        except nvml.NVMLError as error:
+            pynvml.nvmlInitWithFlags(0 if every_card else _NO_ATTACH)
+            count = pynvml.nvmlDeviceGetCount() if every_card else 0
+        except pynvml.NVMLError as error:
             return {"error": error.value}
         return {
             "driver": self._field("SystemGetDriverVersion"),
@@ -106,13 +73,12 @@ class _Nvml:
 
     def gpu(self, which: int | str) -> dict[str, Any]:
         """Read one card, given its index or its PCI address."""
-        nvml = self.binding
         try:
             if isinstance(which, int):
-                device = nvml.nvmlDeviceGetHandleByIndex(which)
+                device = pynvml.nvmlDeviceGetHandleByIndex(which)
             else:
-                device = nvml.nvmlDeviceGetHandleByPciBusId(which.encode())
-        except nvml.NVMLError as error:
+                device = pynvml.nvmlDeviceGetHandleByPciBusId(which.encode())
+        except pynvml.NVMLError as error:
             return {"error": error.value}
         self._errors.clear()
         fields = self._fields(device)
@@ -133,18 +99,15 @@ class _Nvml:
         return _UNKNOWN if len(failed) > 1 and fields["celsius"] is None else None
 
     def _fields(self, device: Any) -> dict[str, Any]:
-        nvml = self.binding
-
         def get(name: str, *arguments: int) -> Any:
             return self._field(f"DeviceGet{name}", device, *arguments)
 
         def ecc_errors(counter: int) -> dict[str, int | None]:
-            return {
-                "uncorrected": get(
-                    "TotalEccErrors", nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, counter
-                ),
-                "corrected": get("TotalEccErrors", nvml.NVML_MEMORY_ERROR_TYPE_CORRECTED, counter),
+            kinds = {
+                "uncorrected": pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED,
+                "corrected": pynvml.NVML_MEMORY_ERROR_TYPE_CORRECTED,
             }
+            return {name: get("TotalEccErrors", kind, counter) for name, kind in kinds.items()}
 
         pci, memory, utilisation = get("PciInfo"), get("MemoryInfo"), get("UtilizationRates")
         # The older name is the one that every driver has, and the newer the one that will stay.
@@ -160,20 +123,20 @@ class _Nvml:
             "memory": memory and memory.total,
             "memory_used": memory and memory.used,
             "percent": utilisation and utilisation.gpu,
-            "celsius": get("Temperature", nvml.NVML_TEMPERATURE_GPU),
+            "celsius": get("Temperature", pynvml.NVML_TEMPERATURE_GPU),
             "milliwatts": get("PowerUsage"),
             "limit_milliwatts": get("EnforcedPowerLimit"),
             "fan_percent": get("FanSpeed"),
-            "graphics_mhz": get("ClockInfo", nvml.NVML_CLOCK_GRAPHICS),
-            "memory_mhz": get("ClockInfo", nvml.NVML_CLOCK_MEM),
+            "graphics_mhz": get("ClockInfo", pynvml.NVML_CLOCK_GRAPHICS),
+            "memory_mhz": get("ClockInfo", pynvml.NVML_CLOCK_MEM),
             "throttle_reasons": get("CurrentClocksEventReasons") if reasons is None else reasons,
             "pcie_generation": get("CurrPcieLinkGeneration"),
             "pcie_width": get("CurrPcieLinkWidth"),
             "pcie_max_generation": get("MaxPcieLinkGeneration"),
             "pcie_max_width": get("MaxPcieLinkWidth"),
-            "ecc_errors": ecc_errors(nvml.NVML_VOLATILE_ECC),
+            "ecc_errors": ecc_errors(pynvml.NVML_VOLATILE_ECC),
             # Without persistence mode, the counts above are lost whenever the card falls idle.
-            "lifetime_ecc_errors": ecc_errors(nvml.NVML_AGGREGATE_ECC) if persistent == 0 else {},
+            "lifetime_ecc_errors": ecc_errors(pynvml.NVML_AGGREGATE_ECC) if persistent == 0 else {},
             "persistent": persistent,
             "compute_mode": get("ComputeMode"),
             "mig": mig and bool(mig[0]),
@@ -229,10 +192,10 @@ class _Nvml:
 
     def _field(self, name: str, *arguments: Any) -> Any:
         """Return one call's answer, or None. Cards and old drivers refuse single fields."""
-        call = getattr(self.binding, f"nvml{name}", None)
+        call = getattr(pynvml, f"nvml{name}", None)
         try:
             return call and self._text(lambda: call(*arguments))
-        except self.binding.NVMLError as error:
+        except pynvml.NVMLError as error:
             self._errors[name] = error.value
             return None
 

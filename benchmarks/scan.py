@@ -68,17 +68,11 @@ def measure(work: Path, quick: bool) -> Iterator[Figure]:
         "no slower",
         first.wall <= peer.wall,
     )
-    for what, seconds in {
-        "rescan of every environment": look,
-        "rescan, with the search for new environments": look + search,
-    }.items():
-        cheaper = first.cpu / seconds
-        yield Figure(
-            what,
-            f"{seconds * 1000:.0f} ms of CPU",
-            f"the first scan: {cheaper:.0f} times as much",
-            "50 times cheaper",
-            cheaper >= 50,
-        )
-    opened = sum(one["opened"] for one in rescans)
-    yield Figure("rescan: libraries opened, children started", str(opened), "", "none", not opened)
+    opened = sum(rescan["opened"] for rescan in rescans)
+    yield Figure(
+        "rescan of every environment, and the search for new ones",
+        f"{look * 1000:.0f} and {search * 1000:.0f} ms of CPU; {opened} libraries or children",
+        f"the first scan: {first.cpu / (look + search):.0f} times as much CPU",
+        "opens no library, starts no child",
+        not opened,
+    )

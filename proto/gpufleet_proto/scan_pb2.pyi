@@ -68,7 +68,7 @@ class ScanRequest(_message.Message):
     def __init__(self, become: _Optional[_Union[Account, _Mapping]] = ..., find: _Optional[_Union[ScanRequest.Find, _Mapping]] = ..., read: _Optional[_Union[ScanRequest.Read, _Mapping]] = ..., read_system: bool = ..., hung_mounts: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class ScanReply(_message.Message):
-    __slots__ = ("candidates", "gaps", "environment", "system", "signs", "nearest_folder", "mount_point", "error", "transaction", "hung_mounts", "trail")
+    __slots__ = ("candidates", "gaps", "environment", "system", "signs", "nearest_folder", "mount_point", "error", "transaction", "hung_mounts", "packed_fingerprints")
     class SignsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -86,7 +86,7 @@ class ScanReply(_message.Message):
     ERROR_FIELD_NUMBER: _ClassVar[int]
     TRANSACTION_FIELD_NUMBER: _ClassVar[int]
     HUNG_MOUNTS_FIELD_NUMBER: _ClassVar[int]
-    TRAIL_FIELD_NUMBER: _ClassVar[int]
+    PACKED_FINGERPRINTS_FIELD_NUMBER: _ClassVar[int]
     candidates: _containers.RepeatedCompositeFieldContainer[Candidate]
     gaps: _containers.RepeatedCompositeFieldContainer[_facts_pb2.Gap]
     environment: _facts_pb2.Environment
@@ -97,10 +97,10 @@ class ScanReply(_message.Message):
     error: str
     transaction: _facts_pb2.Transaction
     hung_mounts: _containers.RepeatedScalarFieldContainer[bytes]
-    trail: Trail
-    def __init__(self, candidates: _Optional[_Iterable[_Union[Candidate, _Mapping]]] = ..., gaps: _Optional[_Iterable[_Union[_facts_pb2.Gap, _Mapping]]] = ..., environment: _Optional[_Union[_facts_pb2.Environment, _Mapping]] = ..., system: _Optional[_Union[_facts_pb2.SystemLibraries, _Mapping]] = ..., signs: _Optional[_Mapping[str, str]] = ..., nearest_folder: _Optional[str] = ..., mount_point: _Optional[str] = ..., error: _Optional[str] = ..., transaction: _Optional[_Union[_facts_pb2.Transaction, _Mapping]] = ..., hung_mounts: _Optional[_Iterable[bytes]] = ..., trail: _Optional[_Union[Trail, _Mapping]] = ...) -> None: ...
+    packed_fingerprints: PackedFingerprints
+    def __init__(self, candidates: _Optional[_Iterable[_Union[Candidate, _Mapping]]] = ..., gaps: _Optional[_Iterable[_Union[_facts_pb2.Gap, _Mapping]]] = ..., environment: _Optional[_Union[_facts_pb2.Environment, _Mapping]] = ..., system: _Optional[_Union[_facts_pb2.SystemLibraries, _Mapping]] = ..., signs: _Optional[_Mapping[str, str]] = ..., nearest_folder: _Optional[str] = ..., mount_point: _Optional[str] = ..., error: _Optional[str] = ..., transaction: _Optional[_Union[_facts_pb2.Transaction, _Mapping]] = ..., hung_mounts: _Optional[_Iterable[bytes]] = ..., packed_fingerprints: _Optional[_Union[PackedFingerprints, _Mapping]] = ...) -> None: ...
 
-class Trail(_message.Message):
+class PackedFingerprints(_message.Message):
     __slots__ = ("paths", "checksums")
     PATHS_FIELD_NUMBER: _ClassVar[int]
     CHECKSUMS_FIELD_NUMBER: _ClassVar[int]

@@ -6,7 +6,7 @@ import pytest
 
 from gpufleet_agent import files
 from gpufleet_agent.daemon import stat_poller
-from gpufleet_agent.scanning import searches
+from gpufleet_agent.scanning import search_cache
 from gpufleet_agent.scanning.scanner import SYSTEM, Scanner
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_proto.facts_pb2 import Snapshot
@@ -31,8 +31,8 @@ class Home:
 
 def test_a_search_is_made_again_only_now_and_then_if_nothing_has_changed(tmp_path):
     home = Home(tmp_path)
-    took_a_child = [home.search() for _ in range(searches.MAX_REUSES + 2)]
-    assert took_a_child == [False] * searches.MAX_REUSES + [True, False]
+    took_a_child = [home.search() for _ in range(search_cache.MAX_REUSES + 2)]
+    assert took_a_child == [False] * search_cache.MAX_REUSES + [True, False]
 
 
 @pytest.mark.parametrize("place", ["home/a/b/c/env", "home/a/b", "later"])

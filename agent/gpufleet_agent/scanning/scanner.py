@@ -13,7 +13,7 @@ from gpufleet_agent import files
 from gpufleet_agent.locators.walk import first_gaps, is_excluded
 from gpufleet_agent.scanning import known_environments, past_jobs, quota
 from gpufleet_agent.scanning.scope import Scope
-from gpufleet_agent.scanning.searches import Searches
+from gpufleet_agent.scanning.search_cache import SearchCache
 from gpufleet_agent.scanning.worker_client import WorkerClient
 from gpufleet_agent.system import accounts, layouts, mounts, processes
 from gpufleet_proto import limits
@@ -64,7 +64,7 @@ class Scanner:
         self._paths_by_hint: dict[str, str | None] = {}
         self._running_hints: set[str] = set()
         self._unanswered_hints: set[str] = set()
-        self._searches = Searches(self._workers)
+        self._searches = SearchCache(self._workers)
         # Environments whose jobs have newer dates than their facts say.
         self._renewed: set[str] = set()
         self._dates_sent_at = time.time()

@@ -21,7 +21,7 @@ from gpufleet_agent.libraries.system import read_system
 from gpufleet_agent.locators import LOCATORS
 from gpufleet_agent.locators.walk import Walk, is_excluded
 from gpufleet_agent.scanning.environment_reader import read_environment
-from gpufleet_agent.scanning.trail import trail_of
+from gpufleet_agent.scanning.packed_fingerprints import pack
 from gpufleet_agent.system import accounts, mounts, places, running
 from gpufleet_proto.facts_pb2 import Gap
 from gpufleet_proto.scan_pb2 import Account, Candidate, ScanReply, ScanRequest
@@ -58,7 +58,7 @@ def _with_signs(request: ScanRequest, account: Account) -> ScanReply:
             # Only the kind: the message could quote a user's file.
             reply = ScanReply(error=f"its files make no sense ({type(error).__name__})")
     if request.HasField("find"):
-        reply.trail.CopyFrom(trail_of(signs))
+        reply.packed_fingerprints.CopyFrom(pack(signs))
     else:
         reply.signs.update(signs)
     return reply

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
         from gpufleet_agent.system.windows import (
             accounts,
             cards,
-            folder_events,
             layouts,
             libraries,
             machine,
@@ -36,7 +35,6 @@ if TYPE_CHECKING:
         from gpufleet_agent.system.linux import (
             accounts,
             cards,
-            folder_events,
             layouts,
             libraries,
             machine,
@@ -53,7 +51,6 @@ if TYPE_CHECKING:
 __all__ = [
     "accounts",
     "cards",
-    "folder_events",
     "layouts",
     "libraries",
     "machine",

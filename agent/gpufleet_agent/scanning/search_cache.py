@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from gpufleet_agent.scanning.lookout import Lookout
+from gpufleet_agent.scanning.packed_fingerprints import is_unchanged
 from gpufleet_agent.scanning.worker_client import WorkerClient
 from gpufleet_proto.facts_pb2 import Gap
 from gpufleet_proto.scan_pb2 import ScanReply, ScanRequest
@@ -17,11 +17,10 @@ _STAT_SECONDS = 5.0
 @dataclass
 class _Answer:
     reply: ScanReply
-    lookout: Lookout
     reuses: int = 0
 
 
-class Searches:
+class SearchCache:
     def __init__(self, workers: WorkerClient) -> None:
         self._workers = workers
         # By searcher and request.
@@ -35,11 +34,10 @@ class Searches:
         for uid, find in searches:
             key = uid, find.SerializeToString()
             answer = last.pop(key, None)
-            if answer and answer.reuses < MAX_REUSES and self._still_stands(uid, answer.lookout):
+            if answer and answer.reuses < MAX_REUSES and self._is_current(uid, answer.reply):
                 answer.reuses += 1
             else:
-                reply = self._search(uid, find)
-                answer = _Answer(reply, Lookout(reply.trail))
+                answer = _Answer(self._search(uid, find))
             if not answer.reply.error:
                 self._last[key] = answer
             yield uid, answer.reply
@@ -51,13 +49,13 @@ class Searches:
             reply.gaps.append(Gap(path=place, reason=reply.error))
         return reply
 
-    def _still_stands(self, uid: int, lookout: Lookout) -> bool:
-        """Where the daemon cannot tell quickly, the child is asked."""
+    def _is_current(self, uid: int, reply: ScanReply) -> bool:
+        """Return True if no folder has changed. Return False if that cannot be seen quickly."""
         if uid in self._checkers and self._checkers[uid].is_alive():
             return False
         answer: list[bool] = []
         checker = self._checkers[uid] = threading.Thread(
-            target=lambda: answer.append(lookout.is_unchanged()), daemon=True
+            target=lambda: answer.append(is_unchanged(reply.packed_fingerprints)), daemon=True
         )
         checker.start()
         checker.join(_STAT_SECONDS)

@@ -1,12 +1,13 @@
 """What the readers share."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gpufleet_agent import files
 from gpufleet_agent.libraries.library import read_library
-from gpufleet_agent.system import paths
+from gpufleet_agent.system import libraries, paths
 from gpufleet_proto.facts_pb2 import Build
 
 
@@ -40,6 +41,13 @@ def require(build: Build, *needed: str) -> bool:
     if missing:
         build.probe.CopyFrom(files.absent(f"{paths.tidy(missing[0])} is missing"))
     return not missing
+
+
+def extension_module(stem: str) -> str:
+    """Return the path of a compiled module, with its ABI tag if it is there and has one."""
+    folder, name = os.path.split(stem)
+    tagged = files_like(folder, rf"{re.escape(name)}(\.[\w-]+)?\{libraries.EXTENSION}")
+    return tagged[0] if tagged else stem + libraries.EXTENSION
 
 
 def files_like(folder: str, pattern: str) -> list[str]:

@@ -6,13 +6,12 @@ from gpufleet_agent import files
 from gpufleet_agent.environments.sites import SiteFolder
 from gpufleet_agent.frameworks.common import (
     add_entry_point,
-    files_like,
+    extension_module,
     first_text,
     found,
     reading,
     require,
 )
-from gpufleet_agent.system import libraries
 from gpufleet_proto.facts_pb2 import Build
 
 
@@ -24,11 +23,10 @@ def read_torch(site: SiteFolder, _importable: list[SiteFolder]) -> Build | None:
     build = Build(framework="torch", distribution="torch", path=folder)
     build.version = recorded[-1] if recorded else ""
     with reading(build):
-        extensions = files_like(folder, rf"_C(\.[\w-]+)?\{libraries.EXTENSION}")
-        extensions.append(f"{folder}/_C{libraries.EXTENSION}")
-        if require(build, f"{folder}/__init__.py", f"{folder}/version.py", extensions[0]):
+        extension = extension_module(f"{folder}/_C")
+        if require(build, f"{folder}/__init__.py", f"{folder}/version.py", extension):
             add_entry_point(build, f"{folder}/lib/libtorch_global_deps.so")
-            add_entry_point(build, extensions[0])
+            add_entry_point(build, extension)
             _read_cuda(build)
     return build
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from gpufleet_cli.local_scan import scope_of
 from gpufleet_cli.trust.installation import changeable_by_others
+from gpufleet_common.gpu_packages import ANY_TITLE
 from gpufleet_compat.logs import explain
 from gpufleet_compat.model.status import WORKING, rank
 from gpufleet_proto.errors import InputError
@@ -58,7 +59,7 @@ def chosen_environment(snapshot: Snapshot, path: str) -> Environment:
         some = (
             f"holds {len(found)} environments, such as {found[0].path}. Name one"
             if found
-            else "holds no environment with TensorFlow, PyTorch or JAX"
+            else f"holds no environment with {ANY_TITLE}"
         )
         raise InputError(f"{path} {some}.")
     (environment,) = found
@@ -79,6 +80,10 @@ def chosen_environment(snapshot: Snapshot, path: str) -> Environment:
             f"{environment.path} has no Python that can be run. {environment.probe.detail}".strip()
         )
     return environment
+
+
+def can_run(framework: str) -> bool:
+    return f"\ndef {framework}():" in _PROGRAM.read_text()
 
 
 def run_framework(environment: Environment, verdicts: list[Verdict], seconds: float) -> Run:

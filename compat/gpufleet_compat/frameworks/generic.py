@@ -1,0 +1,39 @@
+"""Any GPU package, as its declaration describes it."""
+
+from dataclasses import replace
+
+from gpufleet_common.gpu_packages.declaration import GpuPackage
+from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.frameworks.base import Framework, Install, Needs, preload
+from gpufleet_compat.loader.glibc import Loaded, Process
+
+
+class Generic(Framework):
+    def __init__(self, package: GpuPackage) -> None:
+        self.name, self.title, self.package = package.name, package.title, package
+
+    def owns(self, distribution: str) -> bool:
+        """The catalogue has none of its releases, so a described stack leaves it unjudged."""
+        return False
+
+    def needs(self, install: Install) -> Needs:
+        needs = super().needs(install)
+        for wheel in self.package.builds:
+            is_for_cuda = f"{needs.cuda}.".startswith(f"{wheel.cuda}.")
+            if is_for_cuda and wheel.os == install.os and install.is_published_wheel:
+                return replace(
+                    needs, opens=wheel.opens, sass=wheel.sass, ptx=wheel.ptx, cudnn=wheel.cudnn
+                )
+        return needs
+
+    def load(self, process: Process, install: Install, needs: Needs) -> Loaded:
+        if not self.package.searches_for_cuda:
+            return super().load(process, install, needs)
+        linked = [name for entry in install.build.entry_points for name in entry.needed]
+        preload(process, install, [*map(nvidia.library_of, [*linked, *needs.opens])], needs.cuda)
+        caller = super().load(process, install, needs)
+        for name, missing in process.missing.items():
+            if copies := process.files.copies(name):
+                doubt = f"its own search for CUDA may find {copies[0][1].path}"
+                process.missing[name] = replace(missing, doubts=(*missing.doubts, doubt))
+        return caller

@@ -6,7 +6,9 @@ import logging
 import math
 import os
 import time
+from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
 from sqlalchemy import URL, select
 
@@ -17,8 +19,8 @@ from gpufleet_proto.tokens import JOIN_LIFETIME_SECONDS, decode_token, encode_to
 from gpufleet_server.security import tokens
 from gpufleet_server.security.ca import CertificateAuthority
 from gpufleet_server.store import credentials, tables
-from gpufleet_server.store.database import Database
-from gpufleet_server.store.engines import parse_url, sqlite_url
+from gpufleet_server.store.database import Database, revision_of
+from gpufleet_server.store.engines import parse_url, shown, sqlite_url
 
 DATABASE = "gpufleet.db"
 LAST_START = "server.json"
@@ -26,10 +28,38 @@ LAST_START = "server.json"
 log = logging.getLogger(__name__)
 
 
+class LastStart(NamedTuple):
+    """What the server that last ran in a folder recorded. Empty if none has."""
+
+    addresses: list[str]
+    database: str | None = None
+    page: str | None = None
+
+
 class DataDir:
     def __init__(self, path: Path) -> None:
         self.path = private_folder(path.absolute(), "--data-dir")
         self.authority = CertificateAuthority(self.path / "ca")
+
+    @classmethod
+    def existing(cls, path: Path) -> "DataDir":
+        """Open a folder that a server has used. A mistyped name must not make a new one."""
+        if not os.path.isdir(path / "ca"):
+            raise InputError(
+                f"No server has run in {path}, or you may not read it. "
+                "Give its folder with --data-dir, or use sudo."
+            )
+        return cls(path)
+
+    def existing_database(self, given: str | None, *, migrate: bool = True) -> Database:
+        """Open the given database or else the last one used, if a server has used it."""
+        url = url_of(self.path, given or self.last_start().database)
+        if url.drivername != "sqlite" or Path(str(url.database)).exists():
+            with closing(Database(url, migrate=False)) as found, found.reading() as connection:
+                revision = revision_of(connection)
+            if revision:
+                return Database(url, migrate=migrate)
+        raise InputError(f"No server has used the database {shown(url)}. Check --database.")
 
     def open_database(self, url: str | None) -> Database:
         if not url:
@@ -45,21 +75,14 @@ class DataDir:
                     self.path,
                 )
 
-    def record_start(
-        self, addresses: list[str], database: str | None, page_url: str | None = None
-    ) -> None:
-        recorded = {"addresses": addresses, "database": database, "page": page_url}
-        write_private(self.path / LAST_START, json.dumps(recorded).encode())
+    def record_start(self, start: LastStart) -> None:
+        write_private(self.path / LAST_START, json.dumps(start._asdict()).encode())
+
+    def last_start(self) -> LastStart:
+        return last_start_in(self.path)
 
     def last_page_url(self) -> str | None:
-        try:
-            url: str | None = json.loads((self.path / LAST_START).read_bytes())["page"]
-        except (OSError, ValueError, LookupError, TypeError):
-            return None
-        return url
-
-    def last_start(self) -> tuple[list[str], str | None]:
-        return last_start_in(self.path)
+        return self.last_start().page
 
     @property
     def alias_key(self) -> bytes:
@@ -105,13 +128,12 @@ def create_private(database_file: Path) -> None:
     os.close(os.open(database_file, os.O_CREAT | os.O_RDONLY, 0o600))
 
 
-def last_start_in(folder: Path) -> tuple[list[str], str | None]:
-    """The addresses and database of the server that last ran there, if one has."""
+def last_start_in(folder: Path) -> LastStart:
     try:
         recorded = json.loads((folder / LAST_START).read_bytes())
-        return list(recorded["addresses"]), recorded["database"]
+        return LastStart(list(recorded["addresses"]), recorded["database"], recorded.get("page"))
     except FileNotFoundError:
-        return [], None
+        return LastStart([])
     except (OSError, ValueError, LookupError, TypeError):
         raise InputError(
             f"{folder / LAST_START} cannot be read. Start the server, which rewrites it."

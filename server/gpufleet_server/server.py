@@ -13,7 +13,7 @@ from gpufleet_proto.fleet_pb2_grpc import add_FleetServiceServicer_to_server
 from gpufleet_proto.tokens import MAX_MESSAGE_BYTES, join_address, split_address
 from gpufleet_server.alerts import agent_silent, gpu_missing
 from gpufleet_server.alerts.host_alerts import AlertContext
-from gpufleet_server.data_dir import DataDir
+from gpufleet_server.data_dir import DataDir, LastStart
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.ingest.heartbeats import Heartbeats
 from gpufleet_server.ingest.recheck_alerts import AlertRecheck
@@ -67,7 +67,7 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
     groups = Groups(settings.tables.get("groups", {}))
     channels = configured_channels(settings, groups)
     data_dir = DataDir(settings.data_dir)
-    certificates = Certificates(settings, data_dir, _host_names(settings))
+    certificates = Certificates(settings, data_dir.authority, data_dir.path, _host_names(settings))
     privacy = Privacy(data_dir.alias_key if settings.hide_users else None)
     alert_context, own = AlertContext(channels, groups, privacy), ServerMetrics()
     _make_room()
@@ -94,7 +94,7 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
         http_url = stack.enter_context(
             serving_http(settings, fleet, exporter, certificates, advertised)
         )
-        data_dir.record_start(advertised, settings.database, http_url)
+        data_dir.record_start(LastStart(advertised, settings.database, http_url))
 
         chores = [
             (0.5, heartbeats.flush),

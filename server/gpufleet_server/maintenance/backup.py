@@ -9,8 +9,8 @@ from sqlalchemy import inspect
 from sqlalchemy.exc import DBAPIError
 
 from gpufleet_proto.errors import InputError
+from gpufleet_server.data_dir import DataDir
 from gpufleet_server.maintenance import archive
-from gpufleet_server.maintenance.existing_data import database_in, existing_folder
 from gpufleet_server.maintenance.row_copy import explaining_failure
 from gpufleet_server.store import audit
 from gpufleet_server.store.database import Database
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 def back_up(data_dir: Path, database_url: str | None, file: Path) -> tuple[Path, archive.Manifest]:
     """Given a folder, it names the file by the time."""
-    folder = existing_folder(data_dir)
+    folder = DataDir.existing(data_dir)
     file = file.absolute()
     if file.is_dir():
         file = dated(file, "gpufleet")
@@ -30,10 +30,10 @@ def back_up(data_dir: Path, database_url: str | None, file: Path) -> tuple[Path,
         raise InputError(f"{file} exists, and is no backup. Choose another name.")
     # Not migrated: the time for a backup is before a new release first starts.
     with (
-        closing(database_in(folder, database_url, migrate=False)) as database,
+        closing(folder.existing_database(database_url, migrate=False)) as database,
         explaining_failure(f"Cannot back up {database.name} to {file}"),
     ):
-        manifest = archive.write(file, folder.path, database, folder.last_start()[0])
+        manifest = archive.write(file, folder.path, database, folder.last_start().addresses)
         _record(database, file)
     return file, manifest
 

@@ -14,7 +14,7 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
 from gpufleet_proto.errors import InputError
-from gpufleet_server.maintenance.existing_data import database_in, existing_folder
+from gpufleet_server.data_dir import DataDir
 from gpufleet_server.maintenance.row_copy import (
     copy_rows,
     delete_rows,
@@ -44,8 +44,8 @@ def move(data_dir: Path, target_url: str) -> Moved:
             "Leave the password out of the URL: other users can see a command line, and the URL is "
             f"stored. {PASSWORD_PLACES}"
         )
-    folder = existing_folder(data_dir)
-    with closing(database_in(folder, None, migrate=True)) as source:
+    folder = DataDir.existing(data_dir)
+    with closing(folder.existing_database(None)) as source:
         if not source.is_sqlite:
             raise InputError(
                 f"This server's data is in {source.name} already. To take it elsewhere, use "

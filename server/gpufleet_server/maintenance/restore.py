@@ -15,6 +15,7 @@ from gpufleet_server.data_dir import (
     DATABASE,
     LAST_START,
     DataDir,
+    LastStart,
     create_private,
     last_start_in,
     url_of,
@@ -52,23 +53,26 @@ def restore(file: Path, data_dir: Path, database_url: str | None, *, replace: bo
     folder = private_folder(data_dir.absolute(), "--data-dir")
     # Not through DataDir, which needs a CA that can be read.
     try:
-        addresses, last_url = last_start_in(folder)
+        addresses, last_url, page = last_start_in(folder)
     except InputError:
-        addresses, last_url = [], None
+        addresses, last_url, page = LastStart([])
     database_url = database_url or last_url
     url = url_of(folder, database_url)
     with archive.scratch_in(folder) as scratch, explaining_failure(f"Cannot restore {file}"):
         manifest = archive.unpack(file, scratch)
         with closing(_data_of(file, scratch)) as source:
             target, replaced, was_damaged = _make_way(folder, url, addresses, replace)
-            with closing(target), source.read_snapshot() as rows, target.writing(alone=True) as connection:
+            with (
+                closing(target),
+                source.read_snapshot() as rows,
+                target.writing(alone=True) as connection,
+            ):
                 revocations = Revocations(connection)
                 _replace_rows(rows, connection)
                 ended = revocations.carry_over(connection)
                 audit.record(connection, audit.local_actor(), "restore", f"from {file.absolute()}")
         placed = _place_files(scratch, folder)
-    restored = DataDir(folder)
-    restored.record_start(addresses or manifest.addresses, database_url, restored.last_page_url())
+    DataDir(folder).record_start(LastStart(addresses or manifest.addresses, database_url, page))
     others = [folder / name for name in ("ca", LAST_START, DATABASE)]
     _give_to_the_owner_of(folder, [*placed, *others, *filter(None, [replaced])])
     return Restored(manifest, target.name, replaced, was_damaged, ended)

@@ -23,8 +23,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from gpufleet_common.private_files import write_private
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.text import decode
-from gpufleet_server.data_dir import DataDir
-from gpufleet_server.security.ca import key_pem
+from gpufleet_server.security.ca import CertificateAuthority, key_pem
 from gpufleet_server.settings import ServerSettings
 
 RENEW_SECONDS = 30 * 24 * 3600
@@ -38,19 +37,19 @@ Identity = tuple[bytes, bytes]
 
 class Certificates:
     def __init__(
-        self, settings: ServerSettings, data_dir: DataDir, host_names: Iterable[str]
+        self, settings: ServerSettings, ca: CertificateAuthority, folder: Path, names: Iterable[str]
     ) -> None:
         if settings.tls_key and not settings.tls_cert:
             raise InputError("--tls-key needs --tls-cert, the certificate that it belongs to.")
         self._files = (
             (settings.tls_cert, settings.tls_key or settings.tls_cert) if settings.tls_cert else ()
         )
-        self._authority = data_dir.authority
-        self._host_names = [] if self._files else list(host_names)
-        self._https_file = data_dir.path / "https.pem"
+        self._authority = ca
+        self._host_names = [] if self._files else list(names)
+        self._https_file = folder / "https.pem"
         self._lock = threading.Lock()
-        self._signs, self._issued_at = _signs_of(*self._files), time.time()
-        self._ca_signs = _signs_of(self._authority.certificate_file)
+        self._stats, self._issued_at = _file_stats(*self._files), time.time()
+        self._ca_stats = _file_stats(self._authority.certificate_file)
         labs = [_read_identity(*self._files)] if self._files else []
         # gRPC chooses by the name that is asked for, and otherwise shows the first.
         self._identities = [self._authority.server_identity(self._host_names), *labs]
@@ -91,8 +90,8 @@ class Certificates:
 
     def _current(self) -> list[Identity]:
         with self._lock:
-            if self._files and (signs := _signs_of(*self._files)) != self._signs:
-                self._signs = signs
+            if self._files and (stats := _file_stats(*self._files)) != self._stats:
+                self._stats = stats
                 try:
                     self._identities = [self._identities[0], _read_identity(*self._files)]
                     log.info("Now showing the new certificate in %s", self._files[0])
@@ -106,15 +105,15 @@ class Certificates:
 
     def _has_another_ca(self) -> bool:
         """A restore brings one to a server that is running."""
-        signs, before = _signs_of(self._authority.certificate_file), self._authority.fingerprint
-        if signs != self._ca_signs:
+        stats, before = _file_stats(self._authority.certificate_file), self._authority.fingerprint
+        if stats != self._ca_stats:
             with suppress(InputError):
                 self._authority.read()
-                self._ca_signs = signs
+                self._ca_stats = stats
         return self._authority.fingerprint != before
 
 
-def _signs_of(*files: Path) -> list[tuple[int, ...]]:
+def _file_stats(*files: Path) -> list[tuple[int, ...]]:
     try:
         return [(one.st_ino, one.st_size, one.st_ctime_ns) for one in map(os.stat, files)]
     except OSError:

@@ -2,6 +2,7 @@
 
 import random
 import subprocess
+import sys
 
 import pytest
 from hypothesis import given
@@ -65,11 +66,21 @@ KNOWABLE = [
     'export LD_LIBRARY_PATH="${LD_LIBRARY_PATH%:*}"',
     'eval "export LD_LIBRARY_PATH=/evaluated"',
     "export A=1 LD_LIBRARY_PATH=/second \\\n  B=2",
+    "cd ~/parts; source ./one.sh; cd",
+    "pushd ~/parts >/dev/null; export LD_LIBRARY_PATH=$PWD:$LD_LIBRARY_PATH; popd >/dev/null",
+    "cd parts && [ -f one.sh ] && export LD_LIBRARY_PATH=$(pwd)/lib; cd - >/dev/null",
+    "cd /nonexistent || export LD_LIBRARY_PATH=$PWD/stayed",
+    "set -a; LD_LIBRARY_PATH=/all-exported; set +a",
+    "if ([ -d ~ ] || exit) && ! (cd /nonexistent); then export LD_LIBRARY_PATH=/subshells; fi",
+    "builtin source ~/parts/one.sh",
     "cat > /dev/null <<EOF\nexport LD_LIBRARY_PATH=/here-document\nEOF",
 ]
 UNKNOWABLE_SCRIPTS = [
     "module load cuda/11.8",
     "ml CUDA",
+    'export $(grep -v "^#" ~/.env | xargs)',
+    'cd "$(some-tool --where)" && . ./setup.sh',
+    "read -r LD_LIBRARY_PATH < ~/folders",
     "export LD_LIBRARY_PATH=$(find /opt -name lib64 | head -1)",
     'eval "$(some-tool env)"',
     'source "$(some-tool --where)/setup.sh"',
@@ -82,6 +93,7 @@ HARMLESS = [
     'then eval "$__conda_setup"; fi',
     'if some-tool; then alias ll="ls -l"; fi',
     'export SECRET="$(pass show key)"',
+    "export $(dbus-launch)",
     "[ -f ~/.missing ] && . ~/.missing",
     '[ -x /usr/bin/env ] && eval "$(SHELL=/bin/sh lesspipe)"',
     'test -r ~/.dircolors && eval "$(dircolors -b ~/.dircolors)" || eval "$(dircolors -b)"',
@@ -91,7 +103,7 @@ HARMLESS = [
 
 
 def read(home, script, find_module=lambda _name: None):
-    shell = Shell(ShellState({"HOME": str(home)}, {"HOME"}), find_module)
+    shell = Shell(ShellState({"HOME": str(home), "PWD": str(home)}, {"HOME"}), find_module)
     shell.source(str(write(home / "script.sh", script)))
     return shell.state
 
@@ -179,7 +191,7 @@ def test_any_text_can_be_read(tmp_path_factory, pieces):
 
 
 def library_path_after_login(folder, shell="/bin/bash"):
-    env = Env.venv(folder / "env")
+    env = Env(folder / "env") if (folder / "env").exists() else Env.venv(folder / "env")
     account = Account(name="user", home=str(folder / "home"), shell=shell, host_root=str(folder))
     launch = Launch(variable_sources(identify(str(env.path), account.home), account, []))
     return launch.variables.get("LD_LIBRARY_PATH"), launch
@@ -222,3 +234,28 @@ def test_a_conda_activation_at_login_gives_conda_prefix_its_value(tmp_path):
     for line, prefix in cases.items():
         write(tmp_path / "home/.bashrc", f"{hook}{line}\nexport LD_LIBRARY_PATH=$CONDA_PREFIX/lib")
         assert library_path_after_login(tmp_path)[0] == f"{prefix}/lib"
+
+
+@pytest.mark.parametrize(
+    "maker", [["venv", "--without-pip"], ["uv", "venv", "-q", "--relocatable"]]
+)
+@pytest.mark.parametrize(
+    ("added", "expected"),
+    [
+        ("", None),
+        ("[ -f ~/cuda.sh ] && source ~/cuda.sh", "/old"),
+        ("if true; then . ~/cuda.sh; fi", "/old"),
+        ("use_cuda /from-bashrc", "/from-bashrc"),
+        ("export LD_LIBRARY_PATH=$PWD/lib", f"{UNKNOWABLE}/lib"),
+    ],
+)
+def test_any_line_added_to_a_real_activate_script_counts(tmp_path, maker, added, expected):
+    subprocess.run([sys.executable, "-m", *maker, tmp_path / "env"], check=True)
+    write(tmp_path / "home/cuda.sh", "export LD_LIBRARY_PATH=/old")
+    write(tmp_path / "home/.bashrc", "use_cuda() { export LD_LIBRARY_PATH=$1; }")
+    with (tmp_path / "env/bin/activate").open("a") as script:
+        script.write(f"\n{added}\n")
+    value, launch = library_path_after_login(tmp_path)
+    assert value == expected
+    assert launch.variables["PATH"].startswith(f"{tmp_path}/env/bin:")
+    assert UNKNOWABLE not in launch.variables["PATH"]

@@ -45,7 +45,7 @@ def test_command(node: Node, words: Words) -> bool | None:
         joins = part.is_named and part.start_byte == end
         tokens.append(tokens.pop() + text if joins else text)
         end = part.end_byte if part.is_named else -1
-    return test(tokens, words.home)
+    return test(tokens, words.folder)
 
 
 def _parts(node: Node) -> list[Node]:
@@ -54,21 +54,23 @@ def _parts(node: Node) -> list[Node]:
     return [part for child in node.children for part in _parts(child)]
 
 
-def test(tokens: list[str], home: str) -> bool | None:
-    """A relative path is taken from the home, where a login starts."""
+def test(tokens: list[str], folder: str) -> bool | None:
+    """Evaluate a test. Relative paths start from `folder`."""
     for operators, combine in ((("||", "-o"), either), (("&&", "-a"), both)):
         for index, token in enumerate(tokens):
             if token in operators and 0 < index < len(tokens) - 1:
-                return combine(test(tokens[:index], home), test(tokens[index + 1 :], home))
+                return combine(test(tokens[:index], folder), test(tokens[index + 1 :], folder))
     match tokens:
         case ["!", *rest] if rest:
-            return negated(test(rest, home))
+            return negated(test(rest, folder))
         case [value] | ["-n", value]:
             return _is_filled(value)
         case ["-z", value]:
             return negated(_is_filled(value))
-        case [operator, path] if operator in _FILE_TESTS and UNKNOWABLE not in path:
-            path = path and os.path.join(home, path)
+        case [operator, path] if operator in _FILE_TESTS:
+            path = path and os.path.join(folder, path)
+            if UNKNOWABLE in path:
+                return None
             files.note(path)
             return path.startswith("/") and _FILE_TESTS[operator](path)
         case [value, "=" | "==", pattern]:

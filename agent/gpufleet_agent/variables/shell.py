@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 import tree_sitter_bash
@@ -29,7 +29,8 @@ _LARGE_SCRIPT_BYTES = 12 << 10
 _HARMLESS = re.compile(
     r"conda|mamba|pyenv|rbenv|nodenv|dircolors|lesspipe|ssh-agent|keychain|direnv|starship|zoxide"
     r"|atuin|fzf|brew|locale|complet|oh-my-|p10k|nvm|thefuck|sdkman|byobu|gcloud|virtualenvwrapper"
-    r"|\b(?:fnm|jenv|goenv|plenv|mise|asdf|opam|luarocks|mcfly|gpg-agent|local::lib)\b",
+    r"|\b(?:fnm|jenv|goenv|plenv|mise|asdf|opam|luarocks|mcfly|gpg-agent|local::lib)\b"
+    r"|dbus-launch|keyring",
     re.IGNORECASE,
 )
 _BARE_VARIABLE = re.compile(r"(?<![\\$])\$([A-Za-z_]\w*|\d)", re.ASCII)
@@ -39,7 +40,7 @@ _CONDA_HOOK = re.compile(
     r"""^[^#\n]*?[('"](/[^'"\n]{1,500})/bin/conda['" ]+shell\.""", re.MULTILINE
 )
 _MODULE_NAME = re.compile(r"(?!(?:load|add)$)\w[\w.+@/-]{0,60}")
-_NO_EFFECT = ("comment", "subshell", "pipeline", "heredoc_body")
+_NO_EFFECT = ("comment", "pipeline", "heredoc_body")
 
 
 class _Return(Exception):
@@ -48,13 +49,18 @@ class _Return(Exception):
 
 class Shell:
     def __init__(
-        self, state: ShellState, find_module: Callable[[str], str | None] = lambda _name: None
+        self,
+        state: ShellState,
+        find_module: Callable[[str], str | None] = lambda _name: None,
+        functions: Mapping[str, Node] | None = None,
     ) -> None:
         self.state = state
+        self.functions = dict(functions or {})
         self.sourced: set[str] = set()
         self._words = Words(state, find_module)
         self._parser = Parser(Language(tree_sitter_bash.language()))
-        self._functions: dict[str, Node] = {}
+        self._pushed_folders: list[str] = []
+        self._exports_all = False
         self._scripts: list[str] = []
         self._conda_base = UNKNOWABLE
         self._certain = True
@@ -131,6 +137,8 @@ class Shell:
         match node.type:
             case "program" | "compound_statement" | "do_group" | "variable_assignments":
                 return self._run_all(node.named_children)
+            case "subshell":
+                return self._subshell(node)
             case "redirected_statement":
                 return self._run_all(node.children_by_field_name("body"))
             case "negated_command":
@@ -154,10 +162,21 @@ class Shell:
             case "function_definition":
                 name, body = node.child_by_field_name("name"), node.child_by_field_name("body")
                 if name and body:
-                    self._functions[text_of(name)] = body
+                    self.functions[text_of(name)] = body
             case _ if MENTIONS_LIBRARIES.search(text_of(node)):
                 self.state.lose_track(f"{self._where(node)} cannot be followed by reading")
         return True
+
+    def _subshell(self, node: Node) -> bool | None:
+        """Return its outcome, and discard its effects."""
+        inner = Shell(self.state.copy(), functions=self.functions)
+        inner._scripts, inner._steps = list(self._scripts), self._steps
+        try:
+            return inner._run_all(node.named_children)
+        except _Return:
+            return None
+        finally:
+            self._steps = min(inner._steps, MAX_STEPS - 1)
 
     def _list(self, node: Node) -> bool | None:
         left, right = node.named_children[0], node.named_children[-1]
@@ -209,6 +228,8 @@ class Shell:
         if any(child.type == "+=" for child in node.children):
             value = self.state.values.get(name, "") + value
         self._assign(name, value, node)
+        if self._exports_all:
+            self.state.exported.add(name)
         return name
 
     def _declaration(self, node: Node) -> None:
@@ -219,6 +240,8 @@ class Shell:
                 name = self._assignment(child)
             else:
                 name, equals, value = self._words.expand(child).partition("=")
+                if exports and UNKNOWABLE in name and not _HARMLESS.search(text_of(node)):
+                    self.state.lose_track(f"{self._where(node)} exports what a program prints")
                 exports = exports or name in ("-x", "-gx")
                 if equals or keyword == "unset":
                     self._assign(name, value if equals else None, child)
@@ -229,6 +252,8 @@ class Shell:
         name = self._words.expand(node.child_by_field_name("name"))
         nodes = node.children_by_field_name("argument")
         arguments = [self._words.expand(argument) for argument in nodes]
+        if name in ("builtin", "command") and arguments:
+            name, *arguments = arguments
         match [name, *arguments]:
             case ["module" | "spack", "load" | "add" | "restore" | "switch" | "swap", *_]:
                 self._load_modules(node, arguments)
@@ -238,19 +263,47 @@ class Shell:
                 self._assign("CONDA_PREFIX", self._conda_prefix(names), node)
             case ["." | "source", path, *_]:
                 self._source_command(node, path)
+            case ["cd" | "pushd" | "popd", *_]:
+                return self._change_folder(node, name, arguments)
+            case ["set", "-a" | "+a" as flag] | ["set", "-o" | "+o" as flag, "allexport"]:
+                self._exports_all = flag.startswith("-")
+            case ["read", *names] | ["printf", "-v", *names]:
+                for variable in names[:1] if name == "printf" else names:
+                    self._assign(variable, UNKNOWABLE, node)
             case ["eval", *words]:
                 self._eval(node, " ".join(words))
             case ["return" | "exit", *_] if self._certain:
                 raise _Return
             case ["test", *tokens]:
-                return conditions.test(tokens, self._words.home)
+                return conditions.test(tokens, self._words.folder)
             case ["true" | ":" | "false", *_]:
                 return name != "false"
-            case _ if name in self._functions:
+            case _ if name in self.functions:
                 padded = [*arguments, *[""] * 9]
                 scoped = {str(position): padded[position - 1] for position in range(1, 10)}
-                self._call(self._functions[name], self._scripts[-1], scoped)
+                self._call(self.functions[name], self._scripts[-1], scoped)
         return None
+
+    def _change_folder(self, node: Node, command: str, arguments: list[str]) -> bool | None:
+        here = self._words.folder
+        match [command, *(word for word in arguments if word not in ("--", "-L"))]:
+            case ["popd"] if self._pushed_folders:
+                target = self._pushed_folders.pop()
+            case ["cd", "-"]:
+                target = self.state.values.get("OLDPWD", UNKNOWABLE)
+            case ["cd"]:
+                target = self._words.home
+            case ["cd" | "pushd", path]:
+                target = self._words.absolute(path)
+            case _:
+                target = UNKNOWABLE
+        succeeds = None if UNKNOWABLE in target else files.is_dir(target)
+        if succeeds is not False:
+            if command == "pushd":
+                self._pushed_folders.append(here)
+            self._assign("OLDPWD", here, node)
+            self._assign("PWD", target, node)
+        return succeeds
 
     def _load_modules(self, node: Node, arguments: list[str]) -> None:
         """The names are kept, so that loading another module shows as a change."""
@@ -267,13 +320,12 @@ class Shell:
         return next(filter(files.is_dir, namesakes), UNKNOWABLE)
 
     def _source_command(self, node: Node, path: str) -> None:
-        if not path.startswith(("/", UNKNOWABLE)):
-            path = os.path.join(self.state.values.get("HOME", "/"), path)
+        path = self._words.absolute(path)
         if UNKNOWABLE in path:
             if not _HARMLESS.search(text_of(node)):
                 self.state.lose_track(f"{self._where(node)} runs a script that it picks as it goes")
         elif not _HARMLESS.search(os.path.basename(path)) or _mentions_libraries(path):
-            self.source(os.path.normpath(path))
+            self.source(path)
 
     def _eval(self, node: Node, code: str) -> None:
         if UNKNOWABLE not in code:

@@ -15,7 +15,7 @@ from gpufleet_agent.variables.state import ShellState
 from gpufleet_agent.variables.words import unquoted
 from gpufleet_proto.facts_pb2 import VariableSource
 from gpufleet_proto.scan_pb2 import Account
-from gpufleet_proto.variables import ALLOWED
+from gpufleet_proto.variables import UNKNOWABLE
 
 _DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 # A distribution's own scripts are full of what cannot be followed, and none of it matters.
@@ -73,7 +73,10 @@ def variable_sources(layout: Layout, account: Account, sites: list[str]) -> list
         folders = (os.path.join(site, *name.split(".")) for site in sites)
         return next(filter(files.exists, folders), None)
 
-    activation = _Reading(Shell(login.state.copy(), find_module), VariableSource.ACTIVATION)
+    shell = Shell(login.state.copy(), find_module, login.shell.functions)
+    # People activate an environment from any folder.
+    shell.state.values["PWD"] = UNKNOWABLE
+    activation = _Reading(shell, VariableSource.ACTIVATION)
     already_active = [login.state.values.get(name) for name in ("CONDA_PREFIX", "VIRTUAL_ENV")]
     is_active = layout.path in (files.real_path(prefix) for prefix in already_active if prefix)
     if not (account.is_caller and is_active):
@@ -102,7 +105,12 @@ def _latest_login(account: Account) -> _Reading:
 
 def _login(account: Account) -> _Reading:
     shell_name = os.path.basename(account.shell)
-    values = {"HOME": account.home, "USER": account.name, "LOGNAME": account.name}
+    values = {
+        "HOME": account.home,
+        "PWD": account.home,
+        "USER": account.name,
+        "LOGNAME": account.name,
+    }
     values |= {"HOSTNAME": socket.gethostname(), "SHELL": account.shell, "OSTYPE": "linux-gnu"}
     values |= {
         "PS1": "$ ",
@@ -159,21 +167,9 @@ def _activate(activation: _Reading, layout: Layout) -> None:
         scripts = conda_scripts(prefix)
     else:
         # People add lines to `activate`; virtualenvwrapper keeps a file for them.
-        scripts = list(
-            filter(_was_edited, (f"{prefix}/bin/activate", f"{prefix}/bin/postactivate"))
-        )
+        scripts = [f"{prefix}/bin/activate", f"{prefix}/bin/postactivate"]
     for path in scripts:
         activation.script(path)
-
-
-def _was_edited(script: str) -> bool:
-    """A stock `activate` only sets PATH, which is already done."""
-    try:
-        text = files.read_text(script) or ""
-    except OSError:
-        return True
-    adds = r"^[ \t]*(?:source|\.|eval|ml)\s|" + "|".join(n for n in ALLOWED if n != "PATH")
-    return bool(MENTIONS_LIBRARIES.search(text) or re.search(adds, text, re.MULTILINE))
 
 
 def conda_scripts(prefix: str) -> list[str]:

@@ -69,6 +69,15 @@ class Words:
     def home(self) -> str:
         return self._state.values.get("HOME", "")
 
+    @property
+    def folder(self) -> str:
+        """The working directory."""
+        return self._state.values.get("PWD", UNKNOWABLE)
+
+    def absolute(self, path: str) -> str:
+        joined = os.path.join(self.folder, path)
+        return UNKNOWABLE if UNKNOWABLE in joined else os.path.normpath(joined)
+
     def _tilde(self, word: str) -> str:
         def home_of(match: re.Match[str]) -> str:
             return files.shown(os.path.expanduser(match[0])) if match[1] else self.home
@@ -113,7 +122,7 @@ class Words:
         arguments = [self.expand(one) for one in commands[0].children_by_field_name("argument")]
         if any(UNKNOWABLE in argument or "*" in argument for argument in arguments):
             return UNKNOWABLE
-        match [re.sub(r"^python[\d.]*$", "python", name), *arguments]:
+        match [re.sub(r"^python[\d.]*$", "python", name), *(a for a in arguments if a != "--")]:
             case ["dirname", path]:
                 return os.path.dirname(path.rstrip("/"))
             case ["realpath", path] | ["readlink", "-f", path] if path.startswith("/"):
@@ -124,6 +133,8 @@ class Words:
                 return platform.machine()
             case ["uname"] | ["uname", "-s"]:
                 return "Linux"
+            case ["pwd"]:
+                return self.folder
             case ["hostname"]:
                 return socket.gethostname()
             case ["python", "-c", code] if prints := _PRINTS_MODULE_FILE.fullmatch(code.strip()):

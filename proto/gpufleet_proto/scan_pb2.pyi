@@ -68,8 +68,8 @@ class ScanRequest(_message.Message):
     def __init__(self, become: _Optional[_Union[Account, _Mapping]] = ..., find: _Optional[_Union[ScanRequest.Find, _Mapping]] = ..., read: _Optional[_Union[ScanRequest.Read, _Mapping]] = ..., read_system: bool = ..., hung_mounts: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class ScanReply(_message.Message):
-    __slots__ = ("candidates", "gaps", "environment", "system", "signs", "nearest_folder", "mount_point", "error", "transaction", "hung_mounts", "packed_fingerprints")
-    class SignsEntry(_message.Message):
+    __slots__ = ("candidates", "gaps", "environment", "system", "fingerprints", "nearest_folder", "mount_point", "error", "transaction", "hung_mounts", "packed_fingerprints")
+    class FingerprintsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -80,7 +80,7 @@ class ScanReply(_message.Message):
     GAPS_FIELD_NUMBER: _ClassVar[int]
     ENVIRONMENT_FIELD_NUMBER: _ClassVar[int]
     SYSTEM_FIELD_NUMBER: _ClassVar[int]
-    SIGNS_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINTS_FIELD_NUMBER: _ClassVar[int]
     NEAREST_FOLDER_FIELD_NUMBER: _ClassVar[int]
     MOUNT_POINT_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
@@ -91,14 +91,14 @@ class ScanReply(_message.Message):
     gaps: _containers.RepeatedCompositeFieldContainer[_facts_pb2.Gap]
     environment: _facts_pb2.Environment
     system: _facts_pb2.SystemLibraries
-    signs: _containers.ScalarMap[str, str]
+    fingerprints: _containers.ScalarMap[str, str]
     nearest_folder: str
     mount_point: str
     error: str
     transaction: _facts_pb2.Transaction
     hung_mounts: _containers.RepeatedScalarFieldContainer[bytes]
     packed_fingerprints: PackedFingerprints
-    def __init__(self, candidates: _Optional[_Iterable[_Union[Candidate, _Mapping]]] = ..., gaps: _Optional[_Iterable[_Union[_facts_pb2.Gap, _Mapping]]] = ..., environment: _Optional[_Union[_facts_pb2.Environment, _Mapping]] = ..., system: _Optional[_Union[_facts_pb2.SystemLibraries, _Mapping]] = ..., signs: _Optional[_Mapping[str, str]] = ..., nearest_folder: _Optional[str] = ..., mount_point: _Optional[str] = ..., error: _Optional[str] = ..., transaction: _Optional[_Union[_facts_pb2.Transaction, _Mapping]] = ..., hung_mounts: _Optional[_Iterable[bytes]] = ..., packed_fingerprints: _Optional[_Union[PackedFingerprints, _Mapping]] = ...) -> None: ...
+    def __init__(self, candidates: _Optional[_Iterable[_Union[Candidate, _Mapping]]] = ..., gaps: _Optional[_Iterable[_Union[_facts_pb2.Gap, _Mapping]]] = ..., environment: _Optional[_Union[_facts_pb2.Environment, _Mapping]] = ..., system: _Optional[_Union[_facts_pb2.SystemLibraries, _Mapping]] = ..., fingerprints: _Optional[_Mapping[str, str]] = ..., nearest_folder: _Optional[str] = ..., mount_point: _Optional[str] = ..., error: _Optional[str] = ..., transaction: _Optional[_Union[_facts_pb2.Transaction, _Mapping]] = ..., hung_mounts: _Optional[_Iterable[bytes]] = ..., packed_fingerprints: _Optional[_Union[PackedFingerprints, _Mapping]] = ...) -> None: ...
 
 class PackedFingerprints(_message.Message):
     __slots__ = ("paths", "checksums")

@@ -5,12 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from gpufleet_agent import files
 from gpufleet_agent.locators import walk
 from gpufleet_agent.scanning import quota
 from gpufleet_agent.scanning.scanner import Scanner
 from gpufleet_agent.scanning.scope import Scope
-from gpufleet_agent.system import mounts, paths
+from gpufleet_agent.system import files, mounts, paths
 from gpufleet_proto.facts_pb2 import Probe, Snapshot
 from gpufleet_proto.scan_pb2 import AgentMemory
 from tests.support.hanging import HangingMounts
@@ -126,7 +125,7 @@ def test_every_way_into_a_shunned_mount_is_refused(tmp_path, path, leads_in):
     (tmp_path / "loop").symlink_to("loop")
     mounts.hung.add(f"{tmp_path}/mount")
     try:
-        assert (files.fingerprint_of(f"{tmp_path}/{path}") == files.HIDDEN_SIGN) == leads_in
+        assert (files.fingerprint_of(f"{tmp_path}/{path}") == files.HIDDEN) == leads_in
         assert paths.real_path(f"{tmp_path}/{path}") == os.path.realpath(tmp_path / path)
     finally:
         mounts.hung.clear()

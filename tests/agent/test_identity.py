@@ -8,8 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpufleet_agent.hardware import smbios
-from gpufleet_agent.hardware.host import hardware_id, read_host
+from gpufleet_agent.hardware.host import hardware_id, read_host, smbios
 from tests.support.trees import write, write_all
 
 BOARD = "4c4c4544-0042-3510-8052-b4c04f564433"

@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
-from gpufleet_agent import files
 from gpufleet_agent.scanning import packed_fingerprints
 from gpufleet_agent.scanning.packed_fingerprints import is_unchanged, pack
+from gpufleet_agent.system import files
 from tests.support.programs import require_root
 
 

@@ -4,11 +4,11 @@ import os
 
 import pytest
 
-from gpufleet_agent import files
 from gpufleet_agent.daemon import stat_poller
 from gpufleet_agent.scanning import search_cache
 from gpufleet_agent.scanning.scanner import SYSTEM, Scanner
 from gpufleet_agent.scanning.scope import Scope
+from gpufleet_agent.system import files
 from gpufleet_proto.facts_pb2 import Snapshot
 from gpufleet_proto.scan_pb2 import AgentMemory
 from tests.support.trees import Env, working_env, write
@@ -47,16 +47,16 @@ class Many:
     def __init__(self, folder):
         self.bashrc = write(folder / ".bashrc")
         self.envs = [folder / str(number) for number in range(100)]
-        self.signs, self.looks = {}, stat_poller.StatPoller()
+        self.fingerprints, self.poller = {}, stat_poller.StatPoller()
         for env in self.envs:
             watched = [write(env / "site-packages/libcudnn.so.9"), env / "site-packages"]
             watched += [env / f"absent{number}" for number in range(100)]
-            self.signs[str(env)] = {
+            self.fingerprints[str(env)] = {
                 str(p): files.fingerprint_of(str(p)) for p in [*watched, self.bashrc]
             }
 
     def changed(self):
-        return sorted(map(os.path.basename, self.looks.changed(self.signs, {})))
+        return sorted(map(os.path.basename, self.poller.changed(self.fingerprints, {})))
 
 
 def test_an_install_or_a_start_up_file_shows_at_the_next_look_with_all_else_that_changed(tmp_path):
@@ -73,30 +73,30 @@ def test_an_install_or_a_start_up_file_shows_at_the_next_look_with_all_else_that
 def test_a_file_edited_in_place_shows_within_a_round(tmp_path, index):
     many = Many(tmp_path)
     (many.envs[index] / "site-packages/libcudnn.so.9").write_text("edited in place")
-    assert [many.changed() for _ in range(stat_poller.LOOKS_TO_A_ROUND)][-1] == [str(index)]
+    assert [many.changed() for _ in range(stat_poller.POLLS_PER_ROUND)][-1] == [str(index)]
 
 
 def test_one_more_link_to_a_shared_file_is_no_change_but_an_edit_or_a_chmod_is(tmp_path):
     shared = write(tmp_path / "cache/libcudnn.so.9", "one")
     os.utime(shared, (0, 0))
     os.link(shared, tmp_path / "first")
-    signs = [files.fingerprint_of(str(shared))]
+    fingerprints = [files.fingerprint_of(str(shared))]
     for step in (
         lambda: os.link(shared, tmp_path / "second"),
         lambda: shared.write_text("two"),
         lambda: shared.chmod(0o600),
     ):
         step()
-        signs.append(files.fingerprint_of(str(shared)))
-    assert [signs.index(sign) for sign in signs] == [0, 0, 2, 3]
+        fingerprints.append(files.fingerprint_of(str(shared)))
+    assert [fingerprints.index(fingerprint) for fingerprint in fingerprints] == [0, 0, 2, 3]
 
 
 def test_what_the_child_could_not_see_is_read_again_once_the_way_to_it_changes(tmp_path):
     library = write(tmp_path / "private/lib/libcudnn.so.9")
-    signs, watch = {"/env": {str(library): files.HIDDEN_SIGN}}, stat_poller.StatPoller()
+    fingerprints, watch = {"/env": {str(library): files.HIDDEN}}, stat_poller.StatPoller()
     for mode, unseen in ((0o700, set()), (0o700, set()), (0o755, {"/env"})):
         (tmp_path / "private").chmod(mode)
-        assert (watch.changed(signs, {}), watch.unseen) == ({}, unseen)
+        assert (watch.changed(fingerprints, {}), watch.unseen) == ({}, unseen)
 
 
 @pytest.mark.parametrize("part", ["bin/ptxas", "nvvm/libdevice/libdevice.10.bc"])
@@ -105,7 +105,9 @@ def test_a_compiler_part_put_by_hand_among_pips_libraries_is_noticed(open_folder
     scanner = Scanner(Scope((str(open_folder),), host_root=str(open_folder)), AgentMemory())
     scanner.scan()
     added = write(env.site / "nvidia/cudnn" / part)
-    scanner.read(stat_poller.StatPoller().changed(scanner.signs, scanner.owners, in_full=True))
+    scanner.read(
+        stat_poller.StatPoller().changed(scanner.fingerprints, scanner.owners, in_full=True)
+    )
     scanner.fill(facts := Snapshot())
     folders = facts.environments[0].folders
     assert str(added) in [one.path for folder in folders for one in folder.compiler_parts]

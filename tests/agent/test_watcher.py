@@ -6,10 +6,10 @@ import time
 import psutil
 import pytest
 
-from gpufleet_agent import files
 from gpufleet_agent.daemon import debounce
 from gpufleet_agent.daemon.installers import Installer, running_installers
 from gpufleet_agent.environments.installer_logs import apt_transactions, conda_transaction
+from gpufleet_agent.system import files
 from tests.support.trees import write
 
 
@@ -19,7 +19,7 @@ class Scene:
     def __init__(self, folder):
         self.now, self.installers = 0.0, []
         self.paths = [str(folder / name) for name in ("one", "two")]
-        self.signs = {path: {path: files.fingerprint_of(path)} for path in self.paths}
+        self.fingerprints = {path: {path: files.fingerprint_of(path)} for path in self.paths}
         self.watcher = debounce.Debouncer(lambda: self.installers, lambda: self.now)
 
     def change(self, index):
@@ -28,8 +28,8 @@ class Scene:
 
     def after(self, seconds):
         self.now += seconds
-        ready = self.watcher.settled(self.signs, dict.fromkeys(self.paths, 1000), [])
-        self.signs |= {path: {path: files.fingerprint_of(path)} for path in ready}
+        ready = self.watcher.settled(self.fingerprints, dict.fromkeys(self.paths, 1000), [])
+        self.fingerprints |= {path: {path: files.fingerprint_of(path)} for path in ready}
         return sorted(self.paths.index(path) for path in ready)
 
 
@@ -141,6 +141,6 @@ def test_condas_history_gives_its_last_run_without_a_channels_token(tmp_path):
 
 def test_apt_does_not_hold_a_change_inside_an_environment(scene):
     scene.installers = [Installer(0, is_system_wide=True)]
-    scene.signs[scene.paths[1]] = dict(scene.signs[scene.paths[0]])
+    scene.fingerprints[scene.paths[1]] = dict(scene.fingerprints[scene.paths[0]])
     scene.change(0)
     assert [scene.after(2) for _ in range(5)] == [[], [], [0], [], []]

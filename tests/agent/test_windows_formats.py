@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpufleet_agent.system.windows import links
-from gpufleet_agent.system.windows.batch import MAX_VALUE_LENGTH, Batch
+from gpufleet_agent.system.paths import links
 from gpufleet_agent.system.windows.hive import Expandable, Key, read_key
+from gpufleet_agent.variables.batch import MAX_VALUE_LENGTH, Batch
 from gpufleet_proto.variables import UNKNOWABLE
 from tests.support.hives import hive
 from tests.support.trees import write

@@ -13,7 +13,8 @@ from pathlib import Path
 from gpufleet_agent.libraries import dll, shared_object
 from gpufleet_agent.libraries.ld_cache import cache_entries
 from gpufleet_agent.scanning.environment_reader import read_environment
-from gpufleet_agent.system.windows import batch, hive
+from gpufleet_agent.system.windows import hive
+from gpufleet_agent.variables import batch
 from gpufleet_agent.variables.shell import Shell
 from gpufleet_agent.variables.state import ShellState
 from gpufleet_compat.described.description import describe

@@ -9,14 +9,13 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpufleet_agent import files
 from gpufleet_agent.daemon.observer import Observer
 from gpufleet_agent.daemon.reporter import Reporter
 from gpufleet_agent.daemon.state import State
 from gpufleet_agent.hardware.host import boot_id, hardware_id
 from gpufleet_agent.hardware.xids import MAX_EVENTS, KernelLog
 from gpufleet_agent.scanning.scope import Scope
-from gpufleet_agent.system import sleep
+from gpufleet_agent.system import files, sleep
 from gpufleet_common.connection import RefusedError
 from gpufleet_proto.agent_pb2 import HeartbeatRequest, Token
 from gpufleet_proto.errors import InputError, ServerError
@@ -83,7 +82,7 @@ class Agent:
     def run(self, stop: threading.Event) -> None:
         sleep.listen_for_sleep(self._fall_asleep, self._wake)
         next_search = time.monotonic() + self._settings.search_interval
-        self._reporter.keep(self._observer.latest)
+        self._reporter.enqueue(self._observer.latest)
         while not stop.is_set():
             self._note_events()
             if time.monotonic() >= self._next_beat:
@@ -94,11 +93,11 @@ class Agent:
                 self._save_memory()
                 next_search = time.monotonic() + self._settings.search_interval
             self._observer.look_for_changes()
-            self._reporter.keep(self._observer.latest)
+            self._reporter.enqueue(self._observer.latest)
             if (
                 not self._last_sent
                 or self._events
-                or not self._reporter.has_told(self._observer.latest)
+                or not self._reporter.has_sent(self._observer.latest)
             ):
                 self._try_to_send()
             is_busy = self._observer.is_settling or self._failures
@@ -155,7 +154,7 @@ class Agent:
         beat.interval_seconds = self._settings.heartbeat
         del beat.xid_events[:]
         beat.xid_events.extend(self._events)
-        self._reporter.tell(self._observer.latest, beat)
+        self._reporter.send(self._observer.latest, beat)
         self._last_sent = time.monotonic()
         if self._events:
             self._state.memory.kernel_record = max(event.record for event in self._events)

@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
-from gpufleet_agent import files
 from gpufleet_agent.daemon.installers import Installer, running_installers
 from gpufleet_agent.daemon.stat_poller import StatPoller
+from gpufleet_agent.system import files
 
 # Longer than the pause between two commands of a script.
 QUIET_SECONDS = 3.0
@@ -15,7 +15,7 @@ QUIET_SECONDS = 3.0
 MAX_RESTLESS_SECONDS = 20.0
 MAX_INSTALLER_SECONDS = 3600.0
 
-# The new sign of each path that differs; None for a subject that is wanted for another reason.
+# The new fingerprint of each path that differs; None if the subject is wanted for another reason.
 Marks = dict[str, str] | None
 
 
@@ -31,7 +31,7 @@ class _Unsettled:
 class Debouncer:
     installers: Callable[[], list[Installer]] = running_installers
     clock: Callable[[], float] = time.monotonic
-    looks: StatPoller = field(default_factory=StatPoller)
+    poller: StatPoller = field(default_factory=StatPoller)
     _unsettled: dict[str, _Unsettled] = field(default_factory=dict)
 
     @property
@@ -42,7 +42,7 @@ class Debouncer:
 
     def settled(
         self,
-        signs: Mapping[str, Mapping[str, str]],
+        fingerprints: Mapping[str, Mapping[str, str]],
         owners: Mapping[str, int],
         wanted: Collection[str],
         *,
@@ -50,7 +50,7 @@ class Debouncer:
     ) -> set[str]:
         """The subjects to read now. Those of one change come together, so it makes one report."""
         now = self.clock()
-        differing = self.looks.changed(signs, owners, in_full=in_full)
+        differing = self.poller.changed(fingerprints, owners, in_full=in_full)
         changed: dict[str, Marks] = {**dict.fromkeys(wanted), **differing}
         self._unsettled = {s: one for s, one in self._unsettled.items() if s in changed}
         installers = self.installers() if changed else []

@@ -37,7 +37,7 @@ class Enrolment:
         self._state, self._host_id = state, state.identity.host_id
         self._failed_to_save = False
         self.join, self.has_joined = join, bool(own)
-        # Always this one object, because the Link holds it too.
+        # Always this one object, because the connection holds it too.
         self.token = Token()
         self.token.CopyFrom(first)
         if join:

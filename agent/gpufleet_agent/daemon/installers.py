@@ -7,8 +7,7 @@ from itertools import pairwise
 
 import psutil
 
-from gpufleet_agent import files
-from gpufleet_agent.system import accounts, mounts, processes
+from gpufleet_agent.system import accounts, files, mounts, processes
 
 _PYTHON_TOOLS = re.compile(r"pip[\d.]*|uv|conda|conda-env|mamba|micromamba|pixi|poetry|pipenv|pdm")
 _CHANGES_PACKAGES = {"install", "uninstall", "sync", "add", "remove", "update", "upgrade", "create"}

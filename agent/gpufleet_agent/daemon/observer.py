@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 
-from gpufleet_agent import files
 from gpufleet_agent.daemon.debounce import Debouncer
 from gpufleet_agent.daemon.reporter import TimedSnapshot
 from gpufleet_agent.environments.installer_logs import apt_transactions
@@ -13,6 +12,7 @@ from gpufleet_agent.hardware.poller import GpuPoller
 from gpufleet_agent.scanning.scanner import SYSTEM, Scanner
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.snapshot import assemble
+from gpufleet_agent.system import files
 from gpufleet_proto.agent_pb2 import HeartbeatRequest
 from gpufleet_proto.facts_pb2 import Driver, NextBoot
 from gpufleet_proto.scan_pb2 import AgentMemory
@@ -26,11 +26,11 @@ class Observer:
         self._scope = scope
         self._memory = memory
         self._scanner = Scanner(scope, memory, lambda _subject: keep_alive())
-        self._watcher = Debouncer()
+        self._debouncer = Debouncer()
         self._gpus = GpuPoller(scope.host_root)
         self._wait_for_installers()
         self._next_boot: NextBoot | None = None
-        self._hardware_signs: dict[str, str] = {}
+        self._hardware_fingerprints: dict[str, str] = {}
         self._hardware_moved = False
         self._hardware = self._read_hardware()
         self._readings_are_fresh = True
@@ -39,13 +39,15 @@ class Observer:
 
     @property
     def is_settling(self) -> bool:
-        return self._watcher.is_settling
+        return self._debouncer.is_settling
 
     def look_for_changes(self, *, in_full: bool = False) -> None:
         scanner = self._scanner
-        signs = {**scanner.signs, _HARDWARE: self._hardware_signs}
+        fingerprints = {**scanner.fingerprints, _HARDWARE: self._hardware_fingerprints}
         wanted = scanner.wanted | {_HARDWARE} if self._hardware_moved else scanner.wanted
-        if subjects := self._watcher.settled(signs, scanner.owners, wanted, in_full=in_full):
+        if subjects := self._debouncer.settled(
+            fingerprints, scanner.owners, wanted, in_full=in_full
+        ):
             # A driver's upgrade shows in both, but not always at the same moment.
             if subjects & {_HARDWARE, SYSTEM}:
                 self._hardware = self._read_hardware()
@@ -55,8 +57,8 @@ class Observer:
 
     def search_again(self) -> None:
         self._scanner.discover()
-        self._scanner.wanted |= self._watcher.looks.unseen & self._scanner.owners.keys()
-        self._watcher.looks.unseen.clear()
+        self._scanner.wanted |= self._debouncer.poller.unseen & self._scanner.owners.keys()
+        self._debouncer.poller.unseen.clear()
         self._retake()
 
     def heartbeat(self) -> HeartbeatRequest:
@@ -73,7 +75,7 @@ class Observer:
         owners = self._scanner.owners
         deadline = time.monotonic() + MAX_WAIT_AT_START_SECONDS
         while self._memory.digest and time.monotonic() < deadline:
-            installers = self._watcher.installers()
+            installers = self._debouncer.installers()
             if not any(
                 one.may_change(s if s != SYSTEM else None, uid)
                 for one in installers
@@ -88,13 +90,18 @@ class Observer:
         if hardware.driver.nvml == Driver.ANSWERED:
             del self._memory.gpus[:]
             self._memory.gpus.extend(gpu for gpu in hardware.gpus if gpu.uuid)
-        with files.recording() as signs:
+        with files.recording() as fingerprints:
             self._next_boot = read_next_boot(root) if hardware.gpus else None
-        # The kernel makes up the times of its own files, so they are no signs.
+        # The kernel makes up the times of its own files, so they are no fingerprints.
         lasting = {
-            path: sign for path, sign in signs.items() if not path.startswith(("/proc/", "/sys/"))
+            path: fingerprint
+            for path, fingerprint in fingerprints.items()
+            if not path.startswith(("/proc/", "/sys/"))
         }
-        self._hardware_signs, self._hardware_moved = {**hardware.signs, **lasting}, False
+        self._hardware_fingerprints, self._hardware_moved = (
+            {**hardware.fingerprints, **lasting},
+            False,
+        )
         return hardware
 
     def _retake(self) -> None:

@@ -57,58 +57,60 @@ class TimedSnapshot:
 
 
 class Reporter:
-    """Every method but `keep` raises ServerError if the server cannot be reached or refuses."""
+    """Every method but `enqueue` raises ServerError if the server cannot be reached or refuses."""
 
     def __init__(
         self, state: State, boot_id: str, hardware_id: str | None, join: Token | None
     ) -> None:
         self._state = state
         self._origin = Origin(boot_id=boot_id, hardware_id=hardware_id, agent_version=__version__)
-        self._member = Enrolment(state, join)
-        self._link = ServerConnection(self._member.token)
-        self._backlog = ReportQueue(state.folder / "queue", boot_id)
-        self._acknowledged = state.memory.digest if self._member.has_joined else b""
+        self._enrolment = Enrolment(state, join)
+        self._connection = ServerConnection(self._enrolment.token)
+        self._queue = ReportQueue(state.folder / "queue", boot_id)
+        self._acknowledged = state.memory.digest if self._enrolment.has_joined else b""
         # A goodbye can come from the thread that hears of sleep.
         self._lock = threading.RLock()
 
     @property
     def address(self) -> str:
-        return self._link.address
+        return self._connection.address
 
     def enrol_if_new(self, host_name: str) -> None:
         with self._lock:
-            if not self._member.has_joined:
+            if not self._enrolment.has_joined:
                 self._enrol(host_name)
 
-    def has_told(self, taken: TimedSnapshot) -> bool:
-        return taken.digest == self._acknowledged and not self._backlog.changes
+    def has_sent(self, taken: TimedSnapshot) -> bool:
+        return taken.digest == self._acknowledged and not self._queue.changes
 
-    def keep(self, taken: TimedSnapshot) -> None:
-        """Queues it on disk, if it is a change, for the next `tell` to deliver."""
+    def enqueue(self, taken: TimedSnapshot) -> None:
+        """Queues it on disk, if it is a change, for the next `send` to deliver."""
         with self._lock:
-            waiting = self._backlog.changes
+            waiting = self._queue.changes
             if taken.digest != (waiting[-1].digest if waiting else self._acknowledged):
-                self._backlog.add(_report_of(taken), time.monotonic() - taken.steady_time)
+                self._queue.add(_report_of(taken), time.monotonic() - taken.steady_time)
                 # The next change is explained by the package managers' runs since this one.
                 self._state.memory.reported_at = taken.wall_time
 
-    def tell(self, taken: TimedSnapshot, beat: HeartbeatRequest) -> None:
+    def send(self, taken: TimedSnapshot, beat: HeartbeatRequest) -> None:
         """Each Snapshot that the server lacks, this one last, and then the heartbeat."""
         with self._lock:
             try:
-                self._tell(taken, beat)
+                self._send(taken, beat)
             except RefusedError as refusal:
-                if not self._member.join:
+                if not self._enrolment.join:
                     raise
-                if isinstance(refusal, DeniedError) and not self._member.has_a_fresh_join_token:
+                if isinstance(refusal, DeniedError) and not self._enrolment.has_a_fresh_join_token:
                     with contextlib.suppress(OSError):
-                        self._member.spend_join_token()
+                        self._enrolment.spend_join_token()
                     raise DeniedError(
                         f"{refusal} The join token that this agent has had will not undo that."
                     ) from None
                 # The server has forgotten this host, or an admin has given it a new token.
                 self._enrol(taken.snapshot.host.name)
-                self._tell(taken, beat)
+                self._send(taken, beat)
+
+    keep, tell, has_told = enqueue, send, has_sent
 
     def goodbye(self, reason: str) -> None:
         request = agent_pb2.GoodbyeRequest(origin=self._origin, reason=reason)
@@ -116,32 +118,34 @@ class Reporter:
             self._call("Goodbye", request, GOODBYE_SECONDS)
 
     def close(self) -> None:
-        self._link.close()
+        self._connection.close()
 
     def _enrol(self, host_name: str) -> None:
         def ask_server() -> EnrolReply:
-            assert self._member.join
+            assert self._enrolment.join
             request = agent_pb2.EnrolRequest(origin=self._origin, host_name=host_name)
-            with self._link.calling() as channel:
+            with self._connection.calling() as channel:
                 enrol = AgentServiceStub(channel).Enrol
-                reply: EnrolReply = enrol(request, CALL_SECONDS, auth_metadata(self._member.join))
+                reply: EnrolReply = enrol(
+                    request, CALL_SECONDS, auth_metadata(self._enrolment.join)
+                )
             self._start_afresh()
             return reply
 
-        self._member.enrol(ask_server)
-        self._link.prefer_first_address(after=0)
+        self._enrolment.enrol(ask_server)
+        self._connection.prefer_first_address(after=0)
 
     def _adopt(self, identity: EnrolReply) -> None:
         log.warning("This machine is a clone of another, and is now a host of its own")
         self._start_afresh()
-        self._member.become(identity)
+        self._enrolment.become(identity)
 
     def _start_afresh(self) -> None:
-        """What waits is another host's past."""
-        self._backlog.remove(*self._backlog.changes)
+        """Drop the queued reports, which belong to the previous host identity."""
+        self._queue.remove(*self._queue.changes)
         self._state.memory.digest = self._acknowledged = b""
 
-    def _tell(self, taken: TimedSnapshot, beat: HeartbeatRequest) -> None:
+    def _send(self, taken: TimedSnapshot, beat: HeartbeatRequest) -> None:
         beat.origin.CopyFrom(self._origin)
         beat.digest = taken.digest
         self._deliver(taken)
@@ -153,33 +157,33 @@ class Reporter:
         if reply.report_wanted:
             self._acknowledged = b""
             self._deliver(taken)
-        first = self._member.token.addresses[0]
-        self._member.follow(reply.addresses, self._link.address)
-        self._member.save()
-        has_moved = first != self._member.token.addresses[0]
-        self._link.prefer_first_address(after=0 if has_moved else RETURN_SECONDS)
+        first = self._enrolment.token.addresses[0]
+        self._enrolment.follow(reply.addresses, self._connection.address)
+        self._enrolment.save()
+        has_moved = first != self._enrolment.token.addresses[0]
+        self._connection.prefer_first_address(after=0 if has_moved else RETURN_SECONDS)
 
     def _deliver(self, taken: TimedSnapshot) -> None:
         setbacks = 0
-        self.keep(taken)
-        while not self.has_told(taken):
-            if (report := self._backlog.first()) and not self._report(report):
+        self.enqueue(taken)
+        while not self.has_sent(taken):
+            if (report := self._queue.first()) and not self._report(report):
                 setbacks += 1
             if setbacks > 3:
                 raise ServerError(
                     "Another agent reports as this host. If this disk is a clone, "
                     "delete its state folder and join anew."
                 )
-            if not self._backlog.changes:
-                self.keep(taken)
+            if not self._queue.changes:
+                self.enqueue(taken)
                 # A disk that takes files and gives none back must not make this spin.
                 setbacks += not report
 
     def _report(self, report: ReportRequest) -> bool:
-        """Whether the backlog's first change is now dealt with."""
-        memory, waiting = self._state.memory, self._backlog.changes
+        """Whether the queue's first change is now dealt with."""
+        memory, waiting = self._state.memory, self._queue.changes
         if report.digest == self._acknowledged:
-            self._backlog.remove(waiting[0])
+            self._queue.remove(waiting[0])
             return True
         report.origin.CopyFrom(self._origin)
         report.sequence = memory.sequence + 1
@@ -191,7 +195,7 @@ class Reporter:
             if len(waiting) == 1:
                 raise
             log.warning("An earlier change is left out. %s", printable(str(error)))
-            self._backlog.remove(waiting[0])
+            self._queue.remove(waiting[0])
             return True
         if reply.identity.credential:
             self._adopt(reply.identity)
@@ -201,11 +205,11 @@ class Reporter:
             memory.digest = self._acknowledged = report.digest
             # In this order, so that a kill between the two neither loses nor repeats it.
             self._state.save_memory()
-            self._backlog.remove(waiting[0])
+            self._queue.remove(waiting[0])
             return True
         if reply.digest != memory.digest:
             # This folder came back from a backup, and the server has heard newer things since.
-            self._backlog.remove(*(one for one in waiting[:-1] if one.from_an_earlier_run))
+            self._queue.remove(*(one for one in waiting[:-1] if one.from_an_earlier_run))
         memory.digest = self._acknowledged = reply.digest
         return False
 
@@ -215,17 +219,20 @@ class Reporter:
         """These calls are safe to repeat, so another server is tried at once."""
 
         def call() -> Any:
-            with self._link.calling() as channel:
+            with self._connection.calling() as channel:
                 send = getattr(AgentServiceStub(channel), method)
                 return send(
-                    request, seconds or CALL_SECONDS, auth_metadata(self._member.token), **options
+                    request,
+                    seconds or CALL_SECONDS,
+                    auth_metadata(self._enrolment.token),
+                    **options,
                 )
 
         started = time.monotonic()
         try:
             return call()
         except UnavailableError:
-            if len(self._member.token.addresses) == 1:
+            if len(self._enrolment.token.addresses) == 1:
                 raise
         if isinstance(request, ReportRequest):
             request.age_seconds += time.monotonic() - started

@@ -1,4 +1,4 @@
-"""Looks for signs of change, with `stat` alone.
+"""Looks for changes, with `stat` alone.
 
 An environment rests on over a hundred paths, and looking at all of them each time would be felt.
 So each look takes in the paths that any installer touches, and those outside the environments, such
@@ -14,12 +14,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
-from gpufleet_agent import files
-from gpufleet_agent.system import mounts
+from gpufleet_agent.system import files, mounts
 
 # Every path is looked at within this many looks.
-LOOKS_TO_A_ROUND = 20
-MIN_PATHS_TO_A_LOOK = 150
+POLLS_PER_ROUND = 20
+MIN_PATHS_PER_POLL = 150
 MAX_HIDDEN_SECONDS = 3600.0
 _STAT_SECONDS = 1.0
 _TOUCHED_BY_INSTALLERS = ("-packages", "conda-meta")
@@ -29,9 +28,9 @@ _TOUCHED_BY_INSTALLERS = ("-packages", "conda-meta")
 class _Watched:
     subject: str
     owner: int
-    signs: Mapping[str, str]
-    telling: dict[str, str]
-    # The new sign of each path that differed at the last look.
+    fingerprints: Mapping[str, str]
+    hot_paths: dict[str, str]
+    # The new fingerprint of each path that differed at the last look.
     differing: dict[str, str] = field(default_factory=dict)
     # For each path that the daemon sees and the child did not, a mark of the way to it.
     hidden: dict[str, int] = field(default_factory=dict)
@@ -50,36 +49,38 @@ class StatPoller:
 
     def changed(
         self,
-        signs: Mapping[str, Mapping[str, str]],
+        fingerprints: Mapping[str, Mapping[str, str]],
         owners: Mapping[str, int],
         *,
         in_full: bool = False,
     ) -> dict[str, dict[str, str]]:
-        """By subject, the new sign of each path that differs."""
-        self._watched = {s: self._watch(s, owners.get(s, -1), one) for s, one in signs.items()}
+        """By subject, the new fingerprint of each path that differs."""
+        self._watched = {
+            s: self._watch(s, owners.get(s, -1), one) for s, one in fingerprints.items()
+        }
         if not (in_full or self._differences()):
             self._look_at_all(self._whose_turn())
         if in_full or self._differences():
-            self._look_at_all(signs)
+            self._look_at_all(fingerprints)
         return self._differences()
 
     def _differences(self) -> dict[str, dict[str, str]]:
         return {subject: one.differing for subject, one in self._watched.items() if one.differing}
 
-    def _watch(self, subject: str, owner: int, signs: Mapping[str, str]) -> _Watched:
-        if (known := self._watched.get(subject)) and known.signs is signs:
+    def _watch(self, subject: str, owner: int, fingerprints: Mapping[str, str]) -> _Watched:
+        if (known := self._watched.get(subject)) and known.fingerprints is fingerprints:
             return known
-        telling = {
-            path: sign
-            for path, sign in signs.items()
+        hot_paths = {
+            path: fingerprint
+            for path, fingerprint in fingerprints.items()
             if not files.is_under(path, subject)
-            or (path.endswith(_TOUCHED_BY_INSTALLERS) and sign != files.ABSENT_SIGN)
+            or (path.endswith(_TOUCHED_BY_INSTALLERS) and fingerprint != files.ABSENT)
         }
-        return _Watched(subject, owner, signs, telling)
+        return _Watched(subject, owner, fingerprints, hot_paths)
 
     def _whose_turn(self) -> set[str]:
-        rest = [(s, len(one.signs) - len(one.telling)) for s, one in self._watched.items()]
-        share = max(MIN_PATHS_TO_A_LOOK, sum(count for _, count in rest) / LOOKS_TO_A_ROUND)
+        rest = [(s, len(one.fingerprints) - len(one.hot_paths)) for s, one in self._watched.items()]
+        share = max(MIN_PATHS_PER_POLL, sum(count for _, count in rest) / POLLS_PER_ROUND)
         # What one look does beyond its share, the next does less.
         self._paths_due = min(self._paths_due, 0) + share
         chosen: set[str] = set()
@@ -117,14 +118,14 @@ class StatPoller:
 
     def _look(self, watched: _Watched, in_full: bool, current: dict[str, str]) -> None:
         differing = {}
-        for path, sign in (watched.signs if in_full else watched.telling).items():
+        for path, fingerprint in (watched.fingerprints if in_full else watched.hot_paths).items():
             now = current.get(path) or current.setdefault(path, files.fingerprint_of(path))
-            if now == sign:
+            if now == fingerprint:
                 continue
             # The child had other rights, so the two can differ with nothing changed.
-            if files.HIDDEN_SIGN not in (now, sign):
+            if files.HIDDEN not in (now, fingerprint):
                 differing[path] = now
-            elif now == files.HIDDEN_SIGN or (
+            elif now == files.HIDDEN or (
                 (in_full or path not in watched.hidden) and _may_have_opened(watched, path)
             ):
                 self.unseen.add(watched.subject)

@@ -7,7 +7,7 @@ from pathlib import Path
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
-from gpufleet_agent.system import running
+from gpufleet_agent.system import runtime
 from gpufleet_common.private_files import private_folder, write_private
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.scan_pb2 import AgentMemory, Identity
@@ -46,7 +46,7 @@ class State:
     def __init__(self, folder: Path) -> None:
         self.folder = private_folder(folder, "--state-dir")
         self._lock = (self.folder / "lock").open("a")
-        if not running.try_to_lock(self._lock):
+        if not runtime.try_to_lock(self._lock):
             self._lock.close()
             raise InputError(
                 f"Another agent is using {folder}. Stop it, or choose another --state-dir."

@@ -4,7 +4,7 @@ import os
 import re
 import time
 
-from gpufleet_agent import files
+from gpufleet_agent.system import files
 from gpufleet_proto.facts_pb2 import Transaction
 
 _TAIL_BYTES = 256 << 10

@@ -1,16 +1,6 @@
-"""What kind of environment lies at a path, and where its interpreter and packages are."""
+"""Moved to `layouts`."""
 
-from gpufleet_agent import files
-from gpufleet_agent.environments.shape import Layout
-from gpufleet_agent.system import layouts
+from gpufleet_agent.layouts import enclosing_prefix, environment_of_interpreter, identify
+from gpufleet_agent.layouts.base import Layout
 
-__all__ = ["Layout", "enclosing_prefix", "environment_of_interpreter", "identify", "is_environment"]
-
-enclosing_prefix = layouts.enclosing_prefix
-environment_of_interpreter = layouts.environment_of_interpreter
-is_environment = layouts.is_environment
-
-
-def identify(path: str, home: str) -> Layout | None:
-    files.note(path)
-    return layouts.layout_of(path, home) if is_environment(path) else None
+__all__ = ["Layout", "enclosing_prefix", "environment_of_interpreter", "identify"]

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from gpufleet_agent import files
-from gpufleet_agent.environments.layout import Layout
+from gpufleet_agent import layouts
 from gpufleet_agent.environments.packages import Installed, installed_in
-from gpufleet_agent.system import layouts, variables
+from gpufleet_agent.layouts.base import Layout
+from gpufleet_agent.system import files, paths
 from gpufleet_proto.facts_pb2 import Site
 
 MAX_SITES = 256
@@ -38,9 +38,9 @@ def variable_sites(
     places = []
     user_bases = [layouts.default_user_base(home)]
     for found in settings:
-        added = variables.folders_in(found.get("PYTHONPATH", ""))
+        added = paths.folders_in(found.get("PYTHONPATH", ""))
         places += [(path, Site.PYTHONPATH) for path in added]
-        user_bases += variables.folders_in(found.get("PYTHONUSERBASE", ""))
+        user_bases += paths.folders_in(found.get("PYTHONUSERBASE", ""))
     if layout.sees_user_site:
         places += [(layouts.user_site_under(base, layout.minor), Site.USER) for base in user_bases]
     return _read_sites(places, skip)
@@ -50,7 +50,7 @@ def _read_sites(places: list[tuple[str, Site.Role]], skip: Iterable[str]) -> lis
     sites: list[SiteFolder] = []
     seen = set(skip)
     for path, role in places:
-        if path in seen or files.note(path) == files.ABSENT_SIGN:
+        if path in seen or files.note(path) == files.ABSENT:
             continue
         if len(sites) == MAX_SITES:
             probe = files.unreadable(f"{path} is past the {MAX_SITES} folders that are read")

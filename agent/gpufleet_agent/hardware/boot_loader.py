@@ -8,7 +8,7 @@ from fnmatch import fnmatch
 from itertools import pairwise
 from typing import NamedTuple
 
-from gpufleet_agent import files
+from gpufleet_agent.system import files
 
 _GRUB_FOLDERS = ("/boot/grub", "/boot/grub2")
 _BOOT_PARTITIONS = ("/boot", "/efi", "/boot/efi")

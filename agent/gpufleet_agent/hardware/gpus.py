@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpufleet_agent import files
+from gpufleet_agent.hardware import pci
 from gpufleet_agent.hardware.nvml import NvmlAnswer, ask_nvml
-from gpufleet_agent.system import cards as bus
+from gpufleet_agent.system import files
 from gpufleet_proto.facts_pb2 import Driver, Gpu, GpuReading, Probe
 
 # What only a running driver can tell, and may be otherwise by the time that it runs again.
@@ -28,27 +28,27 @@ class Hardware:
     driver: Driver
     readings: list[GpuReading]
     # Files that a driver upgrade replaces.
-    signs: dict[str, str]
+    fingerprints: dict[str, str]
     answer: NvmlAnswer
 
 
 def read_gpus(root: str, remembered: Sequence[Gpu] = ()) -> Hardware:
     try:
-        cards, probe = bus.pci_cards(root), files.absent()
+        cards, probe = pci.pci_cards(root), files.absent()
     except OSError as error:
         cards, probe = [], files.unreadable(error)
     answer = ask_nvml(cards_on_bus=len(cards))
     driver = answer.driver
-    driver.MergeFrom(bus.loaded_module(root))
-    with files.recording() as signs:
-        driver.MergeFrom(bus.driver_libraries(answer.library_file))
+    driver.MergeFrom(pci.loaded_module(root))
+    with files.recording() as fingerprints:
+        driver.MergeFrom(pci.driver_libraries(answer.library_file))
     for card in cards:
-        if name := bus.name_of(root, card):
+        if name := pci.name_of(root, card):
             card.name = name
     gpus = _merge(answer, cards, remembered)
     if gpus or driver.nvml == Driver.ANSWERED:
         probe = files.read() if gpus else files.absent()
-    return Hardware(probe, gpus, driver, answer.readings, signs, answer)
+    return Hardware(probe, gpus, driver, answer.readings, fingerprints, answer)
 
 
 def _merge(answer: NvmlAnswer, cards: list[Gpu], remembered: Sequence[Gpu]) -> list[Gpu]:

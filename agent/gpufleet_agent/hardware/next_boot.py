@@ -5,10 +5,10 @@ import platform
 import re
 import shutil
 import subprocess
+import sys
 
-from gpufleet_agent import files
 from gpufleet_agent.hardware.boot_loader import default_kernel, version_order
-from gpufleet_agent.system import machine
+from gpufleet_agent.system import files
 from gpufleet_proto.facts_pb2 import NextBoot
 
 # Debian renames the module: nvidia-current, nvidia-tesla-470.
@@ -19,7 +19,7 @@ _ENROLLED_KEYS = "/sys/firmware/efi/mok-variables/MokListRT"
 
 
 def read_next_boot(root: str) -> NextBoot:
-    if not machine.HAS_KERNEL_MODULES:
+    if sys.platform == "win32":
         return NextBoot(probe=files.absent())
     modules = f"{root}/lib/modules"
     try:

@@ -11,10 +11,10 @@ from typing import Any
 
 import psutil
 
-from gpufleet_agent import files
-from gpufleet_agent.children import Child, ChildError, ChildHungError
+from gpufleet_agent.hardware import pci
 from gpufleet_agent.hardware.readings import reading_of
-from gpufleet_agent.system import cards
+from gpufleet_agent.system import files
+from gpufleet_agent.system.child_process import Child, ChildError, ChildHungError
 from gpufleet_proto.facts_pb2 import Driver, Gpu, GpuReading
 
 # For each step. An idle card without persistence mode takes up to 3 s to start.
@@ -43,7 +43,7 @@ _DRIVER_MODELS = {0: "wddm", 1: "tcc", 2: "mcdm"}
 _ERRORS = {
     4: (Driver.NO_PERMISSION, "NVML may not open the driver"),
     9: (Driver.DRIVER_NOT_LOADED, "NVML finds no kernel module running"),
-    12: (Driver.LIBRARY_NOT_FOUND, f"{cards.NVML_NAME} cannot be loaded"),
+    12: (Driver.LIBRARY_NOT_FOUND, f"{pci.NVML_NAME} cannot be loaded"),
     18: (Driver.VERSION_MISMATCH, "NVML reports a driver/library version mismatch"),
 }
 

@@ -13,8 +13,8 @@ from typing import Any
 
 import pynvml
 
-from gpufleet_agent import frames
-from gpufleet_agent.system import nvml_library
+from gpufleet_agent.hardware import nvml_library
+from gpufleet_agent.system import child_protocol
 
 _NOT_SUPPORTED, _NOT_FOUND, _LIBRARY_NOT_FOUND = 3, 6, 12
 _GPU_IS_LOST, _RESET_REQUIRED, _UNKNOWN = 15, 16, 999
@@ -46,7 +46,7 @@ def main() -> None:
         }
         return steps[name](*arguments)
 
-    frames.serve(lambda request: marshal.dumps(step(*marshal.loads(request))))
+    child_protocol.serve(lambda request: marshal.dumps(step(*marshal.loads(request))))
 
 
 class _Nvml:

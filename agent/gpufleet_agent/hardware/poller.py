@@ -9,12 +9,12 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from gpufleet_agent import files
+from gpufleet_agent.hardware import pci
 from gpufleet_agent.hardware.ecc import EccCounts
 from gpufleet_agent.hardware.gpus import STATE_FIELDS, Hardware, read_gpus
 from gpufleet_agent.hardware.nvml import NvmlAnswer, ask_nvml, host_memory
 from gpufleet_agent.hardware.power_state import Power
-from gpufleet_agent.system import cards
+from gpufleet_agent.system import files
 from gpufleet_proto.facts_pb2 import Driver, Gpu, GpuReading, Probe
 
 # Laptops are reported to take from a few seconds to two minutes.
@@ -54,10 +54,10 @@ class GpuPoller:
 
     def read(self, remembered: Sequence[Gpu] = ()) -> Hardware:
         on_bus = self._cards()
-        outside, before = (on_bus, cards.loaded_module(self._root)), self._outside
+        outside, before = (on_bus, pci.loaded_module(self._root)), self._outside
         self._outside = outside
         held = [card for card in on_bus if card.bound_to == "nvidia"]
-        power = cards.power_states(self._root, held)
+        power = pci.power_states(self._root, held)
         if self._last and outside == before and not _is_in_doubt(self._last):
             if hardware := self._read_what_is_due(self._last, power):
                 return hardware
@@ -88,7 +88,7 @@ class GpuPoller:
 
     def _cards(self) -> list[Gpu]:
         try:
-            return cards.pci_cards(self._root)
+            return pci.pci_cards(self._root)
         except OSError:
             return []
 
@@ -151,5 +151,8 @@ def _is_in_doubt(hardware: Hardware) -> bool:
     return (
         hardware.driver.probe.state == Probe.UNREADABLE
         or not all(gpu.pci_address for gpu in hardware.gpus)
-        or any(files.fingerprint_of(path) != sign for path, sign in hardware.signs.items())
+        or any(
+            files.fingerprint_of(path) != fingerprint
+            for path, fingerprint in hardware.fingerprints.items()
+        )
     )

@@ -1,10 +1,11 @@
 """XID events from the kernel's log. Reading it takes root or CAP_SYSLOG."""
 
+import contextlib
 import os
 import re
+import sys
 
 from gpufleet_agent.hardware.nvml import recovery_action_named
-from gpufleet_agent.system import machine
 from gpufleet_proto.facts_pb2 import XidEvent
 
 MAX_EVENTS = 100
@@ -21,7 +22,10 @@ _RECOVERY_ACTION_CHANGED = 154
 
 class KernelLog:
     def __init__(self, root: str) -> None:
-        self._descriptor = machine.open_kernel_log(root)
+        self._descriptor: int | None = None
+        if sys.platform != "win32":
+            with contextlib.suppress(OSError):
+                self._descriptor = os.open(f"{root}/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
 
     def new_events(self) -> list[XidEvent]:
         """Since the last call; at the first, since the oldest record that the kernel still has."""

@@ -5,8 +5,8 @@ import os
 import re
 from collections.abc import Iterable
 
-from gpufleet_agent import files
-from gpufleet_agent.system import libraries
+from gpufleet_agent.libraries import native
+from gpufleet_agent.system import files
 from gpufleet_proto.facts_pb2 import CompilerPart, Folder
 
 
@@ -14,7 +14,7 @@ def read_compiler_parts(roots: Iterable[str], programs: Iterable[str] = ()) -> l
     """ptxas and libdevice under toolkit-shaped `roots`, and ptxas in the `programs` folders."""
     places = {root: _compiler_parts(root) for root in roots}
     for folder in programs:
-        if folder not in places and files.exists(ptxas := files.join(folder, libraries.PTXAS)):
+        if folder not in places and files.exists(ptxas := files.join(folder, native.PTXAS)):
             places[folder] = [_ptxas(ptxas)]
     return [
         Folder(path=path, probe=files.read(), compiler_parts=parts)
@@ -24,7 +24,7 @@ def read_compiler_parts(roots: Iterable[str], programs: Iterable[str] = ()) -> l
 
 
 def may_have_compiler_parts(root: str) -> bool:
-    """For a folder that seldom changes. It leaves one sign to watch, where two looks leave two."""
+    """Return False if the listing rules them out, which leaves one path to watch and not two."""
     try:
         return any(name.lower() in ("bin", "nvvm") for name in files.names_in(root))
     except OSError:
@@ -33,7 +33,7 @@ def may_have_compiler_parts(root: str) -> bool:
 
 def _compiler_parts(root: str) -> list[CompilerPart]:
     parts = []
-    if files.exists(ptxas := files.join(root, f"bin/{libraries.PTXAS}")):
+    if files.exists(ptxas := files.join(root, f"bin/{native.PTXAS}")):
         parts.append(_ptxas(ptxas))
     if files.exists(libdevice := files.join(root, "nvvm/libdevice/libdevice.10.bc")):
         parts.append(CompilerPart(name="libdevice", path=libdevice))

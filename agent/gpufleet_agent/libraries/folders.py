@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from gpufleet_agent import files
+from gpufleet_agent.libraries import native
 from gpufleet_agent.libraries.library import read_library
-from gpufleet_agent.system import libraries, paths
+from gpufleet_agent.system import files, paths
 from gpufleet_proto.facts_pb2 import Folder, Library
 
 MAX_FOLDERS = 512
@@ -41,7 +41,7 @@ def _read_folder(path: str) -> Folder:
         names = files.names_in(path)
     except OSError as error:
         return Folder(path=path, probe=files.unreadable(error))
-    asked_for = list(filter(libraries.is_asked_for, names))
+    asked_for = list(filter(native.is_asked_for, names))
     if len(asked_for) > MAX_LIBRARIES_IN_FOLDER:
         why = f"{path} has more than {MAX_LIBRARIES_IN_FOLDER} CUDA libraries"
         return Folder(path=path, probe=files.unreadable(why))

@@ -2,9 +2,9 @@
 
 import os
 
-from gpufleet_agent import files
+from gpufleet_agent.libraries import native
 from gpufleet_agent.libraries.binary import ForeignError
-from gpufleet_agent.system import libraries
+from gpufleet_agent.system import files
 from gpufleet_proto.facts_pb2 import Library
 
 
@@ -16,7 +16,7 @@ def read_library(path: str, *, executable: bool = False, name: str | None = None
         library.real_path = files.shown(real_path)
     try:
         with files.open_regular(path) as file:
-            libraries.describe(library, file, real_path if executable else path)
+            native.describe(library, file, real_path if executable else path)
     except (FileNotFoundError, ForeignError):
         return None
     except OSError as error:

@@ -2,12 +2,12 @@
 
 import contextlib
 
-from gpufleet_agent import files
+from gpufleet_agent.libraries import native
 from gpufleet_agent.libraries.elf import Elf
 from gpufleet_agent.libraries.folders import search_folders
 from gpufleet_agent.libraries.library import read_library
 from gpufleet_agent.libraries.shared_object import may_be_cuda
-from gpufleet_agent.system import libraries
+from gpufleet_agent.system import files
 from gpufleet_proto.facts_pb2 import Environment, Library
 from gpufleet_proto.variables import UNKNOWABLE, preloads_in
 
@@ -18,8 +18,8 @@ def read_preloads(environment: Environment, host_root: str) -> list[Library]:
     found: list[Library | None] = []
     for entry in dict.fromkeys(preloads_in(" ".join(values))):
         if "/" not in entry and UNKNOWABLE not in entry:
-            folders = search_folders(environment.interpreter) + libraries.default_folders(host_root)
-            folders += libraries.searched_folders(environment)
+            folders = search_folders(environment.interpreter) + native.default_folders(host_root)
+            folders += native.searched_folders(environment)
             copies = [_read(files.join(folder, entry)) for folder in dict.fromkeys(folders)]
             # It may still be in ld.so.cache, which is not read here.
             found += copies if any(copies) or not may_be_cuda(entry) else [_not_found(entry)]

@@ -4,20 +4,20 @@ import os
 import re
 from collections.abc import Iterator
 
-from gpufleet_agent import files
+from gpufleet_agent.libraries import native
 from gpufleet_agent.libraries.compilers import read_compiler_parts, toolkit_version
 from gpufleet_agent.libraries.folders import read_folders, search_folders
 from gpufleet_agent.libraries.library import read_library
-from gpufleet_agent.system import libraries
+from gpufleet_agent.system import files
 from gpufleet_proto.facts_pb2 import Library, SystemLibraries, Toolkit
 
 _MAX_TOOLKITS_IN_FOLDER = 64
 
 
 def read_system(root: str = "") -> SystemLibraries:
-    defaults = dict.fromkeys(libraries.default_folders(root))
+    defaults = dict.fromkeys(native.default_folders(root))
     system = SystemLibraries(
-        probe=files.read(), default_folders=defaults, glibc_version=libraries.glibc_version()
+        probe=files.read(), default_folders=defaults, glibc_version=native.glibc_version()
     )
     try:
         system.cache.extend(_cached_libraries(root))
@@ -25,14 +25,14 @@ def read_system(root: str = "") -> SystemLibraries:
         pass
     except OSError as error:
         system.probe.CopyFrom(files.unreadable(error))
-    roots = libraries.registered_toolkits(root)
-    roots += [path for parent in libraries.toolkit_parents(root) for path in toolkit_roots(parent)]
+    roots = native.registered_toolkits(root)
+    roots += [path for parent in native.toolkit_parents(root) for path in toolkit_roots(parent)]
     for path in dict.fromkeys(map(files.real_path, roots)):
-        marks = (f"bin/{libraries.PTXAS}", "lib64", "nvvm", "version.json", "version.txt")
+        marks = (f"bin/{native.PTXAS}", "lib64", "nvvm", "version.json", "version.txt")
         if any(files.exists(files.join(path, mark)) for mark in marks):
             system.toolkits.append(Toolkit(path=files.shown(path), version=toolkit_version(path)))
     candidates = [*system.default_folders]
-    candidates += [folder for path in roots for folder in libraries.toolkit_folders(path)]
+    candidates += [folder for path in roots for folder in native.toolkit_folders(path)]
     candidates += [folder for library in system.cache for folder in search_folders(library)]
     system.folders.extend(read_folders(candidates))
     system.folders.extend(read_compiler_parts(roots))
@@ -49,7 +49,7 @@ def toolkit_roots(parent: str) -> list[str]:
 
 
 def _cached_libraries(root: str) -> Iterator[Library]:
-    for name, path in libraries.cache_entries(root):
+    for name, path in native.cache_entries(root):
         if library := read_library(path):
             library.name = name
             yield library

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable
 
+from gpufleet_agent.locators import places
 from gpufleet_agent.locators.conda import conda_environments
 from gpufleet_agent.locators.jupyter import kernel_environments
 from gpufleet_agent.locators.managers import managed_environments
-from gpufleet_agent.system import places
 
 # Each gets a home folder. A lead that turns out to be no environment is dropped.
 LOCATORS: list[Callable[[str], Iterable[str]]] = [

@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Iterator
 
-from gpufleet_agent import files
-from gpufleet_agent.system import places
+from gpufleet_agent.locators import places
+from gpufleet_agent.system import files
 
 
 def conda_environments(home: str) -> Iterator[str]:

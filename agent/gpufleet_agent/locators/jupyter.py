@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from string import Template
 
-from gpufleet_agent import files
-from gpufleet_agent.environments.layout import environment_of_interpreter
-from gpufleet_agent.system import layouts, places
+from gpufleet_agent import layouts
+from gpufleet_agent.layouts import environment_of_interpreter
+from gpufleet_agent.locators import places
+from gpufleet_agent.system import files
 from gpufleet_proto.facts_pb2 import VariableSource
 from gpufleet_proto.variables import is_allowed
 

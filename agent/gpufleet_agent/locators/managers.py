@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from gpufleet_agent import files
-from gpufleet_agent.system import places
+from gpufleet_agent.locators import places
+from gpufleet_agent.system import files
 
 
 def managed_environments(home: str) -> Iterator[str]:

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice
 
-from gpufleet_agent import files
-from gpufleet_agent.environments.layout import is_environment
-from gpufleet_agent.system import layouts, mounts, paths, places
+from gpufleet_agent import layouts
+from gpufleet_agent.layouts import is_environment
+from gpufleet_agent.locators import places
+from gpufleet_agent.system import files, mounts, paths
 from gpufleet_proto.facts_pb2 import Gap
 
 MAX_DEPTH = 10

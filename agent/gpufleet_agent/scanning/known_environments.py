@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from gpufleet_agent import files
+from gpufleet_agent.system import files
 from gpufleet_proto.facts_pb2 import Build, Environment, Site
 from gpufleet_proto.scan_pb2 import KnownEnvironment, ScanReply
 

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Iterable, Mapping
 
-from gpufleet_agent import files
+from gpufleet_agent.system import files
 from gpufleet_proto.scan_pb2 import PackedFingerprints
 
 # Unpacked a chunk at a time, so that the daemon's memory does not grow with the homes.

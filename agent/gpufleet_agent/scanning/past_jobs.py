@@ -5,15 +5,15 @@ change, so they are told from newer ones by their variables.
 """
 
 import re
-import sys
 import time
 from collections.abc import Iterable, Mapping
 
 from gpufleet_agent.system import processes
+from gpufleet_agent.system.paths import folders_in
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Environment, VariableSource
 from gpufleet_proto.scan_pb2 import KnownEnvironment
-from gpufleet_proto.variables import JOB_LIFETIME_DAYS, UNKNOWABLE, folders_in
+from gpufleet_proto.variables import JOB_LIFETIME_DAYS, UNKNOWABLE
 
 MAX_JOBS = 3
 MAX_FORMER_SCRIPTS = 8
@@ -105,8 +105,7 @@ def _predates(job: VariableSource, scripts: VariableSource, former: VariableSour
 
 
 def _library_folders(values: Mapping[str, str]) -> list[str]:
-    os = "windows" if sys.platform == "win32" else "linux"
-    folders = folders_in(values.get(processes.LIBRARY_PATH, ""), os)
+    folders = folders_in(values.get(processes.LIBRARY_PATH, ""))
     return list(dict.fromkeys(map(paths.key, folders)))
 
 

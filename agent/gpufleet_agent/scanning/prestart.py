@@ -2,7 +2,7 @@
 
 import atexit
 
-from gpufleet_agent.children import Child
+from gpufleet_agent.system.child_process import Child
 
 _WORKER = "gpufleet_agent.scanning.worker"
 _waiting: list[Child] = []

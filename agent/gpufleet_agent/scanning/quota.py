@@ -7,7 +7,7 @@ MAX_ENVIRONMENTS = 500
 MAX_BYTES = 12 << 20
 # For the environments that are only named. The rest of a message is for the host's own facts.
 MAX_BYTES_OF_NAMES = 1 << 20
-# Of facts and signs, in the daemon's memory.
+# Of facts and fingerprints, in the daemon's memory.
 MAX_BYTES_OF_AN_OWNER = 24 << 20
 
 

@@ -1,4 +1,4 @@
-"""The environments of this machine as last read, and the signs that would outdate each."""
+"""The environments of this machine as last read, and the fingerprints that would outdate each."""
 
 import math
 import os
@@ -9,13 +9,13 @@ from copy import deepcopy
 from itertools import count
 from sys import intern
 
-from gpufleet_agent import files
+from gpufleet_agent import layouts
 from gpufleet_agent.locators.walk import first_gaps, is_excluded
 from gpufleet_agent.scanning import known_environments, past_jobs, quota
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.scanning.search_cache import SearchCache
 from gpufleet_agent.scanning.worker_client import WorkerClient
-from gpufleet_agent.system import accounts, layouts, mounts, processes
+from gpufleet_agent.system import accounts, files, mounts, processes
 from gpufleet_proto import limits
 from gpufleet_proto.facts_pb2 import (
     Activity,
@@ -50,8 +50,8 @@ class Scanner:
         self._arrivals = count(1 + max((k.arrival for k in self._known.values()), default=0))
         self.owners: dict[str, int] = {path: known.uid for path, known in self._known.items()}
         self.owners[SYSTEM] = accounts.system_reader()
-        self.signs: dict[str, dict[str, str]] = {}
-        # Subjects to read although no sign says so: new, unread, or newly seen running.
+        self.fingerprints: dict[str, dict[str, str]] = {}
+        # Subjects to read although no fingerprint says so: new, unread, or newly seen running.
         self.wanted: set[str] = set(self.owners)
         self.transactions: dict[str, Transaction] = {}
         self._failed: set[str] = set()
@@ -122,7 +122,9 @@ class Scanner:
     def _discover(self, *, reads_along: bool = False) -> None:
         self.wanted |= self._failed
         if self._workers.retry_hung_mounts():
-            self.wanted |= {s for s, one in self.signs.items() if files.HIDDEN_SIGN in one.values()}
+            self.wanted |= {
+                s for s, one in self.fingerprints.items() if files.HIDDEN in one.values()
+            }
         searches, gaps = mounts.despite_hangs(self._scope.searches)
         for uid, reply in self._searches.replies(searches):
             gaps += reply.gaps
@@ -154,12 +156,12 @@ class Scanner:
         for process in sorted(pythons, key=lambda process: process.uid):
             path = self._resolve(process.hint, process.uid)
             if path and (path in self._environments or path in self.wanted):
-                telling = running.setdefault(path, [])
+                jobs = running.setdefault(path, [])
                 known = self._known[path]
                 known.uid, known.last_running = self.owners[path], int(time.time())
                 # Another user's process must not be able to shape this owner's verdict.
                 if process.uid == known.uid and not self._scope.account(known.uid).is_caller:
-                    telling.append(process.source)
+                    jobs.append(process.source)
         self._update_past_jobs(running)
         return self._activity(sorted(running.keys() & self._environments.keys()))
 
@@ -187,9 +189,9 @@ class Scanner:
         if hint not in self._paths_by_hint:
             self._paths_by_hint[hint] = None
             # Under fixed paths nothing new is wanted, so the child that is running will do.
-            eyes = self._scope.own_uid if self._scope.paths else uid
+            run_as_uid = self._scope.own_uid if self._scope.paths else uid
             request = ScanRequest(find=ScanRequest.Find(hints=[hint]))
-            reply = self._workers.ask(eyes, hint, request)
+            reply = self._workers.ask(run_as_uid, hint, request)
             if reply.error or reply.hung_mounts:
                 self._unanswered_hints.add(hint)
             for found in reply.candidates:
@@ -220,8 +222,10 @@ class Scanner:
             if not self._has_room(subject, reply):
                 reply = ScanReply(error="its owner's environments are too many or too large")
             self.wanted.discard(subject)
-            # Many subjects rest on the same paths, and most signs say "absent".
-            self.signs[subject] = {intern(at): intern(sign) for at, sign in reply.signs.items()}
+            # Many subjects rest on the same paths, and most fingerprints say "absent".
+            self.fingerprints[subject] = {
+                intern(at): intern(fingerprint) for at, fingerprint in reply.fingerprints.items()
+            }
             (self._failed.add if reply.error else self._failed.discard)(subject)
             if subject != SYSTEM:
                 self._keep(subject, reply)
@@ -271,5 +275,5 @@ class Scanner:
             del self._known[path]
         self._environments.pop(path, None)
         if reply.nearest_folder != path:
-            del self.owners[path], self.signs[path]
+            del self.owners[path], self.fingerprints[path]
             self._failed.discard(path)

@@ -1,11 +1,11 @@
-"""Where a scan looks, and through whose eyes."""
+"""Where a scan looks, and with which account's rights."""
 
 import os
 from dataclasses import dataclass
 
-from gpufleet_agent import files
+from gpufleet_agent.locators import places
 from gpufleet_agent.locators.walk import is_excluded
-from gpufleet_agent.system import accounts, places
+from gpufleet_agent.system import accounts, files
 from gpufleet_proto.facts_pb2 import Gap
 from gpufleet_proto.scan_pb2 import Account, ScanRequest
 
@@ -29,7 +29,7 @@ class Scope:
         return inside and not is_excluded(path, self.exclude)
 
     def account(self, uid: int) -> Account:
-        """The eyes for what `uid` owns. What the system owns, the caller would run as such."""
+        """Return the account that reads `uid`'s files. `check` reads the system's as the caller."""
         if self.for_caller and (
             uid == self.own_uid or uid < accounts.FIRST_USER_UID <= self.own_uid
         ):

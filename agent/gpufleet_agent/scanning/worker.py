@@ -14,15 +14,14 @@ import encodings.utf_32  # noqa: F401
 import os
 from collections.abc import Callable
 
-from gpufleet_agent import files, frames
 from gpufleet_agent.environments.installer_logs import conda_transaction
-from gpufleet_agent.environments.layout import environment_of_interpreter, is_environment
+from gpufleet_agent.layouts import environment_of_interpreter, is_environment
 from gpufleet_agent.libraries.system import read_system
-from gpufleet_agent.locators import LOCATORS
+from gpufleet_agent.locators import LOCATORS, places
 from gpufleet_agent.locators.walk import Walk, is_excluded
 from gpufleet_agent.scanning.environment_reader import read_environment
 from gpufleet_agent.scanning.packed_fingerprints import pack
-from gpufleet_agent.system import accounts, mounts, places, running
+from gpufleet_agent.system import accounts, child_protocol, files, mounts, runtime
 from gpufleet_proto.facts_pb2 import Gap
 from gpufleet_proto.scan_pb2 import Account, Candidate, ScanReply, ScanRequest
 
@@ -37,20 +36,24 @@ def main() -> None:
     def answer(frame: bytes) -> bytes:
         request = ScanRequest.FromString(frame)
         mounts.hung.update(map(os.fsdecode, request.hung_mounts))
-        reply = mounts.despite_hangs(lambda: _with_signs(request, account))
+        reply = mounts.despite_hangs(lambda: _with_fingerprints(request, account))
         reply.hung_mounts.extend(map(os.fsencode, mounts.hung))
         return reply.SerializeToString()
 
-    frames.serve(answer)
+    child_protocol.serve(answer)
 
 
-def _with_signs(request: ScanRequest, account: Account) -> ScanReply:
-    with files.recording() as signs:
+def _with_fingerprints(request: ScanRequest, account: Account) -> ScanReply:
+    with files.recording() as fingerprints:
         try:
             reply = _do(request, account)
             if request.HasField("read") and not reply.HasField("environment"):
                 # What lies on a mount that hangs must not pass for deleted.
-                for path in (path for path, sign in signs.items() if sign == files.HIDDEN_SIGN):
+                for path in (
+                    path
+                    for path, fingerprint in fingerprints.items()
+                    if fingerprint == files.HIDDEN
+                ):
                     mounts.refuse_if_hung(path)
         except OSError as error:
             reply = ScanReply(error=files.reason(error))
@@ -58,16 +61,16 @@ def _with_signs(request: ScanRequest, account: Account) -> ScanReply:
             # Only the kind: the message could quote a user's file.
             reply = ScanReply(error=f"its files make no sense ({type(error).__name__})")
     if request.HasField("find"):
-        reply.packed_fingerprints.CopyFrom(pack(signs))
+        reply.packed_fingerprints.CopyFrom(pack(fingerprints))
     else:
-        reply.signs.update(signs)
+        reply.fingerprints.update(fingerprints)
     return reply
 
 
 def _do(request: ScanRequest, account: Account) -> ScanReply:
     match request.WhichOneof("task"):
         case "become":
-            running.limit_memory(MAX_MEMORY_BYTES)
+            runtime.limit_memory(MAX_MEMORY_BYTES)
             accounts.become(request.become)
             account.CopyFrom(request.become)
             return ScanReply()

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 from google.protobuf.message import DecodeError
 
-from gpufleet_agent.children import Child, ChildError, ChildHungError
 from gpufleet_agent.scanning.prestart import new_worker
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.system import mounts
+from gpufleet_agent.system.child_process import Child, ChildError, ChildHungError
 from gpufleet_proto.scan_pb2 import ScanReply, ScanRequest
 
 DEADLINE_SECONDS = 30.0

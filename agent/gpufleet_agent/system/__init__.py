@@ -1,71 +1,25 @@
-"""The one seam between Linux and Windows.
+"""Operating-system primitives.
 
-`linux/` and `windows/` hold modules of the same names, with the same public names in them.
-`from gpufleet_agent.system import paths` gives this system's, imported on use. mypy, run once for
-each platform, holds the two sides to what their callers expect.
+Here and in the layers above, a package with a `linux.py` and a `windows.py` takes its names from
+one of the two. mypy, run once for each platform, holds both to what their callers expect.
 """
 
 import importlib
 import sys
-from types import ModuleType
+from typing import Any
 
-# Importing `typing` for this would slow every child down.
-TYPE_CHECKING = False
 IS_SUPPORTED = sys.platform in ("linux", "win32")
-_SIDE = "windows" if sys.platform == "win32" else "linux"
-
-if TYPE_CHECKING:
-    if sys.platform == "win32":
-        from gpufleet_agent.system.windows import (
-            accounts,
-            cards,
-            layouts,
-            libraries,
-            machine,
-            mounts,
-            nvml_library,
-            paths,
-            places,
-            processes,
-            running,
-            sleep,
-            variables,
-        )
-    else:
-        from gpufleet_agent.system.linux import (
-            accounts,
-            cards,
-            layouts,
-            libraries,
-            machine,
-            mounts,
-            nvml_library,
-            paths,
-            places,
-            processes,
-            running,
-            sleep,
-            variables,
-        )
-
-__all__ = [
-    "accounts",
-    "cards",
-    "layouts",
-    "libraries",
-    "machine",
-    "mounts",
-    "nvml_library",
-    "paths",
-    "places",
-    "processes",
-    "running",
-    "sleep",
-    "variables",
-]
+_MOVED = {
+    "libraries": "libraries.native",
+    "variables": "variables",
+    "layouts": "layouts",
+    "running": "system.runtime",
+    "paths": "system.paths",
+    "mounts": "system.mounts",
+}
 
 
-def __getattr__(name: str) -> ModuleType:
-    if name.startswith("_") or name in ("linux", "windows"):
+def __getattr__(name: str) -> Any:
+    if name not in _MOVED:
         raise AttributeError(name)
-    return importlib.import_module(f"{__name__}.{_SIDE}.{name}")
+    return importlib.import_module(f"gpufleet_agent.{_MOVED[name]}")

@@ -1,1 +1,12 @@
 """The variables that an environment would run with, learnt by reading and never by running."""
+
+import sys
+
+from gpufleet_agent.system.paths import folders_in
+
+if sys.platform == "win32":
+    from gpufleet_agent.variables.windows import variable_sources
+else:
+    from gpufleet_agent.variables.sources import variable_sources
+
+__all__ = ["folders_in", "variable_sources"]

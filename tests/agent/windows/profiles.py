@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpufleet_agent.scanning.scanner import Scanner
 from gpufleet_agent.scanning.scope import Scope
-from gpufleet_agent.system.windows import accounts
+from gpufleet_agent.system.accounts import windows as accounts
 from gpufleet_proto.facts_pb2 import Snapshot
 from gpufleet_proto.scan_pb2 import AgentMemory
 from tests.support.hives import hive

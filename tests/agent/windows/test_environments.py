@@ -11,12 +11,11 @@ import pytest
 import win32con
 import win32file
 
-from gpufleet_agent import files
 from gpufleet_agent.daemon.installers import running_installers
 from gpufleet_agent.libraries.system import read_system
 from gpufleet_agent.scanning.scanner import Scanner
 from gpufleet_agent.scanning.scope import Scope
-from gpufleet_agent.system import paths
+from gpufleet_agent.system import files, paths
 from gpufleet_cli.local_scan import read_this_machine
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Probe, Site, VariableSource
@@ -55,7 +54,10 @@ def machine_path():
 
 
 def is_outdated(scanner, path):
-    return any(files.fingerprint_of(one) != sign for one, sign in scanner.signs[str(path)].items())
+    return any(
+        files.fingerprint_of(one) != fingerprint
+        for one, fingerprint in scanner.fingerprints[str(path)].items()
+    )
 
 
 def test_every_kind_is_found_in_the_profile_of_a_user_who_is_logged_off(profile, tmp_path):
@@ -161,7 +163,7 @@ def test_a_users_network_drive_is_named_as_a_share_and_not_entered(profile):
     profile.save_hive(mapped)
     (found,) = environments(scanner_of(conda(profile.home / "env"))).values()
     assert paths_by_origin(found)[USERS].endswith(rf";{share}\cuda")
-    assert files.fingerprint_of(rf"{share}\cuda") == files.HIDDEN_SIGN
+    assert files.fingerprint_of(rf"{share}\cuda") == files.HIDDEN
     with pytest.raises(OSError, match="not on this machine's own drives"):
         files.names_in(rf"{share}\cuda")
 

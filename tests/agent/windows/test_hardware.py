@@ -11,9 +11,9 @@ import pytest
 from gpufleet_agent.hardware.gpus import read_gpus
 from gpufleet_agent.hardware.host import boot_id, hardware_id, read_host
 from gpufleet_agent.hardware.next_boot import read_next_boot
+from gpufleet_agent.hardware.pci import windows as cards
 from gpufleet_agent.hardware.poller import GpuPoller
 from gpufleet_agent.hardware.xids import KernelLog
-from gpufleet_agent.system.windows import cards
 from gpufleet_proto.facts_pb2 import Driver, Probe
 
 pytestmark = pytest.mark.skipif(

@@ -12,10 +12,11 @@ import pytest
 import win32api
 import win32security
 
-from gpufleet_agent import files
-from gpufleet_agent.children import Child, ChildError, ChildHungError
 from gpufleet_agent.daemon.state import State
-from gpufleet_agent.system.windows import accounts, sleep
+from gpufleet_agent.system import files
+from gpufleet_agent.system.accounts import windows as accounts
+from gpufleet_agent.system.child_process import Child, ChildError, ChildHungError
+from gpufleet_agent.system.sleep import windows as sleep
 from gpufleet_cli.parsing import settings
 from gpufleet_common import windows_acl
 from gpufleet_common.private_files import private_folder, write_private
@@ -24,9 +25,9 @@ from gpufleet_proto.scan_pb2 import Account
 from tests.agent.windows.profiles import venv, write
 
 ECHO = """import os, time
-from gpufleet_agent import frames
+from gpufleet_agent.system import child_protocol
 def main():
-    frames.serve(lambda it: time.sleep(600) if it == b"hang" else it or os._exit(1))
+    child_protocol.serve(lambda it: time.sleep(600) if it == b"hang" else it or os._exit(1))
 """
 
 

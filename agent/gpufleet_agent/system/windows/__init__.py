@@ -1,1 +1,1 @@
-"""The Windows side of the seam."""
+"""The Windows registry, which has no counterpart on Linux."""

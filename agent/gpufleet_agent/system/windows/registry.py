@@ -1,4 +1,4 @@
-r"""The registry, by paths such as HKLM\SOFTWARE\Python. Each look leaves a sign."""
+r"""The registry, by paths such as HKLM\SOFTWARE\Python. Each look leaves a fingerprint."""
 
 import sys
 
@@ -7,8 +7,8 @@ assert sys.platform == "win32"
 import contextlib
 import winreg
 
-from gpufleet_agent import files
-from gpufleet_agent.system.windows import hive, paths
+from gpufleet_agent.system import files, paths
+from gpufleet_agent.system.windows import hive
 from gpufleet_agent.system.windows.hive import Key
 
 MAX_ENTRIES = 10_000
@@ -31,7 +31,7 @@ def subkeys(path: str) -> list[str]:
 def read_key(path: str) -> Key:
     """Empty if there is none. Raises OSError if it cannot be read."""
     found = Key()
-    if files.note(path) == files.ABSENT_SIGN:
+    if files.note(path) == files.ABSENT:
         return found
     with paths.open_key(path) as key:
         subkey_count, value_count, _ = winreg.QueryInfoKey(key)
@@ -52,7 +52,7 @@ def read_user_key(sid: str, home: str, below: str) -> Key:
         return Key()
     loaded = f"HKU\\{sid}\\{below}"
     files.note(loaded)
-    if files.fingerprint_of(f"HKU\\{sid}") != files.ABSENT_SIGN:
+    if files.fingerprint_of(f"HKU\\{sid}") != files.ABSENT:
         # Logging off is a reason to read again, even if there is no such key.
         files.note(f"HKU\\{sid}\\Environment")
         return read_key(loaded)

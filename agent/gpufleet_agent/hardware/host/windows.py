@@ -1,0 +1,77 @@
+"""What Windows says of the machine. Not through WMI, which is slow and can hang."""
+
+import sys
+
+assert sys.platform == "win32"
+
+import ctypes
+import winreg
+from typing import Any
+
+import psutil
+
+from gpufleet_agent.hardware.host import smbios
+from gpufleet_agent.system import files
+from gpufleet_agent.system.windows import registry
+from gpufleet_proto.facts_pb2 import Host
+
+_FIRST_BUILD_OF_WINDOWS_11 = 22000
+_ARCHITECTURES = {"AMD64": "x86_64", "ARM64": "aarch64"}
+# By Linux's names. Before Windows 10 2004, those from 36 on always read as absent.
+_FEATURES = {6: "sse", 10: "sse2", 13: "pni", 36: "ssse3", 37: "sse4_1", 38: "sse4_2"}
+_FEATURES |= {40: "avx2", 41: "avx512f"}
+_SAVES_AVX_REGISTERS = 1 << 2
+_SMBIOS = int.from_bytes(b"RSMB", "big")
+
+_kernel = ctypes.WinDLL("kernel32")
+_kernel.GetEnabledXStateFeatures.restype = ctypes.c_uint64
+
+
+def system_and_cpu(root: str) -> Host:
+    about = registry.values(r"HKLM\SOFTWARE\Microsoft\Windows NT\CurrentVersion")
+    variables = registry.values(registry.MACHINE_VARIABLES)
+    cpu = registry.values(r"HKLM\HARDWARE\DESCRIPTION\System\CentralProcessor\0")
+    major, minor, build = sys.getwindowsversion()[:3]
+    product = about.get("PRODUCTNAME", "Windows")
+    if build >= _FIRST_BUILD_OF_WINDOWS_11:
+        product = product.replace("Windows 10", "Windows 11")  # The registry never learnt.
+    release = about.get("DISPLAYVERSION") or about.get("RELEASEID", "")
+    architecture = variables.get("PROCESSOR_ARCHITECTURE", "")
+    flags = [
+        name for number, name in _FEATURES.items() if _kernel.IsProcessorFeaturePresent(number)
+    ]
+    if _kernel.GetEnabledXStateFeatures() & _SAVES_AVX_REGISTERS:
+        flags.append("avx")
+    return Host(
+        os="windows",
+        os_version=f"{product} {release}".strip(),
+        kernel=f"{major}.{minor}.{build}",
+        architecture=_ARCHITECTURES.get(architecture, architecture) or None,
+        cpu_model=cpu.get("PROCESSORNAMESTRING", "").strip() or None,
+        cpu_flags=sorted(flags),
+        cpu_flags_probe=files.read(),
+    )
+
+
+def local_partitions() -> list[Any]:
+    return [one for one in psutil.disk_partitions(all=False) if "fixed" in one.opts.split(",")]
+
+
+def boot_id(root: str) -> str:
+    """When this key was made, which is at each boot. The time of boot itself is worked out from
+    the clock, and moves with it."""
+    with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, r"HARDWARE\DESCRIPTION") as key:
+        return f"{winreg.QueryInfoKey(key)[2]:x}"
+
+
+def board_uuid(root: str) -> str:
+    size = _kernel.GetSystemFirmwareTable(_SMBIOS, 0, None, 0)
+    buffer = ctypes.create_string_buffer(size)
+    if size <= 8 or not _kernel.GetSystemFirmwareTable(_SMBIOS, 0, buffer, size):
+        return ""
+    return smbios.uuid_in(buffer.raw[8:], (buffer.raw[1], buffer.raw[2]))
+
+
+def built_in_network_addresses(root: str) -> list[str]:
+    """None is needed: everyone may read the board's UUID."""
+    return []

@@ -1,0 +1,61 @@
+"""What Linux's libraries are called, and where they may lie."""
+
+import contextlib
+import os
+import platform
+from collections.abc import Iterator
+
+from gpufleet_agent.libraries import ld_cache
+from gpufleet_agent.libraries.shared_object import is_relevant
+from gpufleet_agent.system import files
+from gpufleet_proto.facts_pb2 import Environment
+from gpufleet_proto.variables import folders_in
+
+EXTENSION = ".so"
+PTXAS = "ptxas"
+PIP_FOLDERS = ("lib",)
+CONDA_ROOT = ""
+UNPACKED_IN = ("",)
+
+_MAX_CACHE_BYTES = 16 << 20
+
+
+def default_folders(root: str) -> list[str]:
+    multiarch = f"{platform.machine()}-linux-gnu"
+    folders = [f"/usr/lib/{multiarch}", f"/lib/{multiarch}", "/usr/lib64", "/usr/lib", "/lib"]
+    return [files.real_path(root + folder) for folder in folders]
+
+
+def glibc_version() -> str | None:
+    with contextlib.suppress(ValueError, OSError):
+        return (os.confstr("CS_GNU_LIBC_VERSION") or "").partition(" ")[2] or None
+    return None
+
+
+def cache_entries(root: str) -> list[tuple[str, str]]:
+    """(name, path) pairs. Raises OSError."""
+    with files.open_regular(f"{root}/etc/ld.so.cache") as file:
+        entries = ld_cache.cache_entries(file.read(_MAX_CACHE_BYTES))
+    return [(name, path) for name, path in entries if is_relevant(name)]
+
+
+def toolkit_parents(root: str) -> list[str]:
+    return [root + parent for parent in ("/usr/local", "/opt", "/usr/lib")]
+
+
+def registered_toolkits(_root: str) -> list[str]:
+    return []
+
+
+def toolkit_folders(toolkit: str) -> list[str]:
+    return [files.real_path(f"{toolkit}/{name}") for name in ("lib64", "lib", "extras/CUPTI/lib64")]
+
+
+def toolkits_named_by(variables: dict[str, str]) -> list[str]:
+    return folders_in(variables.get("CUDA_HOME", ""))
+
+
+def searched_folders(environment: Environment) -> Iterator[str]:
+    """Beyond those that its binaries name."""
+    for source in environment.variable_sources:
+        yield from folders_in(source.variables.get("LD_LIBRARY_PATH", ""))

@@ -1,0 +1,102 @@
+"""Short-lived Python children, for work that may hang or that needs fewer rights."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping
+from queue import Empty, SimpleQueue
+
+from gpufleet_agent.system import runtime
+from gpufleet_agent.system.child_protocol import LENGTH, framed
+
+MAX_FRAME_BYTES = 16 << 20
+
+# -I drops the user's site folder and PYTHONPATH, where gpufleet itself may be installed, so the
+# parent hands over its own import path.
+# Imports make no garbage, so collecting it waits until they are done.
+_BOOTSTRAP = (
+    "import gc, sys; sys.path += sys.argv[2:]; gc.disable(); "
+    "child = __import__(sys.argv[1], fromlist='_'); gc.freeze(); gc.enable(); child.main()"
+)
+_unreaped: dict[str, subprocess.Popen[bytes]] = {}
+
+
+class ChildError(Exception):
+    """The child died, or answered nonsense."""
+
+
+class ChildHungError(ChildError):
+    """The child missed its deadline."""
+
+
+class Child:
+    """Runs `module.main()` and exchanges length-prefixed frames with it."""
+
+    def __init__(self, module: str, variables: Mapping[str, str]) -> None:
+        import_path = [entry for entry in sys.path[1:] if os.path.isabs(entry)]
+        self._process = subprocess.Popen(
+            [sys.executable, *runtime.CHILD_FLAGS, "-c", _BOOTSTRAP, module, *import_path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env={**runtime.CHILD_VARIABLES, **variables},
+            **runtime.CHILD_OPTIONS,
+        )
+        self._requests: SimpleQueue[bytes | None] = SimpleQueue()
+        self._replies: SimpleQueue[bytes | ChildError] = SimpleQueue()
+        # Windows cannot wait on a pipe with a deadline, so a thread does the waiting.
+        threading.Thread(target=self._converse, name="child", daemon=True).start()
+
+    def ask(self, request: bytes, subject: str, seconds: float) -> bytes:
+        """A child that is stuck in the kernel outlives its kill. Until it goes, `subject` is
+        refused at once, so that stuck children cannot pile up."""
+        stuck = _unreaped.get(subject)
+        if stuck and stuck.poll() is None:
+            raise ChildHungError("an earlier attempt is still stuck")
+        _unreaped.pop(subject, None)
+        self._requests.put(request)
+        try:
+            reply = self._replies.get(timeout=seconds)
+        except Empty:
+            _unreaped[subject] = self._process
+            raise ChildHungError(f"no answer in {seconds:g} s") from None
+        if isinstance(reply, ChildError):
+            raise reply
+        return reply
+
+    @property
+    def has_gone(self) -> bool:
+        return self._process.poll() is not None
+
+    def close(self) -> None:
+        self._process.kill()
+        self._requests.put(None)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(0.5)
+
+    def _converse(self) -> None:
+        requests, replies = self._process.stdin, self._process.stdout
+        assert requests
+        assert replies
+        with contextlib.suppress(OSError), requests, replies:
+            while (request := self._requests.get()) is not None:
+                try:
+                    requests.write(framed(request))
+                    requests.flush()
+                    (length,) = LENGTH.unpack(self._read(LENGTH.size))
+                    self._replies.put(self._read(length))
+                except ChildError as error:
+                    self._replies.put(error)
+                except OSError:
+                    self._replies.put(ChildError("the reading process died"))
+
+    def _read(self, count: int) -> bytes:
+        if count > MAX_FRAME_BYTES:
+            raise ChildError(f"the answer is larger than {MAX_FRAME_BYTES:,} bytes")
+        assert self._process.stdout
+        received: bytes = self._process.stdout.read(count)
+        if len(received) < count:
+            raise BrokenPipeError
+        return received

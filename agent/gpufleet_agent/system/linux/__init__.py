@@ -1,1 +1,0 @@
-"""The Linux side of the seam."""

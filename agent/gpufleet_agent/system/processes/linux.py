@@ -1,0 +1,84 @@
+"""What other processes show: which Pythons run, and which programs install."""
+
+import os
+import re
+
+import psutil
+
+from gpufleet_agent.system import files
+from gpufleet_agent.system.processes.base import PythonProcess, process_source
+from gpufleet_proto.facts_pb2 import Gap
+
+# The variable that tells the loader where to look.
+LIBRARY_PATH = "LD_LIBRARY_PATH"
+
+_SYSTEM_TOOLS = re.compile(
+    r"apt|apt-get|aptitude|dpkg|unattended-upgrade|dnf\d?|yum|rpm|zypper|pacman|dkms|ldconfig"
+    r"|nvidia-installer|cuda-installer"
+)
+_PYTHON = re.compile(r"python[\d.]*t?")
+_FRAMEWORK_IN_MAPS = re.compile(
+    r"/lib(?:64)?/(python[\d.]+)/(?:site|dist)-packages/(?:tensorflow|torch|jaxlib)\w*/"
+)
+_CONTAINER = re.compile(r"docker[-/]|libpod-|kubepods|lxc\.payload")
+_MAX_MAPS_BYTES = 4 << 20
+
+
+def running_pythons() -> tuple[list[PythonProcess], list[Gap]]:
+    running, gaps = [], []
+    own_group = files.text_or_nothing("/proc/self/cgroup")
+    for pid in psutil.pids():
+        try:
+            program = os.readlink(f"/proc/{pid}/exe").removesuffix(" (deleted)")
+            if pid == os.getpid() or not _PYTHON.fullmatch(os.path.basename(program)):
+                continue
+            process = psutil.Process(pid)
+            variables = process.environ()
+            group = files.text_or_nothing(f"/proc/{pid}/cgroup")
+            in_image = "APPTAINER_CONTAINER" in variables or "SINGULARITY_CONTAINER" in variables
+            if in_image or (_CONTAINER.search(group) and group != own_group):
+                gaps = [Gap(path="containers", reason="Python runs in one; they are not scanned")]
+            elif (hint := _hint(process, variables)) and files.is_utf8(hint):
+                running.append(
+                    PythonProcess(hint, pid, process.uids().real, process_source(variables))
+                )
+        except (OSError, psutil.Error):
+            continue
+    return running, gaps
+
+
+def program_name(word: str) -> str:
+    return os.path.basename(word)
+
+
+def installs_system_wide(process: psutil.Process, tool: str, _words: list[str]) -> bool:
+    return bool(_SYSTEM_TOOLS.fullmatch(tool)) and process.uids().effective == 0
+
+
+def keeps_its_own_packages(interpreter: str) -> bool:
+    """Whether its pip installs beside it."""
+    return not interpreter.startswith("/usr/")
+
+
+def _hint(process: psutil.Process, variables: dict[str, str]) -> str | None:
+    """/proc/PID/exe resolves past a venv, so the command line and the mapped files decide."""
+    command = (process.cmdline() or [""])[0]
+    if "/bin/python" in f"/{command}" and not command.startswith(("/usr/bin", "/usr/local/bin")):
+        return os.path.normpath(os.path.join(process.cwd(), command))
+    with open(f"/proc/{process.pid}/maps", errors="replace") as maps:
+        if loaded := hint_in_maps(maps.read(_MAX_MAPS_BYTES), process.exe()):
+            return loaded
+    active = variables.get("VIRTUAL_ENV") or variables.get("CONDA_PREFIX")
+    first_on_path = f"{variables.get('PATH', '').partition(':')[0]}/{command}"
+    by_path = os.path.normpath(os.path.join(process.cwd(), first_on_path))
+    return active or by_path if _PYTHON.fullmatch(command) else None
+
+
+def hint_in_maps(maps: str, program: str) -> str | None:
+    if not (mapped := _FRAMEWORK_IN_MAPS.search(maps)):
+        return None
+    line = maps[maps.rfind("\n", 0, mapped.start()) + 1 : mapped.start()]
+    prefix, python = "/" + line.partition("/")[2], mapped[1]
+    if prefix.endswith("/.local"):
+        return f"{prefix}/lib/{python}/site-packages"
+    return program if prefix in ("/", "/usr", "/usr/local") else prefix

@@ -11,7 +11,7 @@ import yaml
 from gpufleet_compat.model.status import WORST_FIRST
 from gpufleet_server.notify.alert_kinds import KINDS
 from tests.support.grafana import NAMES, committed, panels_of
-from tests.support.programs import missing, require
+from tests.support.programs import require
 
 FOLDER = Path(__file__).parents[2] / "dashboards"
 
@@ -31,9 +31,9 @@ def relaxed(schema):
 
 
 def errors_against(schema_name, definition, value):
-    file = Path(os.environ.get("GRAFANA_SCHEMAS", "")) / f"{schema_name}.jsonschema.json"
-    if not file.exists():
-        missing("GRAFANA_SCHEMAS, the jsonschema folder of grafana-foundation-sdk,")
+    if not (folder := os.environ.get("GRAFANA_SCHEMAS")):
+        pytest.skip("set GRAFANA_SCHEMAS to the jsonschema folder of grafana-foundation-sdk")
+    file = Path(folder) / f"{schema_name}.jsonschema.json"
     schema = {
         "$ref": f"#/definitions/{definition}",
         "definitions": relaxed(json.loads(file.read_text())["definitions"]),

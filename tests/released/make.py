@@ -67,7 +67,7 @@ def live_through(lab, receiver):
     lab.ask("CreateSilence", pb.Silence(host="ws-02", reason="Being repaired", ends=YEAR_2100))
     retired = lab.host(snapshot(name="retired"))
     lab.ask("RetireHost", pb.RetireHostRequest(host=retired.state.identity.host_id))
-    host.reporter.keep(TimedSnapshot(snapshot(BAD, name="ws-07", driver="570.133.07")))
+    host.reporter.enqueue(TimedSnapshot(snapshot(BAD, name="ws-07", driver="570.133.07")))
     return host
 
 

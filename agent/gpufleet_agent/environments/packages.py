@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from itertools import islice
 
-from gpufleet_agent import files
+from gpufleet_agent.system import files
 from gpufleet_common.gpu_packages import GPU_PACKAGES
 from gpufleet_proto.facts_pb2 import Package
 

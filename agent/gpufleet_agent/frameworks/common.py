@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gpufleet_agent import files
+from gpufleet_agent.libraries import native
 from gpufleet_agent.libraries.library import read_library
-from gpufleet_agent.system import libraries, paths
+from gpufleet_agent.system import files, paths
 from gpufleet_proto.facts_pb2 import Build
 
 
@@ -37,7 +37,7 @@ def add_entry_point(build: Build, path: str) -> None:
 
 def require(build: Build, *needed: str) -> bool:
     """Marks a build whose record is there but whose code is not."""
-    missing = [path for path in needed if files.note(path) == files.ABSENT_SIGN]
+    missing = [path for path in needed if files.note(path) == files.ABSENT]
     if missing:
         build.probe.CopyFrom(files.absent(f"{paths.tidy(missing[0])} is missing"))
     return not missing
@@ -46,8 +46,8 @@ def require(build: Build, *needed: str) -> bool:
 def extension_module(stem: str) -> str:
     """Return the path of a compiled module, with its ABI tag if it is there and has one."""
     folder, name = os.path.split(stem)
-    tagged = files_like(folder, rf"{re.escape(name)}(\.[\w-]+)?\{libraries.EXTENSION}")
-    return tagged[0] if tagged else stem + libraries.EXTENSION
+    tagged = files_like(folder, rf"{re.escape(name)}(\.[\w-]+)?\{native.EXTENSION}")
+    return tagged[0] if tagged else stem + native.EXTENSION
 
 
 def files_like(folder: str, pattern: str) -> list[str]:

@@ -2,10 +2,10 @@
 
 import re
 
-from gpufleet_agent import files
 from gpufleet_agent.environments.packages import owner_of
 from gpufleet_agent.environments.sites import SiteFolder
 from gpufleet_agent.frameworks import common
+from gpufleet_agent.system import files
 from gpufleet_common.gpu_packages.declaration import GpuPackage
 from gpufleet_proto.facts_pb2 import Build
 

@@ -2,7 +2,6 @@
 
 import re
 
-from gpufleet_agent import files
 from gpufleet_agent.environments.sites import SiteFolder
 from gpufleet_agent.frameworks.common import (
     add_entry_point,
@@ -12,6 +11,7 @@ from gpufleet_agent.frameworks.common import (
     reading,
     require,
 )
+from gpufleet_agent.system import files
 from gpufleet_proto.facts_pb2 import Build
 
 

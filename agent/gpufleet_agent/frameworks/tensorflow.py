@@ -4,11 +4,11 @@ import contextlib
 import os
 import re
 
-from gpufleet_agent import files
 from gpufleet_agent.environments.packages import Installed, owner_of
 from gpufleet_agent.environments.sites import SiteFolder
 from gpufleet_agent.frameworks.common import add_entry_point, first_text, found, reading, require
-from gpufleet_agent.system import libraries
+from gpufleet_agent.libraries import native
+from gpufleet_agent.system import files
 from gpufleet_proto.facts_pb2 import Build
 
 _CUDA_HEADER = "external/local_config_cuda/cuda/cuda/cuda_config.h"
@@ -27,7 +27,7 @@ _AVX_SUM = re.compile(rb"\xc5[\xc3\xcb\xd3\xdb\xe3\xeb\xf3\xfb][\x58\x59]")
 def read_tensorflow(site: SiteFolder, _importable: list[SiteFolder]) -> Build | None:
     records = [one for one in site.installed if re.search("tensorflow|tf-n", one.package.name)]
     binaries = [
-        files.join(site.path, f"{package}/python/{name}{libraries.EXTENSION}")
+        files.join(site.path, f"{package}/python/{name}{native.EXTENSION}")
         for package in ("tensorflow_core", "tensorflow")  # The first from 1.15 to 2.1.
         for name in ("_pywrap_tensorflow_internal", "_pywrap_tensorflow")
     ]
@@ -68,7 +68,7 @@ def _read_avx(build: Build, binary: str) -> None:
         contextlib.suppress(OSError),
         files.open_regular(files.join(build.path, linked[0]) if linked else binary) as file,
     ):
-        code = next(filter(None, (libraries.code_of(file, name) for name in _ADDS_DOUBLES)), b"")
+        code = next(filter(None, (native.code_of(file, name) for name in _ADDS_DOUBLES)), b"")
         with_avx, without = len(_AVX_SUM.findall(code)), len(_SSE_SUM.findall(code))
         if max(with_avx, without) > 1 and not min(with_avx, without):
             build.uses_avx = bool(with_avx)
@@ -120,7 +120,7 @@ def _read_self_check(build: Build, info: str) -> None:
     named = dict(re.findall(r"""\b([a-z]{1,8}_dll_names?)\W{1,8}([\w.,]{1,200})['"]""", info))
     code = first_text(f"{build.path}/python/platform/self_check.py") if named else ""
     checked = [name for key, names in named.items() if key in code for name in names.split(",")]
-    build.checked_at_import.extend(list(filter(libraries.is_asked_for, checked))[:16])
+    build.checked_at_import.extend(list(filter(native.is_asked_for, checked))[:16])
 
 
 def _cudnn_in_header(folder: str) -> str:

@@ -4,9 +4,9 @@ import os
 import re
 from typing import BinaryIO
 
-from gpufleet_agent import files
 from gpufleet_agent.libraries.cudnn import read_cudnn_version
 from gpufleet_agent.libraries.elf import Elf
+from gpufleet_agent.system import files
 from gpufleet_common.gpu_packages import GPU_PACKAGES
 from gpufleet_proto.facts_pb2 import Library
 from gpufleet_proto.variables import UNKNOWABLE
@@ -72,7 +72,7 @@ def _search_folders(search_path: str | None, origin: str) -> list[str]:
         folder = entry.replace("${ORIGIN}", origin).replace("$ORIGIN", origin)
         if not folder.startswith("/") or "\0" in folder:
             continue
-        is_there = files.is_dir(folder) or files.fingerprint_of(folder) == files.HIDDEN_SIGN
+        is_there = files.is_dir(folder) or files.fingerprint_of(folder) == files.HIDDEN
         if is_there or "-packages/nvidia/" in os.path.normpath(folder):
             folders[files.shown(files.real_path(folder))] = None
     return list(folders)

@@ -3,15 +3,16 @@
 import os
 import re
 
-from gpufleet_agent import files
-from gpufleet_agent.environments.layout import Layout, identify
+from gpufleet_agent import variables
 from gpufleet_agent.environments.packages import conda_packages
 from gpufleet_agent.environments.sites import SiteFolder, fixed_sites, variable_sites
 from gpufleet_agent.frameworks import READERS
+from gpufleet_agent.layouts import identify
+from gpufleet_agent.layouts.base import Layout
 from gpufleet_agent.libraries.library import read_library
 from gpufleet_agent.libraries.preloads import read_preloads
 from gpufleet_agent.scanning.library_folders import candidate_folders
-from gpufleet_agent.system import mounts, paths, variables
+from gpufleet_agent.system import files, mounts, paths
 from gpufleet_proto.facts_pb2 import Environment, Library, Probe, Site, VariableSource
 from gpufleet_proto.scan_pb2 import Account
 
@@ -23,7 +24,7 @@ def read_environment(
     mounts.refuse_if_hung(path)
     layout = identify(path, account.home)
     if not layout:
-        if files.fingerprint_of(f"{path}/.") == files.HIDDEN_SIGN:
+        if files.fingerprint_of(f"{path}/.") == files.HIDDEN:
             raise OSError(f"{path} cannot be entered")
         return None
     sites = fixed_sites(layout)
@@ -71,7 +72,7 @@ def _interpreter(layout: Layout) -> Library | None:
         no_python = Library(probe=files.unreadable(f"{layout.path} holds no Python"))
         return None if layout.kind == "user-site" else no_python
     program = layout.launched or layout.interpreter
-    if files.note(program) == files.ABSENT_SIGN:
+    if files.note(program) == files.ABSENT:
         real_path = files.shown(files.real_path(program))
         return Library(path=layout.interpreter, probe=files.absent(), real_path=real_path)
     interpreter = read_library(layout.interpreter, executable=True)

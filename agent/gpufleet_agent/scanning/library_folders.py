@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 
-from gpufleet_agent import files
 from gpufleet_agent.environments.packages import size_of
 from gpufleet_agent.environments.sites import SiteFolder
+from gpufleet_agent.libraries import native
 from gpufleet_agent.libraries.compilers import may_have_compiler_parts, read_compiler_parts
 from gpufleet_agent.libraries.folders import read_folders, search_folders
 from gpufleet_agent.libraries.system import toolkit_roots
-from gpufleet_agent.system import libraries, paths, variables
+from gpufleet_agent.system import files, paths
 from gpufleet_common.gpu_packages import GPU_PACKAGES
 from gpufleet_proto.facts_pb2 import CompilerPart, Environment, Folder, Library
 from gpufleet_proto.variables import xla_data_folder
@@ -22,31 +22,29 @@ def candidate_folders(environment: Environment, sites: list[SiteFolder], home: s
     builds = [build for site in environment.sites for build in site.builds]
     settings = [dict(source.variables) for source in environment.variable_sources]
     pip_roots = [root for site in sites for root in files.paths_in(f"{site.path}/nvidia")]
-    named = [root for found in settings for root in libraries.toolkits_named_by(found)]
+    named = [root for found in settings for root in native.toolkits_named_by(found)]
 
     places = search_folders(environment.interpreter)
     places += [path for preload in environment.preloads for path in search_folders(preload)]
     for build in builds:
         places += [path for entry in build.entry_points for path in search_folders(entry)]
-    places += libraries.searched_folders(environment)
-    places += [files.join(root, below) for root in pip_roots for below in libraries.PIP_FOLDERS]
+    places += native.searched_folders(environment)
+    places += [files.join(root, below) for root in pip_roots for below in native.PIP_FOLDERS]
     # Where cuSPARSELt's first wheels put it.
     places += [files.join(site.path, "cusparselt/lib") for site in sites]
     places.append(files.join(environment.path, "lib"))
     # A home changes all day, and a copy unpacked in it only bears on the wording of a fix.
     with files.recording():
-        unpacked = [
-            r for one in libraries.UNPACKED_IN for r in toolkit_roots(files.join(home, one))
-        ]
-    places += [path for root in [*named, *unpacked] for path in libraries.toolkit_folders(root)]
+        unpacked = [r for one in native.UNPACKED_IN for r in toolkit_roots(files.join(home, one))]
+    places += [path for root in [*named, *unpacked] for path in native.toolkit_folders(root)]
 
-    own_root = files.join(environment.path, libraries.CONDA_ROOT).rstrip("/") or "/"
+    own_root = files.join(environment.path, native.CONDA_ROOT).rstrip("/") or "/"
     roots = [*filter(may_have_compiler_parts, pip_roots), *named, own_root]
     roots += filter(None, (xla_data_folder(found.get("XLA_FLAGS", "")) for found in settings))
     roots += [build.toolkit_path for build in builds if build.toolkit_path]
     shipped = [folder for package in GPU_PACKAGES for folder in package.compiler_folders]
     roots += [f"{site.path}/{folder}" for site in sites for folder in shipped]
-    programs = [path for found in settings for path in variables.folders_in(found.get("PATH", ""))]
+    programs = [path for found in settings for path in paths.folders_in(found.get("PATH", ""))]
 
     folders = read_folders(places) + read_compiler_parts(map(paths.tidy, roots), programs)
     if sum(one.ByteSize() for one in (environment, *folders)) > MAX_FACTS_BYTES:
@@ -67,8 +65,8 @@ def _name_their_packages(
         for path, size in installed.recorded_sizes().items()
     }
     by_conda = [p.version for p in environment.conda_packages if p.name in _CONDA_COMPILERS]
-    conda_root = files.join(environment.path, libraries.CONDA_ROOT)
-    condas_ptxas = files.join(conda_root, f"bin/{libraries.PTXAS}")
+    conda_root = files.join(environment.path, native.CONDA_ROOT)
+    condas_ptxas = files.join(conda_root, f"bin/{native.PTXAS}")
     for folder in folders:
         found: list[Library | CompilerPart] = [*folder.libraries, *folder.compiler_parts]
         for file in found:

@@ -3,7 +3,7 @@
 import os
 import shlex
 
-from gpufleet_agent import files
+from gpufleet_agent.system import files
 from gpufleet_agent.variables.sources import conda_scripts, conda_variable_files, saved_variables
 from gpufleet_proto.facts_pb2 import Environment
 

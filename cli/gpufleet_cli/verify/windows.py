@@ -16,8 +16,7 @@ import win32api
 import win32con
 import win32job
 
-from gpufleet_agent import files
-from gpufleet_agent.system import accounts
+from gpufleet_agent.system import accounts, files
 from gpufleet_agent.variables.sources import conda_variable_files, saved_variables
 from gpufleet_common.windows_acl import as_os_error, is_elevated
 from gpufleet_proto.facts_pb2 import Environment

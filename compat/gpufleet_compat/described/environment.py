@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.known_failures import clashing_packages
@@ -9,6 +10,7 @@ from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
 from gpufleet_compat.described import synthetic_facts
 from gpufleet_compat.described.synthetic_facts import READ
 from gpufleet_compat.fixes.installing import PIP_COMPONENTS
+from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.loader.glibc import LIBRARY_PATH
 from gpufleet_compat.model import launches
 from gpufleet_compat.model.package_spec import PackageSpec
@@ -16,7 +18,15 @@ from gpufleet_compat.model.repeated_fields import remove_where
 from gpufleet_compat.model.requirements import parsed
 from gpufleet_compat.model.versions import minor_of, satisfies
 from gpufleet_proto import paths
-from gpufleet_proto.facts_pb2 import Build, Environment, Folder, Package, Site, VariableSource
+from gpufleet_proto.facts_pb2 import (
+    Build,
+    Environment,
+    Folder,
+    Library,
+    Package,
+    Site,
+    VariableSource,
+)
 
 # No framework imports without these. With no version, no rule holds anything against them.
 _INSTALLED_ALONG = ("numpy", "protobuf")
@@ -28,6 +38,12 @@ def is_followed(name: str) -> bool:
     parts = (*PIP_COMPONENTS.values(), "cudnn", "cuda_nvcc")
     is_cuda_wheel = bool(wheel and wheel[1].replace("-", "_") in parts)
     return is_cuda_wheel or name in (*_INSTALLED_ALONG, *clashing_packages())
+
+
+def gets_wheels(choice: ResolvedBuild, os: str) -> bool:
+    """Return whether pip installs with this build those of NVIDIA's wheels that it declares."""
+    with_cuda = choice.with_cuda or FRAMEWORKS[choice.framework].brings_cuda
+    return with_cuda and os == "linux" and not choice.from_conda
 
 
 def install(
@@ -48,7 +64,8 @@ def install(
         others = [other for other in site.builds if other.framework != choice.framework]
         del site.builds[:]
         site.builds.extend([*others, build])
-        nvidia_wheels |= synthetic_facts.pulled_in(choice)
+        wheels = synthetic_facts.pulled_in(replace(choice, with_cuda=gets_wheels(choice, os)))
+        nvidia_wheels |= wheels
         if (record := synthetic_facts.record_of(choice)) and choice.row:
             packages[record.name] = record
             if choice.from_conda:
@@ -62,6 +79,7 @@ def install(
                 packages["jaxlib"] = Package(name="jaxlib", version=record.version)
             if choice.row.cuda and synthetic_facts.brings_its_own(choice):
                 own = synthetic_facts.needed_libraries(choice.row, os, f"its own, in {record.name}")
+                own = _not_in_wheels(own, wheels, choice.row.cuda)
                 environment.folders.append(
                     synthetic_facts.folder_of(_home_of_own(build, environment), own)
                 )
@@ -89,6 +107,13 @@ def install(
     del site.packages[:]
     site.packages.extend(kept)
     site.probe.CopyFrom(READ)
+
+
+def _not_in_wheels(libraries: list[Library], wheels: Mapping[str, str], cuda: str) -> list[Library]:
+    """Return the libraries that no wheel holds, and that no other wheel can therefore replace."""
+    folders = (synthetic_facts.pip_folder("", *wheel, cuda) for wheel in wheels.items())
+    held = {library.name for folder in filter(None, folders) for library in folder.libraries}
+    return [library for library in libraries if library.name not in held]
 
 
 def install_conda_libraries(environment: Environment, versions: Mapping[str, str], os: str) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from gpufleet_compat.catalogue.published_builds import Published, published
 from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
 from gpufleet_compat.described.conda import conda_libraries
 from gpufleet_compat.described.declared import (
@@ -11,7 +12,12 @@ from gpufleet_compat.described.declared import (
     telling_versions,
     torch_released_with,
 )
-from gpufleet_compat.described.environment import install, install_conda_libraries, is_followed
+from gpufleet_compat.described.environment import (
+    gets_wheels,
+    install,
+    install_conda_libraries,
+    is_followed,
+)
 from gpufleet_compat.described.gpu_packages import TORCH_COMPANIONS, is_gpu_package
 from gpufleet_compat.described.installed import Installed
 from gpufleet_compat.described.merging import merge
@@ -52,6 +58,21 @@ class Installation:
         """Return the gaps, and the builds that the catalogue cannot tell."""
         return [*(f"{choice.doubt}." for choice in self.choices if choice.doubt), *self.gaps]
 
+    @property
+    def without_their_cudnn(self) -> list[ResolvedBuild]:
+        """Return the builds that come with a cuDNN wheel for which the list names another major."""
+
+        def is_replaced(row: Published) -> bool:
+            wheel = self.packages.get(f"nvidia-cudnn-cu{row.cuda.partition('.')[0]}")
+            cudnn = row.cudnn or (published(row.distribution, row.version, self.os) or row).cudnn
+            return bool(wheel and not prefix_matches(wheel.version, cudnn.partition(".")[0]))
+
+        return [
+            choice
+            for choice in self.choices
+            if choice.row and gets_wheels(choice, self.os) and is_replaced(choice.row)
+        ]
+
     def apply_to(self, environment: Environment, site: Site) -> None:
         if self.choices or self.packages:
             install(environment, site, self.choices, self.packages, self.os)
@@ -84,11 +105,8 @@ def resolve(
     needed = _without_kept_frameworks(wanted, has)
     limits = {name: limit for name, limit in constraints.items() if is_followed(name)}
     for choice in Resolver(limits | needed, os, merged.python, nightly_is_early).choices():
-        if _is_kept(choice.framework, wanted, has) and has.has_extras_of(choice):
-            continue
-        # PyTorch brings NVIDIA's wheels, over those that an installed neighbour relies on.
-        brings_wheels = bool(installed) and choice.framework == "torch" and not choice.from_conda
-        result.choices.append(replace(choice, with_cuda=choice.with_cuda or brings_wheels))
+        if not (_is_kept(choice.framework, wanted, has) and has.has_extras_of(choice)):
+            result.choices.append(choice)
     result.assumed += [f"{c.framework} version" for c in result.choices if c.version_is_assumed]
     result.assumed += [f"{c.framework} build" for c in result.choices if c.build_is_assumed]
 
@@ -100,6 +118,11 @@ def resolve(
     # Where jax and jaxlib are pinned apart, the rules must see both versions.
     if any(choice.framework == "jax" for choice in result.choices):
         result.packages |= {name: needed[name] for name in ("jax", "jaxlib") if name in needed}
+    result.gaps += [
+        f"The list replaces the cuDNN that {choice.framework} {choice.version} may depend on."
+        for choice in result.without_their_cudnn
+        if choice.row and choice.row.bundled and not choice.row.was_read
+    ]
     libraries = conda_libraries(wanted)
     result.libraries = {
         key: package.release for key, package in libraries.items() if not has.meets(package, wanted)

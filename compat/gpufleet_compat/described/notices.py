@@ -13,7 +13,7 @@ _TRY_IT = Fix("Try it on the GPU. Leave these out for a verdict on the rest alon
 
 def add_findings(verdict: Verdict, findings: Sequence[Finding]) -> None:
     """Add findings to a verdict, worst first, and let the worst decide its status."""
-    ordered = Verdict(findings=sorted([*verdict.findings, *findings], key=lambda f: rank(f.status)))
+    ordered = Verdict(findings=sorted([*findings, *verdict.findings], key=lambda f: rank(f.status)))
     del verdict.findings[:]
     verdict.findings.extend(ordered.findings)
     verdict.status = min([verdict.status, *(found.status for found in findings)], key=rank)

@@ -128,9 +128,9 @@ def snapshot_of(description: Description, installation: Installation, capability
             kind=VariableSource.LOGIN, variables={LIBRARY_PATH: STATED}
         )
     builds = [choice.row for choice in choices if choice.row and choice.row.cuda]
-    snapshot.system.CopyFrom(
-        system_of(description.cuda, description.cudnn, builds, installation.os)
-    )
+    # A list that names the wrong cuDNN has not left it out, so no suitable one is assumed.
+    cudnn = description.cudnn or (NONE if installation.without_their_cudnn else None)
+    snapshot.system.CopyFrom(system_of(description.cuda, cudnn, builds, installation.os))
     snapshot.assumed.extend(_left_out(description, installation))
     return snapshot
 

@@ -65,7 +65,8 @@ def install(
         del site.builds[:]
         site.builds.extend([*others, build])
         wheels = synthetic_facts.pulled_in(replace(choice, with_cuda=gets_wheels(choice, os)))
-        nvidia_wheels |= wheels
+        there = {name: package.version for name, package in packages.items()} | nvidia_wheels
+        nvidia_wheels |= _not_yet_met(wheels, there, choice)
         if (record := synthetic_facts.record_of(choice)) and choice.row:
             packages[record.name] = record
             if choice.from_conda:
@@ -107,6 +108,18 @@ def install(
     del site.packages[:]
     site.packages.extend(kept)
     site.probe.CopyFrom(READ)
+
+
+def _not_yet_met(
+    wheels: Mapping[str, str], there: Mapping[str, str], choice: ResolvedBuild
+) -> dict[str, str]:
+    """Leave out each wheel that is there in a version that the build accepts, as pip does."""
+    met = {
+        needed.name
+        for needed in parsed(choice.row.requires if choice.row else [])
+        if satisfies(there.get(needed.name, ""), str(needed.specifier))
+    }
+    return {name: version for name, version in wheels.items() if name not in met}
 
 
 def _not_in_wheels(libraries: list[Library], wheels: Mapping[str, str], cuda: str) -> list[Library]:

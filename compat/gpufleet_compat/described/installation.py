@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 
 from gpufleet_compat.catalogue.published_builds import Published, published
 from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
@@ -110,6 +111,7 @@ def resolve(
     result.assumed += [f"{c.framework} version" for c in result.choices if c.version_is_assumed]
     result.assumed += [f"{c.framework} build" for c in result.choices if c.build_is_assumed]
 
+    _compare_builds(result, wanted)
     pulled_in = {name for choice in result.choices for name in _declared(choice, result)}
     wanted |= {name: limit for name, limit in limits.items() if name in pulled_in}
     for name, package in wanted.items():
@@ -172,6 +174,28 @@ def _declared(choice: ResolvedBuild, result: Installation) -> dict[str, str]:
         return {}
     extras = ("and-cuda", "with-cuda") if choice.with_cuda else ()
     return declared_ranges(choice.row, result.os, result.python, extras)
+
+
+def _compare_builds(result: Installation, wanted: Mapping[str, PackageSpec]) -> None:
+    """Note the first package of which each two builds require versions that exclude each other."""
+    # A pin may come from `pip freeze`, and then says which of the two was installed last.
+    pinned = {name for name, package in wanted.items() if package.version}
+    for pair in combinations(result.choices, 2):
+        ours, theirs = (_declared(choice, result) for choice in pair)
+        shared = sorted(ours.keys() & theirs.keys() - pinned)
+        name = next(
+            (name for name in shared if not can_be_met(joined(ours[name], theirs[name]))), ""
+        )
+        if not name:
+            continue
+        clash = ", but ".join(
+            f"{choice.framework} {choice.version} requires {name}{declared[name]}"
+            for choice, declared in zip(pair, (ours, theirs), strict=True)
+        )
+        if any(choice.version_is_assumed or choice.build_is_assumed for choice in pair):
+            result.gaps.append(f"{clash}. pip may go back to other releases, so pin both.")
+        else:
+            result.conflicts.append(f"{clash}.")
 
 
 def _add_package(result: Installation, package: PackageSpec, installed_version: str) -> None:

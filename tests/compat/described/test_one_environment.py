@@ -2,6 +2,10 @@
 
 import pytest
 
+from gpufleet_compat.described.description import describe
+from gpufleet_compat.described.installation import resolve
+from gpufleet_compat.described.package_lines import PackageLines
+from gpufleet_compat.described.snapshot import judge_description
 from gpufleet_compat.diff.snapshots import JudgedSnapshot
 from gpufleet_compat.what_if.edits import WhatIf
 from gpufleet_proto.fleet_pb2 import Edit
@@ -39,3 +43,37 @@ def test_a_wheel_that_the_build_does_not_use_replaces_nothing():
 def test_a_build_that_was_not_read_may_depend_on_the_replaced_wheel():
     assert verdict_on(f"{TORCH}+cu121", CUDNN_8).status == "unknown"
     assert verdict_on(f"{TORCH}+cu121", "nvidia-cudnn-cu12==9.1.0.70").status == "ok"
+
+
+def statuses(*packages):
+    verdicts = judge_description(describe([{"packages": list(packages)}, NO_CUDA]))
+    return {verdict.framework: outcome(verdict) for verdict in verdicts}
+
+
+def test_frameworks_whose_pins_exclude_each_other_cannot_be_installed():
+    assert all("broken" in status for status in statuses(TORCH, TF).values())
+    (conflict,) = resolve(PackageLines([TORCH, TF])).conflicts
+    assert "tensorflow 2.18.1 requires nvidia-cublas-cu12==12.5.3.2, but torch 2.5.1" in conflict
+    assert not resolve(PackageLines([TORCH, "tensorflow==2.18.1"])).conflicts
+    assert not resolve(PackageLines([TORCH, TF]), "windows").conflicts
+
+
+def test_where_pip_could_go_back_to_another_release_it_is_unknown():
+    assert statuses(TORCH, "tensorflow[and-cuda]<2.19")["torch"] == "unknown undetermined"
+
+
+def test_a_frozen_environment_is_judged_by_its_one_copy_of_each_wheel():
+    wheels = [f"{p.name}=={p.version}" for p in environment("env", TF).sites[0].packages]
+    frozen = [line for line in wheels if line.startswith("nvidia-")]
+    assert statuses(TORCH, "tensorflow==2.18.1", *frozen) == {"tensorflow": "ok", "torch": "ok"}
+    frozen = [line.replace("9.3.0.75", "9.1.0.70") for line in frozen]
+    assert statuses(TORCH, "tensorflow==2.18.1", *frozen) == {
+        "tensorflow": "broken cudnn-too-old",
+        "torch": "ok",
+    }
+
+
+def test_a_wheel_that_both_frameworks_accept_is_installed_once():
+    both = environment("env", "torch==2.7.1", "jax[cuda12]==0.4.35")
+    versions = {package.name: package.version for package in both.sites[0].packages}
+    assert versions["nvidia-cudnn-cu12"] == "9.5.1.17"

@@ -28,6 +28,7 @@ from gpufleet_compat.described.resolve import Resolver, refuse_misspelt_framewor
 from gpufleet_compat.frameworks import framework_of
 from gpufleet_compat.model.package_spec import CONDA_CUDAS, PackageSpec
 from gpufleet_compat.model.versions import is_older, joined, prefix_matches
+from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Environment, Site
 
 _MAX_NAMED = 8
@@ -73,6 +74,25 @@ class Installation:
             for choice in self.choices
             if choice.row and gets_wheels(choice, self.os) and is_replaced(choice.row)
         ]
+
+    @property
+    def missing_wheels(self) -> dict[str, str]:
+        """Return, by framework, a sentence on each build that pip lacks for this Python."""
+        return {
+            choice.framework: f"pip has no {choice.framework} {choice.version} for Python "
+            f"{self.python}. Its wheels are for Python {pythons[0]} to {pythons[-1]}."
+            for choice in self.choices
+            if self.python and choice.row and not choice.from_conda
+            if (pythons := choice.row.pythons)
+            if is_older(self.python, pythons[0]) or is_older(pythons[-1], self.python)
+        }
+
+    def require_installable(self) -> None:
+        """Raise InputError if pip would refuse the list."""
+        if self.conflicts:
+            raise InputError(f"pip cannot install these together: {self.conflicts[0]}")
+        if self.missing_wheels:
+            raise InputError(" ".join(self.missing_wheels.values()))
 
     def apply_to(self, environment: Environment, site: Site) -> None:
         if self.choices or self.packages:

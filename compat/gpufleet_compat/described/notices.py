@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from gpufleet_compat.described.installation import Installation
 from gpufleet_compat.model.findings import Fix, finding, unknown
 from gpufleet_compat.model.status import rank
-from gpufleet_compat.model.versions import is_older
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 
 _TRY_IT = Fix("Try it on the GPU. Leave these out for a verdict on the rest alone.")
@@ -34,16 +33,10 @@ def findings_on_list(installation: Installation) -> Iterator[Finding]:
         yield unknown(gap, fix=advice)
 
 
-def no_wheel_for_python(verdict: Verdict, python: str | None) -> Iterator[Finding]:
-    """Only a notice: whoever describes it may have it from conda, or from source."""
-    supported = verdict.would_work.get("python", "")
-    oldest, _, newest = supported.partition(" to ")
-    if python and (is_older(python, oldest) or is_older(newest, python)):
-        yield finding(
-            "ok",
-            "package-conflict",
-            f"pip has no wheel of it for Python {python}. The verdict assumes that you have one.",
-            evidence=[f"Its wheels are for Python {supported}."],
-            symptom="No matching distribution found",
-            fix=Fix(f"Use Python {newest}."),
+def findings_on_python(installation: Installation, framework: str) -> Iterator[Finding]:
+    """Not `broken`: whoever describes it may have it from conda, or from source."""
+    if summary := installation.missing_wheels.get(framework):
+        fix = Fix(
+            "Use one of those. If you have it from conda or source, run gpufleet check on it."
         )
+        yield unknown(summary, cause="package-conflict", fix=fix)

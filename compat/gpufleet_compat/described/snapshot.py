@@ -6,7 +6,7 @@ from dataclasses import replace
 from gpufleet_compat.described.ambiguity import across_chips, across_releases
 from gpufleet_compat.described.description import CPU_FLAGS, NONE, Description
 from gpufleet_compat.described.installation import Installation, resolve
-from gpufleet_compat.described.notices import add_findings, findings_on_list, no_wheel_for_python
+from gpufleet_compat.described.notices import add_findings, findings_on_list, findings_on_python
 from gpufleet_compat.described.synthetic_facts import READ
 from gpufleet_compat.described.system import STATED, system_of
 from gpufleet_compat.judge.snapshot import judge
@@ -31,13 +31,12 @@ def judge_description(description: Description) -> list[Verdict]:
     not_judged = _not_judged(description, installation)
     on_all = [*findings_on_list(installation), *_beyond_the_rules(description, installation)]
     for verdict in verdicts:
-        verdict.findings.extend(no_wheel_for_python(verdict, description.python))
         if verdict.framework == "tensorflow" and verdict.status in WORKING:
             verdict.findings.extend(
                 _relies_on_system_cuda(description, installation, capabilities[-1])
             )
         verdict.not_judged.extend(not_judged)
-        add_findings(verdict, on_all)
+        add_findings(verdict, [*on_all, *findings_on_python(installation, verdict.framework)])
     return verdicts
 
 

@@ -171,8 +171,7 @@ def _cudnn_series() -> list[tuple[str, str]]:
 def _add_packages(parsed: ParsedEdit) -> None:
     edit = parsed.edit
     installation = resolve(PackageLines.of(edit))
-    for conflict in installation.conflicts:
-        raise InputError(conflict)
+    installation.require_installable()
     for choice in installation.choices:
         if choice.doubt:
             raise InputError(f"{choice.doubt}, so its effect cannot be told.")

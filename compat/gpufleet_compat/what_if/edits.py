@@ -151,8 +151,7 @@ def _install(
         if not site or not python:
             raise InputError("Its Python, or where packages would go in it, is not known.")
         installation = resolve(PackageLines.of(parsed.edit), os, python, environment)
-        for conflict in installation.conflicts:
-            raise InputError(conflict)
+        installation.require_installable()
     except InputError as error:
         if is_meant(parsed.frameworks):
             edited.doubts[path] = str(error)

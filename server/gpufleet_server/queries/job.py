@@ -1,7 +1,5 @@
 """The packages that someone wants to run, as a new environment on any host."""
 
-from collections.abc import Sequence
-
 from gpufleet_compat.described.description import version_of
 from gpufleet_compat.described.installation import resolve
 from gpufleet_compat.described.notices import add_findings, findings_on_list
@@ -10,7 +8,6 @@ from gpufleet_compat.described.synthetic_facts import READ
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_compat.model.status import rank
-from gpufleet_compat.model.versions import is_older
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Environment, Probe, Site
 from gpufleet_proto.verdicts_pb2 import Verdict
@@ -34,15 +31,11 @@ class Job:
                 "None of those packages is TensorFlow, PyTorch or JAX, so where they run cannot "
                 "be told. Name one."
             )
-        for conflict in installation.conflicts:
-            raise InputError(f"pip cannot install these together: {conflict}")
+        installation.require_installable()
         self.releases = [f"{choice.framework} {choice.version}" for choice in installation.choices]
-        for choice, release in zip(installation.choices, self.releases, strict=True):
-            if choice.from_conda:
-                continue
-            if not choice.row:
+        for choice in installation.choices:
+            if not choice.row and not choice.from_conda:
                 raise InputError(f"{choice.doubt}, so where it runs cannot be told.")
-            _require_wheel(release, choice.row.pythons, installation.python)
         self.not_judged, self.doubts = installation.not_judged, installation.doubts
         assumes_python = bool(lines) and not installation.python
         self.assumed = [*["python"] * assumes_python, *installation.assumed]
@@ -76,17 +69,10 @@ class Job:
 
     def _installed_on(self, os: str) -> Environment:
         installation = resolve(self._lines, os, self._python)
-        if installation.conflicts or not installation.choices:
+        installation.require_installable()
+        if not installation.choices:
             raise InputError(f"The list installs no framework on {os.title()}.")
         built = Environment(path=_PATH, kind="venv", probe=READ, python_version=installation.python)
         built.interpreter.path = f"{_PATH}/bin/python"
         installation.apply_to(built, built.sites.add(path=f"{_PATH}/site-packages", role=Site.OWN))
         return built
-
-
-def _require_wheel(release: str, pythons: Sequence[str], python: str | None) -> None:
-    if python and pythons and (is_older(python, pythons[0]) or is_older(pythons[-1], python)):
-        raise InputError(
-            f"pip has no {release} for Python {python}. "
-            f"Its wheels are for Python {pythons[0]} to {pythons[-1]}."
-        )

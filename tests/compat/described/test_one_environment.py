@@ -77,3 +77,11 @@ def test_a_wheel_that_both_frameworks_accept_is_installed_once():
     both = environment("env", "torch==2.7.1", "jax[cuda12]==0.4.35")
     versions = {package.name: package.version for package in both.sites[0].packages}
     assert versions["nvidia-cudnn-cu12"] == "9.5.1.17"
+
+
+def test_a_plan_installs_no_build_that_lacks_a_wheel_for_that_python():
+    prediction = plan(environment("env", TF, python="3.12"), "tensorflow==2.10.0")
+    assert not prediction.applies
+    assert (
+        "pip has no tensorflow 2.10.0 for Python 3.12" in prediction.not_judged["/home/user1/env"]
+    )

@@ -34,7 +34,8 @@ def test_what_people_paste_names_the_build_that_they_have(text, version):
     assert (verdict.status, verdict.version[: len(version)]) == ("ok", version)
 
 
-def test_a_python_that_has_no_wheel_gets_a_notice():
+def test_a_python_that_has_no_wheel_is_not_ok():
     assert not verdict_on("tensorflow==2.10.1", python="3.10").findings
-    (notice,) = verdict_on("tensorflow==2.10.1", python="3.12").findings
-    assert (notice.status, notice.fix) == ("ok", "Use Python 3.10.")
+    verdict = verdict_on("tensorflow==2.10.0", python="3.13")
+    assert verdict.status == "unknown"
+    assert verdict.findings[0].summary.endswith("Its wheels are for Python 3.7 to 3.10.")

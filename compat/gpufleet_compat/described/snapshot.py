@@ -6,6 +6,7 @@ from dataclasses import replace
 from gpufleet_compat.described.ambiguity import across_chips, across_releases
 from gpufleet_compat.described.description import CPU_FLAGS, NONE, Description
 from gpufleet_compat.described.installation import Installation, resolve
+from gpufleet_compat.described.known_releases import is_far_beyond_catalogue
 from gpufleet_compat.described.notices import add_findings, findings_on_list, findings_on_python
 from gpufleet_compat.described.synthetic_facts import READ
 from gpufleet_compat.described.system import STATED, system_of
@@ -29,7 +30,11 @@ def judge_description(description: Description) -> list[Verdict]:
     by_chip = [_judge_on_chip(description, installation, chip) for chip in capabilities]
     verdicts = [across_chips(readings) for readings in zip(*by_chip, strict=True)]
     not_judged = _not_judged(description, installation)
-    on_all = [*findings_on_list(installation), *_beyond_the_rules(description, installation)]
+    on_all = [
+        *findings_on_list(installation),
+        *_beyond_the_catalogue(description),
+        *_beyond_the_rules(description, installation),
+    ]
     for verdict in verdicts:
         if verdict.framework == "tensorflow" and verdict.status in WORKING:
             verdict.findings.extend(
@@ -65,6 +70,15 @@ def _not_judged(description: Description, installation: Installation) -> list[st
         return installation.not_judged
     keys = [key for key in ("cuda", "cudnn", "python", "cpu_lacks") if getattr(description, key)]
     return list(dict.fromkeys([*keys, *installation.packages, *installation.not_judged]))
+
+
+def _beyond_the_catalogue(description: Description) -> Iterator[Finding]:
+    for key in ("driver", "kernel_module", "cuda", "cudnn"):
+        if (version := getattr(description, key)) and is_far_beyond_catalogue(key, version):
+            yield unknown(
+                f"'{key}' is {version}, which is far newer than any in the catalogue.",
+                fix=Fix("Check that version. If it is right, upgrade gpufleet."),
+            )
 
 
 def _beyond_the_rules(description: Description, installation: Installation) -> Iterator[Finding]:

@@ -3,15 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.gpu_names import find_model, nearest_models
-from gpufleet_compat.catalogue.published_builds import releases
 from gpufleet_compat.described.description import NONE, version_of
 from gpufleet_compat.described.installation import resolve, some_of
+from gpufleet_compat.described.known_releases import cudnn_series
 from gpufleet_compat.described.package_lines import PackageLines
-from gpufleet_compat.model.requirements import lowest_allowed
 from gpufleet_compat.model.versions import is_older, minor_of, prefix_matches, release_tuple
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Edit
@@ -151,21 +149,10 @@ def _uncatalogued(edit: Edit, typed: Edit) -> Iterator[FieldError]:
     if edit.cuda and minor_of(edit.cuda) not in toolkits:
         yield error("cuda", f"CUDA {edit.cuda}", f"It has {', '.join(toolkits)}")
     if edit.cudnn:
-        series = _cudnn_series()
+        series = cudnn_series()
         if not any(not is_older(edit.cudnn, a) and not is_older(b, edit.cudnn) for a, b in series):
             known = f"It has the releases from {series[0][0]} to {series[-1][1]}"
             yield error("cudnn", f"cuDNN {edit.cudnn}", known)
-
-
-@cache
-def _cudnn_series() -> list[tuple[str, str]]:
-    """Return the first and last release of each series. The open one ends at the newest in use."""
-    in_use = (
-        minor_of(lowest_allowed(row.requires, "cudnn") or row.cudnn)
-        for row in releases("torch", "linux")
-    )
-    newest = max(in_use, key=release_tuple)
-    return [(first, last or newest) for first, last in nvidia.cudnn_series()]
 
 
 def _add_packages(parsed: ParsedEdit) -> None:

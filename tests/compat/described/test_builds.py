@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpufleet_compat.catalogue import nvidia
 from tests.compat.described.asking import outcome, verdict_on
 
 NO_CUDA = {"cuda": "none", "cudnn": "none"}
@@ -129,3 +130,20 @@ def test_a_nightly_may_have_the_known_failures_of_the_release_before():
 def test_a_build_from_pytorchs_index_names_the_cuda_that_it_brings(os):
     verdict = verdict_on("torch==2.5.1+cu118", os=os, cuda="12.4")
     assert (outcome(verdict), verdict.cuda_version) == ("ok", "11.8")
+
+
+@pytest.mark.parametrize(
+    ("key", "just_newer", "far_newer"),
+    [
+        ("driver", str(nvidia.branches()[-1] + 10), "950"),
+        ("kernel_module", str(nvidia.branches()[-1] + 10), "950.10"),
+        ("cuda", "14.0", "25"),
+        ("cuda", "12.7", "12.80"),
+        ("cudnn", "10.0", "19.1"),
+        ("cudnn", "9.30", "9.99"),
+    ],
+)
+def test_a_version_far_beyond_the_catalogue_is_not_ok(key, just_newer, far_newer):
+    assert verdict_on("torch==2.5.1", gpu="RTX 3060", **{key: just_newer}).status == "ok"
+    assert verdict_on("torch==2.5.1", gpu="RTX 3060", **{key: far_newer}).status == "unknown"
+    assert verdict_on(gpu="RTX 3060", **{key: far_newer}).status == "unknown"

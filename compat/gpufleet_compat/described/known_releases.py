@@ -1,0 +1,36 @@
+"""Whether the catalogue can vouch for a version of the driver, CUDA or cuDNN."""
+
+from functools import cache
+
+from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.catalogue.published_builds import releases
+from gpufleet_compat.frameworks import FRAMEWORKS
+from gpufleet_compat.model.requirements import lowest_allowed
+from gpufleet_compat.model.versions import minor_of, release_tuple
+
+# Each is more than a year of NVIDIA's releases.
+_DRIVER_MARGIN = 50
+_MINOR_MARGINS = {"cuda": 5, "cudnn": 12}
+
+
+@cache
+def cudnn_series() -> list[tuple[str, str]]:
+    """Return the first and last release of each series. The open one ends at the newest in use."""
+    in_use = (
+        minor_of(lowest_allowed(row.requires, "cudnn") or row.cudnn)
+        for framework in FRAMEWORKS.values()
+        for distribution in framework.gpu_distributions
+        for row in releases(distribution, "linux")
+    )
+    newest = max(in_use, key=release_tuple)
+    return [(first, last or newest) for first, last in nvidia.cudnn_series()]
+
+
+def is_far_beyond_catalogue(key: str, version: str) -> bool:
+    """Return whether a version is too new to be a release that the catalogue has merely missed."""
+    major, minor, *_ = *release_tuple(version), 0, 0
+    if key not in _MINOR_MARGINS:
+        return major > nvidia.branches()[-1] + _DRIVER_MARGIN
+    known = nvidia.toolkits() if key == "cuda" else [last for _, last in cudnn_series()]
+    last_minors = {numbers[0]: numbers[1] for numbers in map(release_tuple, known)}
+    return major > max(last_minors) + 1 or minor > last_minors.get(major, 0) + _MINOR_MARGINS[key]

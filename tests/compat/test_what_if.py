@@ -241,3 +241,8 @@ def test_where_the_driver_has_failed_the_safe_branches_are_those_that_mend_it():
     facts = snapshot(environment("one", TF), gpus=[PASCAL], driver="590.48.01")
     branches = branches_for(facts)
     assert (branches[0], branches[-1]) == (525, 580)
+
+
+def test_a_plan_says_that_it_takes_another_packages_release_on_trust():
+    assumed = parse_edit(Edit(packages=["numpy==99"])).assumed
+    assert assumed[-1].startswith("numpy==99: taken to exist, and to work unless known to fail.")

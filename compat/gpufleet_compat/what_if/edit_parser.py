@@ -173,5 +173,10 @@ def _add_packages(parsed: ParsedEdit) -> None:
     for tool, lines in (("conda", edit.conda_packages), ("pip", edit.packages)):
         if lines:
             parsed.assumed.append(f"{tool} installs {some_of(list(lines))} in {where}.")
+    if others := [package.line for package in installation.packages.values() if package.version]:
+        parsed.assumed.append(
+            f"{some_of(others)}: taken to exist, and to work unless known to fail. "
+            "The catalogue lists only the frameworks' releases."
+        )
     if edit.constraints:
         parsed.assumed.append(f"pip keeps to the constraints {some_of(list(edit.constraints))}.")

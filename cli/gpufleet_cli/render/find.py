@@ -39,8 +39,7 @@ def show_free_gpus(found: FindReply, memory_bytes: int) -> None:
                     else "not known",
                     one.driver_version,
                     _note(one),
-                    # Any start that is unique will do.
-                    one.uuid[:12],
+                    one.uuid,
                 ]
                 for one in found.gpus
             ),

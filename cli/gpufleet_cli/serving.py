@@ -7,8 +7,10 @@ import sys
 import threading
 from typing import TYPE_CHECKING, Any
 
+from gpufleet._internal.settings import default_dir
+
 from gpufleet_agent.system import running
-from gpufleet_cli.parsing.settings import default_dir, tables
+from gpufleet_cli.parsing.settings import tables
 
 if TYPE_CHECKING:
     from gpufleet_server.settings import ServerSettings

@@ -1,4 +1,4 @@
-"""Who this process is to Windows, and how a file is kept from everyone else."""
+"""Who this process is to Windows, who can change a file, and how to keep others out."""
 
 import sys
 
@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import ntsecuritycon as rights
 import pywintypes
 import win32api
 import win32con
@@ -19,6 +20,13 @@ import win32security
 SYSTEM = "S-1-5-18"
 ADMINISTRATORS = "S-1-5-32-544"
 TRUSTED_INSTALLER = "S-1-5-80-956008885-3418522649-1831038044-1853292631-2271478464"
+# Both stand for the file's owner, who is checked by name.
+_OWNER = ("S-1-3-0", "S-1-3-4")
+_USERS = "S-1-5-32-545"
+_REPLACES = (
+    rights.DELETE | rights.FILE_DELETE_CHILD | rights.WRITE_DAC | rights.WRITE_OWNER
+) | rights.GENERIC_ALL
+_WRITES = rights.FILE_WRITE_DATA | rights.FILE_APPEND_DATA | rights.GENERIC_WRITE
 
 
 @contextmanager
@@ -57,9 +65,8 @@ def planted_by_another(path: Path) -> Path | None:
     is put in it. This gives such a part of the path, if there is one."""
     shared = Path(os.environ.get("PROGRAMDATA", r"C:\ProgramData"))
     path = path.absolute()
-    trusted = (SYSTEM, ADMINISTRATORS, TRUSTED_INSTALLER, own_sid())
     parts = (part for part in (path, *path.parents) if shared in part.parents and part.exists())
-    return next((part for part in parts if sid_of_owner(str(part)) not in trusted), None)
+    return next((part for part in parts if sid_of_owner(str(part)) not in _trusted()), None)
 
 
 def private_rules(path: Path) -> str:
@@ -90,6 +97,43 @@ def set_rules(path: Path, sddl: str) -> None:
             rules.GetSecurityDescriptorDacl(),
             None,
         )
+
+
+def is_loose(path: Path, *, is_above: bool = False) -> bool:
+    """In a folder above, such as C:\\, others may add names so long as they cannot replace any."""
+    # An administrator's ordinary programs can write to their profile.
+    if path == Path(os.environ.get("USERPROFILE", "")) and own_sid() != SYSTEM:
+        return True
+    wanted = win32security.OWNER_SECURITY_INFORMATION | win32security.DACL_SECURITY_INFORMATION
+    try:
+        with as_os_error(str(path)):
+            security = win32security.GetFileSecurity(str(path), wanted)
+    except FileNotFoundError:
+        return False
+    owner, rules = security.GetSecurityDescriptorOwner(), security.GetSecurityDescriptorDacl()
+    if not owner or rules is None:
+        return True  # As on FAT, where everyone may do everything.
+    # A drive cannot be renamed, whatever its list says.
+    harmful = (_REPLACES if is_above else _REPLACES | _WRITES) & ~(
+        rights.DELETE if path == path.parent else 0
+    )
+    holders = [owner]
+    for index in range(rules.GetAceCount()):
+        (kind, flags), mask, *_, holder = rules.GetAce(index)
+        applies = not flags & win32security.INHERIT_ONLY_ACE
+        if kind == win32security.ACCESS_ALLOWED_ACE_TYPE and applies and mask & harmful:
+            holders.append(holder)
+    trusted = (*_trusted(), *_OWNER)
+    return any(win32security.ConvertSidToStringSid(sid) not in trusted for sid in holders)
+
+
+def let_only_administrators_change(folder: Path) -> None:
+    allowed = {SYSTEM: "FA", ADMINISTRATORS: "FA", _USERS: "FRFX"}
+    set_rules(folder, "D:P" + "".join(f"(A;OICI;{how};;;{sid})" for sid, how in allowed.items()))
+
+
+def _trusted() -> tuple[str, ...]:
+    return SYSTEM, ADMINISTRATORS, TRUSTED_INSTALLER, own_sid()
 
 
 def _own_token(kind: int) -> Any:

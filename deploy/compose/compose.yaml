@@ -3,7 +3,7 @@
 #   echo GPUFLEET_HOST=gpus.lab.example > .env     # the name by which the lab reaches this machine
 #   docker compose up --detach --build
 #
-# docs/grafana.md has the rest, and says how far this was checked.
+# See docs/metrics.md, and docs/testing.md for how far this was checked.
 name: gpufleet
 
 x-gpufleet: &gpufleet

@@ -7,7 +7,7 @@ import pytest
 
 from gpufleet_cli.apt.edits import NVIDIA_PACKAGES, edits_from
 from gpufleet_cli.apt.protocol import Transaction, read_transaction
-from gpufleet_cli.trust.installation import changeable_by_others
+from gpufleet_cli.trusted_paths import changeable_by_others
 from gpufleet_proto.facts_pb2 import Driver
 from gpufleet_proto.fleet_pb2 import Edit
 from tests.support.apt import Apt

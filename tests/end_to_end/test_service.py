@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from gpufleet_cli.service import systemd
-from gpufleet_cli.service.manager import AGENT, SERVER, Service
+from gpufleet_cli.installers import systemd
+from gpufleet_cli.installers.manager import AGENT, SERVER, Service
 from gpufleet_proto.errors import InputError
 from tests.support import systemctl
 from tests.support.programs import require, require_root

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import click
+from gpufleet._internal.settings import default_dir
 
 from gpufleet_cli.apt.edits import NVIDIA_PACKAGES, edits_from
 from gpufleet_cli.apt.installation import REFUSAL
 from gpufleet_cli.apt.protocol import read_transaction
 from gpufleet_cli.parsing.options import FOLDER, scope_options
-from gpufleet_cli.parsing.settings import config_option, default_dir, setting
+from gpufleet_cli.parsing.settings import config_option, setting
 
 
 @click.command()
@@ -31,7 +32,8 @@ def check(
     if transaction.before == transaction.after:
         return 0
     # Most of apt's runs end above, and need not wait for these.
-    from gpufleet_cli.local_scan import read_as_the_agent, scope_of
+    from gpufleet._internal.local_scan import read_as_the_agent, scope_of
+
     from gpufleet_cli.render.plans import show_effects
     from gpufleet_compat.diff.snapshots import JudgedSnapshot
     from gpufleet_compat.model.versions import prefix_matches

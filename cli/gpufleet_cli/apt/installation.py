@@ -5,7 +5,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from gpufleet_cli.trust.installation import require_only_root_can_change
+from gpufleet_cli.trusted_paths import require_only_root_can_change
 from gpufleet_proto.errors import InputError
 
 # Any other status, such as that of a crash, a time-out or a missing file, lets apt go on.

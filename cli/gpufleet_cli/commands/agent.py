@@ -6,14 +6,15 @@ from pathlib import Path
 
 import click
 from click.core import ParameterSource
+from gpufleet._internal.inputs.text_files import name_of, read_text
+from gpufleet._internal.local_scan import scope_of
+from gpufleet._internal.settings import default_dir
 
 from gpufleet_agent.daemon.agent import Agent, AgentSettings
 from gpufleet_agent.daemon.state import has_joined
 from gpufleet_agent.system import running
-from gpufleet_cli.inputs.text_files import name_of, read_text
-from gpufleet_cli.local_scan import scope_of
 from gpufleet_cli.parsing.options import FOLDER, Parsed, agent_options, json_option
-from gpufleet_cli.parsing.settings import Decorated, config_option, default_dir, setting
+from gpufleet_cli.parsing.settings import Decorated, config_option, setting
 from gpufleet_cli.render.output import counted, print_json
 from gpufleet_cli.serving import start_logging, stop_signal
 from gpufleet_proto.agent_pb2 import Token

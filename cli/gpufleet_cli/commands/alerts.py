@@ -1,8 +1,8 @@
 from collections.abc import Sequence
 
 import click
+from gpufleet._internal.rpc import ask
 
-from gpufleet_cli.client import ask
 from gpufleet_cli.parsing.options import MOMENT, TEXT, client_options, selection_options
 from gpufleet_cli.parsing.unused_flags import refuse_before_subcommand
 from gpufleet_cli.render.fleet import show_alerts

@@ -10,7 +10,7 @@ from gpufleet_cli.exit_status import exit_status
 from gpufleet_cli.parsing.options import TEXT, json_option, scope_options
 from gpufleet_cli.parsing.settings import config_option
 from gpufleet_cli.parsing.strict_command import StrictCommand
-from gpufleet_cli.render.output import print_json
+from gpufleet_cli.render.output import print_json, progress
 from gpufleet_proto.errors import InputError
 
 if TYPE_CHECKING:
@@ -102,12 +102,14 @@ def _check_this_machine(
     # Looking for garbage as it imports and as it exits would take an eighth of its time.
     gc.disable()
     atexit.register(gc.freeze)
-    from gpufleet_cli.local_scan import read_this_machine
+    from gpufleet._internal.local_scan import read_this_machine
+
     from gpufleet_compat.judge.snapshot import judge
 
     gc.freeze()
     gc.enable()
-    snapshot = read_this_machine(paths, exclude, host_root)
+    with progress() as show:
+        snapshot = read_this_machine(paths, exclude, host_root, show)
     verdicts, risks = judge(snapshot), []
     if snapshot.next_boot.kernel:
         from gpufleet_compat.what_if.next_boot import next_boot_risks
@@ -135,7 +137,8 @@ def _check_described(
     host_root: str,
     as_json: bool,
 ) -> "list[Verdict]":
-    from gpufleet_cli.inputs.stack_files import LIST_PACKAGES, package_lines, read_stack_file
+    from gpufleet._internal.inputs.stack_files import LIST_PACKAGES, package_lines, read_stack_file
+
     from gpufleet_compat.described.description import describe
     from gpufleet_compat.described.snapshot import judge_description
 
@@ -175,9 +178,10 @@ def _this_machine(host_root: str) -> "Snapshot | None":
 
     if not system.IS_SUPPORTED:
         return None
+    from gpufleet._internal.local_scan import scope_of
+
     from gpufleet_agent.hardware.gpus import read_gpus
     from gpufleet_agent.hardware.host import read_host
-    from gpufleet_cli.local_scan import scope_of
     from gpufleet_compat.host_gpu import HostGpu
     from gpufleet_proto.facts_pb2 import Snapshot
 

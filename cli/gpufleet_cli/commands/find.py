@@ -2,10 +2,10 @@ import re
 from collections.abc import Sequence
 
 import click
+from gpufleet._internal.inputs.stack_files import package_lines
+from gpufleet._internal.rpc import ask
 
-from gpufleet_cli.client import ask
 from gpufleet_cli.exit_status import FINE, NOT_JUDGED
-from gpufleet_cli.inputs.stack_files import package_lines
 from gpufleet_cli.parsing.options import TEXT, Parsed, client_options, place_options
 from gpufleet_cli.parsing.strict_command import StrictCommand
 from gpufleet_cli.render.find import show_free_gpus

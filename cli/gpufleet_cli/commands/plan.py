@@ -2,10 +2,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import click
+from gpufleet._internal.inputs.stack_files import package_lines
+from gpufleet._internal.rpc import ask
 
-from gpufleet_cli.client import ask
 from gpufleet_cli.exit_status import exit_status
-from gpufleet_cli.inputs.stack_files import package_lines
 from gpufleet_cli.parsing.options import TEXT, client_options, selection_options
 from gpufleet_cli.parsing.strict_command import StrictCommand
 from gpufleet_cli.render.output import print_json

@@ -1,15 +1,19 @@
 import importlib
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 from click.core import ParameterSource
+from gpufleet._internal.local_scan import scope_of
+from gpufleet._internal.settings import default_dir
 
 from gpufleet_agent.daemon.state import has_joined
 from gpufleet_cli.commands import agent
-from gpufleet_cli.local_scan import scope_of
+from gpufleet_cli.installers import setup
+from gpufleet_cli.installers.manager import AGENT, SERVER, Manager, Service
 from gpufleet_cli.parsing.options import (
     ADDRESS,
     DEFAULT_LISTEN,
@@ -19,11 +23,9 @@ from gpufleet_cli.parsing.options import (
     json_option,
     together,
 )
-from gpufleet_cli.parsing.settings import config_option, default_dir, setting
+from gpufleet_cli.parsing.settings import config_option, setting
 from gpufleet_cli.render.output import counted, print_json, say
-from gpufleet_cli.service import setup
-from gpufleet_cli.service.manager import AGENT, SERVER, Service, manager_of
-from gpufleet_cli.trust.installation import (
+from gpufleet_cli.trusted_paths import (
     changeable_by_others,
     require_only_root_can_change,
     require_root,
@@ -66,7 +68,7 @@ def install(server: bool, unit_dir: Path, as_json: bool, **flags: Any) -> None:
     """
     _refuse_the_others_flags(server)
     require_only_root_can_change()
-    manager = manager_of(SERVER if server else AGENT, unit_dir)
+    manager = _manager_of(SERVER if server else AGENT, unit_dir)
     if server:
         importlib.import_module("gpufleet_server.server")  # Says so if the extra is missing.
         service = _server(flags)
@@ -98,7 +100,7 @@ def install(server: bool, unit_dir: Path, as_json: bool, **flags: Any) -> None:
 def uninstall(server: bool, unit_dir: Path, as_json: bool) -> None:
     """Stop and remove the service. Its folder stays, so a later install carries on from there."""
     require_root()
-    manager = manager_of(SERVER if server else AGENT, unit_dir)
+    manager = _manager_of(SERVER if server else AGENT, unit_dir)
     try:
         manager.stop()
     finally:
@@ -173,3 +175,13 @@ def _refuse_if_others_can_change(path: Path) -> None:
 
 def _flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
+
+
+def _manager_of(name: str, unit_dir: Path) -> Manager:
+    if sys.platform == "win32":
+        from gpufleet_cli.installers.windows_manager import WindowsManager
+
+        return WindowsManager(name)
+    from gpufleet_cli.installers.systemd import Systemd
+
+    return Systemd(name, unit_dir)

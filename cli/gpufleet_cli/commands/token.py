@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from gpufleet._internal.settings import default_dir
 
 from gpufleet_cli.parsing.options import (
     ADDRESS,
@@ -17,7 +18,7 @@ from gpufleet_cli.parsing.options import (
     last_database_option,
     together,
 )
-from gpufleet_cli.parsing.settings import config_option, default_dir, setting
+from gpufleet_cli.parsing.settings import config_option, setting
 from gpufleet_cli.render.output import print_json
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.tokens import JOIN_LIFETIME_SECONDS

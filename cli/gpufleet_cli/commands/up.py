@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from gpufleet._internal.local_scan import scope_of
+from gpufleet._internal.settings import default_dir
 
 from gpufleet_agent.daemon.agent import Agent, AgentSettings
 from gpufleet_cli.demo.lab import MAX_HOSTS, running_lab
-from gpufleet_cli.local_scan import scope_of
 from gpufleet_cli.parsing.options import agent_options, json_option, server_options
-from gpufleet_cli.parsing.settings import config_option, default_dir
+from gpufleet_cli.parsing.settings import config_option
 from gpufleet_cli.render.output import counted, print_json
 from gpufleet_cli.render.verdicts import show_machine
 from gpufleet_cli.serving import server_settings, start_logging, stop_signal

@@ -1,12 +1,12 @@
 from collections.abc import Sequence
 
 import click
+from gpufleet._internal.local_scan import read_this_machine
 
 from gpufleet_cli.exit_status import exit_status
-from gpufleet_cli.local_scan import read_this_machine
 from gpufleet_cli.parsing.options import DURATION, json_option, scope_options
 from gpufleet_cli.parsing.settings import config_option
-from gpufleet_cli.render.output import print_json
+from gpufleet_cli.render.output import print_json, progress
 from gpufleet_cli.render.verify import show_runs
 from gpufleet_cli.verify.runner import Run, chosen_environment, run_framework
 from gpufleet_compat.frameworks import FRAMEWORKS
@@ -31,7 +31,8 @@ def command(
     every GPU that the framework lists. It exits with 1 if a run fails, or silently uses the CPU,
     or else with 4 if something was neither judged nor run.
     """
-    snapshot = read_this_machine([path], exclude, host_root)
+    with progress() as show:
+        snapshot = read_this_machine([path], exclude, host_root, show)
     environment = chosen_environment(snapshot, path)
     verdicts = [verdict for verdict in judge(snapshot) if verdict.environment == environment.path]
     by_framework: dict[str, list[Verdict]] = {}

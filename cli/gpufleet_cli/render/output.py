@@ -1,8 +1,10 @@
 """Printing that needs no library: JSON, and plain lines."""
 
 import json
+import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -42,3 +44,18 @@ def ago(seconds: int) -> str:
         if age >= length:
             return f"{age // length:.0f} {unit} ago"
     return "now"
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """Give a function that shows what is being read, if standard error is a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda _subject: None
+        return
+    try:
+        yield lambda subject: print(
+            f"\rReading {printable(subject)[-65:]:65}", end="", file=sys.stderr, flush=True
+        )
+    finally:
+        # Spaces, since an older Windows console shows escape codes as they are.
+        print(f"\r{'':73}\r", end="", file=sys.stderr, flush=True)

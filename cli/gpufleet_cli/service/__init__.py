@@ -1,1 +1,1 @@
-"""Installing the agent and the server as services."""
+"""What a service manager starts: systemd's units, and the Windows service's process."""

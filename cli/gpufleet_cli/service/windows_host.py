@@ -18,12 +18,11 @@ import win32process
 import win32service
 import win32serviceutil
 
-from gpufleet_cli.service.manager import AGENT
+from gpufleet_cli.installers.manager import AGENT, WINDOWS_LOG
 from gpufleet_common.private_files import private_folder
 from gpufleet_proto.errors import InputError, ServerError
 from gpufleet_proto.text import printable
 
-LOG_NAME = "agent.log"
 _LOG_BYTES = 1 << 20
 _STOP_MILLISECONDS = 20_000
 
@@ -66,7 +65,7 @@ class AgentService(win32serviceutil.ServiceFramework):
 
 
 def _log_to(folder: Path) -> None:
-    file = private_folder(folder, "--state-dir") / LOG_NAME
+    file = private_folder(folder, "--state-dir") / WINDOWS_LOG
     handler = RotatingFileHandler(file, maxBytes=_LOG_BYTES, backupCount=1, encoding="utf-8")
     logging.basicConfig(
         handlers=[handler], format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S"

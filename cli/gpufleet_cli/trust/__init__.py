@@ -1,1 +1,0 @@
-"""Checks that only administrators can change what root or SYSTEM would run."""

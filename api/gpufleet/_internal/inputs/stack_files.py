@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpufleet_cli.inputs.text_files import name_of, read_text
+from gpufleet._internal.inputs.text_files import name_of, read_text
 from gpufleet_compat.described.lines import listed
 from gpufleet_compat.described.package_lines import PackageLines, StackText, parse_stack
 from gpufleet_compat.described.structured import EXAMPLE

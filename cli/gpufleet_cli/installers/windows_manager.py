@@ -12,14 +12,12 @@ from typing import Any
 
 import win32service
 import winerror
+from gpufleet._internal.settings import system_file
 
 from gpufleet_agent import files
-from gpufleet_cli.parsing.settings import system_file
-from gpufleet_cli.service import windows_host
-from gpufleet_cli.service.manager import AGENT, Service, command_line
-from gpufleet_cli.trust.windows import let_only_administrators_change
+from gpufleet_cli.installers.manager import AGENT, WINDOWS_LOG, Service, command_line
 from gpufleet_common.private_files import private_folder, refuse_if_planted
-from gpufleet_common.windows_acl import as_os_error
+from gpufleet_common.windows_acl import as_os_error, let_only_administrators_change
 from gpufleet_proto.errors import InputError
 
 RESTART_SECONDS = 30
@@ -47,7 +45,7 @@ class WindowsManager:
         private_folder(service.folder, "--state-dir")
 
     def register(self, service: Service) -> None:
-        run = command_line(str(service.folder), *service.arguments, module=windows_host.__name__)
+        run = command_line(str(service.folder), *service.arguments, module=_HOST_MODULE)
         how = (
             win32service.SERVICE_WIN32_OWN_PROCESS,
             win32service.SERVICE_AUTO_START,
@@ -105,7 +103,7 @@ class WindowsManager:
         return log.strip().rpartition("\n")[2]
 
     def log_hint(self, service: Service) -> str:
-        return str(service.folder / windows_host.LOG_NAME)
+        return str(service.folder / WINDOWS_LOG)
 
     def _state(self) -> int:
         with self._opened() as handle:

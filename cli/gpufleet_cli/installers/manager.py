@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 AGENT, SERVER = "gpufleet-agent", "gpufleet-server"
+WINDOWS_LOG = "agent.log"
 
 
 @dataclass(frozen=True)
@@ -45,13 +46,3 @@ class Manager(Protocol):
     def last_words(self, service: Service) -> str: ...
 
     def log_hint(self, service: Service) -> str: ...
-
-
-def manager_of(name: str, unit_dir: Path) -> Manager:
-    if sys.platform == "win32":
-        from gpufleet_cli.service.windows_manager import WindowsManager
-
-        return WindowsManager(name)
-    from gpufleet_cli.service.systemd import Systemd
-
-    return Systemd(name, unit_dir)

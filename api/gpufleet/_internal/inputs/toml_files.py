@@ -6,7 +6,7 @@ import unicodedata
 from itertools import accumulate
 from typing import Any
 
-from gpufleet_cli.inputs.text_files import read_text
+from gpufleet._internal.inputs.text_files import read_text
 from gpufleet_proto.errors import InputError
 
 MAX_KEYS = 20_000

@@ -12,7 +12,7 @@ from typing import Any
 from gpufleet_agent import files
 from gpufleet_agent.daemon.state import State
 from gpufleet_cli.exit_status import SERVER_FAILED
-from gpufleet_cli.service.manager import Manager, Service, command_line
+from gpufleet_cli.installers.manager import Manager, Service, command_line
 from gpufleet_proto.agent_pb2 import Token
 from gpufleet_proto.errors import InputError, ServerError
 from gpufleet_proto.tokens import encode_token, split_address

@@ -7,7 +7,7 @@ import subprocess
 from importlib.resources import files
 from pathlib import Path
 
-from gpufleet_cli.service.manager import SERVER, Service, command_line
+from gpufleet_cli.installers.manager import SERVER, Service, command_line
 from gpufleet_common.private_files import private_folder
 from gpufleet_proto.errors import InputError
 
@@ -19,7 +19,7 @@ def unit_text(name: str, service: Service) -> str:
     # Only a command expands variables.
     command = [_quoted(word).replace("$", "$$") for word in command_line(*service.arguments)]
     values = {"ExecStart": " ".join(command), "ReadWritePaths": _quoted(str(service.folder))}
-    shipped = files("gpufleet_cli.service").joinpath(f"{name}.service").read_text("utf-8")
+    shipped = (files("gpufleet_cli") / "service" / f"{name}.service").read_text("utf-8")
     return re.sub(
         rf"^({'|'.join(values)})=.*",
         lambda line: f"{line[1]}={values[line[1]]}",

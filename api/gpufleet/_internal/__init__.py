@@ -1,0 +1,1 @@
+"""What the public API and the commands share. It is private, and prints nothing."""

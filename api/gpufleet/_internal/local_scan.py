@@ -1,0 +1,111 @@
+"""Reads this machine, with no daemon."""
+
+import os
+import stat
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from gpufleet_agent import files, system
+from gpufleet_agent.environments.layout import enclosing_prefix, environment_of_interpreter
+from gpufleet_agent.scanning.scope import Scope
+from gpufleet_agent.snapshot import take_snapshot
+from gpufleet_proto.errors import InputError
+from gpufleet_proto.facts_pb2 import Snapshot
+
+
+def scope_of(
+    paths: Sequence[str], exclude: Sequence[str], host_root: str, *, for_caller: bool = False
+) -> Scope:
+    if not system.IS_SUPPORTED:
+        raise InputError(
+            "gpufleet reads only Linux and Windows machines. "
+            "Describe this one with `gpufleet check --stack`."
+        )
+    if for_caller:
+        system.paths.allow_network()
+    return system.mounts.despite_hangs(lambda: _scope(paths, exclude, host_root, for_caller))
+
+
+def _scope(paths: Sequence[str], exclude: Sequence[str], host_root: str, for_caller: bool) -> Scope:
+    for path in paths:
+        if not files.is_utf8(files.real_path(path)):
+            raise InputError(f"The name of {files.shown(path)} is not UTF-8. Rename it.")
+    if host_root and not os.path.isdir(host_root):
+        raise InputError(f"--host-root: there is no folder {host_root}.")
+    return Scope(
+        paths=tuple(dict.fromkeys(_resolved(path) for path in paths)),
+        exclude=tuple(
+            _resolved(one) if os.path.dirname(one) and one[0] != "*" else one for one in exclude
+        ),
+        host_root=files.real_path(host_root).rstrip(os.sep) if host_root else "",
+        for_caller=for_caller,
+    )
+
+
+def _resolved(path: str) -> str:
+    """An interpreter or a site folder stands for its environment."""
+    path = os.path.abspath(os.path.expanduser(path))
+    if _is_interpreter(path):
+        return environment_of_interpreter(path)
+    return files.real_path(enclosing_prefix(path) or path)
+
+
+def _is_interpreter(path: str) -> bool:
+    return system.layouts.is_interpreter(path) and files.is_file(path)
+
+
+def read_this_machine(
+    paths: Sequence[str],
+    exclude: Sequence[str],
+    host_root: str,
+    on_progress: Callable[[str], None] = lambda _subject: None,
+) -> Snapshot:
+    paths = [found for path in paths for found in _expanded(path)]
+    scope = scope_of(paths, exclude, host_root, for_caller=True)
+    for path in paths:
+        system.mounts.despite_hangs(partial(_refuse_unless_searchable, os.path.expanduser(path)))
+    return take_snapshot(scope, on_progress)
+
+
+def read_as_the_agent(scope: Scope, state_dir: Path) -> Snapshot:
+    """Return the Snapshot that the agent in `state_dir` would report now. Nothing is written.
+
+    That includes the environments that it knows, and what their past jobs showed.
+    """
+    from gpufleet_agent.daemon.state import read_memory
+
+    memory = read_memory(state_dir)
+    snapshot = take_snapshot(scope, memory=memory)
+    if memory is None:
+        reason = "the agent's memory of past jobs cannot be read"
+        snapshot.not_scanned.add(path=files.shown(str(state_dir)), reason=reason)
+    return snapshot
+
+
+def _expanded(path: str) -> list[str]:
+    """cmd and PowerShell leave wildcards to the program. No name on Windows can hold one."""
+    if sys.platform != "win32" or not {"*", "?"}.intersection(path):
+        return [path]
+    import glob
+
+    pattern = os.path.expanduser(path).replace("[", "[[]")
+    found = [one for one in glob.glob(pattern) if os.path.isdir(one) or _is_interpreter(one)]
+    return sorted(found) or [path]
+
+
+def _refuse_unless_searchable(path: str) -> None:
+    try:
+        if stat.S_ISDIR(files.status(path).st_mode):
+            os.scandir(system.paths.reach(path)).close()
+        elif not system.layouts.is_interpreter(path):
+            raise InputError(
+                f"{path} is not an environment or a folder. For a described stack, "
+                "use --stack; for a list of packages, -r."
+            )
+    except OSError as error:
+        raise InputError(
+            f"Cannot look in {path}: {error.strerror}. Give an environment, "
+            "or a folder that holds some."
+        ) from None

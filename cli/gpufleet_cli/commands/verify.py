@@ -1,15 +1,14 @@
 from collections.abc import Sequence
 
 import click
-from gpufleet._internal.local_scan import read_this_machine
 
+from gpufleet._internal.local_scan import read_this_machine
 from gpufleet_cli.exit_status import exit_status
 from gpufleet_cli.parsing.options import DURATION, json_option, scope_options
 from gpufleet_cli.parsing.settings import config_option
 from gpufleet_cli.render.output import print_json, progress
 from gpufleet_cli.render.verify import show_runs
-from gpufleet_cli.verify.runner import Run, chosen_environment, run_framework
-from gpufleet_compat.frameworks import FRAMEWORKS
+from gpufleet_cli.verify.runner import Run, can_run, chosen_environment, run_framework
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_proto.verdicts_pb2 import Verdict
 
@@ -41,15 +40,16 @@ def command(
     runs = [
         run_framework(environment, on_gpus, timeout)
         for framework, on_gpus in by_framework.items()
-        if framework in FRAMEWORKS
+        if can_run(framework)
     ]
     if as_json:
         print_json(runs=[vars(run) for run in runs], verdicts=verdicts)
     else:
         show_runs(runs, verdicts)
     statuses = [_status_after(run, by_framework[run.framework]) for run in runs]
-    ran_all = runs and len(runs) == len(by_framework)
-    return exit_status(statuses if ran_all else [*statuses, "unknown"])
+    # What was not run keeps its verdict, but is not verified.
+    not_run = [verdict.status for verdict in verdicts if not can_run(verdict.framework)]
+    return exit_status([*statuses, *not_run, "unknown"] if not_run or not runs else statuses)
 
 
 def _status_after(run: Run, verdicts: Sequence[Verdict]) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from gpufleet_cli.render.console import Printer, plain, status
 from gpufleet_cli.render.output import ago, counted
+from gpufleet_common.gpu_packages import ANY_TITLE
 from gpufleet_compat.host_gpu import HostGpu, capability_of, name_of
 from gpufleet_proto.facts_pb2 import Gpu, Snapshot
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
@@ -31,7 +32,7 @@ def show_machine(
     page.line(plain(snapshot.host.name, "bold"), f": {'; '.join(parts)}")
     page.line()
     if not snapshot.environments:
-        page.line("No environment with TensorFlow, PyTorch or JAX was found.")
+        page.line(f"No environment with {ANY_TITLE} was found.")
         if narrowed:
             page.line("Poetry, pipenv and conda keep theirs elsewhere: try with no path.")
     if any(verdict.environment or verdict.status != "cpu-only" for verdict in verdicts):

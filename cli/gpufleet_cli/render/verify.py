@@ -30,4 +30,6 @@ def show_runs(runs: Sequence[Run], verdicts: Sequence[Verdict]) -> None:
     refuted = {run.framework for run in runs if run.agrees is False}
     if not runs:
         page.line("Nothing was run, as it has no framework that verify can run.")
+    elif not_run := {verdict.framework for verdict in verdicts} - {run.framework for run in runs}:
+        page.line(f"Not run, as verify has no program for it: {', '.join(sorted(not_run))}.")
     verdict_details(page, [verdict for verdict in verdicts if verdict.framework not in refuted])

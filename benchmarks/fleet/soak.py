@@ -12,11 +12,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
-from gpufleet._internal.rpc import ask
 
 from benchmarks.figures import Figure
 from benchmarks.fleet.rig import running_rig
 from benchmarks.usage import MIB
+from gpufleet._internal.rpc import ask
 from gpufleet_proto.fleet_pb2 import FindRequest
 from tests.support.services import get
 

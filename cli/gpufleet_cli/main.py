@@ -1,6 +1,5 @@
 """The entry point: it finds the command, and turns failures into one line and an exit status."""
 
-import gc
 import importlib
 import io
 import os
@@ -90,13 +89,7 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        # Imports leave no garbage, and looking for some would be a tenth of a command's time.
-        gc.disable()
-        try:
-            module = importlib.import_module(f"gpufleet_cli.commands.{cmd_name.replace('-', '_')}")
-        finally:
-            gc.freeze()
-            gc.enable()
+        module = importlib.import_module(f"gpufleet_cli.commands.{cmd_name.replace('-', '_')}")
         command: click.Command = module.command
         if ctx.resilient_parsing:
             from gpufleet_cli.parsing.shell_completion import offer_values

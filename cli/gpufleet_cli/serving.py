@@ -8,7 +8,6 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 from gpufleet._internal.settings import default_dir
-
 from gpufleet_agent.system import running
 from gpufleet_cli.parsing.settings import tables
 

@@ -1,6 +1,6 @@
 """Messages as the JSON that commands print and webhooks send."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any
 
@@ -20,6 +20,17 @@ def as_json(message: Message) -> dict[str, Any]:
         key: None if may_lack and not has(name) else convert(getattr(message, name))
         for key, name, may_lack, convert in _fields_of(message.DESCRIPTOR)
     }
+
+
+def as_plain(value: Any) -> Any:
+    """Return messages, alone or in lists and dictionaries, as the values that JSON has."""
+    if isinstance(value, Message):
+        return as_json(value)
+    if isinstance(value, Mapping):
+        return {key: as_plain(item) for key, item in value.items()}
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return list(map(as_plain, value))
+    return value
 
 
 @cache

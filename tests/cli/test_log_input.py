@@ -5,10 +5,10 @@ import random
 from contextlib import suppress
 
 import pytest
-from gpufleet._internal.inputs.log_files import read_log
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpufleet._internal.inputs.log_files import read_log
 from gpufleet_compat.logs import explain
 from gpufleet_proto.errors import InputError
 

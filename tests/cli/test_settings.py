@@ -3,8 +3,8 @@ import re
 import click
 import pytest
 from click.testing import CliRunner
-from gpufleet._internal.settings import KEYS
 
+from gpufleet._internal.settings import KEYS
 from gpufleet_cli.parsing.settings import config_option, setting, tables
 from gpufleet_proto.errors import InputError
 from gpufleet_server.settings import Table

@@ -4,10 +4,10 @@ from contextlib import suppress
 
 import pytest
 from click.testing import CliRunner
-from gpufleet._internal.inputs.stack_files import read_stack_file
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpufleet._internal.inputs.stack_files import read_stack_file
 from gpufleet_cli.commands.check import command
 from gpufleet_compat.described.package_lines import MAX_INCLUDED_FILES
 from gpufleet_proto.errors import InputError

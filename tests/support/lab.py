@@ -8,8 +8,8 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import psycopg
-from gpufleet._internal.rpc import ask
 
+from gpufleet._internal.rpc import ask
 from gpufleet_agent.daemon.reporter import Reporter, TimedSnapshot
 from gpufleet_agent.daemon.state import State
 from gpufleet_proto.agent_pb2 import HeartbeatRequest

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import click
-from gpufleet._internal.settings import default_dir
 
+from gpufleet._internal.settings import default_dir
 from gpufleet_cli.apt.edits import NVIDIA_PACKAGES, edits_from
 from gpufleet_cli.apt.installation import REFUSAL
 from gpufleet_cli.apt.protocol import read_transaction
@@ -33,7 +33,6 @@ def check(
         return 0
     # Most of apt's runs end above, and need not wait for these.
     from gpufleet._internal.local_scan import read_as_the_agent, scope_of
-
     from gpufleet_cli.render.plans import show_effects
     from gpufleet_compat.diff.snapshots import JudgedSnapshot
     from gpufleet_compat.model.versions import prefix_matches

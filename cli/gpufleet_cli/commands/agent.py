@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import click
-from click.core import ParameterSource
+
 from gpufleet._internal.inputs.text_files import name_of, read_text
 from gpufleet._internal.local_scan import scope_of
 from gpufleet._internal.settings import default_dir
-
 from gpufleet_agent.daemon.agent import Agent, AgentSettings
 from gpufleet_agent.daemon.state import has_joined
 from gpufleet_agent.system import running
 from gpufleet_cli.parsing.options import FOLDER, Parsed, agent_options, json_option
 from gpufleet_cli.parsing.settings import Decorated, config_option, setting
+from gpufleet_cli.parsing.unused_flags import was_typed
 from gpufleet_cli.render.output import counted, print_json
 from gpufleet_cli.serving import start_logging, stop_signal
 from gpufleet_proto.agent_pb2 import Token
@@ -47,9 +47,9 @@ def join_options(function: Decorated) -> Decorated:
 
 
 def token_to_join(join: Token | None, join_file: str | None, state_dir: Path) -> Token | None:
-    if _is_flag("join") and _is_flag("join_file"):
+    if was_typed("join") and was_typed("join_file"):
         raise InputError("Give --join-file or --join, not both.")
-    if not join_file or (join and not _is_flag("join_file")):
+    if not join_file or (join and not was_typed("join_file")):
         return join
     if is_token(join_file):
         raise InputError(
@@ -68,10 +68,6 @@ def token_to_join(join: Token | None, join_file: str | None, state_dir: Path) ->
     if not has_joined(state_dir):
         raise InputError(f"{name_of(join_file)} is empty. Give it `gpufleet token create`'s token.")
     return None
-
-
-def _is_flag(name: str) -> bool:
-    return click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE
 
 
 @click.command("agent")

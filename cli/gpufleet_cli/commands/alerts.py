@@ -1,8 +1,9 @@
 from collections.abc import Sequence
 
 import click
-from gpufleet._internal.rpc import ask
 
+from gpufleet._internal import queries
+from gpufleet._internal.rpc import ask
 from gpufleet_cli.parsing.options import MOMENT, TEXT, client_options, selection_options
 from gpufleet_cli.parsing.unused_flags import refuse_before_subcommand
 from gpufleet_cli.render.fleet import show_alerts
@@ -10,7 +11,6 @@ from gpufleet_cli.render.output import print_json, say
 from gpufleet_proto.errors import ServerError
 from gpufleet_proto.fleet_pb2 import (
     AcceptAlertRequest,
-    ListAlertsRequest,
     Selection,
     TestChannelsRequest,
 )
@@ -35,9 +35,7 @@ def command(
     if ctx.invoked_subcommand:
         refuse_before_subcommand(ctx)
         return
-    alerts = ask(
-        token, "ListAlerts", ListAlertsRequest(selection=Selection(**selection), ended_since=since)
-    )
+    alerts = queries.alerts(token, Selection(**selection), since)
     if as_json:
         print_json(alerts=alerts)
     else:

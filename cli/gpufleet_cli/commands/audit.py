@@ -1,6 +1,6 @@
 import click
-from gpufleet._internal.rpc import ask
 
+from gpufleet._internal.rpc import ask
 from gpufleet_cli.parsing.options import MOMENT, client_options
 from gpufleet_cli.render.output import print_json
 from gpufleet_cli.render.tokens import show_actions

@@ -14,7 +14,7 @@ from gpufleet_proto.errors import InputError
 def command(topic: str, as_json: bool) -> None:
     """Print what a cause means, or a page of the manual. It needs no network.
 
-    TOPIC is a cause, such as cudnn-too-old, or a page, such as windows.
+    TOPIC is a cause, such as cudnn-too-old, or a page, such as install.
     """
     causes, pages = manual.causes(), manual.pages()
     # Also as JSON and the manual's own links write it: docs/causes.md#cudnn-too-old.

@@ -3,9 +3,9 @@ import os
 import sys
 
 import click
+
 from gpufleet._internal.inputs.log_files import read_log
 from gpufleet._internal.inputs.text_files import name_of, opened
-
 from gpufleet_agent.system import running
 from gpufleet_cli.parsing.options import json_option
 from gpufleet_cli.render.output import print_json

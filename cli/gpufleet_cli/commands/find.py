@@ -2,29 +2,19 @@ import re
 from collections.abc import Sequence
 
 import click
-from gpufleet._internal.inputs.stack_files import package_lines
-from gpufleet._internal.rpc import ask
 
+from gpufleet._internal.inputs.stack_files import package_lines
+from gpufleet._internal.inputs.values import parse_size
+from gpufleet._internal.queries import LIMIT
+from gpufleet._internal.rpc import ask
 from gpufleet_cli.exit_status import FINE, NOT_JUDGED
 from gpufleet_cli.parsing.options import TEXT, Parsed, client_options, place_options
-from gpufleet_cli.parsing.strict_command import StrictCommand
+from gpufleet_cli.parsing.unused_flags import StrictCommand
 from gpufleet_cli.render.find import show_free_gpus
 from gpufleet_cli.render.output import print_json
-from gpufleet_proto.as_json import as_json as as_json_object
+from gpufleet_proto.as_json import as_plain
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import FindRequest, Selection
-
-_MAX_BARE_GIBIBYTES = 400
-
-
-def _bytes(text: str) -> int:
-    """Cards are sold in GB and hold that many GiB, so both mean the latter."""
-    match = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?(?:([mgt])(?:i?b)?)?", text.strip().lower())
-    if not match:
-        raise InputError(f"'{text}' is not an amount of memory. Write it like 16G or 500M.")
-    if not match[2] and float(match[1]) > _MAX_BARE_GIBIBYTES:
-        raise InputError(f"Give '{text}' a unit, such as {match[1]}M.")
-    return int(float(match[1]) * 1024 ** ("mgt".index(match[2] or "g") + 2))
 
 
 def _packages(words: Sequence[str]) -> list[str]:
@@ -48,10 +38,10 @@ def _packages(words: Sequence[str]) -> list[str]:
 )
 @click.option("--python", type=TEXT, help="The job's Python, such as 3.11.")
 @click.option(
-    "--memory", "--free", type=Parsed("size", _bytes), help="Free on each GPU, such as 16G."
+    "--memory", "--free", type=Parsed("size", parse_size), help="Free on each GPU, such as 16G."
 )
 @click.option("--count", type=click.IntRange(1, 64), default=1, help="This many GPUs on one host.")
-@click.option("--limit", type=click.IntRange(1, 100_000), default=20, show_default=True)
+@click.option("--limit", type=click.IntRange(1, 100_000), default=LIMIT, show_default=True)
 @place_options
 @click.option(
     "--gpu",
@@ -96,7 +86,7 @@ def command(
     )
     (found,) = ask(token, "Find", request)
     if as_json:
-        print_json(**as_json_object(found))
+        print_json(**as_plain(found))
     else:
         show_free_gpus(found, memory or 0)
     return NOT_JUDGED if found.doubts else FINE

@@ -1,14 +1,15 @@
 from collections.abc import Sequence
 
 import click
-from gpufleet._internal.rpc import ask
 
+from gpufleet._internal import queries
+from gpufleet._internal.rpc import ask
 from gpufleet_cli.parsing.options import MOMENT, TEXT, client_options
 from gpufleet_cli.parsing.unused_flags import refuse_given
 from gpufleet_cli.render.fleet import show_comparison, show_history
 from gpufleet_cli.render.output import print_json
 from gpufleet_proto.errors import InputError
-from gpufleet_proto.fleet_pb2 import CompareRequest, HistoryRequest, Selection
+from gpufleet_proto.fleet_pb2 import CompareRequest, Selection
 
 
 @click.command("history")
@@ -19,7 +20,7 @@ from gpufleet_proto.fleet_pb2 import CompareRequest, HistoryRequest, Selection
 @click.option(
     "--limit",
     type=click.IntRange(1, 1000),
-    default=20,
+    default=queries.LIMIT,
     show_default=True,
     help="Entries for each host.",
 )
@@ -47,10 +48,7 @@ def command(
     """Show what changed, newest first; or the difference between two dates or two hosts."""
     hosts = [*names, *more_names]
     if start is None and end is None and not against:
-        request = HistoryRequest(
-            selection=Selection(hosts=hosts, groups=groups), since=since, limit=limit
-        )
-        entries = sorted(ask(token, "History", request), key=lambda entry: -entry.time)
+        entries = queries.history(token, Selection(hosts=hosts, groups=groups), since, limit)
         if as_json:
             print_json(history=entries)
         else:

@@ -1,8 +1,8 @@
 from collections.abc import Sequence
 
 import click
-from gpufleet._internal.rpc import ask
 
+from gpufleet._internal.rpc import ask
 from gpufleet_cli.parsing.options import (
     TEXT,
     client_options,

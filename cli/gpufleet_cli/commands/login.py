@@ -1,9 +1,9 @@
 import sys
 
 import click
+
 from gpufleet._internal.inputs.text_files import read_text
 from gpufleet._internal.rpc import ask, login_file
-
 from gpufleet_cli.parsing.options import json_option
 from gpufleet_cli.render.output import print_json
 from gpufleet_common.private_files import private_folder, write_private

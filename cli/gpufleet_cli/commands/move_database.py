@@ -1,8 +1,8 @@
 from pathlib import Path
 
 import click
-from gpufleet._internal.settings import default_dir
 
+from gpufleet._internal.settings import default_dir
 from gpufleet_cli.parsing.options import data_dir_option, json_option
 from gpufleet_cli.parsing.settings import config_option
 from gpufleet_cli.render.output import counted, print_json, say

@@ -3,8 +3,8 @@ from contextlib import closing
 from pathlib import Path
 
 import click
-from gpufleet._internal.settings import default_dir
 
+from gpufleet._internal.settings import default_dir
 from gpufleet_cli.parsing.options import TEXT, data_dir_option, json_option, last_database_option
 from gpufleet_cli.parsing.settings import config_option
 from gpufleet_cli.render.output import print_json

@@ -2,18 +2,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import click
-from gpufleet._internal.inputs.stack_files import package_lines
-from gpufleet._internal.rpc import ask
 
+from gpufleet._internal import queries
+from gpufleet._internal.inputs.stack_files import package_lines
 from gpufleet_cli.exit_status import exit_status
 from gpufleet_cli.parsing.options import TEXT, client_options, selection_options
-from gpufleet_cli.parsing.strict_command import StrictCommand
+from gpufleet_cli.parsing.unused_flags import StrictCommand
 from gpufleet_cli.render.output import print_json
 from gpufleet_cli.render.plans import show_branches, show_effects
-from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.what_if.summary import status_of
-from gpufleet_proto.errors import ServerError
-from gpufleet_proto.fleet_pb2 import Edit, PlanRequest, Selection
+from gpufleet_proto.fleet_pb2 import Edit, Selection
 
 
 @click.command("plan", cls=StrictCommand)
@@ -80,28 +77,12 @@ def command(
     with 1 if something would break, or else with 4 if something could not be judged.
     """
     edit = Edit(**vars(package_lines(packages, requirements)), **change)
-    request = PlanRequest(
-        selection=Selection(hosts=hosts, groups=groups, owners=owners),
-        edit=edit,
-        safe_drivers=safe_drivers or not edit.ListFields(),
-        brief=not as_json,
-        limit=0 if as_json else limit,
-        with_summary=True,
-    )
-    replies = ask(token, "Plan", request)
-    # An older server would have ignored part of the question.
-    if not replies or not replies[-1].HasField("summary"):
-        raise ServerError("The server is too old for this; upgrade it.")
-    summary, plans = replies[-1].summary, [reply for reply in replies if reply.host]
-    verdicts = [verdict for plan in plans for verdict in plan.verdicts]
+    selection = Selection(hosts=hosts, groups=groups, owners=owners)
+    plan = queries.plan(token, selection, edit, safe_drivers, 0 if as_json else limit)
     if as_json:
-        branches: dict[str, object] = {}
-        if request.safe_drivers:
-            best, suited = nvidia.best_branch(plan.safe_branches for plan in plans)
-            branches = {"hosts": plans, "best_branch": best, "best_branch_hosts": suited}
-        print_json(summary=summary, status=status_of(summary), verdicts=verdicts, **branches)
-    elif request.safe_drivers:
-        show_branches(summary, plans)
+        print_json(**plan.content())
+    elif plan.hosts is not None:
+        show_branches(plan.summary, plan.hosts)
     else:
-        show_effects(summary, verdicts)
-    return exit_status([status_of(summary)])
+        show_effects(plan.summary, plan.verdicts)
+    return exit_status([plan.status])

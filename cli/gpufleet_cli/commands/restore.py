@@ -2,8 +2,8 @@ import shlex
 from pathlib import Path
 
 import click
-from gpufleet._internal.settings import default_dir
 
+from gpufleet._internal.settings import default_dir
 from gpufleet_cli.parsing.options import FILE, data_dir_option, json_option
 from gpufleet_cli.parsing.settings import config_option, setting
 from gpufleet_cli.render.output import local_time, print_json, say

@@ -1,6 +1,6 @@
 import click
-from gpufleet._internal.rpc import ask
 
+from gpufleet._internal.rpc import ask
 from gpufleet_cli.parsing.options import TEXT, client_options
 from gpufleet_cli.render.output import print_json, say
 from gpufleet_proto.fleet_pb2 import RetireHostRequest

@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 from click.core import ParameterSource
+
 from gpufleet._internal.local_scan import scope_of
 from gpufleet._internal.settings import default_dir
-
 from gpufleet_agent.daemon.state import has_joined
 from gpufleet_cli.commands import agent
 from gpufleet_cli.installers import setup
@@ -24,6 +24,7 @@ from gpufleet_cli.parsing.options import (
     together,
 )
 from gpufleet_cli.parsing.settings import config_option, setting
+from gpufleet_cli.parsing.unused_flags import refuse_given
 from gpufleet_cli.render.output import counted, print_json, say
 from gpufleet_cli.trusted_paths import (
     changeable_by_others,
@@ -113,12 +114,11 @@ def uninstall(server: bool, unit_dir: Path, as_json: bool) -> None:
 
 
 def _refuse_the_others_flags(server: bool) -> None:
-    context = click.get_current_context()
-    for name in context.params.keys() - _COMMON_FLAGS:
-        is_typed = context.get_parameter_source(name) is ParameterSource.COMMANDLINE
-        if is_typed and (name in _SERVER_FLAGS) != server:
-            whose = "the agent. Leave out" if server else "the server. Add"
-            raise InputError(f"{_flag(name)} is for {whose} --server.")
+    if server:
+        names = click.get_current_context().params.keys() - {*_COMMON_FLAGS, *_SERVER_FLAGS}
+        refuse_given(names, "is for the agent. Leave out --server.")
+    else:
+        refuse_given(_SERVER_FLAGS, "is for the server. Add --server.")
 
 
 def _agent(flags: dict[str, Any]) -> Service:

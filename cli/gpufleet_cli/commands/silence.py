@@ -3,8 +3,8 @@ import time
 from typing import Any
 
 import click
-from gpufleet._internal.rpc import ask
 
+from gpufleet._internal.rpc import ask
 from gpufleet_cli.parsing.options import DURATION, MOMENT, TEXT, client_options
 from gpufleet_cli.parsing.unused_flags import refuse_before_subcommand
 from gpufleet_cli.render.fleet import show_silences

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
-from gpufleet._internal.settings import default_dir
 
+from gpufleet._internal.settings import default_dir
 from gpufleet_cli.parsing.options import (
     ADDRESS,
     DEFAULT_LISTEN,

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+
 from gpufleet._internal.local_scan import scope_of
 from gpufleet._internal.settings import default_dir
-
 from gpufleet_agent.daemon.agent import Agent, AgentSettings
 from gpufleet_cli.demo.lab import MAX_HOSTS, running_lab
 from gpufleet_cli.parsing.options import agent_options, json_option, server_options

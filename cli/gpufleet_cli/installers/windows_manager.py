@@ -12,14 +12,15 @@ from typing import Any
 
 import win32service
 import winerror
-from gpufleet._internal.settings import system_file
 
+from gpufleet._internal.settings import system_file
 from gpufleet_agent import files
 from gpufleet_cli.installers.manager import AGENT, WINDOWS_LOG, Service, command_line
 from gpufleet_common.private_files import private_folder, refuse_if_planted
 from gpufleet_common.windows_acl import as_os_error, let_only_administrators_change
 from gpufleet_proto.errors import InputError
 
+_HOST_MODULE = "gpufleet_cli.service.windows_host"
 RESTART_SECONDS = 30
 _STOP_SECONDS = 90
 _DISPLAY_NAME = "gpufleet agent"

@@ -1,21 +1,18 @@
 """Flags that several commands share."""
 
-import datetime
 import os
 import re
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
+from gpufleet._internal.inputs.values import parse_duration, parse_time
 from gpufleet_cli.parsing.settings import Decorated, config_option, setting
 from gpufleet_proto.errors import InputError
 
 DEFAULT_LISTEN = "0.0.0.0:7440"
-
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]  # Generic only in the newest Click.
@@ -31,35 +28,11 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]  # Generic only in the 
             self.fail(str(error), param, ctx)
 
 
-def _seconds(text: str) -> float:
-    """The last s is a plural's, so 500ms is refused and not taken for minutes."""
-    match = re.fullmatch(
-        r"([0-9]{1,9}(?:\.[0-9]+)?) ?(?!ms)"
-        r"(?:([smhdwy])(?:ear|ec|in|our|ay|eek|econd|inute|r)?s?)?",
-        text.strip().lower(),
-    )
-    if not match or not float(match[1]):
-        raise InputError(f"'{text}' is not a length of time. Write it like 30s, 10m, 2h or 7d.")
-    return float(match[1]) * _UNITS[match[2] or "s"]
-
-
 def _kept_seconds(text: str) -> float:
     """A slip here deletes history, and 30 may mean days, or 6m months."""
     if re.fullmatch(r"[0-9.]+ ?m?", text.strip().lower()):
         raise InputError(f"'{text}' could mean more than one thing. Write it like 90d or 2y.")
-    return _seconds(text)
-
-
-def _moment(text: str) -> int:
-    if re.fullmatch(r"[0-9.]+ ?[a-z]+", text.strip().lower()):
-        return int(time.time() - _seconds(text))
-    try:
-        return int(datetime.datetime.fromisoformat(text.strip().replace("Z", "+00:00")).timestamp())
-    except (ValueError, OverflowError):
-        raise InputError(
-            f"'{text}' is not a time. Write 2026-03-01, '2026-03-01 14:30', "
-            "or 7d for that long ago."
-        ) from None
+    return parse_duration(text)
 
 
 def _address(text: str) -> str:
@@ -72,8 +45,8 @@ def _text(text: str) -> str:
     return os.fsencode(text).decode("utf-8", "replace")
 
 
-DURATION = Parsed("duration", _seconds)
-MOMENT = Parsed("time", _moment)
+DURATION = Parsed("duration", parse_duration)
+MOMENT = Parsed("time", parse_time)
 ADDRESS = Parsed("host:port", _address)
 TEXT = Parsed("text", _text)
 FOLDER = Parsed("folder", lambda text: Path(text).expanduser())

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import click
+
 from gpufleet._internal.settings import (
     KEYS,
     LISTS,
@@ -17,7 +18,6 @@ from gpufleet._internal.settings import (
     tables_called,
     variable_of,
 )
-
 from gpufleet_proto.errors import InputError
 
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])

@@ -3,14 +3,12 @@
 import json
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import click
-from google.protobuf.message import Message
 
-from gpufleet_proto.as_json import as_json
+from gpufleet_proto.as_json import as_plain
 from gpufleet_proto.text import printable
 
 # Indenting takes Python's slow encoder, and no one reads that much.
@@ -19,11 +17,7 @@ _MAX_INDENTED = 1000
 
 def print_json(**content: object) -> None:
     is_long = any(isinstance(one, list) and len(one) > _MAX_INDENTED for one in content.values())
-    click.echo(json.dumps(content, indent=None if is_long else 2, default=_plain))
-
-
-def _plain(value: Message | Iterable[Any]) -> object:
-    return as_json(value) if isinstance(value, Message) else list(value)
+    click.echo(json.dumps(as_plain(content), indent=None if is_long else 2))
 
 
 def say(line: str) -> None:

@@ -1,0 +1,107 @@
+"""The public client of a server."""
+
+from collections.abc import Mapping
+from datetime import date
+from typing import cast
+
+from gpufleet import types
+from gpufleet._internal import queries
+from gpufleet._internal.inputs.stack_files import package_lines
+from gpufleet._internal.inputs.values import as_list, parse_size, parse_time
+from gpufleet._internal.rpc import ask
+from gpufleet._internal.settings import configured
+from gpufleet.types import Names
+from gpufleet_proto import fleet_pb2 as pb
+from gpufleet_proto.as_json import as_plain
+
+_PLURALS = {"status": "statuses"}
+_EDITS = ("driver", "module", "cuda", "remove_cuda", "cudnn", "remove_cudnn", "gpu")
+
+
+class Client:
+    """Asks the server that a viewer's or admin's token names. Given none, it finds one as the
+    commands do.
+
+    Keyword arguments are the commands' flags, and one that may be repeated also takes a list.
+    """
+
+    def __init__(self, token: str | None = None) -> None:
+        self._token = token or "".join(configured("token"))
+
+    def hosts(self, **filters: Names) -> types.HostsResult:
+        """List the workstations. Filters: host, group, owner, status, presence, gpu, version."""
+        selection = _selection(filters, "owner", "status", "presence", "gpu", "version")
+        return {"hosts": as_plain(ask(self._token, "ListHosts", selection))}
+
+    def envs(self, **filters: Names) -> types.EnvsResult:
+        """List the verdicts. Filters: host, group, owner, status, gpu, version."""
+        selection = _selection(filters, "owner", "status", "gpu", "version")
+        return {"verdicts": as_plain(ask(self._token, "ListVerdicts", selection))}
+
+    def alerts(self, *, since: str | date | None = None, **filters: Names) -> types.AlertsResult:
+        """List the open alerts, and those that ended `since`. Filters: host, group, owner."""
+        alerts = queries.alerts(self._token, _selection(filters, "owner"), _time(since))
+        return {"alerts": as_plain(alerts)}
+
+    def history(
+        self, *, since: str | date | None = None, limit: int = queries.LIMIT, **filters: Names
+    ) -> types.HistoryResult:
+        """List what changed, newest first. Filters: host, group."""
+        entries = queries.history(self._token, _selection(filters), _time(since), limit)
+        return {"history": as_plain(entries)}
+
+    def plan(
+        self,
+        *,
+        packages: Names = (),
+        requirements: Names = (),
+        environment: Names = (),
+        safe_drivers: bool = False,
+        **flags: Names,
+    ) -> types.PlanResult:
+        """Say what a change would break or heal. Filters: host, group, owner.
+
+        The other changes are driver, module, cuda, remove_cuda, cudnn, remove_cudnn and gpu.
+        """
+        edit = pb.Edit(
+            **vars(package_lines(as_list(packages), as_list(requirements))),
+            **{name: flags.pop(name, None) for name in _EDITS},  # type: ignore[arg-type]
+            environments=as_list(environment),
+        )
+        plan = queries.plan(self._token, _selection(flags, "owner"), edit, safe_drivers)
+        return cast(types.PlanResult, as_plain(plan.content()))
+
+    def find(
+        self,
+        packages: Names = (),
+        *,
+        requirements: Names = (),
+        python: str | None = None,
+        memory: str | float = 0,
+        count: int = 1,
+        limit: int = queries.LIMIT,
+        **filters: Names,
+    ) -> types.FindResult:
+        """List the idle GPUs on which a job would run. Filters: host, group, gpu, version."""
+        request = pb.FindRequest(
+            selection=_selection(filters, "gpu", "version"),
+            **vars(package_lines(as_list(packages), as_list(requirements))),
+            python=python,
+            free_bytes=parse_size(str(memory)),
+            count=count,
+            limit=limit,
+        )
+        return cast(types.FindResult, as_plain(ask(self._token, "Find", request)[0]))
+
+
+def _selection(filters: Mapping[str, Names], *allowed: str) -> pb.Selection:
+    """Return these filters as a Selection. host and group are always allowed."""
+    if unknown := filters.keys() - {"host", "group", *allowed}:
+        raise TypeError(f"unexpected keyword argument '{min(unknown)}'")
+    return pb.Selection(
+        **{_PLURALS.get(name, f"{name}s"): as_list(values) for name, values in filters.items()}
+    )
+
+
+def _time(moment: str | date | None) -> int | None:
+    return None if moment is None else parse_time(str(moment))

@@ -1,0 +1,104 @@
+"""Judges this machine, or a described stack.
+
+Each half imports what it needs on use, since the other's imports would double its time.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gpufleet_proto.facts_pb2 import Snapshot
+from gpufleet_proto.verdicts_pb2 import Finding, Verdict
+
+if TYPE_CHECKING:
+    from gpufleet_compat.described.package_lines import StackText
+
+_HARDWARE_KEYS = {"gpu", "compute_capability", "driver", "kernel_module", "cpu_lacks"}
+
+
+class MachineCheck(NamedTuple):
+    snapshot: Snapshot
+    verdicts: list[Verdict]
+    next_boot: list[Finding]
+
+    def content(self) -> dict[str, object]:
+        """Return what --json prints."""
+        return {
+            "verdicts": self.verdicts,
+            "not_scanned": self.snapshot.not_scanned,
+            "next_boot": self.next_boot,
+            "host": self.snapshot.host,
+            "gpus": self.snapshot.gpus,
+            "driver": self.snapshot.driver,
+            "toolkits": self.snapshot.system.toolkits,
+        }
+
+
+class StackCheck(NamedTuple):
+    verdicts: list[Verdict]
+    # This machine, if its GPUs and driver were used.
+    machine: Snapshot | None
+    read_this_machine: bool
+
+
+def check_machine(
+    paths: Sequence[str],
+    exclude: Sequence[str],
+    host_root: str,
+    on_progress: Callable[[str], None] = lambda _subject: None,
+) -> MachineCheck:
+    from gpufleet._internal.local_scan import read_this_machine
+    from gpufleet_compat.judge.snapshot import judge
+    from gpufleet_compat.what_if.next_boot import next_boot_risks
+
+    snapshot = read_this_machine(paths, exclude, host_root, on_progress)
+    return MachineCheck(snapshot, judge(snapshot), next_boot_risks(snapshot))
+
+
+def check_stack(
+    stack: "StackText | None",
+    requirements: Sequence[str] = (),
+    flags: Mapping[str, Any] = {},
+    host_root: str = "",
+) -> StackCheck:
+    """Judge a described stack. Packages alone are judged on this machine's hardware."""
+    from gpufleet._internal.inputs.stack_files import LIST_PACKAGES, package_lines, read_stack_file
+    from gpufleet_compat.described.description import describe
+    from gpufleet_compat.described.snapshot import judge_description
+
+    flags = dict(flags)
+    files = [] if stack is None else [stack]
+    files += [read_stack_file(path, LIST_PACKAGES) for path in requirements]
+    lines = sum((file.lines for file in files), package_lines(flags.pop("packages", ()), ()))
+    if "cpu_lacks" in flags:
+        flags["cpu_lacks"] = "\n".join(flags["cpu_lacks"])
+    layers = [*(file.keys for file in files), flags]
+    description = describe(layers, lines)
+    names_hardware = any(_HARDWARE_KEYS & layer.keys() for layer in layers)
+    reads_machine = stack is None and bool(lines) and not names_hardware
+    machine = _this_machine(host_root) if reads_machine else None
+    if machine and description.os in (None, machine.host.os):
+        description = describe([*layers, {"os": machine.host.os}], lines)
+        description.machine = machine
+    return StackCheck(judge_description(description), description.machine, reads_machine)
+
+
+def _this_machine(host_root: str) -> Snapshot | None:
+    """Return this machine's system, GPUs and driver, or None if it has no NVIDIA GPU."""
+    from gpufleet_agent import system
+
+    if not system.IS_SUPPORTED:
+        return None
+    from gpufleet._internal.local_scan import scope_of
+    from gpufleet_agent.hardware.gpus import read_gpus
+    from gpufleet_agent.hardware.host import read_host
+    from gpufleet_compat.host_gpu import HostGpu
+
+    root = scope_of([], [], host_root).host_root
+    hardware = read_gpus(root)
+    snapshot = Snapshot(
+        host=read_host(root), gpus_probe=hardware.probe, gpus=hardware.gpus, driver=hardware.driver
+    )
+    # A driver that fails can hide the cards. A bus that cannot be read is no sign of one.
+    has_driver = hardware.driver.library_version or hardware.driver.module_version
+    is_hidden = has_driver and not HostGpu(snapshot, None).has_no_gpu
+    return snapshot if hardware.gpus or is_hidden else None

@@ -1,0 +1,52 @@
+"""Durations, times, sizes and lists, as people write them."""
+
+import datetime
+import os
+import re
+import time
+from collections.abc import Iterable
+
+from gpufleet_proto.errors import InputError
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
+_MAX_BARE_GIBIBYTES = 400
+
+
+def parse_duration(text: str) -> float:
+    """The last s is a plural's, so 500ms is refused and not taken for minutes."""
+    match = re.fullmatch(
+        r"([0-9]{1,9}(?:\.[0-9]+)?) ?(?!ms)"
+        r"(?:([smhdwy])(?:ear|ec|in|our|ay|eek|econd|inute|r)?s?)?",
+        text.strip().lower(),
+    )
+    if not match or not float(match[1]):
+        raise InputError(f"'{text}' is not a length of time. Write it like 30s, 10m, 2h or 7d.")
+    return float(match[1]) * _UNITS[match[2] or "s"]
+
+
+def parse_time(text: str) -> int:
+    if re.fullmatch(r"[0-9.]+ ?[a-z]+", text.strip().lower()):
+        return int(time.time() - parse_duration(text))
+    try:
+        return int(datetime.datetime.fromisoformat(text.strip().replace("Z", "+00:00")).timestamp())
+    except (ValueError, OverflowError):
+        raise InputError(
+            f"'{text}' is not a time. Write 2026-03-01, '2026-03-01 14:30', "
+            "or 7d for that long ago."
+        ) from None
+
+
+def parse_size(text: str) -> int:
+    """Cards are sold in GB and hold that many GiB, so both mean the latter."""
+    match = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?(?:([mgt])(?:i?b)?)?", text.strip().lower())
+    if not match:
+        raise InputError(f"'{text}' is not an amount of memory. Write it like 16G or 500M.")
+    if not match[2] and float(match[1]) > _MAX_BARE_GIBIBYTES:
+        raise InputError(f"Give '{text}' a unit, such as {match[1]}M.")
+    return int(float(match[1]) * 1024 ** ("mgt".index(match[2] or "g") + 2))
+
+
+def as_list(values: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> list[str]:
+    """Return a list of texts. A lone text is one value, and not a list of its letters."""
+    listed = [values] if isinstance(values, str | os.PathLike) else values
+    return [os.fspath(value) for value in listed]

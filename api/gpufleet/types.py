@@ -1,0 +1,170 @@
+"""The dictionaries that the API returns. The .proto files say what each field means."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, TypedDict
+
+Path = str | os.PathLike[str]
+Names = str | Sequence[str]
+# Raw facts and a plan's counts, as their messages define them.
+Details = dict[str, Any]
+Change = TypedDict(
+    "Change", {"what": str, "from": str | None, "to": str | None, "environment": str | None}
+)
+
+
+class Finding(TypedDict):
+    cause: str
+    summary: str
+    evidence: list[str]
+    symptom: str
+    fix: str
+    status: str
+    commands: list[str]
+    docs: str
+    role: str | None
+    gpu_id: str | None
+
+
+class Verdict(TypedDict):
+    host: str
+    environment: str | None
+    owner: str | None
+    framework: str | None
+    version: str | None
+    gpu: str | None
+    status: str
+    findings: list[Finding]
+    gpu_id: str | None
+    compute_capability: str | None
+    driver_version: str | None
+    cuda_version: str | None
+    cudnn_version: str | None
+    libraries: dict[str, str]
+    assumed: list[str]
+    would_work: dict[str, str]
+    environment_name: str | None
+    last_changed: int | None
+    last_running: int | None
+    was: str | None
+    host_id: str | None
+    now: str | None
+    not_judged: list[str]
+
+
+class Host(TypedDict):
+    id: str
+    name: str
+    status: str
+    presence: str
+    last_seen: int
+    groups: list[str]
+    system: Details | None
+    gpus: list[Details]
+    driver_version: str | None
+    driver: Details | None
+    toolkits: list[Details]
+    environments: dict[str, int]
+    not_scanned: list[Details]
+    readings: list[Details]
+    next_boot: list[Finding]
+    agent_version: str
+    faults: list[Finding]
+
+
+class Alert(TypedDict):
+    id: str
+    kind: str
+    state: str
+    host: str
+    changes: list[Change]
+    verdicts: list[Verdict]
+    summary: str
+    host_id: str
+    groups: list[str]
+    started: int
+    ended: int | None
+    resolution: str | None
+    transactions: list[Details]
+    rollback: list[str]
+    findings: list[Finding]
+    silenced: bool
+    simulated: bool
+    users: list[str]
+    verdicts_left_out: int
+    changes_left_out: int
+
+
+class HistoryEntry(TypedDict):
+    host: str
+    time: int
+    is_first_report: bool
+    changes: list[Change]
+    verdicts: list[Verdict]
+    transactions: list[Details]
+
+
+class FreeGpu(TypedDict):
+    host: str
+    gpu: str
+    uuid: str
+    compute_capability: str
+    driver_version: str
+    free_bytes: int
+    memory_bytes: int
+    asleep: bool
+    status: str
+    findings: list[Finding]
+
+
+class FindResult(TypedDict):
+    gpus: list[FreeGpu]
+    total: int
+    left_out: dict[str, int]
+    judged: list[str]
+    example: Verdict | None
+    not_judged: list[str]
+    assumed: list[str]
+    doubts: list[str]
+    most_memory_bytes: int
+
+
+class EnvsResult(TypedDict):
+    verdicts: list[Verdict]
+
+
+class CheckResult(EnvsResult, total=False):
+    # Absent for a described stack.
+    not_scanned: list[Details]
+    next_boot: list[Finding]
+    host: Details
+    gpus: list[Details]
+    driver: Details
+    toolkits: list[Details]
+
+
+class ExplainResult(TypedDict):
+    findings: list[Finding]
+
+
+class HostsResult(TypedDict):
+    hosts: list[Host]
+
+
+class AlertsResult(TypedDict):
+    alerts: list[Alert]
+
+
+class HistoryResult(TypedDict):
+    history: list[HistoryEntry]
+
+
+class _SafeDrivers(TypedDict, total=False):
+    hosts: list[Details]
+    best_branch: int | None
+    best_branch_hosts: int
+
+
+class PlanResult(EnvsResult, _SafeDrivers):
+    summary: Details
+    status: str

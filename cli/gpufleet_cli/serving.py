@@ -8,7 +8,7 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 from gpufleet._internal.settings import default_dir
-from gpufleet_agent.system import running
+from gpufleet_agent.system import runtime
 from gpufleet_cli.parsing.settings import tables
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def stop_signal() -> threading.Event:
         signal.signal(number, signal.SIG_DFL)
 
     if threading.current_thread() is threading.main_thread():
-        for number in running.STOP_SIGNALS:
+        for number in runtime.STOP_SIGNALS:
             signal.signal(number, handle)
     return STOP
 

@@ -95,7 +95,7 @@ class Host:
         return self
 
     def beat(self, **fields):
-        self.reporter.tell(self.latest, HeartbeatRequest(**fields))
+        self.reporter.send(self.latest, HeartbeatRequest(**fields))
 
     def close(self):
         self.reporter.close()

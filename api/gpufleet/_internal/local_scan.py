@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from gpufleet_agent import files, system
-from gpufleet_agent.environments.layout import enclosing_prefix, environment_of_interpreter
+from gpufleet_agent import layouts, system
+from gpufleet_agent.layouts import enclosing_prefix, environment_of_interpreter
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.snapshot import take_snapshot
+from gpufleet_agent.system import files, mounts, paths
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Snapshot
 
@@ -24,8 +25,8 @@ def scope_of(
             "Describe this one with `gpufleet check --stack`."
         )
     if for_caller:
-        system.paths.allow_network()
-    return system.mounts.despite_hangs(lambda: _scope(paths, exclude, host_root, for_caller))
+        paths.allow_network()
+    return mounts.despite_hangs(lambda: _scope(paths, exclude, host_root, for_caller))
 
 
 def _scope(paths: Sequence[str], exclude: Sequence[str], host_root: str, for_caller: bool) -> Scope:
@@ -53,7 +54,7 @@ def _resolved(path: str) -> str:
 
 
 def _is_interpreter(path: str) -> bool:
-    return system.layouts.is_interpreter(path) and files.is_file(path)
+    return layouts.is_interpreter(path) and files.is_file(path)
 
 
 def read_this_machine(
@@ -65,7 +66,7 @@ def read_this_machine(
     paths = [found for path in paths for found in _expanded(path)]
     scope = scope_of(paths, exclude, host_root, for_caller=True)
     for path in paths:
-        system.mounts.despite_hangs(partial(_refuse_unless_searchable, os.path.expanduser(path)))
+        mounts.despite_hangs(partial(_refuse_unless_searchable, os.path.expanduser(path)))
     return take_snapshot(scope, on_progress)
 
 
@@ -98,8 +99,8 @@ def _expanded(path: str) -> list[str]:
 def _refuse_unless_searchable(path: str) -> None:
     try:
         if stat.S_ISDIR(files.status(path).st_mode):
-            os.scandir(system.paths.reach(path)).close()
-        elif not system.layouts.is_interpreter(path):
+            os.scandir(paths.reach(path)).close()
+        elif not layouts.is_interpreter(path):
             raise InputError(
                 f"{path} is not an environment or a folder. For a described stack, "
                 "use --stack; for a list of packages, -r."

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gpufleet._internal.inputs.toml_files import read_toml
-from gpufleet_agent.system import running
+from gpufleet_agent.system import runtime
 from gpufleet_common.private_files import refuse_if_planted
 from gpufleet_proto.errors import InputError
 
@@ -23,7 +23,7 @@ _PREFIX = "GPUFLEET_"
 
 
 def system_file() -> Path:
-    return running.system_settings_folder() / "gpufleet.toml"
+    return runtime.system_settings_folder() / "gpufleet.toml"
 
 
 def config_dir() -> Path:
@@ -36,7 +36,7 @@ def default_dir(purpose: str) -> Path:
     import platformdirs
 
     own = platformdirs.user_data_path("gpufleet", appauthor=False)
-    return (running.system_data_folder() or own) / purpose
+    return (runtime.system_data_folder() or own) / purpose
 
 
 def read_settings(named: str | None) -> tuple[str | None, dict[str, Any]]:

@@ -11,7 +11,7 @@ from gpufleet._internal.local_scan import scope_of
 from gpufleet._internal.settings import default_dir
 from gpufleet_agent.daemon.agent import Agent, AgentSettings
 from gpufleet_agent.daemon.state import has_joined
-from gpufleet_agent.system import running
+from gpufleet_agent.system import runtime
 from gpufleet_cli.parsing.options import FOLDER, Parsed, agent_options, json_option
 from gpufleet_cli.parsing.settings import Decorated, config_option, setting
 from gpufleet_cli.parsing.unused_flags import was_typed
@@ -94,7 +94,7 @@ def command(
     Run it as root, or as a Windows service, to cover every user. It reads each one's files with
     that user's rights, and runs nothing of theirs.
     """
-    running.keep_heap_small()
+    runtime.keep_heap_small()
     start_logging()
     if once:
         logging.getLogger(Agent.__module__).setLevel(logging.WARNING)

@@ -6,7 +6,7 @@ import click
 
 from gpufleet._internal.inputs.log_files import read_log
 from gpufleet._internal.inputs.text_files import name_of, opened
-from gpufleet_agent.system import running
+from gpufleet_agent.system import runtime
 from gpufleet_cli.parsing.options import json_option
 from gpufleet_cli.render.output import print_json
 from gpufleet_compat.logs import explain
@@ -23,7 +23,7 @@ def command(file: str, as_json: bool) -> None:
     the kernel, or a saved notebook.
     """
     if file == "-" and sys.stdin.isatty():
-        click.echo(f"Paste the log, then press {running.END_OF_INPUT}.", err=True)
+        click.echo(f"Paste the log, then press {runtime.END_OF_INPUT}.", err=True)
     file = _expanded(file)
     with opened(file) as stream:
         findings = explain(read_log(stream, name_of(file)))

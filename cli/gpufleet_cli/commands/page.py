@@ -27,17 +27,17 @@ def command(url: str | None, data_dir: Path | None, database: str | None, as_jso
 
     Run it on the server's machine.
     """
-    from gpufleet_server.maintenance.existing_data import database_in, existing_folder
+    from gpufleet_server.data_dir import DataDir
     from gpufleet_server.maintenance.row_copy import explaining_failure
     from gpufleet_server.security import sign_ins
 
     if url and not re.fullmatch(r"https?://[^/?#\s]+/?", url):
         raise InputError("--url takes an address with no path, such as https://gpus.lab.example.")
-    folder = existing_folder(data_dir or default_dir("server"))
-    url = url or folder.last_page_url()
+    folder = DataDir.existing(data_dir or default_dir("server"))
+    url = url or folder.last_start().page
     if not url:
         raise InputError(f"{folder.path} does not say where the page is. Start the server first.")
-    opened = database_in(folder, database, migrate=True)
+    opened = folder.existing_database(database)
     with closing(opened), explaining_failure(f"Cannot use the database {opened.name}"):
         link = sign_ins.create_link(opened, url)
     if as_json:

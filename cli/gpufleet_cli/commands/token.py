@@ -83,15 +83,15 @@ def create(
     lifetime = JOIN_LIFETIME_SECONDS if expires is None and role == "join" else expires
     ends = time.time() + lifetime if lifetime else None
     folder = DataDir(data_dir or default_dir("server"))
-    last_addresses, last_database = folder.last_start()
-    if not last_addresses:
+    last = folder.last_start()
+    if not last.addresses:
         click.echo(
             f"Note: no server has run in {folder.path} yet. If yours runs elsewhere, "
             "give its --data-dir.",
             err=True,
         )
-    addresses = list(advertise) or last_addresses or reaching(listen)
-    with _using(folder.open_database(database or last_database)) as opened:
+    addresses = list(advertise) or last.addresses or reaching(listen)
+    with _using(folder.open_database(database or last.database)) as opened:
         token = folder.create_token(
             opened, role, addresses, name=name, expires_at=ends, max_uses=uses
         )
@@ -149,10 +149,10 @@ def _using(database: "Database") -> Iterator["Database"]:
 
 @contextmanager
 def _transaction(data_dir: Path | None, url: str | None) -> Iterator["Connection"]:
-    from gpufleet_server.maintenance.existing_data import database_in, existing_folder
+    from gpufleet_server.data_dir import DataDir
 
-    folder = existing_folder(data_dir or default_dir("server"))
-    with _using(database_in(folder, url, migrate=True)) as opened, opened.writing() as connection:
+    folder = DataDir.existing(data_dir or default_dir("server"))
+    with _using(folder.existing_database(url)) as opened, opened.writing() as connection:
         yield connection
 
 

@@ -45,7 +45,7 @@ class SimulatedAgent:
         )
         if events.has_lost_memory(self._number, seconds):
             beat.readings[0].uncorrected_ecc_errors = 1
-        self._reporter.tell(self._taken, beat)
+        self._reporter.send(self._taken, beat)
         self._xids_told = len(xids)
         if self._number == roles.SWITCHED_OFF:
             self._reporter.goodbye("shutdown")

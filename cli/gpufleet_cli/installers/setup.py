@@ -9,8 +9,8 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
-from gpufleet_agent import files
 from gpufleet_agent.daemon.state import State
+from gpufleet_agent.system import files
 from gpufleet_cli.exit_status import SERVER_FAILED
 from gpufleet_cli.installers.manager import Manager, Service, command_line
 from gpufleet_proto.agent_pb2 import Token

@@ -14,7 +14,7 @@ import win32service
 import winerror
 
 from gpufleet._internal.settings import system_file
-from gpufleet_agent import files
+from gpufleet_agent.system import files
 from gpufleet_cli.installers.manager import AGENT, WINDOWS_LOG, Service, command_line
 from gpufleet_common.private_files import private_folder, refuse_if_planted
 from gpufleet_common.windows_acl import as_os_error, let_only_administrators_change

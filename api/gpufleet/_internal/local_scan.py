@@ -11,7 +11,8 @@ from gpufleet_agent import layouts, system
 from gpufleet_agent.layouts import enclosing_prefix, environment_of_interpreter
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.snapshot import take_snapshot
-from gpufleet_agent.system import files, mounts, paths
+from gpufleet_agent.system import files, mounts
+from gpufleet_agent.system.paths import allow_network, reach
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Snapshot
 
@@ -25,7 +26,7 @@ def scope_of(
             "Describe this one with `gpufleet check --stack`."
         )
     if for_caller:
-        paths.allow_network()
+        allow_network()
     return mounts.despite_hangs(lambda: _scope(paths, exclude, host_root, for_caller))
 
 
@@ -99,7 +100,7 @@ def _expanded(path: str) -> list[str]:
 def _refuse_unless_searchable(path: str) -> None:
     try:
         if stat.S_ISDIR(files.status(path).st_mode):
-            os.scandir(paths.reach(path)).close()
+            os.scandir(reach(path)).close()
         elif not layouts.is_interpreter(path):
             raise InputError(
                 f"{path} is not an environment or a folder. For a described stack, "

@@ -106,6 +106,19 @@ def test_every_call_that_takes_a_selection_uses_or_refuses_each_part(new_lab):
     assert ignored == []
 
 
+def test_an_environment_or_an_alert_must_meet_the_range_of_each_framework(new_lab):
+    lab = two_broken_hosts(new_lab())
+    both = environment("both", TF, "torch==2.5.1")
+    lab.host(snapshot(both, environment("speech", "torch==2.5.1"), name="ws-03"))
+    each = pb.Selection(versions=["torch>=2.5", "tensorflow>=2.18"])
+    listed = {(v.environment_name, v.framework) for v in lab.ask("ListVerdicts", each)}
+    assert listed == {("both", "tensorflow"), ("both", "torch")}
+    assert not lab.ask("ListAlerts", pb.ListAlertsRequest(selection=each))
+    either = pb.Selection(versions=["torch>=2.5 or tensorflow>=2.18"])
+    assert len(lab.ask("ListVerdicts", either)) == 5
+    assert len(lab.ask("ListAlerts", pb.ListAlertsRequest(selection=either))) == 2
+
+
 def add_silence(lab, **parts):
     ends = int(time.time()) + 600
     return lab.ask("CreateSilence", pb.Silence(reason="away", ends=ends, **parts))[0]

@@ -6,7 +6,6 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import Literal
 
-from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.model.status import WORST_FIRST
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Selection
@@ -46,11 +45,12 @@ class Filter:
             raise InputError(f"There is no presence '{presence}'. Give {', '.join(PRESENCES)}.")
         ranges = VersionRanges(selection.versions)
         self._subjects = ranges.subjects
-        self._frameworks = ranges.subjects & FRAMEWORKS.keys()
+        self._framework_ranges = len(ranges.on_frameworks)
         self.narrows_software = bool(ranges.subjects - {"driver", "capability"})
         self.narrows_environments = bool(self.owners) or self.narrows_software
         # A fleet has few distinct values, and many times each.
         self._within, self.gpu = cache(ranges.allows), cache(self._is_wanted_gpu)
+        self._met_by = cache(ranges.met_by)
 
     def refusing(self, asker: str, *parts: EnvironmentPart) -> "Filter":
         """Return this filter, or raise InputError if it has a part that `asker` cannot apply."""
@@ -91,13 +91,19 @@ class Filter:
         return not self.statuses or not self.statuses.isdisjoint(statuses)
 
     def software(self, verdict: Verdict | Outcome) -> bool:
-        """Ranges of two frameworks let either through, as a verdict is on only one."""
+        """Return True if a verdict is on one of the wanted frameworks, CUDA and cuDNN."""
         return not self.narrows_software or (
-            (not self._frameworks or verdict.framework in self._frameworks)
-            and self._within(verdict.framework, verdict.version)
+            (not self._framework_ranges or bool(self._met_by(verdict.framework, verdict.version)))
             and self._within("cuda", verdict.cuda_version)
             and self._within("cudnn", verdict.cudnn_version)
         )
+
+    def every_framework(self, verdicts: Iterable[Verdict | Outcome]) -> bool:
+        """Return True if each range of frameworks is met by at least one of these verdicts."""
+        if self._framework_ranges < 2:
+            return True
+        met = (self._met_by(verdict.framework, verdict.version) for verdict in verdicts)
+        return len(set().union(*met)) == self._framework_ranges
 
     def stack(self, verdict: Verdict | Outcome) -> bool:
         """Return True if a verdict is on the wanted software and GPU, whatever its status."""

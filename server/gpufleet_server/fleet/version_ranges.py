@@ -37,12 +37,16 @@ class VersionRanges:
     def __init__(self, texts: Sequence[str]) -> None:
         if sum(len(re.findall(r",|\sor\s", text.lower())) + 1 for text in texts) > MAX_BOUNDS:
             raise InputError(f"Give at most {MAX_BOUNDS} versions in ranges.")
-        # By subject: the alternatives of each text.
+        parsed = [_parsed(text) for text in texts]
+        self.subjects = frozenset(subject for by_subject in parsed for subject in by_subject)
+        # An install is of one framework, so it may take several installs to meet these.
+        self.on_frameworks = [text for text in parsed if text.keys() <= FRAMEWORKS.keys()]
+        # By subject: the alternatives of each text that is on that subject alone.
         self._clauses: dict[str, list[list[_Range]]] = {}
-        for text in texts:
-            for subject, alternatives in _parsed(text).items():
+        for by_subject in parsed:
+            if len(by_subject) == 1:
+                ((subject, alternatives),) = by_subject.items()
                 self._clauses.setdefault(subject, []).append(alternatives)
-        self.subjects = frozenset(self._clauses)
         for subject in self._clauses:
             if not self._can_be_met(subject):
                 raise InputError(
@@ -57,6 +61,15 @@ class VersionRanges:
             any(_is_in(version, bounds) for bounds in alternatives)
             for alternatives in self._clauses.get(subject, ())
         )
+
+    def met_by(self, framework: str, version: str) -> set[int]:
+        """Return the indexes of the texts in `on_frameworks` that this install meets."""
+        return {
+            index
+            for index, by_framework in enumerate(self.on_frameworks)
+            if any(_is_in(version, bounds) for bounds in by_framework.get(framework, ()))
+            if self.allows(framework, version)
+        }
 
     def _can_be_met(self, subject: str) -> bool:
         """The lowest version that meets them all is 0, a bound, or the next after a bound."""

@@ -1,6 +1,6 @@
 """Answers about the fleet as it is now. The commands and the page both render these."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -48,15 +48,18 @@ class EnvironmentMatch(NamedTuple):
 def hosts_of_any_status(fleet: Fleet, wanted: Filter) -> list[HostMatch]:
     """Return the hosts that pass all but the filter on status, so that the page can count them."""
     members, alerted = fleet.select(wanted), card_faults(fleet)
-    by_status, found = _outcome_matcher(wanted), []
+    matching = cache(lambda stack: list(filter(wanted.stack, outcomes_of(stack))))
+    found = []
     for member in paced(members):
         faults = alerted.get(member.row.id, ())
         statuses: Collection[str] = (member.status_with(faults),)
         if wanted.narrows_environments:
             stacks = {shown.placed.stack for shown in _owned(member, wanted)}
-            statuses = {status for stack in stacks for status, _ in by_status(stack)}
-        if statuses:
-            found.append(HostMatch(member, faults, statuses))
+            outcomes = [outcome for stack in stacks for outcome in matching(stack)]
+            if not outcomes or not wanted.every_framework(outcomes):
+                continue
+            statuses = {outcome.status for outcome in outcomes}
+        found.append(HostMatch(member, faults, statuses))
     return found
 
 
@@ -66,7 +69,17 @@ def environments_of_any_status(fleet: Fleet, wanted: Filter) -> list[Environment
 
 
 def _environments(members: list[HostView], wanted: Filter) -> list[EnvironmentMatch]:
-    by_status = _outcome_matcher(wanted)
+    @cache
+    def by_status(stack: CachedVerdicts) -> list[tuple[str, list[Outcome]]]:
+        """Return a stack's wanted outcomes, for each framework and status."""
+        matching = list(filter(wanted.stack, outcomes_of(stack)))
+        if not wanted.every_framework(matching):
+            return []
+        groups: dict[tuple[str, str], list[Outcome]] = {}
+        for outcome in matching:
+            groups.setdefault((outcome.framework, outcome.status), []).append(outcome)
+        return [(status, outcomes) for (_, status), outcomes in groups.items()]
+
     return [
         EnvironmentMatch(member, shown, status, outcomes)
         for member in paced(members)
@@ -79,19 +92,6 @@ def _owned(member: HostView, wanted: Filter) -> list[ShownEnvironment]:
     if not wanted.owners:
         return member.environments
     return [shown for shown in member.environments if shown.owner in wanted.owners]
-
-
-def _outcome_matcher(wanted: Filter) -> Callable[[CachedVerdicts], list[tuple[str, list[Outcome]]]]:
-    """Return a function that gives a stack's wanted outcomes, for each framework and status."""
-
-    @cache
-    def by_status(stack: CachedVerdicts) -> list[tuple[str, list[Outcome]]]:
-        groups: dict[tuple[str, str], list[Outcome]] = {}
-        for outcome in filter(wanted.stack, outcomes_of(stack)):
-            groups.setdefault((outcome.framework, outcome.status), []).append(outcome)
-        return [(status, outcomes) for (_, status), outcomes in groups.items()]
-
-    return by_status
 
 
 def verdicts(fleet: Fleet, selection: pb.Selection) -> Iterator[Verdict]:
@@ -175,7 +175,8 @@ def alerts(fleet: Fleet, request: pb.ListAlertsRequest) -> Iterator[pb.Alert]:
         members[alert.host_id].hidden(alert)
         if wanted.narrows_environments:
             ran_there = not wanted.narrows_software and any(map(wanted.owner, alert.users))
-            if not ran_there and not any(map(is_wanted, alert.verdicts)):
+            matching = list(filter(is_wanted, alert.verdicts))
+            if not (ran_there or (matching and wanted.every_framework(matching))):
                 continue
             alert.verdicts.sort(key=lambda verdict: not is_wanted(verdict))
         yield alert

@@ -38,12 +38,12 @@ def test_ranges_match_as_plain_logic_does_and_are_refused_only_if_nothing_can(cl
     def written(bounds):
         return ",".join(sign + dotted(bound) for sign, bound in bounds)
 
-    texts = ["cuda" + " or ".join(map(written, clause)) for clause in clauses]
+    texts = ["torch" + " or ".join(map(written, clause)) for clause in clauses]
     versions = list(itertools.product(range(4), repeat=2))
     expected = [v for v in versions if all(any(holds(v, r) for r in each) for each in clauses)]
     if expected:
         ranges = VersionRanges(texts)
-        assert [each for each in versions if ranges.allows("cuda", dotted(each))] == expected
+        assert [each for each in versions if ranges.allows("torch", dotted(each))] == expected
     else:
         with pytest.raises(InputError, match="join them with 'or'"):
             VersionRanges(texts)
@@ -52,6 +52,29 @@ def test_ranges_match_as_plain_logic_does_and_are_refused_only_if_nothing_can(cl
 @pytest.mark.parametrize("text", ["", "or 550", "driver<550 or ", "driver<550 or or 5", "rust>1"])
 def test_what_is_no_range_is_refused(text):
     with pytest.raises(InputError, match="is not a version range"):
+        VersionRanges([text])
+
+
+@pytest.mark.parametrize(
+    ("text", "inside", "outside"),
+    [
+        ("capability>=89", "8.9", "8.6"),
+        ("capability==8", "8.6", "9.0"),
+        ("cuda>=118", "11.8", "11.7"),
+        ("cudnn>=8907", "8.9.7", "8.9.6"),
+        ("driver>=31.0.15.3623", "536.23", "535.98"),
+    ],
+)
+def test_a_version_is_read_as_check_reads_it(text, inside, outside):
+    ranges = VersionRanges([text])
+    (subject,) = ranges.subjects
+    assert ranges.allows(subject, inside)
+    assert not ranges.allows(subject, outside)
+
+
+@pytest.mark.parametrize("text", ["cudnn>=89", "driver<55", "cuda==2"])
+def test_a_number_that_is_no_version_of_its_subject_is_refused(text):
+    with pytest.raises(InputError, match="is not a version for"):
         VersionRanges([text])
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
+from gpufleet_compat.described.description import version_of
 from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.model.versions import dotted, is_older, prefix_matches, release_tuple
 from gpufleet_proto.errors import InputError
@@ -87,6 +88,15 @@ def _is_in(version: str, bounds: _Range) -> bool:
     )
 
 
+def _version(subject: str, typed: str) -> str:
+    """Read a bound as `check` does, for which capability 89 is 8.9 and cuDNN 8907 is 8.9.7."""
+    if subject in FRAMEWORKS:
+        return typed
+    version = version_of("compute_capability" if subject == "capability" else subject, typed)
+    # `check` takes capability 8 for 8.0, but here it stands for every 8.x.
+    return typed if prefix_matches(version, typed) else version
+
+
 def _parsed(text: str) -> dict[str, list[_Range]]:
     """Return the alternatives by subject. One that names no subject has that of the one before."""
     found: dict[str, list[_Range]] = {}
@@ -102,7 +112,9 @@ def _parsed(text: str) -> dict[str, list[_Range]]:
                 f"'{text}' is not a version range. Write it like 'driver<550', 'torch>=2.4,<2.7' "
                 f"or 'driver==535 or 550', for one of {', '.join(_SUBJECTS)}."
             )
-        found.setdefault(subject, []).append([(bound[1], bound[2]) for bound in bounds if bound])
+        found.setdefault(subject, []).append(
+            [(bound[1], _version(subject, bound[2])) for bound in bounds if bound]
+        )
     if len(found) > 1 and not found.keys() <= FRAMEWORKS.keys():
         raise InputError(
             f"In '{text}', 'or' joins ranges of {' and '.join(found)}. It can join those of one "

@@ -156,6 +156,8 @@ def test_a_silence_on_a_name_that_nothing_has_is_refused_with_the_nearest(new_la
     ):
         with pytest.raises(InputError, match=f"Nearest: {nearest}"):
             add_silence(lab, **{part: name})
+    with pytest.raises(InputError):
+        add_silence(lab, host=" ")
     assert not lab.ask("ListSilences", pb.ListSilencesRequest())
     second = lab.ask("ListHosts", pb.Selection())[1]
     add_silence(lab, host=second.id, owner="User2", environment="/home/*/of-*")

@@ -112,8 +112,12 @@ class Fleet:
             raise unknown_name("owner", name, known, "envs")
         return {name} if name in alike else alike
 
+    def named(self, pattern: str) -> list[HostView]:
+        """Return the hosts that a name, id or pattern matches. Raises InputError if none does."""
+        return _named(self.members(), pattern)
+
     def one(self, name: str) -> HostView:
-        found = _named(self.members(), name)
+        found = self.named(name)
         if len(found) > 1:
             raise InputError(f"'{name}' matches {len(found)} hosts. Name one.")
         return found[0]

@@ -28,7 +28,12 @@ class Filter:
     def __init__(self, selection: Selection) -> None:
         if sum(len(terms) for _, terms in selection.ListFields()) > MAX_TERMS:
             raise InputError(f"Give at most {MAX_TERMS:,} names and filters. Use patterns.")
-        self.selection = selection
+        # A form sends its empty fields too, so a blank is no filter, from the page or a command.
+        given = {
+            field.name: [term for term in terms if term.strip(" ")]
+            for field, terms in selection.ListFields()
+        }
+        self.selection = selection = Selection(**given)
         # `Fleet.select` replaces these with the names as the fleet spells them.
         self.owners = {*selection.owners}
         self._groups = {*selection.groups}

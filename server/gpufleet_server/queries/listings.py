@@ -206,7 +206,7 @@ def check_silence(fleet: Fleet, silence: pb.Silence) -> None:
     """Raise InputError for a name that matches nothing, and spell the rest as alerts do."""
     members = fleet.members()
     if silence.host and silence.host != "*":
-        named = fleet.select(Filter(pb.Selection(hosts=[silence.host])))
+        named = fleet.named(silence.host)
         if not name_matches(named[0].label, [silence.host]):
             silence.host = named[0].label if len(named) == 1 else silence.host.strip()
     if silence.owner:

@@ -5,7 +5,6 @@ from werkzeug.exceptions import NotFound
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Selection
 from gpufleet_server.fleet.cache import Fleet
-from gpufleet_server.fleet.filters import Filter
 from gpufleet_server.fleet.host import HostView
 from gpufleet_server.web import query
 
@@ -28,7 +27,7 @@ def selection(*keys: str) -> Selection:
 
 def host_named(fleet: Fleet, name: str) -> HostView:
     try:
-        found = fleet.select(Filter(Selection(hosts=[name])))
+        found = fleet.named(name)
     except InputError as error:
         raise NotFound(f"{error} It may have been renamed or retired.") from None
     return fleet.one(name) if found[1:] else found[0]

@@ -200,6 +200,14 @@ def test_the_common_answer_is_the_right_one(mixed, question, names):
     assert found == [f"ws-{number}" for number in names.split()]
 
 
+@pytest.mark.parametrize("key", FILTERS)
+@pytest.mark.parametrize("blank", ["", " "])
+def test_a_blank_is_no_filter_on_the_page_or_in_a_command(mixed, key, blank):
+    names = sorted(host["name"] for host in listed(mixed, hosts, [(key, blank)], "hosts"))
+    assert names == sorted(page_of(mixed, "/", [(key, blank)]).rows)
+    assert len(names) == 8
+
+
 def test_an_environment_has_the_verdict_of_the_card_that_was_asked_for(mixed):
     def statuses(*question):
         page = page_of(mixed, "/environments", [("host", "ws-1"), ("owner", "user1"), *question])

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from gpufleet_compat.described.package_lines import PackageLines
 from gpufleet_compat.host_gpu import id_of
 from gpufleet_compat.model.status import WORKING, rank
+from gpufleet_compat.what_if.job import Job
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.alerts import listing
@@ -16,7 +17,6 @@ from gpufleet_server.fleet.cache import MISSED_HEARTBEATS, Fleet
 from gpufleet_server.fleet.filters import Filter
 from gpufleet_server.fleet.gpu_use import Use
 from gpufleet_server.fleet.host import Card, HostView
-from gpufleet_server.queries.job import Job
 from gpufleet_server.runtime.pacing import paced
 from gpufleet_server.store.hosts import HostRow
 from gpufleet_server.verdict_cache.host_key import NormalisedHost
@@ -119,11 +119,12 @@ class _Search:
 
 
 def _outcomes(job: Job, platform: NormalisedHost) -> dict[str, _Outcome]:
+    snapshot = platform.snapshot()
     # No program can have the whole of a card that MIG has split.
-    split = {id_of(gpu) for gpu in platform.snapshot().gpus if gpu.mig_enabled}
+    split = {id_of(gpu) for gpu in snapshot.gpus if gpu.mig_enabled}
     return {
         gpu_id: _Outcome(verdict, _cause(verdict, gpu_id in split), rank(verdict.status))
-        for gpu_id, verdict in job.verdicts_on(platform).items()
+        for gpu_id, verdict in job.verdicts_on(snapshot).items()
     }
 
 

@@ -9,9 +9,8 @@ from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_compat.model.status import rank
 from gpufleet_proto.errors import InputError
-from gpufleet_proto.facts_pb2 import Environment, Probe, Site
+from gpufleet_proto.facts_pb2 import Environment, Probe, Site, Snapshot
 from gpufleet_proto.verdicts_pb2 import Verdict
-from gpufleet_server.verdict_cache.host_key import NormalisedHost
 
 _PATH = "/new"
 
@@ -41,10 +40,11 @@ class Job:
         self.assumed = [*["python"] * assumes_python, *installation.assumed]
         self._gaps = list(findings_on_list(installation))
 
-    def verdicts_on(self, platform: NormalisedHost) -> dict[str, Verdict]:
-        """The worst on each GPU, by its id."""
-        snapshot = platform.snapshot()
+    def verdicts_on(self, host: Snapshot) -> dict[str, Verdict]:
+        """Return the worst verdict on each GPU, by its id."""
+        snapshot = Snapshot.FromString(host.SerializeToString())
         # The host's own environments have no bearing on a new one.
+        snapshot.ClearField("environments")
         snapshot.ClearField("environments_probe")
         if self._lines:
             snapshot.environments.append(self._environment(HostGpu(snapshot, None).os))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gpufleet_compat.logs.context import Context, capability_in
 from gpufleet_compat.logs.matches import LogMatch
-from gpufleet_compat.logs.patterns import MessagePattern, spellings
+from gpufleet_compat.logs.patterns import spellings
 from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.model.status import Cause, Status
 
@@ -66,32 +66,25 @@ class Seen:
         return list(dict.fromkeys(s.values[name] for s in self.sightings if name in s.values))
 
 
-Diagnose = Callable[[Seen], Diagnosis | None]
-
-
-@dataclass(frozen=True)
 class Signature:
-    wordings: tuple[MessagePattern, ...]
-    diagnose: Diagnose
-    # The message stops a program, even where the log shows no traceback around it.
-    fatal: bool
-    # The message is a mere symptom when the log shows one of these causes.
-    explained_by: tuple[Cause, ...]
-    # The message claims that no GPU can be used, so a GPU in use afterwards refutes it.
-    hides_gpu: bool
+    def __init__(
+        self,
+        diagnosis: Diagnosis | Callable[[Seen], Diagnosis | None],
+        *wordings: str,
+        fatal: bool = False,
+        explained_by: tuple[Cause, ...] = (),
+        hides_gpu: bool = False,
+    ) -> None:
+        self._diagnosis, self.wordings = diagnosis, spellings(*wordings)
+        # The message stops a program, even where the log shows no traceback around it.
+        self.fatal = fatal
+        # The message is a mere symptom when the log shows one of these causes.
+        self.explained_by = explained_by
+        # The message claims that no GPU can be used, so a GPU in use afterwards refutes it.
+        self.hides_gpu = hides_gpu
 
-
-def signature(
-    diagnosis: Diagnosis | Diagnose,
-    *wordings: str,
-    fatal: bool = False,
-    explained_by: tuple[Cause, ...] = (),
-    hides_gpu: bool = False,
-) -> Signature:
-    def diagnose(seen: Seen) -> Diagnosis | None:
-        return diagnosis if isinstance(diagnosis, Diagnosis) else diagnosis(seen)
-
-    return Signature(spellings(*wordings), diagnose, fatal, explained_by, hides_gpu)
+    def diagnose(self, seen: Seen) -> Diagnosis | None:
+        return self._diagnosis if isinstance(self._diagnosis, Diagnosis) else self._diagnosis(seen)
 
 
 def not_stack(summary: str, advice: str = "Nothing needs doing.", *commands: str) -> Diagnosis:

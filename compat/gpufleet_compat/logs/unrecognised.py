@@ -1,10 +1,10 @@
 """What an exception suggests when no signature knows its message."""
 
 import re
+from dataclasses import dataclass
 
 from gpufleet_compat.logs.crashes import Crash
 from gpufleet_compat.logs.signature import FAILS_ON_GPU, HIDES_GPU, Diagnosis, not_stack
-from gpufleet_compat.logs.tracebacks import frames_in, importing_a_package
 from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.model.status import Cause
 
@@ -53,6 +53,15 @@ _CLASH = Diagnosis(
     Fix("Bring the last two packages in the traceback into step.", ("pip check",)),
     "unknown",
 )
+_FRAME = re.compile(
+    r"(?:\.py|<stdin|<string|<ipython-input[-\w]{0,40}?|cellin\[\d+\])"
+    r"(?:\"?,line\d+|:\d+(?![\d:\]])|\]\([^)]{0,200}\)|(?=in))"
+    r"(?P<function>,?in(?P<module><module|<cell)?)?"
+)
+# These run a program from inside site-packages, and import nothing.
+_RUNNERS = ("__main__", "launcher", "launch", "run")
+# Further below a module's top level than this, the module is running a program.
+_IMPORT_DEPTH = 4
 
 
 def reading_of(crash: Crash) -> tuple[Diagnosis, tuple[Cause, ...]]:
@@ -70,8 +79,34 @@ def reading_of(crash: Crash) -> tuple[Diagnosis, tuple[Cause, ...]]:
 
 
 def _packages_clash(crash: Crash) -> bool:
-    frames = frames_in(crash.traceback)
-    if importing_a_package(frames) and _WRONG_INTERFACE.match(crash.text):
+    frames = _frames_in(crash.traceback)
+    if _importing_a_package(frames) and _WRONG_INTERFACE.match(crash.text):
         return True
     in_the_program = bool(frames) and not frames[-1].installed
     return bool(_FRAMEWORK_LACKS.match(crash.text)) and not in_the_program
+
+
+@dataclass(frozen=True)
+class _Frame:
+    installed: bool
+    top_level: bool
+
+
+def _frames_in(text: str) -> list[_Frame]:
+    """Outermost first. The text is squeezed and in lower case."""
+    frames, start = [], 0
+    for match in _FRAME.finditer(text):
+        path, start = text[start : match.start()], match.end()
+        # IPython names no function at a module's top level.
+        top_level = bool(match["module"]) or not match["function"]
+        installed = match[0].startswith(".py") and "-packages" in path
+        frames.append(_Frame(installed, top_level and not path.endswith(_RUNNERS)))
+    return frames
+
+
+def _importing_a_package(frames: list[_Frame]) -> bool:
+    """It failed in an installed package that was being imported, so none of the program ran."""
+    for frame in reversed(frames[-_IMPORT_DEPTH:]):
+        if not frame.installed or frame.top_level:
+            return frame.installed
+    return False

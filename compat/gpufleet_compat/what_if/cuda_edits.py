@@ -1,15 +1,16 @@
 """Taking a host's CUDA toolkit or cuDNN out of a Snapshot, or putting another in."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.described import synthetic_facts
-from gpufleet_compat.host_gpu import HostGpu
+from gpufleet_compat.host_gpu import HostGpu, all_folders
+from gpufleet_compat.loader.windows import PATH
 from gpufleet_compat.model.repeated_fields import remove_where
 from gpufleet_compat.model.versions import prefix_matches, release_tuple
-from gpufleet_compat.what_if import windows_cuda_edits
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Folder, Library, Snapshot
+from gpufleet_proto.variables import entries_in
 
 _DEFAULT_TOOLKIT = "/usr/local/cuda"
 _NOT_THE_TOOLKITS = ("cuda", "nccl", "tensorflow", "torch", "c10")
@@ -17,7 +18,7 @@ _NOT_THE_TOOLKITS = ("cuda", "nccl", "tensorflow", "torch", "c10")
 
 def change_toolkit(snapshot: Snapshot, old: str, new: str) -> None:
     if snapshot.host.os == "windows":
-        windows_cuda_edits.change_toolkit(snapshot, old, new)
+        _change_windows_toolkit(snapshot, old, new)
         return
 
     def home_of(library: Library) -> str:
@@ -80,9 +81,7 @@ def change_cudnn(snapshot: Snapshot, old: str, new: str) -> None:
     libraries = synthetic_facts.cudnn_libraries(new, os, f"cuDNN {new}") if new else []
     _replace_libraries(snapshot, goes, libraries)
     if libraries and os == "windows":
-        windows_cuda_edits.add_folder(
-            snapshot, rf"C:\Program Files\NVIDIA\CUDNN\v{new}\bin", libraries
-        )
+        _add_to_path(snapshot, rf"C:\Program Files\NVIDIA\CUDNN\v{new}\bin", libraries)
 
 
 def _replace_libraries(
@@ -108,3 +107,41 @@ def _host_folders(snapshot: Snapshot) -> Iterator[Folder]:
         for folder in environment.folders:
             if not any(paths.is_under(folder.path, path) for path in own):
                 yield folder
+
+
+def _change_windows_toolkit(snapshot: Snapshot, old: str, new: str) -> None:
+    """As NVIDIA's installers do it: each release has a folder, named on PATH."""
+    for toolkit in snapshot.system.toolkits:
+        if old and toolkit.version and prefix_matches(toolkit.version, old):
+            _uninstall(snapshot, toolkit.path)
+    if new:
+        folder = paths.join(nvidia.windows_toolkit(new), "bin")
+        _add_to_path(
+            snapshot, folder, synthetic_facts.toolkit_libraries(new, "windows", f"CUDA {new}")
+        )
+
+
+def _add_to_path(snapshot: Snapshot, folder: str, libraries: Iterable[Library]) -> None:
+    """First on the machine's PATH, and so behind only what activation adds."""
+    snapshot.system.folders.append(synthetic_facts.folder_of(folder, libraries))
+    for environment, variables in _with_path(snapshot):
+        entries = entries_in(variables[PATH], "windows")
+        own = [entry for entry in entries if paths.is_under(entry, environment)]
+        variables[PATH] = ";".join([*own, folder, *(one for one in entries if one not in own)])
+
+
+def _uninstall(snapshot: Snapshot, root: str) -> None:
+    """A cuDNN that was copied into it stays on disk, but is no longer on PATH."""
+    for folder in all_folders(snapshot):
+        if paths.is_under(folder.path, root):
+            remove_where(folder.libraries, lambda library: not nvidia.is_cudnn(library.name))
+    for _, variables in _with_path(snapshot):
+        entries = entries_in(variables[PATH], "windows")
+        variables[PATH] = ";".join(one for one in entries if not paths.is_under(one, root))
+
+
+def _with_path(snapshot: Snapshot) -> Iterator[tuple[str, MutableMapping[str, str]]]:
+    for environment in snapshot.environments:
+        for source in environment.variable_sources:
+            if PATH in source.variables:
+                yield environment.path, source.variables

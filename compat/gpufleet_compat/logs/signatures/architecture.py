@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.logs.signature import Diagnosis, Seen, set_variable, signature
+from gpufleet_compat.logs.signature import Diagnosis, Seen, Signature, set_variable
 from gpufleet_compat.logs.signatures import driver
 from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.model.versions import is_older
@@ -96,7 +96,7 @@ def _old_cuda_loaded(seen: Seen) -> Diagnosis | None:
 
 
 SIGNATURES = [
-    signature(
+    Signature(
         too_old,
         "The minimum required Cuda capability is {floor}",
         "PyTorch no longer supports this GPU because it is too old",
@@ -114,7 +114,7 @@ SIGNATURES = [
         "does not have CUDA compute capability {floor}",
         "only supported on GPUs with compute capability <of at least |>{floor}",
     ),
-    signature(
+    Signature(
         _outside_targets,
         "CUDA capability sm_{sm} is not compatible with the current PyTorch",
         "The current PyTorch install supports CUDA capabilities {targets}",
@@ -122,7 +122,7 @@ SIGNATURES = [
         "Minimum and Maximum cuda capability supported by this version of PyTorch",
         "does not include kernels for this GPU",
     ),
-    signature(
+    Signature(
         too_new,
         "which requires CUDA_VERSION >= ... but your PyTorch was compiled",
         "nvrtc: error: invalid value for --gpu-architecture",
@@ -131,13 +131,13 @@ SIGNATURES = [
         "sm_{sm}<a|>' is not a recognized processor for this target",
         "is not yet supported in this version of the container",
     ),
-    signature(
+    Signature(
         _no_kernel_image,
         "no kernel image is available for execution",
         fatal=True,
         explained_by=("gpu-too-old", "gpu-too-new", "driver-too-old"),
     ),
-    signature(
+    Signature(
         _outside_targets,
         "CUDA_ERROR_NO_BINARY_FOR_GPU",
         "cudaErrorNoKernelImageForDevice",
@@ -153,13 +153,13 @@ SIGNATURES = [
 ]
 
 PTX_JIT = [
-    signature(
+    Signature(
         _ptx_jit,
         "not built with CUDA kernel binaries compatible with compute capability {capability}",
         "CUDA kernels will be jit-compiled from PTX",
         explained_by=("gpu-too-new", "gpu-too-old"),
     ),
-    signature(
+    Signature(
         _old_cuda_loaded,
         "Successfully opened dynamic library {library}",
         explained_by=("gpu-too-new",),

@@ -1,6 +1,6 @@
 """A build made for another machine: one with no GPU, or with a newer processor."""
 
-from gpufleet_compat.logs.signature import HIDES_GPU, Diagnosis, Seen, signature
+from gpufleet_compat.logs.signature import HIDES_GPU, Diagnosis, Seen, Signature
 from gpufleet_compat.model.findings import Fix
 
 
@@ -28,8 +28,8 @@ def _bare_sigill(seen: Seen) -> Diagnosis | None:
 
 
 SIGNATURES = [
-    signature(_bare_sigill, "Illegal instruction", fatal=True),
-    signature(
+    Signature(_bare_sigill, "Illegal instruction", fatal=True),
+    Signature(
         _lacks_instructions,
         "compiled to use {instructions} instructions, but these aren't available",
         "built using {instructions} instructions, which your CPU and/or operating system do not",
@@ -43,7 +43,7 @@ SIGNATURES = [
         "exit code <-1073741795|3221225501>",
         fatal=True,
     ),
-    signature(
+    Signature(
         _cpu_build(
             "PyTorch",
             "Replace it with a CUDA build from https://pytorch.org/get-started/locally/. "
@@ -58,7 +58,7 @@ SIGNATURES = [
         "Could not run 'aten::empty<_strided|.memory_format>' with arguments from the 'CUDA",
         "torch._C' has no attribute '_cuda_<setDevice|getDevice>",
     ),
-    signature(
+    Signature(
         _cpu_build(
             "JAX", "Install JAX's CUDA plugin (Linux only).", 'pip install --upgrade "jax[cuda12]"'
         ),
@@ -69,7 +69,7 @@ SIGNATURES = [
         "Could not find registered platform with name: 'cuda",
         explained_by=(*HIDES_GPU, "cudnn-too-old"),
     ),
-    signature(
+    Signature(
         _cpu_build(
             "an extension", "Compile it again, with a GPU visible and CUDA_HOME set to a toolkit."
         ),
@@ -78,7 +78,7 @@ SIGNATURES = [
         fatal=True,
         explained_by=("cpu-build",),
     ),
-    signature(
+    Signature(
         _cpu_build(
             "TensorFlow",
             "Install a GPU build. On Windows the last is 2.10; later releases need WSL 2.",

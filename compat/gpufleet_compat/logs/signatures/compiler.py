@@ -1,7 +1,7 @@
 """ptxas and libdevice, which XLA and Triton need at run time."""
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.logs.signature import Diagnosis, Seen, signature
+from gpufleet_compat.logs.signature import Diagnosis, Seen, Signature
 from gpufleet_compat.logs.signatures.architecture import too_old
 from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.model.versions import is_older
@@ -29,7 +29,7 @@ def _cannot_target(seen: Seen) -> Diagnosis:
 
 
 SIGNATURES = [
-    signature(
+    Signature(
         Diagnosis("cuda-compiler", _NO_LIBDEVICE, Fix(_POINT_XLA)),
         # PyTorch has a harmless warning with these words, so they do not count alone.
         "<INTERNAL:|Error:> libdevice not found at",
@@ -38,7 +38,7 @@ SIGNATURES = [
         "libdevice.<10|compute_20.10|compute_30.10|compute_35.10|compute_50.10>.bc not found",
         fatal=True,
     ),
-    signature(
+    Signature(
         Diagnosis("cuda-compiler", _NO_PTXAS, Fix(_POINT_XLA)),
         "No PTX compilation provider is available",
         "Can't find ptxas binary. You can pass the flag",
@@ -50,7 +50,7 @@ SIGNATURES = [
         "ptxas returned an error during compilation of ptx to sass",
         "RuntimeError: Cannot find ptxas",
     ),
-    signature(
+    Signature(
         _cannot_target,
         "ptxas does not support CC {capability}",
         "Your CUDA software stack is old",
@@ -65,11 +65,11 @@ SIGNATURES = [
         "has a bug that we think can affect XLA",
         explained_by=("driver-too-old", "gpu-too-new"),
     ),
-    signature(
+    Signature(
         Diagnosis("cuda-compiler", _NO_LIBDEVICE, Fix(_POINT_XLA), "degraded"),
         "Can't find libdevice directory",
     ),
-    signature(
+    Signature(
         Diagnosis(
             "cuda-compiler",
             "XLA cannot find ptxas. Older releases let the driver compile; newer ones stop.",
@@ -78,7 +78,7 @@ SIGNATURES = [
         ),
         "Can't find ptxas binary in",
     ),
-    signature(
+    Signature(
         Diagnosis(
             "cuda-compiler",
             "An extension needs nvcc, and no CUDA toolkit was found.",

@@ -1,7 +1,7 @@
 """A cuDNN that loads, but is the wrong one."""
 
 from gpufleet_compat.catalogue.nvidia import unpacked_cudnn
-from gpufleet_compat.logs.signature import Diagnosis, Seen, signature
+from gpufleet_compat.logs.signature import Diagnosis, Seen, Signature
 from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.model.versions import Numbers, dotted, release_tuple
 
@@ -55,7 +55,7 @@ def _torch_version(seen: Seen) -> Diagnosis:
 
 
 SIGNATURES = [
-    signature(
+    Signature(
         _wrong_version,
         "Loaded runtime CuDNN library: {loaded} ... source was compiled with<:|> {built}",
         "Loaded cudnn library: {loaded} but source was compiled against {built}",
@@ -63,13 +63,13 @@ SIGNATURES = [
         "PyTorch was compiled against {built} but linked against {loaded}",
         "Outdated cuDNN installation found ... supported: {built} ... version: {loaded}",
     ),
-    signature(
+    Signature(
         _torch_version,
         "PyTorch was compiled against ({builtmajor}, {builtminor}, ... "
         "but <found runtime version|linked against> ({loadedmajor}, {loadedminor},",
         fatal=True,
     ),
-    signature(
+    Signature(
         Diagnosis(
             "cudnn-mismatch",
             "Parts of two different cuDNN releases were loaded together.",

@@ -1,7 +1,7 @@
 """The NVIDIA driver: the wrong branch, half upgraded, too old or absent."""
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.logs.signature import Diagnosis, Seen, signature
+from gpufleet_compat.logs.signature import Diagnosis, Seen, Signature
 from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.model.versions import release_tuple
 
@@ -75,13 +75,13 @@ def _module(summary: str, advice: str, *commands: str) -> Diagnosis:
 
 
 SIGNATURES = [
-    signature(
+    Signature(
         _dropped,
         "supported through the NVIDIA {branch}.xx Legacy",
         "in this system is not supported by the",
         "do not appear to have an NVIDIA GPU supported by the",
     ),
-    signature(
+    Signature(
         Diagnosis(
             "driver-drops-gpu",
             "The open kernel module cannot drive a GPU older than Turing.",
@@ -90,7 +90,7 @@ SIGNATURES = [
         "does not include the required GPU ... System Processor",
         "is not supported by open ... nvidia.ko",
     ),
-    signature(
+    Signature(
         Diagnosis(
             "driver-drops-gpu",
             "This GPU works only with the open kernel module, and the proprietary one is loaded.",
@@ -98,7 +98,7 @@ SIGNATURES = [
         ),
         "requires use of the NVIDIA open kernel modules",
     ),
-    signature(
+    Signature(
         _mismatch,
         "kernel version {module} does not match DSO version {client}",
         "API mismatch: the client ... has the version {client} ... has the version {module}",
@@ -116,7 +116,7 @@ SIGNATURES = [
         "forward compatibility was attempted on non supported HW",
         "failed call to cuInit: UNKNOWN ERROR (<803|804>)",
     ),
-    signature(
+    Signature(
         too_old,
         "driver version is insufficient for CUDA runtime version",
         "cudaErrorInsufficientDriver",
@@ -140,7 +140,7 @@ SIGNATURES = [
         "unsatisfied condition: cuda>={cuda}",
         explained_by=("driver-mismatch",),
     ),
-    signature(
+    Signature(
         _module(
             "Secure Boot refuses the NVIDIA kernel module, whose signature it does not trust.",
             "Enrol the key that signs the module, or install the distribution's signed module.",
@@ -149,7 +149,7 @@ SIGNATURES = [
         "could not insert 'nvidia ... Key was rejected by service",
         "could not insert 'nvidia ... Required key not available",
     ),
-    signature(
+    Signature(
         _module(
             "Another driver, usually nouveau, holds the GPU.",
             "Blacklist nouveau, rebuild the initramfs and reboot.",
@@ -158,7 +158,7 @@ SIGNATURES = [
         "Nouveau kernel driver is currently in use",
         explained_by=("driver-drops-gpu",),
     ),
-    signature(
+    Signature(
         _module(
             "The NVIDIA kernel module does not load into the running kernel.",
             "Install this kernel's headers, rebuild the module and reboot.",
@@ -175,7 +175,7 @@ SIGNATURES = [
         explained_by=("driver-drops-gpu", "driver-mismatch"),
         hides_gpu=True,
     ),
-    signature(
+    Signature(
         _module(
             "The toolkit's stub libcuda was loaded in place of the driver's.",
             "Take the `stubs` folder off LD_LIBRARY_PATH, and check that a driver is installed.",
@@ -184,7 +184,7 @@ SIGNATURES = [
         "CUDA_ERROR_STUB_LIBRARY",
         "failed call to cuInit: UNKNOWN ERROR (34)",
     ),
-    signature(
+    Signature(
         _absent,
         "libcuda.so<.1|>: cannot open shared object file",
         "Could not <load dynamic|dlopen> library 'libcuda.so",
@@ -218,7 +218,7 @@ SIGNATURES = [
         explained_by=("driver-drops-gpu", "driver-mismatch"),
         hides_gpu=True,
     ),
-    signature(
+    Signature(
         _module(
             "The container runtime cannot hand the driver to the container.",
             "Install the NVIDIA Container Toolkit on the host, and restart Docker.",
@@ -228,7 +228,7 @@ SIGNATURES = [
     ),
 ]
 
-SLOW_COMPILATION = signature(
+SLOW_COMPILATION = Signature(
     _slow_compilation,
     "which is older than the <ptxas CUDA|PTX compiler> version <(|>{cuda}",
 )

@@ -1,7 +1,7 @@
 """The kernel's reports on the GPU itself."""
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.logs.signature import Diagnosis, Seen, not_stack, signature
+from gpufleet_compat.logs.signature import Diagnosis, Seen, Signature, not_stack
 from gpufleet_compat.model.findings import Fix
 
 _CHECK_HARDWARE = Fix(
@@ -51,7 +51,7 @@ def _blame(culprit: str, report: str) -> Diagnosis:
 
 
 SIGNATURES = [
-    signature(
+    Signature(
         _LOST,
         "fallen off the bus",
         "GPU is lost. Reboot the system",
@@ -62,7 +62,7 @@ SIGNATURES = [
         "PCI I/O region assigned to your NVIDIA device is invalid",
         explained_by=("driver-drops-gpu", "driver-mismatch"),
     ),
-    signature(
+    Signature(
         Diagnosis("driver-stuck", "The GPU needs a reset.", _RESET),
         "The GPU likely needs to be reset",
         "GPU requires reset",
@@ -72,8 +72,8 @@ SIGNATURES = [
         "recovery action changed from ... to ... (Drain and Reset",
         explained_by=("no-gpu", "hardware-fault"),
     ),
-    signature(_xid, "NVRM: Xid (...): {xid}", "caused by previous Xid {xid}"),
-    signature(
+    Signature(_xid, "NVRM: Xid (...): {xid}", "caused by previous Xid {xid}"),
+    Signature(
         Diagnosis(
             "hardware-fault", "The GPU's memory or one of its links is faulty.", _CHECK_HARDWARE
         ),
@@ -82,7 +82,7 @@ SIGNATURES = [
         "uncorrectable NVLink error detected",
         fatal=True,
     ),
-    signature(
+    Signature(
         Diagnosis(
             "driver-missing",
             "The GPUs sit behind an NVSwitch, and Fabric Manager is not running.",

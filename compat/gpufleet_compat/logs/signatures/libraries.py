@@ -2,7 +2,7 @@
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.logs.context import cuda_releases
-from gpufleet_compat.logs.signature import Diagnosis, Seen, not_stack, signature
+from gpufleet_compat.logs.signature import Diagnosis, Seen, Signature, not_stack
 from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.model.versions import is_older, release_tuple
 
@@ -135,7 +135,7 @@ def _outdated(seen: Seen) -> Diagnosis:
 
 
 SIGNATURES = [
-    signature(
+    Signature(
         Diagnosis(
             "cudnn-missing",
             "cuDNN needs zlibwapi.dll, which is not on PATH.",
@@ -145,16 +145,16 @@ SIGNATURES = [
         "Could not load library zlibwapi.dll",
         fatal=True,
     ),
-    signature(_needed_cuda, *_NOT_FOUND_AND_NEEDED, fatal=True),
-    signature(_tried_cuda, *_NOT_FOUND, hides_gpu=True),
-    signature(
+    Signature(_needed_cuda, *_NOT_FOUND_AND_NEEDED, fatal=True),
+    Signature(_tried_cuda, *_NOT_FOUND, hides_gpu=True),
+    Signature(
         _cudnn,
         *_NOT_FOUND_AND_NEEDED,
         fatal=True,
         explained_by=("cudnn-mismatch", "cuda-missing", "driver-missing"),
     ),
-    signature(_cudnn, *_NOT_FOUND, hides_gpu=True),
-    signature(
+    Signature(_cudnn, *_NOT_FOUND, hides_gpu=True),
+    Signature(
         Diagnosis(
             "cudnn-missing",
             "cuDNN, or one of its parts, could not be loaded.",
@@ -170,16 +170,16 @@ SIGNATURES = [
         "cuDNN<|/MIOpen> library not found. Check your",
         explained_by=("cudnn-mismatch",),
     ),
-    signature(
+    Signature(
         _outdated,
         "Outdated <CUDA|cuBLAS|cuFFT|cuSOLVER|cuSPARSE|cuPTI> installation found",
         "Found <CUDA|cuBLAS|cuFFT|cuSOLVER|cuSPARSE|cuPTI> version ... but JAX was built against",
         "nvrtc: error: failed to load builtins",
     ),
-    signature(
+    Signature(
         unnamed,
         "Unable to load <CUDA|cuBLAS|cuFFT|cuSOLVER|cuSPARSE|cuPTI>.",
         explained_by=("driver-missing", "driver-mismatch"),
     ),
-    signature(_extras, *_NOT_FOUND),
+    Signature(_extras, *_NOT_FOUND),
 ]

@@ -1,19 +1,19 @@
 """Messages that look alarming and are harmless."""
 
-from gpufleet_compat.logs.signature import not_stack, signature
+from gpufleet_compat.logs.signature import Signature, not_stack
 
 SIGNATURES = [
-    signature(
+    Signature(
         not_stack("The processor has instructions that the build does not use. That is harmless."),
         "supports instructions that this TensorFlow binary was not compiled to use",
         "but these are available on your machine and could speed up CPU computations",
         "This TensorFlow binary is optimized <with|to use>",
     ),
-    signature(
+    Signature(
         not_stack("TensorFlow says that it uses oneDNN on the CPU. That is harmless."),
         "oneDNN custom operations are on",
     ),
-    signature(
+    Signature(
         not_stack(
             "TensorFlow registers some plugins twice. It is logged as an error but harmless."
         ),
@@ -21,12 +21,12 @@ SIGNATURES = [
         "Unable to register <cuDNN|cuFFT|cuBLAS> factory",
         "computation placer already registered",
     ),
-    signature(
+    Signature(
         not_stack("TensorRT is absent. The GPU works without it."),
         "Could not find TensorRT",
         "Cannot dlopen some TensorRT libraries",
     ),
-    signature(
+    Signature(
         not_stack(
             "The profiler cannot use CUPTI. Training is not affected.",
             "Nothing needs doing, unless you profile.",
@@ -35,38 +35,38 @@ SIGNATURES = [
         "CUPTI_ERROR_<INSUFFICIENT_PRIVILEGES|NOT_INITIALIZED>",
         "Insufficient privilege to run libcupti",
     ),
-    signature(
+    Signature(
         not_stack("The system does not give the GPU's NUMA node. That is harmless."),
         "NUMA node read from SysFS had negative value",
         "could not open file to read NUMA node",
         "Could not identify NUMA node of",
         "kernel may have been built without NUMA support",
     ),
-    signature(
+    Signature(
         not_stack("TensorFlow lets the driver compile in place of ptxas. That is harmless."),
         "Relying on driver to perform ptx compilation",
         "Invoking GPU asm compilation is supported on Cuda non-Windows platforms only",
         "Couldn't get ptxas version",
         "SubProcess ended with return code",
     ),
-    signature(
+    Signature(
         not_stack("Memory was short for a faster algorithm, so a slower one was used."),
         "The caller indicates that this is not a failure",
         "Garbage collection: deallocate free memory regions",
     ),
-    signature(
+    Signature(
         not_stack("A large block of main memory was allocated. That alone is harmless."),
         "exceeds 10% of <free |>system memory",
     ),
-    signature(
+    Signature(
         not_stack("JAX looked for other kinds of accelerator and found none. That is harmless."),
         "Unable to initialize backend '<tpu|rocm|plugin>",
     ),
-    signature(
+    Signature(
         not_stack("TensorFlow leaves out a small GPU because a larger one is present."),
         "TF_MIN_GPU_MULTIPROCESSOR_COUNT",
     ),
-    signature(
+    Signature(
         not_stack("The framework reports on its own workings. That is harmless."),
         "All log messages before absl::InitializeLog()",
         "Not creating XLA devices, tf_xla_enable_xla_devices not set",
@@ -100,7 +100,7 @@ SIGNATURES = [
         "Constant folding an instruction is taking",
         "Failed to open libibverbs.so",
     ),
-    signature(
+    Signature(
         not_stack("The kernel notes that NVIDIA's module is not its own. That is harmless."),
         "nvidia: loading out-of-tree module taints kernel",
         "module license 'NVIDIA' taints kernel",

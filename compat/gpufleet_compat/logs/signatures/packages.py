@@ -1,6 +1,6 @@
 """Packages that do not fit each other."""
 
-from gpufleet_compat.logs.signature import Diagnosis, Seen, signature
+from gpufleet_compat.logs.signature import Diagnosis, Seen, Signature
 from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.model.versions import release_tuple
 
@@ -28,7 +28,7 @@ def _old_protobuf(seen: Seen) -> Diagnosis:
 
 
 SIGNATURES = [
-    signature(
+    Signature(
         _conflict(
             "protobuf is too new for the generated code in another package.",
             "Go back to protobuf 3.20, or upgrade the package that the traceback ends in.",
@@ -38,7 +38,7 @@ SIGNATURES = [
         "your generated code is out of date and must be regenerated",
         fatal=True,
     ),
-    signature(
+    Signature(
         _old_protobuf,
         "Protobuf Gencode/Runtime ... gencode {needed}",
         "cannot import name '<builder|runtime_version>' from 'google.protobuf",
@@ -49,7 +49,7 @@ SIGNATURES = [
         "MessageFactory' object has no attribute 'GetPrototype",
         fatal=True,
     ),
-    signature(
+    Signature(
         _conflict(
             "A package that was built for NumPy 1 met NumPy 2.",
             "Go back to NumPy 1, or upgrade the package that the traceback ends in.",
@@ -60,7 +60,7 @@ SIGNATURES = [
         "was removed in the NumPy 2.0 release",
         "numpy.dtype size changed, may indicate binary incompatibility. Expected 96 from C header",
     ),
-    signature(
+    Signature(
         _conflict(
             "A package uses an alias that NumPy 1.24 removed.",
             "Go back to NumPy 1.23, or upgrade the package that the traceback ends in.",
@@ -69,7 +69,7 @@ SIGNATURES = [
         "module 'numpy' has no attribute '<object|bool|int|float|typeDict>'",
         fatal=True,
     ),
-    signature(
+    Signature(
         _conflict(
             "A package was built for another NumPy than the one installed.",
             "Install the NumPy that the framework asks for.",
@@ -83,7 +83,7 @@ SIGNATURES = [
         "Cannot convert a symbolic Tensor (...strided_slice:0) to a numpy array",
         explained_by=("package-conflict",),
     ),
-    signature(
+    Signature(
         _jaxlib,
         "jaxlib version {jaxlib} is newer than and incompatible with jax",
         "but this version of jax requires version",
@@ -96,7 +96,7 @@ SIGNATURES = [
         "Mismatched PJRT plugin PJRT API version",
         "Unexpected PJRT_ ... The plugin is likely built with",
     ),
-    signature(
+    Signature(
         _conflict(
             "A companion package or an extension was built for another PyTorch.",
             "Install torch and its companions in one command, from one index, and compile any "
@@ -113,7 +113,7 @@ SIGNATURES = [
         "libtorch_cuda_<cu|cpp>.so: cannot open shared object file",
         fatal=True,
     ),
-    signature(
+    Signature(
         _conflict(
             "NVIDIA libraries of different releases were loaded together.",
             "Take other copies of CUDA off LD_LIBRARY_PATH, and reinstall the framework so that "
@@ -124,7 +124,7 @@ SIGNATURES = [
         "version lib<cublas|cusparse|cusolver|cufft|nvJitLink|cudart> ... not defined in file",
         fatal=True,
     ),
-    signature(
+    Signature(
         _conflict(
             "Two packages each brought a copy of the OpenMP run-time library.",
             "Install NumPy and the framework from one source, both with pip or both with conda.",
@@ -132,7 +132,7 @@ SIGNATURES = [
         "OMP: Error #15: Initializing",
         fatal=True,
     ),
-    signature(
+    Signature(
         _conflict(
             "PyTorch does not fit the installed MKL.",
             "Go back to MKL 2024.0.",
@@ -141,7 +141,7 @@ SIGNATURES = [
         "undefined symbol: iJIT_NotifyEvent",
         fatal=True,
     ),
-    signature(
+    Signature(
         _conflict(
             "Keras or an add-on is made for another TensorFlow.",
             "Install the release of it that goes with this TensorFlow.",
@@ -158,14 +158,14 @@ SIGNATURES = [
         "This version of TensorFlow Probability requires TensorFlow",
         fatal=True,
     ),
-    signature(
+    Signature(
         _conflict(
             "The system's C or C++ library is older than the build needs.",
             "Install an older build, or one from conda-forge, which brings its own C++ library.",
         ),
         "version '<GLIBC|GLIBCXX|CXXABI>_{needed}' not found (required by",
     ),
-    signature(
+    Signature(
         _conflict(
             "Microsoft's C++ run-time library is missing.",
             "Install the Visual C++ Redistributable (x64).",
@@ -174,7 +174,7 @@ SIGNATURES = [
         "Microsoft Visual C++ Redistributable is not installed",
         fatal=True,
     ),
-    signature(
+    Signature(
         _conflict(
             "PyTorch lacks a DLL: in 2.4.0 libomp140.x86_64.dll, else the C++ run-time library.",
             "Replace PyTorch 2.4.0 with a later release. For any other, install the Visual C++ "
@@ -183,7 +183,7 @@ SIGNATURES = [
         "fbgemm.dll' or one of its dependencies",
         fatal=True,
     ),
-    signature(
+    Signature(
         _conflict(
             "An installed package asks for another version of one that it needs.",
             "Install the version that it names.",

@@ -6,9 +6,9 @@ from gpufleet_compat.logs.signature import (
     FAILS_ON_GPU,
     Diagnosis,
     Seen,
+    Signature,
     not_stack,
     set_variable,
-    signature,
 )
 
 
@@ -44,7 +44,7 @@ def _bad_index(seen: Seen) -> Diagnosis:
 
 
 SIGNATURES = [
-    signature(
+    Signature(
         _out_of_memory,
         "CUDA out of memory",
         "CUDA error: out of memory",
@@ -61,21 +61,21 @@ SIGNATURES = [
         "CUDNN_STATUS_ALLOC_FAILED",
         fatal=True,
     ),
-    signature(
+    Signature(
         _short_of_memory,
         "CUDA_ERROR_OUT_OF_MEMORY",
         "Current allocation summary follows",
         "ran out of memory trying to allocate ... (rounded to",
         explained_by=("not-stack",),
     ),
-    signature(
+    Signature(
         _bad_index,
         "device-side assert triggered",
         "CUDA_ERROR_ASSERT",
         "], thread: [...] Assertion",
         fatal=True,
     ),
-    signature(
+    Signature(
         not_stack(
             "The program pins an operation to the GPU that has no GPU kernel for its types.",
             "Turn on soft device placement, or put that operation on the CPU.",
@@ -85,7 +85,7 @@ SIGNATURES = [
         "Cannot colocate nodes",
         fatal=True,
     ),
-    signature(
+    Signature(
         not_stack(
             "The program mixes tensors that are on different devices.",
             "Move the model and its inputs to one device.",
@@ -97,7 +97,7 @@ SIGNATURES = [
         "can't convert CUDA tensor to numpy",
         fatal=True,
     ),
-    signature(
+    Signature(
         not_stack(
             "The program used CUDA and then forked.",
             "Start workers with the `spawn` method, or before CUDA is first used.",
@@ -108,7 +108,7 @@ SIGNATURES = [
         fatal=True,
         explained_by=("driver-mismatch", "driver-missing", "driver-too-old"),
     ),
-    signature(
+    Signature(
         not_stack(
             "The program asks for a GPU number that this machine does not show it.",
             "Numbers start at 0 and count only the GPUs in CUDA_VISIBLE_DEVICES.",
@@ -120,7 +120,7 @@ SIGNATURES = [
         "AssertionError: Invalid device id",
         fatal=True,
     ),
-    signature(
+    Signature(
         not_stack(
             "The program changes TensorFlow's GPU settings after the GPU was first used.",
             "Set them straight after the import.",
@@ -129,7 +129,7 @@ SIGNATURES = [
         "Memory growth cannot differ between GPU devices",
         fatal=True,
     ),
-    signature(
+    Signature(
         not_stack(
             "Another process holds the GPU in exclusive mode.", "Wait for it to end.", "nvidia-smi"
         ),
@@ -137,7 +137,7 @@ SIGNATURES = [
         "CUDA_ERROR_DEVICE_UNAVAILABLE",
         fatal=True,
     ),
-    signature(
+    Signature(
         not_stack(
             "The machine ran out of main or shared memory. The GPU stack is not at fault.",
             "Use fewer loader workers, or give the job more memory.",
@@ -154,7 +154,7 @@ SIGNATURES = [
         "terminate called after throwing an instance of 'std::bad_alloc",
         fatal=True,
     ),
-    signature(
+    Signature(
         not_stack(
             "The processes of a distributed job could not reach each other.",
             "Check the ranks' addresses and /dev/shm, and whether one rank stopped early.",
@@ -165,7 +165,7 @@ SIGNATURES = [
         fatal=True,
         explained_by=(*FAILS_ON_GPU, "not-stack"),
     ),
-    signature(
+    Signature(
         not_stack(
             "An operation was given a shape, type, value or file that it cannot use.",
             "Look at the code and the data that feed it.",
@@ -176,7 +176,7 @@ SIGNATURES = [
         fatal=True,
         explained_by=FAILS_ON_GPU,
     ),
-    signature(
+    Signature(
         not_stack(
             "The program uses an API that this major version of TensorFlow does not have.",
             "Use `tf.compat.v1`, or the TensorFlow that the program was written for.",

@@ -7,8 +7,8 @@ from gpufleet_compat.logs.signature import (
     HIDES_GPU,
     Diagnosis,
     Seen,
+    Signature,
     not_stack,
-    signature,
 )
 from gpufleet_compat.logs.signatures import architecture, driver, libraries, program
 from gpufleet_compat.model.findings import Fix
@@ -81,7 +81,7 @@ def _insufficient_driver(seen: Seen) -> Diagnosis | None:
 
 
 SIGNATURES = [
-    signature(
+    Signature(
         Diagnosis(
             "no-gpu",
             "The driver shows this program no GPU.",
@@ -106,7 +106,7 @@ SIGNATURES = [
         explained_by=_ANY_DRIVER_FAULT,
         hides_gpu=True,
     ),
-    signature(
+    Signature(
         _likely(
             "driver-stuck",
             "The driver is loaded but does not work. Most often its nvidia_uvm module is stuck, as "
@@ -120,7 +120,7 @@ SIGNATURES = [
         explained_by=tuple(cause for cause in _ANY_DRIVER_FAULT if cause != "driver-stuck"),
         hides_gpu=True,
     ),
-    signature(
+    Signature(
         _likely(
             "driver-missing",
             "The driver did not start. Its nvidia_uvm module may be missing or stuck, as after a "
@@ -137,7 +137,7 @@ SIGNATURES = [
         explained_by=_ANY_DRIVER_FAULT,
         hides_gpu=True,
     ),
-    signature(
+    Signature(
         libraries.unnamed,
         "Cannot dlopen some GPU libraries",
         "Unable to load <cuBLAS|cuFFT|cuRAND> DSO",
@@ -149,7 +149,7 @@ SIGNATURES = [
         explained_by=("cuda-missing", "cudnn-missing"),
         hides_gpu=True,
     ),
-    signature(
+    Signature(
         _likely(
             "cuda-missing",
             "TensorFlow cannot load the CUDA run-time library. The message says drivers, but it "
@@ -159,7 +159,7 @@ SIGNATURES = [
         explained_by=HIDES_GPU,
         hides_gpu=True,
     ),
-    signature(
+    Signature(
         _likely(
             "cpu-instructions",
             "TensorFlow's DLL was found but would not start. Most often the processor lacks AVX; "
@@ -169,7 +169,7 @@ SIGNATURES = [
         "DLL load failed with error code <-1073741795|3221225501>",
         fatal=True,
     ),
-    signature(
+    Signature(
         _likely(
             "cuda-missing",
             "A DLL that TensorFlow needs is missing, and Windows does not say which: CUDA or cuDNN "
@@ -182,12 +182,12 @@ SIGNATURES = [
         fatal=True,
         explained_by=("cuda-missing", "cudnn-missing", "driver-missing", "cpu-instructions"),
     ),
-    signature(
+    Signature(
         _insufficient_driver,
         "Possibly insufficient driver version",
         explained_by=_ANY_FAILURE,
     ),
-    signature(
+    Signature(
         _likely(
             "gpu-too-old",
             "TensorFlow's own kernels do not load. Most often the build has dropped this GPU.",
@@ -196,7 +196,7 @@ SIGNATURES = [
         fatal=True,
         explained_by=FAILS_ON_GPU,
     ),
-    signature(
+    Signature(
         _likely(
             "driver-too-old",
             "The driver rejects code that was just compiled. Most often the driver is of an older "
@@ -207,7 +207,7 @@ SIGNATURES = [
         fatal=True,
         explained_by=FAILS_ON_GPU,
     ),
-    signature(
+    Signature(
         _library_cannot_start,
         "create cudnn handle: CUDNN_STATUS_<INTERNAL_ERROR|NOT_INITIALIZED>",
         "failed to create cublas handle",
@@ -232,7 +232,7 @@ SIGNATURES = [
         fatal=True,
         explained_by=_ANY_FAILURE,
     ),
-    signature(
+    Signature(
         _likely(
             "gpu-too-new",
             "cuBLAS cannot run its kernels. Only a PyTorch for CUDA 10 or older words it so, and "
@@ -242,7 +242,7 @@ SIGNATURES = [
         fatal=True,
         explained_by=_ANY_FAILURE,
     ),
-    signature(
+    Signature(
         _likely(
             "gpu-too-new",
             "cuFFT failed. Most often the build's CUDA is older than the GPU, as 11.7 is for an "
@@ -252,7 +252,7 @@ SIGNATURES = [
         fatal=True,
         explained_by=_ANY_FAILURE,
     ),
-    signature(
+    Signature(
         _kernel_fault,
         "an illegal <memory access|instruction> was encountered",
         "CUDA_ERROR_<ILLEGAL_ADDRESS|LAUNCH_FAILED|LAUNCH_TIMEOUT|MISALIGNED_ADDRESS>",
@@ -267,7 +267,7 @@ SIGNATURES = [
         fatal=True,
         explained_by=_ANY_FAILURE,
     ),
-    signature(
+    Signature(
         _cudnn_failed,
         "Failed to get convolution algorithm",
         "DNN library initialization failed",
@@ -280,7 +280,7 @@ SIGNATURES = [
         fatal=True,
         explained_by=_ANY_FAILURE,
     ),
-    signature(
+    Signature(
         _likely("cuda-compiler", "XLA could not compile; usually libdevice or ptxas is missing."),
         "JIT compilation failed",
         "failed to get PTX kernel",
@@ -289,13 +289,13 @@ SIGNATURES = [
         fatal=True,
         explained_by=FAILS_ON_GPU,
     ),
-    signature(
+    Signature(
         # TensorFlow often goes on after this, and lets the driver compile.
         _likely("cuda-compiler", "ptxas failed; usually it is too old for the GPU, or damaged."),
         "ptxas exited with non-zero error code",
         explained_by=FAILS_ON_GPU,
     ),
-    signature(
+    Signature(
         _likely(
             "cuda-missing",
             "TensorFlow sees the GPU through XLA only, so one of its CUDA libraries did not load.",
@@ -304,7 +304,7 @@ SIGNATURES = [
         fatal=True,
         explained_by=(*HIDES_GPU, "not-stack"),
     ),
-    signature(
+    Signature(
         _likely(
             "cpu-build",
             "TensorFlow has only the CPU, and did not complain of a GPU. Most often the build is "
@@ -315,7 +315,7 @@ SIGNATURES = [
         fatal=True,
         explained_by=(*HIDES_GPU, "not-stack"),
     ),
-    signature(
+    Signature(
         _likely(
             "no-gpu",
             "The program needs a GPU and the framework has none. There may be no GPU, the build "
@@ -339,7 +339,7 @@ SIGNATURES = [
         fatal=True,
         explained_by=(*HIDES_GPU, "cudnn-too-old"),
     ),
-    signature(
+    Signature(
         _likely(
             "no-gpu",
             "The framework has no GPU. There may be none, the build may be for the CPU, or a "
@@ -355,7 +355,7 @@ SIGNATURES = [
         explained_by=(*HIDES_GPU, "cudnn-too-old"),
         hides_gpu=True,
     ),
-    signature(
+    Signature(
         _likely(
             "cpu-build",
             "JAX found no GPU, and has only the CPU. Most often its CUDA plugin is not installed.",
@@ -365,7 +365,7 @@ SIGNATURES = [
         "no platforms that are instances of gpu are present",
         explained_by=(*HIDES_GPU, "cudnn-too-old"),
     ),
-    signature(
+    Signature(
         _likely("undetermined", "JAX's CUDA plugin did not start, so JAX runs on the CPU."),
         "Jax plugin configuration error",
         "CUDA backend failed to initialize",

@@ -1,9 +1,8 @@
 """Snapshots built from the catalogue, for tests of what happens once facts are in."""
 
-from gpufleet_compat.described.environment import install
-from gpufleet_compat.described.packages import parse_packages
-from gpufleet_compat.described.resolve import Resolver
-from gpufleet_compat.described.snapshot import driver_of
+from gpufleet_compat.described.installation import resolve
+from gpufleet_compat.described.machine import driver_of
+from gpufleet_compat.described.package_lines import PackageLines
 from gpufleet_proto.facts_pb2 import Build, Environment, Gpu, Probe, Site, Snapshot
 
 READ, UNREADABLE = Probe(state=Probe.READ), Probe(state=Probe.UNREADABLE, detail="not mounted")
@@ -25,8 +24,7 @@ def environment(name="vision", *packages, owner="user1", python="3.11"):
     built = Environment(path=path, owner=owner, kind="venv", probe=READ, python_version=python)
     built.interpreter.path = f"{path}/bin/python"
     site = built.sites.add(path=f"{path}/lib/python{python}/site-packages", role=Site.OWN)
-    wanted = {one.name: one for one in parse_packages(list(packages or [TF]), "linux", python)}
-    install(built, site, Resolver(wanted, "linux", python).choices(), wanted, "linux")
+    resolve(PackageLines(list(packages or [TF])), "linux", python).apply_to(built, site)
     return built
 
 

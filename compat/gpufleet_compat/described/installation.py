@@ -23,7 +23,7 @@ from gpufleet_compat.described.gpu_packages import TORCH_COMPANIONS, is_gpu_pack
 from gpufleet_compat.described.installed import Installed
 from gpufleet_compat.described.merging import merge
 from gpufleet_compat.described.package_lines import PackageLines
-from gpufleet_compat.described.ranges import can_be_met
+from gpufleet_compat.described.ranges import can_be_met, is_between
 from gpufleet_compat.described.resolve import Resolver, refuse_misspelt_framework
 from gpufleet_compat.frameworks import framework_of
 from gpufleet_compat.model.package_spec import CONDA_CUDAS, PackageSpec
@@ -84,7 +84,7 @@ class Installation:
             for choice in self.choices
             if self.python and choice.row and not choice.from_conda
             if (pythons := choice.row.pythons)
-            if is_older(self.python, pythons[0]) or is_older(pythons[-1], self.python)
+            if not is_between(self.python, pythons[0], pythons[-1])
         }
 
     def require_installable(self) -> None:

@@ -1,8 +1,10 @@
-"""Findings on a list of packages itself, which no rule on installed files can make."""
+"""Findings on a description itself, which no rule on installed files can make."""
 
 from collections.abc import Iterator, Sequence
 
+from gpufleet_compat.described.description import NONE, Description
 from gpufleet_compat.described.installation import Installation
+from gpufleet_compat.described.known_releases import is_far_beyond_catalogue
 from gpufleet_compat.model.findings import Fix, finding, unknown
 from gpufleet_compat.model.status import rank
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
@@ -40,3 +42,40 @@ def findings_on_python(installation: Installation, framework: str) -> Iterator[F
             "Use one of those. If you have it from conda or source, run gpufleet check on it."
         )
         yield unknown(summary, cause="package-conflict", fix=fix)
+
+
+def findings_on_description(
+    description: Description, installation: Installation
+) -> Iterator[Finding]:
+    yield from findings_on_list(installation)
+    for key in ("driver", "kernel_module", "cuda", "cudnn"):
+        if (version := getattr(description, key)) and is_far_beyond_catalogue(key, version):
+            yield unknown(
+                f"'{key}' is {version}, which is far newer than any in the catalogue.",
+                fix=Fix("Check that version. If it is right, upgrade gpufleet."),
+            )
+    yield from _beyond_the_rules(description, installation)
+
+
+def _beyond_the_rules(description: Description, installation: Installation) -> Iterator[Finding]:
+    if installation.choices:
+        architecture = description.machine.host.architecture if description.machine else ""
+        if architecture not in ("", "x86_64"):
+            yield unknown(
+                f"The catalogue's builds are for x86_64, and this machine is {architecture}.",
+                fix=Fix("Install the packages, and run gpufleet check on that environment."),
+            )
+        return
+    names_cuda = any(
+        version not in (None, NONE) for version in (description.cuda, description.cudnn)
+    )
+    names_hardware = bool(
+        description.gpu or description.driver or description.kernel_module or description.machine
+    )
+    if installation.gaps:
+        return
+    if description.lines or names_cuda:
+        summary = "Packages, CUDA and cuDNN are judged only with a framework, and none is named."
+        yield unknown(summary, fix=Fix("Name TensorFlow, PyTorch or JAX too."))
+    elif description.has_gpu and not names_hardware:
+        yield unknown("Nothing was judged.", fix=Fix("Name a GPU, a driver or a framework."))

@@ -5,12 +5,16 @@ from functools import lru_cache
 
 from packaging.version import InvalidVersion, Version
 
-from gpufleet_compat.model.versions import allows, dotted
+from gpufleet_compat.model.versions import allows, dotted, is_older
 
 
 @lru_cache(maxsize=4096)
 def can_be_met(bounds: str) -> bool:
     return not bounds or bool(versions_in(bounds))
+
+
+def is_between(version: str, first: str, last: str) -> bool:
+    return not is_older(version, first) and not is_older(last, version)
 
 
 def versions_in(bounds: str, landmarks: Iterable[str] = ()) -> list[str]:

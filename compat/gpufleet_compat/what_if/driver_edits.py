@@ -4,7 +4,7 @@ from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.gpu_names import model_named
 from gpufleet_compat.described import synthetic_facts
 from gpufleet_compat.described.description import NONE
-from gpufleet_compat.described.snapshot import driver_of
+from gpufleet_compat.described.machine import driver_of
 from gpufleet_compat.host_gpu import all_folders, capability_of
 from gpufleet_compat.model.versions import prefix_matches
 from gpufleet_proto.facts_pb2 import Driver, Gpu, Snapshot

@@ -8,9 +8,9 @@ from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.gpu_names import find_model, nearest_models
 from gpufleet_compat.described.description import NONE, version_of
 from gpufleet_compat.described.installation import resolve, some_of
-from gpufleet_compat.described.known_releases import cudnn_series
+from gpufleet_compat.described.known_releases import catalogued_instead
 from gpufleet_compat.described.package_lines import PackageLines
-from gpufleet_compat.model.versions import is_older, minor_of, prefix_matches, release_tuple
+from gpufleet_compat.model.versions import prefix_matches, release_tuple
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Edit
 
@@ -18,8 +18,7 @@ from gpufleet_proto.fleet_pb2 import Edit
 SINGLE_FIELDS = ("driver", "module", "gpu", "cuda", "remove_cuda", "cudnn", "remove_cudnn")
 MODULES = ("open", "proprietary", NONE)
 
-# Windows numbers a branch's releases upwards from it: 425.31 is of branch 418.
-_BRANCH_WIDTH = 8
+_VERSION_TITLES = {"driver": "Driver", "cuda": "CUDA", "cudnn": "cuDNN"}
 
 
 class FieldError(InputError):
@@ -131,28 +130,13 @@ def _host_changes(edit: Edit) -> Iterator[str]:
 
 
 def _uncatalogued(edit: Edit, typed: Edit) -> Iterator[FieldError]:
-    def error(name: str, release: str, known: str) -> FieldError:
-        if (given := getattr(typed, name).strip()) != getattr(edit, name):
-            release = f"'{given[:80]}', read as {release},"
-        return FieldError(
-            name, f"{release} is not in the catalogue, so its effect cannot be told. {known}."
-        )
-
-    if edit.driver not in ("", NONE):
-        (major, *rest), branches = release_tuple(edit.driver), nvidia.branches()
-        branch = nvidia.branch_of(edit.driver)
-        if branch not in branches or major - branch >= (_BRANCH_WIDTH if rest else 1):
-            nearest = sorted(sorted(branches, key=lambda known: abs(known - major))[:2])
-            known = f"The nearest branches are {nearest[0]} and {nearest[1]}"
-            yield error("driver", f"Driver {edit.driver}", known)
-    toolkits = nvidia.toolkits()
-    if edit.cuda and minor_of(edit.cuda) not in toolkits:
-        yield error("cuda", f"CUDA {edit.cuda}", f"It has {', '.join(toolkits)}")
-    if edit.cudnn:
-        series = cudnn_series()
-        if not any(not is_older(edit.cudnn, a) and not is_older(b, edit.cudnn) for a, b in series):
-            known = f"It has the releases from {series[0][0]} to {series[-1][1]}"
-            yield error("cudnn", f"cuDNN {edit.cudnn}", known)
+    for name, title in _VERSION_TITLES.items():
+        version, given = getattr(edit, name), getattr(typed, name).strip()
+        if version not in ("", NONE) and (known := catalogued_instead(name, version)):
+            release = f"{title} {version}"
+            release = release if given == version else f"'{given[:80]}', read as {release},"
+            problem = f"{release} is not in the catalogue, so its effect cannot be told. {known}."
+            yield FieldError(name, problem)
 
 
 def _add_packages(parsed: ParsedEdit) -> None:

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.frameworks.base import SYMPTOMS, Framework, Install, Needs
+from gpufleet_compat.frameworks.base import SYMPTOMS, Framework
+from gpufleet_compat.frameworks.install import Install
+from gpufleet_compat.frameworks.needs import Needs
 from gpufleet_compat.loader.glibc import (
     LIBRARY_PATH,
     PRELOAD,
@@ -74,7 +76,7 @@ class Stack:
 
     @property
     def is_described(self) -> bool:
-        return self.environment.kind == "described"
+        return self.install.is_described
 
     @property
     def loads_dlls(self) -> bool:

@@ -4,10 +4,7 @@ from dataclasses import dataclass, field
 from functools import cache, lru_cache
 
 from gpufleet_compat.catalogue.data_files import json_lines
-from gpufleet_compat.model.versions import Numbers, prefix_matches, release_tuple
-
-# The last release of this name holds no code, and its setup.py refuses to run.
-PLACEHOLDER = ("tensorflow-gpu", "2.12.0")
+from gpufleet_compat.model.versions import Numbers, is_older, prefix_matches, release_tuple
 
 
 @dataclass(eq=False, kw_only=True)
@@ -48,9 +45,9 @@ def releases(distribution: str, os: str) -> list[Published]:
     return sorted(rows, key=lambda row: release_tuple(row.version))
 
 
-def series(distribution: str, version: str) -> Numbers:
-    """The releases that share a build set-up. JAX changes it from one 0.x.y to the next."""
-    return release_tuple(version)[: 3 if distribution.startswith("jax") else 2]
+def series(version: str) -> Numbers:
+    """The releases that share a build set-up. Before 1.0, each 0.x.y has its own."""
+    return release_tuple(version)[: 3 if is_older(version, "1") else 2]
 
 
 @lru_cache(maxsize=1024)
@@ -65,7 +62,7 @@ def published(
     ]
     if exact := [row for row in rows if prefix_matches(row.version, version)]:
         return exact[-1]
-    wanted = series(distribution, version)
-    near = [row for row in rows if series(distribution, row.version) == wanted]
+    wanted = series(version)
+    near = [row for row in rows if series(row.version) == wanted]
     earlier = [row for row in near if release_tuple(row.version) < release_tuple(version)]
     return earlier[-1] if earlier else next(iter(near), None)

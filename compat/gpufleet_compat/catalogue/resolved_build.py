@@ -17,5 +17,6 @@ class ResolvedBuild:
     # Whether `row` is a neighbouring release that stands in for one that is not catalogued.
     build_is_assumed: bool = False
     from_conda: bool = False
-    is_placeholder: bool = False
+    # The name of a distribution that installs no code at this version.
+    placeholder: str = ""
     doubt: str = ""

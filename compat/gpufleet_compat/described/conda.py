@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from gpufleet_compat.catalogue.published_builds import Published, releases, series
 from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
-from gpufleet_compat.model.package_spec import PackageSpec
-from gpufleet_compat.model.package_spec import cuda_beside as cuda_beside
+from gpufleet_compat.frameworks import FRAMEWORKS
+from gpufleet_compat.frameworks.base import Framework
+from gpufleet_compat.model.package_spec import PackageSpec, cuda_beside
 from gpufleet_compat.model.versions import dotted, prefix_matches, release_tuple
 
 _LIBRARIES = {"cuda": "cuda", "cuda-toolkit": "cuda", "cudatoolkit": "cuda", "cudnn": "cudnn"}
@@ -16,16 +17,16 @@ _LIBRARIES = {"cuda": "cuda", "cuda-toolkit": "cuda", "cudatoolkit": "cuda", "cu
 def as_conda_builds_it(
     choice: ResolvedBuild, row: Published, package: PackageSpec, others: Mapping[str, PackageSpec]
 ) -> ResolvedBuild:
-    build = package.conda_build or ""
+    framework, build = FRAMEWORKS[choice.framework], package.conda_build or ""
     choice = replace(choice, from_conda=True)
     is_for_cpu = re.search("cpu|mkl|eigen", build + package.name) and "cuda" not in build
-    if is_for_cpu or ("cpuonly" in others and choice.framework == "torch"):
+    if is_for_cpu or framework.conda_cpu_package in others:
         return replace(choice, row=replace(row, cuda=""))
     cuda = _cuda_in(build) or cuda_beside(others)
     if not (cuda or "gpu" in build + package.name or "cuda" in build):
         doubt = "The file does not say which of conda's builds it gets"
         return replace(choice, row=None, doubt=doubt)
-    like = _likest_wheel(choice.framework, row, cuda)
+    like = _likest_wheel(framework, row, cuda)
     built = replace(
         like,
         distribution=row.distribution,
@@ -56,14 +57,10 @@ def conda_libraries(packages: Mapping[str, PackageSpec]) -> dict[str, PackageSpe
     return found
 
 
-def _likest_wheel(framework: str, row: Published, cuda: str) -> Published:
+def _likest_wheel(framework: Framework, row: Published, cuda: str) -> Published:
     """The GPUs that conda's build serves are taken to be those of this wheel."""
-    names = {
-        "torch": ("torch",),
-        "tensorflow": ("tensorflow-gpu", "tensorflow"),
-        "jax": ("jaxlib", "jax-cuda12-plugin", "jax-cuda13-plugin"),
-    }[framework]
-    wanted = dotted(series(framework, row.version))
+    names = filter(None, [framework.native_distribution, *framework.gpu_distributions])
+    wanted = dotted(series(row.version))
     wheels = [
         one
         for name in names

@@ -9,9 +9,8 @@ from packaging.utils import canonicalize_name
 
 from gpufleet_compat.described.lines import MAX_CHARACTERS, text_of
 from gpufleet_compat.described.markers import applies
-from gpufleet_compat.frameworks import ALIASES
-from gpufleet_compat.model.package_spec import CONDA_CUDAS as CONDA_CUDAS
-from gpufleet_compat.model.package_spec import PackageSpec as PackageSpec
+from gpufleet_compat.frameworks import ALIASES, FRAMEWORKS
+from gpufleet_compat.model.package_spec import CONDA_CUDAS, PackageSpec
 from gpufleet_proto.errors import InputError
 
 MAX_PACKAGES = 5000
@@ -20,17 +19,17 @@ _LINE = re.compile(r"(?:[\w./-]+::)?([A-Za-z0-9_][\w.-]*)\s*(?:\[([\w\s,.-]*)\])
 _PLAIN_VERSION = re.compile(
     r"(?:={1,3}|:)?\s*[vV]?([\d*][\w.+!*-]*)(?:[=\s]+([\w.*]+))?(?:\s+[^\s<>=,].*)?"
 )
-_RUN_TOGETHER = re.compile(
-    r"^((?:tensorflow|tf)(?:[-_][cg]pu)?|(?:py)?torch|jax(?:lib)?)[-_]?v?(?=\d+\.\d)", re.IGNORECASE
+_FRAMEWORK_NAMES = "|".join(
+    name.replace("-", "[-_]")
+    for framework in FRAMEWORKS.values()
+    for name in (framework.name, *framework.aliases, *framework.spellings)
+    if framework.owns(ALIASES.get(name, name))
 )
+_RUN_TOGETHER = re.compile(rf"^({_FRAMEWORK_NAMES})[-_]?v?(?=\d+\.\d)", re.IGNORECASE)
 _CONDA_SPELLING = re.compile(r"pytorch\b|[\w.-]+ ?=[^=]", re.IGNORECASE)
 _WHEEL = re.compile(r"([\w.]+)-(\d[\w.+]*)-[^/]*\.whl")
 _CONDA_COMMAND = re.compile(r".*?\b(?:conda|mamba|micromamba) (?:install|create)\s(.*)")
 _CONDA_URL = re.compile(r"\S*/([\w.-]+)-([\w.]+)-(\w+)\.(?:conda|tar\.bz2)\S*")
-_TORCH_INDEX = re.compile(
-    r"download\.pytorch\.org/whl/(?:nightly/|test/)?(cu\d+|cpu|rocm[\d.]*|xpu)\b"
-)
-_MAIN_INDEX = re.compile(r"(?:^|\s)(?:-i|--index-url)[=\s]*\S*download\.pytorch\.org/")
 # A word of a command, or one of pip's options with its value.
 _WORD = re.compile(
     r"(?:-[ifercCt]|--(?:(?:extra-)?index-url|find-links|editable|requirement|constraint|target"
@@ -66,13 +65,6 @@ def parse_packages(
     ]
 
 
-def torch_indexes(lines: Sequence[str]) -> tuple[tuple[str, ...], bool]:
-    """Return PyTorch's indexes that the lines name, in pip's order, and whether PyPI counts too."""
-    text = "\n".join(line for line in lines if ".whl" not in line)
-    indexes = tuple(sorted(set(_TORCH_INDEX.findall(text)), reverse=True))
-    return indexes, not (indexes and _MAIN_INDEX.search(text)) or "--extra-index-url" in text
-
-
 def _out_of_conda_command(line: str) -> list[str]:
     """A pasted `conda install`, or a line of an explicit export, as `conda list` would put it."""
     if url := _CONDA_URL.fullmatch(line):
@@ -104,7 +96,7 @@ def _not_a_package(text: str) -> Iterator[PackageSpec]:
         egg = re.search(r"[#&]egg=([A-Za-z0-9][\w.-]*)", text)
         name = str(canonicalize_name(egg[1])) if egg else shown
         yield PackageSpec(ALIASES.get(name, name), kind="unread", line=shown)
-    elif not _TORCH_INDEX.search(text):
+    elif not any(framework.indexes_in([text])[0] for framework in FRAMEWORKS.values()):
         yield PackageSpec(shown.rstrip(":"), kind="option", line=shown)
 
 
@@ -140,7 +132,9 @@ def _parse(line: str, os: str, python: str | None, conda: bool) -> Iterator[Pack
     version, _, variant = version.lower().partition("+")
     by_conda = (conda or (build and not rest.startswith("=="))) and not build.startswith("pypi")
     # conda's pytorch-gpu and pytorch-cpu say by their names what a build string would.
-    build = build or (name[-3:] if name in ("pytorch-gpu", "pytorch-cpu") else "")
+    build = build or (
+        name[-3:] if name.endswith(("-gpu", "-cpu")) and ALIASES.get(name) in FRAMEWORKS else ""
+    )
     yield PackageSpec(
         name=ALIASES.get(name, name),
         version=version,
@@ -171,3 +165,7 @@ def _bounds(text: str, line: str) -> str:
         raise InputError(
             f"The version in '{line[:80]}' cannot be read. Write it like ==2.15.1 or >=2.15."
         ) from None
+
+
+def torch_indexes(lines: Sequence[str]) -> tuple[tuple[str, ...], bool]:
+    return FRAMEWORKS["torch"].indexes_in(lines)

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.catalogue.published_builds import PLACEHOLDER, Published, published
+from gpufleet_compat.catalogue.published_builds import Published, published
 from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
 from gpufleet_compat.fixes.installing import PIP_COMPONENTS
+from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.model.requirements import lowest_allowed, parsed
 from gpufleet_compat.model.versions import is_older, minor_of, release_tuple, tagged
 from gpufleet_proto import paths
@@ -65,16 +66,16 @@ def build_of(choice: ResolvedBuild, site: str) -> Build:
     build = Build(
         framework=choice.framework, version=choice.version, path=paths.join(site, choice.framework)
     )
-    if choice.is_placeholder:
-        build.distribution, build.probe.state = PLACEHOLDER[0], Probe.ABSENT
+    if choice.placeholder:
+        build.distribution, build.probe.state = choice.placeholder, Probe.ABSENT
         return build
     if not row:
         build.probe.CopyFrom(Probe(state=Probe.UNREADABLE, detail=choice.doubt))
         return build
     build.probe.CopyFrom(READ)
     build.distribution, build.uses_cuda = row.distribution, bool(row.cuda)
-    if choice.framework == "jax" and (jax := published("jax", choice.version, "any")):
-        build.minimum_jaxlib = jax.minimum_jaxlib
+    if pure_python := published(choice.framework, choice.version, "any"):
+        build.minimum_jaxlib = pure_python.minimum_jaxlib
     if row.cuda:
         build.cuda_version, build.cudnn_version = row.cuda, row.cudnn
         build.sass.extend(row.sass)
@@ -93,14 +94,15 @@ def build_of(choice: ResolvedBuild, site: str) -> Build:
 
 
 def brings_its_own(choice: ResolvedBuild) -> bool:
-    return bool(choice.row and (choice.row.bundled or choice.framework == "torch"))
+    return bool(choice.row and (choice.row.bundled or FRAMEWORKS[choice.framework].brings_cuda))
 
 
 def record_of(choice: ResolvedBuild) -> Package | None:
     row = choice.row
     if not row:
         return None
-    version = tagged(row.version, row.variant if row.distribution == "jaxlib" else None)
+    is_native = row.distribution == FRAMEWORKS[choice.framework].native_distribution
+    version = tagged(row.version, row.variant if is_native else None)
     installer = "conda" if choice.from_conda else "pip"
     return Package(
         name=row.distribution, version=version, installer=installer, requires=row.requires

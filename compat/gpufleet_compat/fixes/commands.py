@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterable, Sequence
 
 from gpufleet_compat.fixes import quoting
-from gpufleet_compat.frameworks.torch import INDEX
+from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.model.versions import dotted, release_tuple
 from gpufleet_compat.stack import Stack
@@ -62,22 +62,14 @@ def pip_uninstall(stack: Stack, *names: str) -> str:
 
 
 def reinstall(stack: Stack) -> str:
-    known = (*stack.framework.gpu_distributions, "tensorflow-cpu", "tensorflow-intel")
-    has_own = stack.build.distribution in known and stack.framework.name != "jax"
-    name = stack.build.distribution if has_own else stack.framework.name
-    # On Windows, `tensorflow` from 2.11 to 2.18 only asks for the package that holds its code.
-    asks = any(one.startswith("tensorflow-intel") for one in stack.install.requirements)
-    name = "tensorflow-intel" if asks and stack.install.os == "windows" else name
-    version = dotted(release_tuple(stack.build.version))
-    pinned = f"{name}=={version}" if version else name
-    index = index_of(stack.build.version) if stack.install.os == "windows" else []
+    name, version = stack.framework.reinstalled_as(stack.install), stack.build.version
+    pinned = f"{name}=={dotted(release_tuple(version))}" if release_tuple(version) else name
+    index = stack.framework.index_arguments(version) if stack.install.os == "windows" else []
     return pip_install(stack, "--force-reinstall", "--no-deps", pinned, *index)
 
 
 def index_of(version: str) -> list[str]:
-    """PyPI has a release of PyTorch in one variant only, and on Windows that is the CPU's."""
-    variant = re.search(r"\+(cu\d{2,3})$", version)
-    return ["--index-url", f"{INDEX}/{variant[1]}"] if variant else []
+    return FRAMEWORKS["torch"].index_arguments(version)
 
 
 def conda_install(

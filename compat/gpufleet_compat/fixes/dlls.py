@@ -25,8 +25,8 @@ _NO_PATH_IN_STORE = (
 def own_folder(stack: Stack) -> str | None:
     """One that this environment searches ahead of the machine's PATH, and no other does."""
     environment = stack.environment
-    if stack.framework.name == "torch":
-        return paths.join(stack.build.path, "lib")
+    if stack.framework.dll_folder:
+        return paths.join(stack.build.path, stack.framework.dll_folder)
     below = {"conda": "Library/bin", "venv": "Scripts"}.get(environment.kind)
     return paths.join(environment.path, below) if below and not is_from_store(environment) else None
 
@@ -59,7 +59,7 @@ def install(
 ) -> Fix:
     environment = stack.environment
     libraries = libraries_of(names)
-    is_bundled = stack.framework.name == "torch" and not stack.install.conda_package
+    is_bundled = stack.framework.brings_cuda and not stack.install.conda_package
     if is_bundled or not libraries <= PIP_COMPONENTS.keys():
         return commands.fix(
             "Some of its own files are gone or changed. Install it again.",

@@ -96,12 +96,12 @@ def pip_requirement(stack: Stack, machine: HostGpu, component: str) -> tuple[str
     major = release_tuple(stack.needs.cuda or "")[0]
     suffix = f"-cu{major}" if major < 13 or component in _NAMED_BY_MAJOR else ""
     name = f"nvidia-{component.replace('_', '-')}{suffix}"
-    declared = [one.specifier for one in parsed(stack.needs.requirements) if one.name == name]
+    declared = [one.specifier for one in parsed(stack.install.requirements) if one.name == name]
     bounds = declared[0] if declared else SpecifierSet()
     # Newer builds pin most of CUDA through the extras of one package that holds no files.
     extra = "cudart" if component == "cuda_runtime" else component.removeprefix("cuda_")
     if not declared and not stack.install.imports.package(name):
-        for one in parsed(stack.needs.requirements):
+        for one in parsed(stack.install.requirements):
             if one.name == "cuda-toolkit" and extra in one.extras:
                 name, bounds = f"{one.name}[{extra}]", one.specifier
     is_pinned = any(bound.operator == "==" for bound in bounds)

@@ -83,7 +83,7 @@ def _for_missing_dlls(stack: Stack, machine: HostGpu) -> Fix:
         if place == folder and (not is_cudnn(name) or cudnn_suits(stack, machine, copy))
     }
     absent = [name for name in missing_names(stack.load) if name not in supplied]
-    if absent and stack.environment.kind == "conda" and stack.framework.name != "torch":
+    if absent and stack.environment.kind == "conda" and not stack.framework.brings_cuda:
         # conda brings a cuDNN along with CUDA.
         absent += filter(is_cudnn, supplied)
         supplied = {name: one for name, one in supplied.items() if not is_cudnn(name)}

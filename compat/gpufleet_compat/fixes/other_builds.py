@@ -107,10 +107,8 @@ def _runs_on(row: Published, os: str, python: str) -> bool:
 def _suits(row: Published, wanted: _Wanted) -> bool:
     if not row.cuda or not _runs_on(row, wanted.os, wanted.python):
         return False
-    # These reach only some of pip's libraries, so they would trade one fault for another.
-    if wanted.framework.name == "tensorflow" and row.nvidia_folders:
-        if "cusolver" not in row.nvidia_folders:
-            return False
+    if not wanted.framework.is_worth_suggesting(row):
+        return False
     minimum = nvidia.minimum_driver(row.cuda, wanted.driver_os)
     if not minimum or is_older(wanted.driver_version or minimum, minimum):
         return False
@@ -136,8 +134,9 @@ def switch_build(stack: Stack, machine: HostGpu, *, otherwise: str, alternativel
     advice = f"Install {build}, which suits this GPU and driver. {alternatively}".strip()
     steps = [commands.pip_install(stack, *stack.framework.pip_arguments(row))]
     # These distributions share files, so the old one must go first and the new be written whole.
-    if stack.framework.name == "tensorflow" and row.distribution != stack.build.distribution:
-        names = ("tensorflow", "tensorflow-cpu", "tensorflow-gpu", "tensorflow-intel")
-        installed = [name for name in names if stack.install.imports.package(name)]
+    if row.distribution != stack.build.distribution:
+        installed = [
+            *filter(stack.install.imports.package, stack.framework.overlapping_distributions)
+        ]
         steps[:0] = [commands.pip_uninstall(stack, *installed)] if installed else []
     return commands.fix(advice, *steps)

@@ -1,17 +1,21 @@
 """What is particular to each framework: how it is installed, finds CUDA, and fails."""
 
+from gpufleet_common.gpu_packages import GPU_PACKAGES
 from gpufleet_compat.frameworks.base import Framework
+from gpufleet_compat.frameworks.generic import Generic
 from gpufleet_compat.frameworks.jax import Jax
 from gpufleet_compat.frameworks.tensorflow import TensorFlow
 from gpufleet_compat.frameworks.torch import Torch
 
+# Those that their declaration in `GPU_PACKAGES` cannot describe in full.
+_WITH_OWN_CODE: dict[str, type[Framework]] = {
+    "tensorflow": TensorFlow,
+    "torch": Torch,
+    "jax": Jax,
+}
+
 FRAMEWORKS: dict[str, Framework] = {
-    framework.name: framework
-    for framework in (
-        TensorFlow(),
-        Torch(),
-        Jax(),
-    )
+    package.name: _WITH_OWN_CODE.get(package.name, Generic)(package) for package in GPU_PACKAGES
 }
 
 # By what people and conda call a distribution, its name on PyPI.

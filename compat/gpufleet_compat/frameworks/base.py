@@ -1,17 +1,22 @@
 """What the rules need to know of a framework."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from collections.abc import Iterable, Mapping, Sequence
+from typing import ClassVar
 
+from gpufleet_common.gpu_packages.declaration import GpuPackage
 from gpufleet_compat.catalogue.published_builds import Published, published
+from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
+from gpufleet_compat.frameworks.install import Conflict
+from gpufleet_compat.frameworks.install import Install as Install
+from gpufleet_compat.frameworks.loading import open_entry_points
+from gpufleet_compat.frameworks.loading import preload as preload
+from gpufleet_compat.frameworks.needs import Needs as Needs
+from gpufleet_compat.frameworks.resolving import Request
 from gpufleet_compat.loader.glibc import Loaded, Process
 from gpufleet_compat.loader.windows import DllProcess
-from gpufleet_compat.model.launches import Imports
-from gpufleet_compat.model.versions import is_older, prefix_matches, release_tuple
-from gpufleet_proto.facts_pb2 import Build, Environment, Library, Package
-
-_RENAMED_BEFORE = {"tensorflow": "2.1", "torch": "2.2"}
+from gpufleet_compat.model.package_spec import PackageSpec
+from gpufleet_compat.model.versions import is_older, prefix_matches
+from gpufleet_proto.facts_pb2 import Build, Library
 
 _NO_KERNEL = "no kernel image is available for execution on the device"
 # What a failure looks like, by situation. Each is filled in with str.format.
@@ -19,6 +24,7 @@ SYMPTOMS = {
     "no-gpu": "no CUDA-capable device is detected, or the job runs on the CPU",
     "not-opened": "Could not load library {name}",
     "driver-too-old": "CUDA driver version is insufficient for CUDA runtime version",
+    "no-gpu-raises": "An error at the first computation",
     "gpu-too-old": _NO_KERNEL,
     "gpu-too-new": _NO_KERNEL,
     "ptx-jit": "A pause of minutes at the first use of the GPU",
@@ -26,109 +32,60 @@ SYMPTOMS = {
 }
 
 
-@dataclass
-class Needs:
-    """A build's own word, completed from the catalogue where it is the published build."""
-
-    cuda: str | None
-    # As built against. Only the major, where nothing tells the minor.
-    cudnn: str | None
-    sass: Sequence[str]
-    ptx: Sequence[str]
-    requirements: Sequence[str]
-    row: Published | None
-    # Opened by name at run time, in this order. Without one of them there is no GPU.
-    opens: Sequence[str] = ()
-    # Libraries ("cufft") that only some operations open, so that the rest run without them.
-    on_demand: Sequence[str] = ()
-    # The oldest CUDA runtime that its own check accepts.
-    minimum_cuda: str | None = None
-    needs_exact_cudnn_minor: bool = False
-    # Whether it needs ptxas and libdevice: for everything, for common work, or only on request.
-    compiles: Literal["always", "often", "rarely"] = "rarely"
-
-
-@dataclass
-class Install:
-    """One framework as one launch of one environment would import it."""
-
-    environment: Environment
-    imports: Imports
-    build: Build
-    os: str
-    conda_package: Package | None = field(default=None)
-
-    def __post_init__(self) -> None:
-        record = self.imports.package(self.build.distribution)
-        names = (
-            self.build.distribution,
-            f"{self.build.distribution}-base",
-            f"py{self.build.framework}",
-        )
-        if not record or record.installer not in ("pip", "uv"):
-            by_conda = [p for p in self.environment.conda_packages if p.name in names]
-            self.conda_package = by_conda[-1] if by_conda else None
-
-    @property
-    def is_published_wheel(self) -> bool:
-        """PyPI refuses a plain linux tag, so a wheel that has one was built by someone else."""
-        record = self.imports.package(self.build.distribution)
-        home_made = record and record.build.startswith("linux_") and not self._was_renamed
-        is_arm = record and "aarch64" in record.build
-        return not (self.conda_package or home_made or is_arm)
-
-    @property
-    def _was_renamed(self) -> bool:
-        """Older wheels were only renamed for PyPI. Their CUDA and targets must tell them apart."""
-        build = self.build
-        if not is_older(build.version, _RENAMED_BEFORE.get(build.framework, "0")):
-            return False
-        row = published(build.distribution, build.version, self.os)
-        if not row or not build.uses_cuda:
-            return bool(row and not row.cuda)
-        return prefix_matches(row.cuda or "0", build.cuda_version) and {*build.sass} in (
-            set(),
-            {*row.sass},
-        )
-
-    @property
-    def requirements(self) -> Sequence[str]:
-        record = self.conda_package or self.imports.package(self.build.distribution)
-        return record.requires if record else ()
-
-
 class Framework:
     """A GPU package. The defaults suit one that is linked to CUDA and compiles nothing."""
 
-    # As in `Build.framework`, and as Python imports it.
-    name: str
-    title: str
-    # The distributions that hold its GPU builds.
+    # What it prints, where that differs from CUDA's own messages in `SYMPTOMS`.
+    symptoms: ClassVar[Mapping[str, str]] = {}
+
+    # Its distributions.
+    # Those in the catalogue that hold its GPU builds.
     gpu_distributions: Sequence[str] = ()
-    # What else people and conda call its distributions.
-    aliases: ClassVar[Mapping[str, str]] = {}
-    # Distributions that are released with it, for its CUDA and its GPUs.
-    companions: Sequence[str] = ()
-    # A second distribution that holds its compiled code, and may be pinned apart from it.
+    # Those that write over each other's files.
+    overlapping_distributions: Sequence[str] = ()
+    # A second one that holds its compiled code, and may be pinned apart from it.
     native_distribution = ""
+    # Those that are released with it, for its CUDA and its GPUs.
+    companions: Sequence[str] = ()
+    # Up to this release, each companion is known to require the series that `series_for` gives.
+    last_in_lockstep = "0"
     # The extra that has pip install all of CUDA with it.
     cuda_extra = ""
     # Whether every wheel comes with the CUDA and cuDNN that it links, inside or as requirements.
     brings_cuda = False
+    # Whether the version that it states names its variant, as 2.1.0+cu118 does.
+    states_variant = False
+    # Before this release, PyPI's wheels had a plain linux tag inside.
+    renamed_before = "0"
+    newer_builds_need_linux = False
+    # The package by which conda is asked for its CPU build.
+    conda_cpu_package = ""
+
+    # Its names, as people type them.
+    aliases: ClassVar[Mapping[str, str]] = {}
+    # Names that are suggested for a near miss, and a pattern of real packages that come as near.
+    spellings: Sequence[str] = ()
+    lookalikes = ""
+
+    # What it loads.
+    # The packages without which it cannot be imported.
+    imports: Sequence[str] = ()
+    # Whether it imports ml-dtypes even where it does not declare it.
+    imports_ml_dtypes = False
+    # Whether cuDNN is always among the libraries that it opens by name.
+    opens_cudnn = False
+    # The variables that switch off its own checks of CUDA's and of cuDNN's version.
+    skip_cuda_check = ""
+    skip_cudnn_check = ""
     # The folder in its package that holds its DLLs and is searched first.
     dll_folder = ""
     # How the names of its own shared libraries start, after "lib".
     library_prefixes: Sequence[str] = ()
-    # What it prints, where that differs from CUDA's own messages in `SYMPTOMS`.
-    symptoms: ClassVar[Mapping[str, str]] = {}
 
-    def owns(self, distribution: str) -> bool:
-        """Return whether installing `distribution` installs this framework, or a part of it."""
-        return distribution in (self.name, self.native_distribution, *self.gpu_distributions)
+    def __init__(self, package: GpuPackage) -> None:
+        self.name, self.title, self.package = package.name, package.title, package
 
-    def installed_as(self, build: Build) -> str:
-        """Return the name by which pip is asked for `build`."""
-        return self.name
+    # Judging an installed build.
 
     def needs(self, install: Install) -> Needs:
         """Return what the build requires of the machine."""
@@ -138,7 +95,6 @@ class Framework:
             cudnn=build.cudnn_version or None,
             sass=build.sass,
             ptx=build.ptx,
-            requirements=install.requirements,
             row=None,
         )
 
@@ -165,42 +121,67 @@ class Framework:
             process.open_name(name, caller)
         return caller
 
+    def is_published(self, install: Install) -> bool:
+        """Return whether this is PyPI's build. Of an old one, only its CUDA and targets tell."""
+        build = install.build
+        if install.is_published_wheel:
+            return True
+        if not (install.is_x86_wheel and is_older(build.version, self.renamed_before)):
+            return False
+        row = published(build.distribution, build.version, install.os)
+        if not row or not build.uses_cuda:
+            return bool(row and not row.cuda)
+        same_targets = not build.sass or {*build.sass} == {*row.sass}
+        return same_targets and prefix_matches(row.cuda or "0", build.cuda_version)
+
+    def conflicts(self, install: Install) -> Iterable[Conflict]:
+        """Return the faults among its packages that no general rule finds."""
+        return ()
+
+    def why_absent(self, install: Install) -> Conflict | None:
+        """Explain a record without files, unless it is an install that broke off."""
+        return None
+
+    def why_cpu_build(self, install: Install) -> list[str]:
+        return [f"{install.build.distribution} {install.build.version} was built without CUDA."]
+
+    # Writing pip's commands.
+
+    def installed_as(self, build: Build) -> str:
+        """Return the name by which pip is asked for `build`."""
+        return self.name
+
+    def reinstalled_as(self, install: Install) -> str:
+        """Return the distribution that puts its files back."""
+        return self.name
+
+    def index_arguments(self, version: str) -> list[str]:
+        """Return pip's options for a version that PyPI does not have."""
+        return []
+
     def pip_arguments(self, row: Published) -> list[str]:
         """Return what has pip install that build, with all that it can bring along."""
         extra = f"[{self.cuda_extra}]" if self.cuda_extra and row.nvidia_folders else ""
         return [f"{row.distribution}{extra}=={row.version}"]
 
+    def is_worth_suggesting(self, row: Published) -> bool:
+        return True
 
-def open_entry_points(process: Process, entry_points: Sequence[Library]) -> list[Loaded]:
-    """Never empty: a build whose libraries are not known still searches the usual places."""
-    return [process.open_file(entry) for entry in entry_points] or [Loaded(Library())]
+    # Reading a list of packages.
 
+    def owns(self, distribution: str) -> bool:
+        """Return whether installing `distribution` installs this framework, or a part of it."""
+        return distribution in (self.name, self.native_distribution, *self.gpu_distributions)
 
-def preload(process: Process, install: Install, libraries: Sequence[str], cuda: str | None) -> None:
-    """Opens pip's copies by path, as a framework's Python code does."""
-    for wanted in libraries:
-        if copy := next(_pip_copies(process, install, wanted, cuda), None):
-            process.open_file(copy, at_import=False)
+    def resolve(self, request: Request) -> ResolvedBuild | None:
+        """Return the build that a list would install. Called only if it `owns` a name there."""
+        wanted = request.wanted.get(self.name)
+        return request.choose(wanted, self.name, wanted.variant or None) if wanted else None
 
+    def indexes_in(self, lines: Sequence[str]) -> tuple[tuple[str, ...], bool]:
+        """Return its own indexes that the lines name, in pip's order, and if PyPI counts too."""
+        return (), True
 
-def _pip_copies(
-    process: Process, install: Install, wanted: str, cuda: str | None
-) -> Iterator[Library]:
-    own_major = f"/nvidia/cu{release_tuple(cuda or '0')[0]}/"
-    for site in install.imports.sites:
-        for (folder, name), library in process.files.libraries.items():
-            component = folder.removeprefix(f"{site.path}/nvidia/")
-            is_other_major = component[2:4].isdigit() and own_major not in folder
-            # cuSPARSELt's first wheels put it beside the nvidia folder.
-            is_pips = component != folder or folder == f"{site.path}/{wanted.lower()}/lib"
-            if is_pips and name.startswith(f"lib{wanted}.so.") and not is_other_major:
-                yield library
-
-
-def most_exact(*versions: str | None) -> str | None:
-    """The first that has a minor; or else the first."""
-    known = [version for version in versions if version]
-    return next(
-        (version for version in known if len(release_tuple(version)) > 1),
-        known[0] if known else None,
-    )
+    def series_for(self, companion: PackageSpec) -> str:
+        """Return the series of this framework that a pinned companion is for, or ""."""
+        return ""

@@ -10,7 +10,7 @@ from gpufleet_compat.stack import Stack
 
 def what_would_work(stack: Stack, machine: HostGpu) -> dict[str, str]:
     row = stack.needs.row
-    brings_its_own = row and (row.bundled or stack.framework.name == "torch")
+    brings_its_own = row and (row.bundled or stack.framework.brings_cuda)
     suitable = {
         "driver": _drivers(stack, machine),
         "cuda": "any: it brings its own" if brings_its_own else _toolkits(stack, machine),
@@ -25,7 +25,7 @@ def _toolkits(stack: Stack, machine: HostGpu) -> str:
     wanted = cuda_wanted(stack)
     ptxas = nvidia.ptxas_range(machine.capability or "")
     oldest, newest = wanted.split(" to ")[0], wanted.split(" to ")[-1]
-    if stack.needs.compiles != "always" or not ptxas or not is_older(oldest, ptxas[0]):
+    if not stack.needs.compiles_everything or not ptxas or not is_older(oldest, ptxas[0]):
         return wanted
     if is_older(newest, ptxas[0]):
         return f"{wanted}, with the ptxas of CUDA {ptxas[0]} or later"

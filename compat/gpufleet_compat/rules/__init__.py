@@ -33,7 +33,7 @@ IMPORT_RULES: list[Rule] = [
     packages.interpreter_is_there,
     packages.dependencies_fit,
     packages.ml_dtypes_fits_numpy,
-    packages.jax_parts_match,
+    packages.own_parts_match,
     known_failures.cpu_has_its_instructions,
     known_failures.known_package_clashes,
     windows.visual_cpp_is_there,

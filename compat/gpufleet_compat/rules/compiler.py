@@ -9,6 +9,7 @@ from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.fixes import commands
 from gpufleet_compat.fixes.driver import install_driver
 from gpufleet_compat.fixes.installing import pip_requirement
+from gpufleet_compat.frameworks.needs import Xla
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.model.findings import TRY_IT, Fix, finding, unknown
 from gpufleet_compat.model.versions import is_older, minor_of, release_tuple
@@ -24,65 +25,44 @@ _FLAG = "--xla_gpu_cuda_data_dir"
 
 
 def compiler_is_there(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
-    needs = stack.needs
-    if not needs.cuda or (stack.framework.name == "torch") or stack.install.os == "windows":
+    xla = stack.needs.xla
+    if not (xla and stack.needs.cuda) or stack.install.os == "windows":
         return
-    parts = _reachable_parts(stack)
+    parts = _reachable_parts(stack, xla)
     assemblers = [part for part in parts if part.name == "ptxas"]
     fitting = [part for part in assemblers if _compiles_for(part, machine.capability)]
-    no_libdevice = not any(part.name == "libdevice" for part in parts)
-    # Newer releases can assemble with nvJitLink instead.
-    has_other_way = stack.load.chosen("nvJitLink") and not is_older(
-        stack.build.version, "0.4.31" if stack.framework.name == "jax" else "2.18"
-    )
-    if needs.compiles != "rarely" and no_libdevice:
+    is_needed = xla.compiles != "rarely"
+    has_other_way = xla.can_use_nvjitlink and stack.load.chosen("nvJitLink")
+    if is_needed and not any(part.name == "libdevice" for part in parts):
         symptom = "libdevice not found at ./libdevice.10.bc"
-        yield _lacking(stack, machine, "XLA cannot find libdevice", symptom, [])
-    elif needs.compiles != "rarely" and not assemblers and not has_other_way:
+        yield _lacking(stack, machine, xla, "XLA cannot find libdevice", symptom, [])
+    elif is_needed and not assemblers and not has_other_way:
         symptom = "Couldn't invoke ptxas --version, or Failed to launch ptxas"
-        yield _lacking(stack, machine, "XLA cannot find ptxas", symptom, [])
-    elif (
-        assemblers
-        and not fitting
-        and (needs.compiles != "rarely" or is_older(assemblers[0].version, "12"))
-    ):
-        if not is_older(stack.build.version, "2.0") or needs.compiles == "always":
-            problem = (
-                f"The ptxas of CUDA {minor_of(assemblers[0].version)} "
-                f"cannot compile for {machine.gpu_name}"
-            )
-            symptom = f"ptxas does not support CC {machine.capability}"
-            yield _lacking(stack, machine, problem, symptom, assemblers)
-    elif needs.compiles != "rarely" and fitting and not any(p.HasField("version") for p in fitting):
+        yield _lacking(stack, machine, xla, "XLA cannot find ptxas", symptom, [])
+    elif assemblers and not fitting and (is_needed or is_older(assemblers[0].version, "12")):
+        release = minor_of(assemblers[0].version)
+        problem = f"The ptxas of CUDA {release} cannot compile for {machine.gpu_name}"
+        symptom = f"ptxas does not support CC {machine.capability}"
+        yield _lacking(stack, machine, xla, problem, symptom, assemblers)
+    elif is_needed and fitting and not any(p.HasField("version") for p in fitting):
         summary = f"The version of ptxas is not known, so it may not suit {machine.gpu_name}."
         why = f"No version.json, package or folder name gives the version of {fitting[0].path}."
         yield unknown(summary, why, cause="cuda-compiler", fix=TRY_IT)
-    elif fitting and needs.compiles == "always" and is_older(stack.build.version, "0.4.32"):
+    elif fitting and xla.needs_driver_of_ptxas:
         yield from _outruns_driver(stack, machine, fitting[0])
 
 
-def _searches_pip(stack: Stack) -> bool:
-    return not is_older(stack.build.version, "0.4.7" if stack.framework.name == "jax" else "2.14")
-
-
-def _reachable_parts(stack: Stack) -> list[CompilerPart]:
+def _reachable_parts(stack: Stack, xla: Xla) -> list[CompilerPart]:
     variables, build = stack.launch.variables, stack.build
-    site = paths.parent(build.path)
     roots = [xla_data_folder(variables.get("XLA_FLAGS", "")), build.toolkit_path]
-    if _searches_pip(stack):
-        sites = [one.path for one in stack.install.imports.sites]
+    if xla.searches_pip:
         folders = ("cuda_nvcc", f"cu{release_tuple(stack.needs.cuda or '0')[0]}")
-        roots += [f"{one}/nvidia/{folder}" for one in sites for folder in folders]
-    if stack.framework.name == "jax":
-        roots += [f"{site}/jaxlib/cuda", f"{site}/{build.distribution.replace('-', '_')}"]
-    if stack.framework.name == "jax" or not is_older(build.version, "2.21"):
+        sites = stack.install.imports.sites
+        roots += [f"{site.path}/nvidia/{folder}" for site in sites for folder in folders]
+    roots += [f"{paths.parent(build.path)}/{folder}" for folder in xla.own_folders]
+    if xla.searches_cuda_home:
         roots += folders_in(variables.get("CUDA_HOME", ""))
-    # conda's builds, and pip's from 2.18, also look in the prefix.
-    if (
-        stack.install.conda_package
-        or stack.framework.name == "jax"
-        or not is_older(build.version, "2.18")
-    ):
+    if xla.searches_prefix:
         roots.append(stack.environment.path)
     roots += [
         "/usr/local/cuda",
@@ -105,7 +85,7 @@ def _compiles_for(ptxas: CompilerPart, capability: str | None) -> bool:
 
 
 def _lacking(
-    stack: Stack, machine: HostGpu, problem: str, symptom: str, unfit: list[CompilerPart]
+    stack: Stack, machine: HostGpu, xla: Xla, problem: str, symptom: str, unfit: list[CompilerPart]
 ) -> Finding:
     variables = stack.launch.variables
     evidence = [f"{part.path} is version {part.version}." for part in unfit] or [
@@ -114,27 +94,21 @@ def _lacking(
     if stack.files.system.probe.state == Probe.UNREADABLE:
         why = f"The host's toolkits were not read: {stack.files.system.probe.detail}."
         return unknown(f"{problem} in what was read.", why, cause="cuda-compiler", fix=TRY_IT)
-    is_fatal = stack.needs.compiles == "always"
+    is_fatal = xla.compiles == "always"
     if is_fatal and UNKNOWABLE in variables.get("XLA_FLAGS", "") + variables.get("PATH", ""):
         summary = f"{problem}, unless a script adds it."
         return unknown(summary, *evidence, *stack.launch.doubts, cause="cuda-compiler", fix=RUN_IT)
-    cost = (
-        "and JAX compiles everything"
-        if is_fatal
-        else "so what is compiled at run time, such as Keras's optimizers from 2.11, "
-        "fails or is slow"
-    )
     return finding(
         "broken" if is_fatal else "degraded",
         "cuda-compiler",
-        f"{problem}, {cost}.",
+        f"{problem}, {xla.cost}.",
         evidence=evidence,
         symptom=symptom,
-        fix=_provide(stack, machine),
+        fix=_provide(stack, machine, xla),
     )
 
 
-def _provide(stack: Stack, machine: HostGpu) -> Fix:
+def _provide(stack: Stack, machine: HostGpu, xla: Xla) -> Fix:
     first = (nvidia.ptxas_range(machine.capability or "") or ("0", None))[0]
     if stack.is_described:
         release = max(first, minor_of(stack.needs.cuda), key=release_tuple)
@@ -164,7 +138,7 @@ def _provide(stack: Stack, machine: HostGpu) -> Fix:
             stack, f"{name}>={first}" if is_older(stack.needs.cuda or "", first) else name + bounds
         )
     ]
-    if not _searches_pip(stack):
+    if not xla.searches_pip:
         root = f"{paths.parent(stack.build.path)}/nvidia/cuda_nvcc"
         steps += commands.export_on_activation(stack, "XLA_FLAGS", f"{_FLAG}={root}")
     return commands.fix("Install NVIDIA's compiler in this environment.", *steps)

@@ -7,13 +7,11 @@ from gpufleet_compat.fixes import commands
 from gpufleet_compat.fixes.other_builds import nearly_suiting, switch_build
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.model.findings import TRY_IT, Fix, finding, unknown
-from gpufleet_compat.model.versions import is_older
 from gpufleet_compat.stack import Stack
 from gpufleet_proto.variables import UNKNOWABLE
 from gpufleet_proto.verdicts_pb2 import Finding
 
 _DEVICES = "CUDA_VISIBLE_DEVICES"
-_PLATFORMS = "JAX_PLATFORMS"
 
 
 def is_gpu_build(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
@@ -24,24 +22,8 @@ def is_gpu_build(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
         why = f"Nothing that was read under {build.path} says."
         yield unknown(f"Whether {stack.title} is a GPU build is not known.", why, fix=TRY_IT)
         return
-    evidence = [f"{build.distribution} {build.version} was built without CUDA."]
-    if machine.os == "windows" and stack.framework.name == "torch":
-        evidence.append("On Windows, PyPI has only CPU builds of PyTorch.")
-    elif machine.os == "windows" and stack.framework.name == "tensorflow":
-        if not is_older(build.version, "2.11"):
-            evidence.append("On Windows, every TensorFlow from 2.11 is a CPU build.")
-    if stack.framework.name == "jax":
-        evidence = ["jaxlib has no CUDA code, and no CUDA plugin is installed."]
-    evidence += [
-        f"{other.name} {other.version} is installed too, but its files were written over."
-        for name in stack.framework.gpu_distributions
-        if name != build.distribution and stack.framework.name == "tensorflow"
-        if (other := stack.install.imports.package(name))
-        # There `tensorflow` holds no files, and only asks for this one.
-        if build.distribution != "tensorflow-intel"
-    ]
     in_wsl = "Newer GPU builds exist only for Linux, which Windows runs under WSL 2."
-    newer = in_wsl if machine.os == "windows" and stack.framework.name != "torch" else ""
+    newer = in_wsl if machine.os == "windows" and stack.framework.newer_builds_need_linux else ""
     nearly = "" if machine.has_no_gpu else nearly_suiting(stack, machine)
     none_suits = " ".join(
         filter(None, ["No published GPU build suits this GPU, driver and Python.", nearly, newer])
@@ -50,7 +32,7 @@ def is_gpu_build(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
         "cpu-only",
         "cpu-build",
         f"This is a CPU build of {stack.title}.",
-        evidence=evidence,
+        evidence=stack.framework.why_cpu_build(stack.install),
         symptom=stack.symptom("no-gpu"),
         fix=Fix("Nothing: there is no GPU to use.")
         if machine.has_no_gpu
@@ -59,18 +41,15 @@ def is_gpu_build(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
 
 
 def falls_back_to_cpu(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
-    """Up to 0.4.30, JAX's CUDA plugin raises where there is no GPU."""
-    raises = stack.build.distribution.endswith("-plugin") and is_older(
-        stack.build.version, "0.4.31"
-    )
-    if raises and machine.has_no_gpu and stack.launch.variables.get(_PLATFORMS) != "cpu":
-        steps = commands.export_on_activation(stack, _PLATFORMS, "cpu")
+    variable = stack.needs.platform_variable
+    if variable and machine.has_no_gpu and stack.launch.variables.get(variable) != "cpu":
+        steps = commands.export_on_activation(stack, variable, "cpu")
         yield finding(
             "broken",
             "no-gpu",
             f"With no GPU, {stack.title} fails instead of using the CPU.",
-            evidence=[f"{stack.build.distribution} is installed, and {_PLATFORMS} is not cpu."],
-            symptom="RuntimeError: Unable to initialize backend 'cuda'",
+            evidence=[f"{stack.build.distribution} is installed, and {variable} is not cpu."],
+            symptom=stack.symptom("no-gpu-raises"),
             fix=commands.fix("Tell it to use the CPU.", *steps),
         )
 

@@ -26,7 +26,7 @@ def unversioned_names_are_there(stack: Stack, _machine: HostGpu) -> Iterator[Fin
     if not (part and part.was_read and name) or stack.is_described:
         return
     # It could do without NVRTC, but takes what newer glibcs leave in `dlerror` for a failure.
-    if name == "libnvrtc.so" and (is_older(glibc, "2.34") or _opens_the_part_itself(stack)):
+    if name == "libnvrtc.so" and (is_older(glibc, "2.34") or stack.needs.opens_cudnn_parts):
         return
     if stack.install.os == "windows" or not (missing := load.process.would_miss(name, part)):
         return
@@ -55,11 +55,6 @@ def unversioned_names_are_there(stack: Stack, _machine: HostGpu) -> Iterator[Fin
         "object file, at the first convolution",
         fix=_link(stack, part, name, source.path if source else ""),
     )
-
-
-def _opens_the_part_itself(stack: Stack) -> bool:
-    """PyTorch's workaround: https://github.com/pytorch/pytorch/issues/97041."""
-    return stack.framework.name == "torch" and not is_older(stack.build.version, "2.0.1")
 
 
 def _link(stack: Stack, part: Loaded, name: str, source: str) -> Fix:

@@ -123,7 +123,7 @@ def driver_needed(stack: Stack, machine: HostGpu) -> tuple[str | None, str]:
     cuda = minor_of(needs.cuda)
     capability = machine.capability
     only_ptx = capability and gpu_code.fit(capability, needs.sass, needs.ptx, needs.cuda) == "ptx"
-    if only_ptx and needs.compiles != "always":
+    if only_ptx and not needs.compiles_everything:
         why = f"It has only PTX for this GPU, which takes the driver released with CUDA {cuda}"
         return nvidia.paired_driver(cuda, machine.driver_os), why
     return nvidia.minimum_driver(cuda, machine.driver_os), f"It is built for CUDA {cuda}"

@@ -17,6 +17,11 @@ _CACHE_BYTES = str(4 << 30)
 
 
 def no_build_for_gpu(stack: Stack, machine: HostGpu) -> Fix:
+    if not stack.framework.gpu_distributions:
+        return Fix(
+            f"Install a build of {stack.framework.title} for capability {machine.capability}, "
+            "or build it from source."
+        )
     python = stack.environment.python_version
     on_python = f" on Python {python}" if python else ""
     return switch_build(
@@ -42,13 +47,14 @@ def has_code_for_gpu(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
             f"It has machine code for {gpu_code.listed(needs.sass)}, "
             f"and PTX for {gpu_code.listed(needs.ptx)}."
         )
-    elif needs.compiles == "always":
+    elif needs.compiles_everything:
         last = (nvidia.ptxas_range(capability) or ("", None))[1]
         fit = "gpu-too-old" if last and is_older(last, needs.cuda or "") else "machine-code"
         code = f"It is built for CUDA {needs.cuda}, and the last to support this GPU is {last}."
     else:
         summary = f"The GPUs that {stack.title} was built for are not known."
-        yield unknown(summary, f"No header under {stack.build.path} lists them.", fix=TRY_IT)
+        source = "header" if stack.framework.gpu_distributions else "library"
+        yield unknown(summary, f"No {source} under {stack.build.path} lists them.", fix=TRY_IT)
         return
     evidence = [f"{machine.gpu_name} has compute capability {capability}.", code]
     if fit in ("gpu-too-old", "gpu-too-new"):
@@ -64,7 +70,7 @@ def has_code_for_gpu(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
             symptom=stack.symptom(fit, capability=capability),
             fix=no_build_for_gpu(stack, machine),
         )
-    elif fit == "ptx" and needs.compiles != "always":
+    elif fit == "ptx" and not needs.compiles_everything:
         yield finding(
             "degraded",
             "ptx-jit",

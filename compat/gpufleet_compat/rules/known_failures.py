@@ -74,7 +74,7 @@ def _rows(stack: Stack) -> Iterator[Row]:
         stack.build.version,
         os=stack.install.os,
         cuda=stack.needs.cuda,
-        is_published=stack.install.is_published_wheel,
+        is_published=stack.framework.is_published(stack.install),
     )
 
 

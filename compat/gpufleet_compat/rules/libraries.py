@@ -51,7 +51,12 @@ def opened_libraries_load(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
     if not stack.needs.cuda:
         no_header = f"Neither the files under {stack.build.path} nor the catalogue say."
         yield unknown(f"The CUDA that {stack.title} needs is not known.", no_header, fix=RUN_IT)
-    elif not stack.needs.cudnn and stack.needs.opens and not stack.is_described:
+    elif (
+        not stack.needs.cudnn
+        and stack.framework.opens_cudnn
+        and stack.needs.opens
+        and not stack.is_described
+    ):
         no_header = f"Neither the files under {stack.build.path} nor the catalogue say."
         yield unknown(f"The cuDNN that {stack.title} needs is not known.", no_header, fix=TRY_IT)
     if not stack.build.entry_points:
@@ -182,7 +187,7 @@ def libraries_fit_each_other(stack: Stack, machine: HostGpu) -> Iterator[Finding
                 yield wrong_copy(stack, machine, linker, "cuda-missing", summary, symptom)
                 break
     runtime, minimum = load.chosen("cudart"), stack.needs.minimum_cuda
-    checks = not stack.launch.variables.get("JAX_SKIP_CUDA_CONSTRAINTS_CHECK")
+    checks = not stack.launch.variables.get(stack.framework.skip_cuda_check)
     if not (runtime and minimum and checks):
         return
     found = load.cuda_version or ""

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 
 from packaging.requirements import Requirement
 
-from gpufleet_compat.catalogue.published_builds import PLACEHOLDER
 from gpufleet_compat.fixes import commands
 from gpufleet_compat.fixes.packages import replace_package
+from gpufleet_compat.frameworks.install import Conflict
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.model.findings import TRY_IT, Fix, finding, unknown
 from gpufleet_compat.model.requirements import lowest_allowed, parsed
@@ -21,8 +21,6 @@ from gpufleet_proto.facts_pb2 import Package, Probe, Site
 from gpufleet_proto.variables import UNKNOWABLE
 from gpufleet_proto.verdicts_pb2 import Finding
 
-_CANNOT_IMPORT_WITHOUT = {"tensorflow": ("numpy", "protobuf"), "jax": ("numpy", "jaxlib")}
-
 
 def _conflict(summary: str, evidence: str, symptom: str, fix: Fix) -> Finding:
     return finding(
@@ -30,21 +28,17 @@ def _conflict(summary: str, evidence: str, symptom: str, fix: Fix) -> Finding:
     )
 
 
+def _finding_of(stack: Stack, conflict: Conflict) -> Finding:
+    steps = [commands.pip_uninstall(stack, *conflict.uninstall)] if conflict.uninstall else []
+    fix = commands.fix(conflict.advice, *steps, commands.pip_install(stack, *conflict.install))
+    if conflict.symptom is None:
+        return unknown(conflict.summary, conflict.evidence, cause="package-conflict", fix=fix)
+    return _conflict(conflict.summary, conflict.evidence, conflict.symptom, fix)
+
+
 def files_are_missing(stack: Stack) -> Finding:
-    name, version = PLACEHOLDER
-    if (stack.build.distribution, stack.build.version) == PLACEHOLDER:
-        real = "tensorflow<2.11" if stack.install.os == "windows" else "tensorflow"
-        steps = [] if stack.is_described else [commands.pip_uninstall(stack, name)]
-        return _conflict(
-            f"{name} {version} is a placeholder, with no TensorFlow in it.",
-            "The name was retired, and pip refuses to install this release.",
-            f'The "{name}" package has been removed!, or ModuleNotFoundError on import',
-            commands.fix(
-                f"Install {real} instead; it has the GPU code.",
-                *steps,
-                commands.pip_install(stack, real),
-            ),
-        )
+    if conflict := stack.framework.why_absent(stack.install):
+        return _finding_of(stack, conflict)
     return _conflict(
         f"{stack.title} is only half installed.",
         f"Its record is there, but {stack.build.probe.detail}.",
@@ -82,7 +76,7 @@ def _imports_are_known(stack: Stack) -> Iterator[Finding]:
         summary = f"Which packages {stack.title} imports is not known."
         yield unknown(summary, *unread, cause="package-conflict", fix=TRY_IT)
     # A package from the catalogue has no version where pip would choose one that suits.
-    needed = _CANNOT_IMPORT_WITHOUT.get(stack.framework.name, ())
+    needed = stack.framework.imports
     packages = filter(None, map(imports.package, (*needed, "ml-dtypes") if needed else ()))
     unstated = [p.name for p in packages if p.version and not release_tuple(p.version)]
     for name in unstated if release_tuple(build.version) else [build.distribution]:
@@ -95,7 +89,7 @@ def _imports_are_known(stack: Stack) -> Iterator[Finding]:
 
 def _unread_imports(stack: Stack) -> list[str]:
     """Return what was not read of the import path, up to where all that it needs is found."""
-    unread, sought = [], {*_CANNOT_IMPORT_WITHOUT.get(stack.framework.name, ())}
+    unread, sought = [], {*stack.framework.imports}
     if UNKNOWABLE in stack.launch.variables.get("PYTHONPATH", ""):
         origin = stack.launch.last_to_set("PYTHONPATH")
         unread.append(f"{origin} sets PYTHONPATH in a way that only running can tell.")
@@ -114,10 +108,11 @@ def dependencies_fit(stack: Stack, _machine: HostGpu) -> Iterator[Finding]:
     yield from _imports_are_known(stack)
     imports = stack.install.imports
     all_read = not _unread_imports(stack)
-    for name in _CANNOT_IMPORT_WITHOUT.get(stack.framework.name, ()):
+    for name in stack.framework.imports:
         if all_read and not imports.package(name):
-            own_jaxlib = f"jaxlib=={dotted(release_tuple(stack.build.version))}"
-            wanted = own_jaxlib if name == "jaxlib" else _as_declared(stack, name)
+            same_release = f"{name}=={dotted(release_tuple(stack.build.version))}"
+            is_own = name == stack.framework.native_distribution
+            wanted = same_release if is_own else _as_declared(stack, name)
             yield _conflict(
                 f"{stack.title} needs {name}, which is not installed.",
                 f"No folder on its import path holds {name}.",
@@ -125,9 +120,9 @@ def dependencies_fit(stack: Stack, _machine: HostGpu) -> Iterator[Finding]:
                 commands.fix(f"Install {name}.", commands.pip_install(stack, wanted)),
             )
     # Generated code refuses a protobuf of an older series than the one that generated it.
-    lowest = minor_of(lowest_allowed(stack.needs.requirements, "protobuf"))
+    lowest = minor_of(lowest_allowed(stack.install.requirements, "protobuf"))
     copies = imports.copies("protobuf")
-    if stack.framework.name == "tensorflow" and copies and is_older(copies[0][1].version, lowest):
+    if "protobuf" in stack.framework.imports and copies and is_older(copies[0][1].version, lowest):
         if not is_older(lowest, "3.20"):
             yield _conflict(
                 f"{stack.title} needs protobuf {lowest} or later.",
@@ -139,10 +134,12 @@ def dependencies_fit(stack: Stack, _machine: HostGpu) -> Iterator[Finding]:
 
 
 def ml_dtypes_fits_numpy(stack: Stack, _machine: HostGpu) -> Iterator[Finding]:
-    """A compiled package that both frameworks import, and that a downgrade of NumPy strands."""
+    """A compiled package that several frameworks import, and that a downgrade of NumPy strands."""
     imports = stack.install.imports
     ml_dtypes, numpy = imports.package("ml-dtypes"), imports.package("numpy")
-    imported = stack.framework.name == "jax" or any("dtypes" in r for r in stack.needs.requirements)
+    imported = stack.framework.imports_ml_dtypes or any(
+        "dtypes" in r for r in stack.install.requirements
+    )
     if not (imported and ml_dtypes and numpy and is_older(numpy.version, "2")):
         return
     always = [one for one in ml_dtypes.requires if ";" not in one]
@@ -157,48 +154,12 @@ def ml_dtypes_fits_numpy(stack: Stack, _machine: HostGpu) -> Iterator[Finding]:
         )
 
 
-def jax_parts_match(stack: Stack, _machine: HostGpu) -> Iterator[Finding]:
-    build, imports = stack.build, stack.install.imports
-    jaxlib = imports.package("jaxlib")
-    if stack.framework.name != "jax" or not jaxlib:
-        return
-    version = dotted(release_tuple(build.version))
-    extra = (
-        f"[cuda{release_tuple(build.cuda_version)[0]}]" if release_tuple(build.cuda_version) else ""
-    )
-    matching = commands.fix(
-        "Install jax and its parts as one release.",
-        commands.pip_install(stack, f"jax{extra}=={version}", f"jaxlib=={version}"),
-    )
-    have = f"jax is {build.version} and jaxlib is {jaxlib.version}."
-    plugin = imports.package(build.distribution)
-    if is_older(version, jaxlib.version) and not is_older(version, "0.3"):
-        symptom = f"jaxlib version {jaxlib.version} is newer than and incompatible with jax"
-        yield _conflict("jaxlib is newer than jax.", have, symptom, matching)
-    elif is_older(jaxlib.version, build.minimum_jaxlib or "0"):
-        symptom = f"this version of jax requires version >= {build.minimum_jaxlib}"
-        yield _conflict(
-            f"jax needs jaxlib {build.minimum_jaxlib} or later.", have, symptom, matching
-        )
-    elif not build.minimum_jaxlib and is_older(jaxlib.version, version) and not stack.is_described:
-        summary = "The oldest jaxlib that this jax accepts is not known."
-        yield unknown(summary, have, cause="package-conflict", fix=matching)
-    elif (
-        plugin
-        and not prefix_matches(plugin.version, jaxlib.version)
-        and not is_older(jaxlib.version, "0.6")
-    ):
-        yield _conflict(
-            "The CUDA plugin is of another release than jaxlib.",
-            f"{plugin.name} is {plugin.version} and jaxlib is {jaxlib.version}.",
-            "JAX plugin ... is not compatible with the installed jaxlib version, "
-            "so it will not be used",
-            matching,
-        )
+def own_parts_match(stack: Stack, _machine: HostGpu) -> Iterator[Finding]:
+    return (_finding_of(stack, conflict) for conflict in stack.framework.conflicts(stack.install))
 
 
 def _as_declared(stack: Stack, name: str) -> str:
-    declared = [one.specifier for one in parsed(stack.needs.requirements) if one.name == name]
+    declared = [one.specifier for one in parsed(stack.install.requirements) if one.name == name]
     return name + (
         ",".join(str(b) for b in declared[-1] if b.operator != "===") if declared else ""
     )

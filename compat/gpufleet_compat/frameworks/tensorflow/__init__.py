@@ -1,36 +1,40 @@
 """TensorFlow: linked to CUDA up to 1.13, and opening it by name from 1.14."""
 
-import re
 from typing import ClassVar
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.published_builds import Published, published
-from gpufleet_compat.frameworks.base import Framework, Install, Needs, most_exact, open_entry_points
+from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
+from gpufleet_compat.frameworks.base import Framework
+from gpufleet_compat.frameworks.install import Conflict, Install
+from gpufleet_compat.frameworks.loading import open_entry_points
+from gpufleet_compat.frameworks.needs import Needs, Xla, most_exact
+from gpufleet_compat.frameworks.resolving import Request
+from gpufleet_compat.frameworks.tensorflow.resolve import FOLLOWS, FORKS, PLACEHOLDER, resolve
 from gpufleet_compat.loader.glibc import Loaded, Process
 from gpufleet_compat.model.requirements import lowest_allowed
 from gpufleet_compat.model.versions import is_older, prefix_matches, release_tuple
 from gpufleet_proto.facts_pb2 import Build
 
-# By the name that is installed, the distribution whose releases it follows.
-FOLLOWS = {
-    "tf-nightly-gpu": "tensorflow-gpu",
-    "tf-nightly": "tensorflow",
-    "tensorflow-gpu": "tensorflow-gpu",
-    "tensorflow": "tensorflow",
-    "tf-nightly-cpu": "tensorflow-cpu",
-    "tensorflow-cpu": "tensorflow-cpu",
-    "tensorflow-intel": "tensorflow-intel",
-}
-FORKS = re.compile(r"(nvidia|intel)-tensorflow|tensorflow-(rocm|directml|macos|aarch64)")
 _ORDER = ("cudart", "cublas", "cublasLt", "cufft", "curand", "cusolver", "cusparse")
 
 
 class TensorFlow(Framework):
-    name = "tensorflow"
-    title = "TensorFlow"
     gpu_distributions = ("tensorflow-gpu", "tensorflow")
     aliases: ClassVar = {"tf": "tensorflow", "tf-gpu": "tensorflow-gpu"}
+    spellings = ("tensorflow", "tensorflow-gpu", "tensorflow-cpu")
+    lookalikes = r"tensorflow-(?![cgpu]{2,4}$).+|tensorboard.*|tensorflowjs"
+    overlapping_distributions = (
+        "tensorflow",
+        "tensorflow-cpu",
+        "tensorflow-gpu",
+        "tensorflow-intel",
+    )
     cuda_extra = "and-cuda"
+    renamed_before = "2.1"
+    newer_builds_need_linux = True
+    imports = ("numpy", "protobuf")
+    opens_cudnn = True
     library_prefixes = ("tensorflow",)
     symptoms: ClassVar = {
         "no-gpu": "tf.config.list_physical_devices('GPU') is empty, and the job runs on the CPU",
@@ -43,12 +47,6 @@ class TensorFlow(Framework):
         "cudnn-version": "Loaded runtime CuDNN library: {found} but source was compiled with: "
         "{needed}, at the first convolution",
     }
-
-    def owns(self, distribution: str) -> bool:
-        return distribution in FOLLOWS or bool(FORKS.fullmatch(distribution))
-
-    def installed_as(self, build: Build) -> str:
-        return build.distribution or self.name
 
     def needs(self, install: Install) -> Needs:
         build = install.build
@@ -65,19 +63,17 @@ class TensorFlow(Framework):
             cudnn=cudnn,
             sass=build.sass or (row.sass if row else []),
             ptx=build.ptx if build.sass else (row.ptx if row else []),
-            requirements=install.requirements,
             row=row,
             opens=_opened(build, cuda, cudnn, install.os),
             needs_exact_cudnn_minor=is_older(build.version, "1.8"),
-            # From 2.11 Keras's optimizers are compiled with XLA.
-            compiles="rarely" if is_older(build.version, "2.11") else "often",
+            xla=None if is_older(build.version, "2.0") else _xla(install),
         )
 
     def _row(self, install: Install) -> Published | None:
         build = install.build
         row = published(build.distribution, build.version, install.os)
         same_cuda = row and prefix_matches(row.cuda or "0", build.cuda_version)
-        return row if same_cuda and install.is_published_wheel else None
+        return row if same_cuda and self.is_published(install) else None
 
     def load(self, process: Process, install: Install, needs: Needs) -> Loaded:
         entry = open_entry_points(process, install.build.entry_points)[0]
@@ -87,6 +83,67 @@ class TensorFlow(Framework):
         for name in needs.opens:
             process.open_name(name, caller)
         return caller
+
+    def why_absent(self, install: Install) -> Conflict | None:
+        if (install.build.distribution, install.build.version) != PLACEHOLDER:
+            return None
+        name, version = PLACEHOLDER
+        real = "tensorflow<2.11" if install.os == "windows" else "tensorflow"
+        return Conflict(
+            f"{name} {version} is a placeholder, with no TensorFlow in it.",
+            "The name was retired, and pip refuses to install this release.",
+            f'The "{name}" package has been removed!, or ModuleNotFoundError on import',
+            f"Install {real} instead; it has the GPU code.",
+            install=[real],
+            uninstall=[] if install.is_described else [name],
+        )
+
+    def why_cpu_build(self, install: Install) -> list[str]:
+        build, evidence = install.build, super().why_cpu_build(install)
+        if install.os == "windows" and not is_older(build.version, "2.11"):
+            evidence.append("On Windows, every TensorFlow from 2.11 is a CPU build.")
+        # There `tensorflow` holds no files, and only asks for this one.
+        if build.distribution == "tensorflow-intel":
+            return evidence
+        return evidence + [
+            f"{other.name} {other.version} is installed too, but its files were written over."
+            for name in self.gpu_distributions
+            if name != build.distribution and (other := install.imports.package(name))
+        ]
+
+    def installed_as(self, build: Build) -> str:
+        return build.distribution or self.name
+
+    def reinstalled_as(self, install: Install) -> str:
+        # On Windows, `tensorflow` from 2.11 to 2.18 only asks for the package that holds its code.
+        asks = any(text.startswith("tensorflow-intel") for text in install.requirements)
+        name = (
+            "tensorflow-intel" if asks and install.os == "windows" else install.build.distribution
+        )
+        return name if name in self.overlapping_distributions else self.name
+
+    def is_worth_suggesting(self, row: Published) -> bool:
+        """Some releases reach only part of pip's libraries, and so trade one fault for another."""
+        return not row.nvidia_folders or "cusolver" in row.nvidia_folders
+
+    def owns(self, distribution: str) -> bool:
+        return distribution in FOLLOWS or bool(FORKS.fullmatch(distribution))
+
+    def resolve(self, request: Request) -> ResolvedBuild | None:
+        return resolve(request)
+
+
+def _xla(install: Install) -> Xla:
+    version = install.build.version
+    return Xla(
+        compiles="rarely" if is_older(version, "2.11") else "often",
+        cost="so what is compiled at run time, such as Keras's optimizers from 2.11, "
+        "fails or is slow",
+        searches_pip=not is_older(version, "2.14"),
+        searches_cuda_home=not is_older(version, "2.21"),
+        searches_prefix=bool(install.conda_package) or not is_older(version, "2.18"),
+        can_use_nvjitlink=not is_older(version, "2.18"),
+    )
 
 
 def _opened(build: Build, cuda: str | None, cudnn: str | None, os: str) -> list[str]:

@@ -1,25 +1,26 @@
 """PyTorch: linked to CUDA, with a search of pip's folders in its Python code."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.published_builds import Published, published
-from gpufleet_compat.frameworks.base import (
-    Framework,
-    Install,
-    Needs,
-    most_exact,
-    open_entry_points,
-    preload,
-)
+from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
+from gpufleet_compat.frameworks.base import Framework
+from gpufleet_compat.frameworks.install import Install
+from gpufleet_compat.frameworks.loading import open_entry_points, preload
+from gpufleet_compat.frameworks.needs import Needs, most_exact
+from gpufleet_compat.frameworks.resolving import Request
+from gpufleet_compat.frameworks.torch.resolve import indexes_in, resolve
 from gpufleet_compat.loader.glibc import Loaded, Process
 from gpufleet_compat.loader.windows import DllProcess, application_folder
+from gpufleet_compat.model.package_spec import PackageSpec
 from gpufleet_compat.model.requirements import lowest_allowed
-from gpufleet_compat.model.versions import release_tuple
+from gpufleet_compat.model.versions import is_older, release_tuple
 from gpufleet_proto import paths
 
-INDEX = "https://download.pytorch.org/whl"
+_INDEX = "https://download.pytorch.org/whl"
 _PIP_LIBRARIES = (
     *("cublasLt", "cublas", "cudnn", "nvrtc", "cudart", "cupti", "cufft", "curand", "nvJitLink"),
     *("cusparse", "cusparseLt", "cusolver", "nccl", "nvshmem_host", "cufile", "nvToolsExt"),
@@ -27,12 +28,17 @@ _PIP_LIBRARIES = (
 
 
 class Torch(Framework):
-    name = "torch"
-    title = "PyTorch"
     gpu_distributions = ("torch",)
     aliases: ClassVar = {"pytorch": "torch", "pytorch-gpu": "torch", "pytorch-cpu": "torch"}
     companions = ("torchvision", "torchaudio")
+    last_in_lockstep = "2.10"
+    spellings = ("torch", "pytorch")
+    lookalikes = r"torchx|(py)?torch..+"
     brings_cuda = True
+    states_variant = True
+    renamed_before = "2.2"
+    conda_cpu_package = "cpuonly"
+    skip_cudnn_check = "PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK"
     dll_folder = "lib"
     library_prefixes = ("torch", "c10")
     symptoms: ClassVar = {
@@ -50,7 +56,7 @@ class Torch(Framework):
         variant = "cu" + "".join(map(str, release_tuple(build.cuda_version)[:2]))
         row = published("torch", build.version, install.os, variant)
         # Wheels from PyTorch's own index have a plain linux tag too, but name their variant.
-        if install.conda_package or not (install.is_published_wheel or "+cu" in build.version):
+        if install.conda_package or not (self.is_published(install) or "+cu" in build.version):
             row = None
         # A Windows wheel carries the pins of the Linux one, under a marker.
         applying = [r for r in install.requirements if install.os == "linux" or "Linux" not in r]
@@ -60,8 +66,9 @@ class Torch(Framework):
             cudnn=most_exact(build.cudnn_version, row.cudnn if row else None, pinned),
             sass=build.sass or (row.sass if row else []),
             ptx=build.ptx if build.sass else (row.ptx if row else []),
-            requirements=install.requirements,
             row=row,
+            # Its workaround for https://github.com/pytorch/pytorch/issues/97041.
+            opens_cudnn_parts=not is_older(build.version, "2.0.1"),
         )
 
     def load(self, process: Process, install: Install, needs: Needs) -> Loaded:
@@ -95,7 +102,34 @@ class Torch(Framework):
             process.open_path(entry, order)
         return super().load_dlls(process, install, needs, variables)
 
+    def why_cpu_build(self, install: Install) -> list[str]:
+        evidence = super().why_cpu_build(install)
+        if install.os == "windows":
+            evidence.append("On Windows, PyPI has only CPU builds of PyTorch.")
+        return evidence
+
+    def index_arguments(self, version: str) -> list[str]:
+        """PyPI has a release in one variant only, and on Windows that is the CPU's."""
+        variant = re.search(r"\+(cu\d{2,3})$", version)
+        return ["--index-url", f"{_INDEX}/{variant[1]}"] if variant else []
+
     def pip_arguments(self, row: Published) -> list[str]:
         if row.was_read:
             return [f"torch=={row.version}"]
-        return [f"torch=={row.version}+{row.variant}", "--index-url", f"{INDEX}/{row.variant}"]
+        return [f"torch=={row.version}+{row.variant}", "--index-url", f"{_INDEX}/{row.variant}"]
+
+    def resolve(self, request: Request) -> ResolvedBuild:
+        return resolve(request)
+
+    def indexes_in(self, lines: Sequence[str]) -> tuple[tuple[str, ...], bool]:
+        return indexes_in(lines)
+
+    def series_for(self, companion: PackageSpec) -> str:
+        if companion.is_nightly or len(release_tuple(companion.release)) < 2:
+            return ""
+        major, minor = release_tuple(companion.release)[:2]
+        if (major, minor) < (0, 5):
+            return ""
+        if companion.name == "torchvision" and major == 0:
+            return f"2.{minor - 15}" if minor >= 15 else f"1.{minor - 1}"
+        return f"{major or 1}.{minor}"

@@ -37,7 +37,8 @@ def row_of(distribution: str, version: str, os: str, variant: str | None) -> Pub
     # To pip, ==1.15 is 1.15.0, which is a GPU build although its later patches are not.
     padded = dotted((*release_tuple(version), 0)[:3])
     row = published(distribution, padded, os, variant)
-    if not row and distribution.startswith("jax"):
+    # Before 1.0 a release is a series of its own, so the one before it stands in.
+    if not row and is_older(version, "1"):
         rows = [one for one in releases(distribution, os) if one.variant == (variant or "")]
         earlier = [one for one in rows if not is_older(version, one.version)]
         row = earlier[-1] if earlier and not is_older(rows[-1].version, version) else None
@@ -53,15 +54,15 @@ def row_before(distribution: str, version: str, os: str, variant: str | None) ->
         row
         for row in releases(distribution, os)
         if row.variant == variant or (variant is None and row.was_read)
-        if series(distribution, row.version) < series(distribution, version)
+        if series(row.version) < series(version)
     ]
     return rows[-1] if rows else None
 
 
 def no_such_build(distribution: str, version: str, variant: str | None, os: str) -> str:
     rows = releases(distribution, os)
-    wanted = series(distribution, version)
-    same = [row for row in rows if variant and series(distribution, row.version) == wanted]
+    wanted = series(version)
+    same = [row for row in rows if variant and series(row.version) == wanted]
     plain = list({row.version: row for row in rows}.values())
     typed = version.lstrip("<>=~!")
     before = [row for row in plain if is_older(row.version, typed)]

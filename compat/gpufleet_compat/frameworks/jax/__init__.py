@@ -1,29 +1,34 @@
 """JAX: opens CUDA by name, and compiles every program with ptxas."""
 
 import re
+from collections.abc import Iterable
 from typing import ClassVar
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.published_builds import Published, published
-from gpufleet_compat.frameworks.base import (
-    Framework,
-    Install,
-    Needs,
-    most_exact,
-)
+from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
+from gpufleet_compat.frameworks.base import Framework
+from gpufleet_compat.frameworks.install import Conflict, Install
+from gpufleet_compat.frameworks.jax.parts import mismatched_parts
+from gpufleet_compat.frameworks.jax.resolve import PLUGIN, resolve
+from gpufleet_compat.frameworks.needs import Needs, Xla, most_exact
+from gpufleet_compat.frameworks.resolving import Request
 from gpufleet_compat.model.requirements import lowest_allowed
 from gpufleet_compat.model.versions import is_older, minor_of, release_tuple
 
-PLUGIN = re.compile(r"jax-cuda\d+-\w+")
-
 
 class Jax(Framework):
-    name = "jax"
-    title = "JAX"
     gpu_distributions = ("jax-cuda12-plugin", "jax-cuda13-plugin")
     native_distribution = "jaxlib"
+    spellings = ("jaxlib",)
+    newer_builds_need_linux = True
+    imports = ("numpy", "jaxlib")
+    imports_ml_dtypes = True
+    opens_cudnn = True
+    skip_cuda_check = "JAX_SKIP_CUDA_CONSTRAINTS_CHECK"
     symptoms: ClassVar = {
         "no-gpu": "An NVIDIA GPU may be present on this machine, but ... Falling back to cpu",
+        "no-gpu-raises": "RuntimeError: Unable to initialize backend 'cuda'",
         "not-opened": "Unable to load {name}, or CUDA backend failed to initialize. The job then "
         "runs on the CPU",
         "gpu-too-old": "no supported devices found for platform CUDA, or no kernel image is "
@@ -32,9 +37,6 @@ class Jax(Framework):
         "cudnn-version": "Loaded runtime CuDNN library: {found} but source was compiled with: "
         "{needed}, then DNN library initialization failed",
     }
-
-    def owns(self, distribution: str) -> bool:
-        return super().owns(distribution) or bool(PLUGIN.fullmatch(distribution))
 
     def needs(self, install: Install) -> Needs:
         build = install.build
@@ -51,23 +53,45 @@ class Jax(Framework):
             row.cudnn if row else None, lowest_allowed(install.requirements, "cudnn")
         )
         # The start-up check of versions was jaxlib's alone until the plugin took it over.
-        is_unchecked = build.distribution.endswith("-plugin") and is_older(version, "0.6.1")
+        is_plugin = build.distribution.endswith("-plugin")
+        is_unchecked = is_plugin and is_older(version, "0.6.1")
         checks = not (is_unchecked or is_older(version, "0.4.17"))
         return Needs(
             cuda=cuda,
             cudnn=cudnn,
             sass=row.sass if row else [],
             ptx=row.ptx if row else [],
-            requirements=install.requirements,
             row=row,
             opens=_opened(cuda, cudnn, install.os, checks=checks),
             on_demand=("cufft", "cusolver", "cusparse", "nvJitLink") if is_unchecked else (),
             minimum_cuda=_minimum_cuda(version, cuda) if checks else None,
-            compiles="always",
+            platform_variable="JAX_PLATFORMS"
+            if is_plugin and is_older(build.version, "0.4.31")
+            else "",
+            xla=Xla(
+                compiles="always",
+                cost="and JAX compiles everything",
+                searches_pip=not is_older(build.version, "0.4.7"),
+                own_folders=("jaxlib/cuda", build.distribution.replace("-", "_")),
+                can_use_nvjitlink=not is_older(build.version, "0.4.31"),
+                needs_driver_of_ptxas=is_older(build.version, "0.4.32"),
+            ),
         )
+
+    def conflicts(self, install: Install) -> Iterable[Conflict]:
+        return mismatched_parts(install)
+
+    def why_cpu_build(self, install: Install) -> list[str]:
+        return ["jaxlib has no CUDA code, and no CUDA plugin is installed."]
 
     def pip_arguments(self, row: Published) -> list[str]:
         return [f"jax[cuda{release_tuple(row.cuda or '12')[0]}]=={row.version}"]
+
+    def owns(self, distribution: str) -> bool:
+        return super().owns(distribution) or bool(PLUGIN.fullmatch(distribution))
+
+    def resolve(self, request: Request) -> ResolvedBuild:
+        return resolve(request)
 
 
 def _opened(cuda: str | None, cudnn: str | None, os: str, *, checks: bool) -> list[str]:

@@ -1,1 +1,0 @@
-from gpufleet_compat.catalogue.resolved_build import ResolvedBuild as ResolvedBuild

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpufleet_agent.environments.layout import identify
+from gpufleet_agent.layouts import identify
+from gpufleet_agent.variables import variable_sources
 from gpufleet_agent.variables.shell import Shell
-from gpufleet_agent.variables.sources import variable_sources
 from gpufleet_agent.variables.state import ShellState
 from gpufleet_compat.model.launches import Launch
 from gpufleet_proto.scan_pb2 import Account

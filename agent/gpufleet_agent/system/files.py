@@ -7,7 +7,7 @@ Every read goes through here and records the path's `stat` fingerprint, so the d
 import errno
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import islice
@@ -53,12 +53,6 @@ def note(path: str) -> str:
     if fingerprints is not None and is_utf8(path):
         fingerprints.setdefault(path, fingerprint)
     return fingerprint
-
-
-def note_earlier(fingerprints: Mapping[str, str]) -> None:
-    """For an answer that is used again."""
-    if (recorded := _recorder.get()) is not None:
-        recorded.update({**fingerprints, **recorded})
 
 
 def is_utf8(path: str) -> bool:

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from tree_sitter import Node
 
-from gpufleet_agent import files
+from gpufleet_agent.system import files
 from gpufleet_agent.variables.words import Words, text_of
 from gpufleet_proto.variables import UNKNOWABLE
 
@@ -14,7 +14,7 @@ _FILE_TESTS: dict[str, Callable[[str], bool]] = {
     "-d": files.is_dir,
     "-f": files.is_file,
     "-e": files.is_there,
-    "-L": lambda path: files.fingerprint_of(path) != files.HIDDEN_SIGN and os.path.islink(path),
+    "-L": lambda path: files.fingerprint_of(path) != files.HIDDEN and os.path.islink(path),
     "-h": lambda path: _FILE_TESTS["-L"](path),
     "-r": lambda path: files.is_there(path) and os.access(path, os.R_OK),
     "-x": lambda path: files.is_there(path) and os.access(path, os.X_OK),

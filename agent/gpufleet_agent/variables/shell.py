@@ -8,8 +8,8 @@ from contextlib import contextmanager
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from gpufleet_agent import files
 from gpufleet_agent.locators.conda import conda_environments
+from gpufleet_agent.system import files
 from gpufleet_agent.variables import conditions
 from gpufleet_agent.variables.state import ShellState
 from gpufleet_agent.variables.words import Words, text_of

@@ -1,50 +1,12 @@
-"""Each place that sets an environment's variables, in the order in which they run."""
+"""What the Linux and Windows readers of an environment's variables share."""
 
 import json
-import os
-import re
-import socket
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
 
-from gpufleet_agent import files
-from gpufleet_agent.environments.layout import Layout
 from gpufleet_agent.locators.jupyter import kernels_of
-from gpufleet_agent.variables.shell import MENTIONS_LIBRARIES, Shell
-from gpufleet_agent.variables.state import ShellState
-from gpufleet_agent.variables.words import unquoted
+from gpufleet_agent.system import files
 from gpufleet_proto.facts_pb2 import VariableSource
 from gpufleet_proto.scan_pb2 import Account
-from gpufleet_proto.variables import UNKNOWABLE
-
-_DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
-# A distribution's own scripts are full of what cannot be followed, and none of it matters.
-_WORTH_FOLLOWING = re.compile(f"{MENTIONS_LIBRARIES.pattern}|cuda|PYTHON[A-Z]|XLA_FLAGS", re.I)
-_OTHER_SHELLS = {
-    "fish": (".config/fish/config.fish",),
-    "csh": (".cshrc", ".login"),
-    "tcsh": (".tcshrc", ".cshrc", ".login"),
-}
-
-
-class _Reading:
-    """A shell, and the sources that have changed its variables so far."""
-
-    def __init__(self, shell: Shell, kind: VariableSource.Kind) -> None:
-        self.shell, self.state, self.kind = shell, shell.state, kind
-        self.sources: list[VariableSource] = []
-
-    @contextmanager
-    def step(self, origin: str) -> Iterator[None]:
-        before, self.state.doubts = self.state.environment(), []
-        yield
-        if (after := self.state.environment()) != before:
-            self.sources.append(source_of(self.kind, origin, before, after, self.state.doubts))
-
-    def script(self, path: str) -> None:
-        if path not in self.shell.sourced:
-            with self.step(path):
-                self.shell.source(path)
 
 
 def source_of(
@@ -63,113 +25,15 @@ def source_of(
     )
 
 
-_logins: dict[bytes, tuple[_Reading, dict[str, str]]] = {}
+def is_active(prefix: str, account: Account, login: Mapping[str, str]) -> bool:
+    """Return True if whoever runs `check` has already activated this environment."""
+    active = filter(None, map(login.get, ("CONDA_PREFIX", "VIRTUAL_ENV")))
+    return account.is_caller and prefix in map(files.real_path, active)
 
 
-def variable_sources(layout: Layout, account: Account, sites: list[str]) -> list[VariableSource]:
-    login = _latest_login(account)
-
-    def find_module(name: str) -> str | None:
-        folders = (os.path.join(site, *name.split(".")) for site in sites)
-        return next(filter(files.exists, folders), None)
-
-    shell = Shell(login.state.copy(), find_module, login.shell.functions)
-    # People activate an environment from any folder.
-    shell.state.values["PWD"] = UNKNOWABLE
-    activation = _Reading(shell, VariableSource.ACTIVATION)
-    already_active = [login.state.values.get(name) for name in ("CONDA_PREFIX", "VIRTUAL_ENV")]
-    is_active = layout.path in (files.real_path(prefix) for prefix in already_active if prefix)
-    if not (account.is_caller and is_active):
-        _activate(activation, layout)
-    kernels = [
-        kernel.variable_source(login.state.values)
-        for kernel in kernels_of(account.home)
-        if kernel.environment == layout.path
-    ]
-    return login.sources + activation.sources + kernels
-
-
-def _latest_login(account: Account) -> _Reading:
-    """One child reads all of an owner's environments, and their start-up files only once."""
-    key = account.SerializeToString(deterministic=True)
-    if key not in _logins or any(
-        files.fingerprint_of(at) != was for at, was in _logins[key][1].items()
-    ):
-        _logins.clear()
-        with files.recording() as signs:
-            _logins[key] = _login(account), signs
-    login, signs = _logins[key]
-    files.note_earlier(signs)
-    return login
-
-
-def _login(account: Account) -> _Reading:
-    shell_name = os.path.basename(account.shell)
-    values = {
-        "HOME": account.home,
-        "PWD": account.home,
-        "USER": account.name,
-        "LOGNAME": account.name,
-    }
-    values |= {"HOSTNAME": socket.gethostname(), "SHELL": account.shell, "OSTYPE": "linux-gnu"}
-    values |= {
-        "PS1": "$ ",
-        "-": "himBHs",
-        "ZSH_VERSION" if shell_name == "zsh" else "BASH_VERSION": "5",
-    }
-    login = _Reading(Shell(ShellState(values, set())), VariableSource.LOGIN)
-    if account.is_caller:
-        with login.step("your shell's variables"):
-            login.state.export(dict(account.variables))
-        return login
-    etc = f"{account.host_root}/etc"
-    with login.step(f"{etc}/environment"):
-        text = files.text_or_nothing(f"{etc}/environment")
-        pairs = re.findall(r"^[ \t]*(?:export[ \t]+)?(\w+)=(.*)", text, re.MULTILINE)
-        login.state.export({"PATH": _DEFAULT_PATH, **{n: unquoted(value) for n, value in pairs}})
-    additions = [path for path in files.paths_in(f"{etc}/profile.d") if path.endswith(".sh")]
-    own = ("zsh/zshenv", "zsh/zshrc") if shell_name == "zsh" else ("bash.bashrc", "bashrc")
-    for path in [f"{etc}/profile", *additions, *(f"{etc}/{name}" for name in own)]:
-        if _WORTH_FOLLOWING.search(files.text_or_nothing(path)):
-            login.script(path)
-        else:
-            login.shell.sourced.add(path)
-    for path in (f"{account.home}/{name}" for name in _OTHER_SHELLS.get(shell_name, ())):
-        if MENTIONS_LIBRARIES.search(files.text_or_nothing(path)):
-            with login.step(path):
-                login.state.lose_track(f"{path} is {shell_name} code, which is not followed")
-    for path in _start_up_files(account.home, shell_name):
-        login.script(path)
-    return login
-
-
-def _start_up_files(home: str, shell_name: str) -> list[str]:
-    if shell_name in _OTHER_SHELLS:
-        return []
-    if shell_name == "zsh":
-        return [f"{home}/{name}" for name in (".zshenv", ".zprofile", ".zshrc", ".zlogin")]
-    profiles = [f"{home}/{name}" for name in (".bash_profile", ".bash_login", ".profile")]
-    # bash reads only the first of these; a terminal window then reads .bashrc.
-    return [*[path for path in profiles if files.exists(path)][:1], f"{home}/.bashrc"]
-
-
-def _activate(activation: _Reading, layout: Layout) -> None:
-    state, prefix = activation.state, layout.path
-    if layout.kind not in ("conda", "venv", "python"):
-        return
-    with activation.step("activation"):
-        state.export({"PATH": f"{prefix}/bin:{state.values.get('PATH', _DEFAULT_PATH)}"})
-        state.export({"CONDA_PREFIX" if layout.kind == "conda" else "VIRTUAL_ENV": prefix})
-    if layout.kind == "conda":
-        for path in conda_variable_files(prefix):
-            with activation.step(path):
-                state.export(saved_variables(path))
-        scripts = conda_scripts(prefix)
-    else:
-        # People add lines to `activate`; virtualenvwrapper keeps a file for them.
-        scripts = [f"{prefix}/bin/activate", f"{prefix}/bin/postactivate"]
-    for path in scripts:
-        activation.script(path)
+def kernel_sources(prefix: str, account: Account, login: Mapping[str, str]) -> list[VariableSource]:
+    kernels = kernels_of(account.home)
+    return [kernel.variable_source(login) for kernel in kernels if kernel.environment == prefix]
 
 
 def conda_scripts(prefix: str) -> list[str]:

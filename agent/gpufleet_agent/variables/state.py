@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from gpufleet_agent import files
 from gpufleet_agent.environments.packages import installed_in
 from gpufleet_agent.libraries.shared_object import is_relevant, may_be_cuda
+from gpufleet_agent.system import files
 from gpufleet_proto.variables import ALLOWED, SEARCH_PATHS, UNKNOWABLE, preloads_in
 
 MAX_VALUE_CHARACTERS = 16 << 10

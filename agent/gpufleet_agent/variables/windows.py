@@ -10,12 +10,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from gpufleet_agent.layouts.base import Layout
-from gpufleet_agent.locators.jupyter import kernels_of
 from gpufleet_agent.system import files, runtime
 from gpufleet_agent.system.windows import registry
 from gpufleet_agent.system.windows.hive import Expandable, Key
+from gpufleet_agent.variables import sources
 from gpufleet_agent.variables.batch import BEARS_ON_GPUS, Batch, expanded
-from gpufleet_agent.variables.sources import conda_variable_files, saved_variables, source_of
 from gpufleet_proto import variables
 from gpufleet_proto.facts_pb2 import VariableSource
 from gpufleet_proto.scan_pb2 import Account
@@ -36,7 +35,7 @@ class _Reading:
         before, batch = self._allowed(), Batch(self.values)
         yield batch
         if (after := self._allowed()) != before:
-            self.sources.append(source_of(self.kind, origin, before, after, batch.doubts))
+            self.sources.append(sources.source_of(self.kind, origin, before, after, batch.doubts))
 
     def put_first_on_path(self, folders: list[str]) -> None:
         self.values["PATH"] = ";".join(filter(None, [*folders, self.values.get("PATH")]))
@@ -48,14 +47,9 @@ class _Reading:
 def variable_sources(layout: Layout, account: Account, _sites: list[str]) -> list[VariableSource]:
     login = _login(account)
     activation = _Reading(dict(login.values), VariableSource.ACTIVATION)
-    active = [login.values.get(name) for name in ("CONDA_PREFIX", "VIRTUAL_ENV")]
-    if not (account.is_caller and layout.path in map(files.real_path, filter(None, active))):
+    if not sources.is_active(layout.path, account, login.values):
         _activate(activation, layout)
-    kernels = [
-        kernel.variable_source(login.values)
-        for kernel in kernels_of(account.home)
-        if kernel.environment == layout.path
-    ]
+    kernels = sources.kernel_sources(layout.path, account, login.values)
     return login.sources + activation.sources + kernels
 
 
@@ -117,9 +111,11 @@ def _activate(activation: _Reading, layout: Layout) -> None:
         with activation.step("activation"):
             activation.put_first_on_path([files.join(prefix, one) for one in _CONDA_FOLDERS])
             activation.values["CONDA_PREFIX"] = prefix
-        for path in conda_variable_files(prefix):
+        for path in sources.conda_variable_files(prefix):
             with activation.step(os.path.normpath(path)):
-                activation.values |= {n.upper(): v for n, v in saved_variables(path).items()}
+                activation.values |= {
+                    n.upper(): v for n, v in sources.saved_variables(path).items()
+                }
         scripts = files.paths_in(rf"{prefix}\etc\conda\activate.d")
     elif layout.kind == "venv":
         with activation.step("activation"):

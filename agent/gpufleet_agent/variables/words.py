@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 
 from tree_sitter import Node
 
-from gpufleet_agent import files
+from gpufleet_agent.system import files
 from gpufleet_agent.variables.state import MAX_VALUE_CHARACTERS, ShellState
 from gpufleet_proto.variables import UNKNOWABLE
 

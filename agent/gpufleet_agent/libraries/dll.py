@@ -5,6 +5,7 @@ from typing import BinaryIO
 
 from gpufleet_agent.libraries.cudnn import cuda_release, read_cudnn_version
 from gpufleet_agent.libraries.pe import Pe
+from gpufleet_common.gpu_packages import GPU_PACKAGES
 from gpufleet_proto.facts_pb2 import Library
 
 _NVIDIA = (
@@ -13,12 +14,19 @@ _NVIDIA = (
 )
 _VISUAL_CPP = r"(?:msvcp|vcruntime|concrt|vcomp)140(?:_\w{1,20})?|libomp140\.x86_64"
 # The frameworks' own DLLs matter for what they import.
-_FRAMEWORKS = r"_pywrap_tensorflow_common|(?:torch|c10|caffe2)(?:_[a-z_]{1,40})?|fbgemm"
+_FRAMEWORKS = "|".join(package.dlls for package in GPU_PACKAGES if package.dlls)
 _RELEVANT = re.compile(rf"(?:{_NVIDIA}|{_VISUAL_CPP}|{_FRAMEWORKS})\.dll", re.IGNORECASE | re.ASCII)
+_OPENED_BY_NAME = {
+    name.lower()
+    for package in GPU_PACKAGES
+    for build in package.builds
+    if build.os == "windows"
+    for name in build.opens
+}
 
 
 def is_asked_for(name: str) -> bool:
-    return _RELEVANT.fullmatch(name) is not None
+    return name.lower() in _OPENED_BY_NAME or _RELEVANT.fullmatch(name) is not None
 
 
 def describe(library: Library, file: BinaryIO, _opened_as: str) -> None:

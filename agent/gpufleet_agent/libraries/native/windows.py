@@ -75,8 +75,7 @@ def searched_folders(environment: Environment) -> Iterator[str]:
         yield from (folder, files.join(folder, "Library/bin"))
     for build in (build for site in environment.sites for build in site.builds):
         yield from (os.path.dirname(entry.path) for entry in build.entry_points)
-        if build.framework == "torch":
-            yield files.join(build.path, "lib")
+        yield files.join(build.path, "lib")
     for source in environment.variable_sources:
         for folder in folders_in(source.variables.get("PATH", "")):
             yield folder

@@ -7,6 +7,7 @@ import psutil
 
 from gpufleet_agent.system import files
 from gpufleet_agent.system.processes.base import PythonProcess, process_source
+from gpufleet_common.gpu_packages import GPU_PACKAGES
 from gpufleet_proto.facts_pb2 import Gap
 
 # The variable that tells the loader where to look.
@@ -17,8 +18,9 @@ _SYSTEM_TOOLS = re.compile(
     r"|nvidia-installer|cuda-installer"
 )
 _PYTHON = re.compile(r"python[\d.]*t?")
+_PACKAGES = "|".join(package.name for package in GPU_PACKAGES)
 _FRAMEWORK_IN_MAPS = re.compile(
-    r"/lib(?:64)?/(python[\d.]+)/(?:site|dist)-packages/(?:tensorflow|torch|jaxlib)\w*/"
+    rf"/lib(?:64)?/(python[\d.]+)/(?:site|dist)-packages/(?:{_PACKAGES})\w*/"
 )
 _CONTAINER = re.compile(r"docker[-/]|libpod-|kubepods|lxc\.payload")
 _MAX_MAPS_BYTES = 4 << 20

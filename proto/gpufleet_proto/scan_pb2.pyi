@@ -109,14 +109,12 @@ class PackedFingerprints(_message.Message):
     def __init__(self, paths: _Optional[_Iterable[bytes]] = ..., checksums: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Candidate(_message.Message):
-    __slots__ = ("path", "uid", "hint")
+    __slots__ = ("path", "uid")
     PATH_FIELD_NUMBER: _ClassVar[int]
     UID_FIELD_NUMBER: _ClassVar[int]
-    HINT_FIELD_NUMBER: _ClassVar[int]
     path: str
     uid: int
-    hint: str
-    def __init__(self, path: _Optional[str] = ..., uid: _Optional[int] = ..., hint: _Optional[str] = ...) -> None: ...
+    def __init__(self, path: _Optional[str] = ..., uid: _Optional[int] = ...) -> None: ...
 
 class AgentMemory(_message.Message):
     __slots__ = ("sequence", "digest", "environments", "gpus", "boot_id", "kernel_record", "reported_at", "watched_until")

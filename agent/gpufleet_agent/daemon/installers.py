@@ -61,11 +61,8 @@ def _as_installer(process: psutil.Process) -> Installer | None:
     ):
         return None
     named = [value for flag, value in pairwise(words) if flag in _NAMES_A_TARGET]
-    if (
-        tool.startswith("pip")
-        and "--user" not in words
-        and processes.keeps_its_own_packages(words[0])
-    ):
+    # The pip of a system Python does not install beside its interpreter.
+    if tool.startswith("pip") and "--user" not in words and not words[0].startswith("/usr/"):
         named.append(words[0])
     paths = [os.path.join(process.cwd(), path) for path in named if os.path.dirname(path)]
     target = mounts.despite_hangs(lambda: _with_links_resolved(paths[0])) if paths else None

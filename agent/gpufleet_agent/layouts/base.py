@@ -29,14 +29,27 @@ def minor_of(version: str) -> str:
     return ".".join(version.split(".")[:2])
 
 
+def classify(layout: Layout, settings: dict[str, str], lib: str) -> str:
+    """Set the kind of a prefix, and whether it sees other sites. `lib` is its standard library.
+
+    Return the folder of the base installation if an old virtualenv names one.
+    """
+    old_base = files.text_or_nothing(files.join(lib, "orig-prefix.txt")).strip()
+    if files.is_dir(files.join(layout.path, "conda-meta")):
+        layout.kind = "conda"
+    elif settings:
+        layout.kind, layout.made_by_uv = "venv", "uv" in settings
+        layout.sees_user_site = settings.get("include-system-site-packages", "").lower() == "true"
+    elif old_base:
+        layout.kind = "venv"
+        layout.sees_user_site = not files.exists(files.join(lib, "no-global-site-packages.txt"))
+    return old_base
+
+
 def venv_settings(prefix: str) -> dict[str, str]:
     lines = (files.read_text(files.join(prefix, "pyvenv.cfg")) or "").splitlines()
     pairs = (line.partition("=") for line in lines if "=" in line)
     return {key.strip().lower(): value.strip() for key, _, value in pairs}
-
-
-def shares_base_packages(settings: dict[str, str]) -> bool:
-    return settings.get("include-system-site-packages", "").lower() == "true"
 
 
 def stated_python(prefix: str, settings: dict[str, str]) -> str:

@@ -3,13 +3,7 @@
 import os
 import re
 
-from gpufleet_agent.layouts.base import (
-    Layout,
-    minor_of,
-    shares_base_packages,
-    stated_python,
-    venv_settings,
-)
+from gpufleet_agent.layouts.base import Layout, classify, minor_of, stated_python, venv_settings
 from gpufleet_agent.system import files
 
 SYSTEM_PREFIXES = ("/usr", "/usr/local")
@@ -96,19 +90,10 @@ def _prefix(path: str) -> Layout | None:
     programs = [f"{path}/bin/{name}" for name in ("python", "python3", f"python{minor}")]
     interpreter = next(filter(_has_entry, programs), None)
     layout = Layout(path, "python", exact or minor, interpreter, sites[minor])
-    old_virtualenv = files.text_or_nothing(f"{path}/lib/python{minor}/orig-prefix.txt").strip()
-    if files.is_dir(f"{path}/conda-meta"):
-        layout.kind = "conda"
-    elif settings or old_virtualenv:
-        layout.kind, layout.made_by_uv = "venv", "uv" in settings
-        if settings:
-            shares = shares_base_packages(settings)
-            base = f"{settings.get('home', '')}/python{minor}"
-        else:
-            shares = not files.exists(f"{path}/lib/python{minor}/no-global-site-packages.txt")
-            base = f"{old_virtualenv}/bin/python{minor}"
-        layout.sees_user_site = shares
-        layout.base_sites = _sites_of_interpreter(base, minor) if shares else []
+    old_base = classify(layout, settings, f"{path}/lib/python{minor}")
+    if layout.kind == "venv" and layout.sees_user_site:
+        base = settings.get("home", "") if settings else f"{old_base}/bin"
+        layout.base_sites = _sites_of_interpreter(f"{base}/python{minor}", minor)
     return layout
 
 

@@ -9,12 +9,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from gpufleet_agent.layouts.base import (
-    Layout,
-    shares_base_packages,
-    stated_python,
-    venv_settings,
-)
+from gpufleet_agent.layouts.base import Layout, classify, stated_python, venv_settings
 from gpufleet_agent.system import accounts, files
 from gpufleet_agent.system.windows import registry
 from gpufleet_agent.system.windows.hive import Key
@@ -75,21 +70,14 @@ def identify(path: str, home: str) -> Layout | None:
     python = stated_python(path, settings) or _minor_in(path) or _minor_in(rf"{path}\Scripts")
     interpreter = next(filter(files.exists, _programs(path)), None)
     layout = Layout(path, "python", python, interpreter, [files.real_path(_site(path))])
-    old_virtualenv = files.text_or_nothing(rf"{path}\Lib\orig-prefix.txt").strip()
-    if files.is_dir(rf"{path}\conda-meta"):
-        layout.kind = "conda"
-    elif settings or old_virtualenv:
-        layout.kind, layout.made_by_uv = "venv", "uv" in settings
-        base = settings.get("home", old_virtualenv)
-        shares = shares_base_packages(settings)
-        if not settings:
-            shares = not files.exists(rf"{path}\Lib\no-global-site-packages.txt")
+    old_base = classify(layout, settings, rf"{path}\Lib")
+    if layout.kind == "venv":
+        base = settings.get("home", old_base)
         # Until Python 3.7.2 a venv held a copy of the interpreter, and of its DLL.
         if os.path.isabs(base) and not _minor_in(rf"{path}\Scripts"):
             layout.launched = files.join(base, "python.exe")
-        layout.sees_user_site = shares
-        layout.base_sites = _sites_of(base) if shares else []
-    elif any(name.endswith("._pth") for name in files.names_in(path)):
+        layout.base_sites = _sites_of(base) if layout.sees_user_site else []
+    elif layout.kind == "python" and any(name.endswith("._pth") for name in files.names_in(path)):
         layout.sees_user_site = False  # An embedded Python.
     return layout
 

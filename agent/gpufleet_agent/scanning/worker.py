@@ -104,9 +104,7 @@ def _find(find: ScanRequest.Find, account: Account) -> ScanReply:
         path = environment_of_interpreter(hint) if files.is_file(hint) else files.real_path(hint)
         if files.is_utf8(path + hint) and is_environment(path):
             if not is_excluded(path, find.exclude):
-                reply.candidates.append(
-                    Candidate(path=path, uid=accounts.owner_of(path), hint=hint)
-                )
+                reply.candidates.append(Candidate(path=path, uid=accounts.owner_of(path)))
         if len(reply.candidates) == MAX_CANDIDATES:
             reply.gaps.append(Gap(path=files.shown(path), reason="too many environments"))
             break

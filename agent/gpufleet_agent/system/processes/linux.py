@@ -57,11 +57,6 @@ def installs_system_wide(process: psutil.Process, tool: str, _words: list[str]) 
     return bool(_SYSTEM_TOOLS.fullmatch(tool)) and process.uids().effective == 0
 
 
-def keeps_its_own_packages(interpreter: str) -> bool:
-    """Whether its pip installs beside it."""
-    return not interpreter.startswith("/usr/")
-
-
 def _hint(process: psutil.Process, variables: dict[str, str]) -> str | None:
     """/proc/PID/exe resolves past a venv, so the command line and the mapped files decide."""
     command = (process.cmdline() or [""])[0]

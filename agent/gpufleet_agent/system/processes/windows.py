@@ -69,10 +69,6 @@ def installs_system_wide(process: psutil.Process, tool: str, words: list[str]) -
     )
 
 
-def keeps_its_own_packages(_interpreter: str) -> bool:
-    return True
-
-
 def _program_of(pid: int) -> str:
     """psutil asks through an undocumented call, which Wine lacks."""
     with as_os_error():

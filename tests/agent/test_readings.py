@@ -1,6 +1,8 @@
 import getpass
+import marshal
 import os
 import subprocess
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -8,6 +10,7 @@ import pytest
 from gpufleet_agent.hardware.gpus import read_gpus
 from gpufleet_agent.hardware.poller import QUIET_SECONDS, GpuPoller
 from gpufleet_agent.hardware.readings import MAX_USERS, OTHER_USERS
+from gpufleet_agent.system.child_process import Child
 from gpufleet_proto.agent_pb2 import HeartbeatRequest, Origin
 from gpufleet_proto.facts_pb2 import Driver, GpuReading
 from tests.support.programs import require_root
@@ -203,3 +206,14 @@ def test_a_passing_failure_does_not_last_as_long_as_the_sleep(machine):
     state.write_text(working)
     laptop.set_power(IDLE, "suspended")
     assert laptop.beat()[0] == laptop.first.readings
+
+
+@pytest.mark.parametrize("by_address", [False, True])
+def test_a_daemon_still_running_after_an_upgrade_gets_its_one_answer(machine, by_address):
+    (gpu,) = read_gpus(str(machine.install_driver("580.95.05", [FULL]).root)).gpus
+    with closing(Child("gpufleet_agent.hardware.nvml_child", os.environ)) as child:
+        request = gpu.pci_address.encode() if by_address else b""
+        raw = marshal.loads(child.ask(request, "nvml", 30))
+    (card,) = raw["gpus"]
+    assert (raw["driver"], card["uuid"]) == ("580.95.05", FULL.uuid)
+    assert (card["uncorrected_ecc_errors"], card["corrected_ecc_errors"]) == (0, 3)

@@ -11,15 +11,14 @@ class EccCounts:
     """
 
     def __init__(self) -> None:
-        # By UUID and kind: the lifetime's errors that came before the counts began.
+        # By UUID and field: the lifetime's errors that came before the counts began.
         self._earlier: dict[tuple[str, str], int] = {}
 
     def correct(self, answer: NvmlAnswer) -> None:
         for reading in answer.readings:
-            for kind, lifetime in answer.lifetime_ecc_errors.get(reading.uuid, {}).items():
-                field = f"{kind}_ecc_errors"
+            for field, lifetime in answer.lifetime_ecc_errors.get(reading.uuid, {}).items():
                 if lifetime is not None and reading.HasField(field):
-                    counted, key = getattr(reading, field), (reading.uuid, kind)
+                    counted, key = getattr(reading, field), (reading.uuid, field)
                     # An admin can clear the lifetime's count.
                     earlier = min(self._earlier.get(key, lifetime), max(lifetime - counted, 0))
                     self._earlier[key] = earlier

@@ -54,7 +54,7 @@ class NvmlAnswer:
     library_file: str | None = None
     gpus: list[Gpu] = field(default_factory=list)
     readings: list[GpuReading] = field(default_factory=list)
-    # By UUID, for the cards without persistence mode: their lifetime's ECC errors, by kind.
+    # By UUID, for the cards without persistence mode: their lifetime's ECC errors, by field.
     lifetime_ecc_errors: dict[str, dict[str, int | None]] = field(default_factory=dict)
     # How long NVML took to start the cards and read them.
     seconds: float = 0

@@ -7,8 +7,9 @@ time, so that each card has a deadline of its own.
 
 import ctypes
 import marshal
+import re
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import pynvml
@@ -28,32 +29,39 @@ _PROCESS_RECORDS = {"_v2": "I4xQ8x", "_v3": "I4xQ8x", "": "I4xQ"}
 
 
 def main() -> None:
-    nvml: _Nvml | None = None
+    nvml = _Nvml()
 
-    def step(name: str, *arguments: Any) -> Any:
-        nonlocal nvml
-        if name == "load":
-            library = nvml_library.load()
-            if not library:
-                return {"error": _LIBRARY_NOT_FOUND, "library": None}
-            nvml = _Nvml(library)
-            return {"library": nvml_library.file_of(library)}
-        assert nvml
-        steps: dict[str, Callable[..., Any]] = {
-            "init": nvml.init,
-            "gpu": nvml.gpu,
-            "shutdown": nvml.shutdown,
-        }
-        return steps[name](*arguments)
+    def answer(request: bytes) -> bytes:
+        if re.fullmatch(rb"[0-9a-f:. ]*", request):
+            return marshal.dumps(nvml.all_steps(request.decode().split()))
+        step, *arguments = marshal.loads(request)
+        return marshal.dumps(getattr(nvml, step)(*arguments))
 
-    child_protocol.serve(lambda request: marshal.dumps(step(*marshal.loads(request))))
+    child_protocol.serve(answer)
 
 
 class _Nvml:
-    def __init__(self, library: ctypes.CDLL) -> None:
-        self._library = pynvml.nvmlLib = library
+    def __init__(self) -> None:
+        self._library: ctypes.CDLL | None = None
         # By call, the errors of the card that is being read.
         self._errors: dict[str, int] = {}
+
+    def all_steps(self, addresses: list[str]) -> dict[str, Any]:
+        """Answer an older daemon, still running after an upgrade. It sends only PCI addresses."""
+        raw = self.load()
+        if "error" not in raw:
+            raw |= self.init(not addresses)
+        if "error" not in raw:
+            cards: Iterable[int | str] = addresses or range(raw["count"])
+            raw["gpus"] = [self.gpu(which) for which in cards]
+            self.shutdown()
+        return raw
+
+    def load(self) -> dict[str, Any]:
+        self._library = pynvml.nvmlLib = nvml_library.load()
+        if not self._library:
+            return {"error": _LIBRARY_NOT_FOUND, "library": None}
+        return {"library": nvml_library.file_of(self._library)}
 
     def init(self, every_card: bool) -> dict[str, Any]:
         try:
@@ -104,8 +112,8 @@ class _Nvml:
 
         def ecc_errors(counter: int) -> dict[str, int | None]:
             kinds = {
-                "uncorrected": pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED,
-                "corrected": pynvml.NVML_MEMORY_ERROR_TYPE_CORRECTED,
+                "uncorrected_ecc_errors": pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED,
+                "corrected_ecc_errors": pynvml.NVML_MEMORY_ERROR_TYPE_CORRECTED,
             }
             return {name: get("TotalEccErrors", kind, counter) for name, kind in kinds.items()}
 
@@ -134,7 +142,7 @@ class _Nvml:
             "pcie_width": get("CurrPcieLinkWidth"),
             "pcie_max_generation": get("MaxPcieLinkGeneration"),
             "pcie_max_width": get("MaxPcieLinkWidth"),
-            "ecc_errors": ecc_errors(pynvml.NVML_VOLATILE_ECC),
+            **ecc_errors(pynvml.NVML_VOLATILE_ECC),
             # Without persistence mode, the counts above are lost whenever the card falls idle.
             "lifetime_ecc_errors": ecc_errors(pynvml.NVML_AGGREGATE_ECC) if persistent == 0 else {},
             "persistent": persistent,

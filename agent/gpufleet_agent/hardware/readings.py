@@ -41,8 +41,8 @@ def reading_of(raw: dict[str, Any]) -> GpuReading:
         pcie_width=raw["pcie_width"],
         pcie_max_generation=raw["pcie_max_generation"],
         pcie_max_width=raw["pcie_max_width"],
-        uncorrected_ecc_errors=raw["ecc_errors"]["uncorrected"],
-        corrected_ecc_errors=raw["ecc_errors"]["corrected"],
+        uncorrected_ecc_errors=raw["uncorrected_ecc_errors"],
+        corrected_ecc_errors=raw["corrected_ecc_errors"],
         # A process that does both is in both lists, with the same memory.
         memory_bytes_by_user=_by_user(drawing | (computing or {})),
         compute_processes=_count_computing(raw),

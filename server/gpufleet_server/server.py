@@ -28,6 +28,7 @@ from gpufleet_server.rpc.credential_cache import REFRESH_SECONDS, CredentialCach
 from gpufleet_server.rpc.fleet_service import FleetService
 from gpufleet_server.rpc.health_service import HealthService
 from gpufleet_server.rpc.rate_limits import THREADS
+from gpufleet_server.rpc.report_queue import ReportQueue
 from gpufleet_server.runtime import addresses
 from gpufleet_server.runtime.background import attempt, repeating
 from gpufleet_server.security.pseudonyms import Privacy
@@ -70,7 +71,9 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
     certificates = Certificates(settings, data_dir.authority, data_dir.path, _host_names(settings))
     privacy = Privacy(data_dir.alias_key if settings.hide_users else None)
     alert_context, own = AlertContext(channels, groups, privacy), ServerMetrics()
-    _make_room()
+    # A full collection walks the whole fleet, and holds up every call meanwhile.
+    gc.set_threshold(20_000, 20, 100)
+    allow_many_connections()
     with ExitStack() as stack:
         database = data_dir.open_database(settings.database)
         stack.callback(database.close)
@@ -83,7 +86,9 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
         rpc = grpc.server(ThreadPoolExecutor(THREADS, "rpc"), options=GRPC_OPTIONS)
         credential_cache = CredentialCache(database, fleet.row_cache)
         guard, health = Authoriser(database, own, credential_cache), HealthService(rpc, database)
-        AgentService(guard, database, alert_context, heartbeats, settings.advertise).add_to(rpc)
+        queue = ReportQueue(database)
+        agents = AgentService(guard, database, alert_context, queue, heartbeats, settings.advertise)
+        agents.add_to(rpc)
         add_FleetServiceServicer_to_server(FleetService(guard, database, fleet, alert_context), rpc)
         grpc_address = _bind_grpc(rpc, settings.listen, certificates)
         rpc.start()
@@ -96,33 +101,28 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
         )
         data_dir.record_start(LastStart(advertised, settings.database, http_url))
 
-        chores = [
+        recheck = AlertRecheck(database, alert_context)
+        attempt(recheck.resume)
+        sweep_seconds = min(settings.silent_after / 4, 15)
+        # Each with the seconds between two runs.
+        tasks: list[tuple[float, Callable[[], object]]] = [
             (0.5, heartbeats.flush),
             (0.5, health.refresh),
             (REFRESH_SECONDS, credential_cache.refresh),
             # So that no query has much to catch up with.
             (1, fleet.catch_up),
-            *_chores(settings, fleet, alert_context),
+            (sweep_seconds, agent_silent.SilentAgentMonitor(fleet, alert_context).sweep),
+            (sweep_seconds, partial(gpu_missing.sweep, fleet, alert_context)),
+            (0.5, recheck.resume),
         ]
-        review = AlertRecheck(database, alert_context)
-        attempt(review.carry_on)
-        for seconds, task in [*chores, (0.5, review.carry_on)]:
+        if keep := settings.keep_history:
+            tasks.append((seconds_between_prunings(keep), partial(prune, database, keep)))
+        for channel in channels:
+            sender = Sender(database, channel, settings.digest_window, fleet.hidden_alert)
+            tasks.append((0.5, sender.send_what_is_due))
+        for seconds, task in tasks:
             stack.enter_context(repeating(seconds, task))
         yield RunningServer(data_dir, database, grpc_address, advertised, http_url)
-
-
-def _chores(
-    settings: ServerSettings, fleet: Fleet, alert_context: AlertContext
-) -> Iterator[tuple[float, Callable[[], object]]]:
-    """Each with the seconds between two runs."""
-    sweep_seconds = min(settings.silent_after / 4, 15)
-    yield sweep_seconds, agent_silent.Watch(fleet, alert_context).sweep
-    yield sweep_seconds, partial(gpu_missing.sweep, fleet, alert_context)
-    if keep := settings.keep_history:
-        yield seconds_between_prunings(keep), partial(prune, fleet.database, keep)
-    for channel in alert_context.channels:
-        sender = Sender(fleet.database, channel, settings.digest_window, fleet.hidden_alert)
-        yield 0.5, sender.send_what_is_due
 
 
 def _host_names(settings: ServerSettings) -> list[str]:
@@ -134,14 +134,8 @@ def _host_names(settings: ServerSettings) -> list[str]:
     return [
         "localhost",
         *map(name_in, settings.http_host),
-        *(split_address(one)[0] for one in reachable),
+        *(split_address(address)[0] for address in reachable),
     ]
-
-
-def _make_room() -> None:
-    # A full collection walks the whole fleet, and holds up every call meanwhile.
-    gc.set_threshold(20_000, 20, 100)
-    allow_many_connections()
 
 
 def allow_many_connections() -> None:

@@ -1,16 +1,19 @@
 """The server's alerts and outbox with no threads: the test steps them, and moves their clock."""
 
 import time
+from contextlib import nullcontext
 from itertools import count
+from types import SimpleNamespace
 
 from gpufleet_proto.agent_pb2 import Origin, ReportRequest
 from gpufleet_proto.fleet_pb2 import AcceptAlertRequest
 from gpufleet_server.alerts import agent_silent, listing
 from gpufleet_server.alerts.host_alerts import AlertContext
 from gpufleet_server.fleet.cache import Fleet
-from gpufleet_server.ingest.reports import ingest
 from gpufleet_server.notify.registry import configured_channels
 from gpufleet_server.notify.sender import Sender
+from gpufleet_server.rpc.agent_service import AgentService
+from gpufleet_server.rpc.report_queue import ReportQueue
 from gpufleet_server.security.pseudonyms import Privacy
 from gpufleet_server.settings import Groups, ServerSettings
 from gpufleet_server.store import hosts
@@ -29,7 +32,7 @@ class SteppedServer:
         self.alert_context = AlertContext(channels, groups, privacy)
         self.senders = [Sender(self.database, channel, WINDOW) for channel in channels]
         self.fleet = Fleet(self.database, groups, 120, privacy)
-        self.watch = agent_silent.Watch(self.fleet, self.alert_context)
+        self.watch = agent_silent.SilentAgentMonitor(self.fleet, self.alert_context)
         self._ids, self._sequence = {}, count(1)
 
     def move_clock(self, seconds):
@@ -43,7 +46,17 @@ class SteppedServer:
                     self._ids[name] = hosts.enrol(connection, name, Origin())
             sequence = next(self._sequence)
             request = ReportRequest(sequence=sequence, snapshot=snapshot, transactions=transactions)
-            ingest(self.database, self.alert_context, self._ids[name], request)
+            self._call_as(self._ids[name], request)
+
+    def _call_as(self, host_id, request):
+        """The real handler, with no socket and no credential."""
+        with self.database.reading() as connection:
+            caller = SimpleNamespace(id=0, uses=None, host=hosts.by_id(connection, host_id))
+        guard = SimpleNamespace(admitting=lambda *_: nullcontext(caller))
+        queue = ReportQueue(self.database)
+        service = AgentService(guard, self.database, self.alert_context, queue, None, [])
+        context = SimpleNamespace(time_remaining=lambda: 20)
+        service.Report(iter([request.SerializeToString()]), context)
 
     def send(self, rounds=4, seconds=3):
         """Run every sender a few times, so many seconds apart."""

@@ -8,6 +8,7 @@ from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_proto.tokens import MAX_BACK_OFF_SECONDS
 from gpufleet_server.alerts import clock
 from gpufleet_server.alerts.host_alerts import AlertContext, HostAlerts
+from gpufleet_server.alerts.snapshot_change import SnapshotChange
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.notify.alert_kinds import SILENT
 from gpufleet_server.security import host_identity
@@ -31,18 +32,26 @@ _RESTORED = select(func.max(actions.c.time)).where(
 _MAX_GAP_SECONDS = 60
 
 
-def heard_from(ledger: HostAlerts) -> None:
-    ledger.end_all(SILENT)
+def end_reporting(host_alerts: HostAlerts, change: SnapshotChange) -> None:
+    if change.is_news:
+        host_alerts.end_all(SILENT)
 
 
-class Watch:
-    """Time in which this server could not listen does not count against anyone, nor does the
-    pause before an agent next tries."""
+def record_contact(host_alerts: HostAlerts, goodbye: str | None = None) -> None:
+    """Note a call that brings no new Snapshot, and end the host's alert."""
+    connection, host_id = host_alerts.connection, host_alerts.host.id
+    host_store.change(connection, host_id, last_seen=time.time(), goodbye=goodbye)
+    host_alerts.end_all(SILENT)
+
+
+class SilentAgentMonitor:
+    """Raises and ends the alert. Time in which this server could not listen does not count against
+    anyone, nor does the pause before an agent next tries."""
 
     def __init__(self, fleet: Fleet, alert_context: AlertContext) -> None:
         self._fleet, self._alert_context = fleet, alert_context
         self._listening_since = self._last_sweep = time.time()
-        self._clock = clock.Watch(fleet.database)
+        self._clock = clock.ClockMonitor(fleet.database)
 
     def sweep(self) -> None:
         self._clock.check()
@@ -57,14 +66,12 @@ class Watch:
             restored_at = connection.scalar(_RESTORED, {"now": time.time()}) or 0
             self._listening_since = max(self._listening_since, restored_at)
             suspects = connection.execute(_HOSTS.where(or_(is_late, hosts.c.id.in_(_OPEN)))).all()
-        for host in filter(self._needs_a_look, suspects):
+        for host in filter(self._needs_evaluating, suspects):
             with self._fleet.database.writing() as connection:
-                self._look_at(
-                    self._alert_context.of(connection, host_store.locked(connection, host.id))
-                )
+                self._evaluate(self._alert_context.lock(connection, host.id))
         self._last_sweep = time.time()
 
-    def _needs_a_look(self, host: HostRow) -> bool:
+    def _needs_evaluating(self, host: HostRow) -> bool:
         if host.is_alerted:
             return self._fleet.presence(host) != "silent"
         # One that was accepted is not raised again for the same silence.
@@ -76,13 +83,13 @@ class Watch:
         heard = host.last_seen if is_back else self._listening_since + MAX_BACK_OFF_SECONDS
         return not host.goodbye and time.time() - heard > self._fleet.patience_with(host)
 
-    def _look_at(self, ledger: HostAlerts) -> None:
-        host = ledger.host
+    def _evaluate(self, host_alerts: HostAlerts) -> None:
+        host = host_alerts.host
         if self._fleet.presence(host) != "silent":
-            heard_from(ledger)
-        elif host_identity.runs_another_system(ledger.connection, host):
-            host_store.change(ledger.connection, host.id, goodbye="another system")
-        elif self._is_overdue(host) and not ledger.open_alerts(SILENT):
+            host_alerts.end_all(SILENT)
+        elif host_identity.runs_another_system(host_alerts.connection, host):
+            host_store.change(host_alerts.connection, host.id, goodbye="another system")
+        elif self._is_overdue(host) and not host_alerts.open_alerts(SILENT):
             since = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(host.last_seen))
             summary = f"Its agent has been silent since {since}, with no shutdown or sleep."
-            ledger.raise_alert(Alert(kind=SILENT, summary=summary), [("agent",)])
+            host_alerts.raise_alert(Alert(kind=SILENT, summary=summary), [("agent",)])

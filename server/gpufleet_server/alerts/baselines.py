@@ -1,14 +1,18 @@
 """For each verdict that is not working, the Snapshot under which it last did."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from sqlalchemy import bindparam, delete, insert, select
 
 from gpufleet_compat.diff.snapshots import VerdictKey
 from gpufleet_compat.model.status import WORKING
+from gpufleet_proto.facts_pb2 import Environment
 from gpufleet_server.alerts.host_alerts import HostAlerts, Key
 from gpufleet_server.alerts.snapshot_change import SnapshotChange
+from gpufleet_server.store import snapshots
+from gpufleet_server.store.database import Database
 from gpufleet_server.store.tables import last_working
+from gpufleet_server.verdict_cache.cache import HostVerdicts
 
 # People uninstall a framework and then install another build of it. That is one upgrade.
 GONE_FOR_GOOD_SECONDS = 3600
@@ -21,43 +25,61 @@ _DELETE_STACK = delete(last_working).where(
 _DELETE = _DELETE_STACK.where(last_working.c.gpu_id == bindparam("gpu_id"))
 
 
-def update(ledger: HostAlerts, step: SnapshotChange) -> dict[VerdictKey, int]:
+def judge_ahead(
+    database: Database, host_id: str, at_hand: Mapping[str, Environment]
+) -> list[HostVerdicts]:
+    """Judge the host's baselines, so that alerts need not do so under the write lock.
+
+    Their verdicts stay cached for as long as the result is kept.
+    """
+    with database.reading() as connection:
+        ids = {row.snapshot_id for row in connection.execute(_OF_HOST, {"host_id": host_id})}
+    judged = []
+    for snapshot_id in ids:
+        with database.read_snapshot() as connection:
+            stored = snapshots.load(connection, snapshot_id, at_hand)
+        judged.append(HostVerdicts(stored.report.snapshot))
+    return judged
+
+
+def update(alerts: HostAlerts, change: SnapshotChange) -> dict[VerdictKey, int]:
     """Bring the stored baselines up to this Snapshot, and return their ids."""
-    after, host = step.after, {"host_id": ledger.host.id}
+    after, host = change.after, {"host_id": alerts.host.id}
     # The Snapshot's id, and since when the verdict has been gone.
     stored: dict[VerdictKey, tuple[int, float | None]] = {
         (row.environment, row.framework, row.gpu_id): (row.snapshot_id, row.gone_since)
-        for row in ledger.connection.execute(_OF_HOST, host)
+        for row in alerts.connection.execute(_OF_HOST, host)
     }
     wanted: dict[VerdictKey, tuple[int, float | None]] = {}
     for key, (snapshot_id, gone_since) in stored.items():
-        long_gone = gone_since and step.time - gone_since > GONE_FOR_GOOD_SECONDS
+        long_gone = gone_since and change.time - gone_since > GONE_FOR_GOOD_SECONDS
         if not long_gone and not any(now.status in WORKING for now in after.successors(key)):
-            wanted[key] = snapshot_id, (gone_since or step.time) if after.is_gone(key) else None
-    for key, verdict in step.before.by_key.items() if step.before else ():
+            wanted[key] = snapshot_id, (gone_since or change.time) if after.is_gone(key) else None
+    earlier = change.before.by_key if change.before else {}
+    for key, verdict in earlier.items():
         works = key in after.by_key and after.by_key[key].status in WORKING
         if verdict.status in WORKING and not works and "\0" not in "".join(key):
-            wanted[key] = step.before_id, step.time if after.is_gone(key) else None
+            wanted[key] = change.before_id, change.time if after.is_gone(key) else None
     if outdated := [key for key in stored if stored[key] != wanted.get(key)]:
-        ledger.connection.execute(_DELETE, [host | _columns(key) for key in outdated])
+        alerts.connection.execute(_DELETE, [host | _columns(key) for key in outdated])
     new = [
         {**host, **_columns(key), "snapshot_id": snapshot_id, "gone_since": gone_since}
         for key, (snapshot_id, gone_since) in wanted.items()
         if stored.get(key) != wanted[key]
     ]
     if new:
-        ledger.connection.execute(insert(last_working), new)
+        alerts.connection.execute(insert(last_working), new)
     return {key: snapshot_id for key, (snapshot_id, _) in wanted.items()}
 
 
-def forget(ledger: HostAlerts, keys: Iterable[Key]) -> None:
+def forget(alerts: HostAlerts, keys: Iterable[Key]) -> None:
     """These raise nothing more, on any GPU, unless they work again first."""
     stacks = [
-        {"host_id": ledger.host.id, "environment": environment, "framework": framework}
+        {"host_id": alerts.host.id, "environment": environment, "framework": framework}
         for environment, framework in {key[:2] for key in keys}
     ]
     if stacks:
-        ledger.connection.execute(_DELETE_STACK, stacks)
+        alerts.connection.execute(_DELETE_STACK, stacks)
 
 
 def _columns(key: VerdictKey) -> dict[str, str]:

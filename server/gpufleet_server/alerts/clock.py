@@ -33,7 +33,7 @@ _LEADS: list[tuple[Column[Any], float]] = [
 log = logging.getLogger(__name__)
 
 
-class Watch:
+class ClockMonitor:
     """Looks for future times after a start, and whenever the clock has gone back."""
 
     def __init__(self, database: Database) -> None:

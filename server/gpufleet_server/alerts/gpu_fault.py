@@ -32,10 +32,10 @@ def faults_in(verdict: Verdict) -> list[Finding]:
     return [f for f in verdict.findings if f.status == "broken" and f.cause in _CAUSES.values()]
 
 
-def end_recovered(ledger: HostAlerts, step: SnapshotChange) -> None:
-    for alert in ledger.open_alerts(GPU_FAULT):
-        pending = [key for key in alert.pending if not _has_recovered(key, step.after)]
-        ledger.leave_pending(alert, pending)
+def end_recovered(alerts: HostAlerts, change: SnapshotChange) -> None:
+    for alert in alerts.open_alerts(GPU_FAULT):
+        pending = [key for key in alert.pending if not _has_recovered(key, change.after)]
+        alerts.set_pending(alert, pending)
 
 
 def _has_recovered(key: Key, now: JudgedSnapshot) -> bool:
@@ -47,31 +47,31 @@ def _has_recovered(key: Key, now: JudgedSnapshot) -> bool:
     return is_replaced and all(verdict.status in WORKING for verdict in now.gpu_verdicts)
 
 
-def raise_new(ledger: HostAlerts, step: SnapshotChange) -> None:
+def raise_new(alerts: HostAlerts, change: SnapshotChange) -> None:
     """Raise one alert for all the cards that this Snapshot is the first to show as faulty."""
-    snapshot = step.after.snapshot
-    earlier = step.before.gpu_verdicts if step.before else []
+    snapshot = change.after.snapshot
+    earlier = change.before.gpu_verdicts if change.before else []
     known = {verdict.gpu_id for verdict in earlier if faults_in(verdict)}
-    faulty = [v for v in step.after.gpu_verdicts if faults_in(v) and v.gpu_id not in known]
+    faulty = [v for v in change.after.gpu_verdicts if faults_in(v) and v.gpu_id not in known]
     is_the_driver = snapshot.driver.nvml != Driver.ANSWERED
     new: list[Finding] = []
     for verdict in faulty:
-        findings = [_on_card(found, verdict.gpu_id) for found in faults_in(verdict)]
+        findings = [on_card(found, verdict.gpu_id) for found in faults_in(verdict)]
         # A driver hangs for all cards, and most often because of the one that has a fault.
-        alert = _alert_on(ledger, verdict.gpu_id) or (is_the_driver and _any_alert(ledger))
+        alert = _alert_on(alerts, verdict.gpu_id) or (is_the_driver and _any_alert(alerts))
         if not alert:
             new += findings
             continue
         # The card's own state takes over from its event, so that a reset ends the alert.
         event = None if is_the_driver else (verdict.gpu_id, _EVENT)
         pending = [key for key in alert.pending if key != event]
-        _extend(ledger, alert, [*pending, _verdict_key(verdict.gpu_id, snapshot)], findings)
+        _extend(alerts, alert, [*pending, _verdict_key(verdict.gpu_id, snapshot)], findings)
     if new:
         gpu_ids = list(dict.fromkeys(found.gpu_id for found in new))
         summary = new[0].summary if is_the_driver else _summary(new)
-        body = _alert(snapshot, summary, new, last_readings(ledger.host))
-        body.started = int(step.time)
-        ledger.raise_alert(body, [_verdict_key(gpu_id, snapshot) for gpu_id in gpu_ids])
+        body = _alert(snapshot, summary, new, last_readings(alerts.host))
+        body.started = int(change.time)
+        alerts.raise_alert(body, [_verdict_key(gpu_id, snapshot) for gpu_id in gpu_ids])
 
 
 def drop_recovered(alert: Alert, pending: Iterable[Key]) -> None:
@@ -91,22 +91,22 @@ def _summary(findings: Sequence[Finding]) -> str:
     return f"{first.removesuffix('.')} ({', '.join(gpu_ids)})." if gpu_ids else first
 
 
-def absorbs_loss(ledger: HostAlerts, gpu_id: str, count: int) -> bool:
+def absorbs_loss(alerts: HostAlerts, gpu_id: str, count: int) -> bool:
     """If a card that has gone has an open fault, keep that open until there are `count` again."""
-    if alert := _alert_on(ledger, gpu_id):
+    if alert := _alert_on(alerts, gpu_id):
         others = [key for key in alert.pending if key[0] != gpu_id]
-        ledger.leave_pending(alert, [*others, (gpu_id, _VERDICT, str(count))])
+        alerts.set_pending(alert, [*others, (gpu_id, _VERDICT, str(count))])
     return bool(alert)
 
 
-def review_heartbeat(ledger: HostAlerts, beat: HeartbeatRequest) -> None:
-    host = ledger.host
+def evaluate_heartbeat(alerts: HostAlerts, beat: HeartbeatRequest) -> None:
+    host = alerts.host
     if host.boot_id != beat.origin.boot_id:
-        _end_events(ledger, None)
+        _end_events(alerts, None)
     events, ecc_errors = new_events(host, beat), new_ecc_errors(host, beat)
     if not (events or ecc_errors) or not host.snapshot_id:
         return
-    snapshot = snapshots.load_without_environments(ledger.connection, host.snapshot_id).snapshot
+    snapshot = snapshots.load_without_environments(alerts.connection, host.snapshot_id).snapshot
     by_gpu: dict[str, list[tuple[Cause, str]]] = {}
     for reading in ecc_errors:
         what = f"Uncorrected ECC errors: {reading.uncorrected_ecc_errors}."
@@ -118,19 +118,19 @@ def review_heartbeat(ledger: HostAlerts, beat: HeartbeatRequest) -> None:
         elif event.recovery_action == "none":
             # The card has been reset. That does not undo damage which nobody has heard of yet.
             by_gpu[gpu_id] = [f for f in by_gpu.get(gpu_id, []) if f[0] == "hardware-fault"]
-            _end_events(ledger, gpu_id)
-    missing = {key[0] for alert in ledger.open_alerts(GPU_MISSING) for key in alert.pending}
+            _end_events(alerts, gpu_id)
+    missing = {key[0] for alert in alerts.open_alerts(GPU_MISSING) for key in alert.pending}
     for gpu_id, reports in sorted(by_gpu.items()):
         if not reports or gpu_id in missing:
             continue
         found = _event_finding(snapshot, gpu_id, reports)
-        if not (alert := _alert_on(ledger, gpu_id)):
+        if not (alert := _alert_on(alerts, gpu_id)):
             readings = [*last_readings(host), *beat.readings]
             body = _alert(snapshot, found.summary, [found], readings)
-            ledger.raise_alert(body, [(gpu_id, _EVENT)])
+            alerts.raise_alert(body, [(gpu_id, _EVENT)])
         elif snapshot.driver.nvml != Driver.ANSWERED:
             # A driver that answers again says nothing of this card.
-            _extend(ledger, alert, [*alert.pending, (gpu_id, _EVENT)], [found])
+            _extend(alerts, alert, [*alert.pending, (gpu_id, _EVENT)], [found])
 
 
 def new_events(host: HostRow, beat: HeartbeatRequest) -> list[XidEvent]:
@@ -148,7 +148,7 @@ def new_ecc_errors(host: HostRow, beat: HeartbeatRequest) -> list[GpuReading]:
 def readings_to_store(host: HostRow, beat: HeartbeatRequest) -> bytes:
     """A reading that lacks the count of errors keeps the last, or they would be new again."""
     stored, counts = HeartbeatRequest(readings=beat.readings), _ecc_counts(host, beat)
-    for reading in stored.readings if counts else ():
+    for reading in stored.readings:
         if reading.uuid in counts and not reading.HasField("uncorrected_ecc_errors"):
             reading.uncorrected_ecc_errors = counts[reading.uuid]
     return stored.SerializeToString()
@@ -169,28 +169,28 @@ def _ecc_counts(host: HostRow, beat: HeartbeatRequest) -> dict[str, int]:
     return {r.uuid: r.uncorrected_ecc_errors for r in earlier if r.uncorrected_ecc_errors}
 
 
-def _end_events(ledger: HostAlerts, gpu_id: str | None) -> None:
+def _end_events(alerts: HostAlerts, gpu_id: str | None) -> None:
     """For one card, or with None for all."""
-    for alert in ledger.open_alerts(GPU_FAULT):
+    for alert in alerts.open_alerts(GPU_FAULT):
         left = [key for key in alert.pending if key[1] != _EVENT or gpu_id not in (None, key[0])]
-        ledger.leave_pending(alert, left)
+        alerts.set_pending(alert, left)
 
 
-def _alert_on(ledger: HostAlerts, gpu_id: str) -> OpenAlert | None:
-    alerts = ledger.open_alerts(GPU_FAULT)
-    return next((a for a in alerts if any(key[0] == gpu_id for key in a.pending)), None)
+def _alert_on(alerts: HostAlerts, gpu_id: str) -> OpenAlert | None:
+    faults = alerts.open_alerts(GPU_FAULT)
+    return next((a for a in faults if any(key[0] == gpu_id for key in a.pending)), None)
 
 
-def _any_alert(ledger: HostAlerts) -> OpenAlert | None:
-    return next(iter(ledger.open_alerts(GPU_FAULT)), None)
+def _any_alert(alerts: HostAlerts) -> OpenAlert | None:
+    return next(iter(alerts.open_alerts(GPU_FAULT)), None)
 
 
 def _extend(
-    ledger: HostAlerts, alert: OpenAlert, pending: list[Key], findings: list[Finding]
+    alerts: HostAlerts, alert: OpenAlert, pending: list[Key], findings: list[Finding]
 ) -> None:
     listed = {(found.gpu_id, found.cause) for found in alert.body.findings}
     alert.body.findings.extend(f for f in findings if (f.gpu_id, f.cause) not in listed)
-    ledger.leave_pending(alert, list(dict.fromkeys(pending)))
+    alerts.set_pending(alert, list(dict.fromkeys(pending)))
 
 
 def _verdict_key(gpu_id: str, snapshot: Snapshot) -> Key:
@@ -239,10 +239,11 @@ def _event_finding(snapshot: Snapshot, gpu_id: str, reports: list[tuple[Cause, s
             "or replace it."
         ),
     )
-    return _on_card(found, gpu_id)
+    return on_card(found, gpu_id)
 
 
-def _on_card(found: Finding, gpu_id: str) -> Finding:
-    on_card = copy.deepcopy(found)
-    on_card.gpu_id = gpu_id
-    return on_card
+def on_card(found: Finding, gpu_id: str) -> Finding:
+    """A copy of the finding that names this card."""
+    named = copy.deepcopy(found)
+    named.gpu_id = gpu_id
+    return named

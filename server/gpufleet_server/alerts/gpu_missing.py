@@ -13,39 +13,38 @@ from gpufleet_server.alerts.snapshot_change import SnapshotChange
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.host import labelled
 from gpufleet_server.notify.alert_kinds import GPU_MISSING
-from gpufleet_server.store import hosts
 
 # In any other state the driver cannot say that a card has fallen off the bus.
 _CARDS_ARE_KNOWN = (Driver.ANSWERED, Driver.LIBRARY_NOT_FOUND, Driver.DRIVER_NOT_LOADED)
 
 
-def end_returned(ledger: HostAlerts, step: SnapshotChange) -> None:
-    now = step.after.snapshot
+def end_returned(alerts: HostAlerts, change: SnapshotChange) -> None:
+    now = change.after.snapshot
     was_read = now.driver.nvml in _CARDS_ARE_KNOWN and now.gpus_probe.state != Probe.UNREADABLE
     count = len(present_gpus(now)) if was_read else 0
-    for alert in ledger.open_alerts(GPU_MISSING):
-        note_present_state(alert.body, step.after)
-        # The key holds how many there were, so that a replacement mends it too.
-        ledger.leave_pending(alert, [key for key in alert.pending if count < int(key[1])])
+    for alert in alerts.open_alerts(GPU_MISSING):
+        note_present_state(alert.body, change.after)
+        # The key holds how many there were, so that a replacement fixes it too.
+        alerts.set_pending(alert, [key for key in alert.pending if count < int(key[1])])
 
 
-def raise_new(ledger: HostAlerts, step: SnapshotChange) -> None:
-    if not step.before:
+def raise_new(alerts: HostAlerts, change: SnapshotChange) -> None:
+    if not change.before:
         return
-    earlier, present = present_gpus(step.before.snapshot), present_gpus(step.after.snapshot)
-    known = {key[0] for alert in ledger.open_alerts(GPU_MISSING) for key in alert.pending}
+    earlier, present = present_gpus(change.before.snapshot), present_gpus(change.after.snapshot)
+    known = {key[0] for alert in alerts.open_alerts(GPU_MISSING) for key in alert.pending}
     gone = {
         id_of(gpu): gpu
         for gpu in earlier
-        if step.after.lacks_gpu(step.before, id_of(gpu)) and id_of(gpu) not in known
-        if not gpu_fault.absorbs_loss(ledger, id_of(gpu), len(earlier))
+        if change.after.lacks_gpu(change.before, id_of(gpu)) and id_of(gpu) not in known
+        if not gpu_fault.absorbs_loss(alerts, id_of(gpu), len(earlier))
     }
     if not gone:
         return
     evidence = f"The host had {len(earlier)} and now has {len(present)}."
     failing = [
         verdict
-        for verdict in step.after.verdicts
+        for verdict in change.after.verdicts
         if verdict.gpu_id in ("", *gone)
         if verdict.findings and verdict.findings[0].cause == "no-gpu"
     ]
@@ -54,14 +53,14 @@ def raise_new(ledger: HostAlerts, step: SnapshotChange) -> None:
         kind=GPU_MISSING,
         summary=f"{names} is gone." if len(gone) == 1 else f"{names} are gone.",
         findings=[_is_gone(gpu, evidence) for gpu in gone.values()],
-        changes=host_changes(step.before.snapshot, step.after.snapshot),
-        verdicts=labelled(ledger.host, failing),
-        users=gpu_fault.users_of(gone.values(), gpu_fault.last_readings(ledger.host)),
-        started=int(step.time),
-        simulated=step.after.snapshot.host.simulated,
+        changes=host_changes(change.before.snapshot, change.after.snapshot),
+        verdicts=labelled(alerts.host, failing),
+        users=gpu_fault.users_of(gone.values(), gpu_fault.last_readings(alerts.host)),
+        started=int(change.time),
+        simulated=change.after.snapshot.host.simulated,
     )
     keys = [(gpu_id, str(len(earlier)), gpu.uuid) for gpu_id, gpu in gone.items()]
-    ledger.raise_alert(alert, keys)
+    alerts.raise_alert(alert, keys)
 
 
 def _title(gpu: Gpu) -> str:
@@ -80,8 +79,7 @@ def _is_gone(gpu: Gpu, evidence: str) -> Finding:
             "If it was taken out on purpose, an admin can accept this alert."
         ),
     )
-    found.gpu_id = id_of(gpu)
-    return found
+    return gpu_fault.on_card(found, id_of(gpu))
 
 
 def sweep(fleet: Fleet, alert_context: AlertContext) -> None:
@@ -96,14 +94,14 @@ def sweep(fleet: Fleet, alert_context: AlertContext) -> None:
         if not others:
             continue
         with fleet.database.writing() as connection:
-            ledger = alert_context.of(connection, hosts.locked(connection, host_id))
-            for alert in ledger.open_alerts(GPU_MISSING):
+            alerts = alert_context.lock(connection, host_id)
+            for alert in alerts.open_alerts(GPU_MISSING):
                 # Not a host that had it long ago, or this machine's other system.
                 moved = {
                     uuid
                     for uuid, row in others
                     if row.last_seen > alert.raised_at
-                    if not row.hardware_id or row.hardware_id != ledger.host.hardware_id
+                    if not row.hardware_id or row.hardware_id != alerts.host.hardware_id
                 }
                 left = [key for key in alert.pending if moved.isdisjoint(key[2:])]
-                ledger.leave_pending(alert, left, "moved")
+                alerts.set_pending(alert, left, "moved")

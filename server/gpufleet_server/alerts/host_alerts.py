@@ -5,9 +5,10 @@ import time
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
+from typing import Any
 
-from sqlalchemy import Connection, bindparam, insert, select, update
+from sqlalchemy import Connection, Row, bindparam, insert, select, update
 
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_proto.text import printable
@@ -16,21 +17,18 @@ from gpufleet_server.notify.alert_size import for_storage
 from gpufleet_server.notify.channel import Channel
 from gpufleet_server.security.pseudonyms import Privacy
 from gpufleet_server.settings import Groups
+from gpufleet_server.store import hosts
 from gpufleet_server.store.database import after_commit
 from gpufleet_server.store.hosts import HostRow
 from gpufleet_server.store.tables import alerts
 
 Key = tuple[str, ...]
 
+# The resolution of an alert whose cause has gone, as it is stored and sent.
+FIXED = "mended"
+
 # Building a statement costs more than running it, so those of every report are built once.
-_OPEN = select(alerts).where(
-    alerts.c.host_id == bindparam("host"),
-    alerts.c.ended_at.is_(None),
-    alerts.c.kind == bindparam("kind"),
-)
-_OPEN_KINDS = select(alerts.c.kind).where(
-    alerts.c.host_id == bindparam("host"), alerts.c.ended_at.is_(None)
-)
+_OPEN = select(alerts).where(alerts.c.host_id == bindparam("host"), alerts.c.ended_at.is_(None))
 _RAISE = insert(alerts)
 
 log = logging.getLogger(__name__)
@@ -47,22 +45,27 @@ class OpenAlert:
 
 
 @dataclass(frozen=True)
-class HostAlerts:
-    connection: Connection
-    host: HostRow
+class AlertContext:
+    """The settings that raising an alert needs."""
+
     channels: Sequence[Channel]
     groups: Groups
     privacy: Privacy
 
-    @cached_property
-    def _kinds_that_may_be_open(self) -> set[str]:
-        """Every kind is asked for at each report, and most hosts have none."""
-        return set(self.connection.scalars(_OPEN_KINDS, {"host": self.host.id}))
+    def lock(self, connection: Connection, host_id: str) -> "HostAlerts":
+        """Lock the host's row until the transaction ends, and return its alerts."""
+        return HostAlerts(connection, hosts.locked(connection, host_id), self)
+
+
+class HostAlerts:
+    def __init__(self, connection: Connection, host: HostRow, context: AlertContext) -> None:
+        self.connection, self.host, self._context = connection, host, context
+        # Every kind is asked for at each report, so they are read together, once after each write.
+        self._open_rows: Sequence[Row[Any]] | None = None
 
     def open_alerts(self, kind: str) -> list[OpenAlert]:
-        if kind not in self._kinds_that_may_be_open:
-            return []
-        which = {"host": self.host.id, "kind": kind}
+        if self._open_rows is None:
+            self._open_rows = self.connection.execute(_OPEN, {"host": self.host.id}).all()
         return [
             OpenAlert(
                 Alert.FromString(row.body),
@@ -71,7 +74,8 @@ class HostAlerts:
                 row.rollback,
                 row.body,
             )
-            for row in self.connection.execute(_OPEN, which)
+            for row in self._open_rows
+            if row.kind == kind
         ]
 
     def raise_alert(
@@ -81,7 +85,7 @@ class HostAlerts:
         rollback = rollback or {}
         alert.id, alert.state = uuid.uuid4().hex, "firing"
         alert.host, alert.host_id = self.host.label, self.host.id
-        alert.groups.extend(self.groups.of(self.host.name, self.host.label))
+        alert.groups.extend(self._context.groups.of(self.host.name, self.host.label))
         alert.started = alert.started or int(time.time())
         alert.rollback.extend(step for steps in rollback.values() for step in steps)
         stored = for_storage(alert)
@@ -97,14 +101,14 @@ class HostAlerts:
             "rollback": rollback,
         }
         self.connection.execute(_RAISE, row)
-        self._kinds_that_may_be_open.add(alert.kind)
-        outbox.enqueue(self.connection, self.channels, alert, rollback)
+        self._open_rows = None
+        outbox.enqueue(self.connection, self._context.channels, alert, rollback)
         owners = {verdict.owner for verdict in alert.verdicts}
-        summary = self.privacy.text(alert.summary, frozenset(owners))
+        summary = self._context.privacy.text(alert.summary, frozenset(owners))
         self._log(logging.WARNING, alert, f"{alert.host}: {summary}")
 
-    def leave_pending(
-        self, alert: OpenAlert, pending: Sequence[Key], resolution: str = "mended"
+    def set_pending(
+        self, alert: OpenAlert, pending: Sequence[Key], resolution: str = FIXED
     ) -> None:
         """Store what is still pending, and any edit to the body. With nothing left, it ends."""
         body, columns = alert.body, dict[str, object]()
@@ -114,16 +118,17 @@ class HostAlerts:
         if not pending:
             body.state, body.ended, body.resolution = "resolved", int(time.time()), resolution
             columns["ended_at"] = time.time()
-            outbox.enqueue(self.connection, self.channels, body, {})
+            outbox.enqueue(self.connection, self._context.channels, body, {})
             self._log(logging.INFO, body, f"{body.host} is {resolution}")
         if (serialised := body.SerializeToString(deterministic=True)) != alert.stored_body:
             columns["body"] = serialised
         if columns:
             self.connection.execute(update(alerts).where(alerts.c.id == body.id).values(columns))
+            self._open_rows = None
 
-    def end_all(self, kind: str, resolution: str = "mended") -> None:
+    def end_all(self, kind: str, resolution: str = FIXED) -> None:
         for alert in self.open_alerts(kind):
-            self.leave_pending(alert, [], resolution)
+            self.set_pending(alert, [], resolution)
 
     def _log(self, level: int, alert: Alert, text: str) -> None:
         write = partial(log.log, level, "Alert %s on %s", alert.id[:8], printable(text))
@@ -131,20 +136,10 @@ class HostAlerts:
 
 
 def _drop_needless_rollback(alert: OpenAlert, pending: Sequence[Key]) -> None:
-    """An undo command for what has been mended since would undo the mending."""
+    """An undo command for what has been fixed since would undo the fix."""
     paths = {key[0] for key in pending}
     if paths != {key[0] for key in alert.pending}:
         by_path = (alert.rollback or {}).items()
         alert.body.rollback[:] = [
             step for path, steps in by_path if path in paths for step in steps
         ]
-
-
-@dataclass(frozen=True)
-class AlertContext:
-    channels: Sequence[Channel]
-    groups: Groups
-    privacy: Privacy
-
-    def of(self, connection: Connection, host: HostRow) -> HostAlerts:
-        return HostAlerts(connection, host, self.channels, self.groups, self.privacy)

@@ -1,6 +1,5 @@
 """Listing alerts, and accepting one."""
 
-import copy
 from collections.abc import Collection
 
 from sqlalchemy import Connection, or_, select
@@ -13,7 +12,6 @@ from gpufleet_server.alerts.host_alerts import AlertContext, HostAlerts, OpenAle
 from gpufleet_server.alerts.present_state import ACCEPTED
 from gpufleet_server.notify import silences
 from gpufleet_server.notify.alert_kinds import GPU_FAULT, GPU_MISSING, UPGRADE
-from gpufleet_server.store import hosts
 from gpufleet_server.store.tables import alerts
 
 _FEW_HOSTS = 100
@@ -74,12 +72,10 @@ def card_faults(connection: Connection) -> dict[str, list[Finding]]:
     for host_id, pending, body in connection.execute(query.order_by(alerts.c.started_at)):
         findings = Alert.FromString(body).findings
         for gpu_id in dict.fromkeys(key[0] for key in pending):
+            # A finding that names no card is about all of the alert's.
             for found in findings:
-                # A finding that names no card is about all of the alert's.
                 if found.gpu_id in ("", gpu_id):
-                    on_card = copy.deepcopy(found)
-                    on_card.gpu_id = gpu_id
-                    faults.setdefault(host_id, []).append(on_card)
+                    faults.setdefault(host_id, []).append(gpu_fault.on_card(found, gpu_id))
     return faults
 
 
@@ -91,16 +87,16 @@ def accept(
     matching = [row for row in rows if request.id and row.id.startswith(request.id)]
     if len(matching) == 1:
         alert_id, host_id, kind = matching[0]
-        ledger = alert_context.of(connection, hosts.locked(connection, host_id))
-        for alert in ledger.open_alerts(kind):
+        host_alerts = alert_context.lock(connection, host_id)
+        for alert in host_alerts.open_alerts(kind):
             if alert.body.id == alert_id:
-                _accept(ledger, alert, request.environments)
+                _accept(host_alerts, alert, request.environments)
                 return alert.body
     how_many = "More than one open alert has" if len(matching) > 1 else "No open alert has"
     raise InputError(f"{how_many} the id '{request.id}'. `gpufleet alerts` lists them.")
 
 
-def _accept(ledger: HostAlerts, alert: OpenAlert, names: Collection[str]) -> None:
+def _accept(host_alerts: HostAlerts, alert: OpenAlert, names: Collection[str]) -> None:
     """Accept these environments, or with none the whole alert."""
     verdicts = alert.body.verdicts
     paths = {name: v.environment for v in verdicts for name in (v.environment_name, v.environment)}
@@ -116,5 +112,7 @@ def _accept(ledger: HostAlerts, alert: OpenAlert, names: Collection[str]) -> Non
         if verdict.environment in accepted:
             verdict.now = ACCEPTED
     if alert.body.kind == UPGRADE:
-        baselines.forget(ledger, [key for key in alert.pending if key[0] in accepted])
-    ledger.leave_pending(alert, [key for key in alert.pending if key[0] not in accepted], ACCEPTED)
+        baselines.forget(host_alerts, [key for key in alert.pending if key[0] in accepted])
+    host_alerts.set_pending(
+        alert, [key for key in alert.pending if key[0] not in accepted], ACCEPTED
+    )

@@ -14,33 +14,33 @@ _NO_MODULE = "no module"
 _LIST_IS_UNREAD = "has no modules.dep"
 
 
-def end_averted(ledger: HostAlerts, step: SnapshotChange) -> None:
-    now = step.after.snapshot
-    for alert in ledger.open_alerts(NEXT_BOOT):
+def end_averted(alerts: HostAlerts, change: SnapshotChange) -> None:
+    now = change.after.snapshot
+    for alert in alerts.open_alerts(NEXT_BOOT):
         if _can_be_judged(now, _NO_MODULE in alert.pending[0]) and not next_boot_risks(now):
-            ledger.leave_pending(alert, [])
+            alerts.set_pending(alert, [])
 
 
-def raise_new(ledger: HostAlerts, step: SnapshotChange) -> None:
-    now = step.after.snapshot
+def raise_new(alerts: HostAlerts, change: SnapshotChange) -> None:
+    now = change.after.snapshot
     risks = next_boot_risks(now)
-    if not risks or ledger.open_alerts(NEXT_BOOT):
+    if not risks or alerts.open_alerts(NEXT_BOOT):
         return
-    if step.before and next_boot_risks(step.before.snapshot):
+    if change.before and next_boot_risks(change.before.snapshot):
         return
-    changed = host_changes(step.before.snapshot, now) if step.before else []
-    runs = [run for run in step.transactions if not run.environment]
+    changed = host_changes(change.before.snapshot, now) if change.before else []
+    runs = [run for run in change.transactions if not run.environment]
     alert = Alert(
         kind=NEXT_BOOT,
         summary=risks[0].summary,
         findings=risks,
-        changes=sorted(changed, key=lambda change: change.what not in NEXT_BOOT_FACTS),
+        changes=sorted(changed, key=lambda fact: fact.what not in NEXT_BOOT_FACTS),
         transactions=runs,
-        started=time_of_change(ledger, step, runs),
+        started=time_of_change(alerts, change, runs),
         simulated=now.host.simulated,
     )
     is_absent = now.next_boot.module_probe.state == Probe.ABSENT
-    ledger.raise_alert(alert, [(now.next_boot.kernel, _NO_MODULE if is_absent else "")])
+    alerts.raise_alert(alert, [(now.next_boot.kernel, _NO_MODULE if is_absent else "")])
 
 
 def _can_be_judged(snapshot: Snapshot, any_module_will_do: bool) -> bool:

@@ -10,10 +10,10 @@ from gpufleet_server.store import credentials, hosts, tables
 
 
 def retire(connection: Connection, alert_context: AlertContext, host_id: str) -> None:
-    host = hosts.locked(connection, host_id)
-    ledger = alert_context.of(connection, host)
+    alerts = alert_context.lock(connection, host_id)
+    host = alerts.host
     for kind in KINDS:
-        ledger.end_all(kind, "retired")
+        alerts.end_all(kind, "retired")
     credentials.revoke(connection, tables.credentials.c.host_id == host_id)
     hosts.change(connection, host_id, retired_at=time.time(), label=f"{host.name}~{host_id}")
     # Its name goes to the host that has been waiting for it, as its replacement would.

@@ -1,4 +1,4 @@
-"""A host's step from one Snapshot to the next, both judged by today's rules."""
+"""A host's change from one Snapshot to the next, both judged by today's rules."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,15 +21,15 @@ class SnapshotChange:
     is_news: bool = True
 
 
-def time_of_change(ledger: HostAlerts, step: SnapshotChange, runs: Sequence[Transaction]) -> int:
+def time_of_change(alerts: HostAlerts, change: SnapshotChange, runs: Sequence[Transaction]) -> int:
     """When the last of these runs was, or else when the Snapshot was taken.
 
     An agent that was stopped reports an old run. A workstation's clock can be wrong, so the run's
     time counts only if it lies between the host's last two Snapshots.
     """
-    if not runs or not step.before:
-        return int(step.time)
-    earlier = snapshots.load_many_without_environments(ledger.connection, [step.before_id])
+    if not runs or not change.before:
+        return int(change.time)
+    earlier = snapshots.load_many_without_environments(alerts.connection, [change.before_id])
     ran_at = max(run.time for run in runs)
-    is_credible = int(earlier[step.before_id].taken_at) <= ran_at <= step.time
-    return ran_at if is_credible else int(step.time)
+    is_credible = int(earlier[change.before_id].taken_at) <= ran_at <= change.time
+    return ran_at if is_credible else int(change.time)

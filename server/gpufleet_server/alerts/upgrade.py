@@ -33,9 +33,9 @@ from gpufleet_server.alerts.host_alerts import HostAlerts, Key
 from gpufleet_server.alerts.present_state import note_present_state
 from gpufleet_server.alerts.snapshot_change import SnapshotChange, time_of_change
 from gpufleet_server.fleet.host import labelled
-from gpufleet_server.ingest.prepared_report import judged
 from gpufleet_server.notify.alert_kinds import UPGRADE
 from gpufleet_server.store import snapshots
+from gpufleet_server.verdict_cache.cache import CachedJudgedSnapshot
 
 
 class _Casualty(NamedTuple):
@@ -45,20 +45,20 @@ class _Casualty(NamedTuple):
     snapshot_id: int
 
 
-def end_fixed(ledger: HostAlerts, step: SnapshotChange) -> None:
-    for alert in ledger.open_alerts(UPGRADE):
-        pending = [key for key in alert.pending if not _is_mended(key, step.after)]
+def end_fixed(alerts: HostAlerts, change: SnapshotChange) -> None:
+    for alert in alerts.open_alerts(UPGRADE):
+        pending = [key for key in alert.pending if not _is_fixed(key, change.after)]
         # With its environments gone, only the GPU's verdict says why the alert is still open.
         listed = {verdict.environment for verdict in alert.body.verdicts}
         if listed.isdisjoint(key[0] for key in pending):
-            on_gpus = (now for key in pending for now in step.after.successors(key[:3]))
-            alert.body.verdicts.extend(labelled(ledger.host, on_gpus))
-        note_present_state(alert.body, step.after)
-        ledger.leave_pending(alert, pending)
+            on_gpus = (now for key in pending for now in change.after.successors(key[:3]))
+            alert.body.verdicts.extend(labelled(alerts.host, on_gpus))
+        note_present_state(alert.body, change.after)
+        alerts.set_pending(alert, pending)
 
 
-def _is_mended(key: Key, now: JudgedSnapshot) -> bool:
-    """It takes evidence: what could not be read was not mended."""
+def _is_fixed(key: Key, now: JudgedSnapshot) -> bool:
+    """It takes evidence: what could not be read was not fixed."""
     key, doubts = key[:3], set(key[3:])
     successors = now.successors(key)
     if not successors:
@@ -88,43 +88,43 @@ def _doubts(verdict: Verdict) -> set[str]:
     return {found.cause for found in verdict.findings if found.status == "unknown"}
 
 
-def raise_new(ledger: HostAlerts, step: SnapshotChange) -> None:
-    last_working = baselines.update(ledger, step)
-    if not step.before or not step.is_news:
+def raise_new(alerts: HostAlerts, change: SnapshotChange) -> None:
+    last_working = baselines.update(alerts, change)
+    if not change.before or not change.is_news:
         return
-    before, after = step.before, step.after
+    before, after = change.before, change.after
 
     @cache
     def as_of(snapshot_id: int) -> JudgedSnapshot:
-        if snapshot_id == step.before_id:
+        if snapshot_id == change.before_id:
             return before
-        return judged(snapshots.load(ledger.connection, snapshot_id))
+        return CachedJudgedSnapshot(snapshots.load(alerts.connection, snapshot_id).report.snapshot)
 
-    is_news = _news_test(ledger, after)
+    is_news = _news_test(alerts, after)
     casualties = {
         key_of(casualty.verdict): casualty
         for casualty in _worked_and_now_fail(last_working, as_of, after, is_news)
     }
     expired = {key for key, found in casualties.items() if _merely_expired(found, as_of, after)}
-    baselines.forget(ledger, expired)
+    baselines.forget(alerts, expired)
     casualties = {key: found for key, found in casualties.items() if key not in expired}
     doubts: dict[VerdictKey, set[str]] = {}
     for verdict in filter(is_news, _were_in_doubt_and_now_fail(before, after)):
-        casualties.setdefault(key_of(verdict), _Casualty(verdict, "unknown", step.before_id))
+        casualties.setdefault(key_of(verdict), _Casualty(verdict, "unknown", change.before_id))
         doubts[key_of(verdict)] = _doubts(before.by_key[key_of(verdict)])
     if casualties:
         in_order = [casualties[key] for key in after.by_key if key in casualties]
-        alert, undo = _alert(ledger, step, in_order, as_of)
-        ledger.raise_alert(
+        alert, undo = _alert(alerts, change, in_order, as_of)
+        alerts.raise_alert(
             alert, [(*key, *sorted(doubts.get(key, ()))) for key in casualties], undo
         )
 
 
-def _news_test(ledger: HostAlerts, now: JudgedSnapshot) -> Callable[[Verdict], bool]:
+def _news_test(alerts: HostAlerts, now: JudgedSnapshot) -> Callable[[Verdict], bool]:
     """One event raises one alert. What fails on a GPU that has its own waits until that ends."""
     covered = {
         key_of(verdict)
-        for alert in ledger.open_alerts(UPGRADE)
+        for alert in alerts.open_alerts(UPGRADE)
         for key in alert.pending
         for verdict in now.successors(key[:3])
     }
@@ -195,8 +195,8 @@ def _of_the_running_system(before: JudgedSnapshot, after: JudgedSnapshot) -> lis
 
 
 def _alert(
-    ledger: HostAlerts,
-    step: SnapshotChange,
+    alerts: HostAlerts,
+    change: SnapshotChange,
     casualties: list[_Casualty],
     as_of: Callable[[int], JudgedSnapshot],
 ) -> tuple[Alert, dict[str, list[str]]]:
@@ -207,25 +207,25 @@ def _alert(
     by_content: dict[bytes, Change] = {}
     undo: dict[str, list[str]] = {}
     for snapshot_id, paths in sorted(paths_by_baseline.items(), reverse=True):
-        found = changes(as_of(snapshot_id), step.after, paths)
+        found = changes(as_of(snapshot_id), change.after, paths)
         by_content |= {c.SerializeToString(): c for c in found if c.what not in NEXT_BOOT_FACTS}
         undo = rollback(found, as_of(snapshot_id)) | undo
     changed = list(by_content.values())
     listed = _less_repeated_gpu_verdicts(casualties)
-    verdicts = labelled(ledger.host, [casualty.verdict for casualty in listed])
+    verdicts = labelled(alerts.host, [casualty.verdict for casualty in listed])
     for verdict, casualty in zip(verdicts, listed, strict=True):
         verdict.was = casualty.was
     paths = {"", *(verdict.environment for verdict in verdicts)}
-    runs = [run for run in step.transactions if run.environment in paths]
+    runs = [run for run in change.transactions if run.environment in paths]
     culprits = [run for run in runs if changed and run.environment == changed[0].environment]
     alert = Alert(
         kind=UPGRADE,
         summary=_summary(changed, verdicts),
         changes=changed,
         verdicts=verdicts,
-        started=time_of_change(ledger, step, culprits),
+        started=time_of_change(alerts, change, culprits),
         transactions=runs,
-        simulated=step.after.snapshot.host.simulated,
+        simulated=change.after.snapshot.host.simulated,
     )
     return alert, undo
 

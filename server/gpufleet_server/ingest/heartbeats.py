@@ -50,11 +50,8 @@ class Heartbeats:
     def goodbye(self, host_id: str, reason: str) -> None:
         self.flush()
         with self._database.writing() as connection:
-            agent_silent.heard_from(
-                self._alert_context.of(connection, host_store.locked(connection, host_id))
-            )
-            reason = host_store.storable(reason) or "shutdown"
-            host_store.change(connection, host_id, goodbye=reason, last_seen=time.time())
+            alerts = self._alert_context.lock(connection, host_id)
+            agent_silent.record_contact(alerts, goodbye=host_store.storable(reason) or "shutdown")
 
     def flush(self) -> None:
         with self._flushing:
@@ -70,8 +67,9 @@ class Heartbeats:
         with self._lock:
             self._waiting.pop(host_id, None)
         with self._database.writing() as connection:
-            host = host_store.locked(connection, host_id)
-            gpu_fault.review_heartbeat(self._alert_context.of(connection, host), beat)
+            alerts = self._alert_context.lock(connection, host_id)
+            host = alerts.host
+            gpu_fault.evaluate_heartbeat(alerts, beat)
             origin = host_store.origin_columns(beat.origin) | {"hardware_id": host.hardware_id}
             host_store.change(
                 connection, host_id, goodbye=None, **origin, **columns, **_counted(host, beat)
@@ -93,7 +91,7 @@ def _counted(host: HostRow, beat: HeartbeatRequest) -> dict[str, object]:
         totals[key] = totals.pop(key, (0, 0))[0] + 1, time.time()
     return {
         "xids": [[*key, *total] for key, total in totals.items()][-MAX_XID_SERIES:],
-        "kernel_record": min(max([counted, *(one.record for one in new)]), 1 << 62),
+        "kernel_record": min(max([counted, *(event.record for event in new)]), 1 << 62),
     }
 
 

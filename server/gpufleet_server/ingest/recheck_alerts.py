@@ -1,12 +1,14 @@
-"""After a start, each open alert is looked at again, since the rules may be newer."""
+"""After a start, each open alert is evaluated again, since the rules may be newer."""
 
 import time
 from collections import deque
 
-from gpufleet_server.alerts import listing
+from gpufleet_server.alerts import listing, rules
 from gpufleet_server.alerts.host_alerts import AlertContext
-from gpufleet_server.ingest.reports import review_again
+from gpufleet_server.alerts.snapshot_change import SnapshotChange
+from gpufleet_server.store import hosts, snapshots
 from gpufleet_server.store.database import Database
+from gpufleet_server.verdict_cache.cache import CachedJudgedSnapshot
 
 # So that thousands of alerts hold up neither the start nor a stop.
 _SECONDS_AT_A_TIME = 1.0
@@ -17,7 +19,7 @@ class AlertRecheck:
         self._database, self._alert_context = database, alert_context
         self._host_ids: deque[str] | None = None
 
-    def carry_on(self) -> None:
+    def resume(self) -> None:
         """After a failure, the host that it was at waits at the back."""
         if self._host_ids is None:
             with self._database.reading() as connection:
@@ -25,5 +27,17 @@ class AlertRecheck:
         stop_at = time.monotonic() + _SECONDS_AT_A_TIME
         while self._host_ids and time.monotonic() < stop_at:
             self._host_ids.rotate(-1)
-            review_again(self._database, self._alert_context, self._host_ids[-1])
+            self._recheck(self._host_ids[-1])
             self._host_ids.pop()
+
+    def _recheck(self, host_id: str) -> None:
+        with self._database.read_snapshot() as connection:
+            stored = snapshots.load(connection, hosts.by_id(connection, host_id).snapshot_id)
+        same = CachedJudgedSnapshot(stored.report.snapshot)
+        same.verdicts  # noqa: B018 - Judged before the lock is taken.
+        with self._database.writing() as connection:
+            alerts = self._alert_context.lock(connection, host_id)
+            # A newer report has been evaluated already.
+            if alerts.host.snapshot_id == stored.id:
+                change = SnapshotChange(same, stored.id, same, stored.taken_at, [], is_news=False)
+                rules.evaluate(alerts, change)

@@ -1,52 +1,36 @@
-"""Taking in a report: the Snapshot, its verdict changes and its alerts commit together."""
+"""The steps of taking in a report. `AgentService.Report` runs them in order."""
 
+import copy
 import math
 import time
 from collections.abc import Iterable, Mapping
 
+from google.protobuf.message import DecodeError
 from sqlalchemy import Connection
 
-from gpufleet_proto.agent_pb2 import ReportReply, ReportRequest
+from gpufleet_compat.diff.snapshots import changed_verdicts
+from gpufleet_proto.agent_pb2 import ReportRequest
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Activity
 from gpufleet_proto.limits import MAX_ENVIRONMENTS, MAX_GPUS, MAX_PAIRS
-from gpufleet_server.alerts import REVIEWS, agent_silent
-from gpufleet_server.alerts.host_alerts import AlertContext, HostAlerts
+from gpufleet_server.alerts import baselines
 from gpufleet_server.alerts.snapshot_change import SnapshotChange
-from gpufleet_server.ingest.prepared_report import PreparedReport, judged
 from gpufleet_server.security import host_identity
 from gpufleet_server.store import hosts, snapshots
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.hosts import HostRow
+from gpufleet_server.verdict_cache.cache import CachedJudgedSnapshot
 
 _MAX_DIGEST_BYTES = 64
 _MAX_SEQUENCE = 1 << 62
 
 
-def ingest(
-    database: Database, alert_context: AlertContext, host_id: str, report: ReportRequest
-) -> ReportReply:
-    """Store a report that is within `check_limits`. It is judged before the lock is taken."""
-    with database.autocommit() as connection:
-        host = hosts.by_id(connection, host_id)
-    while True:
-        step = PreparedReport(database, host, report) if report.sequence > host.sequence else None
-        with database.writing() as connection:
-            host = hosts.locked(connection, host_id)
-            if host.retired_at:
-                # It was retired while this waited. Its agent's next call is refused.
-                return ReportReply(sequence=host.sequence, digest=host.digest)
-            if report.sequence <= host.sequence:
-                hosts.change(connection, host_id, last_seen=time.time(), goodbye=None)
-                agent_silent.heard_from(alert_context.of(connection, host))
-                return ReportReply(sequence=host.sequence, digest=host.digest)
-            # Otherwise another server or a restore has changed the host, and it is judged again.
-            if step and step.starts_from(host):
-                _store(connection, alert_context, host, report, step)
-                return ReportReply(sequence=report.sequence, digest=report.digest)
-
-
-def check_limits(report: ReportRequest) -> None:
+def parse(received: bytes) -> ReportRequest:
+    """Parse a report and check it against the limits."""
+    try:
+        report = ReportRequest.FromString(received)
+    except DecodeError:
+        raise InputError("That is not a report.") from None
     environments, gpus = len(report.snapshot.environments), len(report.snapshot.gpus)
     if environments > MAX_ENVIRONMENTS or gpus > MAX_GPUS or environments * gpus > MAX_PAIRS:
         raise InputError(
@@ -57,20 +41,47 @@ def check_limits(report: ReportRequest) -> None:
         raise InputError("A report needs a Snapshot and a sequence number.")
     if len(report.digest) > _MAX_DIGEST_BYTES:
         raise InputError(f"A digest may have {_MAX_DIGEST_BYTES} bytes.")
+    return report
 
 
-def _store(
-    connection: Connection,
-    alert_context: AlertContext,
-    host: HostRow,
-    report: ReportRequest,
-    step: PreparedReport,
-) -> None:
-    previous, after = step.previous, step.after
+class PreparedReport:
+    """A report, judged and packed. Making one is the slow part, and holds no connection for it."""
+
+    def __init__(self, database: Database, host: HostRow, report: ReportRequest) -> None:
+        self.report, snapshot = report, report.snapshot
+        self._start = host.snapshot_id, host.digest
+        self.environments = snapshots.by_digest(snapshot)
+        if len(self.environments) < len(snapshot.environments):
+            # As it will be stored: one that is listed twice counts once.
+            snapshot = copy.deepcopy(snapshot)
+            del snapshot.environments[:]
+            snapshot.environments.extend(self.environments.values())
+        self.previous: snapshots.Stored | None = None
+        if host.snapshot_id:
+            with database.read_snapshot() as connection:
+                self.previous = snapshots.load(connection, host.snapshot_id, self.environments)
+        self.before = self.previous and CachedJudgedSnapshot(self.previous.report.snapshot)
+        self.after = CachedJudgedSnapshot(snapshot)
+        self.after.verdicts  # noqa: B018 - Even for a first report.
+        self._baselines = baselines.judge_ahead(database, host.id, self.environments)
+        changed = changed_verdicts(self.before, self.after) if self.before else []
+        self.changed_verdicts = [verdict.SerializeToString() for verdict in changed]
+        self.columns = snapshots.columns_of(report, list(self.environments))
+        self.labels = hosts.environment_labels(host.environment_labels, snapshot.environments)
+
+    def starts_from(self, host: HostRow) -> bool:
+        return self._start == (host.snapshot_id, host.digest)
+
+
+def store(
+    connection: Connection, host: HostRow, prepared: PreparedReport
+) -> tuple[HostRow, SnapshotChange]:
+    """Write the report under the host's lock. Return the host's new row, and what changed."""
+    report, previous = prepared.report, prepared.previous
     age = report.age_seconds if math.isfinite(report.age_seconds) else 0
     taken_at = max(time.time() - max(age, 0), previous.taken_at if previous else host.enrolled_at)
-    snapshots.save_environments(connection, step.new_environments)
-    snapshot_id = snapshots.save(connection, host.id, taken_at, step.columns)
+    snapshots.save_environments(connection, prepared.environments)
+    snapshot_id = snapshots.save(connection, host.id, taken_at, prepared.columns)
     name = hosts.storable(report.snapshot.host.name) or "unnamed"
     if previous:
         label = hosts.label_for(connection, host, name)
@@ -86,47 +97,23 @@ def _store(
         sequence=report.sequence,
         digest=report.digest,
         snapshot_id=snapshot_id,
-        environment_labels=step.labels,
-        last_running=last_running(host.last_running, report.snapshot.activity, step.labels),
+        environment_labels=prepared.labels,
+        last_running=last_running(host.last_running, report.snapshot.activity, prepared.labels),
         hardware_id=host.hardware_id or hosts.storable(report.origin.hardware_id) or None,
         agent_version=hosts.storable(report.origin.agent_version),
     )
-    snapshots.save_verdict_changes(connection, snapshot_id, step.changed_verdicts)
-    transition = SnapshotChange(
-        step.before, previous.id if previous else 0, after, taken_at, report.transactions
+    snapshots.save_verdict_changes(connection, snapshot_id, prepared.changed_verdicts)
+    before_id = previous.id if previous else 0
+    return host, SnapshotChange(
+        prepared.before, before_id, prepared.after, taken_at, report.transactions
     )
-    ledger = alert_context.of(connection, host)
-    agent_silent.heard_from(ledger)
-    _review(ledger, transition)
-
-
-def review_again(database: Database, alert_context: AlertContext, host_id: str) -> None:
-    """After an upgrade of the server, its rules may find mended what the old ones did not."""
-    with database.read_snapshot() as connection:
-        host = hosts.by_id(connection, host_id)
-        stored = snapshots.load(connection, host.snapshot_id)
-    same = judged(stored)
-    same.verdicts  # noqa: B018 - Judged before the lock is taken.
-    with database.writing() as connection:
-        host = hosts.locked(connection, host_id)
-        # A newer report has had its own review.
-        if host.snapshot_id == stored.id:
-            transition = SnapshotChange(same, stored.id, same, stored.taken_at, [], is_news=False)
-            _review(alert_context.of(connection, host), transition)
-
-
-def _review(ledger: HostAlerts, transition: SnapshotChange) -> None:
-    for review in REVIEWS:
-        review(ledger, transition)
 
 
 def last_running(
     known: Mapping[str, int], activity: Iterable[Activity], paths: Iterable[str]
 ) -> dict[str, int]:
     """A workstation's clock may be ahead, which would keep its environments first for ever."""
-    times = dict(known)
-    for one in activity:
-        times[one.environment] = max(
-            times.get(one.environment, 0), min(one.last_running, int(time.time()))
-        )
+    times, now = dict(known), int(time.time())
+    for use in activity:
+        times[use.environment] = max(times.get(use.environment, 0), min(use.last_running, now))
     return {path: times[path] for path in paths if path in times}

@@ -1,23 +1,21 @@
 """What agents call. The host is always the credential's own, never one named in a request."""
 
-import threading
-import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 import grpc
-from google.protobuf.message import DecodeError
 
 from gpufleet_proto import agent_pb2 as pb
-from gpufleet_proto.errors import InputError
-from gpufleet_server.alerts.host_alerts import AlertContext
+from gpufleet_server.alerts import agent_silent, rules
+from gpufleet_server.alerts.host_alerts import AlertContext, HostAlerts
 from gpufleet_server.ingest import heartbeats, reports
 from gpufleet_server.ingest.heartbeats import Heartbeats
+from gpufleet_server.ingest.reports import PreparedReport
 from gpufleet_server.rpc.auth import Authoriser, for_roles, no_longer_valid
 from gpufleet_server.rpc.rate_limits import REPORT_THREADS
-from gpufleet_server.rpc.report_queue import BusyError, ReportQueue
+from gpufleet_server.rpc.report_queue import ReportQueue
 from gpufleet_server.runtime.pacing import note_a_heartbeat
 from gpufleet_server.security import host_identity
 from gpufleet_server.store import audit, credentials, hosts
@@ -25,9 +23,6 @@ from gpufleet_server.store.credentials import Caller
 from gpufleet_server.store.database import Database
 
 _SERVICE = pb.DESCRIPTOR.services_by_name["AgentService"]
-# For a caller that sets a later deadline, or none.
-MAX_CALL_SECONDS = 30.0
-_USUAL_HEARTBEAT_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -35,10 +30,10 @@ class AgentService:
     guard: Authoriser
     database: Database
     alert_context: AlertContext
+    queue: ReportQueue
     heartbeats: Heartbeats
     # Only those that the admin named: guessed ones could lead an agent away from one that works.
     addresses: Sequence[str]
-    _reports: ReportQueue = field(default_factory=ReportQueue)
 
     def add_to(self, rpc: grpc.Server) -> None:
         handlers = {
@@ -72,35 +67,39 @@ class AgentService:
         return pb.EnrolReply(host_id=host_id, credential=secret)
 
     def Report(self, requests: Iterator[bytes], context: grpc.ServicerContext) -> pb.ReportReply:
-        deadline = time.monotonic() + min(context.time_remaining(), MAX_CALL_SECONDS)
-        receive = partial(_receive, requests, context)
-        with self.guard.admitting(context, "Report", ("agent",), None) as caller:
-            try:
-                with self._reports.turn(caller.id, deadline, receive) as received:
-                    return self._take_report(received, caller)
-            except BusyError:
-                self._note_as_heard(caller)
-                raise
-
-    def _take_report(self, received: bytes, caller: Caller) -> pb.ReportReply:
-        try:
-            request = pb.ReportRequest.FromString(received)
-        except DecodeError:
-            raise InputError("That is not a report.") from None
-        reports.check_limits(request)
-        # A report that is stored already may have come with a disk image, its original's GPUs too.
-        is_new = request.sequence > caller.host.sequence
-        gpus = host_identity.listed_gpus(request.snapshot) if is_new else set()
-        host, own = host_identity.resolve_host(self.database, caller, request.origin, gpus)
-        reply = reports.ingest(self.database, self.alert_context, host.id, request)
-        return pb.ReportReply(sequence=reply.sequence, digest=reply.digest, identity=own)
-
-    def _note_as_heard(self, caller: Caller) -> None:
-        """An agent sends no heartbeat while its report waits, and must not be called silent."""
-        host = caller.host
-        if time.time() - host.last_seen > (host.heartbeat_interval or _USUAL_HEARTBEAT_SECONDS):
-            with self.database.writing() as connection:
-                hosts.change(connection, host.id, last_seen=time.time())
+        """Take in one report: authenticate, judge, store, alert."""
+        # 1. Authenticate, wait for a place in the queue, and find out which machine is calling.
+        with (
+            self.guard.admitting(context, "Report", ("agent",), None) as caller,
+            self.queue.turn(caller, requests, context) as received,
+        ):
+            report = reports.parse(received)
+            # A repeat may have come with a disk image, and then lists the source machine's GPUs.
+            is_new = report.sequence > caller.host.sequence
+            gpus = host_identity.listed_gpus(report.snapshot) if is_new else set()
+            host, own = host_identity.resolve_host(self.database, caller, report.origin, gpus)
+            with self.database.autocommit() as connection:
+                host = hosts.by_id(connection, host.id)
+            while True:
+                # 2. Judge, with no connection or lock held. A repeat is not judged.
+                is_new = report.sequence > host.sequence
+                prepared = PreparedReport(self.database, host, report) if is_new else None
+                with self.database.writing() as connection:
+                    alerts = self.alert_context.lock(connection, host.id)
+                    host = alerts.host
+                    if host.retired_at:
+                        break  # Its agent's next call is refused.
+                    if report.sequence <= host.sequence:
+                        agent_silent.record_contact(alerts)
+                        break
+                    if not prepared or not prepared.starts_from(host):
+                        continue  # Another server or a restore has changed the host meanwhile.
+                    # 3. Store.
+                    host, change = reports.store(connection, host, prepared)
+                    # 4. Alert. The Snapshot, its alerts and their messages commit together.
+                    rules.evaluate(HostAlerts(connection, host, self.alert_context), change)
+                    break
+            return pb.ReportReply(sequence=host.sequence, digest=host.digest, identity=own)
 
     @for_roles("agent")
     def Heartbeat(self, request: pb.HeartbeatRequest, caller: Caller) -> pb.HeartbeatReply:
@@ -118,16 +117,3 @@ class AgentService:
         ):
             self.heartbeats.goodbye(host.id, request.reason)
         return pb.GoodbyeReply()
-
-
-def _receive(requests: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
-    """Read the report. A sender that stalls is cut off, since it holds a place in the queue."""
-    if context.time_remaining() <= MAX_CALL_SECONDS:
-        return next(requests, b"")
-    cut_off = threading.Timer(MAX_CALL_SECONDS, context.cancel)
-    cut_off.daemon = True
-    cut_off.start()
-    try:
-        return next(requests, b"")
-    finally:
-        cut_off.cancel()

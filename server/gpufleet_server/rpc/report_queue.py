@@ -7,10 +7,17 @@ its agent, which has it on disk, tries again.
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import NoReturn
+
+import grpc
 
 from gpufleet_server.rpc.rate_limits import OverLimitError
+from gpufleet_server.store import hosts
+from gpufleet_server.store.credentials import Caller
+from gpufleet_server.store.database import Database
+from gpufleet_server.store.hosts import HostRow
 
 # Received, or being received. Each may have 16 MiB.
 MAX_IN_MEMORY = 8
@@ -21,15 +28,13 @@ LARGE_BYTES = 1 << 20
 # An agent gives a call 20 s. A report stops waiting when only this much is left.
 UNREAD_UNTIL_SECONDS_LEFT = 15.0
 WAITING_UNTIL_SECONDS_LEFT = 12.0
-
-
-class BusyError(OverLimitError):
-    def __init__(self) -> None:
-        super().__init__("it is working through other reports. Try again.")
+# For a caller that sets a later deadline, or none.
+MAX_CALL_SECONDS = 30.0
 
 
 class ReportQueue:
-    def __init__(self) -> None:
+    def __init__(self, database: Database) -> None:
+        self._database = database
         self._in_memory = threading.Semaphore(MAX_IN_MEMORY)
         self._at_work = threading.Semaphore(MAX_AT_WORK)
         self._large = threading.Semaphore()
@@ -38,25 +43,48 @@ class ReportQueue:
 
     @contextmanager
     def turn(
-        self, credential_id: int, deadline: float, receive: Callable[[], bytes]
+        self, caller: Caller, requests: Iterator[bytes], context: grpc.ServicerContext
     ) -> Iterator[bytes]:
-        """Wait for a turn, and give the report. Raises BusyError if none comes in time."""
+        """Wait for a turn, and give the report. Raises OverLimitError if none comes in time."""
+        deadline = time.monotonic() + min(context.time_remaining(), MAX_CALL_SECONDS)
         with ExitStack() as held:
 
             def take(places: threading.Semaphore, seconds_left: float) -> None:
                 if not places.acquire(timeout=max(deadline - seconds_left - time.monotonic(), 0)):
-                    raise BusyError
+                    held.close()
+                    self._refuse(caller.host)
                 held.callback(places.release)
 
             # An agent repeats a report that is slow or stuck, which must not take a second place.
             with self._lock:
-                if credential_id in self._senders:
-                    raise BusyError
-                self._senders.add(credential_id)
-            held.callback(self._senders.remove, credential_id)
+                if not (is_waiting := caller.id in self._senders):
+                    self._senders.add(caller.id)
+            if is_waiting:
+                self._refuse(caller.host)
+            held.callback(self._senders.remove, caller.id)
             take(self._in_memory, UNREAD_UNTIL_SECONDS_LEFT)
-            report = receive()
+            report = _receive(requests, context)
             if len(report) > LARGE_BYTES:
                 take(self._large, WAITING_UNTIL_SECONDS_LEFT)
             take(self._at_work, WAITING_UNTIL_SECONDS_LEFT)
             yield report
+
+    def _refuse(self, host: HostRow) -> NoReturn:
+        # An agent sends no heartbeat while its report waits, and must not be called silent.
+        if time.time() - host.last_seen > hosts.heartbeat_seconds(host):
+            with self._database.writing() as connection:
+                hosts.change(connection, host.id, last_seen=time.time())
+        raise OverLimitError("it is working through other reports. Try again.")
+
+
+def _receive(requests: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
+    """Read the report. A sender that stalls is cut off, since it holds a place in the queue."""
+    if context.time_remaining() <= MAX_CALL_SECONDS:
+        return next(requests, b"")
+    cut_off = threading.Timer(MAX_CALL_SECONDS, context.cancel)
+    cut_off.daemon = True
+    cut_off.start()
+    try:
+        return next(requests, b"")
+    finally:
+        cut_off.cancel()

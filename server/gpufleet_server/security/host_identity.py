@@ -104,7 +104,8 @@ def _has_other_hardware(host: HostRow, origin: Origin) -> bool:
 
 def _is_running(host: HostRow) -> bool:
     """Or was so short a time ago that no one could have changed its cards."""
-    return not host.goodbye and time.time() - host.last_seen < 1.5 * (host.heartbeat_interval or 30)
+    age = time.time() - host.last_seen
+    return not host.goodbye and age < 1.5 * host_store.heartbeat_seconds(host)
 
 
 def _known_clone(connection: Connection, host: HostRow, origin: Origin) -> HostRow | None:

@@ -57,6 +57,11 @@ def change(connection: Connection, host_id: str, **columns: object) -> HostRow:
     return by_id(connection, host_id)
 
 
+def heartbeat_seconds(host: HostRow) -> float:
+    """The host's own interval, or the agent's default until it has said."""
+    return float(host.heartbeat_interval or 30)
+
+
 def storable(text: str) -> str:
     """PostgreSQL stores no NUL."""
     return text.replace("\0", "")[:MAX_NAME_CHARACTERS]

@@ -50,15 +50,13 @@ def save_environments(connection: Connection, given: Mapping[str, Environment]) 
         connection.execute(upsert(environments).on_conflict_do_nothing(), new)
 
 
-def columns_of(
-    report: ReportRequest, environment_digests: list[str], sketch: bytes
-) -> dict[str, object]:
+def columns_of(report: ReportRequest, environment_digests: list[str]) -> dict[str, object]:
     rest = ReportRequest()
     rest.CopyFrom(report)
     rest.snapshot.ClearField("environments")
     rest.snapshot.ClearField("activity")
     packed = zlib.compress(rest.SerializeToString())
-    return {"report": packed, "environment_digests": environment_digests, "sketch": sketch}
+    return {"report": packed, "environment_digests": environment_digests}
 
 
 def save(connection: Connection, host_id: str, taken_at: float, columns: dict[str, object]) -> int:

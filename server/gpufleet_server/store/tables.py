@@ -100,7 +100,7 @@ snapshots = Table(
     # A ReportRequest, less its Snapshot's environments.
     Column("report", LargeBinary, nullable=False),
     Column("environment_digests", JSON, nullable=False),
-    # See stacks/sketches.py. It only saves time.
+    # Unused. Older releases cached something here.
     Column("sketch", LargeBinary),
     Index(None, "host_id", "id"),
 )
@@ -139,7 +139,7 @@ alerts = Table(
     Column("id", Text, primary_key=True),
     Column("host_id", ForeignKey("hosts.id"), nullable=False),
     Column("kind", Text, nullable=False),
-    # What must still be mended, deleted or accepted: a list of keys, each a list of strings.
+    # What must still be fixed, deleted or accepted: a list of keys, each a list of strings.
     Column("pending", JSON, nullable=False),
     Column("started_at", Double, nullable=False),
     Column("ended_at", Double, index=True),

@@ -18,7 +18,7 @@ from gpufleet_common.connection import ServerConnection, auth_metadata
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.errors import ServerError
 from gpufleet_server import server as server_module
-from gpufleet_server.ingest import recheck_alerts, reports
+from gpufleet_server.ingest import recheck_alerts
 from gpufleet_server.ingest.prepared_report import PreparedReport
 from gpufleet_server.notify.channel import DeliveryError
 from gpufleet_server.notify.webhook import Webhook
@@ -66,13 +66,13 @@ def held_up(monkeypatch):
     """Reports of driver 470 stop where they would be judged, until `release` is set."""
     state = SimpleNamespace(hosts=[], release=threading.Event())
 
-    def step(database, host, report):
+    def prepare(database, host, report):
         if report.snapshot.driver.library_version.startswith("470"):
             state.hosts.append(host.name)
             state.release.wait(60)
         return PreparedReport(database, host, report)
 
-    monkeypatch.setattr(reports, "Step", step)
+    monkeypatch.setattr(agent_service, "PreparedReport", prepare)
     yield state
     state.release.set()
 
@@ -84,7 +84,7 @@ def allow_waits_of(monkeypatch, seconds):
 
 def test_a_burst_is_bounded_and_those_told_to_wait_lose_nothing(new_lab, monkeypatch, held_up):
     monkeypatch.setattr(server_module, "THREADS", 2)
-    lab, received, receive = new_lab(), [], agent_service._receive
+    lab, received, receive = new_lab(), [], report_queue._receive
     *hosts, idle = [lab.host(facts(number)) for number in range(15)]
     # So that no heartbeat is still to be written.
     lab.restart()
@@ -95,7 +95,7 @@ def test_a_burst_is_bounded_and_those_told_to_wait_lose_nothing(new_lab, monkeyp
         received.append(receive(*given))
         return received[-1]
 
-    monkeypatch.setattr(agent_service, "_receive", receiving)
+    monkeypatch.setattr(report_queue, "_receive", receiving)
     places = report_queue.MAX_IN_MEMORY
     with ThreadPoolExecutor(places) as pool:
         monkeypatch.setattr(report_queue, "WAITING_UNTIL_SECONDS_LEFT", 0)
@@ -150,8 +150,8 @@ def test_a_sender_that_stalls_or_sends_nonsense_gives_its_place_back(new_lab, mo
     monkeypatch.setattr(report_queue, "MAX_IN_MEMORY", 1)
     lab, never = new_lab(), threading.Event()
     host = lab.host(facts(0))
-    token = host.reporter._member.token
-    monkeypatch.setattr(agent_service, "MAX_CALL_SECONDS", 0.2)
+    token = host.reporter._enrolment.token
+    monkeypatch.setattr(report_queue, "MAX_CALL_SECONDS", 0.2)
 
     def answer_to(requests):
         with closing(ServerConnection(token)) as link, link.calling() as channel:
@@ -229,12 +229,12 @@ def test_a_database_that_fails_while_open_alerts_are_reviewed_does_not_end_the_s
     for number in range(2):
         lab.host(facts(number), facts(number, "470.256.02"))
 
-    def failing_at_first(_database, _alert_context, host_id):
+    def failing_at_first(_recheck, host_id):
         tried.append(host_id)
         if len(tried) == 1:
             raise OperationalError(None, None, ConnectionError("locked"))
 
-    monkeypatch.setattr(recheck_alerts, "review_again", failing_at_first)
+    monkeypatch.setattr(recheck_alerts.AlertRecheck, "_recheck", failing_at_first)
     lab.restart()
     wait_until(lambda: len(tried) == 3)
     assert tried[0] == tried[2] != tried[1]

@@ -36,9 +36,9 @@ def main(folder, token):
         snapshot = Snapshot()
         snapshot.CopyFrom(cycle[number % len(cycle)])
         snapshot.host.kernel = str(number)
-        reporter.keep(taken := TimedSnapshot(snapshot))
+        reporter.enqueue(taken := TimedSnapshot(snapshot))
         try:
-            reporter.tell(taken, HeartbeatRequest())
+            reporter.send(taken, HeartbeatRequest())
             note(folder / "acknowledged", acknowledged := number)
         except ServerError:
             time.sleep(0.1)

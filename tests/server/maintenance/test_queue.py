@@ -17,7 +17,8 @@ from gpufleet_agent.daemon.reporter import TimedSnapshot
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_proto.errors import ServerError
 from gpufleet_proto.tokens import MAX_BACK_OFF_SECONDS, decode_token
-from gpufleet_server.rpc import agent_service
+from gpufleet_server.alerts import rules
+from gpufleet_server.store.database import after_commit
 from tests.server.maintenance.rig import (
     BROKEN,
     Proxy,
@@ -130,7 +131,7 @@ def test_a_clock_that_is_set_between_boots_cannot_reorder_history(new_lab, monke
         clock = SimpleNamespace(**vars(time) | {"time": lambda error=error: time.time() + error})
         monkeypatch.setattr(report_queue, "time", clock)
         restart(host, f"boot {number}")
-        host.reporter.keep(TimedSnapshot(step(number)))
+        host.reporter.enqueue(TimedSnapshot(step(number)))
     host.report(step(len(errors)))
     times = [one.taken_at for one in stored(lab.server.database, host.state.identity.host_id)]
     assert steps_of(lab, host) == [0, 1, 2, 3]
@@ -142,7 +143,7 @@ def test_the_queue_is_bounded_and_keeps_its_first_and_its_latest(new_lab, monkey
     lab = new_lab()
     host = lab.host(step(0))
     for number in range(1, 10):
-        host.reporter.keep(TimedSnapshot(step(number)))
+        host.reporter.enqueue(TimedSnapshot(step(number)))
     assert len(list(host.state.folder.glob("queue/*"))) == 4
     host.report(step(9))
     assert steps_of(lab, host) == [0, 1, 7, 8, 9]
@@ -153,7 +154,7 @@ def test_a_damaged_entry_costs_only_itself(new_lab):
     lab = new_lab()
     host = lab.host(step(0))
     for number in range(1, 5):
-        host.reporter.keep(TimedSnapshot(step(number)))
+        host.reporter.enqueue(TimedSnapshot(step(number)))
     _, second, third, _ = sorted(host.state.folder.glob("queue/*"))
     second.write_bytes(b"")
     third.write_bytes(third.read_bytes()[:-5])
@@ -163,10 +164,15 @@ def test_a_damaged_entry_costs_only_itself(new_lab):
 
 
 def test_a_change_whose_reply_was_lost_is_stored_once(new_lab, monkeypatch):
-    lab, ingest = new_lab(), agent_service.ingest.ingest
+    lab, evaluate = new_lab(), rules.evaluate
     host = lab.host(step(0))
+
+    def failing_after_the_commit(alerts, change):
+        evaluate(alerts, change)
+        after_commit(alerts.connection, lambda: 1 / 0)
+
     with monkeypatch.context() as patch:
-        patch.setattr(agent_service.ingest, "ingest", lambda *given: ingest(*given) and 1 / 0)
+        patch.setattr(rules, "evaluate", failing_after_the_commit)
         assert not reaches(host, step(1))
     restart(host)
     host.report(step(0))
@@ -178,7 +184,7 @@ def test_an_agent_with_a_full_disk_still_reports(new_lab, open_folder):
     with small_disk(open_folder / "disk", "1m") as disk, closing(Host(lab, disk / "agent")) as host:
         host.report(step(0))
         with filled(disk):
-            host.reporter.keep(TimedSnapshot(step(1)))
+            host.reporter.enqueue(TimedSnapshot(step(1)))
             host.report(step(2))
         host.report(step(3))
         assert steps_of(lab, host) == [0, 1, 2, 3]

@@ -62,7 +62,7 @@ def test_its_unsent_message_goes_and_its_agent_mends_that_alert(released, new_la
         assert state.memory.environments["/home/user01/vision"].frameworks
         assert state.memory.gpus[0].compute_capability == "8.6"
         with closing(Reporter(state, "first", "hardware", None)) as reporter:
-            reporter.tell(TimedSnapshot(snapshot(environment(owner="user01"))), HeartbeatRequest())
+            reporter.send(TimedSnapshot(snapshot(environment(owner="user01"))), HeartbeatRequest())
         assert state.memory.sequence == 3 + queued
     assert [(one["id"], one["state"]) for one in receiver.wait_for(2)[1:]] == [
         (unsent["id"], "resolved")

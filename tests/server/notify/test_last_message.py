@@ -19,7 +19,7 @@ import pytest
 from sqlalchemy import delete, func, select, update
 
 from gpufleet_proto.fleet_pb2 import Silence
-from gpufleet_server.ingest import reports
+from gpufleet_server.alerts import rules
 from gpufleet_server.notify import mail, silences, webhook
 from gpufleet_server.notify.channel import DeliveryError
 from gpufleet_server.notify.text import LEFT_OUT
@@ -347,7 +347,7 @@ def test_an_alert_is_logged_only_once_it_is_stored(new_server, monkeypatch, capl
     server = new_server({})
     server.report(snapshot(GOOD))
     with monkeypatch.context() as patch:
-        patch.setattr(reports, "REVIEWS", [*reports.REVIEWS, lambda *_: 1 / 0])
+        patch.setattr(rules, "RULES", [*rules.RULES, lambda *_: 1 / 0])
         with pytest.raises(ZeroDivisionError):
             server.report(snapshot(BAD))
     server.report(snapshot(BAD))

@@ -55,6 +55,8 @@ def test_the_readme_links_to_every_page():
 def test_pages_named_in_the_source_exist():
     if not (ROOT / ".git").exists():
         pytest.skip("not a Git checkout")
-    grep = [require("git"), "grep", "-IohE", r"docs/[a-z-]+\.md(#[a-z0-9-]+)?", "--", ":!tests"]
+    # Not after a slash, where it is part of another project's URL.
+    reference = r"(?<!/)docs/[a-z-]+\.md(#[a-z0-9-]+)?"
+    grep = [require("git"), "grep", "-IohP", reference, "--", ":!tests"]
     named = subprocess.check_output(grep, cwd=ROOT, text=True).split()
     assert {link for link in named if not exists(link, ROOT / "README.md")} == set()

@@ -70,7 +70,7 @@ class Verdict(_message.Message):
     def __init__(self, host: _Optional[str] = ..., environment: _Optional[str] = ..., owner: _Optional[str] = ..., framework: _Optional[str] = ..., version: _Optional[str] = ..., gpu: _Optional[str] = ..., status: _Optional[str] = ..., findings: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., gpu_id: _Optional[str] = ..., compute_capability: _Optional[str] = ..., driver_version: _Optional[str] = ..., cuda_version: _Optional[str] = ..., cudnn_version: _Optional[str] = ..., libraries: _Optional[_Mapping[str, str]] = ..., assumed: _Optional[_Iterable[str]] = ..., would_work: _Optional[_Mapping[str, str]] = ..., environment_name: _Optional[str] = ..., last_changed: _Optional[int] = ..., last_running: _Optional[int] = ..., was: _Optional[str] = ..., host_id: _Optional[str] = ..., now: _Optional[str] = ..., not_judged: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Finding(_message.Message):
-    __slots__ = ("cause", "summary", "evidence", "symptom", "fix", "status", "commands", "docs", "role", "gpu_id")
+    __slots__ = ("cause", "summary", "evidence", "symptom", "fix", "status", "commands", "docs", "role", "gpu_id", "component")
     CAUSE_FIELD_NUMBER: _ClassVar[int]
     SUMMARY_FIELD_NUMBER: _ClassVar[int]
     EVIDENCE_FIELD_NUMBER: _ClassVar[int]
@@ -81,6 +81,7 @@ class Finding(_message.Message):
     DOCS_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
     GPU_ID_FIELD_NUMBER: _ClassVar[int]
+    COMPONENT_FIELD_NUMBER: _ClassVar[int]
     cause: str
     summary: str
     evidence: _containers.RepeatedScalarFieldContainer[str]
@@ -91,7 +92,8 @@ class Finding(_message.Message):
     docs: str
     role: str
     gpu_id: str
-    def __init__(self, cause: _Optional[str] = ..., summary: _Optional[str] = ..., evidence: _Optional[_Iterable[str]] = ..., symptom: _Optional[str] = ..., fix: _Optional[str] = ..., status: _Optional[str] = ..., commands: _Optional[_Iterable[str]] = ..., docs: _Optional[str] = ..., role: _Optional[str] = ..., gpu_id: _Optional[str] = ...) -> None: ...
+    component: str
+    def __init__(self, cause: _Optional[str] = ..., summary: _Optional[str] = ..., evidence: _Optional[_Iterable[str]] = ..., symptom: _Optional[str] = ..., fix: _Optional[str] = ..., status: _Optional[str] = ..., commands: _Optional[_Iterable[str]] = ..., docs: _Optional[str] = ..., role: _Optional[str] = ..., gpu_id: _Optional[str] = ..., component: _Optional[str] = ...) -> None: ...
 
 class Change(_message.Message):
     __slots__ = ("what", "before", "after", "environment")

@@ -2,9 +2,24 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Literal
 
 from gpufleet_compat.model.status import Cause, Status
 from gpufleet_proto.verdicts_pb2 import Finding
+
+Component = Literal["gpu", "driver", "cuda", "cudnn", "framework"]
+
+# By the start of a cause. Any other is the framework's.
+_COMPONENTS: dict[str, Component | None] = {
+    "no-gpu": "gpu",
+    "gpu-": "gpu",
+    "ptx-jit": "gpu",
+    "hardware-fault": "gpu",
+    "driver-": "driver",
+    "cuda-": "cuda",
+    "cudnn-": "cudnn",
+    "not-stack": None,
+}
 
 
 @dataclass(frozen=True)
@@ -24,7 +39,10 @@ def finding(
     evidence: Iterable[str],
     symptom: str,
     fix: Fix,
+    component: Component | None = None,
 ) -> Finding:
+    """Return a finding. Give `component` only where the cause does not tell it."""
+    by_cause = (part for start, part in _COMPONENTS.items() if cause.startswith(start))
     return Finding(
         status=status,
         cause=cause,
@@ -34,13 +52,22 @@ def finding(
         fix="\n".join([fix.advice, *fix.commands]),
         commands=fix.commands,
         docs=f"docs/causes.md#{cause}",
+        component=component or next(by_cause, "framework"),
     )
 
 
-def unknown(summary: str, *evidence: str, cause: Cause = "undetermined", fix: Fix) -> Finding:
+def unknown(
+    summary: str,
+    *evidence: str,
+    cause: Cause = "undetermined",
+    fix: Fix,
+    component: Component | None = None,
+) -> Finding:
     """A needed fact could not be read. `cause` is what that fact would have ruled in or out."""
     symptom = "None is known: it may well work."
-    return finding("unknown", cause, summary, evidence=evidence, symptom=symptom, fix=fix)
+    return finding(
+        "unknown", cause, summary, evidence=evidence, symptom=symptom, fix=fix, component=component
+    )
 
 
 def advice_of(found: Finding) -> str:

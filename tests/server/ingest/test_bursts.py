@@ -19,7 +19,7 @@ from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.errors import ServerError
 from gpufleet_server import server as server_module
 from gpufleet_server.ingest import recheck_alerts
-from gpufleet_server.ingest.prepared_report import PreparedReport
+from gpufleet_server.ingest.reports import PreparedReport
 from gpufleet_server.notify.channel import DeliveryError
 from gpufleet_server.notify.webhook import Webhook
 from gpufleet_server.rpc import agent_service, report_queue

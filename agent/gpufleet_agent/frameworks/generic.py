@@ -22,9 +22,10 @@ def read_declared(package: GpuPackage, site: SiteFolder, _sites: list[SiteFolder
             return build
         if len(records) > 1:
             # Builds for two CUDAs write over each other, and each leaves its record.
-            if not (owner := modules and owner_of(modules[0], records)):
+            owners = [r.package for r in records if all(owner_of(path, [r]) for path in modules)]
+            if len(owners) != 1:
                 raise OSError(f"which of {len(records)} distributions wrote it cannot be told")
-            build.distribution, build.version = owner.package.name, owner.package.version
+            build.distribution, build.version = owners[0].name, owners[0].version
         for module in modules:
             common.add_entry_point(build, module)
         stated = f"{build.distribution}=={build.version}\n"

@@ -2,16 +2,15 @@
 
 from dataclasses import replace
 
-from gpufleet_common.gpu_packages.declaration import GpuPackage
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.frameworks.base import Framework, Install, Needs, preload
+from gpufleet_compat.frameworks.base import Framework
+from gpufleet_compat.frameworks.install import Install
+from gpufleet_compat.frameworks.loading import preload
+from gpufleet_compat.frameworks.needs import Needs
 from gpufleet_compat.loader.glibc import Loaded, Process
 
 
 class Generic(Framework):
-    def __init__(self, package: GpuPackage) -> None:
-        self.name, self.title, self.package = package.name, package.title, package
-
     def owns(self, distribution: str) -> bool:
         """The catalogue has none of its releases, so a described stack leaves it unjudged."""
         return False

@@ -15,8 +15,8 @@ def libraries_of(names: Sequence[str]) -> set[str]:
     return {"cudnn" if is_cudnn(name) else nvidia.library_of(name) for name in names}
 
 
-def cuda_wanted(stack: Stack) -> str:
-    """The toolkits that ship every name it asks for: "9.0", or "11.1 to 11.8"."""
+def cuda_range(stack: Stack) -> tuple[str, str]:
+    """Return the oldest and the newest toolkit that ship every name that it asks for."""
     names = [*stack.needs.opens, *stack.load.process.loaded, *stack.load.process.missing]
     choices = [found for name in names if (found := nvidia.toolkits_with(name))]
     fitting = [
@@ -24,40 +24,48 @@ def cuda_wanted(stack: Stack) -> str:
         for cuda in nvidia.toolkits()
         if choices and all(cuda in found for found in choices)
         if not is_older(cuda, stack.needs.minimum_cuda or "0")
-    ]
-    if not fitting:
-        return minor_of(stack.needs.cuda)
-    return fitting[0] if len(fitting) == 1 else f"{fitting[0]} to {fitting[-1]}"
+    ] or [minor_of(stack.needs.cuda)]
+    return fitting[0], fitting[-1]
 
 
-def cudnn_range(stack: Stack, machine: HostGpu) -> tuple[str, tuple[int, ...]]:
-    """The oldest minor that the build takes, and the newest that suits it and every GPU here."""
-    lowest = release_tuple(stack.needs.cudnn or "0")[:2]
-    if stack.needs.needs_exact_cudnn_minor and len(lowest) == 2:
-        return dotted(lowest), lowest
-    old_gpus = [
-        m.capability for m in host_gpus(machine.snapshot) if is_older(m.capability or "99", "7.5")
+def range_text(oldest: str, newest: str) -> str:
+    return oldest if oldest == newest else f"{oldest} to {newest}"
+
+
+def cuda_wanted(stack: Stack) -> str:
+    return range_text(*cuda_range(stack))
+
+
+def cudnn_range(stack: Stack, machine: HostGpu) -> tuple[str, str]:
+    """Return the oldest minor that the build takes, and the newest for every GPU here, or ""."""
+    oldest = minor_of(stack.needs.cudnn or "0")
+    if stack.needs.needs_exact_cudnn_minor and "." in oldest:
+        return oldest, oldest
+    ceilings = [
+        nvidia.newest_cudnn_for(gpu.capability, release_tuple(oldest)[0])
+        for gpu in host_gpus(machine.snapshot)
+        if gpu.capability and is_older(gpu.capability, "7.5")
     ]
-    ceilings = [nvidia.newest_cudnn_for(capability or "", lowest[0]) for capability in old_gpus]
-    return dotted(lowest), min((release_tuple(one) for one in ceilings if one), default=())
+    return oldest, min(filter(None, ceilings), key=release_tuple, default="")
 
 
 def cudnn_bounds(stack: Stack, machine: HostGpu) -> str:
     """As pip and conda take them."""
-    lowest, highest = cudnn_range(stack, machine)
-    limit = f"{highest[0]}.{highest[1] + 1}" if highest else release_tuple(lowest)[0] + 1
-    return f">={lowest},<{limit}"
+    oldest, newest = cudnn_range(stack, machine)
+    *major, last = release_tuple(newest)[:2] or release_tuple(oldest)[:1]
+    return f">={oldest},<{dotted((*major, last + 1))}"
+
+
+def cudnn_text(oldest: str, newest: str) -> str:
+    if "." not in oldest:
+        return oldest
+    if newest:
+        return range_text(oldest, newest)
+    return f"{oldest} or a later {release_tuple(oldest)[0]}.x"
 
 
 def cudnn_wanted(stack: Stack, machine: HostGpu) -> str:
-    lowest, highest = cudnn_range(stack, machine)
-    if dotted(highest) == lowest or "." not in lowest:
-        return lowest
-    return (
-        f"{lowest} to {dotted(highest)}"
-        if highest
-        else f"{lowest} or a later {release_tuple(lowest)[0]}.x"
-    )
+    return cudnn_text(*cudnn_range(stack, machine))
 
 
 def cudnn_suits(stack: Stack, machine: HostGpu, library: Library) -> bool:

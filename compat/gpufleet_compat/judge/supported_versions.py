@@ -1,7 +1,7 @@
 """The driver, CUDA and cuDNN that would suit a build and a GPU."""
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.fixes.version_ranges import cuda_wanted, cudnn_wanted
+from gpufleet_compat.fixes.version_ranges import cuda_range, cudnn_range, cudnn_text, range_text
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.model.versions import is_older, minor_of, release_tuple
 from gpufleet_compat.rules.driver_library import driver_needed
@@ -22,26 +22,25 @@ def what_would_work(stack: Stack, machine: HostGpu) -> dict[str, str]:
 
 def _toolkits(stack: Stack, machine: HostGpu) -> str:
     """What compiles every program also needs a toolkit whose ptxas knows the GPU."""
-    wanted = cuda_wanted(stack)
+    oldest, newest = cuda_range(stack)
     ptxas = nvidia.ptxas_range(machine.capability or "")
-    oldest, newest = wanted.split(" to ")[0], wanted.split(" to ")[-1]
     if not stack.needs.compiles_everything or not ptxas or not is_older(oldest, ptxas[0]):
-        return wanted
+        return range_text(oldest, newest)
     if is_older(newest, ptxas[0]):
-        return f"{wanted}, with the ptxas of CUDA {ptxas[0]} or later"
-    return newest if newest == ptxas[0] else f"{ptxas[0]} to {newest}"
+        return f"{range_text(oldest, newest)}, with the ptxas of CUDA {ptxas[0]} or later"
+    return range_text(ptxas[0], newest)
 
 
 def _cudnns(stack: Stack, machine: HostGpu) -> str | None:
     needs = stack.needs
     if not needs.cudnn:
         return None
-    wanted = cudnn_wanted(stack, machine)
+    oldest, newest = cudnn_range(stack, machine)
     # Where one Python's wheel takes an older cuDNN, advice for any Python must not rely on that.
     if needs.row and needs.row.cudnn and not stack.environment.python_version:
-        lenient, usual = (minor_of(one) for one in (needs.cudnn, needs.row.cudnn))
-        return wanted.replace(lenient, usual, 1) if is_older(lenient, usual) else wanted
-    return wanted
+        if is_older(oldest, needs.row.cudnn):
+            oldest = minor_of(needs.row.cudnn)
+    return cudnn_text(oldest, newest)
 
 
 def _drivers(stack: Stack, machine: HostGpu) -> str | None:

@@ -40,3 +40,7 @@ def decode(content: bytes) -> str:
 def printable(text: str) -> str:
     """One line that cannot steer a terminal or forge a log line: controls become escapes."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

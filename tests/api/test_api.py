@@ -10,7 +10,9 @@ import pytest
 
 import gpufleet
 from gpufleet_proto.facts_pb2 import GpuReading
+from gpufleet_proto.fleet_pb2 import Selection
 from tests.support.lab import Lab
+from tests.support.services import wait_until
 from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot
 from tests.support.trees import working_env, write
 
@@ -45,9 +47,12 @@ def lab(bare_station, started):
     card = gpu("GTX 1080 Ti", "6.1")
     card.memory_bytes = 11 << 30
     idle = GpuReading(uuid=card.uuid, utilisation_ratio=0, memory_used_bytes=0, compute_processes=0)
-    lab.host(snapshot(environment(), name="ws-01", gpus=[card])).beat(readings=[idle])
+    first = lab.host(snapshot(environment(), name="ws-01", gpus=[card]))
     upgrade = (environment("vision", TF), environment("vision", TF, OLD_CUDNN))
     lab.host(*(snapshot(state, name="ws-02", gpus=[gpu(slot=2)]) for state in upgrade))
+    first.beat(readings=[idle])
+    # Heartbeats are stored in batches, and answers differ until the last one is.
+    wait_until(lambda: lab.ask("ListHosts", Selection())[0].readings)
     return lab
 
 

@@ -4,23 +4,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpufleet_common.decoding import decode
 from gpufleet_proto.agent_pb2 import Token
 from gpufleet_proto.digest import snapshot_digest
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Snapshot
-from gpufleet_proto.text import decode, printable
+from gpufleet_proto.text import printable
 from gpufleet_proto.tokens import decode_token, encode_token, split_address
 
 TOKEN = Token(
     secret="ab" * 24, addresses=["server:7440", "[::1]:7440"], ca_sha256=bytes(32), role="join"
 )
-
-
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-)
-def test_text_reads_the_same_however_it_was_saved(encoding):
-    assert decode("café = 1\r\nb = 2\r\n".encode(encoding)) == "café = 1\nb = 2\n"
 
 
 @given(st.binary())

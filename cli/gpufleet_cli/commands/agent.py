@@ -15,11 +15,11 @@ from gpufleet_agent.system import runtime
 from gpufleet_cli.parsing.options import FOLDER, Parsed, agent_options, json_option
 from gpufleet_cli.parsing.settings import Decorated, config_option, setting
 from gpufleet_cli.parsing.unused_flags import was_typed
-from gpufleet_cli.render.output import counted, print_json
+from gpufleet_cli.render.output import print_json
 from gpufleet_cli.serving import start_logging, stop_signal
 from gpufleet_proto.agent_pb2 import Token
 from gpufleet_proto.errors import InputError
-from gpufleet_proto.text import printable
+from gpufleet_proto.text import counted, printable
 from gpufleet_proto.tokens import decode_token, is_token
 
 log = logging.getLogger(__name__)

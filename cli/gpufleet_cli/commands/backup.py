@@ -6,8 +6,9 @@ import click
 from gpufleet._internal.settings import default_dir
 from gpufleet_cli.parsing.options import Parsed, data_dir_option, json_option, last_database_option
 from gpufleet_cli.parsing.settings import config_option
-from gpufleet_cli.render.output import counted, print_json, say
+from gpufleet_cli.render.output import print_json, say
 from gpufleet_proto.errors import InputError
+from gpufleet_proto.text import counted
 
 
 def _place(text: str) -> Path:

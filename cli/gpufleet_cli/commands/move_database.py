@@ -5,7 +5,8 @@ import click
 from gpufleet._internal.settings import default_dir
 from gpufleet_cli.parsing.options import data_dir_option, json_option
 from gpufleet_cli.parsing.settings import config_option
-from gpufleet_cli.render.output import counted, print_json, say
+from gpufleet_cli.render.output import print_json, say
+from gpufleet_proto.text import counted
 
 
 @click.command("move-database")

@@ -25,13 +25,14 @@ from gpufleet_cli.parsing.options import (
 )
 from gpufleet_cli.parsing.settings import config_option, setting
 from gpufleet_cli.parsing.unused_flags import refuse_given
-from gpufleet_cli.render.output import counted, print_json, say
+from gpufleet_cli.render.output import print_json, say
 from gpufleet_cli.trusted_paths import (
     changeable_by_others,
     require_only_root_can_change,
     require_root,
 )
 from gpufleet_proto.errors import InputError
+from gpufleet_proto.text import counted
 
 _SERVER_FLAGS = ("data_dir", "listen")
 _COMMON_FLAGS = ("server", "unit_dir", "as_json", "config")

@@ -14,11 +14,12 @@ from gpufleet_agent.daemon.agent import Agent, AgentSettings
 from gpufleet_cli.demo.lab import MAX_HOSTS, running_lab
 from gpufleet_cli.parsing.options import agent_options, json_option, server_options
 from gpufleet_cli.parsing.settings import config_option
-from gpufleet_cli.render.output import counted, print_json
+from gpufleet_cli.render.output import print_json
 from gpufleet_cli.render.verdicts import show_machine
 from gpufleet_cli.serving import server_settings, start_logging, stop_signal
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_compat.what_if.next_boot import next_boot_risks
+from gpufleet_proto.text import counted
 from gpufleet_proto.tokens import decode_token
 
 if TYPE_CHECKING:

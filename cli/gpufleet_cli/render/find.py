@@ -1,9 +1,9 @@
 """Where a job can run now."""
 
 from gpufleet_cli.render.console import Printer, status
-from gpufleet_cli.render.output import counted
 from gpufleet_cli.render.verdicts import show_limits
 from gpufleet_proto.fleet_pb2 import FindReply, Vacancy
+from gpufleet_proto.text import counted
 
 _NO_CAUSE = ("undetermined", "not-stack")
 # Any other reason is the cause of a verdict.

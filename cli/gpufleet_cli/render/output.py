@@ -24,10 +24,6 @@ def say(line: str) -> None:
     click.echo(printable(line))
 
 
-def counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
-
-
 def local_time(seconds: int) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(min(max(seconds, 0), 1 << 34)))
 

@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from gpufleet_cli.render.console import Printer, plain, status
-from gpufleet_cli.render.output import ago, counted
+from gpufleet_cli.render.output import ago
 from gpufleet_common.gpu_packages import ANY_TITLE
 from gpufleet_compat.host_gpu import HostGpu, capability_of, name_of
 from gpufleet_proto.facts_pb2 import Gpu, Snapshot
+from gpufleet_proto.text import counted
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 
 _MAX_GAPS = 5

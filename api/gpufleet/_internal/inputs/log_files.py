@@ -8,8 +8,8 @@ from functools import partial
 from itertools import chain
 from typing import Any, BinaryIO
 
+from gpufleet_common.decoding import encoding_of
 from gpufleet_proto.errors import InputError
-from gpufleet_proto.text import encoding_of
 
 _BLOCK = 1 << 18
 # JSON is parsed whole, so this bounds the memory that a notebook takes.
@@ -41,14 +41,15 @@ def _decoded(stream: BinaryIO, name: str) -> Iterator[str]:
             break
     if start.startswith(_PACKED):
         raise InputError(f"{name} is compressed. Unpack it, and give the log inside.")
-    encoding = encoding_of(start)
+    # A full block may end inside a character.
+    encoding = encoding_of(start if len(start) < _BLOCK else start.rpartition(b"\n")[0])
     if start.startswith(_NOT_TEXT) or _looks_binary(start.decode(encoding, "replace")):
         raise InputError(f"{name} is not text. Give the program's output as a text file.")
-    # Every message is ASCII, so text in a local code page loses nothing that matters.
+    # Every message is ASCII, so bytes in another encoding lose nothing that matters.
     decoder = codecs.getincrementaldecoder(encoding)("replace")
     for block in chain([start], blocks):
         # A crash leaves runs of zeros in a log, and PowerShell's >> appends UTF-16 to any file.
-        yield decoder.decode(block).replace("\0", "")
+        yield decoder.decode(block).replace("\0", "").removeprefix("\ufeff")
     yield decoder.decode(b"", final=True)
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
 
+from gpufleet_common.decoding import decode
 from gpufleet_proto.errors import InputError
-from gpufleet_proto.text import decode
 
 MAX_BYTES = 1 << 20
 
@@ -34,5 +34,5 @@ def read_text(path: str) -> str:
         raise InputError(f"{name_of(path)} is larger than 1 MiB. Is it the right file?")
     text = decode(content)
     if "\0" in text:
-        raise InputError(f"{name_of(path)} is not text. Is it the right file?")
+        raise InputError(f"{name_of(path)} is not text. If it is the right file, save it as UTF-8.")
     return text

@@ -58,10 +58,15 @@ def test_a_stack_as_people_save_it(saved, text):
     assert stack.lines.packages == ["torch==2.1.0"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_pip_freeze_in_any_encoding(saved, encoding):
     path = saved("# Zoë's\r\nnumpy==1.26.4\r\ntorch==2.1.0+cu118\r\n", encoding=encoding)
     assert read_stack_file(path).lines.packages == ["numpy==1.26.4", "torch==2.1.0+cu118"]
+
+
+def test_utf16_with_no_byte_order_mark_is_refused(saved):
+    with pytest.raises(InputError, match="save it as UTF-8"):
+        read_stack_file(saved("torch==2.1.0", encoding="utf-16-le"))
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,14 @@ from typing import NamedTuple
 class CudaBuild(NamedTuple):
     """What the files of a published wheel do not tell. A wheel that none covers is never `ok`."""
 
-    # The releases that this covers: "12" or "12.4".
+    # The releases of the package and of CUDA that this covers, each as "12" or "12.4".
+    version: str
     cuda: str
     os: str = "linux"
     # The libraries that it opens by name and cannot do without: "libnvrtc.so.12".
     opens: tuple[str, ...] = ()
+    # Whether its Python code looks for CUDA too, first in pip's NVIDIA packages.
+    searches_for_cuda: bool = False
     # The GPUs that it has machine code for, and PTX for: "86".
     sass: tuple[str, ...] = ()
     ptx: tuple[str, ...] = ()
@@ -40,6 +43,4 @@ class GpuPackage(NamedTuple):
     # `cuda_file`. Failing that, the libcudart that an extension links tells the major.
     cuda_pattern: str = ""
     cuda_file: str = ""
-    # Whether its Python code looks for CUDA too, first in pip's NVIDIA packages.
-    searches_for_cuda: bool = False
     builds: tuple[CudaBuild, ...] = ()

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from gpufleet_common.gpu_packages.declaration import CudaBuild
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.frameworks.base import Framework
 from gpufleet_compat.frameworks.install import Install
@@ -16,17 +17,15 @@ class Generic(Framework):
         return False
 
     def needs(self, install: Install) -> Needs:
-        needs = super().needs(install)
-        for wheel in self.package.builds:
-            is_for_cuda = f"{needs.cuda}.".startswith(f"{wheel.cuda}.")
-            if is_for_cuda and wheel.os == install.os and install.is_published_wheel:
-                return replace(
-                    needs, opens=wheel.opens, sass=wheel.sass, ptx=wheel.ptx, cudnn=wheel.cudnn
-                )
-        return needs
+        needs, wheel = super().needs(install), self._declared_build(install)
+        if not wheel:
+            return needs
+        return replace(needs, opens=wheel.opens, sass=wheel.sass, ptx=wheel.ptx, cudnn=wheel.cudnn)
 
     def load(self, process: Process, install: Install, needs: Needs) -> Loaded:
-        if not self.package.searches_for_cuda:
+        wheel = self._declared_build(install)
+        # A build that is not declared may have such a search too.
+        if wheel and not wheel.searches_for_cuda:
             return super().load(process, install, needs)
         linked = [name for entry in install.build.entry_points for name in entry.needed]
         preload(process, install, [*map(nvidia.library_of, [*linked, *needs.opens])], needs.cuda)
@@ -36,3 +35,12 @@ class Generic(Framework):
                 doubt = f"its own search for CUDA may find {copies[0][1].path}"
                 process.missing[name] = replace(missing, doubts=(*missing.doubts, doubt))
         return caller
+
+    def _declared_build(self, install: Install) -> CudaBuild | None:
+        build = install.build
+        for wheel in self.package.builds:
+            pairs = ((build.version, wheel.version), (build.cuda_version, wheel.cuda))
+            is_covered = all(f"{found}.".startswith(f"{covered}.") for found, covered in pairs)
+            if is_covered and wheel.os == install.os and install.is_published_wheel:
+                return wheel
+        return None

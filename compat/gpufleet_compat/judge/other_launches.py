@@ -81,4 +81,6 @@ def kernel_notices(activated: Stack, kernels: list[Stack], machine: HostGpu) -> 
 
 def _notice(cause: Finding, summary: str, fix: Fix) -> Finding:
     same = cast(Cause, cause.cause)
-    return finding("ok", same, summary, evidence=cause.evidence, symptom=cause.symptom, fix=fix)
+    notice = finding("ok", same, summary, evidence=cause.evidence, symptom=cause.symptom, fix=fix)
+    notice.component = cause.component
+    return notice

@@ -129,14 +129,18 @@ def _answers(machine: HostGpu) -> Iterator[Finding]:
             yield unknown(
                 "The GPUs could not be listed.",
                 machine.snapshot.gpus_probe.detail,
+                component="gpu",
                 fix=look_at_driver(machine),
             )
     elif driver.nvml != Driver.ANSWERED or not gpu:
-        yield unknown("The driver did not answer.", detail, fix=look_at_driver(machine))
+        yield unknown(
+            "The driver did not answer.", detail, component="driver", fix=look_at_driver(machine)
+        )
     elif gpu.probe.state == Probe.UNREADABLE and not gpu.lost:
         yield unknown(
             f"{machine.gpu_name} could not be read.",
             f"{gpu.probe.detail}.",
+            component="gpu",
             fix=look_at_driver(machine),
         )
     elif not gpu.listed_by_nvml:

@@ -121,6 +121,7 @@ def _mig(machine: HostGpu, gpu: Gpu) -> Finding:
             f"{name} is in MIG mode, and its instances could not be listed.",
             "Without an instance, nothing runs on it.",
             cause="no-gpu",
+            component="gpu",
             fix=Fix("See whether it has any.", ("nvidia-smi -L",)),
         )
     if not gpu.mig_instances:

@@ -7,7 +7,7 @@ from gpufleet_compat.fixes.libraries import for_wrong_copy
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.loader.glibc import LIBRARY_PATH, PRELOAD, Loaded, Missing
 from gpufleet_compat.loader.windows import PATH, is_from_store
-from gpufleet_compat.model.findings import Fix, finding, unknown
+from gpufleet_compat.model.findings import Component, Fix, finding, unknown
 from gpufleet_compat.model.status import Cause
 from gpufleet_compat.stack import Stack
 from gpufleet_proto.verdicts_pb2 import Finding
@@ -30,7 +30,16 @@ def may_be_shadowed(stack: Stack, chosen: list[Loaded]) -> Finding:
     names = listed([loaded.library.name for loaded in chosen])
     summary = f"It finds {names}, but a place that could not be read is searched first."
     evidence = [*_reasons(stack, chosen[0].doubts), stack.explain_choice(chosen[0])]
-    return unknown(summary, *evidence, fix=RUN_IT)
+    return unknown(summary, *evidence, component=component_of(chosen[0].library.name), fix=RUN_IT)
+
+
+def component_of(library: str) -> Component:
+    """Return the part of a stack that a library's file belongs to."""
+    if not nvidia.is_nvidias(library):
+        return "framework"
+    if nvidia.library_of(library) == "cuda":
+        return "driver"
+    return "cudnn" if nvidia.is_cudnn(library) else "cuda"
 
 
 def listed(names: list[str]) -> str:

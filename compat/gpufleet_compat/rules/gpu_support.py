@@ -39,7 +39,7 @@ def has_code_for_gpu(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
         return
     if not capability:
         summary = f"The compute capability of {machine.gpu_name} is not known."
-        yield unknown(summary, "Neither NVML nor its PCI id gives it.", fix=TRY_IT)
+        yield unknown(summary, "Neither NVML nor its PCI id gives it.", component="gpu", fix=TRY_IT)
         return
     if needs.sass or needs.ptx:
         fit = gpu_code.fit(capability, needs.sass, needs.ptx, needs.cuda)
@@ -54,7 +54,12 @@ def has_code_for_gpu(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
     else:
         summary = f"The GPUs that {stack.title} was built for are not known."
         source = "header" if stack.framework.gpu_distributions else "library"
-        yield unknown(summary, f"No {source} under {stack.build.path} lists them.", fix=TRY_IT)
+        yield unknown(
+            summary,
+            f"No {source} under {stack.build.path} lists them.",
+            component="gpu",
+            fix=TRY_IT,
+        )
         return
     evidence = [f"{machine.gpu_name} has compute capability {capability}.", code]
     if fit in ("gpu-too-old", "gpu-too-new"):

@@ -13,6 +13,7 @@ from gpufleet_compat.model.status import Cause
 from gpufleet_compat.model.versions import is_older, minor_of, release_tuple
 from gpufleet_compat.rules.evidence import (
     RUN_IT,
+    component_of,
     listed,
     may_be_missing,
     may_be_shadowed,
@@ -50,7 +51,12 @@ def opened_libraries_load(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
     process = stack.load.process
     if not stack.needs.cuda:
         no_header = f"Neither the files under {stack.build.path} nor the catalogue say."
-        yield unknown(f"The CUDA that {stack.title} needs is not known.", no_header, fix=RUN_IT)
+        yield unknown(
+            f"The CUDA that {stack.title} needs is not known.",
+            no_header,
+            component="cuda",
+            fix=RUN_IT,
+        )
     elif (
         not stack.needs.cudnn
         and stack.framework.opens_cudnn
@@ -58,10 +64,17 @@ def opened_libraries_load(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
         and not stack.is_described
     ):
         no_header = f"Neither the files under {stack.build.path} nor the catalogue say."
-        yield unknown(f"The cuDNN that {stack.title} needs is not known.", no_header, fix=TRY_IT)
+        yield unknown(
+            f"The cuDNN that {stack.title} needs is not known.",
+            no_header,
+            component="cudnn",
+            fix=TRY_IT,
+        )
     if not stack.build.entry_points:
         why = f"No library under {stack.build.path} could be read as one for this machine."
-        yield unknown(f"Where {stack.title} looks for CUDA is not known.", why, fix=TRY_IT)
+        yield unknown(
+            f"Where {stack.title} looks for CUDA is not known.", why, component="cuda", fix=TRY_IT
+        )
     yield from _missing(
         stack, machine, [process.missing[name] for name in missing_names(stack.load)]
     )
@@ -79,7 +92,9 @@ def _preloads_of_other_releases(stack: Stack) -> Iterator[Finding]:
             used = stack.load.chosen(nvidia.library_of(name))
             if used and used.needed_by:
                 summary = f"{name} is preloaded, and may take the calls to {used.library.name}."
-                yield unknown(summary, stack.explain_choice(preload), fix=TRY_IT)
+                yield unknown(
+                    summary, stack.explain_choice(preload), component=component_of(name), fix=TRY_IT
+                )
 
 
 def _chosen_copies_come_first(stack: Stack) -> Iterator[Finding]:
@@ -106,7 +121,12 @@ def unreadable_libraries(stack: Stack, *, own: bool) -> Iterator[Finding]:
             is_meant = not own and nvidia.library_of(name) != "cuda"
         if is_meant and not loaded.was_read:
             mend = Fix("If the file is damaged, install its package again.")
-            yield unknown(f"{name} could not be read.", f"{loaded.library.probe.detail}.", fix=mend)
+            yield unknown(
+                f"{name} could not be read.",
+                f"{loaded.library.probe.detail}.",
+                component=component_of(name),
+                fix=mend,
+            )
 
 
 def _missing(stack: Stack, machine: HostGpu, missing: list[Missing]) -> Iterator[Finding]:

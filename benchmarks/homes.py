@@ -14,7 +14,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from tests.agent.test_readings import FULL
+from tests.agent.hardware.test_readings import FULL
 from tests.support.programs import require, require_root
 from tests.support.services import Process, Server, wait_until
 from tests.support.trees import write

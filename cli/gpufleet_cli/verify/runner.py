@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpufleet_cli.local_scan import scope_of
-from gpufleet_cli.trust.installation import changeable_by_others
+from gpufleet._internal.local_scan import scope_of
+from gpufleet_cli.trusted_paths import changeable_by_others
 from gpufleet_common.gpu_packages import ANY_TITLE
 from gpufleet_compat.logs import explain
 from gpufleet_compat.model.status import WORKING, rank

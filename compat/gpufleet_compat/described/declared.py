@@ -7,9 +7,10 @@ from gpufleet_compat.catalogue.known_failures import known_failures
 from gpufleet_compat.catalogue.published_builds import Published, releases
 from gpufleet_compat.described.markers import applies
 from gpufleet_compat.described.ranges import can_be_met, versions_in
+from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.model.package_spec import PackageSpec
 from gpufleet_compat.model.requirements import parsed
-from gpufleet_compat.model.versions import allows, joined, release_tuple
+from gpufleet_compat.model.versions import allows, joined
 
 
 def declared_ranges(
@@ -34,12 +35,12 @@ def fits(declared: Mapping[str, str], wanted: Mapping[str, PackageSpec]) -> bool
 
 
 def telling_versions(name: str, bounds: str) -> list[str]:
-    """Return versions in a range, on both sides of each known failure and of PyTorch's pins."""
+    """Return versions in a range, on both sides of each known failure and of the builds' pins."""
     texts = [row["package"] for row in json_file("known-failures.json") if "package" in row]
     if name.startswith("nvidia-"):
-        texts = [
-            text for row in releases("torch", "linux") for text in row.requires if name in text
-        ]
+        pinning = (framework.name for framework in FRAMEWORKS.values() if framework.brings_cuda)
+        rows = (row for distribution in pinning for row in releases(distribution, "linux"))
+        texts = [text for row in rows for text in row.requires if name in text]
     return versions_in(
         bounds, {str(named.specifier) for named in parsed(texts) if named.name == name}
     )
@@ -60,15 +61,3 @@ def has_suitable_version(
         not any(allows(clash, version) for clash in failing)
         for version in telling_versions(name, bounds)
     )
-
-
-def torch_released_with(companion: PackageSpec) -> str:
-    """Return the series of PyTorch that a pinned torchvision or torchaudio is for, or ""."""
-    if companion.is_nightly or len(release_tuple(companion.release)) < 2:
-        return ""
-    major, minor = release_tuple(companion.release)[:2]
-    if (major, minor) < (0, 5):
-        return ""
-    if companion.name == "torchvision" and major == 0:
-        return f"2.{minor - 15}" if minor >= 15 else f"1.{minor - 1}"
-    return f"{major or 1}.{minor}"

@@ -10,7 +10,7 @@ from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
 from gpufleet_compat.described import synthetic_facts
 from gpufleet_compat.described.synthetic_facts import READ
 from gpufleet_compat.fixes.installing import PIP_COMPONENTS
-from gpufleet_compat.frameworks import FRAMEWORKS
+from gpufleet_compat.frameworks import FRAMEWORKS, framework_of
 from gpufleet_compat.loader.glibc import LIBRARY_PATH
 from gpufleet_compat.model import launches
 from gpufleet_compat.model.package_spec import PackageSpec
@@ -22,7 +22,6 @@ from gpufleet_proto.facts_pb2 import (
     Build,
     Environment,
     Folder,
-    Library,
     Package,
     Site,
     VariableSource,
@@ -53,80 +52,25 @@ def install(
     wanted: dict[str, PackageSpec],
     os: str,
 ) -> None:
-    """Adds to `site` and `environment` what pip would, in place of what has the same name."""
-    packages = {name: Package(name=name) for name in _INSTALLED_ALONG}
-    packages |= {package.name: package for package in site.packages}
-    nvidia_wheels: dict[str, str] = {}
+    """Add to `site` and `environment` what pip would, in place of what has the same name."""
+    names = {package.name for package in site.packages}
+    site.packages.extend(Package(name=name) for name in _INSTALLED_ALONG if name not in names)
+    wheels: dict[str, str] = {}
     for choice in choices:
-        build = synthetic_facts.build_of(choice, site.path)
-        if paths.is_windows(site.path):
-            _remove_folders_under(build.path, environment)
-        others = [other for other in site.builds if other.framework != choice.framework]
-        del site.builds[:]
-        site.builds.extend([*others, build])
-        wheels = synthetic_facts.pulled_in(replace(choice, with_cuda=gets_wheels(choice, os)))
-        there = {name: package.version for name, package in packages.items()} | nvidia_wheels
-        nvidia_wheels |= _not_yet_met(wheels, there, choice)
-        if (record := synthetic_facts.record_of(choice)) and choice.row:
-            packages[record.name] = record
-            if choice.from_conda:
-                environment.conda_packages.append(record)
-            # pip would replace what the new build does not accept.
-            for needed in parsed(record.requires):
-                had = packages[needed.name].version if needed.name in _INSTALLED_ALONG else ""
-                if had and not satisfies(had, str(needed.specifier)):
-                    packages[needed.name] = Package(name=needed.name)
-            if choice.framework == "jax" and record.name != "jaxlib":
-                packages["jaxlib"] = Package(name="jaxlib", version=record.version)
-            if choice.row.cuda and synthetic_facts.brings_its_own(choice):
-                own = synthetic_facts.needed_libraries(choice.row, os, f"its own, in {record.name}")
-                own = _not_in_wheels(own, wheels, choice.row.cuda)
-                environment.folders.append(
-                    synthetic_facts.folder_of(_home_of_own(build, environment), own)
-                )
-                # A build that was not read lists no links, and PyTorch opens nothing by name.
-                if choice.framework == "torch" and not choice.row.links:
-                    site.builds[-1].entry_points[0].needed.extend(one.name for one in own)
-    for name, one in wanted.items():
-        if one.version and name.startswith("nvidia-"):
-            nvidia_wheels[name] = one.version
-        elif one.release and name in (*_INSTALLED_ALONG, *clashing_packages()):
-            packages[name] = Package(name=name, version=one.release)
-        elif one.version and name in ("jaxlib", "jax") and not (one.variant and name in packages):
-            packages[name] = Package(name=name, version=one.version)
-    cuda = next((build.cuda_version for build in site.builds if build.cuda_version), "")
-    # Wheels for two CUDAs share folders, and the last to claim a name counts. A list does not say
-    # which was installed last, so it is taken to be the one that suits.
-    suitable_last = sorted(nvidia_wheels, key=lambda name: name.endswith(f"-cu{cuda[:2]}"))
-    for name in suitable_last if os == "linux" else ():
-        version = nvidia_wheels[name]
-        packages[name] = Package(name=name, version=version)
-        if folder := synthetic_facts.pip_folder(site.path, name, version, minor_of(cuda)):
-            _remove_files_of(name, environment)
-            environment.folders.append(folder)
-    kept = [Package.FromString(package.SerializeToString()) for package in packages.values()]
-    del site.packages[:]
-    site.packages.extend(kept)
+        wheels |= _install_build(environment, site, choice, os, wheels)
+    names = {package.name for package in site.packages}
+    for name, package in wanted.items():
+        framework = FRAMEWORKS.get(framework_of(name) or "")
+        if package.version and name.startswith("nvidia-"):
+            wheels[name] = package.version
+        elif package.release and name in (*_INSTALLED_ALONG, *clashing_packages()):
+            _put(site, Package(name=name, version=package.release))
+        elif package.version and framework and framework.native_distribution:
+            if not (package.variant and name in names):
+                _put(site, Package(name=name, version=package.version))
+    if os == "linux":
+        _install_wheels(environment, site, wheels)
     site.probe.CopyFrom(READ)
-
-
-def _not_yet_met(
-    wheels: Mapping[str, str], there: Mapping[str, str], choice: ResolvedBuild
-) -> dict[str, str]:
-    """Leave out each wheel that is there in a version that the build accepts, as pip does."""
-    met = {
-        needed.name
-        for needed in parsed(choice.row.requires if choice.row else [])
-        if satisfies(there.get(needed.name, ""), str(needed.specifier))
-    }
-    return {name: version for name, version in wheels.items() if name not in met}
-
-
-def _not_in_wheels(libraries: list[Library], wheels: Mapping[str, str], cuda: str) -> list[Library]:
-    """Return the libraries that no wheel holds, and that no other wheel can therefore replace."""
-    folders = (synthetic_facts.pip_folder("", *wheel, cuda) for wheel in wheels.items())
-    held = {library.name for folder in filter(None, folders) for library in folder.libraries}
-    return [library for library in libraries if library.name not in held]
 
 
 def install_conda_libraries(environment: Environment, versions: Mapping[str, str], os: str) -> None:
@@ -158,17 +102,76 @@ def _remove_libraries(folder: Folder, names: Collection[str]) -> None:
     remove_where(folder.libraries, lambda library: nvidia.library_of(library.name) in names)
 
 
+def _put(site: Site, package: Package) -> None:
+    """Add a package, in place of one that has its name."""
+    old = next((old for old in site.packages if old.name == package.name), None)
+    (old or site.packages.add()).CopyFrom(package)
+
+
+def _install_build(
+    environment: Environment, site: Site, choice: ResolvedBuild, os: str, pending: dict[str, str]
+) -> dict[str, str]:
+    """Put a build in, and return the versions of NVIDIA's wheels that it comes with.
+
+    `pending` has the wheels of the builds before it, which are not in `site` yet.
+    """
+    framework = FRAMEWORKS[choice.framework]
+    build = synthetic_facts.build_of(choice, site.path)
+    if paths.is_windows(site.path):
+        remove_where(environment.folders, lambda folder: paths.is_under(folder.path, build.path))
+    remove_where(site.builds, lambda old: old.framework == choice.framework)
+    site.builds.append(build)
+    row, record = choice.row, synthetic_facts.record_of(choice)
+    if not (row and record):
+        return {}
+    _put(site, record)
+    if choice.from_conda:
+        environment.conda_packages.append(record)
+    if framework.native_distribution not in ("", record.name):
+        _put(site, Package(name=framework.native_distribution, version=record.version))
+
+    # pip keeps what the new build accepts, and replaces the rest.
+    wheels = synthetic_facts.pulled_in(replace(choice, with_cuda=gets_wheels(choice, os)))
+    installed = {package.name: package.version for package in site.packages} | pending
+    for needed in parsed(record.requires):
+        version = installed.get(needed.name, "")
+        is_accepted = satisfies(version, str(needed.specifier))
+        if needed.name in wheels and is_accepted:
+            wheels[needed.name] = version
+        elif needed.name in _INSTALLED_ALONG and version and not is_accepted:
+            _put(site, Package(name=needed.name))
+
+    if row.cuda and synthetic_facts.brings_its_own(choice):
+        # What a wheel holds is not its own: another release of that wheel can take it away.
+        folders = (synthetic_facts.pip_folder("", *wheel, row.cuda) for wheel in wheels.items())
+        held = {library.name for folder in filter(None, folders) for library in folder.libraries}
+        needs = synthetic_facts.needed_libraries(row, os, f"its own, in {record.name}")
+        own = [library for library in needs if library.name not in held]
+        environment.folders.append(synthetic_facts.folder_of(_home_of_own(build, environment), own))
+        # A build that was not read lists no links, though it links all that it brings.
+        if framework.brings_cuda and not row.links:
+            site.builds[-1].entry_points[0].needed.extend(library.name for library in own)
+    return wheels
+
+
 def _home_of_own(build: Build, environment: Environment) -> str:
     """Where a build's loader finds the CUDA that came with it."""
     if not paths.is_windows(build.path):
         return build.path
-    if build.framework == "torch":
-        return paths.join(build.path, "lib")
+    if folder := FRAMEWORKS[build.framework].dll_folder:
+        return paths.join(build.path, folder)
     return paths.join(environment.path, "Library/bin")
 
 
-def _remove_folders_under(package: str, environment: Environment) -> None:
-    remove_where(environment.folders, lambda folder: paths.is_under(folder.path, package))
+def _install_wheels(environment: Environment, site: Site, versions: Mapping[str, str]) -> None:
+    cuda = next((build.cuda_version for build in site.builds if build.cuda_version), "")
+    # Wheels for two CUDAs share folders, and the last to claim a name counts. A list does not say
+    # which was installed last, so it is taken to be the one that suits.
+    for name in sorted(versions, key=lambda name: name.endswith(f"-cu{cuda[:2]}")):
+        _put(site, Package(name=name, version=versions[name]))
+        if folder := synthetic_facts.pip_folder(site.path, name, versions[name], minor_of(cuda)):
+            _remove_files_of(name, environment)
+            environment.folders.append(folder)
 
 
 def _remove_files_of(package: str, environment: Environment) -> None:

@@ -1,11 +1,10 @@
 """Packages with GPU code of their own, which a verdict on a framework does not cover."""
 
 import re
+from collections.abc import Collection
 
+from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.model.package_spec import PackageSpec
-
-# They are released with PyTorch, for its CUDA and its GPUs.
-TORCH_COMPANIONS = ("torchvision", "torchaudio")
 
 _NAMES = re.compile(
     r"vllm|sglang|sgl-kernel|lmdeploy|exllamav\d|unsloth|llama-cpp-python|ctranslate2"
@@ -23,7 +22,16 @@ _MARK = re.compile(r"(?:^|[-_.\s]|pt\d+)(?:gpu|cuda(?:\d+x?)?|cu\d\d+|rocm)(?![a
 _LIBRARIES = re.compile(r"nvidia-(?!dali).+|cuda-.+|.+-mutex|pytorch-(cuda|triton.*)|gpu-.+")
 
 
-def is_gpu_package(wanted: PackageSpec) -> bool:
+def is_gpu_package(wanted: PackageSpec, named_frameworks: Collection[str]) -> bool:
+    for framework in FRAMEWORKS.values():
+        # A companion is released with its framework, for the same CUDA and GPUs.
+        if wanted.name in framework.companions:
+            return framework.name not in named_frameworks
+        # One with no catalogue rows is judged only where it is installed.
+        if framework.package.extensions and re.fullmatch(
+            framework.package.distributions, wanted.name
+        ):
+            return True
     if _NAMES.fullmatch(wanted.name):
         return True
     words = " ".join([wanted.name, wanted.variant, *wanted.extras])

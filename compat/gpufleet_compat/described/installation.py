@@ -1,5 +1,6 @@
 """What installing a list of packages would put in, and what of the list cannot be judged."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import combinations
@@ -11,7 +12,6 @@ from gpufleet_compat.described.declared import (
     declared_ranges,
     has_suitable_version,
     telling_versions,
-    torch_released_with,
 )
 from gpufleet_compat.described.environment import (
     gets_wheels,
@@ -19,21 +19,20 @@ from gpufleet_compat.described.environment import (
     install_conda_libraries,
     is_followed,
 )
-from gpufleet_compat.described.gpu_packages import TORCH_COMPANIONS, is_gpu_package
+from gpufleet_compat.described.gpu_packages import is_gpu_package
 from gpufleet_compat.described.installed import Installed
 from gpufleet_compat.described.merging import merge
 from gpufleet_compat.described.package_lines import PackageLines
 from gpufleet_compat.described.ranges import can_be_met, is_between
 from gpufleet_compat.described.resolve import Resolver, refuse_misspelt_framework
-from gpufleet_compat.frameworks import framework_of
+from gpufleet_compat.frameworks import FRAMEWORKS, framework_of
+from gpufleet_compat.frameworks.base import Framework
 from gpufleet_compat.model.package_spec import CONDA_CUDAS, PackageSpec
 from gpufleet_compat.model.versions import is_older, joined, prefix_matches
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Environment, Site
 
 _MAX_NAMED = 8
-# Up to this release, each companion is known to require its own series of PyTorch.
-_LAST_IN_LOCKSTEP = "2.10"
 
 
 @dataclass
@@ -115,13 +114,15 @@ def resolve(
     merged = merge(lines, os, python)
     wanted, constraints = dict(merged.wanted), merged.constraints
     refuse_misspelt_framework(wanted)
-    if "jax" in wanted and "jaxlib" in constraints:
-        wanted["jaxlib"] = constraints["jaxlib"]
     has = Installed(installed or Environment())
     result = Installation(os, merged.python, set(filter(None, map(framework_of, wanted))))
     if merged.assumed_python:
         result.assumed.append(f"The lines' conditions are for Python {merged.assumed_python}.")
-    _follow_companions(result, wanted)
+    for framework in FRAMEWORKS.values():
+        if framework.name in wanted:
+            _follow_companions(result, framework, wanted)
+            if limit := constraints.get(framework.native_distribution):
+                wanted[limit.name] = limit
 
     needed = _without_kept_frameworks(wanted, has)
     limits = {name: limit for name, limit in constraints.items() if is_followed(name)}
@@ -137,9 +138,10 @@ def resolve(
     for name, package in wanted.items():
         if is_followed(name) and package.kind == "release" and not has.meets(package, wanted):
             _add_package(result, package, has.versions.get(name, ""))
-    # Where jax and jaxlib are pinned apart, the rules must see both versions.
-    if any(choice.framework == "jax" for choice in result.choices):
-        result.packages |= {name: needed[name] for name in ("jax", "jaxlib") if name in needed}
+    # Where a framework and its compiled code are pinned apart, the rules must see both versions.
+    for choice in result.choices:
+        if native := FRAMEWORKS[choice.framework].native_distribution:
+            result.packages |= {n: needed[n] for n in (choice.framework, native) if n in needed}
     result.gaps += [
         f"The list replaces the cuDNN that {choice.framework} {choice.version} may depend on."
         for choice in result.without_their_cudnn
@@ -155,19 +157,21 @@ def resolve(
     return result
 
 
-def _follow_companions(result: Installation, wanted: dict[str, PackageSpec]) -> None:
-    """Narrow torch to the series that torchvision and torchaudio are for."""
-    for name in TORCH_COMPANIONS:
-        torch, companion = wanted.get("torch"), wanted.get(name)
-        series = torch_released_with(companion) if companion else ""
-        if not (torch and companion and series) or torch.is_nightly:
+def _follow_companions(
+    result: Installation, framework: Framework, wanted: dict[str, PackageSpec]
+) -> None:
+    """Narrow a framework to the series that its pinned companions are for."""
+    for companion in filter(None, map(wanted.get, framework.companions)):
+        main, series = wanted[framework.name], framework.series_for(companion)
+        if not series or main.is_nightly:
             continue
-        bounds = joined(torch.specifier, f"=={series}.*")
+        bounds = joined(main.specifier, f"=={series}.*")
         if not can_be_met(bounds):
-            apart = f"'{companion.line}' is for torch {series}, but '{torch.line}' is given."
-            (result.gaps if is_older(_LAST_IN_LOCKSTEP, series) else result.conflicts).append(apart)
-        elif not torch.is_pinned:
-            wanted["torch"] = replace(torch, version="", bounds=bounds)
+            apart = f"'{companion.line}' is for {main.name} {series}, but '{main.line}' is given."
+            is_certain = not is_older(framework.last_in_lockstep, series)
+            (result.conflicts if is_certain else result.gaps).append(apart)
+        elif not main.is_pinned:
+            wanted[main.name] = replace(main, version="", bounds=bounds)
 
 
 def _is_kept(framework: str, wanted: Mapping[str, PackageSpec], has: Installed) -> bool:
@@ -184,7 +188,7 @@ def _without_kept_frameworks(
         framework = framework_of(name)
         if not framework or not _is_kept(framework, wanted, has):
             needed[name] = package
-        elif package.extras and framework != "torch" and has.versions.get(name):
+        elif package.extras and not FRAMEWORKS[framework].brings_cuda and has.versions.get(name):
             needed[name] = replace(package, version=has.versions[name], bounds="")
     return needed
 
@@ -192,7 +196,8 @@ def _without_kept_frameworks(
 def _declared(choice: ResolvedBuild, result: Installation) -> dict[str, str]:
     if not choice.row or choice.from_conda:
         return {}
-    extras = ("and-cuda", "with-cuda") if choice.with_cuda else ()
+    cuda_extras = set(re.findall(r'extra == "(\w+-cuda)"', " ".join(choice.row.requires)))
+    extras = cuda_extras if choice.with_cuda else ()
     return declared_ranges(choice.row, result.os, result.python, extras)
 
 
@@ -254,6 +259,7 @@ def _name_the_rest(
     chooses_build = any(
         framework_of(name) and package.conda_build is not None for name, package in wanted.items()
     )
+    for_cpu = [framework.conda_cpu_package for framework in FRAMEWORKS.values()]
 
     def is_judged(package: PackageSpec) -> bool:
         name = package.name
@@ -263,7 +269,7 @@ def _name_the_rest(
             framework_of(name)
             or name in libraries
             or (package.kind == "release" and is_followed(name))
-            or (chooses_build and name in (*CONDA_CUDAS, "cpuonly", "cudnn"))
+            or (chooses_build and name in (*CONDA_CUDAS, *for_cpu, "cudnn"))
         )
 
     rest = [package for package in wanted.values() if not is_judged(package)]
@@ -273,12 +279,7 @@ def _name_the_rest(
     with_gpu_code = [
         package.name
         for package in rest
-        if package.kind in ("release", "url")
-        if (
-            "torch" not in result.frameworks
-            if package.name in TORCH_COMPANIONS
-            else is_gpu_package(package)
-        )
+        if package.kind in ("release", "url") and is_gpu_package(package, result.frameworks)
     ]
     if with_gpu_code:
         result.gaps.append(f"GPU packages that were not judged: {some_of(with_gpu_code)}.")

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
 from gpufleet_compat.described import synthetic_facts
 from gpufleet_compat.described.declared import has_suitable_version
+from gpufleet_compat.frameworks import ALIASES, FRAMEWORKS, framework_of
 from gpufleet_compat.model import launches
 from gpufleet_compat.model.package_spec import PackageSpec, cuda_beside
 from gpufleet_compat.model.requirements import parsed
@@ -31,12 +32,13 @@ class Installed:
             for package in site.packages
             if not package.files_missing
         }
-        for framework, build in self._builds.items():
-            name = build.distribution if framework == "tensorflow" else ""
-            self.versions[name or framework] = build.version
+        for name in self._builds.keys() & FRAMEWORKS.keys():
+            build = self._builds[name]
+            self.versions[FRAMEWORKS[name].installed_as(build)] = build.version
+        # An alias with a suffix, such as -gpu, is a metapackage: the plain one is written last.
         self._by_conda = {
-            "torch" if package.name == "pytorch" else package.name: package
-            for package in environment.conda_packages
+            ALIASES.get(package.name, package.name): package
+            for package in sorted(environment.conda_packages, key=lambda p: -len(p.name))
         }
 
     def meets(self, wanted: PackageSpec, others: Mapping[str, PackageSpec]) -> bool:
@@ -51,9 +53,9 @@ class Installed:
         package = self._by_conda.get(wanted.name)
         if not package or not allows(wanted.specifier, package.version):
             return False
-        if build := self._builds.get("jax" if wanted.name == "jaxlib" else wanted.name):
+        if build := self._builds.get(framework_of(wanted.name) or ""):
             cuda = cuda_beside(others)
-            if build.uses_cuda and "cpuonly" in others:
+            if build.uses_cuda and FRAMEWORKS[build.framework].conda_cpu_package in others:
                 return False
             if cuda and not (build.uses_cuda and prefix_matches(build.cuda_version, cuda)):
                 return False

@@ -7,8 +7,9 @@ from itertools import combinations
 
 from gpufleet_compat.described.markers import likeliest_python
 from gpufleet_compat.described.package_lines import PackageLines
-from gpufleet_compat.described.packages import MAX_BOUNDS, parse_packages, torch_indexes
+from gpufleet_compat.described.packages import MAX_BOUNDS, parse_packages
 from gpufleet_compat.described.ranges import can_be_met
+from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.model.package_spec import PackageSpec
 from gpufleet_compat.model.versions import allows, joined, tagged
 from gpufleet_proto.errors import InputError
@@ -37,10 +38,10 @@ def merge(lines: PackageLines, os: str, python: str | None) -> Requirements:
         python = max((m.release for m in mentions if m.name == "python"), default="") or None
     asked = _by_name([*by_conda, *parse_packages(lines.packages, os, python or assumed)])
     limits = _by_name(parse_packages(lines.constraints, os, python or assumed))
-    indexes, has_pypi = torch_indexes(pips)
     wanted = {name: _in_turn(mentions, limits.pop(name, [])) for name, mentions in asked.items()}
-    if "torch" in wanted:
-        wanted["torch"] = replace(wanted["torch"], indexes=indexes, is_on_pypi=has_pypi)
+    for name in wanted.keys() & FRAMEWORKS.keys():
+        indexes, has_pypi = FRAMEWORKS[name].indexes_in(pips)
+        wanted[name] = replace(wanted[name], indexes=indexes, is_on_pypi=has_pypi)
     constraints = {name: _merged(mentions) for name, mentions in limits.items()}
     return Requirements(wanted, constraints, python, None if python else assumed)
 

@@ -5,10 +5,16 @@ from collections.abc import Iterator, Sequence
 from gpufleet_compat.described.description import NONE, Description
 from gpufleet_compat.described.installation import Installation
 from gpufleet_compat.described.known_releases import is_far_beyond_catalogue
+from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.model.findings import Fix, finding, unknown
 from gpufleet_compat.model.status import rank
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 
+*_TITLES, _LAST_TITLE = (each.title for each in FRAMEWORKS.values() if each.gpu_distributions)
+# Those that can be judged from the catalogue, for messages.
+ANY_FRAMEWORK = f"{', '.join(_TITLES)} or {_LAST_TITLE}"
+
+_NAME_ONE = Fix(f"Name {ANY_FRAMEWORK} too.")
 _TRY_IT = Fix("Try it on the GPU. Leave these out for a verdict on the rest alone.")
 
 
@@ -31,7 +37,7 @@ def findings_on_list(installation: Installation) -> Iterator[Finding]:
             fix=Fix("Change one of the two, so that both can be met."),
         )
     for gap in installation.gaps:
-        advice = _TRY_IT if installation.choices else Fix("Name TensorFlow, PyTorch or JAX too.")
+        advice = _TRY_IT if installation.choices else _NAME_ONE
         yield unknown(gap, fix=advice)
 
 
@@ -76,6 +82,6 @@ def _beyond_the_rules(description: Description, installation: Installation) -> I
         return
     if description.lines or names_cuda:
         summary = "Packages, CUDA and cuDNN are judged only with a framework, and none is named."
-        yield unknown(summary, fix=Fix("Name TensorFlow, PyTorch or JAX too."))
+        yield unknown(summary, fix=_NAME_ONE)
     elif description.has_gpu and not names_hardware:
         yield unknown("Nothing was judged.", fix=Fix("Name a GPU, a driver or a framework."))

@@ -12,6 +12,7 @@ from gpufleet_compat.described.notices import (
     findings_on_description,
     findings_on_python,
 )
+from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_compat.model.findings import Fix, finding, fix_of, unknown
 from gpufleet_compat.model.status import WORKING, rank
@@ -26,9 +27,11 @@ def judge_description(description: Description) -> list[Verdict]:
     not_judged = _not_judged(description, installation)
     on_all = list(findings_on_description(description, installation))
     for verdict in verdicts:
-        if verdict.framework == "tensorflow" and verdict.status in WORKING:
+        if verdict.framework and verdict.status in WORKING:
             verdict.findings.extend(
-                _relies_on_system_cuda(description, installation, capabilities[-1])
+                _relies_on_system_cuda(
+                    description, installation, capabilities[-1], verdict.framework
+                )
             )
         verdict.not_judged.extend(not_judged)
         add_findings(verdict, [*on_all, *findings_on_python(installation, verdict.framework)])
@@ -63,26 +66,27 @@ def _not_judged(description: Description, installation: Installation) -> list[st
 
 
 def _relies_on_system_cuda(
-    description: Description, installation: Installation, capability: str
+    description: Description, installation: Installation, capability: str, framework: str
 ) -> list[Finding]:
-    """Whoever asks for [and-cuda] expects to need no other CUDA, yet one is assumed for them."""
-    asks = any(c.framework == "tensorflow" and c.with_cuda for c in installation.choices)
-    if description.cuda or not asks:
+    """Whoever asks for the CUDA extra expects to need no other, yet one is assumed for them."""
+    extra = FRAMEWORKS[framework].cuda_extra
+    asks = any(c.framework == framework and c.with_cuda for c in installation.choices)
+    if description.cuda or not (extra and asks):
         return []
     alone = judge(snapshot_of(replace(description, cuda=NONE), installation, capability))
     return [
         finding(
             "ok",
             "cuda-missing",
-            "It does not find all that [and-cuda] should give it. It works only with a CUDA on "
-            "the library path, which is assumed here.",
+            f"It does not find all that [{extra}] should give it. It works only with a CUDA "
+            "on the library path, which is assumed here.",
             evidence=found.evidence,
             symptom=found.symptom,
             fix=fix_of(found),
         )
         for verdict in alone
         for found in verdict.findings
-        if (verdict.framework, found.cause) == ("tensorflow", "cuda-missing")
+        if (verdict.framework, found.cause) == (framework, "cuda-missing")
     ]
 
 

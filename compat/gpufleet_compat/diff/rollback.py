@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from gpufleet_compat.diff.snapshots import JudgedSnapshot
 from gpufleet_compat.fixes import commands, quoting
+from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.model.launches import os_of
 from gpufleet_proto.facts_pb2 import Environment
 from gpufleet_proto.verdicts_pb2 import Change
@@ -48,10 +49,11 @@ def _for_environment(environment: Environment, changes: Sequence[Change]) -> lis
     ]
     os = os_of(environment)
     steps = [commands.conda_install(environment, conda, os=os)] if conda else []
-    # PyTorch's own index lacks most other packages, so its builds get a command of their own.
+    # A framework's own index lacks most other packages, so its builds get a command of their own.
     by_index: dict[tuple[str, ...], list[str]] = {}
     for pin in dict.fromkeys(pip):
-        index = commands.index_of(pin) if pin.startswith("torch==") else []
+        name, _, version = pin.partition("==")
+        index = FRAMEWORKS[name].index_arguments(version) if name in FRAMEWORKS else []
         by_index.setdefault(tuple(index), []).append(pin)
     for flags, pins in by_index.items():
         words = commands.pip_words(

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, MutableMapping
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.described import synthetic_facts
+from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.host_gpu import HostGpu, all_folders
 from gpufleet_compat.loader.windows import PATH
 from gpufleet_compat.model.repeated_fields import remove_where
@@ -13,7 +14,7 @@ from gpufleet_proto.facts_pb2 import Folder, Library, Snapshot
 from gpufleet_proto.variables import entries_in
 
 _DEFAULT_TOOLKIT = "/usr/local/cuda"
-_NOT_THE_TOOLKITS = ("cuda", "nccl", "tensorflow", "torch", "c10")
+_NOT_THE_TOOLKITS = {"cuda", "nccl"}.union(*(f.library_prefixes for f in FRAMEWORKS.values()))
 
 
 def change_toolkit(snapshot: Snapshot, old: str, new: str) -> None:

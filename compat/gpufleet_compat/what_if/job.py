@@ -2,7 +2,7 @@
 
 from gpufleet_compat.described.description import version_of
 from gpufleet_compat.described.installation import resolve
-from gpufleet_compat.described.notices import add_findings, findings_on_list
+from gpufleet_compat.described.notices import ANY_FRAMEWORK, add_findings, findings_on_list
 from gpufleet_compat.described.package_lines import PackageLines
 from gpufleet_compat.described.synthetic_facts import READ
 from gpufleet_compat.host_gpu import HostGpu
@@ -27,7 +27,7 @@ class Job:
         installation = resolve(lines, "linux", self._python)
         if lines and not installation.choices:
             raise InputError(
-                "None of those packages is TensorFlow, PyTorch or JAX, so where they run cannot "
+                f"None of those packages is {ANY_FRAMEWORK}, so where they run cannot "
                 "be told. Name one."
             )
         installation.require_installable()

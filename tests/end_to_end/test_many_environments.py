@@ -19,10 +19,10 @@ from tests.support.trees import Env, cudnn_wheel, working_env, write
 
 # The real command, with reports that hold few environments.
 WITH_SMALL_REPORTS = """#!{python}
-from gpufleet_agent.scanning import shares
+from gpufleet_agent.scanning import quota
 from gpufleet_cli.main import main
 from gpufleet_proto import limits
-shares.MAX_ENVIRONMENTS, limits.MAX_ENVIRONMENTS = {whole}, {listed}
+quota.MAX_ENVIRONMENTS, limits.MAX_ENVIRONMENTS = {whole}, {listed}
 main()
 """
 

@@ -14,8 +14,8 @@ from itertools import islice
 from typing import BinaryIO
 
 from gpufleet_agent.system import paths
+from gpufleet_common.decoding import decode
 from gpufleet_proto.facts_pb2 import Probe
-from gpufleet_proto.text import decode
 
 MAX_TEXT_BYTES = 1 << 20
 MAX_FOLDER_ENTRIES = 20_000

@@ -9,11 +9,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from gpufleet._internal.local_scan import read_as_the_agent
 from gpufleet_agent.daemon.state import State, read_memory
 from gpufleet_agent.scanning.scanner import Scanner
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.system import processes
-from gpufleet_cli.local_scan import read_as_the_agent
 from gpufleet_compat.diff.snapshots import JudgedSnapshot, changes
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_compat.model.launches import only_jobs_expired

@@ -11,12 +11,12 @@ import pytest
 import win32con
 import win32file
 
+from gpufleet._internal.local_scan import read_this_machine
 from gpufleet_agent.daemon.installers import running_installers
 from gpufleet_agent.libraries.system import read_system
 from gpufleet_agent.scanning.scanner import Scanner
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.system import files, paths
-from gpufleet_cli.local_scan import read_this_machine
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Probe, Site, VariableSource
 from gpufleet_proto.scan_pb2 import AgentMemory

@@ -12,12 +12,12 @@ import pytest
 import win32api
 import win32security
 
+from gpufleet._internal import settings
 from gpufleet_agent.daemon.state import State
 from gpufleet_agent.system import files
 from gpufleet_agent.system.accounts import windows as accounts
 from gpufleet_agent.system.child_process import Child, ChildError, ChildHungError
 from gpufleet_agent.system.sleep import windows as sleep
-from gpufleet_cli.parsing import settings
 from gpufleet_common import windows_acl
 from gpufleet_common.private_files import private_folder, write_private
 from gpufleet_proto.errors import InputError

@@ -110,8 +110,6 @@ class Reporter:
                 self._enrol(taken.snapshot.host.name)
                 self._send(taken, beat)
 
-    keep, tell, has_told = enqueue, send, has_sent
-
     def goodbye(self, reason: str) -> None:
         request = agent_pb2.GoodbyeRequest(origin=self._origin, reason=reason)
         with self._lock:

@@ -2,11 +2,9 @@
 
 import sys
 
-from gpufleet_agent.system.paths import folders_in
-
 if sys.platform == "win32":
     from gpufleet_agent.variables.windows import variable_sources
 else:
     from gpufleet_agent.variables.linux import variable_sources
 
-__all__ = ["folders_in", "variable_sources"]
+__all__ = ["variable_sources"]

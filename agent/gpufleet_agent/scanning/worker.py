@@ -5,6 +5,7 @@ Everything that it needs is imported up front: afterwards gpufleet's own files m
 
 import encodings.ascii
 import encodings.cp1252
+import encodings.latin_1
 import encodings.unicode_escape
 import encodings.utf_8_sig
 import encodings.utf_16

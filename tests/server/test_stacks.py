@@ -6,9 +6,14 @@ import pytest
 
 from gpufleet_cli.demo.hosts import simulated_host
 from gpufleet_compat.diff.snapshots import JudgedSnapshot
-from gpufleet_compat.judge.snapshot import judge
+from gpufleet_compat.judge import stack
+from gpufleet_compat.judge.cache_key import NormalisedEnvironment, NormalisedHost
+from gpufleet_compat.judge.snapshot import judge, judge_environment
+from gpufleet_compat.model.findings import TRY_IT, unknown
 from gpufleet_compat.what_if.edits import WhatIf
 from gpufleet_proto import fleet_pb2 as pb
+from gpufleet_proto.facts_pb2 import Host
+from gpufleet_server.verdict_cache import cache
 from gpufleet_server.verdict_cache.cache import CachedJudgedSnapshot, HostVerdicts
 from tests.compat.test_what_if import branches_for
 from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot, unreadable
@@ -65,11 +70,65 @@ def test_the_verdicts_are_those_of_judging_directly(seed):
         assert CachedJudgedSnapshot(facts).verdicts == judge(facts)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_no_rule_gives_another_verdict_on_the_real_names(seed):
+    def outcomes(verdicts):
+        return sorted((v.environment, v.gpu_id, v.status, str(v.findings)) for v in verdicts)
+
+    for facts in (simulated_host(seed + 1), random_host(random.Random(seed))):
+        raw = [v for installed in facts.environments for v in judge_environment(facts, installed)]
+        assert outcomes(v for v in judge(facts) if v.environment) == outcomes(raw)
+
+
+def test_a_new_rule_sees_the_same_facts_in_check_and_on_the_server(monkeypatch):
+    def tell_all(judged, machine):
+        host, path = machine.snapshot.host, judged.environment.path
+        facts = [host.kernel, host.memory_bytes >> 30, host.cpu_count, host.disks[0].file_system]
+        hidden = [host.name, machine.gpu.uuid, "vision" in path]
+        yield unknown(" ".join(map(str, facts)), path, repr(hidden), fix=TRY_IT)
+
+    monkeypatch.setattr(cache, "_stacks", {})
+    monkeypatch.setattr(stack, "IMPORT_RULES", [tell_all])
+    for kernel in ("5.4.0", "6.8.0"):
+        facts = snapshot(environment("vision"))
+        disks = [{"file_system": "ext4"}]
+        facts.host.MergeFrom(Host(kernel=kernel, memory_bytes=8 << 30, cpu_count=4, disks=disks))
+        (verdict,) = judge(facts)
+        assert verdict.findings[0].summary == f"{kernel} 8 4 ext4"
+        assert verdict.findings[0].evidence[0] == "/home/user1/vision"
+        assert CachedJudgedSnapshot(facts).verdicts == [verdict]
+
+
+def test_machines_that_differ_by_a_few_pages_of_memory_share_one_stack():
+    hosts = [snapshot(environment()), snapshot(environment())]
+    hosts[0].host.memory_bytes, hosts[1].host.memory_bytes = 33_540_112_384, 33_540_096_000
+    assert HostVerdicts(hosts[0]).listed[0].stack is HostVerdicts(hosts[1]).listed[0].stack
+
+
+def test_facts_that_hold_a_placeholder_keep_it():
+    facts = snapshot(environment("vision", TF, OLD_CUDNN))
+    normalised = NormalisedEnvironment(facts.environments[0], NormalisedHost(facts)).facts
+    facts.environments.append(normalised)
+    assert {v.environment for v in judge(facts)} == {"/home/user1/vision", normalised.path}
+    assert CachedJudgedSnapshot(facts).verdicts == judge(facts)
+
+
+def test_an_environment_that_is_listed_twice_counts_once(new_lab):
+    lab, good, bad = new_lab(), environment(), environment("ocr", TF, OLD_CUDNN)
+    lab.host(snapshot(good, good, bad), snapshot(good, bad, bad, driver="580.95.05"))
+    listed = lab.ask("ListVerdicts", pb.Selection())
+    assert sorted((v.environment_name, v.status) for v in listed) == [
+        ("ocr", "broken"),
+        ("vision", "ok"),
+    ]
+    assert lab.alerts() == []
+
+
 def test_copies_under_other_names_on_other_hosts_share_one_stack():
     one = HostVerdicts(snapshot(environment("vision", owner="user1"), name="ws-01"))
     other = HostVerdicts(snapshot(environment("ocr", owner="user22"), gpus=[gpu(uuid="GPU-2")]))
     older = HostVerdicts(snapshot(environment("vision", TF, OLD_CUDNN)))
-    assert one.judged[0].stack is other.judged[0].stack is not older.judged[0].stack
+    assert one.listed[0].stack is other.listed[0].stack is not older.listed[0].stack
 
 
 def test_a_plan_is_that_of_editing_each_host(new_lab):

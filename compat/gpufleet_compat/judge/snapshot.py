@@ -1,15 +1,15 @@
 """Facts in, verdicts out. Every feature that says what works is a view of this function."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.frameworks.base import Install
 from gpufleet_compat.host_gpu import HostGpu, host_gpus
+from gpufleet_compat.judge.cache_key import NormalisedEnvironment, NormalisedHost
 from gpufleet_compat.judge.other_launches import as_it_is_run, kernel_notices
 from gpufleet_compat.judge.stack import MAKE_READABLE, host_findings, judge_stack, verdict_from
 from gpufleet_compat.loader.glibc import Files
 from gpufleet_compat.model import launches
-from gpufleet_compat.model.environment_names import environment_name
 from gpufleet_compat.model.findings import Fix, unknown
 from gpufleet_compat.model.launches import Imports, Launch
 from gpufleet_compat.model.status import WORKING
@@ -24,40 +24,71 @@ def judge(snapshot: Snapshot) -> list[Verdict]:
     A GPU gets a verdict of its own if there is no other, or if it or its driver has a failure
     that no other verdict shows. It is `unknown` if the list of environments is incomplete.
     """
-    gpus = host_gpus(snapshot)
-    verdicts = [
-        verdict
-        for environment in snapshot.environments
-        for verdict in _judge_environment(snapshot, environment, gpus)
-    ]
-    unlisted = _unlisted_environments(snapshot)
-    on_gpus = [verdict_from(machine, host_findings(machine) + unlisted) for machine in gpus]
-    verdicts += unreported_failures(on_gpus, verdicts) if verdicts else on_gpus
-    last_running = {(one.environment, one.owner): one.last_running for one in snapshot.activity}
+    verdicts = judge_with(
+        snapshot, lambda host, environment: judge_environment(host.facts, environment.facts)
+    )
+    last_running = {(run.environment, run.owner): run.last_running for run in snapshot.activity}
     for verdict in verdicts:
         if (verdict.environment, verdict.owner) in last_running:
             verdict.last_running = last_running[verdict.environment, verdict.owner]
-    return in_use_first(verdicts)
+    return sorted(verdicts, key=lambda verdict: -verdict.last_running)
+
+
+def judge_with(
+    snapshot: Snapshot,
+    verdicts_on: Callable[[NormalisedHost, NormalisedEnvironment], Iterable[Verdict]],
+) -> list[Verdict]:
+    """Normalise the facts, judge them and restore the names. The server passes in its cache."""
+    host = NormalisedHost(snapshot)
+    verdicts: list[Verdict] = []
+    for facts in snapshot.environments:
+        environment = NormalisedEnvironment(facts, host)
+        verdicts += map(environment.identity.restore, verdicts_on(host, environment))
+    on_gpus = judge_host(host.facts)
+    verdicts += [on_gpus[index] for index in sorted(gpus_listed_alone(on_gpus, verdicts))]
+    for verdict in verdicts:
+        verdict.host = snapshot.host.name
+    return sorted(verdicts, key=lambda verdict: (-verdict.last_changed, verdict.environment))
 
 
 def judge_gpus(snapshot: Snapshot) -> list[Verdict]:
     """Return a verdict on each GPU and its driver, whatever is installed."""
-    return [verdict_from(machine, host_findings(machine)) for machine in host_gpus(snapshot)]
+    host = NormalisedHost(snapshot).facts
+    host.ClearField("environments_probe")
+    verdicts = judge_host(host)
+    for verdict in verdicts:
+        verdict.host = snapshot.host.name
+    return verdicts
 
 
-def unreported_failures(on_gpus: Iterable[Verdict], others: Sequence[Verdict]) -> list[Verdict]:
-    """Return the failing verdicts of `on_gpus` whose worst finding none of `others` carries."""
-
-    def is_reported(failure: Verdict) -> bool:
-        same_gpu = (other for other in others if other.gpu_id == failure.gpu_id)
-        return any(failure.findings[0] in other.findings for other in same_gpu)
-
-    failures = (verdict for verdict in on_gpus if verdict.status in ("broken", "unknown"))
-    return [failure for failure in failures if not is_reported(failure)]
+def judge_host(host: Snapshot) -> list[Verdict]:
+    """Return a verdict on each GPU of a normalised host."""
+    unlisted = _unlisted_environments(host)
+    return [verdict_from(gpu, host_findings(gpu) + unlisted) for gpu in host_gpus(host)]
 
 
-def in_use_first(verdicts: Iterable[Verdict]) -> list[Verdict]:
-    return sorted(verdicts, key=lambda v: (-v.last_running, -v.last_changed, v.environment))
+def judge_environment(host: Snapshot, environment: Environment) -> list[Verdict]:
+    """Return a verdict on each framework and GPU, given normalised facts."""
+    verdicts = list(_environment_verdicts(host, environment, host_gpus(host)))
+    for verdict in verdicts:
+        verdict.environment, verdict.owner = environment.path, environment.owner
+    return verdicts
+
+
+def gpus_listed_alone(on_gpus: Sequence[Verdict], others: Sequence[Verdict]) -> frozenset[int]:
+    """Return the indexes of those `on_gpus` that add to `others`: all, if there are no others."""
+
+    def is_unreported_failure(verdict: Verdict) -> bool:
+        same_gpu = (other for other in others if other.gpu_id == verdict.gpu_id)
+        return verdict.status in ("broken", "unknown") and not any(
+            verdict.findings[0] in other.findings for other in same_gpu
+        )
+
+    return frozenset(
+        index
+        for index, verdict in enumerate(on_gpus)
+        if not others or is_unreported_failure(verdict)
+    )
 
 
 def _unlisted_environments(snapshot: Snapshot) -> list[Finding]:
@@ -68,7 +99,7 @@ def _unlisted_environments(snapshot: Snapshot) -> list[Finding]:
     return [unknown("Not every environment is listed.", probe.detail, fix=narrow)]
 
 
-def _judge_environment(
+def _environment_verdicts(
     snapshot: Snapshot, environment: Environment, gpus: list[HostGpu]
 ) -> Iterator[Verdict]:
     files = Files(snapshot.system, environment)
@@ -93,17 +124,17 @@ def _judge_environment(
     unfamiliar = [build for build in installed if build.framework not in FRAMEWORKS]
     for machine in gpus:
         for build in unfamiliar:
-            yield _in_environment(_without_rules(build, machine), environment)
+            yield _without_rules(build, machine)
         if not installed and environment.probe.state == Probe.UNREADABLE:
             unread = unknown("It could not be read.", environment.probe.detail, fix=MAKE_READABLE)
-            yield _in_environment(verdict_from(machine, [unread]), environment)
+            yield verdict_from(machine, [unread])
         for name, stack in usual.items():
             verdict = judge_stack(stack, machine)
             if verdict.status not in WORKING:
                 verdict = as_it_is_run(verdict, _of(name, seen_running), machine)
             else:
                 verdict.findings.extend(kernel_notices(stack, _of(name, kernels), machine))
-            yield _in_environment(verdict, environment)
+            yield verdict
 
 
 def _without_rules(build: Build, machine: HostGpu) -> Verdict:
@@ -120,11 +151,3 @@ def _without_rules(build: Build, machine: HostGpu) -> Verdict:
 
 def _of(framework: str, stacks_by_launch: list[dict[str, Stack]]) -> list[Stack]:
     return [stacks[framework] for stacks in stacks_by_launch if framework in stacks]
-
-
-def _in_environment(verdict: Verdict, environment: Environment) -> Verdict:
-    verdict.environment, verdict.owner = environment.path, environment.owner
-    verdict.environment_name = environment_name(environment.path)
-    if environment.HasField("last_changed"):
-        verdict.last_changed = environment.last_changed
-    return verdict

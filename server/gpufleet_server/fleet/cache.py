@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from operator import attrgetter
 
@@ -18,12 +18,9 @@ from gpufleet_server.settings import Groups, name_matches
 from gpufleet_server.store import snapshots
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.hosts import HostRow
-from gpufleet_server.verdict_cache import index
-from gpufleet_server.verdict_cache.cache import HostVerdicts
 
 # A few missed heartbeats are not silence, however far apart they are set.
 MISSED_HEARTBEATS = 3
-_HOSTS_AT_ONCE = 100
 
 _Users = Callable[[], Iterable[str]]
 
@@ -50,28 +47,19 @@ class Fleet:
         with self._lock:
             if (entries := self.row_cache.entries) is not self._entries:
                 known = self._by_entry
-                new = [entry for entry in entries if entry not in known]
-                for start in range(0, len(new), _HOSTS_AT_ONCE):
-                    known.update(self._members_of(new[start : start + _HOSTS_AT_ONCE]))
+                for entry in paced(entry for entry in entries if entry not in known):
+                    known[entry] = self._read(entry)
                 self._by_entry = {entry: known[entry] for entry in entries}
                 self._in_order = sorted(self._by_entry.values(), key=attrgetter("sort_key"))
                 self._entries = entries
             return self._in_order
 
-    def _members_of(self, entries: list[CachedRow]) -> Iterator[tuple[CachedRow, HostView]]:
-        """Judging takes long, so no connection is held meanwhile."""
+    def _read(self, entry: CachedRow) -> HostView:
         with self.database.reading() as connection:
-            ids = [one.row.snapshot_id for one in entries]
-            found = snapshots.load_many_without_environments(connection, ids)
-        for entry in paced(entries):
-            stored = found.get(entry.row.snapshot_id)
-            sketch = index.unpacked(stored.sketch) if stored else None
-            if not stored or not sketch:
-                with self.database.reading() as connection:
-                    stored = snapshots.load(connection, entry.row.snapshot_id)
-            outline = HostVerdicts(stored.report.snapshot, sketch)
-            groups = self.groups.of(entry.row.name, entry.row.label)
-            yield entry, HostView(entry, stored, outline, groups, self.database, self.privacy)
+            stored = snapshots.load(connection, entry.row.snapshot_id)
+        # Judging takes long, so no connection is held meanwhile.
+        groups = self.groups.of(entry.row.name, entry.row.label)
+        return HostView(entry, stored, groups, self.database, self.privacy)
 
     def select(self, wanted: Filter, more_users: _Users = frozenset) -> list[HostView]:
         """Return the hosts with the wanted name, group, presence, GPU and driver.

@@ -11,9 +11,9 @@ from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Selection
 from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.fleet.host import HostView
-from gpufleet_server.fleet.outcomes import Outcome
 from gpufleet_server.fleet.suggestions import unknown_name
 from gpufleet_server.fleet.version_ranges import VersionRanges
+from gpufleet_server.verdict_cache.cache import VerdictSummary
 
 MAX_TERMS = 1000
 PRESENCES = ("online", "silent", "off")
@@ -95,7 +95,7 @@ class Filter:
     def any_status(self, statuses: Collection[str]) -> bool:
         return not self.statuses or not self.statuses.isdisjoint(statuses)
 
-    def software(self, verdict: Verdict | Outcome) -> bool:
+    def software(self, verdict: Verdict | VerdictSummary) -> bool:
         """Return True if a verdict is on one of the wanted frameworks, CUDA and cuDNN."""
         return not self.narrows_software or (
             (not self._framework_ranges or bool(self._met_by(verdict.framework, verdict.version)))
@@ -103,14 +103,14 @@ class Filter:
             and self._within("cudnn", verdict.cudnn_version)
         )
 
-    def every_framework(self, verdicts: Iterable[Verdict | Outcome]) -> bool:
+    def every_framework(self, verdicts: Iterable[Verdict | VerdictSummary]) -> bool:
         """Return True if each range of frameworks is met by at least one of these verdicts."""
         if self._framework_ranges < 2:
             return True
         met = (self._met_by(verdict.framework, verdict.version) for verdict in verdicts)
         return len(set().union(*met)) == self._framework_ranges
 
-    def stack(self, verdict: Verdict | Outcome) -> bool:
+    def stack(self, verdict: Verdict | VerdictSummary) -> bool:
         """Return True if a verdict is on the wanted software and GPU, whatever its status."""
         return self.software(verdict) and self.gpu(verdict.gpu, verdict.compute_capability)
 

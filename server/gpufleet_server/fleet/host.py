@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from gpufleet_compat.diff.snapshots import JudgedSnapshot
 from gpufleet_compat.host_gpu import HostGpu, capability_of, id_of, name_of
+from gpufleet_compat.judge.cache_key import without_environments
 from gpufleet_compat.model.status import rank
 from gpufleet_proto.agent_pb2 import HeartbeatRequest
 from gpufleet_proto.facts_pb2 import GpuReading, Snapshot
@@ -18,8 +19,6 @@ from gpufleet_server.store import snapshots
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.hosts import HostRow
 from gpufleet_server.verdict_cache.cache import EnvironmentVerdicts, HostVerdicts
-from gpufleet_server.verdict_cache.host_key import without_environments
-from gpufleet_server.verdict_cache.templates import Template
 
 
 class Card(NamedTuple):
@@ -48,7 +47,6 @@ class HostView:
         self,
         entry: CachedRow,
         stored: snapshots.Stored,
-        outline: HostVerdicts,
         groups: list[str],
         database: Database,
         privacy: Privacy,
@@ -58,7 +56,7 @@ class HostView:
         self.sort_key = natural_key(row.label)
         self.groups, self.changed_at = groups, stored.taken_at
         self._database, self._privacy = database, privacy
-        self.outline = outline
+        self.outline = HostVerdicts(snapshot)
         self.users = frozenset(one.owner for one in self.outline.environments)
         self.os, self.is_simulated = snapshot.host.os, snapshot.host.simulated
         self.driver_version = HostGpu(snapshot, None).driver_version or ""
@@ -67,7 +65,7 @@ class HostView:
             for g in snapshot.gpus
         ]
         self.gpu_names = tuple(card.name for card in self.cards)
-        judged = self.outline.judged
+        judged = self.outline.listed
         self._status = min((one.status for each in judged for one in each.stack.worst), key=rank)
         self.environments = [
             ShownEnvironment(*self.shown(placed), placed) for placed in judged if placed.path
@@ -95,7 +93,7 @@ class HostView:
 
     def gpu_verdicts(self, alerted: Sequence[Finding]) -> list[Verdict]:
         """Return its verdicts that are on no environment, with the faults that only alerts know."""
-        bare = (placed for placed in self.outline.judged if not placed.path)
+        bare = (placed for placed in self.outline.listed if not placed.path)
         by_card = {verdict.gpu_id: verdict for placed in bare for verdict in self.of(placed)}
         for fault in self._only_alerted(alerted):
             verdict = by_card.setdefault(fault.gpu_id, self._on_card(fault.gpu_id))
@@ -177,9 +175,9 @@ class HostView:
         ]
 
     def of(
-        self, placed: EnvironmentVerdicts, templates: Sequence[Template] | None = None
+        self, placed: EnvironmentVerdicts, serialised: Sequence[bytes] | None = None
     ) -> list[Verdict]:
-        return [self.hidden(one) for one in _label(self.row, placed.verdicts(templates))]
+        return [self.hidden(one) for one in _label(self.row, placed.verdicts(serialised))]
 
 
 def natural_key(name: str) -> tuple[str, str]:

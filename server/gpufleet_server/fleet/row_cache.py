@@ -8,8 +8,8 @@ from sqlalchemy import Text, bindparam, cast, func, select
 
 from gpufleet_server.fleet.gpu_use import uses_in
 from gpufleet_server.store.database import Database
+from gpufleet_server.store.engines import padded
 from gpufleet_server.store.hosts import IN_FLEET, HostRow
-from gpufleet_server.store.padding import padded
 from gpufleet_server.store.tables import hosts
 
 _ROWS_AT_ONCE = 512

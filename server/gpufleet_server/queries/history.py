@@ -7,16 +7,15 @@ from sqlalchemy import Connection
 
 from gpufleet_compat.diff.hosts import compare_hosts
 from gpufleet_compat.diff.snapshots import JudgedSnapshot, changed_verdicts, changes
+from gpufleet_compat.judge.cache_key import without_environments
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.facts_pb2 import Environment, Transaction
 from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.filters import Filter
 from gpufleet_server.fleet.host import HostView, labelled
-from gpufleet_server.ingest.prepared_report import judged
 from gpufleet_server.store import snapshots
 from gpufleet_server.verdict_cache.cache import CachedJudgedSnapshot
-from gpufleet_server.verdict_cache.host_key import without_environments
 
 DEFAULT_ENTRIES = 20
 MAX_ENTRIES = 1000
@@ -36,7 +35,7 @@ def entries_of(
 ) -> list[pb.HistoryEntry]:
     """Return a host's newest entries; with a `path`, those on the host or that environment."""
     found: list[pb.HistoryEntry] = []
-    with fleet.database.frozen() as connection:
+    with fleet.database.read_snapshot() as connection:
         ids = snapshots.newest_ids(connection, member.row.id, MAX_ENTRIES + 1)
         reports = _reports(connection, ids, path)
         newer, after = next(reports)
@@ -68,7 +67,7 @@ def _reports(
     for snapshot_id in ids:
         stored = snapshots.load(connection, snapshot_id, seen)
         if path is None:
-            yield stored, judged(stored)
+            yield stored, CachedJudgedSnapshot(stored.report.snapshot)
             continue
         snapshot = without_environments(stored.report.snapshot)
         loaded = zip(stored.environment_digests, stored.report.snapshot.environments, strict=True)
@@ -99,10 +98,10 @@ def _owners(*sides: JudgedSnapshot) -> set[str]:
 
 
 def _as_of(fleet: Fleet, member: HostView, side: pb.CompareRequest.Side) -> JudgedSnapshot:
-    with fleet.database.frozen() as connection:
+    with fleet.database.read_snapshot() as connection:
         ids = [member.row.snapshot_id]
         if side.HasField("time"):
             # Times are shown cut to the second, and a time that was shown should find its report.
             ids = snapshots.newest_ids(connection, member.row.id, 1, until=side.time + 0.999)
             ids = ids or [snapshots.first_id(connection, member.row.id)]
-        return judged(snapshots.load(connection, ids[0]))
+        return CachedJudgedSnapshot(snapshots.load(connection, ids[0]).report.snapshot)

@@ -12,11 +12,10 @@ from gpufleet_server.alerts import listing
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.filters import Filter
 from gpufleet_server.fleet.host import HostView, ShownEnvironment
-from gpufleet_server.fleet.outcomes import Outcome, outcomes_of
 from gpufleet_server.fleet.suggestions import unknown_name
 from gpufleet_server.runtime.pacing import paced
 from gpufleet_server.settings import name_matches
-from gpufleet_server.verdict_cache.cache import CachedVerdicts
+from gpufleet_server.verdict_cache.cache import CachedVerdicts, VerdictSummary
 
 
 class HostMatch(NamedTuple):
@@ -37,7 +36,7 @@ class EnvironmentMatch(NamedTuple):
     member: HostView
     environment: ShownEnvironment
     status: str
-    outcomes: list[Outcome]
+    outcomes: list[VerdictSummary]
 
     def verdicts(self) -> list[Verdict]:
         chosen = {(each.framework, each.gpu, each.status) for each in self.outcomes}
@@ -48,7 +47,7 @@ class EnvironmentMatch(NamedTuple):
 def hosts_of_any_status(fleet: Fleet, wanted: Filter) -> list[HostMatch]:
     """Return the hosts that pass all but the filter on status, so that the page can count them."""
     members, alerted = fleet.select(wanted), card_faults(fleet)
-    matching = cache(lambda stack: list(filter(wanted.stack, outcomes_of(stack))))
+    matching = cache(lambda stack: list(filter(wanted.stack, stack.summaries)))
     found = []
     for member in paced(members):
         faults = alerted.get(member.row.id, ())
@@ -70,12 +69,12 @@ def environments_of_any_status(fleet: Fleet, wanted: Filter) -> list[Environment
 
 def _environments(members: list[HostView], wanted: Filter) -> list[EnvironmentMatch]:
     @cache
-    def by_status(stack: CachedVerdicts) -> list[tuple[str, list[Outcome]]]:
+    def by_status(stack: CachedVerdicts) -> list[tuple[str, list[VerdictSummary]]]:
         """Return a stack's wanted outcomes, for each framework and status."""
-        matching = list(filter(wanted.stack, outcomes_of(stack)))
+        matching = list(filter(wanted.stack, stack.summaries))
         if not wanted.every_framework(matching):
             return []
-        groups: dict[tuple[str, str], list[Outcome]] = {}
+        groups: dict[tuple[str, str], list[VerdictSummary]] = {}
         for outcome in matching:
             groups.setdefault((outcome.framework, outcome.status), []).append(outcome)
         return [(status, outcomes) for (_, status), outcomes in groups.items()]
@@ -113,7 +112,7 @@ def verdicts(fleet: Fleet, selection: pb.Selection) -> Iterator[Verdict]:
 def _in_use_first(match: EnvironmentMatch) -> tuple[int, int, str]:
     placed = match.environment.placed
     last_running = match.member.row.last_running.get(placed.path, 0)
-    return -last_running, -(placed.last_changed or 0), placed.path
+    return -last_running, -(placed.identity.last_changed or 0), placed.path
 
 
 def host_summaries(fleet: Fleet, selection: pb.Selection) -> Iterator[pb.HostSummary]:

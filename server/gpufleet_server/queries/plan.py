@@ -7,7 +7,6 @@ from functools import cache
 from operator import attrgetter
 from typing import NamedTuple
 
-from gpufleet_compat.diff.snapshots import JudgedSnapshot
 from gpufleet_compat.model.status import NO_SAFE_DRIVER, NOT_JUDGED, OUTCOMES, grouped_by_outcome
 from gpufleet_compat.what_if.edit_parser import FieldError
 from gpufleet_compat.what_if.edits import HOST, Prediction, WhatIf, matches_environment
@@ -25,7 +24,6 @@ from gpufleet_server.verdict_cache.cache import (
     CachedVerdicts,
     EnvironmentVerdicts,
 )
-from gpufleet_server.verdict_cache.templates import Template
 
 
 class Effect(NamedTuple):
@@ -35,17 +33,17 @@ class Effect(NamedTuple):
     owner: str
     member: HostView
     placed: EnvironmentVerdicts
-    templates: list[Template]
+    serialised: list[bytes]
 
     def verdicts(self) -> list[Verdict]:
-        return self.member.of(self.placed, self.templates)
+        return self.member.of(self.placed, self.serialised)
 
 
 class _Change(NamedTuple):
     """Verdicts on one stack that have the same outcome."""
 
     outcome: str
-    templates: list[Template]
+    serialised: list[bytes]
     reasons: list[str]
 
 
@@ -98,7 +96,7 @@ class Plan:
 
     def _parts(self, member: HostView) -> list[EnvironmentVerdicts]:
         """Return the environments that are asked about, or the bare host if it has none."""
-        environments = [placed for placed in member.outline.judged if placed.path]
+        environments = [placed for placed in member.outline.listed if placed.path]
         return [
             placed
             for placed in environments or [member.outline.bare]
@@ -126,9 +124,9 @@ class Plan:
         host = OnHost(member, any(prediction.applies for prediction in predictions))
         subjects = list(self._not_judged(member, parts, [p.not_judged for p in predictions]))
         for placed, changes in changed:
-            for outcome, templates, reasons in changes:
+            for outcome, serialised, reasons in changes:
                 owner = self._alias(placed.owner)
-                host.effects.append(Effect(outcome, owner, member, placed, templates))
+                host.effects.append(Effect(outcome, owner, member, placed, serialised))
                 subjects.append(self._subject(outcome, member, placed, reasons))
         releases = set().union(*(prediction.releases for prediction in predictions))
         self._summariser.add_host(subjects, host.applies, releases)
@@ -137,7 +135,7 @@ class Plan:
     def _branches(self, member: HostView, parts: list[EnvironmentVerdicts]) -> OnHost:
         results = [self._try(placed.stack, self._names(member, placed)) for placed in parts]
         trials = [by_branch for by_branch, _ in results]
-        safe = safe_branches(member.outline.platform.snapshot(), trials)
+        safe = safe_branches(member.outline.bare.stack.snapshot(), trials)
         unjudged = [
             dict(ChainMap(*(by_branch[branch].not_judged for branch in safe)))
             for by_branch in trials
@@ -160,24 +158,26 @@ class Plan:
     def _subject(
         self, outcome: str, member: HostView, placed: EnvironmentVerdicts, reasons: list[str]
     ) -> Subject:
-        shown = [self._hide(placed.names.put_back(reason), member.users) for reason in reasons]
+        shown = [
+            self._hide(placed.identity.restore_text(reason), member.users) for reason in reasons
+        ]
         return Subject(outcome, self._alias(placed.owner) if placed.path else None, shown)
 
     def _predict_stack(
         self, stack: CachedVerdicts, is_named: bool
     ) -> tuple[Prediction, list[_Change]]:
         prediction = self._what_if.predict(
-            _judged(stack), is_named=is_named, judge=CachedJudgedSnapshot
+            CachedJudgedSnapshot(stack.snapshot()), is_named=is_named, judge=CachedJudgedSnapshot
         )
         own = [verdict for verdict in prediction.verdicts if verdict.environment]
-        # The others are kept as templates, which take far less memory.
+        # The others are kept serialised, which takes far less memory.
         on_gpus = [verdict for verdict in prediction.verdicts if not verdict.environment]
         return replace(prediction, verdicts=on_gpus), self._changes(own)
 
     def _try_stack(
         self, stack: CachedVerdicts, is_named: bool
     ) -> tuple[dict[int, Trial], set[str]]:
-        before = _judged(stack)
+        before = CachedJudgedSnapshot(stack.snapshot())
         edited = self._what_if.edited(before.snapshot, is_named=is_named)
         return try_branches(before, edited, self._what_if.edits[0].edit.module), edited.releases
 
@@ -185,7 +185,7 @@ class Plan:
         return [
             _Change(
                 outcome,
-                [Template(_gist(verdict) if self._is_brief else verdict) for verdict in group],
+                [(_gist(v) if self._is_brief else v).SerializeToString() for v in group],
                 reasons_of(group),
             )
             for outcome, group in grouped_by_outcome(verdicts).items()
@@ -260,7 +260,3 @@ def _gist(verdict: Verdict) -> Verdict:
             Finding(cause=finding.cause, status=finding.status, summary=finding.summary)
         )
     return verdict
-
-
-def _judged(stack: CachedVerdicts) -> JudgedSnapshot:
-    return CachedJudgedSnapshot(stack.platform.snapshot(stack.shape))

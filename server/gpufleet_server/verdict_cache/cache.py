@@ -1,101 +1,150 @@
-"""A host's verdicts, as references to stacks that many hosts share."""
+"""A host's verdicts, as references to cache entries that many hosts share."""
 
+import hashlib
 import threading
+import zlib
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from gpufleet_compat.diff.snapshots import JudgedSnapshot
-from gpufleet_compat.judge.snapshot import in_use_first, judge
-from gpufleet_compat.model.environment_names import environment_name
+from gpufleet_compat.judge.cache_key import Identity, NormalisedEnvironment, NormalisedHost
+from gpufleet_compat.judge.snapshot import (
+    gpus_listed_alone,
+    judge_environment,
+    judge_host,
+    judge_with,
+)
 from gpufleet_compat.model.status import rank
-from gpufleet_proto.facts_pb2 import Snapshot
-from gpufleet_proto.verdicts_pb2 import Verdict
-from gpufleet_server.verdict_cache.environment_key import Names, NormalisedEnvironment
-from gpufleet_server.verdict_cache.host_key import NormalisedHost, normalise_host
-from gpufleet_server.verdict_cache.index import EnvironmentIndex, index_of
-from gpufleet_server.verdict_cache.templates import Template
+from gpufleet_proto.facts_pb2 import Environment, Snapshot
+from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 
 
 class VerdictSummary(NamedTuple):
-    """What lists and metrics need of a verdict."""
+    """What lists, filters and metrics need of a verdict."""
 
     framework: str
     version: str
     cuda_version: str
     cudnn_version: str
+    gpu: str
+    compute_capability: str
     status: str
     cause: str
+    summary: str
+
+
+@dataclass(frozen=True, eq=False)
+class _SharedEnvironment:
+    """The one copy of a normalised environment's facts, compressed."""
+
+    facts: bytes
 
 
 class CachedVerdicts:
-    """One shape on one platform; with no shape, the GPUs and their driver alone.
+    """The verdicts on one normalised environment on one normalised host.
 
-    Given `gpu_ids`, it holds the verdicts on those GPUs only.
+    With no environment they are on the GPUs alone: all of them, or those with the indexes `gpus`.
     """
 
     def __init__(
-        self,
-        platform: NormalisedHost,
-        shape: NormalisedEnvironment | None,
-        gpu_ids: frozenset[str] | None = None,
+        self, host_key: bytes, environment: _SharedEnvironment | None, gpus: frozenset[int] | None
     ) -> None:
-        self.platform, self.shape = platform, shape
-        verdicts = judge(platform.snapshot(shape))
-        # The GPUs to which `judge` gave a verdict of their own.
-        self.judged_alone = frozenset(v.gpu_id for v in verdicts if not v.HasField("environment"))
-        verdicts = [
-            verdict
-            for verdict in verdicts
-            if verdict.HasField("environment") == bool(shape)
-            if gpu_ids is None or verdict.gpu_id in gpu_ids
-        ]
-        self.templates = list(map(Template, verdicts))
-        self.briefs = [_brief(one) for one in verdicts]
+        self.host_key, self._environment = host_key, environment
+        snapshot = self.snapshot()
+        on_gpus = judge_host(host := Snapshot.FromString(host_key))
+        if environment:
+            verdicts = judge_environment(host, snapshot.environments[0])
+        else:
+            verdicts = [v for index, v in enumerate(on_gpus) if gpus is None or index in gpus]
+        self.gpus_listed_alone = gpus_listed_alone(on_gpus, verdicts if environment else [])
+        # Bytes take far less memory than messages.
+        self.serialised = [verdict.SerializeToString() for verdict in verdicts]
+        # One for each framework and model of GPU, or more where such GPUs fare differently.
+        self.summaries = list(dict.fromkeys(map(_summary, verdicts)))
         worst: dict[str, VerdictSummary] = {}
-        for brief in sorted(self.briefs, key=lambda one: rank(one.status)):
-            worst.setdefault(brief.framework, brief)
+        for summary in sorted(self.summaries, key=lambda summary: rank(summary.status)):
+            worst.setdefault(summary.framework, summary)
         # For each framework, the worst over the GPUs.
         self.worst = list(worst.values())
 
+    def snapshot(self) -> Snapshot:
+        """Return the facts that were judged."""
+        snapshot = Snapshot.FromString(self.host_key)
+        if self._environment:
+            facts = zlib.decompress(self._environment.facts)
+            snapshot.environments.append(Environment.FromString(facts))
+        return snapshot
+
 
 class EnvironmentVerdicts(NamedTuple):
-    """A stack in its place on one host. With no path, it is the host's GPUs and driver."""
+    """A cache entry as one environment's. With no path, it is on the host's GPUs and driver."""
 
     stack: CachedVerdicts
-    path: str = ""
-    owner: str = ""
-    last_changed: int | None = None
-    names: Names = Names("", "")
-    name: str = ""
+    identity: Identity = Identity()
 
-    def verdicts(self, templates: Sequence[Template] | None = None) -> list[Verdict]:
-        """Its own, or others on its shape that are made into verdicts on it."""
-        templates = self.stack.templates if templates is None else templates
-        verdicts = [one.filled(self.names) for one in templates]
-        for verdict in verdicts if self.stack.shape else ():
-            verdict.environment_name = self.name
-            if self.last_changed is not None:
-                verdict.last_changed = self.last_changed
-        return verdicts
+    @property
+    def path(self) -> str:
+        return self.identity.path
+
+    @property
+    def owner(self) -> str:
+        return self.identity.owner
+
+    def verdicts(self, serialised: Sequence[bytes] | None = None) -> list[Verdict]:
+        """Return the cached verdicts, or else the given ones, with this environment's names."""
+        chosen = self.stack.serialised if serialised is None else serialised
+        return [self.identity.restore(Verdict.FromString(verdict)) for verdict in chosen]
 
 
-_Key = tuple[NormalisedHost, NormalisedEnvironment | None, frozenset[str] | None]
-_stacks: WeakValueDictionary[_Key, CachedVerdicts] = WeakValueDictionary()
-# So that a stack which came with a report is still there when its host's outline is made.
+class HostVerdicts:
+    """The cache entries that make up what `judge` would say of a Snapshot."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        host = NormalisedHost(snapshot)
+        self.bare = EnvironmentVerdicts(_cached(host.key))
+        self.platform: Any = self.bare.stack
+        # The copy that other hosts have too.
+        host_key = self.bare.stack.host_key
+        normalised = (NormalisedEnvironment(facts, host) for facts in snapshot.environments)
+        self.environments = [
+            EnvironmentVerdicts(_cached(host_key, _shared(environment)), environment.identity)
+            for environment in normalised
+        ]
+        # Those that have verdicts, and then the GPUs that get a verdict of their own.
+        self.listed = [judged for judged in self.environments if judged.stack.summaries]
+        if not self.listed:
+            self.listed.append(self.bare)
+        elif gpus := frozenset.intersection(*(j.stack.gpus_listed_alone for j in self.listed)):
+            self.listed.append(EnvironmentVerdicts(_cached(host_key, None, gpus)))
+
+
+@dataclass(frozen=True)
+class CachedJudgedSnapshot(JudgedSnapshot):
+    """The same verdicts, less the time that each last ran, which the server keeps itself."""
+
+    @cached_property
+    def verdicts(self) -> list[Verdict]:
+        return judge_with(self.snapshot, _cached_verdicts)
+
+
+# An entry lasts as long as some host has it.
+_environments: WeakValueDictionary[bytes, _SharedEnvironment] = WeakValueDictionary()
+_stacks: WeakValueDictionary[tuple[object, ...], CachedVerdicts] = WeakValueDictionary()
+# So that an entry which came with a report is still there when the fleet reads that host.
 _recent: deque[CachedVerdicts] = deque(maxlen=1000)
 _judging = threading.Lock()
 
 
-def cached_verdicts(
-    platform: NormalisedHost,
-    shape: NormalisedEnvironment | None,
-    gpu_ids: frozenset[str] | None = None,
+def _cached(
+    host_key: bytes,
+    environment: _SharedEnvironment | None = None,
+    gpus: frozenset[int] | None = None,
 ) -> CachedVerdicts:
-    key = platform, shape, gpu_ids
+    key = host_key, environment, gpus
     if stack := _stacks.get(key):
         return stack
     # When many hosts take one upgrade, their reports all want the same new stacks at once.
@@ -106,56 +155,30 @@ def cached_verdicts(
     return stack
 
 
-class HostVerdicts:
-    def __init__(self, snapshot: Snapshot, sketch: EnvironmentIndex | None = None) -> None:
-        """Given its sketch, the Snapshot need not have its environments."""
-        sketch = sketch or index_of(snapshot)
-        self.platform = platform = normalise_host(snapshot, sketch.keeps_uuids)
-        self.bare = EnvironmentVerdicts(cached_verdicts(platform, None))
-        self.environments = [
-            EnvironmentVerdicts(
-                cached_verdicts(platform, shape),
-                path,
-                owner,
-                changed,
-                names,
-                environment_name(path),
-            )
-            for shape, _, names, path, owner, changed in sketch.spots
-        ]
-
-    @cached_property
-    def judged(self) -> Sequence[EnvironmentVerdicts]:
-        """Those with verdicts. As in `judge`, they include failures that no environment shows."""
-        with_verdicts = [placed for placed in self.environments if placed.stack.briefs]
-        if not with_verdicts:
-            return [self.bare]
-        failing = frozenset.intersection(*(placed.stack.judged_alone for placed in with_verdicts))
-        if failing:
-            with_verdicts.append(EnvironmentVerdicts(cached_verdicts(self.platform, None, failing)))
-        return with_verdicts
+def _shared(environment: NormalisedEnvironment) -> _SharedEnvironment:
+    if not (shared := _environments.get(key := environment.key)):
+        # Other keys may stand for the same facts.
+        facts = environment.facts.SerializeToString(deterministic=True)
+        new = _SharedEnvironment(zlib.compress(facts, 1))
+        shared = _environments[key] = _environments.setdefault(hashlib.sha256(facts).digest(), new)
+    return shared
 
 
-@dataclass(frozen=True)
-class CachedJudgedSnapshot(JudgedSnapshot):
-    """The same verdicts, less the time that each last ran, which the server keeps itself."""
-
-    known_sketch: EnvironmentIndex | None = None
-
-    @cached_property
-    def sketch(self) -> EnvironmentIndex:
-        return self.known_sketch or index_of(self.snapshot)
-
-    @cached_property
-    def verdicts(self) -> list[Verdict]:
-        placed = HostVerdicts(self.snapshot, self.sketch).judged
-        verdicts = [verdict for one in placed for verdict in one.verdicts()]
-        for verdict in verdicts:
-            verdict.host = self.snapshot.host.name
-        return in_use_first(verdicts)
+def _cached_verdicts(host: NormalisedHost, environment: NormalisedEnvironment) -> list[Verdict]:
+    stack = _cached(_cached(host.key).host_key, _shared(environment))
+    return list(map(Verdict.FromString, stack.serialised))
 
 
-def _brief(verdict: Verdict) -> VerdictSummary:
-    cause = "" if verdict.status == "ok" else verdict.findings[0].cause
-    versions = (verdict.version, verdict.cuda_version, verdict.cudnn_version)
-    return VerdictSummary(verdict.framework, *versions, verdict.status, cause)
+def _summary(verdict: Verdict) -> VerdictSummary:
+    worst = Finding() if verdict.status == "ok" else verdict.findings[0]
+    return VerdictSummary(
+        verdict.framework,
+        verdict.version,
+        verdict.cuda_version,
+        verdict.cudnn_version,
+        verdict.gpu,
+        verdict.compute_capability,
+        verdict.status,
+        worst.cause,
+        worst.summary,
+    )

@@ -9,12 +9,11 @@ from werkzeug.exceptions import MisdirectedRequest, Unauthorized
 
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.tokens import decode_token
-from gpufleet_server.rpc.auth import READERS
 from gpufleet_server.runtime.addresses import is_loopback
 from gpufleet_server.security import sign_ins
 from gpufleet_server.security.refusals import RefusalLog, objection
 from gpufleet_server.store import credentials
-from gpufleet_server.store.credentials import Caller
+from gpufleet_server.store.credentials import READERS, Caller
 from gpufleet_server.store.database import Database
 from gpufleet_server.web import local_peer
 from gpufleet_server.web.http_server import ENDPOINTS

@@ -8,9 +8,9 @@ from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.host import HostView
-from gpufleet_server.fleet.outcomes import Outcome, outcomes_of
 from gpufleet_server.queries.listings import EnvironmentMatch, HostMatch
 from gpufleet_server.runtime.pacing import paced
+from gpufleet_server.verdict_cache.cache import VerdictSummary
 from gpufleet_server.web import formatting, query
 
 MAX_WORDS = 10
@@ -77,12 +77,12 @@ def _host_text(member: HostView) -> str:
     words = [*member.groups, member.driver_version, "simulated" * member.is_simulated]
     words += [_gpu_text(name) for name in member.gpu_names]
     words += [name for shown in member.environments for name in shown[:3]]
-    stacks = {placed.stack for placed in member.outline.judged}
-    words += [line for s in stacks for o in outcomes_of(s) for line in _outcome_text(o).split("\n")]
+    stacks = {placed.stack for placed in member.outline.listed}
+    words += [line for s in stacks for o in s.summaries for line in _outcome_text(o).split("\n")]
     return _joined(words)
 
 
-def _outcome_text(outcome: Outcome) -> str:
+def _outcome_text(outcome: VerdictSummary) -> str:
     names = [outcome.framework, formatting.framework(outcome.framework), _gpu_text(outcome.gpu)]
     versions = [outcome.version, outcome.cuda_version, outcome.cudnn_version]
     loads = ["CUDA" * bool(outcome.cuda_version), "cuDNN" * bool(outcome.cudnn_version)]

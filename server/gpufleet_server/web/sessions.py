@@ -9,9 +9,9 @@ from werkzeug.exceptions import Forbidden
 
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.tokens import decode_token
-from gpufleet_server.rpc.auth import READERS
 from gpufleet_server.security import sign_ins
 from gpufleet_server.security.refusals import objection
+from gpufleet_server.store.credentials import READERS
 from gpufleet_server.web.access import COOKIE, Access, local_user, name_in
 
 # A path here, and not "//elsewhere" or "/\elsewhere".

@@ -22,7 +22,7 @@ def show(fleet: Fleet) -> str:
     return render_template(
         "environment.html",
         worst=worst,
-        facts=placed.stack.shape and placed.stack.shape.environment(),
+        facts=placed.stack.snapshot().environments[0],
         chains=[(one, gpus, stack_diagram.links_of(one, gpus)) for one, gpus in verdicts],
         link_of=stack_diagram.link_of,
         presence=fleet.presence(member.row),

@@ -70,7 +70,7 @@ def _listed(fleet: Fleet) -> dict[str, Any]:
 
 
 def _causes(match: HostMatch) -> list[str]:
-    worst = (brief for placed in match.member.outline.judged for brief in placed.stack.worst)
+    worst = (brief for placed in match.member.outline.listed for brief in placed.stack.worst)
     causes = {brief.cause for brief in worst if brief.cause and brief.status == match.status}
     return sorted(causes.union(fault.cause for fault in match.alerted))
 

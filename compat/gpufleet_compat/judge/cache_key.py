@@ -1,0 +1,168 @@
+"""The facts that the rules see, which are also the key of the server's verdict cache.
+
+`judge` hides from the rules only what says *which* host or environment this is: the host's name,
+its GPUs' UUIDs, and the owner's and the environment's names in paths. It does so in `check` too, so
+a cached verdict cannot differ from a direct one. Any other fact, present or future, reaches the
+rules and is part of the key.
+"""
+
+import hashlib
+import re
+from functools import cached_property
+from typing import NamedTuple
+
+from gpufleet_compat.model.environment_names import environment_name
+from gpufleet_proto import paths
+from gpufleet_proto.facts_pb2 import Environment, Snapshot
+from gpufleet_proto.rewriting import rewrite
+from gpufleet_proto.verdicts_pb2 import Verdict
+
+# These stand for the two names while the rules run.
+_USER, _NAME = "x6b1f04d9e27a83c5", "x93d7a0c54e18f62b"
+# A name is left in if a shell would need it quoted, or if it may tell what a folder holds.
+_PLAIN = re.compile(r"(?!.*(?:cuda|nvidia|stubs))[A-Za-z0-9][A-Za-z0-9_.-]*", re.IGNORECASE)
+_SIZE_BITS = 8
+
+
+class NormalisedHost:
+    """A host's facts, less its identity and its environments."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.facts = facts = without_environments(snapshot)
+        facts.host.ClearField("name")
+        # It lists people's homes.
+        facts.ClearField("not_scanned")
+        if not _names_a_gpu(snapshot):
+            for gpu in facts.gpus:
+                if gpu.pci_address:
+                    gpu.ClearField("uuid")
+        if facts.host.memory_bytes:
+            facts.host.memory_bytes = _rounded(facts.host.memory_bytes)
+        for disk in facts.host.disks:
+            if disk.total_bytes:
+                disk.total_bytes = _rounded(disk.total_bytes)
+        self.key = facts.SerializeToString(deterministic=True)
+
+    @cached_property
+    def folded(self) -> bytes:
+        return _folded(self.key)
+
+
+class Identity(NamedTuple):
+    """What tells an environment from its copies. The default is that of no environment."""
+
+    path: str = ""
+    owner: str = ""
+    last_changed: int | None = None
+    # The names that were taken out of its paths. Empty for one that was left in.
+    user: str = ""
+    name: str = ""
+
+    def restore_text(self, text: str) -> str:
+        return text.replace(_USER, self.user or _USER).replace(_NAME, self.name or _NAME)
+
+    def restore(self, verdict: Verdict) -> Verdict:
+        """Turn a verdict on the normalised environment into one on this, in place."""
+        if self.user or self.name:
+            rewrite(verdict, lambda _field, text: self.restore_text(text))
+        if verdict.HasField("environment"):
+            verdict.environment_name = environment_name(self.path)
+        if self.last_changed is not None:
+            verdict.last_changed = self.last_changed
+        return verdict
+
+
+class NormalisedEnvironment:
+    """An environment's facts, less its identity."""
+
+    def __init__(self, environment: Environment, host: NormalisedHost) -> None:
+        self._facts = facts = Environment()
+        facts.CopyFrom(environment)
+        facts.ClearField("last_changed")
+        self._serialised = facts.SerializeToString(deterministic=True)
+        folders = _named_folders(environment, self._serialised, host)
+        names = {mark: name for _, name, mark in folders}
+        changed = environment.last_changed if environment.HasField("last_changed") else None
+        self.identity = Identity(
+            environment.path, environment.owner, changed, names.get(_USER, ""), names.get(_NAME, "")
+        )
+        self._folders = folders
+        if self.identity.user:
+            facts.owner = _USER
+            self._serialised = facts.SerializeToString(deterministic=True)
+
+    @cached_property
+    def facts(self) -> Environment:
+        def take_out(_field: str, text: str) -> str:
+            for parent, name, mark in self._folders:
+                text = text.replace(parent + name, parent + mark)
+            return text
+
+        if self._folders:
+            rewrite(self._facts, take_out)
+        return self._facts
+
+    @property
+    def key(self) -> bytes:
+        """Equal keys mean equal `facts`. It is far quicker to make than they are.
+
+        Serialised text cannot change its length, so names of other lengths give other keys.
+        """
+        blanked = self._serialised
+        for parent, name, mark in self._folders:
+            # No UTF-8 has these bytes.
+            blank = (b"\xff" if mark == _USER else b"\xfe") * len(name)
+            blanked = blanked.replace((parent + name).encode(), parent.encode() + blank)
+        return hashlib.sha256(blanked).digest()
+
+
+def without_environments(snapshot: Snapshot) -> Snapshot:
+    left_out = ("environments", "activity")
+    return Snapshot(
+        **{f.name: value for f, value in snapshot.ListFields() if f.name not in left_out}
+    )
+
+
+def _names_a_gpu(snapshot: Snapshot) -> bool:
+    """Return True if a variable, such as CUDA_VISIBLE_DEVICES, holds a UUID."""
+    return any(
+        "GPU-" in value
+        for environment in snapshot.environments
+        for source in environment.variable_sources
+        for value in source.variables.values()
+    )
+
+
+def _rounded(size: int) -> int:
+    """Round down by under 1%, since machines of one model differ by a few reserved pages."""
+    shift = max(size.bit_length() - _SIZE_BITS, 0)
+    return size >> shift << shift
+
+
+def _named_folders(
+    environment: Environment, serialised: bytes, host: NormalisedHost
+) -> list[tuple[str, str, str]]:
+    """Return the parent, name and mark of each folder that can be renamed, deepest first."""
+    parts, name = re.split(r"([\\/])", environment.path), environment_name(environment.path)
+    plain = [at for at, part in enumerate(parts) if at and _PLAIN.fullmatch(part)]
+    user_at = next((at for at in plain if parts[at] == environment.owner), 0)
+    named = [at for at in plain if at > user_at and f"{name}.".startswith(f"{parts[at]}.")]
+    name_at = named[-1] if named and environment.kind in ("venv", "conda") else 0
+    places = ((name_at, _NAME), (user_at, _USER))
+    folders = [("".join(parts[:at]), parts[at], mark) for at, mark in places if at]
+    if not folders or any(mark.encode() in serialised + host.key for mark in (_USER, _NAME)):
+        return []
+    # Renaming must reach every mention: none in the host's facts, and none spelt otherwise.
+    spellings = [(parent + name).encode() for parent, name, _ in folders]
+    if _folded(spellings[-1]) in host.folded:
+        return []
+    if paths.is_windows(environment.path):
+        folded = _folded(serialised)
+        if any(folded.count(_folded(path)) != serialised.count(path) for path in spellings):
+            return []
+    return folders
+
+
+def _folded(text: bytes) -> bytes:
+    """Spell paths as Windows compares them: in one letter case, with one kind of slash."""
+    return re.sub(rb"//+", b"/", text.lower().replace(b"\\", b"/"))

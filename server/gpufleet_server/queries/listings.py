@@ -13,6 +13,7 @@ from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.filters import Filter
 from gpufleet_server.fleet.host import HostView, ShownEnvironment
 from gpufleet_server.fleet.suggestions import unknown_name
+from gpufleet_server.notify.alert_kinds import GPU_FAULT, GPU_MISSING, NEXT_BOOT
 from gpufleet_server.runtime.pacing import paced
 from gpufleet_server.settings import name_matches
 from gpufleet_server.verdict_cache.cache import CachedVerdicts, VerdictSummary
@@ -170,9 +171,18 @@ def alerts(fleet: Fleet, request: pb.ListAlertsRequest) -> Iterator[pb.Alert]:
     def is_wanted(verdict: Verdict) -> bool:
         return wanted.owner(verdict.owner) and wanted.software(verdict)
 
+    def concerns_gpu_users(alert: pb.Alert) -> bool:
+        """An alert about a card or the driver concerns every GPU environment on its host."""
+        if alert.kind not in (GPU_FAULT, GPU_MISSING, NEXT_BOOT):
+            return False
+        stacks = [shown.placed.stack for shown in _owned(members[alert.host_id], wanted)]
+        on_gpu = [s for stack in stacks for s in stack.summaries if s.cause != "cpu-build"]
+        matching = list(filter(wanted.software, on_gpu))
+        return bool(matching) and wanted.every_framework(matching)
+
     for alert in found:
         members[alert.host_id].hidden(alert)
-        if wanted.narrows_environments:
+        if wanted.narrows_environments and not concerns_gpu_users(alert):
             ran_there = not wanted.narrows_software and any(map(wanted.owner, alert.users))
             matching = list(filter(is_wanted, alert.verdicts))
             if not (ran_there or (matching and wanted.every_framework(matching))):

@@ -224,6 +224,14 @@ def test_the_menu_has_one_entry_for_a_model_however_its_driver_spells_it(mixed):
     )
 
 
+def test_whoever_has_a_gpu_environment_beside_a_faulty_card_finds_its_alert(mixed):
+    for question in ([("owner", "user1")], [("owner", "user1"), ("version", "tensorflow")]):
+        assert page_of(mixed, "/alerts", question).body.count('id="alert-') == 1
+    found = listed(mixed, alerts, [("owner", "user1")], "alerts")
+    assert [(alert["host"], alert["kind"]) for alert in found] == [("ws-10", "gpu-fault")]
+    assert 'id="alert-' not in page_of(mixed, "/alerts", [("version", "jax")]).body
+
+
 def test_whoever_ran_jobs_on_a_faulty_card_finds_its_alert(mixed):
     found = listed(mixed, alerts, [("owner", "user3")], "alerts")
     assert [(alert["host"], alert["kind"]) for alert in found] == [("ws-10", "gpu-fault")]

@@ -5,6 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from gpufleet_compat.host_gpu import name_of
+from gpufleet_compat.model.status import rank
 from gpufleet_compat.what_if.next_boot import next_boot_risks
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
@@ -30,6 +31,10 @@ class HostMatch(NamedTuple):
     def status(self) -> str:
         return self.member.status_with(self.alerted)
 
+    def shown_status(self, wanted: Filter) -> str:
+        """Return the worst of the statuses that the filter asks for, or else the host's own."""
+        return min(wanted.statuses.intersection(self.statuses), key=rank, default=self.status)
+
 
 class EnvironmentMatch(NamedTuple):
     """A framework in an environment, on those of the chosen GPUs where it has this status."""
@@ -49,6 +54,13 @@ def hosts_of_any_status(fleet: Fleet, wanted: Filter) -> list[HostMatch]:
     """Return the hosts that pass all but the filter on status, so that the page can count them."""
     members, alerted = fleet.select(wanted), card_faults(fleet)
     matching = cache(lambda stack: list(filter(wanted.stack, stack.summaries)))
+
+    @cache
+    def worst(stack: CachedVerdicts) -> set[str]:
+        """Return each wanted framework's worst status over the wanted GPUs."""
+        best_first = sorted(matching(stack), key=lambda summary: -rank(summary.status))
+        return set({summary.framework: summary.status for summary in best_first}.values())
+
     found = []
     for member in paced(members):
         faults = alerted.get(member.row.id, ())
@@ -58,7 +70,10 @@ def hosts_of_any_status(fleet: Fleet, wanted: Filter) -> list[HostMatch]:
             outcomes = [outcome for stack in stacks for outcome in matching(stack)]
             if not outcomes or not wanted.every_framework(outcomes):
                 continue
-            statuses = {outcome.status for outcome in outcomes}
+            statuses = {status for stack in stacks for status in worst(stack)}
+            chosen = {"", *(c.gpu_id for c in member.cards if wanted.gpu(c.name, c.capability))}
+            if any(fault.gpu_id in chosen for fault in faults):
+                statuses = {"broken"}
         found.append(HostMatch(member, faults, statuses))
     return found
 
@@ -120,7 +135,9 @@ def host_summaries(fleet: Fleet, selection: pb.Selection) -> Iterator[pb.HostSum
     wanted = Filter(selection)
     for match in hosts_of_any_status(fleet, wanted):
         if wanted.any_status(match.statuses):
-            yield _summary(fleet, match.member, match.alerted)
+            summary = _summary(fleet, match.member, match.alerted)
+            summary.status = match.shown_status(wanted)
+            yield summary
 
 
 def host_summary(fleet: Fleet, member: HostView) -> pb.HostSummary:

@@ -176,10 +176,12 @@ def test_a_hosts_status_is_its_worst_verdict_in_the_metrics_too(mixed):
 @pytest.mark.parametrize(
     ("question", "names"),
     [
-        ([("owner", "user1"), ("status", "broken")], "1 4"),
-        ([("owner", "user2"), ("status", "broken")], "2"),
-        ([("owner", "user1"), ("gpu", "4090"), ("status", "broken")], ""),
-        ([("version", "torch"), ("status", "broken")], ""),
+        ([("owner", "user1"), ("status", "broken")], "1 4 10"),
+        ([("owner", "user2"), ("status", "broken")], "2 10"),
+        ([("owner", "user1"), ("gpu", "4090"), ("status", "broken")], "10"),
+        ([("version", "torch"), ("status", "broken")], "10"),
+        ([("owner", "user1"), ("status", "ok")], "2"),
+        ([("owner", "user1"), ("gpu", "=RTX 3060"), ("status", "ok")], "2 10"),
         ([("status", "broken")], "1 2 4 10 11"),
         ([("version", "driver==460 or 570")], "4 6 11"),
         ([("version", "driver>460"), ("version", "driver<570")], "1 2 3 5 10"),
@@ -206,6 +208,13 @@ def test_a_blank_is_no_filter_on_the_page_or_in_a_command(mixed, key, blank):
     names = sorted(host["name"] for host in listed(mixed, hosts, [(key, blank)], "hosts"))
     assert names == sorted(page_of(mixed, "/", [(key, blank)]).rows)
     assert len(names) == 8
+
+
+@pytest.mark.parametrize("status", ["ok", "broken"])
+def test_a_listed_host_shows_the_status_that_was_asked_for(mixed, status):
+    question = [("owner", "user1"), ("status", status)]
+    assert {host["status"] for host in listed(mixed, hosts, question, "hosts")} == {status}
+    assert {row[-1] for row in rows_of(page_of(mixed, "/", question))} == {status}
 
 
 def test_an_environment_has_the_verdict_of_the_card_that_was_asked_for(mixed):

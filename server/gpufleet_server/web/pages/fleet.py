@@ -79,11 +79,12 @@ def _row(match: HostMatch, presence: str, wanted: Filter) -> Row:
     readings = match.member.readings() if presence == "online" else []
     loads = [each.utilisation_ratio for each in readings if each.HasField("utilisation_ratio")]
     chosen: list[str] = [word for word in WORST_FIRST if word in match.statuses]
+    status = match.shown_status(wanted)
     return Row(
         member=match.member,
-        status=match.status,
+        status=status,
         presence=presence,
-        causes=_causes(match),
+        causes=_causes(match) if status == match.status else [],
         chosen_statuses=chosen if wanted.narrows_environments else [],
         load=sum(loads) / len(loads) if loads else None,
         is_asleep=any(each.asleep for each in readings),

@@ -86,7 +86,8 @@ def _refusal(error: HTTPException) -> Response:
     status, message = error.code or 500, str(error.description)
     if status == 401 and g.get("may_sign_in") and request.endpoint not in FOR_PROGRAMS:
         wanted = f"{request.path}?{request.query_string.decode('latin-1')}".removesuffix("?")
-        return make_response(sessions.form(wanted), status)
+        problem = message if "Authorization" in request.headers else None
+        return make_response(sessions.form(wanted, problem), status)
     # Under a name that is refused, the stylesheet would be refused too.
     if status in (401, 421):
         return _text(message, status)

@@ -63,6 +63,15 @@ def tokens_of(lab):
     return {**made, "agent": with_secret(agents), "made up": with_secret("0" * 48)}
 
 
+@pytest.mark.parametrize("role", ["join", "metrics"])
+def test_a_page_says_what_is_wrong_with_a_bearer_token(new_lab, role):
+    lab = new_lab()
+    reply = ask(lab, "/", Authorization=f"Bearer {lab.token(role)}")
+    assert reply.status == 401
+    assert f"has the role {role}, not viewer or admin" in reply.text
+    assert "refused" not in ask(lab, "/").text
+
+
 def lab_host_id(connection):
     return connection.exec_driver_sql("SELECT id FROM hosts").scalar()
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from gpufleet_compat.frameworks import FRAMEWORKS
-from gpufleet_compat.frameworks.base import Install
+from gpufleet_compat.frameworks.install import Install
 from gpufleet_compat.host_gpu import HostGpu, host_gpus
 from gpufleet_compat.judge.cache_key import NormalisedEnvironment, NormalisedHost
 from gpufleet_compat.judge.other_launches import as_it_is_run, kernel_notices

@@ -4,14 +4,14 @@ import re
 from collections.abc import Callable, Sequence
 
 from gpufleet_compat.described.description import version_of
-from gpufleet_compat.frameworks import FRAMEWORKS
+from gpufleet_compat.frameworks import ALIASES, FRAMEWORKS
 from gpufleet_compat.model.versions import dotted, is_older, prefix_matches, release_tuple
 from gpufleet_proto.errors import InputError
 
 MAX_BOUNDS = 100
 
 _SUBJECTS = ("driver", "capability", "cuda", "cudnn", *FRAMEWORKS)
-_OTHER_NAMES = {"pytorch": "torch", "tf": "tensorflow", "compute-capability": "capability"}
+_OTHER_NAMES = {**ALIASES, "compute-capability": "capability"}
 # A partial version stands for all that begin with it, so 550.120 is <=550 and not >550.
 _OPERATORS: dict[str, Callable[[str, str], bool]] = {
     "==": prefix_matches,

@@ -8,7 +8,9 @@ from typing import Any
 
 from markupsafe import Markup
 
+from gpufleet_common.gpu_packages import ANY_TITLE
 from gpufleet_compat.diff.alert_state import still_failing
+from gpufleet_compat.frameworks import title_of
 from gpufleet_compat.host_gpu import capability_of
 from gpufleet_compat.model.findings import advice_of
 from gpufleet_compat.model.status import WORST_FIRST, rank
@@ -78,12 +80,8 @@ def alike(verdicts: Iterable[Verdict], *, in_order: bool = False) -> list[tuple[
     return [(group[0], models(one.gpu for one in group)) for group in groups.values()]
 
 
-def framework(name: str) -> str:
-    return {"tensorflow": "TensorFlow", "torch": "PyTorch", "jax": "JAX"}.get(name, name)
-
-
 def release(verdict: Verdict) -> str:
-    return f"{framework(verdict.framework)} {verdict.version}".strip()
+    return f"{title_of(verdict.framework)} {verdict.version}".strip()
 
 
 def alert_name(kind: str) -> str:
@@ -106,7 +104,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "around_commands": around_commands,
     "capability": capability_of,
     "counted": counted,
-    "framework": framework,
+    "framework": title_of,
     "gibibytes": gibibytes,
     "grouped": "{:,}".format,
     "model": short_model,
@@ -116,6 +114,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "utc": utc,
 }
 GLOBALS = {
+    "ANY_FRAMEWORK": ANY_TITLE,
     "STATUSES": WORST_FIRST,
     "PRESENCES": PRESENCES,
     "CARD_ALERTS": (alert_kinds.GPU_FAULT, alert_kinds.GPU_MISSING),

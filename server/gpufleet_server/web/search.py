@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from weakref import WeakKeyDictionary
 
+from gpufleet_compat.frameworks import title_of
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_server.fleet.cache import Fleet
@@ -19,7 +20,7 @@ _host_texts: WeakKeyDictionary[HostView, str] = WeakKeyDictionary()
 
 
 class Search:
-    """`alert_kinds` is what `views.open_alert_kinds` returns."""
+    """`alert_kinds` is what `listings.open_alert_kinds` returns."""
 
     def __init__(self, fleet: Fleet, alert_kinds: Mapping[str, Mapping[str, bool]]) -> None:
         self.words = list(dict.fromkeys(query.text("q").casefold().split()))
@@ -83,7 +84,7 @@ def _host_text(member: HostView) -> str:
 
 
 def _outcome_text(outcome: VerdictSummary) -> str:
-    names = [outcome.framework, formatting.framework(outcome.framework), _gpu_text(outcome.gpu)]
+    names = [outcome.framework, title_of(outcome.framework), _gpu_text(outcome.gpu)]
     versions = [outcome.version, outcome.cuda_version, outcome.cudnn_version]
     loads = ["CUDA" * bool(outcome.cuda_version), "cuDNN" * bool(outcome.cudnn_version)]
     return _joined([*names, *versions, *loads, outcome.cause])

@@ -1,12 +1,13 @@
 """Whether the database can do its job, learnt from real work and from a probe."""
 
 import logging
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, ProgrammingError
+
+from gpufleet_server.runtime.background import repeating
 
 # /healthz shows these to anyone, so they name no host or path.
 FULL = "The database's disk is full."
@@ -74,22 +75,14 @@ class Health:
     ) -> Iterator[None]:
         """`probe` is told whether to be thorough. `cut_off` frees whoever has waited for an
         answer since before the time that it is given."""
-        stop = threading.Event()
-
-        def repeat(task: Callable[[], None]) -> None:
-            while not stop.wait(PROBE_SECONDS):
-                task()
-
-        tasks = (lambda: self._probe(probe), lambda: self._mind_the_probe(cut_off))
-        threads = [threading.Thread(target=repeat, args=(one,), daemon=True) for one in tasks]
         self._is_watched = True
-        for thread in threads:
-            thread.start()
         try:
-            yield
+            with (
+                repeating(PROBE_SECONDS, lambda: self._supervise_probe(cut_off)),
+                repeating(PROBE_SECONDS, lambda: self._probe(probe)),
+            ):
+                yield
         finally:
-            stop.set()
-            threads[0].join(PROBE_SECONDS)
             self._is_watched, self.outage = False, None
 
     def _probe(self, probe: Callable[[bool], str | None]) -> None:
@@ -111,7 +104,7 @@ class Health:
             self._problem, self._ended_at = None, time.monotonic()
             self._logged_at.clear()
 
-    def _mind_the_probe(self, cut_off: Callable[[float], None]) -> None:
+    def _supervise_probe(self, cut_off: Callable[[float], None]) -> None:
         since = self._probing_since
         waited = time.monotonic() - max(since, self._last_sign_of_life()) if since else 0
         if waited > STALL_SECONDS and not self.outage:

@@ -1,8 +1,7 @@
 """What a server is told at start."""
 
 import difflib
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -35,24 +34,21 @@ class ServerSettings:
 class Table:
     """One table of the settings file, with errors that say where and what."""
 
-    def __init__(self, name: str, content: object, keys: Iterable[str] | None = None) -> None:
+    def __init__(self, name: str, content: object, keys: Collection[str] = ()) -> None:
+        """With no `keys`, any are allowed and are taken as written, as names of users are."""
         if not isinstance(content, dict):
             raise InputError(f"In the settings file, {name} must be a table.")
         self.name = name
-        self.content: dict[str, Any] = content
-        if keys is not None:
-            self.content = {key.lower().replace("_", "-"): value for key, value in content.items()}
-            if len(self.content) < len(content):
-                spellings = Counter(key.lower().replace("_", "-") for key in content)
-                raise self.error(f"has '{spellings.most_common(1)[0][0]}' twice. Keep one.")
-            for key in self.content.keys() - set(keys):
-                close = difflib.get_close_matches(key, list(keys), n=1)
-                hint = (
-                    f"Did you mean '{close[0]}'?"
-                    if close
-                    else f"It takes: {', '.join(dict.fromkeys(keys))}."
-                )
+        self.content: dict[str, Any] = {}
+        for written, value in content.items():
+            key = written.lower().replace("_", "-") if keys else written
+            if key in self.content:
+                raise self.error(f"has '{key}' twice. Keep one.")
+            if keys and key not in keys:
+                close = difflib.get_close_matches(key, keys, n=1)
+                hint = f"Did you mean '{close[0]}'?" if close else f"It takes: {', '.join(keys)}."
                 raise self.error(f"has no setting '{key}'. {hint}")
+            self.content[key] = value
 
     def error(self, what: str) -> InputError:
         return InputError(f"In the settings file, {self.name} {what}")
@@ -66,9 +62,15 @@ class Table:
     def texts(self, key: str) -> list[str]:
         value = self.content.get(key, [])
         values = value if isinstance(value, list) else [value]
-        if not all(isinstance(one, str) for one in values):
+        if not all(isinstance(item, str) for item in values):
             raise self.error(f"needs '{key}' as a list of text in quotes.")
         return values
+
+    def choice(self, key: str, options: Collection[str], default: str | None = None) -> str:
+        value = self.text(key, default).lower()
+        if value not in options:
+            raise self.error(f"needs '{key}' as one of {', '.join(options)}.")
+        return value
 
     def flag(self, key: str) -> bool:
         value = self.content.get(key, False)
@@ -100,4 +102,4 @@ class Groups:
 
 
 def name_matches(name: str, patterns: Iterable[str]) -> bool:
-    return any(name == one or fnmatchcase(name.lower(), one.lower()) for one in patterns)
+    return any(name == glob or fnmatchcase(name.lower(), glob.lower()) for glob in patterns)

@@ -37,9 +37,7 @@ class Chat(Webhook):
     def __init__(self, name: str, table: Table, shared: Mapping[str, Any]) -> None:
         super().__init__(name, table, shared)
         usual = "slack" if urlsplit(self._url).hostname in _SLACK_HOSTS else "markdown"
-        self._format = table.text("format", usual).lower()
-        if self._format not in _MARKUP:
-            raise table.error(f"needs 'format' as one of {', '.join(_MARKUP)}.")
+        self._format = table.choice("format", _MARKUP, usual)
 
     def send(
         self, recipient: str, alerts: Sequence[Alert], still_open: Sequence[Alert] = ()

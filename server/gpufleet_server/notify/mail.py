@@ -20,7 +20,6 @@ from gpufleet_server.notify.deadline import Deadline
 from gpufleet_server.notify.text import Wording
 from gpufleet_server.settings import Table
 
-_SECURITY = ("starttls", "tls", "none")
 # No user's name has a colon.
 _ADMIN = "to:"
 
@@ -49,12 +48,10 @@ class Mail(Channel):
             "[smtp]", shared.get("smtp", {}), ("server", "security", "user", "password", "from")
         )
         self._host, self._port = split_address(smtp.text("server"))
-        self._security = smtp.text("security", "starttls").lower()
-        if self._security not in _SECURITY:
-            raise smtp.error(f"needs 'security' as one of {', '.join(_SECURITY)}.")
+        self._security = smtp.choice("security", ("starttls", "tls", "none"), "starttls")
         self._login = smtp.text("user", ""), smtp.text("password", "")
         self._sender = _address(smtp, smtp.text("from"))
-        self._admins = [_address(table, one) for one in table.texts("to")]
+        self._admins = [_address(table, text) for text in table.texts("to")]
         owners = Table("[owners]", shared.get("owners", {}) if table.flag("owners") else {})
         self._owners = {owner: _address(owners, owners.text(owner)) for owner in owners.content}
         if not self._admins and not self._owners:

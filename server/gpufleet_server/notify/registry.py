@@ -8,7 +8,7 @@ from gpufleet_server.notify.mail import Mail
 from gpufleet_server.notify.webhook import Webhook
 from gpufleet_server.settings import Groups, ServerSettings, Table
 
-TYPES: dict[str, type[Channel]] = {one.type: one for one in (Webhook, Chat, Mail)}
+TYPES: dict[str, type[Channel]] = {cls.type: cls for cls in (Webhook, Chat, Mail)}
 
 
 def configured_channels(settings: ServerSettings, groups: Groups) -> list[Channel]:
@@ -18,19 +18,19 @@ def configured_channels(settings: ServerSettings, groups: Groups) -> list[Channe
         contents = [{"type": "webhook", "name": "webhook", "url": settings.webhook}, *contents]
     channels: dict[str, Channel] = {}
     for content in contents:
-        keys = ["type", "name", "groups", "kinds"]
-        table = Table(
-            "[[channel]]", content, [*keys, *(key for one in TYPES.values() for key in one.keys)]
-        )
-        channel_type = TYPES.get(table.text("type").lower())
-        if not channel_type:
-            raise table.error(f"needs 'type' as one of {', '.join(TYPES)}.")
+        table = Table("[[channel]]", content, _keys_of(*TYPES.values()))
+        channel_type = TYPES[table.choice("type", TYPES)]
         name = table.text("name", channel_type.type)
         # The outbox finds a waiting message's channel by this name.
         if name in channels:
             raise InputError(f"Two channels are called '{name}'. Give each a 'name' of its own.")
-        table = Table(f"the channel '{name}'", content, [*keys, *channel_type.keys])
+        table = Table(f"the channel '{name}'", content, _keys_of(channel_type))
         channels[name] = channel = channel_type(name, table, settings.tables)
         groups.require(channel.groups)
         require_kinds(channel.kinds)
     return list(channels.values())
+
+
+def _keys_of(*types: type[Channel]) -> list[str]:
+    own = dict.fromkeys(key for cls in types for key in cls.keys)
+    return ["type", "name", "groups", "kinds", *own]

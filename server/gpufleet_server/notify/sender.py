@@ -1,6 +1,5 @@
 """Empties one channel's part of the outbox."""
 
-import contextlib
 import logging
 import random
 import time
@@ -22,10 +21,6 @@ LEASE_SECONDS = 3 * TIMEOUT_SECONDS
 _MAX_LEASED_AT_ONCE = 25
 
 log = logging.getLogger(__name__)
-
-
-class _TakenError(Exception):
-    pass
 
 
 @dataclass(frozen=True)
@@ -71,11 +66,11 @@ class Sender:
             .where(outbox.c.id.in_(ids), outbox.c.due_at <= now, outbox.c.sent_at.is_(None))
             .values(due_at=now + LEASE_SECONDS, attempts=outbox.c.attempts + 1)
         )
-        with contextlib.suppress(_TakenError), self.database.writing() as connection:
-            if connection.execute(lease).rowcount < len(ids):
-                raise _TakenError
-            return True
-        return False
+        with self.database.writing() as connection:
+            is_whole = connection.execute(lease).rowcount == len(ids)
+            if not is_whole:
+                connection.rollback()
+        return is_whole
 
     def _send(self, batch: list[Message]) -> bool:
         """Whether all went. It stops at a failure, or well before the lease runs out."""

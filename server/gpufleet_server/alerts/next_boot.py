@@ -5,7 +5,7 @@ from gpufleet_compat.what_if.next_boot import next_boot_risks
 from gpufleet_proto.facts_pb2 import Driver, Probe, Snapshot
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_server.alerts.host_alerts import HostAlerts
-from gpufleet_server.alerts.snapshot_change import SnapshotChange, time_of_change
+from gpufleet_server.alerts.snapshot_change import SnapshotChange
 from gpufleet_server.notify.alert_kinds import NEXT_BOOT
 
 # In a pending key, after the kernel: the risk is that it has no module at all.
@@ -36,7 +36,7 @@ def raise_new(alerts: HostAlerts, change: SnapshotChange) -> None:
         findings=risks,
         changes=sorted(changed, key=lambda fact: fact.what not in NEXT_BOOT_FACTS),
         transactions=runs,
-        started=time_of_change(alerts, change, runs),
+        started=change.time_of(runs),
         simulated=now.host.simulated,
     )
     is_absent = now.next_boot.module_probe.state == Probe.ABSENT

@@ -31,7 +31,7 @@ from gpufleet_server.alerts import baselines
 from gpufleet_server.alerts.gpu_fault import faults_in
 from gpufleet_server.alerts.host_alerts import HostAlerts, Key
 from gpufleet_server.alerts.present_state import note_present_state
-from gpufleet_server.alerts.snapshot_change import SnapshotChange, time_of_change
+from gpufleet_server.alerts.snapshot_change import SnapshotChange
 from gpufleet_server.fleet.host import labelled
 from gpufleet_server.notify.alert_kinds import UPGRADE
 from gpufleet_server.store import snapshots
@@ -223,7 +223,7 @@ def _alert(
         summary=_summary(changed, verdicts),
         changes=changed,
         verdicts=verdicts,
-        started=time_of_change(alerts, change, culprits),
+        started=change.time_of(culprits),
         transactions=runs,
         simulated=change.after.snapshot.host.simulated,
     )

@@ -39,5 +39,5 @@ class AlertRecheck:
             alerts = self._alert_context.lock(connection, host_id)
             # A newer report has been evaluated already.
             if alerts.host.snapshot_id == stored.id:
-                change = SnapshotChange(same, stored.id, same, stored.taken_at, [], is_news=False)
+                change = SnapshotChange(stored, same, same, stored.taken_at, [], is_news=False)
                 rules.evaluate(alerts, change)

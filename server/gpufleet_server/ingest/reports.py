@@ -103,9 +103,8 @@ def store(
         agent_version=hosts.storable(report.origin.agent_version),
     )
     snapshots.save_verdict_changes(connection, snapshot_id, prepared.changed_verdicts)
-    before_id = previous.id if previous else 0
     return host, SnapshotChange(
-        prepared.before, before_id, prepared.after, taken_at, report.transactions
+        previous, prepared.before, prepared.after, taken_at, report.transactions
     )
 
 

@@ -36,11 +36,6 @@ class LastStart(NamedTuple):
     page: str | None = None
 
 
-class _Pair(LastStart):
-    def __iter__(self):  # type: ignore[no-untyped-def]
-        return iter(self[:2])
-
-
 class DataDir:
     def __init__(self, path: Path) -> None:
         self.path = private_folder(path.absolute(), "--data-dir")
@@ -84,10 +79,7 @@ class DataDir:
         write_private(self.path / LAST_START, json.dumps(start._asdict()).encode())
 
     def last_start(self) -> LastStart:
-        return _Pair(*last_start_in(self.path))
-
-    def last_page_url(self) -> str | None:
-        return self.last_start().page
+        return last_start_in(self.path)
 
     @property
     def alias_key(self) -> bytes:

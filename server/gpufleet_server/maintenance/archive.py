@@ -13,10 +13,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
+from gpufleet_common.decoding import decode
 from gpufleet_common.private_files import write_private
 from gpufleet_proto import __version__
 from gpufleet_proto.errors import InputError
-from gpufleet_proto.text import decode
 from gpufleet_proto.tokens import is_token
 from gpufleet_server.maintenance.row_copy import copy_rows
 from gpufleet_server.store.database import Database, revision_of, upgrade
@@ -86,14 +86,12 @@ def left_out(folder: Path) -> list[str]:
 
 
 def holds_a_token(file: Path) -> bool:
-    return file.suffix == ".token" or is_token(decode(file.read_bytes()))
+    return file.suffix == ".token" or is_token(_text_of(file))
 
 
 def holds_a_secret(file: Path) -> bool:
     """Whether the file has a token or a password, which no backup may hold."""
-    has_password = _PASSWORD_FILE.fullmatch(file.name) or _PASSWORD.search(
-        decode(file.read_bytes())
-    )
+    has_password = _PASSWORD_FILE.fullmatch(file.name) or _PASSWORD.search(_text_of(file))
     return bool(has_password) or holds_a_token(file)
 
 
@@ -136,6 +134,11 @@ def scratch_in(folder: Path) -> Iterator[Path]:
         raise InputError(f"Cannot write in {folder}: {error.strerror}.") from None
     with scratch as name:
         yield Path(name)
+
+
+def _text_of(file: Path) -> str:
+    # UTF-16 with no byte order mark is decoded with a NUL beside each letter.
+    return decode(file.read_bytes()).replace("\0", "")
 
 
 def _is_own(name: str) -> bool:

@@ -20,9 +20,9 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
+from gpufleet_common.decoding import decode
 from gpufleet_common.private_files import write_private
 from gpufleet_proto.errors import InputError
-from gpufleet_proto.text import decode
 from gpufleet_server.security.ca import CertificateAuthority, key_pem
 from gpufleet_server.settings import ServerSettings
 

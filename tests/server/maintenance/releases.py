@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psycopg
 
-from gpufleet_cli.client import ask
+from gpufleet._internal.rpc import ask
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.as_json import as_json
 from gpufleet_proto.tokens import decode_token, encode_token

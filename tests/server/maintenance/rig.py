@@ -15,7 +15,7 @@ import grpc
 import psycopg
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from gpufleet_cli.client import ask
+from gpufleet._internal.rpc import ask
 from gpufleet_common.connection import ServerConnection
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.errors import ServerError

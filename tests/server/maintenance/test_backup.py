@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 import pytest
 from sqlalchemy import select
 
-from gpufleet_cli.client import ask
+from gpufleet._internal.rpc import ask
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.errors import InputError
 from gpufleet_server.data_dir import DataDir

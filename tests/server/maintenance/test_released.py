@@ -5,9 +5,9 @@ from contextlib import closing
 
 import pytest
 
+from gpufleet._internal.rpc import ask
 from gpufleet_agent.daemon.reporter import Reporter, TimedSnapshot
 from gpufleet_agent.daemon.state import State
-from gpufleet_cli.client import ask
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.agent_pb2 import HeartbeatRequest
 from gpufleet_proto.tokens import decode_token

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from gpufleet_cli.client import ask
+from gpufleet._internal.rpc import ask
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.errors import ServerError
 from gpufleet_proto.tokens import decode_token

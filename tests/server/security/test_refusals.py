@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpufleet_cli.client import ask
+from gpufleet._internal.rpc import ask
 from gpufleet_proto.errors import ServerError
 from gpufleet_proto.fleet_pb2 import RetireHostRequest, Selection
 from gpufleet_proto.tokens import decode_token

@@ -3,7 +3,7 @@
 from sqlalchemy import event
 
 from gpufleet_server.store import snapshots
-from gpufleet_server.store.padding import padded
+from gpufleet_server.store.engines import padded
 from tests.support.lab import Lab
 from tests.support.snapshots import snapshot
 

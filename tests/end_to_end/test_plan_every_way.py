@@ -11,7 +11,7 @@ import pytest
 
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import PlanRequest
-from tests.compat.test_windows_facts import windows
+from tests.compat.rules.test_windows_facts import windows
 from tests.server.web.visiting import address, ask
 from tests.support.apt import Apt
 from tests.support.lab import Lab

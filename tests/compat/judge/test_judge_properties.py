@@ -24,7 +24,7 @@ STACKS = [
     ["tensorflow==2.10.1"],
 ]
 ODD_TEXT = ["", "0", "x", "9" * 40, "1.2.3.4.5", "/", "\n", "-1", "{0}", "libcudnn.so.", "é"]
-CAUSES_PAGE = Path(__file__).parents[2] / "docs/causes.md"
+CAUSES_PAGE = Path(__file__).parents[3] / "docs/causes.md"
 
 versions = st.lists(st.integers(0, 700), min_size=1, max_size=4).map(
     lambda parts: ".".join(map(str, parts))

@@ -95,7 +95,7 @@ def _is_new_enough(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
     cudnn, needs = stack.load.cudnn, stack.needs
     found, built = stack.load.cudnn_version or "", dotted(release_tuple(needs.cudnn or "")[:3])
     found_minor, built_minor = minor_of(found), minor_of(built)
-    if not cudnn or stack.launch.variables.get("PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK") == "1":
+    if not cudnn or stack.launch.variables.get(stack.framework.skip_cudnn_check) == "1":
         return
     if "." not in found_minor or "." not in built_minor:
         is_last = found_minor in _LAST_OF_MAJOR and not needs.needs_exact_cudnn_minor

@@ -36,14 +36,8 @@ def pip_words(environment: Environment, action: str, *arguments: str) -> list[st
     if environment.manager in ("uv", "uv-project"):
         return ["uv", "pip", action, "--python", python, *arguments]
     for_user = ["--user"] if environment.kind == "user-site" else []
-    return [
-        python,
-        "-m",
-        "pip",
-        action,
-        *(["-y"] if action == "uninstall" else for_user),
-        *arguments,
-    ]
+    flags = ["-y"] if action == "uninstall" else for_user
+    return [python, "-m", "pip", action, *flags, *arguments]
 
 
 def pip_install(stack: Stack, *arguments: str) -> str:
@@ -104,17 +98,8 @@ def export_on_activation(
     environment = stack.environment
     if stack.install.os == "windows":
         # Only conda keeps variables for an environment. `setx` would reach all the others too.
-        saving = [
-            "conda",
-            "env",
-            "config",
-            "vars",
-            "set",
-            "-p",
-            environment.path,
-            f"{name}={value}",
-        ]
-        return [line(stack, saving)] if environment.manager == "conda" else []
+        saving = ["conda", "env", "config", "vars", "set", "-p", environment.path]
+        return [line(stack, [*saving, f"{name}={value}"])] if environment.manager == "conda" else []
     rest = f"${{{name}:+:${name}}}" if prepend else ""
     statement = shlex.quote(f"export {name}={shlex.quote(value)}{rest}")
     if environment.kind == "conda":

@@ -127,10 +127,7 @@ def conda_specs(stack: Stack, machine: HostGpu, libraries: set[str]) -> list[str
 def _from_conda(
     stack: Stack, machine: HostGpu, libraries: set[str]
 ) -> tuple[str, dict[str, list[str]]]:
-    cuda, specs = (
-        minor_of(stack.needs.cuda),
-        conda_specs(stack, machine, libraries),
-    )
+    cuda, specs = minor_of(stack.needs.cuda), conda_specs(stack, machine, libraries)
     is_conda = stack.environment.kind == "conda"
     prefix = stack.environment.path if is_conda else f"{paths.parent(stack.build.path)}/cuda{cuda}"
     step = commands.conda_install(stack.environment, specs, "" if is_conda else prefix)

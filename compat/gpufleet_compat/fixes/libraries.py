@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.catalogue.nvidia import is_cudnn
 from gpufleet_compat.fixes import commands, dlls
 from gpufleet_compat.fixes.installing import PIP_COMPONENTS, from_pip, install_libraries
 from gpufleet_compat.fixes.library_paths import file_patterns, reach
@@ -28,6 +27,15 @@ def missing_names(load: Load) -> list[str]:
     ]
 
 
+def _usable_copies(stack: Stack, machine: HostGpu, name: str) -> dict[str, Library]:
+    """Return the copies of a library by folder, without a cuDNN that would not suit."""
+    return {
+        folder: copy
+        for folder, copy in stack.files.copies(name)
+        if not nvidia.is_cudnn(name) or cudnn_suits(stack, machine, copy)
+    }
+
+
 def stray_folders(stack: Stack, machine: HostGpu) -> list[str]:
     """Folders off the search path that would supply what is missing, and what that needs."""
     folders: list[str] = []
@@ -35,8 +43,8 @@ def stray_folders(stack: Stack, machine: HostGpu) -> list[str]:
         (
             folder
             for name in missing_names(stack.load_with(last=folders))
-            for folder, copy in stack.files.copies(name)
-            if folder not in folders and (not is_cudnn(name) or cudnn_suits(stack, machine, copy))
+            for folder in _usable_copies(stack, machine, name)
+            if folder not in folders
         ),
         None,
     ):
@@ -79,14 +87,13 @@ def _for_missing_dlls(stack: Stack, machine: HostGpu) -> Fix:
         for folder in reversed(folders)
         for name in wanted
         if name not in stack.load.process.loaded
-        for place, copy in stack.files.copies(name)
-        if place == folder and (not is_cudnn(name) or cudnn_suits(stack, machine, copy))
+        if (copy := _usable_copies(stack, machine, name).get(folder))
     }
     absent = [name for name in missing_names(stack.load) if name not in supplied]
     if absent and stack.environment.kind == "conda" and not stack.framework.brings_cuda:
         # conda brings a cuDNN along with CUDA.
-        absent += filter(is_cudnn, supplied)
-        supplied = {name: one for name, one in supplied.items() if not is_cudnn(name)}
+        absent += filter(nvidia.is_cudnn, supplied)
+        supplied = {name: one for name, one in supplied.items() if not nvidia.is_cudnn(name)}
     parts = [dlls.install(stack, machine, absent)] if absent else []
     parts += [dlls.reach(stack, list(supplied.values()))] if supplied else []
     steps = [step for part in parts for step in part.commands]
@@ -99,20 +106,16 @@ def for_wrong_copy(stack: Stack, machine: HostGpu, chosen: Loaded) -> Fix:
     if stack.is_described:
         return _in_general_terms(stack, machine, [name])
     better = [
-        folder
-        for folder, copy in stack.files.copies(name)
-        if folder != chosen.folder.rstrip("/")
-        if (
-            cudnn_suits(stack, machine, copy) if is_cudnn(name) else _is_newer(copy, chosen.library)
-        )
+        Loaded(copy, folder)
+        for folder, copy in _usable_copies(stack, machine, name).items()
+        if paths.key(folder) != paths.key(chosen.folder)
+        if nvidia.is_cudnn(name) or _is_newer(copy, chosen.library)
     ]
     if stack.loads_dlls:
-        copies = dict(stack.files.copies(name))
-        others = [one for one in better if paths.key(one) != paths.key(chosen.folder)]
-        if others:
-            return dlls.put_first(stack, Loaded(copies[others[0]], others[0]), chosen)
+        if better:
+            return dlls.put_first(stack, better[0], chosen)
         return dlls.install(stack, machine, [name], shadowed_by=chosen)
-    for folder in better:
+    for folder in (copy.folder for copy in better):
         now = stack.load_with(first=[folder]).process.loaded.get(name)
         if now and now.folder == folder:
             advice = f"Put the right copy, in {folder}, ahead of the one in {chosen.folder}."

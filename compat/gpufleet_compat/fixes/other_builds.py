@@ -26,11 +26,6 @@ class _Wanted(NamedTuple):
     capability: str | None
 
 
-def nearest_build(stack: Stack, machine: HostGpu) -> Published | None:
-    """The same release if some build of it will do; otherwise the closest one."""
-    return _nearest(*_sought(stack, machine))
-
-
 def nearly_suiting(stack: Stack, machine: HostGpu) -> str:
     """Where no build suits: one that would with a newer driver or another Python, or "" if none."""
     wanted, own = _sought(stack, machine)
@@ -64,6 +59,7 @@ def _sought(stack: Stack, machine: HostGpu) -> tuple[_Wanted, Numbers]:
 
 @lru_cache(maxsize=1024)
 def _nearest(wanted: _Wanted, own: Numbers) -> Published | None:
+    """The same release if some build of it will do; otherwise the closest one."""
     rows = [
         row
         for distribution in wanted.framework.gpu_distributions
@@ -127,7 +123,7 @@ def _suits(row: Published, wanted: _Wanted) -> bool:
 
 
 def switch_build(stack: Stack, machine: HostGpu, *, otherwise: str, alternatively: str = "") -> Fix:
-    row = nearest_build(stack, machine)
+    row = _nearest(*_sought(stack, machine))
     if not row:
         return Fix(otherwise)
     build = f"{stack.framework.title} {row.version} for CUDA {minor_of(row.cuda)}"

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.catalogue.nvidia import is_cudnn
 from gpufleet_compat.host_gpu import HostGpu, host_gpus
 from gpufleet_compat.model.versions import dotted, is_older, minor_of, release_tuple
 from gpufleet_compat.stack import Stack
@@ -12,7 +11,7 @@ from gpufleet_proto.facts_pb2 import Library
 
 def libraries_of(names: Sequence[str]) -> set[str]:
     """Such as "cublas". All of cuDNN's parts are "cudnn"."""
-    return {"cudnn" if is_cudnn(name) else nvidia.library_of(name) for name in names}
+    return {"cudnn" if nvidia.is_cudnn(name) else nvidia.library_of(name) for name in names}
 
 
 def cuda_range(stack: Stack) -> tuple[str, str]:

@@ -8,9 +8,8 @@ from gpufleet_compat.catalogue.published_builds import Published, published
 from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
 from gpufleet_compat.frameworks.install import Conflict
 from gpufleet_compat.frameworks.install import Install as Install
-from gpufleet_compat.frameworks.loading import open_entry_points
-from gpufleet_compat.frameworks.loading import preload as preload
-from gpufleet_compat.frameworks.needs import Needs as Needs
+from gpufleet_compat.frameworks.loading import open_entry_points, preload
+from gpufleet_compat.frameworks.needs import Needs
 from gpufleet_compat.frameworks.resolving import Request
 from gpufleet_compat.loader.glibc import Loaded, Process
 from gpufleet_compat.loader.windows import DllProcess
@@ -117,8 +116,9 @@ class Framework:
             process.open_with_ctypes(name, Loaded(Library()))
         entries = [process.import_extension(entry) for entry in build.entry_points]
         caller = entries[0] if entries else Loaded(Library())
-        for name in needs.opens if build.uses_cuda else ():
-            process.open_name(name, caller)
+        if build.uses_cuda:
+            for name in needs.opens:
+                process.open_name(name, caller)
         return caller
 
     def is_published(self, install: Install) -> bool:

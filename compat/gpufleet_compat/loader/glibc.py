@@ -7,9 +7,9 @@ only the executable's.
 """
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from gpufleet_compat.catalogue.nvidia import as_spelt
 from gpufleet_proto import paths
@@ -53,6 +53,7 @@ class Files:
 
     def __init__(self, system: SystemLibraries, environment: Environment) -> None:
         self.system = system
+        self.system_is_unread = system.probe.state in (Probe.UNREADABLE, Probe.NOT_COLLECTED)
         self.folders: list[Folder] = [*environment.folders, *system.folders]
         self.libraries = {
             (folder.path.rstrip("/"), as_spelt(library.name)): library
@@ -108,7 +109,7 @@ class Process:
             elif library:
                 opened = Loaded(library, paths.parent(library.path), PRELOAD, None, tuple(doubts))
                 start.loaded.setdefault(library.name, opened)
-        start._add_dependencies(list(start.loaded.values()), at_import=True)
+        start._add(start.loaded, partial(start._find, at_import=True))
         self.preloaded, self._preload_doubts = start.loaded, tuple(doubts)
         # Python itself does not start without these.
         self.missing.update(start.missing)
@@ -132,13 +133,14 @@ class Process:
         )
         opened = self.preloaded.get(library.name, opened)
         if library.name not in self.loaded:
-            self._add(library.name, opened, at_import)
+            self._add({library.name: opened}, partial(self._find, at_import=at_import))
         return self.loaded[library.name]
 
     def open_name(self, name: str, caller: Loaded) -> Loaded | None:
         """`dlopen` with a bare name."""
-        if name not in self.loaded and (found := self._find(name, caller, at_import=False)):
-            self._add(name, replace(found, needed_by=None), False)
+        find = partial(self._find, at_import=False)
+        if name not in self.loaded and (found := find(name, caller)):
+            self._add({name: replace(found, needed_by=None)}, find)
         return self.loaded.get(name)
 
     def would_miss(self, name: str, caller: Loaded) -> Missing | None:
@@ -159,16 +161,16 @@ class Process:
         for folder in caller.library.runpath:
             yield folder, f"the RUNPATH of {caller.library.name}"
 
-    def _add(self, name: str, opened: Loaded, at_import: bool) -> None:
-        self.loaded[name] = opened
-        self._add_dependencies([opened], at_import)
-
-    def _add_dependencies(self, callers: list[Loaded], at_import: bool) -> None:
-        queue = deque(callers)
+    def _add(
+        self, opened: Mapping[str, Loaded], find: Callable[[str, Loaded], Loaded | None]
+    ) -> None:
+        """Load libraries, and then breadth first all that they need."""
+        self.loaded.update(opened)
+        queue = deque(opened.values())
         while queue:
             caller = queue.popleft()
-            for needed in caller.library.needed:
-                if needed not in self.loaded and (found := self._find(needed, caller, at_import)):
+            for needed in map(as_spelt, caller.library.needed):
+                if needed not in self.loaded and (found := find(needed, caller)):
                     self.loaded[needed] = found
                     queue.append(found)
 
@@ -181,7 +183,7 @@ class Process:
             if via == CACHE:
                 library = files.cached.get(name)
                 folder = paths.parent(library.path) if library else ""
-                if files.system.probe.state in (Probe.UNREADABLE, Probe.NOT_COLLECTED):
+                if files.system_is_unread:
                     doubts.append(f"{CACHE} was not read: {files.system.probe.detail}")
             else:
                 library = files.libraries.get((folder.rstrip("/"), name))

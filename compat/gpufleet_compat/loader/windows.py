@@ -6,14 +6,14 @@ looked for depends on the call that started the load, and holds for all that it 
 
 import ntpath
 import re
-from collections import deque
 from collections.abc import Sequence
+from functools import partial
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.loader.glibc import Files, Loaded, Missing, Process
 from gpufleet_compat.model.versions import is_older
 from gpufleet_proto import paths
-from gpufleet_proto.facts_pb2 import Environment, Library, Probe
+from gpufleet_proto.facts_pb2 import Environment, Library
 from gpufleet_proto.variables import UNKNOWABLE, entries_in
 
 PATH = "PATH"
@@ -102,7 +102,7 @@ class DllProcess(Process):
         name = nvidia.as_spelt(library.name)
         if name not in self.loaded:
             opened = Loaded(library, paths.parent(library.path), "a path in the framework's code")
-            self._add_with_imports(name, opened, order, at_import=True)
+            self._add({name: opened}, partial(self._search, order=order, at_import=True))
         return self.loaded[name]
 
     def open_name(self, name: str, caller: Loaded) -> Loaded | None:
@@ -120,19 +120,8 @@ class DllProcess(Process):
     def _open(self, name: str, caller: Loaded, order: Order, at_import: bool) -> Loaded | None:
         name = nvidia.as_spelt(name)
         if name not in self.loaded and (found := self._search(name, caller, order, at_import)):
-            self._add_with_imports(name, found, order, at_import)
+            self._add({name: found}, partial(self._search, order=order, at_import=at_import))
         return self.loaded.get(name)
-
-    def _add_with_imports(self, name: str, opened: Loaded, order: Order, at_import: bool) -> None:
-        self.loaded[name] = opened
-        queue = deque([opened])
-        while queue:
-            caller = queue.popleft()
-            for needed in map(nvidia.as_spelt, caller.library.needed):
-                if needed not in self.loaded:
-                    if found := self._search(needed, caller, order, at_import):
-                        self.loaded[needed] = found
-                        queue.append(found)
 
     def _search(self, name: str, caller: Loaded, order: Order, at_import: bool) -> Loaded | None:
         files = self.files
@@ -141,10 +130,7 @@ class DllProcess(Process):
             key = paths.key(folder)
             if library := files.by_folder.get(key, {}).get(name):
                 return Loaded(library, folder, via, caller, tuple(doubts))
-            if via == SYSTEM and files.system.probe.state in (
-                Probe.UNREADABLE,
-                Probe.NOT_COLLECTED,
-            ):
+            if via == SYSTEM and files.system_is_unread:
                 doubts.append(f"System32 was not read: {files.system.probe.detail}")
             elif UNKNOWABLE in folder:
                 doubts.append(f"part of {PATH} cannot be told by reading")

@@ -19,10 +19,10 @@ def driver_runs_gpu(machine: HostGpu) -> Iterator[Finding]:
         yield _no_gpu(machine)
         return
     unsupported, mismatched = [*_supports_gpu(machine)], [*_mismatch(machine)]
-    for found in mismatched if unsupported else ():
+    if unsupported and mismatched:
         # A restart would only load the driver that cannot run this card.
-        found.fix = unsupported[0].fix
-        del found.commands[:]
+        mismatched[0].fix = unsupported[0].fix
+        del mismatched[0].commands[:]
     yield from unsupported + mismatched or [*driver_faults.faults(machine)] or _answers(machine)
 
 

@@ -57,8 +57,9 @@ def where_it_looked(stack: Stack, missing: list[Missing]) -> Iterator[str]:
         for (_, name), library in stack.files.libraries.items()
         if name != first.name and nvidia.library_of(name) == nvidia.library_of(first.name)
     ]
-    for other in others[:_MAX_LISTED] if not copies else ():
-        yield f"There is {other.path}, but it asks for that exact name."
+    if not copies:
+        for other in others[:_MAX_LISTED]:
+            yield f"There is {other.path}, but it asks for that exact name."
     if stack.loads_dlls:
         yield from _dll_search(stack, first)
     elif not stack.is_described:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.catalogue.nvidia import is_cudnn
 from gpufleet_compat.fixes.libraries import for_missing, missing_names
 from gpufleet_compat.fixes.version_ranges import cuda_wanted, cudnn_wanted
 from gpufleet_compat.host_gpu import HostGpu
@@ -49,8 +48,8 @@ def linked_libraries_load(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
 
 def opened_libraries_load(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
     process = stack.load.process
+    no_header = f"Neither the files under {stack.build.path} nor the catalogue say."
     if not stack.needs.cuda:
-        no_header = f"Neither the files under {stack.build.path} nor the catalogue say."
         yield unknown(
             f"The CUDA that {stack.title} needs is not known.",
             no_header,
@@ -63,7 +62,6 @@ def opened_libraries_load(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
         and stack.needs.opens
         and not stack.is_described
     ):
-        no_header = f"Neither the files under {stack.build.path} nor the catalogue say."
         yield unknown(
             f"The cuDNN that {stack.title} needs is not known.",
             no_header,
@@ -132,7 +130,7 @@ def unreadable_libraries(stack: Stack, *, own: bool) -> Iterator[Finding]:
 def _missing(stack: Stack, machine: HostGpu, missing: list[Missing]) -> Iterator[Finding]:
     groups: dict[Cause, list[Missing]] = {"cuda-missing": [], "cudnn-missing": []}
     for one in missing:
-        groups["cudnn-missing" if is_cudnn(one.name) else "cuda-missing"].append(one)
+        groups["cudnn-missing" if nvidia.is_cudnn(one.name) else "cuda-missing"].append(one)
     for cause, group in groups.items():
         if not group:
             continue

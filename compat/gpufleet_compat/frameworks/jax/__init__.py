@@ -1,18 +1,15 @@
 """JAX: opens CUDA by name, and compiles every program with ptxas."""
 
 import re
-from collections.abc import Iterable
 from typing import ClassVar
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.published_builds import Published, published
-from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
 from gpufleet_compat.frameworks.base import Framework
-from gpufleet_compat.frameworks.install import Conflict, Install
+from gpufleet_compat.frameworks.install import Install
 from gpufleet_compat.frameworks.jax.parts import mismatched_parts
 from gpufleet_compat.frameworks.jax.resolve import PLUGIN, resolve
 from gpufleet_compat.frameworks.needs import Needs, Xla, most_exact
-from gpufleet_compat.frameworks.resolving import Request
 from gpufleet_compat.model.requirements import lowest_allowed
 from gpufleet_compat.model.versions import is_older, minor_of, release_tuple
 
@@ -37,6 +34,9 @@ class Jax(Framework):
         "cudnn-version": "Loaded runtime CuDNN library: {found} but source was compiled with: "
         "{needed}, then DNN library initialization failed",
     }
+
+    resolve = staticmethod(resolve)
+    conflicts = staticmethod(mismatched_parts)
 
     def needs(self, install: Install) -> Needs:
         build = install.build
@@ -78,9 +78,6 @@ class Jax(Framework):
             ),
         )
 
-    def conflicts(self, install: Install) -> Iterable[Conflict]:
-        return mismatched_parts(install)
-
     def why_cpu_build(self, install: Install) -> list[str]:
         return ["jaxlib has no CUDA code, and no CUDA plugin is installed."]
 
@@ -89,9 +86,6 @@ class Jax(Framework):
 
     def owns(self, distribution: str) -> bool:
         return super().owns(distribution) or bool(PLUGIN.fullmatch(distribution))
-
-    def resolve(self, request: Request) -> ResolvedBuild:
-        return resolve(request)
 
 
 def _opened(cuda: str | None, cudnn: str | None, os: str, *, checks: bool) -> list[str]:

@@ -4,12 +4,10 @@ from typing import ClassVar
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.published_builds import Published, published
-from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
 from gpufleet_compat.frameworks.base import Framework
 from gpufleet_compat.frameworks.install import Conflict, Install
 from gpufleet_compat.frameworks.loading import open_entry_points
 from gpufleet_compat.frameworks.needs import Needs, Xla, most_exact
-from gpufleet_compat.frameworks.resolving import Request
 from gpufleet_compat.frameworks.tensorflow.resolve import FOLLOWS, FORKS, PLACEHOLDER, resolve
 from gpufleet_compat.loader.glibc import Loaded, Process
 from gpufleet_compat.model.requirements import lowest_allowed
@@ -47,6 +45,8 @@ class TensorFlow(Framework):
         "cudnn-version": "Loaded runtime CuDNN library: {found} but source was compiled with: "
         "{needed}, at the first convolution",
     }
+
+    resolve = staticmethod(resolve)
 
     def needs(self, install: Install) -> Needs:
         build = install.build
@@ -128,9 +128,6 @@ class TensorFlow(Framework):
 
     def owns(self, distribution: str) -> bool:
         return distribution in FOLLOWS or bool(FORKS.fullmatch(distribution))
-
-    def resolve(self, request: Request) -> ResolvedBuild | None:
-        return resolve(request)
 
 
 def _xla(install: Install) -> Xla:

@@ -1,17 +1,15 @@
 """PyTorch: linked to CUDA, with a search of pip's folders in its Python code."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import ClassVar
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.published_builds import Published, published
-from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
 from gpufleet_compat.frameworks.base import Framework
 from gpufleet_compat.frameworks.install import Install
 from gpufleet_compat.frameworks.loading import open_entry_points, preload
 from gpufleet_compat.frameworks.needs import Needs, most_exact
-from gpufleet_compat.frameworks.resolving import Request
 from gpufleet_compat.frameworks.torch.resolve import indexes_in, resolve
 from gpufleet_compat.loader.glibc import Loaded, Process
 from gpufleet_compat.loader.windows import DllProcess, application_folder
@@ -50,6 +48,9 @@ class Torch(Framework):
         "cudnn-version": "cuDNN version incompatibility: PyTorch was compiled against {needed} but "
         "found runtime version {found}",
     }
+
+    resolve = staticmethod(resolve)
+    indexes_in = staticmethod(indexes_in)
 
     def needs(self, install: Install) -> Needs:
         build = install.build
@@ -117,12 +118,6 @@ class Torch(Framework):
         if row.was_read:
             return [f"torch=={row.version}"]
         return [f"torch=={row.version}+{row.variant}", "--index-url", f"{_INDEX}/{row.variant}"]
-
-    def resolve(self, request: Request) -> ResolvedBuild:
-        return resolve(request)
-
-    def indexes_in(self, lines: Sequence[str]) -> tuple[tuple[str, ...], bool]:
-        return indexes_in(lines)
 
     def series_for(self, companion: PackageSpec) -> str:
         if companion.is_nightly or len(release_tuple(companion.release)) < 2:

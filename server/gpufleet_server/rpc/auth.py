@@ -21,8 +21,6 @@ from gpufleet_server.store import credentials
 from gpufleet_server.store.credentials import Caller
 from gpufleet_server.store.database import Database
 
-READERS = ("viewer", "admin")
-
 log = logging.getLogger(__name__)
 
 

@@ -89,8 +89,6 @@ class Database:
             )
             yield connection
 
-    frozen = read_snapshot
-
     @contextmanager
     def writing(self, *, alone: bool = False) -> Iterator[Connection]:
         """`alone` waits for every other writer, and holds them off. On SQLite each is alone."""

@@ -3,9 +3,8 @@
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, func, insert, select
+from sqlalchemy import Connection, bindparam, func, insert, select
 from sqlalchemy.dialects import postgresql, sqlite
 
 from gpufleet_proto.agent_pb2 import ReportRequest
@@ -19,7 +18,6 @@ _WANTED = environments.c.digest.in_(bindparam("digests", expanding=True))
 _PRESENT = select(environments.c.digest).where(_WANTED)
 _FACTS = select(environments.c.digest, environments.c.facts).where(_WANTED)
 _BY_ID = select(snapshots).where(snapshots.c.id == bindparam("id"))
-_BY_IDS = select(snapshots).where(snapshots.c.id.in_(bindparam("ids", expanding=True)))
 _SAVE = insert(snapshots)
 
 
@@ -29,7 +27,6 @@ class Stored:
     taken_at: float
     report: ReportRequest
     environment_digests: list[str]
-    sketch: bytes | None
 
 
 def by_digest(snapshot: Snapshot) -> dict[str, Environment]:
@@ -71,7 +68,7 @@ def load(
     connection: Connection, snapshot_id: int, at_hand: Mapping[str, Environment] | None = None
 ) -> Stored:
     """Environments that are `at_hand`, by their digests, are not read."""
-    stored, at_hand = _stored(connection.execute(_BY_ID, {"id": snapshot_id}).one()), at_hand or {}
+    stored, at_hand = _stored(connection, snapshot_id), at_hand or {}
     wanted = [key for key in stored.environment_digests if key not in at_hand]
     found = connection.execute(_FACTS, {"digests": padded(wanted)}).all() if wanted else ()
     facts, into = {one[0]: one[1] for one in found}, stored.report.snapshot.environments
@@ -84,17 +81,13 @@ def load(
 
 
 def load_without_environments(connection: Connection, snapshot_id: int) -> ReportRequest:
-    return _stored(connection.execute(_BY_ID, {"id": snapshot_id}).one()).report
+    return _stored(connection, snapshot_id).report
 
 
-def load_many_without_environments(connection: Connection, ids: list[int]) -> dict[int, Stored]:
-    rows = connection.execute(_BY_IDS, {"ids": padded(ids)}).all()
-    return {row.id: _stored(row) for row in rows}
-
-
-def _stored(row: Row[Any]) -> Stored:
+def _stored(connection: Connection, snapshot_id: int) -> Stored:
+    row = connection.execute(_BY_ID, {"id": snapshot_id}).one()
     report = ReportRequest.FromString(zlib.decompress(row.report))
-    return Stored(row.id, row.taken_at, report, row.environment_digests, row.sketch)
+    return Stored(row.id, row.taken_at, report, row.environment_digests)
 
 
 def newest_ids(

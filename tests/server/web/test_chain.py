@@ -51,3 +51,9 @@ def test_the_link_at_fault_is_marked_and_one_never_reached_is_not_called_ok(host
     links = links_of(verdict, verdict.gpu)
     assert [link.title for link in links] == ["GPU", "Driver", "CUDA", "cuDNN", "Framework"]
     assert [link.state for link in links] == states
+
+
+def test_a_findings_wording_does_not_choose_its_link():
+    (verdict,) = judge(with_hung_driver())
+    verdict.findings[0].summary = "cuDNN, CUDA and the GPUs."
+    assert [link.title for link in links_of(verdict, verdict.gpu) if link.findings] == ["Driver"]

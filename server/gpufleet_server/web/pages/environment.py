@@ -24,7 +24,7 @@ def show(fleet: Fleet) -> str:
         worst=worst,
         facts=placed.stack.snapshot().environments[0],
         chains=[(one, gpus, stack_diagram.links_of(one, gpus)) for one, gpus in verdicts],
-        link_of=stack_diagram.link_of,
+        titles=stack_diagram.TITLES,
         presence=fleet.presence(member.row),
         last_seen=member.row.last_seen,
         # A sound chain is no use on a card that is failing.

@@ -1,11 +1,12 @@
-"""A URL's filters as the Selection that a command's flags would give."""
+"""A URL's filters as the Selection that a command's flags would give, and what its form offers."""
 
 from werkzeug.exceptions import NotFound
 
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Selection
 from gpufleet_server.fleet.cache import Fleet
-from gpufleet_server.fleet.host import HostView
+from gpufleet_server.fleet.filters import short_model
+from gpufleet_server.fleet.host import HostView, natural_key
 from gpufleet_server.web import query
 
 _FIELDS = {
@@ -18,6 +19,8 @@ _FIELDS = {
     "presence": "presences",
 }
 KEYS = tuple(_FIELDS)
+# With more, none is suggested, since a part of the list would mislead. Any can still be typed.
+_MAX_SUGGESTED_OWNERS = 1000
 
 
 def selection(*keys: str) -> Selection:
@@ -31,3 +34,16 @@ def host_named(fleet: Fleet, name: str) -> HostView:
     except InputError as error:
         raise NotFound(f"{error} It may have been renamed or retired.") from None
     return fleet.one(name) if found[1:] else found[0]
+
+
+def choices(fleet: Fleet) -> dict[str, list[str]]:
+    """Return the GPUs, groups and owners that the forms offer."""
+    hosts = fleet.members()
+    names = {name for gpu_names in {host.gpu_names for host in hosts} for name in gpu_names}
+    owners = {owner for host in hosts for owner in host.owners if owner}
+    return {
+        # "=" asks for that model alone: an RTX 3060 is not an RTX 3060 Ti.
+        "gpus": sorted({f"={short_model(name)}" for name in names}, key=natural_key),
+        "groups": sorted({group for host in hosts for group in host.groups}, key=natural_key),
+        "owners": sorted(owners, key=natural_key) if len(owners) <= _MAX_SUGGESTED_OWNERS else [],
+    }

@@ -14,7 +14,7 @@ from gpufleet_compat.frameworks import title_of
 from gpufleet_compat.host_gpu import capability_of
 from gpufleet_compat.model.findings import advice_of
 from gpufleet_compat.model.status import WORST_FIRST, rank
-from gpufleet_proto.text import printable
+from gpufleet_proto.text import counted, printable
 from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.fleet.filters import PRESENCES, short_model
 from gpufleet_server.notify import alert_kinds
@@ -33,10 +33,6 @@ def visible(value: object) -> object:
 def around_commands(message: str) -> list[str]:
     """Split a message at its `gpufleet ...` commands, which become every second part."""
     return re.split(r"`(gpufleet [^`]*)`", message)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def ago(seconds: float) -> str:

@@ -9,7 +9,6 @@ from gpufleet_server.fleet.filters import Filter
 from gpufleet_server.notify.alert_kinds import KINDS
 from gpufleet_server.queries import listings
 from gpufleet_server.web import filters, query
-from gpufleet_server.web.choices import choices
 from gpufleet_server.web.search import Search
 
 PAGE_SIZE = 20
@@ -24,7 +23,7 @@ def show(fleet: Fleet) -> tuple[str, int]:
     return query.form_and_answer(
         "alerts.html",
         lambda: _listed(fleet),
-        choices=choices(fleet.members()),
+        choices=filters.choices(fleet),
         kinds=KINDS,
         days=ENDED_DAYS,
     )

@@ -11,7 +11,7 @@ from gpufleet_server.notify.alert_kinds import GPU_FAULT, GPU_MISSING
 from gpufleet_server.queries import listings
 from gpufleet_server.verdict_cache.cache import EnvironmentVerdicts
 from gpufleet_server.web import filters, formatting, query, stack_diagram
-from gpufleet_server.web.timeline import timeline
+from gpufleet_server.web.pages.host import timeline
 
 
 def show(fleet: Fleet) -> str:

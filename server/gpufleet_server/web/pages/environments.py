@@ -10,7 +10,6 @@ from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.filters import Filter
 from gpufleet_server.queries import listings
 from gpufleet_server.web import filters, formatting, query
-from gpufleet_server.web.choices import choices
 from gpufleet_server.web.search import Search
 
 PAGE_SIZE = 50
@@ -25,7 +24,7 @@ class Row(NamedTuple):
 
 def show(fleet: Fleet) -> tuple[str, int]:
     return query.form_and_answer(
-        "environments.html", lambda: _listed(fleet), choices=choices(fleet.members())
+        "environments.html", lambda: _listed(fleet), choices=filters.choices(fleet)
     )
 
 

@@ -12,7 +12,6 @@ from gpufleet_server.fleet.host import HostView
 from gpufleet_server.queries import listings
 from gpufleet_server.queries.listings import HostMatch
 from gpufleet_server.web import filters, query
-from gpufleet_server.web.choices import choices
 from gpufleet_server.web.pages import alerts
 from gpufleet_server.web.search import Search
 
@@ -33,7 +32,7 @@ class Row(NamedTuple):
 
 def show(fleet: Fleet) -> tuple[str, int]:
     return query.form_and_answer(
-        "fleet.html", lambda: _listed(fleet), choices=choices(fleet.members())
+        "fleet.html", lambda: _listed(fleet), choices=filters.choices(fleet)
     )
 
 

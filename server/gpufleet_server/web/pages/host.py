@@ -1,6 +1,7 @@
 """One host: its GPUs and their readings, its environments, and what changed."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from flask import render_template
 
@@ -10,10 +11,9 @@ from gpufleet_proto.fleet_pb2 import ListAlertsRequest, Selection
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.filters import Filter
 from gpufleet_server.fleet.host import Card, HostView
-from gpufleet_server.queries import listings
+from gpufleet_server.queries import history, listings
 from gpufleet_server.web import filters, query
 from gpufleet_server.web.pages import environments
-from gpufleet_server.web.timeline import timeline
 
 # What holds a busy GPU back. Being set to a clock is no news.
 _SLOWED_BY = {
@@ -54,6 +54,17 @@ def show(fleet: Fleet) -> str:
         alerts=list(listings.alerts(fleet, ListAlertsRequest(selection=this))),
         **timeline(fleet, member),
     )
+
+
+def timeline(fleet: Fleet, member: HostView, path: str | None = None) -> dict[str, Any]:
+    """Return the entries, and how many to ask for to see older ones."""
+    limit = min(query.number("changes", history.DEFAULT_ENTRIES), history.MAX_ENTRIES)
+    entries = history.entries_of(fleet, member, limit, path=path)
+    has_older = len(entries) == limit < history.MAX_ENTRIES and not entries[-1].is_first_report
+    return {
+        "entries": entries,
+        "more_changes": min(limit * 5, history.MAX_ENTRIES) if has_older else None,
+    }
 
 
 def _xids(member: HostView, card: Card) -> Iterator[tuple[int, int, float, str, str]]:

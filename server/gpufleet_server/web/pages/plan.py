@@ -15,11 +15,11 @@ from gpufleet_compat.what_if import summary as plan_summary
 from gpufleet_compat.what_if.edit_parser import MODULES, SINGLE_FIELDS, FieldError, blaming
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Edit, PlanRequest, Selection
+from gpufleet_proto.text import counted
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.filters import Filter
 from gpufleet_server.queries import plan as planning
 from gpufleet_server.web import filters, formatting, query
-from gpufleet_server.web.choices import choices
 
 PAGE_SIZE = 100
 # A plan judges each stack again. These keep it from holding up the agents and the scrapes.
@@ -58,7 +58,7 @@ def show(fleet: Fleet) -> tuple[str, int]:
     page = render_template(
         "plan.html",
         asked=query.values(),
-        choices=choices(fleet.members()),
+        choices=filters.choices(fleet),
         labels=LABELS,
         modules=MODULES,
         problem=problem,
@@ -75,7 +75,7 @@ def _answer(fleet: Fleet) -> dict[str, Any]:
     summary = plan.summary()
     if len(hosts) < plan.host_count:
         summary.doubts.append(
-            f"There was time for only the first {formatting.counted(len(hosts), 'host')}, and the "
+            f"There was time for only the first {counted(len(hosts), 'host')}, and the "
             "others may fare differently. Name a host or a group, or use the command line."
         )
     return {

@@ -37,13 +37,15 @@ class Fleet:
         self._in_order: list[HostView] = []
         self._lock = threading.Lock()
 
-    def members(self) -> Sequence[HostView]:
+    def hosts(self) -> Sequence[HostView]:
         """In the order of their names, and as the database has them now."""
         self.row_cache.refresh()
         return self.catch_up()
 
+    members = hosts
+
     def catch_up(self) -> Sequence[HostView]:
-        """With the roster as it is. After a start this reads and judges every host."""
+        """With the row cache as it is. After a start this reads and judges every host."""
         with self._lock:
             if (entries := self.row_cache.entries) is not self._entries:
                 known = self._by_entry
@@ -69,32 +71,32 @@ class Fleet:
         """
         selection = wanted.selection
         self.groups.require(selection.groups)
-        members = self.members()
-        wanted.require_gpus(members)
+        hosts = self.hosts()
+        wanted.require_gpus(hosts)
         users = cache(more_users)
         wanted.owners = {
-            owner for name in selection.owners for owner in self._owners(members, name, users)
+            owner for name in selection.owners for owner in self._owners(hosts, name, users)
         }
         if selection.hosts:
-            named = {one for pattern in selection.hosts for one in _named(members, pattern)}
-            members = [member for member in members if member in named]
+            named = {one for pattern in selection.hosts for one in _named(hosts, pattern)}
+            hosts = [host for host in hosts if host in named]
         if wanted.presences:
-            members = [one for one in members if self.presence(one.row) in wanted.presences]
-        return wanted.hosts(members)
+            hosts = [one for one in hosts if self.presence(one.row) in wanted.presences]
+        return wanted.hosts(hosts)
 
     def owners_named(self, name: str, more_users: _Users) -> set[str]:
         """Return the owner of that name, or else those of it in another letter case."""
-        return self._owners(self.members(), name, more_users)
+        return self._owners(self.hosts(), name, more_users)
 
-    def _owners(self, members: Sequence[HostView], name: str, more_users: _Users) -> set[str]:
+    def _owners(self, hosts: Sequence[HostView], name: str, more_users: _Users) -> set[str]:
         # The same refusal for every name, so that it confirms no guess.
         if self.privacy.hides and not is_shown_name(name.strip().lower()):
             raise InputError(
                 "This server hides user names. Give the alias that `gpufleet envs` shows."
             )
-        if any(name in member.owners for member in members):
+        if any(name in host.owners for host in hosts):
             return {name}
-        known = {owner for member in members for owner in member.owners}.union(more_users())
+        known = {owner for host in hosts for owner in host.owners}.union(more_users())
         alike = {owner for owner in known if _plain(owner) == _plain(name)}
         if not alike:
             raise unknown_name("owner", name, known, "envs")
@@ -102,7 +104,7 @@ class Fleet:
 
     def named(self, pattern: str) -> list[HostView]:
         """Return the hosts that a name, id or pattern matches. Raises InputError if none does."""
-        return _named(self.members(), pattern)
+        return _named(self.hosts(), pattern)
 
     def one(self, name: str) -> HostView:
         found = self.named(name)
@@ -112,42 +114,42 @@ class Fleet:
 
     def users(self) -> frozenset[str]:
         """Those whose names are to be hidden."""
-        members = self.members() if self.privacy.hides else ()
-        return frozenset(user for member in members for user in member.users)
+        hosts = self.hosts() if self.privacy.hides else ()
+        return frozenset(user for host in hosts for user in host.users)
 
     def hidden(self, message: AnyMessage) -> AnyMessage:
         """For a message that is of no one host."""
         return self.privacy.hidden(message, self.users())
 
     def hidden_alert(self, alert: Alert) -> Alert:
-        member = self._member_now(alert.host_id) if self.privacy.hides else None
-        return self.privacy.hidden(alert, member.users if member else ())
+        host = self._host_now(alert.host_id) if self.privacy.hides else None
+        return self.privacy.hidden(alert, host.users if host else ())
 
-    def _member_now(self, host_id: str) -> HostView | None:
-        if (entry := self.row_cache.entry(host_id)) and (member := self._by_entry.get(entry)):
-            return member
-        return next((one for one in self.members() if one.row.id == host_id), None)
+    def _host_now(self, host_id: str) -> HostView | None:
+        if (entry := self.row_cache.entry(host_id)) and (host := self._by_entry.get(entry)):
+            return host
+        return next((one for one in self.hosts() if one.row.id == host_id), None)
 
     def revealed(self, text: str) -> str:
         """What an admin means by a name or a path that they copied from an answer."""
         return self.privacy.revealed(text, self.users())
 
-    def patience_with(self, host: HostRow) -> float:
-        return float(max(self.silent_after, MISSED_HEARTBEATS * (host.heartbeat_interval or 0)))
+    def patience_with(self, row: HostRow) -> float:
+        return float(max(self.silent_after, MISSED_HEARTBEATS * (row.heartbeat_interval or 0)))
 
-    def presence(self, host: HostRow) -> str:
-        if host.goodbye:
+    def presence(self, row: HostRow) -> str:
+        if row.goodbye:
             return "off"
-        age = time.time() - host.last_seen
-        return "silent" if age > self.silent_after and age > self.patience_with(host) else "online"
+        age = time.time() - row.last_seen
+        return "silent" if age > self.silent_after and age > self.patience_with(row) else "online"
 
 
-def _named(members: Sequence[HostView], pattern: str) -> list[HostView]:
-    found = [one for one in members if pattern in (one.label, one.row.id)]
-    found = found or [one for one in members if name_matches(one.label, [pattern])]
-    found = found or [one for one in members if name_matches(_plain(one.label), [_plain(pattern)])]
+def _named(hosts: Sequence[HostView], pattern: str) -> list[HostView]:
+    found = [one for one in hosts if pattern in (one.label, one.row.id)]
+    found = found or [one for one in hosts if name_matches(one.label, [pattern])]
+    found = found or [one for one in hosts if name_matches(_plain(one.label), [_plain(pattern)])]
     if not found:
-        raise unknown_name("host", pattern, (member.label for member in members), "hosts")
+        raise unknown_name("host", pattern, (host.label for host in hosts), "hosts")
     return found
 
 

@@ -68,23 +68,23 @@ class Filter:
             raise InputError(f"{asker} cannot be narrowed by {words}. Leave that filter out.")
         return self
 
-    def require_gpus(self, members: Sequence[HostView]) -> None:
+    def require_gpus(self, hosts: Sequence[HostView]) -> None:
         """Raise InputError for a model that no host has."""
-        names = {name for each in members for name in each.gpu_names} if self.selection.gpus else ()
+        names = {name for each in hosts for name in each.gpu_names} if self.selection.gpus else ()
         for typed in self.selection.gpus:
             if not any(_is_model(name, typed) for name in names):
                 raise unknown_name("GPU in the fleet", typed, map(short_model, names), "hosts")
 
-    def hosts(self, members: Iterable[HostView]) -> list[HostView]:
+    def hosts(self, hosts: Iterable[HostView]) -> list[HostView]:
         if self._groups:
-            members = (host for host in members if not self._groups.isdisjoint(host.groups))
+            hosts = (host for host in hosts if not self._groups.isdisjoint(host.groups))
         if "driver" in self._subjects:
-            members = (host for host in members if self._within("driver", host.driver_version))
+            hosts = (host for host in hosts if self._within("driver", host.driver_version))
         if self.selection.gpus or "capability" in self._subjects:
-            members = (
-                host for host in members if any(self.gpu(c.name, c.capability) for c in host.cards)
+            hosts = (
+                host for host in hosts if any(self.gpu(c.name, c.capability) for c in host.cards)
             )
-        return list(members)
+        return list(hosts)
 
     def owner(self, name: str) -> bool:
         return not self.owners or name in self.owners

@@ -36,12 +36,12 @@ class ShownEnvironment(NamedTuple):
     path: str
     name: str
     owner: str
-    placed: EnvironmentVerdicts
+    judged: EnvironmentVerdicts
 
 
 class HostView:
     """Made anew for each Snapshot. Whatever it gives has had the users' names hidden, if they are
-    to be, except for `entry`, `row`, `outline` and `users`."""
+    to be, except for `entry`, `row`, `verdicts` and `users`."""
 
     def __init__(
         self,
@@ -56,8 +56,8 @@ class HostView:
         self.sort_key = natural_key(row.label)
         self.groups, self.changed_at = groups, stored.taken_at
         self._database, self._privacy = database, privacy
-        self.outline = HostVerdicts(snapshot)
-        self.users = frozenset(one.owner for one in self.outline.environments)
+        self.verdicts = self.outline = HostVerdicts(snapshot)
+        self.users = frozenset(one.owner for one in self.verdicts.environments)
         self.os, self.is_simulated = snapshot.host.os, snapshot.host.simulated
         self.driver_version = HostGpu(snapshot, None).driver_version or ""
         self.cards = [
@@ -65,13 +65,13 @@ class HostView:
             for g in snapshot.gpus
         ]
         self.gpu_names = tuple(card.name for card in self.cards)
-        judged = self.outline.listed
-        self._status = min((one.status for each in judged for one in each.stack.worst), key=rank)
+        listed = self.verdicts.listed
+        self._status = min((one.status for each in listed for one in each.stack.worst), key=rank)
         self.environments = [
-            ShownEnvironment(*self.shown(placed), placed) for placed in judged if placed.path
+            ShownEnvironment(*self.shown(judged), judged) for judged in listed if judged.path
         ]
         self.environment_counts = Counter(
-            brief.status for each in self.environments for brief in each.placed.stack.worst
+            summary.status for each in self.environments for summary in each.judged.stack.worst
         )
         self.owners = frozenset(each.owner for each in self.environments)
         machine = without_environments(snapshot)
@@ -93,8 +93,8 @@ class HostView:
 
     def gpu_verdicts(self, alerted: Sequence[Finding]) -> list[Verdict]:
         """Return its verdicts that are on no environment, with the faults that only alerts know."""
-        bare = (placed for placed in self.outline.listed if not placed.path)
-        by_card = {verdict.gpu_id: verdict for placed in bare for verdict in self.of(placed)}
+        bare = (judged for judged in self.verdicts.listed if not judged.path)
+        by_card = {verdict.gpu_id: verdict for judged in bare for verdict in self.of(judged)}
         for fault in self._only_alerted(alerted):
             verdict = by_card.setdefault(fault.gpu_id, self._on_card(fault.gpu_id))
             verdict.findings.insert(0, fault)
@@ -102,7 +102,7 @@ class HostView:
         return list(by_card.values())
 
     def _judged_faults(self) -> Iterator[Finding]:
-        for verdict in self.of(self.outline.bare) if self._status == "broken" else ():
+        for verdict in self.of(self.verdicts.bare) if self._status == "broken" else ():
             for finding in verdict.findings:
                 if verdict.gpu_id:
                     finding.gpu_id = verdict.gpu_id
@@ -111,9 +111,9 @@ class HostView:
 
     def _only_alerted(self, alerted: Sequence[Finding]) -> Iterator[Finding]:
         """An alert that names no card is about the driver, and so about any of them."""
-        judged = list(self._judged_faults()) if alerted else []
+        known = list(self._judged_faults()) if alerted else []
         for fault in alerted:
-            if not any(j.cause == fault.cause and fault.gpu_id in ("", j.gpu_id) for j in judged):
+            if not any(j.cause == fault.cause and fault.gpu_id in ("", j.gpu_id) for j in known):
                 yield self.hidden(copy.deepcopy(fault))
 
     def _on_card(self, gpu_id: str) -> Verdict:
@@ -130,13 +130,13 @@ class HostView:
     def shown_text(self, text: str) -> str:
         return self._privacy.text(text, self.users)
 
-    def shown(self, placed: EnvironmentVerdicts) -> tuple[str, str, str]:
+    def shown(self, judged: EnvironmentVerdicts) -> tuple[str, str, str]:
         """An environment's path, short name and owner."""
-        label = self.row.environment_labels.get(placed.path, "")
+        label = self.row.environment_labels.get(judged.path, "")
         return (
-            self.shown_text(placed.path),
+            self.shown_text(judged.path),
             self.shown_text(label),
-            self._privacy.alias(placed.owner),
+            self._privacy.alias(judged.owner),
         )
 
     def hidden(self, message: AnyMessage, more_users: Iterable[str] = ()) -> AnyMessage:
@@ -175,9 +175,9 @@ class HostView:
         ]
 
     def of(
-        self, placed: EnvironmentVerdicts, serialised: Sequence[bytes] | None = None
+        self, judged: EnvironmentVerdicts, serialised: Sequence[bytes] | None = None
     ) -> list[Verdict]:
-        return [self.hidden(one) for one in _label(self.row, placed.verdicts(serialised))]
+        return [self.hidden(one) for one in _label(self.row, judged.verdicts(serialised))]
 
 
 def natural_key(name: str) -> tuple[str, str]:
@@ -185,13 +185,13 @@ def natural_key(name: str) -> tuple[str, str]:
     return re.sub(r"[0-9]+", lambda number: number[0].zfill(12), name.casefold()), name
 
 
-def labelled(host: HostRow, verdicts: Iterable[Verdict]) -> list[Verdict]:
+def labelled(row: HostRow, verdicts: Iterable[Verdict]) -> list[Verdict]:
     """Copies, with what only the server knows: unique names, and when each last ran."""
-    return _label(host, [Verdict.FromString(one.SerializeToString()) for one in verdicts])
+    return _label(row, [Verdict.FromString(one.SerializeToString()) for one in verdicts])
 
 
-def _label(host: HostRow, verdicts: list[Verdict]) -> list[Verdict]:
-    name, host_id, labels, runs = host.label, host.id, host.environment_labels, host.last_running
+def _label(row: HostRow, verdicts: list[Verdict]) -> list[Verdict]:
+    name, host_id, labels, runs = row.label, row.id, row.environment_labels, row.last_running
     for verdict in verdicts:
         verdict.host, verdict.host_id, path = name, host_id, verdict.environment
         if path in labels:

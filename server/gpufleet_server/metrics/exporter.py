@@ -37,7 +37,7 @@ class Exporter:
     def scrape(self) -> Iterator[bytes]:
         """A piece at a time. If the database cannot be read it raises before the first, since a
         scrape without the fleet would end every alert in Prometheus."""
-        members = self._fleet.members()
+        hosts = self._fleet.hosts()
         with self._fleet.database.reading() as connection:
             silenced = listing.open_kinds(connection)
             alerted = listing.card_faults(connection)
@@ -46,16 +46,16 @@ class Exporter:
             self._own.outbox.labels(channel).set(waiting.get(channel, 0))
         self._own.database_up.set(not self._fleet.database.problem())
         with self._lock:
-            known, texts, statuses, pulses = self._texts, {}, [], []
-            for member in paced(members):
-                text = texts[member] = known.get(member) or HostSeries(member)
-                statuses.append(text.status(alerted.get(member.row.id, ())))
-                pulses.append(text.pulse(self._fleet.presence(member.row)))
+            known, texts, statuses, readings = self._texts, {}, [], []
+            for host in paced(hosts):
+                text = texts[host] = known.get(host) or HostSeries(host)
+                statuses.append(text.status(alerted.get(host.row.id, ())))
+                readings.append(text.readings(self._fleet.presence(host.row)))
             self._texts = texts
         return chain(
             _joined(families.INVENTORY, [one.inventory for one in texts.values()]),
             _joined(families.STATUS, statuses),
-            _joined(families.READINGS, pulses),
+            _joined(families.READINGS, readings),
             _joined(families.ALERTS, _alerts(texts, silenced)),
             [generate_latest(self._own.registry)],
         )
@@ -64,21 +64,21 @@ class Exporter:
 def _alerts(
     texts: dict[HostView, HostSeries], silenced: dict[tuple[str, str], bool]
 ) -> list[list[str]]:
-    by_id = {member.row.id: text for member, text in texts.items()} if silenced else {}
+    by_id = {host.row.id: text for host, text in texts.items()} if silenced else {}
     lines = []
     for (host_id, kind), is_silenced in sorted(silenced.items()):
         if text := by_id.get(host_id):
-            rest = f"{{{text.host}{labels(kind=kind)}}} 1\n"
+            rest = f"{{{text.host_label}{labels(kind=kind)}}} 1\n"
             lines.append(
                 ["gpufleet_alert_active" + rest, ("gpufleet_alert_silenced" + rest) * is_silenced]
             )
     return lines
 
 
-def _joined(names: dict[str, str], hosts: list[list[str]]) -> Iterator[bytes]:
+def _joined(names: dict[str, str], by_host: list[list[str]]) -> Iterator[bytes]:
     for place, (name, text) in enumerate(names.items()):
         yield families.heading(name, text)
-        for start in range(0, len(hosts), _HOSTS_TO_A_PIECE):
-            some = hosts[start : start + _HOSTS_TO_A_PIECE]
-            if piece := "".join([host[place] for host in some]):
+        for start in range(0, len(by_host), _HOSTS_TO_A_PIECE):
+            some = by_host[start : start + _HOSTS_TO_A_PIECE]
+            if piece := "".join([lines[place] for lines in some]):
                 yield piece.encode()

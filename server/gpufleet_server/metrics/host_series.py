@@ -47,76 +47,75 @@ _BY_FIELD = {
 
 
 class HostSeries:
-    """It lasts as long as its Member, and so as long as the host's Snapshot."""
+    """It lasts as long as its HostView, and so as long as the host's Snapshot."""
 
-    def __init__(self, member: HostView) -> None:
-        self._member = member
-        self.host = labels(hostname=member.label)[1:]
-        self._gpus = {card.uuid: self.host + labels(uuid=card.uuid) for card in member.cards}
+    def __init__(self, host: HostView) -> None:
+        self._host = host
+        self.host_label = labels(hostname=host.label)[1:]
+        self._gpus = {card.uuid: self.host_label + labels(uuid=card.uuid) for card in host.cards}
         self.inventory = self._inventory()
         self._judged_status = self._status(())
-        self._pulse: list[str] = []
-        self._pulse_as_of: tuple[int, str] | None = None
+        self._readings: list[str] = []
+        self._readings_as_of: tuple[int, str] | None = None
 
     def status(self, alerted: Sequence[Finding]) -> list[str]:
         """`alerted` are the findings of the host's open alerts on cards."""
         return self._status(alerted) if alerted else self._judged_status
 
     def _status(self, alerted: Sequence[Finding]) -> list[str]:
-        member = self._member
-        uuids = {card.gpu_id: card.uuid for card in member.cards}
+        host = self._host
+        uuids = {card.gpu_id: card.uuid for card in host.cards}
         faults = {
-            self.host + labels(uuid=uuids.get(fault.gpu_id, fault.gpu_id), cause=fault.cause): 1
-            for fault in member.faults(alerted)
+            self.host_label
+            + labels(uuid=uuids.get(fault.gpu_id, fault.gpu_id), cause=fault.cause): 1
+            for fault in host.faults(alerted)
         }
-        status = {self.host + labels(status=member.status_with(alerted)): 1}
+        status = {self.host_label + labels(status=host.status_with(alerted)): 1}
         return [_lines("host_status", status), _lines("gpu_fault", faults)]
 
-    def pulse(self, presence: str) -> list[str]:
-        if (now := (self._member.row.revision, presence)) != self._pulse_as_of:
-            self._pulse, self._pulse_as_of = self._new_pulse(presence), now
-        return self._pulse
+    def readings(self, presence: str) -> list[str]:
+        if (now := (self._host.row.revision, presence)) != self._readings_as_of:
+            self._readings, self._readings_as_of = self._new_readings(presence), now
+        return self._readings
 
     def _inventory(self) -> list[str]:
         series: defaultdict[str, dict[str, float]] = defaultdict(dict)
-        member, host = self._member, self.host
-        series["host_info"][host + labels(os=member.os, driver_version=member.driver_version)] = 1
-        series["host_last_change_timestamp_seconds"][host] = member.changed_at
-        series["host_group_info"] = {host + labels(group=group): 1 for group in member.groups}
-        series["host_simulated"] = {host: 1} if member.is_simulated else {}
-        for card in member.cards:
+        host, label = self._host, self.host_label
+        series["host_info"][label + labels(os=host.os, driver_version=host.driver_version)] = 1
+        series["host_last_change_timestamp_seconds"][label] = host.changed_at
+        series["host_group_info"] = {label + labels(group=group): 1 for group in host.groups}
+        series["host_simulated"] = {label: 1} if host.is_simulated else {}
+        for card in host.cards:
             gpu = self._gpus[card.uuid]
             series["gpu_info"][gpu + labels(name=card.name, compute_capability=card.capability)] = 1
             if card.memory_bytes:
                 series["gpu_memory_total_bytes"][gpu] = card.memory_bytes
-        for shown in member.environments:
-            for brief in shown.placed.stack.worst:
-                which = host + labels(
-                    owner=shown.owner, environment=shown.name, framework=brief.framework
+        for shown in host.environments:
+            for summary in shown.judged.stack.worst:
+                which = label + labels(
+                    owner=shown.owner, environment=shown.name, framework=summary.framework
                 )
                 versions = labels(
-                    framework_version=brief.version,
-                    cuda_version=brief.cuda_version,
-                    cudnn_version=brief.cudnn_version,
+                    framework_version=summary.version,
+                    cuda_version=summary.cuda_version,
+                    cudnn_version=summary.cudnn_version,
                 )
-                status = labels(status=brief.status, cause=brief.cause)
+                status = labels(status=summary.status, cause=summary.cause)
                 series["environment_info"][which + versions] = 1
                 series["environment_status"][which + status] = 1
         return [_lines(family, series[family]) for family in INVENTORY]
 
-    def _new_pulse(self, presence: str) -> list[str]:
-        member, texts = self._member, [""] * len(READINGS)
-        _add(texts, "host_presence", {f'{self.host},presence="{presence}"': 1})
-        _add(texts, "host_last_seen_timestamp_seconds", {self.host: member.row.last_seen})
+    def _new_readings(self, presence: str) -> list[str]:
+        host, texts = self._host, [""] * len(READINGS)
+        _add(texts, "host_presence", {f'{self.host_label},presence="{presence}"': 1})
+        _add(texts, "host_last_seen_timestamp_seconds", {self.host_label: host.row.last_seen})
         if presence != "online":
             return texts
-        for gpu, reading in {self._gpus.get(one.uuid): one for one in member.readings()}.items():
+        for gpu, reading in {self._gpus.get(one.uuid): one for one in host.readings()}.items():
             if gpu:
                 _add_reading(texts, gpu, reading)
-        if member.row.xids:
-            xids = {
-                self._gpus[uuid] + labels(xid=str(xid)): rest for uuid, xid, *rest in member.xids
-            }
+        if host.row.xids:
+            xids = {self._gpus[uuid] + labels(xid=str(xid)): rest for uuid, xid, *rest in host.xids}
             _add(texts, "gpu_xid_events_total", {key: one[0] for key, one in xids.items()})
             _add(texts, "gpu_xid_last_timestamp_seconds", {k: one[1] for k, one in xids.items()})
         return texts

@@ -26,23 +26,23 @@ _OfEnvironment = TypeVar("_OfEnvironment", Verdict, Transaction)
 def entries(fleet: Fleet, request: pb.HistoryRequest) -> Iterator[pb.HistoryEntry]:
     wanted = Filter(request.selection).refusing("History", "owners", "statuses", "software")
     limit = min(request.limit or DEFAULT_ENTRIES, MAX_ENTRIES)
-    for member in fleet.select(wanted):
-        yield from entries_of(fleet, member, limit, since=request.since)
+    for host in fleet.select(wanted):
+        yield from entries_of(fleet, host, limit, since=request.since)
 
 
 def entries_of(
-    fleet: Fleet, member: HostView, limit: int, *, since: int = 0, path: str | None = None
+    fleet: Fleet, host: HostView, limit: int, *, since: int = 0, path: str | None = None
 ) -> list[pb.HistoryEntry]:
     """Return a host's newest entries; with a `path`, those on the host or that environment."""
     found: list[pb.HistoryEntry] = []
     with fleet.database.read_snapshot() as connection:
-        ids = snapshots.newest_ids(connection, member.row.id, MAX_ENTRIES + 1)
+        ids = snapshots.newest_ids(connection, host.row.id, MAX_ENTRIES + 1)
         reports = _reports(connection, ids, path)
         newer, after = next(reports)
         for _ in range(MAX_ENTRIES):
             if newer.taken_at < since or len(found) == limit:
                 break
-            entry = pb.HistoryEntry(host=member.row.label, time=int(newer.taken_at))
+            entry = pb.HistoryEntry(host=host.row.label, time=int(newer.taken_at))
             if not (previous := next(reports, None)):
                 entry.is_first_report = True
                 found.append(entry)
@@ -51,10 +51,10 @@ def entries_of(
             if before.snapshot != after.snapshot:
                 entry.changes.extend(changes(before, after))
                 verdicts = snapshots.verdict_changes_of(connection, newer.id)
-                entry.verdicts.extend(labelled(member.row, _about(path, verdicts)))
+                entry.verdicts.extend(labelled(host.row, _about(path, verdicts)))
                 entry.transactions.extend(_about(path, newer.report.transactions))
             if entry.changes or entry.verdicts:
-                found.append(member.hidden(entry, _owners(before, after)))
+                found.append(host.hidden(entry, _owners(before, after)))
             newer, after = previous
     return found
 
@@ -97,11 +97,11 @@ def _owners(*sides: JudgedSnapshot) -> set[str]:
     return {one.owner for side in sides for one in side.snapshot.environments}
 
 
-def _as_of(fleet: Fleet, member: HostView, side: pb.CompareRequest.Side) -> JudgedSnapshot:
+def _as_of(fleet: Fleet, host: HostView, side: pb.CompareRequest.Side) -> JudgedSnapshot:
     with fleet.database.read_snapshot() as connection:
-        ids = [member.row.snapshot_id]
+        ids = [host.row.snapshot_id]
         if side.HasField("time"):
             # Times are shown cut to the second, and a time that was shown should find its report.
-            ids = snapshots.newest_ids(connection, member.row.id, 1, until=side.time + 0.999)
-            ids = ids or [snapshots.first_id(connection, member.row.id)]
+            ids = snapshots.newest_ids(connection, host.row.id, 1, until=side.time + 0.999)
+            ids = ids or [snapshots.first_id(connection, host.row.id)]
         return CachedJudgedSnapshot(snapshots.load(connection, ids[0]).report.snapshot)

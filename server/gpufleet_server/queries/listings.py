@@ -21,7 +21,7 @@ from gpufleet_server.verdict_cache.cache import CachedVerdicts, VerdictSummary
 
 
 class HostMatch(NamedTuple):
-    member: HostView
+    host: HostView
     # The findings of its open alerts on cards.
     alerted: Sequence[Finding]
     # What a filter on status looks at: the host's own, or those of the chosen environments.
@@ -29,7 +29,7 @@ class HostMatch(NamedTuple):
 
     @property
     def status(self) -> str:
-        return self.member.status_with(self.alerted)
+        return self.host.status_with(self.alerted)
 
     def shown_status(self, wanted: Filter) -> str:
         """Return the worst of the statuses that the filter asks for, or else the host's own."""
@@ -39,20 +39,20 @@ class HostMatch(NamedTuple):
 class EnvironmentMatch(NamedTuple):
     """A framework in an environment, on those of the chosen GPUs where it has this status."""
 
-    member: HostView
+    host: HostView
     environment: ShownEnvironment
     status: str
     outcomes: list[VerdictSummary]
 
     def verdicts(self) -> list[Verdict]:
         chosen = {(each.framework, each.gpu, each.status) for each in self.outcomes}
-        written = self.member.of(self.environment.placed)
+        written = self.host.of(self.environment.judged)
         return [each for each in written if (each.framework, each.gpu, each.status) in chosen]
 
 
 def hosts_of_any_status(fleet: Fleet, wanted: Filter) -> list[HostMatch]:
     """Return the hosts that pass all but the filter on status, so that the page can count them."""
-    members, alerted = fleet.select(wanted), card_faults(fleet)
+    hosts, alerted = fleet.select(wanted), card_faults(fleet)
     matching = cache(lambda stack: list(filter(wanted.stack, stack.summaries)))
 
     @cache
@@ -62,19 +62,19 @@ def hosts_of_any_status(fleet: Fleet, wanted: Filter) -> list[HostMatch]:
         return set({summary.framework: summary.status for summary in best_first}.values())
 
     found = []
-    for member in paced(members):
-        faults = alerted.get(member.row.id, ())
-        statuses: Collection[str] = (member.status_with(faults),)
+    for host in paced(hosts):
+        faults = alerted.get(host.row.id, ())
+        statuses: Collection[str] = (host.status_with(faults),)
         if wanted.narrows_environments:
-            stacks = {shown.placed.stack for shown in _owned(member, wanted)}
+            stacks = {shown.judged.stack for shown in _owned(host, wanted)}
             outcomes = [outcome for stack in stacks for outcome in matching(stack)]
             if not outcomes or not wanted.every_framework(outcomes):
                 continue
             statuses = {status for stack in stacks for status in worst(stack)}
-            chosen = {"", *(c.gpu_id for c in member.cards if wanted.gpu(c.name, c.capability))}
+            chosen = {"", *(c.gpu_id for c in host.cards if wanted.gpu(c.name, c.capability))}
             if any(fault.gpu_id in chosen for fault in faults):
                 statuses = {"broken"}
-        found.append(HostMatch(member, faults, statuses))
+        found.append(HostMatch(host, faults, statuses))
     return found
 
 
@@ -83,7 +83,7 @@ def environments_of_any_status(fleet: Fleet, wanted: Filter) -> list[Environment
     return _environments(fleet.select(wanted), wanted)
 
 
-def _environments(members: list[HostView], wanted: Filter) -> list[EnvironmentMatch]:
+def _environments(hosts: list[HostView], wanted: Filter) -> list[EnvironmentMatch]:
     @cache
     def by_status(stack: CachedVerdicts) -> list[tuple[str, list[VerdictSummary]]]:
         """Return a stack's wanted outcomes, for each framework and status."""
@@ -96,75 +96,75 @@ def _environments(members: list[HostView], wanted: Filter) -> list[EnvironmentMa
         return [(status, outcomes) for (_, status), outcomes in groups.items()]
 
     return [
-        EnvironmentMatch(member, shown, status, outcomes)
-        for member in paced(members)
-        for shown in _owned(member, wanted)
-        for status, outcomes in by_status(shown.placed.stack)
+        EnvironmentMatch(host, shown, status, outcomes)
+        for host in paced(hosts)
+        for shown in _owned(host, wanted)
+        for status, outcomes in by_status(shown.judged.stack)
     ]
 
 
-def _owned(member: HostView, wanted: Filter) -> list[ShownEnvironment]:
+def _owned(host: HostView, wanted: Filter) -> list[ShownEnvironment]:
     if not wanted.owners:
-        return member.environments
-    return [shown for shown in member.environments if shown.owner in wanted.owners]
+        return host.environments
+    return [shown for shown in host.environments if shown.owner in wanted.owners]
 
 
 def verdicts(fleet: Fleet, selection: pb.Selection) -> Iterator[Verdict]:
     """Yield those in use first, and those on GPUs alone last. Each is written out in its turn."""
     wanted = Filter(selection)
-    members = fleet.select(wanted)
-    found = [match for match in _environments(members, wanted) if wanted.status(match.status)]
+    hosts = fleet.select(wanted)
+    found = [match for match in _environments(hosts, wanted) if wanted.status(match.status)]
     for match in sorted(found, key=_in_use_first):
         yield from match.verdicts()
     if wanted.narrows_environments:
         return
     alerted = card_faults(fleet)
-    for member in members:
-        for verdict in member.gpu_verdicts(alerted.get(member.row.id, ())):
+    for host in hosts:
+        for verdict in host.gpu_verdicts(alerted.get(host.row.id, ())):
             if wanted.status(verdict.status) and wanted.stack(verdict):
                 yield verdict
 
 
 def _in_use_first(match: EnvironmentMatch) -> tuple[int, int, str]:
-    placed = match.environment.placed
-    last_running = match.member.row.last_running.get(placed.path, 0)
-    return -last_running, -(placed.identity.last_changed or 0), placed.path
+    judged = match.environment.judged
+    last_running = match.host.row.last_running.get(judged.path, 0)
+    return -last_running, -(judged.identity.last_changed or 0), judged.path
 
 
 def host_summaries(fleet: Fleet, selection: pb.Selection) -> Iterator[pb.HostSummary]:
     wanted = Filter(selection)
     for match in hosts_of_any_status(fleet, wanted):
         if wanted.any_status(match.statuses):
-            summary = _summary(fleet, match.member, match.alerted)
+            summary = _summary(fleet, match.host, match.alerted)
             summary.status = match.shown_status(wanted)
             yield summary
 
 
-def host_summary(fleet: Fleet, member: HostView) -> pb.HostSummary:
-    return _summary(fleet, member, card_faults(fleet).get(member.row.id, ()))
+def host_summary(fleet: Fleet, host: HostView) -> pb.HostSummary:
+    return _summary(fleet, host, card_faults(fleet).get(host.row.id, ()))
 
 
-def _summary(fleet: Fleet, member: HostView, alerted: Sequence[Finding]) -> pb.HostSummary:
-    row, snapshot = member.row, member.machine()
+def _summary(fleet: Fleet, host: HostView, alerted: Sequence[Finding]) -> pb.HostSummary:
+    row, snapshot = host.row, host.machine()
     presence = fleet.presence(row)
     summary = pb.HostSummary(
         id=row.id,
         name=row.label,
-        status=member.status_with(alerted),
+        status=host.status_with(alerted),
         presence=presence,
         last_seen=int(row.last_seen),
-        groups=member.groups,
+        groups=host.groups,
         system=snapshot.host,
         gpus=snapshot.gpus,
-        driver_version=member.driver_version or None,
+        driver_version=host.driver_version or None,
         driver=snapshot.driver,
         toolkits=snapshot.system.toolkits,
-        environments=member.environment_counts,
+        environments=host.environment_counts,
         not_scanned=snapshot.not_scanned,
-        readings=member.readings() if presence == "online" else [],
+        readings=host.readings() if presence == "online" else [],
         next_boot=next_boot_risks(snapshot),
         agent_version=row.agent_version,
-        faults=member.faults(alerted),
+        faults=host.faults(alerted),
     )
     for gpu in summary.gpus:
         gpu.name = name_of(gpu)
@@ -180,10 +180,10 @@ def card_faults(fleet: Fleet) -> dict[str, list[Finding]]:
 def alerts(fleet: Fleet, request: pb.ListAlertsRequest) -> Iterator[pb.Alert]:
     """Yield the newest first. In each, the verdicts that the filter asked for come first."""
     wanted = Filter(request.selection).refusing("Alerts", "statuses")
-    members = {member.row.id: member for member in fleet.select(wanted, lambda: _users(fleet))}
+    hosts = {host.row.id: host for host in fleet.select(wanted, lambda: _users(fleet))}
     since = request.ended_since if request.HasField("ended_since") else None
     with fleet.database.reading() as connection:
-        found = listing.listed(connection, since, members)
+        found = listing.listed(connection, since, hosts)
 
     def is_wanted(verdict: Verdict) -> bool:
         return wanted.owner(verdict.owner) and wanted.software(verdict)
@@ -192,13 +192,13 @@ def alerts(fleet: Fleet, request: pb.ListAlertsRequest) -> Iterator[pb.Alert]:
         """An alert about a card or the driver concerns every GPU environment on its host."""
         if alert.kind not in (GPU_FAULT, GPU_MISSING, NEXT_BOOT):
             return False
-        stacks = [shown.placed.stack for shown in _owned(members[alert.host_id], wanted)]
+        stacks = [shown.judged.stack for shown in _owned(hosts[alert.host_id], wanted)]
         on_gpu = [s for stack in stacks for s in stack.summaries if s.cause != "cpu-build"]
         matching = list(filter(wanted.software, on_gpu))
         return bool(matching) and wanted.every_framework(matching)
 
     for alert in found:
-        members[alert.host_id].hidden(alert)
+        hosts[alert.host_id].hidden(alert)
         if wanted.narrows_environments and not concerns_gpu_users(alert):
             ran_there = not wanted.narrows_software and any(map(wanted.owner, alert.users))
             matching = list(filter(is_wanted, alert.verdicts))
@@ -214,7 +214,7 @@ def _users(fleet: Fleet) -> set[str]:
         found = listing.listed(connection, 0)
     names = {verdict.owner for alert in found for verdict in alert.verdicts}
     names.update(user for alert in found for user in alert.users)
-    readings = (reading for member in paced(fleet.members()) for reading in member.readings())
+    readings = (reading for host in paced(fleet.hosts()) for reading in host.readings())
     running = {user for reading in readings for user in reading.memory_bytes_by_user}
     return running | set(map(fleet.privacy.alias, names))
 
@@ -230,7 +230,7 @@ def open_alert_kinds(fleet: Fleet) -> dict[str, dict[str, bool]]:
 
 def check_silence(fleet: Fleet, silence: pb.Silence) -> None:
     """Raise InputError for a name that matches nothing, and spell the rest as alerts do."""
-    members = fleet.members()
+    hosts = fleet.hosts()
     if silence.host and silence.host != "*":
         named = fleet.named(silence.host)
         if not name_matches(named[0].label, [silence.host]):
@@ -238,7 +238,7 @@ def check_silence(fleet: Fleet, silence: pb.Silence) -> None:
     if silence.owner:
         silence.owner = min(fleet.owners_named(silence.owner, lambda: _users(fleet)))
     if silence.environment and silence.environment != "*":
-        shown = (environment for member in members for environment in member.environments)
+        shown = (environment for host in hosts for environment in host.environments)
         names = {name for environment in shown for name in (environment.name, environment.path)}
         if not any(name_matches(name, [silence.environment]) for name in names):
             raise unknown_name("environment", silence.environment, names, "envs")

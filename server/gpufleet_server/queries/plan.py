@@ -31,12 +31,12 @@ class Effect(NamedTuple):
 
     outcome: str
     owner: str
-    member: HostView
-    placed: EnvironmentVerdicts
+    host: HostView
+    judged: EnvironmentVerdicts
     serialised: list[bytes]
 
     def verdicts(self) -> list[Verdict]:
-        return self.member.of(self.placed, self.serialised)
+        return self.host.of(self.judged, self.serialised)
 
 
 class _Change(NamedTuple):
@@ -49,7 +49,7 @@ class _Change(NamedTuple):
 
 @dataclass
 class OnHost:
-    member: HostView
+    host: HostView
     applies: bool = False
     effects: list[Effect] = field(default_factory=list)
     safe_branches: list[int] = field(default_factory=list)
@@ -69,12 +69,12 @@ class Plan:
         self.doubts = what_if.edits[0].doubts
         self._wanted = Filter(request.selection).refusing("plan", "statuses", "software")
         self._alias, self._hide = cache(fleet.privacy.alias), fleet.privacy.text
-        self._members = [
-            member
-            for member in fleet.select(self._wanted)
-            if self._parts(member) and (member.cards or not self.asks_for_drivers)
+        self._hosts = [
+            host
+            for host in fleet.select(self._wanted)
+            if self._parts(host) and (host.cards or not self.asks_for_drivers)
         ]
-        self.host_count = len(self._members)
+        self.host_count = len(self._hosts)
         for pattern in request.edit.environments:
             self._require_environment(pattern)
         self._summariser = Summariser(what_if)
@@ -83,7 +83,7 @@ class Plan:
     def hosts(self) -> Iterator[OnHost]:
         """Work out one host after another, and add each to the summary."""
         work_out = self._branches if self.asks_for_drivers else self._effects
-        return (work_out(member, self._parts(member)) for member in paced(self._members))
+        return (work_out(host, self._parts(host)) for host in paced(self._hosts))
 
     def summary(self) -> pb.PlanSummary:
         """Return the summary of the hosts that have been worked out."""
@@ -94,74 +94,72 @@ class Plan:
             summary.assumed.append(f"The latest driver of each branch is tried in turn{whose}.")
         return summary
 
-    def _parts(self, member: HostView) -> list[EnvironmentVerdicts]:
+    def _parts(self, host: HostView) -> list[EnvironmentVerdicts]:
         """Return the environments that are asked about, or the bare host if it has none."""
-        environments = [placed for placed in member.outline.listed if placed.path]
+        environments = [judged for judged in host.verdicts.listed if judged.path]
         return [
-            placed
-            for placed in environments or [member.outline.bare]
-            if self._wanted.owner(self._alias(placed.owner))
+            judged
+            for judged in environments or [host.verdicts.bare]
+            if self._wanted.owner(self._alias(judged.owner))
         ]
 
     def _require_environment(self, pattern: str) -> None:
         if not any(
-            _is_named([pattern], member, placed)
-            for member in self._members
-            for placed in self._parts(member)
+            _is_named([pattern], host, judged)
+            for host in self._hosts
+            for judged in self._parts(host)
         ):
             raise FieldError("environment", f"No environment there is called '{pattern[:200]}'.")
 
-    def _names(self, member: HostView, placed: EnvironmentVerdicts) -> bool:
+    def _names(self, host: HostView, judged: EnvironmentVerdicts) -> bool:
         """A stack has no path, so here it is settled whether the edit names an environment."""
-        return bool(self._edit.environments) and _is_named(self._edit.environments, member, placed)
+        return bool(self._edit.environments) and _is_named(self._edit.environments, host, judged)
 
-    def _effects(self, member: HostView, parts: list[EnvironmentVerdicts]) -> OnHost:
-        results = [self._predict(placed.stack, self._names(member, placed)) for placed in parts]
+    def _effects(self, host: HostView, parts: list[EnvironmentVerdicts]) -> OnHost:
+        results = [self._predict(judged.stack, self._names(host, judged)) for judged in parts]
         predictions = [prediction for prediction, _ in results]
-        changed = [(placed, changes) for placed, (_, changes) in zip(parts, results, strict=True)]
+        changed = [(judged, changes) for judged, (_, changes) in zip(parts, results, strict=True)]
         if not self._wanted.owners:
-            changed.append((member.outline.bare, self._changes(_on_gpus_alone(predictions))))
-        host = OnHost(member, any(prediction.applies for prediction in predictions))
-        subjects = list(self._not_judged(member, parts, [p.not_judged for p in predictions]))
-        for placed, changes in changed:
+            changed.append((host.verdicts.bare, self._changes(_on_gpus_alone(predictions))))
+        result = OnHost(host, any(prediction.applies for prediction in predictions))
+        subjects = list(self._not_judged(host, parts, [p.not_judged for p in predictions]))
+        for judged, changes in changed:
             for outcome, serialised, reasons in changes:
-                owner = self._alias(placed.owner)
-                host.effects.append(Effect(outcome, owner, member, placed, serialised))
-                subjects.append(self._subject(outcome, member, placed, reasons))
+                owner = self._alias(judged.owner)
+                result.effects.append(Effect(outcome, owner, host, judged, serialised))
+                subjects.append(self._subject(outcome, host, judged, reasons))
         releases = set().union(*(prediction.releases for prediction in predictions))
-        self._summariser.add_host(subjects, host.applies, releases)
-        return host
+        self._summariser.add_host(subjects, result.applies, releases)
+        return result
 
-    def _branches(self, member: HostView, parts: list[EnvironmentVerdicts]) -> OnHost:
-        results = [self._try(placed.stack, self._names(member, placed)) for placed in parts]
+    def _branches(self, host: HostView, parts: list[EnvironmentVerdicts]) -> OnHost:
+        results = [self._try(judged.stack, self._names(host, judged)) for judged in parts]
         trials = [by_branch for by_branch, _ in results]
-        safe = safe_branches(member.outline.bare.stack.snapshot(), trials)
+        safe = safe_branches(host.verdicts.bare.stack.snapshot(), trials)
         unjudged = [
             dict(ChainMap(*(by_branch[branch].not_judged for branch in safe)))
             for by_branch in trials
         ]
-        subjects = list(self._not_judged(member, parts, unjudged))
+        subjects = list(self._not_judged(host, parts, unjudged))
         if not safe:
             subjects.append(Subject(NO_SAFE_DRIVER, None, ()))
         self._summariser.add_host(subjects, True, set().union(*(found for _, found in results)))
-        return OnHost(member, safe_branches=safe)
+        return OnHost(host, safe_branches=safe)
 
     def _not_judged(
-        self, member: HostView, parts: list[EnvironmentVerdicts], reasons: list[dict[str, str]]
+        self, host: HostView, parts: list[EnvironmentVerdicts], reasons: list[dict[str, str]]
     ) -> Iterator[Subject]:
-        for placed, by_path in zip(parts, reasons, strict=True):
+        for judged, by_path in zip(parts, reasons, strict=True):
             if own := [reason for path, reason in by_path.items() if path != HOST]:
-                yield self._subject(NOT_JUDGED, member, placed, own)
+                yield self._subject(NOT_JUDGED, host, judged, own)
         if all(HOST in by_path for by_path in reasons):
-            yield self._subject(NOT_JUDGED, member, member.outline.bare, [reasons[0][HOST]])
+            yield self._subject(NOT_JUDGED, host, host.verdicts.bare, [reasons[0][HOST]])
 
     def _subject(
-        self, outcome: str, member: HostView, placed: EnvironmentVerdicts, reasons: list[str]
+        self, outcome: str, host: HostView, judged: EnvironmentVerdicts, reasons: list[str]
     ) -> Subject:
-        shown = [
-            self._hide(placed.identity.restore_text(reason), member.users) for reason in reasons
-        ]
-        return Subject(outcome, self._alias(placed.owner) if placed.path else None, shown)
+        shown = [self._hide(judged.identity.restore_text(reason), host.users) for reason in reasons]
+        return Subject(outcome, self._alias(judged.owner) if judged.path else None, shown)
 
     def _predict_stack(
         self, stack: CachedVerdicts, is_named: bool
@@ -205,17 +203,17 @@ def plans(fleet: Fleet, request: pb.PlanRequest) -> Iterator[pb.HostPlan]:
         yield pb.HostPlan(summary=plan.summary())
 
 
-def by_outcome(hosts: Iterable[OnHost]) -> dict[str, list[Effect]]:
+def by_outcome(results: Iterable[OnHost]) -> dict[str, list[Effect]]:
     """Each by owner, and then by host."""
     grouped: dict[str, list[Effect]] = {outcome: [] for outcome in OUTCOMES}
-    for host in hosts:
-        for effect in host.effects:
+    for result in results:
+        for effect in result.effects:
             grouped[effect.outcome].append(effect)
     return {outcome: sorted(some, key=attrgetter("owner")) for outcome, some in grouped.items()}
 
 
-def _is_named(patterns: Sequence[str], member: HostView, placed: EnvironmentVerdicts) -> bool:
-    path, label, _ = member.shown(placed)
+def _is_named(patterns: Sequence[str], host: HostView, judged: EnvironmentVerdicts) -> bool:
+    path, label, _ = host.shown(judged)
     return bool(path) and matches_environment(patterns, path, label)
 
 
@@ -225,31 +223,31 @@ def _on_gpus_alone(predictions: list[Prediction]) -> list[Verdict]:
     return [verdict for verdict in predictions[0].verdicts if verdict.gpu_id in shared]
 
 
-def _written_out(host: OnHost) -> pb.HostPlan:
-    member = host.member
+def _written_out(result: OnHost) -> pb.HostPlan:
+    host = result.host
     return pb.HostPlan(
-        host=member.row.label,
-        driver_version=member.driver_version or None,
-        applies=host.applies,
-        safe_branches=host.safe_branches,
-        verdicts=(verdict for effect in host.effects for verdict in effect.verdicts()),
+        host=host.row.label,
+        driver_version=host.driver_version or None,
+        applies=result.applies,
+        safe_branches=result.safe_branches,
+        verdicts=(verdict for effect in result.effects for verdict in effect.verdicts()),
     )
 
 
-def _limited(hosts: list[OnHost], limit: int) -> Iterator[pb.HostPlan]:
+def _limited(results: list[OnHost], limit: int) -> Iterator[pb.HostPlan]:
     listed: dict[HostView, list[Effect]] = {}
-    rest = pb.HostPlan(applies=any(host.applies for host in hosts))
-    for outcome, some in by_outcome(hosts).items():
+    rest = pb.HostPlan(applies=any(result.applies for result in results))
+    for outcome, some in by_outcome(results).items():
         for effect in some[:limit]:
-            listed.setdefault(effect.member, []).append(effect)
+            listed.setdefault(effect.host, []).append(effect)
         if others := some[limit:]:
-            owners = Counter(effect.owner for effect in others if effect.placed.path)
+            owners = Counter(effect.owner for effect in others if effect.judged.path)
             tally = rest.unlisted.tallies[outcome]
             tally.environments_by_owner.update(owners)
             tally.hosts_with_no_environment = len(others) - owners.total()
-    rest.unlisted.hosts = len(hosts) - len(listed)
-    for member, some in listed.items():
-        yield _written_out(OnHost(member, True, some))
+    rest.unlisted.hosts = len(results) - len(listed)
+    for host, some in listed.items():
+        yield _written_out(OnHost(host, True, some))
     yield rest
 
 

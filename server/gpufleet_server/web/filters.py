@@ -38,7 +38,7 @@ def host_named(fleet: Fleet, name: str) -> HostView:
 
 def choices(fleet: Fleet) -> dict[str, list[str]]:
     """Return the GPUs, groups and owners that the forms offer."""
-    hosts = fleet.members()
+    hosts = fleet.hosts()
     names = {name for gpu_names in {host.gpu_names for host in hosts} for name in gpu_names}
     owners = {owner for host in hosts for owner in host.owners if owner}
     return {

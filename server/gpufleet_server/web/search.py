@@ -42,20 +42,20 @@ class Search:
         return matches
 
     def _is_on_host(self, word: str, match: HostMatch) -> bool:
-        member = match.member
-        if (text := _host_texts.get(member)) is None:
-            text = _host_texts[member] = _host_text(member)
+        host = match.host
+        if (text := _host_texts.get(host)) is None:
+            text = _host_texts[host] = _host_text(host)
         return (
             word in text
             or word == match.status
-            or word in member.environment_counts
-            or word in self._state(member)
+            or word in host.environment_counts
+            or word in self._state(host)
             or any(word in fault.cause for fault in match.alerted)
         )
 
     def _is_in_environment(self, word: str, match: EnvironmentMatch) -> bool:
-        member, shown = match.member, match.environment
-        if word == match.status or word in self._state(member):
+        host, shown = match.host, match.environment
+        if word == match.status or word in self._state(host):
             return True
         if word in f"{shown.path}\n{shown.name}\n{shown.owner}".casefold():
             return True
@@ -64,21 +64,21 @@ class Search:
                 return True
             # A summary may hold a user's name, which a search must not confirm if it is hidden.
             if word in outcome.summary.casefold():
-                return word in member.shown_text(outcome.summary).casefold()
+                return word in host.shown_text(outcome.summary).casefold()
         return False
 
-    def _state_text(self, member: HostView) -> str:
-        words = [member.label, self._fleet.presence(member.row)]
-        for kind, is_silenced in self._alert_kinds.get(member.row.id, {}).items():
+    def _state_text(self, host: HostView) -> str:
+        words = [host.label, self._fleet.presence(host.row)]
+        for kind, is_silenced in self._alert_kinds.get(host.row.id, {}).items():
             words += [kind, formatting.alert_name(kind), "silenced" * is_silenced]
         return _joined(words)
 
 
-def _host_text(member: HostView) -> str:
-    words = [*member.groups, member.driver_version, "simulated" * member.is_simulated]
-    words += [_gpu_text(name) for name in member.gpu_names]
-    words += [name for shown in member.environments for name in shown[:3]]
-    stacks = {placed.stack for placed in member.outline.listed}
+def _host_text(host: HostView) -> str:
+    words = [*host.groups, host.driver_version, "simulated" * host.is_simulated]
+    words += [_gpu_text(name) for name in host.gpu_names]
+    words += [name for shown in host.environments for name in shown[:3]]
+    stacks = {judged.stack for judged in host.verdicts.listed}
     words += [line for s in stacks for o in s.summaries for line in _outcome_text(o).split("\n")]
     return _joined(words)
 

@@ -36,7 +36,7 @@ def matching(fleet: Fleet, search: Search, ended_since: int | None = None) -> li
     if not search.words:
         return found
     everyone = listings.hosts_of_any_status(fleet, Filter(Selection()))
-    hosts = {match.member.row.id: match for match in everyone}
+    hosts = {match.host.row.id: match for match in everyone}
     return [a for a in found if a.host_id in hosts and search.finds_alert(a, hosts[a.host_id])]
 
 

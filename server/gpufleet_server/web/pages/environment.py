@@ -15,35 +15,35 @@ from gpufleet_server.web.pages.host import timeline
 
 
 def show(fleet: Fleet) -> str:
-    member = filters.host_named(fleet, query.required("host"))
-    placed = _placed(member, query.required("name"), query.text("owner"))
-    verdicts = formatting.alike(member.of(placed))
-    worst, this = verdicts[0][0], Selection(hosts=[member.row.id])
+    host = filters.host_named(fleet, query.required("host"))
+    judged = _environment_named(host, query.required("name"), query.text("owner"))
+    verdicts = formatting.alike(host.of(judged))
+    worst, this = verdicts[0][0], Selection(hosts=[host.row.id])
     return render_template(
         "environment.html",
         worst=worst,
-        facts=placed.stack.snapshot().environments[0],
+        facts=judged.stack.snapshot().environments[0],
         chains=[(one, gpus, stack_diagram.links_of(one, gpus)) for one, gpus in verdicts],
         titles=stack_diagram.TITLES,
-        presence=fleet.presence(member.row),
-        last_seen=member.row.last_seen,
+        presence=fleet.presence(host.row),
+        last_seen=host.row.last_seen,
         # A sound chain is no use on a card that is failing.
         faults=[
             one
             for one in listings.alerts(fleet, ListAlertsRequest(selection=this))
             if one.kind in (GPU_FAULT, GPU_MISSING)
         ],
-        **timeline(fleet, member, placed.path),
+        **timeline(fleet, host, judged.path),
     )
 
 
-def _placed(member: HostView, name: str, owner: str) -> EnvironmentVerdicts:
-    by_owner = {each.owner: each.placed for each in member.environments if each.name == name}
+def _environment_named(host: HostView, name: str, owner: str) -> EnvironmentVerdicts:
+    by_owner = {each.owner: each.judged for each in host.environments if each.name == name}
     if owner in by_owner:
         return by_owner[owner]
     if owner or not by_owner:
         whose = f" of '{owner}'" if owner else ""
-        g.host = member.row.label
+        g.host = host.row.label
         raise NotFound(f"'{g.host}' has no environment '{name}'{whose}. It may have been deleted.")
     if len(by_owner) > 1:
         raise InputError(f"Several people have an environment '{name}' there. Add 'owner='.")

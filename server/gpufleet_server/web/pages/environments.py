@@ -48,7 +48,7 @@ def worst_first(matches: Iterable[listings.EnvironmentMatch]) -> list[listings.E
 
 
 def row_of(fleet: Fleet, match: listings.EnvironmentMatch) -> Row:
-    verdicts, member = match.verdicts(), match.member
-    is_on_some = len(verdicts) < len(member.cards)
+    verdicts, host = match.verdicts(), match.host
+    is_on_some = len(verdicts) < len(host.cards)
     gpus = formatting.models(verdict.gpu for verdict in verdicts) if is_on_some else ""
-    return Row(verdicts[0], gpus, fleet.presence(member.row))
+    return Row(verdicts[0], gpus, fleet.presence(host.row))

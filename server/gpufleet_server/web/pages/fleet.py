@@ -19,7 +19,7 @@ PAGE_SIZE = 50
 
 
 class Row(NamedTuple):
-    member: HostView
+    host: HostView
     status: str
     presence: str
     causes: list[str]
@@ -41,11 +41,11 @@ def _listed(fleet: Fleet) -> dict[str, Any]:
     wanted, kinds = Filter(filters.selection(*filters.KEYS)), listings.open_alert_kinds(fleet)
     search = Search(fleet, kinds)
     found = list(filter(search.finds_host, listings.hosts_of_any_status(fleet, wanted)))
-    presences = {match.member: fleet.presence(match.member.row) for match in found}
+    presences = {match.host: fleet.presence(match.host.row) for match in found}
 
     def urgency(match: HostMatch) -> tuple[bool, bool, int]:
-        status, member = match.status, match.member
-        is_quiet = all(kinds.get(member.row.id, {}).values()) and presences[member] != "silent"
+        status, host = match.status, match.host
+        is_quiet = all(kinds.get(host.row.id, {}).values()) and presences[host] != "silent"
         return status != "broken", is_quiet, rank(status)
 
     chosen = sorted((match for match in found if wanted.any_status(match.statuses)), key=urgency)
@@ -53,7 +53,7 @@ def _listed(fleet: Fleet) -> dict[str, Any]:
     if wanted.narrows_environments or search.words:
         alerted = {alert.host_id for alert in alerts.matching(fleet, search)}
     else:
-        alerted = kinds.keys() & {match.member.row.id for match in found}
+        alerted = kinds.keys() & {match.host.row.id for match in found}
     kept: dict[str, Any] = {key: query.texts(key) for key in alerts.KEYS}
     return {
         "total": len(found),
@@ -64,23 +64,25 @@ def _listed(fleet: Fleet) -> dict[str, Any]:
         "alerts_link": url_for("alerts", **kept),
         "alert_kinds": kinds,
         "page": page,
-        "rows": [_row(match, presences[match.member], wanted) for match in page.rows],
+        "rows": [_row(match, presences[match.host], wanted) for match in page.rows],
     }
 
 
 def _causes(match: HostMatch) -> list[str]:
-    worst = (brief for placed in match.member.outline.listed for brief in placed.stack.worst)
-    causes = {brief.cause for brief in worst if brief.cause and brief.status == match.status}
+    worst = (summary for judged in match.host.verdicts.listed for summary in judged.stack.worst)
+    causes = {
+        summary.cause for summary in worst if summary.cause and summary.status == match.status
+    }
     return sorted(causes.union(fault.cause for fault in match.alerted))
 
 
 def _row(match: HostMatch, presence: str, wanted: Filter) -> Row:
-    readings = match.member.readings() if presence == "online" else []
+    readings = match.host.readings() if presence == "online" else []
     loads = [each.utilisation_ratio for each in readings if each.HasField("utilisation_ratio")]
     chosen: list[str] = [word for word in WORST_FIRST if word in match.statuses]
     status = match.shown_status(wanted)
     return Row(
-        member=match.member,
+        host=match.host,
         status=status,
         presence=presence,
         causes=_causes(match) if status == match.status else [],

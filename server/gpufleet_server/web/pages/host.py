@@ -30,36 +30,36 @@ _CULPRITS = {
 
 
 def show(fleet: Fleet) -> str:
-    member = filters.host_named(fleet, query.required("name"))
-    host, this = listings.host_summary(fleet, member), Selection(hosts=[member.row.id])
-    readings = {reading.uuid: reading for reading in host.readings}
+    host = filters.host_named(fleet, query.required("name"))
+    summary, this = listings.host_summary(fleet, host), Selection(hosts=[host.row.id])
+    readings = {reading.uuid: reading for reading in summary.readings}
     matches = environments.worst_first(listings.environments_of_any_status(fleet, Filter(this)))
-    alone = [found for verdict in member.gpu_verdicts(()) for found in verdict.findings]
+    alone = [found for verdict in host.gpu_verdicts(()) for found in verdict.findings]
     return render_template(
         "host.html",
-        host=host,
+        host=summary,
         gpus=[
             (
                 gpu,
                 readings.get(card.uuid),
-                [fault for fault in host.faults if fault.gpu_id == card.gpu_id],
-                list(_xids(member, card)),
+                [fault for fault in summary.faults if fault.gpu_id == card.gpu_id],
+                list(_xids(host, card)),
             )
-            for gpu, card in zip(host.gpus, member.cards, strict=True)
+            for gpu, card in zip(summary.gpus, host.cards, strict=True)
         ],
         slowed_by=_slowed_by,
         rows=[environments.row_of(fleet, match) for match in matches[: environments.PAGE_SIZE]],
         row_count=len(matches),
-        findings=list({found.summary: found for found in [*host.faults, *alone]}.values()),
+        findings=list({found.summary: found for found in [*summary.faults, *alone]}.values()),
         alerts=list(listings.alerts(fleet, ListAlertsRequest(selection=this))),
-        **timeline(fleet, member),
+        **timeline(fleet, host),
     )
 
 
-def timeline(fleet: Fleet, member: HostView, path: str | None = None) -> dict[str, Any]:
+def timeline(fleet: Fleet, host: HostView, path: str | None = None) -> dict[str, Any]:
     """Return the entries, and how many to ask for to see older ones."""
     limit = min(query.number("changes", history.DEFAULT_ENTRIES), history.MAX_ENTRIES)
-    entries = history.entries_of(fleet, member, limit, path=path)
+    entries = history.entries_of(fleet, host, limit, path=path)
     has_older = len(entries) == limit < history.MAX_ENTRIES and not entries[-1].is_first_report
     return {
         "entries": entries,
@@ -67,9 +67,9 @@ def timeline(fleet: Fleet, member: HostView, path: str | None = None) -> dict[st
     }
 
 
-def _xids(member: HostView, card: Card) -> Iterator[tuple[int, int, float, str, str]]:
+def _xids(host: HostView, card: Card) -> Iterator[tuple[int, int, float, str, str]]:
     """Newest first: each XID, how often and when it last came, what it means, and whose fault."""
-    for uuid, xid, count, last in sorted(member.xids, key=lambda one: -one[3]):
+    for uuid, xid, count, last in sorted(host.xids, key=lambda one: -one[3]):
         if uuid == card.uuid:
             culprit, meaning = nvidia.xid_meaning(xid) or ("", "")
             yield xid, count, last, meaning, _CULPRITS.get(culprit, "")

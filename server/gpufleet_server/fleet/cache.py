@@ -61,7 +61,7 @@ class Fleet:
             stored = snapshots.load(connection, entry.row.snapshot_id)
         # Judging takes long, so no connection is held meanwhile.
         groups = self.groups.of(entry.row.name, entry.row.label)
-        return HostView(entry, stored, groups, self.database, self.privacy)
+        return HostView(entry, stored, groups, self.privacy)
 
     def select(self, wanted: Filter, more_users: _Users = frozenset) -> list[HostView]:
         """Return the hosts with the wanted name, group, presence, GPU and driver.

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from gpufleet_compat.diff.snapshots import JudgedSnapshot
 from gpufleet_compat.host_gpu import HostGpu, capability_of, id_of, name_of
 from gpufleet_compat.judge.cache_key import without_environments
 from gpufleet_compat.model.status import rank
@@ -16,7 +15,6 @@ from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 from gpufleet_server.fleet.row_cache import CachedRow
 from gpufleet_server.security.pseudonyms import AnyMessage, Privacy
 from gpufleet_server.store import snapshots
-from gpufleet_server.store.database import Database
 from gpufleet_server.store.hosts import HostRow
 from gpufleet_server.verdict_cache.cache import EnvironmentVerdicts, HostVerdicts
 
@@ -48,14 +46,13 @@ class HostView:
         entry: CachedRow,
         stored: snapshots.Stored,
         groups: list[str],
-        database: Database,
         privacy: Privacy,
     ) -> None:
         snapshot, row = stored.report.snapshot, entry.row
         self.entry, self.label = entry, row.label
         self.sort_key = natural_key(row.label)
         self.groups, self.changed_at = groups, stored.taken_at
-        self._database, self._privacy = database, privacy
+        self._privacy = privacy
         self.verdicts = self.outline = HostVerdicts(snapshot)
         self.users = frozenset(one.owner for one in self.verdicts.environments)
         self.os, self.is_simulated = snapshot.host.os, snapshot.host.simulated
@@ -147,13 +144,6 @@ class HostView:
     def machine(self) -> Snapshot:
         """Its Snapshot, less the environments and the libraries."""
         return self.hidden(Snapshot.FromString(self._machine))
-
-    @property
-    def judged(self) -> JudgedSnapshot:
-        """Its whole Snapshot, read from the database each time."""
-        with self._database.reading() as connection:
-            stored = snapshots.load(connection, self.row.snapshot_id)
-        return JudgedSnapshot(self.hidden(stored.report.snapshot))
 
     def readings(self) -> list[GpuReading]:
         """The latest, however old."""

@@ -82,7 +82,7 @@ def test_a_failing_card_shows_though_every_verdict_on_it_is_sound(new_lab):
 
 def test_the_fleet_is_listed_with_no_snapshot_read_and_no_verdict_written(demo, monkeypatch):
     whole = ask(demo, "/?q=a&version=torch>=2").rows
-    for detail in ("machine", "judged", "of"):
+    for detail in ("machine", "of"):
         monkeypatch.delattr(HostView, detail)
     assert ask(demo, "/?q=a&version=torch>=2").rows == whole != []
 

@@ -36,14 +36,14 @@ def panels_of(board):
 
 
 class PrometheusOfSeveral(Prometheus):
-    def __init__(self, folder, targets, interval=1):
+    def __init__(self, folder, targets, interval=1, token=None):
         folder.mkdir()
         self.address, self.interval, self.started = free_address(), interval, int(time.time())
         every = f"{interval}s"
         settings = {
             "global": {"scrape_interval": every, "evaluation_interval": every},
             "rule_files": [str(RULES)],
-            "scrape_configs": scrape_configs(folder, targets),
+            "scrape_configs": scrape_configs(folder, targets, token),
         }
         (folder / "prometheus.yml").write_text(yaml.safe_dump(settings))
         flags = [f"--config.file={folder}/prometheus.yml", f"--storage.tsdb.path={folder}/tsdb"]

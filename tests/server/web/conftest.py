@@ -27,8 +27,10 @@ def off_loopback(monkeypatch):
 def demo(tmp_path_factory):
     """The demo lab, once its mishaps have happened."""
     folder = tmp_path_factory.mktemp("demo")
+    # Its agents stop reporting, and must not turn silent while the tests run.
+    settings = {"tables": {"groups": {"room-101": ["demo-0*"]}}, "silent_after": 3600}
     with (
-        closing(Lab(folder, tables={"groups": {"room-101": ["demo-0*"]}})) as lab,
+        closing(Lab(folder, **settings)) as lab,
         simulated_agents(20, decode_token(lab.token("join")), folder / "agents") as agents,
     ):
         for seconds in (40, 160):

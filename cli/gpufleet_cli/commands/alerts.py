@@ -4,10 +4,10 @@ import click
 
 from gpufleet._internal import queries
 from gpufleet._internal.rpc import ask
-from gpufleet_cli.parsing.options import MOMENT, TEXT, client_options, selection_options
+from gpufleet_cli.parsing.options import MOMENT, TEXT, client_options, repeated, selection_options
 from gpufleet_cli.parsing.unused_flags import refuse_before_subcommand
 from gpufleet_cli.render.fleet import show_alerts
-from gpufleet_cli.render.output import print_json, say
+from gpufleet_cli.render.output import print_json, print_result, say
 from gpufleet_proto.errors import ServerError
 from gpufleet_proto.fleet_pb2 import (
     AcceptAlertRequest,
@@ -36,20 +36,13 @@ def command(
         refuse_before_subcommand(ctx)
         return
     alerts = queries.alerts(token, Selection(**selection), since)
-    if as_json:
-        print_json(alerts=alerts)
-    else:
-        show_alerts(alerts)
+    print_result(as_json, show_alerts, alerts=alerts)
 
 
 @command.command()
 @click.argument("alert_id", metavar="ID", type=TEXT)
-@click.option(
-    "--environment",
-    "environments",
-    multiple=True,
-    type=TEXT,
-    help="Only this one of its environments: a path or short name.",
+@repeated(
+    "--environment", "environments", help="Only this one of its environments: a path or short name."
 )
 @client_options
 def accept(alert_id: str, environments: Sequence[str], token: str | None, as_json: bool) -> None:

@@ -2,7 +2,7 @@ import click
 
 from gpufleet._internal.rpc import ask
 from gpufleet_cli.parsing.options import MOMENT, client_options
-from gpufleet_cli.render.output import print_json
+from gpufleet_cli.render.output import print_result
 from gpufleet_cli.render.tokens import show_actions
 from gpufleet_proto.fleet_pb2 import ListActionsRequest
 
@@ -14,7 +14,4 @@ from gpufleet_proto.fleet_pb2 import ListActionsRequest
 def command(since: int | None, limit: int, token: str | None, as_json: bool) -> None:
     """List what admins have done, and which hosts joined, newest first. It takes an admin token."""
     actions = ask(token, "ListActions", ListActionsRequest(since=since, limit=limit))
-    if as_json:
-        print_json(actions=actions)
-    else:
-        show_actions(actions)
+    print_result(as_json, show_actions, actions=actions)

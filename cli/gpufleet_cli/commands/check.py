@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from gpufleet_cli.exit_status import exit_status
-from gpufleet_cli.parsing.options import TEXT, json_option, scope_options
+from gpufleet_cli.parsing.options import TEXT, json_option, package_options, repeated, scope_options
 from gpufleet_cli.parsing.settings import config_option
 from gpufleet_cli.parsing.unused_flags import StrictCommand, refuse_given
 from gpufleet_cli.render.output import print_json, progress
@@ -26,22 +26,11 @@ _UNUSED = "cannot go with this described stack, as {}. Leave it out."
 @click.option("--cuda", type=TEXT, help="The toolkit on the loader's path, or none.")
 @click.option("--cudnn", type=TEXT, help="The cuDNN on the loader's path, or none.")
 @click.option("--python", type=TEXT, help="Its version.")
-@click.option(
-    "--packages",
-    "--package",
-    "-p",
-    multiple=True,
-    type=TEXT,
-    help="Such as tensorflow==2.15.1. Repeat it, or use commas.",
+@package_options(
+    "Such as tensorflow==2.15.1. Repeat it, or use commas.",
+    "Packages from requirements.txt, pip freeze or environment.yml.",
 )
-@click.option(
-    "--requirements",
-    "-r",
-    multiple=True,
-    metavar="FILE",
-    help="Packages from requirements.txt, pip freeze or environment.yml.",
-)
-@click.option("--cpu-lacks", multiple=True, type=TEXT, help="Such as avx.")
+@repeated("--cpu-lacks", help="Such as avx.")
 @scope_options
 @config_option
 @json_option

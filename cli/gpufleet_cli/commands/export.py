@@ -1,9 +1,7 @@
-import io
 import os
 import stat
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import redirect_stdout
 from pathlib import Path
 
 import click
@@ -18,7 +16,7 @@ from gpufleet_cli.parsing.options import (
 )
 from gpufleet_cli.render import inventory
 from gpufleet_cli.render.csv_text import as_csv
-from gpufleet_cli.render.output import print_json
+from gpufleet_cli.render.output import json_text
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import HostSummary, Selection
 from gpufleet_proto.verdicts_pb2 import Verdict
@@ -70,7 +68,8 @@ def command(
     if as_json or form == "json" or (is_named_json and not form):
         if per:
             raise InputError("--per is for CSV. JSON always has both hosts and verdicts.")
-        content = _json(token, selection).encode()
+        hosts, verdicts = _with_verdicts(token, selection)
+        content = f"{json_text(hosts=hosts, verdicts=verdicts)}\n".encode()
     else:
         # Without a byte order mark Excel reads the system's own code page, but a program would
         # take the mark for part of the first heading.
@@ -87,13 +86,6 @@ def _prints_to_a_file() -> bool:
         return stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode)
     except OSError:
         return False
-
-
-def _json(token: str | None, selection: _Chosen) -> str:
-    hosts, verdicts = _with_verdicts(token, selection)
-    with redirect_stdout(io.StringIO()) as text:
-        print_json(hosts=hosts, verdicts=verdicts)
-    return text.getvalue()
 
 
 def _table(token: str | None, per: str | None, selection: _Chosen) -> inventory.Table:

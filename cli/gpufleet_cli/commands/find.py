@@ -8,7 +8,15 @@ from gpufleet._internal.inputs.values import parse_size
 from gpufleet._internal.queries import LIMIT
 from gpufleet._internal.rpc import ask
 from gpufleet_cli.exit_status import FINE, NOT_JUDGED
-from gpufleet_cli.parsing.options import TEXT, Parsed, client_options, place_options
+from gpufleet_cli.parsing.options import (
+    TEXT,
+    Parsed,
+    client_options,
+    gpu_option,
+    package_options,
+    place_options,
+    repeated,
+)
 from gpufleet_cli.parsing.unused_flags import StrictCommand
 from gpufleet_cli.render.find import show_free_gpus
 from gpufleet_cli.render.output import print_json
@@ -32,10 +40,7 @@ def _packages(words: Sequence[str]) -> list[str]:
 
 @click.command("find", cls=StrictCommand)
 @click.argument("named", metavar="[PACKAGE]...", nargs=-1, type=TEXT)
-@click.option("--packages", "--package", "-p", multiple=True, type=TEXT, help="As pip takes them.")
-@click.option(
-    "--requirements", "-r", multiple=True, metavar="FILE", help="Packages from a requirements file."
-)
+@package_options("As pip takes them.", "Packages from a requirements file.")
 @click.option("--python", type=TEXT, help="The job's Python, such as 3.11.")
 @click.option(
     "--memory", "--free", type=Parsed("size", parse_size), help="Free on each GPU, such as 16G."
@@ -43,20 +48,9 @@ def _packages(words: Sequence[str]) -> list[str]:
 @click.option("--count", type=click.IntRange(1, 64), default=1, help="This many GPUs on one host.")
 @click.option("--limit", type=click.IntRange(1, 100_000), default=LIMIT, show_default=True)
 @place_options
-@click.option(
-    "--gpu",
-    "gpus",
-    multiple=True,
-    type=TEXT,
-    help="Only this model: part of its name, or '=RTX 3060' for that model alone.",
-)
-@click.option(
-    "--version",
-    "versions",
-    multiple=True,
-    type=TEXT,
-    metavar="RANGE",
-    help="Such as 'driver>=550' or 'capability>=8'.",
+@gpu_option
+@repeated(
+    "--version", "versions", metavar="RANGE", help="Such as 'driver>=550' or 'capability>=8'."
 )
 @client_options
 def command(

@@ -4,18 +4,18 @@ import click
 
 from gpufleet._internal import queries
 from gpufleet._internal.rpc import ask
-from gpufleet_cli.parsing.options import MOMENT, TEXT, client_options
+from gpufleet_cli.parsing.options import MOMENT, TEXT, client_options, group_option, repeated
 from gpufleet_cli.parsing.unused_flags import refuse_given
 from gpufleet_cli.render.fleet import show_comparison, show_history
-from gpufleet_cli.render.output import print_json
+from gpufleet_cli.render.output import print_json, print_result
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import CompareRequest, Selection
 
 
 @click.command("history")
 @click.argument("names", nargs=-1, metavar="[HOST]...", type=TEXT)
-@click.option("--host", "more_names", multiple=True, type=TEXT, hidden=True)
-@click.option("--group", "groups", multiple=True, type=TEXT, help="Only the hosts of this group.")
+@repeated("--host", "more_names", hidden=True)
+@group_option
 @click.option("--since", type=MOMENT, help="A date, or such as 7d.")
 @click.option(
     "--limit",
@@ -49,10 +49,7 @@ def command(
     hosts = [*names, *more_names]
     if start is None and end is None and not against:
         entries = queries.history(token, Selection(hosts=hosts, groups=groups), since, limit)
-        if as_json:
-            print_json(history=entries)
-        else:
-            show_history(entries)
+        print_result(as_json, show_history, history=entries)
         return
     if len(hosts) != 1 or (start is None and not against):
         raise InputError("To compare, name one HOST and give --from TIME or --against OTHER.")

@@ -4,27 +4,24 @@ import click
 
 from gpufleet._internal.rpc import ask
 from gpufleet_cli.parsing.options import (
-    TEXT,
     client_options,
+    repeated,
     selection_options,
     stack_options,
     status_option,
 )
 from gpufleet_cli.render.fleet import show_hosts
-from gpufleet_cli.render.output import print_json
+from gpufleet_cli.render.output import print_result
 from gpufleet_proto.fleet_pb2 import Selection
 
 
 @click.command("hosts")
 @selection_options
 @status_option
-@click.option("--presence", "presences", multiple=True, type=TEXT, help="online, silent or off.")
+@repeated("--presence", "presences", help="online, silent or off.")
 @stack_options
 @client_options
 def command(token: str | None, as_json: bool, **selection: Sequence[str]) -> None:
     """List the fleet's workstations, with their GPUs, driver and worst status."""
     hosts = ask(token, "ListHosts", Selection(**selection))
-    if as_json:
-        print_json(hosts=hosts)
-    else:
-        show_hosts(hosts)
+    print_result(as_json, show_hosts, hosts=hosts)

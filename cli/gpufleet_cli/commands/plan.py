@@ -6,7 +6,13 @@ import click
 from gpufleet._internal import queries
 from gpufleet._internal.inputs.stack_files import package_lines
 from gpufleet_cli.exit_status import exit_status
-from gpufleet_cli.parsing.options import TEXT, client_options, selection_options
+from gpufleet_cli.parsing.options import (
+    TEXT,
+    client_options,
+    package_options,
+    repeated,
+    selection_options,
+)
 from gpufleet_cli.parsing.unused_flags import StrictCommand
 from gpufleet_cli.render.output import print_json
 from gpufleet_cli.render.plans import show_branches, show_effects
@@ -23,28 +29,10 @@ from gpufleet_proto.fleet_pb2 import Edit, Selection
 )
 @click.option("--remove-cudnn", type=TEXT, help="Remove the host's cuDNN of this version.")
 @click.option("--gpu", type=TEXT, help="Replace every GPU with this model. It is not a filter.")
-@click.option(
-    "--packages",
-    "--package",
-    "-p",
-    multiple=True,
-    type=TEXT,
-    help="pip install these wherever their framework is.",
+@package_options(
+    "pip install these wherever their framework is.", "A requirements file or environment.yml."
 )
-@click.option(
-    "--requirements",
-    "-r",
-    multiple=True,
-    metavar="FILE",
-    help="A requirements file or environment.yml.",
-)
-@click.option(
-    "--environment",
-    "environments",
-    multiple=True,
-    type=TEXT,
-    help="Install the packages in these instead.",
-)
+@repeated("--environment", "environments", help="Install the packages in these instead.")
 @click.option(
     "--safe-drivers",
     is_flag=True,

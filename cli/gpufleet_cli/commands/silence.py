@@ -8,7 +8,7 @@ from gpufleet._internal.rpc import ask
 from gpufleet_cli.parsing.options import DURATION, MOMENT, TEXT, client_options
 from gpufleet_cli.parsing.unused_flags import refuse_before_subcommand
 from gpufleet_cli.render.fleet import show_silences
-from gpufleet_cli.render.output import print_json
+from gpufleet_cli.render.output import print_result
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import EndSilenceRequest, ListSilencesRequest, Silence
 
@@ -24,7 +24,8 @@ def command(ctx: click.Context, token: str | None, as_json: bool) -> None:
     if ctx.invoked_subcommand:
         refuse_before_subcommand(ctx)
     else:
-        _print(ask(token, "ListSilences", ListSilencesRequest()), as_json)
+        silences = ask(token, "ListSilences", ListSilencesRequest())
+        print_result(as_json, show_silences, silences=silences)
 
 
 @command.command()
@@ -44,7 +45,8 @@ def add(
     if (seconds is None) == (until is None):
         raise InputError("A silence needs one end: give --for or --until.")
     ends = until or math.ceil(time.time() + (seconds or 0))
-    _print(ask(token, "CreateSilence", Silence(ends=ends, **parts)), as_json)
+    silences = ask(token, "CreateSilence", Silence(ends=ends, **parts))
+    print_result(as_json, show_silences, silences=silences)
 
 
 @command.command()
@@ -52,11 +54,5 @@ def add(
 @client_options
 def end(silence_id: str, token: str | None, as_json: bool) -> None:
     """End a silence now."""
-    _print(ask(token, "EndSilence", EndSilenceRequest(id=silence_id)), as_json)
-
-
-def _print(silences: list[Silence], as_json: bool) -> None:
-    if as_json:
-        print_json(silences=silences)
-    else:
-        show_silences(silences)
+    silences = ask(token, "EndSilence", EndSilenceRequest(id=silence_id))
+    print_result(as_json, show_silences, silences=silences)

@@ -2,7 +2,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -19,7 +19,8 @@ from gpufleet_cli.parsing.options import (
     together,
 )
 from gpufleet_cli.parsing.settings import config_option, setting
-from gpufleet_cli.render.output import print_json
+from gpufleet_cli.render.output import print_json, print_result
+from gpufleet_cli.render.tokens import show_tokens
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.tokens import JOIN_LIFETIME_SECONDS
 
@@ -119,7 +120,7 @@ def list_tokens(
 
     with _transaction(data_dir, database) as connection:
         found = tokens.listed(connection, roles or _ROLES)
-    _print(found, as_json)
+    print_result(as_json, show_tokens, tokens=found)
 
 
 @command.command()
@@ -136,7 +137,7 @@ def revoke(
 
     with _transaction(data_dir, database) as connection:
         revoked = tokens.revoke(connection, which)
-    _print(revoked, as_json)
+    print_result(as_json, show_tokens, tokens=revoked)
 
 
 @contextmanager
@@ -154,12 +155,3 @@ def _transaction(data_dir: Path | None, url: str | None) -> Iterator["Connection
     folder = DataDir.existing(data_dir or default_dir("server"))
     with _using(folder.existing_database(url)) as opened, opened.writing() as connection:
         yield connection
-
-
-def _print(tokens: list[dict[str, Any]], as_json: bool) -> None:
-    if as_json:
-        print_json(tokens=tokens)
-    else:
-        from gpufleet_cli.render.tokens import show_tokens
-
-        show_tokens(tokens)

@@ -6,10 +6,9 @@ import uuid
 
 from gpufleet_cli.demo import gpus as cards
 from gpufleet_cli.demo import roles
-from gpufleet_compat.described.environment import install
-from gpufleet_compat.described.packages import parse_packages
-from gpufleet_compat.described.resolve import Resolver
-from gpufleet_compat.described.snapshot import driver_of
+from gpufleet_compat.described.installation import resolve
+from gpufleet_compat.described.machine import driver_of
+from gpufleet_compat.described.package_lines import PackageLines
 from gpufleet_compat.described.synthetic_facts import READ
 from gpufleet_proto.facts_pb2 import Probe, Site, Snapshot
 
@@ -133,5 +132,4 @@ def _add_environment(snapshot: Snapshot, stack: _Stack, chance: random.Random) -
     )
     environment.interpreter.path = f"{path}/{interpreter}"
     site = environment.sites.add(path=f"{path}/{packages}", role=Site.OWN)
-    wanted = {one.name: one for one in parse_packages([package], os, python)}
-    install(environment, site, Resolver(wanted, os, python).choices(), wanted, os)
+    resolve(PackageLines([package]), os, python).apply_to(environment, site)

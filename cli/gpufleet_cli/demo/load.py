@@ -102,8 +102,9 @@ def _reading(snapshot: Snapshot, gpu: Gpu, now: float) -> GpuReading:
         compute_processes=len(jobs),
     )
     # Under WDDM, Windows manages the memory, and NVML cannot say who holds it.
-    for job in jobs if gpu.driver_model != "wddm" else ():
-        reading.memory_bytes_by_user[job.environment.owner] += job.memory_bytes
+    if gpu.driver_model != "wddm":
+        for job in jobs:
+            reading.memory_bytes_by_user[job.environment.owner] += job.memory_bytes
     is_first = gpu.uuid == snapshot.gpus[0].uuid
     if card.has_ecc:
         is_failing = is_first and snapshot.host.name == roles.name_of(roles.FAILING_MEMORY)

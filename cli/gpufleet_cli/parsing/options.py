@@ -62,6 +62,22 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[Decorated], Decorat
     return decorate
 
 
+def repeated(*names: str, **attributes: Any) -> Callable[[Decorated], Decorated]:
+    """Return a text option that may be given several times."""
+    return click.option(*names, multiple=True, type=TEXT, **attributes)
+
+
+def package_options(packages_help: str, file_help: str) -> Callable[[Decorated], Decorated]:
+    return together(
+        repeated("--packages", "--package", "-p", help=packages_help),
+        click.option("--requirements", "-r", multiple=True, metavar="FILE", help=file_help),
+    )
+
+
+def _duration(flag: str, default: str, help: str) -> Callable[[Decorated], Decorated]:
+    return setting(flag, type=DURATION, default=default, show_default=True, help=help)
+
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 data_dir_option = setting("--data-dir", type=FOLDER, help="The server's folder.")
 last_database_option = setting(
@@ -92,20 +108,8 @@ agent_options = together(
         help="Look for environments only at and under this path.",
     ),
     scope_options,
-    setting(
-        "--heartbeat",
-        type=DURATION,
-        default="30s",
-        show_default=True,
-        help="Time between heartbeats.",
-    ),
-    setting(
-        "--search-interval",
-        type=DURATION,
-        default="5m",
-        show_default=True,
-        help="Time between searches for new environments.",
-    ),
+    _duration("--heartbeat", "30s", "Time between heartbeats."),
+    _duration("--search-interval", "5m", "Time between searches for new environments."),
 )
 server_options = together(
     data_dir_option,
@@ -150,20 +154,8 @@ server_options = together(
         help="token: all but /healthz need a token, with TLS off loopback. open: neither, so "
         "anyone who reaches the port sees everything. auto is the same as token.",
     ),
-    setting(
-        "--silent-after",
-        type=DURATION,
-        default="5m",
-        show_default=True,
-        help="Alert on an agent that is not heard for this long.",
-    ),
-    setting(
-        "--digest-window",
-        type=DURATION,
-        default="5m",
-        show_default=True,
-        help="Chat and mail get one message on an upgrade in this time.",
-    ),
+    _duration("--silent-after", "5m", "Alert on an agent that is not heard for this long."),
+    _duration("--digest-window", "5m", "Chat and mail get one message on an upgrade in this time."),
     setting(
         "--keep-history",
         type=Parsed("duration", _kept_seconds),
@@ -182,36 +174,24 @@ client_options = together(
     config_option,
     json_option,
 )
+group_option = repeated("--group", "groups", help="Only the hosts of this group.")
 place_options = together(
-    click.option(
-        "--host", "hosts", multiple=True, type=TEXT, help="Only these hosts: a name or a pattern."
-    ),
-    click.option(
-        "--group", "groups", multiple=True, type=TEXT, help="Only the hosts of this group."
-    ),
+    repeated("--host", "hosts", help="Only these hosts: a name or a pattern."),
+    group_option,
 )
 selection_options = together(
     place_options,
-    click.option(
-        "--owner", "owners", multiple=True, type=TEXT, help="Only this user's environments."
-    ),
+    repeated("--owner", "owners", help="Only this user's environments."),
 )
-status_option = click.option(
-    "--status", "statuses", multiple=True, type=TEXT, help="Only this status, such as broken."
+status_option = repeated("--status", "statuses", help="Only this status, such as broken.")
+gpu_option = repeated(
+    "--gpu", "gpus", help="Only this model: part of its name, or '=RTX 3060' for that model alone."
 )
 stack_options = together(
-    click.option(
-        "--gpu",
-        "gpus",
-        multiple=True,
-        type=TEXT,
-        help="Only this model: part of its name, or '=RTX 3060' for that model alone.",
-    ),
-    click.option(
+    gpu_option,
+    repeated(
         "--version",
         "versions",
-        multiple=True,
-        type=TEXT,
         metavar="RANGE",
         help="Such as 'driver<550', 'torch>=2.4,<2.7' or 'driver==535 or 550'. Also cuda, cudnn "
         "and capability.",

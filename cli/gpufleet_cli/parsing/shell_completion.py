@@ -19,8 +19,9 @@ def offer_values(command: click.Command, context: click.Context) -> None:
         if kind or "--status" in parameter.opts:
             offer = partial(_paths, kind) if kind else _statuses
             parameter.shell_complete = offer  # type: ignore[method-assign]
-    for inner in command.commands.values() if isinstance(command, click.Group) else ():
-        offer_values(inner, context)
+    if isinstance(command, click.Group):
+        for inner in command.commands.values():
+            offer_values(inner, context)
 
 
 def _paths(kind: str, ctx: click.Context, incomplete: str) -> list[CompletionItem]:

@@ -117,7 +117,9 @@ def per_verdict(
         for verdict in own:
             card = _cells(_GPU, gpus.get(verdict.gpu_id))
             yield [*start, *card, *_cells(_VERDICT, verdict), _faults(host, verdict.gpu_id)]
-        for name in sorted(gpus.keys() - {one.gpu_id for one in own}) if with_every_gpu else ():
+        if not with_every_gpu:
+            return
+        for name in sorted(gpus.keys() - {verdict.gpu_id for verdict in own}):
             yield [*start, *_cells(_GPU, gpus[name]), *_cells(_VERDICT, None), _faults(host, name)]
 
     return [*_HOST, *_GPU, *_VERDICT, "faults"], [row for host in hosts for row in rows_of(host)]

@@ -15,9 +15,21 @@ from gpufleet_proto.text import printable
 _MAX_INDENTED = 1000
 
 
-def print_json(**content: object) -> None:
+def json_text(**content: object) -> str:
     is_long = any(isinstance(one, list) and len(one) > _MAX_INDENTED for one in content.values())
-    click.echo(json.dumps(as_plain(content), indent=None if is_long else 2))
+    return json.dumps(as_plain(content), indent=None if is_long else 2)
+
+
+def print_json(**content: object) -> None:
+    click.echo(json_text(**content))
+
+
+def print_result(as_json: bool, show: Callable[..., None], **content: object) -> None:
+    """Print `content` as JSON, or else pass its values to `show`."""
+    if as_json:
+        print_json(**content)
+    else:
+        show(*content.values())
 
 
 def say(line: str) -> None:

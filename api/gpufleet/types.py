@@ -24,6 +24,7 @@ class Finding(TypedDict):
     docs: str
     role: str | None
     gpu_id: str | None
+    component: str | None
 
 
 class Verdict(TypedDict):

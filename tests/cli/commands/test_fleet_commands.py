@@ -96,7 +96,10 @@ def test_a_plan_past_its_limit_still_counts_everything(say):
     assert "Narrow it" not in whole
 
 
-def test_find_says_that_it_leaves_condas_packages_out(say, bare_station, tmp_path):
+def test_find_judges_condas_packages_too(say, tmp_path):
     file = tmp_path / "environment.yml"
     file.write_text("dependencies:\n- cudatoolkit=11.2\n- pip:\n  - tensorflow==2.10.1\n")
-    assert "only pip's packages are judged" in bare_station.run("find", "-r", file).stderr
+    shown = say("find", "-r", file)
+    # conda's toolkit is there, and only cuDNN is not.
+    assert "cudnn-missing" in shown
+    assert "cuda-missing" not in shown

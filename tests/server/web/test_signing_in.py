@@ -12,7 +12,7 @@ from contextlib import closing
 import pytest
 from sqlalchemy import select, update
 
-from gpufleet_cli import client
+from gpufleet._internal import rpc
 from gpufleet_proto.errors import ServerError
 from gpufleet_proto.fleet_pb2 import Selection
 from gpufleet_proto.tokens import decode_token, encode_token
@@ -83,7 +83,7 @@ def test_a_link_a_cookie_and_a_token_cannot_stand_in_for_each_other(new_lab):
     for token.secret in (cookie, code):
         assert ask(lab, "/", Authorization=f"Bearer {encode_token(token)}").status == 401
         with pytest.raises(ServerError):
-            client.ask(encode_token(token), "ListHosts", Selection())
+            rpc.ask(encode_token(token), "ListHosts", Selection())
 
 
 def test_signing_out_ends_that_session_on_every_server(new_lab):

@@ -1,1 +1,0 @@
-from gpufleet._internal.rpc import ask as ask

@@ -1,1 +1,0 @@
-from gpufleet_cli.trusted_paths import changeable_by_others as changeable_by_others

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 from gpufleet_compat.host_gpu import id_of, name_of, present_gpus
 from gpufleet_compat.judge.snapshot import judge, judge_gpus
@@ -20,6 +21,10 @@ _DRIVER_STATES = {
     Driver.DRIVER_NOT_LOADED: "not loaded",
     Driver.VERSION_MISMATCH: "mismatched",
 }
+# By the name of a host's fact, the `Finding.component` that it belongs to.
+_COMPONENTS = {"driver": "driver", "driver state": "driver", "cuda toolkit": "cuda"}
+# That of a package, file or variable, or a version.
+_NAME = re.compile(r"\w(?:[\w.+-]*\w)?")
 _MAX_FILES = 6
 # Some agents leave environments out of a full report, and say so only in this gap.
 _REPORT_IS_FULL = "a report has no room"
@@ -138,14 +143,17 @@ def changes(
     for path in filter(None, chosen):
         found += environment_changes(before, path, after, path)
     failures = _new_failures(before, after, chosen) if len(found) > 1 else {}
-    return sorted(found, key=lambda change: -_suspicion(change, failures))
+    return sorted(
+        found,
+        key=lambda change: -_suspicion(change, *failures.get(change.environment, (set(), set()))),
+    )
 
 
 def host_changes(before: Snapshot, after: Snapshot) -> list[Change]:
     old, new = _host_facts(before), _host_facts(after)
     # What could not be read has not changed for all we know.
     if Probe.UNREADABLE in (before.driver.probe.state, after.driver.probe.state):
-        old, new = ({k: v for k, v in facts.items() if "driver" not in k} for facts in (old, new))
+        new |= {name: old[name] for name in _COMPONENTS if _COMPONENTS[name] == "driver"}
     return [*_differences(old, new), *_next_boot_changes(before, after)]
 
 
@@ -231,35 +239,35 @@ def _next_module(boot: NextBoot) -> str:
 
 def _new_failures(
     before: JudgedSnapshot, after: JudgedSnapshot, chosen: Iterable[str]
-) -> dict[str, set[str]]:
-    """The words of the findings that newly fail, by path. "" has those of the whole host."""
-    words: dict[str, set[str]] = {}
-    texts: dict[str, set[str]] = {}
+) -> dict[str, tuple[set[str], set[str]]]:
+    """Return, by path, the components that newly fail and the names that their findings give.
+
+    "" has those of the whole host.
+    """
+    failures: dict[str, tuple[set[str], set[str]]] = {}
     for path in {"", *chosen}:
-        for verdicts in after.by_environment.get(path, {}).values():
-            for verdict in verdicts:
-                earlier = before.successors(key_of(verdict))
-                if verdict.status in FAILING and earlier and earlier[0].status != verdict.status:
-                    worst = verdict.findings[0]
-                    subject = worst.cause.partition("-")[0]
-                    texts.setdefault(path, set()).update([f"cause:{subject}", worst.summary])
-                    texts[path].update(worst.evidence)
-    for path, lines in texts.items():
-        words[path] = set(re.findall(r"(?:cause:)?\w(?:[\w.+-]*\w)?", " ".join(lines).lower()))
-    return words | {"": set().union(*words.values())} if words else {}
+        for verdict in chain.from_iterable(after.by_environment.get(path, {}).values()):
+            earlier = before.successors(key_of(verdict))
+            if verdict.status in FAILING and earlier and earlier[0].status != verdict.status:
+                worst = verdict.findings[0]
+                named = _NAME.findall(" ".join([worst.summary, *worst.evidence]).lower())
+                for place in (path, ""):
+                    components, names = failures.setdefault(place, (set(), set()))
+                    components.add(worst.component)
+                    names.update(named)
+    return failures
 
 
-def _suspicion(change: Change, failures: Mapping[str, set[str]]) -> int:
-    """How much the findings that newly fail speak of this change. 0 where nothing does."""
-    words = failures.get(change.environment)
-    if not words or change.what in NEXT_BOOT_FACTS:
+def _suspicion(change: Change, components: set[str], names: set[str]) -> int:
+    """Return how much the findings that newly fail point at this change."""
+    if not components or change.what in NEXT_BOOT_FACTS:
         return 0
     what = change.what.lower()
-    is_the_subject = any(f"cause:{part}" in words for part in re.findall(r"[a-z]+", what))
-    is_named = what in words or change.after.lower() in words
+    # A package, file or variable shows its component in its name, as nvidia-cudnn-cu12 does.
+    is_the_subject = not components.isdisjoint(re.findall("[a-z]+", _COMPONENTS.get(what, what)))
     if what in DERIVED:
         return 1 + is_the_subject
-    return 1 + 2 * is_the_subject + is_named
+    return 1 + 2 * is_the_subject + (what in names or change.after.lower() in names)
 
 
 def _summary(environment: Environment | None) -> str:

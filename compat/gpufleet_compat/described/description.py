@@ -11,6 +11,7 @@ from gpufleet_compat.described.conda import conda_libraries
 from gpufleet_compat.described.lines import listed, text_of
 from gpufleet_compat.described.merging import merge
 from gpufleet_compat.described.package_lines import PackageLines
+from gpufleet_compat.described.structured import spelt_key
 from gpufleet_compat.model.versions import dotted, prefix_matches, release_tuple
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Snapshot
@@ -103,8 +104,7 @@ def _says_nothing(value: object) -> bool:
 
 
 def _key(typed: str) -> str:
-    key = re.sub(r"[\s-]+", "_", typed.strip().lower())
-    if key not in KEYS:
+    if (key := spelt_key(typed)) not in KEYS:
         close = get_close_matches(key, KEYS, n=1)
         hint = f"Did you mean '{close[0]}'?" if close else f"The keys are {', '.join(KEYS)}."
         raise InputError(f"A stack has no key '{typed[:80]}'. {hint}")

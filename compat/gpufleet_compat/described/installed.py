@@ -71,11 +71,10 @@ class Installed:
 
     def has_extras_of(self, choice: ResolvedBuild) -> bool:
         """Return whether the plugin and the NVIDIA wheels that `choice` stands for are there."""
-        names = (
-            [choice.row.distribution, *synthetic_facts.pulled_in(choice)] if choice.row else [""]
-        )
-        is_gpu_build = bool(choice.row and choice.row.cuda)
-        has_build = self._builds[choice.framework].uses_cuda or not is_gpu_build
+        if not choice.row:
+            return False
+        names = [choice.row.distribution, *synthetic_facts.pulled_in(choice)]
+        has_build = self._builds[choice.framework].uses_cuda or not choice.row.cuda
         return has_build and all(name in self.versions for name in names)
 
     def has_framework(self, framework: str) -> bool:

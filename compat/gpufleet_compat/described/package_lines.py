@@ -5,13 +5,14 @@ The command line gives it files, and the page gives it pasted text.
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 from gpufleet_compat.described.lines import listed, package_items, requirement_lines
 from gpufleet_compat.described.structured import json_object, yaml_mapping
 from gpufleet_proto.errors import InputError
+from gpufleet_proto.fleet_pb2 import Edit, FindRequest
 
 MAX_INCLUDED_FILES = 20
 
@@ -19,15 +20,6 @@ _COMMENT = re.compile(r"^[ \t]*(?://|#).*", re.MULTILINE)
 _INCLUDE = re.compile(r"(-[rc]|--requirement|--constraint)[=\s]*(?:file:)?(\S.*)")
 # conda's build is judged by its version and build string, wherever it comes from or goes.
 _CONDA_LABELS = ("name", "prefix", "channels")
-
-
-class _Request(Protocol):
-    @property
-    def packages(self) -> Sequence[str]: ...
-    @property
-    def conda_packages(self) -> Sequence[str]: ...
-    @property
-    def constraints(self) -> Sequence[str]: ...
 
 
 @dataclass
@@ -39,7 +31,7 @@ class PackageLines:
     constraints: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, request: _Request) -> "PackageLines":
+    def of(cls, request: Edit | FindRequest) -> "PackageLines":
         return cls([*request.packages], [*request.conda_packages], [*request.constraints])
 
     def __bool__(self) -> bool:

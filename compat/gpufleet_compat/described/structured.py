@@ -14,6 +14,10 @@ MAX_YAML_VALUES = 12_000
 _TRAILING_COMMA = re.compile(r",(?=\s*[]}])")
 
 
+def spelt_key(typed: str) -> str:
+    return re.sub(r"[\s-]+", "_", typed.strip().lower())
+
+
 def json_object(text: str, name: str) -> dict[str, Any]:
     try:
         content = json.loads(
@@ -75,8 +79,7 @@ def _too_deep(name: str) -> InputError:
 def _without_repeats(pairs: Iterable[tuple[str, Any]], name: str) -> dict[str, Any]:
     content = {}
     for typed, value in pairs:
-        key = re.sub(r"[\s-]+", "_", typed.strip().lower())
-        if key in content:
+        if (key := spelt_key(typed)) in content:
             raise InputError(f"{name} gives '{typed[:80]}' twice. Keep one.")
         content[key] = value
     return content

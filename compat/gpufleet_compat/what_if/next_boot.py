@@ -93,9 +93,9 @@ def _dropped_gpus(snapshot: Snapshot) -> Iterator[Finding]:
     for gpu in rebooted.gpus:
         gpu.listed_by_nvml = False
     for machine in host_gpus(rebooted):
-        for found in (
-            driver_runs_gpu(machine) if machine.gpu and machine.gpu.pci_address in working else ()
-        ):
+        if not (machine.gpu and machine.gpu.pci_address in working):
+            continue
+        for found in driver_runs_gpu(machine):
             if found.cause == "driver-drops-gpu":
                 summary = f"the driver on disk will drop {machine.gpu_name}."
                 yield _risk(boot, "driver-drops-gpu", summary, found.summary, Fix(found.fix))

@@ -10,6 +10,7 @@ from gpufleet_compat.model.status import NO_SAFE_DRIVER, NOT_JUDGED, OUTCOMES, g
 from gpufleet_compat.what_if.edits import Prediction, WhatIf
 from gpufleet_proto.facts_pb2 import Snapshot
 from gpufleet_proto.fleet_pb2 import PlanSummary
+from gpufleet_proto.text import counted
 from gpufleet_proto.verdicts_pb2 import Verdict
 
 _MAX_REASONS = 10
@@ -94,22 +95,19 @@ def reasons_of(verdicts: Iterable[Verdict]) -> list[str]:
     return [verdict.findings[0].summary for verdict in verdicts if verdict.status != "ok"]
 
 
-def count_of(summary: PlanSummary, outcome: str) -> PlanSummary.Count | None:
-    return next((count for count in summary.counts if count.outcome == outcome), None)
-
-
 def status_of(summary: PlanSummary) -> str:
     """Return "broken" if something would break, else "unknown" if something was not judged."""
-    if count_of(summary, "break") or count_of(summary, NO_SAFE_DRIVER):
+    outcomes = {count.outcome for count in summary.counts}
+    if outcomes & {"break", NO_SAFE_DRIVER}:
         return "broken"
-    return "unknown" if summary.doubts or count_of(summary, NOT_JUDGED) else "ok"
+    return "unknown" if summary.doubts or NOT_JUDGED in outcomes else "ok"
 
 
 def no_change(summary: PlanSummary) -> tuple[str, str] | None:
     """If no verdict changes, return the status and the sentence that say so. Only "ok" is green."""
     if not summary.hosts or any(count.outcome in OUTCOMES for count in summary.counts):
         return None
-    hosts = _counted(summary.hosts, "host")
+    hosts = counted(summary.hosts, "host")
     if status_of(summary) == "unknown":
         return (
             "unknown",
@@ -123,12 +121,12 @@ def no_change(summary: PlanSummary) -> tuple[str, str] | None:
 def count_text(count: PlanSummary.Count, host_count: int) -> str:
     """Return such as "Would break 3 environments: user1 2, user2 1 (on 2 of 20 hosts)"."""
     if count.outcome == NO_SAFE_DRIVER:
-        return f"Every branch would break something on {_counted(count.hosts, 'host')}"
+        return f"Every branch would break something on {counted(count.hosts, 'host')}"
     parts = []
     if count.environments:
-        parts.append(f"{_counted(count.environments, 'environment')}: {_owners_text(count)}")
+        parts.append(f"{counted(count.environments, 'environment')}: {_owners_text(count)}")
     if count.hosts_alone:
-        hosts = _counted(count.hosts_alone, "host")
+        hosts = counted(count.hosts_alone, "host")
         parts.append(hosts if count.outcome == NOT_JUDGED else f"the driver of {hosts}")
     lead = "Could not be judged:" if count.outcome == NOT_JUDGED else f"Would {count.outcome}"
     where = f" (on {count.hosts:,} of {host_count:,} hosts)" if host_count > 1 else ""
@@ -139,7 +137,7 @@ def best_branch_text(safe_by_host: Sequence[Iterable[int]]) -> str:
     best, suited = nvidia.best_branch(safe_by_host)
     if not best:
         return ""
-    hosts = _counted(len(safe_by_host), "host")
+    hosts = counted(len(safe_by_host), "host")
     return f"Branch {best} is the newest that suits the most: {suited:,} of {hosts} with a GPU."
 
 
@@ -155,8 +153,4 @@ def _owners_text(count: PlanSummary.Count) -> str:
     named = sorted(sorted(owners, key=lambda item: -item[1])[:_MAX_OWNERS])
     text = ", ".join(f"{owner} {number:,}" for owner, number in named)
     others = len(owners) - len(named)
-    return f"{text}, and {_counted(others, 'other owner')}" if others else text
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return f"{text}, and {counted(others, 'other owner')}" if others else text

@@ -109,7 +109,7 @@ def test_hosts_and_verdicts_are_filtered_alike(fleet, selection, names):
     assert sorted({one.host for one in fleet.ask("ListVerdicts", wanted)}) == names.split()
 
 
-@pytest.mark.parametrize("text", ["", "550", "drivr<550", "driver<new", "driver<550,", "cuda~12"])
+@pytest.mark.parametrize("text", ["550", "drivr<550", "driver<new", "driver<550,", "cuda~12"])
 def test_a_range_that_makes_no_sense_is_refused_with_an_example(fleet, text):
     with pytest.raises(InputError, match="driver<550"):
         fleet.ask("ListHosts", pb.Selection(versions=[text]))

@@ -9,7 +9,7 @@ from gpufleet_compat.model.versions import Numbers, is_older, prefix_matches, re
 
 @dataclass(eq=False, kw_only=True)
 class Published:
-    """One build, in the order of a line of the catalogue. docs/catalogue.md explains the fields."""
+    """One build, in the order of a line of the catalogue. CONTRIBUTING.md explains the fields."""
 
     distribution: str
     version: str

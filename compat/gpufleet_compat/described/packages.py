@@ -26,7 +26,8 @@ _FRAMEWORK_NAMES = "|".join(
     if framework.owns(ALIASES.get(name, name))
 )
 _RUN_TOGETHER = re.compile(rf"^({_FRAMEWORK_NAMES})[-_]?v?(?=\d+\.\d)", re.IGNORECASE)
-_CONDA_SPELLING = re.compile(r"pytorch\b|[\w.-]+ ?=[^=]", re.IGNORECASE)
+_CONDA_NAMES = "|".join(filter(None, (framework.conda_name for framework in FRAMEWORKS.values())))
+_CONDA_SPELLING = re.compile(rf"(?:{_CONDA_NAMES})\b|[\w.-]+ ?=[^=]", re.IGNORECASE)
 _WHEEL = re.compile(r"([\w.]+)-(\d[\w.+]*)-[^/]*\.whl")
 _CONDA_COMMAND = re.compile(r".*?\b(?:conda|mamba|micromamba) (?:install|create)\s(.*)")
 _CONDA_URL = re.compile(r"\S*/([\w.-]+)-([\w.]+)-(\w+)\.(?:conda|tar\.bz2)\S*")
@@ -52,9 +53,9 @@ def parse_packages(
     has_command = any(_CONDA_COMMAND.match(line[:MAX_CHARACTERS]) for line in lines)
     lines = [part for line in lines for part in _out_of_conda_command(text_of("packages", line))]
     # Beside conda's command or one of its CUDA packages, conda's spelling is no accident.
-    is_condas_list = has_command or any(
-        line.startswith((*CONDA_CUDAS, "cpuonly")) for line in lines
-    )
+    for_cpu = filter(None, (framework.conda_cpu_package for framework in FRAMEWORKS.values()))
+    condas_own = (*CONDA_CUDAS, *for_cpu)
+    is_condas_list = has_command or any(line.startswith(condas_own) for line in lines)
     return [
         wanted
         for line in lines
@@ -165,7 +166,3 @@ def _bounds(text: str, line: str) -> str:
         raise InputError(
             f"The version in '{line[:80]}' cannot be read. Write it like ==2.15.1 or >=2.15."
         ) from None
-
-
-def torch_indexes(lines: Sequence[str]) -> tuple[tuple[str, ...], bool]:
-    return FRAMEWORKS["torch"].indexes_in(lines)

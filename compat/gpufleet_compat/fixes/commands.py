@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Iterable, Sequence
 
 from gpufleet_compat.fixes import quoting
-from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.model.versions import dotted, release_tuple
 from gpufleet_compat.stack import Stack
@@ -60,10 +59,6 @@ def reinstall(stack: Stack) -> str:
     pinned = f"{name}=={dotted(release_tuple(version))}" if release_tuple(version) else name
     index = stack.framework.index_arguments(version) if stack.install.os == "windows" else []
     return pip_install(stack, "--force-reinstall", "--no-deps", pinned, *index)
-
-
-def index_of(version: str) -> list[str]:
-    return FRAMEWORKS["torch"].index_arguments(version)
 
 
 def conda_install(

@@ -6,8 +6,7 @@ from typing import ClassVar
 from gpufleet_common.gpu_packages.declaration import GpuPackage
 from gpufleet_compat.catalogue.published_builds import Published, published
 from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
-from gpufleet_compat.frameworks.install import Conflict
-from gpufleet_compat.frameworks.install import Install as Install
+from gpufleet_compat.frameworks.install import Conflict, Install
 from gpufleet_compat.frameworks.loading import open_entry_points, preload
 from gpufleet_compat.frameworks.needs import Needs
 from gpufleet_compat.frameworks.resolving import Request
@@ -57,6 +56,8 @@ class Framework:
     # Before this release, PyPI's wheels had a plain linux tag inside.
     renamed_before = "0"
     newer_builds_need_linux = False
+    # Its name in conda, where that is not PyPI's.
+    conda_name = ""
     # The package by which conda is asked for its CPU build.
     conda_cpu_package = ""
 

@@ -35,6 +35,7 @@ class Torch(Framework):
     brings_cuda = True
     states_variant = True
     renamed_before = "2.2"
+    conda_name = "pytorch"
     conda_cpu_package = "cpuonly"
     skip_cudnn_check = "PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK"
     dll_folder = "lib"

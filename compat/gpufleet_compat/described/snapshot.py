@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from gpufleet_compat.described.description import NONE, Description
 from gpufleet_compat.described.installation import Installation, resolve
-from gpufleet_compat.described.machine import driver_of as driver_of
 from gpufleet_compat.described.machine import snapshot_of
 from gpufleet_compat.described.notices import (
     add_findings,
@@ -118,7 +117,8 @@ def _agreed(readings: Sequence[Verdict], titles: Sequence[str], summary: str, fi
     if len(statuses) > 1 and not statuses.issubset(WORKING):
         outcomes = (f"{t} it is {one.status}." for t, one in zip(titles, readings, strict=True))
         either = unknown(summary, *outcomes, fix=fix)
-        either.cause, either.docs = worst.findings[0].cause, worst.findings[0].docs
+        cause = worst.findings[0]
+        either.cause, either.docs, either.component = cause.cause, cause.docs, cause.component
         del worst.findings[:]
         worst.findings.append(either)
         worst.status = either.status

@@ -5,7 +5,6 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 
 from gpufleet_compat.logs.chunks import Chunk
 from gpufleet_compat.logs.patterns import MessagePattern
@@ -30,7 +29,7 @@ class LogMatches:
     """Keeps one sighting for each wording and set of values, so repeats cost no memory."""
 
     def __init__(self, wordings: Iterable[MessagePattern]) -> None:
-        self._sieve = _sieve_for(tuple(wordings))
+        self._sieve = _Sieve(wordings)
         self._seen: dict[MessagePattern, dict[tuple[bytes, ...], LogMatch]] = defaultdict(dict)
 
     def read(self, window: Chunk) -> None:
@@ -90,6 +89,3 @@ class _Sieve:
         likely = self._short.union(*(self._by_word[w] for w in self._words.intersection(words)))
         present = {anchor for anchor in {wording.anchor for wording in likely} if anchor in text}
         return [wording for wording in likely if wording.anchor in present]
-
-
-_sieve_for = lru_cache(maxsize=1)(_Sieve)

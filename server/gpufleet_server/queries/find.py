@@ -19,13 +19,13 @@ from gpufleet_server.fleet.gpu_use import Use
 from gpufleet_server.fleet.host import Card, HostView
 from gpufleet_server.runtime.pacing import paced
 from gpufleet_server.store.hosts import HostRow
-from gpufleet_server.verdict_cache.host_key import NormalisedHost
+from gpufleet_server.verdict_cache.cache import CachedVerdicts
 
 DEFAULT_LIMIT = 20
 
 
 class _Outcome(NamedTuple):
-    """Of the job on one GPU of a platform."""
+    """Of the job on one GPU of hosts that are alike."""
 
     verdict: Verdict
     # Empty if it would run.
@@ -34,7 +34,7 @@ class _Outcome(NamedTuple):
 
 
 class _Found(NamedTuple):
-    member: HostView
+    host: HostView
     card: Card
     use: Use
     outcome: _Outcome
@@ -44,8 +44,8 @@ def find(fleet: Fleet, request: pb.FindRequest) -> pb.FindReply:
     job = Job(PackageLines.of(request), request.python)
     wanted = Filter(request.selection).refusing("find", "owners", "statuses", "software")
     search = _Search(fleet, job, wanted, request)
-    for member in paced(fleet.select(wanted)):
-        search.look_at(member)
+    for host in paced(fleet.select(wanted)):
+        search.look_at(host)
     left_out, failing = search.left_out, search.failing
     best = heapq.nsmallest(request.limit or DEFAULT_LIMIT, search.found, key=_best_first)
     return pb.FindReply(
@@ -74,12 +74,12 @@ class _Search:
         self.failing: dict[str, Verdict] = {}
         self.most_memory_bytes = 0
 
-    def look_at(self, member: HostView) -> None:
+    def look_at(self, host: HostView) -> None:
         """Count each GPU under the most lasting reason against it, or else as found."""
-        row, uses, left_out = member.entry.row, member.entry.uses, self.left_out
+        row, uses, left_out = host.entry.row, host.entry.uses, self.left_out
         is_up, faults = self._is_up(row), self._faults.get(row.id, ())
-        outcomes, found = self._outcomes_on(member.outline.platform), []
-        cards = [card for card in member.cards if self._wanted.gpu(card.name, card.capability)]
+        outcomes, found = self._outcomes_on(host.verdicts.bare.stack), []
+        cards = [card for card in host.cards if self._wanted.gpu(card.name, card.capability)]
         for card in cards:
             self.most_memory_bytes = max(self.most_memory_bytes, card.memory_bytes)
             if 0 < card.memory_bytes < self._free_bytes:
@@ -105,7 +105,7 @@ class _Search:
             elif max(card.memory_bytes - use.memory_bytes, 0) < self._free_bytes:
                 left_out["too-little-memory"] += 1
             else:
-                found.append(_Found(member, card, use, outcome))
+                found.append(_Found(host, card, use, outcome))
         if len(found) >= self._count:
             self.found += found
         else:
@@ -118,8 +118,8 @@ class _Search:
         return is_recent and self._fleet.presence(row) == "online"
 
 
-def _outcomes(job: Job, platform: NormalisedHost) -> dict[str, _Outcome]:
-    snapshot = platform.snapshot()
+def _outcomes(job: Job, bare: CachedVerdicts) -> dict[str, _Outcome]:
+    snapshot = bare.snapshot()
     # No program can have the whole of a card that MIG has split.
     split = {id_of(gpu) for gpu in snapshot.gpus if gpu.mig_enabled}
     return {
@@ -139,14 +139,14 @@ def _best_first(one: _Found) -> tuple[int, int]:
 
 
 def _vacancy(found: _Found, job: Job) -> pb.Vacancy:
-    member, card, use, outcome = found
+    host, card, use, outcome = found
     verdict = job.with_gaps(outcome.verdict)
     return pb.Vacancy(
-        host=member.label,
+        host=host.label,
         gpu=card.name,
         uuid=card.uuid,
         compute_capability=card.capability,
-        driver_version=member.driver_version,
+        driver_version=host.driver_version,
         free_bytes=max(card.memory_bytes - use.memory_bytes, 0),
         memory_bytes=card.memory_bytes,
         asleep=use.is_asleep,

@@ -88,7 +88,10 @@ class Reporter:
         with self._lock:
             waiting = self._queue.changes
             if taken.digest != (waiting[-1].digest if waiting else self._acknowledged):
-                self._queue.add(_report_of(taken), time.monotonic() - taken.steady_time)
+                report = ReportRequest(
+                    snapshot=taken.snapshot, digest=taken.digest, transactions=taken.transactions
+                )
+                self._queue.add(report, time.monotonic() - taken.steady_time)
                 # The next change is explained by the package managers' runs since this one.
                 self._state.memory.reported_at = taken.wall_time
 
@@ -235,9 +238,3 @@ class Reporter:
         if isinstance(request, ReportRequest):
             request.age_seconds += time.monotonic() - started
         return call()
-
-
-def _report_of(taken: TimedSnapshot) -> ReportRequest:
-    return ReportRequest(
-        snapshot=taken.snapshot, digest=taken.digest, transactions=taken.transactions
-    )

@@ -189,7 +189,7 @@ class Scanner:
         if hint not in self._paths_by_hint:
             self._paths_by_hint[hint] = None
             # Under fixed paths nothing new is wanted, so the child that is running will do.
-            run_as_uid = self._scope.own_uid if self._scope.paths else uid
+            run_as_uid = accounts.own_uid() if self._scope.paths else uid
             request = ScanRequest(find=ScanRequest.Find(hints=[hint]))
             reply = self._workers.ask(run_as_uid, hint, request)
             if reply.error or reply.hung_mounts:
@@ -209,7 +209,7 @@ class Scanner:
         ]
 
     def _read(self, subjects: Iterable[str]) -> None:
-        own_uid = self._scope.own_uid
+        own_uid = accounts.own_uid()
         # By owner, to need few children. The first to be read have first call on the owner's quota.
         in_order = sorted(subjects, key=self._arrival)
         for subject in sorted(in_order, key=lambda s: (self.owners[s] != own_uid, self.owners[s])):

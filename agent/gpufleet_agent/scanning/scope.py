@@ -20,20 +20,15 @@ class Scope:
     # `check` judges the caller's own environments from the caller's variables.
     for_caller: bool = False
 
-    @property
-    def own_uid(self) -> int:
-        return accounts.own_uid()
-
     def covers(self, path: str) -> bool:
         inside = not self.paths or any(files.is_under(path, root) for root in self.paths)
         return inside and not is_excluded(path, self.exclude)
 
     def account(self, uid: int) -> Account:
         """Return the account that reads `uid`'s files. `check` reads the system's as the caller."""
-        if self.for_caller and (
-            uid == self.own_uid or uid < accounts.FIRST_USER_UID <= self.own_uid
-        ):
-            caller = accounts.account_of(self.own_uid)
+        own_uid = accounts.own_uid()
+        if self.for_caller and (uid == own_uid or uid < accounts.FIRST_USER_UID <= own_uid):
+            caller = accounts.account_of(own_uid)
             caller.is_caller, caller.home = True, os.path.expanduser("~")
             caller.variables.update(
                 {
@@ -47,8 +42,9 @@ class Scope:
 
     def searches(self) -> tuple[list[tuple[int, ScanRequest.Find]], list[Gap]]:
         """Each search with the uid that makes it, and what none of them covers."""
+        own_uid = accounts.own_uid()
         if self.paths:
-            return [(self.own_uid, ScanRequest.Find(roots=self.paths, exclude=self.exclude))], []
+            return [(own_uid, ScanRequest.Find(roots=self.paths, exclude=self.exclude))], []
         homes = {uid: self.account(uid).home for uid in accounts.users()}
         searches = [
             (uid, ScanRequest.Find(roots=[home], everywhere=True, exclude=self.exclude))
@@ -57,7 +53,7 @@ class Scope:
         remote = list(filter(self.covers, places.network_mounts()))
         shared = places.shared_folders()
         skipped = [*self.exclude, *remote, *homes.values()]
-        searches.append((self.own_uid, ScanRequest.Find(roots=shared, exclude=skipped)))
+        searches.append((own_uid, ScanRequest.Find(roots=shared, exclude=skipped)))
         gaps = [
             Gap(path=mount, reason="a network file system, searched only through users' homes")
             for mount in dict.fromkeys(remote)

@@ -15,11 +15,7 @@ MAX_FRAME_BYTES = 16 << 20
 
 # -I drops the user's site folder and PYTHONPATH, where gpufleet itself may be installed, so the
 # parent hands over its own import path.
-# Imports make no garbage, so collecting it waits until they are done.
-_BOOTSTRAP = (
-    "import gc, sys; sys.path += sys.argv[2:]; gc.disable(); "
-    "child = __import__(sys.argv[1], fromlist='_'); gc.freeze(); gc.enable(); child.main()"
-)
+_BOOTSTRAP = "import sys; sys.path += sys.argv[2:]; __import__(sys.argv[1], fromlist='_').main()"
 _unreaped: dict[str, subprocess.Popen[bytes]] = {}
 
 

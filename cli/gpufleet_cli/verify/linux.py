@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
-from gpufleet_cli.verify.activation import activated_python
+from gpufleet_agent.system import files
+from gpufleet_agent.variables.sources import conda_scripts, conda_variable_files, saved_variables
 from gpufleet_proto.facts_pb2 import Environment
 
 PRIVILEGED = "Root"
@@ -32,8 +33,9 @@ def started(
     variables: dict[str, str],
     log: IO[bytes],
 ) -> Iterator[subprocess.Popen[bytes]]:
+    script = f'{_activation_script(environment)}exec "$@"'
     process = subprocess.Popen(
-        activated_python(environment, *arguments),
+        ["bash", "-c", script, "bash", environment.interpreter.path, *arguments],
         stdin=subprocess.DEVNULL,
         stdout=log,
         stderr=log,
@@ -50,3 +52,23 @@ def started(
 
 def crash_of(status: int) -> str | None:
     return f"killed by {signal.Signals(-status).name}" if status < 0 else None
+
+
+def _activation_script(environment: Environment) -> str:
+    """What conda does is done here, since the conda that made it may not be at hand."""
+    prefix = environment.path
+    active = [os.environ.get(name) for name in ("CONDA_PREFIX", "VIRTUAL_ENV")]
+    if prefix in (os.path.realpath(path) for path in active if path):
+        return ""
+    lines, scripts = [], []
+    if environment.kind == "conda":
+        variables = {"CONDA_PREFIX": prefix}
+        for path in conda_variable_files(prefix):
+            variables |= saved_variables(path)
+        lines += [f"export {shlex.quote(f'{name}={value}')}" for name, value in variables.items()]
+        lines.append(f'export PATH={shlex.quote(prefix)}/bin:"$PATH"')
+        scripts = conda_scripts(prefix)
+    elif environment.kind == "venv":
+        scripts = [f"{prefix}/bin/activate", f"{prefix}/bin/postactivate"]
+    lines += [f". {shlex.quote(path)}" for path in scripts if files.exists(path)]
+    return "".join(f"{line}\n" for line in lines)

@@ -106,6 +106,13 @@ def test_only_a_declared_build_is_ok(station, env, files, status):
     assert station.verdict()["status"] == status
 
 
+def test_a_linked_runtime_tells_the_cuda_that_nothing_states(station, env):
+    env.remove("gridflow-cu12").add(wheel("gridflow"))
+    extension = next(env.site.glob("gridflow/_core.*"))
+    write(extension, elf("_core.so", ("libcudart.so.13",)))
+    assert outcome(station.verdict()) == "broken cuda-missing"
+
+
 def test_of_two_records_the_one_that_wrote_last_counts(station, env):
     env.add(wheel("gridflow-cu13", "libcudart.so.13", padding=1)).add(wheel())
     assert outcome(station.verdict()) == "ok"

@@ -90,13 +90,7 @@ class Framework:
     def needs(self, install: Install) -> Needs:
         """Return what the build requires of the machine."""
         build = install.build
-        return Needs(
-            cuda=build.cuda_version or None,
-            cudnn=build.cudnn_version or None,
-            sass=build.sass,
-            ptx=build.ptx,
-            row=None,
-        )
+        return Needs(build.cuda_version or None, build.cudnn_version or None, build.sass, build.ptx)
 
     def load(self, process: Process, install: Install, needs: Needs) -> Loaded:
         """Replay an import and the first use of a GPU. Return the library that asks for CUDA."""
@@ -172,12 +166,12 @@ class Framework:
 
     def owns(self, distribution: str) -> bool:
         """Return whether installing `distribution` installs this framework, or a part of it."""
-        return distribution in (self.name, self.native_distribution, *self.gpu_distributions)
+        return distribution in self.gpu_distributions
 
     def resolve(self, request: Request) -> ResolvedBuild | None:
         """Return the build that a list would install. Called only if it `owns` a name there."""
-        wanted = request.wanted.get(self.name)
-        return request.choose(wanted, self.name, wanted.variant or None) if wanted else None
+        wanted = next(filter(None, map(request.wanted.get, self.gpu_distributions)))
+        return request.choose(wanted, wanted.name, wanted.variant or None)
 
     def indexes_in(self, lines: Sequence[str]) -> tuple[tuple[str, ...], bool]:
         """Return its own indexes that the lines name, in pip's order, and if PyPI counts too."""

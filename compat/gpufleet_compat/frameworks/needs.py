@@ -35,7 +35,7 @@ class Needs:
     cudnn: str | None
     sass: Sequence[str]
     ptx: Sequence[str]
-    row: Published | None
+    row: Published | None = None
     # Opened by name at run time, in this order. Without one of them there is no GPU.
     opens: Sequence[str] = ()
     # Libraries ("cufft") that only some operations open, so that the rest run without them.

@@ -85,7 +85,7 @@ class Jax(Framework):
         return [f"jax[cuda{release_tuple(row.cuda or '12')[0]}]=={row.version}"]
 
     def owns(self, distribution: str) -> bool:
-        return super().owns(distribution) or bool(PLUGIN.fullmatch(distribution))
+        return distribution in ("jax", "jaxlib") or bool(PLUGIN.fullmatch(distribution))
 
 
 def _opened(cuda: str | None, cudnn: str | None, os: str, *, checks: bool) -> list[str]:

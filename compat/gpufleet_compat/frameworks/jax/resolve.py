@@ -1,17 +1,27 @@
-"""Which build of JAX a list of packages installs."""
+"""Which build of JAX a list of packages installs. What its extras mean has often changed."""
 
 import re
-from dataclasses import replace
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
-from gpufleet_compat.catalogue.published_builds import releases
+from gpufleet_compat.catalogue.published_builds import published, releases
 from gpufleet_compat.catalogue.release_search import newest
 from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
-from gpufleet_compat.frameworks.jax.extras import declared_part, part_for_cuda
 from gpufleet_compat.frameworks.resolving import Request
 from gpufleet_compat.model.package_spec import PackageSpec
-from gpufleet_compat.model.versions import allows, joined
+from gpufleet_compat.model.requirements import parsed
+from gpufleet_compat.model.versions import allows, is_older, joined
 
 PLUGIN = re.compile(r"jax-cuda\d+-\w+")
+
+
+@dataclass(frozen=True)
+class _CudaPart:
+    distribution: str
+    variant: str | None = None
+    # Empty if the extra does not say.
+    version: str = ""
+    with_cuda: bool = False
 
 
 def resolve(request: Request) -> ResolvedBuild:
@@ -26,8 +36,8 @@ def resolve(request: Request) -> ResolvedBuild:
         choice = request.choose(jaxlib, "jaxlib", jaxlib.variant, with_cuda=with_cuda)
     elif asked and request.os == "linux":
         version = native.version or newest(native, releases("jax", "any"), None)
-        declared = declared_part(version, jax.extras) if jax and not plugins else None
-        part = declared or part_for_cuda(asked[1] or "", version, with_cuda=with_cuda)
+        declared = _declared_part(version, jax.extras) if jax and not plugins else None
+        part = declared or _part_for_cuda(asked[1] or "", version, with_cuda=with_cuda)
         if native is jax and native.version:
             native = replace(native, version=part.version or native.version)
         choice = request.choose(native, part.distribution, part.variant, with_cuda=part.with_cuda)
@@ -48,3 +58,31 @@ def _leading_part(parts: list[PackageSpec]) -> PackageSpec:
         return pinned
     bounded = next((part for part in parts if part.bounds), parts[0])
     return replace(bounded, bounds=bounds)
+
+
+def _declared_part(version: str, extras: Collection[str]) -> _CudaPart | None:
+    """By the requirements that this release of jax declares for these extras."""
+    row = published("jax", version, "any")
+    endings = tuple(f'extra == "{extra}"' for extra in extras)
+    needed = list(parsed([text for text in row.requires if text.endswith(endings)] if row else []))
+    with_cuda = any(one.name.startswith("nvidia-") or one.extras for one in needed)
+    for one in needed:
+        if re.fullmatch(r"jax-cuda\d+-plugin", one.name):
+            return _CudaPart(one.name, with_cuda=with_cuda)
+        if tagged := re.fullmatch(r"==(.+)\+(cuda.+)", str(one.specifier)):
+            return _CudaPart("jaxlib", tagged[2], tagged[1], with_cuda)
+    return None
+
+
+def _part_for_cuda(major: str, version: str, *, with_cuda: bool) -> _CudaPart:
+    """The plugin, or before there was one the last CUDA build of jaxlib. Either may be empty."""
+    plugin = f"jax-cuda{major or 12}-plugin"
+    first = next(iter(releases(plugin, "linux")), None)
+    if first and not (version and is_older(version, first.version)):
+        return _CudaPart(plugin, with_cuda=with_cuda)
+    variants = [
+        row.variant
+        for row in releases("jaxlib", "linux")
+        if row.variant.startswith(f"cuda{major}") and not is_older(version or "99", row.version)
+    ]
+    return _CudaPart("jaxlib", variants[-1] if variants else None, with_cuda=with_cuda)

@@ -32,7 +32,7 @@ def with_hung_driver():
             ["broken", OK, OK, OK, OK],
         ),
         (lambda: snapshot(environment(), driver="470.256.02"), [OK, "broken", OK, OK, OK]),
-        (with_hung_driver, [OK, "unknown", OK, OK, OK]),
+        (with_hung_driver, [OK, "broken", OK, OK, OK]),
         (
             lambda: snapshot(environment("old", "tensorflow==2.10.1", python="3.9")),
             [OK, OK, "broken", "broken", OK],

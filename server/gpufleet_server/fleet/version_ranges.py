@@ -90,7 +90,8 @@ def _is_in(version: str, bounds: _Range) -> bool:
 
 def _version(subject: str, typed: str) -> str:
     """Read a bound as `check` does, for which capability 89 is 8.9 and cuDNN 8907 is 8.9.7."""
-    if subject in FRAMEWORKS:
+    # 0 and 1 lie below every release, as in "driver>0".
+    if subject in FRAMEWORKS or release_tuple(typed)[0] < 2:
         return typed
     version = version_of("compute_capability" if subject == "capability" else subject, typed)
     # `check` takes capability 8 for 8.0, but here it stands for every 8.x.

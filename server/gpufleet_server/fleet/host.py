@@ -53,7 +53,7 @@ class HostView:
         self.sort_key = natural_key(row.label)
         self.groups, self.changed_at = groups, stored.taken_at
         self._privacy = privacy
-        self.verdicts = self.outline = HostVerdicts(snapshot)
+        self.verdicts = HostVerdicts(snapshot)
         self.users = frozenset(one.owner for one in self.verdicts.environments)
         self.os, self.is_simulated = snapshot.host.os, snapshot.host.simulated
         self.driver_version = HostGpu(snapshot, None).driver_version or ""

@@ -1,6 +1,6 @@
 """Judging each distinct stack once.
 
 A fleet holds the same few environments many times over, under other people's homes and other
-names, on machines that differ in nothing that a rule reads. Those names are taken out, the rest
-is judged, and the names are put back into the verdicts.
+names, on machines of the same few models. `gpufleet_compat.judge.cache_key` says what counts as
+the same.
 """

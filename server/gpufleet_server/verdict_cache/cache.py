@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from gpufleet_compat.diff.snapshots import JudgedSnapshot
@@ -106,7 +106,6 @@ class HostVerdicts:
     def __init__(self, snapshot: Snapshot) -> None:
         host = NormalisedHost(snapshot)
         self.bare = EnvironmentVerdicts(_cached(host.key))
-        self.platform: Any = self.bare.stack
         # The copy that other hosts have too.
         host_key = self.bare.stack.host_key
         normalised = (NormalisedEnvironment(facts, host) for facts in snapshot.environments)

@@ -54,7 +54,9 @@ def test_the_link_at_fault_is_marked_and_one_never_reached_is_not_called_ok(host
 
 
 def test_a_findings_wording_does_not_choose_its_link():
-    (verdict,) = judge(snapshot(environment(), gpus=[gpu(probe=UNREADABLE)]))
+    host = snapshot(environment())
+    host.gpus[0].probe.CopyFrom(UNREADABLE)
+    (verdict,) = judge(host)
     assert verdict.findings[0].cause == "undetermined"
     verdict.findings[0].summary = "The driver, CUDA and cuDNN."
     assert [link.title for link in links_of(verdict, verdict.gpu) if link.findings] == ["GPU"]

@@ -1,6 +1,7 @@
 """A Snapshot of a machine that matches a description."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.published_builds import Published
@@ -29,6 +30,9 @@ _SUITABLE = "/assumed"
 
 
 def snapshot_of(description: Description, installation: Installation, capability: str) -> Snapshot:
+    # A list that names the wrong cuDNN has not left it out, so no suitable one is assumed.
+    if installation.without_their_cudnn:
+        description = replace(description, cudnn=description.cudnn or NONE)
     snapshot = Snapshot(environments_probe=READ)
     snapshot.MergeFrom(description.machine or _described_machine(description, capability))
     choices = installation.choices
@@ -40,9 +44,9 @@ def snapshot_of(description: Description, installation: Installation, capability
             kind=VariableSource.LOGIN, variables={LIBRARY_PATH: _STATED}
         )
     builds = [choice.row for choice in choices if choice.row and choice.row.cuda]
-    # A list that names the wrong cuDNN has not left it out, so no suitable one is assumed.
-    cudnn = description.cudnn or (NONE if installation.without_their_cudnn else None)
-    snapshot.system.CopyFrom(_system_of(description.cuda, cudnn, builds, installation.os))
+    snapshot.system.CopyFrom(
+        _system_of(description.cuda, description.cudnn, builds, installation.os)
+    )
     snapshot.assumed.extend(_left_out(description, installation))
     return snapshot
 

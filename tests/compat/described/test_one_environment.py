@@ -28,7 +28,8 @@ def plan(installed, *packages):
     [(TORCH, CUDNN_8), (TF, CUDNN_8), ("torch==2.2.0", "nvidia-cudnn-cu12==9.1.0.70")],
 )
 def test_a_wheel_of_another_major_replaces_the_frameworks(framework, wheel, keys):
-    assert outcome(verdict_on(framework, wheel, **keys)) == "broken cudnn-missing"
+    verdict = verdict_on(framework, wheel, **keys)
+    assert (outcome(verdict), "cudnn" in verdict.assumed) == ("broken cudnn-missing", False)
     (changed,) = plan(environment("env", framework), wheel).verdicts
     assert (changed.was, outcome(changed)) == ("ok", "broken cudnn-missing")
 

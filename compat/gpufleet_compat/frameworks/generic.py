@@ -12,10 +12,6 @@ from gpufleet_compat.loader.glibc import Loaded, Process
 
 
 class Generic(Framework):
-    def owns(self, distribution: str) -> bool:
-        """The catalogue has none of its releases, so a described stack leaves it unjudged."""
-        return False
-
     def needs(self, install: Install) -> Needs:
         needs, wheel = super().needs(install), self._declared_build(install)
         if not wheel:

@@ -86,8 +86,8 @@ def sweep(fleet: Fleet, alert_context: AlertContext) -> None:
     """A card that another host has reported since was moved, and is not missing."""
     with fleet.database.reading() as connection:
         missing = listing.pending_by_host(connection, GPU_MISSING)
-    members = fleet.members() if missing else []
-    holders = [(card.uuid, member.row) for member in members for card in member.cards]
+    in_fleet = fleet.hosts() if missing else []
+    holders = [(card.uuid, host.row) for host in in_fleet for card in host.cards]
     for host_id, keys in missing.items():
         uuids = {uuid for key in keys for uuid in key[2:] if uuid}
         others = [(uuid, row) for uuid, row in holders if uuid in uuids and row.id != host_id]

@@ -57,10 +57,11 @@ class PreparedReport:
             del snapshot.environments[:]
             snapshot.environments.extend(self.environments.values())
         self.previous: snapshots.Stored | None = None
+        self.before: CachedJudgedSnapshot | None = None
         if host.snapshot_id:
             with database.read_snapshot() as connection:
                 self.previous = snapshots.load(connection, host.snapshot_id, self.environments)
-        self.before = self.previous and CachedJudgedSnapshot(self.previous.report.snapshot)
+            self.before = CachedJudgedSnapshot(self.previous.report.snapshot)
         self.after = CachedJudgedSnapshot(snapshot)
         self.after.verdicts  # noqa: B018 - Even for a first report.
         self._baselines = baselines.judge_ahead(database, host.id, self.environments)

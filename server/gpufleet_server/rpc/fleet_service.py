@@ -93,14 +93,14 @@ class FleetService:
 
     @for_roles("admin")
     def RetireHost(self, request: pb.RetireHostRequest, caller: Caller) -> pb.HostSummary:
-        member = self.fleet.one(request.host)
-        if request.host not in (member.row.label, member.row.id):
-            raise InputError(f"To retire {member.row.label}, give its exact name.")
+        host = self.fleet.one(request.host)
+        if request.host not in (host.row.label, host.row.id):
+            raise InputError(f"To retire {host.row.label}, give its exact name.")
         with self.database.writing() as connection:
-            retirement.retire(connection, self.alert_context, member.row.id)
-            what = f"{member.row.label}, host {member.row.id}"
+            retirement.retire(connection, self.alert_context, host.row.id)
+            what = f"{host.row.label}, host {host.row.id}"
             audit.record(connection, caller.actor, "retire", what)
-        return listings.host_summary(self.fleet, member)
+        return listings.host_summary(self.fleet, host)
 
     @for_roles("admin")
     def ListActions(self, request: pb.ListActionsRequest, _caller: Caller) -> Iterator[pb.Action]:

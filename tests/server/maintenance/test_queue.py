@@ -109,7 +109,7 @@ def test_pauses_double_up_to_a_limit_and_no_two_are_alike(bare_station, new_lab)
     def fail(*_):
         raise ServerError("Away.")
 
-    agent._reporter.tell = fail
+    agent._reporter.send = fail
     for _ in range(40):
         agent._next_try, before = 0, time.monotonic()
         agent._try_to_send()

@@ -374,3 +374,10 @@ def test_nothing_is_held_back_once_a_fast_clock_is_corrected(new_server, receive
     assert ["agent-silent" in text for text in texts(receiver)] == [False, True]
     server.report(snapshot(GOOD), snapshot(BAD))
     assert all(max(alert.started, alert.ended) <= time.time() for alert in server.alerts())
+
+
+def test_a_lease_that_another_server_has_begun_takes_nothing(new_server, receiver, database_url):
+    server = new_server({"channel": [{"type": "webhook", "url": receiver.url}]}, database_url)
+    server.report(snapshot(GOOD), snapshot(BAD), snapshot(GOOD))
+    (sender,) = server.senders
+    assert [sender._lease(ids) for ids in ([1], [1, 2], [2])] == [True, False, True]

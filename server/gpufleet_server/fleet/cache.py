@@ -42,8 +42,6 @@ class Fleet:
         self.row_cache.refresh()
         return self.catch_up()
 
-    members = hosts
-
     def catch_up(self) -> Sequence[HostView]:
         """With the row cache as it is. After a start this reads and judges every host."""
         with self._lock:

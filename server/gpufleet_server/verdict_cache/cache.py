@@ -41,7 +41,10 @@ class VerdictSummary(NamedTuple):
 class _SharedEnvironment:
     """The one copy of a normalised environment's facts, compressed."""
 
-    facts: bytes
+    compressed: bytes
+
+    def facts(self) -> Environment:
+        return Environment.FromString(zlib.decompress(self.compressed))
 
 
 class CachedVerdicts:
@@ -54,10 +57,10 @@ class CachedVerdicts:
         self, host_key: bytes, environment: _SharedEnvironment | None, gpus: frozenset[int] | None
     ) -> None:
         self.host_key, self._environment = host_key, environment
-        snapshot = self.snapshot()
-        on_gpus = judge_host(host := Snapshot.FromString(host_key))
+        host = Snapshot.FromString(host_key)
+        on_gpus = judge_host(host)
         if environment:
-            verdicts = judge_environment(host, snapshot.environments[0])
+            verdicts = judge_environment(host, environment.facts())
         else:
             verdicts = [v for index, v in enumerate(on_gpus) if gpus is None or index in gpus]
         self.gpus_listed_alone = gpus_listed_alone(on_gpus, verdicts if environment else [])
@@ -75,8 +78,7 @@ class CachedVerdicts:
         """Return the facts that were judged."""
         snapshot = Snapshot.FromString(self.host_key)
         if self._environment:
-            facts = zlib.decompress(self._environment.facts)
-            snapshot.environments.append(Environment.FromString(facts))
+            snapshot.environments.append(self._environment.facts())
         return snapshot
 
 

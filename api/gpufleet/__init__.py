@@ -41,7 +41,7 @@ def check(
         return cast(types.CheckResult, as_plain(found.content()))
     if paths:
         raise InputError("Give paths or a described stack, not both.")
-    from gpufleet_compat.described.package_lines import parse_stack
+    from gpufleet_compat.described.text.package_lines import parse_stack
 
     if isinstance(stack, Mapping):
         text = parse_stack(json.dumps(dict(stack), default=str), "The stack")

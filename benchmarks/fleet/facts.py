@@ -9,8 +9,8 @@ import uuid
 from functools import cache
 
 from gpufleet_cli.demo import gpus
-from gpufleet_compat.described.machine import driver_of
-from gpufleet_compat.described.synthetic_facts import READ
+from gpufleet_compat.described.facts.synthetic import READ
+from gpufleet_compat.described.snapshot import driver_of
 from gpufleet_proto.facts_pb2 import Gpu, GpuReading, Snapshot
 from tests.support.snapshots import environment
 

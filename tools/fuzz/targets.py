@@ -18,8 +18,8 @@ from gpufleet_agent.variables import batch
 from gpufleet_agent.variables.shell import Shell
 from gpufleet_agent.variables.state import ShellState
 from gpufleet_compat.described.description import describe
-from gpufleet_compat.described.lines import requirement_lines
-from gpufleet_compat.described.snapshot import judge_description
+from gpufleet_compat.described.text.lines import requirement_lines
+from gpufleet_compat.described.verdicts import judge_description
 from gpufleet_compat.fixes.quoting import is_safe
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_compat.judge.stack import RULES_FAILED

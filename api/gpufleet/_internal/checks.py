@@ -10,7 +10,7 @@ from gpufleet_proto.facts_pb2 import Snapshot
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 
 if TYPE_CHECKING:
-    from gpufleet_compat.described.package_lines import StackText
+    from gpufleet_compat.described.text.package_lines import StackText
 
 _HARDWARE_KEYS = {"gpu", "compute_capability", "driver", "kernel_module", "cpu_lacks"}
 
@@ -63,7 +63,7 @@ def check_stack(
     """Judge a described stack. Packages alone are judged on this machine's hardware."""
     from gpufleet._internal.inputs.stack_files import LIST_PACKAGES, package_lines, read_stack_file
     from gpufleet_compat.described.description import describe
-    from gpufleet_compat.described.snapshot import judge_description
+    from gpufleet_compat.described.verdicts import judge_description
 
     flags = dict(flags)
     files = [] if stack is None else [stack]

@@ -4,7 +4,7 @@ import math
 import time
 
 from gpufleet_cli.demo import roles
-from gpufleet_compat.described.synthetic_facts import READ
+from gpufleet_compat.described.facts.synthetic import READ
 from gpufleet_compat.what_if.edits import WhatIf
 from gpufleet_proto.facts_pb2 import NextBoot, Probe, Snapshot, Transaction, XidEvent
 from gpufleet_proto.fleet_pb2 import Edit

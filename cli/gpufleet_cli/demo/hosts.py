@@ -6,10 +6,10 @@ import uuid
 
 from gpufleet_cli.demo import gpus as cards
 from gpufleet_cli.demo import roles
+from gpufleet_compat.described.facts.synthetic import READ
 from gpufleet_compat.described.installation import resolve
-from gpufleet_compat.described.machine import driver_of
-from gpufleet_compat.described.package_lines import PackageLines
-from gpufleet_compat.described.synthetic_facts import READ
+from gpufleet_compat.described.snapshot import driver_of
+from gpufleet_compat.described.text.package_lines import PackageLines
 from gpufleet_proto.facts_pb2 import Probe, Site, Snapshot
 
 _DAY = 86400

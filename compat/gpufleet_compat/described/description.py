@@ -7,11 +7,11 @@ from difflib import get_close_matches
 
 from gpufleet_compat.catalogue.gpu_names import Model, find_model, model_named
 from gpufleet_compat.catalogue.nvidia import unpacked_cudnn
-from gpufleet_compat.described.conda import conda_libraries
-from gpufleet_compat.described.lines import listed, text_of
-from gpufleet_compat.described.merging import merge
-from gpufleet_compat.described.package_lines import PackageLines
-from gpufleet_compat.described.structured import spelt_key
+from gpufleet_compat.described.builds.conda import conda_libraries
+from gpufleet_compat.described.requirements.merging import merge
+from gpufleet_compat.described.text.lines import listed, text_of
+from gpufleet_compat.described.text.package_lines import PackageLines
+from gpufleet_compat.described.text.structured import spelt_key
 from gpufleet_compat.model.versions import dotted, prefix_matches, release_tuple
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Snapshot

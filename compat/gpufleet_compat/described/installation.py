@@ -7,24 +7,24 @@ from itertools import combinations
 
 from gpufleet_compat.catalogue.published_builds import Published, published
 from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
-from gpufleet_compat.described.conda import conda_libraries
-from gpufleet_compat.described.declared import (
+from gpufleet_compat.described.builds.conda import conda_libraries
+from gpufleet_compat.described.builds.declared import (
     declared_ranges,
     has_suitable_version,
     telling_versions,
 )
-from gpufleet_compat.described.environment import (
+from gpufleet_compat.described.builds.gpu_packages import is_gpu_package
+from gpufleet_compat.described.builds.installed import Installed
+from gpufleet_compat.described.builds.resolver import Resolver, refuse_misspelt_framework
+from gpufleet_compat.described.facts.environment import (
     gets_wheels,
     install,
     install_conda_libraries,
     is_followed,
 )
-from gpufleet_compat.described.gpu_packages import is_gpu_package
-from gpufleet_compat.described.installed import Installed
-from gpufleet_compat.described.merging import merge
-from gpufleet_compat.described.package_lines import PackageLines
-from gpufleet_compat.described.ranges import can_be_met, is_between
-from gpufleet_compat.described.resolve import Resolver, refuse_misspelt_framework
+from gpufleet_compat.described.requirements.merging import merge
+from gpufleet_compat.described.requirements.ranges import can_be_met, is_between
+from gpufleet_compat.described.text.package_lines import PackageLines
 from gpufleet_compat.frameworks import FRAMEWORKS, framework_of
 from gpufleet_compat.frameworks.base import Framework
 from gpufleet_compat.model.package_spec import CONDA_CUDAS, PackageSpec

@@ -4,7 +4,7 @@ from functools import cache
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.published_builds import releases
-from gpufleet_compat.described.ranges import is_between
+from gpufleet_compat.described.requirements.ranges import is_between
 from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.model.requirements import lowest_allowed
 from gpufleet_compat.model.versions import minor_of, release_tuple

@@ -1,125 +1,125 @@
-"""The verdicts on a described stack."""
+"""A Snapshot of a machine that matches a description."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpufleet_compat.described.description import NONE, Description
-from gpufleet_compat.described.installation import Installation, resolve
-from gpufleet_compat.described.machine import snapshot_of
-from gpufleet_compat.described.notices import (
-    add_findings,
-    findings_on_description,
-    findings_on_python,
+from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.catalogue.published_builds import Published
+from gpufleet_compat.described.description import CPU_FLAGS, NONE, Description
+from gpufleet_compat.described.facts import synthetic
+from gpufleet_compat.described.facts.synthetic import READ
+from gpufleet_compat.described.installation import Installation
+from gpufleet_compat.loader.glibc import LIBRARY_PATH
+from gpufleet_compat.model.versions import prefix_matches, release_tuple
+from gpufleet_proto.facts_pb2 import (
+    Driver,
+    Gpu,
+    Probe,
+    Site,
+    Snapshot,
+    SystemLibraries,
+    VariableSource,
 )
-from gpufleet_compat.frameworks import FRAMEWORKS
-from gpufleet_compat.judge.snapshot import judge
-from gpufleet_compat.model.findings import Fix, finding, fix_of, unknown
-from gpufleet_compat.model.status import WORKING, rank
-from gpufleet_proto.verdicts_pb2 import Finding, Verdict
+
+DESCRIBED = "described"
+
+_ASSUMED = Probe(state=Probe.ASSUMED)
+_SITE = "/site-packages"
+_STATED = "/stated"
+_SUITABLE = "/assumed"
 
 
-def judge_description(description: Description) -> list[Verdict]:
-    installation = _installation(description)
-    capabilities = description.gpu.capabilities if description.gpu else ("",)
-    by_chip = [_judge_on_chip(description, installation, chip) for chip in capabilities]
-    verdicts = [_across_chips(readings) for readings in zip(*by_chip, strict=True)]
-    not_judged = _not_judged(description, installation)
-    on_all = list(findings_on_description(description, installation))
-    for verdict in verdicts:
-        if verdict.framework and verdict.status in WORKING:
-            verdict.findings.extend(
-                _relies_on_system_cuda(
-                    description, installation, capabilities[-1], verdict.framework
-                )
-            )
-        verdict.not_judged.extend(not_judged)
-        add_findings(verdict, [*on_all, *findings_on_python(installation, verdict.framework)])
-    return verdicts
-
-
-def _installation(description: Description, *, nightly_is_early: bool = False) -> Installation:
-    os = "windows" if description.os == "windows" else "linux"
-    found = resolve(description.lines, os, description.python, nightly_is_early=nightly_is_early)
-    # conda's CUDA and cuDNN have become the keys of those names, which a flag may have replaced.
-    return replace(found, libraries={})
-
-
-def _judge_on_chip(
-    description: Description, installation: Installation, capability: str
-) -> list[Verdict]:
-    verdicts = judge(snapshot_of(description, installation, capability))
-    if not any(choice.build_is_assumed for choice in installation.choices):
-        return verdicts
-    early = _installation(description, nightly_is_early=True)
-    if early.choices == installation.choices:
-        return verdicts
-    return list(map(_across_releases, judge(snapshot_of(description, early, capability)), verdicts))
-
-
-def _not_judged(description: Description, installation: Installation) -> list[str]:
-    """With no framework, no rule reads the other packages or the keys on software."""
-    if installation.choices:
-        return installation.not_judged
-    keys = [key for key in ("cuda", "cudnn", "python", "cpu_lacks") if getattr(description, key)]
-    return list(dict.fromkeys([*keys, *installation.packages, *installation.not_judged]))
-
-
-def _relies_on_system_cuda(
-    description: Description, installation: Installation, capability: str, framework: str
-) -> list[Finding]:
-    """Whoever asks for the CUDA extra expects to need no other, yet one is assumed for them."""
-    extra = FRAMEWORKS[framework].cuda_extra
-    asks = any(c.framework == framework and c.with_cuda for c in installation.choices)
-    if description.cuda or not (extra and asks):
-        return []
-    alone = judge(snapshot_of(replace(description, cuda=NONE), installation, capability))
-    return [
-        finding(
-            "ok",
-            "cuda-missing",
-            f"It does not find all that [{extra}] should give it. It works only with a CUDA "
-            "on the library path, which is assumed here.",
-            evidence=found.evidence,
-            symptom=found.symptom,
-            fix=fix_of(found),
+def snapshot_of(description: Description, installation: Installation, capability: str) -> Snapshot:
+    # A list that names the wrong cuDNN has not left it out, so no suitable one is assumed.
+    if installation.without_their_cudnn:
+        description = replace(description, cudnn=description.cudnn or NONE)
+    snapshot = Snapshot(environments_probe=READ)
+    snapshot.MergeFrom(description.machine or _described_machine(description, capability))
+    choices = installation.choices
+    if choices:
+        environment = snapshot.environments.add(path=DESCRIBED, kind=DESCRIBED, probe=READ)
+        environment.python_version = description.python or ""
+        installation.apply_to(environment, environment.sites.add(path=_SITE, role=Site.OWN))
+        environment.variable_sources.add(
+            kind=VariableSource.LOGIN, variables={LIBRARY_PATH: _STATED}
         )
-        for verdict in alone
-        for found in verdict.findings
-        if (verdict.framework, found.cause) == (framework, "cuda-missing")
+    builds = [choice.row for choice in choices if choice.row and choice.row.cuda]
+    snapshot.system.CopyFrom(
+        _system_of(description.cuda, description.cudnn, builds, installation.os)
+    )
+    snapshot.assumed.extend(_left_out(description, installation))
+    return snapshot
+
+
+def _described_machine(description: Description, capability: str) -> Snapshot:
+    snapshot = Snapshot(driver=driver_of(description.driver, description.kernel_module))
+    host = snapshot.host
+    host.name, host.os, host.architecture = DESCRIBED, description.os or "linux", "x86_64"
+    if description.cpu_lacks is not None:
+        lacks = {*description.cpu_lacks, *(CPU_FLAGS[2:] if "avx" in description.cpu_lacks else ())}
+        host.cpu_flags.extend(flag for flag in CPU_FLAGS if flag not in lacks)
+        host.cpu_flags_probe.CopyFrom(READ)
+    snapshot.gpus_probe.state = Probe.READ if description.has_gpu else Probe.ABSENT
+    if description.gpu:
+        snapshot.gpus.add(
+            probe=READ,
+            name=description.gpu.name,
+            compute_capability=capability,
+            listed_by_nvml=True,
+        )
+    elif description.has_gpu:
+        snapshot.gpus.append(Gpu(probe=_ASSUMED, listed_by_nvml=True))
+    return snapshot
+
+
+def driver_of(version: str | None, kernel_module: str | None) -> Driver:
+    version = version or (kernel_module if kernel_module != NONE else None)
+    if version == NONE:
+        return Driver(probe=Probe(state=Probe.ABSENT), nvml=Driver.LIBRARY_NOT_FOUND)
+    driver = Driver(probe=READ, nvml=Driver.ANSWERED, library_version=version, libcuda_probe=READ)
+    if kernel_module == NONE:
+        driver.nvml = Driver.DRIVER_NOT_LOADED
+    elif not version:
+        driver.probe.CopyFrom(_ASSUMED)
+    elif kernel_module and not prefix_matches(version, kernel_module):
+        driver.nvml, driver.module_version = Driver.VERSION_MISMATCH, kernel_module
+    return driver
+
+
+def _left_out(description: Description, installation: Installation) -> list[str]:
+    keys = [] if description.machine else ["os", *["gpu"] * description.has_gpu, "driver"]
+    keys += ["cuda", "cudnn", "python"] if installation.choices else []
+    return [key for key in keys if getattr(description, key) is None] + installation.assumed
+
+
+def _system_of(
+    cuda: str | None, cudnn: str | None, builds: Sequence[Published], os: str
+) -> SystemLibraries:
+    """What is stated is on the library path. What is assumed is found last, after pip's copies."""
+    system = SystemLibraries(probe=READ, default_folders=[_SUITABLE])
+    stated = []
+    if cuda and cuda != NONE:
+        toolkit = _toolkit(cuda, builds)
+        stated += synthetic.toolkit_libraries(toolkit, os, f"CUDA {toolkit}")
+    if cuda != NONE:
+        system.folders.append(synthetic.compiler("/usr/local/cuda", cuda or ""))
+    if cudnn and cudnn != NONE:
+        stated += synthetic.cudnn_libraries(cudnn, os, f"cuDNN {cudnn}")
+    suitable = [
+        library
+        for row in sorted(builds, key=lambda row: release_tuple(row.cudnn))
+        for library in synthetic.needed_libraries(row, os, "a suitable release")
+        if (cudnn if "cudnn" in library.name else cuda) is None
     ]
-
-
-def _across_chips(readings: Sequence[Verdict]) -> Verdict:
-    return _agreed(
-        readings,
-        [f"With compute capability {one.compute_capability}" for one in readings],
-        f"{readings[0].gpu} was sold with different chips, and it depends on which this is.",
-        Fix(
-            "Give its compute capability too.", ("nvidia-smi --query-gpu=compute_cap --format=csv",)
-        ),
+    system.folders.extend(
+        [synthetic.folder_of(_STATED, stated), synthetic.folder_of(_SUITABLE, suitable)]
     )
+    return system
 
 
-def _across_releases(earlier: Verdict, later: Verdict) -> Verdict:
-    earlier.version = later.version
-    return _agreed(
-        [earlier, later],
-        ["Built like the release before it,", "Built like the release that it led to,"],
-        "This nightly build lies between two releases, and it depends on which it is like.",
-        Fix("Run gpufleet check where it is installed."),
-    )
-
-
-def _agreed(readings: Sequence[Verdict], titles: Sequence[str], summary: str, fix: Fix) -> Verdict:
-    """The worst of them if they all work or all fail alike, and otherwise unknown."""
-    worst = min(reversed(readings), key=lambda one: rank(one.status))
-    statuses = {one.status for one in readings}
-    if len(statuses) > 1 and not statuses.issubset(WORKING):
-        outcomes = (f"{t} it is {one.status}." for t, one in zip(titles, readings, strict=True))
-        either = unknown(summary, *outcomes, fix=fix)
-        cause = worst.findings[0]
-        either.cause, either.docs, either.component = cause.cause, cause.docs, cause.component
-        del worst.findings[:]
-        worst.findings.append(either)
-        worst.status = either.status
-    return worst
+def _toolkit(cuda: str, builds: Sequence[Published]) -> str:
+    """A bare major stands for whichever of its releases suits."""
+    if len(release_tuple(cuda)) > 1:
+        return cuda
+    candidates = [*(row.cuda or "0" for row in builds), *reversed(nvidia.toolkits())]
+    return next((one for one in candidates if prefix_matches(one, cuda)), cuda)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, MutableMapping
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.described import synthetic_facts
+from gpufleet_compat.described.facts import synthetic
 from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.host_gpu import HostGpu, all_folders
 from gpufleet_compat.loader.windows import PATH
@@ -55,7 +55,7 @@ def change_toolkit(snapshot: Snapshot, old: str, new: str) -> None:
     _replace_libraries(
         snapshot,
         goes,
-        synthetic_facts.toolkit_libraries(new, "linux", f"CUDA {new}") if new else [],
+        synthetic.toolkit_libraries(new, "linux", f"CUDA {new}") if new else [],
     )
     for folder in _host_folders(snapshot):
         is_old = f"{folder.path}/".startswith(roots) or any(
@@ -65,7 +65,7 @@ def change_toolkit(snapshot: Snapshot, old: str, new: str) -> None:
         if is_old or (new and folder.path == _DEFAULT_TOOLKIT):
             del folder.compiler_parts[:]
     if new:
-        snapshot.system.folders.append(synthetic_facts.compiler(_DEFAULT_TOOLKIT, new))
+        snapshot.system.folders.append(synthetic.compiler(_DEFAULT_TOOLKIT, new))
 
 
 def change_cudnn(snapshot: Snapshot, old: str, new: str) -> None:
@@ -79,7 +79,7 @@ def change_cudnn(snapshot: Snapshot, old: str, new: str) -> None:
         return bool((old and prefix_matches(version, old)) or (new and prefix_matches(major, new)))
 
     os = HostGpu(snapshot, None).os
-    libraries = synthetic_facts.cudnn_libraries(new, os, f"cuDNN {new}") if new else []
+    libraries = synthetic.cudnn_libraries(new, os, f"cuDNN {new}") if new else []
     _replace_libraries(snapshot, goes, libraries)
     if libraries and os == "windows":
         _add_to_path(snapshot, rf"C:\Program Files\NVIDIA\CUDNN\v{new}\bin", libraries)
@@ -117,14 +117,12 @@ def _change_windows_toolkit(snapshot: Snapshot, old: str, new: str) -> None:
             _uninstall(snapshot, toolkit.path)
     if new:
         folder = paths.join(nvidia.windows_toolkit(new), "bin")
-        _add_to_path(
-            snapshot, folder, synthetic_facts.toolkit_libraries(new, "windows", f"CUDA {new}")
-        )
+        _add_to_path(snapshot, folder, synthetic.toolkit_libraries(new, "windows", f"CUDA {new}"))
 
 
 def _add_to_path(snapshot: Snapshot, folder: str, libraries: Iterable[Library]) -> None:
     """First on the machine's PATH, and so behind only what activation adds."""
-    snapshot.system.folders.append(synthetic_facts.folder_of(folder, libraries))
+    snapshot.system.folders.append(synthetic.folder_of(folder, libraries))
     for environment, variables in _with_path(snapshot):
         entries = entries_in(variables[PATH], "windows")
         own = [entry for entry in entries if paths.is_under(entry, environment)]

@@ -2,9 +2,9 @@
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.gpu_names import model_named
-from gpufleet_compat.described import synthetic_facts
 from gpufleet_compat.described.description import NONE
-from gpufleet_compat.described.machine import driver_of
+from gpufleet_compat.described.facts import synthetic
+from gpufleet_compat.described.snapshot import driver_of
 from gpufleet_compat.host_gpu import all_folders, capability_of
 from gpufleet_compat.model.versions import prefix_matches
 from gpufleet_proto.facts_pb2 import Driver, Gpu, Snapshot
@@ -19,7 +19,7 @@ def replace_gpus(snapshot: Snapshot, name: str) -> None:
             for field, value in gpu.ListFields()
             if field.name in ("pci_address", "uuid", "bound_to")
         }
-        gpu.CopyFrom(Gpu(probe=synthetic_facts.READ, listed_by_nvml=True, **place))
+        gpu.CopyFrom(Gpu(probe=synthetic.READ, listed_by_nvml=True, **place))
         gpu.name, gpu.compute_capability = model.name, model.capabilities[0]
     _unlist_unsupported(snapshot)
 

@@ -9,7 +9,7 @@ from gpufleet_compat.catalogue.gpu_names import find_model, nearest_models
 from gpufleet_compat.described.description import NONE, version_of
 from gpufleet_compat.described.installation import resolve, some_of
 from gpufleet_compat.described.known_releases import catalogued_instead
-from gpufleet_compat.described.package_lines import PackageLines
+from gpufleet_compat.described.text.package_lines import PackageLines
 from gpufleet_compat.model.versions import prefix_matches, release_tuple
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Edit

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from gpufleet_compat.described.installation import resolve, some_of
-from gpufleet_compat.described.package_lines import PackageLines
+from gpufleet_compat.described.text.package_lines import PackageLines
 from gpufleet_compat.diff.snapshots import JudgedSnapshot, changed_verdicts, key_of, with_was
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.model.environment_names import environment_name

@@ -1,10 +1,10 @@
 """The packages that someone wants to run, as a new environment on any host."""
 
 from gpufleet_compat.described.description import version_of
+from gpufleet_compat.described.facts.synthetic import READ
 from gpufleet_compat.described.installation import resolve
 from gpufleet_compat.described.notices import ANY_FRAMEWORK, add_findings, findings_on_list
-from gpufleet_compat.described.package_lines import PackageLines
-from gpufleet_compat.described.synthetic_facts import READ
+from gpufleet_compat.described.text.package_lines import PackageLines
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_compat.model.status import rank

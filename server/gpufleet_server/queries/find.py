@@ -6,7 +6,7 @@ from collections import defaultdict
 from functools import cache, partial
 from typing import NamedTuple
 
-from gpufleet_compat.described.package_lines import PackageLines
+from gpufleet_compat.described.text.package_lines import PackageLines
 from gpufleet_compat.host_gpu import id_of
 from gpufleet_compat.model.status import WORKING, rank
 from gpufleet_compat.what_if.job import Job

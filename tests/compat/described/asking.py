@@ -1,8 +1,8 @@
 """Judging a described stack in one call."""
 
 from gpufleet_compat.described.description import describe
-from gpufleet_compat.described.package_lines import PackageLines
-from gpufleet_compat.described.snapshot import judge_description
+from gpufleet_compat.described.text.package_lines import PackageLines
+from gpufleet_compat.described.verdicts import judge_description
 from gpufleet_proto.verdicts_pb2 import Verdict
 
 

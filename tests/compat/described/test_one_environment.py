@@ -4,8 +4,8 @@ import pytest
 
 from gpufleet_compat.described.description import describe
 from gpufleet_compat.described.installation import resolve
-from gpufleet_compat.described.package_lines import PackageLines
-from gpufleet_compat.described.snapshot import judge_description
+from gpufleet_compat.described.text.package_lines import PackageLines
+from gpufleet_compat.described.verdicts import judge_description
 from gpufleet_compat.diff.snapshots import JudgedSnapshot
 from gpufleet_compat.what_if.edits import WhatIf
 from gpufleet_proto.fleet_pb2 import Edit

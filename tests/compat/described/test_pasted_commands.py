@@ -1,8 +1,8 @@
 import pytest
 
 from gpufleet_compat.described.description import describe
-from gpufleet_compat.described.lines import requirement_lines
-from gpufleet_compat.described.snapshot import judge_description
+from gpufleet_compat.described.text.lines import requirement_lines
+from gpufleet_compat.described.verdicts import judge_description
 
 MICROMAMBA_LIST = """List of packages in environment: "/opt/env"
 

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from gpufleet_compat.described.description import describe
-from gpufleet_compat.described.snapshot import judge_description
+from gpufleet_compat.described.verdicts import judge_description
 from gpufleet_compat.model.status import WORKING
 from tests.compat.described.asking import outcome, verdict_on
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from gpufleet_compat.described import synthetic_facts
+from gpufleet_compat.described.facts import synthetic
 from gpufleet_compat.diff.snapshots import JudgedSnapshot, change_text, changes
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_compat.what_if.edits import WhatIf
@@ -27,9 +27,9 @@ def windows(python=r"C:\Python310\python.exe"):
     facts = snapshot(venv, driver="537.13")
     facts.host.os = "windows"
     facts.system.toolkits.add(path=TOOLKIT, version="11.2")
-    libraries = synthetic_facts.toolkit_libraries("11.2", "windows", "CUDA")
-    libraries += synthetic_facts.cudnn_libraries("8.1.0", "windows", "cuDNN")
-    facts.system.folders.append(synthetic_facts.folder_of(rf"{TOOLKIT}\bin", libraries))
+    libraries = synthetic.toolkit_libraries("11.2", "windows", "CUDA")
+    libraries += synthetic.cudnn_libraries("8.1.0", "windows", "cuDNN")
+    facts.system.folders.append(synthetic.folder_of(rf"{TOOLKIT}\bin", libraries))
     edit = Edit(packages=["tensorflow==2.10.1"], environments=["DL"])
     return WhatIf([edit]).applied_to(facts)
 

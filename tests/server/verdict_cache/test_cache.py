@@ -15,7 +15,7 @@ from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.facts_pb2 import Host
 from gpufleet_server.verdict_cache import cache
 from gpufleet_server.verdict_cache.cache import CachedJudgedSnapshot, HostVerdicts
-from tests.compat.test_what_if import branches_for
+from tests.compat.what_if.test_edits import branches_for
 from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot, unreadable
 
 PACKAGES = [

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from gpufleet._internal.inputs.text_files import name_of, read_text
-from gpufleet_compat.described.lines import listed
-from gpufleet_compat.described.package_lines import PackageLines, StackText, parse_stack
-from gpufleet_compat.described.structured import EXAMPLE
+from gpufleet_compat.described.text.lines import listed
+from gpufleet_compat.described.text.package_lines import PackageLines, StackText, parse_stack
+from gpufleet_compat.described.text.structured import EXAMPLE
 from gpufleet_proto.errors import InputError
 
 LIST_PACKAGES = "List a package on each line, as `pip freeze` does."

@@ -7,8 +7,8 @@ from dataclasses import replace
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.known_failures import clashing_packages
 from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
-from gpufleet_compat.described import synthetic_facts
-from gpufleet_compat.described.synthetic_facts import READ
+from gpufleet_compat.described.facts import synthetic
+from gpufleet_compat.described.facts.synthetic import READ
 from gpufleet_compat.fixes.installing import PIP_COMPONENTS
 from gpufleet_compat.frameworks import FRAMEWORKS, framework_of
 from gpufleet_compat.loader.glibc import LIBRARY_PATH
@@ -82,13 +82,11 @@ def install_conda_libraries(environment: Environment, versions: Mapping[str, str
     folder = next((folder for folder in environment.folders if folder.path == path), None)
     folder = folder or environment.folders.add(path=path, probe=READ)
     for key, version in versions.items():
-        libraries_of = (
-            synthetic_facts.toolkit_libraries if key == "cuda" else synthetic_facts.cudnn_libraries
-        )
+        libraries_of = synthetic.toolkit_libraries if key == "cuda" else synthetic.cudnn_libraries
         libraries = libraries_of(version, os, f"conda's {key} {version}")
         replaced = {nvidia.library_of(library.name) for library in libraries}
         _remove_libraries(folder, replaced)
-        folder.libraries.extend(synthetic_facts.folder_of(path, libraries).libraries)
+        folder.libraries.extend(synthetic.folder_of(path, libraries).libraries)
     variable, separator = ("PATH", ";") if is_windows else (LIBRARY_PATH, ":")
     before = launches.activated(environment).variables.get(variable, "")
     environment.variable_sources.add(
@@ -116,12 +114,12 @@ def _install_build(
     `pending` has the wheels of the builds before it, which are not in `site` yet.
     """
     framework = FRAMEWORKS[choice.framework]
-    build = synthetic_facts.build_of(choice, site.path)
+    build = synthetic.build_of(choice, site.path)
     if paths.is_windows(site.path):
         remove_where(environment.folders, lambda folder: paths.is_under(folder.path, build.path))
     remove_where(site.builds, lambda old: old.framework == choice.framework)
     site.builds.append(build)
-    row, record = choice.row, synthetic_facts.record_of(choice)
+    row, record = choice.row, synthetic.record_of(choice)
     if not (row and record):
         return {}
     _put(site, record)
@@ -131,7 +129,7 @@ def _install_build(
         _put(site, Package(name=framework.native_distribution, version=record.version))
 
     # pip keeps what the new build accepts, and replaces the rest.
-    wheels = synthetic_facts.pulled_in(replace(choice, with_cuda=gets_wheels(choice, os)))
+    wheels = synthetic.pulled_in(replace(choice, with_cuda=gets_wheels(choice, os)))
     installed = {package.name: package.version for package in site.packages} | pending
     for needed in parsed(record.requires):
         version = installed.get(needed.name, "")
@@ -141,13 +139,13 @@ def _install_build(
         elif needed.name in _INSTALLED_ALONG and version and not is_accepted:
             _put(site, Package(name=needed.name))
 
-    if row.cuda and synthetic_facts.brings_its_own(choice):
+    if row.cuda and synthetic.brings_its_own(choice):
         # What a wheel holds is not its own: another release of that wheel can take it away.
-        folders = (synthetic_facts.pip_folder("", *wheel, row.cuda) for wheel in wheels.items())
+        folders = (synthetic.pip_folder("", *wheel, row.cuda) for wheel in wheels.items())
         held = {library.name for folder in filter(None, folders) for library in folder.libraries}
-        needs = synthetic_facts.needed_libraries(row, os, f"its own, in {record.name}")
+        needs = synthetic.needed_libraries(row, os, f"its own, in {record.name}")
         own = [library for library in needs if library.name not in held]
-        environment.folders.append(synthetic_facts.folder_of(_home_of_own(build, environment), own))
+        environment.folders.append(synthetic.folder_of(_home_of_own(build, environment), own))
         # A build that was not read lists no links, though it links all that it brings.
         if framework.brings_cuda and not row.links:
             site.builds[-1].entry_points[0].needed.extend(library.name for library in own)
@@ -169,7 +167,7 @@ def _install_wheels(environment: Environment, site: Site, versions: Mapping[str,
     # which was installed last, so it is taken to be the one that suits.
     for name in sorted(versions, key=lambda name: name.endswith(f"-cu{cuda[:2]}")):
         _put(site, Package(name=name, version=versions[name]))
-        if folder := synthetic_facts.pip_folder(site.path, name, versions[name], minor_of(cuda)):
+        if folder := synthetic.pip_folder(site.path, name, versions[name], minor_of(cuda)):
             _remove_files_of(name, environment)
             environment.folders.append(folder)
 

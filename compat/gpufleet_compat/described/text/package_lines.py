@@ -9,8 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpufleet_compat.described.lines import listed, package_items, requirement_lines
-from gpufleet_compat.described.structured import json_object, yaml_mapping
+from gpufleet_compat.described.text.lines import listed, package_items, requirement_lines
+from gpufleet_compat.described.text.structured import json_object, yaml_mapping
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Edit, FindRequest
 

@@ -7,8 +7,8 @@ from urllib.parse import unquote
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from gpufleet_compat.described.lines import MAX_CHARACTERS, text_of
-from gpufleet_compat.described.markers import applies
+from gpufleet_compat.described.requirements.markers import applies
+from gpufleet_compat.described.text.lines import MAX_CHARACTERS, text_of
 from gpufleet_compat.frameworks import ALIASES, FRAMEWORKS
 from gpufleet_compat.model.package_spec import CONDA_CUDAS, PackageSpec
 from gpufleet_proto.errors import InputError

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Mapping
 from gpufleet_compat.catalogue.data_files import json_file
 from gpufleet_compat.catalogue.known_failures import known_failures
 from gpufleet_compat.catalogue.published_builds import Published, releases
-from gpufleet_compat.described.markers import applies
-from gpufleet_compat.described.ranges import can_be_met, versions_in
+from gpufleet_compat.described.requirements.markers import applies
+from gpufleet_compat.described.requirements.ranges import can_be_met, versions_in
 from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.model.package_spec import PackageSpec
 from gpufleet_compat.model.requirements import parsed

@@ -8,8 +8,8 @@ from difflib import get_close_matches
 from gpufleet_compat.catalogue.published_builds import Published, releases
 from gpufleet_compat.catalogue.release_search import newest, no_such_build, row_before, row_of
 from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
-from gpufleet_compat.described.conda import as_conda_builds_it
-from gpufleet_compat.described.declared import declared_ranges, fits
+from gpufleet_compat.described.builds.conda import as_conda_builds_it
+from gpufleet_compat.described.builds.declared import declared_ranges, fits
 from gpufleet_compat.frameworks import FRAMEWORKS, framework_of
 from gpufleet_compat.frameworks.base import Framework
 from gpufleet_compat.model.package_spec import PackageSpec

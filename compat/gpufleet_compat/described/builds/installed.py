@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
-from gpufleet_compat.described import synthetic_facts
-from gpufleet_compat.described.declared import has_suitable_version
+from gpufleet_compat.described.builds.declared import has_suitable_version
+from gpufleet_compat.described.facts import synthetic
 from gpufleet_compat.frameworks import ALIASES, FRAMEWORKS, framework_of
 from gpufleet_compat.model import launches
 from gpufleet_compat.model.package_spec import PackageSpec, cuda_beside
@@ -73,7 +73,7 @@ class Installed:
         """Return whether the plugin and the NVIDIA wheels that `choice` stands for are there."""
         if not choice.row:
             return False
-        names = [choice.row.distribution, *synthetic_facts.pulled_in(choice)]
+        names = [choice.row.distribution, *synthetic.pulled_in(choice)]
         has_build = self._builds[choice.framework].uses_cuda or not choice.row.cuda
         return has_build and all(name in self.versions for name in names)
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 
-from gpufleet_compat.described.markers import likeliest_python
-from gpufleet_compat.described.package_lines import PackageLines
-from gpufleet_compat.described.packages import MAX_BOUNDS, parse_packages
-from gpufleet_compat.described.ranges import can_be_met
+from gpufleet_compat.described.requirements.markers import likeliest_python
+from gpufleet_compat.described.requirements.parser import MAX_BOUNDS, parse_packages
+from gpufleet_compat.described.requirements.ranges import can_be_met
+from gpufleet_compat.described.text.package_lines import PackageLines
 from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.model.package_spec import PackageSpec
 from gpufleet_compat.model.versions import allows, joined, tagged

@@ -1,0 +1,1 @@
+"""Resolves requirements to published builds, as pip and conda would."""

@@ -1,0 +1,1 @@
+"""Makes the facts that an agent would read from those builds."""

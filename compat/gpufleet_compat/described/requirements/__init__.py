@@ -1,0 +1,1 @@
+"""Parses those lines, and merges them into one requirement for each package."""

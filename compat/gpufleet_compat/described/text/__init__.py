@@ -1,0 +1,1 @@
+"""Reads typed or pasted text into lines that name packages."""

@@ -46,7 +46,7 @@ def stop_signal() -> threading.Event:
     return STOP
 
 
-def leave() -> None:
+def exit_now() -> None:
     """Once all is closed. Python would wait for queries that have no one left to answer, and then
     take seconds to free a large fleet."""
     if threading.current_thread() is threading.main_thread():

@@ -20,7 +20,7 @@ from gpufleet_server.security import tokens
 from gpufleet_server.security.ca import CertificateAuthority
 from gpufleet_server.store import credentials, tables
 from gpufleet_server.store.database import Database, revision_of
-from gpufleet_server.store.engines import parse_url, shown, sqlite_url
+from gpufleet_server.store.engines import parse_url, redacted_url, sqlite_url
 
 DATABASE = "gpufleet.db"
 LAST_START = "server.json"
@@ -59,7 +59,7 @@ class DataDir:
                 revision = revision_of(connection)
             if revision:
                 return Database(url, migrate=migrate)
-        raise InputError(f"No server has used the database {shown(url)}. Check --database.")
+        raise InputError(f"No server has used the database {redacted_url(url)}. Check --database.")
 
     def open_database(self, url: str | None) -> Database:
         if not url:
@@ -92,7 +92,7 @@ class DataDir:
         with database.writing() as connection:
             return self._token(tokens.issue(connection, role, **limits), role, addresses)
 
-    def standing_token(self, database: Database, role: str, addresses: list[str]) -> str:
+    def persistent_token(self, database: Database, role: str, addresses: list[str]) -> str:
         """One that is kept here and used again, so that each start does not add a secret."""
         file = self.path / f"{role}.token"
         try:
@@ -101,7 +101,7 @@ class DataDir:
             secret = ""
         lifetime = JOIN_LIFETIME_SECONDS if role == "join" else None
         with database.writing() as connection:
-            kept = credentials.caller_with(connection, secret)
+            kept = credentials.active_caller_by_secret(connection, secret)
             if not kept or (kept.expires_at or math.inf) < time.time() + (lifetime or 0) / 2:
                 limits = {"name": file.name, "expires_at": lifetime and time.time() + lifetime}
                 secret = tokens.issue(connection, role, **limits)

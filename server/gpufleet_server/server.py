@@ -60,7 +60,7 @@ class RunningServer:
 
     @property
     def local_addresses(self) -> list[str]:
-        return addresses.reaching(self.grpc_address)[:1]
+        return addresses.reachable_addresses(self.grpc_address)[:1]
 
 
 @contextmanager
@@ -94,7 +94,7 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
         rpc.start()
         stack.callback(lambda: rpc.stop(grace=2).wait())
         stack.callback(health.close)
-        advertised = list(settings.advertise) or addresses.reaching(grpc_address)
+        advertised = list(settings.advertise) or addresses.reachable_addresses(grpc_address)
         exporter = Exporter(fleet, own, [channel.name for channel in channels])
         http_url = stack.enter_context(
             serving_http(settings, fleet, exporter, certificates, advertised)
@@ -128,8 +128,8 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
 def _host_names(settings: ServerSettings) -> list[str]:
     reachable = [
         *settings.advertise,
-        *addresses.reaching(settings.listen),
-        *addresses.reaching(settings.http_listen),
+        *addresses.reachable_addresses(settings.listen),
+        *addresses.reachable_addresses(settings.http_listen),
     ]
     return [
         "localhost",

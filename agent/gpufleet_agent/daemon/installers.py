@@ -65,7 +65,7 @@ def _as_installer(process: psutil.Process) -> Installer | None:
     if tool.startswith("pip") and "--user" not in words and not words[0].startswith("/usr/"):
         named.append(words[0])
     paths = [os.path.join(process.cwd(), path) for path in named if os.path.dirname(path)]
-    target = mounts.despite_hangs(lambda: _with_links_resolved(paths[0])) if paths else None
+    target = mounts.skipping_hung_mounts(lambda: _with_links_resolved(paths[0])) if paths else None
     return Installer(accounts.uid_of(process), target=target)
 
 

@@ -38,7 +38,7 @@ class Installed:
 
     def recorded_sizes(self) -> dict[str, int]:
         """Of its libraries and programs, by their paths."""
-        record = files.text_or_nothing(f"{self.metadata_folder}/RECORD", _MAX_RECORD_BYTES)
+        record = files.read_text_or_empty(f"{self.metadata_folder}/RECORD", _MAX_RECORD_BYTES)
         rows = (line.rsplit(",", 2) for line in record.splitlines() if _BINARY.search(line))
         return {
             files.join(self.site, row[0]): int(row[2])
@@ -80,7 +80,7 @@ def installed_in(site: str) -> list[Installed]:
 
 
 def stated_version(python_file: str) -> str | None:
-    text = files.text_or_nothing(python_file)
+    text = files.read_text_or_empty(python_file)
     match = re.search(
         r"""^[ \t]*["_]*version["_]*(?:: str)? *[=:] *['"](\d[\w.+]{0,63})['"]""", text, re.M
     )
@@ -89,7 +89,7 @@ def stated_version(python_file: str) -> str | None:
 
 def _read_metadata(installed: Installed) -> None:
     folder, package = installed.metadata_folder, installed.package
-    text = files.text_or_nothing(f"{folder}/METADATA") or files.text_or_nothing(
+    text = files.read_text_or_empty(f"{folder}/METADATA") or files.read_text_or_empty(
         f"{folder}/PKG-INFO"
     )
     for line in text.partition("\n\n")[0].splitlines():
@@ -99,9 +99,11 @@ def _read_metadata(installed: Installed) -> None:
         if requirement and _IS_RELEVANT.fullmatch(normalised(requirement[2])):
             package.requires.append(requirement[1])
     del package.requires[_MAX_PACKAGES:]
-    if installer := re.match(r"[a-z]{1,20}", files.text_or_nothing(f"{folder}/INSTALLER")):
+    if installer := re.match(r"[a-z]{1,20}", files.read_text_or_empty(f"{folder}/INSTALLER")):
         package.installer = installer[0]
-    if tag := re.search(r"^Tag: .*-([\w.]{1,80})$", files.text_or_nothing(f"{folder}/WHEEL"), re.M):
+    if tag := re.search(
+        r"^Tag: .*-([\w.]{1,80})$", files.read_text_or_empty(f"{folder}/WHEEL"), re.M
+    ):
         package.build = tag[1]
 
 

@@ -72,7 +72,7 @@ def _pth_folders(site: str) -> list[str]:
         line.rstrip()
         for path in files.paths_in(site)
         if path.endswith(".pth")
-        for line in files.text_or_nothing(path, limit=64 << 10).splitlines()
+        for line in files.read_text_or_empty(path, limit=64 << 10).splitlines()
     ]
     folders = [
         os.path.normpath(os.path.join(site, line))

@@ -34,7 +34,7 @@ def default_kernel(root: str) -> Choice | None:
     if _loader_variable(root, "LoaderInfo").startswith("systemd-boot"):
         return _systemd_boot_default(root)
     for folder in _GRUB_FOLDERS:
-        if script := files.text_or_nothing(f"{root}{folder}/grub.cfg"):
+        if script := files.read_text_or_empty(f"{root}{folder}/grub.cfg"):
             return _grub_default(root, folder, script)
     return None
 
@@ -45,7 +45,7 @@ def version_order(name: str) -> list[int]:
 
 def _grub_default(root: str, folder: str, script: str) -> Choice | None:
     """Follow a script as grub-mkconfig writes it. Its last default is the usual one."""
-    block = files.text_or_nothing(f"{root}{folder}/grubenv")
+    block = files.read_text_or_empty(f"{root}{folder}/grubenv")
     saved = dict(re.findall(r"^(\w+)=(.*)", block, re.MULTILINE))
     defaults = re.findall(r"""^[ \t]*set default=["']?(.*?)["']?$""", script, re.MULTILINE)
     default, source = (defaults or ["0"])[-1], f"{folder}/grub.cfg"
@@ -129,7 +129,7 @@ def _release_in(image: str) -> str:
 
 
 def _keys_in(path: str) -> dict[str, str]:
-    return dict(re.findall(r"^([\w-]+)[ \t]+(.*\S)", files.text_or_nothing(path), re.MULTILINE))
+    return dict(re.findall(r"^([\w-]+)[ \t]+(.*\S)", files.read_text_or_empty(path), re.MULTILINE))
 
 
 def _loader_variable(root: str, name: str) -> str:

@@ -31,7 +31,8 @@ def read_next_boot(root: str) -> NextBoot:
         ]
         # In WSL and in containers, the kernels on this disk are not the ones that boot.
         running = (
-            files.text_or_nothing(f"{root}/proc/sys/kernel/osrelease").strip() or platform.release()
+            files.read_text_or_empty(f"{root}/proc/sys/kernel/osrelease").strip()
+            or platform.release()
         )
         if (
             not kernels
@@ -62,8 +63,8 @@ def read_next_boot(root: str) -> NextBoot:
 
 def _enforces_signatures(root: str) -> bool:
     """Not every kernel does under Secure Boot, so the running one is asked."""
-    forced = files.text_or_nothing(f"{root}/sys/module/module/parameters/sig_enforce")
-    lockdown = files.text_or_nothing(f"{root}/sys/kernel/security/lockdown")
+    forced = files.read_text_or_empty(f"{root}/sys/module/module/parameters/sig_enforce")
+    lockdown = files.read_text_or_empty(f"{root}/sys/kernel/security/lockdown")
     return forced.startswith("Y") or "[integrity]" in lockdown or "[confidentiality]" in lockdown
 
 
@@ -108,4 +109,4 @@ def _read_module(boot: NextBoot, root: str, paths: list[str]) -> None:
 
 def _kernel_lists(root: str, signer: str) -> bool:
     """A key can also come from the firmware's own list, or be built in."""
-    return bool(signer) and signer in files.text_or_nothing(f"{root}/proc/keys")
+    return bool(signer) and signer in files.read_text_or_empty(f"{root}/proc/keys")

@@ -34,7 +34,7 @@ def classify(layout: Layout, settings: dict[str, str], lib: str) -> str:
 
     Return the folder of the base installation if an old virtualenv names one.
     """
-    old_base = files.text_or_nothing(files.join(lib, "orig-prefix.txt")).strip()
+    old_base = files.read_text_or_empty(files.join(lib, "orig-prefix.txt")).strip()
     if files.is_dir(files.join(layout.path, "conda-meta")):
         layout.kind = "conda"
     elif settings:

@@ -47,9 +47,9 @@ def _ptxas(path: str) -> CompilerPart:
 
 def toolkit_version(root: str) -> str | None:
     try:
-        stated = json.loads(files.text_or_nothing(f"{root}/version.json"))["cuda"]["version"]
+        stated = json.loads(files.read_text_or_empty(f"{root}/version.json"))["cuda"]["version"]
     except (ValueError, LookupError, TypeError, RecursionError):
-        stated = files.text_or_nothing(f"{root}/version.txt").removeprefix("CUDA Version ")
+        stated = files.read_text_or_empty(f"{root}/version.txt").removeprefix("CUDA Version ")
     # The third number may be a date.
     version = re.match(r"([0-9]{1,2}\.[0-9]{1,2})(?![0-9])", str(stated))
     version = version or re.search(r"(?:/cuda-|\\v)([0-9]{1,2}\.[0-9]{1,2})$", root)

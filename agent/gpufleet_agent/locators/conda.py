@@ -9,11 +9,11 @@ from gpufleet_agent.system import files
 
 
 def conda_environments(home: str) -> Iterator[str]:
-    listed = files.text_or_nothing(f"{home}/.conda/environments.txt").splitlines()
+    listed = files.read_text_or_empty(f"{home}/.conda/environments.txt").splitlines()
     folders = [f"{home}/{folder}" for folder in places.CONDA_FOLDERS]
     for name in (".condarc", ".mambarc", ".config/conda/.condarc", ".conda/.condarc"):
-        folders += _envs_dirs(files.text_or_nothing(f"{home}/{name}"), home)
-    folders += _envs_dirs(files.text_or_nothing(places.SYSTEM_CONDARC), home)
+        folders += _envs_dirs(files.read_text_or_empty(f"{home}/{name}"), home)
+    folders += _envs_dirs(files.read_text_or_empty(places.SYSTEM_CONDARC), home)
     yield from (line.strip() for line in listed)
     for folder in folders:
         yield from files.paths_in(folder)

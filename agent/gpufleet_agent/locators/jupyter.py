@@ -50,7 +50,7 @@ def kernels_of(home: str) -> list[Kernel]:
 
 def _read_kernel(spec: str) -> Kernel | None:
     try:
-        content = json.loads(files.text_or_nothing(spec, limit=64 << 10))
+        content = json.loads(files.read_text_or_empty(spec, limit=64 << 10))
         command, variables = [str(word) for word in content["argv"]], dict(content.get("env") or {})
         if os.path.isabs(command[0]) and layouts.is_interpreter(command[0]):
             return Kernel(spec, environment_of_interpreter(command[0]), variables, False)

@@ -93,7 +93,7 @@ def _manager(layout: Layout) -> str:
     if layout.kind == "conda":
         if "/.pixi/envs/" in paths.comparable(layout.path):
             return "pixi"
-        history = files.text_or_nothing(f"{layout.path}/conda-meta/history")
+        history = files.read_text_or_empty(f"{layout.path}/conda-meta/history")
         by_conda = re.search(r"[/\\]conda(?:-script\.py|\.exe)? ", history)
         by_micromamba = re.search(r"micromamba(?:\.exe)? ", history)
         return "micromamba" if by_micromamba and not by_conda else "conda"

@@ -8,7 +8,7 @@ _WORKER = "gpufleet_agent.scanning.worker"
 _waiting: list[Child] = []
 
 
-def start_a_worker() -> None:
+def start_worker() -> None:
     _waiting.append(Child(_WORKER, {}))
     atexit.register(_waiting[-1].close)
 

@@ -125,7 +125,7 @@ class Scanner:
             self.wanted |= {
                 s for s, one in self.fingerprints.items() if files.HIDDEN in one.values()
             }
-        searches, gaps = mounts.despite_hangs(self._scope.searches)
+        searches, gaps = mounts.skipping_hung_mounts(self._scope.searches)
         for uid, reply in self._searches.replies(searches):
             gaps += reply.gaps
             for candidate in reply.candidates:

@@ -37,7 +37,7 @@ def main() -> None:
     def answer(frame: bytes) -> bytes:
         request = ScanRequest.FromString(frame)
         mounts.hung.update(map(os.fsdecode, request.hung_mounts))
-        reply = mounts.despite_hangs(lambda: _with_fingerprints(request, account))
+        reply = mounts.skipping_hung_mounts(lambda: _with_fingerprints(request, account))
         reply.hung_mounts.extend(map(os.fsencode, mounts.hung))
         return reply.SerializeToString()
 

@@ -45,7 +45,7 @@ class WorkerClient:
         """Whether any answers again. One that still holds a child is not given another."""
         before = set(mounts.hung)
         mounts.clear_hung_mounts()
-        self._caught_by = {at: one for at, one in self._caught_by.items() if not one.has_gone}
+        self._caught_by = {at: one for at, one in self._caught_by.items() if not one.has_exited}
         mounts.hung.update(self._caught_by)
         return bool(before - mounts.hung)
 

@@ -63,7 +63,7 @@ class Child:
         return reply
 
     @property
-    def has_gone(self) -> bool:
+    def has_exited(self) -> bool:
         return self._process.poll() is not None
 
     def close(self) -> None:

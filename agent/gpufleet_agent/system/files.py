@@ -143,7 +143,7 @@ def read_text(path: str, limit: int = MAX_TEXT_BYTES) -> str | None:
     return decode(content)
 
 
-def text_or_nothing(path: str, limit: int = MAX_TEXT_BYTES) -> str:
+def read_text_or_empty(path: str, limit: int = MAX_TEXT_BYTES) -> str:
     """For files that only offer leads."""
     try:
         return read_text(path, limit) or ""

@@ -33,7 +33,7 @@ hung: set[str] = set()
 _unanswered: dict[str, float] = {}
 
 
-def despite_hangs(work: Callable[[], Result]) -> Result:
+def skipping_hung_mounts(work: Callable[[], Result]) -> Result:
     """`work` may be started more than once, and only the last one counts."""
     if sys.platform == "win32":
         return work()  # Only this thread has the rights that `accounts.become` gave.

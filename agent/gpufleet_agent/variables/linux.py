@@ -82,18 +82,18 @@ def _login(account: Account) -> _Reading:
         return login
     etc = f"{account.host_root}/etc"
     with login.step(f"{etc}/environment"):
-        text = files.text_or_nothing(f"{etc}/environment")
+        text = files.read_text_or_empty(f"{etc}/environment")
         pairs = re.findall(r"^[ \t]*(?:export[ \t]+)?(\w+)=(.*)", text, re.MULTILINE)
         login.state.export({"PATH": _DEFAULT_PATH, **{n: unquoted(value) for n, value in pairs}})
     additions = [path for path in files.paths_in(f"{etc}/profile.d") if path.endswith(".sh")]
     own = ("zsh/zshenv", "zsh/zshrc") if shell_name == "zsh" else ("bash.bashrc", "bashrc")
     for path in [f"{etc}/profile", *additions, *(f"{etc}/{name}" for name in own)]:
-        if _WORTH_FOLLOWING.search(files.text_or_nothing(path)):
+        if _WORTH_FOLLOWING.search(files.read_text_or_empty(path)):
             login.script(path)
         else:
             login.shell.sourced.add(path)
     for path in (f"{account.home}/{name}" for name in _OTHER_SHELLS.get(shell_name, ())):
-        if MENTIONS_LIBRARIES.search(files.text_or_nothing(path)):
+        if MENTIONS_LIBRARIES.search(files.read_text_or_empty(path)):
             with login.step(path):
                 login.state.lose_track(f"{path} is {shell_name} code, which is not followed")
     for path in _start_up_files(account.home, shell_name):

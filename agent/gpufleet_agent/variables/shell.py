@@ -337,4 +337,4 @@ class Shell:
 
 
 def _mentions_libraries(path: str) -> bool:
-    return MENTIONS_LIBRARIES.search(files.text_or_nothing(path, MAX_SCRIPT_BYTES)) is not None
+    return MENTIONS_LIBRARIES.search(files.read_text_or_empty(path, MAX_SCRIPT_BYTES)) is not None

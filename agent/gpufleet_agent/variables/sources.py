@@ -47,7 +47,7 @@ def conda_variable_files(prefix: str) -> list[str]:
 def saved_variables(path: str) -> dict[str, str]:
     """What `conda env config vars set` saved. conda sets these as they are, unexpanded."""
     try:
-        saved = json.loads(files.text_or_nothing(path) or "{}")
+        saved = json.loads(files.read_text_or_empty(path) or "{}")
         saved = saved.get("env_vars", saved)
         return {
             name: files.shown(value)

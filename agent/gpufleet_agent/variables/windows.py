@@ -143,4 +143,6 @@ def _is_only_in_powershell(script: str, prefix: str) -> bool:
 
 def _text_but_for(script: str, prefix: str) -> str:
     """An environment's own name often mentions CUDA."""
-    return files.text_or_nothing(script).replace(prefix, "").replace(os.path.basename(prefix), "")
+    return (
+        files.read_text_or_empty(script).replace(prefix, "").replace(os.path.basename(prefix), "")
+    )

@@ -27,7 +27,7 @@ def scope_of(
         )
     if for_caller:
         allow_network()
-    return mounts.despite_hangs(lambda: _scope(paths, exclude, host_root, for_caller))
+    return mounts.skipping_hung_mounts(lambda: _scope(paths, exclude, host_root, for_caller))
 
 
 def _scope(paths: Sequence[str], exclude: Sequence[str], host_root: str, for_caller: bool) -> Scope:
@@ -67,7 +67,7 @@ def read_this_machine(
     paths = [found for path in paths for found in _expanded(path)]
     scope = scope_of(paths, exclude, host_root, for_caller=True)
     for path in paths:
-        mounts.despite_hangs(partial(_refuse_unless_searchable, os.path.expanduser(path)))
+        mounts.skipping_hung_mounts(partial(_refuse_unless_searchable, os.path.expanduser(path)))
     return take_snapshot(scope, on_progress)
 
 

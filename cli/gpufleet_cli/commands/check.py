@@ -56,9 +56,9 @@ def command(
 
     given = {key: value for key, value in flags.items() if value}
     if stack is None and not (requirements or given):
-        from gpufleet_agent.scanning.prestart import start_a_worker
+        from gpufleet_agent.scanning.prestart import start_worker
 
-        start_a_worker()
+        start_worker()
         with progress() as show:
             machine = checks.check_machine(paths, exclude, host_root, show)
         if as_json:

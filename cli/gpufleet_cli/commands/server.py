@@ -5,7 +5,7 @@ import click
 from gpufleet_cli.parsing.options import json_option, server_options
 from gpufleet_cli.parsing.settings import config_option
 from gpufleet_cli.render.output import print_json
-from gpufleet_cli.serving import leave, server_settings, start_logging, stop_signal
+from gpufleet_cli.serving import exit_now, server_settings, start_logging, stop_signal
 
 
 @click.command("server")
@@ -30,4 +30,4 @@ def command(as_json: bool, **flags: Any) -> None:
         # A signal that another thread took is handled only when this one wakes.
         while not stop.wait(0.5):
             pass
-    leave()
+    exit_now()

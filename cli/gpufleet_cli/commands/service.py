@@ -19,9 +19,9 @@ from gpufleet_cli.parsing.options import (
     DEFAULT_LISTEN,
     FOLDER,
     agent_options,
+    combine_options,
     data_dir_option,
     json_option,
-    together,
 )
 from gpufleet_cli.parsing.settings import config_option, setting
 from gpufleet_cli.parsing.unused_flags import refuse_given
@@ -37,7 +37,7 @@ from gpufleet_proto.text import counted
 _SERVER_FLAGS = ("data_dir", "listen")
 _COMMON_FLAGS = ("server", "unit_dir", "as_json", "config")
 
-_which_service = together(
+_which_service = combine_options(
     click.option("--server", is_flag=True, help="The server's service, not the agent's."),
     click.option(
         "--unit-dir",

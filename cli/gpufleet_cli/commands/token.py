@@ -13,10 +13,10 @@ from gpufleet_cli.parsing.options import (
     DURATION,
     TEXT,
     Parsed,
+    combine_options,
     data_dir_option,
     json_option,
     last_database_option,
-    together,
 )
 from gpufleet_cli.parsing.settings import config_option, setting
 from gpufleet_cli.render.output import print_json, print_result
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 _ROLES = ("join", "metrics", "viewer", "admin")
 _LIFETIME = Parsed("duration", lambda text: 0 if text.lower() == "never" else DURATION(text))
-_folder_options = together(data_dir_option, last_database_option, config_option, json_option)
+_folder_options = combine_options(data_dir_option, last_database_option, config_option, json_option)
 
 
 @click.group("token")
@@ -75,7 +75,7 @@ def create(
 ) -> None:
     """Print a new token. It carries the server's addresses and its CA's fingerprint."""
     from gpufleet_server.data_dir import DataDir
-    from gpufleet_server.runtime.addresses import reaching
+    from gpufleet_server.runtime.addresses import reachable_addresses
 
     if uses and role != "join":
         raise InputError("--uses counts the hosts that join, so it is for a join token.")
@@ -91,7 +91,7 @@ def create(
             "give its --data-dir.",
             err=True,
         )
-    addresses = list(advertise) or last.addresses or reaching(listen)
+    addresses = list(advertise) or last.addresses or reachable_addresses(listen)
     with _using(folder.open_database(database or last.database)) as opened:
         token = folder.create_token(
             opened, role, addresses, name=name, expires_at=ends, max_uses=uses

@@ -66,8 +66,8 @@ def command(
             )
         server = stack.enter_context(running_server(server_settings(**flags)))
         folder = server.data_dir
-        join = folder.standing_token(server.database, "join", server.advertised)
-        folder.standing_token(server.database, "admin", server.local_addresses)
+        join = folder.persistent_token(server.database, "join", server.advertised)
+        folder.persistent_token(server.database, "admin", server.local_addresses)
         local_join = decode_token(join)
         local_join.addresses[:] = server.local_addresses
         if demo:

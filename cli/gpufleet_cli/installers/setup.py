@@ -92,7 +92,7 @@ def _expect_report(service: Service) -> Callable[[], bool]:
         # On Windows, the agent cannot replace a file that is open.
         if files.fingerprint_of(memory) == before:
             return False
-        return "digest" in json.loads(files.text_or_nothing(memory, limit=64 << 20) or "{}")
+        return "digest" in json.loads(files.read_text_or_empty(memory, limit=64 << 20) or "{}")
 
     return has_reported
 

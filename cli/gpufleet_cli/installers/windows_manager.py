@@ -100,7 +100,7 @@ class WindowsManager:
         return self._state() in (win32service.SERVICE_START_PENDING, win32service.SERVICE_RUNNING)
 
     def last_words(self, service: Service) -> str:
-        log = files.text_or_nothing(self.log_hint(service), limit=4 << 20)
+        log = files.read_text_or_empty(self.log_hint(service), limit=4 << 20)
         return log.strip().rpartition("\n")[2]
 
     def log_hint(self, service: Service) -> str:

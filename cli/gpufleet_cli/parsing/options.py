@@ -53,7 +53,7 @@ FOLDER = Parsed("folder", lambda text: Path(text).expanduser())
 FILE = Parsed("file", lambda text: Path(text).expanduser())
 
 
-def together(*decorators: Callable[[Any], Any]) -> Callable[[Decorated], Decorated]:
+def combine_options(*decorators: Callable[[Any], Any]) -> Callable[[Decorated], Decorated]:
     def decorate(function: Decorated) -> Decorated:
         for decorator in reversed(decorators):
             function = decorator(function)
@@ -68,7 +68,7 @@ def repeated(*names: str, **attributes: Any) -> Callable[[Decorated], Decorated]
 
 
 def package_options(packages_help: str, file_help: str) -> Callable[[Decorated], Decorated]:
-    return together(
+    return combine_options(
         repeated("--packages", "--package", "-p", help=packages_help),
         click.option("--requirements", "-r", multiple=True, metavar="FILE", help=file_help),
     )
@@ -84,7 +84,7 @@ last_database_option = setting(
     "--database", metavar="URL", help="By default, that of the server that last ran in that folder."
 )
 
-scope_options = together(
+scope_options = combine_options(
     setting(
         "--exclude",
         multiple=True,
@@ -100,7 +100,7 @@ scope_options = together(
         help="Where the host's /proc, /sys and system folders are, if not under /.",
     ),
 )
-agent_options = together(
+agent_options = combine_options(
     setting(
         "--scan",
         multiple=True,
@@ -111,7 +111,7 @@ agent_options = together(
     _duration("--heartbeat", "30s", "Time between heartbeats."),
     _duration("--search-interval", "5m", "Time between searches for new environments."),
 )
-server_options = together(
+server_options = combine_options(
     data_dir_option,
     setting(
         "--listen",
@@ -165,7 +165,7 @@ server_options = together(
     setting("--tls-cert", type=FILE, help="The lab's own certificate and its chain, as PEM."),
     setting("--tls-key", type=FILE, help="That certificate's key."),
 )
-client_options = together(
+client_options = combine_options(
     setting(
         "--token",
         help="A viewer or admin token, which process lists then show. Better: `gpufleet login`, "
@@ -175,11 +175,11 @@ client_options = together(
     json_option,
 )
 group_option = repeated("--group", "groups", help="Only the hosts of this group.")
-place_options = together(
+place_options = combine_options(
     repeated("--host", "hosts", help="Only these hosts: a name or a pattern."),
     group_option,
 )
-selection_options = together(
+selection_options = combine_options(
     place_options,
     repeated("--owner", "owners", help="Only this user's environments."),
 )
@@ -187,7 +187,7 @@ status_option = repeated("--status", "statuses", help="Only this status, such as
 gpu_option = repeated(
     "--gpu", "gpus", help="Only this model: part of its name, or '=RTX 3060' for that model alone."
 )
-stack_options = together(
+stack_options = combine_options(
     gpu_option,
     repeated(
         "--version",

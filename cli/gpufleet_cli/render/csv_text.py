@@ -13,7 +13,7 @@ _SIGN = "[-+=@\uff0d\uff0b\uff1d\uff20]"
 _FORMULA = re.compile(rf'\A(?=[\s\ufeff]*{_SIGN})|(?<=;)(?=[ "]*{_SIGN})')
 
 
-def inert(text: str) -> str:
+def escape_formula(text: str) -> str:
     """Escape control characters, and put an apostrophe before whatever could start a formula."""
     return _FORMULA.sub("'", printable(text))
 
@@ -23,5 +23,5 @@ def as_csv(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     text = io.StringIO(newline="")
     writer = csv.writer(text)
     writer.writerow(headings)
-    writer.writerows(map(inert, row) for row in rows)
+    writer.writerows(map(escape_formula, row) for row in rows)
     return text.getvalue()

@@ -171,7 +171,7 @@ def toolkit_files(cuda: str, os: str) -> dict[str, str]:
 
 
 @lru_cache(maxsize=1024)
-def as_spelt(file_name: str) -> str:
+def canonical_name(file_name: str) -> str:
     """One spelling for a DLL's name, which Windows matches in any letter case: NVIDIA's own."""
     lower = file_name.lower()
     if not lower.endswith(".dll"):
@@ -181,7 +181,7 @@ def as_spelt(file_name: str) -> str:
 
 def toolkits_with(file_name: str) -> list[str]:
     """The CUDA releases that ship a file of this name."""
-    file_name = as_spelt(file_name)
+    file_name = canonical_name(file_name)
     os = "windows" if file_name.endswith(".dll") else "linux"
     return [cuda for cuda in toolkits() if file_name in toolkit_files(cuda, os).values()]
 
@@ -189,7 +189,9 @@ def toolkits_with(file_name: str) -> list[str]:
 @lru_cache(maxsize=1024)
 def library_of(file_name: str) -> str:
     """ "cublas" for libcublas.so.11 and for cublas64_11.dll; "cuda" for the driver's library."""
-    stem = re.sub(r"^lib|(-[0-9a-f]{8})?\.so.*$|(64_.*|_\d+_0)?\.dll$", "", as_spelt(file_name))
+    stem = re.sub(
+        r"^lib|(-[0-9a-f]{8})?\.so.*$|(64_.*|_\d+_0)?\.dll$", "", canonical_name(file_name)
+    )
     return "cuda" if stem == "nvcuda" else stem
 
 
@@ -197,7 +199,7 @@ def is_cudnn(name: str) -> bool:
     return library_of(name).startswith("cudnn")
 
 
-def is_nvidias(file_name: str) -> bool:
+def is_nvidia_library(file_name: str) -> bool:
     return library_of(file_name).startswith(("cu", "nv", "nccl"))
 
 

@@ -31,7 +31,7 @@ def own_folder(stack: Stack) -> str | None:
     return paths.join(environment.path, below) if below and not is_from_store(environment) else None
 
 
-def reach(stack: Stack, supplied: Sequence[Loaded]) -> Fix:
+def put_on_search_path(stack: Stack, supplied: Sequence[Loaded]) -> Fix:
     """`setx PATH` would cut a long PATH short, so the commands copy instead."""
     where = " and ".join(dict.fromkeys(one.folder for one in supplied))
     if is_from_store(stack.environment):

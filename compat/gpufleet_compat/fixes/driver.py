@@ -14,7 +14,7 @@ def install_driver(machine: HostGpu, which: str) -> str:
     return f"Install {which} and restart; that takes {needs}."
 
 
-def look_at_driver(machine: HostGpu) -> Fix:
+def inspect_driver(machine: HostGpu) -> Fix:
     if machine.driver_os == "windows":
         advice = (
             "See whether the driver answers, and what Windows' Device Manager says of the card."
@@ -25,7 +25,7 @@ def look_at_driver(machine: HostGpu) -> Fix:
     )
 
 
-def mend_driver_in_wsl(machine: HostGpu) -> Fix:
+def fix_driver_in_wsl(machine: HostGpu) -> Fix:
     """WSL brings Windows' driver along. A Linux driver's libraries can only hide it."""
     folder = machine.driver.library_folder
     if folder and not folder.startswith("/usr/lib/wsl/"):
@@ -38,7 +38,7 @@ def mend_driver_in_wsl(machine: HostGpu) -> Fix:
 
 def restart(machine: HostGpu) -> Fix:
     if machine.is_wsl:
-        return mend_driver_in_wsl(machine)
+        return fix_driver_in_wsl(machine)
     if machine.os == "windows":
         return Fix("Restart the machine. If they still differ, install the driver again.")
     return Fix(

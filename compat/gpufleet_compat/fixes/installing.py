@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from packaging.specifiers import SpecifierSet
 
 from gpufleet_compat.fixes import commands
-from gpufleet_compat.fixes.library_paths import reach
+from gpufleet_compat.fixes.library_paths import put_on_search_path
 from gpufleet_compat.fixes.version_ranges import cudnn_bounds, libraries_of, titles
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.loader.glibc import LIBRARY_PATH, Loaded
@@ -67,7 +67,9 @@ def install_libraries(
     # Opened in their own folders, pip's libraries find nvJitLink by themselves.
     if "nvJitLink" not in libraries and all(f.endswith("/nvjitlink/lib") for f in unreached):
         unreached = {}
-    return commands.fix(f"Install {what} in this environment.", step, *reach(stack, unreached))
+    return commands.fix(
+        f"Install {what} in this environment.", step, *put_on_search_path(stack, unreached)
+    )
 
 
 def from_pip(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.fixes import commands, dlls
 from gpufleet_compat.fixes.installing import PIP_COMPONENTS, from_pip, install_libraries
-from gpufleet_compat.fixes.library_paths import file_patterns, reach
+from gpufleet_compat.fixes.library_paths import file_patterns, put_on_search_path
 from gpufleet_compat.fixes.version_ranges import cudnn_suits, libraries_of, titles
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.loader.glibc import LIBRARY_PATH, Loaded
@@ -74,7 +74,9 @@ def for_missing(stack: Stack, machine: HostGpu) -> Fix:
         places = (re.sub(r"(?<=/nvidia)/\w+/lib$", "", folder) for folder in folders)
         where = " and ".join(dict.fromkeys(places))
         advice.append(f"Let it reach the copies in {where}, where the loader does not look.")
-        steps += reach(stack, {folder: file_patterns(supplied, folder) for folder in folders})
+        steps += put_on_search_path(
+            stack, {folder: file_patterns(supplied, folder) for folder in folders}
+        )
     return commands.fix(" ".join(advice), *dict.fromkeys(steps))
 
 
@@ -95,7 +97,7 @@ def _for_missing_dlls(stack: Stack, machine: HostGpu) -> Fix:
         absent += filter(nvidia.is_cudnn, supplied)
         supplied = {name: one for name, one in supplied.items() if not nvidia.is_cudnn(name)}
     parts = [dlls.install(stack, machine, absent)] if absent else []
-    parts += [dlls.reach(stack, list(supplied.values()))] if supplied else []
+    parts += [dlls.put_on_search_path(stack, list(supplied.values()))] if supplied else []
     steps = [step for part in parts for step in part.commands]
     return commands.fix(" ".join(part.advice for part in parts), *steps)
 

@@ -19,7 +19,7 @@ def file_patterns(supplied: Sequence[Loaded], folder: str) -> list[str]:
     return list(dict.fromkeys(re.sub(r"^libcudnn\w*", "libcudnn*", name) for name in plain))
 
 
-def reach(stack: Stack, sources: dict[str, list[str]]) -> list[str]:
+def put_on_search_path(stack: Stack, sources: dict[str, list[str]]) -> list[str]:
     """Links in a folder of its own work in every shell and kernel, and touch no other program."""
     if not sources:
         return []

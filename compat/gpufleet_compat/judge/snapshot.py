@@ -118,8 +118,8 @@ def _environment_verdicts(
         }
 
     usual = stacks(launches.activated(environment))
-    seen_running = list(map(stacks, launches.as_seen_running(environment)))
-    kernels = list(map(stacks, launches.as_kernels(environment)))
+    seen_running = list(map(stacks, launches.job_launches(environment)))
+    kernels = list(map(stacks, launches.jupyter_launches(environment)))
     installed = Imports(environment, launches.activated(environment)).builds()
     unfamiliar = [build for build in installed if build.framework not in FRAMEWORKS]
     for machine in gpus:

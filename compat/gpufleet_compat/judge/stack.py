@@ -44,7 +44,7 @@ def _add_what_it_loads(verdict: Verdict, stack: Stack, machine: HostGpu) -> None
         verdict.would_work.update(what_would_work(stack, machine))
         return
     for name, loaded in load.process.loaded.items():
-        if nvidia.is_nvidias(name) and name not in load.process.missing:
+        if nvidia.is_nvidia_library(name) and name not in load.process.missing:
             verdict.libraries[name] = loaded.library.real_path or loaded.library.path
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from gpufleet_compat.catalogue.nvidia import as_spelt
+from gpufleet_compat.catalogue.nvidia import canonical_name
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Environment, Folder, Library, Probe, SystemLibraries
 from gpufleet_proto.variables import UNKNOWABLE
@@ -56,7 +56,7 @@ class Files:
         self.system_is_unread = system.probe.state in (Probe.UNREADABLE, Probe.NOT_COLLECTED)
         self.folders: list[Folder] = [*environment.folders, *system.folders]
         self.libraries = {
-            (folder.path.rstrip("/"), as_spelt(library.name)): library
+            (folder.path.rstrip("/"), canonical_name(library.name)): library
             for folder in self.folders
             for library in folder.libraries
         }
@@ -78,7 +78,7 @@ class Files:
 
     def copies(self, name: str) -> list[tuple[str, Library]]:
         """Wherever they lie; the environment's own first."""
-        name = as_spelt(name)
+        name = canonical_name(name)
         return [(key[0], library) for key, library in self.libraries.items() if key[1] == name]
 
 
@@ -169,7 +169,7 @@ class Process:
         queue = deque(opened.values())
         while queue:
             caller = queue.popleft()
-            for needed in map(as_spelt, caller.library.needed):
+            for needed in map(canonical_name, caller.library.needed):
                 if needed not in self.loaded and (found := find(needed, caller)):
                     self.loaded[needed] = found
                     queue.append(found)

@@ -99,7 +99,7 @@ class DllProcess(Process):
         self._open(name, caller, order, at_import=True)
 
     def open_path(self, library: Library, order: Order) -> Loaded:
-        name = nvidia.as_spelt(library.name)
+        name = nvidia.canonical_name(library.name)
         if name not in self.loaded:
             opened = Loaded(library, paths.parent(library.path), "a path in the framework's code")
             self._add({name: opened}, partial(self._search, order=order, at_import=True))
@@ -118,7 +118,7 @@ class DllProcess(Process):
         return [] if self._is_from_store else [(folder, PATH) for folder in self.library_path]
 
     def _open(self, name: str, caller: Loaded, order: Order, at_import: bool) -> Loaded | None:
-        name = nvidia.as_spelt(name)
+        name = nvidia.canonical_name(name)
         if name not in self.loaded and (found := self._search(name, caller, order, at_import)):
             self._add({name: found}, partial(self._search, order=order, at_import=at_import))
         return self.loaded.get(name)

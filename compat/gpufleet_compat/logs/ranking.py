@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from gpufleet_compat.logs.context import context_of
 from gpufleet_compat.logs.crashes import Crashes
 from gpufleet_compat.logs.matches import LogMatches
-from gpufleet_compat.logs.signature import Diagnosis, Seen, Signature, not_stack
-from gpufleet_compat.logs.unrecognised import reading_of
+from gpufleet_compat.logs.signature import Diagnosis, MatchedLog, Signature, not_stack
+from gpufleet_compat.logs.unrecognised import diagnosis_of
 from gpufleet_compat.model.findings import Fix, finding
 from gpufleet_compat.model.status import Cause
 from gpufleet_proto.verdicts_pb2 import Finding
@@ -51,11 +51,11 @@ def findings(
         lead
         for signature in signatures
         if (found := sightings.of(signature.wordings))
-        if (lead := _lead(signature, Seen(found, context), crashes))
+        if (lead := _lead(signature, MatchedLog(found, context), crashes))
     ]
     crash = crashes.last()
     if crash and not any(lead.ended_program for lead in leads):
-        diagnosis, explained_by = reading_of(crash)
+        diagnosis, explained_by = diagnosis_of(crash)
         leads.append(_Lead(diagnosis, [crash.quote], True, explained_by=explained_by))
     if not leads and context.routine:
         leads.append(_Lead(_ROUTINE, [context.routine], ended_program=False, harmless=True))
@@ -63,7 +63,7 @@ def findings(
     return [_finding(lead) for lead in sorted(leads, key=lambda lead: _ROLES.index(lead.role))]
 
 
-def _lead(signature: Signature, seen: Seen, crashes: Crashes) -> _Lead | None:
+def _lead(signature: Signature, seen: MatchedLog, crashes: Crashes) -> _Lead | None:
     diagnosis = signature.diagnose(seen)
     if not diagnosis:
         return None
@@ -89,7 +89,7 @@ def _in_wsl(diagnosis: Diagnosis) -> Fix:
 
 
 def _ended_program(
-    signature: Signature, seen: Seen, diagnosis: Diagnosis, crashes: Crashes
+    signature: Signature, seen: MatchedLog, diagnosis: Diagnosis, crashes: Crashes
 ) -> bool:
     crash, last = crashes.last(), seen.sightings[-1].position
     if signature.fatal:

@@ -46,7 +46,7 @@ class Diagnosis:
 
 
 @dataclass(frozen=True)
-class Seen:
+class MatchedLog:
     """One signature's sightings, and what the rest of the log adds."""
 
     sightings: list[LogMatch]
@@ -69,7 +69,7 @@ class Seen:
 class Signature:
     def __init__(
         self,
-        diagnosis: Diagnosis | Callable[[Seen], Diagnosis | None],
+        diagnosis: Diagnosis | Callable[[MatchedLog], Diagnosis | None],
         *wordings: str,
         fatal: bool = False,
         explained_by: tuple[Cause, ...] = (),
@@ -83,7 +83,7 @@ class Signature:
         # The message claims that no GPU can be used, so a GPU in use afterwards refutes it.
         self.hides_gpu = hides_gpu
 
-    def diagnose(self, seen: Seen) -> Diagnosis | None:
+    def diagnose(self, seen: MatchedLog) -> Diagnosis | None:
         return self._diagnosis if isinstance(self._diagnosis, Diagnosis) else self._diagnosis(seen)
 
 
@@ -91,5 +91,5 @@ def not_stack(summary: str, advice: str = "Nothing needs doing.", *commands: str
     return Diagnosis("not-stack", summary, Fix(advice, commands), "ok")
 
 
-def set_variable(seen: Seen, name: str, value: str) -> str:
+def set_variable(seen: MatchedLog, name: str, value: str) -> str:
     return f"{'set' if seen.context.os == 'windows' else 'export'} {name}={value}"

@@ -64,7 +64,7 @@ _RUNNERS = ("__main__", "launcher", "launch", "run")
 _IMPORT_DEPTH = 4
 
 
-def reading_of(crash: Crash) -> tuple[Diagnosis, tuple[Cause, ...]]:
+def diagnosis_of(crash: Crash) -> tuple[Diagnosis, tuple[Cause, ...]]:
     """The diagnosis, and the causes that explain it better if the log shows one."""
     # A data loader's workers run the program's own code, on the CPU.
     if crash.second_hand and "dataloaderworker" not in crash.text:

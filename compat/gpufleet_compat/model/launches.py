@@ -47,13 +47,13 @@ def activated(environment: Environment) -> Launch:
     return Launch(_of_kind(environment, VariableSource.LOGIN, VariableSource.ACTIVATION))
 
 
-def as_seen_running(environment: Environment) -> list[Launch]:
+def job_launches(environment: Environment) -> list[Launch]:
     return [Launch([source]) for source in _of_kind(environment, VariableSource.PROCESS)]
 
 
 def only_jobs_expired(before: Environment, after: Environment) -> bool:
     """Return True if the agent has forgotten a past job, and the environment is as it was."""
-    then, now = ([job.variables for job in as_seen_running(side)] for side in (before, after))
+    then, now = ([job.variables for job in job_launches(side)] for side in (before, after))
     if all(job in now for job in then):
         return False
     # The folders and files that only those jobs named have gone with them.
@@ -65,7 +65,7 @@ def only_jobs_expired(before: Environment, after: Environment) -> bool:
     )
 
 
-def as_kernels(environment: Environment) -> list[Launch]:
+def jupyter_launches(environment: Environment) -> list[Launch]:
     login = _of_kind(environment, VariableSource.LOGIN)
     return [
         Launch([*(activated(environment).sources if kernel.activates else login), kernel])

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.fixes.driver import install_driver, look_at_driver, mend_driver_in_wsl, restart
+from gpufleet_compat.fixes.driver import fix_driver_in_wsl, inspect_driver, install_driver, restart
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.model.findings import Fix, finding, unknown
 from gpufleet_compat.model.versions import prefix_matches
@@ -130,18 +130,18 @@ def _answers(machine: HostGpu) -> Iterator[Finding]:
                 "The GPUs could not be listed.",
                 machine.snapshot.gpus_probe.detail,
                 component="gpu",
-                fix=look_at_driver(machine),
+                fix=inspect_driver(machine),
             )
     elif driver.nvml != Driver.ANSWERED or not gpu:
         yield unknown(
-            "The driver did not answer.", detail, component="driver", fix=look_at_driver(machine)
+            "The driver did not answer.", detail, component="driver", fix=inspect_driver(machine)
         )
     elif gpu.probe.state == Probe.UNREADABLE and not gpu.lost:
         yield unknown(
             f"{machine.gpu_name} could not be read.",
             f"{gpu.probe.detail}.",
             component="gpu",
-            fix=look_at_driver(machine),
+            fix=inspect_driver(machine),
         )
     elif not gpu.listed_by_nvml:
         yield finding(
@@ -152,7 +152,7 @@ def _answers(machine: HostGpu) -> Iterator[Finding]:
             symptom="nvidia-smi: Unable to determine the device handle, or No devices were found",
             fix=Fix(
                 "Switch the machine off and on. If it recurs, check the card's power and seating.",
-                look_at_driver(machine).commands[1:],
+                inspect_driver(machine).commands[1:],
             ),
         )
 
@@ -166,7 +166,7 @@ def _missing(machine: HostGpu, detail: str) -> Finding:
     summary = "No NVIDIA driver is installed."
     evidence = [detail] if machine.driver.probe.detail else []
     if machine.is_wsl:
-        advice = mend_driver_in_wsl(machine)
+        advice = fix_driver_in_wsl(machine)
     elif machine.os == "windows" and machine.driver.module_version:
         summary = f"NVIDIA's driver is installed, but does not run {machine.gpu_name}."
         advice = Fix(f"Enable the card in Device Manager. If it shows an error: {advice.advice}")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from gpufleet_compat.catalogue import gpu_code, nvidia
-from gpufleet_compat.fixes.driver import install_driver, mend_driver_in_wsl
+from gpufleet_compat.fixes.driver import fix_driver_in_wsl, install_driver
 from gpufleet_compat.fixes.other_builds import switch_build
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.loader.glibc import Loaded
@@ -83,7 +83,7 @@ def _no_library(machine: HostGpu) -> Finding:
         "NVIDIA_DRIVER_CAPABILITIES."
     )
     if machine.is_wsl:
-        mend = mend_driver_in_wsl(machine)
+        mend = fix_driver_in_wsl(machine)
     elif machine.os == "windows":
         evidence, symptom = "There is no nvcuda.dll in System32.", "Could not find 'nvcuda.dll'"
         mend = Fix(install_driver(machine, "NVIDIA's driver again"))

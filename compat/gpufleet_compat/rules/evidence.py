@@ -35,7 +35,7 @@ def may_be_shadowed(stack: Stack, chosen: list[Loaded]) -> Finding:
 
 def component_of(library: str) -> Component:
     """Return the part of a stack that a library's file belongs to."""
-    if not nvidia.is_nvidias(library):
+    if not nvidia.is_nvidia_library(library):
         return "framework"
     if nvidia.library_of(library) == "cuda":
         return "driver"

@@ -86,7 +86,7 @@ def _preloads_of_other_releases(stack: Stack) -> Iterator[Finding]:
     """A preloaded library's symbols win over those of a linked one, whatever its soname."""
     process = stack.load.process
     for name, preload in process.preloaded.items():
-        if name not in process.loaded and nvidia.is_nvidias(name):
+        if name not in process.loaded and nvidia.is_nvidia_library(name):
             used = stack.load.chosen(nvidia.library_of(name))
             if used and used.needed_by:
                 summary = f"{name} is preloaded, and may take the calls to {used.library.name}."
@@ -103,7 +103,7 @@ def _chosen_copies_come_first(stack: Stack) -> Iterator[Finding]:
     doubtful = [
         loaded
         for name, loaded in stack.load.process.loaded.items()
-        if loaded.doubts and nvidia.is_nvidias(name) and nvidia.library_of(name) != "cuda"
+        if loaded.doubts and nvidia.is_nvidia_library(name) and nvidia.library_of(name) != "cuda"
     ]
     if doubtful:
         yield may_be_shadowed(stack, doubtful)
@@ -115,7 +115,7 @@ def unreadable_libraries(stack: Stack, *, own: bool) -> Iterator[Finding]:
         in_site = paths.is_under(loaded.library.path, paths.parent(stack.build.path))
         # conda keeps a framework's libraries in the prefix.
         is_meant = in_site or not stack.loads_dlls
-        if nvidia.is_nvidias(name):
+        if nvidia.is_nvidia_library(name):
             is_meant = not own and nvidia.library_of(name) != "cuda"
         if is_meant and not loaded.was_read:
             mend = Fix("If the file is damaged, install its package again.")

@@ -47,7 +47,7 @@ def zlib_is_there(stack: Stack, _machine: HostGpu) -> Iterator[Finding]:
     newer = "cuDNN needs none from 8.9.4."
     mend = Fix(f"Put a 64-bit {ZLIB} beside cuDNN's DLLs. {newer}")
     if copies := stack.files.copies(ZLIB):
-        mend = dlls.reach(stack, [Loaded(copies[0][1], copies[0][0])])
+        mend = dlls.put_on_search_path(stack, [Loaded(copies[0][1], copies[0][0])])
     elif stack.environment.kind == "conda":
         step = commands.conda_install(stack.environment, ["libzlib-wapi"], os="windows")
         mend = commands.fix(f"Install it in this environment. {newer}", step)

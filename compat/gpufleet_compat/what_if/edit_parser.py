@@ -30,7 +30,7 @@ class FieldError(InputError):
 
 
 @contextmanager
-def blaming(field: str) -> Iterator[None]:
+def errors_in_field(field: str) -> Iterator[None]:
     """Turn an InputError into one of this field."""
     try:
         yield
@@ -56,7 +56,7 @@ def parse_edit(typed: Edit) -> ParsedEdit:
     """Raise FieldError for an edit that makes no sense."""
     parsed = ParsedEdit(Edit.FromString(typed.SerializeToString()))
     for name in filter(typed.HasField, SINGLE_FIELDS):
-        with blaming(name):
+        with errors_in_field(name):
             setattr(parsed.edit, name, _spelt(name, getattr(typed, name).strip()))
     edit = parsed.edit
     if edit.driver == NONE and edit.module:
@@ -66,7 +66,7 @@ def parse_edit(typed: Edit) -> ParsedEdit:
     if not all(pattern.strip() for pattern in edit.environments):
         raise FieldError("environment", "It is empty. Give a name, a path or a pattern.")
     if edit.packages or edit.conda_packages:
-        with blaming("packages"):
+        with errors_in_field("packages"):
             _add_packages(parsed)
     elif edit.environments:
         raise FieldError("environment", "It says where packages would go. Name some packages too.")

@@ -75,13 +75,13 @@ class SilentAgentMonitor:
         if host.is_alerted:
             return self._fleet.presence(host) != "silent"
         # One that was accepted is not raised again for the same silence.
-        was_accepted = (host.last_ended or 0) > host.last_seen + self._fleet.patience_with(host)
+        was_accepted = (host.last_ended or 0) > host.last_seen + self._fleet.silence_threshold(host)
         return self._is_overdue(host) and not was_accepted
 
     def _is_overdue(self, host: HostRow) -> bool:
         is_back = host.last_seen >= self._listening_since
         heard = host.last_seen if is_back else self._listening_since + MAX_BACK_OFF_SECONDS
-        return not host.goodbye and time.time() - heard > self._fleet.patience_with(host)
+        return not host.goodbye and time.time() - heard > self._fleet.silence_threshold(host)
 
     def _evaluate(self, host_alerts: HostAlerts) -> None:
         host = host_alerts.host

@@ -132,14 +132,16 @@ class Fleet:
         """What an admin means by a name or a path that they copied from an answer."""
         return self.privacy.revealed(text, self.users())
 
-    def patience_with(self, row: HostRow) -> float:
+    def silence_threshold(self, row: HostRow) -> float:
         return float(max(self.silent_after, MISSED_HEARTBEATS * (row.heartbeat_interval or 0)))
 
     def presence(self, row: HostRow) -> str:
         if row.goodbye:
             return "off"
         age = time.time() - row.last_seen
-        return "silent" if age > self.silent_after and age > self.patience_with(row) else "online"
+        return (
+            "silent" if age > self.silent_after and age > self.silence_threshold(row) else "online"
+        )
 
 
 def _named(hosts: Sequence[HostView], pattern: str) -> list[HostView]:

@@ -40,7 +40,7 @@ class Heartbeats:
             "readings": gpu_fault.readings_to_store(host, beat),
             "last_running": last_running(host.last_running, beat.activity, host.environment_labels),
         }
-        if bears_on_alerts(host, beat):
+        if affects_alerts(host, beat):
             self._write_now(host_id, beat, columns)
         else:
             with self._lock:
@@ -95,7 +95,7 @@ def _counted(host: HostRow, beat: HeartbeatRequest) -> dict[str, object]:
     }
 
 
-def bears_on_alerts(host: HostRow, beat: HeartbeatRequest) -> bool:
+def affects_alerts(host: HostRow, beat: HeartbeatRequest) -> bool:
     """An event is acknowledged only once it is stored."""
     is_new_boot = host.boot_id != host_store.storable(beat.origin.boot_id)
     return bool(

@@ -87,7 +87,7 @@ def store(
     if previous:
         label = hosts.label_for(connection, host, name)
     else:
-        label = host_identity.label_of_newcomer(connection, host, name, report.snapshot.host.os)
+        label = host_identity.label_for_new_host(connection, host, name, report.snapshot.host.os)
     host = hosts.change(
         connection,
         host.id,

@@ -16,7 +16,7 @@ from gpufleet_server.ingest.reports import PreparedReport
 from gpufleet_server.rpc.auth import Authoriser, for_roles, no_longer_valid
 from gpufleet_server.rpc.rate_limits import REPORT_THREADS
 from gpufleet_server.rpc.report_queue import ReportQueue
-from gpufleet_server.runtime.pacing import note_a_heartbeat
+from gpufleet_server.runtime.pacing import record_heartbeat
 from gpufleet_server.security import host_identity
 from gpufleet_server.store import audit, credentials, hosts
 from gpufleet_server.store.credentials import Caller
@@ -103,7 +103,7 @@ class AgentService:
 
     @for_roles("agent")
     def Heartbeat(self, request: pb.HeartbeatRequest, caller: Caller) -> pb.HeartbeatReply:
-        note_a_heartbeat()
+        record_heartbeat()
         heartbeats.check_limits(request)
         gpus = {reading.uuid for reading in request.readings}
         host, own = host_identity.resolve_host(self.database, caller, request.origin, gpus)

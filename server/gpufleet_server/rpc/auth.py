@@ -16,7 +16,7 @@ from gpufleet_proto.errors import InputError
 from gpufleet_server.metrics.server_metrics import ServerMetrics
 from gpufleet_server.rpc.credential_cache import CredentialCache
 from gpufleet_server.rpc.rate_limits import Limits, OverLimitError
-from gpufleet_server.security.refusals import RefusalLog, objection
+from gpufleet_server.security.refusals import RefusalLog, refusal_reason
 from gpufleet_server.store import credentials
 from gpufleet_server.store.credentials import Caller
 from gpufleet_server.store.database import Database
@@ -73,8 +73,8 @@ class Authoriser:
 
     def _caller(self, secret: str, roles: Sequence[str], context: grpc.ServicerContext) -> Caller:
         with self._database.autocommit() as connection:
-            caller = credentials.holder_of(connection, secret)
-        if why := objection(caller, roles):
+            caller = credentials.caller_by_secret(connection, secret)
+        if why := refusal_reason(caller, roles):
             what = {"join": "a join", "agent": "an agent"}.get(roles[0], "a command")
             # A peer is written like ipv4:192.0.2.7:51000.
             client = unquote(context.peer()).partition(":")[2].rpartition(":")[0]

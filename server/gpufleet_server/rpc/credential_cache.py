@@ -66,7 +66,7 @@ class CredentialCache:
         is_routine = (
             host
             and host.digest == request.digest
-            and host_identity.is_as_last_heard(host, request.origin)
-            and not heartbeats.bears_on_alerts(host, request)
+            and host_identity.is_same_boot(host, request.origin)
+            and not heartbeats.affects_alerts(host, request)
         )
         return replace(caller, host=host) if is_routine else None

@@ -23,7 +23,7 @@ def is_wildcard(host: str) -> bool:
     return host in ("0.0.0.0", "::")
 
 
-def reaching(listen: str) -> list[str]:
+def reachable_addresses(listen: str) -> list[str]:
     """An agent tries each in turn, and sends nothing to one that does not show the pinned CA."""
     host, port = split_address(listen)
     if not is_wildcard(host):

@@ -20,7 +20,7 @@ _LULL_SECONDS = 0.002
 _last_call = 0.0
 
 
-def note_a_heartbeat() -> None:
+def record_heartbeat() -> None:
     global _last_call
     _last_call = time.monotonic()
 

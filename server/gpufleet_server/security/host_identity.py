@@ -42,7 +42,7 @@ def resolve_host(
     if caller.uses == 0:
         with database.writing() as connection:
             credentials.use(connection, caller.id)
-    if is_as_last_heard(caller.host, origin):
+    if is_same_boot(caller.host, origin):
         return ResolvedHost(caller.host)
     with database.writing() as connection:
         host = host_store.locked(connection, caller.host.id)
@@ -61,11 +61,11 @@ def resolve_host(
 def resolve_host_for_goodbye(database: Database, host: HostRow, origin: Origin) -> HostRow | None:
     """Whose goodbye it is. None for a clone that has said nothing else."""
     with database.reading() as connection:
-        clone = None if is_as_last_heard(host, origin) else _known_clone(connection, host, origin)
+        clone = None if is_same_boot(host, origin) else _known_clone(connection, host, origin)
     return clone or (None if _has_other_hardware(host, origin) else host)
 
 
-def is_as_last_heard(host: HostRow, origin: Origin) -> bool:
+def is_same_boot(host: HostRow, origin: Origin) -> bool:
     return host.boot_id == storable(origin.boot_id) and not _has_other_hardware(host, origin)
 
 
@@ -74,7 +74,7 @@ def listed_gpus(snapshot: Snapshot) -> set[str]:
     return {gpu.uuid for gpu in snapshot.gpus if gpu.listed_by_nvml and gpu.uuid}
 
 
-def label_of_newcomer(connection: Connection, host: HostRow, name: str, os: str) -> str:
+def label_for_new_host(connection: Connection, host: HostRow, name: str, os: str) -> str:
     """A machine that is reinstalled takes its name back from the host that it was."""
     former = host_store.holder_of(connection, name)
     if former and former.snapshot_id and host.hardware_id and not host.cloned_from:

@@ -14,7 +14,7 @@ SECONDS_BETWEEN_LINES = 60
 log = logging.getLogger(__name__)
 
 
-def objection(caller: Caller | None, roles: Sequence[str]) -> str | None:
+def refusal_reason(caller: Caller | None, roles: Sequence[str]) -> str | None:
     """Say why this credential does not serve for any of the roles, or return None if it does."""
     if not caller:
         return "its token is not one of this server's"

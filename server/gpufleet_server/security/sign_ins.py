@@ -31,7 +31,7 @@ def use_link(database: Database, code: str, user: int | None) -> str | None:
     """Return the cookie of a new session, or None if the link is used or has expired."""
     # Reading first keeps made-up codes from taking the write lock.
     with database.reading() as connection:
-        link = credentials.caller_with(connection, code)
+        link = credentials.active_caller_by_secret(connection, code)
     if not link or link.role != "link":
         return None
     with database.writing() as connection:
@@ -55,7 +55,7 @@ def begin_session(connection: Connection, token: Caller | None, user: int | None
 
 
 def is_active(connection: Connection, cookie: str, user: int | None) -> bool:
-    session = credentials.caller_with(connection, _secret(cookie, user))
+    session = credentials.active_caller_by_secret(connection, _secret(cookie, user))
     if not session or session.role != "session":
         return False
     if not session.name:

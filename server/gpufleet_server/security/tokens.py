@@ -13,7 +13,7 @@ from gpufleet_server.store.credentials import Caller
 
 def issue(connection: Connection, role: str, **limits: Any) -> str:
     secret = credentials.issue(connection, role, **limits)
-    made = credentials.holder_of(connection, secret)
+    made = credentials.caller_by_secret(connection, secret)
     assert made
     audit.record(connection, audit.local_actor(), "create-token", f"{made.actor}, role {role}")
     return secret
@@ -42,7 +42,7 @@ def _named(connection: Connection, text: str) -> Caller:
             return found
         raise InputError(f"There is no token {text}. `gpufleet token list` gives their ids.")
     try:
-        holder = credentials.holder_of(connection, decode_token(text).secret)
+        holder = credentials.caller_by_secret(connection, decode_token(text).secret)
     except InputError:
         raise InputError("Give an id from `gpufleet token list`, or a whole token.") from None
     if not holder:

@@ -57,14 +57,14 @@ def issue(
     return secret
 
 
-def holder_of(connection: Connection, secret: str) -> Caller | None:
+def caller_by_secret(connection: Connection, secret: str) -> Caller | None:
     """In whatever state."""
     row = connection.execute(_BY_SECRET, {"hashed": hashed(secret)}).first()
     return _caller(row) if row else None
 
 
-def caller_with(connection: Connection, secret: str) -> Caller | None:
-    caller = holder_of(connection, secret)
+def active_caller_by_secret(connection: Connection, secret: str) -> Caller | None:
+    caller = caller_by_secret(connection, secret)
     return caller if caller and caller.state == "active" else None
 
 

@@ -23,7 +23,7 @@ from gpufleet_server.store.engines import (
     Sockets,
     new_engine,
     parse_url,
-    shown,
+    redacted_url,
 )
 
 # In place of a revision, in a SQLite file whose table `moved_to` says where its data now is.
@@ -124,7 +124,7 @@ class Database:
         self._probe_engine.dispose()
 
     def _use(self, url: URL) -> None:
-        self.name = shown(url)
+        self.name = redacted_url(url)
         self.engine = new_engine(url)
         # Its own, so that a busy pool does not look like a database that is down.
         self._probe_engine = new_engine(url)

@@ -51,7 +51,7 @@ def sqlite_url(file: Path) -> URL:
     return URL.create("sqlite", database=str(file))
 
 
-def shown(url: URL) -> str:
+def redacted_url(url: URL) -> str:
     """With no password, wherever it was given."""
     return str(url.set(drivername=url.get_backend_name(), query={}))
 

@@ -11,7 +11,7 @@ from gpufleet_proto.errors import InputError
 from gpufleet_proto.tokens import decode_token
 from gpufleet_server.runtime.addresses import is_loopback
 from gpufleet_server.security import sign_ins
-from gpufleet_server.security.refusals import RefusalLog, objection
+from gpufleet_server.security.refusals import RefusalLog, refusal_reason
 from gpufleet_server.store import credentials
 from gpufleet_server.store.credentials import READERS, Caller
 from gpufleet_server.store.database import Database
@@ -51,7 +51,7 @@ class Access:
         roles = ("metrics", *READERS) if request.endpoint == "metrics" else READERS
         header = request.headers.get("Authorization")
         caller = self.holder_of(_bearer_token(header)) if header else None
-        why = objection(caller, roles) if header else "it has no token"
+        why = refusal_reason(caller, roles) if header else "it has no token"
         if not why:
             return
         if request.endpoint in _PUBLIC:
@@ -79,7 +79,7 @@ class Access:
         except InputError:
             return None
         with self.database.reading() as connection:
-            return credentials.holder_of(connection, secret)
+            return credentials.caller_by_secret(connection, secret)
 
     def has_session(self) -> bool:
         if not (cookie := request.cookies.get(COOKIE)):

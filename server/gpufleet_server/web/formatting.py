@@ -57,7 +57,9 @@ def models(gpu_names: Iterable[str]) -> str:
     return ", ".join(name if n == 1 else f"{n} {times} {name}" for name, n in counts.items())
 
 
-def alike(verdicts: Iterable[Verdict], *, in_order: bool = False) -> list[tuple[Verdict, str]]:
+def group_alike(
+    verdicts: Iterable[Verdict], *, in_order: bool = False
+) -> list[tuple[Verdict, str]]:
     """Return one verdict for the GPUs that fare the same, with those GPUs' models.
 
     The worst come first, unless they are `in_order` already.
@@ -96,7 +98,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "advice": advice_of,
     "ago": ago,
     "alert_name": alert_name,
-    "alike": alike,
+    "alike": group_alike,
     "around_commands": around_commands,
     "capability": capability_of,
     "counted": counted,

@@ -10,7 +10,7 @@ from werkzeug.exceptions import Forbidden
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.tokens import decode_token
 from gpufleet_server.security import sign_ins
-from gpufleet_server.security.refusals import objection
+from gpufleet_server.security.refusals import refusal_reason
 from gpufleet_server.store.credentials import READERS
 from gpufleet_server.web.access import COOKIE, Access, local_user, name_in
 
@@ -59,7 +59,7 @@ def _with_token(access: Access) -> ResponseReturnValue:
     except InputError as error:
         return form(wanted, str(error)), 401
     caller, user = access.holder_of(token), local_user()
-    if objection(caller, READERS):
+    if refusal_reason(caller, READERS):
         why = "It has ended, is another server's, or is not a viewer's or an admin's."
         return form(wanted, f"That token does not open this page. {why}"), 401
     with access.database.writing() as connection:

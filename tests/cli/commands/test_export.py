@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpufleet_cli.render import inventory
-from gpufleet_cli.render.csv_text import as_csv, inert
+from gpufleet_cli.render.csv_text import as_csv, escape_formula
 from gpufleet_compat.host_gpu import id_of
 from gpufleet_proto.fleet_pb2 import HostSummary
 from gpufleet_proto.text import printable
@@ -155,4 +155,4 @@ def test_no_cell_is_a_formula_whichever_separator_the_spreadsheet_expects(cells)
 
 @pytest.mark.parametrize("text", ["ws-07", "2.5.1+cu124", "a=b", "x, -y", "a@b", ""])
 def test_ordinary_text_is_left_alone(text):
-    assert inert(text) == text
+    assert escape_formula(text) == text

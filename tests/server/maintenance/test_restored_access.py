@@ -20,7 +20,7 @@ from tests.support.snapshots import environment
 
 def state_of(lab, token):
     with lab.server.database.reading() as connection:
-        return credentials.holder_of(connection, decode_token(token).secret).state
+        return credentials.caller_by_secret(connection, decode_token(token).secret).state
 
 
 def test_what_was_revoked_retired_or_used_up_since_the_backup_stays_so(lab):
@@ -34,13 +34,15 @@ def test_what_was_revoked_retired_or_used_up_since_the_backup_stays_so(lab):
     lab.ask("RetireHost", pb.RetireHostRequest(host="ws-07"))
     with lab.server.database.writing() as connection:
         tokens.revoke(connection, [revoked])
-        credentials.use(connection, credentials.holder_of(connection, decode_token(once).secret).id)
+        credentials.use(
+            connection, credentials.caller_by_secret(connection, decode_token(once).secret).id
+        )
 
     assert restore(file, data, None, replace=True).ended_tokens == {}
     states = [state_of(lab, token) for token in (kept, revoked, once)]
     assert states == ["active", "revoked", "used up"]
     with lab.server.database.reading() as connection:
-        assert credentials.holder_of(connection, session) is None
+        assert credentials.caller_by_secret(connection, session) is None
     assert [host.name for host in ask(kept, "ListHosts", pb.Selection())] == ["ws-01"]
     assert not [alert for alert in lab.alerts() if alert.state == "firing"]
     staying.report(step(1, name="ws-01"))
@@ -74,7 +76,7 @@ def test_with_no_database_to_ask_only_agents_keep_their_access(new_lab, bare_sta
 def test_a_backup_holds_no_token_or_password_and_says_what_it_left_out(new_lab, bare_station):
     server = new_lab().server
     data = server.data_dir.path
-    token = server.data_dir.standing_token(server.database, "admin", server.advertised)
+    token = server.data_dir.persistent_token(server.database, "admin", server.advertised)
     secret_files = {
         "notes.txt": f"Sign in with {token}",
         "gpufleet.toml": 'webhook = "https://chat.lab.example/hidden"',

@@ -17,8 +17,10 @@ def regular(new_lab, database_url, monkeypatch):
     """A lab, a host, and a function that returns once a heartbeat of its has cost no query."""
     for module in (server, credential_cache):
         monkeypatch.setattr(module, "REFRESH_SECONDS", 0.02)
-    lab, asked, ask = new_lab(database=database_url), [], credentials.holder_of
-    monkeypatch.setattr(credentials, "holder_of", lambda *given: asked.append(1) or ask(*given))
+    lab, asked, ask = new_lab(database=database_url), [], credentials.caller_by_secret
+    monkeypatch.setattr(
+        credentials, "caller_by_secret", lambda *given: asked.append(1) or ask(*given)
+    )
     host = lab.host(snapshot())
 
     def settle(**fields):

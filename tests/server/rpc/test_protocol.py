@@ -156,7 +156,7 @@ def test_off_loopback_http_uses_tls_and_a_token(new_lab, monkeypatch):
 
 
 def test_a_wildcard_is_advertised_as_addresses_that_reach_it():
-    assert addresses.reaching("server:7440") == ["server:7440"]
-    first, *others = addresses.reaching("0.0.0.0:7440")
+    assert addresses.reachable_addresses("server:7440") == ["server:7440"]
+    first, *others = addresses.reachable_addresses("0.0.0.0:7440")
     assert first == "127.0.0.1:7440"
     assert all(one.endswith(":7440") and not one.startswith(("0.", "127.")) for one in others)

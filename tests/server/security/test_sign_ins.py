@@ -25,7 +25,8 @@ def test_revoking_a_token_ends_its_sessions_and_no_others(lab):
     revoked, kept = lab.token("viewer"), lab.token("viewer")
     with lab.server.database.writing() as connection:
         holders = [
-            credentials.holder_of(connection, decode_token(t).secret) for t in (revoked, kept)
+            credentials.caller_by_secret(connection, decode_token(t).secret)
+            for t in (revoked, kept)
         ]
         cookies = [sign_ins.begin_session(connection, holder, 1000) for holder in holders]
         tokens.revoke(connection, [revoked])

@@ -20,7 +20,7 @@ def system_and_cpu(root: str) -> Host:
     )
     with contextlib.suppress(OSError):
         host.os_version = platform.freedesktop_os_release()["PRETTY_NAME"]
-    cpu = files.text_or_nothing(f"{root}/proc/cpuinfo", limit=8 << 20)
+    cpu = files.read_text_or_empty(f"{root}/proc/cpuinfo", limit=8 << 20)
     if model := re.search(r"^model name\s*: (.*)", cpu, re.MULTILINE):
         host.cpu_model = model[1]
     flags = re.search(r"^(?:flags|Features)\s*: (.*)", cpu, re.MULTILINE)
@@ -67,4 +67,4 @@ def _lasting_address(interface: str) -> str:
 
 
 def _value(path: str) -> str:
-    return files.text_or_nothing(path).strip()
+    return files.read_text_or_empty(path).strip()

@@ -86,11 +86,11 @@ def _may_sleep(root: str, address: str, power: str) -> bool:
 
 
 def _value(device: str, name: str) -> str:
-    return files.text_or_nothing(f"{device}/{name}").strip()
+    return files.read_text_or_empty(f"{device}/{name}").strip()
 
 
 def loaded_module(root: str) -> Driver:
-    banner = files.text_or_nothing(f"{root}/proc/driver/nvidia/version").partition("\n")[0]
+    banner = files.read_text_or_empty(f"{root}/proc/driver/nvidia/version").partition("\n")[0]
     if version := re.search(r"\s(\d{3,4}\.\d+(?:\.\d+)?)\s", banner + " "):
         return Driver(
             module_probe=files.read(),

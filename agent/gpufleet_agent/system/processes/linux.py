@@ -28,7 +28,7 @@ _MAX_MAPS_BYTES = 4 << 20
 
 def running_pythons() -> tuple[list[PythonProcess], list[Gap]]:
     running, gaps = [], []
-    own_group = files.text_or_nothing("/proc/self/cgroup")
+    own_group = files.read_text_or_empty("/proc/self/cgroup")
     for pid in psutil.pids():
         try:
             program = os.readlink(f"/proc/{pid}/exe").removesuffix(" (deleted)")
@@ -36,7 +36,7 @@ def running_pythons() -> tuple[list[PythonProcess], list[Gap]]:
                 continue
             process = psutil.Process(pid)
             variables = process.environ()
-            group = files.text_or_nothing(f"/proc/{pid}/cgroup")
+            group = files.read_text_or_empty(f"/proc/{pid}/cgroup")
             in_image = "APPTAINER_CONTAINER" in variables or "SINGULARITY_CONTAINER" in variables
             if in_image or (_CONTAINER.search(group) and group != own_group):
                 gaps = [Gap(path="containers", reason="Python runs in one; they are not scanned")]

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.logs.signature import Diagnosis, Seen, Signature, set_variable
+from gpufleet_compat.logs.signature import Diagnosis, MatchedLog, Signature, set_variable
 from gpufleet_compat.logs.signatures import driver
 from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.model.versions import is_older
@@ -17,7 +17,7 @@ def _gpu(capability: str | None) -> str:
     return f"The GPU (compute capability {capability})" if capability else "The GPU"
 
 
-def too_old(seen: Seen) -> Diagnosis:
+def too_old(seen: MatchedLog) -> Diagnosis:
     capability = seen.capability
     toolkits = nvidia.ptxas_range(capability) if capability else None
     limit = f" CUDA itself supports it up to {toolkits[1]}." if toolkits and toolkits[1] else ""
@@ -29,7 +29,7 @@ def too_old(seen: Seen) -> Diagnosis:
     )
 
 
-def _newer_build(seen: Seen) -> Fix:
+def _newer_build(seen: MatchedLog) -> Fix:
     capability = seen.capability
     toolkits = nvidia.ptxas_range(capability) if capability else None
     cuda = f"CUDA {toolkits[0]} or later" if toolkits else "a newer CUDA"
@@ -39,12 +39,12 @@ def _newer_build(seen: Seen) -> Fix:
     return Fix(advice)
 
 
-def too_new(seen: Seen) -> Diagnosis:
+def too_new(seen: MatchedLog) -> Diagnosis:
     summary = f"{_gpu(seen.capability)} is newer than any that this build has code for."
     return Diagnosis("gpu-too-new", summary, _newer_build(seen))
 
 
-def _outside_targets(seen: Seen) -> Diagnosis:
+def _outside_targets(seen: MatchedLog) -> Diagnosis:
     capability = seen.capability
     listed = re.findall(r"\d+", seen.values.get("targets", ""))
     targets = [f"{sm[:-1]}.{sm[-1]}" for sm in listed] or [_OLDEST_STILL_CURRENT]
@@ -63,14 +63,14 @@ def _outside_targets(seen: Seen) -> Diagnosis:
     return too_old(seen) if dropped else too_new(seen)
 
 
-def _no_kernel_image(seen: Seen) -> Diagnosis:
+def _no_kernel_image(seen: MatchedLog) -> Diagnosis:
     if seen.context.framework == "jax" and seen.capability is None:
         # XLA compiles for whichever GPU it finds, so it is rather the driver that cannot load it.
         return replace(driver.too_old(seen), status="unknown")
     return _outside_targets(seen)
 
 
-def _ptx_jit(seen: Seen) -> Diagnosis:
+def _ptx_jit(seen: MatchedLog) -> Diagnosis:
     return Diagnosis(
         "ptx-jit",
         f"{_gpu(seen.capability)} has no ready code in this build, so the driver compiles it "
@@ -83,14 +83,14 @@ def _ptx_jit(seen: Seen) -> Diagnosis:
     )
 
 
-def predates_gpu(seen: Seen) -> bool:
+def predates_gpu(seen: MatchedLog) -> bool:
     """The loaded CUDA is of a major older than the GPU, so its cuBLAS and cuDNN cannot cope."""
     capability, cuda = seen.context.capability, seen.context.cuda
     toolkits = nvidia.ptxas_range(capability) if capability else None
     return bool(toolkits and cuda and is_older(cuda, toolkits[0].partition(".")[0]))
 
 
-def _old_cuda_loaded(seen: Seen) -> Diagnosis | None:
+def _old_cuda_loaded(seen: MatchedLog) -> Diagnosis | None:
     """Older TensorFlow releases compile for a new GPU without saying so."""
     return _ptx_jit(seen) if predates_gpu(seen) else None
 

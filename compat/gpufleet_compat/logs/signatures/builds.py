@@ -1,6 +1,6 @@
 """A build made for another machine: one with no GPU, or with a newer processor."""
 
-from gpufleet_compat.logs.signature import HIDES_GPU, Diagnosis, Seen, Signature
+from gpufleet_compat.logs.signature import HIDES_GPU, Diagnosis, MatchedLog, Signature
 from gpufleet_compat.model.findings import Fix
 
 
@@ -9,7 +9,7 @@ def _cpu_build(name: str, advice: str, *commands: str) -> Diagnosis:
     return Diagnosis("cpu-build", summary, Fix(advice, commands), "cpu-only")
 
 
-def _lacks_instructions(seen: Seen) -> Diagnosis:
+def _lacks_instructions(seen: MatchedLog) -> Diagnosis:
     named = ", ".join(seen.every("instructions")).upper()
     return Diagnosis(
         "cpu-instructions",
@@ -21,7 +21,7 @@ def _lacks_instructions(seen: Seen) -> Diagnosis:
     )
 
 
-def _bare_sigill(seen: Seen) -> Diagnosis | None:
+def _bare_sigill(seen: MatchedLog) -> Diagnosis | None:
     """Only the capitals tell a shell's words from CUDA's and the driver's about a GPU kernel."""
     letters = ("".join(filter(str.isalpha, s.quote)) for s in seen.sightings)
     return _lacks_instructions(seen) if any("Illegalinstruction" in q for q in letters) else None

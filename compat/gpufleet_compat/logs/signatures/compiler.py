@@ -1,7 +1,7 @@
 """ptxas and libdevice, which XLA and Triton need at run time."""
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.logs.signature import Diagnosis, Seen, Signature
+from gpufleet_compat.logs.signature import Diagnosis, MatchedLog, Signature
 from gpufleet_compat.logs.signatures.architecture import too_old
 from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.model.versions import is_older
@@ -14,7 +14,7 @@ _NO_LIBDEVICE = "XLA cannot find libdevice, so it cannot compile most programs f
 _NO_PTXAS = "XLA cannot find a working ptxas, so it cannot compile for the GPU."
 
 
-def _cannot_target(seen: Seen) -> Diagnosis:
+def _cannot_target(seen: MatchedLog) -> Diagnosis:
     capability = seen.capability
     toolkits = nvidia.ptxas_range(capability) if capability else None
     if capability and is_older(capability, "5.0"):

@@ -1,7 +1,7 @@
 """A cuDNN that loads, but is the wrong one."""
 
 from gpufleet_compat.catalogue.nvidia import unpacked_cudnn
-from gpufleet_compat.logs.signature import Diagnosis, Seen, Signature
+from gpufleet_compat.logs.signature import Diagnosis, MatchedLog, Signature
 from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.model.versions import Numbers, dotted, release_tuple
 
@@ -13,7 +13,7 @@ def _release(version: str) -> Numbers:
     return parts if len(parts) > 1 else unpacked_cudnn(parts[0])
 
 
-def _compare(loaded: Numbers, built: Numbers, seen: Seen, exact: bool) -> Diagnosis:
+def _compare(loaded: Numbers, built: Numbers, seen: MatchedLog, exact: bool) -> Diagnosis:
     major, minor = built[:2]
     wanted = f"{major}.{minor}" + ("" if exact else f" or a later {major}.x")
     summary = f"cuDNN {dotted(loaded)} was loaded, but this build needs {wanted}."
@@ -29,7 +29,7 @@ def _compare(loaded: Numbers, built: Numbers, seen: Seen, exact: bool) -> Diagno
     )
 
 
-def _install(major: int, minor: int, seen: Seen, exact: bool) -> tuple[str, ...]:
+def _install(major: int, minor: int, seen: MatchedLog, exact: bool) -> tuple[str, ...]:
     if exact or major < 7:
         return ()
     versions = f">={major}.{minor},<{major + 1}"
@@ -38,7 +38,7 @@ def _install(major: int, minor: int, seen: Seen, exact: bool) -> tuple[str, ...]
     return (f'conda install -c conda-forge "cudnn{versions}"',)
 
 
-def _wrong_version(seen: Seen) -> Diagnosis:
+def _wrong_version(seen: MatchedLog) -> Diagnosis:
     loaded, built = seen.values["loaded"], seen.values["built"]
     # Builds that print one number, up to TensorFlow 1.7, want that very minor.
     exact = (
@@ -47,7 +47,7 @@ def _wrong_version(seen: Seen) -> Diagnosis:
     return _compare(_release(loaded), _release(built), seen, exact)
 
 
-def _torch_version(seen: Seen) -> Diagnosis:
+def _torch_version(seen: MatchedLog) -> Diagnosis:
     values = seen.values
     loaded = release_tuple(f"{values['loadedmajor']}.{values['loadedminor']}")
     built = release_tuple(f"{values['builtmajor']}.{values['builtminor']}")

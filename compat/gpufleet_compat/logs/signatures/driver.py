@@ -1,12 +1,12 @@
 """The NVIDIA driver: the wrong branch, half upgraded, too old or absent."""
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.logs.signature import Diagnosis, Seen, Signature
+from gpufleet_compat.logs.signature import Diagnosis, MatchedLog, Signature
 from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.model.versions import release_tuple
 
 
-def _dropped(seen: Seen) -> Diagnosis:
+def _dropped(seen: MatchedLog) -> Diagnosis:
     branch = seen.values.get("branch")
     wanted = f"the {branch} branch" if branch else "a branch that lists this GPU"
     return Diagnosis(
@@ -16,7 +16,7 @@ def _dropped(seen: Seen) -> Diagnosis:
     )
 
 
-def _mismatch(seen: Seen) -> Diagnosis:
+def _mismatch(seen: MatchedLog) -> Diagnosis:
     module, library = (
         f" ({seen.values[name]})" if name in seen.values else "" for name in ("module", "client")
     )
@@ -30,7 +30,7 @@ def _mismatch(seen: Seen) -> Diagnosis:
     )
 
 
-def too_old(seen: Seen) -> Diagnosis:
+def too_old(seen: MatchedLog) -> Diagnosis:
     context = seen.context
     summary = "The driver is older than this build's CUDA needs."
     if found := seen.values.get("found"):
@@ -46,7 +46,7 @@ def too_old(seen: Seen) -> Diagnosis:
     return Diagnosis("driver-too-old", summary, Fix(advice))
 
 
-def _slow_compilation(seen: Seen) -> Diagnosis:
+def _slow_compilation(seen: MatchedLog) -> Diagnosis:
     return Diagnosis(
         "driver-too-old",
         "The driver is older than ptxas, so XLA compiles on one core. Programs still run.",
@@ -55,7 +55,7 @@ def _slow_compilation(seen: Seen) -> Diagnosis:
     )
 
 
-def _absent(seen: Seen) -> Diagnosis:
+def _absent(seen: MatchedLog) -> Diagnosis:
     if seen.context.os == "windows":
         advice = "Install the NVIDIA driver. It is not a part of the CUDA libraries."
     else:

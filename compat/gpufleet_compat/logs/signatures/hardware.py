@@ -1,7 +1,7 @@
 """The kernel's reports on the GPU itself."""
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.logs.signature import Diagnosis, Seen, Signature, not_stack
+from gpufleet_compat.logs.signature import Diagnosis, MatchedLog, Signature, not_stack
 from gpufleet_compat.model.findings import Fix
 
 _CHECK_HARDWARE = Fix(
@@ -17,7 +17,7 @@ _FALLEN_OFF_THE_BUS = 79
 _WORST_FIRST = ["hardware", "driver-or-hardware", "unlisted", "program", "memory-notice"]
 
 
-def _xid(seen: Seen) -> Diagnosis:
+def _xid(seen: MatchedLog) -> Diagnosis:
     """One fault sets off several events, so the worst speaks for them all."""
     events = {
         xid: nvidia.xid_meaning(xid) or ("unlisted", "not in the catalogue")

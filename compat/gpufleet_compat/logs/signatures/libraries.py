@@ -2,7 +2,7 @@
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.logs.context import cuda_releases
-from gpufleet_compat.logs.signature import Diagnosis, Seen, Signature, not_stack
+from gpufleet_compat.logs.signature import Diagnosis, MatchedLog, Signature, not_stack
 from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.model.versions import is_older, release_tuple
 
@@ -28,25 +28,25 @@ _NOT_FOUND_AND_NEEDED = (
 )
 
 
-def _names(seen: Seen) -> list[str]:
+def _names(seen: MatchedLog) -> list[str]:
     """Matching is blind to case, and these two names are not."""
     lower = seen.every("library")
     return [name.replace("cublaslt", "cublasLt").replace("jitlink", "JitLink") for name in lower]
 
 
-def _search_path(seen: Seen) -> str:
+def _search_path(seen: MatchedLog) -> str:
     variable = "PATH" if seen.context.os == "windows" else "LD_LIBRARY_PATH"
     return f"If a copy is installed already, add its folder to {variable}."
 
 
-def _from_pip(seen: Seen) -> tuple[str, ...]:
+def _from_pip(seen: MatchedLog) -> tuple[str, ...]:
     """The framework's own way to bring CUDA 12 libraries, which exists on Linux only."""
     extras = {"tensorflow": "tensorflow[and-cuda]", "jax": "jax[cuda12]"}
     extra = extras.get(seen.context.framework or "")
     return (f'pip install "{extra}"',) if extra and seen.context.os == "linux" else ()
 
 
-def _install_cuda(releases: list[str], seen: Seen) -> Fix:
+def _install_cuda(releases: list[str], seen: MatchedLog) -> Fix:
     if seen.context.framework == "torch":
         advice = "Reinstall PyTorch with its dependencies, which hold the CUDA that it needs."
         return Fix(f"{advice} An extension must be built for that same CUDA.")
@@ -66,7 +66,7 @@ def _install_cuda(releases: list[str], seen: Seen) -> Fix:
     return Fix(advice + _search_path(seen), commands)
 
 
-def _cuda(names: list[str], seen: Seen) -> Diagnosis | None:
+def _cuda(names: list[str], seen: MatchedLog) -> Diagnosis | None:
     names = [name for name in names if "cudnn" not in name]
     if not names:
         return None
@@ -74,11 +74,11 @@ def _cuda(names: list[str], seen: Seen) -> Diagnosis | None:
     return Diagnosis("cuda-missing", summary, _install_cuda(cuda_releases(names), seen))
 
 
-def _needed_cuda(seen: Seen) -> Diagnosis | None:
+def _needed_cuda(seen: MatchedLog) -> Diagnosis | None:
     return _cuda(_names(seen), seen)
 
 
-def _tried_cuda(seen: Seen) -> Diagnosis | None:
+def _tried_cuda(seen: MatchedLog) -> Diagnosis | None:
     return _cuda([name for name in _names(seen) if not _optional(name)], seen)
 
 
@@ -86,7 +86,7 @@ def _optional(name: str) -> bool:
     return any(stem in name for stem in _OPTIONAL)
 
 
-def _cudnn(seen: Seen) -> Diagnosis | None:
+def _cudnn(seen: MatchedLog) -> Diagnosis | None:
     names = [name for name in _names(seen) if "cudnn" in name]
     if not names:
         return None
@@ -101,7 +101,7 @@ def _cudnn(seen: Seen) -> Diagnosis | None:
     return Diagnosis("cudnn-missing", summary, Fix(f"{advice} {_search_path(seen)}", commands))
 
 
-def _extras(seen: Seen) -> Diagnosis | None:
+def _extras(seen: MatchedLog) -> Diagnosis | None:
     names = dict.fromkeys(nvidia.library_of(name) for name in _names(seen) if _optional(name))
     if not names:
         return None
@@ -111,7 +111,7 @@ def _extras(seen: Seen) -> Diagnosis | None:
     )
 
 
-def unnamed(seen: Seen) -> Diagnosis:
+def unnamed(seen: MatchedLog) -> Diagnosis:
     return Diagnosis(
         "cuda-missing",
         "A CUDA or cuDNN library could not be loaded. The log does not say which.",
@@ -122,7 +122,7 @@ def unnamed(seen: Seen) -> Diagnosis:
     )
 
 
-def _outdated(seen: Seen) -> Diagnosis:
+def _outdated(seen: MatchedLog) -> Diagnosis:
     return Diagnosis(
         "cuda-missing",
         "A CUDA library was loaded that is older than the one that this build needs.",

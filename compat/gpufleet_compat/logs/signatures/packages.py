@@ -1,6 +1,6 @@
 """Packages that do not fit each other."""
 
-from gpufleet_compat.logs.signature import Diagnosis, Seen, Signature
+from gpufleet_compat.logs.signature import Diagnosis, MatchedLog, Signature
 from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.model.versions import release_tuple
 
@@ -9,7 +9,7 @@ def _conflict(summary: str, advice: str, *commands: str) -> Diagnosis:
     return Diagnosis("package-conflict", summary, Fix(advice, commands))
 
 
-def _jaxlib(seen: Seen) -> Diagnosis:
+def _jaxlib(seen: MatchedLog) -> Diagnosis:
     summary = "The versions of jax, jaxlib and the CUDA plugin do not fit each other."
     if jaxlib := seen.values.get("jaxlib"):
         advice = (
@@ -19,7 +19,7 @@ def _jaxlib(seen: Seen) -> Diagnosis:
     return _conflict(summary, "Upgrade them together.", 'pip install --upgrade "jax[cuda12]"')
 
 
-def _old_protobuf(seen: Seen) -> Diagnosis:
+def _old_protobuf(seen: MatchedLog) -> Diagnosis:
     summary = "protobuf does not fit a package that uses it."
     if needed := seen.values.get("needed"):
         command = f'pip install "protobuf>={needed},<{release_tuple(needed)[0] + 1}"'

@@ -5,14 +5,14 @@ from dataclasses import replace
 from gpufleet_compat.logs.signature import (
     FAILS_ON_GPU,
     Diagnosis,
-    Seen,
+    MatchedLog,
     Signature,
     not_stack,
     set_variable,
 )
 
 
-def memory_advice(seen: Seen) -> tuple[str, ...]:
+def memory_advice(seen: MatchedLog) -> tuple[str, ...]:
     """The advice, then its commands."""
     advice = "Use a smaller batch or model, and look for other jobs on the GPU."
     switches = {
@@ -25,17 +25,17 @@ def memory_advice(seen: Seen) -> tuple[str, ...]:
     return advice, "nvidia-smi"
 
 
-def _out_of_memory(seen: Seen) -> Diagnosis:
+def _out_of_memory(seen: MatchedLog) -> Diagnosis:
     return not_stack("The GPU ran out of memory. The stack is not at fault.", *memory_advice(seen))
 
 
-def _short_of_memory(seen: Seen) -> Diagnosis:
+def _short_of_memory(seen: MatchedLog) -> Diagnosis:
     """TensorFlow tries again with less, so this alone does not stop it."""
     diagnosis = not_stack("The GPU had less memory free than was asked for.", *memory_advice(seen))
     return replace(diagnosis, status="unknown")
 
 
-def _bad_index(seen: Seen) -> Diagnosis:
+def _bad_index(seen: MatchedLog) -> Diagnosis:
     return not_stack(
         "A check failed inside a GPU kernel, usually on a label or an index that is out of range.",
         "Run one batch on the CPU, or make the traceback point at the right line.",

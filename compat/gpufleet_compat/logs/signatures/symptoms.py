@@ -6,7 +6,7 @@ from gpufleet_compat.logs.signature import (
     FAILS_ON_GPU,
     HIDES_GPU,
     Diagnosis,
-    Seen,
+    MatchedLog,
     Signature,
     not_stack,
 )
@@ -35,7 +35,7 @@ def _likely(cause: Cause, summary: str, advice: str = "") -> Diagnosis:
     return Diagnosis(cause, summary, Fix(advice, ("gpufleet check",)), "unknown")
 
 
-def _library_cannot_start(seen: Seen) -> Diagnosis:
+def _library_cannot_start(seen: MatchedLog) -> Diagnosis:
     if architecture.predates_gpu(seen):
         return architecture.too_new(seen)
     if (seen.context.free_memory or 0) > _ENOUGH_FOR_CUDNN:
@@ -51,7 +51,7 @@ def _library_cannot_start(seen: Seen) -> Diagnosis:
     return replace(not_stack(summary, *program.memory_advice(seen)), status="unknown")
 
 
-def _kernel_fault(seen: Seen) -> Diagnosis:
+def _kernel_fault(seen: MatchedLog) -> Diagnosis:
     if architecture.predates_gpu(seen):
         return architecture.too_new(seen)
     diagnosis = not_stack(
@@ -62,7 +62,7 @@ def _kernel_fault(seen: Seen) -> Diagnosis:
     return replace(diagnosis, status="unknown")
 
 
-def _cudnn_failed(seen: Seen) -> Diagnosis:
+def _cudnn_failed(seen: MatchedLog) -> Diagnosis:
     if architecture.predates_gpu(seen):
         return architecture.too_new(seen)
     return _likely(
@@ -72,7 +72,7 @@ def _cudnn_failed(seen: Seen) -> Diagnosis:
     )
 
 
-def _insufficient_driver(seen: Seen) -> Diagnosis | None:
+def _insufficient_driver(seen: MatchedLog) -> Diagnosis | None:
     """XLA prints this guess whenever cuDNN does not start, even when memory is the reason."""
     free = seen.context.free_memory
     if free is not None and free < _ENOUGH_FOR_CUDNN:

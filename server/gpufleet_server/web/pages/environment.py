@@ -17,7 +17,7 @@ from gpufleet_server.web.pages.host import timeline
 def show(fleet: Fleet) -> str:
     host = filters.host_named(fleet, query.required("host"))
     judged = _environment_named(host, query.required("name"), query.text("owner"))
-    verdicts = formatting.alike(host.of(judged))
+    verdicts = formatting.group_alike(host.of(judged))
     worst, this = verdicts[0][0], Selection(hosts=[host.row.id])
     return render_template(
         "environment.html",

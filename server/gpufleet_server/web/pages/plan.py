@@ -12,7 +12,7 @@ from werkzeug.exceptions import TooManyRequests
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.described.text.package_lines import parse_text
 from gpufleet_compat.what_if import summary as plan_summary
-from gpufleet_compat.what_if.edit_parser import MODULES, SINGLE_FIELDS, FieldError, blaming
+from gpufleet_compat.what_if.edit_parser import MODULES, SINGLE_FIELDS, FieldError, errors_in_field
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Edit, PlanRequest, Selection
 from gpufleet_proto.text import counted
@@ -99,21 +99,21 @@ def _request(fleet: Fleet) -> PlanRequest:
         if value := _text(key):
             setattr(edit, key, value)
     if packages := _text("packages"):
-        with blaming("packages"):
+        with errors_in_field("packages"):
             edit.MergeFrom(Edit(**vars(parse_text(packages.replace("\r\n", "\n")))))
     edit.environments.extend(filter(None, [_text("environment")]))
     return PlanRequest(selection=_selection(fleet), edit=edit, safe_drivers=_asks_for_drivers(edit))
 
 
 def _text(key: str) -> str:
-    with blaming(key):
+    with errors_in_field(key):
         return query.text(key).strip()
 
 
 def _selection(fleet: Fleet) -> Selection:
     """Each filter is tried alone first, to tell which field is at fault."""
     for key in _FILTERS:
-        with blaming(key):
+        with errors_in_field(key):
             fleet.select(Filter(filters.selection(key)))
     return filters.selection(*_FILTERS)
 
@@ -148,7 +148,7 @@ def _in_time(hosts: Iterable[planning.OnHost]) -> list[planning.OnHost]:
 def _effects(hosts: list[planning.OnHost]) -> dict[str, Any]:
     grouped = planning.by_outcome(hosts)
     page = query.paged([effect for some in grouped.values() for effect in some], PAGE_SIZE)
-    rows = [row for effect in page.rows for row in formatting.alike(effect.verdicts())]
+    rows = [row for effect in page.rows for row in formatting.group_alike(effect.verdicts())]
     return {"shows": "effects", "page": page, "rows": rows}
 
 

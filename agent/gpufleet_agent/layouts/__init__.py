@@ -1,4 +1,4 @@
-"""What kind of environment lies at a path, and where its interpreter and packages are."""
+"""Identifies the environment at a path, and locates its interpreter and packages."""
 
 import sys
 

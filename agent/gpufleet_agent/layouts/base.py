@@ -17,7 +17,7 @@ class Layout:
     base_sites: list[str] = field(default_factory=list)
     sees_user_site: bool = True
     made_by_uv: bool = False
-    # What the interpreter starts, where it is a launcher and not a link.
+    # The real interpreter, where `interpreter` is a launcher and not a link.
     launched: str | None = None
 
     @property
@@ -53,7 +53,7 @@ def venv_settings(prefix: str) -> dict[str, str]:
 
 
 def stated_python(prefix: str, settings: dict[str, str]) -> str:
-    """The version by conda's records or a venv's settings, or else nothing."""
+    """Return the Python version that conda-meta or pyvenv.cfg states, or an empty string."""
     conda_names = files.names_in(files.join(prefix, "conda-meta"))
     stated = [m[1] for name in conda_names if (m := re.match(r"python-(\d[\d.]*\d)", name))]
     stated += [settings[key] for key in ("version_info", "version") if key in settings]

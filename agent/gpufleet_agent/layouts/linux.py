@@ -7,7 +7,7 @@ from gpufleet_agent.layouts.base import Layout, classify, minor_of, stated_pytho
 from gpufleet_agent.system import files
 
 SYSTEM_PREFIXES = ("/usr", "/usr/local")
-# In lower case: a prefix has one of the first, and no environment lies in any of the second.
+# In lower case: entries that mark a prefix, and subfolders that hold no other environment.
 PREFIX_MARKS = {"bin", "conda-meta", "pyvenv.cfg"}
 PARTS_OF_A_PREFIX = {"bin", "conda-meta", "etc", "include", "lib", "lib64", "pkgs", "share"}
 
@@ -20,7 +20,7 @@ def is_interpreter(path: str) -> bool:
 
 
 def is_prefix(path: str) -> bool:
-    """A cheap test for the walk. `identify` has the last word."""
+    """Return True if `path` looks like a prefix. A cheap test for the walk; `identify` decides."""
     if path in SYSTEM_PREFIXES or path == "/":
         return False
     if files.is_there(f"{path}/pyvenv.cfg") or files.is_dir(f"{path}/conda-meta"):
@@ -33,7 +33,7 @@ def is_prefix(path: str) -> bool:
 
 
 def is_environment(path: str) -> bool:
-    """A prefix, a system interpreter, or a user's site folder."""
+    """Return True for a prefix, a system interpreter, or a user's site folder."""
     folder, name = os.path.split(path)
     if _PYTHON.fullmatch(name) and os.path.dirname(folder) in SYSTEM_PREFIXES:
         return files.is_file(path)
@@ -43,13 +43,13 @@ def is_environment(path: str) -> bool:
 
 
 def enclosing_prefix(path: str) -> str | None:
-    """For a path in an environment's site folder."""
+    """Return the prefix whose site folder holds `path`, if there is one."""
     prefix = re.split(r"/lib(?:64)?/python[23]", path)[0]
     return prefix if prefix != path and is_prefix(prefix) else None
 
 
 def environment_of_interpreter(interpreter: str) -> str:
-    """The links in a venv's bin lead out of it, so only a system Python's are followed."""
+    """Return the environment's path. A venv's links are not followed, as they lead out of it."""
     prefix = files.real_path(os.path.dirname(os.path.dirname(interpreter)))
     if is_prefix(prefix):
         return prefix
@@ -98,12 +98,13 @@ def _prefix(path: str) -> Layout | None:
 
 
 def _sites_by_python(prefix: str) -> dict[str, list[str]]:
-    """lib64 and conda's lib/python3.1 are links to a folder that is already counted."""
+    """Return the site folders by version, skipping links such as lib64 and conda's python3.1."""
     sites: dict[str, list[str]] = {}
     for lib in ("lib64", "lib"):
         for name in files.names_in(f"{prefix}/{lib}"):
             folder = f"{prefix}/{lib}/{name}"
-            if (python := _PYTHON.fullmatch(name)) and not _is_alias(folder):
+            python = _PYTHON.fullmatch(name)
+            if python and os.path.basename(files.real_path(folder)) == name:
                 site = files.real_path(f"{folder}/site-packages")
                 if files.exists(site) and site not in sites.setdefault(python[1], []):
                     sites[python[1]].append(site)
@@ -111,16 +112,12 @@ def _sites_by_python(prefix: str) -> dict[str, list[str]]:
 
 
 def _has_entry(path: str) -> bool:
-    """Even a link that leads nowhere."""
+    """Return True if `path` exists, even as a dangling link."""
     return files.is_dir(os.path.dirname(path)) and (os.path.islink(path) or files.is_there(path))
 
 
-def _is_alias(folder: str) -> bool:
-    return os.path.basename(files.real_path(folder)) != os.path.basename(folder)
-
-
 def _user_site(path: str, minor: str, home: str) -> Layout:
-    """It belongs to whichever interpreter of that version the user starts; the system's first."""
+    """Describe a user site with any interpreter of its version, preferring the system's."""
     interpreters = [f"{prefix}/bin/python{minor}" for prefix in reversed(SYSTEM_PREFIXES)]
     with files.recording():  # A home changes all day, so it must not become a fingerprint.
         for parent in (home, f"{home}/.pyenv/versions", "/opt"):
@@ -138,7 +135,7 @@ def _sites_of_interpreter(interpreter: str, minor: str) -> list[str]:
 
 
 def _system_sites(interpreter: str, minor: str) -> list[str]:
-    """Debian's folders and Red Hat's, each in its own order."""
+    """Return the system interpreter's site folders, in Debian's or Red Hat's order."""
     if interpreter.startswith("/usr/local/"):
         folders = [f"/usr/local/lib/python{minor}/site-packages"]
     elif files.is_there("/etc/debian_version"):

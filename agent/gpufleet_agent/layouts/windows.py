@@ -14,7 +14,7 @@ from gpufleet_agent.system import accounts, files
 from gpufleet_agent.system.windows import registry
 from gpufleet_agent.system.windows.hive import Key
 
-# In lower case: a prefix has one of the first, and no environment lies in any of the second.
+# In lower case: entries that mark a prefix, and subfolders that hold no other environment.
 PREFIX_MARKS = {"python.exe", "scripts", "conda-meta", "pyvenv.cfg"}
 PARTS_OF_A_PREFIX = {
     *("bin", "conda-meta", "dlls", "etc", "include", "lib", "library", "libs", "pkgs", "scripts"),
@@ -96,7 +96,7 @@ def store_packages(home: str) -> list[str]:
 
 
 def registered_pythons(home: str) -> Iterator[str]:
-    """The prefixes that installers list in the registry (PEP 514): the user's, then everyone's."""
+    """Yield the prefixes listed in the registry (PEP 514): the user's, then the machine's."""
     sid = next((sid for sid, folder in accounts.profiles().items() if folder == home), "")
 
     def read(path: str) -> Key:
@@ -134,20 +134,19 @@ def _minor_in(folder: str) -> str:
 
 
 def _user_site(path: str, minor: str, home: str) -> Layout:
-    """It belongs to whichever interpreter of that version the user starts. The Store's has one
-    to itself."""
+    """Describe a user site with any interpreter of its version. Store Pythons have their own."""
     with files.recording():  # A home changes all day, so it must not become a fingerprint.
         prefixes = list(registered_pythons(home))
         programs = os.environ.get("PROGRAMFILES", "")
         for parent in (rf"{home}\AppData\Local\Programs\Python", rf"{programs}\WindowsApps", home):
             prefixes += files.paths_in(parent)
-        fitting = (
+        matching = (
             prefix
             for prefix in prefixes
             if (_STORE in prefix) == (_STORE in path)
             and files.is_file(_programs(prefix)[0])
             and _minor_in(prefix) == minor
         )
-        prefix = next(fitting, None)
+        prefix = next(matching, None)
     interpreter, base_sites = (_programs(prefix)[0], _sites_of(prefix)) if prefix else (None, [])
     return Layout(path, "user-site", minor, interpreter, [path], base_sites, sees_user_site=False)

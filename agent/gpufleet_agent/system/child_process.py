@@ -20,7 +20,7 @@ _unreaped: dict[str, subprocess.Popen[bytes]] = {}
 
 
 class ChildError(Exception):
-    """The child died, or answered nonsense."""
+    """The child died, or sent an invalid reply."""
 
 
 class ChildHungError(ChildError):
@@ -43,11 +43,14 @@ class Child:
         self._requests: SimpleQueue[bytes | None] = SimpleQueue()
         self._replies: SimpleQueue[bytes | ChildError] = SimpleQueue()
         # Windows cannot wait on a pipe with a deadline, so a thread does the waiting.
-        threading.Thread(target=self._converse, name="child", daemon=True).start()
+        threading.Thread(target=self._exchange_frames, name="child", daemon=True).start()
 
     def ask(self, request: bytes, subject: str, seconds: float) -> bytes:
-        """A child that is stuck in the kernel outlives its kill. Until it goes, `subject` is
-        refused at once, so that stuck children cannot pile up."""
+        """Send a request and return the reply, or raise ChildHungError after `seconds`.
+
+        A child stuck in the kernel survives its kill. Until it exits, `subject` is refused at once,
+        so that stuck children cannot pile up.
+        """
         stuck = _unreaped.get(subject)
         if stuck and stuck.poll() is None:
             raise ChildHungError("an earlier attempt is still stuck")
@@ -72,7 +75,7 @@ class Child:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(0.5)
 
-    def _converse(self) -> None:
+    def _exchange_frames(self) -> None:
         requests, replies = self._process.stdin, self._process.stdout
         assert requests
         assert replies

@@ -14,8 +14,8 @@ def framed(body: bytes) -> bytes:
 
 
 def serve(answer: Callable[[bytes], bytes]) -> None:
-    # A native library that prints would otherwise corrupt the frames. On Windows, one that so much
-    # as looks at standard input while it loads would wait behind the thread that reads it.
+    # A native library that prints would corrupt the frames. On Windows, one that touches standard
+    # input while it loads would block behind the thread that reads it.
     incoming, replies = os.dup(0), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
@@ -27,7 +27,7 @@ def serve(answer: Callable[[bytes], bytes]) -> None:
 
 
 def _receive(descriptor: int, requests: SimpleQueue[bytes]) -> None:
-    """Only the parent keeps the deadline, so even a child that hangs must end when it goes."""
+    """Queue requests, and exit when the parent closes the pipe, even if the main thread hangs."""
     try:
         with os.fdopen(descriptor, "rb") as incoming:
             while header := incoming.read(LENGTH.size):

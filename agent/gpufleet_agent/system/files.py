@@ -1,4 +1,4 @@
-"""Reading files that any user controls: within limits, and noting what each answer rests on.
+"""Bounded reads of files that any user controls.
 
 Every read goes through here and records the path's `stat` fingerprint, so the daemon can tell from
 `stat` alone whether reading again could give another answer.
@@ -37,7 +37,7 @@ def fingerprint_of(path: str) -> str:
 
 @contextmanager
 def recording() -> Iterator[dict[str, str]]:
-    """Collect the fingerprints of what is read inside it, and keep them from any outer one."""
+    """Collect the fingerprints of the paths read in this block. An outer block gets none."""
     fingerprints: dict[str, str] = {}
     outer = _recorder.set(fingerprints)
     try:
@@ -47,7 +47,7 @@ def recording() -> Iterator[dict[str, str]]:
 
 
 def note(path: str) -> str:
-    """Take the fingerprint before reading, so that a change during the read still shows."""
+    """Record and return a fingerprint. Call it before reading, so a change meanwhile shows."""
     fingerprint = fingerprint_of(path)
     fingerprints = _recorder.get()
     if fingerprints is not None and is_utf8(path):
@@ -68,7 +68,7 @@ def exists(path: str) -> bool:
 
 
 def status(path: str) -> os.stat_result:
-    """This and the next four leave no fingerprint."""
+    """Return the path's `stat`. This and the next four functions record no fingerprint."""
     return os.stat(paths.reach(path))
 
 
@@ -96,12 +96,12 @@ def _mode(path: str) -> int:
 
 
 def join(folder: str, below: str) -> str:
-    """`below` may have `/` between its parts on any system."""
+    """Join two paths. `below` may use `/` as its separator on any system."""
     return paths.tidy(os.path.join(folder, below))
 
 
 def names_in(folder: str) -> list[str]:
-    """Sorted, and empty if there is no such folder. Raises OSError if it cannot be listed."""
+    """Return the sorted names, or [] if there is no such folder. Raises OSError if unreadable."""
     if note(folder) == ABSENT:
         return []
     try:
@@ -115,7 +115,7 @@ def names_in(folder: str) -> list[str]:
 
 
 def paths_in(folder: str) -> list[str]:
-    """For folders that only offer leads: one that cannot be listed offers none."""
+    """Return the paths in a folder, or [] if it cannot be listed."""
     try:
         return [join(folder, name) for name in names_in(folder)]
     except OSError:
@@ -132,7 +132,7 @@ def open_regular(path: str) -> BinaryIO:
 
 
 def read_text(path: str, limit: int = MAX_TEXT_BYTES) -> str | None:
-    """None if there is no such file. Raises OSError if it cannot be read whole."""
+    """Return the text, or None if there is no such file. Raises OSError unless read whole."""
     try:
         with open_regular(path) as file:
             content = file.read(limit + 1)
@@ -144,7 +144,6 @@ def read_text(path: str, limit: int = MAX_TEXT_BYTES) -> str | None:
 
 
 def read_text_or_empty(path: str, limit: int = MAX_TEXT_BYTES) -> str:
-    """For files that only offer leads."""
     try:
         return read_text(path, limit) or ""
     except OSError:

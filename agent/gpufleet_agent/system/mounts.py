@@ -1,8 +1,8 @@
-"""File systems that have stopped answering, as NFS does when its server goes.
+"""Detects and avoids hung file systems, such as an NFS mount whose server is down.
 
 A call into one cannot be interrupted. So work is done in a thread, and if that stalls, each mount
-that could hang is asked for its size. Those that do not answer are shunned: `paths.reach` refuses
-whatever leads into them, and the work starts again.
+that could hang is probed. Those that do not answer are marked as hung: `paths.reach` refuses
+any path that leads into them, and the work starts again.
 
 No mount is marked on Windows: the service enters no network drive, and Windows gives up by itself.
 """
@@ -20,7 +20,7 @@ from typing import TypeVar
 
 Result = TypeVar("Result")
 
-# As their types begin.
+# Prefixes of file system types.
 NETWORK = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "afs", "9p")
 STALL_SECONDS = 2.0
 ANSWER_SECONDS = 6.0
@@ -29,12 +29,12 @@ _MAX_PROBES = 64
 _MAX_LINKS = 40
 
 hung: set[str] = set()
-# When each probe that is still out was made.
+# When each pending probe started, by mount point.
 _unanswered: dict[str, float] = {}
 
 
 def skipping_hung_mounts(work: Callable[[], Result]) -> Result:
-    """`work` may be started more than once, and only the last one counts."""
+    """Return `work()`, starting it again whenever it stalls on a newly hung mount."""
     if sys.platform == "win32":
         return work()  # Only this thread has the rights that `accounts.become` gave.
     while True:
@@ -42,53 +42,54 @@ def skipping_hung_mounts(work: Callable[[], Result]) -> Result:
         threading.Thread(target=_attempt, args=(work, outcome), daemon=True).start()
         while True:
             try:
-                ended = outcome.get(timeout=STALL_SECONDS)
+                result = outcome.get(timeout=STALL_SECONDS)
             except Empty:
                 if mark_hung_mounts(outcome.empty):
                     break
                 continue
-            if isinstance(ended, BaseException):
-                raise ended
-            return ended[0]
+            if isinstance(result, BaseException):
+                raise result
+            return result[0]
 
 
 def mark_hung_mounts(still_stalled: Callable[[], bool]) -> bool:
-    """Whether any more mounts turn out to hang."""
+    """Probe the mounts that could hang, and return True if any more have."""
     could_hang = {point for point, kind in mounted() if kind.startswith((*NETWORK, "fuse"))}
-    silent = _silent(could_hang - hung, ANSWER_SECONDS, still_stalled)
-    hung.update(silent)
-    return bool(silent)
+    newly_hung = _unresponsive(could_hang - hung, ANSWER_SECONDS, still_stalled)
+    hung.update(newly_hung)
+    return bool(newly_hung)
 
 
 def clear_hung_mounts() -> None:
-    """Stops shunning those that answer again."""
-    hung.intersection_update(_silent(set(hung), STALL_SECONDS, lambda: True))
+    """Unmark the hung mounts that answer again."""
+    hung.intersection_update(_unresponsive(set(hung), STALL_SECONDS, lambda: True))
 
 
 def refuse_if_hung(path: str) -> None:
-    if hung and (point := followed(path)[1]):
+    if hung and (point := resolve_until_hung(path)[1]):
         raise OSError(errno.ETIMEDOUT, f"the file system at {point} does not answer", path)
 
 
-def followed(path: str) -> tuple[str, str | None]:
-    """Links are followed one name at a time, up to the first mount that hangs, which is given."""
+def resolve_until_hung(path: str) -> tuple[str, str | None]:
+    """Follow links one name at a time. Return the path, and the hung mount that stopped it."""
     whole = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
-    now, ahead, links = "/", whole.split("/"), 0
-    while ahead and links <= _MAX_LINKS:
-        step = os.path.normpath(os.path.join(now, ahead.pop(0)))
+    current, names, links = "/", whole.split("/"), 0
+    while names and links <= _MAX_LINKS:
+        step = os.path.normpath(os.path.join(current, names.pop(0)))
         if step in hung:
-            return os.path.normpath("/".join([step, *ahead])), step
+            return os.path.normpath("/".join([step, *names])), step
         try:
             target = os.readlink(step)
         except OSError:
-            now = step
+            current = step
             continue
-        now, ahead, links = "/" if target[0] == "/" else now, target.split("/") + ahead, links + 1
-    return now, None
+        current = "/" if target[0] == "/" else current
+        names, links = target.split("/") + names, links + 1
+    return current, None
 
 
 def mounted() -> list[tuple[str, str]]:
-    """Each mount point, with its type."""
+    """Return each mount point with its file system type."""
     if sys.platform == "win32":
         return []
     try:
@@ -112,22 +113,22 @@ def _attempt(
         outcome.put(error)
 
 
-def _silent(points: set[str], seconds: float, matters: Callable[[], bool]) -> set[str]:
-    """A probe that is still stuck is not made again, so threads cannot pile up."""
+def _unresponsive(points: set[str], seconds: float, keep_waiting: Callable[[], bool]) -> set[str]:
+    """Return the mounts that do not answer in time. Each has one probe thread at most."""
     for point in sorted(points):
         if point not in _unanswered and len(_unanswered) < _MAX_PROBES:
             _unanswered[point] = time.monotonic()
             threading.Thread(target=_probe, args=(point,), daemon=True).start()
-    while matters():
-        asked = {point: since for point, since in _unanswered.copy().items() if point in points}
-        if all(time.monotonic() - since >= seconds for since in asked.values()):
-            return set(asked)
+    while keep_waiting():
+        pending = {point: since for point, since in _unanswered.copy().items() if point in points}
+        if all(time.monotonic() - since >= seconds for since in pending.values()):
+            return set(pending)
         time.sleep(0.02)
     return set()
 
 
 def _probe(point: str) -> None:
-    """Unlike `stat`, this is never answered from a cache. An error is an answer too."""
+    """Call `statvfs`, which unlike `stat` is never cached. An error counts as an answer."""
     with contextlib.suppress(OSError):
         if sys.platform != "win32":
             os.statvfs(point)

@@ -33,7 +33,7 @@ def set_value(root, path, name, text):
 
 
 class Profile:
-    """Of a user who is logged off."""
+    """The profile of a user who is logged off."""
 
     def __init__(self, name):
         self.sid, self.home = "S-1-5-21-7-7-7-1001", Path(r"C:\users", name)
@@ -78,7 +78,7 @@ def venv(prefix, base=sys.prefix, settings="version = 3.11.9"):
 
 
 def scanner_of(*paths):
-    """As the service looks: through each owner's eyes, and not from its own variables."""
+    """Scan as the service does: with each owner's rights, and ignoring its own variables."""
     scanner = Scanner(Scope(tuple(map(os.fspath, paths)), NOT_THE_PROFILES), AgentMemory())
     scanner.scan()
     return scanner
@@ -86,9 +86,11 @@ def scanner_of(*paths):
 
 def environments(scanner):
     scanner.fill(facts := Snapshot())
-    return {Path(one.path): one for one in facts.environments}
+    return {Path(env.path): env for env in facts.environments}
 
 
 def paths_by_origin(environment):
     sources = environment.variable_sources
-    return {one.origin: one.variables["PATH"] for one in sources if "PATH" in one.variables}
+    return {
+        source.origin: source.variables["PATH"] for source in sources if "PATH" in source.variables
+    }

@@ -55,8 +55,8 @@ def machine_path():
 
 def is_outdated(scanner, path):
     return any(
-        files.fingerprint_of(one) != fingerprint
-        for one, fingerprint in scanner.fingerprints[str(path)].items()
+        files.fingerprint_of(read_path) != fingerprint
+        for read_path, fingerprint in scanner.fingerprints[str(path)].items()
     )
 
 
@@ -90,12 +90,13 @@ def test_every_kind_is_found_in_the_profile_of_a_user_who_is_logged_off(profile,
     registered = {"3.11": {"InstallPath": {"": f"{far}\\registered\\"}}}
     profile.save_hive({"Software": {"Python": {"PythonCore": registered}}})
 
-    found = {path: one for path, one in environments(scanner_of()).items() if home in path.parents}
-    assert {path: (one.kind, one.python_version) for path, one in found.items()} == kinds
-    assert sorted(one.path for one in found.values()) == sorted(map(str, kinds))
-    assert {(one.owner, one.probe.state) for one in found.values()} == {(home.name, Probe.READ)}
-    assert found[home / "a project/.venv"].interpreter.real_path == str(org / "python.exe")
-    assert [site.role for site in found[org].sites] == [Site.OWN, Site.USER]
+    scanned = environments(scanner_of())
+    by_path = {path: env for path, env in scanned.items() if home in path.parents}
+    assert {path: (env.kind, env.python_version) for path, env in by_path.items()} == kinds
+    assert sorted(env.path for env in by_path.values()) == sorted(map(str, kinds))
+    assert {(env.owner, env.probe.state) for env in by_path.values()} == {(home.name, Probe.READ)}
+    assert by_path[home / "a project/.venv"].interpreter.real_path == str(org / "python.exe")
+    assert [site.role for site in by_path[org].sites] == [Site.OWN, Site.USER]
 
 
 def test_path_is_the_machines_then_the_users_then_activations(profile, machine_path):
@@ -105,18 +106,18 @@ def test_path_is_the_machines_then_the_users_then_activations(profile, machine_p
     profile.save_hive({"Environment": own})
     script = env / "etc/conda/activate.d/cudnn.bat"
     write(script, '@set "PATH=%CONDA_PREFIX%\\cudnn;%PATH%"\r\n')
-    (found,) = environments(scanner_of(env)).values()
+    (environment,) = environments(scanner_of(env)).values()
     machine = rf"{os.environ['SYSTEMROOT']}\system32;"
     login = rf"{machine}{profile.home}\cuda\bin"
     parts = ("Library/mingw-w64/bin", "Library/usr/bin", "Library/bin", "Scripts", "bin")
     active = ";".join([str(env), *(str(env / part) for part in parts), login])
-    assert paths_by_origin(found) == {
+    assert paths_by_origin(environment) == {
         "the machine's variables": machine,
         USERS: login,
         "activation": active,
         str(script): rf"{env}\cudnn;{active}",
     }
-    assert "secret" not in str(found)
+    assert "secret" not in str(environment)
 
 
 def test_a_users_hive_is_neither_changed_nor_left_open(profile):
@@ -138,7 +139,7 @@ def test_a_users_hive_is_neither_changed_nor_left_open(profile):
     assert is_outdated(scanner, env)
 
 
-def test_a_change_of_path_in_the_registry_shows_in_the_signs(machine_path, tmp_path):
+def test_a_change_of_path_in_the_registry_changes_a_fingerprint(machine_path, tmp_path):
     env = conda(tmp_path / "env")
     scanner = scanner_of(env)
     assert not is_outdated(scanner, env)
@@ -161,17 +162,17 @@ def test_a_users_network_drive_is_named_as_a_share_and_not_entered(profile):
     share = r"\\server.invalid\share"
     mapped = {"Environment": {"Path": r"H:\cuda"}, "Network": {"H": {"RemotePath": share}}}
     profile.save_hive(mapped)
-    (found,) = environments(scanner_of(conda(profile.home / "env"))).values()
-    assert paths_by_origin(found)[USERS].endswith(rf";{share}\cuda")
+    (environment,) = environments(scanner_of(conda(profile.home / "env"))).values()
+    assert paths_by_origin(environment)[USERS].endswith(rf";{share}\cuda")
     assert files.fingerprint_of(rf"{share}\cuda") == files.HIDDEN
     with pytest.raises(OSError, match="not on this machine's own drives"):
         files.names_in(rf"{share}\cuda")
 
 
 def test_a_venv_whose_base_was_uninstalled_has_no_interpreter(tmp_path):
-    (found,) = environments(scanner_of(venv(tmp_path / "env", r"C:\Python39"))).values()
-    assert found.interpreter.probe.state == Probe.ABSENT
-    assert found.interpreter.real_path == r"C:\Python39\python.exe"
+    (environment,) = environments(scanner_of(venv(tmp_path / "env", r"C:\Python39"))).values()
+    assert environment.interpreter.probe.state == Probe.ABSENT
+    assert environment.interpreter.real_path == r"C:\Python39\python.exe"
 
 
 def test_a_running_program_shows_its_path_and_an_installer_its_target(tmp_path):
@@ -188,12 +189,14 @@ def test_a_running_program_shows_its_path_and_an_installer_its_target(tmp_path):
         stdout=subprocess.PIPE,
     ) as job:
         job.stdout.readline()
-        (found,) = environments(scanner_of(env)).values()
+        (environment,) = environments(scanner_of(env)).values()
         installers = running_installers()
         job.communicate(b"\n")
-    learnt = [dict(s.variables) for s in found.variable_sources if s.kind == VariableSource.PROCESS]
+    learnt = [
+        dict(s.variables) for s in environment.variable_sources if s.kind == VariableSource.PROCESS
+    ]
     assert learnt == [{"PATH": path}]
-    assert [one.target for one in installers] == [str(env / "python.exe")]
+    assert [installer.target for installer in installers] == [str(env / "python.exe")]
 
 
 def test_a_search_is_made_again_once_the_registry_lists_another_python(tmp_path):
@@ -225,8 +228,8 @@ def test_toolkits_come_from_the_registry_and_from_variables(tmp_path):
         winreg.DeleteKey(winreg.HKEY_LOCAL_MACHINE, installed)
         with winreg.CreateKey(winreg.HKEY_LOCAL_MACHINE, MACHINE) as key:
             winreg.DeleteValue(key, "CUDA_PATH_V11_2")
-    found = {Path(one.path).name: one.version for one in toolkits}
-    assert found == {"registered": "9.0", "named": "11.2"}
+    versions = {Path(toolkit.path).name: toolkit.version for toolkit in toolkits}
+    assert versions == {"registered": "9.0", "named": "11.2"}
 
 
 def test_check_expands_the_wildcards_that_the_shell_leaves_to_it(tmp_path, monkeypatch):
@@ -235,7 +238,7 @@ def test_check_expands_the_wildcards_that_the_shell_leaves_to_it(tmp_path, monke
     wanted = [str(conda(folder / name)) for name in ("tf-a", "tf-b")]
     conda(folder / "other")
     write(folder / "tf-notes.txt")
-    found = read_this_machine([rf"{folder}\TF-*"], [], "").environments
-    assert sorted(one.path for one in found) == wanted
+    scanned = read_this_machine([rf"{folder}\TF-*"], [], "").environments
+    assert sorted(env.path for env in scanned) == wanted
     with pytest.raises(InputError, match="Cannot look in"):
         read_this_machine([rf"{folder}\jax-*"], [], "")

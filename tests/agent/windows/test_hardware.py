@@ -78,7 +78,7 @@ def also_in_state(lines):
 
 
 class ConfigurationManager:
-    """Wine's knows of no device."""
+    """A fake cfgmgr32, because Wine's lists no devices."""
 
     def __init__(self, present=True, status=0x08, power_state=1):
         self.present, self.status, self.power_state = present, status, power_state
@@ -145,8 +145,8 @@ def test_a_powered_down_card_is_not_asked(add_key, monkeypatch):
     add_key(DRIVER_KEY, NVIDIAS)
     add_key(GTX_960M, DEVICE)
     monkeypatch.setattr(cards, "_manager", ConfigurationManager(power_state=4))
-    watch = GpuPoller("")
-    first, second = watch.read(), watch.read()
+    poller = GpuPoller("")
+    first, second = poller.read(), poller.read()
     assert (second.gpus, second.readings[0].asleep) == (first.gpus, True)
 
 
@@ -174,7 +174,7 @@ def test_the_host_is_described():
     assert "C:\\" in [disk.mount_point for disk in host.disks]
 
 
-def test_the_ids_hold_still():
+def test_the_boot_id_and_hardware_id_are_stable():
     assert (boot_id(""), hardware_id("")) == (boot_id(""), hardware_id(""))
     assert int(boot_id(""), 16)
 

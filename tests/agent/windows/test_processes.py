@@ -114,11 +114,11 @@ def test_a_folder_that_a_user_made_first_in_program_data_is_refused(monkeypatch)
 
 
 def test_windows_notices_of_sleep_reach_the_agent():
-    heard = []
-    sleep.listen_for_sleep(lambda: heard.append("sleep"), lambda: heard.append("wake"))
+    events = []
+    sleep.listen_for_sleep(lambda: events.append("sleep"), lambda: events.append("wake"))
     for event in (sleep.SUSPENDING, 0x7, sleep.RESUMED):
         sleep.subscriptions[-1].callback(None, event, None)
-    assert heard == ["sleep", "wake"]
+    assert events == ["sleep", "wake"]
 
 
 def test_check_takes_an_interpreter_in_any_letter_case_and_refuses_a_missing_path(tmp_path):

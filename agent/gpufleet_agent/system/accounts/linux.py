@@ -1,4 +1,4 @@
-"""The people of this machine, and how a child comes to have only one's rights."""
+"""User accounts on Linux, and dropping to one account's rights."""
 
 import contextlib
 import os
@@ -35,17 +35,17 @@ def account_of(uid: int) -> Account:
 
 
 def users() -> list[int]:
-    """Directory services rarely list their users, so the names under /home are tried too."""
+    """Return the users' uids. Names under /home count too: directory services rarely list users."""
     entries = pwd.getpwall()
     for folder in files.paths_in("/home"):
         with contextlib.suppress(KeyError):
             entries.append(pwd.getpwnam(os.path.basename(folder)))
-    people = {
+    uids = {
         entry.pw_uid
         for entry in entries
         if FIRST_USER_UID <= entry.pw_uid != _NOBODY and entry.pw_dir not in ("/", "/nonexistent")
     }
-    return sorted({os.geteuid(), *people})
+    return sorted({os.geteuid(), *uids})
 
 
 def owner_of(path: str) -> int:

@@ -1,4 +1,4 @@
-"""The profiles of this machine, and how a child comes to have only one user's rights.
+"""User profiles on Windows, and dropping to one user's rights.
 
 The rest of the agent knows an account by a number, which here is made from its SID.
 """
@@ -33,8 +33,8 @@ ALL_USERS_UID = 1
 FIRST_USER_UID = 1 << 31
 
 _PROFILES = r"HKLM\SOFTWARE\Microsoft\Windows NT\CurrentVersion\ProfileList"
-# Local and domain accounts, and Entra's.
-_PEOPLE = ("S-1-5-21-", "S-1-12-1-")
+# The SID prefixes of local and domain accounts, and of Entra's.
+_USER_SIDS = ("S-1-5-21-", "S-1-12-1-")
 # Everyone, INTERACTIVE, Authenticated Users and Users.
 _GROUPS_OF_EVERY_USER = ("S-1-1-0", "S-1-5-4", "S-1-5-11", "S-1-5-32-545")
 _names: dict[str, str] = {}
@@ -46,7 +46,7 @@ def own_uid() -> int:
 
 
 def system_reader() -> int:
-    """Any user may make a folder such as C:\\cuda, so the service does not read it as itself."""
+    """Return the uid that reads shared libraries. Never SYSTEM: anyone may create C:\\cuda."""
     return ALL_USERS_UID if own_uid() == SYSTEM_UID else own_uid()
 
 
@@ -64,12 +64,12 @@ def users() -> list[int]:
 
 
 def profiles() -> dict[str, str]:
-    """The folder of each user who has ever logged on, by SID."""
+    """Return the profile folder of each user who has ever logged on, by SID."""
     return _profiles(int(time.monotonic()))
 
 
 def owner_of(path: str) -> int:
-    """What an administrator installs belongs to their group, even inside their own profile."""
+    """Return the owner's uid. Profiles come first: an admin's installs belong to Administrators."""
     for sid, home in profiles().items():
         if files.is_under(path, home):
             return _uid(sid)
@@ -92,46 +92,48 @@ def token_information(pid: int, kind: int) -> Any:
 
 
 def become(account: Account) -> None:
-    """Windows gives no token for a user who is logged off. With a restricted one, a file opens
-    only if that user by name, or a group that every user is in, may open it too."""
+    """Impersonate a token that is restricted to what `account` may open.
+
+    Windows gives no token for a logged-off user. With a restricted one, a file opens only if that
+    user by name, or a group that every user is in, may open it too.
+    """
     if account.is_caller:
         paths.allow_network()
     if account.uid == own_uid() or not is_elevated():
         return
     sids = filter(None, (account.sid, *_GROUPS_OF_EVERY_USER))
-    only: Any = tuple((win32security.ConvertStringSidToSid(sid), 0) for sid in sids)
+    allowed: Any = tuple((win32security.ConvertStringSidToSid(sid), 0) for sid in sids)
     with as_os_error():
-        own = win32security.OpenProcessToken(
+        token = win32security.OpenProcessToken(
             win32api.GetCurrentProcess(), win32con.TOKEN_ALL_ACCESS
         )
         no_privileges = win32security.DISABLE_MAX_PRIVILEGE
-        restricted = win32security.CreateRestrictedToken(own, no_privileges, (), (), only)
+        restricted = win32security.CreateRestrictedToken(token, no_privileges, (), (), allowed)
         win32security.ImpersonateLoggedOnUser(restricted)
 
 
 def _uid(sid: str) -> int:
-    return FIRST_USER_UID | zlib.crc32(sid.encode()) if sid.startswith(_PEOPLE) else SYSTEM_UID
+    return FIRST_USER_UID | zlib.crc32(sid.encode()) if sid.startswith(_USER_SIDS) else SYSTEM_UID
 
 
 @lru_cache(maxsize=1)
 def _profiles(_second: int) -> dict[str, str]:
-    with (
-        files.recording()
-    ):  # These keys change at every logon, so they must not become fingerprints.
+    # These keys change at every logon, so they must not become fingerprints.
+    with files.recording():
         folders = {
             sid: registry.values(f"{_PROFILES}\\{sid}").get("PROFILEIMAGEPATH", "")
             for sid in registry.subkeys(_PROFILES)
-            if sid.startswith(_PEOPLE) and not sid.endswith(".bak")
+            if sid.startswith(_USER_SIDS) and not sid.endswith(".bak")
         }
     return {sid: files.real_path(os.path.expandvars(home)) for sid, home in folders.items() if home}
 
 
 def _name(sid: str, home: str) -> str:
-    """A domain cannot always be asked, and a profile's folder is named after its user."""
+    """Return the account's name or, if the domain cannot be asked, its profile folder's."""
     if sid not in _names:
         try:
-            found = win32security.LookupAccountSid(None, win32security.ConvertStringSidToSid(sid))
-            _names[sid] = found[0]
+            account = win32security.LookupAccountSid(None, win32security.ConvertStringSidToSid(sid))
+            _names[sid] = account[0]
         except pywintypes.error:
             _names[sid] = os.path.basename(home)
     return _names[sid]

@@ -1,21 +1,21 @@
-"""What a path means to Linux. `files` is built on this."""
+"""Path primitives for Linux. `files` is built on these."""
 
 import os
 import stat
 
-from gpufleet_agent.system.mounts import followed, hung, refuse_if_hung
+from gpufleet_agent.system.mounts import hung, refuse_if_hung, resolve_until_hung
 from gpufleet_proto import variables
 
 
 def reach(path: str) -> str:
-    """The path to hand to the system. Raises OSError for one that must not be followed."""
+    """Return the path to pass to the system. Raises OSError if it must not be followed."""
     refuse_if_hung(path)
     return path
 
 
 def real_path(path: str) -> str:
-    if hung and (found := followed(path))[1]:
-        return found[0]
+    if hung and (resolved := resolve_until_hung(path))[1]:
+        return resolved[0]
     try:
         # The kernel resolves it in one call. O_PATH opens no device and no FIFO.
         descriptor = os.open(path, os.O_PATH)
@@ -30,16 +30,16 @@ def real_path(path: str) -> str:
 
 
 def allow_network() -> None:
-    """A path cannot name a server here: only root mounts one."""
+    """Do nothing: on Linux a path cannot name a server, and only root mounts one."""
 
 
 def tidy(path: str) -> str:
-    """As the system's own programs would print it."""
+    """Return the path as the system's own programs would print it."""
     return path
 
 
 def comparable(path: str) -> str:
-    """With `/` between its parts, and equal wherever the system sees no difference."""
+    """Return a key, with `/` separators, that is equal for paths the system treats as equal."""
     return path
 
 
@@ -49,8 +49,7 @@ def folders_in(search_path: str) -> list[str]:
 
 
 def fingerprint(path: str) -> str:
-    """Formatting each number would take longer than the `stat`. Their hash is the same in every
-    process."""
+    """Return a hash of the `stat`: faster than formatting it, and equal in every process."""
     status = os.stat(reach(path))
     # conda and uv share files by hard links, and each new link changes the ctime of them all.
     if status.st_nlink > 1 and stat.S_ISREG(status.st_mode):
@@ -60,7 +59,7 @@ def fingerprint(path: str) -> str:
 
 
 def open_if_regular(path: str) -> int | None:
-    """Opening a FIFO would hang, and opening a device can act on it."""
+    """Open a regular file, or return None. A FIFO would hang, and a device could react."""
     if stat.S_ISREG(os.stat(reach(path)).st_mode):
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
         if stat.S_ISREG(os.fstat(descriptor).st_mode):
@@ -70,7 +69,7 @@ def open_if_regular(path: str) -> int | None:
 
 
 def folders_and_links(entries: list[os.DirEntry[str]]) -> list[tuple[str, bool]]:
-    """The name of each, and whether it is a link. None is followed."""
+    """Return (name, is_link) for each folder and link, without following links."""
     return [
         (entry.name, is_link)
         for entry in entries

@@ -1,4 +1,4 @@
-"""What a path means to Windows. `files` is built on this."""
+"""Path primitives for Windows. `files` is built on these."""
 
 import sys
 
@@ -21,7 +21,7 @@ from gpufleet_common.windows_acl import as_os_error
 from gpufleet_proto import variables
 
 _ROOT_KEYS = {"HKLM": winreg.HKEY_LOCAL_MACHINE, "HKU": winreg.HKEY_USERS}
-_IN_NO_NAME = re.compile(r'[<>"|?*:\x00-\x1f]')
+_INVALID_IN_NAME = re.compile(r'[<>"|?*:\x00-\x1f]')
 _LINK_TAGS = (stat.IO_REPARSE_TAG_SYMLINK, stat.IO_REPARSE_TAG_MOUNT_POINT)
 # OneDrive and its like would download such a file as soon as it is read.
 _IN_THE_CLOUD = stat.FILE_ATTRIBUTE_OFFLINE | 0x400000
@@ -33,7 +33,7 @@ _network_is_allowed = False
 
 def reach(path: str) -> str:
     path = os.path.abspath(links.plain(path))
-    if _IN_NO_NAME.search(os.path.splitdrive(path)[1]):
+    if _INVALID_IN_NAME.search(os.path.splitdrive(path)[1]):
         raise FileNotFoundError(errno.ENOENT, "no file can have this name", path)
     if not _network_is_allowed:
         second = int(time.monotonic())
@@ -42,7 +42,7 @@ def reach(path: str) -> str:
 
 
 def allow_network() -> None:
-    """For a process that looks only where its own user sends it."""
+    """Allow network paths. Only for a process that reads on behalf of its own user."""
     global _network_is_allowed
     _network_is_allowed = True
 
@@ -67,7 +67,7 @@ def folders_in(search_path: str) -> list[str]:
 
 
 def fingerprint(path: str) -> str:
-    """A key of the registry has one too."""
+    """Return the fingerprint of a file, a folder or a registry key."""
     if path.partition("\\")[0] in _ROOT_KEYS:
         with open_key(path) as key:
             return "{:x}.{:x}.{:x}".format(*winreg.QueryInfoKey(key))
@@ -81,7 +81,7 @@ def open_key(path: str) -> winreg.HKEYType:
 
 
 def open_if_regular(path: str) -> int | None:
-    """Python's own `open` would keep pip from replacing the file meanwhile."""
+    """Open a regular file, or return None. Unlike `open`, this lets pip replace it meanwhile."""
     reached = reach(path)
     status = os.stat(reached)
     if not stat.S_ISREG(status.st_mode):
@@ -112,7 +112,7 @@ def folders_and_links(entries: list[os.DirEntry[str]]) -> list[tuple[str, bool]]
 
 @lru_cache(maxsize=4096)
 def _target_of(path: str, _second: int) -> str | None:
-    """Remembered for that second, since most paths share most of their folders."""
+    """Return a link's target. Cached for a second, since most paths share their folders."""
     try:
         return os.readlink(links.extended(path))
     except PermissionError:

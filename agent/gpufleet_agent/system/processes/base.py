@@ -10,7 +10,7 @@ from gpufleet_proto.variables import is_allowed
 
 @dataclass
 class PythonProcess:
-    # An interpreter, a prefix or a site folder. Only a child may look at what it really is.
+    # An interpreter, a prefix or a site folder. Only a child process may resolve it.
     hint: str
     pid: int
     uid: int

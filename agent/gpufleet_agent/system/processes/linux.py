@@ -1,4 +1,4 @@
-"""What other processes show: which Pythons run, and which programs install."""
+"""Finds running Pythons and installers on Linux."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from gpufleet_agent.system.processes.base import PythonProcess, process_source
 from gpufleet_common.gpu_packages import GPU_PACKAGES
 from gpufleet_proto.facts_pb2 import Gap
 
-# The variable that tells the loader where to look.
+# The variable that holds the loader's search path.
 LIBRARY_PATH = "LD_LIBRARY_PATH"
 
 _SYSTEM_TOOLS = re.compile(
@@ -41,9 +41,8 @@ def running_pythons() -> tuple[list[PythonProcess], list[Gap]]:
             if in_image or (_CONTAINER.search(group) and group != own_group):
                 gaps = [Gap(path="containers", reason="Python runs in one; they are not scanned")]
             elif (hint := _hint(process, variables)) and files.is_utf8(hint):
-                running.append(
-                    PythonProcess(hint, pid, process.uids().real, process_source(variables))
-                )
+                uid = process.uids().real
+                running.append(PythonProcess(hint, pid, uid, process_source(variables)))
         except (OSError, psutil.Error):
             continue
     return running, gaps
@@ -58,7 +57,7 @@ def installs_system_wide(process: psutil.Process, tool: str, _words: list[str]) 
 
 
 def _hint(process: psutil.Process, variables: dict[str, str]) -> str | None:
-    """/proc/PID/exe resolves past a venv, so the command line and the mapped files decide."""
+    """Guess the environment from the command line and maps: /proc/PID/exe skips past a venv."""
     command = (process.cmdline() or [""])[0]
     if "/bin/python" in f"/{command}" and not command.startswith(("/usr/bin", "/usr/local/bin")):
         return os.path.normpath(os.path.join(process.cwd(), command))

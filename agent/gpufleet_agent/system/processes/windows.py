@@ -1,4 +1,4 @@
-"""What other processes show: which Pythons run, and which programs install."""
+"""Finds running Pythons and installers on Windows."""
 
 import sys
 
@@ -38,7 +38,7 @@ def running_pythons() -> tuple[list[PythonProcess], list[Gap]]:
                 pythons[pid] = (process, process.ppid(), program)
         except (OSError, psutil.Error):
             continue
-    # A venv's python.exe only starts its base's, which is then no use of the base.
+    # A venv's python.exe launches the base's, which must not count as a use of the base.
     launchers = {pid for pid, (_, _, program) in pythons.items() if _is_launcher(program)}
     own = {os.getpid(), *launchers & {os.getppid()}}
     running = []
@@ -70,12 +70,12 @@ def installs_system_wide(process: psutil.Process, tool: str, words: list[str]) -
 
 
 def _program_of(pid: int) -> str:
-    """psutil asks through an undocumented call, which Wine lacks."""
+    """Return the executable's path. psutil uses an undocumented call, which Wine lacks."""
     with as_os_error():
         process = win32api.OpenProcess(win32con.PROCESS_QUERY_LIMITED_INFORMATION, False, pid)
     name, size = ctypes.create_unicode_buffer(_MAX_PATH), wintypes.DWORD(_MAX_PATH)
-    ask = ctypes.windll.kernel32.QueryFullProcessImageNameW
-    if not ask(wintypes.HANDLE(int(process)), 0, name, ctypes.byref(size)):
+    query = ctypes.windll.kernel32.QueryFullProcessImageNameW
+    if not query(wintypes.HANDLE(int(process)), 0, name, ctypes.byref(size)):
         raise ctypes.WinError()
     return str(name.value)
 

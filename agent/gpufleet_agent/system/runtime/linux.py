@@ -1,4 +1,4 @@
-"""How gpufleet's own processes start, stop and keep their files."""
+"""Settings, locks and memory limits of gpufleet's own processes on Linux."""
 
 import fcntl
 import os
@@ -11,9 +11,9 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 END_OF_INPUT = "Enter and Ctrl-D"
 # Out of reach of the terminal's Ctrl-C, and keeping no mount busy.
 CHILD_OPTIONS: dict[str, Any] = {"cwd": "/", "start_new_session": True}
-# It is given its import path, so it need not work one out.
+# A child is given its import path, so it can skip `site`.
 CHILD_FLAGS = ("-I", "-S")
-# What a child cannot do without.
+# The variables that a child needs in order to start.
 CHILD_VARIABLES: dict[str, str] = {}
 
 
@@ -22,13 +22,13 @@ def system_settings_folder() -> Path:
 
 
 def system_data_folder() -> Path | None:
-    """None unless this process acts for the whole machine."""
+    """Return the system's data folder, or None unless this process acts for the whole machine."""
     is_root = os.geteuid() == 0 and "XDG_DATA_HOME" not in os.environ
     return Path("/var/lib/gpufleet") if is_root else None
 
 
 def try_to_lock(file: IO[str]) -> bool:
-    """The lock lasts until the file is closed, or the process ends in any way."""
+    """Lock the file until it is closed or the process ends. Return False if it is locked."""
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -37,17 +37,17 @@ def try_to_lock(file: IO[str]) -> bool:
 
 
 def keep_heap_small() -> None:
-    """glibc would give each thread a heap, and keep the largest buffer that was ever freed."""
+    """Stop glibc from giving each thread a heap, and from keeping large freed buffers."""
     import ctypes
 
     trim_threshold, mmap_threshold, arena_max = -1, -3, -8
-    if tune := getattr(ctypes.CDLL(None), "mallopt", None):
-        tune(trim_threshold, 64 << 10)
-        tune(mmap_threshold, 64 << 10)
-        tune(arena_max, 1)
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(trim_threshold, 64 << 10)
+        mallopt(mmap_threshold, 64 << 10)
+        mallopt(arena_max, 1)
 
 
-def limit_memory(most_bytes: int) -> None:
+def limit_memory(max_bytes: int) -> None:
     _, hard = resource.getrlimit(resource.RLIMIT_DATA)
-    limit = most_bytes if hard == resource.RLIM_INFINITY else min(hard, most_bytes)
+    limit = max_bytes if hard == resource.RLIM_INFINITY else min(hard, max_bytes)
     resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))

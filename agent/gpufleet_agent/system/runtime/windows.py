@@ -1,4 +1,4 @@
-"""How gpufleet's own processes start, stop and keep their files."""
+"""Settings, locks and memory limits of gpufleet's own processes on Windows."""
 
 import sys
 
@@ -52,14 +52,14 @@ def try_to_lock(file: IO[str]) -> bool:
 
 
 def keep_heap_small() -> None:
-    """Windows' heap needs no telling."""
+    """Do nothing: the Windows heap needs no tuning."""
 
 
-def limit_memory(most_bytes: int) -> None:
+def limit_memory(max_bytes: int) -> None:
     with as_os_error():
         job: Any = win32job.CreateJobObject(None, "")  # type: ignore[func-returns-value]
         limits = win32job.QueryInformationJobObject(job, win32job.JobObjectExtendedLimitInformation)
-        limits["ProcessMemoryLimit"] = most_bytes
+        limits["ProcessMemoryLimit"] = max_bytes
         limits["BasicLimitInformation"]["LimitFlags"] |= win32job.JOB_OBJECT_LIMIT_PROCESS_MEMORY
         win32job.SetInformationJobObject(job, win32job.JobObjectExtendedLimitInformation, limits)
         win32job.AssignProcessToJobObject(job, win32api.GetCurrentProcess())

@@ -1,4 +1,4 @@
-"""Notice that the machine is about to sleep, or has woken."""
+"""Notifications that the machine is about to sleep, or has woken."""
 
 import sys
 

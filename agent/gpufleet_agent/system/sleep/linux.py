@@ -1,4 +1,4 @@
-"""Hears from systemd-logind that the machine is about to sleep, and holds it back for a goodbye."""
+"""Listens for systemd-logind's sleep signal, and delays sleep while the agent says goodbye."""
 
 import logging
 import threading

@@ -1,4 +1,4 @@
-"""Hears from Windows that the machine is about to sleep. It waits about 2 s for a goodbye."""
+"""Listens for Windows' sleep notification. Windows waits about 2 s for the agent's goodbye."""
 
 import sys
 
@@ -25,16 +25,15 @@ subscriptions: list[_Subscription] = []
 
 
 def listen_for_sleep(on_sleep: Callable[[], None], on_wake: Callable[[], None]) -> None:
-    def hear(_context: int, event: int, _setting: int) -> int:
+    def on_event(_context: int, event: int, _setting: int) -> int:
         if event == SUSPENDING:
             on_sleep()
         elif event == RESUMED:
             on_wake()
         return 0
 
-    subscriptions.append(_Subscription(_Callback(hear), None))
+    subscriptions.append(_Subscription(_Callback(on_event), None))
     register = ctypes.WinDLL("powrprof").PowerRegisterSuspendResumeNotification
-    if error := register(
-        _BY_CALLBACK, ctypes.byref(subscriptions[-1]), ctypes.byref(wintypes.HANDLE())
-    ):
+    handle = wintypes.HANDLE()
+    if error := register(_BY_CALLBACK, ctypes.byref(subscriptions[-1]), ctypes.byref(handle)):
         log.debug("Windows will not tell of sleep, so it will look like silence: error %d", error)

@@ -25,13 +25,13 @@ class Expandable(str):
 
 @dataclass
 class Key:
-    # Those that hold text, by their names in upper case.
+    # The string values, by upper-case name.
     values: dict[str, str] = field(default_factory=dict)
     subkeys: list[str] = field(default_factory=list)
 
 
 def read_key(file: BinaryIO, path: str) -> Key:
-    """Empty if there is no such key. Raises OSError if the file is no sound hive."""
+    """Return the key, empty if it is missing. Raises OSError if the hive is damaged."""
     try:
         return _Hive(file).key(path)
     except (struct.error, ValueError):
@@ -57,8 +57,8 @@ class _Hive:
     def key(self, path: str) -> Key:
         node: bytes | None = self._cell(self._root, b"nk")
         for name in path.upper().split("\\"):
-            below = self._subkeys(node) if node else ()
-            node = next((one for found, one in below if found.upper() == name), None)
+            subkeys = self._subkeys(node) if node else ()
+            node = next((cell for key_name, cell in subkeys if key_name.upper() == name), None)
         if not node:
             return Key()
         return Key(dict(self._values(node)), [name for name, _ in self._subkeys(node)])
@@ -77,12 +77,14 @@ class _Hive:
 
     def _subkeys(self, node: bytes) -> Iterator[tuple[str, bytes]]:
         count, listing = struct.unpack_from("<I4xI", node, 20)
-        for offset in self._listed(listing) if count else ():
+        if not count:
+            return
+        for offset in self._subkey_offsets(listing):
             subkey = self._cell(offset, b"nk")
             flags, length = struct.unpack_from("<H68xH", subkey, 2)
             yield _name(subkey[76 : 76 + length], is_narrow=bool(flags & 0x20)), subkey
 
-    def _listed(self, offset: int, *, may_nest: bool = True) -> Iterator[int]:
+    def _subkey_offsets(self, offset: int, *, may_nest: bool = True) -> Iterator[int]:
         cell = self._cell(offset)
         kind, count = struct.unpack_from("<2sH", cell)
         if kind in (b"lf", b"lh"):
@@ -92,32 +94,34 @@ class _Hive:
             yield from struct.unpack_from(f"<{count}I", cell, 4)
         elif kind == b"ri" and may_nest:
             for part in struct.unpack_from(f"<{count}I", cell, 4):
-                yield from self._listed(part, may_nest=False)
+                yield from self._subkey_offsets(part, may_nest=False)
         else:
             raise ValueError
 
     def _values(self, node: bytes) -> Iterator[tuple[str, str]]:
         count, listing = struct.unpack_from("<II", node, 36)
-        for offset in struct.unpack_from(f"<{count}I", self._cell(listing)) if count else ():
+        if not count:
+            return
+        for offset in struct.unpack_from(f"<{count}I", self._cell(listing)):
             value = self._cell(offset, b"vk")
-            length, size, place, kind, flags = struct.unpack_from("<HIIIH", value, 2)
+            length, size, data_offset, kind, flags = struct.unpack_from("<HIIIH", value, 2)
             if kind in (REG_SZ, REG_EXPAND_SZ):
                 name = _name(value[20 : 20 + length], is_narrow=bool(flags & 1))
-                data = self._data(size, place)
+                data = self._data(size, data_offset)
                 text = data[: len(data) & ~1].decode("utf-16-le", "replace")
                 yield name.upper(), text_value(text, kind)
 
-    def _data(self, size: int, place: int) -> bytes:
+    def _data(self, size: int, data_offset: int) -> bytes:
         if size & _DATA_IS_INLINE or not size:
-            return struct.pack("<I", place)[: size & ~_DATA_IS_INLINE]
-        cell = self._cell(place)
+            return struct.pack("<I", data_offset)[: size & ~_DATA_IS_INLINE]
+        cell = self._cell(data_offset)
         if len(cell) >= size:
             return cell[:size]
         kind, count, listing = struct.unpack_from("<2sHI", cell)
         if kind != b"db":
             raise ValueError
         segments = struct.unpack_from(f"<{count}I", self._cell(listing))
-        return b"".join(self._cell(one)[:_SEGMENT_BYTES] for one in segments)[:size]
+        return b"".join(self._cell(offset)[:_SEGMENT_BYTES] for offset in segments)[:size]
 
 
 def _name(stored: bytes, *, is_narrow: bool) -> str:

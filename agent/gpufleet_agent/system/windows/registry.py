@@ -1,4 +1,4 @@
-r"""The registry, by paths such as HKLM\SOFTWARE\Python. Each look leaves a fingerprint."""
+r"""Reads the registry by paths such as HKLM\SOFTWARE\Python, recording a fingerprint each time."""
 
 import sys
 
@@ -16,7 +16,7 @@ MACHINE_VARIABLES = r"HKLM\SYSTEM\CurrentControlSet\Control\Session Manager\Envi
 
 
 def values(path: str) -> dict[str, str]:
-    """As text, by their names in upper case. Empty if the key cannot be read."""
+    """Return a key's values as text, by upper-case name. Empty if the key cannot be read."""
     with contextlib.suppress(OSError):
         return read_key(path).values
     return {}
@@ -29,25 +29,25 @@ def subkeys(path: str) -> list[str]:
 
 
 def read_key(path: str) -> Key:
-    """Empty if there is none. Raises OSError if it cannot be read."""
-    found = Key()
+    """Return the key, empty if it is missing. Raises OSError if it cannot be read."""
+    result = Key()
     if files.note(path) == files.ABSENT:
-        return found
+        return result
     with paths.open_key(path) as key:
         subkey_count, value_count, _ = winreg.QueryInfoKey(key)
         for index in range(min(subkey_count, MAX_ENTRIES)):
-            found.subkeys.append(winreg.EnumKey(key, index))
+            result.subkeys.append(winreg.EnumKey(key, index))
         for index in range(min(value_count, MAX_ENTRIES)):
             name, text, kind = winreg.EnumValue(key, index)
             if isinstance(text, list | int):
                 text = "\n".join(text) if isinstance(text, list) else str(text)
             if isinstance(text, str):
-                found.values[name.upper()] = hive.text_value(files.shown(text), kind)
-    return found
+                result.values[name.upper()] = hive.text_value(files.shown(text), kind)
+    return result
 
 
 def read_user_key(sid: str, home: str, below: str) -> Key:
-    """A key under that user's HKEY_CURRENT_USER, whether or not they are logged on."""
+    """Return a key under a user's HKEY_CURRENT_USER, whether or not they are logged on."""
     if not sid:
         return Key()
     loaded = f"HKU\\{sid}\\{below}"

@@ -15,9 +15,9 @@ _BOOT_PARTITIONS = ("/boot", "/efi", "/boot/efi")
 _LOADER_VARIABLE = "/sys/firmware/efi/efivars/{}-4a67b082-0a4c-41cf-b6c7-440b29bb8c4f"
 
 
-class Choice(NamedTuple):
+class DefaultKernel(NamedTuple):
     kernel: str
-    # The file that makes the choice.
+    # The file that selects it.
     source: str
 
 
@@ -29,7 +29,7 @@ class _Entry:
     submenu: list["_Entry"] = field(default_factory=list)
 
 
-def default_kernel(root: str) -> Choice | None:
+def default_kernel(root: str) -> DefaultKernel | None:
     """Return the release of the kernel that boots next, or None if that cannot be read."""
     if _loader_variable(root, "LoaderInfo").startswith("systemd-boot"):
         return _systemd_boot_default(root)
@@ -43,7 +43,7 @@ def version_order(name: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d{1,18}", name)]
 
 
-def _grub_default(root: str, folder: str, script: str) -> Choice | None:
+def _grub_default(root: str, folder: str, script: str) -> DefaultKernel | None:
     """Follow a script as grub-mkconfig writes it. Its last default is the usual one."""
     block = files.read_text_or_empty(f"{root}{folder}/grubenv")
     saved = dict(re.findall(r"^(\w+)=(.*)", block, re.MULTILINE))
@@ -57,7 +57,7 @@ def _grub_default(root: str, folder: str, script: str) -> Choice | None:
         return None
     menu = _grub_menu(root, script)
     entry = _grub_entry(menu, default) or _grub_entry(menu, "0")
-    return Choice(entry.kernel, source) if entry and entry.kernel else None
+    return DefaultKernel(entry.kernel, source) if entry and entry.kernel else None
 
 
 def _grub_menu(root: str, script: str) -> list[_Entry]:
@@ -95,7 +95,7 @@ def _grub_entry(menu: list[_Entry], path: str) -> _Entry | None:
     return None
 
 
-def _systemd_boot_default(root: str) -> Choice | None:
+def _systemd_boot_default(root: str) -> DefaultKernel | None:
     entries = [entry for part in _BOOT_PARTITIONS for entry in _loader_entries(root + part)]
     settings = [
         (_loader_variable(root, name), _LOADER_VARIABLE.format(name))
@@ -108,7 +108,7 @@ def _systemd_boot_default(root: str) -> Choice | None:
         pattern = _loader_variable(root, "LoaderEntryLastBooted")
     for entry in entries:
         if entry.kernel and fnmatch(entry.names[0], pattern.removesuffix(".conf")):
-            return Choice(entry.kernel, source)
+            return DefaultKernel(entry.kernel, source)
     return None
 
 

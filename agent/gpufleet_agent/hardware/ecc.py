@@ -1,18 +1,18 @@
-"""ECC counts that last while the driver shuts a card down and starts it again."""
+"""Keeps ECC counts across the driver's shutting a card down and starting it again."""
 
 from gpufleet_agent.hardware.nvml import NvmlAnswer
 
 
 class EccCounts:
-    """Makes up for lost counts from a card's lifetime counts, which it keeps itself.
+    """Restores lost ECC counts from the lifetime counts that a card stores itself.
 
-    Without persistence mode the driver's counts go with the card's last program, which is often
-    the one that an error has just ended.
+    Without persistence mode the driver resets its counts when the card's last program exits, which
+    is often the program that an error has just ended.
     """
 
     def __init__(self) -> None:
-        # By UUID and field: the lifetime's errors that came before the counts began.
-        self._earlier: dict[tuple[str, str], int] = {}
+        # By UUID and field: the lifetime errors from before the current counts began.
+        self._baselines: dict[tuple[str, str], int] = {}
 
     def correct(self, answer: NvmlAnswer) -> None:
         for reading in answer.readings:
@@ -20,6 +20,6 @@ class EccCounts:
                 if lifetime is not None and reading.HasField(field):
                     counted, key = getattr(reading, field), (reading.uuid, field)
                     # An admin can clear the lifetime's count.
-                    earlier = min(self._earlier.get(key, lifetime), max(lifetime - counted, 0))
-                    self._earlier[key] = earlier
-                    setattr(reading, field, max(counted, lifetime - earlier))
+                    baseline = min(self._baselines.get(key, lifetime), max(lifetime - counted, 0))
+                    self._baselines[key] = baseline
+                    setattr(reading, field, max(counted, lifetime - baseline))

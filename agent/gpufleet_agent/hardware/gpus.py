@@ -1,4 +1,4 @@
-"""One list of GPUs from NVML, the PCI bus and what NVML said before."""
+"""Merges the GPUs from NVML, the PCI bus and NVML's earlier answers into one list."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from gpufleet_agent.hardware.nvml import NvmlAnswer, ask_nvml
 from gpufleet_agent.system import files
 from gpufleet_proto.facts_pb2 import Driver, Gpu, GpuReading, Probe
 
-# What only a running driver can tell, and may be otherwise by the time that it runs again.
+# Fields that only a running driver reports, and that may differ when it next runs.
 STATE_FIELDS = (
     "listed_by_nvml",
     "lost",
@@ -63,7 +63,7 @@ def _merge(answer: NvmlAnswer, cards: list[Gpu], remembered: Sequence[Gpu]) -> l
             _recall_identity(gpu, remembered)
     others = [_recalled(card, remembered) for card in cards if card.pci_address not in addresses]
     if listed and not all([*addresses, *on_bus]):
-        others = []  # Without addresses there is no telling which cards NVML has listed.
+        others = []  # Without addresses, bus cards cannot be matched to NVML's.
     # In WSL and in containers the bus shows nothing, so a failing driver would hide the cards.
     if not cards and (answer.driver.nvml != Driver.ANSWERED or unreachable):
         uuids = {gpu.uuid for gpu in listed}
@@ -76,7 +76,7 @@ def _merge(answer: NvmlAnswer, cards: list[Gpu], remembered: Sequence[Gpu]) -> l
 
 
 def _recall_identity(failed: Gpu, remembered: Sequence[Gpu]) -> None:
-    """Fill in what a failed card no longer says of itself, so that it is not taken for another."""
+    """Fill in a failed card's identity from memory, so that it is not mistaken for another."""
     for known in remembered:
         if (known.pci_address, known.pci_device_id) == (failed.pci_address, failed.pci_device_id):
             for name in ("name", "uuid", "compute_capability", "memory_bytes"):
@@ -85,7 +85,7 @@ def _recall_identity(failed: Gpu, remembered: Sequence[Gpu]) -> None:
 
 
 def _recalled(card: Gpu, remembered: Sequence[Gpu]) -> Gpu:
-    """The same chip in the same slot keeps its name and UUID while the driver is down."""
+    """Return the remembered GPU with this slot and chip, so that it keeps its name and UUID."""
     for known in remembered:
         if (known.pci_address, known.pci_device_id) == (card.pci_address, card.pci_device_id):
             recalled = _unlisted(known)

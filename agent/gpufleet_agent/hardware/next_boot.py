@@ -29,20 +29,14 @@ def read_next_boot(root: str) -> NextBoot:
             if files.exists(f"{root}/boot/vmlinuz-{name}")
             or files.exists(f"{modules}/{name}/vmlinuz")
         ]
+        release = files.read_text_or_empty(f"{root}/proc/sys/kernel/osrelease").strip()
+        is_wsl = "microsoft" in (release or platform.release())
         # In WSL and in containers, the kernels on this disk are not the ones that boot.
-        running = (
-            files.read_text_or_empty(f"{root}/proc/sys/kernel/osrelease").strip()
-            or platform.release()
-        )
-        if (
-            not kernels
-            or not files.exists(f"{root}/proc/driver/nvidia/version")
-            or "microsoft" in running
-        ):
+        if not kernels or not files.exists(f"{root}/proc/driver/nvidia/version") or is_wsl:
             return NextBoot(probe=files.absent())
         kernel, source = max(kernels, key=version_order), None
-        if (choice := default_kernel(root)) and choice.kernel in kernels:
-            kernel, source = choice
+        if (default := default_kernel(root)) and default.kernel in kernels:
+            kernel, source = default
         boot = NextBoot(
             probe=files.read(),
             kernel=kernel,
@@ -62,7 +56,7 @@ def read_next_boot(root: str) -> NextBoot:
 
 
 def _enforces_signatures(root: str) -> bool:
-    """Not every kernel does under Secure Boot, so the running one is asked."""
+    """Return True if the running kernel enforces signatures. Not all do under Secure Boot."""
     forced = files.read_text_or_empty(f"{root}/sys/module/module/parameters/sig_enforce")
     lockdown = files.read_text_or_empty(f"{root}/sys/kernel/security/lockdown")
     return forced.startswith("Y") or "[integrity]" in lockdown or "[confidentiality]" in lockdown
@@ -73,10 +67,10 @@ def _read_module(boot: NextBoot, root: str, paths: list[str]) -> None:
     modinfo = shutil.which("modinfo", path="/usr/sbin:/sbin:/usr/bin:/bin")
     files.note(paths[0])
     try:
-        if not modinfo or len(paths) > 1:
-            raise OSError(
-                "there are several NVIDIA modules" if modinfo else "modinfo is not installed"
-            )
+        if not modinfo:
+            raise OSError("modinfo is not installed")
+        if len(paths) > 1:
+            raise OSError("there are several NVIDIA modules")
         text = subprocess.run(
             [modinfo, paths[0]],
             capture_output=True,
@@ -100,13 +94,10 @@ def _read_module(boot: NextBoot, root: str, paths: list[str]) -> None:
     if serial and len(serial) % 2 == 0 and re.search(r"/(dkms|extra)/", paths[0]):
         try:
             with files.open_regular(root + _ENROLLED_KEYS) as keys:
-                is_enrolled = bytes.fromhex(serial) in keys.read(1 << 20)
+                is_trusted = bytes.fromhex(serial) in keys.read(1 << 20)
         except OSError:
             return
-        signer = fields.get("signer", "")
-        boot.module_key_is_trusted = is_enrolled or _kernel_lists(root, signer)
-
-
-def _kernel_lists(root: str, signer: str) -> bool:
-    """A key can also come from the firmware's own list, or be built in."""
-    return bool(signer) and signer in files.read_text_or_empty(f"{root}/proc/keys")
+        # A key can also come from the firmware's own list, or be built in.
+        if not is_trusted and (signer := fields.get("signer")):
+            is_trusted = signer in files.read_text_or_empty(f"{root}/proc/keys")
+        boot.module_key_is_trusted = is_trusted

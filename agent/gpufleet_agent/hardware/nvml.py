@@ -1,4 +1,4 @@
-"""NVML's answers as facts."""
+"""Queries NVML in a child process, and converts its answers to facts."""
 
 import marshal
 import os
@@ -20,8 +20,8 @@ from gpufleet_proto.facts_pb2 import Driver, Gpu, GpuReading
 # For each step. An idle card without persistence mode takes up to 3 s to start.
 DEADLINE_SECONDS = 15.0
 # NVML starts every card in one call. Where the bus cannot be seen, eight cards are allowed for.
-_MORE_FOR_EACH_CARD = 1 / 3
-_MORE_FOR_UNSEEN_CARDS = 2 / 3
+_EXTRA_PER_CARD = 1 / 3
+_EXTRA_FOR_UNSEEN_CARDS = 2 / 3
 _LOAD_SECONDS = 30.0
 
 _RECOVERY_ACTIONS = {
@@ -54,7 +54,7 @@ class NvmlAnswer:
     library_file: str | None = None
     gpus: list[Gpu] = field(default_factory=list)
     readings: list[GpuReading] = field(default_factory=list)
-    # By UUID, for the cards without persistence mode: their lifetime's ECC errors, by field.
+    # By UUID, for the cards without persistence mode: their lifetime ECC errors, by field.
     lifetime_ecc_errors: dict[str, dict[str, int | None]] = field(default_factory=dict)
     # How long NVML took to start the cards and read them.
     seconds: float = 0
@@ -67,10 +67,10 @@ def ask_nvml(
 
     It counts as hung when one step takes longer than `seconds`, however long they take together.
     """
-    more = (cards_on_bus - 1) * _MORE_FOR_EACH_CARD if cards_on_bus else _MORE_FOR_UNSEEN_CARDS
+    extra = (cards_on_bus - 1) * _EXTRA_PER_CARD if cards_on_bus else _EXTRA_FOR_UNSEEN_CARDS
     try:
         with closing(Child("gpufleet_agent.hardware.nvml_child", os.environ)) as child:
-            raw = _converse(child, only, seconds, seconds * (1 + more))
+            raw = _run_steps(child, only, seconds, seconds * (1 + extra))
     except ChildHungError:
         # The same words each time, so that a driver that stays hung is not a change.
         hung = files.unreadable("NVML does not answer")
@@ -89,8 +89,8 @@ def ask_nvml(
     )
 
 
-def _converse(
-    child: Child, only: Sequence[str], for_one_card: float, for_all_cards: float
+def _run_steps(
+    child: Child, only: Sequence[str], card_seconds: float, all_cards_seconds: float
 ) -> dict[str, Any]:
     def ask(seconds: float, *step: str | int, subject: str = "nvml") -> Any:
         return marshal.loads(child.ask(marshal.dumps(step), subject, seconds))
@@ -102,12 +102,12 @@ def _converse(
         raise ChildError("it took too long to load") from error
     started = time.monotonic()
     if "error" not in raw:
-        raw |= ask(for_all_cards, "init", not only)
+        raw |= ask(all_cards_seconds, "init", not only)
     if "error" in raw:
         return {**raw, "gpus": [], "seconds": 0}
-    raw["gpus"] = [ask(for_one_card, "gpu", which) for which in only or range(raw["count"])]
+    raw["gpus"] = [ask(card_seconds, "gpu", which) for which in only or range(raw["count"])]
     raw["seconds"] = time.monotonic() - started
-    ask(for_all_cards, "shutdown")
+    ask(all_cards_seconds, "shutdown")
     return raw
 
 

@@ -1,8 +1,8 @@
-"""The only code that loads NVML. It runs in a child, because a call can hang, a loaded library
-outlives its upgrade, and an open device keeps the kernel module from being unloaded.
+"""The child process that loads NVML. No other code does.
 
-It starts at every heartbeat, so it does not import protobuf. The parent asks for one step at a
-time, so that each card has a deadline of its own.
+A call can hang, a loaded library outlives its upgrade, and an open device keeps the kernel module
+from being unloaded. The child starts at every heartbeat, so it does not import protobuf. The parent
+asks for one step at a time, so that each card has its own deadline.
 """
 
 import ctypes
@@ -156,14 +156,14 @@ class _Nvml:
         }
 
     def _mig_instances(self, device: Any) -> int | None:
-        slots, found = self._field("DeviceGetMaxMigDeviceCount", device), 0
+        slots, count = self._field("DeviceGetMaxMigDeviceCount", device), 0
         call = "DeviceGetMigDeviceHandleByIndex"
         for index in range(slots or 0):
             if self._field(call, device, index) is not None:
-                found += 1
+                count += 1
             elif self._errors.get(call) != _NOT_FOUND:
-                return found or None
-        return None if slots is None else found
+                return count or None
+        return None if slots is None else count
 
     def _recovery_action(self, device: Any) -> int | None:
         values = self._field("DeviceGetFieldValues", device, [_RECOVERY_ACTION_FIELD])
@@ -175,7 +175,7 @@ class _Nvml:
         return int(values[0].value.uiVal)
 
     def _driver_model(self, device: Any) -> int | None:
-        """pynvml calls only the second version, which all but the latest drivers lack."""
+        """Call the library directly: pynvml calls only _v2, which older drivers lack."""
         now, pending = ctypes.c_uint(), ctypes.c_uint()
         for version in ("_v2", ""):
             call = getattr(self._library, f"nvmlDeviceGetDriverModel{version}", None)
@@ -184,7 +184,7 @@ class _Nvml:
         return None
 
     def _processes(self, kind: str, device: Any) -> dict[int, int | None] | None:
-        """The bytes that each process id holds."""
+        """Return the bytes of GPU memory that each process holds, by process id."""
         for version, layout in _PROCESS_RECORDS.items():
             call = getattr(self._library, f"nvmlDeviceGet{kind}RunningProcesses{version}", None)
             count = ctypes.c_uint(_MAX_PROCESSES)

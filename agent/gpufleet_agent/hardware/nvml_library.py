@@ -29,7 +29,7 @@ def load() -> ctypes.CDLL | None:
 
 
 def file_of(library: ctypes.CDLL) -> str | None:
-    """Return the file behind the links, whose name tells the release even where NVML cannot."""
+    """Return the library's real path, whose name gives the release even if NVML fails."""
     if sys.platform == "win32":
         return library._name
     try:

@@ -1,8 +1,8 @@
-"""Reads the GPUs again and again, without waking those that are idle.
+"""Polls the GPUs without waking those that are idle.
 
-A question to NVML wakes a laptop's card and restarts its wait for sleep. Without persistence mode
-it makes the driver start any idle card, which takes seconds. So only the cards that are up anyway
-are asked. Meanwhile the last inventory stands, unless what can be seen without asking has changed.
+An NVML query wakes a laptop's card and restarts its sleep timer. Without persistence mode it makes
+the driver start any idle card, which takes seconds. So only cards that are already up are queried.
+The last inventory is reused until the PCI bus, the kernel module or the driver's files change.
 """
 
 import time
@@ -17,9 +17,9 @@ from gpufleet_agent.hardware.power_state import Power
 from gpufleet_agent.system import files
 from gpufleet_proto.facts_pb2 import Driver, Gpu, GpuReading, Probe
 
-# Laptops are reported to take from a few seconds to two minutes.
+# How long an idle card is left to fall asleep. Laptops are reported to take up to two minutes.
 QUIET_SECONDS = 150.0
-# A stopped card is started this seldom, in case it has failed or its mode has been changed.
+# How often a stopped card is started, in case it has failed or its mode has changed.
 STOPPED_SECONDS = 3600.0
 # Waking up to answer shows as a little use.
 _IDLE_BELOW = 0.05
@@ -29,13 +29,13 @@ _NO_PERMISSION = 4
 
 
 @dataclass
-class _Asked:
-    """The last time that a card was asked."""
+class _Query:
+    """The last NVML query of one card."""
 
     reading: GpuReading | None
     at: float
     power: Power
-    # It lacks persistence mode, and was slow enough to have been started for the question.
+    # It lacks persistence mode, and was so slow that the query must have started it.
     started_slowly: bool
 
     @property
@@ -48,22 +48,22 @@ class GpuPoller:
     def __init__(self, root: str, clock: Callable[[], float] = time.monotonic) -> None:
         self._root, self._clock = root, clock
         self._last: Hardware | None = None
-        self._outside: tuple[list[Gpu], Driver] | None = None
-        self._asked: dict[str, _Asked] = {}
+        self._bus_state: tuple[list[Gpu], Driver] | None = None
+        self._queries: dict[str, _Query] = {}
         self._ecc = EccCounts()
 
     def read(self, remembered: Sequence[Gpu] = ()) -> Hardware:
         on_bus = self._cards()
-        outside, before = (on_bus, pci.loaded_module(self._root)), self._outside
-        self._outside = outside
+        bus_state, before = (on_bus, pci.loaded_module(self._root)), self._bus_state
+        self._bus_state = bus_state
         held = [card for card in on_bus if card.bound_to == "nvidia"]
         power = pci.power_states(self._root, held)
-        if self._last and outside == before and not _is_in_doubt(self._last):
+        if self._last and bus_state == before and not _is_stale(self._last):
             if hardware := self._read_what_is_due(self._last, power):
                 return hardware
         self._last = read_gpus(self._root, remembered)
-        self._asked.clear()
-        self._keep(self._last.gpus, self._last.answer, power)
+        self._queries.clear()
+        self._record(self._last.gpus, self._last.answer, power)
         return self._last
 
     def _read_what_is_due(self, last: Hardware, power: dict[str, Power]) -> Hardware | None:
@@ -71,7 +71,7 @@ class GpuPoller:
         if last.driver.nvml != Driver.ANSWERED:
             # A driver that does not answer starts no card.
             return last if set(power.values()) == {Power.ASLEEP} else None
-        # A card that is kept from this container has nothing to tell.
+        # Skip the cards that this container is not given.
         gpus = [gpu for gpu in last.gpus if gpu.listed_by_nvml or gpu.nvml_error]
         due = [gpu for gpu in gpus if self._is_due(gpu, power.get(gpu.pci_address, Power.UNKNOWN))]
         if len(due) == len(gpus):
@@ -80,7 +80,7 @@ class GpuPoller:
             answer = ask_nvml(only=[gpu.pci_address for gpu in due])
             if list(map(_state, answer.gpus)) != list(map(_state, due)):
                 return None
-            self._keep(due, answer, power)
+            self._record(due, answer, power)
         readings = [
             self._reading(gpu, power.get(gpu.pci_address), is_fresh=gpu in due) for gpu in gpus
         ]
@@ -93,28 +93,28 @@ class GpuPoller:
             return []
 
     def _is_due(self, gpu: Gpu, power: Power) -> bool:
-        asked = self._asked[gpu.pci_address]
+        query = self._queries[gpu.pci_address]
         if power is Power.ASLEEP:
-            asked.power = power
+            query.power = power
             return False
         if gpu.nvml_error != _NO_PERMISSION and _is_unusable(gpu):
-            return True  # So that a passing failure, or a repair, shows at once.
-        waited = self._clock() - asked.at
+            return True  # So that a transient failure, or a repair, shows at once.
+        waited = self._clock() - query.at
         if power is Power.STOPPED:
             # Once after each job, for the errors that may have ended it.
-            was_running = asked.power not in (Power.STOPPED, Power.ASLEEP)
+            was_running = query.power not in (Power.STOPPED, Power.ASLEEP)
             return was_running or waited >= STOPPED_SECONDS
-        if power is Power.MAY_SLEEP or (power is Power.UNKNOWN and asked.started_slowly):
-            was_woken = asked.power in (Power.STOPPED, Power.ASLEEP)
-            return was_woken or asked.was_busy or waited >= QUIET_SECONDS
+        if power is Power.MAY_SLEEP or (power is Power.UNKNOWN and query.started_slowly):
+            was_woken = query.power in (Power.STOPPED, Power.ASLEEP)
+            return was_woken or query.was_busy or waited >= QUIET_SECONDS
         return True
 
-    def _keep(self, gpus: list[Gpu], answer: NvmlAnswer, power: dict[str, Power]) -> None:
+    def _record(self, gpus: list[Gpu], answer: NvmlAnswer, power: dict[str, Power]) -> None:
         self._ecc.correct(answer)
         by_uuid = {reading.uuid: reading for reading in answer.readings}
         was_slow = answer.seconds >= _SLOW_START_SECONDS
         for gpu in gpus:
-            self._asked[gpu.pci_address] = _Asked(
+            self._queries[gpu.pci_address] = _Query(
                 by_uuid.get(gpu.uuid),
                 self._clock(),
                 power.get(gpu.pci_address, Power.UNKNOWN),
@@ -122,7 +122,7 @@ class GpuPoller:
             )
 
     def _reading(self, gpu: Gpu, power: Power | None, *, is_fresh: bool) -> GpuReading | None:
-        last = self._asked[gpu.pci_address].reading
+        last = self._queries[gpu.pci_address].reading
         if last is None or is_fresh or power not in (Power.ASLEEP, Power.STOPPED):
             return last
         reading = GpuReading(uuid=last.uuid, asleep=True)
@@ -145,14 +145,12 @@ def _is_unusable(gpu: Gpu) -> bool:
     return bool(gpu.nvml_error or needs_recovery or lacks_instance)
 
 
-def _is_in_doubt(hardware: Hardware) -> bool:
-    """Return True after what may be a passing failure, or if the driver has been replaced."""
-    # A card without an address cannot be asked by itself.
+def _is_stale(hardware: Hardware) -> bool:
+    """Return True after a failure that may be transient, or if the driver has been replaced."""
+    fingerprints = hardware.fingerprints
+    # A card without an address cannot be queried by itself.
     return (
         hardware.driver.probe.state == Probe.UNREADABLE
         or not all(gpu.pci_address for gpu in hardware.gpus)
-        or any(
-            files.fingerprint_of(path) != fingerprint
-            for path, fingerprint in hardware.fingerprints.items()
-        )
+        or any(files.fingerprint_of(path) != old for path, old in fingerprints.items())
     )

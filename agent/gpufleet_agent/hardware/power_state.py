@@ -1,4 +1,4 @@
-"""What a card's power management is doing."""
+"""A card's power state."""
 
 from enum import Enum
 

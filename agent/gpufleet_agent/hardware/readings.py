@@ -1,4 +1,4 @@
-"""A GPU's readings, from what NVML said of it. What the card refused stays absent."""
+"""Converts NVML's values for a GPU to a reading. Unsupported values stay absent."""
 
 import re
 from collections import Counter
@@ -9,7 +9,7 @@ import psutil
 from gpufleet_agent.system import accounts
 from gpufleet_proto.facts_pb2 import GpuReading
 
-# On each GPU. It keeps a heartbeat small, and the server's series few.
+# Per GPU. It keeps heartbeats small and limits the server's series.
 MAX_USERS = 8
 OTHER_USERS = "(others)"
 
@@ -55,7 +55,7 @@ def _count_computing(raw: dict[str, Any]) -> int | None:
     # WDDM lists every window on the desktop as computing too.
     if raw["driver_model"] == _WDDM:
         return len(raw["computing"].keys() - (raw["drawing"] or ()))
-    # Elsewhere a job may draw too, as simulators do, so only its name tells a desktop's process.
+    # Elsewhere a job may draw too, as simulators do, so desktop processes are matched by name.
     return sum(not _is_desktop(pid) for pid in raw["computing"])
 
 
@@ -71,7 +71,7 @@ def _by_user(processes: dict[int, int | None]) -> dict[str, int]:
     for pid, size in processes.items():
         if size is not None:
             sizes[_user_of(pid)] += size
-    named = [one for one in sizes.most_common() if one[0] != OTHER_USERS]
+    named = [(user, size) for user, size in sizes.most_common() if user != OTHER_USERS]
     by_user = dict(named[:MAX_USERS])
     if rest := sizes.total() - sum(by_user.values()):
         by_user[OTHER_USERS] = rest

@@ -28,7 +28,7 @@ class KernelLog:
                 self._descriptor = os.open(f"{root}/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
 
     def new_events(self) -> list[XidEvent]:
-        """Since the last call; at the first, since the oldest record that the kernel still has."""
+        """Return the events since the last call. The first call reads the kernel's whole buffer."""
         events: dict[tuple[bytes, bytes], XidEvent] = {}
         while self._descriptor is not None and len(events) < MAX_EVENTS:
             try:

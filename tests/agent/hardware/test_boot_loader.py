@@ -53,8 +53,8 @@ GRUB_CASES = [
 
 
 def kernel(root):
-    choice = default_kernel(str(root))
-    return choice and choice.kernel
+    default = default_kernel(str(root))
+    return default and default.kernel
 
 
 def add_entries(partition):

@@ -113,8 +113,8 @@ def test_a_lost_gpu_does_not_spoil_its_neighbour(station):
     station.install_driver(cards=[Card(), Card(slot=2, error=GPU_IS_LOST)])
     for address in ("0000:01:00.0", "0000:02:00.0"):
         station.add_pci_card(address, bound_to="nvidia")
-    found = {verdict["gpu_id"]: outcome(verdict) for verdict in station.verdicts()}
-    assert found == {"0000:01:00.0": "ok", "0000:02:00.0": "broken no-gpu"}
+    outcomes = {verdict["gpu_id"]: outcome(verdict) for verdict in station.verdicts()}
+    assert outcomes == {"0000:01:00.0": "ok", "0000:02:00.0": "broken no-gpu"}
 
 
 def test_a_hung_driver_is_a_fact_and_leaves_no_child_behind(on_path):
@@ -154,7 +154,7 @@ def test_nvml_is_never_loaded_into_the_agent_and_an_unsupported_reading_is_absen
     assert reading.temperature_celsius == 41
     assert not reading.HasField("power_watts")
     assert not reading.HasField("utilisation_ratio")
-    assert not any("libnvidia-ml" in one.path for one in psutil.Process().memory_maps())
+    assert not any("libnvidia-ml" in mapping.path for mapping in psutil.Process().memory_maps())
 
 
 def test_a_gpu_keeps_its_name_and_uuid_while_the_driver_is_down(on_path):
@@ -164,7 +164,7 @@ def test_a_gpu_keeps_its_name_and_uuid_while_the_driver_is_down(on_path):
     assert (gpu.uuid, gpu.listed_by_nvml) == (Card().uuid, False)
 
 
-def test_a_card_taken_off_the_bus_is_not_remembered_into_being(on_path):
+def test_a_remembered_card_that_left_the_bus_is_not_listed(on_path):
     on_path.add_pci_card(bound_to="nvidia")
     remembered = read_gpus(str(on_path.root)).gpus
     on_path.install_driver(init_result=DRIVER_NOT_LOADED)
@@ -180,7 +180,7 @@ def test_only_the_kernels_own_xid_lines_count_and_each_once(tmp_path):
     ]
     write(tmp_path / "dev/kmsg", "\n".join(lines) + "\n")
     log = KernelLog(str(tmp_path))
-    events = [(one.record, one.xid, one.pci_address) for one in log.new_events()]
+    events = [(event.record, event.xid, event.pci_address) for event in log.new_events()]
     assert events == [(10, 79, "0000:01:00"), (11, 13, "0000:02:00")]
     assert log.new_events() == []
 
@@ -190,4 +190,6 @@ def test_where_the_new_driver_drops_the_card_the_advice_is_not_to_restart(statio
     station.add_pci_card(device=GTX_1080_TI, bound_to="nvidia")
     verdict = station.verdict()
     assert outcome(verdict) == "broken driver-drops-gpu driver-mismatch"
-    assert all("branch 580" in one["fix"] and not one["commands"] for one in verdict["findings"])
+    for finding in verdict["findings"]:
+        assert "branch 580" in finding["fix"]
+        assert not finding["commands"]

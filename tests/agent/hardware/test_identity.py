@@ -1,4 +1,4 @@
-"""What tells a machine from its clone, and WSL from Linux."""
+"""The hardware id that distinguishes a host from its clone, and the detection of WSL."""
 
 import hashlib
 import struct
@@ -77,5 +77,5 @@ def test_the_firmwares_table_is_spelt_as_linux_spells_it():
 
 @given(st.binary(max_size=200))
 def test_any_table_gives_a_uuid_or_nothing(table):
-    found = smbios.uuid_in(b"\1\x1b" + table, (3, 0)) or smbios.uuid_in(table, (3, 0))
-    assert not found or uuid.UUID(found).bytes_le in table
+    board = smbios.uuid_in(b"\1\x1b" + table, (3, 0)) or smbios.uuid_in(table, (3, 0))
+    assert not board or uuid.UUID(board).bytes_le in table

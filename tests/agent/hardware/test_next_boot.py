@@ -13,7 +13,7 @@ from tools.stand_in import Card
 
 
 def sign(module):
-    """As the kernel's sign-file does. Returns the certificate."""
+    """Sign a module as the kernel's sign-file does, and return the certificate."""
     key = rsa.generate_private_key(65537, 2048)
     name = x509.Name.from_rfc4514_string("CN=DKMS module signing key")
     day = datetime.datetime(2025, 1, 1)
@@ -21,8 +21,8 @@ def sign(module):
         name, name, key.public_key(), 0x1234ABCD5678, day, day
     ).sign(key, hashes.SHA256())
     options = [
-        pkcs7.PKCS7Options[one]
-        for one in ("DetachedSignature", "Binary", "NoAttributes", "NoCerts")
+        pkcs7.PKCS7Options[option]
+        for option in ("DetachedSignature", "Binary", "NoAttributes", "NoCerts")
     ]
     builder = (
         pkcs7.PKCS7SignatureBuilder()
@@ -60,7 +60,7 @@ def add_kernel(station, kernel, version, name="nvidia", licence="NVIDIA"):
 
 
 def risks(station):
-    return [one["cause"] for one in station.json("check", station.home)["next_boot"]]
+    return [finding["cause"] for finding in station.json("check", station.home)["next_boot"]]
 
 
 def test_the_newest_kernel_is_the_one_that_counts(booted):

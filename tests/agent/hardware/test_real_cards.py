@@ -32,7 +32,7 @@ JOB = [Process(os.getpid(), 1 << 30)]
 
 
 @pytest.fixture
-def machine(bare_station, monkeypatch):
+def host(bare_station, monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(bare_station.driver.folder))
     return bare_station
 
@@ -51,7 +51,10 @@ def snapshot_of(hardware):
 
 def outcomes(hardware):
     verdicts = sorted(judge(snapshot_of(hardware)), key=lambda verdict: verdict.gpu_id)
-    return [" ".join([v.status, *(found.cause for found in v.findings)]) for v in verdicts]
+    return [
+        " ".join([verdict.status, *(finding.cause for finding in verdict.findings)])
+        for verdict in verdicts
+    ]
 
 
 def uses(hardware):
@@ -59,34 +62,34 @@ def uses(hardware):
 
 
 class Server:
-    """A watched machine whose /sys and /proc follow its cards, as the kernel's would."""
+    """A polled host whose /sys and /proc follow its cards, as the kernel's would."""
 
-    def __init__(self, machine, *cards, shows_interrupts=True):
-        self.machine, self.now, self.shows_interrupts = machine, 1000.0, shows_interrupts
-        machine.install_driver(cards=cards).load_module("580.95.05")
-        for each in cards:
-            machine.add_pci_card(each.address, bound_to="nvidia")
+    def __init__(self, host, *cards, shows_interrupts=True):
+        self.host, self.now, self.shows_interrupts = host, 1000.0, shows_interrupts
+        host.install_driver(cards=cards).load_module("580.95.05")
+        for gpu in cards:
+            host.add_pci_card(gpu.address, bound_to="nvidia")
         self.set(*cards)
-        self.watch = GpuPoller(str(machine.root), lambda: self.now)
-        self.first = self.watch.read()
-        machine.driver.starts()
+        self.poller = GpuPoller(str(host.root), lambda: self.now)
+        self.first = self.poller.read()
+        host.driver.starts()
 
     def set(self, *cards):
-        self.machine.driver.set_state("580.95.05", cards)
+        self.host.driver.set_state("580.95.05", cards)
         if self.shows_interrupts:
-            for each in cards:
-                device = self.machine.root / "sys/bus/pci/devices" / each.address
+            for gpu in cards:
+                device = self.host.root / "sys/bus/pci/devices" / gpu.address
                 write(device / "irq", "16\n")
-                write(self.machine.root / "proc/irq/16/node")
+                write(self.host.root / "proc/irq/16/node")
                 shutil.rmtree(device / "msi_irqs", ignore_errors=True)
-                if each.processes or each.values.get("persistence_mode", 1):
+                if gpu.processes or gpu.values.get("persistence_mode", 1):
                     write(device / "msi_irqs/140", "msi\n")
 
     def beat(self, after=30):
         """Return what was read, and the slots of the cards that were started for it."""
         self.now += after
-        hardware = self.watch.read(self.first.gpus)
-        return hardware, [int(address[5:7], 16) for address in self.machine.driver.starts()]
+        hardware = self.poller.read(self.first.gpus)
+        return hardware, [int(address[5:7], 16) for address in self.host.driver.starts()]
 
 
 @pytest.mark.parametrize(
@@ -110,9 +113,9 @@ class Server:
     ],
 )
 def test_a_change_of_state_is_judged_at_once_and_spares_the_neighbour(
-    machine, second, expected, is_present
+    host, second, expected, is_present
 ):
-    server = Server(machine, stopped(1), card(2))
+    server = Server(host, stopped(1), card(2))
     server.set(stopped(1), second)
     changed, _ = server.beat()
     assert outcomes(changed) == ["ok", expected]
@@ -124,37 +127,37 @@ def test_a_change_of_state_is_judged_at_once_and_spares_the_neighbour(
     assert snapshot_of(server.beat()[0]) == snapshot_of(server.first)
 
 
-def test_a_driver_without_the_newer_calls_shows_no_fault(machine):
-    machine.install_driver("440.100", [Card("Tesla V100", "7.0")])
-    hardware = read_gpus(str(machine.root))
+def test_a_driver_without_the_newer_calls_shows_no_fault(host):
+    host.install_driver("440.100", [Card("Tesla V100", "7.0")])
+    hardware = read_gpus(str(host.root))
     assert outcomes(hardware) == ["ok"]
     assert not hardware.gpus[0].HasField("recovery_action")
 
 
-def test_a_fault_is_not_remembered_while_the_driver_is_down(machine):
-    machine.install_driver(cards=[card(recovery_action=1, compute_mode=2)])
-    remembered = read_gpus(str(machine.root)).gpus
-    machine.install_driver(init_result=DRIVER_NOT_LOADED)
-    assert outcomes(read_gpus(str(machine.root), remembered)) == ["broken driver-missing"]
+def test_a_fault_is_not_remembered_while_the_driver_is_down(host):
+    host.install_driver(cards=[card(recovery_action=1, compute_mode=2)])
+    remembered = read_gpus(str(host.root)).gpus
+    host.install_driver(init_result=DRIVER_NOT_LOADED)
+    assert outcomes(read_gpus(str(host.root), remembered)) == ["broken driver-missing"]
 
 
-def test_slow_cards_may_take_longer_together_than_one_is_allowed(machine):
+def test_slow_cards_may_take_longer_together_than_one_is_allowed(host):
     cards = [stopped(slot, start_ms=300) for slot in range(1, 9)]
-    machine.install_driver(cards=cards)
+    host.install_driver(cards=cards)
     assert len(ask_nvml(seconds=2, cards_on_bus=8).readings) == 8
-    assert len(ask_nvml(seconds=2, only=[each.address for each in cards]).readings) == 8
+    assert len(ask_nvml(seconds=2, only=[gpu.address for gpu in cards]).readings) == 8
 
 
-def test_a_card_that_hangs_is_a_stuck_driver(machine):
-    machine.install_driver(cards=[card(), stopped(2, start_ms=HANGS)])
+def test_a_card_that_hangs_is_a_stuck_driver(host):
+    host.install_driver(cards=[card(), stopped(2, start_ms=HANGS)])
     driver = ask_nvml(seconds=0.5, cards_on_bus=2).driver
     assert driver.nvml == Driver.HUNG
     (verdict,) = judge(Snapshot(driver=driver))
     assert (verdict.status, verdict.findings[0].cause) == ("broken", "driver-stuck")
 
 
-def test_idle_cards_are_started_once_an_hour_and_count_as_free_meanwhile(machine):
-    server = Server(machine, stopped(1), stopped(2))
+def test_idle_cards_are_started_once_an_hour_and_count_as_free_meanwhile(host):
+    server = Server(host, stopped(1), stopped(2))
     for _ in range(int(STOPPED_SECONDS / 30) - 1):
         hardware, started = server.beat()
         assert (started, hardware.gpus) == ([], server.first.gpus)
@@ -162,8 +165,8 @@ def test_idle_cards_are_started_once_an_hour_and_count_as_free_meanwhile(machine
     assert [server.beat()[1] for _ in range(2)] == [[1, 2], []]
 
 
-def test_a_job_shows_at_the_next_heartbeat_and_starts_no_other_card(machine):
-    server = Server(machine, stopped(1), stopped(2))
+def test_a_job_shows_at_the_next_heartbeat_and_starts_no_other_card(host):
+    server = Server(host, stopped(1), stopped(2))
     server.set(stopped(1), replace(stopped(2), processes=JOB))
     hardware, started = server.beat()
     assert ([use.is_busy for use in uses(hardware)], started) == ([False, True], [])
@@ -172,42 +175,42 @@ def test_a_job_shows_at_the_next_heartbeat_and_starts_no_other_card(machine):
     assert not any(use.is_busy for use in uses(server.beat()[0]))
 
 
-def test_a_driver_change_is_noticed_while_every_card_is_stopped(machine):
-    server = Server(machine, stopped())
-    machine.install_driver("590.48.01", [stopped()])
+def test_a_driver_change_is_noticed_while_every_card_is_stopped(host):
+    server = Server(host, stopped())
+    host.install_driver("590.48.01", [stopped()])
     assert server.beat()[0].driver.library_version == "590.48.01"
 
 
-def test_an_ecc_error_that_ends_a_job_is_not_lost_with_the_cards_counts(machine):
+def test_an_ecc_error_that_ends_a_job_is_not_lost_with_the_cards_counts(host):
     def with_errors(lifetime):
         return replace(stopped(lifetime_ecc_errors=lifetime), ecc_errors=lifetime - 5)
 
-    server = Server(machine, replace(with_errors(5), processes=JOB))
+    server = Server(host, replace(with_errors(5), processes=JOB))
     assert server.first.readings[0].uncorrected_ecc_errors == 0
     server.set(with_errors(7))
     assert [server.beat()[0].readings[0].uncorrected_ecc_errors for _ in range(2)] == [2, 2]
 
 
-def test_where_the_kernel_does_not_tell_a_slow_idle_card_is_asked_less_often(machine):
-    server = Server(machine, stopped(start_ms=900), shows_interrupts=False)
+def test_where_the_kernel_does_not_tell_a_slow_idle_card_is_asked_less_often(host):
+    server = Server(host, stopped(start_ms=900), shows_interrupts=False)
     assert [server.beat(QUIET_SECONDS / 2)[1] for _ in range(2)] == [[], [1]]
 
 
 @pytest.mark.parametrize(("program", "jobs"), [("gnome-remote-desktop-daemon", 0), ("python", 1)])
-def test_a_desktops_process_is_no_job_but_a_job_that_draws_is(machine, program, jobs):
-    path = machine.folder / program
+def test_a_desktops_process_is_no_job_but_a_job_that_draws_is(host, program, jobs):
+    path = host.folder / program
     path.symlink_to(shutil.which("sleep"))
     with subprocess.Popen([path, "60"]) as process:
         try:
-            machine.install_driver(cards=[Card(processes=[Process(process.pid, 1 << 28, "C+G")])])
-            assert read_gpus(str(machine.root)).readings[0].compute_processes == jobs
+            host.install_driver(cards=[Card(processes=[Process(process.pid, 1 << 28, "C+G")])])
+            assert read_gpus(str(host.root)).readings[0].compute_processes == jobs
         finally:
             process.kill()
 
 
-def test_unified_memory_is_the_hosts_and_another_card_without_a_figure_has_none(machine):
+def test_unified_memory_is_the_hosts_and_another_card_without_a_figure_has_none(host):
     gb10 = replace(card(1, unified_memory=1), name="NVIDIA GB10", capability="12.1")
-    hardware = read_gpus(str(machine.install_driver(cards=[gb10, card(2, unified_memory=1)]).root))
+    hardware = read_gpus(str(host.install_driver(cards=[gb10, card(2, unified_memory=1)]).root))
     total = psutil.virtual_memory().total
     memory = [(gpu.unified_memory, gpu.memory_bytes) for gpu in hardware.gpus]
     assert memory == [(True, total), (False, 0)]
@@ -230,15 +233,15 @@ def test_xids_of_mig_instances_and_the_recovery_action_are_read(tmp_path):
     ]
 
 
-def test_a_driver_that_starts_to_answer_is_noticed_while_every_card_is_stopped(machine):
-    server = Server(machine, stopped())
-    machine.install_driver(init_result=DRIVER_NOT_LOADED)
+def test_a_driver_that_starts_to_answer_is_noticed_while_every_card_is_stopped(host):
+    server = Server(host, stopped())
+    host.install_driver(init_result=DRIVER_NOT_LOADED)
     assert outcomes(server.beat()[0]) == ["broken driver-missing"]
     server.set(stopped())
     assert outcomes(server.beat()[0]) == ["ok"]
 
 
-def test_a_card_that_the_driver_no_longer_lists_is_broken(machine):
-    server = Server(machine, card(1), card(2))
+def test_a_card_that_the_driver_no_longer_lists_is_broken(host):
+    server = Server(host, card(1), card(2))
     server.set(card(1))
     assert outcomes(server.beat()[0]) == ["ok", "broken no-gpu"]

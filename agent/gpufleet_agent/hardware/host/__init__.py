@@ -32,7 +32,7 @@ def read_host(root: str) -> Host:
 
 
 def _disks() -> list[Disk]:
-    """Local disks only: asking a network mount for its size can hang."""
+    """Return the local disks. Asking a network mount for its size can hang."""
     disks: dict[str, Disk] = {}
     for partition in native.local_partitions():
         if partition.fstype in _NOT_DISKS or partition.device in disks:
@@ -51,7 +51,7 @@ def boot_id(root: str) -> str:
 
 
 def hardware_id(root: str) -> str | None:
-    """What a disk image does not carry along. /etc/machine-id would be cloned with it.
+    """Return a hash that a cloned disk image does not share, unlike /etc/machine-id.
 
     A new id makes the server take this host for a clone, so the text that is hashed must never
     change, not even in its letter case.
@@ -61,5 +61,5 @@ def hardware_id(root: str) -> str | None:
     board = native.board_uuid(root)
     if board and is_placeholder(board):
         return None
-    marks = board or " ".join(native.built_in_network_addresses(root))
-    return hashlib.sha256(marks.encode()).hexdigest()[:32] if marks else None
+    identifiers = board or " ".join(native.built_in_network_addresses(root))
+    return hashlib.sha256(identifiers.encode()).hexdigest()[:32] if identifiers else None

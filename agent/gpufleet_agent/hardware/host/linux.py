@@ -1,4 +1,4 @@
-"""What Linux says of the machine."""
+"""Host facts on Linux."""
 
 import contextlib
 import os
@@ -30,7 +30,7 @@ def system_and_cpu(root: str) -> Host:
 
 
 def _is_wsl(root: str) -> bool:
-    """A kernel that the user built may have any name, but reaches the GPU through /dev/dxg."""
+    """Detect WSL by the kernel's name or, since a custom kernel may have any, by /dev/dxg."""
     kernel = _value(f"{root}/proc/sys/kernel/osrelease") or platform.release()
     return "microsoft" in kernel.lower() or files.exists(f"{root}/dev/dxg")
 
@@ -44,17 +44,17 @@ def boot_id(root: str) -> str:
 
 
 def board_uuid(root: str) -> str:
-    """Only root may read it, and many Arm boards have none."""
+    """Return the main board's UUID. Only root may read it, and many Arm boards have none."""
     return _value(f"{root}/sys/class/dmi/id/product_uuid")
 
 
 def built_in_network_addresses(root: str) -> list[str]:
     # WSL's card gets a new address at each start.
     interfaces = [] if _is_wsl(root) else files.paths_in(f"{root}/sys/class/net")
-    return list(filter(None, map(_lasting_address, interfaces)))
+    return list(filter(None, map(_permanent_address, interfaces)))
 
 
-def _lasting_address(interface: str) -> str:
+def _permanent_address(interface: str) -> str:
     device = f"{interface}/device"
     in_a_dock = "/usb" in os.path.realpath(device) or _value(f"{device}/removable") == "removable"
     # Wireless cards are switched off, and make up addresses for privacy.

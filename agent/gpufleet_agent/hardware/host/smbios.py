@@ -20,7 +20,7 @@ def is_placeholder(board_uuid: str) -> bool:
 
 
 def uuid_in(table: bytes, version: tuple[int, int]) -> str:
-    """Spelt as Linux spells it, or empty."""
+    """Return the UUID in an SMBIOS table, formatted as Linux does, or an empty string."""
     import uuid  # Only Windows comes here, and it is slow to import.
 
     start = 0

@@ -1,4 +1,4 @@
-"""What Windows says of the machine. Not through WMI, which is slow and can hang."""
+"""Host facts on Windows, read without WMI, which is slow and can hang."""
 
 import sys
 
@@ -34,12 +34,11 @@ def system_and_cpu(root: str) -> Host:
     major, minor, build = sys.getwindowsversion()[:3]
     product = about.get("PRODUCTNAME", "Windows")
     if build >= _FIRST_BUILD_OF_WINDOWS_11:
-        product = product.replace("Windows 10", "Windows 11")  # The registry never learnt.
+        product = product.replace("Windows 10", "Windows 11")  # The registry still says 10.
     release = about.get("DISPLAYVERSION") or about.get("RELEASEID", "")
     architecture = variables.get("PROCESSOR_ARCHITECTURE", "")
-    flags = [
-        name for number, name in _FEATURES.items() if _kernel.IsProcessorFeaturePresent(number)
-    ]
+    has_feature = _kernel.IsProcessorFeaturePresent
+    flags = [name for number, name in _FEATURES.items() if has_feature(number)]
     if _kernel.GetEnabledXStateFeatures() & _SAVES_AVX_REGISTERS:
         flags.append("avx")
     return Host(
@@ -54,12 +53,11 @@ def system_and_cpu(root: str) -> Host:
 
 
 def local_partitions() -> list[Any]:
-    return [one for one in psutil.disk_partitions(all=False) if "fixed" in one.opts.split(",")]
+    return [disk for disk in psutil.disk_partitions(all=False) if "fixed" in disk.opts.split(",")]
 
 
 def boot_id(root: str) -> str:
-    """When this key was made, which is at each boot. The time of boot itself is worked out from
-    the clock, and moves with it."""
+    """Return the time of a key that each boot creates. The boot time moves with the clock."""
     with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, r"HARDWARE\DESCRIPTION") as key:
         return f"{winreg.QueryInfoKey(key)[2]:x}"
 
@@ -73,5 +71,5 @@ def board_uuid(root: str) -> str:
 
 
 def built_in_network_addresses(root: str) -> list[str]:
-    """None is needed: everyone may read the board's UUID."""
+    """Return none: on Windows everyone may read the board's UUID instead."""
     return []

@@ -1,4 +1,4 @@
-"""What the kernel shows of NVIDIA's cards and module, with no driver library."""
+"""NVIDIA's cards and kernel module, from /sys and /proc."""
 
 import os
 import re
@@ -10,34 +10,32 @@ from gpufleet_proto.facts_pb2 import Driver, Gpu
 NVML_NAME = "libnvidia-ml.so.1"
 
 _NVIDIA = "0x10de"
-# Laptop GPUs are often "3D controller", 0x0302, rather than VGA.
-_DISPLAY_CLASS = "0x03"
+# The PCI class. Laptop GPUs are often "3D controller", 0x0302, rather than VGA.
+_DISPLAY = "0x03"
 
 
 def pci_cards(root: str) -> list[Gpu]:
-    """It wakes none. Raises OSError if the bus cannot be listed."""
+    """List NVIDIA's cards without waking them. Raises OSError if the bus cannot be listed."""
     bus = f"{root}/sys/bus/pci/devices"
     cards = []
     for address in files.names_in(bus):
         device = f"{bus}/{address}"
-        if _value(device, "vendor") != _NVIDIA:
+        if _value(device, "vendor") != _NVIDIA or not _value(device, "class").startswith(_DISPLAY):
             continue
-        if not _value(device, "class").startswith(_DISPLAY_CLASS):
-            continue
-        holder = f"{device}/driver"
+        driver = f"{device}/driver"
         cards.append(
             Gpu(
                 probe=files.read(),
                 pci_address=address,
                 pci_device_id=int(_value(device, "device") or "0", 16),
-                bound_to=os.path.basename(os.readlink(holder)) if os.path.islink(holder) else "",
+                bound_to=os.path.basename(os.readlink(driver)) if os.path.islink(driver) else "",
             )
         )
     return cards
 
 
 def name_of(root: str, card: Gpu) -> str | None:
-    """This may wake the card."""
+    """Return the card's model name. This may wake the card."""
     information = _value(f"{root}/proc/driver/nvidia/gpus/{card.pci_address}", "information")
     model = re.search(r"^Model:\s*(?!Unknown)(\S.*)", information, re.MULTILINE)
     return model[1].strip() if model else None
@@ -79,8 +77,8 @@ def _may_sleep(root: str, address: str, power: str) -> bool:
     if _value(power, "control") != "auto":
         return False
     # Some distributions allow every card to sleep, but on a desktop the driver never lets it.
-    driver_says = _value(f"{root}/proc/driver/nvidia/gpus/{address}", "power")
-    if status := re.search(r"Runtime D3 status:\s*(Enabled|Disabled|Not supported)", driver_says):
+    driver_power = _value(f"{root}/proc/driver/nvidia/gpus/{address}", "power")
+    if status := re.search(r"Runtime D3 status:\s*(Enabled|Disabled|Not supported)", driver_power):
         return status[1] == "Enabled"
     return _value(power, "runtime_suspended_time") != "0"
 
@@ -103,11 +101,11 @@ def loaded_module(root: str) -> Driver:
 
 
 def driver_libraries(nvml_file: str | None) -> Driver:
-    """Looks at the files that an upgrade of the driver replaces."""
+    """Probe for libcuda, and fingerprint the files that a driver upgrade replaces."""
     if not nvml_file:
         return Driver()
     folder = os.path.dirname(nvml_file)
     files.note(nvml_file)
     files.note(f"{folder}/{NVML_NAME}")
-    found = files.exists(f"{folder}/libcuda.so.1")
-    return Driver(libcuda_probe=files.read() if found else files.absent())
+    has_libcuda = files.exists(f"{folder}/libcuda.so.1")
+    return Driver(libcuda_probe=files.read() if has_libcuda else files.absent())

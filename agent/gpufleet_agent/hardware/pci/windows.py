@@ -1,4 +1,4 @@
-"""What Windows shows of NVIDIA's cards and driver, with no driver library."""
+"""NVIDIA's cards and driver, from the registry and the configuration manager."""
 
 import sys
 
@@ -64,7 +64,7 @@ def loaded_module(root: str) -> Driver:
 
 
 def nvidia_version(windows_version: str) -> str | None:
-    """The last five digits: 31.0.15.7652 is 576.52."""
+    """Return NVIDIA's version, which is the last five digits: 31.0.15.7652 is 576.52."""
     match = re.fullmatch(r"\d+\.\d+\.\d*(\d)\.(\d{1,4})", windows_version.strip())
     if not match:
         return None
@@ -73,7 +73,7 @@ def nvidia_version(windows_version: str) -> str | None:
 
 
 def driver_libraries(nvml_file: str | None) -> Driver:
-    """Looks at the files that an upgrade of the driver replaces."""
+    """Probe for nvcuda.dll, and fingerprint the files that a driver upgrade replaces."""
     for path in nvml_library.candidates():
         files.note(path)
     if files.exists(rf"{nvml_library.system_folder()}\nvcuda.dll"):
@@ -105,15 +105,15 @@ def _card(instance: str) -> _Card | None:
         return None  # The registry keeps every card that the machine has ever had.
     driver = registry.values(rf"{_DRIVERS}\{device['DRIVER']}") if "DRIVER" in device else {}
     card = _Card(_gpu(instance, driver), driver, None if failure else node)
-    if place := re.search(r"(\d+)\D+(\d+)\D+(\d+)\)?$", device.get("LOCATIONINFORMATION", "")):
-        card.gpu.pci_address = "0000:{:02x}:{:02x}.{:x}".format(*map(int, place.groups()))
+    if location := re.search(r"(\d+)\D+(\d+)\D+(\d+)\)?$", device.get("LOCATIONINFORMATION", "")):
+        card.gpu.pci_address = "0000:{:02x}:{:02x}.{:x}".format(*map(int, location.groups()))
     if not _has_started(card):
         card.gpu.bound_to = ""
     return card
 
 
 def _cards_of_drivers() -> list[_Card]:
-    """For where the devices themselves cannot be listed."""
+    """List the cards by their drivers' keys, for when the devices cannot be listed."""
     display = rf"{_DRIVERS}\{_DISPLAY_CLASS}"
     drivers = [registry.values(rf"{display}\{n}") for n in registry.subkeys(display) if n.isdigit()]
     return [
@@ -137,10 +137,10 @@ def _gpu(device_id: str, driver: dict[str, str]) -> Gpu:
 
 
 def _has_started(card: _Card) -> bool:
-    """Not if it is disabled, or Windows has stopped it for a fault."""
+    """Return False if the card is disabled, or Windows has stopped it for a fault."""
     status, problem = ctypes.c_uint32(), ctypes.c_uint32()
-    ask = _manager.CM_Get_DevNode_Status
-    if card.node is None or ask(ctypes.byref(status), ctypes.byref(problem), card.node, 0):
+    query = _manager.CM_Get_DevNode_Status
+    if card.node is None or query(ctypes.byref(status), ctypes.byref(problem), card.node, 0):
         return True
     return bool(status.value & _STARTED)
 
@@ -150,5 +150,5 @@ def _is_powered_down(card: _Card) -> bool:
         return False
     data = (ctypes.c_uint32 * 14)()
     size = ctypes.c_uint32(ctypes.sizeof(data))
-    ask = _manager.CM_Get_DevNode_Registry_PropertyW
-    return not ask(card.node, _POWER_DATA, None, data, ctypes.byref(size), 0) and data[1] == _D3
+    query = _manager.CM_Get_DevNode_Registry_PropertyW
+    return not query(card.node, _POWER_DATA, None, data, ctypes.byref(size), 0) and data[1] == _D3

@@ -1,1 +1,1 @@
-"""Shared libraries: what each file is, needs, and where it says to look."""
+"""Reads shared libraries: their versions, dependencies and search paths."""

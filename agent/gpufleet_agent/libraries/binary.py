@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 
 class ForeignError(OSError):
-    """Built for another kind of machine, such as a 32-bit one. The loader passes over it."""
+    """The file is for another architecture, such as 32-bit x86. The loader skips it."""
 
 
 class Binary:

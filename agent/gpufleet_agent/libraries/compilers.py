@@ -11,14 +11,14 @@ from gpufleet_proto.facts_pb2 import CompilerPart, Folder
 
 
 def read_compiler_parts(roots: Iterable[str], programs: Iterable[str] = ()) -> list[Folder]:
-    """ptxas and libdevice under toolkit-shaped `roots`, and ptxas in the `programs` folders."""
-    places = {root: _compiler_parts(root) for root in roots}
+    """Find ptxas and libdevice under the toolkit `roots`, and ptxas in the `programs` folders."""
+    parts_in = {root: _compiler_parts(root) for root in roots}
     for folder in programs:
-        if folder not in places and files.exists(ptxas := files.join(folder, native.PTXAS)):
-            places[folder] = [_ptxas(ptxas)]
+        if folder not in parts_in and files.exists(ptxas := files.join(folder, native.PTXAS)):
+            parts_in[folder] = [_ptxas(ptxas)]
     return [
         Folder(path=path, probe=files.read(), compiler_parts=parts)
-        for path, parts in places.items()
+        for path, parts in parts_in.items()
         if parts
     ]
 

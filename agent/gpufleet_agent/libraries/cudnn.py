@@ -1,4 +1,4 @@
-"""cuDNN's version by its own code, which holds even where it was copied over another's file."""
+"""Reads cuDNN's version from its machine code, which is right even if the file's name is not."""
 
 import re
 from collections.abc import Callable
@@ -31,6 +31,6 @@ def read_cudnn_version(library: Library, code_of: Callable[[str], bytes | None])
 
 
 def cuda_release(number: int) -> str | None:
-    """11020 is 11.2."""
+    """Convert CUDA's version number to a release: 11020 is 11.2. None if it is implausible."""
     is_release = 7000 <= number < 30_000 and number % 10 == 0
     return f"{number // 1000}.{number % 1000 // 10}" if is_release else None

@@ -1,4 +1,4 @@
-"""What a Windows DLL needs, and which release it is."""
+"""Reads a Windows DLL's imports and version."""
 
 import re
 from typing import BinaryIO
@@ -41,5 +41,5 @@ def describe(library: Library, file: BinaryIO, _opened_as: str) -> None:
 
 
 def code_of(file: BinaryIO, function: str) -> bytes | None:
-    """A DLL does not say where a function ends."""
+    """Return a function's first 256 bytes. A DLL does not say where a function ends."""
     return Pe(file).function(function, 256)

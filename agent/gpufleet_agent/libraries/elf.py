@@ -20,7 +20,7 @@ _MAX_CHAIN = 4096
 
 
 class Elf(Binary):
-    """Raises OSError for anything that is not a whole, 64-bit, little-endian ELF file."""
+    """A 64-bit little-endian ELF file. Raises OSError for any other or damaged file."""
 
     def __init__(self, file: BinaryIO) -> None:
         super().__init__(file)
@@ -54,14 +54,14 @@ class Elf(Binary):
         return self._path(_DT_RUNPATH)
 
     def symbol_names(self) -> bytes:
-        """The dynamic string table, or as much of it as the read limit allows."""
+        """Return the dynamic string table, or as much of it as the read limit allows."""
         size = min(self._tag(_DT_STRSZ) or 0, _MAX_READ_BYTES)
         return self._bytes(self._table(_DT_STRTAB), size)
 
     def function(self, name: str, limit: int = 4096) -> bytes | None:
-        """The machine code of an exported function."""
-        hashed = self._gnu_chain if self._tag(_DT_GNU_HASH) is not None else self._sysv_chain
-        for index in hashed(name.encode()):
+        """Return the machine code of an exported function."""
+        chain_of = self._gnu_chain if self._tag(_DT_GNU_HASH) is not None else self._sysv_chain
+        for index in chain_of(name.encode()):
             entry = self._bytes(self._table(_DT_SYMTAB) + index * _SYMBOL_BYTES, _SYMBOL_BYTES)
             name_at, section, address, size = struct.unpack("<I2xHQQ", entry)
             if section and self._string(name_at, 4096) == name:
@@ -69,31 +69,33 @@ class Elf(Binary):
         return None
 
     def _gnu_chain(self, name: bytes) -> list[int]:
-        wanted = 5381
+        name_hash = 5381
         for byte in name:
-            wanted = (wanted * 33 + byte) & 0xFFFFFFFF
+            name_hash = (name_hash * 33 + byte) & 0xFFFFFFFF
         table = self._table(_DT_GNU_HASH)
         buckets, first_symbol, bloom_words = struct.unpack("<III", self._bytes(table, 12))
         bucket_table = table + 16 + bloom_words * 8
-        start = self._word(bucket_table + wanted % buckets * 4) if buckets else 0
+        start = self._word(bucket_table + name_hash % buckets * 4) if buckets else 0
+        if start < max(first_symbol, 1):
+            return []
         matches = []
-        for index in range(start, start + _MAX_CHAIN) if start >= max(first_symbol, 1) else ():
+        for index in range(start, start + _MAX_CHAIN):
             link = self._word(bucket_table + (buckets + index - first_symbol) * 4)
-            if link | 1 == wanted | 1:
+            if link | 1 == name_hash | 1:
                 matches.append(index)
             if link & 1:
                 break
         return matches
 
     def _sysv_chain(self, name: bytes) -> list[int]:
-        wanted = 0
+        name_hash = 0
         for byte in name:
-            wanted = (wanted << 4) + byte
-            wanted = (wanted ^ (wanted & 0xF0000000) >> 24) & 0x0FFFFFFF
+            name_hash = (name_hash << 4) + byte
+            name_hash = (name_hash ^ (name_hash & 0xF0000000) >> 24) & 0x0FFFFFFF
         table = self._table(_DT_HASH)
         buckets = self._word(table)
         chain: list[int] = []
-        index = self._word(table + 8 + wanted % buckets * 4) if buckets else 0
+        index = self._word(table + 8 + name_hash % buckets * 4) if buckets else 0
         while index and len(chain) < _MAX_CHAIN:
             chain.append(index)
             index = self._word(table + 8 + (buckets + index) * 4)

@@ -12,7 +12,7 @@ MAX_LIBRARIES_IN_FOLDER = 256
 
 
 def read_folders(candidates: Iterable[str]) -> list[Folder]:
-    """Folders with nothing relevant in them are left out."""
+    """Read the candidates and their libraries' search folders. Irrelevant ones are left out."""
     queue = list(dict.fromkeys(candidates))
     seen: set[str] = set()
     folders = []
@@ -45,5 +45,5 @@ def _read_folder(path: str) -> Folder:
     if len(asked_for) > MAX_LIBRARIES_IN_FOLDER:
         why = f"{path} has more than {MAX_LIBRARIES_IN_FOLDER} CUDA libraries"
         return Folder(path=path, probe=files.unreadable(why))
-    found = (read_library(files.join(path, name)) for name in asked_for)
-    return Folder(path=path, probe=files.read(), libraries=filter(None, found))
+    libraries = (read_library(files.join(path, name)) for name in asked_for)
+    return Folder(path=path, probe=files.read(), libraries=filter(None, libraries))

@@ -9,7 +9,7 @@ _ENTRY = struct.Struct("<iII4xQ")
 
 
 def cache_entries(content: bytes) -> list[tuple[str, str]]:
-    """(name, path) pairs in the loader's order. Old caches have an older format in front."""
+    """Return (name, path) pairs in the loader's order, skipping any old-format table in front."""
     start = content.find(_MAGIC)
     table = start + _HEADER_BYTES
     count = int.from_bytes(content[start + 20 : start + 24], "little")

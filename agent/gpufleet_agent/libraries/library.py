@@ -9,7 +9,7 @@ from gpufleet_proto.facts_pb2 import Library
 
 
 def read_library(path: str, *, executable: bool = False, name: str | None = None) -> Library | None:
-    """None for what the loader would pass over: a dangling link, another machine's code."""
+    """Return a file's facts, or None if the loader would skip it: missing, or a foreign binary."""
     real_path = files.real_path(path)
     library = Library(name=name or os.path.basename(path), path=path, probe=files.read())
     if real_path != path:

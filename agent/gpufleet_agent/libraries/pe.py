@@ -19,16 +19,15 @@ _MAX_NAME_BYTES = 260
 
 
 class Pe(Binary):
-    """Raises OSError for anything that is not a whole PE file for x86-64."""
+    """A PE file for x86-64. Raises OSError for any other or damaged file."""
 
     def __init__(self, file: BinaryIO) -> None:
         super().__init__(file)
         if self._bytes(0, 2) != b"MZ":
             raise damaged("not a PE file")
         start = self._word(0x3C)
-        signature, machine, count, header_bytes, magic = struct.unpack(
-            "<4sHH12xH2xH", self._bytes(start, 26)
-        )
+        fields = struct.unpack("<4sHH12xH2xH", self._bytes(start, 26))
+        signature, machine, count, header_bytes, magic = fields
         if signature != b"PE\0\0":
             raise damaged("not a PE file")
         if (machine, magic) != (_X86_64, _PE32_PLUS):
@@ -50,7 +49,7 @@ class Pe(Binary):
         return self._dll_names(_DELAY_IMPORTS, "<4xI24x")
 
     def file_version(self) -> tuple[int, ...] | None:
-        """The four numbers of its version resource."""
+        """Return the four numbers of the version resource."""
         root = self._directory(_RESOURCES)
         entry = self._resource(root, _VERSION_RESOURCE) if root else None
         for _ in ("name", "language"):
@@ -59,15 +58,14 @@ class Pe(Binary):
             entry = self._resource(root + entry - _IS_FOLDER)
         if entry is None or entry & _IS_FOLDER:
             return None
-        (address,) = struct.unpack("<I", self._exactly(root + entry, 4))
-        info = self._up_to(address, 128).partition(_FIXED_FILE_INFO)[2]
+        info = self._up_to(self._number(root + entry, 4), 128).partition(_FIXED_FILE_INFO)[2]
         if len(info) < 12:
             return None
         minor, major, build, patch = struct.unpack_from("<4xHHHH", info)
         return major, minor, patch, build
 
     def function(self, name: str, limit: int = 4096) -> bytes | None:
-        """The machine code of an exported function, and whatever follows it."""
+        """Return the machine code of an exported function, and whatever follows it."""
         table = self._directory(_EXPORTS)
         if not table:
             return None
@@ -95,11 +93,11 @@ class Pe(Binary):
         return names
 
     def _resource(self, folder: int, wanted: int | None = None) -> int | None:
-        """Where the entry with that id leads; with none, the first."""
+        """Return the offset in the entry with id `wanted`, or by default in the first entry."""
         count = sum(struct.unpack("<12xHH", self._exactly(folder, 16)))
-        entries = (
-            self._exactly(folder + 16, min(count, _MAX_RESOURCE_ENTRIES) * 8) if count else b""
-        )
+        if not count:
+            return None
+        entries = self._exactly(folder + 16, min(count, _MAX_RESOURCE_ENTRIES) * 8)
         pairs = struct.iter_unpack("<II", entries)
         return next((target for name, target in pairs if wanted in (None, name)), None)
 
@@ -107,7 +105,7 @@ class Pe(Binary):
         return int(self._directories.get(index, (0, 0))[0])
 
     def _string(self, address: int) -> str:
-        """A longer one, such as a C++ symbol, is cut."""
+        """Return the string at `address`. A long one, such as a C++ symbol, is truncated."""
         return self._up_to(address, _MAX_NAME_BYTES).partition(b"\0")[0].decode("latin-1")
 
     def _number(self, address: int, size: int) -> int:

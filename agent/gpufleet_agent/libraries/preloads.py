@@ -15,19 +15,19 @@ from gpufleet_proto.variables import UNKNOWABLE, preloads_in
 def read_preloads(environment: Environment, host_root: str) -> list[Library]:
     """Return each file, named by its soname. A bare name is looked for in every search folder."""
     values = [source.variables.get("LD_PRELOAD", "") for source in environment.variable_sources]
-    found: list[Library | None] = []
+    libraries: list[Library | None] = []
     for entry in dict.fromkeys(preloads_in(" ".join(values))):
         if "/" not in entry and UNKNOWABLE not in entry:
             folders = search_folders(environment.interpreter) + native.default_folders(host_root)
             folders += native.searched_folders(environment)
             copies = [_read(files.join(folder, entry)) for folder in dict.fromkeys(folders)]
             # It may still be in ld.so.cache, which is not read here.
-            found += copies if any(copies) or not may_be_cuda(entry) else [_not_found(entry)]
+            libraries += copies if any(copies) or not may_be_cuda(entry) else [_not_found(entry)]
         elif entry.startswith("/") and not {UNKNOWABLE, "$"} & {*entry}:
-            found.append(_read(entry))
+            libraries.append(_read(entry))
         elif may_be_cuda(entry):
-            found.append(_not_found(entry))
-    return list(filter(None, found))
+            libraries.append(_not_found(entry))
+    return list(filter(None, libraries))
 
 
 def _read(path: str) -> Library | None:

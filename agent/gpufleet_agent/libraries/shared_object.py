@@ -1,4 +1,4 @@
-"""What a Linux library needs, where it says to look, and which release it is."""
+"""Reads a Linux library's dependencies, search paths and version."""
 
 import os
 import re
@@ -36,7 +36,7 @@ def may_be_cuda(entry: str) -> bool:
 
 
 def is_asked_for(name: str) -> bool:
-    """Programs ask for sonames: not for the linker's libcudnn.so, nor for libcudnn.so.8.9.7."""
+    """Return True for a relevant soname: libcudnn.so.8, but not libcudnn.so or .so.8.9.7."""
     numbers = name.partition(".so")[2].count(".")
     is_soname = numbers in (1, 2) or (numbers == 0 and not _LINKER_NAME.fullmatch(name))
     is_named = name in _OPENED_BY_NAME or name in _ASKED_FOR_BY_CUDNN
@@ -44,7 +44,7 @@ def is_asked_for(name: str) -> bool:
 
 
 def describe(library: Library, file: BinaryIO, opened_as: str) -> None:
-    """$ORIGIN is the folder of `opened_as`."""
+    """Fill in `library` from its ELF file. $ORIGIN is the folder of `opened_as`."""
     named = re.search(r"\.so\.(\d+\.\d+[\d.]*)$", library.real_path or library.path)
     # libcudart.so.11.0 is the soname of every 11.x, so a name alone is no version.
     if named and (library.real_path or named[1].count(".") > 1):
@@ -61,7 +61,7 @@ def describe(library: Library, file: BinaryIO, opened_as: str) -> None:
 
 
 def _search_folders(search_path: str | None, origin: str) -> list[str]:
-    """Bazel leaves hundreds of dead entries in a RUNPATH. Only pip's may yet come to life."""
+    """Expand a search path, dropping Bazel's many dead entries but not those pip may create."""
     folders: dict[str, None] = {}
     entries = [e for e in dict.fromkeys((search_path or "").split(":")) if "_solib_" not in e]
     for index, entry in enumerate(entries):

@@ -40,7 +40,7 @@ def read_system(root: str = "") -> SystemLibraries:
 
 
 def toolkit_roots(parent: str) -> list[str]:
-    """Folders named as CUDA's installer, or someone unpacking cuDNN, would name them."""
+    """Return the subfolders whose names suggest a CUDA toolkit or an unpacked cuDNN."""
     return [
         path
         for path in files.paths_in(parent)

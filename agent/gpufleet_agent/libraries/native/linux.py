@@ -1,4 +1,4 @@
-"""What Linux's libraries are called, and where they may lie."""
+"""Library names and folders on Linux."""
 
 import contextlib
 import os
@@ -33,7 +33,7 @@ def glibc_version() -> str | None:
 
 
 def cache_entries(root: str) -> list[tuple[str, str]]:
-    """(name, path) pairs. Raises OSError."""
+    """Return the relevant (name, path) pairs in ld.so.cache. Raises OSError."""
     with files.open_regular(f"{root}/etc/ld.so.cache") as file:
         entries = ld_cache.cache_entries(file.read(_MAX_CACHE_BYTES))
     return [(name, path) for name, path in entries if is_relevant(name)]
@@ -56,6 +56,6 @@ def toolkits_named_by(variables: dict[str, str]) -> list[str]:
 
 
 def searched_folders(environment: Environment) -> Iterator[str]:
-    """Beyond those that its binaries name."""
+    """Yield the folders that the loader may search, besides those that the binaries name."""
     for source in environment.variable_sources:
         yield from folders_in(source.variables.get("LD_LIBRARY_PATH", ""))

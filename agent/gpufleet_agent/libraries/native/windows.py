@@ -1,4 +1,4 @@
-"""What Windows' libraries are called, and where they may lie."""
+"""Library names and folders on Windows."""
 
 import sys
 
@@ -21,7 +21,7 @@ UNPACKED_IN = ("", "Downloads", "Desktop", "Documents", "OneDrive/Desktop", "One
 
 _INSTALLED = r"HKLM\SOFTWARE\NVIDIA Corporation\GPU Computing Toolkit\CUDA"
 # As in cudnn-9.0-windows10-x64-v7\cuda\bin and CUDNN\v9.8\bin\12.8\x64.
-_ON_THE_WAY = re.compile(r"bin|lib|x64|cud(?:a|nn).*|v?\d+\.[\dx.]+", re.IGNORECASE)
+_SUBFOLDER = re.compile(r"bin|lib|x64|cud(?:a|nn).*|v?\d+\.[\dx.]+", re.IGNORECASE)
 _MAX_FOLDERS_IN_TOOLKIT = 48
 
 
@@ -46,17 +46,17 @@ def toolkit_parents(root: str) -> list[str]:
 
 def registered_toolkits(root: str) -> list[str]:
     usual = rf"{toolkit_parents(root)[2]}\NVIDIA GPU Computing Toolkit"
-    found = [path for name in ("CUDA", "CUDNN") for path in files.paths_in(rf"{usual}\{name}")]
+    roots = [path for name in ("CUDA", "CUDNN") for path in files.paths_in(rf"{usual}\{name}")]
     for release in registry.subkeys(_INSTALLED):
-        found += folders_in(registry.values(rf"{_INSTALLED}\{release}").get("INSTALLDIR", ""))
-    return found + toolkits_named_by(registry.values(registry.MACHINE_VARIABLES))
+        roots += folders_in(registry.values(rf"{_INSTALLED}\{release}").get("INSTALLDIR", ""))
+    return roots + toolkits_named_by(registry.values(registry.MACHINE_VARIABLES))
 
 
 def toolkit_folders(toolkit: str) -> list[str]:
-    """Archives get unzipped one level too deep, and their DLLs dropped in the wrong folder."""
+    """Return the folders that may hold DLLs. Archives are often unzipped in the wrong one."""
     folders = [paths.tidy(toolkit)]
     for folder in folders:
-        below = (p for p in files.paths_in(folder) if _ON_THE_WAY.fullmatch(os.path.basename(p)))
+        below = (p for p in files.paths_in(folder) if _SUBFOLDER.fullmatch(os.path.basename(p)))
         folders += filter(files.is_dir, below)
         del folders[_MAX_FOLDERS_IN_TOOLKIT:]
     return folders
@@ -68,7 +68,7 @@ def toolkits_named_by(variables: dict[str, str]) -> list[str]:
 
 
 def searched_folders(environment: Environment) -> Iterator[str]:
-    """Beyond those that its binaries name."""
+    """Yield the folders that the loader may search, besides those that the binaries name."""
     interpreter = environment.interpreter
     programs = map(os.path.dirname, filter(None, (interpreter.path, interpreter.real_path)))
     for folder in (environment.path, *programs):

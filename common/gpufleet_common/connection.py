@@ -1,4 +1,4 @@
-"""A connection to the server that a token names, trusted only if it shows the token's CA."""
+"""A connection to the server that a token names, trusted only if it presents the token's CA."""
 
 import hashlib
 import queue
@@ -26,20 +26,18 @@ _OPTIONS = [
 
 
 class RefusedError(ServerError):
-    """The server is there and does not accept this secret. Trying again will not help."""
+    """The server rejects this secret. Retrying will not help."""
 
 
 class DeniedError(RefusedError):
-    """The server knows this secret, and it has been revoked or is of another role."""
+    """The server knows this secret, but it has been revoked or is of another role."""
 
 
 class UnavailableError(ServerError):
-    """A server that had been reached failed the call. Another may not."""
+    """A reachable server failed the call. Another server may succeed."""
 
 
 class _Peer(NamedTuple):
-    """What answered at an address."""
-
     # For gRPC, with the name resolved: its own resolver knows neither mDNS nor the rest of NSS.
     target: str
     certificates: list[bytes]
@@ -56,7 +54,7 @@ class ServerConnection:
 
     @contextmanager
     def calling(self) -> Iterator[grpc.Channel]:
-        """After a failure the next call dials afresh, and tries the other addresses first."""
+        """Yield the channel. After a failure the next call redials, other addresses first."""
         self._channel = self._channel or self._dial()
         try:
             yield self._channel
@@ -65,7 +63,7 @@ class ServerConnection:
         self._failed.clear()
 
     def prefer_first_address(self, after: float) -> None:
-        """Hangs up if it has been on another for that long, so that the next call dials."""
+        """Disconnect after `after` seconds on a fallback address, so that the next call redials."""
         is_elsewhere = self.address != self._token.addresses[0]
         if is_elsewhere and time.monotonic() - self._dialled_at >= after:
             self.close()
@@ -92,16 +90,17 @@ class ServerConnection:
             return DeniedError(f"{server} refuses: {details}")
         if code == grpc.StatusCode.UNIMPLEMENTED:
             return ServerError(f"{server} failed: it is too old for this; upgrade it.")
-        self._failed = [*(one for one in self._failed if one != self.address), self.address]
-        # gRPC's own account is a chain of its layers, of which the last says most.
+        self._failed = [*(other for other in self._failed if other != self.address), self.address]
+        # gRPC's message chains those of its layers, and the last is the most specific.
         reason = details.rpartition(": ")[2] if "last error" in details else details
         return UnavailableError(f"{server} failed: {' '.join(reason.split()).rstrip('.')}.")
 
     def _dial(self) -> grpc.Channel:
         known = list(self._token.addresses)
-        untried = [one for one in known if one not in self._failed]
+        untried = [address for address in known if address not in self._failed]
+        failed = [address for address in self._failed if address in known]
         failures = []
-        for address, peer in _peers([*untried, *(one for one in self._failed if one in known)]):
+        for address, peer in _peers(untried + failed):
             if isinstance(peer, str):
                 failures.append(f"{address} ({peer})")
                 continue
@@ -120,19 +119,18 @@ class ServerConnection:
 
 
 def _peers(addresses: list[str]) -> Iterator[tuple[str, _Peer | str]]:
-    """Each address with its certificates, or why there are none, as they answer.
-    One that is slow holds up the next only for a moment."""
+    """Yield each address with its peer or error, as they answer. Each gets a short head start."""
     answers: queue.SimpleQueue[tuple[str, _Peer | str]] = queue.SimpleQueue()
 
-    def ask(address: str) -> None:
+    def connect(address: str) -> None:
         try:
-            answers.put((address, _greet(address)))
+            answers.put((address, _handshake(address)))
         except (OSError, ValueError, InputError) as error:
             answers.put((address, (getattr(error, "strerror", "") or str(error)).lower()))
 
     unanswered = 0
     for address in addresses:
-        threading.Thread(target=ask, args=(address,), daemon=True).start()
+        threading.Thread(target=connect, args=(address,), daemon=True).start()
         try:
             yield answers.get(timeout=HEAD_START_SECONDS)
         except queue.Empty:
@@ -145,9 +143,8 @@ def auth_metadata(token: Token) -> tuple[tuple[str, str], ...]:
     return (("authorization", f"Bearer {token.secret}"),)
 
 
-def _greet(address: str) -> _Peer:
-    """Shake hands, unverified and with nothing sent.
-    The channel that follows verifies against the pin alone."""
+def _handshake(address: str) -> _Peer:
+    """Fetch the certificates, unverified and sending nothing. The channel then checks the pin."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     context.set_alpn_protocols(["h2"])

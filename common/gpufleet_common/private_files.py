@@ -13,10 +13,10 @@ if sys.platform == "win32":
 else:
 
     def make_private(path: Path) -> None:
-        """It was made with a mode that does this."""
+        """Do nothing: the path was created with a private mode."""
 
     def planted_by_another(path: Path) -> Path | None:
-        """Only root can make anything in /etc and /var/lib."""
+        """Return None: only root can create anything in /etc and /var/lib."""
         return None
 
 
@@ -36,7 +36,7 @@ def private_folder(path: Path, flag: str) -> Path:
         is_new = not path.exists()
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         refuse_if_planted(path)
-        # One that holds other things is not ours to close. Each file is private in any case.
+        # Leave the ACL of a folder that holds other files. Each of our files is private anyway.
         if is_new or not any(path.iterdir()):
             make_private(path)
         # tempfile would take a refusal on Windows for a clash of names, and try for hours.
@@ -52,7 +52,7 @@ def private_folder(path: Path, flag: str) -> Path:
 
 
 def write_private(path: Path, content: bytes) -> None:
-    """Readable by its owner alone, and either whole or untouched after a crash."""
+    """Write a file atomically, readable by its owner alone."""
     scratch = path.with_name(f".{path.name}.{os.urandom(8).hex()}")
     try:
         with open(scratch, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
@@ -66,7 +66,7 @@ def write_private(path: Path, content: bytes) -> None:
 
 
 def _replace(new: Path, old: Path) -> None:
-    """Windows refuses while either is open, as to a virus scanner, or for a mere `stat`."""
+    """Rename, retrying on Windows, which refuses while a scanner or a `stat` has either open."""
     deadline = time.monotonic() + _MAX_WAIT_FOR_READERS_SECONDS
     while time.monotonic() < deadline:
         with suppress(PermissionError):

@@ -1,4 +1,4 @@
-"""Who this process is to Windows, who can change a file, and how to keep others out."""
+"""Windows ACLs: this process's identity, who can change a file, and making files private."""
 
 import sys
 
@@ -23,15 +23,14 @@ TRUSTED_INSTALLER = "S-1-5-80-956008885-3418522649-1831038044-1853292631-2271478
 # Both stand for the file's owner, who is checked by name.
 _OWNER = ("S-1-3-0", "S-1-3-4")
 _USERS = "S-1-5-32-545"
-_REPLACES = (
-    rights.DELETE | rights.FILE_DELETE_CHILD | rights.WRITE_DAC | rights.WRITE_OWNER
-) | rights.GENERIC_ALL
+_DELETES = rights.DELETE | rights.FILE_DELETE_CHILD
+_REPLACES = _DELETES | rights.WRITE_DAC | rights.WRITE_OWNER | rights.GENERIC_ALL
 _WRITES = rights.FILE_WRITE_DATA | rights.FILE_APPEND_DATA | rights.GENERIC_WRITE
 
 
 @contextmanager
 def as_os_error(path: str | None = None) -> Iterator[None]:
-    """pywin32's errors are of a kind of their own."""
+    """Convert pywin32's errors to OSError."""
     try:
         yield
     except pywintypes.error as error:
@@ -45,7 +44,7 @@ def own_sid() -> str:
 
 @cache
 def is_elevated() -> bool:
-    """SYSTEM, or an administrator who has asked for an administrator's rights."""
+    """Return True for SYSTEM, or for an administrator whose token is elevated."""
     return any(
         win32security.ConvertSidToStringSid(group) == ADMINISTRATORS
         and attributes & win32security.SE_GROUP_ENABLED
@@ -61,8 +60,10 @@ def sid_of_owner(path: str) -> str:
 
 
 def planted_by_another(path: Path) -> Path | None:
-    """Any user may make a folder in ProgramData before gpufleet does, and then controls all that
-    is put in it. This gives such a part of the path, if there is one."""
+    """Return the part of a path under ProgramData that an untrusted user owns, if any.
+
+    Any user may create a folder there before gpufleet does, and then controls all that is in it.
+    """
     shared = Path(os.environ.get("PROGRAMDATA", r"C:\ProgramData"))
     path = path.absolute()
     parts = (part for part in (path, *path.parents) if shared in part.parents and part.exists())
@@ -70,7 +71,7 @@ def planted_by_another(path: Path) -> Path | None:
 
 
 def private_rules(path: Path) -> str:
-    """In SDDL. Outside their own profile, an administrator's ordinary programs are kept out too."""
+    """Return a private ACL as SDDL. Outside their profile, an admin must be elevated to pass it."""
     is_shared = is_elevated() and not path.absolute().is_relative_to(Path.home())
     allowed = (SYSTEM, ADMINISTRATORS) if is_shared else (SYSTEM, ADMINISTRATORS, own_sid())
     inherited = "OICI" if path.is_dir() else ""
@@ -78,13 +79,13 @@ def private_rules(path: Path) -> str:
 
 
 def make_private(path: Path) -> None:
-    set_rules(path, private_rules(path))
+    _set_acl(path, private_rules(path))
 
 
-def set_rules(path: Path, sddl: str) -> None:
-    """The list is protected, so that nothing is inherited from the folder above."""
+def _set_acl(path: Path, sddl: str) -> None:
+    """Set a protected ACL, so that nothing is inherited from the parent folder."""
     with as_os_error(str(path)):
-        rules = win32security.ConvertStringSecurityDescriptorToSecurityDescriptor(
+        descriptor = win32security.ConvertStringSecurityDescriptorToSecurityDescriptor(
             sddl, win32security.SDDL_REVISION_1
         )
         win32security.SetNamedSecurityInfo(
@@ -94,13 +95,13 @@ def set_rules(path: Path, sddl: str) -> None:
             | win32security.PROTECTED_DACL_SECURITY_INFORMATION,
             None,
             None,
-            rules.GetSecurityDescriptorDacl(),
+            descriptor.GetSecurityDescriptorDacl(),
             None,
         )
 
 
 def is_loose(path: Path, *, is_above: bool = False) -> bool:
-    """In a folder above, such as C:\\, others may add names so long as they cannot replace any."""
+    """Return True if untrusted users can change the path. In an ancestor they may add names."""
     # An administrator's ordinary programs can write to their profile.
     if path == Path(os.environ.get("USERPROFILE", "")) and own_sid() != SYSTEM:
         return True
@@ -110,16 +111,15 @@ def is_loose(path: Path, *, is_above: bool = False) -> bool:
             security = win32security.GetFileSecurity(str(path), wanted)
     except FileNotFoundError:
         return False
-    owner, rules = security.GetSecurityDescriptorOwner(), security.GetSecurityDescriptorDacl()
-    if not owner or rules is None:
+    owner, acl = security.GetSecurityDescriptorOwner(), security.GetSecurityDescriptorDacl()
+    if not owner or acl is None:
         return True  # As on FAT, where everyone may do everything.
     # A drive cannot be renamed, whatever its list says.
-    harmful = (_REPLACES if is_above else _REPLACES | _WRITES) & ~(
-        rights.DELETE if path == path.parent else 0
-    )
+    harmless = rights.DELETE if path == path.parent else 0
+    harmful = (_REPLACES if is_above else _REPLACES | _WRITES) & ~harmless
     holders = [owner]
-    for index in range(rules.GetAceCount()):
-        (kind, flags), mask, *_, holder = rules.GetAce(index)
+    for index in range(acl.GetAceCount()):
+        (kind, flags), mask, *_, holder = acl.GetAce(index)
         applies = not flags & win32security.INHERIT_ONLY_ACE
         if kind == win32security.ACCESS_ALLOWED_ACE_TYPE and applies and mask & harmful:
             holders.append(holder)
@@ -129,7 +129,7 @@ def is_loose(path: Path, *, is_above: bool = False) -> bool:
 
 def let_only_administrators_change(folder: Path) -> None:
     allowed = {SYSTEM: "FA", ADMINISTRATORS: "FA", _USERS: "FRFX"}
-    set_rules(folder, "D:P" + "".join(f"(A;OICI;{how};;;{sid})" for sid, how in allowed.items()))
+    _set_acl(folder, "D:P" + "".join(f"(A;OICI;{how};;;{sid})" for sid, how in allowed.items()))
 
 
 def _trusted() -> tuple[str, ...]:

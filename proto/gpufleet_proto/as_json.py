@@ -14,11 +14,11 @@ _Convert = Callable[[Any], Any]
 
 
 def as_json(message: Message) -> dict[str, Any]:
-    """Every field by its own name. Unlike in protobuf's mapping, absent is null, and 1 is 1."""
+    """Return every field by its name. Unlike in protobuf's mapping, absent is null, and 1 is 1."""
     has = message.HasField
     return {
-        key: None if may_lack and not has(name) else convert(getattr(message, name))
-        for key, name, may_lack, convert in _fields_of(message.DESCRIPTOR)
+        key: None if has_presence and not has(name) else convert(getattr(message, name))
+        for key, name, has_presence, convert in _fields_of(message.DESCRIPTOR)
     }
 
 
@@ -49,7 +49,8 @@ def _fields_of(descriptor: Any) -> list[tuple[str, str, bool, _Convert]]:
 
 def _converter(field: Any, default: Any) -> _Convert:
     if field.enum_type:
-        words = {one.number: one.name.lower().replace("_", "-") for one in field.enum_type.values}
+        values = field.enum_type.values
+        words = {value.number: value.name.lower().replace("_", "-") for value in values}
         return lambda value: words.get(value, value)
     if isinstance(default, Message):
         return as_json
@@ -60,5 +61,5 @@ def _converter(field: Any, default: Any) -> _Convert:
     if hasattr(default, "items"):
         return lambda value: dict(sorted(value.items()))
     if field.type == field.TYPE_BYTES:
-        return lambda value: [one.hex() for one in value]
+        return lambda value: [item.hex() for item in value]
     return (lambda value: list(map(as_json, value))) if field.message_type else list

@@ -1,4 +1,4 @@
-"""Digests that tell whether facts have changed."""
+"""Digests for detecting changed facts."""
 
 import hashlib
 
@@ -15,7 +15,7 @@ def digest(*messages: Message) -> bytes:
 
 
 def snapshot_digest(snapshot: Snapshot) -> bytes:
-    lasting = Snapshot()
-    lasting.CopyFrom(snapshot)
-    lasting.ClearField("activity")
-    return digest(lasting)
+    copy = Snapshot()
+    copy.CopyFrom(snapshot)
+    copy.ClearField("activity")
+    return digest(copy)

@@ -2,7 +2,7 @@
 
 
 class InputError(Exception):
-    """Bad usage or input. The message names the cause and the way out."""
+    """Bad usage or input. The message names the cause and the fix."""
 
 
 class ServerError(Exception):

@@ -1,4 +1,4 @@
-"""The most that a server takes in one report. Agents keep within it."""
+"""Limits on the size of one report. The server enforces them, and agents keep within them."""
 
 MAX_ENVIRONMENTS = 1000
 MAX_GPUS = 64

@@ -1,4 +1,4 @@
-r"""A workstation's paths, on whichever system they are looked at.
+r"""Handles a workstation's Linux or Windows paths on any system.
 
 An absolute path shows its own system: `/home/x`, or `C:\Users\x` and `\\server\share\x`.
 """
@@ -14,7 +14,7 @@ def is_windows(path: str) -> bool:
 
 
 def key(path: str) -> str:
-    """Equal for two spellings of one path. It has `/` between its parts, and none at its end."""
+    """Return a key that is equal for two spellings of a path: `/` separators, none at the end."""
     if is_windows(path):
         return ntpath.normpath(path).replace("\\", "/").lower().rstrip("/")
     return path.rstrip("/")
@@ -33,7 +33,7 @@ def name(path: str) -> str:
 
 
 def join(folder: str, below: str) -> str:
-    """`below` is relative, with `/` between its parts."""
+    """Join a folder and a relative path that has `/` separators."""
     if is_windows(folder):
         return ntpath.normpath(ntpath.join(folder, below))
     return f"{folder}/{below}"

@@ -1,4 +1,4 @@
-"""Changing every piece of text in a message."""
+"""Rewrites every string in a message."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,7 @@ from google.protobuf.message import Message
 
 
 def rewrite(message: Message, change: Callable[[str, str], str]) -> None:
-    """In place. `change` takes a field's name and its text. The keys of maps are left alone."""
+    """Replace each string, in place, with `change(field_name, text)`. Map keys are left alone."""
     for field, value in message.ListFields():
         if isinstance(value, str):
             setattr(message, field.name, change(field.name, value))

@@ -24,12 +24,12 @@ def encode_token(token: Token) -> str:
 
 
 def is_token(text: str) -> bool:
-    """Or is meant for one, and so must not be repeated in a message."""
+    """Return True if the text looks like a token, even a damaged one, so errors do not echo it."""
     return bool(re.search(_PREFIX + r"[\w-]{40}", text))
 
 
 def decode_token(text: str) -> Token:
-    """Mail and chat wrap long words, so white space inside is ignored."""
+    """Parse a token, ignoring white space inside it, because mail and chat wrap long words."""
     word = re.sub(r"[\s\ufeff]", "", text).strip("'\"")
     try:
         token = Token.FromString(base64.urlsafe_b64decode(word.removeprefix(_PREFIX) + "=="))
@@ -45,7 +45,7 @@ def decode_token(text: str) -> Token:
 
 
 def split_address(address: str) -> tuple[str, int]:
-    """An empty host, as in ":7440", means every interface."""
+    """Return the host and the port. An empty host, as in ":7440", means every interface."""
     match = re.fullmatch(r"(?:\[([\w:.%]+)\]|([A-Za-z0-9_.-]*)):([0-9]{1,5})", address.strip())
     if not match or int(match[3]) > 65535:
         raise InputError(f"'{address}' is not an address. Write HOST:PORT, such as 127.0.0.1:7440.")

@@ -22,7 +22,7 @@ ALLOWED: Final[tuple[str, ...]] = (
     "TF_USE_LEGACY_KERAS",
     "XLA_FLAGS",
 )
-# Stands for the part of a value that only running a script could tell.
+# Stands for the part of a value that is unknown without running a script.
 UNKNOWABLE: Final = "\ufffd"
 # How long the variables of a job count after it was last seen running.
 JOB_LIFETIME_DAYS: Final = 14
@@ -32,17 +32,17 @@ _XLA_DATA_FOLDER = re.compile(r"""(?<!\S)--xla_gpu_cuda_data_dir=("[^"]*"|'[^']*
 
 
 def is_allowed(name: str) -> bool:
-    """On Windows each toolkit also sets a variable of its own, such as CUDA_PATH_V11_2."""
+    """Return True if a variable may be reported, including Windows' CUDA_PATH_V11_2 and such."""
     return name in ALLOWED or _TOOLKIT_VARIABLE.fullmatch(name) is not None
 
 
 def entries_in(search_path: str, os: str = "linux") -> list[str]:
-    """As they are written. `os` is "linux" or "windows"."""
+    """Return a search path's entries as they are written. `os` is "linux" or "windows"."""
     return search_path.split(";" if os == "windows" else ":")
 
 
 def folders_in(search_path: str, os: str = "linux") -> list[str]:
-    """The entries that name a fixed folder. The rest depend on where a program is started."""
+    """Return the entries that name a fixed folder, whatever the working directory is."""
     entries = [entry for entry in entries_in(search_path, os) if UNKNOWABLE not in entry]
     if os == "windows":
         bare = (entry.replace('"', "").strip() for entry in entries)
@@ -56,6 +56,6 @@ def preloads_in(ld_preload: str) -> list[str]:
 
 
 def xla_data_folder(xla_flags: str) -> str | None:
-    """A value in quotes may hold spaces, as "C:/Program Files" does."""
+    """Return --xla_gpu_cuda_data_dir's value, which may be quoted and hold spaces."""
     values = _XLA_DATA_FOLDER.findall(xla_flags)
     return values[-1].strip("'\"").rstrip("/") if values else None

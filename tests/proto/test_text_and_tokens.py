@@ -44,7 +44,7 @@ def test_other_text_is_no_token(text):
 
 
 def test_addresses():
-    assert [split_address(one) for one in ("host:1", "[::1]:2", ":3")] == [
+    assert [split_address(address) for address in ("host:1", "[::1]:2", ":3")] == [
         ("host", 1),
         ("::1", 2),
         ("0.0.0.0", 3),

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class CudaBuild(NamedTuple):
-    """What the files of a published wheel do not tell. A wheel that none covers is never `ok`."""
+    """What a published wheel's files do not reveal. A wheel that none covers is never `ok`."""
 
     # The releases of the package and of CUDA that this covers, each as "12" or "12.4".
     version: str
@@ -24,7 +24,7 @@ class CudaBuild(NamedTuple):
 class GpuPackage(NamedTuple):
     """A Python package with GPU code."""
 
-    # As it is imported.
+    # The import name.
     name: str
     title: str
     # Pattern of the normalised names under which pip and conda install it.
@@ -36,11 +36,11 @@ class GpuPackage(NamedTuple):
     # Where it ships a ptxas or libdevice of its own.
     compiler_folders: tuple[str, ...] = ()
 
-    # The rest serves the generic reader and rules, which a package gets unless it has its own.
+    # The rest serves the generic reader and rules, which apply unless a package has its own.
     # The compiled modules that an import opens, in order, without their suffix.
     extensions: tuple[str, ...] = ()
-    # A pattern whose group is its CUDA release, sought in "DISTRIBUTION==VERSION" and then in
-    # `cuda_file`. Failing that, the libcudart that an extension links tells the major.
+    # A pattern whose group is its CUDA release, searched for in "DISTRIBUTION==VERSION" and then in
+    # `cuda_file`. Failing that, the libcudart that an extension links gives the major.
     cuda_pattern: str = ""
     cuda_file: str = ""
     builds: tuple[CudaBuild, ...] = ()

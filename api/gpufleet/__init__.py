@@ -37,8 +37,8 @@ def check(
     paths = as_list(paths)
     if stack is None:
         host_root = "".join(configured("host-root"))
-        found = checks.check_machine(paths, configured("exclude"), host_root)
-        return cast(types.CheckResult, as_plain(found.content()))
+        result = checks.check_machine(paths, configured("exclude"), host_root)
+        return cast(types.CheckResult, as_plain(result.content()))
     if paths:
         raise InputError("Give paths or a described stack, not both.")
     from gpufleet_compat.described.text.package_lines import parse_stack
@@ -51,7 +51,7 @@ def check(
 
 
 def explain(text: str | bytes) -> types.ExplainResult:
-    """Say what a log's errors mean: what ended the program first, and side issues after."""
+    """Explain a log's errors: first what ended the program, then side issues."""
     from gpufleet._internal.inputs.log_files import read_log
     from gpufleet_compat import logs
     from gpufleet_proto.as_json import as_plain

@@ -19,10 +19,10 @@ _EDITS = ("driver", "module", "cuda", "remove_cuda", "cudnn", "remove_cudnn", "g
 
 
 class Client:
-    """Asks the server that a viewer's or admin's token names. Given none, it finds one as the
-    commands do.
+    """A client of the server that a viewer or admin token names.
 
-    Keyword arguments are the commands' flags, and one that may be repeated also takes a list.
+    Without a token, it finds one as the commands do. Keyword arguments are the commands' flags,
+    and a flag that may be repeated also takes a list.
     """
 
     def __init__(self, token: str | None = None) -> None:
@@ -59,7 +59,7 @@ class Client:
         safe_drivers: bool = False,
         **flags: Names,
     ) -> types.PlanResult:
-        """Say what a change would break or heal. Filters: host, group, owner.
+        """Predict what a change would break or fix. Filters: host, group, owner.
 
         The other changes are driver, module, cuda, remove_cuda, cudnn, remove_cudnn and gpu.
         """
@@ -103,5 +103,5 @@ def _selection(filters: Mapping[str, Names], *allowed: str) -> pb.Selection:
     )
 
 
-def _time(moment: str | date | None) -> int | None:
-    return None if moment is None else parse_time(str(moment))
+def _time(value: str | date | None) -> int | None:
+    return None if value is None else parse_time(str(value))

@@ -36,9 +36,9 @@ print(json.dumps(result))
 
 def call(station, expression, **variables):
     command = [sys.executable, "-c", CALLER, expression]
-    done = subprocess.run(command, env=station.variables | variables, capture_output=True)
-    assert (done.returncode, done.stderr) == (0, b"")
-    return json.loads(done.stdout)
+    result = subprocess.run(command, env=station.variables | variables, capture_output=True)
+    assert (result.returncode, result.stderr) == (0, b"")
+    return json.loads(result.stdout)
 
 
 @pytest.fixture

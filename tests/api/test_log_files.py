@@ -17,15 +17,15 @@ ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32",
 quick = settings(derandomize=True, database=None, deadline=None)
 
 
-class Trickle(io.BytesIO):
-    """A pipe, which gives less than is asked for."""
+class ShortReads(io.BytesIO):
+    """A stream that, like a pipe, returns less than is asked for."""
 
-    def __init__(self, content: bytes, most: int) -> None:
+    def __init__(self, content: bytes, max_bytes: int) -> None:
         super().__init__(content)
-        self.most = most
+        self.max_bytes = max_bytes
 
     def read(self, size=-1):
-        return super().read(min(size, self.most))
+        return super().read(min(size, self.max_bytes))
 
 
 def text_of(content: bytes) -> str:
@@ -38,8 +38,8 @@ def fixes(texts) -> list[str]:
 
 @quick
 @given(st.sampled_from(ENCODINGS), st.integers(1, 50))
-def test_encodings_and_short_reads_change_nothing(encoding, most):
-    stream = Trickle(LOG.encode(encoding, "replace"), most)
+def test_encodings_and_short_reads_change_nothing(encoding, max_bytes):
+    stream = ShortReads(LOG.encode(encoding, "replace"), max_bytes)
     assert fixes(read_log(stream, "run.log")) == fixes([LOG]) != []
 
 
@@ -71,7 +71,7 @@ def test_reading_is_lazy():
     ],
     ids=["empty", "blank", "mark alone", "gzip", "ELF", "zeros", "noise"],
 )
-def test_refusals(content, message):
+def test_empty_compressed_and_binary_files_are_refused(content, message):
     with pytest.raises(InputError, match=rf"run\.log {message}"):
         text_of(content)
 

@@ -89,7 +89,7 @@ def test_conda_list_export(saved):
 
 def test_an_environment_yml_gives_cuda_and_cudnn_too(saved):
     verdict = check("-r", saved(ENVIRONMENT))
-    assert [found["cause"] for found in verdict["findings"]] == ["cudnn-too-old"]
+    assert [finding["cause"] for finding in verdict["findings"]] == ["cudnn-too-old"]
     assert verdict["assumed"] == ["os", "gpu", "driver"]
 
 
@@ -124,7 +124,7 @@ def test_includes_have_a_limit(saved):
         ("\x7fELF\0\0\0\0", "not text"),
     ],
 )
-def test_a_bad_file_is_told_what_is_wrong(saved, text, message):
+def test_a_bad_files_error_says_what_is_wrong(saved, text, message):
     with pytest.raises(InputError, match=message):
         read_stack_file(saved(text))
 

@@ -1,6 +1,6 @@
 """Judges this machine, or a described stack.
 
-Each half imports what it needs on use, since the other's imports would double its time.
+Each check imports lazily, since loading the other's modules would double its run time.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -98,7 +98,7 @@ def _this_machine(host_root: str) -> Snapshot | None:
     snapshot = Snapshot(
         host=read_host(root), gpus_probe=hardware.probe, gpus=hardware.gpus, driver=hardware.driver
     )
-    # A driver that fails can hide the cards. A bus that cannot be read is no sign of one.
+    # A driver that fails can hide the GPUs. An unreadable bus alone does not imply a GPU.
     has_driver = hardware.driver.library_version or hardware.driver.module_version
     is_hidden = has_driver and not HostGpu(snapshot, None).has_no_gpu
     return snapshot if hardware.gpus or is_hidden else None

@@ -39,7 +39,8 @@ def _scope(paths: Sequence[str], exclude: Sequence[str], host_root: str, for_cal
     return Scope(
         paths=tuple(dict.fromkeys(_resolved(path) for path in paths)),
         exclude=tuple(
-            _resolved(one) if os.path.dirname(one) and one[0] != "*" else one for one in exclude
+            _resolved(entry) if os.path.dirname(entry) and entry[0] != "*" else entry
+            for entry in exclude
         ),
         host_root=files.real_path(host_root).rstrip(os.sep) if host_root else "",
         for_caller=for_caller,
@@ -47,7 +48,7 @@ def _scope(paths: Sequence[str], exclude: Sequence[str], host_root: str, for_cal
 
 
 def _resolved(path: str) -> str:
-    """An interpreter or a site folder stands for its environment."""
+    """Return the real path, or for an interpreter or a site folder, its environment's."""
     path = os.path.abspath(os.path.expanduser(path))
     if _is_interpreter(path):
         return environment_of_interpreter(path)
@@ -64,10 +65,10 @@ def read_this_machine(
     host_root: str,
     on_progress: Callable[[str], None] = lambda _subject: None,
 ) -> Snapshot:
-    paths = [found for path in paths for found in _expanded(path)]
+    paths = [match for path in paths for match in _expand_wildcards(path)]
     scope = scope_of(paths, exclude, host_root, for_caller=True)
     for path in paths:
-        mounts.skipping_hung_mounts(partial(_refuse_unless_searchable, os.path.expanduser(path)))
+        mounts.skipping_hung_mounts(partial(_require_searchable, os.path.expanduser(path)))
     return take_snapshot(scope, on_progress)
 
 
@@ -86,18 +87,18 @@ def read_as_the_agent(scope: Scope, state_dir: Path) -> Snapshot:
     return snapshot
 
 
-def _expanded(path: str) -> list[str]:
-    """cmd and PowerShell leave wildcards to the program. No name on Windows can hold one."""
+def _expand_wildcards(path: str) -> list[str]:
+    """Expand wildcards on Windows, where shells do not and no file name can hold * or ?."""
     if sys.platform != "win32" or not {"*", "?"}.intersection(path):
         return [path]
     import glob
 
     pattern = os.path.expanduser(path).replace("[", "[[]")
-    found = [one for one in glob.glob(pattern) if os.path.isdir(one) or _is_interpreter(one)]
-    return sorted(found) or [path]
+    matches = sorted(glob.glob(pattern))
+    return [match for match in matches if os.path.isdir(match) or _is_interpreter(match)] or [path]
 
 
-def _refuse_unless_searchable(path: str) -> None:
+def _require_searchable(path: str) -> None:
     try:
         if stat.S_ISDIR(files.status(path).st_mode):
             os.scandir(reach(path)).close()

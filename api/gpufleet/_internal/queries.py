@@ -1,4 +1,4 @@
-"""The questions to a server that take more than a plain call."""
+"""Server queries that need more than one plain RPC."""
 
 from typing import NamedTuple
 
@@ -43,7 +43,7 @@ class Plan(NamedTuple):
 def plan(
     token: str | None, selection: pb.Selection, edit: pb.Edit, safe_drivers: bool, limit: int = 0
 ) -> Plan:
-    """Ask what an edit would do. With a limit, ask only for what a table of that length shows."""
+    """Ask what an edit would do. With `limit`, fetch only what a table that long shows."""
     from gpufleet_compat.what_if.summary import status_of
 
     request = pb.PlanRequest(
@@ -55,7 +55,7 @@ def plan(
         with_summary=True,
     )
     replies = ask(token, "Plan", request)
-    # An older server would have ignored part of the question.
+    # An older server would have ignored part of the request.
     if not replies or not replies[-1].HasField("summary"):
         raise ServerError("The server is too old for this; upgrade it.")
     summary, hosts = replies[-1].summary, [reply for reply in replies if reply.host]

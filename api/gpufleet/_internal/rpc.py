@@ -23,9 +23,9 @@ def login_file() -> Path:
 
 
 def ask(token_text: str | None, method: str, request: Message) -> list[Any]:
-    """The replies: one, or as many as the method streams."""
+    """Call a FleetService method, and return its replies: one, or all that it streams."""
     token = decode_token(token_text or _saved_token())
-    with closing(ServerConnection(token)) as link, link.calling() as channel:
+    with closing(ServerConnection(token)) as connection, connection.calling() as channel:
         reply = getattr(FleetServiceStub(channel), method)(
             request, CALL_SECONDS, auth_metadata(token)
         )
@@ -33,7 +33,7 @@ def ask(token_text: str | None, method: str, request: Message) -> list[Any]:
 
 
 def _saved_token() -> str:
-    """From `gpufleet login`, or else the one that `gpufleet up` keeps for its own machine."""
+    """Return the token that `gpufleet login` saved, or else the one that `gpufleet up` did."""
     for path in (login_file(), default_dir("server") / "admin.token"):
         if os.access(path, os.R_OK):
             return read_text(str(path))

@@ -35,15 +35,15 @@ def config_dir() -> Path:
 def default_dir(purpose: str) -> Path:
     import platformdirs
 
-    own = platformdirs.user_data_path("gpufleet", appauthor=False)
-    return (runtime.system_data_folder() or own) / purpose
+    user_dir = platformdirs.user_data_path("gpufleet", appauthor=False)
+    return (runtime.system_data_folder() or user_dir) / purpose
 
 
-def read_settings(named: str | None) -> tuple[str | None, dict[str, Any]]:
+def read_settings(config_path: str | None) -> tuple[str | None, dict[str, Any]]:
     """Return the path and content of the named settings file, or else of the usual one."""
     _refuse_misspelt_variables()
-    usual = (config_dir() / "gpufleet.toml", system_file())
-    path = named or next((str(path) for path in usual if os.access(path, os.R_OK)), None)
+    defaults = (config_dir() / "gpufleet.toml", system_file())
+    path = config_path or next((str(path) for path in defaults if os.access(path, os.R_OK)), None)
     if not path:
         return None, {}
     refuse_if_planted(Path(path))
@@ -91,8 +91,8 @@ def normalised(key: str) -> str:
     return key.lower().replace("_", "-")
 
 
-def _nearest(key: str, keys: Sequence[str]) -> str | None:
-    """The key that this is, or is a slip of the hand for."""
+def _closest_key(key: str, keys: Sequence[str]) -> str | None:
+    """Return the known key that `key` is, or is a likely typo of."""
     return next(iter(difflib.get_close_matches(normalised(key), keys, 1, cutoff=0.8)), None)
 
 
@@ -103,31 +103,31 @@ def tables_called(name: str, settings: Mapping[str, Any]) -> list[dict[str, Any]
 
 
 def _refuse_misplaced_settings(path: str, name: str, table: Mapping[str, Any]) -> None:
-    """In TOML a table runs until the next one, so a line added at the end falls into it."""
+    """Refuse a top-level setting inside a table, where TOML puts a line added at the end."""
     for key, value in table.items():
-        # A user or a group may have a setting's name. Its value then tells the two apart.
+        # A user or a group may have a setting's name. Its value shows which is meant.
         if name == "owners" and isinstance(value, str) and "@" in value and "/" not in value:
             continue
         if name == "groups" and isinstance(value, list):
             is_setting = normalised(key) in LISTS
-            or_else = " If it is a group, give it another name."
+            hint = " If it is a group, give it another name."
         else:
-            is_setting = bool(_nearest(key, KEYS))
-            or_else = " If it is a group, put its hosts in [brackets]." if name == "groups" else ""
+            is_setting = bool(_closest_key(key, KEYS))
+            hint = " If it is a group, put its hosts in [brackets]." if name == "groups" else ""
         if is_setting:
             header = "[[channel]]" if name == "channel" else f"[{name}]"
             raise InputError(
                 f"In {path}, '{key}' is under {header}, where it is no setting. "
-                f"It belongs above the first table.{or_else}"
+                f"It belongs above the first table.{hint}"
             )
 
 
 def _refuse_misspelt_variables() -> None:
-    """Other names are left alone: scripts and Kubernetes make their own with this prefix."""
+    """Refuse likely typos of GPUFLEET_* settings. Scripts and Kubernetes set other such names."""
     keys = (*KEYS, "config")
     for name in os.environ:
         if name.upper().startswith(_PREFIX) and os.environ[name]:
-            meant = _nearest(name[len(_PREFIX) :], keys)
+            meant = _closest_key(name[len(_PREFIX) :], keys)
             if meant and name != variable_of(meant):
                 raise InputError(
                     f"The variable {name} is no setting. Did you mean {variable_of(meant)}? "

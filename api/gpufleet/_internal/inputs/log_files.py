@@ -1,9 +1,9 @@
-"""A log file as text, a piece at a time, however it was saved."""
+"""Streams a log file as text, whatever its encoding."""
 
 import codecs
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import chain
 from typing import Any, BinaryIO
@@ -13,7 +13,7 @@ from gpufleet_proto.errors import InputError
 
 _BLOCK = 1 << 18
 # JSON is parsed whole, so this bounds the memory that a notebook takes.
-_LARGEST_NOTEBOOK = 32 << 20
+_MAX_NOTEBOOK_SIZE = 32 << 20
 _PACKED = (b"\x1f\x8b", b"PK\x03\x04", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh91AY", b"7z\xbc\xaf")
 _NOT_TEXT = (b"\x7fELF", b"\x89PNG", b"\xff\xd8\xff", b"%PDF-", b"\x89HDF", b"\x93NUMPY")
 # Bell, backspace, tab, line ends and escape all occur in what a terminal was sent.
@@ -23,13 +23,13 @@ _JSON_ESCAPE = re.compile(r'\\(?:u001b|[nrt"\\])')
 
 
 def read_log(stream: BinaryIO, name: str) -> Iterator[str]:
-    """The text of a log, or a notebook's outputs. `name` is what messages call the stream."""
+    """Yield a log's text, or a notebook's outputs. `name` is used in error messages."""
     texts = _decoded(stream, name)
     first = next((text for text in texts if text.strip()), None)
     if first is None:
         raise InputError(f"{name} is empty. Save the program's output, with its errors (2>&1).")
     rest = chain([first], texts)
-    yield from _notebook(rest) if _NOTEBOOK.match(first) else rest
+    yield from _read_notebook(rest) if _NOTEBOOK.match(first) else rest
 
 
 def _decoded(stream: BinaryIO, name: str) -> Iterator[str]:
@@ -58,38 +58,34 @@ def _looks_binary(text: str) -> bool:
     return len(_CONTROL.findall(visible)) > len(visible) / 25 or (bool(text) and not visible)
 
 
-def _notebook(texts: Iterator[str]) -> Iterator[str]:
-    held: list[str] = []
+def _read_notebook(texts: Iterator[str]) -> Iterator[str]:
+    buffered: list[str] = []
     size = 0
     for text in texts:
-        held.append(text)
+        buffered.append(text)
         size += len(text)
-        if size > _LARGEST_NOTEBOOK:
+        if size > _MAX_NOTEBOOK_SIZE:
             break
     else:
-        if (outputs := _outputs("".join(held))) is not None:
+        if (outputs := _outputs("".join(buffered))) is not None:
             yield from outputs
             return
-    yield from _unescaped(chain(held, texts))
+    # A notebook that is huge or truncated is read as a log, with JSON's escapes undone.
+    for text in chain(buffered, texts):
+        yield _JSON_ESCAPE.sub(lambda match: str(json.loads(f'"{match[0]}"')), text)
 
 
 def _outputs(document: str) -> list[str] | None:
-    """What the cells printed, without their source code; None if this is no sound notebook."""
+    """Return what the cells printed, without their source, or None if the notebook is invalid."""
     try:
         cells = json.loads(document)["cells"]
-        return [_printed(output) for cell in cells for output in cell.get("outputs", [])]
+        return [_output_text(output) for cell in cells for output in cell.get("outputs", [])]
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None
 
 
-def _printed(output: dict[str, Any]) -> str:
+def _output_text(output: dict[str, Any]) -> str:
     if output.get("output_type") == "error":
         lines = output.get("traceback") or [f"{output['ename']}: {output['evalue']}"]
         return "\n".join(lines) + "\n"
     return "".join(output.get("text") or output.get("data", {}).get("text/plain", "")) + "\n"
-
-
-def _unescaped(texts: Iterable[str]) -> Iterator[str]:
-    """A notebook that is huge or cut short is read as a log, with JSON's escapes undone."""
-    for text in texts:
-        yield _JSON_ESCAPE.sub(lambda match: str(json.loads(f'"{match[0]}"')), text)

@@ -1,4 +1,4 @@
-"""Small files that people write."""
+"""Reads small text files, or standard input."""
 
 import sys
 from collections.abc import Iterator

@@ -12,7 +12,7 @@ from gpufleet_proto.errors import InputError
 MAX_KEYS = 20_000
 MAX_DEPTH = 16
 _MAX_WORD = 1000
-# Each may lack its end, so that no search runs to the end of the file twice.
+# Closing quotes are optional, so that no search runs to the end of the file twice.
 _STRING_OR_COMMENT = re.compile(
     r'''"""(?:[^"\\]|\\.|"(?!""))*"{0,5}|"(?:[^"\\\n]|\\.)*"?'''
     r"""|'''(?:[^']|'(?!''))*'{0,5}|'[^'\n]*'?|#[^\n]*""",
@@ -26,8 +26,8 @@ def read_toml(path: str) -> dict[str, Any]:
     else:
         import tomli as tomllib
     text = read_text(path)
-    syntax = _STRING_OR_COMMENT.sub(lambda found: "\n" * found[0].count("\n"), text)
-    if excess := _excess_in(syntax):
+    syntax = _STRING_OR_COMMENT.sub(lambda match: "\n" * match[0].count("\n"), text)
+    if excess := _exceeded_limit(syntax):
         raise InputError(f"{path} has {excess}. Is it the right file?")
     try:
         return tomllib.loads(text)
@@ -36,8 +36,8 @@ def read_toml(path: str) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML: {str(error)[:200]}. {hint}") from None
 
 
-def _excess_in(syntax: str) -> str | None:
-    """The limit that it is over. The parser's time and memory grow with the square of a key."""
+def _exceeded_limit(syntax: str) -> str | None:
+    """Describe the limit that is exceeded, if any. Parsing is quadratic in a key's length."""
     if syntax.count("=") + syntax.count("[") > MAX_KEYS:
         return f"more than {MAX_KEYS:,} keys, tables and lists"
     words = re.findall(r"[^=,\n\[\]{}]+", syntax)
@@ -56,9 +56,9 @@ def _hint(error: str, syntax: str) -> str:
         return "Put a path with \\ in 'single quotes'."
     if re.search(r"overwrite|twice", error):
         return "A key or a table is given twice; keep one."
-    for odd in re.finditer(r"[^\t\n -~]", syntax):
-        if not odd[0].isalnum():
-            line = syntax.count("\n", 0, odd.start()) + 1
-            name = unicodedata.name(odd[0], "control character").lower()
-            return f"Line {line} has a {name} (U+{ord(odd[0]):04X}); type that line anew."
+    for match in re.finditer(r"[^\t\n -~]", syntax):
+        if not match[0].isalnum():
+            line = syntax.count("\n", 0, match.start()) + 1
+            name = unicodedata.name(match[0], "control character").lower()
+            return f"Line {line} has a {name} (U+{ord(match[0]):04X}); type that line anew."
     return "Text goes in quotes."

@@ -1,4 +1,4 @@
-"""Durations, times, sizes and lists, as people write them."""
+"""Parses durations, times, sizes and lists, as people write them."""
 
 import datetime
 import os
@@ -13,7 +13,7 @@ _MAX_BARE_GIBIBYTES = 400
 
 
 def parse_duration(text: str) -> float:
-    """The last s is a plural's, so 500ms is refused and not taken for minutes."""
+    """Return the seconds in a text such as "2h". "500ms" is refused, not read as minutes."""
     match = re.fullmatch(
         r"([0-9]{1,9}(?:\.[0-9]+)?) ?(?!ms)"
         r"(?:([smhdwy])(?:ear|ec|in|our|ay|eek|econd|inute|r)?s?)?",
@@ -37,7 +37,7 @@ def parse_time(text: str) -> int:
 
 
 def parse_size(text: str) -> int:
-    """Cards are sold in GB and hold that many GiB, so both mean the latter."""
+    """Return the bytes in a text such as "16G". GB means GiB, as it does when GPUs are sold."""
     match = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?(?:([mgt])(?:i?b)?)?", text.strip().lower())
     if not match:
         raise InputError(f"'{text}' is not an amount of memory. Write it like 16G or 500M.")
@@ -47,6 +47,6 @@ def parse_size(text: str) -> int:
 
 
 def as_list(values: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> list[str]:
-    """Return a list of texts. A lone text is one value, and not a list of its letters."""
+    """Return the values as a list of strings. A lone string or path is one value."""
     listed = [values] if isinstance(values, str | os.PathLike) else values
     return [os.fspath(value) for value in listed]

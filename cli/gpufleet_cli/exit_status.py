@@ -15,7 +15,7 @@ CLOSED_PIPE = 141
 
 def exit_status(statuses: Iterable[str]) -> int:
     """Return 1 if any of these verdict statuses is broken, else 4 if any is unknown, else 0."""
-    found = set(statuses)
-    if "broken" in found:
+    present = set(statuses)
+    if "broken" in present:
         return BROKEN
-    return NOT_JUDGED if "unknown" in found else FINE
+    return NOT_JUDGED if "unknown" in present else FINE

@@ -64,8 +64,8 @@ class _ClosedPipeError(Exception):
 
 
 @contextmanager
-def _noticing_closed_pipe() -> Iterator[None]:
-    """Click and Rich answer one with status 1, which would say that a stack is broken."""
+def _detect_closed_pipe() -> Iterator[None]:
+    """Raise _ClosedPipeError where Click or Rich would exit with 1, which means "broken"."""
     try:
         yield
     except (BrokenPipeError, SystemExit) as error:
@@ -75,11 +75,11 @@ def _noticing_closed_pipe() -> Iterator[None]:
 
 
 class _LazyGroup(click.Group):
-    @_noticing_closed_pipe()
+    @_detect_closed_pipe()
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         return super().parse_args(ctx, args)
 
-    @_noticing_closed_pipe()
+    @_detect_closed_pipe()
     def invoke(self, ctx: click.Context) -> Any:
         return super().invoke(ctx)
 
@@ -92,13 +92,13 @@ class _LazyGroup(click.Group):
         module = importlib.import_module(f"gpufleet_cli.commands.{cmd_name.replace('-', '_')}")
         command: click.Command = module.command
         if ctx.resilient_parsing:
-            from gpufleet_cli.parsing.shell_completion import offer_values
+            from gpufleet_cli.parsing.shell_completion import add_completers
 
-            offer_values(command, ctx)
+            add_completers(command, ctx)
         return command
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
-        """Click's own way would import every command."""
+        """Complete command names. Click's own method would import every command."""
         from click.shell_completion import CompletionItem
 
         names = (name for name in _COMMANDS if name.startswith(incomplete))
@@ -120,12 +120,12 @@ def gpufleet() -> None:
 
 
 def main() -> None:
-    # gRPC's own lines would bury ours, and its fork handlers serve nothing here.
+    # gRPC's log lines would bury ours, and its fork handlers are not needed.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
-        # In a pipe, Windows would use a code page that cannot spell every path.
+        # In a pipe, Windows would use a code page that cannot encode every path.
         if sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ:
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
@@ -142,7 +142,7 @@ def main() -> None:
 
 def _run() -> int:
     try:
-        # On Windows, Click would take a host's pattern for one of files.
+        # On Windows, Click would expand a host pattern as a file glob.
         status = gpufleet.main(
             prog_name="gpufleet", standalone_mode=False, windows_expand_args=False
         )
@@ -151,8 +151,8 @@ def _run() -> int:
         error.show()
         return BAD_INPUT
     except click.UsageError as error:
-        see = f" See `{error.ctx.command_path} --help`." if error.ctx else ""
-        return _fail(" ".join(error.format_message().split()) + see, BAD_INPUT)
+        hint = f" See `{error.ctx.command_path} --help`." if error.ctx else ""
+        return _fail(" ".join(error.format_message().split()) + hint, BAD_INPUT)
     except click.Abort:
         return INTERRUPTED
     except InputError as error:
@@ -174,7 +174,7 @@ def _run() -> int:
 
 
 def _crash() -> int:
-    """Python's own status for this is 1, which would say that a stack is broken."""
+    """Report an unexpected exception. Python would exit with 1, which means "broken"."""
     traceback.print_exc()
     return _fail(
         "This is a fault in gpufleet itself. Please report it, with the lines above.", OWN_FAULT

@@ -19,25 +19,26 @@ STOP = threading.Event()
 
 
 def start_logging() -> None:
-    line = "%(message)s" if _logs_to_journal() else "%(asctime)s %(message)s"
-    logging.basicConfig(format=line, datefmt="%Y-%m-%d %H:%M:%S")
+    log_format = "%(message)s" if _logs_to_journal() else "%(asctime)s %(message)s"
+    logging.basicConfig(format=log_format, datefmt="%Y-%m-%d %H:%M:%S")
     for package in ("gpufleet_agent", "gpufleet_cli", "gpufleet_server"):
         logging.getLogger(package).setLevel(logging.INFO)
 
 
 def _logs_to_journal() -> bool:
-    """The journal dates each line itself. Children inherit the variable, so the file must match."""
+    """Return True if stderr is the journal, which adds timestamps itself."""
     try:
         stderr = os.fstat(2)
     except OSError:
         return False
+    # Children inherit the variable, so it must name this very file.
     return os.environ.get("JOURNAL_STREAM") == f"{stderr.st_dev}:{stderr.st_ino}"
 
 
 def stop_signal() -> threading.Event:
     def handle(number: int, _frame: object) -> None:
         STOP.set()
-        # A second one ends the program at once.
+        # A second signal ends the program at once.
         signal.signal(number, signal.SIG_DFL)
 
     if threading.current_thread() is threading.main_thread():
@@ -47,8 +48,10 @@ def stop_signal() -> threading.Event:
 
 
 def exit_now() -> None:
-    """Once all is closed. Python would wait for queries that have no one left to answer, and then
-    take seconds to free a large fleet."""
+    """Exit at once: Python would wait for abandoned queries, then be slow to free a fleet.
+
+    Call it only when everything is closed.
+    """
     if threading.current_thread() is threading.main_thread():
         sys.stdout.flush()
         os._exit(0)

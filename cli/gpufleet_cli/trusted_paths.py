@@ -1,4 +1,4 @@
-"""Whether root, or SYSTEM, can safely run some files: only if no one else can change them."""
+"""Checks that no one else can change the files that root, or SYSTEM, is to run."""
 
 import os
 import stat
@@ -44,25 +44,25 @@ def require_root() -> None:
 
 
 def require_only_root_can_change() -> None:
-    """This installation of gpufleet, which root is about to be made to run."""
+    """Raise InputError unless the caller is root, and only root can change this installation."""
     require_root()
     folders = [Path(__file__).parent, *map(Path, sys.path[1:])]
     # Python looks for pyvenv.cfg beside itself, and Windows for libraries.
     program, prefix = Path(sys.executable), Path(sys.prefix)
-    if loose := changeable_by_others([program, program.parent, prefix / "pyvenv.cfg"], folders):
+    if writable := changeable_by_others([program, program.parent, prefix / "pyvenv.cfg"], folders):
         raise InputError(
-            f"{_ROOT} would run this installation, but others can change {loose}. "
+            f"{_ROOT} would run this installation, but others can change {writable}. "
             f"Install one that they cannot: {_SAFE_INSTALL}"
         )
 
 
 def changeable_by_others(paths: Iterable[Path], trees: Iterable[Path] = ()) -> Path | None:
-    """The first of these, of the folders above them, or of what is in `trees`, that others can."""
+    """Return the first path, parent folder or entry of `trees` that others can change."""
     trees = [tree for tree in trees if tree.is_absolute()]
-    ends = {end for path in [*paths, *trees] for end in (path, path.resolve())}
-    above = sorted({parent for end in ends for parent in end.parents})
-    found = next((path for path in above if _is_loose(path, is_above=True)), None)
-    return found or next(filter(_is_loose, [*sorted(ends), *_contents(trees)]), None)
+    targets = {target for path in [*paths, *trees] for target in (path, path.resolve())}
+    parents = sorted({parent for target in targets for parent in target.parents})
+    writable = next((path for path in parents if _is_loose(path, is_above=True)), None)
+    return writable or next(filter(_is_loose, [*sorted(targets), *_contents(trees)]), None)
 
 
 def _contents(trees: Iterable[Path]) -> Iterator[Path]:

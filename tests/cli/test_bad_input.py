@@ -53,11 +53,11 @@ def test_a_port_in_use(bare_station, flag):
 
 
 def test_a_database_that_cannot_be_reached_is_named_without_its_password(bare_station):
-    done = bare_station.run(
+    result = bare_station.run(
         "server", *LOOPBACK, "--database", f"postgresql://user:hunter2@{free_address()}/db"
     )
-    assert_one_line_error(done, 2, "Cannot open the database")
-    assert "hunter2" not in done.stderr
+    assert_one_line_error(result, 2, "Cannot open the database")
+    assert "hunter2" not in result.stderr
 
 
 @pytest.mark.parametrize("file", ["gpufleet.db", "ca/ca.key"])
@@ -72,12 +72,14 @@ def test_a_damaged_data_folder_is_reported_and_left_as_it_is(bare_station, file)
 
 
 @pytest.mark.parametrize(("flag", "prefix"), [("--data-dir", ""), ("--database", "sqlite:///")])
-def test_listing_the_tokens_of_a_mistyped_place_makes_no_new_one(bare_station, flag, prefix):
-    folder, slip = bare_station.folder / "data", bare_station.folder / "slip"
+def test_listing_the_tokens_of_a_mistyped_folder_or_database_creates_nothing(
+    bare_station, flag, prefix
+):
+    folder, typo = bare_station.folder / "data", bare_station.folder / "slip"
     assert bare_station.run("token", "create", "--data-dir", folder).returncode == 0
-    done = bare_station.run("token", "list", "--data-dir", folder, flag, f"{prefix}{slip}")
-    assert_one_line_error(done, 2, "No server has", flag)
-    assert not slip.exists()
+    result = bare_station.run("token", "list", "--data-dir", folder, flag, f"{prefix}{typo}")
+    assert_one_line_error(result, 2, "No server has", flag)
+    assert not typo.exists()
 
 
 def test_a_server_that_refuses_or_is_not_there_gives_status_3(bare_station, started):
@@ -108,15 +110,15 @@ def test_a_time_to_keep_history_that_could_be_misread_is_refused(bare_station, k
 
 @pytest.mark.parametrize("name", ["backups", "backups.d/"])
 def test_a_backup_into_a_folder_that_is_not_there_writes_no_file_of_that_name(bare_station, name):
-    done = bare_station.run("backup", f"{bare_station.folder}/{name}")
-    assert_one_line_error(done, 2, "There is no folder")
+    result = bare_station.run("backup", f"{bare_station.folder}/{name}")
+    assert_one_line_error(result, 2, "There is no folder")
 
 
 def test_a_token_and_its_file_are_told_apart_and_the_token_is_not_repeated(bare_station):
     token = "gpufleet1_" + "A" * 100
-    done = bare_station.run("agent", "--join-file", token)
-    assert_one_line_error(done, 2, "--join-file -")
-    assert token not in done.stderr
+    result = bare_station.run("agent", "--join-file", token)
+    assert_one_line_error(result, 2, "--join-file -")
+    assert token not in result.stderr
     file = bare_station.variables["GPUFLEET_CONFIG"]
     assert_one_line_error(bare_station.run("agent", "--join", file), 2, "to --join-file")
 

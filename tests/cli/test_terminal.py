@@ -63,20 +63,20 @@ def test_fish_completes(bare_station, variables):
 
 
 def completing(variables, line):
-    """What is offered, and the modules that it took."""
+    """Return the completions for a line, and the modules that were imported."""
     asked = {"COMP_WORDS": line, "COMP_CWORD": str(line.count(" "))}
     program = (
         "import atexit, sys; from gpufleet_cli.main import main;"
         "atexit.register(lambda: print(*sys.modules, file=sys.stderr)); main()"
     )
-    done = subprocess.run(
+    result = subprocess.run(
         [sys.executable, "-c", program],
         env=variables | asked | {"_GPUFLEET_COMPLETE": "bash_complete"},
         capture_output=True,
         text=True,
         check=True,
     )
-    return [line.partition(",")[2] for line in done.stdout.split()], set(done.stderr.split())
+    return [line.partition(",")[2] for line in result.stdout.split()], set(result.stderr.split())
 
 
 def test_completion_loads_no_more_than_it_needs(variables):

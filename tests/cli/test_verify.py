@@ -1,4 +1,4 @@
-"""`verify` on a real venv whose `torch` is a few lines that act out each outcome."""
+"""`verify` on a real venv whose `torch` is a few lines that simulate each outcome."""
 
 import os
 import subprocess
@@ -50,7 +50,7 @@ def summary(run):
     return run["outcome"], run["agrees"], run["is_broken"]
 
 
-def test_a_run_on_the_gpu_bears_out_ok_and_is_activated_first(verify):
+def test_a_run_on_the_gpu_confirms_ok_and_is_activated_first(verify):
     with (verify.env.path / "bin/activate").open("a") as script:
         script.write("export WAS_ACTIVATED=1\n")
     run = verify(before="os.environ['WAS_ACTIVATED']")

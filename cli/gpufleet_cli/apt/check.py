@@ -1,4 +1,4 @@
-"""The hook's own work: judge this machine as apt will leave it."""
+"""Judges this machine as apt will leave it."""
 
 import os
 import sys
@@ -31,7 +31,7 @@ def check(
     transaction = read_transaction(sys.stdin.buffer, NVIDIA_PACKAGES)
     if transaction.before == transaction.after:
         return 0
-    # Most of apt's runs end above, and need not wait for these.
+    # Most of apt's runs end above, and skip these slow imports.
     from gpufleet._internal.local_scan import read_as_the_agent, scope_of
     from gpufleet_cli.render.plans import show_effects
     from gpufleet_compat.diff.snapshots import JudgedSnapshot

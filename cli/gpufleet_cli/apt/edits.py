@@ -8,9 +8,9 @@ from gpufleet_proto.facts_pb2 import Driver
 from gpufleet_proto.fleet_pb2 import Edit
 
 # The packages that hold libcuda, and NVML. A number in a name can mislead, so the version counts.
-_UBUNTUS, _DEBIANS = r"libnvidia-compute(-\d+)?(-server)?", r"libnvidia-(tesla|legacy)(-\d+x*)?"
-_LIBCUDA = re.compile(rf"{_UBUNTUS}|libcuda1|{_DEBIANS}-cuda1")
-_NVML = re.compile(rf"{_UBUNTUS}|libnvidia-ml1|{_DEBIANS}-ml1")
+_UBUNTU, _DEBIAN = r"libnvidia-compute(-\d+)?(-server)?", r"libnvidia-(tesla|legacy)(-\d+x*)?"
+_LIBCUDA = re.compile(rf"{_UBUNTU}|libcuda1|{_DEBIAN}-cuda1")
+_NVML = re.compile(rf"{_UBUNTU}|libnvidia-ml1|{_DEBIAN}-ml1")
 # Ubuntu's and NVIDIA's sources for DKMS, Debian's, and Ubuntu's prebuilt modules.
 _PREBUILT = r"linux-modules-nvidia-(\d+)-.+"
 _MODULE = re.compile(
@@ -25,20 +25,18 @@ NVIDIA_PACKAGES = re.compile(
 
 
 def edits_from(transaction: Transaction, in_use: Driver) -> list[Edit]:
-    left = (
-        _driver_left(transaction.only(kind), in_use.library_version) for kind in (_LIBCUDA, _NVML)
-    )
-    version = next(filter(None, left), None)
-    module = None if version == "none" else _module_left(transaction.only(_MODULE), in_use, version)
-    return [
-        *([Edit(driver=version, module=module)] if version or module else []),
-        *_library_edits(transaction.only(_CUDA), 2, "remove_cuda", "cuda"),
-        *_library_edits(transaction.only(_CUDNN), 3, "remove_cudnn", "cudnn"),
-    ]
+    version = _driver_after(transaction.only(_LIBCUDA), in_use.library_version)
+    version = version or _driver_after(transaction.only(_NVML), in_use.library_version) or None
+    module = None
+    if version != "none":
+        module = _module_after(transaction.only(_MODULE), in_use, version)
+    edits = [Edit(driver=version, module=module)] if version or module else []
+    edits += _library_edits(transaction.only(_CUDA), 2, "remove_cuda", "cuda")
+    return edits + _library_edits(transaction.only(_CUDNN), 3, "remove_cudnn", "cudnn")
 
 
-def _driver_left(packages: Transaction, in_use: str) -> str | None:
-    """Return the driver that will take the place of the one in use, or "none", if any will."""
+def _driver_after(packages: Transaction, in_use: str) -> str | None:
+    """Return the new driver's version, "none" if it is removed, or None if it is unchanged."""
     if packages.before == packages.after:
         return None
 
@@ -59,8 +57,8 @@ def _driver_left(packages: Transaction, in_use: str) -> str | None:
     return max(packages.after.values(), key=release_tuple, default="none")
 
 
-def _module_left(packages: Transaction, in_use: Driver, new_driver: str | None) -> str | None:
-    """Return "open", "proprietary" or "none", unless the module stays as it is."""
+def _module_after(packages: Transaction, in_use: Driver, new_driver: str | None) -> str | None:
+    """Return the new kernel module, "open", "proprietary" or "none", or None if unchanged."""
     driver = new_driver or in_use.library_version
 
     def flavours(side: dict[str, str]) -> set[str]:
@@ -75,11 +73,11 @@ def _module_left(packages: Transaction, in_use: Driver, new_driver: str | None) 
     before, after = flavours(packages.before), flavours(packages.after)
     if not after:
         return "none" if before else None
-    # Modules for earlier kernels stay behind, so one that arrives counts over them.
-    left = after - before or after
-    if len(left) > 1 or (before == after and not new_driver):
+    # Modules for earlier kernels stay behind, so a new one takes precedence.
+    candidates = after - before or after
+    if len(candidates) > 1 or (before == after and not new_driver):
         return None
-    (flavour,) = left
+    (flavour,) = candidates
     is_loaded = in_use.HasField("module_is_open") and in_use.module_is_open == (flavour == "open")
     return None if is_loaded and not new_driver else flavour
 
@@ -89,10 +87,8 @@ def _library_edits(packages: Transaction, parts: int, removal: str, addition: st
         {dotted(release_tuple(version)[:parts]) for version in side.values()} - {""}
         for side in (packages.before, packages.after)
     )
-    gone, come = (
-        sorted(before - after, key=release_tuple),
-        sorted(after - before, key=release_tuple),
-    )
-    replacement = {addition: come.pop()} if gone and come else {}
-    edits = [Edit(**{addition: version}) for version in come]
-    return edits + [Edit(**{removal: version}, **replacement) for version in gone]
+    removed = sorted(before - after, key=release_tuple)
+    added = sorted(after - before, key=release_tuple)
+    replacement = {addition: added.pop()} if removed and added else {}
+    edits = [Edit(**{addition: version}) for version in added]
+    return edits + [Edit(**{removal: version}, **replacement) for version in removed]

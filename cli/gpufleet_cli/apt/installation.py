@@ -19,29 +19,18 @@ _SCRIPT = "gpufleet-hook"
 
 def install(apt_dir: Path, *, refuse: bool, seconds: float) -> None:
     apt_dir = apt_dir.absolute()
-    if not (apt_dir / _SETTINGS).parent.is_dir() or not re.fullmatch(
-        r"[\w./+-]+", str(apt_dir), re.ASCII
-    ):
+    has_plain_name = re.fullmatch(r"[\w./+-]+", str(apt_dir), re.ASCII)
+    if not (apt_dir / _SETTINGS).parent.is_dir() or not has_plain_name:
         raise InputError(
             f"{apt_dir} has no apt.conf.d, or has odd characters in its name. Give --apt-dir."
         )
     require_only_root_can_change()
     script = apt_dir / _SCRIPT
-    run = [
-        "timeout",
-        # The status is 0 if the hook has itself said that it ran out of time.
-        "--preserve-status",
-        "-k",
-        "2",
-        f"{seconds:g}",
-        sys.executable,
-        "-I",
-        "-m",
-        "gpufleet_cli",
-        "apt-hook",
-        "run",
-    ]
-    run += ["--refuse"] if refuse else []
+    # --preserve-status, because the hook exits with 0 once it has reported its own timeout.
+    timeout = ["timeout", "--preserve-status", "-k", "2", f"{seconds:g}"]
+    run = [*timeout, sys.executable, "-I", "-m", "gpufleet_cli", "apt-hook", "run"]
+    if refuse:
+        run.append("--refuse")
     script.write_text(f"#!/bin/sh\nexec {shlex.join(run)} >&2\n")
     script.chmod(0o755)
     hook = (

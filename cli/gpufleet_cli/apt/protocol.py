@@ -1,4 +1,4 @@
-"""What apt is about to do. It speaks version 3 of the Pre-Install-Pkgs protocol."""
+"""Reads what apt is about to do, from version 3 of the Pre-Install-Pkgs protocol."""
 
 import os
 import re
@@ -12,13 +12,13 @@ from gpufleet_proto.errors import InputError
 # The settings that say where dpkg's database is, each relative to the one before.
 _STATUS_SETTINGS = {"dir": "/", "dir::state": "var/lib/apt", "dir::state::status": "../dpkg/status"}
 # In these states dpkg remembers a package that has no files.
-_GONE = ("not-installed", "config-files")
-_SHOWN = "${Package}\t${Architecture}\t${Version}\t${db:Status-Status}\t${binary:Summary}\n"
+_REMOVED_STATES = ("not-installed", "config-files")
+_FORMAT = "${Package}\t${Architecture}\t${Version}\t${db:Status-Status}\t${binary:Summary}\n"
 
 
 @dataclass(frozen=True)
 class Transaction:
-    """The upstream version of each package that matters, by name."""
+    """The upstream version of each relevant package, by name, before and after apt runs."""
 
     before: dict[str, str]
     after: dict[str, str]
@@ -62,23 +62,23 @@ def read_transaction(plan: Iterable[bytes], names: re.Pattern[str]) -> Transacti
 
 
 def _database_folder(settings: Iterable[str]) -> str:
-    """apt's settings can hold proxy passwords, so no others are kept."""
-    found = dict(_STATUS_SETTINGS)
+    """Return dpkg's database folder. Other settings can hold proxy passwords, and are dropped."""
+    paths = dict(_STATUS_SETTINGS)
     for line in settings:
         key, _, value = line.partition("=")
-        if key.lower() in found:
-            found[key.lower()] = unquote(value)
-    return os.path.dirname(os.path.normpath(os.path.join(*found.values())))
+        if key.lower() in paths:
+            paths[key.lower()] = unquote(value)
+    return os.path.dirname(os.path.normpath(os.path.join(*paths.values())))
 
 
 def _installed(database: str, names: re.Pattern[str]) -> dict[str, str]:
-    listing = _output("dpkg-query", f"--admindir={database}", "--show", f"--showformat={_SHOWN}")
+    listing = _output("dpkg-query", f"--admindir={database}", "--show", f"--showformat={_FORMAT}")
     rows = (line.split("\t", 4) for line in listing.split("\n") if line)
     return {
         name: _upstream(version)
         for name, architecture, version, state, summary in rows
         if names.fullmatch(name) and architecture != "i386"
-        if state not in _GONE and not _is_transitional(summary)
+        if state not in _REMOVED_STATES and not _is_transitional(summary)
     }
 
 
@@ -91,15 +91,15 @@ def _is_transitional(summary: str) -> bool:
 
 
 def _output(*command: str) -> str:
-    done = subprocess.run(
+    result = subprocess.run(
         command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
     )
-    if done.returncode:
-        raise InputError(f"{command[0]} failed: {' '.join(done.stderr.split())}")
-    return done.stdout
+    if result.returncode:
+        raise InputError(f"{command[0]} failed: {' '.join(result.stderr.split())}")
+    return result.stdout
 
 
 def _upstream(debian_version: str) -> str:
-    """535.183.01 of 1:535.183.01-0ubuntu1."""
+    """Return the upstream version: 535.183.01 for 1:535.183.01-0ubuntu1."""
     match = re.match(r"(?:\d+:)?(\d+(?:\.\d+)*)", debian_version)
     return match[1] if match else ""

@@ -56,7 +56,7 @@ def token_to_join(join: Token | None, join_file: str | None, state_dir: Path) ->
             "--join-file takes the name of a file, or - for standard input: "
             "echo TOKEN | gpufleet ... --join-file -"
         )
-    # It is fair to delete the file once it has served.
+    # The file may be deleted once the host has joined.
     if join_file != "-" and has_joined(state_dir) and not os.path.exists(join_file):
         return None
     if join_file == "-" and sys.stdin.isatty():
@@ -105,18 +105,18 @@ def command(
     stop = stop_signal()
     agent = Agent(AgentSettings(state_dir, scope, join, heartbeat, search_interval))
     gpus, environments = len(agent.snapshot.gpus), len(agent.snapshot.environments)
-    found = f"{counted(gpus, 'GPU')} and {counted(environments, 'environment')}"
+    summary = f"{counted(gpus, 'GPU')} and {counted(environments, 'environment')}"
     for gap in agent.snapshot.not_scanned:
         if gap.path in scope.paths:
             log.warning("Not scanned: %s", printable(f"{gap.path}: {gap.reason}"))
     if once:
         agent.report_once()
     else:
-        log.info("Watching %s", found)
+        log.info("Watching %s", summary)
         agent.run(stop)
-    # Not after a crash: that should look like silence.
+    # Skipped after a crash, so that the server sees the host as silent.
     agent.close("once" if once else "shutdown")
     if once and as_json:
         print_json(server=agent.server_address, gpus=gpus, environments=environments)
     elif once:
-        click.echo(f"Reported {found} to {agent.server_address}.")
+        click.echo(f"Reported {summary} to {agent.server_address}.")

@@ -4,23 +4,17 @@ import click
 
 from gpufleet._internal import queries
 from gpufleet._internal.rpc import ask
-from gpufleet_cli.parsing.options import MOMENT, TEXT, client_options, repeated, selection_options
+from gpufleet_cli.parsing.options import TEXT, TIME, client_options, repeated, selection_options
 from gpufleet_cli.parsing.unused_flags import refuse_before_subcommand
 from gpufleet_cli.render.fleet import show_alerts
 from gpufleet_cli.render.output import print_json, print_result, say
 from gpufleet_proto.errors import ServerError
-from gpufleet_proto.fleet_pb2 import (
-    AcceptAlertRequest,
-    Selection,
-    TestChannelsRequest,
-)
+from gpufleet_proto.fleet_pb2 import AcceptAlertRequest, Selection, TestChannelsRequest
 
 
 @click.group("alerts", invoke_without_command=True)
 @selection_options
-@click.option(
-    "--since", type=MOMENT, help="Also those that ended since then: a date, or such as 7d."
-)
+@click.option("--since", type=TIME, help="Also those that ended since then: a date, or such as 7d.")
 @client_options
 @click.pass_context
 def command(
@@ -51,10 +45,8 @@ def accept(alert_id: str, environments: Sequence[str], token: str | None, as_jso
     if as_json:
         print_json(alerts=[alert])
     else:
-        say(
-            f"Accepted. The alert on {alert.host} "
-            f"{'has ended' if alert.ended else 'stays open for the rest'}."
-        )
+        state = "has ended" if alert.ended else "stays open for the rest"
+        say(f"Accepted. The alert on {alert.host} {state}.")
 
 
 @command.command()

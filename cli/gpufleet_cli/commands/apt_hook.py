@@ -49,24 +49,24 @@ def uninstall(apt_dir: Path) -> None:
 @command.command(hidden=True, context_settings={"ignore_unknown_options": True})
 @click.argument("words", nargs=-1)
 def run(words: Sequence[str]) -> int:
-    """What apt calls, with its plan on standard input."""
-    signal.signal(signal.SIGTERM, _out_of_time)
+    """Run the check. apt calls this, with its plan on standard input."""
+    signal.signal(signal.SIGTERM, _on_timeout)
     # The flags and the settings are read in here, so that their errors are reported too.
     try:
         from gpufleet_cli.apt.check import check
 
         return int(check.main(list(words), "gpufleet apt-hook run", standalone_mode=False))
     except (InputError, OSError, click.ClickException) as error:
-        why = printable(str(error))
+        reason = printable(str(error))
     except Exception:
         traceback.print_exc()
-        why = "This is a fault in gpufleet itself. Please report it, with the lines above."
-    click.echo(f"{installation.UNFINISHED} {why}", err=True)
+        reason = "This is a fault in gpufleet itself. Please report it, with the lines above."
+    click.echo(f"{installation.UNFINISHED} {reason}", err=True)
     return 0
 
 
-def _out_of_time(_signal: int, _frame: object) -> None:
-    """End at once: cleaning up could wait for the very thing that is slow."""
+def _on_timeout(_signal: int, _frame: object) -> None:
+    """Exit at once: cleaning up could block on whatever is slow."""
     advice = "It ran out of time: install the hook with a longer --timeout."
     os.write(2, f"{installation.UNFINISHED} {advice}\n".encode())
     os._exit(0)

@@ -11,8 +11,8 @@ from gpufleet_proto.errors import InputError
 from gpufleet_proto.text import counted
 
 
-def _place(text: str) -> Path:
-    """Taken for a file, a folder that is not there yet would keep only the last night's backup."""
+def _destination(text: str) -> Path:
+    """Parse FILE. A missing folder is refused: as a file, each backup would overwrite the last."""
     path = Path(text).expanduser()
     if not path.is_dir() and (not path.suffix or text.endswith(("/", os.sep))):
         raise InputError(f"There is no folder {path}. Make it, or name a file such as backup.zip.")
@@ -20,7 +20,7 @@ def _place(text: str) -> Path:
 
 
 @click.command("backup")
-@click.argument("file", metavar="[FILE]", type=Parsed("file", _place), default=".")
+@click.argument("file", metavar="[FILE]", type=Parsed("file", _destination), default=".")
 @data_dir_option
 @last_database_option
 @config_option

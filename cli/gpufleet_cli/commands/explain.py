@@ -24,7 +24,7 @@ def command(file: str, as_json: bool) -> None:
     """
     if file == "-" and sys.stdin.isatty():
         click.echo(f"Paste the log, then press {runtime.END_OF_INPUT}.", err=True)
-    file = _expanded(file)
+    file = _expand_wildcards(file)
     with opened(file) as stream:
         findings = explain(read_log(stream, name_of(file)))
     if as_json:
@@ -35,9 +35,9 @@ def command(file: str, as_json: bool) -> None:
         show_log_findings(findings)
 
 
-def _expanded(file: str) -> str:
-    """cmd and PowerShell leave wildcards to the program."""
-    found = [] if os.path.exists(file) else sorted(glob.glob(file))
-    if len(found) > 1:
-        raise InputError(f"{file} matches {len(found)} files, such as {found[0]}. Name one.")
-    return found[0] if found else file
+def _expand_wildcards(file: str) -> str:
+    """Return the one file that the pattern matches. cmd and PowerShell do not expand it."""
+    matches = [] if os.path.exists(file) else sorted(glob.glob(file))
+    if len(matches) > 1:
+        raise InputError(f"{file} matches {len(matches)} files, such as {matches[0]}. Name one.")
+    return matches[0] if matches else file

@@ -21,15 +21,15 @@ from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import HostSummary, Selection
 from gpufleet_proto.verdicts_pb2 import Verdict
 
-_Chosen = Mapping[str, Sequence[str]]
-# The parts of a Selection that take a host whole, or not at all.
-_OF_HOSTS = ("hosts", "groups")
+_Filters = Mapping[str, Sequence[str]]
+# The fields of a Selection that select whole hosts.
+_HOST_FILTERS = ("hosts", "groups")
 
 
 @click.command("export")
 @click.option(
     "--format",
-    "form",
+    "file_format",
     type=click.Choice(["csv", "json"], case_sensitive=False),
     help="By default CSV, unless the file's name ends in .json.",
 )
@@ -44,7 +44,7 @@ _OF_HOSTS = ("hosts", "groups")
 @stack_options
 @client_options
 def command(
-    form: str | None,
+    file_format: str | None,
     per: str | None,
     output: Path | None,
     token: str | None,
@@ -58,17 +58,17 @@ def command(
     formula.
     """
     output = None if output == Path("-") else output
-    if as_json and form == "csv":
+    if as_json and file_format == "csv":
         raise InputError("Give either --json or --format csv.")
     if output and output.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise InputError(
             f"It writes CSV, which spreadsheets open. Name the file {output.stem}.csv."
         )
     is_named_json = bool(output and output.suffix.lower() == ".json")
-    if as_json or form == "json" or (is_named_json and not form):
+    if as_json or file_format == "json" or (is_named_json and not file_format):
         if per:
             raise InputError("--per is for CSV. JSON always has both hosts and verdicts.")
-        hosts, verdicts = _with_verdicts(token, selection)
+        hosts, verdicts = _hosts_and_verdicts(token, selection)
         content = f"{json_text(hosts=hosts, verdicts=verdicts)}\n".encode()
     else:
         # Without a byte order mark Excel reads the system's own code page, but a program would
@@ -88,19 +88,20 @@ def _prints_to_a_file() -> bool:
         return False
 
 
-def _table(token: str | None, per: str | None, selection: _Chosen) -> inventory.Table:
+def _table(token: str | None, per: str | None, selection: _Filters) -> inventory.Table:
     if per in ("host", "gpu"):
         hosts = ask(token, "ListHosts", Selection(**selection))
         return inventory.per_host(hosts) if per == "host" else inventory.per_gpu(hosts)
-    is_narrowed = any(values for part, values in selection.items() if part not in _OF_HOSTS)
-    return inventory.per_verdict(*_with_verdicts(token, selection), with_every_gpu=not is_narrowed)
+    is_narrowed = any(values for part, values in selection.items() if part not in _HOST_FILTERS)
+    hosts, verdicts = _hosts_and_verdicts(token, selection)
+    return inventory.per_verdict(hosts, verdicts, with_every_gpu=not is_narrowed)
 
 
-def _with_verdicts(
-    token: str | None, selection: _Chosen
+def _hosts_and_verdicts(
+    token: str | None, selection: _Filters
 ) -> tuple[list[HostSummary], list[Verdict]]:
-    """The selected verdicts and their hosts, whose own status may be worse than was asked for."""
+    """Return the selected verdicts and their hosts, whatever each host's own status."""
     verdicts = ask(token, "ListVerdicts", Selection(**selection))
-    places = Selection(hosts=selection["hosts"], groups=selection["groups"])
-    wanted = {verdict.host_id for verdict in verdicts}
-    return [host for host in ask(token, "ListHosts", places) if host.id in wanted], verdicts
+    scope = Selection(hosts=selection["hosts"], groups=selection["groups"])
+    host_ids = {verdict.host_id for verdict in verdicts}
+    return [host for host in ask(token, "ListHosts", scope) if host.id in host_ids], verdicts

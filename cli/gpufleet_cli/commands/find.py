@@ -13,8 +13,8 @@ from gpufleet_cli.parsing.options import (
     Parsed,
     client_options,
     gpu_option,
+    host_options,
     package_options,
-    place_options,
     repeated,
 )
 from gpufleet_cli.parsing.unused_flags import StrictCommand
@@ -26,7 +26,7 @@ from gpufleet_proto.fleet_pb2 import FindRequest, Selection
 
 
 def _packages(words: Sequence[str]) -> list[str]:
-    """A version that stands alone belongs to the word before it."""
+    """Return the package specs, joining a lone version or operator to the word before it."""
     packages: list[str] = []
     for word in words:
         if re.search(r"\.(txt|in|ya?ml|lock)$", word, re.IGNORECASE):
@@ -47,7 +47,7 @@ def _packages(words: Sequence[str]) -> list[str]:
 )
 @click.option("--count", type=click.IntRange(1, 64), default=1, help="This many GPUs on one host.")
 @click.option("--limit", type=click.IntRange(1, 100_000), default=LIMIT, show_default=True)
-@place_options
+@host_options
 @gpu_option
 @repeated(
     "--version", "versions", metavar="RANGE", help="Such as 'driver>=550' or 'capability>=8'."
@@ -78,9 +78,9 @@ def command(
         count=count,
         limit=limit,
     )
-    (found,) = ask(token, "Find", request)
+    (reply,) = ask(token, "Find", request)
     if as_json:
-        print_json(**as_plain(found))
+        print_json(**as_plain(reply))
     else:
-        show_free_gpus(found, memory or 0)
-    return NOT_JUDGED if found.doubts else FINE
+        show_free_gpus(reply, memory or 0)
+    return NOT_JUDGED if reply.doubts else FINE

@@ -4,7 +4,7 @@ import click
 
 from gpufleet._internal import queries
 from gpufleet._internal.rpc import ask
-from gpufleet_cli.parsing.options import MOMENT, TEXT, client_options, group_option, repeated
+from gpufleet_cli.parsing.options import TEXT, TIME, client_options, group_option, repeated
 from gpufleet_cli.parsing.unused_flags import refuse_given
 from gpufleet_cli.render.fleet import show_comparison, show_history
 from gpufleet_cli.render.output import print_json, print_result
@@ -16,7 +16,7 @@ from gpufleet_proto.fleet_pb2 import CompareRequest, Selection
 @click.argument("names", nargs=-1, metavar="[HOST]...", type=TEXT)
 @repeated("--host", "more_names", hidden=True)
 @group_option
-@click.option("--since", type=MOMENT, help="A date, or such as 7d.")
+@click.option("--since", type=TIME, help="A date, or such as 7d.")
 @click.option(
     "--limit",
     type=click.IntRange(1, 1000),
@@ -24,8 +24,8 @@ from gpufleet_proto.fleet_pb2 import CompareRequest, Selection
     show_default=True,
     help="Entries for each host.",
 )
-@click.option("--from", "start", type=MOMENT, help="Show how HOST differs between then and --to.")
-@click.option("--to", "end", type=MOMENT, help="By default, now.")
+@click.option("--from", "start", type=TIME, help="Show how HOST differs between then and --to.")
+@click.option("--to", "end", type=TIME, help="By default, now.")
 @click.option(
     "--against",
     type=TEXT,
@@ -54,11 +54,9 @@ def command(
     if len(hosts) != 1 or (start is None and not against):
         raise InputError("To compare, name one HOST and give --from TIME or --against OTHER.")
     refuse_given(["groups", "since", "limit"], "is for the list of changes, not for a comparison.")
-    sides = (
-        CompareRequest.Side(host=against or hosts[0], time=start),
-        CompareRequest.Side(host=hosts[0], time=end),
-    )
-    (comparison,) = ask(token, "Compare", CompareRequest(one=sides[0], other=sides[1]))
+    before = CompareRequest.Side(host=against or hosts[0], time=start)
+    after = CompareRequest.Side(host=hosts[0], time=end)
+    (comparison,) = ask(token, "Compare", CompareRequest(one=before, other=after))
     if as_json:
         print_json(changes=comparison.changes, verdicts=comparison.verdicts)
     else:

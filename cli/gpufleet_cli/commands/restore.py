@@ -32,36 +32,36 @@ def command(
     """
     from gpufleet_server.maintenance.restore import restore
 
-    done = restore(file, data_dir or default_dir("server"), database, replace=replace)
+    result = restore(file, data_dir or default_dir("server"), database, replace=replace)
     if as_json:
         print_json(
-            database=done.database,
-            made_at=done.manifest.made_at,
-            rows=done.manifest.rows,
-            replaced=str(done.replaced) if done.replaced else None,
-            ended_tokens=done.ended_tokens,
+            database=result.database,
+            made_at=result.manifest.made_at,
+            rows=result.manifest.rows,
+            replaced=str(result.replaced) if result.replaced else None,
+            ended_tokens=result.ended_tokens,
         )
         return
-    say(f"Restored the backup of {local_time(done.manifest.made_at)} into {done.database}")
-    if done.replaced:
-        say(f"What was there is kept in {done.replaced}")
-    if done.ended_tokens or done.was_damaged or not done.replaced:
-        _say_what_ended(done.ended_tokens, data_dir)
+    say(f"Restored the backup of {local_time(result.manifest.made_at)} into {result.database}")
+    if result.replaced:
+        say(f"What was there is kept in {result.replaced}")
+    if result.ended_tokens or result.was_damaged or not result.replaced:
+        _show_ended_tokens(result.ended_tokens, data_dir)
     else:
         say("Tokens that were revoked, and hosts that were retired, since the backup stay so.")
     if database:
         say("The server must run with the same --database.")
-    if done.was_damaged:
+    if result.was_damaged:
         say("If a server is running, restart it: it still has the damaged file open.")
 
 
-def _say_what_ended(by_role: dict[str, int], data_dir: Path | None) -> None:
+def _show_ended_tokens(by_role: dict[str, int], data_dir: Path | None) -> None:
     counts = ", ".join(f"{count} {role}" for role, count in by_role.items())
     if counts:
         say(f"Ended these tokens, as no database here knows whether they were revoked: {counts}.")
     say("Agents keep their credentials. Retire again any host that was retired since the backup.")
-    place = f" --data-dir {shlex.quote(str(data_dir))}" if data_dir else ""
+    flag = f" --data-dir {shlex.quote(str(data_dir))}" if data_dir else ""
     if by_role:
         say("Make new ones:")
     for role in by_role:
-        say(f"  gpufleet token create --role {role}{place}")
+        say(f"  gpufleet token create --role {role}{flag}")

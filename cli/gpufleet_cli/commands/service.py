@@ -35,9 +35,8 @@ from gpufleet_proto.errors import InputError
 from gpufleet_proto.text import counted
 
 _SERVER_FLAGS = ("data_dir", "listen")
-_COMMON_FLAGS = ("server", "unit_dir", "as_json", "config")
 
-_which_service = combine_options(
+_service_options = combine_options(
     click.option("--server", is_flag=True, help="The server's service, not the agent's."),
     click.option(
         "--unit-dir",
@@ -60,7 +59,7 @@ def command() -> None:
 @agent_options
 @data_dir_option
 @setting("--listen", type=ADDRESS, default=DEFAULT_LISTEN, help="Where the server listens.")
-@_which_service
+@_service_options
 @config_option
 def install(server: bool, unit_dir: Path, as_json: bool, **flags: Any) -> None:
     """Set the service up, start it, and check that it works.
@@ -68,17 +67,21 @@ def install(server: bool, unit_dir: Path, as_json: bool, **flags: Any) -> None:
     Repeat it after an upgrade, or to change a flag. The token is needed only the first time, and
     is not kept. The server's other settings go in the settings file.
     """
-    _refuse_the_others_flags(server)
+    if server:
+        agent_flags = flags.keys() - _SERVER_FLAGS
+        refuse_given(agent_flags, "is for the agent. Leave out --server.")
+    else:
+        refuse_given(_SERVER_FLAGS, "is for the server. Add --server.")
     require_only_root_can_change()
     manager = _manager_of(SERVER if server else AGENT, unit_dir)
     if server:
-        importlib.import_module("gpufleet_server.server")  # Says so if the extra is missing.
-        service = _server(flags)
+        importlib.import_module("gpufleet_server.server")  # Fails early if the extra is missing.
+        service = _server_service(flags)
         setup.install_server(manager, service, flags["listen"])
         result: dict[str, Any] = {"listen": flags["listen"]}
-        does = f"listens on {flags['listen']}"
+        state = f"listens on {flags['listen']}"
     else:
-        service = _agent(flags)
+        service = _agent_service(flags)
         join = agent.token_to_join(flags["join"], flags["join_file"], service.folder)
         had_joined = has_joined(service.folder)
         result = setup.install_agent(manager, service, join)
@@ -88,17 +91,17 @@ def install(server: bool, unit_dir: Path, as_json: bool, **flags: Any) -> None:
                 "It will also try the token's addresses.",
                 err=True,
             )
-        found = counted(result["gpus"], "GPU"), counted(result["environments"], "environment")
-        does = f"has reported {' and '.join(found)} to {result['server']}"
+        counts = counted(result["gpus"], "GPU"), counted(result["environments"], "environment")
+        state = f"has reported {' and '.join(counts)} to {result['server']}"
     log = manager.log_hint(service)
     if as_json:
         print_json(service=manager.name, folder=str(service.folder), log=log, **result)
     else:
-        say(f"{manager.name} starts at boot, is running, and {does}. Its log: {log}")
+        say(f"{manager.name} starts at boot, is running, and {state}. Its log: {log}")
 
 
 @command.command()
-@_which_service
+@_service_options
 def uninstall(server: bool, unit_dir: Path, as_json: bool) -> None:
     """Stop and remove the service. Its folder stays, so a later install carries on from there."""
     require_root()
@@ -106,7 +109,7 @@ def uninstall(server: bool, unit_dir: Path, as_json: bool) -> None:
     try:
         manager.stop()
     finally:
-        # One that hangs must at least not come back at boot.
+        # A service that hangs must at least not come back at boot.
         removed = manager.unregister()
     if as_json:
         print_json(service=manager.name, removed=removed)
@@ -114,21 +117,16 @@ def uninstall(server: bool, unit_dir: Path, as_json: bool) -> None:
         say(f"{manager.name} {'is removed. Its folder stays' if removed else 'was not installed'}.")
 
 
-def _refuse_the_others_flags(server: bool) -> None:
-    if server:
-        names = click.get_current_context().params.keys() - {*_COMMON_FLAGS, *_SERVER_FLAGS}
-        refuse_given(names, "is for the agent. Leave out --server.")
-    else:
-        refuse_given(_SERVER_FLAGS, "is for the server. Add --server.")
-
-
-def _agent(flags: dict[str, Any]) -> Service:
+def _agent_service(flags: dict[str, Any]) -> Service:
     folder = (flags["state_dir"] or default_dir("agent")).absolute()
     scope = scope_of(flags["scan"], flags["exclude"], flags["host_root"])
-    for path in (one for one in scope.paths if not os.path.exists(one)):
-        raise InputError(f"--scan: there is no {path}, so the service would find nothing there.")
+    for path in scope.paths:
+        if not os.path.exists(path):
+            raise InputError(
+                f"--scan: there is no {path}, so the service would find nothing there."
+            )
     # A service starts in another folder, so paths are given in full.
-    given = _given(
+    given = _forwarded_flags(
         scan=scope.paths,
         exclude=scope.exclude,
         host_root=[scope.host_root],
@@ -137,45 +135,41 @@ def _agent(flags: dict[str, Any]) -> Service:
     )
     if flags["state_dir"]:
         _refuse_if_others_can_change(folder)
-    return Service(["agent", f"--state-dir={folder}", *given, *_settings_file()], folder)
+    return Service(["agent", f"--state-dir={folder}", *given, *_config_flag()], folder)
 
 
-def _server(flags: dict[str, Any]) -> Service:
+def _server_service(flags: dict[str, Any]) -> Service:
     folder = (flags["data_dir"] or default_dir("server")).absolute()
-    given = _given(listen=[flags["listen"]])
-    return Service(["server", f"--data-dir={folder}", *given, *_settings_file()], folder)
+    given = _forwarded_flags(listen=[flags["listen"]])
+    return Service(["server", f"--data-dir={folder}", *given, *_config_flag()], folder)
 
 
-def _given(**values: Sequence[str]) -> list[str]:
-    """What came from a flag or a variable. The service reads the settings file for itself."""
+def _forwarded_flags(**options: Sequence[str]) -> list[str]:
+    """Return flags for the values not from the settings file, which the service reads itself."""
     source = click.get_current_context().get_parameter_source
     return [
-        f"{_flag(name)}={value}"
-        for name, several in values.items()
+        f"--{name.replace('_', '-')}={value}"
+        for name, values in options.items()
         if source(name) in (ParameterSource.COMMANDLINE, ParameterSource.ENVIRONMENT)
-        for value in several
+        for value in values
     ]
 
 
-def _settings_file() -> list[str]:
-    named = click.get_current_context().meta.get("settings_file")
-    if not named:
+def _config_flag() -> list[str]:
+    config_path = click.get_current_context().meta.get("settings_file")
+    if not config_path:
         return []
-    path = Path(os.path.abspath(named))
+    path = Path(os.path.abspath(config_path))
     _refuse_if_others_can_change(path)
     return [f"--config={path}"]
 
 
 def _refuse_if_others_can_change(path: Path) -> None:
-    if loose := changeable_by_others([path]):
+    if writable := changeable_by_others([path]):
         raise InputError(
-            f"The service would rely on {path}, but others can change {loose}. "
+            f"The service would rely on {path}, but others can change {writable}. "
             "Use a place that only administrators can change."
         )
-
-
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
 
 
 def _manager_of(name: str, unit_dir: Path) -> Manager:

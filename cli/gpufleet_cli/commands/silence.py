@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from gpufleet._internal.rpc import ask
-from gpufleet_cli.parsing.options import DURATION, MOMENT, TEXT, client_options
+from gpufleet_cli.parsing.options import DURATION, TEXT, TIME, client_options
 from gpufleet_cli.parsing.unused_flags import refuse_before_subcommand
 from gpufleet_cli.render.fleet import show_silences
 from gpufleet_cli.render.output import print_result
@@ -36,7 +36,7 @@ def command(ctx: click.Context, token: str | None, as_json: bool) -> None:
 @click.option("--environment", type=TEXT, help="A path, a short name or a pattern.")
 @click.option("--reason", type=TEXT, required=True, help="Why, for whoever finds it.")
 @click.option("--for", "seconds", type=DURATION, help="How long, such as 2h.")
-@click.option("--until", type=MOMENT, help="When it ends, such as '2026-03-01 08:00'.")
+@click.option("--until", type=TIME, help="When it ends, such as '2026-03-01 08:00'.")
 @client_options
 def add(
     seconds: float | None, until: int | None, token: str | None, as_json: bool, **parts: Any

@@ -82,22 +82,22 @@ def create(
     if name and len(name) > 100:
         raise InputError("--name may have 100 characters.")
     lifetime = JOIN_LIFETIME_SECONDS if expires is None and role == "join" else expires
-    ends = time.time() + lifetime if lifetime else None
+    expiry = time.time() + lifetime if lifetime else None
     folder = DataDir(data_dir or default_dir("server"))
-    last = folder.last_start()
-    if not last.addresses:
+    last_start = folder.last_start()
+    if not last_start.addresses:
         click.echo(
             f"Note: no server has run in {folder.path} yet. If yours runs elsewhere, "
             "give its --data-dir.",
             err=True,
         )
-    addresses = list(advertise) or last.addresses or reachable_addresses(listen)
-    with _using(folder.open_database(database or last.database)) as opened:
+    addresses = list(advertise) or last_start.addresses or reachable_addresses(listen)
+    with _closing_database(folder.open_database(database or last_start.database)) as opened:
         token = folder.create_token(
-            opened, role, addresses, name=name, expires_at=ends, max_uses=uses
+            opened, role, addresses, name=name, expires_at=expiry, max_uses=uses
         )
     if as_json:
-        print_json(token=token, role=role, addresses=addresses, expires=ends and int(ends))
+        print_json(token=token, role=role, addresses=addresses, expires=expiry and int(expiry))
     else:
         click.echo(token)
 
@@ -119,16 +119,14 @@ def list_tokens(
     from gpufleet_server.security import tokens
 
     with _transaction(data_dir, database) as connection:
-        found = tokens.listed(connection, roles or _ROLES)
-    print_result(as_json, show_tokens, tokens=found)
+        rows = tokens.listed(connection, roles or _ROLES)
+    print_result(as_json, show_tokens, tokens=rows)
 
 
 @command.command()
-@click.argument("which", metavar="ID...", nargs=-1, required=True, type=TEXT)
+@click.argument("ids", metavar="ID...", nargs=-1, required=True, type=TEXT)
 @_folder_options
-def revoke(
-    which: Sequence[str], data_dir: Path | None, database: str | None, as_json: bool
-) -> None:
+def revoke(ids: Sequence[str], data_dir: Path | None, database: str | None, as_json: bool) -> None:
     """End tokens at once, each named by its id or given whole.
 
     Hosts that joined with a join token keep their own credentials.
@@ -136,12 +134,12 @@ def revoke(
     from gpufleet_server.security import tokens
 
     with _transaction(data_dir, database) as connection:
-        revoked = tokens.revoke(connection, which)
+        revoked = tokens.revoke(connection, ids)
     print_result(as_json, show_tokens, tokens=revoked)
 
 
 @contextmanager
-def _using(database: "Database") -> Iterator["Database"]:
+def _closing_database(database: "Database") -> Iterator["Database"]:
     from gpufleet_server.maintenance.row_copy import explaining_failure
 
     with closing(database), explaining_failure(f"Cannot use the database {database.name}"):
@@ -153,5 +151,5 @@ def _transaction(data_dir: Path | None, url: str | None) -> Iterator["Connection
     from gpufleet_server.data_dir import DataDir
 
     folder = DataDir.existing(data_dir or default_dir("server"))
-    with _using(folder.existing_database(url)) as opened, opened.writing() as connection:
+    with _closing_database(folder.existing_database(url)) as opened, opened.writing() as connection:
         yield connection

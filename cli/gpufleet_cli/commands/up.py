@@ -61,9 +61,8 @@ def command(
     scope = scope_of(scan, exclude, host_root)
     with ExitStack() as stack:
         if demo and not flags["data_dir"] and not flags["database"]:
-            flags["data_dir"] = Path(
-                stack.enter_context(tempfile.TemporaryDirectory(prefix="gpufleet-demo-"))
-            )
+            temporary = tempfile.TemporaryDirectory(prefix="gpufleet-demo-")
+            flags["data_dir"] = Path(stack.enter_context(temporary))
         server = stack.enter_context(running_server(server_settings(**flags)))
         folder = server.data_dir
         join = folder.persistent_token(server.database, "join", server.advertised)
@@ -89,12 +88,12 @@ def command(
             )
         else:
             show_machine(agent.snapshot, verdicts, next_boot_risks(agent.snapshot))
-            click.echo(_directions(server, join, link, demo))
+            click.echo(_instructions(server, join, link, demo))
         agent.run(stop)
         agent.close("shutdown")
 
 
-def _directions(server: "RunningServer", join: str, link: str, demo: int) -> str:
+def _instructions(server: "RunningServer", join: str, link: str, demo: int) -> str:
     folder = server.data_dir.path
     is_default = folder == default_dir("server")
     login = f"  export GPUFLEET_TOKEN=$(cat {_quoted(folder / 'admin.token')})"

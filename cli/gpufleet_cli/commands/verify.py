@@ -38,8 +38,8 @@ def command(
     for verdict in verdicts:
         by_framework.setdefault(verdict.framework, []).append(verdict)
     runs = [
-        run_framework(environment, on_gpus, timeout)
-        for framework, on_gpus in by_framework.items()
+        run_framework(environment, per_gpu, timeout)
+        for framework, per_gpu in by_framework.items()
         if can_run(framework)
     ]
     if as_json:
@@ -53,7 +53,7 @@ def command(
 
 
 def _status_after(run: Run, verdicts: Sequence[Verdict]) -> str:
-    """A run settles the GPUs that it used. On any other, the verdict stands."""
+    """Return the status after a run. The verdict stands for any GPU that it did not use."""
     if run.is_broken:
         return "broken"
     if run.outcome == "gpu":

@@ -1,4 +1,4 @@
-"""What befalls the demo lab, by the seconds since its start."""
+"""Scripted events in the demo lab, timed in seconds since its start."""
 
 import math
 import time
@@ -10,7 +10,7 @@ from gpufleet_proto.facts_pb2 import NextBoot, Probe, Snapshot, Transaction, Xid
 from gpufleet_proto.fleet_pb2 import Edit
 
 _OLDER_CUDNN = Edit(packages=["nvidia-cudnn-cu12==9.1.0.70"], environments=["vision"])
-# By host: from when, until when, and what.
+# By host: start, end and edit.
 _UPGRADES = {
     roles.OLD_CARD: (15, math.inf, Edit(driver="590.48.01")),
     roles.HARMLESS_UPGRADE: (25, math.inf, Edit(driver="570.133.07")),
@@ -18,7 +18,7 @@ _UPGRADES = {
 }
 _NEW_KERNEL, _NEW_KERNEL_SECONDS = "6.8.0-52-generic", 150
 _MEMORY_FAULT_SECONDS = 120
-# By host: when, and which. A program causes the first three; the last is the card's own fault.
+# By host: time and Xid. A program causes the first three; the last is a hardware fault.
 _XIDS = {
     roles.BUGGY_JOB: [(0, 13), (20, 31), (50, 31)],
     roles.FAILING_MEMORY: [(_MEMORY_FAULT_SECONDS, 94)],
@@ -31,7 +31,7 @@ _APT_COMMANDS = {
 
 
 def upgraded(snapshot: Snapshot, number: int, seconds: float) -> Snapshot:
-    """The host as it is that long after the lab's start."""
+    """Return the host as it is `seconds` after the lab's start."""
     if number in _UPGRADES:
         start, end, edit = _UPGRADES[number]
         if start < seconds < end:
@@ -49,7 +49,7 @@ def upgraded(snapshot: Snapshot, number: int, seconds: float) -> Snapshot:
 
 
 def transactions(number: int) -> list[Transaction]:
-    """What apt's log says of that host's upgrade, which has just happened."""
+    """Return apt's log entries for the host's upgrade, dated now."""
     if number not in _APT_COMMANDS:
         return []
     user = None if number == roles.NEW_KERNEL else "user01"
@@ -59,7 +59,7 @@ def transactions(number: int) -> list[Transaction]:
 
 
 def xid_events(snapshot: Snapshot, number: int, seconds: float) -> list[XidEvent]:
-    """All so far, oldest first. Each is of the host's first GPU."""
+    """Return the Xid events so far, oldest first. All are on the host's first GPU."""
     return [
         XidEvent(record=1000 + when, xid=xid, pci_address=snapshot.gpus[0].pci_address[:-2])
         for when, xid in _XIDS.get(number, ())

@@ -11,7 +11,7 @@ class Card:
     gibibytes: int
     drivers: tuple[str, ...]
     pcie_generation: int
-    # Each at rest, and under load.
+    # Each is (idle, under load).
     watts: tuple[int, int]
     graphics_mhz: tuple[int, int]
     memory_mhz: tuple[int, int]

@@ -1,11 +1,10 @@
-"""Believable workstations, built from the catalogue."""
+"""Realistic simulated workstations, built from the catalogue."""
 
 import random
 import time
 import uuid
 
-from gpufleet_cli.demo import gpus as cards
-from gpufleet_cli.demo import roles
+from gpufleet_cli.demo import gpus, roles
 from gpufleet_compat.described.facts.synthetic import READ
 from gpufleet_compat.described.installation import resolve
 from gpufleet_compat.described.snapshot import driver_of
@@ -15,9 +14,9 @@ from gpufleet_proto.facts_pb2 import Probe, Site, Snapshot
 _DAY = 86400
 _TODAY = int(time.time()) // _DAY * _DAY
 _SPECIAL_CARDS = {
-    roles.LAPTOP: cards.LAPTOP,
-    roles.WINDOWS: cards.FOR_WINDOWS,
-    roles.NEWEST_CARD: cards.NEWEST,
+    roles.LAPTOP: gpus.LAPTOP,
+    roles.WINDOWS: gpus.FOR_WINDOWS,
+    roles.NEWEST_CARD: gpus.NEWEST,
 }
 _GPU_COUNTS = {
     **dict.fromkeys(_SPECIAL_CARDS, 1),
@@ -59,32 +58,32 @@ _SPECIAL_STACKS = {
 
 
 def simulated_host(number: int) -> Snapshot:
-    """The same number always gives the same host."""
-    chance = random.Random(number)
-    card = _SPECIAL_CARDS.get(number, cards.COMMON[(number - 1) % len(cards.COMMON)])
-    gpus = _GPU_COUNTS.get(number, chance.choice([1, 1, 2]))
+    """Return a host's Snapshot. The same number always gives the same host."""
+    rng = random.Random(number)
+    card = _SPECIAL_CARDS.get(number, gpus.COMMON[(number - 1) % len(gpus.COMMON)])
+    gpu_count = _GPU_COUNTS.get(number, rng.choice([1, 1, 2]))
     snapshot = Snapshot(
-        gpus_probe=READ if gpus else Probe(state=Probe.ABSENT),
+        gpus_probe=READ if gpu_count else Probe(state=Probe.ABSENT),
         environments_probe=READ,
-        driver=driver_of(chance.choice(card.drivers) if gpus else "none", None),
+        driver=driver_of(rng.choice(card.drivers) if gpu_count else "none", None),
     )
     snapshot.system.probe.CopyFrom(READ)
-    _describe_computer(snapshot, number, chance)
-    for slot in range(gpus):
+    _describe_computer(snapshot, number, rng)
+    for slot in range(gpu_count):
         snapshot.gpus.add(
             probe=READ,
             listed_by_nvml=True,
             name=card.name,
-            uuid=f"GPU-{uuid.UUID(int=chance.getrandbits(128))}",
+            uuid=f"GPU-{uuid.UUID(int=rng.getrandbits(128))}",
             compute_capability=card.capability,
             memory_bytes=card.gibibytes << 30,
             pci_address=f"0000:{slot + 1:02}:00.0",
             driver_model="wddm" if number == roles.WINDOWS else None,
         )
     rare = [_RARE[number // 4 % len(_RARE)]] if number % 4 == 3 else []
-    usual = [_VISION, *chance.sample(_COMMON, chance.randint(1, 2)), *rare]
+    usual = [_VISION, *rng.sample(_COMMON, rng.randint(1, 2)), *rare]
     for stack in _SPECIAL_STACKS.get(number, usual):
-        _add_environment(snapshot, stack, chance)
+        _add_environment(snapshot, stack, rng)
     if number == roles.UNREADABLE_ENVIRONMENT:
         snapshot.environments.add(
             path="/nfs/user05/venvs/survey",
@@ -96,7 +95,7 @@ def simulated_host(number: int) -> Snapshot:
     return snapshot
 
 
-def _describe_computer(snapshot: Snapshot, number: int, chance: random.Random) -> None:
+def _describe_computer(snapshot: Snapshot, number: int, rng: random.Random) -> None:
     host = snapshot.host
     host.probe.CopyFrom(READ)
     host.name, host.simulated, host.architecture = roles.name_of(number), True, "x86_64"
@@ -106,16 +105,16 @@ def _describe_computer(snapshot: Snapshot, number: int, chance: random.Random) -
         else ("linux", "Ubuntu 24.04 LTS", "6.8.0-51-generic")
     )
     host.cpu_model, host.cpu_count, gibibytes = _SPECIAL_COMPUTERS.get(
-        number, chance.choice(_DESKTOPS)
+        number, rng.choice(_DESKTOPS)
     )
     host.memory_bytes = gibibytes << 30
     root, file_system = ("C:\\", "NTFS") if host.os == "windows" else ("/", "ext4")
     host.disks.add(mount_point=root, file_system=file_system, total_bytes=2 * 10**12)
 
 
-def _add_environment(snapshot: Snapshot, stack: _Stack, chance: random.Random) -> None:
+def _add_environment(snapshot: Snapshot, stack: _Stack, rng: random.Random) -> None:
     name, python, package = stack
-    os, owner = snapshot.host.os, f"user{chance.randint(1, 12):02}"
+    os, owner = snapshot.host.os, f"user{rng.randint(1, 12):02}"
     home, interpreter, packages = (
         ("C:/Users", "Scripts/python.exe", "Lib/site-packages")
         if os == "windows"
@@ -128,7 +127,7 @@ def _add_environment(snapshot: Snapshot, stack: _Stack, chance: random.Random) -
         kind="venv",
         probe=READ,
         python_version=python,
-        last_changed=_TODAY - chance.randint(_DAY, 200 * _DAY),
+        last_changed=_TODAY - rng.randint(_DAY, 200 * _DAY),
     )
     environment.interpreter.path = f"{path}/{interpreter}"
     site = environment.sites.add(path=f"{path}/{packages}", role=Site.OWN)

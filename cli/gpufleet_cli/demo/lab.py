@@ -14,7 +14,7 @@ from gpufleet_cli.demo.hosts import simulated_host
 from gpufleet_proto.agent_pb2 import HeartbeatRequest, Token
 from gpufleet_proto.errors import ServerError
 
-# Each holds three open files, and the usual limit is 1024.
+# Each host holds three open files, and the usual limit is 1024.
 MAX_HOSTS = 250
 _ROUND_SECONDS = 5
 
@@ -24,29 +24,29 @@ log = logging.getLogger(__name__)
 class SimulatedAgent:
     def __init__(self, number: int, reporter: Reporter) -> None:
         self._number, self._reporter = number, reporter
-        self._at_start = simulated_host(number)
-        self._taken = TimedSnapshot(self._at_start)
-        self._xids_told = 0
+        self._initial = simulated_host(number)
+        self._current = TimedSnapshot(self._initial)
+        self._xids_sent = 0
         self._has_stopped = False
-        reporter.enrol_if_new(self._at_start.host.name)
+        reporter.enrol_if_new(self._initial.host.name)
 
     def report(self, seconds: float) -> None:
-        """What it would say that long after the lab's start."""
+        """Send what the host would report `seconds` after the lab's start."""
         if self._has_stopped:
             return
-        snapshot = events.upgraded(self._at_start, self._number, seconds)
-        if snapshot != self._taken.snapshot:
-            self._taken = TimedSnapshot(snapshot, events.transactions(self._number))
+        snapshot = events.upgraded(self._initial, self._number, seconds)
+        if snapshot != self._current.snapshot:
+            self._current = TimedSnapshot(snapshot, events.transactions(self._number))
         xids = events.xid_events(snapshot, self._number, seconds)
-        beat = HeartbeatRequest(
+        heartbeat = HeartbeatRequest(
             readings=load.readings(snapshot),
             activity=load.activity(snapshot),
-            xid_events=xids[self._xids_told :],
+            xid_events=xids[self._xids_sent :],
         )
         if events.has_lost_memory(self._number, seconds):
-            beat.readings[0].uncorrected_ecc_errors = 1
-        self._reporter.send(self._taken, beat)
-        self._xids_told = len(xids)
+            heartbeat.readings[0].uncorrected_ecc_errors = 1
+        self._reporter.send(self._current, heartbeat)
+        self._xids_sent = len(xids)
         if self._number == roles.SWITCHED_OFF:
             self._reporter.goodbye("shutdown")
         self._has_stopped = self._number in (roles.SWITCHED_OFF, roles.UNPLUGGED)
@@ -59,7 +59,7 @@ class SimulatedAgent:
 
 @contextmanager
 def simulated_agents(count: int, join: Token, folder: Path) -> Iterator[list[SimulatedAgent]]:
-    """Each has made its first report. The caller keeps the time."""
+    """Yield agents that have sent their first report. The caller triggers later ones."""
     # Each start of the lab is a boot, which clears the faults of the one before.
     boot_id = f"simulated-{time.time_ns()}"
     with ExitStack() as stack:

@@ -12,12 +12,12 @@ from gpufleet_proto.facts_pb2 import Activity, Environment, Gpu, GpuReading, Sna
 
 _JOB_SECONDS = 600
 _MIB = 1 << 20
-# NVML's reasons for holding the clocks down.
+# NVML's reasons for throttling.
 _IDLE, _POWER_CAP, _THERMAL = 0x1, 0x4, 0x20
 _ALWAYS_BUSY = {
-    roles.name_of(one) for one in (roles.RUNS_HOT, roles.FAILING_MEMORY, roles.NARROW_SLOT)
+    roles.name_of(role) for role in (roles.RUNS_HOT, roles.FAILING_MEMORY, roles.NARROW_SLOT)
 }
-_ALWAYS_IDLE = {roles.name_of(one) for one in (roles.HARMLESS_UPGRADE, roles.LAPTOP)}
+_ALWAYS_IDLE = {roles.name_of(role) for role in (roles.HARMLESS_UPGRADE, roles.LAPTOP)}
 
 
 @dataclass(frozen=True)
@@ -28,14 +28,14 @@ class _Job:
 
 
 def readings(snapshot: Snapshot) -> list[GpuReading]:
-    """Each GPU is busy or idle for some minutes at a time."""
+    """Return the GPUs' current readings. Each is busy or idle for some minutes at a time."""
     now = time.time()
-    return [_reading(snapshot, gpu, now) for gpu in _driven_gpus(snapshot)]
+    return [_reading(snapshot, gpu, now) for gpu in _working_gpus(snapshot)]
 
 
 def activity(snapshot: Snapshot) -> list[Activity]:
     now = time.time()
-    jobs = (job for gpu in _driven_gpus(snapshot) for job in _jobs(snapshot, gpu, now))
+    jobs = (job for gpu in _working_gpus(snapshot) for job in _jobs(snapshot, gpu, now))
     owners = {job.environment.path: job.environment.owner for job in jobs}
     return [
         Activity(environment=path, owner=owner, last_running=int(now))
@@ -43,33 +43,34 @@ def activity(snapshot: Snapshot) -> list[Activity]:
     ]
 
 
-def _driven_gpus(snapshot: Snapshot) -> list[Gpu]:
-    """A card that its driver has dropped gives no readings."""
+def _working_gpus(snapshot: Snapshot) -> list[Gpu]:
+    """Return the GPUs that give readings. One that its driver has dropped gives none."""
     return [
-        machine.gpu
-        for machine in host_gpus(snapshot)
-        if machine.gpu and not any(one.status == "broken" for one in host_findings(machine))
+        host_gpu.gpu
+        for host_gpu in host_gpus(snapshot)
+        if host_gpu.gpu
+        and not any(finding.status == "broken" for finding in host_findings(host_gpu))
     ]
 
 
 def _jobs(snapshot: Snapshot, gpu: Gpu, now: float) -> list[_Job]:
-    # Each card keeps its own hours, so that the lab's jobs do not all end at once.
+    # Each GPU has its own offset, so that the lab's jobs do not all end at once.
     offset = random.Random(gpu.uuid).uniform(0, _JOB_SECONDS)
-    chance = random.Random(f"{gpu.uuid} {(now + offset) // _JOB_SECONDS}")
+    rng = random.Random(f"{gpu.uuid} {(now + offset) // _JOB_SECONDS}")
     usable = [
         environment
         for environment in snapshot.environments
         if any(build.uses_cuda for site in environment.sites for build in site.builds)
     ]
     name = snapshot.host.name
-    count = chance.choice([1, 2] if name in _ALWAYS_BUSY else [0, 0, 1, 1, 2])
-    running = [] if name in _ALWAYS_IDLE else chance.sample(usable, min(count, len(usable)))
-    wobble = 0.03 * math.sin((now + offset) / 11) + 0.02 * math.sin((now + offset) / 47)
+    count = rng.choice([1, 2] if name in _ALWAYS_BUSY else [0, 0, 1, 1, 2])
+    running = [] if name in _ALWAYS_IDLE else rng.sample(usable, min(count, len(usable)))
+    jitter = 0.03 * math.sin((now + offset) / 11) + 0.02 * math.sin((now + offset) / 47)
     return [
         _Job(
             environment,
-            (chance.choice([0.6, 0.8, 0.93, 0.95]) + wobble) / len(running),
-            int(gpu.memory_bytes * chance.uniform(0.45, 0.92) / len(running)) // _MIB * _MIB,
+            (rng.choice([0.6, 0.8, 0.93, 0.95]) + jitter) / len(running),
+            int(gpu.memory_bytes * rng.uniform(0.45, 0.92) / len(running)) // _MIB * _MIB,
         )
         for environment in running
     ]

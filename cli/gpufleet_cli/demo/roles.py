@@ -1,4 +1,4 @@
-"""The hosts that have a part to play, by number. All others are ordinary."""
+"""The numbers of the hosts with a scripted role. All others are ordinary."""
 
 OLD_CARD = 1
 OLDER_CUDNN = 2

@@ -12,30 +12,30 @@ WINDOWS_LOG = "agent.log"
 
 @dataclass(frozen=True)
 class Service:
-    # Those of `gpufleet`. Every user can see them, so they never hold a secret.
+    # The arguments to `gpufleet`. Every user can see them, so they never hold a secret.
     arguments: Sequence[str]
-    # The one place where it writes.
+    # The only folder that the service writes to.
     folder: Path
 
 
 def command_line(*arguments: str, module: str = "gpufleet_cli") -> list[str]:
-    """-I keeps PYTHONPATH and the caller's own packages out of a program that root runs."""
+    """Return the command that runs gpufleet. -I keeps PYTHONPATH and user packages from root."""
     return [sys.executable, "-I", "-m", module, *arguments]
 
 
 class Manager(Protocol):
-    """Of one service. Making one raises InputError if this system cannot run it."""
+    """Controls one service. The constructor raises InputError if this system cannot run it."""
 
     name: str
 
     def prepare(self, service: Service) -> None:
-        """Makes what the service needs before anything of it runs."""
+        """Create what the service needs before any of its code runs."""
 
     def register(self, service: Service) -> None:
-        """To start at boot, and again after a failure."""
+        """Set the service to start at boot, and to restart after a failure."""
 
     def unregister(self) -> bool:
-        """Whether there was one."""
+        """Remove the service, and return True if it existed."""
 
     def start(self) -> None: ...
 
@@ -43,6 +43,6 @@ class Manager(Protocol):
 
     def is_running(self) -> bool: ...
 
-    def last_words(self, service: Service) -> str: ...
+    def last_log_line(self, service: Service) -> str: ...
 
     def log_hint(self, service: Service) -> str: ...

@@ -1,4 +1,4 @@
-"""Sets a service up, starts it, and sees that it works."""
+"""Sets a service up, starts it, and checks that it works."""
 
 import json
 import os
@@ -18,25 +18,27 @@ from gpufleet_proto.errors import InputError, ServerError
 from gpufleet_proto.tokens import encode_token, split_address
 
 START_SECONDS = 120.0
-# A server whose port is taken seems to answer, until it gives up.
+# If its port is taken, the server seems to answer until it exits.
 _SERVER_STEADY_SECONDS = 5.0
 
 
 def install_agent(manager: Manager, service: Service, join: Token | None) -> dict[str, Any]:
-    """Joins before the service exists, so the service never needs the token. If that fails, a
-    service that was there carries on as it was."""
+    """Join the fleet, then start the service, which therefore never needs the token.
+
+    If joining fails, an existing service carries on as it was.
+    """
     manager.prepare(service)
     was_running = manager.is_running()
     manager.stop()
-    began = time.monotonic()
+    started = time.monotonic()
     try:
         report = _report_once(service, join)
     except BaseException:
         if was_running:
             manager.start()
         raise
-    # The service reads the same, with a smaller share of the machine.
-    seconds = START_SECONDS + 5 * (time.monotonic() - began)
+    # The service repeats that scan, with a smaller share of the machine.
+    seconds = START_SECONDS + 5 * (time.monotonic() - started)
     has_reported = _expect_report(service)
     manager.register(service)
     manager.start()
@@ -63,9 +65,9 @@ def install_server(manager: Manager, service: Service, listen: str) -> None:
 
 
 def _report_once(service: Service, join: Token | None) -> dict[str, Any]:
-    """With the service's own command line. Only root can see a process's variables."""
+    """Run the service's command once. The token goes in a variable, which only root can see."""
     variables = {n: value for n, value in os.environ.items() if not n.startswith("GPUFLEET_")}
-    done = subprocess.run(
+    result = subprocess.run(
         command_line(*service.arguments, "--once", "--json"),
         env=variables | ({"GPUFLEET_JOIN": encode_token(join)} if join else {}),
         stdin=subprocess.DEVNULL,
@@ -73,15 +75,15 @@ def _report_once(service: Service, join: Token | None) -> dict[str, Any]:
         text=True,
         errors="replace",
     )
-    if done.returncode:
-        why = done.stderr.strip().rpartition("\n")[2].removeprefix("gpufleet: ")
-        failure = ServerError if done.returncode == SERVER_FAILED else InputError
-        raise failure(why or f"The agent ended with status {done.returncode}.")
-    return dict(json.loads(done.stdout))
+    if result.returncode:
+        reason = result.stderr.strip().rpartition("\n")[2].removeprefix("gpufleet: ")
+        error_type = ServerError if result.returncode == SERVER_FAILED else InputError
+        raise error_type(reason or f"The agent ended with status {result.returncode}.")
+    return dict(json.loads(result.stdout))
 
 
 def _expect_report(service: Service) -> Callable[[], bool]:
-    """An agent that has forgotten its last report sends one, and notes the server's answer."""
+    """Clear the saved digest to force a report, and return a test for the server's reply."""
     with closing(State(service.folder)) as state:
         state.memory.digest = b""
         state.save_memory()
@@ -100,8 +102,8 @@ def _expect_report(service: Service) -> Callable[[], bool]:
 def _accepts(listen: str) -> bool:
     host, port = split_address(listen)
     try:
-        own = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-        socket.create_connection((own, port), timeout=2).close()
+        local_host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        socket.create_connection((local_host, port), timeout=2).close()
     except OSError:
         return False
     return True
@@ -114,10 +116,10 @@ def _wait_for(
     while time.monotonic() < deadline:
         time.sleep(0.5)
         if not manager.is_running():
-            words = manager.last_words(service).removeprefix("gpufleet: ") or "it gave no reason."
+            reason = manager.last_log_line(service).removeprefix("gpufleet: ")
             raise InputError(
-                f"{manager.name} is installed, but stopped at once: {words} "
-                f"See {manager.log_hint(service)}"
+                f"{manager.name} is installed, but stopped at once: "
+                f"{reason or 'it gave no reason.'} See {manager.log_hint(service)}"
             )
         if works():
             return True

@@ -15,8 +15,8 @@ SERVER_USER = "gpufleet"
 
 
 def unit_text(name: str, service: Service) -> str:
-    """The shipped unit, for this installation's Python and this service's folder."""
-    # Only a command expands variables.
+    """Return the shipped unit, filled in with this Python and the service's folder."""
+    # systemd expands variables only in commands.
     command = [_quoted(word).replace("$", "$$") for word in command_line(*service.arguments)]
     values = {"ExecStart": " ".join(command), "ReadWritePaths": _quoted(str(service.folder))}
     shipped = (files("gpufleet_cli") / "service" / f"{name}.service").read_text("utf-8")
@@ -56,41 +56,41 @@ class Systemd:
 
     def prepare(self, service: Service) -> None:
         unit_text(self.name, service)
-        # The server's user must get through this one, whatever root's umask.
+        # The server's user must be able to enter the parent folder, whatever root's umask.
         if not service.folder.parent.exists():
             service.folder.parent.mkdir(parents=True)
             service.folder.parent.chmod(0o755)
         private_folder(service.folder, "--data-dir" if self.name == SERVER else "--state-dir")
         if self.name == SERVER:
-            _hand_to_server(service.folder)
+            _chown_to_server(service.folder)
             _try_as_server(service)
 
     def register(self, service: Service) -> None:
         self._unit.write_text(unit_text(self.name, service), "utf-8")
         self._unit.chmod(0o644)
         _run("systemctl", "daemon-reload")
-        self._tell("enable")
+        self._systemctl("enable")
 
     def unregister(self) -> bool:
         if not self._unit.exists():
             return False
-        self._tell("disable")
+        self._systemctl("disable")
         self._unit.unlink()
         _run("systemctl", "daemon-reload")
         return True
 
     def start(self) -> None:
-        self._tell("start")
+        self._systemctl("start")
 
     def stop(self) -> None:
-        # Also one that is waiting to be restarted.
+        # A unit that is waiting to restart is not running, but must be stopped too.
         if self._unit.exists() or self.is_running():
-            self._tell("stop")
+            self._systemctl("stop")
 
     def is_running(self) -> bool:
-        return self._tell("show", "--property=SubState").strip() == "SubState=running"
+        return self._systemctl("show", "--property=SubState").strip() == "SubState=running"
 
-    def last_words(self, service: Service) -> str:
+    def last_log_line(self, service: Service) -> str:
         try:
             lines = _run(
                 "journalctl", f"--identifier={self.name}", "--lines=1", "--output=cat", "-q"
@@ -102,12 +102,12 @@ class Systemd:
     def log_hint(self, service: Service) -> str:
         return f"journalctl -u {self.name}"
 
-    def _tell(self, *words: str) -> str:
+    def _systemctl(self, *words: str) -> str:
         return _run("systemctl", *words, self._unit.name)
 
 
-def _hand_to_server(folder: Path) -> None:
-    """Root may have run the server here before."""
+def _chown_to_server(folder: Path) -> None:
+    """Give the folder to the server's user. Root may have run the server here before."""
     names = set(os.listdir(folder)) - {"lost+found"}
     if names and "ca" not in names:
         raise InputError(
@@ -124,34 +124,34 @@ def _hand_to_server(folder: Path) -> None:
 
 
 def _try_as_server(service: Service) -> None:
-    """It may be that only root can enter the Python's folder, or read the settings."""
+    """Check that the server's user can run this Python and read the settings."""
     try:
         _run("runuser", "-u", SERVER_USER, "--", *command_line(*service.arguments, "--help"))
-    except _Failed as error:
+    except _CommandError as error:
         raise InputError(
             f"The server runs as the user {SERVER_USER}, who must be able to read this "
-            f"installation, its Python and the settings file. Tried as that user: {error.why}"
+            f"installation, its Python and the settings file. Tried as that user: {error.last_line}"
         ) from None
 
 
-class _Failed(InputError):
+class _CommandError(InputError):
     def __init__(self, command: str, output: str) -> None:
-        self.why = output.strip().rpartition("\n")[2].removeprefix("gpufleet: ")
+        self.last_line = output.strip().rpartition("\n")[2].removeprefix("gpufleet: ")
         super().__init__(f"`{command}` failed: {' '.join(output.split())}")
 
 
 def _run(program: str, *arguments: str) -> str:
     path = os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"])
-    found = shutil.which(program, path=path)
-    if not found:
+    executable = shutil.which(program, path=path)
+    if not executable:
         raise InputError(f"{program} is not installed, and a service needs it.")
-    done = subprocess.run(
-        [found, *arguments],
+    result = subprocess.run(
+        [executable, *arguments],
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
         errors="replace",
     )
-    if done.returncode:
-        raise _Failed(" ".join([program, *arguments]), done.stderr)
-    return done.stdout
+    if result.returncode:
+        raise _CommandError(" ".join([program, *arguments]), result.stderr)
+    return result.stdout

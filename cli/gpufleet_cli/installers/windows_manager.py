@@ -38,7 +38,7 @@ class WindowsManager:
             )
 
     def prepare(self, service: Service) -> None:
-        # Or any user could put a settings file there, and so stop the service from starting.
+        # Otherwise any user could put a settings file there, and so stop the service from starting.
         shared = system_file().parent
         shared.mkdir(exist_ok=True)
         refuse_if_planted(shared)
@@ -46,12 +46,12 @@ class WindowsManager:
         private_folder(service.folder, "--state-dir")
 
     def register(self, service: Service) -> None:
-        run = command_line(str(service.folder), *service.arguments, module=_HOST_MODULE)
-        how = (
+        command = command_line(str(service.folder), *service.arguments, module=_HOST_MODULE)
+        config = (
             win32service.SERVICE_WIN32_OWN_PROCESS,
             win32service.SERVICE_AUTO_START,
             win32service.SERVICE_ERROR_NORMAL,
-            subprocess.list2cmdline(run),
+            subprocess.list2cmdline(command),
             None,  # No load order,
             False,  # no tag in it,
             None,  # and no dependencies.
@@ -60,13 +60,13 @@ class WindowsManager:
         )
         with self._opened() as handle:
             if handle:
-                win32service.ChangeServiceConfig(handle, *how, _DISPLAY_NAME)
+                win32service.ChangeServiceConfig(handle, *config, _DISPLAY_NAME)
             else:
                 access = win32service.SERVICE_ALL_ACCESS
-                made = win32service.CreateService(
-                    self._manager, self.name, _DISPLAY_NAME, access, *how
+                created = win32service.CreateService(
+                    self._manager, self.name, _DISPLAY_NAME, access, *config
                 )
-                win32service.CloseServiceHandle(made)
+                win32service.CloseServiceHandle(created)
         # The last action is repeated for every later failure.
         restart = [(win32service.SC_ACTION_RESTART, RESTART_SECONDS * 1000)]
         on_failure = {"ResetPeriod": 86400, "RebootMsg": "", "Command": "", "Actions": restart}
@@ -91,7 +91,7 @@ class WindowsManager:
             if time.monotonic() > deadline:
                 raise InputError(f"The service {self.name} does not stop. Restart the machine.")
             if state == win32service.SERVICE_RUNNING:
-                # It refuses if it has begun to end by itself since it was asked.
+                # This fails if the service has begun to stop since its state was read.
                 with self._opened() as handle, suppress(win32service.error):
                     win32service.ControlService(handle, win32service.SERVICE_CONTROL_STOP)
             time.sleep(0.2)
@@ -99,7 +99,7 @@ class WindowsManager:
     def is_running(self) -> bool:
         return self._state() in (win32service.SERVICE_START_PENDING, win32service.SERVICE_RUNNING)
 
-    def last_words(self, service: Service) -> str:
+    def last_log_line(self, service: Service) -> str:
         log = files.read_text_or_empty(self.log_hint(service), limit=4 << 20)
         return log.strip().rpartition("\n")[2]
 
@@ -114,7 +114,7 @@ class WindowsManager:
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
-        """None if there is no such service. A deleted one lingers until its handles are closed."""
+        """Yield the service's handle, or None. A deleted service lingers while a handle is open."""
         with as_os_error(f"The service {self.name}"):
             try:
                 access = win32service.SERVICE_ALL_ACCESS

@@ -16,7 +16,7 @@ DEFAULT_LISTEN = "0.0.0.0:7440"
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]  # Generic only in the newest Click.
-    """A value that a function turns into something, or rejects with InputError."""
+    """A parameter type whose `parse` function converts the text, or raises InputError."""
 
     def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
         self.name, self._parse = name, parse
@@ -28,8 +28,8 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]  # Generic only in the 
             self.fail(str(error), param, ctx)
 
 
-def _kept_seconds(text: str) -> float:
-    """A slip here deletes history, and 30 may mean days, or 6m months."""
+def _retention_seconds(text: str) -> float:
+    """Parse a retention time. "30" and "6m" are ambiguous, and a mistake deletes history."""
     if re.fullmatch(r"[0-9.]+ ?m?", text.strip().lower()):
         raise InputError(f"'{text}' could mean more than one thing. Write it like 90d or 2y.")
     return parse_duration(text)
@@ -41,14 +41,10 @@ def _address(text: str) -> str:
     return join_address(*split_address(text))
 
 
-def _text(text: str) -> str:
-    return os.fsencode(text).decode("utf-8", "replace")
-
-
 DURATION = Parsed("duration", parse_duration)
-MOMENT = Parsed("time", parse_time)
+TIME = Parsed("time", parse_time)
 ADDRESS = Parsed("host:port", _address)
-TEXT = Parsed("text", _text)
+TEXT = Parsed("text", lambda text: os.fsencode(text).decode("utf-8", "replace"))
 FOLDER = Parsed("folder", lambda text: Path(text).expanduser())
 FILE = Parsed("file", lambda text: Path(text).expanduser())
 
@@ -158,7 +154,7 @@ server_options = combine_options(
     _duration("--digest-window", "5m", "Chat and mail get one message on an upgrade in this time."),
     setting(
         "--keep-history",
-        type=Parsed("duration", _kept_seconds),
+        type=Parsed("duration", _retention_seconds),
         help="Forget changes and ended alerts that are older than this. By default, none.",
     ),
     setting("--hide-users", is_flag=True, help="Show an alias in place of each user's name."),
@@ -175,13 +171,11 @@ client_options = combine_options(
     json_option,
 )
 group_option = repeated("--group", "groups", help="Only the hosts of this group.")
-place_options = combine_options(
-    repeated("--host", "hosts", help="Only these hosts: a name or a pattern."),
-    group_option,
+host_options = combine_options(
+    repeated("--host", "hosts", help="Only these hosts: a name or a pattern."), group_option
 )
 selection_options = combine_options(
-    place_options,
-    repeated("--owner", "owners", help="Only this user's environments."),
+    host_options, repeated("--owner", "owners", help="Only this user's environments.")
 )
 status_option = repeated("--status", "statuses", help="Only this status, such as broken.")
 gpu_option = repeated(

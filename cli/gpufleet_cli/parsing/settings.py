@@ -29,15 +29,15 @@ class _Setting(click.Option):
     def handle_parse_result(
         self, ctx: click.Context, opts: Mapping[str, Any], args: list[str]
     ) -> tuple[Any, list[str]]:
-        """A bad value's error says where the value came from."""
+        """Parse the value, naming its flag, variable or file in any error."""
         try:
             return super().handle_parse_result(ctx, opts, args)
         except (click.BadParameter, InputError) as error:
-            place = f"'{self.opts[0][2:]}' in {ctx.meta.get('settings_file')}"
+            source = f"'{self.opts[0][2:]}' in {ctx.meta.get('settings_file')}"
             if self.name in opts or os.environ.get(str(self.envvar)):
-                place = self.opts[0] if self.name in opts else str(self.envvar)
-            why = error.message if isinstance(error, click.BadParameter) else error
-            raise InputError(f"{place}: {why}") from None
+                source = self.opts[0] if self.name in opts else str(self.envvar)
+            reason = error.message if isinstance(error, click.BadParameter) else error
+            raise InputError(f"{source}: {reason}") from None
 
     def get_default(self, ctx: click.Context, call: bool = True) -> Any:
         value = ctx.meta.get("settings", {}).get(self.opts[0][2:])
@@ -57,9 +57,9 @@ def setting(flag: str, **attributes: Any) -> Callable[[Decorated], Decorated]:
     return click.option(flag, cls=_Setting, envvar=variable_of(flag[2:]), **attributes)
 
 
-def _load(ctx: click.Context, _option: click.Parameter, named: str | None) -> None:
-    if named or "settings" not in ctx.meta:
-        ctx.meta["settings_file"], ctx.meta["settings"] = read_settings(named)
+def _load(ctx: click.Context, _option: click.Parameter, path: str | None) -> None:
+    if path or "settings" not in ctx.meta:
+        ctx.meta["settings_file"], ctx.meta["settings"] = read_settings(path)
 
 
 config_option = click.option(
@@ -74,18 +74,18 @@ config_option = click.option(
 
 
 def tables() -> dict[str, Any]:
-    """The server's tables. It also logs what the admin has written that will have no effect."""
+    """Return the server's tables from the settings file, and warn of settings with no effect."""
     meta = click.get_current_context().meta
-    found = meta.get("settings", {})
+    settings = meta.get("settings", {})
     if not meta.get("settings_file") and os.path.exists(system_file()):
         log.warning("%s is not used, because this user may not read it.", system_file())
     channels = [
         {normalised(key): value for key, value in table.items()}
-        for table in tables_called("channel", found)
+        for table in tables_called("channel", settings)
     ]
     mail = [channel for channel in channels if str(channel.get("type")).lower() == "mail"]
-    if found.get("smtp") and not mail:
+    if settings.get("smtp") and not mail:
         log.warning('[smtp] is not used: no [[channel]] has type = "mail". No mail will be sent.')
-    if found.get("owners") and not any(channel.get("owners") for channel in mail):
+    if settings.get("owners") and not any(channel.get("owners") for channel in mail):
         log.warning("[owners] is not used: no mail [[channel]] has owners = true.")
-    return {name: found[name] for name in TABLES if name in found}
+    return {name: settings[name] for name in TABLES if name in settings}

@@ -1,4 +1,4 @@
-"""What Tab offers for a value, where Click cannot tell from its type."""
+"""Tab completion for values that Click cannot complete from their type."""
 
 import re
 from functools import partial
@@ -8,20 +8,20 @@ from click.shell_completion import CompletionItem
 
 from gpufleet_compat.model.status import WORST_FIRST
 
-# By the word that stands for the value in --help. The shell lists these itself.
+# The completion type for each metavar. The shell lists these paths itself.
 _PATHS = {"FILE": "file", "PATH": "file", "FOLDER": "dir"}
 
 
-def offer_values(command: click.Command, context: click.Context) -> None:
-    """In place, and for its subcommands too."""
+def add_completers(command: click.Command, context: click.Context) -> None:
+    """Attach completers to the parameters of a command and its subcommands."""
     for parameter in command.params:
         kind = _PATHS.get(re.sub(r"\W", "", parameter.make_metavar(context)))
         if kind or "--status" in parameter.opts:
-            offer = partial(_paths, kind) if kind else _statuses
-            parameter.shell_complete = offer  # type: ignore[method-assign]
+            completer = partial(_paths, kind) if kind else _statuses
+            parameter.shell_complete = completer  # type: ignore[method-assign]
     if isinstance(command, click.Group):
-        for inner in command.commands.values():
-            offer_values(inner, context)
+        for subcommand in command.commands.values():
+            add_completers(subcommand, context)
 
 
 def _paths(kind: str, ctx: click.Context, incomplete: str) -> list[CompletionItem]:

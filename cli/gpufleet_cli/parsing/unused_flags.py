@@ -10,7 +10,7 @@ from gpufleet_proto.errors import InputError
 
 
 class StrictCommand(click.Command):
-    """Refuses an option given twice, of which Click would keep the last, or given as ''."""
+    """A command that refuses empty and repeated options. Click would keep the last value."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         values, _, given = self.make_parser(ctx).parse_args(list(args))
@@ -39,6 +39,6 @@ def refuse_given(names: Collection[str], why: str) -> None:
 
 
 def refuse_before_subcommand(ctx: click.Context) -> None:
-    """A group's own flags are for its listing, and its subcommand never sees them."""
+    """Refuse a group's flags before a subcommand, which would never see them."""
     why = f"does nothing before '{ctx.invoked_subcommand}'. Put it after, or leave it out."
     refuse_given(ctx.params, why)

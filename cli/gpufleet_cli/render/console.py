@@ -29,14 +29,14 @@ class Printer:
         self._console = Console(width=None if sys.stdout.isatty() else 10_000, highlight=False)
 
     def line(self, *parts: str | Text, indent: int = 0) -> None:
-        text = Text.assemble(*(one if isinstance(one, Text) else plain(one) for one in parts))
+        text = Text.assemble(*map(_as_text, parts))
         if self._console.is_terminal and indent:
             self._console.print(Padding(text, (0, 0, 0, indent), expand=False))
         else:
             self._console.print(Text(" " * indent) + text)
 
     def command(self, command: str, indent: int) -> None:
-        """Never broken across lines, so that it can be pasted."""
+        """Print a shell command unwrapped, so that it can be pasted."""
         self._console.print(plain(" " * indent + command, "bold"), soft_wrap=True)
 
     def table(
@@ -45,23 +45,23 @@ class Printer:
         rows: Iterable[Sequence[str | Text]],
         dispensable: Sequence[str] = (),
     ) -> None:
-        """Empty columns are left out and, in a narrow terminal, the `dispensable` ones in turn.
-        Cells wrap only between words."""
+        """Print a table without its empty columns. Cells wrap only between words.
+
+        In a narrow terminal, the `dispensable` columns are dropped in turn.
+        """
         rows = list(rows)
         if len(rows) > _MAX_WRAPPED_ROWS:
             self._long_table(headings, rows)
             return
-        cells = [[one if isinstance(one, Text) else plain(one) for one in row] for row in rows]
+        cells = [[_as_text(cell) for cell in row] for row in rows]
         columns = {
             index: [heading, *(row[index].plain for row in cells)]
             for index, heading in enumerate(headings)
             if any(row[index].plain for row in cells)
         }
         for heading in dispensable:
-            if (
-                sum(max(map(cell_len, texts)) + 2 for texts in columns.values())
-                > self._console.width
-            ):
+            needed = sum(max(map(cell_len, texts)) + 2 for texts in columns.values())
+            if needed > self._console.width:
                 columns.pop(headings.index(heading), None)
         table = Table(box=None, pad_edge=False, header_style="bold")
         widths = _widths(list(columns.values()), self._console.width)
@@ -69,14 +69,14 @@ class Printer:
             table.add_column(headings[index], width=width)
         for row in cells:
             table.add_row(*(row[index] for index in columns))
-        room = self._console.options.update_width(sum(widths) + 2 * len(widths))
-        for segments in self._console.render_lines(table, room, pad=False):
-            text = Text.assemble(*((one.text, one.style or "") for one in segments))
+        options = self._console.options.update_width(sum(widths) + 2 * len(widths))
+        for segments in self._console.render_lines(table, options, pad=False):
+            text = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
             text.rstrip()
             self._console.print(text, soft_wrap=True)
 
     def _long_table(self, headings: Sequence[str], rows: list[Sequence[str | Text]]) -> None:
-        """Rich takes milliseconds for a row. Here nothing wraps, and only statuses have colour."""
+        """Print a table with no wrapping and only statuses coloured. Rich is slow for each row."""
         coloured = {}
         for word in _COLOURS:
             with self._console.capture() as captured:
@@ -111,21 +111,24 @@ class Printer:
             self.line(plain(f"More: gpufleet docs {finding.cause}", "dim"), indent=4)
 
     def findings(self, findings: Sequence[Finding]) -> None:
-        """One fix that mends several is given once, with the last of them."""
+        """Print findings. A fix that several share is printed once, with the last of them."""
         for index, finding in enumerate(findings):
-            self.finding(
-                finding, with_fix=all(finding.fix != later.fix for later in findings[index + 1 :])
-            )
+            is_last = all(finding.fix != later.fix for later in findings[index + 1 :])
+            self.finding(finding, with_fix=is_last)
 
 
 def _widths(columns: list[list[str]], room: int) -> list[int]:
-    """Takes what is over from the columns that can best spare it."""
+    """Return column widths that fit `room`, shrinking the columns with the most slack first."""
     widths = [max(map(cell_len, texts)) for texts in columns]
     least = [max(cell_len(word) for text in texts for word in text.split(" ")) for texts in columns]
     for _ in range(sum(widths) + 2 * (len(widths) - 1) - room):
         slackest = max(range(len(widths)), key=lambda index: widths[index] - least[index])
         widths[slackest] = max(widths[slackest] - 1, least[slackest])
     return widths
+
+
+def _as_text(part: str | Text) -> Text:
+    return part if isinstance(part, Text) else plain(part)
 
 
 def plain(text: str, style: str = "") -> Text:

@@ -1,4 +1,4 @@
-"""CSV that a spreadsheet opens as it was meant, and never takes for a formula."""
+"""CSV that a spreadsheet never evaluates as a formula."""
 
 import csv
 import io
@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 
 from gpufleet_proto.text import printable
 
-# With the full-width forms, which Excel in East Asia also takes.
-_SIGN = "[-+=@\uff0d\uff0b\uff1d\uff20]"
+# Includes the full-width forms, which Excel in East Asia also accepts.
+_FORMULA_START = "[-+=@\uff0d\uff0b\uff1d\uff20]"
 # Where the list separator is a semicolon, a cell can also start inside one of ours.
-_FORMULA = re.compile(rf'\A(?=[\s\ufeff]*{_SIGN})|(?<=;)(?=[ "]*{_SIGN})')
+_FORMULA = re.compile(rf'\A(?=[\s\ufeff]*{_FORMULA_START})|(?<=;)(?=[ "]*{_FORMULA_START})')
 
 
 def escape_formula(text: str) -> str:
@@ -19,7 +19,7 @@ def escape_formula(text: str) -> str:
 
 
 def as_csv(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """As in RFC 4180."""
+    """Return RFC 4180 text, with formulas escaped."""
     text = io.StringIO(newline="")
     writer = csv.writer(text)
     writer.writerow(headings)

@@ -1,4 +1,6 @@
-"""Where a job can run now."""
+"""Prints the GPUs on which a job can run now."""
+
+from rich.text import Text
 
 from gpufleet_cli.render.console import Printer, status
 from gpufleet_cli.render.verdicts import show_limits
@@ -21,59 +23,48 @@ _REASONS = {
 }
 
 
-def show_free_gpus(found: FindReply, memory_bytes: int) -> None:
-    page = Printer()
-    all_are_too_small = 0 < found.most_memory_bytes < memory_bytes
-    if found.judged:
-        page.line(f"For {' and '.join(found.judged)}:")
-    if found.gpus:
-        page.table(
-            ["Status", "Host", "GPU", "Free", "Driver", "Note", "CUDA_VISIBLE_DEVICES"],
-            (
-                [
-                    status(one.status),
-                    one.host,
-                    one.gpu,
-                    f"{one.free_bytes / 2**30:.1f} of {one.memory_bytes / 2**30:.0f} GiB"
-                    if one.memory_bytes
-                    else "not known",
-                    one.driver_version,
-                    _note(one),
-                    one.uuid,
-                ]
-                for one in found.gpus
-            ),
-            dispensable=["Driver"],
-        )
+def show_free_gpus(reply: FindReply, memory_bytes: int) -> None:
+    out = Printer()
+    all_are_too_small = 0 < reply.most_memory_bytes < memory_bytes
+    if reply.judged:
+        out.line(f"For {' and '.join(reply.judged)}:")
+    if reply.gpus:
+        headings = ["Status", "Host", "GPU", "Free", "Driver", "Note", "CUDA_VISIBLE_DEVICES"]
+        out.table(headings, map(_row, reply.gpus), dispensable=["Driver"])
     elif all_are_too_small:
-        page.line(
+        out.line(
             f"No GPU has {_gibibytes(memory_bytes)} of memory. "
-            f"The largest has {_gibibytes(found.most_memory_bytes)}."
+            f"The largest has {_gibibytes(reply.most_memory_bytes)}."
         )
     else:
-        page.line("No GPU fits." if found.left_out else "No host with such a GPU has reported.")
-    if more := found.total - len(found.gpus):
-        page.line(f"And {more:,} more; raise --limit to see them.")
-    by_count = sorted(found.left_out.items(), key=lambda pair: (-pair[1], pair[0]))
+        out.line("No GPU fits." if reply.left_out else "No host with such a GPU has reported.")
+    if more := reply.total - len(reply.gpus):
+        out.line(f"And {more:,} more; raise --limit to see them.")
+    by_count = sorted(reply.left_out.items(), key=lambda pair: (-pair[1], pair[0]))
     reasons = [
         f"{count:,} {_REASONS.get(why, f'where it fails ({why})')}" for why, count in by_count
     ]
     if reasons:
-        page.line(f"{counted(sum(found.left_out.values()), 'GPU')} left out: {', '.join(reasons)}.")
-    for doubt in found.doubts:
-        page.line(status("unknown"), f": {doubt}")
-    show_limits(page, found.not_judged, found.assumed)
-    if not found.gpus and found.example.findings and not all_are_too_small:
-        outcome = "could not be judged" if found.example.status == "unknown" else "fails"
-        page.line()
-        page.line(f"Where it {outcome}, as on a {found.example.gpu}:")
-        page.finding(found.example.findings[0])
+        out.line(f"{counted(sum(reply.left_out.values()), 'GPU')} left out: {', '.join(reasons)}.")
+    for doubt in reply.doubts:
+        out.line(status("unknown"), f": {doubt}")
+    show_limits(out, reply.not_judged, reply.assumed)
+    if not reply.gpus and reply.example.findings and not all_are_too_small:
+        outcome = "could not be judged" if reply.example.status == "unknown" else "fails"
+        out.line()
+        out.line(f"Where it {outcome}, as on a {reply.example.gpu}:")
+        out.finding(reply.example.findings[0])
 
 
-def _note(vacancy: Vacancy) -> str:
-    causes = [found.cause for found in vacancy.findings if found.cause not in _NO_CAUSE]
-    notes = [found.summary for found in vacancy.findings if found.cause == "not-stack"]
-    return ", ".join([*causes, *notes, *["asleep"] * vacancy.asleep])
+def _row(gpu: Vacancy) -> list[str | Text]:
+    memory = f"{gpu.free_bytes / 2**30:.1f} of {gpu.memory_bytes / 2**30:.0f} GiB"
+    free = memory if gpu.memory_bytes else "not known"
+    notes = [finding.cause for finding in gpu.findings if finding.cause not in _NO_CAUSE]
+    notes += [finding.summary for finding in gpu.findings if finding.cause == "not-stack"]
+    if gpu.asleep:
+        notes.append("asleep")
+    note = ", ".join(notes)
+    return [status(gpu.status), gpu.host, gpu.gpu, free, gpu.driver_version, note, gpu.uuid]
 
 
 def _gibibytes(count: int) -> str:

@@ -14,16 +14,16 @@ from gpufleet_proto.fleet_pb2 import Alert, Comparison, HistoryEntry, HostSummar
 from gpufleet_proto.text import counted
 from gpufleet_proto.verdicts_pb2 import Change, Verdict
 
-# More than this are listed a line each.
+# With more firing alerts than this, only the table is printed.
 _MAX_ALERTS_IN_FULL = 5
 
 
 def show_hosts(hosts: Sequence[HostSummary]) -> None:
-    page = Printer()
+    out = Printer()
     if not hosts:
-        page.line("No host matches, or none has reported yet.")
+        out.line("No host matches, or none has reported yet.")
         return
-    page.table(
+    out.table(
         ["Status", "Host", "Groups", "GPUs", "Driver", "Environments", "Seen", "Note"],
         (
             [
@@ -59,66 +59,57 @@ def _notes(host: HostSummary) -> list[str]:
 
 
 def show_alerts(alerts: Sequence[Alert]) -> None:
-    page = Printer()
+    out = Printer()
     if not alerts:
-        page.line("No alerts.")
+        out.line("No alerts.")
         return
-    page.table(
-        ["Id", "State", "Host", "Kind", "Since", "What"],
-        (
-            [one.id[:8], _state(one), one.host, one.kind, local_time(one.started), one.summary]
-            for one in alerts
-        ),
-        dispensable=["Since", "Kind"],
-    )
+    rows = ([a.id[:8], _state(a), a.host, a.kind, local_time(a.started), a.summary] for a in alerts)
+    out.table(["Id", "State", "Host", "Kind", "Since", "What"], rows, dispensable=["Since", "Kind"])
     firing = [alert for alert in alerts if alert.state == "firing"]
     if len(firing) > _MAX_ALERTS_IN_FULL:
-        page.line()
-        page.line("For what changed and the fixes, add --host NAME.")
+        out.line()
+        out.line("For what changed and the fixes, add --host NAME.")
         return
-    for alert in (one for one in firing if one.changes or one.verdicts or one.findings):
-        _alert_details(page, alert)
+    for alert in firing:
+        if alert.changes or alert.verdicts or alert.findings:
+            _alert_details(out, alert)
 
 
-def _alert_details(page: Printer, alert: Alert) -> None:
-    page.line()
-    page.line(plain(f"{alert.id[:8]} on {alert.host}", "bold"))
-    _changes(page, alert.changes, alert.transactions)
+def _alert_details(out: Printer, alert: Alert) -> None:
+    out.line()
+    out.line(plain(f"{alert.id[:8]} on {alert.host}", "bold"))
+    _changes(out, alert.changes, alert.transactions)
     if alert.changes_left_out:
         more = counted(alert.changes_left_out, "more change")
-        page.line(f"and {more}: gpufleet history {shlex.quote(alert.host)}", indent=2)
-    page.findings(alert.findings)
+        out.line(f"and {more}: gpufleet history {shlex.quote(alert.host)}", indent=2)
+    out.findings(alert.findings)
     if alert.users:
-        page.line(f"Jobs on it: {', '.join(alert.users)}", indent=2)
+        out.line(f"Jobs on it: {', '.join(alert.users)}", indent=2)
     if alert.verdicts:
-        page.line()
-        _alerted_table(page, alert.verdicts)
+        out.line()
+        _alerted_table(out, alert.verdicts)
     if alert.verdicts_left_out:
         more = counted(alert.verdicts_left_out, "more verdict")
-        page.line(f"and {more}: gpufleet envs --host {shlex.quote(alert.host)}")
-    verdict_details(
-        page, [] if alert.findings else [v for v in still_failing(alert.verdicts) if _has_fix(v)]
-    )
+        out.line(f"and {more}: gpufleet envs --host {shlex.quote(alert.host)}")
+    if not alert.findings:
+        # A large alert keeps the fixes of only some of its verdicts.
+        failing = still_failing(alert.verdicts)
+        verdict_details(out, [v for v in failing if any(finding.fix for finding in v.findings)])
     if alert.rollback:
-        page.line("To undo the change:", indent=2)
+        out.line("To undo the change:", indent=2)
         for command in alert.rollback:
-            page.command(command, indent=4)
+            out.command(command, indent=4)
 
 
-def _has_fix(verdict: Verdict) -> bool:
-    """A large alert keeps only the gist of most of its verdicts."""
-    return any(finding.fix for finding in verdict.findings)
-
-
-def _alerted_table(page: Printer, verdicts: Sequence[Verdict]) -> None:
-    """List those that are as the change left them, and then what became of the others."""
+def _alerted_table(out: Printer, verdicts: Sequence[Verdict]) -> None:
+    """Print the verdicts that are unchanged since the alert, then how the others changed."""
     if same := [verdict for verdict in verdicts if verdict.now in ("", verdict.status)]:
-        verdict_table(page, same, with_host=True)
+        verdict_table(out, same, with_host=True)
     for subject, owner, then, now in dict.fromkeys(
         (_subject(v), v.owner, v.status, v.now) for v in verdicts if v.now not in ("", v.status)
     ):
         whose = f" ({owner})" if owner else ""
-        page.line(f"{subject}{whose}: was {then}, now ", status(now))
+        out.line(f"{subject}{whose}: was {then}, now ", status(now))
 
 
 def _state(alert: Alert) -> str:
@@ -126,11 +117,11 @@ def _state(alert: Alert) -> str:
 
 
 def show_silences(silences: Sequence[Silence]) -> None:
-    page = Printer()
+    out = Printer()
     if not silences:
-        page.line("No silences.")
+        out.line("No silences.")
         return
-    page.table(
+    out.table(
         ["Id", "Host", "Group", "Kind", "Owner", "Environment", "Ends", "Reason"],
         (
             [s.id, s.host, s.group, s.kind, s.owner, s.environment, local_time(s.ends), s.reason]
@@ -140,17 +131,17 @@ def show_silences(silences: Sequence[Silence]) -> None:
 
 
 def show_history(entries: Sequence[HistoryEntry]) -> None:
-    page = Printer()
+    out = Printer()
     if not entries:
-        page.line("No changes.")
+        out.line("No changes.")
     for entry in entries:
         heading = plain(f"{local_time(entry.time)}  {entry.host}", "bold")
-        page.line(heading, ": first report" if entry.is_first_report else "")
-        _changes(page, entry.changes, entry.transactions)
+        out.line(heading, ": first report" if entry.is_first_report else "")
+        _changes(out, entry.changes, entry.transactions)
         for subject, was, now in dict.fromkeys(
             (_subject(v), v.was, v.status) for v in entry.verdicts
         ):
-            page.line(f"{subject}: {was} -> ", status(now), indent=2)
+            out.line(f"{subject}: {was} -> ", status(now), indent=2)
 
 
 def _subject(verdict: Verdict) -> str:
@@ -158,25 +149,25 @@ def _subject(verdict: Verdict) -> str:
     return f"{stack} on {verdict.gpu}" if verdict.gpu else stack
 
 
-def show_comparison(comparison: Comparison, one: str, other: str) -> None:
-    page = Printer()
+def show_comparison(comparison: Comparison, left: str, right: str) -> None:
+    out = Printer()
     if not comparison.changes and not comparison.verdicts:
-        page.line("No difference.")
+        out.line("No difference.")
     if comparison.changes:
         rows = (
             [c.what, c.before or "none", c.after or "none", c.environment]
             for c in comparison.changes
         )
-        page.table(["What", plain(one).plain, plain(other).plain, "Environment"], rows)
+        out.table(["What", plain(left).plain, plain(right).plain, "Environment"], rows)
     if comparison.verdicts:
-        page.line()
-        verdict_table(page, comparison.verdicts, with_host=True)
-        verdict_details(page, comparison.verdicts)
+        out.line()
+        verdict_table(out, comparison.verdicts, with_host=True)
+        verdict_details(out, comparison.verdicts)
 
 
-def _changes(page: Printer, changes: Sequence[Change], transactions: Sequence[Transaction]) -> None:
+def _changes(out: Printer, changes: Sequence[Change], transactions: Sequence[Transaction]) -> None:
     for change in changes:
-        page.line(change_text(change), indent=2)
+        out.line(change_text(change), indent=2)
     for run in transactions:
         when = f"{local_time(run.time)}, " if run.time else ""
-        page.line(when, transaction_text(run), indent=2)
+        out.line(when, transaction_text(run), indent=2)

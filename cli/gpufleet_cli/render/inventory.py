@@ -1,7 +1,8 @@
 """The inventory as flat tables: a row for each host, GPU or verdict."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from operator import attrgetter
 from typing import TypeVar
 
 from gpufleet_compat.host_gpu import capability_of, id_of
@@ -16,7 +17,7 @@ Table = tuple[list[str], list[list[str]]]
 
 
 def _utc(seconds: int) -> str:
-    """In a form that spreadsheets read as a time."""
+    """Format a time so that spreadsheets recognise it."""
     bounded = min(max(seconds, 0), 1 << 34)
     return time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(bounded)) if seconds else ""
 
@@ -42,12 +43,12 @@ _HOST: Columns[HostSummary] = {
 _COMPUTER: Columns[HostSummary] = {
     "gpu_count": lambda host: len(host.gpus),
     "gpus": lambda host: ", ".join(dict.fromkeys(gpu.name for gpu in host.gpus)),
-    "cuda_toolkits": lambda host: ", ".join(one.version or one.path for one in host.toolkits),
+    "cuda_toolkits": lambda host: ", ".join(kit.version or kit.path for kit in host.toolkits),
     "kernel": lambda host: host.system.kernel,
     "cpu": lambda host: host.system.cpu_model,
     "cpu_count": lambda host: host.system.cpu_count or None,
     "memory_mib": lambda host: _mebibytes(host.system.memory_bytes),
-    **{f"environments_{one.replace('-', '_')}": _count_with(one) for one in WORST_FIRST},
+    **{f"environments_{status.replace('-', '_')}": _count_with(status) for status in WORST_FIRST},
     "agent_version": lambda host: host.agent_version,
     "host_id": lambda host: host.id,
 }
@@ -68,10 +69,10 @@ _VERDICT: Columns[Verdict] = {
     "cudnn_version": lambda verdict: verdict.cudnn_version,
     "status": lambda verdict: verdict.status,
     "causes": lambda verdict: ", ".join(
-        dict.fromkeys(one.cause for one in verdict.findings if one.status != "ok")
+        dict.fromkeys(finding.cause for finding in verdict.findings if finding.status != "ok")
     ),
     "summary": lambda verdict: next(
-        (one.summary for one in verdict.findings if one.status != "ok"), None
+        (finding.summary for finding in verdict.findings if finding.status != "ok"), None
     ),
     "last_changed_utc": lambda verdict: _utc(verdict.last_changed),
     "last_running_utc": lambda verdict: _utc(verdict.last_running),
@@ -84,9 +85,9 @@ def _cells(columns: Columns[Subject], subject: Subject | None) -> list[str]:
 
 
 def _faults(host: HostSummary, gpu_id: str = "") -> str:
-    """What is wrong with that card or its driver; with no card, with any of the host's."""
-    found = [fault for fault in host.faults if not gpu_id or fault.gpu_id in ("", gpu_id)]
-    return " ".join(dict.fromkeys(fault.summary for fault in found))
+    """Summarise the faults of one GPU and its driver, or with no `gpu_id`, all the host's."""
+    faults = [fault for fault in host.faults if not gpu_id or fault.gpu_id in ("", gpu_id)]
+    return " ".join(dict.fromkeys(fault.summary for fault in faults))
 
 
 def per_host(hosts: Sequence[HostSummary]) -> Table:
@@ -106,20 +107,18 @@ def per_gpu(hosts: Sequence[HostSummary]) -> Table:
 def per_verdict(
     hosts: Sequence[HostSummary], verdicts: Sequence[Verdict], *, with_every_gpu: bool
 ) -> Table:
-    """A GPU that the host cannot use, such as one passed to a virtual machine, has no verdict."""
+    """Return a row for each verdict. `with_every_gpu` adds GPUs with none, such as a VM's."""
     by_host: dict[str, list[Verdict]] = {}
-    for verdict in sorted(verdicts, key=lambda one: (one.environment, one.framework, one.gpu_id)):
+    for verdict in sorted(verdicts, key=attrgetter("environment", "framework", "gpu_id")):
         by_host.setdefault(verdict.host_id, []).append(verdict)
 
-    def rows_of(host: HostSummary) -> Iterator[list[str]]:
-        own, start = by_host.get(host.id, []), _cells(_HOST, host)
-        gpus = {id_of(gpu): gpu for gpu in host.gpus}
-        for verdict in own:
-            card = _cells(_GPU, gpus.get(verdict.gpu_id))
-            yield [*start, *card, *_cells(_VERDICT, verdict), _faults(host, verdict.gpu_id)]
-        if not with_every_gpu:
-            return
-        for name in sorted(gpus.keys() - {verdict.gpu_id for verdict in own}):
-            yield [*start, *_cells(_GPU, gpus[name]), *_cells(_VERDICT, None), _faults(host, name)]
-
-    return [*_HOST, *_GPU, *_VERDICT, "faults"], [row for host in hosts for row in rows_of(host)]
+    rows = []
+    for host in hosts:
+        host_cells, gpus = _cells(_HOST, host), {id_of(gpu): gpu for gpu in host.gpus}
+        pairs: list[tuple[str, Verdict | None]] = [(v.gpu_id, v) for v in by_host.get(host.id, [])]
+        if with_every_gpu:
+            pairs += [(gpu_id, None) for gpu_id in sorted(gpus.keys() - dict(pairs))]
+        for gpu_id, judged in pairs:
+            cells = [*host_cells, *_cells(_GPU, gpus.get(gpu_id)), *_cells(_VERDICT, judged)]
+            rows.append([*cells, _faults(host, gpu_id)])
+    return [*_HOST, *_GPU, *_VERDICT, "faults"], rows

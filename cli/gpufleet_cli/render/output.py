@@ -16,7 +16,7 @@ _MAX_INDENTED = 1000
 
 
 def json_text(**content: object) -> str:
-    is_long = any(isinstance(one, list) and len(one) > _MAX_INDENTED for one in content.values())
+    is_long = any(isinstance(v, list) and len(v) > _MAX_INDENTED for v in content.values())
     return json.dumps(as_plain(content), indent=None if is_long else 2)
 
 
@@ -50,7 +50,7 @@ def ago(seconds: int) -> str:
 
 @contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
-    """Give a function that shows what is being read, if standard error is a terminal."""
+    """Yield a function that shows what is being read, if standard error is a terminal."""
     if not sys.stderr.isatty():
         yield lambda _subject: None
         return

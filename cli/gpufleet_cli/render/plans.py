@@ -1,4 +1,4 @@
-"""What a change would do."""
+"""Prints what a planned change would do."""
 
 from collections.abc import Sequence
 
@@ -12,53 +12,49 @@ from gpufleet_proto.verdicts_pb2 import Verdict
 
 
 def show_effects(summary: PlanSummary, verdicts: Sequence[Verdict]) -> None:
-    page = Printer()
-    _assumed(page, summary)
-    if found := no_change(summary):
-        page.line(found[1])
-    _counts(page, summary, verdicts)
+    out = Printer()
+    _assumed(out, summary)
+    if unchanged := no_change(summary):
+        out.line(unchanged[1])
+    _counts(out, summary, verdicts)
 
 
 def show_branches(summary: PlanSummary, plans: Sequence[HostPlan]) -> None:
-    page = Printer()
-    _assumed(page, summary)
+    out = Printer()
+    _assumed(out, summary)
     if plans:
-        rows = (
-            [
-                plan.host,
-                plan.driver_version or "none",
-                nvidia.branch_ranges(plan.safe_branches) or "none",
-            ]
-            for plan in plans
-        )
-        page.table(["Host", "Driver", "Branches that break nothing"], rows)
-        page.line()
+        rows = []
+        for plan in plans:
+            branches = nvidia.branch_ranges(plan.safe_branches)
+            rows.append([plan.host, plan.driver_version or "none", branches or "none"])
+        out.table(["Host", "Driver", "Branches that break nothing"], rows)
+        out.line()
     if best := best_branch_text([plan.safe_branches for plan in plans]):
-        page.line(best)
-    _counts(page, summary, [])
+        out.line(best)
+    _counts(out, summary, [])
 
 
-def _assumed(page: Printer, summary: PlanSummary) -> None:
-    page.line(plain("Assuming this change:", "bold"))
+def _assumed(out: Printer, summary: PlanSummary) -> None:
+    out.line(plain("Assuming this change:", "bold"))
     for sentence in summary.assumed:
-        page.line(sentence, indent=2)
-    page.line()
+        out.line(sentence, indent=2)
+    out.line()
 
 
-def _counts(page: Printer, summary: PlanSummary, verdicts: Sequence[Verdict]) -> None:
+def _counts(out: Printer, summary: PlanSummary, verdicts: Sequence[Verdict]) -> None:
     groups = grouped_by_outcome(sorted(verdicts, key=lambda v: (v.owner, v.host)))
     for count in summary.counts:
-        page.line(plain(count_text(count, summary.hosts), "bold"))
+        out.line(plain(count_text(count, summary.hosts), "bold"))
         if group := groups.get(count.outcome):
-            verdict_table(page, group, with_host=True)
+            verdict_table(out, group, with_host=True)
             listed = len({(verdict.host, verdict.owner, verdict.environment) for verdict in group})
             if more := count.environments + count.hosts_alone - listed:
-                page.line(
+                out.line(
                     f"... and {more:,} more. Narrow it with --owner, --host or --group, "
                     "or raise --limit."
                 )
         for reason in count.reasons:
-            page.line(reason, indent=2)
-        page.line()
+            out.line(reason, indent=2)
+        out.line()
     for caveat in caveats(summary):
-        page.line(caveat)
+        out.line(caveat)

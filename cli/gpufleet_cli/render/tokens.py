@@ -1,4 +1,4 @@
-"""Tokens, and the record of what was done with them."""
+"""Prints tokens and the audit log."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,33 +9,33 @@ from gpufleet_proto.fleet_pb2 import Action
 
 
 def show_tokens(tokens: Sequence[Mapping[str, Any]]) -> None:
-    page = Printer()
+    out = Printer()
     if not tokens:
-        page.line("No tokens.")
+        out.line("No tokens.")
         return
-    page.table(
+    out.table(
         ["Id", "Role", "Name", "Host", "State", "Made", "Expires", "Uses"],
         (
             [
-                str(one["id"]),
-                one["role"],
-                one["name"] or "",
-                one["host"] or "",
-                one["state"],
-                local_time(one["created"]),
-                local_time(one["expires"]) if one["expires"] else "never",
-                " of ".join(str(one[key]) for key in ("uses", "max_uses") if one[key] is not None),
+                str(row["id"]),
+                row["role"],
+                row["name"] or "",
+                row["host"] or "",
+                row["state"],
+                local_time(row["created"]),
+                local_time(row["expires"]) if row["expires"] else "never",
+                " of ".join(str(row[key]) for key in ("uses", "max_uses") if row[key] is not None),
             ]
-            for one in tokens
+            for row in tokens
         ),
         dispensable=["Made"],
     )
 
 
 def show_actions(actions: Sequence[Action]) -> None:
-    page = Printer()
+    out = Printer()
     if not actions:
-        page.line("Nothing is recorded for that time.")
+        out.line("Nothing is recorded for that time.")
         return
-    rows = ([local_time(one.time), one.actor, one.action, one.detail] for one in actions)
-    page.table(["Time", "Who", "Action", "What"], rows)
+    rows = ([local_time(entry.time), entry.actor, entry.action, entry.detail] for entry in actions)
+    out.table(["Time", "Who", "Action", "What"], rows)

@@ -1,4 +1,4 @@
-"""Verdicts: a table to take in at a glance, then what is wrong and how to mend it."""
+"""Prints verdicts: a summary table, then what is wrong and how to fix it."""
 
 import os
 from collections import Counter
@@ -25,132 +25,125 @@ def show_machine(
     *,
     narrowed: bool = False,
 ) -> None:
-    page = Printer()
-    parts = [
-        _hardware(snapshot),
-        *(f"CUDA toolkit {one.version or 'at ' + one.path}" for one in snapshot.system.toolkits),
-    ]
-    page.line(plain(snapshot.host.name, "bold"), f": {'; '.join(parts)}")
-    page.line()
+    out = Printer()
+    kits = [f"CUDA toolkit {kit.version or 'at ' + kit.path}" for kit in snapshot.system.toolkits]
+    out.line(plain(snapshot.host.name, "bold"), f": {'; '.join([_hardware(snapshot), *kits])}")
+    out.line()
     if not snapshot.environments:
-        page.line(f"No environment with {ANY_TITLE} was found.")
+        out.line(f"No environment with {ANY_TITLE} was found.")
         if narrowed:
-            page.line("Poetry, pipenv and conda keep theirs elsewhere: try with no path.")
+            out.line("Poetry, pipenv and conda keep theirs elsewhere: try with no path.")
     if any(verdict.environment or verdict.status != "cpu-only" for verdict in verdicts):
-        verdict_table(page, verdicts)
-        verdict_details(page, verdicts)
+        verdict_table(out, verdicts)
+        verdict_details(out, verdicts)
     if next_boot:
-        page.line()
-        page.line(plain("Before you restart", "bold red"))
-        page.findings(next_boot)
+        out.line()
+        out.line(plain("Before you restart", "bold red"))
+        out.findings(next_boot)
     if gaps := snapshot.not_scanned:
-        page.line()
-        page.line(plain("Not scanned", "bold"))
+        out.line()
+        out.line(plain("Not scanned", "bold"))
         for gap in gaps[:_MAX_GAPS]:
-            page.line(f"{gap.path}: {gap.reason}", indent=2)
+            out.line(f"{gap.path}: {gap.reason}", indent=2)
         if len(gaps) > _MAX_GAPS:
-            page.line(f"and {len(gaps) - _MAX_GAPS} more, which --json lists", indent=2)
+            out.line(f"and {len(gaps) - _MAX_GAPS} more, which --json lists", indent=2)
 
 
 def _hardware(snapshot: Snapshot) -> str:
     driver = snapshot.driver
     ceiling = f" (runs CUDA up to {driver.max_cuda_version})" if driver.max_cuda_version else ""
-    no_gpus = (
-        "no NVIDIA GPU" if HostGpu(snapshot, None).has_no_gpu else "its GPUs could not be listed"
-    )
-    gpus = gpu_list(snapshot.gpus, with_capability=True) or no_gpus
+    gpus = gpu_list(snapshot.gpus, with_capability=True)
+    if not gpus:
+        has_no_gpu = HostGpu(snapshot, None).has_no_gpu
+        gpus = "no NVIDIA GPU" if has_no_gpu else "its GPUs could not be listed"
     return f"{gpus}; driver {driver.library_version}{ceiling}" if driver.library_version else gpus
 
 
 def show_described(verdicts: Sequence[Verdict], machine: Snapshot | None) -> None:
-    """`machine` is this machine, if its GPUs and driver were used."""
-    page = Printer()
+    """Print a described stack's verdicts. `machine` is set if this machine's GPUs were used."""
+    out = Printer()
     if machine:
-        page.line(f"Using this machine's hardware: {_hardware(machine)}.")
-        page.line()
-    for verdict, gpus in _alike(verdicts):
+        out.line(f"Using this machine's hardware: {_hardware(machine)}.")
+        out.line()
+    for verdict, gpus in _grouped(verdicts):
         if machine:
             place = f"on {gpus or 'this machine'}"
         elif "gpu" in verdict.assumed:
             place = "on a GPU that is assumed to suit it"
         else:
             place = f"on {verdict.gpu}" if verdict.gpu else "with no GPU"
-        subject = _framework(verdict) or (
-            "the stack" if verdict.status == "unknown" else "the driver"
-        )
-        page.line(status(verdict.status), f": {subject} {place}")
-        page.findings(verdict.findings)
+        fallback = "the stack" if verdict.status == "unknown" else "the driver"
+        out.line(status(verdict.status), f": {_framework(verdict) or fallback} {place}")
+        out.findings(verdict.findings)
         # Naming what would suit a build that can never run here would only mislead.
-        if verdict.would_work and not any(
-            one.cause.startswith("gpu-too") for one in verdict.findings
-        ):
-            page.line("It takes:", indent=2)
+        is_wrong_gpu = any(finding.cause.startswith("gpu-too") for finding in verdict.findings)
+        if verdict.would_work and not is_wrong_gpu:
+            out.line("It takes:", indent=2)
             for key in sorted(verdict.would_work, key=lambda key: (key != "driver", key)):
-                page.line(f"{_TITLES.get(key, key):<7} {verdict.would_work[key]}", indent=4)
-        page.line()
-    show_limits(page, verdicts[0].not_judged, verdicts[0].assumed)
+                out.line(f"{_TITLES.get(key, key):<7} {verdict.would_work[key]}", indent=4)
+        out.line()
+    show_limits(out, verdicts[0].not_judged, verdicts[0].assumed)
 
 
-def show_limits(page: Printer, not_judged: Sequence[str], assumed: Sequence[str]) -> None:
-    """Say what an answer leaves out, and what it takes for granted."""
+def show_limits(out: Printer, not_judged: Sequence[str], assumed: Sequence[str]) -> None:
+    """Print what was not judged, and what was assumed."""
     if not_judged:
         more = len(not_judged) - _MAX_NOT_JUDGED
         rest = f", and {more:,} more, which --json lists" if more > 0 else ""
-        page.line(f"Not judged: {', '.join(not_judged[:_MAX_NOT_JUDGED])}{rest}.")
+        out.line(f"Not judged: {', '.join(not_judged[:_MAX_NOT_JUDGED])}{rest}.")
     if left_open := [item for item in assumed if not item.endswith(".")]:
-        page.line(plain(f"Not given, and assumed to be suitable: {', '.join(left_open)}.", "dim"))
+        out.line(plain(f"Not given, and assumed to be suitable: {', '.join(left_open)}.", "dim"))
     for sentence in (item for item in assumed if item.endswith(".")):
-        page.line(plain(f"Assumed: {sentence}", "dim"))
+        out.line(plain(f"Assumed: {sentence}", "dim"))
 
 
 def show_fleet_verdicts(verdicts: Sequence[Verdict], *, in_full: bool) -> None:
-    page = Printer()
+    out = Printer()
     if not verdicts:
-        page.line("Nothing matches." if in_full else "No workstation has reported yet.")
+        out.line("Nothing matches." if in_full else "No workstation has reported yet.")
         return
-    verdict_table(page, verdicts, with_host=True)
+    verdict_table(out, verdicts, with_host=True)
     if in_full:
-        verdict_details(page, verdicts, with_host=True)
+        verdict_details(out, verdicts, with_host=True)
     elif any(verdict.findings for verdict in verdicts):
-        page.line()
-        page.line(
+        out.line()
+        out.line(
             "For the evidence and the fixes, add --status broken, --host NAME or --owner USER."
         )
 
 
 def show_log_findings(findings: Sequence[Finding]) -> None:
-    page = Printer()
+    out = Printer()
     if not findings:
-        page.line(
+        out.line(
             "Nothing in this log is a known sign of a GPU stack's failure. Try: gpufleet check"
         )
     for role, title in _ROLES.items():
         if group := [finding for finding in findings if finding.role == role]:
-            is_first = group[0] is findings[0]
-            page.line(
-                plain("What is wrong" if is_first and role == "side-issue" else title, "bold")
-            )
+            is_main_issue = role == "side-issue" and group[0] is findings[0]
+            out.line(plain("What is wrong" if is_main_issue else title, "bold"))
             for finding in group:
                 finding.ClearField("symptom")
-            page.findings(group)
-            page.line()
+            out.findings(group)
+            out.line()
 
 
 def gpu_list(gpus: Iterable[Gpu], *, with_capability: bool = False) -> str:
     def label(gpu: Gpu) -> str:
         capability = capability_of(gpu) if with_capability else None
-        return _short(name_of(gpu)) + (f" (compute capability {capability})" if capability else "")
+        name = _short_name(name_of(gpu))
+        return f"{name} (compute capability {capability})" if capability else name
 
-    return _tally(map(label, gpus))
+    return _count_names(map(label, gpus))
 
 
-def verdict_table(page: Printer, verdicts: Sequence[Verdict], *, with_host: bool = False) -> None:
+def verdict_table(out: Printer, verdicts: Sequence[Verdict], *, with_host: bool = False) -> None:
     in_environments = [verdict for verdict in verdicts if verdict.environment]
     several_owners = with_host or len({verdict.owner for verdict in in_environments}) > 1
     has_gpu_alone = len(in_environments) < len(verdicts)
     several_gpus = with_host or len({verdict.gpu for verdict in verdicts}) > 1 or has_gpu_alone
     no_environment = "(GPU and driver)" if in_environments else ""
-    page.table(
+    out.table(
         [
             "Status",
             "Was",
@@ -166,64 +159,61 @@ def verdict_table(page: Printer, verdicts: Sequence[Verdict], *, with_host: bool
         ],
         (
             [
-                status(one.status),
-                one.was,
-                one.host if with_host else "",
-                (one.environment_name if with_host else _from_home(one.environment))
+                status(verdict.status),
+                verdict.was,
+                verdict.host if with_host else "",
+                (verdict.environment_name if with_host else _from_home(verdict.environment))
                 or no_environment,
-                one.owner if several_owners else "",
-                _framework(one),
+                verdict.owner if several_owners else "",
+                _framework(verdict),
                 gpus if several_gpus else "",
-                one.cuda_version,
-                one.cudnn_version,
-                _why(one),
-                ago(one.last_running) if one.last_running else "",
+                verdict.cuda_version,
+                verdict.cudnn_version,
+                _why(verdict),
+                ago(verdict.last_running) if verdict.last_running else "",
             ]
-            for one, gpus in _alike(verdicts)
+            for verdict, gpus in _grouped(verdicts)
         ),
         dispensable=["Last run", "cuDNN", "CUDA", "GPU", "Was"],
     )
 
 
-def verdict_details(page: Printer, verdicts: Sequence[Verdict], *, with_host: bool = False) -> None:
-    """A finding that is the host's, and so the same for every environment, is given once."""
+def verdict_details(out: Printer, verdicts: Sequence[Verdict], *, with_host: bool = False) -> None:
+    """Print each verdict's findings. One that a host's environments share is printed once."""
     shown: set[tuple[str, bytes]] = set()
-    for verdict, gpus in _alike(verdicts):
-        news = [
-            one for one in verdict.findings if (verdict.host, one.SerializeToString()) not in shown
-        ]
-        if not news:
+    for verdict, gpus in _grouped(verdicts):
+        new = [f for f in verdict.findings if (verdict.host, f.SerializeToString()) not in shown]
+        if not new:
             continue
-        shown |= {(verdict.host, one.SerializeToString()) for one in news}
+        shown |= {(verdict.host, finding.SerializeToString()) for finding in new}
         place = [verdict.host if with_host else "", verdict.environment, _framework(verdict), gpus]
-        page.line()
-        page.line(status(verdict.status), plain(f"  {', '.join(filter(None, place))}", "bold"))
-        page.findings(news)
+        out.line()
+        out.line(status(verdict.status), plain(f"  {', '.join(filter(None, place))}", "bold"))
+        out.findings(new)
 
 
-def _alike(verdicts: Sequence[Verdict]) -> list[tuple[Verdict, str]]:
-    """One row for GPUs of one model that fare the same."""
+def _grouped(verdicts: Sequence[Verdict]) -> list[tuple[Verdict, str]]:
+    """Merge the verdicts of identical GPUs with the same result. Return (verdict, GPU label)."""
     groups: dict[tuple[str, ...], list[Verdict]] = {}
-    for one in verdicts:
-        key = (one.host, one.environment, one.framework, one.gpu, one.status, one.was, _why(one))
-        groups.setdefault(key, []).append(one)
+    for verdict in verdicts:
+        stack = (verdict.host, verdict.environment, verdict.framework, verdict.gpu)
+        groups.setdefault((*stack, verdict.status, verdict.was, _why(verdict)), []).append(verdict)
     return [
-        (group[0], _tally(_short(one.gpu) for one in group if one.gpu)) for group in groups.values()
+        (group[0], _count_names(_short_name(verdict.gpu) for verdict in group if verdict.gpu))
+        for group in groups.values()
     ]
 
 
-def _tally(names: Iterable[str]) -> str:
+def _count_names(names: Iterable[str]) -> str:
     return ", ".join(
         name if count == 1 else f"{count} x {name}" for name, count in Counter(names).items()
     )
 
 
-def _short(gpu_name: str) -> str:
-    return (
-        gpu_name.removeprefix("NVIDIA ").removeprefix("GeForce ")
-        if "GPU (10de" not in gpu_name
-        else gpu_name
-    )
+def _short_name(gpu_name: str) -> str:
+    if "GPU (10de" in gpu_name:
+        return gpu_name
+    return gpu_name.removeprefix("NVIDIA ").removeprefix("GeForce ")
 
 
 def _framework(verdict: Verdict) -> str:

@@ -1,4 +1,4 @@
-"""What `verify` saw."""
+"""Prints the results of `verify`."""
 
 from collections.abc import Sequence
 
@@ -15,21 +15,20 @@ _AGREEMENT = {
 
 
 def show_runs(runs: Sequence[Run], verdicts: Sequence[Verdict]) -> None:
-    page = Printer()
+    out = Printer()
     for run in runs:
-        outcome = {"gpu": f"ran on {', '.join(run.devices)}", "cpu": "ran on the CPU"}.get(
-            run.outcome, run.outcome.replace("-", " ")
-        )
+        ran_on = {"gpu": f"ran on {', '.join(run.devices)}", "cpu": "ran on the CPU"}
+        outcome = ran_on.get(run.outcome, run.outcome.replace("-", " "))
         headline = f"{run.framework} {run.version} {outcome} ({run.seconds:g} s)"
-        page.line(plain(headline, "bold red" if run.is_broken else "bold"))
+        out.line(plain(headline, "bold red" if run.is_broken else "bold"))
         if run.error:
-            page.line(run.error, indent=2)
-        page.line(_AGREEMENT[run.agrees], status(run.verdict), ".", indent=2)
+            out.line(run.error, indent=2)
+        out.line(_AGREEMENT[run.agrees], status(run.verdict), ".", indent=2)
         if run.is_broken and not run.agrees:
-            page.findings(run.findings)
+            out.findings(run.findings)
     refuted = {run.framework for run in runs if run.agrees is False}
     if not runs:
-        page.line("Nothing was run, as it has no framework that verify can run.")
+        out.line("Nothing was run, as it has no framework that verify can run.")
     elif not_run := {verdict.framework for verdict in verdicts} - {run.framework for run in runs}:
-        page.line(f"Not run, as verify has no program for it: {', '.join(sorted(not_run))}.")
-    verdict_details(page, [verdict for verdict in verdicts if verdict.framework not in refuted])
+        out.line(f"Not run, as verify has no program for it: {', '.join(sorted(not_run))}.")
+    verdict_details(out, [verdict for verdict in verdicts if verdict.framework not in refuted])

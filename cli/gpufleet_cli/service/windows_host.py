@@ -54,8 +54,8 @@ class AgentService(win32serviceutil.ServiceFramework):
             _log_to(Path(sys.argv[1]))
             _run(sys.argv[2:])
         except Exception as error:
-            is_foreseen = isinstance(error, InputError | ServerError | OSError)
-            log.error("%s", printable(str(error)), exc_info=not is_foreseen)
+            is_expected = isinstance(error, InputError | ServerError | OSError)
+            log.error("%s", printable(str(error)), exc_info=not is_expected)
             try:
                 servicemanager.LogErrorMsg(printable(str(error)))
             finally:
@@ -76,8 +76,8 @@ def _run(arguments: list[str]) -> None:
     from gpufleet_cli.main import gpufleet
 
     # Its children inherit this.
-    own = win32process.GetCurrentProcess()
-    win32process.SetPriorityClass(own, win32process.BELOW_NORMAL_PRIORITY_CLASS)
+    process = win32process.GetCurrentProcess()
+    win32process.SetPriorityClass(process, win32process.BELOW_NORMAL_PRIORITY_CLASS)
     gpufleet.main(arguments, "gpufleet", standalone_mode=False)
 
 

@@ -1,1 +1,1 @@
-"""Proof by running: the only code that starts an environment, and only ever as the caller."""
+"""Verifies by running. This is the only code that starts an environment, always as the caller."""

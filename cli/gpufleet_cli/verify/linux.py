@@ -1,4 +1,4 @@
-"""Starting an environment's Python on Linux, and ending all that it started."""
+"""Starts an environment's Python on Linux, and ends every process that it started."""
 
 import contextlib
 import os
@@ -20,7 +20,7 @@ def would_lend_privileges(_environment: Environment) -> bool:
     return os.geteuid() == 0
 
 
-def as_its_owner(environment: Environment) -> str:
+def run_as_owner_hint(environment: Environment) -> str:
     owner = environment.owner if environment.owner != "root" else "USER"
     return shlex.join(["sudo", "-iu", owner, "gpufleet", "verify", environment.path])
 
@@ -55,7 +55,7 @@ def crash_of(status: int) -> str | None:
 
 
 def _activation_script(environment: Environment) -> str:
-    """What conda does is done here, since the conda that made it may not be at hand."""
+    """Return bash that activates the environment, without conda, which may be missing."""
     prefix = environment.path
     active = [os.environ.get(name) for name in ("CONDA_PREFIX", "VIRTUAL_ENV")]
     if prefix in (os.path.realpath(path) for path in active if path):

@@ -1,4 +1,4 @@
-"""Runs one framework with a deadline, and sets what happened beside its verdicts."""
+"""Runs one framework with a deadline, and compares the result with its verdicts."""
 
 import contextlib
 import json
@@ -26,10 +26,10 @@ else:
     from gpufleet_cli.verify import linux as system
 
 _PROGRAM = Path(__file__).with_name("convolve.py.txt")
-_RIGHT_ANSWER = 27
+_EXPECTED = 27
 _LOG_TAIL_BYTES = 1 << 20
-# Left to themselves, these take most of a GPU that others may be using.
-_MODEST = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+# By default, JAX and TensorFlow take most of a GPU that others may be using.
+_NO_PREALLOCATION = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
 
 
 @dataclass
@@ -42,38 +42,33 @@ class Run:
     devices: list[str]
     error: str | None
     seconds: float
-    # The worst of its verdicts, and whether the run bears it out. None if either says nothing.
+    # The worst of its verdicts, and whether the run confirms it (None if either is inconclusive).
     verdict: str
     agrees: bool | None
     is_broken: bool
-    # What `explain` makes of its output.
+    # What `explain` finds in its output.
     findings: list[Finding]
 
 
 def chosen_environment(snapshot: Snapshot, path: str) -> Environment:
     (asked,) = scope_of([path], (), "").paths
-    found = [one for one in snapshot.environments if one.path == asked] or list(
-        snapshot.environments
-    )
-    if len(found) != 1:
-        some = (
-            f"holds {len(found)} environments, such as {found[0].path}. Name one"
-            if found
-            else f"holds no environment with {ANY_TITLE}"
+    exact = [environment for environment in snapshot.environments if environment.path == asked]
+    matches = exact or list(snapshot.environments)
+    if not matches:
+        raise InputError(f"{path} holds no environment with {ANY_TITLE}.")
+    environment, count = matches[0], len(matches)
+    if count > 1:
+        raise InputError(
+            f"{path} holds {count} environments, such as {environment.path}. Name one."
         )
-        raise InputError(f"{path} {some}.")
-    (environment,) = found
-    parts = [
-        environment.path,
-        environment.interpreter.path,
-        *(site.path for site in environment.sites),
-    ]
+    parts = [environment.path, environment.interpreter.path]
+    parts += [site.path for site in environment.sites]
     parts += [build.path for site in environment.sites for build in site.builds]
     paths = (Path(part) for part in parts if part)
-    if system.would_lend_privileges(environment) and (loose := changeable_by_others(paths)):
+    if system.would_lend_privileges(environment) and (writable := changeable_by_others(paths)):
         raise InputError(
-            f"{system.PRIVILEGED} does not run another user's code, and others can change {loose}. "
-            f"Run it as its owner: {system.as_its_owner(environment)}"
+            f"{system.PRIVILEGED} does not run another user's code, and others can change "
+            f"{writable}. Run it as its owner: {system.run_as_owner_hint(environment)}"
         )
     if not environment.interpreter.path:
         raise InputError(
@@ -91,32 +86,29 @@ def run_framework(environment: Environment, verdicts: list[Verdict], seconds: fl
     started = time.monotonic()
     status, steps, log = _execute(environment, worst.framework, seconds)
     tried = list(zip(steps[::2], [*steps[1::2], None], strict=False))
-    right = [
-        device for device, value in tried if value is not None and abs(value - _RIGHT_ANSWER) < 0.01
+    passed = [
+        device for device, value in tried if value is not None and abs(value - _EXPECTED) < 0.01
     ]
     if status is None:
-        outcome, error = (
-            "timed-out",
-            f"No result in {seconds:g} s. A first start may take longer: raise --timeout.",
-        )
-    elif tried and len(right) == len(tried) and status == 0:
-        outcome, error = right[0][0], None
+        outcome = "timed-out"
+        error = f"No result in {seconds:g} s. A first start may take longer: raise --timeout."
+    elif tried and len(passed) == len(tried) and status == 0:
+        outcome, error = passed[0][0], None
     else:
-        outcome, error = "failed", _why(status, tried[len(right) :], log)
+        outcome, error = "failed", _failure_text(status, tried[len(passed) :], log)
     should_use_gpu = any(verdict.gpu for verdict in verdicts) and worst.status != "cpu-only"
+    findings = [] if outcome == "gpu" else explain([log])
     return Run(
         framework=worst.framework,
         version=worst.version,
         outcome=outcome,
-        devices=[name for _, name in right],
+        devices=[name for _, name in passed],
         error=error,
         seconds=round(time.monotonic() - started, 1),
         verdict=worst.status,
-        agrees=_agrees(outcome, len(right), [verdict.status for verdict in verdicts]),
+        agrees=_agrees(outcome, len(passed), [verdict.status for verdict in verdicts]),
         is_broken=outcome in ("failed", "timed-out") or (outcome == "cpu" and should_use_gpu),
-        findings=[one for one in explain([log]) if one.role != "notice"]
-        if outcome != "gpu"
-        else [],
+        findings=[finding for finding in findings if finding.role != "notice"],
     )
 
 
@@ -131,7 +123,7 @@ def _execute(
         program, answer = Path(folder, "convolve.py"), Path(folder, "answer")
         program.write_bytes(_PROGRAM.read_bytes())
         answer.touch()
-        variables = _MODEST | {
+        variables = _NO_PREALLOCATION | {
             name: value
             for name, value in os.environ.items()
             if not name.startswith(("GPUFLEET_", "GRPC_"))
@@ -142,7 +134,7 @@ def _execute(
                 status = process.wait(seconds)
             except subprocess.TimeoutExpired:
                 status = None
-        # One that is stuck in the driver cannot be killed, and must not hold us.
+        # A process that is stuck in the driver cannot be killed, so the wait is bounded.
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(2)
         log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
@@ -154,10 +146,10 @@ def _execute(
         return status, steps, log.read().decode("utf-8", "replace")
 
 
-def _why(status: int, unfinished: list[tuple[Any, Any]], log: str) -> str:
+def _failure_text(status: int, unfinished: list[tuple[Any, Any]], log: str) -> str:
     where = f"On {unfinished[0][0][1]}: " if unfinished else ""
     if status == 0 and unfinished:
-        return f"{where}the convolution gave {unfinished[0][1]}, not {_RIGHT_ANSWER}."
+        return f"{where}the convolution gave {unfinished[0][1]}, not {_EXPECTED}."
     lines = [line.strip() for line in log.splitlines() if line.strip()]
     raised = [line for line in lines if line.partition(":")[0].endswith(("Error", "Exception"))]
     last = (raised or lines or ["It printed nothing."])[-1][:500]

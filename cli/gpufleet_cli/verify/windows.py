@@ -1,4 +1,4 @@
-"""Starting an environment's Python on Windows, and ending all that it started."""
+"""Starts an environment's Python on Windows, and ends every process that it started."""
 
 import sys
 
@@ -35,7 +35,7 @@ def would_lend_privileges(environment: Environment) -> bool:
     return is_elevated() and accounts.owner_of(environment.path) != accounts.own_uid()
 
 
-def as_its_owner(_environment: Environment) -> str:
+def run_as_owner_hint(_environment: Environment) -> str:
     return "log on as that user, or use a terminal that is not an administrator's"
 
 
@@ -47,24 +47,24 @@ def started(
     variables: dict[str, str],
     log: IO[bytes],
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Every path reaches cmd in a variable, so that neither its signs nor a code page spoil it."""
+    """Start Python through cmd. Paths go in variables, safe from metacharacters and code pages."""
     settings, scripts = _activation(environment)
     words = [environment.interpreter.path, *arguments]
-    named = {f"GPUFLEET_WORD_{index}": word for index, word in enumerate([*scripts, *words])}
-    quoted = [f'"%{name}%"' for name in named]
-    calls = [f"@call {one}" for one in quoted[: len(scripts)]]
+    by_name = {f"GPUFLEET_WORD_{index}": word for index, word in enumerate([*scripts, *words])}
+    quoted = [f'"%{name}%"' for name in by_name]
+    calls = [f"@call {script}" for script in quoted[: len(scripts)]]
     lines = ["@echo off", *calls, "@" + " ".join(quoted[len(scripts) :]), "@exit %ERRORLEVEL%", ""]
     (folder / "run.bat").write_text("\n".join(lines), "ascii")
     # A crash would otherwise wait behind a dialog.
-    quietly = win32con.SEM_FAILCRITICALERRORS | win32con.SEM_NOGPFAULTERRORBOX
-    win32api.SetErrorMode(quietly)  # type: ignore[no-untyped-call]
+    no_dialogs = win32con.SEM_FAILCRITICALERRORS | win32con.SEM_NOGPFAULTERRORBOX
+    win32api.SetErrorMode(no_dialogs)  # type: ignore[no-untyped-call]
     process = subprocess.Popen(
         [os.path.expandvars(r"%SYSTEMROOT%\System32\cmd.exe"), "/d", "/v:off", "/c", r".\run.bat"],
         stdin=subprocess.DEVNULL,
         stdout=log,
         stderr=log,
         cwd=folder,
-        env=variables | settings | named | {"PYTHONIOENCODING": "utf-8"},
+        env=variables | settings | by_name | {"PYTHONIOENCODING": "utf-8"},
         creationflags=win32con.CREATE_SUSPENDED | subprocess.CREATE_NO_WINDOW,
     )
     job: Any = win32job.CreateJobObject(None, "")  # type: ignore[func-returns-value]
@@ -86,14 +86,15 @@ def crash_of(status: int) -> str | None:
 
 
 def _activation(environment: Environment) -> tuple[dict[str, str], list[str]]:
-    """The variables that it sets, and the scripts that it then runs. None, if it is active."""
+    """Return the variables and scripts that activate the environment; none if it is active."""
     prefix = environment.path
-    steps = [one for one in environment.variable_sources if one.origin == "activation"]
-    if not steps:
+    sources = [source for source in environment.variable_sources if source.origin == "activation"]
+    if not sources:
         return {}, []
+    settings = dict(sources[0].variables)
     if environment.kind != "conda":
-        return {**steps[0].variables}, [*filter(files.exists, [rf"{prefix}\Scripts\activate.bat"])]
-    settings = {**steps[0].variables, "CONDA_PREFIX": prefix}
+        return settings, [*filter(files.exists, [rf"{prefix}\Scripts\activate.bat"])]
+    settings["CONDA_PREFIX"] = prefix
     for path in conda_variable_files(prefix):
         settings |= {name.upper(): value for name, value in saved_variables(path).items()}
     scripts = files.paths_in(rf"{prefix}\etc\conda\activate.d")

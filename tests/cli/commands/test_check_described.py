@@ -19,9 +19,9 @@ def blackwell(bare_station):
 
 
 def test_packages_alone_are_judged_on_this_machines_gpu(blackwell):
-    done = blackwell.run("check", *TORCH)
-    assert done.returncode == 1
-    assert done.stdout.startswith("Using this machine's hardware: RTX 5090")
+    result = blackwell.run("check", *TORCH)
+    assert result.returncode == 1
+    assert result.stdout.startswith("Using this machine's hardware: RTX 5090")
     (verdict,) = blackwell.json("check", *TORCH)["verdicts"]
     assert outcome(verdict) == "broken gpu-too-new"
     assert verdict["assumed"] == ["cuda", "cudnn", "python"]
@@ -29,18 +29,19 @@ def test_packages_alone_are_judged_on_this_machines_gpu(blackwell):
 
 @pytest.mark.parametrize("flags", [("--driver", "580"), ("--os", "windows"), ("--stack", "-")])
 def test_a_described_machine_is_not_this_one(blackwell, flags):
-    done = blackwell.run("check", *TORCH, *flags, input='{"python": "3.11"}')
-    assert done.returncode == 0
-    assert "this machine" not in done.stdout
-    assert "on a GPU that is assumed to suit it" in done.stdout
+    result = blackwell.run("check", *TORCH, *flags, input='{"python": "3.11"}')
+    assert result.returncode == 0
+    assert "this machine" not in result.stdout
+    assert "on a GPU that is assumed to suit it" in result.stdout
 
 
 def test_with_no_gpu_here_one_is_assumed(bare_station):
-    done = bare_station.run("check", *TORCH, "-p", "pandas")
-    assert done.returncode == 0
-    assert "this machine" not in done.stdout
+    result = bare_station.run("check", *TORCH, "-p", "pandas")
+    assert result.returncode == 0
+    assert "this machine" not in result.stdout
     assert (
-        "Not judged: pandas.\nNot given, and assumed to be suitable: os, gpu, driver" in done.stdout
+        "Not judged: pandas.\nNot given, and assumed to be suitable: os, gpu, driver"
+        in result.stdout
     )
 
 
@@ -48,9 +49,9 @@ def test_a_failed_driver_gets_a_row_alone_and_beside_a_cpu_build(bare_station):
     bare_station.add_pci_card()
     assert "No NVIDIA driver is installed." in bare_station.run("check", bare_station.home).stdout
     Env.venv(bare_station.home / "env").torch(cuda=None)
-    done = bare_station.run("check", bare_station.home)
-    assert done.returncode == 1
-    assert re.search(r"broken +\(GPU and driver\).*driver-missing", done.stdout), done.stdout
+    result = bare_station.run("check", bare_station.home)
+    assert result.returncode == 1
+    assert re.search(r"broken +\(GPU and driver\).*driver-missing", result.stdout), result.stdout
 
 
 def test_included_files_and_constraints_count(bare_station):
@@ -61,9 +62,9 @@ def test_included_files_and_constraints_count(bare_station):
 
 
 def test_what_could_not_be_judged_exits_with_4(bare_station):
-    done = bare_station.run("check", "-p", "cupy-cuda13x", "--driver", "535")
-    assert (done.returncode, done.stdout.split(":")[0]) == (4, "unknown")
-    assert "Not judged: cupy-cuda13x." in done.stdout
+    result = bare_station.run("check", "-p", "cupy-cuda13x", "--driver", "535")
+    assert (result.returncode, result.stdout.split(":")[0]) == (4, "unknown")
+    assert "Not judged: cupy-cuda13x." in result.stdout
 
 
 @pytest.mark.parametrize(

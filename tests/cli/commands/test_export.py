@@ -120,7 +120,7 @@ def test_json_has_what_hosts_and_envs_print_with_names_as_they_are(station, tmp_
     assert {host["name"] for host in written["hosts"]} > {*PLAIN_NAMES, *FORMULAS}
 
 
-def test_a_name_cannot_steer_a_terminal(station):
+def test_a_name_cannot_send_escape_codes_to_a_terminal(station):
     shown = on_terminal([station.program, "export", "--group", "odd"], station.variables)
     assert shown.startswith("host,")
     assert "\\x1b[2J" in shown

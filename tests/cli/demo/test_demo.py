@@ -1,4 +1,4 @@
-"""The simulated hosts say only what such machines could."""
+"""The simulated hosts report only what real machines could."""
 
 import time
 
@@ -21,7 +21,7 @@ def statuses(snapshot):
 
 @pytest.fixture(params=range(0, 3000, 500))
 def cards(request, monkeypatch):
-    """(host, GPU, reading), at several times of day."""
+    """Return every (host, GPU, reading), at several times of day."""
     monkeypatch.setattr(time, "time", lambda: 1_800_000_000 + request.param)
     return [
         (host, gpu, reading)
@@ -37,17 +37,17 @@ def test_the_lab_has_every_status_and_a_number_always_gives_one_host():
 
 
 @pytest.mark.parametrize(
-    ("number", "story"),
+    ("number", "expected"),
     [
         (roles.OLD_CARD, [{"ok"}, {"broken"}, {"broken"}]),
         (roles.OLDER_CUDNN, [{"ok"}, {"ok", "broken"}, {"ok"}]),
         (roles.HARMLESS_UPGRADE, [{"ok"}, {"ok"}, {"ok"}]),
     ],
 )
-def test_upgrades_break_what_they_are_meant_to(number, story):
-    then = [upgraded(LAB[number], number, seconds) for seconds in (0, 60, 600)]
-    assert then[0] != then[1]
-    assert list(map(statuses, then)) == story
+def test_upgrades_break_what_they_are_meant_to(number, expected):
+    snapshots = [upgraded(LAB[number], number, seconds) for seconds in (0, 60, 600)]
+    assert snapshots[0] != snapshots[1]
+    assert list(map(statuses, snapshots)) == expected
 
 
 def test_a_card_that_its_driver_has_dropped_gives_no_readings():

@@ -76,22 +76,22 @@ def test_a_switch_is_true_or_false_in_the_file(tmp_path, content, flags, printed
         print(hide_users)
 
     file = write(tmp_path / "gpufleet.toml", content)
-    done = CliRunner().invoke(command, ["--config", str(file), *flags])
-    assert re.match(printed, done.output or str(done.exception))
+    result = CliRunner().invoke(command, ["--config", str(file), *flags])
+    assert re.match(printed, result.output or str(result.exception))
 
 
 def loaded(tmp_path, content, **variables):
-    """The tables that a server would get. An error is raised."""
-    found = {}
+    """Return the tables that a server would get from this file, or raise its error."""
+    parsed = {}
 
     @click.command()
     @config_option
     def command():
-        found.update(tables())
+        parsed.update(tables())
 
     file = write(tmp_path / "gpufleet.toml", content)
     CliRunner().invoke(command, ["--config", str(file)], env=variables, catch_exceptions=False)
-    return found
+    return parsed
 
 
 @pytest.mark.parametrize("table", ["[owners]", "[groups]", "[smtp]", "[[channel]]"])
@@ -104,8 +104,8 @@ def test_a_setting_that_has_slipped_under_a_table_is_refused(tmp_path, table):
 
 
 def test_a_user_or_a_group_may_have_a_settings_name(tmp_path):
-    found = loaded(tmp_path, '[owners]\nscan = "scan@lab.example"\n[groups]\ndatabase = ["db-*"]')
-    assert found == {"owners": {"scan": "scan@lab.example"}, "groups": {"database": ["db-*"]}}
+    parsed = loaded(tmp_path, '[owners]\nscan = "scan@lab.example"\n[groups]\ndatabase = ["db-*"]')
+    assert parsed == {"owners": {"scan": "scan@lab.example"}, "groups": {"database": ["db-*"]}}
 
 
 @pytest.mark.parametrize(

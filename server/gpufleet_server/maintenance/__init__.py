@@ -1,1 +1,1 @@
-"""Looking after what a server stores: backups, restoring, moving, and forgetting."""
+"""Backup, restore, moving the database, and pruning old history."""

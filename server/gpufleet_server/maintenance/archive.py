@@ -1,4 +1,4 @@
-"""A backup's file: a ZIP of a manifest, the data as a SQLite file, and the folder's own files."""
+"""The backup file: a ZIP of a manifest, a SQLite database, and the data folder's other files."""
 
 import json
 import os
@@ -45,7 +45,7 @@ class Manifest:
 
 
 def write(file: Path, folder: Path, database: Database, addresses: list[str]) -> Manifest:
-    """The file appears whole or not at all, and only its owner can read it."""
+    """Write a backup atomically, readable only by its owner."""
     with scratch_in(file.parent) as scratch:
         with (
             database.read_snapshot() as source,
@@ -70,7 +70,8 @@ def write(file: Path, folder: Path, database: Database, addresses: list[str]) ->
 
 
 def own_files(folder: Path) -> list[str]:
-    """No link but the CA's: root may be reading a folder that the server's user can write."""
+    """Return the names of the CA's files and of the admin's own."""
+    # Other symlinks are skipped: root may be reading a folder that the server's user can write.
     others = [
         path.name
         for path in folder.iterdir()
@@ -81,7 +82,7 @@ def own_files(folder: Path) -> list[str]:
 
 
 def left_out(folder: Path) -> list[str]:
-    """The folder's own files that a backup leaves out for their secrets."""
+    """Return the files that a backup leaves out because they hold secrets."""
     return [name for name in own_files(folder) if holds_a_secret(folder / name)]
 
 
@@ -90,7 +91,7 @@ def holds_a_token(file: Path) -> bool:
 
 
 def holds_a_secret(file: Path) -> bool:
-    """Whether the file has a token or a password, which no backup may hold."""
+    """Return True if the file has a token or a password, which no backup may hold."""
     has_password = _PASSWORD_FILE.fullmatch(file.name) or _PASSWORD.search(_text_of(file))
     return bool(has_password) or holds_a_token(file)
 
@@ -104,7 +105,7 @@ def is_backup(file: Path) -> bool:
 
 
 def unpack(file: Path, into: Path) -> Manifest:
-    """Each file is checked against its checksum."""
+    """Extract a backup, verifying each file's checksum."""
     if file.exists() and not file.is_file():
         raise InputError(f"{file} is not a file. Name one that `gpufleet backup` wrote.")
     try:
@@ -112,7 +113,7 @@ def unpack(file: Path, into: Path) -> Manifest:
             manifest = _manifest_of(archive, file)
             (into / "ca").mkdir(0o700)
             for name in {*_CA, *filter(_is_own, archive.namelist())}:
-                write_private(into / name, _small(archive, name))
+                write_private(into / name, _read_small(archive, name))
             if archive.getinfo(DATABASE).file_size > shutil.disk_usage(into).free:
                 raise InputError(f"The disk of {into.parent} has no room for {file}, unpacked.")
             write_private(into / DATABASE, b"")
@@ -127,7 +128,7 @@ def unpack(file: Path, into: Path) -> Manifest:
 
 @contextmanager
 def scratch_in(folder: Path) -> Iterator[Path]:
-    """On the same disk, so that a rename is all it takes to put a file in place."""
+    """Yield a temporary folder on the same disk, so that files can be renamed into place."""
     try:
         scratch = tempfile.TemporaryDirectory(prefix=".gpufleet-", dir=folder)
     except OSError as error:
@@ -145,19 +146,19 @@ def _is_own(name: str) -> bool:
     return bool(_OWN_FILE.fullmatch(name)) and name != _MANIFEST and not _NOT_KEPT.fullmatch(name)
 
 
-def _small(archive: ZipFile, name: str) -> bytes:
+def _read_small(archive: ZipFile, name: str) -> bytes:
     if archive.getinfo(name).file_size > MAX_FILE_BYTES:
         raise ValueError(name)
     return archive.read(name)
 
 
 def _manifest_of(archive: ZipFile, file: Path) -> Manifest:
-    said = json.loads(_small(archive, _MANIFEST))
-    if said["format"] > FORMAT:
-        raise newer(file)
-    addresses = list(map(str, said["addresses"]))
-    return Manifest(int(said["made_at"]), str(said["version"]), addresses, dict(said["rows"]))
+    data = json.loads(_read_small(archive, _MANIFEST))
+    if data["format"] > FORMAT:
+        raise too_new_error(file)
+    addresses = list(map(str, data["addresses"]))
+    return Manifest(int(data["made_at"]), str(data["version"]), addresses, dict(data["rows"]))
 
 
-def newer(file: Path) -> InputError:
+def too_new_error(file: Path) -> InputError:
     return InputError(f"{file} was written by a newer gpufleet. Upgrade gpufleet to restore it.")

@@ -21,14 +21,14 @@ log = logging.getLogger(__name__)
 
 
 def back_up(data_dir: Path, database_url: str | None, file: Path) -> tuple[Path, archive.Manifest]:
-    """Given a folder, it names the file by the time."""
+    """Write a backup to `file`. If that is a folder, write a timestamped file in it."""
     folder = DataDir.existing(data_dir)
     file = file.absolute()
     if file.is_dir():
-        file = dated(file, "gpufleet")
+        file = timestamped_path(file, "gpufleet")
     elif file.exists() and not (file.is_file() and archive.is_backup(file)):
         raise InputError(f"{file} exists, and is no backup. Choose another name.")
-    # Not migrated: the time for a backup is before a new release first starts.
+    # Not migrated, because backups are taken before a new release first starts.
     with (
         closing(folder.existing_database(database_url, migrate=False)) as database,
         explaining_failure(f"Cannot back up {database.name} to {file}"),
@@ -38,14 +38,14 @@ def back_up(data_dir: Path, database_url: str | None, file: Path) -> tuple[Path,
     return file, manifest
 
 
-def dated(folder: Path, name: str) -> Path:
+def timestamped_path(folder: Path, name: str) -> Path:
     stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}"
     names = (f"{stem}-{number}.zip" if number else f"{stem}.zip" for number in range(1 << 20))
-    return next(folder / one for one in names if not (folder / one).exists())
+    return next(folder / file_name for file_name in names if not (folder / file_name).exists())
 
 
 def _record(database: Database, file: Path) -> None:
-    """A database that can only be read is the one that most needs its backup."""
+    """Add the backup to the audit log, or only warn: a read-only database most needs a backup."""
     try:
         with database.writing() as connection:
             if inspect(connection).has_table(actions.name):

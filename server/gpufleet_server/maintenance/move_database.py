@@ -1,8 +1,8 @@
 """Moving from SQLite to PostgreSQL, while the server runs.
 
-The rows are copied under SQLite's write lock. Before that is given up, the file is closed to
-further writes and told where its data went, so no report is acknowledged into the old file. A
-server that has it open, or opens it later, follows.
+The rows are copied under SQLite's write lock. Before the lock is released, the file is made to
+reject writes and records the new URL, so no report is acknowledged into the old file. A server that
+has it open, or opens it later, switches to that URL.
 """
 
 from contextlib import closing
@@ -55,18 +55,18 @@ def move(data_dir: Path, target_url: str) -> Moved:
             closing(Database(target_url)) as target,
             explaining_failure(f"Cannot move the data to {target.name}"),
         ):
-            needs_password = _took_a_password(target)
-            rows = _hand_over(source, target, target_url)
+            needs_password = _used_password(target)
+            rows = _transfer(source, target, target_url)
     return Moved(source.name, target.name, rows, needs_password)
 
 
-def _took_a_password(database: Database) -> bool:
+def _used_password(database: Database) -> bool:
     with database.reading() as connection:
         psycopg_connection: Any = connection.connection.driver_connection
         return bool(psycopg_connection.pgconn.used_password)
 
 
-def _hand_over(source: Database, target: Database, url: str) -> dict[str, int]:
+def _transfer(source: Database, target: Database, url: str) -> dict[str, int]:
     is_copied = False
     try:
         with source.writing() as old:
@@ -76,17 +76,17 @@ def _hand_over(source: Database, target: Database, url: str) -> dict[str, int]:
                 rows = copy_rows(old, new)
                 audit.record(new, audit.local_actor(), "move-database", f"to {target.name}")
             is_copied = True
-            _leave_directions(old, url)
+            _mark_moved(old, url)
     except DBAPIError:
         if is_copied:
-            # The old file stays in use, as on a full disk, so the next try needs an empty one.
+            # The old file stays in use (its disk may be full), and a retry needs an empty target.
             with target.writing(alone=True) as new:
                 delete_rows(new)
         raise
     return rows
 
 
-def _leave_directions(old: Connection, url: str) -> None:
+def _mark_moved(old: Connection, url: str) -> None:
     run = old.exec_driver_sql
     for table in tables_in(old):
         for change in ("INSERT", "UPDATE", "DELETE"):

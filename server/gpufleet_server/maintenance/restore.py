@@ -1,4 +1,4 @@
-"""Putting a backup in place. The rows change in one transaction, so servers may go on running."""
+"""Restoring a backup. The rows change in one transaction, so servers can keep running."""
 
 import os
 import sys
@@ -21,7 +21,7 @@ from gpufleet_server.data_dir import (
     url_of,
 )
 from gpufleet_server.maintenance import archive
-from gpufleet_server.maintenance.backup import dated
+from gpufleet_server.maintenance.backup import timestamped_path
 from gpufleet_server.maintenance.revocations import Revocations
 from gpufleet_server.maintenance.row_copy import (
     copy_rows,
@@ -49,7 +49,7 @@ class Restored:
 
 
 def restore(file: Path, data_dir: Path, database_url: str | None, *, replace: bool) -> Restored:
-    """Never into the database that the backup came from, unless this folder's server uses it."""
+    """Restore into `database_url` or this folder's database. The backup never picks the target."""
     folder = private_folder(data_dir.absolute(), "--data-dir")
     # Not through DataDir, which needs a CA that can be read.
     try:
@@ -60,8 +60,8 @@ def restore(file: Path, data_dir: Path, database_url: str | None, *, replace: bo
     url = url_of(folder, database_url)
     with archive.scratch_in(folder) as scratch, explaining_failure(f"Cannot restore {file}"):
         manifest = archive.unpack(file, scratch)
-        with closing(_data_of(file, scratch)) as source:
-            target, replaced, was_damaged = _make_way(folder, url, addresses, replace)
+        with closing(_open_unpacked(file, scratch)) as source:
+            target, replaced, was_damaged = _open_target(folder, url, addresses, replace)
             with (
                 closing(target),
                 source.read_snapshot() as rows,
@@ -71,45 +71,45 @@ def restore(file: Path, data_dir: Path, database_url: str | None, *, replace: bo
                 _replace_rows(rows, connection)
                 ended = revocations.carry_over(connection)
                 audit.record(connection, audit.local_actor(), "restore", f"from {file.absolute()}")
-        placed = _place_files(scratch, folder)
+        installed = _install_files(scratch, folder)
     DataDir(folder).record_start(LastStart(addresses or manifest.addresses, database_url, page))
     others = [folder / name for name in ("ca", LAST_START, DATABASE)]
-    _give_to_the_owner_of(folder, [*placed, *others, *filter(None, [replaced])])
+    _chown_like(folder, [*installed, *others, *filter(None, [replaced])])
     return Restored(manifest, target.name, replaced, was_damaged, ended)
 
 
-def _data_of(file: Path, unpacked: Path) -> Database:
+def _open_unpacked(file: Path, unpacked: Path) -> Database:
     try:
         CertificateAuthority(unpacked / "ca")
         if not (unpacked / archive.DATABASE).stat().st_size:
             raise InputError("SQLite would take it for a new database.")
         return Database(sqlite_url(unpacked / archive.DATABASE))
     except NewerError:
-        raise archive.newer(file) from None
+        raise archive.too_new_error(file) from None
     except InputError:
         raise InputError(f"The CA or the data in {file} is damaged. Try another backup.") from None
 
 
-def _make_way(
+def _open_target(
     folder: Path, url: URL, addresses: list[str], replace: bool
 ) -> tuple[Database, Path | None, bool]:
-    """The database to fill, where its old content is kept, and whether that was damaged."""
-    kept = dated(folder, "before-restore")
+    """Return the database to fill, where its old content is kept, and whether that was damaged."""
+    kept = timestamped_path(folder, "before-restore")
     try:
-        return (*_open_and_keep(url, folder, kept, addresses, replace), False)
+        return (*_open_and_back_up(url, folder, kept, addresses, replace), False)
     except (DamagedError, DBAPIError) as error:
         if isinstance(error, DBAPIError) and not is_damage(error):
             raise
     if not replace:
         raise InputError(f"{url.database} is damaged. Give --replace, which sets it aside.")
     aside = Path(f"{url.database}.{kept.stem}-{os.urandom(2).hex()}")
-    for ending in ("", "-wal", "-shm"):
+    for suffix in ("", "-wal", "-shm"):
         with suppress(FileNotFoundError):
-            os.rename(f"{url.database}{ending}", f"{aside}{ending}")
-    return _open_and_keep(url, folder, kept, addresses, replace)[0], aside, True
+            os.rename(f"{url.database}{suffix}", f"{aside}{suffix}")
+    return _open_and_back_up(url, folder, kept, addresses, replace)[0], aside, True
 
 
-def _open_and_keep(
+def _open_and_back_up(
     url: URL, folder: Path, kept: Path, addresses: list[str], replace: bool
 ) -> tuple[Database, Path | None]:
     if url.drivername == "sqlite":
@@ -137,34 +137,34 @@ def _replace_rows(source: Connection, target: Connection) -> None:
     revision = target.scalar(select(func.max(hosts.c.revision))) or 0
     delete_rows(target)
     copy_rows(source, target)
-    # Past every one that a running server's cache may hold.
+    # Raise the revisions past any that a running server may have cached.
     target.execute(update(hosts).values(revision=hosts.c.revision + revision + 1))
-    # Nothing removes an entry from the record of actions, not even this.
+    # Audit entries are never removed, not even by a restore.
     restored = set(target.execute(select(*entry)))
     if later := [row._asdict() for row in recorded if row not in restored]:
         target.execute(insert(actions), later)
 
 
-def _place_files(unpacked: Path, folder: Path) -> list[Path]:
-    """File by file: a server that found no folder for its CA would make a new one."""
+def _install_files(unpacked: Path, folder: Path) -> list[Path]:
+    """Copy the files one by one: a server that found no CA folder would make a new CA."""
     (folder / "ca").mkdir(0o700, exist_ok=True)
-    placed = []
+    installed = []
     for name in archive.own_files(unpacked):
-        # Earlier releases' backups have them.
+        # Earlier releases put token files in their backups.
         if archive.holds_a_token(unpacked / name):
             continue
-        new, place = (unpacked / name).read_bytes(), folder / name
-        if not place.is_file() or place.read_bytes() != new:
-            if name.startswith("ca/") and place.is_file():
+        content, target = (unpacked / name).read_bytes(), folder / name
+        if not target.is_file() or target.read_bytes() != content:
+            if name.startswith("ca/") and target.is_file():
                 # Another CA may be in use even where this folder's database is not.
-                write_private(place.with_name(f"{place.name}.replaced"), place.read_bytes())
-            write_private(place, new)
-            placed.append(place)
-    return placed
+                write_private(target.with_name(f"{target.name}.replaced"), target.read_bytes())
+            write_private(target, content)
+            installed.append(target)
+    return installed
 
 
-def _give_to_the_owner_of(folder: Path, paths: list[Path]) -> None:
-    """Root restores for a server that runs as a user of its own."""
+def _chown_like(folder: Path, paths: list[Path]) -> None:
+    """Give root's files to the folder's owner, since the server may run as a user of its own."""
     if sys.platform != "win32" and os.geteuid() == 0:
         owner = folder.stat()
         for path in paths:

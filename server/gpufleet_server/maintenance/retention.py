@@ -1,7 +1,7 @@
-"""Forgetting what is older than --keep-history.
+"""Deleting what is older than --keep-history.
 
-Whatever its age, these stay: how each host stood at the start of the kept time, the last working
-facts of every stack that does not work now, open alerts, and messages that are still to be sent.
+Whatever its age, these stay: each host's state at the cutoff, the last working facts
+of every stack that does not work now, open alerts, and messages that are still to be sent.
 """
 
 import logging
@@ -24,7 +24,7 @@ from gpufleet_server.store.tables import (
 )
 
 # Reports wait while a batch is deleted, so batches are small.
-_ROWS_AT_ONCE = 500
+_BATCH_SIZE = 500
 
 log = logging.getLogger(__name__)
 
@@ -35,36 +35,36 @@ def seconds_between_prunings(keep_seconds: float) -> float:
 
 def prune(database: Database, keep_seconds: float) -> None:
     cutoff = time.time() - keep_seconds
-    forgotten = _forget_snapshots(database, cutoff)
-    if forgotten:
-        _forget_unused_environments(database)
-    ended = _forget_alerts(database, cutoff)
+    deleted = _prune_snapshots(database, cutoff)
+    if deleted:
+        _prune_environments(database)
+    ended = _prune_alerts(database, cutoff)
     with database.writing() as connection:
         connection.execute(delete(silences).where(silences.c.ends_at < cutoff))
-    if forgotten or ended:
-        log.info("Forgot old history. Snapshots: %d. Ended alerts: %d.", forgotten, ended)
+    if deleted or ended:
+        log.info("Forgot old history. Snapshots: %d. Ended alerts: %d.", deleted, ended)
 
 
-def _forget_snapshots(database: Database, cutoff: float) -> int:
-    """Only a host's latest Snapshot can become the last working one, and that is never chosen
-    here, so a report that comes in meanwhile cannot need one that was."""
+def _prune_snapshots(database: Database, cutoff: float) -> int:
+    # A concurrent report cannot need a deleted Snapshot: only a host's latest can become the last
+    # working one, and the latest is never deleted.
     later = snapshots.alias()
     has_an_old_successor = exists().where(
         later.c.host_id == snapshots.c.host_id,
         later.c.id > snapshots.c.id,
         later.c.taken_at < cutoff,
     )
-    needless = select(snapshots.c.id).where(
+    expired = select(snapshots.c.id).where(
         snapshots.c.taken_at < cutoff,
         has_an_old_successor,
         snapshots.c.id.not_in(select(last_working.c.snapshot_id)),
     )
-    return _delete(database, snapshots, needless, verdict_changes.c.snapshot_id)
+    return _delete(database, snapshots, expired, verdict_changes.c.snapshot_id)
 
 
-def _forget_unused_environments(database: Database) -> None:
-    """A report may be about to use one again. So the long search holds no lock, and what has
-    come in since is searched with every writer held off."""
+def _prune_environments(database: Database) -> None:
+    # A concurrent report may reuse an environment. The long search holds no lock, so Snapshots
+    # stored since then are searched again with every writer blocked.
     with database.writing(alone=True) as connection:
         newest = connection.scalar(select(func.max(snapshots.c.id))) or 0
     earlier = select(func.count()).where(snapshots.c.id <= newest)
@@ -72,9 +72,9 @@ def _forget_unused_environments(database: Database) -> None:
         searched = connection.scalar(earlier)
         unused = set(connection.scalars(select(environments.c.digest))) - _used_after(connection, 0)
     while unused:
-        batch = {unused.pop() for _ in range(min(len(unused), _ROWS_AT_ONCE))}
+        batch = {unused.pop() for _ in range(min(len(unused), _BATCH_SIZE))}
         with database.writing(alone=True) as connection:
-            # A backup has been restored meanwhile, or another server is at the same work.
+            # A backup has been restored meanwhile, or another server is pruning too.
             if connection.scalar(earlier) != searched:
                 return
             batch -= _used_after(connection, newest)
@@ -83,31 +83,31 @@ def _forget_unused_environments(database: Database) -> None:
 
 def _used_after(connection: Connection, snapshot_id: int) -> set[str]:
     query = select(snapshots.c.environment_digests).where(snapshots.c.id > snapshot_id)
-    lists = connection.scalars(query.execution_options(yield_per=_ROWS_AT_ONCE))
+    lists = connection.scalars(query.execution_options(yield_per=_BATCH_SIZE))
     return {digest for digests in lists for digest in digests}
 
 
-def _forget_alerts(database: Database, cutoff: float) -> int:
-    needless = (
+def _prune_alerts(database: Database, cutoff: float) -> int:
+    expired = (
         select(alerts.c.id)
         .join(hosts)
         .where(
             alerts.c.ended_at < cutoff,
             alerts.c.id.not_in(select(outbox.c.alert_id).where(outbox.c.sent_at.is_(None))),
-            # Without it, a silence that an admin has accepted would be news again.
+            # Otherwise an accepted alert on a host that is still silent would be raised again.
             (alerts.c.kind != SILENT) | (alerts.c.ended_at < hosts.c.last_seen),
         )
     )
-    return _delete(database, alerts, needless, outbox.c.alert_id)
+    return _delete(database, alerts, expired, outbox.c.alert_id)
 
 
-def _delete(database: Database, table: Table, needless: Select[Any], referrer: Column[Any]) -> int:
-    """The search holds no lock, so each batch is asked about again once it does."""
+def _delete(database: Database, table: Table, expired: Select[Any], referrer: Column[Any]) -> int:
+    """Delete rows and their referrers. The search holds no lock, so each batch is rechecked."""
     with database.reading() as connection:
-        found = connection.scalars(needless.order_by(table.c.id)).all()
+        candidates = connection.scalars(expired.order_by(table.c.id)).all()
     count = 0
-    for start in range(0, len(found), _ROWS_AT_ONCE):
-        batch = needless.where(table.c.id.in_(found[start : start + _ROWS_AT_ONCE]))
+    for start in range(0, len(candidates), _BATCH_SIZE):
+        batch = expired.where(table.c.id.in_(candidates[start : start + _BATCH_SIZE]))
         with database.writing() as connection:
             ids = connection.scalars(batch).all()
             connection.execute(delete(referrer.table).where(referrer.in_(ids)))

@@ -1,4 +1,4 @@
-"""Copying every row between two databases of one revision, whatever their kinds."""
+"""Copying every row between two databases of one revision, SQLite or PostgreSQL."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,24 +10,23 @@ from gpufleet_proto.errors import InputError
 from gpufleet_server.store.health import reason_of
 from gpufleet_server.store.tables import metadata
 
-_ROWS_AT_ONCE = 500
+_BATCH_SIZE = 500
 
 
 def tables_in(connection: Connection) -> list[Table]:
-    """gpufleet's own, each after those that it refers to."""
-    found = MetaData()
-    found.reflect(connection, only=lambda name, _: name in metadata.tables)
-    for table in found.tables.values():
+    """Return gpufleet's tables, each after those that it refers to."""
+    reflected = MetaData()
+    reflected.reflect(connection, only=lambda name, _: name in metadata.tables)
+    for table in reflected.tables.values():
         for column in table.c:
             if isinstance(column.type, JSON):
                 column.type = JSON(none_as_null=True)
-    return found.sorted_tables
+    return reflected.sorted_tables
 
 
 def is_empty(connection: Connection) -> bool:
-    return not any(
-        connection.execute(select(one).limit(1)).first() for one in tables_in(connection)
-    )
+    tables = tables_in(connection)
+    return not any(connection.execute(select(table).limit(1)).first() for table in tables)
 
 
 def delete_rows(connection: Connection) -> None:
@@ -36,19 +35,19 @@ def delete_rows(connection: Connection) -> None:
 
 
 def copy_rows(source: Connection, target: Connection) -> dict[str, int]:
-    """Into empty tables. How many each then has."""
+    """Copy every row into empty tables, and return each table's row count."""
     copies = {table.name: table for table in tables_in(target)}
     counts = dict.fromkeys(copies, 0)
     for table in tables_in(source):
         copy = copies[table.name]
-        every_row = select(table).execution_options(yield_per=_ROWS_AT_ONCE)
+        every_row = select(table).execution_options(yield_per=_BATCH_SIZE)
         for rows in source.execute(every_row).mappings().partitions():
             target.execute(insert(copy), [dict(row) for row in rows])
             counts[table.name] += len(rows)
         serial = copy.autoincrement_column
         if target.dialect.name == "postgresql" and serial is not None and counts[table.name]:
             sequence = func.pg_get_serial_sequence(copy.name, serial.name)
-            # Never back: a sequence stays where it is put even if this transaction fails.
+            # Never lower a sequence: setval is not undone if this transaction fails.
             highest = func.greatest(func.max(serial), func.nextval(sequence))
             target.execute(select(func.setval(sequence, highest)))
     return counts

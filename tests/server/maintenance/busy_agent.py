@@ -28,7 +28,7 @@ def note(file, number):
 
 
 def main(folder, token):
-    cycle = [Snapshot.FromString(one.read_bytes()) for one in sorted(folder.glob("cycle-*"))]
+    cycle = [Snapshot.FromString(file.read_bytes()) for file in sorted(folder.glob("cycle-*"))]
     reporter = Reporter(State(folder / "state"), "boot", folder.name, decode_token(token))
     reporter.enrol_if_new(folder.name)
     number, acknowledged = (int((folder / name).read_text()) for name in ("step", "acknowledged"))

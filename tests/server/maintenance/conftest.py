@@ -6,7 +6,7 @@ from tests.support.workstation import Workstation
 
 @pytest.fixture
 def new_server(open_folder, started):
-    """`gpufleet server`, each on a machine of its own."""
+    """Start `gpufleet server`, each time on a machine of its own."""
 
     def start(*flags, name="one", **keywords):
         return started(RealServer(Workstation(open_folder / name), *flags, **keywords))

@@ -40,16 +40,16 @@ class Released:
 
 
 def pointing_at(text, address):
-    """The port that a stored token names may be anyone's by now."""
+    """Return the token with a new address, since the stored port may be in other use by now."""
     token = decode_token(text)
     token.addresses[:] = [address]
     return encode_token(token)
 
 
 def assert_answers_as_then(released, address, admin=None):
-    """In what was stored. Today's rules may word or judge it otherwise.
+    """Assert that the stored fields are as that release gave them. Verdicts may differ by now.
 
-    It asks with the release's own tokens, unless it is given one.
+    It uses the release's own tokens, unless `admin` is given.
     """
     viewer = admin or pointing_at(released.tokens["viewer"], address)
     admin = admin or pointing_at(released.tokens["admin"], address)
@@ -65,10 +65,10 @@ def assert_answers_as_then(released, address, admin=None):
     }
     for name, (method, request, keys) in questions.items():
         now, then = (
-            sorted(json.dumps([one[key] for key in keys.split()], sort_keys=True) for one in listed)
+            sorted(json.dumps([row[key] for key in keys.split()], sort_keys=True) for row in listed)
             for listed in (map(as_json, ask(viewer, method, request)), released.answers[name])
         )
         assert then
         assert now == then, name
     recorded = list(map(as_json, ask(admin, "ListActions", pb.ListActionsRequest())))
-    assert [one for one in released.answers.get("actions", []) if one not in recorded] == []
+    assert [row for row in released.answers.get("actions", []) if row not in recorded] == []

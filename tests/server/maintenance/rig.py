@@ -1,4 +1,4 @@
-"""Real servers, and ways to make trouble for them."""
+"""Real server processes, and ways to inject faults."""
 
 import os
 import select
@@ -31,7 +31,7 @@ WORKING, BROKEN = "550.120", "470.256.02"
 
 
 class RealServer(Server):
-    """It also serves as a Lab does: hosts in the test's process report to it."""
+    """A server process that, like a Lab, takes reports from hosts in the test's process."""
 
     def __init__(self, station, *flags, database=None, address=None, ca=None):
         self.station, self.data, self.database = station, station.folder / "server", database
@@ -89,7 +89,7 @@ class RealServer(Server):
             return error.code, error.read().decode().strip()
 
     def serving(self, token, service=""):
-        """As a load balancer asks: the token gives only the address and the CA."""
+        """Return the gRPC health status. The token gives only the address and the CA."""
         with closing(ServerConnection(decode_token(token))) as link, link.calling() as channel:
             request = health_pb2.HealthCheckRequest(service=service)
             try:
@@ -100,7 +100,7 @@ class RealServer(Server):
 
 
 def step(number, *environments, driver=WORKING, **facts):
-    """A Snapshot that can be told from the others once it is stored."""
+    """Return a Snapshot numbered by its kernel, so that it can be recognised once stored."""
     numbered = snapshot(*environments, driver=driver, **facts)
     numbered.host.kernel = str(number)
     return numbered
@@ -109,15 +109,15 @@ def step(number, *environments, driver=WORKING, **facts):
 def stored(database, host_id):
     with database.reading() as connection:
         ids = snapshots.newest_ids(connection, host_id, 1 << 30)
-        return [snapshots.load(connection, one) for one in reversed(ids)]
+        return [snapshots.load(connection, snapshot_id) for snapshot_id in reversed(ids)]
 
 
 def steps_in(database, host_id):
-    return [int(one.report.snapshot.host.kernel) for one in stored(database, host_id)]
+    return [int(row.report.snapshot.host.kernel) for row in stored(database, host_id)]
 
 
 def reaches(host, *reports):
-    """Whether the server takes them now. If not, they wait in the host's queue."""
+    """Return True if the server takes the reports now. If not, they wait in the host's queue."""
     try:
         return bool(host.report(*reports) if reports else host.beat() or True)
     except ServerError:
@@ -125,12 +125,12 @@ def reaches(host, *reports):
 
 
 def distinct(bodies):
-    """As a receiver keeps them."""
-    return list({(one["id"], one["state"]): one for one in bodies}.values())
+    """Return the webhook bodies without repeats, as a receiver would keep them."""
+    return list({(body["id"], body["state"]): body for body in bodies}.values())
 
 
 class Proxy:
-    """A network that can be cut. It then takes bytes and says nothing, as a real one does."""
+    """A TCP proxy that can be cut. It then drops bytes silently, as a real partition does."""
 
     def __init__(self, target):
         self.target, self.is_cut, self.callers = target, False, []

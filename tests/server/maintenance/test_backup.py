@@ -40,7 +40,7 @@ VISION = environment()
 
 @contextmanager
 def reporting(host):
-    """Gives the numbers of the steps so far, and delivers the last before it ends."""
+    """Report in the background, yielding the step numbers so far. The last is delivered on exit."""
     steps, stop = [0], threading.Event()
 
     def work():
@@ -60,7 +60,9 @@ def reporting(host):
 
 def actions(token):
     listed = ask(token, "ListActions", pb.ListActionsRequest())
-    return [one.action for one in reversed(listed) if one.action not in ("create-token", "join")]
+    return [
+        entry.action for entry in reversed(listed) if entry.action not in ("create-token", "join")
+    ]
 
 
 def every_row(database):
@@ -73,7 +75,7 @@ def every_row(database):
 
 @pytest.fixture
 def backup(new_lab, open_folder):
-    """Of a server that has stopped since."""
+    """A backup of a server that has since stopped."""
     with closing(new_lab()) as lab:
         lab.host(step(0, VISION))
     return back_up(open_folder / "server", None, open_folder / "backup.zip")[0]
@@ -117,7 +119,7 @@ def test_a_busy_servers_backup_brings_its_fleet_to_a_new_machine_and_the_other_k
 
 def test_a_restore_under_a_running_server_takes_a_flag_and_can_be_undone(lab, database_url):
     def drivers():
-        return [(one.name, one.driver_version) for one in lab.ask("ListHosts", pb.Selection())]
+        return [(row.name, row.driver_version) for row in lab.ask("ListHosts", pb.Selection())]
 
     data, host = lab.server.data_dir.path, lab.host(step(0, VISION))
     file, _ = back_up(data, None, lab.folder)
@@ -144,13 +146,13 @@ def test_a_restore_does_not_make_a_running_server_call_hosts_silent(new_lab):
     file, _ = back_up(lab.server.data_dir.path, None, lab.folder)
     rewrite(file, "UPDATE hosts SET goodbye = NULL; DELETE FROM alerts")
     restore(file, lab.server.data_dir.path, None, replace=True)
-    # Its alert shows that the server has looked since.
+    # Its alert shows that the server has checked for silent hosts since.
     lab.host(step(0, name="stopped"))
-    assert [one.host for one in wait_until(lab.alerts)] == ["stopped"]
+    assert [alert.host for alert in wait_until(lab.alerts)] == ["stopped"]
 
 
 @pytest.mark.parametrize("damage", ["header", "pages"])
-def test_a_restore_mends_a_damaged_database_and_ca_and_keeps_them(backup, new_lab, damage):
+def test_a_restore_replaces_a_damaged_database_and_ca_and_keeps_them(backup, new_lab, damage):
     data = backup.parent / "server"
     whole = (data / "gpufleet.db").read_bytes()
     damaged = b"x" * len(whole) if damage == "header" else whole[:16384].ljust(len(whole), b"x")
@@ -160,7 +162,7 @@ def test_a_restore_mends_a_damaged_database_and_ca_and_keeps_them(backup, new_la
         restore(backup, data, None, replace=False)
     assert restore(backup, data, None, replace=True).replaced.read_bytes() == damaged
     assert (data / "ca/ca.key.replaced").read_text() == "damaged"
-    assert [one.name for one in new_lab().ask("ListHosts", pb.Selection())] == ["ws-07"]
+    assert [host.name for host in new_lab().ask("ListHosts", pb.Selection())] == ["ws-07"]
 
 
 def test_root_restores_for_the_user_who_owns_the_folder(backup, open_folder):
@@ -168,9 +170,9 @@ def test_root_restores_for_the_user_who_owns_the_folder(backup, open_folder):
     (data := open_folder / "of-a-service").mkdir()
     os.chown(data, 4321, 4321)
     restore(backup, data, None, replace=False)
-    assert {one.name for one in data.iterdir()} == {"ca", "gpufleet.db", "server.json"}
-    found = {(one.stat().st_uid, stat.S_IMODE(one.stat().st_mode)) for one in data.rglob("*")}
-    assert found == {(4321, 0o600), (4321, 0o700)}
+    assert {path.name for path in data.iterdir()} == {"ca", "gpufleet.db", "server.json"}
+    modes = {(path.stat().st_uid, stat.S_IMODE(path.stat().st_mode)) for path in data.rglob("*")}
+    assert modes == {(4321, 0o600), (4321, 0o700)}
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
@@ -262,7 +264,7 @@ def test_a_backup_to_a_full_disk_leaves_the_last_one_whole(backup, open_folder):
         shutil.copy(backup, disk)
         with filled(disk), pytest.raises(InputError, match="disk is full"):
             back_up(open_folder / "server", None, disk / backup.name)
-        assert [one.read_bytes() for one in disk.iterdir()] == [backup.read_bytes()]
+        assert [path.read_bytes() for path in disk.iterdir()] == [backup.read_bytes()]
 
 
 def test_a_running_server_moves_to_postgresql_and_loses_no_report(

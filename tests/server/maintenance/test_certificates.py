@@ -1,4 +1,4 @@
-"""Certificates and addresses change, and nobody touches an agent."""
+"""Certificates and addresses can change with no change to any agent."""
 
 import json
 import socket

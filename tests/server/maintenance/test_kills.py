@@ -36,7 +36,7 @@ class BusyAgent(Process):
 
 
 def is_all_sent(database):
-    """A killed server's lease would last half a minute, which only the test need not wait."""
+    """Return True if the outbox is empty, first expiring a killed server's 30-second leases."""
     unsent = tables.outbox.c.sent_at.is_(None)
     with database.writing() as connection:
         connection.execute(tables.outbox.update().where(unsent).values(due_at=0))
@@ -46,19 +46,19 @@ def is_all_sent(database):
 def test_no_snapshot_or_alert_is_lost_or_doubled(
     new_server, database_url, receiver, started, open_folder
 ):
-    chance = random.Random(f"{SEED} {bool(database_url)}")
+    rng = random.Random(f"{SEED} {bool(database_url)}")
     server = new_server("--webhook", receiver.url, database=database_url)
     agents = [started(BusyAgent(open_folder / f"ws-{n}", server.token())) for n in range(3)]
-    wait_until(lambda: min(one.acknowledged() for one in agents) >= 0)
-    victims = [server if number % 5 < 2 else chance.choice(agents) for number in range(KILLS)]
-    chance.shuffle(victims)
+    wait_until(lambda: min(agent.acknowledged() for agent in agents) >= 0)
+    victims = [server if number % 5 < 2 else rng.choice(agents) for number in range(KILLS)]
+    rng.shuffle(victims)
     for victim in victims:
-        at_work = chance.choice(agents) if victim is server else victim
+        at_work = rng.choice(agents) if victim is server else victim
         before = at_work.acknowledged()
         # Its queue is the busiest time, so a kill does not always wait for that to be over.
-        if chance.random() < 0.6:
-            wait_until(lambda one=at_work, before=before: one.acknowledged() > before)
-        time.sleep(chance.uniform(0, 0.4))
+        if rng.random() < 0.6:
+            wait_until(lambda agent=at_work, before=before: agent.acknowledged() > before)
+        time.sleep(rng.uniform(0, 0.4))
         assert victim.stop(signal.SIGKILL) == -signal.SIGKILL, victim.output()
         victim.start()
     for agent in agents:
@@ -73,17 +73,17 @@ def test_no_snapshot_or_alert_is_lost_or_doubled(
         for agent in agents:
             steps = list(range(agent.acknowledged() + 1))
             assert steps_in(database, ids[agent.folder.name]) == steps
-            told = {}
+            states = {}
             for body in distinct(receiver.bodies):
                 if body["host"] == agent.folder.name:
-                    told.setdefault(body["id"], []).append(body["state"])
-            raised, mended = len(steps[2::4]), len(steps[4::4])
-            expected = [["firing"]] * (raised - mended) + [["firing", "resolved"]] * mended
-            assert sorted(told.values()) == expected
-    assert {one.id for one in server.alerts()} == {one["id"] for one in receiver.bodies}
+                    states.setdefault(body["id"], []).append(body["state"])
+            raised, resolved = len(steps[2::4]), len(steps[4::4])
+            expected = [["firing"]] * (raised - resolved) + [["firing", "resolved"]] * resolved
+            assert sorted(states.values()) == expected
+    assert {alert.id for alert in server.alerts()} == {body["id"] for body in receiver.bodies}
     assert "Traceback" not in server.output()
     print(
         f"{KILLS} kills, {victims.count(server)} of the server: "
-        f"{sum(one.acknowledged() + 1 for one in agents)} Snapshots, {len(server.alerts())} "
+        f"{sum(agent.acknowledged() + 1 for agent in agents)} Snapshots, {len(server.alerts())} "
         f"alerts, {len(receiver.bodies) - len(distinct(receiver.bodies))} messages sent again"
     )

@@ -24,7 +24,7 @@ LEFT_OUT = ["postgresql", "real_programs", "any_history", "no_database_to_ask", 
 
 
 def variables_for(version):
-    """Those under which this Python loads conda-forge's build of that SQLite."""
+    """Return the variables under which this Python loads conda-forge's build of that SQLite."""
 
     def make(folder):
         create = [require("micromamba"), "create", "-y", "-q", "-p", folder, "-c", "conda-forge"]

@@ -1,4 +1,4 @@
-"""Each is said once in the log, shows on /healthz, loses nothing, and ends with no restart."""
+"""Each outage is logged once, shows on /healthz, loses nothing, and ends with no restart."""
 
 import os
 import shutil
@@ -35,7 +35,7 @@ VISION = environment()
 
 
 def large(number, **facts):
-    """Too much for whatever room is left inside the database's files."""
+    """Return a Snapshot too large for any room left inside the database's files."""
     made = step(number, VISION, **facts)
     made.host.cpu_model = os.urandom(100_000).hex()
     return made
@@ -49,16 +49,18 @@ def comes_through(new_server, receiver):
         assert (server.healthz(), server.serving(token)) == ((200, "ok"), "SERVING")
         with trouble(server):
             assert not reaches(host, large(1, driver=BROKEN))
-            wait_until(lambda: server.healthz() in [(503, one) for one in problems])
+            wait_until(lambda: server.healthz() in [(503, problem) for problem in problems])
             assert not reaches(host, step(2, VISION))
             wait_until(lambda: server.serving(token) == "NOT_SERVING")
         wait_until(lambda: server.healthz() == (200, "ok") and reaches(host))
         wait_until(lambda: server.serving(token) == "SERVING")
         assert server.steps(host) == [0, 1, 2]
         wait_until(lambda: len(distinct(receiver.bodies)) == 2)
-        assert [one["state"] for one in distinct(receiver.bodies)] == ["firing", "resolved"]
+        assert [body["state"] for body in distinct(receiver.bodies)] == ["firing", "resolved"]
         log = server.output()
-        assert max(log.count(one) for one in problems) == log.count("works again, after") == 1, log
+        assert (
+            max(log.count(problem) for problem in problems) == log.count("works again, after") == 1
+        ), log
         assert "Traceback" not in log, log
         assert log.count("\n") < 10, log
 
@@ -131,10 +133,10 @@ def test_a_wait_that_outlasts_an_outage_is_no_second_one(monkeypatch):
     monkeypatch.setattr(health, "PROBE_SECONDS", 0.01)
     monkeypatch.setattr(health, "_QUIET_SECONDS", 0)
     timed_out = OperationalError(None, None, ConnectionTimeout("connection timeout expired"))
-    watched, found = health.Health(), [health.UNREACHABLE]
-    with watched.watching(lambda _thoroughly: found[0], lambda _before: None):
+    watched, problem = health.Health(), [health.UNREACHABLE]
+    with watched.watching(lambda _thoroughly: problem[0], lambda _before: None):
         wait_until(watched.problem)
-        during, found[0] = time.monotonic(), None
+        during, problem[0] = time.monotonic(), None
         wait_until(lambda: not watched.problem())
         monkeypatch.setattr(health, "_QUIET_SECONDS", 60)
         watched.failed(timed_out, during)
@@ -182,7 +184,7 @@ def test_a_newer_releases_file_is_untouched_whatever_its_journal(tmp_path):
     before = file.read_bytes()
     with pytest.raises(InputError, match="newer gpufleet"):
         Database(f"sqlite:///{file}")
-    assert [one.read_bytes() for one in tmp_path.iterdir()] == [before]
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
 
 
 def test_the_health_service_knows_each_service_and_no_other(new_server):

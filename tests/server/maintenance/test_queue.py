@@ -91,9 +91,9 @@ def test_changes_outlast_the_agents_restarts_and_arrive_in_order_once_with_their
     assert start_agent(0, "--once").popen.wait(90) == 0
     host_id = json.loads((state / "identity.json").read_text())["host_id"]
     history = stored(lab.server.database, host_id)[1:]
-    assert [one.report.snapshot.driver.library_version for one in history] == list(spans)
-    for one, (began, ended) in zip(history, spans.values(), strict=True):
-        assert began < one.taken_at < ended + 3
+    assert [row.report.snapshot.driver.library_version for row in history] == list(spans)
+    for row, (began, ended) in zip(history, spans.values(), strict=True):
+        assert began < row.taken_at < ended + 3
     (alert,) = lab.alerts()
     assert (alert.started, alert.resolution) == (int(history[0].taken_at), "mended")
     assert not list(state.glob("queue/*"))
@@ -133,7 +133,7 @@ def test_a_clock_that_is_set_between_boots_cannot_reorder_history(new_lab, monke
         restart(host, f"boot {number}")
         host.reporter.enqueue(TimedSnapshot(step(number)))
     host.report(step(len(errors)))
-    times = [one.taken_at for one in stored(lab.server.database, host.state.identity.host_id)]
+    times = [row.taken_at for row in stored(lab.server.database, host.state.identity.host_id)]
     assert steps_of(lab, host) == [0, 1, 2, 3]
     assert sorted([began, *times, time.time()])[1:-1] == times
 

@@ -43,7 +43,7 @@ def test_its_hosts_history_alerts_silences_and_tokens_are_all_there(released, ne
 
 @pytest.mark.parametrize(
     "release",
-    [one for one in RELEASES if (one / "sqlite/backup.zip").exists()],
+    [release for release in RELEASES if (release / "sqlite/backup.zip").exists()],
     ids=lambda path: path.name,
 )
 def test_its_backup_is_restored_whole(release, open_folder, database_url, new_lab):
@@ -53,7 +53,7 @@ def test_its_backup_is_restored_whole(release, open_folder, database_url, new_la
     assert_answers_as_then(released, lab.server.grpc_address, lab.admin)
 
 
-def test_its_unsent_message_goes_and_its_agent_mends_that_alert(released, new_lab, receiver):
+def test_its_unsent_message_goes_and_its_agent_resolves_that_alert(released, new_lab, receiver):
     lab = new_lab(database=released.database, webhook=receiver.url)
     (unsent,) = receiver.wait_for(1)
     assert (unsent["host"], unsent["state"]) == ("ws-07", "firing")
@@ -64,7 +64,7 @@ def test_its_unsent_message_goes_and_its_agent_mends_that_alert(released, new_la
         with closing(Reporter(state, "first", "hardware", None)) as reporter:
             reporter.send(TimedSnapshot(snapshot(environment(owner="user01"))), HeartbeatRequest())
         assert state.memory.sequence == 3 + queued
-    assert [(one["id"], one["state"]) for one in receiver.wait_for(2)[1:]] == [
+    assert [(body["id"], body["state"]) for body in receiver.wait_for(2)[1:]] == [
         (unsent["id"], "resolved")
     ]
 
@@ -79,4 +79,4 @@ def test_the_real_programs_take_its_settings_and_folders(release, station, start
     host_id = json.loads((agent / "identity.json").read_text())["host_id"]
     done = station.run("agent", "--state-dir", agent, "--scan", station.home, "--once")
     assert done.returncode == 0, done.stderr
-    assert host_id in [one["id"] for one in server.ask("hosts")["hosts"]]
+    assert host_id in [host["id"] for host in server.ask("hosts")["hosts"]]

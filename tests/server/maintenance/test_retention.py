@@ -40,7 +40,7 @@ def test_old_changes_go_with_what_only_they_used_and_recent_ones_are_still_expla
     assert [alert.changes[0].what for alert in lab.alerts()] == ["driver"]
     assert (count(lab, tables.environments), count(lab, tables.silences)) == (1, 1)
     history = lab.ask("History", pb.HistoryRequest(selection={"hosts": ["ws-07"]}))
-    assert [one.changes[0].after for one in history if one.changes] == ["550.120", BROKEN]
+    assert [entry.changes[0].after for entry in history if entry.changes] == ["550.120", BROKEN]
 
 
 def test_the_last_working_facts_stay_for_an_alert_that_is_yet_to_come(lab):
@@ -50,7 +50,9 @@ def test_the_last_working_facts_stay_for_an_alert_that_is_yet_to_come(lab):
     host.report(step(4, BAD))
     forget_until(lab, time.time())
     (alert,) = lab.alerts()
-    assert ("nvidia-cudnn-cu12", "9.3.0.75") in [(one.what, one.before) for one in alert.changes]
+    assert ("nvidia-cudnn-cu12", "9.3.0.75") in [
+        (change.what, change.before) for change in alert.changes
+    ]
     host.report(step(5, GOOD))
     forget_until(lab, time.time())
     assert (kept(lab, host), lab.alerts(), count(lab, tables.environments)) == ([5], [], 1)

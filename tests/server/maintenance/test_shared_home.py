@@ -25,14 +25,14 @@ def mailbox(started, monkeypatch):
 
 
 def subjects(lab, mailbox, to="user1@lab.example"):
-    """Once nothing more waits to be sent."""
+    """Wait until the outbox is empty, and return the subjects of the mail to one address."""
 
     def is_done():
         with lab.server.database.reading() as connection:
             return not connection.scalar(select(outbox.c.id).where(outbox.c.sent_at.is_(None)))
 
     wait_until(is_done)
-    return [one["Subject"].split(": ")[0].strip() for one in mailbox.mails if one["To"] == to]
+    return [mail["Subject"].split(": ")[0].strip() for mail in mailbox.mails if mail["To"] == to]
 
 
 def test_it_is_judged_for_each_host_and_its_owner_is_told_once_however_late_each_notices(
@@ -46,13 +46,13 @@ def test_it_is_judged_for_each_host_and_its_owner_is_told_once_however_late_each
     lab = new_lab(tables=mailbox.tables(), digest_window=0.01, webhook=receiver.url)
     drivers = {"a": "550.120", "b": "570.133.07", "old": BROKEN}
     hosts = {name: lab.host(snapshot(GOOD, name=name, driver=drivers[name])) for name in drivers}
-    statuses = {one.host: one.status for one in lab.ask("ListVerdicts", pb.Selection())}
+    statuses = {v.host: v.status for v in lab.ask("ListVerdicts", pb.Selection())}
     assert statuses == {"a": "ok", "b": "ok", "old": "broken"}
     each_sees(BAD)
     assert subjects(lab, mailbox) == ["[gpufleet] a"]
     assert subjects(lab, mailbox, "admin@lab.example") == ["[gpufleet] a", "[gpufleet] b"]
     assert [body["host"] for body in receiver.bodies] == ["a", "b"]
-    notes = [one["To"] for one in mailbox.mails if "that share this folder" in one.get_content()]
+    notes = [mail["To"] for mail in mailbox.mails if "that share this folder" in mail.get_content()]
     assert notes == ["user1@lab.example"]
     each_sees(GOOD)
     assert subjects(lab, mailbox) == ["[gpufleet] a", "[gpufleet] resolved"]

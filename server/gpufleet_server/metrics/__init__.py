@@ -1,1 +1,1 @@
-"""What /metrics gives: the fleet, and the server's own health."""
+"""The /metrics output: the fleet, and the server's own health."""

@@ -39,8 +39,3 @@ ALERTS = {
     "alert_active": "A host has an open alert of this kind.",
     "alert_silenced": "Every such alert is silenced.",
 }
-
-
-def heading(name: str, text: str) -> bytes:
-    kind = "counter" if name.endswith("_total") else "gauge"
-    return f"# HELP gpufleet_{name} {text}\n# TYPE gpufleet_{name} {kind}\n".encode()

@@ -1,6 +1,8 @@
-"""One host's series as text, by family. It is written here, and not by prometheus-client, because
-text can be kept until the host changes. Prometheus drops a whole scrape that has one series twice,
-so series are gathered by their labels."""
+"""One host's series as text, by family.
+
+The text is formatted here, not by prometheus-client, so that it can be kept until the host changes.
+Series are keyed by their labels, because Prometheus drops a whole scrape that has one twice.
+"""
 
 import heapq
 from collections import defaultdict
@@ -34,10 +36,10 @@ _READINGS = {
     "uncorrected_ecc_errors": ("gpu_ecc_errors_total", ',type="uncorrected"', 1),
     "asleep": ("gpu_asleep", "", 1),
 }
-_PLACES = {family: place for place, family in enumerate(READINGS)}
+_INDEXES = {family: index for index, family in enumerate(READINGS)}
 _BY_FIELD = {
     GpuReading.DESCRIPTOR.fields_by_name[name]: (
-        _PLACES[family],
+        _INDEXES[family],
         f"gpufleet_{family}{{",
         f"{more}}} ",
         factor,
@@ -47,7 +49,7 @@ _BY_FIELD = {
 
 
 class HostSeries:
-    """It lasts as long as its HostView, and so as long as the host's Snapshot."""
+    """A host's formatted series, kept for as long as its HostView."""
 
     def __init__(self, host: HostView) -> None:
         self._host = host
@@ -59,7 +61,7 @@ class HostSeries:
         self._readings_as_of: tuple[int, str] | None = None
 
     def status(self, alerted: Sequence[Finding]) -> list[str]:
-        """`alerted` are the findings of the host's open alerts on cards."""
+        """Return the status lines, given the findings of the host's open alerts on cards."""
         return self._status(alerted) if alerted else self._judged_status
 
     def _status(self, alerted: Sequence[Finding]) -> list[str]:
@@ -92,7 +94,7 @@ class HostSeries:
                 series["gpu_memory_total_bytes"][gpu] = card.memory_bytes
         for shown in host.environments:
             for summary in shown.judged.stack.worst:
-                which = label + labels(
+                identity = label + labels(
                     owner=shown.owner, environment=shown.name, framework=summary.framework
                 )
                 versions = labels(
@@ -101,8 +103,8 @@ class HostSeries:
                     cudnn_version=summary.cudnn_version,
                 )
                 status = labels(status=summary.status, cause=summary.cause)
-                series["environment_info"][which + versions] = 1
-                series["environment_status"][which + status] = 1
+                series["environment_info"][identity + versions] = 1
+                series["environment_status"][identity + status] = 1
         return [_lines(family, series[family]) for family in INVENTORY]
 
     def _new_readings(self, presence: str) -> list[str]:
@@ -111,13 +113,13 @@ class HostSeries:
         _add(texts, "host_last_seen_timestamp_seconds", {self.host_label: host.row.last_seen})
         if presence != "online":
             return texts
-        for gpu, reading in {self._gpus.get(one.uuid): one for one in host.readings()}.items():
+        for gpu, reading in {self._gpus.get(r.uuid): r for r in host.readings()}.items():
             if gpu:
                 _add_reading(texts, gpu, reading)
         if host.row.xids:
             xids = {self._gpus[uuid] + labels(xid=str(xid)): rest for uuid, xid, *rest in host.xids}
-            _add(texts, "gpu_xid_events_total", {key: one[0] for key, one in xids.items()})
-            _add(texts, "gpu_xid_last_timestamp_seconds", {k: one[1] for k, one in xids.items()})
+            _add(texts, "gpu_xid_events_total", {key: count for key, (count, _) in xids.items()})
+            _add(texts, "gpu_xid_last_timestamp_seconds", {key: t for key, (_, t) in xids.items()})
         return texts
 
 
@@ -125,8 +127,8 @@ def _add_reading(texts: list[str], gpu: str, reading: GpuReading) -> None:
     # Most of a scrape's time is spent in this loop.
     for field, value in reading.ListFields():
         if known := _BY_FIELD.get(field):
-            place, start, end, factor = known
-            texts[place] += f"{start}{gpu}{end}{value * factor}\n"
+            index, start, end, factor = known
+            texts[index] += f"{start}{gpu}{end}{value * factor}\n"
     if reading.throttle_reasons:
         reasons = throttling.reasons(reading.throttle_reasons)
         _add(texts, "gpu_throttled", {f'{gpu},reason="{reason}"': 1 for reason in reasons})
@@ -139,17 +141,15 @@ def _add_reading(texts: list[str], gpu: str, reading: GpuReading) -> None:
 
 
 def labels(**values: str) -> str:
-    """Each after a comma."""
-    return "".join(
-        [
-            f',{key}="{text[:MAX_LABEL_CHARACTERS].translate(_ESCAPES)}"'
-            for key, text in values.items()
-        ]
-    )
+    """Format labels, each with a leading comma."""
+    text = ""
+    for key, value in values.items():
+        text += f',{key}="{value[:MAX_LABEL_CHARACTERS].translate(_ESCAPES)}"'
+    return text
 
 
 def _add(texts: list[str], family: str, by_labels: Mapping[str, float]) -> None:
-    texts[_PLACES[family]] += _lines(family, by_labels)
+    texts[_INDEXES[family]] += _lines(family, by_labels)
 
 
 def _lines(family: str, by_labels: Mapping[str, float]) -> str:

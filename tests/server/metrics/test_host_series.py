@@ -32,7 +32,7 @@ XID = {"record": 7, "xid": 31, "pci_address": "0000:01:00"}
 
 
 def gpu_values(lab):
-    """By the rest of the name, and any label beyond the GPU's own."""
+    """Return the GPU series' values, keyed by the name's suffix and any extra labels."""
     return {
         " ".join(
             [name[13:], *(text for key, text in labels.items() if key not in ("hostname", "uuid"))]
@@ -76,8 +76,10 @@ def test_each_reading_is_a_series_in_base_units_and_promtool_finds_no_fault(lab)
 
 def test_what_a_card_cannot_tell_is_absent_and_so_is_a_card_that_was_never_reported(new_lab):
     lab = new_lab()
-    some = {"uuid": CARD.uuid, "temperature_celsius": 40}
-    lab.host(snapshot(gpus=[CARD])).beat(readings=[some, some, EVERYTHING | {"uuid": "GPU-other"}])
+    partial = {"uuid": CARD.uuid, "temperature_celsius": 40}
+    lab.host(snapshot(gpus=[CARD])).beat(
+        readings=[partial, partial, EVERYTHING | {"uuid": "GPU-other"}]
+    )
     wait_until(lambda: "temperature_celsius" in gpu_values(lab))
     assert gpu_values(lab) == {"memory_total_bytes": 12 << 30, "temperature_celsius": 40}
 
@@ -94,18 +96,18 @@ def test_a_silent_host_loses_its_readings_and_keeps_its_inventory(new_lab):
     assert len(lab.series("gpufleet_gpu_info") + lab.series("gpufleet_environment_info")) == 2
 
 
-def test_one_host_cannot_bring_series_without_end(new_lab):
+def test_one_hosts_series_are_bounded(new_lab):
     lab = new_lab()
     users = {f"user{number}": number for number in range(500)}
     events = [XID | {"record": number, "xid": 1000 + number} for number in range(1, 500)]
     reading = {"uuid": CARD.uuid, "memory_bytes_by_user": users}
     lab.host(snapshot(gpus=[CARD])).beat(readings=[reading], xid_events=events)
-    kept = {one["username"] for one in lab.series("gpufleet_gpu_user_memory_bytes")}
+    kept = {labels["username"] for labels in lab.series("gpufleet_gpu_user_memory_bytes")}
     assert kept == {f"user{number}" for number in range(436, 500)}
     assert len(lab.series("gpufleet_gpu_xid_events_total")) == 64
 
 
-def test_the_server_tells_of_its_own_health(new_lab):
+def test_the_server_exports_its_own_health(new_lab):
     lab = new_lab()
     lab.host(snapshot())
     text = lab.metrics()

@@ -1,4 +1,4 @@
-"""Every host, with today's verdicts on its latest Snapshot: a cache that follows the database."""
+"""A cache of every host and the verdicts on its latest Snapshot, kept in step with the database."""
 
 import threading
 import time
@@ -19,7 +19,7 @@ from gpufleet_server.store import snapshots
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.hosts import HostRow
 
-# A few missed heartbeats are not silence, however far apart they are set.
+# A host is not silent until it misses this many heartbeats, however long their interval.
 MISSED_HEARTBEATS = 3
 
 _Users = Callable[[], Iterable[str]]
@@ -38,12 +38,12 @@ class Fleet:
         self._lock = threading.Lock()
 
     def hosts(self) -> Sequence[HostView]:
-        """In the order of their names, and as the database has them now."""
+        """Refresh from the database, and return the hosts sorted by name."""
         self.row_cache.refresh()
         return self.catch_up()
 
     def catch_up(self) -> Sequence[HostView]:
-        """With the row cache as it is. After a start this reads and judges every host."""
+        """Return the hosts in the row cache, judging any that changed (after a start, all)."""
         with self._lock:
             if (entries := self.row_cache.entries) is not self._entries:
                 known = self._by_entry
@@ -64,8 +64,8 @@ class Fleet:
     def select(self, wanted: Filter, more_users: _Users = frozenset) -> list[HostView]:
         """Return the hosts with the wanted name, group, presence, GPU and driver.
 
-        A name that matches nothing is a mistake, not an empty answer. `more_users` gives those who
-        count as owners though they have no environment.
+        Raises InputError for a name that matches nothing. `more_users` returns users who count as
+        owners though they have no environment.
         """
         selection = wanted.selection
         self.groups.require(selection.groups)
@@ -76,14 +76,14 @@ class Fleet:
             owner for name in selection.owners for owner in self._owners(hosts, name, users)
         }
         if selection.hosts:
-            named = {one for pattern in selection.hosts for one in _named(hosts, pattern)}
+            named = {host for pattern in selection.hosts for host in _named(hosts, pattern)}
             hosts = [host for host in hosts if host in named]
         if wanted.presences:
-            hosts = [one for one in hosts if self.presence(one.row) in wanted.presences]
+            hosts = [host for host in hosts if self.presence(host.row) in wanted.presences]
         return wanted.hosts(hosts)
 
     def owners_named(self, name: str, more_users: _Users) -> set[str]:
-        """Return the owner of that name, or else those of it in another letter case."""
+        """Return the owner with that name, or else those whose names differ only in case."""
         return self._owners(self.hosts(), name, more_users)
 
     def _owners(self, hosts: Sequence[HostView], name: str, more_users: _Users) -> set[str]:
@@ -95,41 +95,41 @@ class Fleet:
         if any(name in host.owners for host in hosts):
             return {name}
         known = {owner for host in hosts for owner in host.owners}.union(more_users())
-        alike = {owner for owner in known if _plain(owner) == _plain(name)}
-        if not alike:
+        matches = {owner for owner in known if _fold(owner) == _fold(name)}
+        if not matches:
             raise unknown_name("owner", name, known, "envs")
-        return {name} if name in alike else alike
+        return {name} if name in matches else matches
 
     def named(self, pattern: str) -> list[HostView]:
         """Return the hosts that a name, id or pattern matches. Raises InputError if none does."""
         return _named(self.hosts(), pattern)
 
     def one(self, name: str) -> HostView:
-        found = self.named(name)
-        if len(found) > 1:
-            raise InputError(f"'{name}' matches {len(found)} hosts. Name one.")
-        return found[0]
+        hosts = self.named(name)
+        if len(hosts) > 1:
+            raise InputError(f"'{name}' matches {len(hosts)} hosts. Name one.")
+        return hosts[0]
 
     def users(self) -> frozenset[str]:
-        """Those whose names are to be hidden."""
+        """Return the user names to hide."""
         hosts = self.hosts() if self.privacy.hides else ()
         return frozenset(user for host in hosts for user in host.users)
 
     def hidden(self, message: AnyMessage) -> AnyMessage:
-        """For a message that is of no one host."""
+        """Hide every host's user names in a message that is not about a single host."""
         return self.privacy.hidden(message, self.users())
 
     def hidden_alert(self, alert: Alert) -> Alert:
-        host = self._host_now(alert.host_id) if self.privacy.hides else None
+        host = self._current_host(alert.host_id) if self.privacy.hides else None
         return self.privacy.hidden(alert, host.users if host else ())
 
-    def _host_now(self, host_id: str) -> HostView | None:
+    def _current_host(self, host_id: str) -> HostView | None:
         if (entry := self.row_cache.entry(host_id)) and (host := self._by_entry.get(entry)):
             return host
-        return next((one for one in self.hosts() if one.row.id == host_id), None)
+        return next((view for view in self.hosts() if view.row.id == host_id), None)
 
     def revealed(self, text: str) -> str:
-        """What an admin means by a name or a path that they copied from an answer."""
+        """Turn the aliases in a name or path, copied from an answer, back into user names."""
         return self.privacy.revealed(text, self.users())
 
     def silence_threshold(self, row: HostRow) -> float:
@@ -139,20 +139,19 @@ class Fleet:
         if row.goodbye:
             return "off"
         age = time.time() - row.last_seen
-        return (
-            "silent" if age > self.silent_after and age > self.silence_threshold(row) else "online"
-        )
+        is_silent = age > self.silent_after and age > self.silence_threshold(row)
+        return "silent" if is_silent else "online"
 
 
 def _named(hosts: Sequence[HostView], pattern: str) -> list[HostView]:
-    found = [one for one in hosts if pattern in (one.label, one.row.id)]
-    found = found or [one for one in hosts if name_matches(one.label, [pattern])]
-    found = found or [one for one in hosts if name_matches(_plain(one.label), [_plain(pattern)])]
-    if not found:
+    named = [host for host in hosts if pattern in (host.label, host.row.id)]
+    named = named or [host for host in hosts if name_matches(host.label, [pattern])]
+    named = named or [host for host in hosts if name_matches(_fold(host.label), [_fold(pattern)])]
+    if not named:
         raise unknown_name("host", pattern, (host.label for host in hosts), "hosts")
-    return found
+    return named
 
 
-def _plain(name: str) -> str:
-    """A form turns a line's end into CRLF, and a phone adds a capital before and a space after."""
+def _fold(name: str) -> str:
+    """Normalise a typed name: forms send CRLF, and phones add a capital and a trailing space."""
     return name.replace("\r\n", "\n").strip().casefold()

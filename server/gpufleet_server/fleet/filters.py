@@ -1,4 +1,4 @@
-"""The one parser and filter for a Selection, which the commands and the page share."""
+"""The parser and filter for a Selection, shared by the commands and the page."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -23,7 +23,7 @@ EnvironmentPart = Literal["owners", "statuses", "software"]
 
 
 class Filter:
-    """Raises InputError for a Selection that makes no sense."""
+    """A parsed Selection. Raises InputError if it is invalid."""
 
     def __init__(self, selection: Selection) -> None:
         if sum(len(terms) for _, terms in selection.ListFields()) > MAX_TERMS:
@@ -53,24 +53,24 @@ class Filter:
         self._framework_ranges = len(ranges.on_frameworks)
         self.narrows_software = bool(ranges.subjects - {"driver", "capability"})
         self.narrows_environments = bool(self.owners) or self.narrows_software
-        # A fleet has few distinct values, and many times each.
+        # Cached, because a fleet repeats a few distinct values many times.
         self._within, self.gpu = cache(ranges.allows), cache(self._is_wanted_gpu)
         self._met_by = cache(ranges.met_by)
 
-    def refusing(self, asker: str, *parts: EnvironmentPart) -> "Filter":
-        """Return this filter, or raise InputError if it has a part that `asker` cannot apply."""
+    def refusing(self, query: str, *parts: EnvironmentPart) -> "Filter":
+        """Return this filter, or raise InputError if it has a part that `query` cannot apply."""
         given = {
             "owners": self.owners and "an owner",
             "statuses": self.statuses and "a status",
             "software": self.narrows_software and "a version of CUDA, cuDNN or a framework",
         }
-        for words in filter(None, (given[part] for part in parts)):
-            raise InputError(f"{asker} cannot be narrowed by {words}. Leave that filter out.")
+        for description in filter(None, (given[part] for part in parts)):
+            raise InputError(f"{query} cannot be narrowed by {description}. Leave that filter out.")
         return self
 
     def require_gpus(self, hosts: Sequence[HostView]) -> None:
         """Raise InputError for a model that no host has."""
-        names = {name for each in hosts for name in each.gpu_names} if self.selection.gpus else ()
+        names = {name for host in hosts for name in host.gpu_names} if self.selection.gpus else ()
         for typed in self.selection.gpus:
             if not any(_is_model(name, typed) for name in names):
                 raise unknown_name("GPU in the fleet", typed, map(short_model, names), "hosts")
@@ -127,17 +127,17 @@ def short_model(gpu_name: str) -> str:
 
 
 def _is_model(name: str, typed: str) -> bool:
-    """`typed` is a part of the name or a pattern; or, after "=", the whole model."""
-    ours, theirs = _squeezed(name), _squeezed(typed)
-    is_whole = _unbranded(ours) == _unbranded(theirs.removeprefix("="))
-    if is_whole or theirs.startswith("=") or not name:
+    """Return True if `typed` is part of the name, a pattern or, after "=", the whole model."""
+    model, pattern = _compact(name), _compact(typed)
+    is_whole = _unbranded(model) == _unbranded(pattern.removeprefix("="))
+    if is_whole or pattern.startswith("=") or not name:
         return is_whole
-    return fnmatchcase(f"nvidia{ours.removeprefix('nvidia')}", f"*{theirs}*")
+    return fnmatchcase(f"nvidia{model.removeprefix('nvidia')}", f"*{pattern}*")
 
 
-def _squeezed(model: str) -> str:
+def _compact(model: str) -> str:
     return re.sub(r"[\s_-]", "", model.lower())
 
 
-def _unbranded(squeezed: str) -> str:
-    return squeezed.removeprefix("nvidia").removeprefix("geforce")
+def _unbranded(model: str) -> str:
+    return model.removeprefix("nvidia").removeprefix("geforce")

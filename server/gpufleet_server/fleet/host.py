@@ -1,4 +1,4 @@
-"""One host as the fleet knows it. It holds no Snapshot, so that ten thousand fit in memory."""
+"""One host's read model. It holds no Snapshot, so that ten thousand fit in memory."""
 
 import copy
 import re
@@ -38,15 +38,13 @@ class ShownEnvironment(NamedTuple):
 
 
 class HostView:
-    """Made anew for each Snapshot. Whatever it gives has had the users' names hidden, if they are
-    to be, except for `entry`, `row`, `verdicts` and `users`."""
+    """A host's facts and verdicts, rebuilt for each Snapshot.
+
+    If user names are hidden, only `entry`, `row`, `verdicts` and `users` still contain them.
+    """
 
     def __init__(
-        self,
-        entry: CachedRow,
-        stored: snapshots.Stored,
-        groups: list[str],
-        privacy: Privacy,
+        self, entry: CachedRow, stored: snapshots.Stored, groups: list[str], privacy: Privacy
     ) -> None:
         snapshot, row = stored.report.snapshot, entry.row
         self.entry, self.label = entry, row.label
@@ -54,7 +52,7 @@ class HostView:
         self.groups, self.changed_at = groups, stored.taken_at
         self._privacy = privacy
         self.verdicts = HostVerdicts(snapshot)
-        self.users = frozenset(one.owner for one in self.verdicts.environments)
+        self.users = frozenset(judged.owner for judged in self.verdicts.environments)
         self.os, self.is_simulated = snapshot.host.os, snapshot.host.simulated
         self.driver_version = HostGpu(snapshot, None).driver_version or ""
         self.cards = [
@@ -63,43 +61,45 @@ class HostView:
         ]
         self.gpu_names = tuple(card.name for card in self.cards)
         listed = self.verdicts.listed
-        self._status = min((one.status for each in listed for one in each.stack.worst), key=rank)
+        self._status = min((s.status for judged in listed for s in judged.stack.worst), key=rank)
         self.environments = [
             ShownEnvironment(*self.shown(judged), judged) for judged in listed if judged.path
         ]
         self.environment_counts = Counter(
-            summary.status for each in self.environments for summary in each.judged.stack.worst
+            summary.status for shown in self.environments for summary in shown.judged.stack.worst
         )
-        self.owners = frozenset(each.owner for each in self.environments)
-        machine = without_environments(snapshot)
-        machine.system.ClearField("cache")
-        machine.system.ClearField("folders")
-        self._machine = machine.SerializeToString()
+        self.owners = frozenset(shown.owner for shown in self.environments)
+        facts = without_environments(snapshot)
+        facts.system.ClearField("cache")
+        facts.system.ClearField("folders")
+        self._host_facts = facts.SerializeToString()
 
     @property
     def row(self) -> HostRow:
         return self.entry.row
 
     def status_with(self, alerted: Sequence[Finding]) -> str:
-        """Return the worst of its verdicts, given the findings of its open alerts on cards."""
+        """Return the host's worst status, given the findings of its open alerts on cards."""
         return "broken" if alerted else self._status
 
     def faults(self, alerted: Sequence[Finding]) -> list[Finding]:
-        """Return what keeps its cards from working, each finding with its card's `gpu_id`."""
+        """Return the findings that keep its cards from working, each with its card's `gpu_id`."""
         return [*self._judged_faults(), *self._only_alerted(alerted)]
 
     def gpu_verdicts(self, alerted: Sequence[Finding]) -> list[Verdict]:
-        """Return its verdicts that are on no environment, with the faults that only alerts know."""
+        """Return the verdicts on GPUs alone, adding the faults that only alerts record."""
         bare = (judged for judged in self.verdicts.listed if not judged.path)
         by_card = {verdict.gpu_id: verdict for judged in bare for verdict in self.of(judged)}
         for fault in self._only_alerted(alerted):
-            verdict = by_card.setdefault(fault.gpu_id, self._on_card(fault.gpu_id))
+            verdict = by_card.setdefault(fault.gpu_id, self._card_verdict(fault.gpu_id))
             verdict.findings.insert(0, fault)
             verdict.status = "broken"
         return list(by_card.values())
 
     def _judged_faults(self) -> Iterator[Finding]:
-        for verdict in self.of(self.verdicts.bare) if self._status == "broken" else ():
+        if self._status != "broken":
+            return
+        for verdict in self.of(self.verdicts.bare):
             for finding in verdict.findings:
                 if verdict.gpu_id:
                     finding.gpu_id = verdict.gpu_id
@@ -107,13 +107,13 @@ class HostView:
                     yield finding
 
     def _only_alerted(self, alerted: Sequence[Finding]) -> Iterator[Finding]:
-        """An alert that names no card is about the driver, and so about any of them."""
+        """Yield the alerted faults that no verdict has. One with no `gpu_id` matches any card."""
         known = list(self._judged_faults()) if alerted else []
         for fault in alerted:
             if not any(j.cause == fault.cause and fault.gpu_id in ("", j.gpu_id) for j in known):
                 yield self.hidden(copy.deepcopy(fault))
 
-    def _on_card(self, gpu_id: str) -> Verdict:
+    def _card_verdict(self, gpu_id: str) -> Verdict:
         card = next((card for card in self.cards if card.gpu_id == gpu_id), None)
         return Verdict(
             host=self.label,
@@ -128,35 +128,33 @@ class HostView:
         return self._privacy.text(text, self.users)
 
     def shown(self, judged: EnvironmentVerdicts) -> tuple[str, str, str]:
-        """An environment's path, short name and owner."""
+        """Return an environment's path, short name and owner, as they are shown."""
         label = self.row.environment_labels.get(judged.path, "")
-        return (
-            self.shown_text(judged.path),
-            self.shown_text(label),
-            self._privacy.alias(judged.owner),
-        )
+        owner = self._privacy.alias(judged.owner)
+        return self.shown_text(judged.path), self.shown_text(label), owner
 
     def hidden(self, message: AnyMessage, more_users: Iterable[str] = ()) -> AnyMessage:
         if not self._privacy.hides:
             return message
         return self._privacy.hidden(message, self.users.union(more_users))
 
-    def machine(self) -> Snapshot:
-        """Its Snapshot, less the environments and the libraries."""
-        return self.hidden(Snapshot.FromString(self._machine))
+    def host_facts(self) -> Snapshot:
+        """Return the Snapshot without its environments and libraries."""
+        return self.hidden(Snapshot.FromString(self._host_facts))
 
     def readings(self) -> list[GpuReading]:
-        """The latest, however old."""
+        """Return the latest readings, however old."""
         readings = list(HeartbeatRequest.FromString(self.row.readings or b"").readings)
-        for by_user in (one.memory_bytes_by_user for one in readings if self._privacy.hides):
-            by_alias = {self._privacy.alias(user): used for user, used in by_user.items()}
-            by_user.clear()
-            by_user.update(by_alias)
+        if self._privacy.hides:
+            for by_user in (reading.memory_bytes_by_user for reading in readings):
+                by_alias = {self._privacy.alias(user): used for user, used in by_user.items()}
+                by_user.clear()
+                by_user.update(by_alias)
         return readings
 
     @property
     def xids(self) -> list[tuple[str, int, int, float]]:
-        """The GPU's UUID, the XID, how often it has come, and when last."""
+        """The XID events, as (GPU UUID, XID, count, time of the last)."""
         return [
             (card.uuid, xid, count, last)
             for address, xid, count, last in self.row.xids or ()
@@ -167,7 +165,7 @@ class HostView:
     def of(
         self, judged: EnvironmentVerdicts, serialised: Sequence[bytes] | None = None
     ) -> list[Verdict]:
-        return [self.hidden(one) for one in _label(self.row, judged.verdicts(serialised))]
+        return list(map(self.hidden, _add_labels(self.row, judged.verdicts(serialised))))
 
 
 def natural_key(name: str) -> tuple[str, str]:
@@ -176,11 +174,11 @@ def natural_key(name: str) -> tuple[str, str]:
 
 
 def labelled(row: HostRow, verdicts: Iterable[Verdict]) -> list[Verdict]:
-    """Copies, with what only the server knows: unique names, and when each last ran."""
-    return _label(row, [Verdict.FromString(one.SerializeToString()) for one in verdicts])
+    """Return copies with what only the server knows: unique names, and when each last ran."""
+    return _add_labels(row, [Verdict.FromString(v.SerializeToString()) for v in verdicts])
 
 
-def _label(row: HostRow, verdicts: list[Verdict]) -> list[Verdict]:
+def _add_labels(row: HostRow, verdicts: list[Verdict]) -> list[Verdict]:
     name, host_id, labels, runs = row.label, row.id, row.environment_labels, row.last_running
     for verdict in verdicts:
         verdict.host, verdict.host_id, path = name, host_id, verdict.environment

@@ -1,4 +1,4 @@
-"""The rows of the fleet's hosts: a cache that follows the database, whoever writes to it."""
+"""A cache of the `hosts` table that stays current whichever server writes to it."""
 
 import threading
 from collections import namedtuple
@@ -12,9 +12,9 @@ from gpufleet_server.store.engines import padded
 from gpufleet_server.store.hosts import IN_FLEET, HostRow
 from gpufleet_server.store.tables import hosts
 
-_ROWS_AT_ONCE = 512
+_BATCH_SIZE = 512
 _STAMP = hosts.c.id + " " + cast(hosts.c.revision, Text)
-# As one text, since fetching a row for each host costs far more.
+# One string, because fetching a row for each host costs far more.
 _STAMPS = select(func.aggregate_strings(_STAMP, ",")).where(*IN_FLEET)
 _ROWS = select(hosts).where(hosts.c.id.in_(bindparam("ids", expanding=True)))
 # Its fields are several times quicker to read than those of SQLAlchemy's rows.
@@ -22,16 +22,16 @@ _Row = namedtuple("_Row", hosts.c.keys())  # type: ignore[misc]
 
 
 class CachedRow:
-    """A host with one Snapshot and one name. It stays the same object through its heartbeats."""
+    """A host's row. Heartbeats update it in place; a new Snapshot or name replaces it."""
 
     __slots__ = ("row", "uses")
 
     def __init__(self, row: HostRow) -> None:
-        self.follow(row)
+        self.update(row)
 
-    def follow(self, row: HostRow) -> None:
+    def update(self, row: HostRow) -> None:
         self.row: HostRow = row
-        # Now, a little at a time, and not for every host when someone looks for a free GPU.
+        # Parsed as each row changes, so that `find` need not parse every host's readings.
         self.uses = uses_in(row.readings)
 
 
@@ -41,8 +41,8 @@ class HostRowCache:
         self._by_id: dict[str, CachedRow] = {}
         self._stamps: set[str] = set()
         self._lock = threading.Lock()
-        self._is_listed = True
-        # The same list for as long as it has the same entries.
+        self._entries_current = True
+        # Replaced only when its entries change, so callers can compare it by identity.
         self.entries: Sequence[CachedRow] = []
 
     def refresh(self) -> None:
@@ -50,29 +50,29 @@ class HostRowCache:
             listed = connection.scalar(_STAMPS)
             stamps = set(listed.split(",") if listed else ())
             stale = [stamp.partition(" ")[0] for stamp in stamps - self._stamps]
-            for start in range(0, len(stale), _ROWS_AT_ONCE):
-                some = {"ids": padded(stale[start : start + _ROWS_AT_ONCE])}
-                for row in connection.execute(_ROWS, some).all():
-                    self._take(_Row._make(row))
+            for start in range(0, len(stale), _BATCH_SIZE):
+                batch = {"ids": padded(stale[start : start + _BATCH_SIZE])}
+                for row in connection.execute(_ROWS, batch).all():
+                    self._store(_Row._make(row))
             if len(self._by_id) > len(stamps):
                 present = {stamp.partition(" ")[0] for stamp in stamps}
-                self._by_id = {key: one for key, one in self._by_id.items() if key in present}
-                self._is_listed = False
-            if not self._is_listed:
-                self.entries, self._is_listed = list(self._by_id.values()), True
+                self._by_id = {key: self._by_id[key] for key in self._by_id if key in present}
+                self._entries_current = False
+            if not self._entries_current:
+                self.entries, self._entries_current = list(self._by_id.values()), True
             self._stamps = stamps
 
     def entry(self, host_id: str) -> CachedRow | None:
         return self._by_id.get(host_id)
 
-    def _take(self, row: HostRow) -> None:
+    def _store(self, row: HostRow) -> None:
         known = self._by_id.get(row.id)
         if known and _facts_key(known.row) == _facts_key(row):
-            known.follow(row)
+            known.update(row)
         else:
-            self._by_id[row.id], self._is_listed = CachedRow(row), False
+            self._by_id[row.id], self._entries_current = CachedRow(row), False
 
 
 def _facts_key(row: HostRow) -> tuple[object, ...]:
-    """After a restore, SQLite gives out the same Snapshot ids again."""
+    """Identify a row's facts. The id is not enough: SQLite reuses ids after a restore."""
     return row.snapshot_id, row.digest, row.label

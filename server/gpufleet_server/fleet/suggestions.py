@@ -9,10 +9,10 @@ _MAX_NAMES = 3
 _MAX_CHARACTERS = 200
 
 
-def unknown_name(what: str, name: str, known: Iterable[str], lister: str) -> InputError:
-    """Return an error with the nearest of `known`. `lister` is the command that lists them all."""
+def unknown_name(what: str, name: str, known: Iterable[str], command: str) -> InputError:
+    """Return an error that suggests the nearest of `known`, and the `command` that lists them."""
     name = name[:_MAX_CHARACTERS]
-    spellings = {each[:_MAX_CHARACTERS].casefold(): each for each in known if each}
+    spellings = {text[:_MAX_CHARACTERS].casefold(): text for text in known if text}
     close = get_close_matches(name.casefold(), spellings, n=_MAX_NAMES, cutoff=0.5)
-    nearest = f" Nearest: {', '.join(spellings[each] for each in close)}." if close else ""
-    return InputError(f"No {what} is called '{name}'.{nearest} `gpufleet {lister}` lists them.")
+    nearest = f" Nearest: {', '.join(spellings[text] for text in close)}." if close else ""
+    return InputError(f"No {what} is called '{name}'.{nearest} `gpufleet {command}` lists them.")

@@ -30,7 +30,7 @@ _Range = list[tuple[str, str]]
 
 
 class VersionRanges:
-    """Every text must hold. Within one text, `or` separates alternatives.
+    """Version ranges that must all hold. Within one text, `or` separates alternatives.
 
     Raises InputError for a text that is no range, and for ranges that no version can meet.
     """
@@ -38,7 +38,7 @@ class VersionRanges:
     def __init__(self, texts: Sequence[str]) -> None:
         if sum(len(re.findall(r",|\sor\s", text.lower())) + 1 for text in texts) > MAX_BOUNDS:
             raise InputError(f"Give at most {MAX_BOUNDS} versions in ranges.")
-        parsed = [_parsed(text) for text in texts]
+        parsed = [_parse(text) for text in texts]
         self.subjects = frozenset(subject for by_subject in parsed for subject in by_subject)
         # An install is of one framework, so it may take several installs to meet these.
         self.on_frameworks = [text for text in parsed if text.keys() <= FRAMEWORKS.keys()]
@@ -57,7 +57,7 @@ class VersionRanges:
                 )
 
     def allows(self, subject: str, version: str) -> bool:
-        """A version that is not known is in no range."""
+        """Return True if the version meets every range on the subject. An unknown one fails."""
         return all(
             any(_is_in(version, bounds) for bounds in alternatives)
             for alternatives in self._clauses.get(subject, ())
@@ -73,7 +73,7 @@ class VersionRanges:
         }
 
     def _can_be_met(self, subject: str) -> bool:
-        """The lowest version that meets them all is 0, a bound, or the next after a bound."""
+        # The lowest version that meets every range is 0, a bound, or the next after a bound.
         ranges = [bounds for alternatives in self._clauses[subject] for bounds in alternatives]
         edges = {(0,), *(release_tuple(version) for bounds in ranges for _, version in bounds)}
         edges |= {(*edge[:-1], edge[-1] + 1) for edge in edges}
@@ -83,9 +83,7 @@ class VersionRanges:
 
 
 def _is_in(version: str, bounds: _Range) -> bool:
-    return all(
-        release_tuple(version) and _OPERATORS[sign](version, bound) for sign, bound in bounds
-    )
+    return all(release_tuple(version) and _OPERATORS[op](version, bound) for op, bound in bounds)
 
 
 def _version(subject: str, typed: str) -> str:
@@ -98,27 +96,27 @@ def _version(subject: str, typed: str) -> str:
     return typed if prefix_matches(version, typed) else version
 
 
-def _parsed(text: str) -> dict[str, list[_Range]]:
-    """Return the alternatives by subject. One that names no subject has that of the one before."""
-    found: dict[str, list[_Range]] = {}
+def _parse(text: str) -> dict[str, list[_Range]]:
+    """Return the alternatives by subject. One that names no subject inherits the previous one."""
+    ranges: dict[str, list[_Range]] = {}
     subject = ""
     for alternative in re.split(r"\sor\s", text.lower()):
-        squeezed = re.sub(r"\s", "", alternative)
-        rest = re.sub(r"^[a-z_-]+", "", squeezed)
-        name = squeezed.removesuffix(rest).replace("_", "-")
+        compact = re.sub(r"\s", "", alternative)
+        rest = re.sub(r"^[a-z_-]+", "", compact)
+        name = compact.removesuffix(rest).replace("_", "-")
         subject = _OTHER_NAMES.get(name, name) or subject
         bounds = [_BOUND.fullmatch(part) for part in rest.split(",")] if rest else []
-        if not squeezed or subject not in _SUBJECTS or not all(bounds):
+        if not compact or subject not in _SUBJECTS or not all(bounds):
             raise InputError(
                 f"'{text}' is not a version range. Write it like 'driver<550', 'torch>=2.4,<2.7' "
                 f"or 'driver==535 or 550', for one of {', '.join(_SUBJECTS)}."
             )
-        found.setdefault(subject, []).append(
+        ranges.setdefault(subject, []).append(
             [(bound[1], _version(subject, bound[2])) for bound in bounds if bound]
         )
-    if len(found) > 1 and not found.keys() <= FRAMEWORKS.keys():
+    if len(ranges) > 1 and not ranges.keys() <= FRAMEWORKS.keys():
         raise InputError(
-            f"In '{text}', 'or' joins ranges of {' and '.join(found)}. It can join those of one "
+            f"In '{text}', 'or' joins ranges of {' and '.join(ranges)}. It can join those of one "
             "thing, or of frameworks. Ask for each by itself."
         )
-    return found
+    return ranges

@@ -12,11 +12,11 @@ from gpufleet_compat.model.status import WORKING, rank
 from gpufleet_compat.what_if.job import Job
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.verdicts_pb2 import Verdict
-from gpufleet_server.alerts import listing
 from gpufleet_server.fleet.cache import MISSED_HEARTBEATS, Fleet
 from gpufleet_server.fleet.filters import Filter
 from gpufleet_server.fleet.gpu_use import Use
 from gpufleet_server.fleet.host import Card, HostView
+from gpufleet_server.queries.listings import card_faults
 from gpufleet_server.runtime.pacing import paced
 from gpufleet_server.store.hosts import HostRow
 from gpufleet_server.verdict_cache.cache import CachedVerdicts
@@ -25,7 +25,7 @@ DEFAULT_LIMIT = 20
 
 
 class _Outcome(NamedTuple):
-    """Of the job on one GPU of hosts that are alike."""
+    """The job's verdict on one GPU, shared by hosts with the same normalised facts."""
 
     verdict: Verdict
     # Empty if it would run.
@@ -33,7 +33,7 @@ class _Outcome(NamedTuple):
     rank: int
 
 
-class _Found(NamedTuple):
+class _Candidate(NamedTuple):
     host: HostView
     card: Card
     use: Use
@@ -45,13 +45,13 @@ def find(fleet: Fleet, request: pb.FindRequest) -> pb.FindReply:
     wanted = Filter(request.selection).refusing("find", "owners", "statuses", "software")
     search = _Search(fleet, job, wanted, request)
     for host in paced(fleet.select(wanted)):
-        search.look_at(host)
+        search.add_host(host)
     left_out, failing = search.left_out, search.failing
-    best = heapq.nsmallest(request.limit or DEFAULT_LIMIT, search.found, key=_best_first)
+    best = heapq.nsmallest(request.limit or DEFAULT_LIMIT, search.candidates, key=_best_first)
     return pb.FindReply(
-        gpus=(_vacancy(found, job) for found in best),
-        total=len(search.found),
-        left_out={why: count for why, count in left_out.items() if count},
+        gpus=(_vacancy(candidate, job) for candidate in best),
+        total=len(search.candidates),
+        left_out={reason: count for reason, count in left_out.items() if count},
         judged=job.releases,
         example=failing.get(max(failing, key=left_out.__getitem__, default="")),
         not_judged=job.not_judged,
@@ -66,19 +66,18 @@ class _Search:
         self._fleet, self._wanted = fleet, wanted
         self._free_bytes, self._count = request.free_bytes, request.count
         self._outcomes_on = cache(partial(_outcomes, job))
-        with fleet.database.reading() as connection:
-            self._faults = listing.card_faults(connection)
-        self.found: list[_Found] = []
+        self._faults = card_faults(fleet)
+        self.candidates: list[_Candidate] = []
         self.left_out: defaultdict[str, int] = defaultdict(int)
         # A verdict for each cause.
         self.failing: dict[str, Verdict] = {}
         self.most_memory_bytes = 0
 
-    def look_at(self, host: HostView) -> None:
-        """Count each GPU under the most lasting reason against it, or else as found."""
+    def add_host(self, host: HostView) -> None:
+        """Keep each GPU as a candidate, or count it under the most lasting reason against it."""
         row, uses, left_out = host.entry.row, host.entry.uses, self.left_out
         is_up, faults = self._is_up(row), self._faults.get(row.id, ())
-        outcomes, found = self._outcomes_on(host.verdicts.bare.stack), []
+        outcomes, usable = self._outcomes_on(host.verdicts.bare.stack), []
         cards = [card for card in host.cards if self._wanted.gpu(card.name, card.capability)]
         for card in cards:
             self.most_memory_bytes = max(self.most_memory_bytes, card.memory_bytes)
@@ -105,14 +104,14 @@ class _Search:
             elif max(card.memory_bytes - use.memory_bytes, 0) < self._free_bytes:
                 left_out["too-little-memory"] += 1
             else:
-                found.append(_Found(host, card, use, outcome))
-        if len(found) >= self._count:
-            self.found += found
+                usable.append(_Candidate(host, card, use, outcome))
+        if len(usable) >= self._count:
+            self.candidates += usable
         else:
-            left_out["too-few-on-host"] += len(found)
+            left_out["too-few-on-host"] += len(usable)
 
     def _is_up(self, row: HostRow) -> bool:
-        """Sooner than it counts as silent, its readings are too old to send anyone there."""
+        """Return True if the host is online with fresh readings, a stricter test than silence."""
         allowed = MISSED_HEARTBEATS * (row.heartbeat_interval or self._fleet.silent_after)
         is_recent: bool = time.time() - row.last_seen <= max(allowed, 30)
         return is_recent and self._fleet.presence(row) == "online"
@@ -134,12 +133,12 @@ def _cause(verdict: Verdict, is_split: bool) -> str:
     return "undetermined" if verdict.status == "unknown" else verdict.findings[0].cause
 
 
-def _best_first(one: _Found) -> tuple[int, int]:
-    return -one.outcome.rank, one.use.memory_bytes - one.card.memory_bytes
+def _best_first(candidate: _Candidate) -> tuple[int, int]:
+    return -candidate.outcome.rank, candidate.use.memory_bytes - candidate.card.memory_bytes
 
 
-def _vacancy(found: _Found, job: Job) -> pb.Vacancy:
-    host, card, use, outcome = found
+def _vacancy(candidate: _Candidate, job: Job) -> pb.Vacancy:
+    host, card, use, outcome = candidate
     verdict = job.with_gaps(outcome.verdict)
     return pb.Vacancy(
         host=host.label,

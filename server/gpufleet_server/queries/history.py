@@ -34,18 +34,18 @@ def entries_of(
     fleet: Fleet, host: HostView, limit: int, *, since: int = 0, path: str | None = None
 ) -> list[pb.HistoryEntry]:
     """Return a host's newest entries; with a `path`, those on the host or that environment."""
-    found: list[pb.HistoryEntry] = []
+    history: list[pb.HistoryEntry] = []
     with fleet.database.read_snapshot() as connection:
         ids = snapshots.newest_ids(connection, host.row.id, MAX_ENTRIES + 1)
         reports = _reports(connection, ids, path)
         newer, after = next(reports)
         for _ in range(MAX_ENTRIES):
-            if newer.taken_at < since or len(found) == limit:
+            if newer.taken_at < since or len(history) == limit:
                 break
             entry = pb.HistoryEntry(host=host.row.label, time=int(newer.taken_at))
             if not (previous := next(reports, None)):
                 entry.is_first_report = True
-                found.append(entry)
+                history.append(entry)
                 break
             before = previous[1]
             if before.snapshot != after.snapshot:
@@ -54,15 +54,15 @@ def entries_of(
                 entry.verdicts.extend(labelled(host.row, _about(path, verdicts)))
                 entry.transactions.extend(_about(path, newer.report.transactions))
             if entry.changes or entry.verdicts:
-                found.append(host.hidden(entry, _owners(before, after)))
+                history.append(host.hidden(entry, _owners(before, after)))
             newer, after = previous
-    return found
+    return history
 
 
 def _reports(
     connection: Connection, ids: list[int], path: str | None
 ) -> Iterator[tuple[snapshots.Stored, JudgedSnapshot]]:
-    """Yield each report. With a `path`, other environments are left out, and read only once."""
+    """Yield each report. With a `path`, other environments are dropped and read only once."""
     seen: dict[str, Environment] = {}
     for snapshot_id in ids:
         stored = snapshots.load(connection, snapshot_id, seen)
@@ -83,18 +83,18 @@ def _about(path: str | None, items: Iterable[_OfEnvironment]) -> list[_OfEnviron
 
 
 def compare(fleet: Fleet, request: pb.CompareRequest) -> pb.Comparison:
-    one, other = fleet.one(request.one.host), fleet.one(request.other.host)
-    before, after = _as_of(fleet, one, request.one), _as_of(fleet, other, request.other)
-    if one.row.id == other.row.id:
-        found, verdicts = changes(before, after), changed_verdicts(before, after)
+    first, second = fleet.one(request.one.host), fleet.one(request.other.host)
+    before, after = _as_of(fleet, first, request.one), _as_of(fleet, second, request.other)
+    if first.row.id == second.row.id:
+        differences, verdicts = changes(before, after), changed_verdicts(before, after)
     else:
-        found, verdicts = compare_hosts(before, after)
-    comparison = pb.Comparison(changes=found, verdicts=labelled(other.row, verdicts))
-    return other.hidden(comparison, _owners(before, after))
+        differences, verdicts = compare_hosts(before, after)
+    comparison = pb.Comparison(changes=differences, verdicts=labelled(second.row, verdicts))
+    return second.hidden(comparison, _owners(before, after))
 
 
 def _owners(*sides: JudgedSnapshot) -> set[str]:
-    return {one.owner for side in sides for one in side.snapshot.environments}
+    return {environment.owner for side in sides for environment in side.snapshot.environments}
 
 
 def _as_of(fleet: Fleet, host: HostView, side: pb.CompareRequest.Side) -> JudgedSnapshot:

@@ -45,9 +45,9 @@ class EnvironmentMatch(NamedTuple):
     outcomes: list[VerdictSummary]
 
     def verdicts(self) -> list[Verdict]:
-        chosen = {(each.framework, each.gpu, each.status) for each in self.outcomes}
-        written = self.host.of(self.environment.judged)
-        return [each for each in written if (each.framework, each.gpu, each.status) in chosen]
+        chosen = {(v.framework, v.gpu, v.status) for v in self.outcomes}
+        verdicts = self.host.of(self.environment.judged)
+        return [v for v in verdicts if (v.framework, v.gpu, v.status) in chosen]
 
 
 def hosts_of_any_status(fleet: Fleet, wanted: Filter) -> list[HostMatch]:
@@ -61,7 +61,7 @@ def hosts_of_any_status(fleet: Fleet, wanted: Filter) -> list[HostMatch]:
         best_first = sorted(matching(stack), key=lambda summary: -rank(summary.status))
         return set({summary.framework: summary.status for summary in best_first}.values())
 
-    found = []
+    matches = []
     for host in paced(hosts):
         faults = alerted.get(host.row.id, ())
         statuses: Collection[str] = (host.status_with(faults),)
@@ -74,8 +74,8 @@ def hosts_of_any_status(fleet: Fleet, wanted: Filter) -> list[HostMatch]:
             chosen = {"", *(c.gpu_id for c in host.cards if wanted.gpu(c.name, c.capability))}
             if any(fault.gpu_id in chosen for fault in faults):
                 statuses = {"broken"}
-        found.append(HostMatch(host, faults, statuses))
-    return found
+        matches.append(HostMatch(host, faults, statuses))
+    return matches
 
 
 def environments_of_any_status(fleet: Fleet, wanted: Filter) -> list[EnvironmentMatch]:
@@ -110,11 +110,11 @@ def _owned(host: HostView, wanted: Filter) -> list[ShownEnvironment]:
 
 
 def verdicts(fleet: Fleet, selection: pb.Selection) -> Iterator[Verdict]:
-    """Yield those in use first, and those on GPUs alone last. Each is written out in its turn."""
+    """Yield verdicts lazily: those of environments in use first, those on GPUs alone last."""
     wanted = Filter(selection)
     hosts = fleet.select(wanted)
-    found = [match for match in _environments(hosts, wanted) if wanted.status(match.status)]
-    for match in sorted(found, key=_in_use_first):
+    matches = [match for match in _environments(hosts, wanted) if wanted.status(match.status)]
+    for match in sorted(matches, key=_in_use_first):
         yield from match.verdicts()
     if wanted.narrows_environments:
         return
@@ -145,7 +145,7 @@ def host_summary(fleet: Fleet, host: HostView) -> pb.HostSummary:
 
 
 def _summary(fleet: Fleet, host: HostView, alerted: Sequence[Finding]) -> pb.HostSummary:
-    row, snapshot = host.row, host.machine()
+    row, snapshot = host.row, host.host_facts()
     presence = fleet.presence(row)
     summary = pb.HostSummary(
         id=row.id,
@@ -172,24 +172,24 @@ def _summary(fleet: Fleet, host: HostView, alerted: Sequence[Finding]) -> pb.Hos
 
 
 def card_faults(fleet: Fleet) -> dict[str, list[Finding]]:
-    """Return the findings of open alerts on cards, by host id. They come with no new Snapshot."""
+    """Return the findings of open alerts on cards, by host id. These need no new Snapshot."""
     with fleet.database.reading() as connection:
         return listing.card_faults(connection)
 
 
 def alerts(fleet: Fleet, request: pb.ListAlertsRequest) -> Iterator[pb.Alert]:
-    """Yield the newest first. In each, the verdicts that the filter asked for come first."""
+    """Yield alerts, newest first. In each, the verdicts that the filter asked for come first."""
     wanted = Filter(request.selection).refusing("Alerts", "statuses")
     hosts = {host.row.id: host for host in fleet.select(wanted, lambda: _users(fleet))}
     since = request.ended_since if request.HasField("ended_since") else None
     with fleet.database.reading() as connection:
-        found = listing.listed(connection, since, hosts)
+        listed = listing.listed(connection, since, hosts)
 
     def is_wanted(verdict: Verdict) -> bool:
         return wanted.owner(verdict.owner) and wanted.software(verdict)
 
     def concerns_gpu_users(alert: pb.Alert) -> bool:
-        """An alert about a card or the driver concerns every GPU environment on its host."""
+        """Return True for a card or driver alert on a host with a wanted GPU environment."""
         if alert.kind not in (GPU_FAULT, GPU_MISSING, NEXT_BOOT):
             return False
         stacks = [shown.judged.stack for shown in _owned(hosts[alert.host_id], wanted)]
@@ -197,7 +197,7 @@ def alerts(fleet: Fleet, request: pb.ListAlertsRequest) -> Iterator[pb.Alert]:
         matching = list(filter(wanted.software, on_gpu))
         return bool(matching) and wanted.every_framework(matching)
 
-    for alert in found:
+    for alert in listed:
         hosts[alert.host_id].hidden(alert)
         if wanted.narrows_environments and not concerns_gpu_users(alert):
             ran_there = not wanted.narrows_software and any(map(wanted.owner, alert.users))
@@ -209,11 +209,11 @@ def alerts(fleet: Fleet, request: pb.ListAlertsRequest) -> Iterator[pb.Alert]:
 
 
 def _users(fleet: Fleet) -> set[str]:
-    """Return, as they are shown, the users of GPUs and those whom any alert on record names."""
+    """Return the shown names of the GPUs' current users and of those in any stored alert."""
     with fleet.database.reading() as connection:
-        found = listing.listed(connection, 0)
-    names = {verdict.owner for alert in found for verdict in alert.verdicts}
-    names.update(user for alert in found for user in alert.users)
+        recorded = listing.listed(connection, 0)
+    names = {verdict.owner for alert in recorded for verdict in alert.verdicts}
+    names.update(user for alert in recorded for user in alert.users)
     readings = (reading for host in paced(fleet.hosts()) for reading in host.readings())
     running = {user for reading in readings for user in reading.memory_bytes_by_user}
     return running | set(map(fleet.privacy.alias, names))

@@ -27,7 +27,7 @@ from gpufleet_server.verdict_cache.cache import (
 
 
 class Effect(NamedTuple):
-    """On one environment, or on a host's driver. Writing out its verdicts is what takes time."""
+    """A change's effect on one environment or a host's driver, with verdicts decoded on demand."""
 
     outcome: str
     owner: str
@@ -48,7 +48,7 @@ class _Change(NamedTuple):
 
 
 @dataclass
-class OnHost:
+class HostResult:
     host: HostView
     applies: bool = False
     effects: list[Effect] = field(default_factory=list)
@@ -56,7 +56,7 @@ class OnHost:
 
 
 class Plan:
-    """One question about the fleet. Raises InputError if it makes no sense."""
+    """A what-if query over the fleet. Raises InputError if it is invalid."""
 
     def __init__(self, fleet: Fleet, request: pb.PlanRequest) -> None:
         self._edit, self._is_brief = request.edit, request.brief
@@ -72,7 +72,7 @@ class Plan:
         self._hosts = [
             host
             for host in fleet.select(self._wanted)
-            if self._parts(host) and (host.cards or not self.asks_for_drivers)
+            if self._targets(host) and (host.cards or not self.asks_for_drivers)
         ]
         self.host_count = len(self._hosts)
         for pattern in request.edit.environments:
@@ -80,13 +80,13 @@ class Plan:
         self._summariser = Summariser(what_if)
         self._predict, self._try = cache(self._predict_stack), cache(self._try_stack)
 
-    def hosts(self) -> Iterator[OnHost]:
-        """Work out one host after another, and add each to the summary."""
-        work_out = self._branches if self.asks_for_drivers else self._effects
-        return (work_out(host, self._parts(host)) for host in paced(self._hosts))
+    def hosts(self) -> Iterator[HostResult]:
+        """Evaluate the hosts lazily, adding each to the summary."""
+        evaluate = self._branches if self.asks_for_drivers else self._effects
+        return (evaluate(host, self._targets(host)) for host in paced(self._hosts))
 
     def summary(self) -> pb.PlanSummary:
-        """Return the summary of the hosts that have been worked out."""
+        """Return the summary of the hosts evaluated so far."""
         summary = self._summariser.summary()
         if self.asks_for_drivers:
             owners = " and ".join(sorted(self._wanted.owners))
@@ -94,7 +94,7 @@ class Plan:
             summary.assumed.append(f"The latest driver of each branch is tried in turn{whose}.")
         return summary
 
-    def _parts(self, host: HostView) -> list[EnvironmentVerdicts]:
+    def _targets(self, host: HostView) -> list[EnvironmentVerdicts]:
         """Return the environments that are asked about, or the bare host if it has none."""
         environments = [judged for judged in host.verdicts.listed if judged.path]
         return [
@@ -107,22 +107,22 @@ class Plan:
         if not any(
             _is_named([pattern], host, judged)
             for host in self._hosts
-            for judged in self._parts(host)
+            for judged in self._targets(host)
         ):
             raise FieldError("environment", f"No environment there is called '{pattern[:200]}'.")
 
-    def _names(self, host: HostView, judged: EnvironmentVerdicts) -> bool:
-        """A stack has no path, so here it is settled whether the edit names an environment."""
+    def _in_edit(self, host: HostView, judged: EnvironmentVerdicts) -> bool:
+        """Return True if the edit names this environment. A cached stack has no path to match."""
         return bool(self._edit.environments) and _is_named(self._edit.environments, host, judged)
 
-    def _effects(self, host: HostView, parts: list[EnvironmentVerdicts]) -> OnHost:
-        results = [self._predict(judged.stack, self._names(host, judged)) for judged in parts]
+    def _effects(self, host: HostView, targets: list[EnvironmentVerdicts]) -> HostResult:
+        results = [self._predict(judged.stack, self._in_edit(host, judged)) for judged in targets]
         predictions = [prediction for prediction, _ in results]
-        changed = [(judged, changes) for judged, (_, changes) in zip(parts, results, strict=True)]
+        changed = [(judged, changes) for judged, (_, changes) in zip(targets, results, strict=True)]
         if not self._wanted.owners:
             changed.append((host.verdicts.bare, self._changes(_on_gpus_alone(predictions))))
-        result = OnHost(host, any(prediction.applies for prediction in predictions))
-        subjects = list(self._not_judged(host, parts, [p.not_judged for p in predictions]))
+        result = HostResult(host, any(prediction.applies for prediction in predictions))
+        subjects = list(self._not_judged(host, targets, [p.not_judged for p in predictions]))
         for judged, changes in changed:
             for outcome, serialised, reasons in changes:
                 owner = self._alias(judged.owner)
@@ -132,24 +132,25 @@ class Plan:
         self._summariser.add_host(subjects, result.applies, releases)
         return result
 
-    def _branches(self, host: HostView, parts: list[EnvironmentVerdicts]) -> OnHost:
-        results = [self._try(judged.stack, self._names(host, judged)) for judged in parts]
+    def _branches(self, host: HostView, targets: list[EnvironmentVerdicts]) -> HostResult:
+        results = [self._try(judged.stack, self._in_edit(host, judged)) for judged in targets]
         trials = [by_branch for by_branch, _ in results]
         safe = safe_branches(host.verdicts.bare.stack.snapshot(), trials)
         unjudged = [
             dict(ChainMap(*(by_branch[branch].not_judged for branch in safe)))
             for by_branch in trials
         ]
-        subjects = list(self._not_judged(host, parts, unjudged))
+        subjects = list(self._not_judged(host, targets, unjudged))
         if not safe:
             subjects.append(Subject(NO_SAFE_DRIVER, None, ()))
-        self._summariser.add_host(subjects, True, set().union(*(found for _, found in results)))
-        return OnHost(host, safe_branches=safe)
+        releases = set().union(*(releases for _, releases in results))
+        self._summariser.add_host(subjects, True, releases)
+        return HostResult(host, safe_branches=safe)
 
     def _not_judged(
-        self, host: HostView, parts: list[EnvironmentVerdicts], reasons: list[dict[str, str]]
+        self, host: HostView, targets: list[EnvironmentVerdicts], reasons: list[dict[str, str]]
     ) -> Iterator[Subject]:
-        for judged, by_path in zip(parts, reasons, strict=True):
+        for judged, by_path in zip(targets, reasons, strict=True):
             if own := [reason for path, reason in by_path.items() if path != HOST]:
                 yield self._subject(NOT_JUDGED, host, judged, own)
         if all(HOST in by_path for by_path in reasons):
@@ -183,7 +184,7 @@ class Plan:
         return [
             _Change(
                 outcome,
-                [(_gist(v) if self._is_brief else v).SerializeToString() for v in group],
+                [(_brief(v) if self._is_brief else v).SerializeToString() for v in group],
                 reasons_of(group),
             )
             for outcome, group in grouped_by_outcome(verdicts).items()
@@ -198,18 +199,18 @@ def plans(fleet: Fleet, request: pb.PlanRequest) -> Iterator[pb.HostPlan]:
     if request.limit and not plan.asks_for_drivers:
         yield from _limited(list(plan.hosts()), request.limit)
     else:
-        yield from map(_written_out, plan.hosts())
+        yield from map(_host_plan, plan.hosts())
     if request.with_summary:
         yield pb.HostPlan(summary=plan.summary())
 
 
-def by_outcome(results: Iterable[OnHost]) -> dict[str, list[Effect]]:
-    """Each by owner, and then by host."""
+def by_outcome(results: Iterable[HostResult]) -> dict[str, list[Effect]]:
+    """Group the effects by outcome, each group sorted by owner and then by host."""
     grouped: dict[str, list[Effect]] = {outcome: [] for outcome in OUTCOMES}
     for result in results:
         for effect in result.effects:
             grouped[effect.outcome].append(effect)
-    return {outcome: sorted(some, key=attrgetter("owner")) for outcome, some in grouped.items()}
+    return {outcome: sorted(group, key=attrgetter("owner")) for outcome, group in grouped.items()}
 
 
 def _is_named(patterns: Sequence[str], host: HostView, judged: EnvironmentVerdicts) -> bool:
@@ -218,12 +219,12 @@ def _is_named(patterns: Sequence[str], host: HostView, judged: EnvironmentVerdic
 
 
 def _on_gpus_alone(predictions: list[Prediction]) -> list[Verdict]:
-    """A GPU has a verdict of its own only if no environment's verdict tells of its failure."""
-    shared = set.intersection(*({v.gpu_id for v in each.verdicts} for each in predictions))
+    """Return the verdicts on the GPUs whose failure no environment's verdict reports."""
+    shared = set.intersection(*({v.gpu_id for v in p.verdicts} for p in predictions))
     return [verdict for verdict in predictions[0].verdicts if verdict.gpu_id in shared]
 
 
-def _written_out(result: OnHost) -> pb.HostPlan:
+def _host_plan(result: HostResult) -> pb.HostPlan:
     host = result.host
     return pb.HostPlan(
         host=host.row.label,
@@ -234,24 +235,24 @@ def _written_out(result: OnHost) -> pb.HostPlan:
     )
 
 
-def _limited(results: list[OnHost], limit: int) -> Iterator[pb.HostPlan]:
+def _limited(results: list[HostResult], limit: int) -> Iterator[pb.HostPlan]:
     listed: dict[HostView, list[Effect]] = {}
     rest = pb.HostPlan(applies=any(result.applies for result in results))
-    for outcome, some in by_outcome(results).items():
-        for effect in some[:limit]:
+    for outcome, effects in by_outcome(results).items():
+        for effect in effects[:limit]:
             listed.setdefault(effect.host, []).append(effect)
-        if others := some[limit:]:
+        if others := effects[limit:]:
             owners = Counter(effect.owner for effect in others if effect.judged.path)
             tally = rest.unlisted.tallies[outcome]
             tally.environments_by_owner.update(owners)
             tally.hosts_with_no_environment = len(others) - owners.total()
     rest.unlisted.hosts = len(results) - len(listed)
-    for host, some in listed.items():
-        yield _written_out(OnHost(host, True, some))
+    for host, effects in listed.items():
+        yield _host_plan(HostResult(host, True, effects))
     yield rest
 
 
-def _gist(verdict: Verdict) -> Verdict:
+def _brief(verdict: Verdict) -> Verdict:
     verdict.ClearField("libraries")
     for finding in verdict.findings:
         finding.CopyFrom(

@@ -83,7 +83,7 @@ class CachedVerdicts:
 
 
 class EnvironmentVerdicts(NamedTuple):
-    """A cache entry as one environment's. With no path, it is on the host's GPUs and driver."""
+    """A cache entry bound to one environment or, with no path, to the host's GPUs and driver."""
 
     stack: CachedVerdicts
     identity: Identity = Identity()
@@ -108,14 +108,14 @@ class HostVerdicts:
     def __init__(self, snapshot: Snapshot) -> None:
         host = NormalisedHost(snapshot)
         self.bare = EnvironmentVerdicts(_cached(host.key))
-        # The copy that other hosts have too.
+        # Reuse the cache's copy of the key, which other hosts share.
         host_key = self.bare.stack.host_key
         normalised = (NormalisedEnvironment(facts, host) for facts in snapshot.environments)
         self.environments = [
             EnvironmentVerdicts(_cached(host_key, _shared(environment)), environment.identity)
             for environment in normalised
         ]
-        # Those that have verdicts, and then the GPUs that get a verdict of their own.
+        # The environments that have verdicts, and then the GPUs that get a verdict of their own.
         self.listed = [judged for judged in self.environments if judged.stack.summaries]
         if not self.listed:
             self.listed.append(self.bare)
@@ -125,7 +125,7 @@ class HostVerdicts:
 
 @dataclass(frozen=True)
 class CachedJudgedSnapshot(JudgedSnapshot):
-    """The same verdicts, less the time that each last ran, which the server keeps itself."""
+    """A JudgedSnapshot that uses the cache. It omits `last_running`, which the server adds."""
 
     @cached_property
     def verdicts(self) -> list[Verdict]:
@@ -135,7 +135,7 @@ class CachedJudgedSnapshot(JudgedSnapshot):
 # An entry lasts as long as some host has it.
 _environments: WeakValueDictionary[bytes, _SharedEnvironment] = WeakValueDictionary()
 _stacks: WeakValueDictionary[tuple[object, ...], CachedVerdicts] = WeakValueDictionary()
-# So that an entry which came with a report is still there when the fleet reads that host.
+# Keeps an entry made for a report alive until the fleet reads that host.
 _recent: deque[CachedVerdicts] = deque(maxlen=1000)
 _judging = threading.Lock()
 

@@ -1,4 +1,4 @@
-"""Who may read what over HTTP, and under which of the server's names."""
+"""HTTP access control: by token or session, and by the Host header."""
 
 import ipaddress
 from collections.abc import Iterable
@@ -42,7 +42,7 @@ class Access:
     def guard(self) -> None:
         if request.endpoint == "health":
             return
-        is_known = self._knows(_host_name())
+        is_known = self._is_own_name(_host_name())
         if not self.needs_token:
             # Prometheus may know an open server by any name.
             if not (is_known or request.endpoint == "metrics"):
@@ -50,9 +50,9 @@ class Access:
             return
         roles = ("metrics", *READERS) if request.endpoint == "metrics" else READERS
         header = request.headers.get("Authorization")
-        caller = self.holder_of(_bearer_token(header)) if header else None
-        why = refusal_reason(caller, roles) if header else "it has no token"
-        if not why:
+        caller = self.caller_for(_bearer_token(header)) if header else None
+        reason = refusal_reason(caller, roles) if header else "it has no token"
+        if not reason:
             return
         if request.endpoint in _PUBLIC:
             if not is_known:
@@ -68,12 +68,12 @@ class Access:
         )
         if request.endpoint == "metrics":
             advice += " Prometheus reads it from `authorization: {credentials_file: FILE}`."
-            self._refusals.note("a scrape", str(request.remote_addr), caller, f"{why}. {advice}")
+            self._refusals.note("a scrape", str(request.remote_addr), caller, f"{reason}. {advice}")
         elif not is_known:
             advice += f"\nTo sign in with a browser: {_WRONG_NAME}"
-        raise Unauthorized(f"This request is refused: {why}. {advice}")
+        raise Unauthorized(f"This request is refused: {reason}. {advice}")
 
-    def holder_of(self, token: str) -> Caller | None:
+    def caller_for(self, token: str) -> Caller | None:
         try:
             secret = decode_token(token).secret
         except InputError:
@@ -88,16 +88,16 @@ class Access:
         with self.database.reading() as connection:
             return sign_ins.is_active(connection, cookie, user)
 
-    def _knows(self, name: str) -> bool:
-        # No other site can have an address for its name.
+    def _is_own_name(self, name: str) -> bool:
+        # An IP address cannot be another site's name.
         return name in self._names or is_loopback(name) or _is_address(name)
 
 
 def local_user() -> int | None:
     """Return the uid of a browser on this machine that asks for the server by a loopback name.
 
-    That browser also sends its cookie to any other user's server on 127.0.0.1, since cookies do
-    not tell ports apart. So the session is tied to the uid, and is of no use to that other user.
+    That browser also sends its cookie to any other user's server on 127.0.0.1, since cookies
+    ignore ports. So the session is tied to the uid, and is of no use to that other user.
     """
     endpoints = request.environ.get(ENDPOINTS)
     return local_peer.user_id(*endpoints) if endpoints and is_loopback(_host_name()) else None
@@ -113,7 +113,7 @@ def _bearer_token(header: str) -> str:
 
 
 def name_in(host: str) -> str:
-    """The name alone, as a browser sends it, of NAME, NAME:PORT or a URL. Empty if it has none."""
+    """Return the host name in NAME, NAME:PORT or a URL as a browser sends it, or "" if none."""
     host = host.strip()
     if _is_address(host):
         return host.lower()

@@ -1,4 +1,4 @@
-"""The routes, and what every reply has in common."""
+"""The Flask app: its routes, common headers and error pages."""
 
 import io
 from functools import partial
@@ -85,9 +85,9 @@ def create_app(fleet: Fleet, exporter: Exporter, access: Access) -> Flask:
 def _refusal(error: HTTPException) -> Response:
     status, message = error.code or 500, str(error.description)
     if status == 401 and g.get("may_sign_in") and request.endpoint not in FOR_PROGRAMS:
-        wanted = f"{request.path}?{request.query_string.decode('latin-1')}".removesuffix("?")
+        next_page = f"{request.path}?{request.query_string.decode('latin-1')}".removesuffix("?")
         problem = message if "Authorization" in request.headers else None
-        return make_response(sessions.form(wanted, problem), status)
+        return make_response(sessions.form(next_page, problem), status)
     # Under a name that is refused, the stylesheet would be refused too.
     if status in (401, 421):
         return _text(message, status)

@@ -1,4 +1,4 @@
-"""A URL's filters as the Selection that a command's flags would give, and what its form offers."""
+"""Turns a URL's filters into a Selection, and lists the choices that the filter form offers."""
 
 from werkzeug.exceptions import NotFound
 
@@ -19,7 +19,7 @@ _FIELDS = {
     "presence": "presences",
 }
 KEYS = tuple(_FIELDS)
-# With more, none is suggested, since a part of the list would mislead. Any can still be typed.
+# Above this no owner is suggested, since a partial list would mislead. Any can still be typed.
 _MAX_SUGGESTED_OWNERS = 1000
 
 
@@ -30,10 +30,10 @@ def selection(*keys: str) -> Selection:
 
 def host_named(fleet: Fleet, name: str) -> HostView:
     try:
-        found = fleet.named(name)
+        hosts = fleet.named(name)
     except InputError as error:
         raise NotFound(f"{error} It may have been renamed or retired.") from None
-    return fleet.one(name) if found[1:] else found[0]
+    return fleet.one(name) if len(hosts) > 1 else hosts[0]
 
 
 def choices(fleet: Fleet) -> dict[str, list[str]]:

@@ -1,9 +1,10 @@
-"""Values as the page words them."""
+"""Template filters that format values for the page."""
 
 import re
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 from typing import Any
 
 from markupsafe import Markup
@@ -21,10 +22,13 @@ from gpufleet_server.notify import alert_kinds
 from gpufleet_server.web import query
 
 _LAST_TIME = 1 << 34
+_GROUP_KEY = attrgetter(
+    "host", "owner", "environment", "environment_name", "framework", "gpu", "status", "was", "now"
+)
 
 
 def visible(value: object) -> object:
-    """Controls, which could hide or reverse their neighbours, become escapes. Lines stay lines."""
+    """Escape control characters, which could hide or reverse nearby text. Newlines are kept."""
     if isinstance(value, str) and not isinstance(value, Markup) and not value.isprintable():
         return "\n".join(map(printable, value.split("\n")))
     return value
@@ -60,22 +64,17 @@ def models(gpu_names: Iterable[str]) -> str:
 def group_alike(
     verdicts: Iterable[Verdict], *, in_order: bool = False
 ) -> list[tuple[Verdict, str]]:
-    """Return one verdict for the GPUs that fare the same, with those GPUs' models.
+    """Return one verdict for each set of GPUs with the same outcome, and those GPUs' models.
 
     The worst come first, unless they are `in_order` already.
     """
     groups: dict[tuple[str, ...], list[Verdict]] = {}
-    for one in verdicts if in_order else sorted(verdicts, key=lambda one: rank(one.status)):
-        subject = (one.host, one.owner, one.environment, one.environment_name, one.framework)
-        outcome = (
-            one.gpu,
-            one.status,
-            one.was,
-            one.now,
-            *(found.summary for found in one.findings),
-        )
-        groups.setdefault((*subject, *outcome), []).append(one)
-    return [(group[0], models(one.gpu for one in group)) for group in groups.values()]
+    if not in_order:
+        verdicts = sorted(verdicts, key=lambda verdict: rank(verdict.status))
+    for verdict in verdicts:
+        key = (*_GROUP_KEY(verdict), *(finding.summary for finding in verdict.findings))
+        groups.setdefault(key, []).append(verdict)
+    return [(group[0], models(verdict.gpu for verdict in group)) for group in groups.values()]
 
 
 def release(verdict: Verdict) -> str:
@@ -83,7 +82,7 @@ def release(verdict: Verdict) -> str:
 
 
 def alert_name(kind: str) -> str:
-    """Short enough to stand beside a status."""
+    """Return a label for an alert kind, short enough to stand beside a status."""
     names = {
         alert_kinds.UPGRADE: "bad upgrade",
         alert_kinds.GPU_MISSING: "GPU missing",

@@ -31,7 +31,7 @@ TIMEOUT_SECONDS = 30
 # The key in the WSGI environment of the connection's two ends: the client's, then the server's.
 ENDPOINTS = "gpufleet.endpoints"
 
-# Asked for each connection, so that a new certificate is shown at once.
+# Called for each connection, so that a new certificate is used at once.
 TlsContext = Callable[[], ssl.SSLContext]
 
 _USE_TLS = (
@@ -96,11 +96,11 @@ def serving(app: Flask, listener: socket.socket, tls: TlsContext | None) -> Iter
 
 
 class _Server(HTTPServer):
-    """Adds a limit on connections, and an answer to plain HTTP on a port that speaks TLS."""
+    """An HTTPServer that limits connections, and answers plain HTTP on a TLS port with a hint."""
 
     def initialize(self, *arguments: Any, **options: Any) -> None:
         self._tls: TlsContext | None = options.pop("tls")
-        # Each with its client's IP address, oldest first.
+        # Each stream's client IP address, oldest stream first.
         self._streams: dict[IOStream, str] = {}
         super().initialize(*arguments, **options)
 
@@ -125,7 +125,7 @@ class _Server(HTTPServer):
 
 
 def _with_tls(connection: socket.socket, context: ssl.SSLContext) -> ssl.SSLSocket | None:
-    """Return None for a client that has gone, or whose first byte begins an HTTP method."""
+    """Wrap a connection in TLS. Return None if the client has gone or sent plain HTTP."""
     try:
         with suppress(BlockingIOError):
             if connection.recv(1, socket.MSG_PEEK).isalpha():

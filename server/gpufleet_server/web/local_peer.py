@@ -24,7 +24,7 @@ def user_id(client: Endpoint, server: Endpoint) -> int | None:
 
 
 def _in_proc(endpoint: Endpoint, size: int) -> str:
-    """The endpoint as /proc/net writes it: 32-bit words in the machine's byte order."""
+    """Format an endpoint as /proc/net does: 32-bit words in the machine's byte order."""
     packed = ipaddress.ip_address(endpoint[0]).packed
     mapped_prefix = bytes(10) + b"\xff\xff"
     packed = packed.removeprefix(mapped_prefix)

@@ -32,5 +32,5 @@ def show(name: str) -> ResponseReturnValue:
 
 
 def _anchor(heading: str) -> str:
-    """As GitHub makes it, so that one link serves in both places."""
+    """Return the anchor that GitHub gives a heading, so that one link works in both places."""
     return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")

@@ -1,4 +1,4 @@
-"""What a URL asks for, and the part of a long list that answers it."""
+"""Reading a URL's query parameters, and paging long lists."""
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -15,8 +15,8 @@ MAX_VALUE_CHARACTERS = 4000
 T = TypeVar("T")
 
 
-def _given() -> dict[str, list[str]]:
-    """Those that are not empty. Unlike `request.args`, it copes with bytes that are not UTF-8."""
+def _parameters() -> dict[str, list[str]]:
+    """Return the non-empty parameters. Unlike `request.args`, this copes with invalid UTF-8."""
     if "query" not in g:
         g.query = parse_qs(request.query_string.decode(errors="replace"))
     return {key: list(dict.fromkeys(given)) for key, given in g.query.items()}
@@ -24,12 +24,12 @@ def _given() -> dict[str, list[str]]:
 
 def values() -> dict[str, str]:
     """Return the last value of each key, to fill a form with."""
-    return {key: given[-1] for key, given in _given().items()}
+    return {key: given[-1] for key, given in _parameters().items()}
 
 
 def typed(key: str) -> list[str]:
     """Return every value of a key, even one that will be refused, to fill a form with."""
-    return _given().get(key, [])
+    return _parameters().get(key, [])
 
 
 def texts(key: str) -> list[str]:
@@ -46,7 +46,7 @@ def text(key: str) -> str:
 
 def only(*keys: str) -> None:
     """Raise InputError for any other key, which the answer would otherwise ignore."""
-    for key in sorted(_given().keys() - {*keys}):
+    for key in sorted(_parameters().keys() - {*keys}):
         raise InputError(f"This page does not take '{key[:80]}='. It takes {', '.join(keys)}.")
 
 
@@ -71,8 +71,10 @@ def number(key: str, default: int) -> int:
 
 
 def here(**changes: object) -> str:
-    """This page's address with some values changed. Another filter starts from the first page."""
-    kept = {key: value for key, value in {**_given(), "page": None, **changes}.items() if value}
+    """Return this page's URL with some parameters changed, on page 1 unless `page` is given."""
+    kept = {
+        key: value for key, value in {**_parameters(), "page": None, **changes}.items() if value
+    }
     return f"{request.path}?{urlencode(kept, doseq=True)}".removesuffix("?")
 
 
@@ -87,7 +89,7 @@ class Paged(Generic[T]):
 
 
 def paged(rows: Sequence[T], size: int) -> Paged[T]:
-    """A list can shrink under its reader, so a page past the end is the last one."""
+    """Return the requested page, or the last if it is past the end, since a list can shrink."""
     last = max(1, -(-len(rows) // size))
     wanted = min(number("page", 1), last)
     skipped = (wanted - 1) * size
@@ -97,10 +99,10 @@ def paged(rows: Sequence[T], size: int) -> Paged[T]:
 def form_and_answer(
     template: str, answer: Callable[[], Mapping[str, Any]], **context: object
 ) -> tuple[str, int]:
-    """A mistake is shown beside the form, with what was typed still in it."""
+    """Render a form and its answer. An InputError is shown beside the form, which stays filled."""
     try:
-        found, problem = answer(), None
+        result, problem = answer(), None
     except InputError as error:
-        found, problem = {}, str(error)
-    page = render_template(template, asked=values(), problem=problem, **context, **found)
+        result, problem = {}, str(error)
+    page = render_template(template, asked=values(), problem=problem, **context, **result)
     return page, 400 if problem else 200

@@ -20,7 +20,7 @@ _host_texts: WeakKeyDictionary[HostView, str] = WeakKeyDictionary()
 
 
 class Search:
-    """`alert_kinds` is what `listings.open_alert_kinds` returns."""
+    """The URL's search words. `alert_kinds` is what `listings.open_alert_kinds` returns."""
 
     def __init__(self, fleet: Fleet, alert_kinds: Mapping[str, Mapping[str, bool]]) -> None:
         self.words = list(dict.fromkeys(query.text("q").casefold().split()))

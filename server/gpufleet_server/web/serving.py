@@ -1,4 +1,4 @@
-"""The HTTP port."""
+"""Sets up the HTTP port from the server's settings."""
 
 import re
 import socket

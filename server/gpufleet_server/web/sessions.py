@@ -22,9 +22,9 @@ def sign_in(access: Access) -> ResponseReturnValue:
     if not access.needs_token:
         return redirect(url_for("fleet"), 303)
     if request.method == "POST":
-        return _with_token(access)
+        return _sign_in_with_token(access)
     code = request.args.get("code")
-    # Not on HEAD, with which programs only look at a link.
+    # Not on HEAD: a program that previews the link must not use it up.
     if code and request.method == "GET":
         if cookie := sign_ins.use_link(access.database, code, local_user()):
             return _signed_in(cookie, "/")
@@ -47,33 +47,33 @@ def sign_out(access: Access) -> ResponseReturnValue:
     return response
 
 
-def form(wanted: str, problem: str | None = None) -> str:
-    return render_template("sign_in.html", wanted=_own_page(wanted), problem=problem)
+def form(next_page: str, problem: str | None = None) -> str:
+    return render_template("sign_in.html", wanted=_own_page(next_page), problem=problem)
 
 
-def _with_token(access: Access) -> ResponseReturnValue:
+def _sign_in_with_token(access: Access) -> ResponseReturnValue:
     _require_own_form()
-    wanted, token = request.form.get("next", "/"), request.form.get("token", "")
+    next_page, token = request.form.get("next", "/"), request.form.get("token", "")
     try:
         decode_token(token)
     except InputError as error:
-        return form(wanted, str(error)), 401
-    caller, user = access.holder_of(token), local_user()
+        return form(next_page, str(error)), 401
+    caller, user = access.caller_for(token), local_user()
     if refusal_reason(caller, READERS):
         why = "It has ended, is another server's, or is not a viewer's or an admin's."
-        return form(wanted, f"That token does not open this page. {why}"), 401
+        return form(next_page, f"That token does not open this page. {why}"), 401
     with access.database.writing() as connection:
         cookie = sign_ins.begin_session(connection, caller, user)
-    return _signed_in(cookie, wanted)
+    return _signed_in(cookie, next_page)
 
 
-def _signed_in(cookie: str, wanted: str) -> Response:
-    response = redirect(_own_page(wanted), 303)
+def _signed_in(cookie: str, next_page: str) -> Response:
+    response = redirect(_own_page(next_page), 303)
     response.set_cookie(
         COOKIE,
         cookie,
         max_age=sign_ins.SESSION_SECONDS,
-        # Behind a proxy that ends TLS, only the proxy or the browser can tell.
+        # Behind a proxy that ends TLS, only these headers show that HTTPS is in use.
         secure=request.is_secure
         or request.headers.get("X-Forwarded-Proto") == "https"
         or request.headers.get("Origin", "").startswith("https://"),
@@ -84,8 +84,8 @@ def _signed_in(cookie: str, wanted: str) -> Response:
     return response
 
 
-def _own_page(wanted: str) -> str:
-    return wanted if _OWN_PAGE.fullmatch(wanted) else "/"
+def _own_page(next_page: str) -> str:
+    return next_page if _OWN_PAGE.fullmatch(next_page) else "/"
 
 
 def _require_own_form() -> None:

@@ -1,4 +1,4 @@
-"""A verdict as five links, each with the findings that are about it."""
+"""A verdict as a chain of five components, from GPU to framework, each with its findings."""
 
 from dataclasses import dataclass
 
@@ -42,7 +42,7 @@ def links_of(verdict: Verdict, gpus: str) -> list[Link]:
     }
     links = []
     for component, (value, note) in shown.items():
-        findings = [found for found in verdict.findings if found.component == component]
+        findings = [finding for finding in verdict.findings if finding.component == component]
         if findings and findings[0].status != "ok":
             state = findings[0].status
             if not value and state != "unknown":
@@ -54,8 +54,8 @@ def links_of(verdict: Verdict, gpus: str) -> list[Link]:
 
 
 def _state_without_fault(component: str, value: str, verdict: Verdict) -> str:
-    """A link that the rules never reached must not pass for a sound one."""
-    causes = {found.cause for found in verdict.findings}
+    """Return the state of a link with no fault. One that the rules never reached is not "ok"."""
+    causes = {finding.cause for finding in verdict.findings}
     if component == "framework":
         return "ok" if value else "not checked"
     if verdict.status == "cpu-only" or "cpu-build" in causes:
@@ -63,5 +63,5 @@ def _state_without_fault(component: str, value: str, verdict: Verdict) -> str:
     if verdict.status in WORKING:
         return "ok"
     was_loaded = verdict.libraries or verdict.cuda_version or verdict.cudnn_version
-    is_at_fault = any(found.component != "framework" for found in verdict.findings)
+    is_at_fault = any(finding.component != "framework" for finding in verdict.findings)
     return "ok" if value and verdict.gpu and (was_loaded or is_at_fault) else "not checked"

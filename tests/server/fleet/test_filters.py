@@ -1,4 +1,4 @@
-"""Every part of a question is used or refused, and a name that matches nothing is a mistake."""
+"""Every part of a query is applied or refused, and a name that matches nothing is an error."""
 
 import itertools
 import time
@@ -33,17 +33,17 @@ def dotted(version):
 @given(st.lists(st.lists(RANGE, min_size=1, max_size=2), min_size=1, max_size=3))
 def test_ranges_match_as_plain_logic_does_and_are_refused_only_if_nothing_can(clauses):
     def holds(version, bounds):
-        return all(COMPARISONS[sign](version[: len(bound)], bound) for sign, bound in bounds)
+        return all(COMPARISONS[op](version[: len(bound)], bound) for op, bound in bounds)
 
     def written(bounds):
-        return ",".join(sign + dotted(bound) for sign, bound in bounds)
+        return ",".join(op + dotted(bound) for op, bound in bounds)
 
     texts = ["torch" + " or ".join(map(written, clause)) for clause in clauses]
     versions = list(itertools.product(range(4), repeat=2))
-    expected = [v for v in versions if all(any(holds(v, r) for r in each) for each in clauses)]
+    expected = [v for v in versions if all(any(holds(v, r) for r in clause) for clause in clauses)]
     if expected:
         ranges = VersionRanges(texts)
-        assert [each for each in versions if ranges.allows("torch", dotted(each))] == expected
+        assert [v for v in versions if ranges.allows("torch", dotted(v))] == expected
     else:
         with pytest.raises(InputError, match="join them with 'or'"):
             VersionRanges(texts)
@@ -85,8 +85,8 @@ def two_broken_hosts(lab):
         ("ws-02", "user2", gpu("RTX 4090", "8.9"), "570.133.07"),
     ):
         packages = ([TF], [TF, OLD_CUDNN])
-        versions = (environment(f"of-{name}", *each, owner=owner) for each in packages)
-        lab.host(*(snapshot(each, name=name, gpus=[card], driver=driver) for each in versions))
+        versions = (environment(f"of-{name}", *pins, owner=owner) for pins in packages)
+        lab.host(*(snapshot(env, name=name, gpus=[card], driver=driver) for env in versions))
     return lab
 
 
@@ -120,7 +120,7 @@ def test_every_call_that_takes_a_selection_uses_or_refuses_each_part(new_lab):
     ignored = []
     for method, request in calls:
         whole = lab.ask(method, request(pb.Selection()))
-        for part, value in ((name, each) for name in parts for each in parts[name]):
+        for part, value in ((name, term) for name in parts for term in parts[name]):
             try:
                 if lab.ask(method, request(pb.Selection(**{part: [value]}))) == whole:
                     ignored.append((method, part, value))
@@ -134,10 +134,10 @@ def test_an_environment_or_an_alert_must_meet_the_range_of_each_framework(new_la
     lab = two_broken_hosts(new_lab())
     both = environment("both", TF, "torch==2.5.1")
     lab.host(snapshot(both, environment("speech", "torch==2.5.1"), name="ws-03"))
-    each = pb.Selection(versions=["torch>=2.5", "tensorflow>=2.18"])
-    listed = {(v.environment_name, v.framework) for v in lab.ask("ListVerdicts", each)}
+    all_ranges = pb.Selection(versions=["torch>=2.5", "tensorflow>=2.18"])
+    listed = {(v.environment_name, v.framework) for v in lab.ask("ListVerdicts", all_ranges)}
     assert listed == {("both", "tensorflow"), ("both", "torch")}
-    assert not lab.ask("ListAlerts", pb.ListAlertsRequest(selection=each))
+    assert not lab.ask("ListAlerts", pb.ListAlertsRequest(selection=all_ranges))
     either = pb.Selection(versions=["torch>=2.5 or tensorflow>=2.18"])
     assert len(lab.ask("ListVerdicts", either)) == 5
     assert len(lab.ask("ListAlerts", pb.ListAlertsRequest(selection=either))) == 2
@@ -177,9 +177,9 @@ def test_the_nearest_names_give_away_no_hidden_one(new_lab):
 
     assert refusal(owner="user1") == refusal(owner="nobody")
     assert f"Nearest: {alias}" in refusal(owner=typo)
-    for told in (refusal(owner=typo), refusal(environment="/home/someone/of-ws-01")):
-        assert "user1" not in told
-        assert "user2" not in told
+    for message in (refusal(owner=typo), refusal(environment="/home/someone/of-ws-01")):
+        assert "user1" not in message
+        assert "user2" not in message
 
 
 def test_an_owner_who_has_left_is_found_in_the_alerts_that_ended(new_lab):

@@ -50,42 +50,44 @@ def fleet(tmp_path_factory):
         host = lab.host(snapshot(*environments, name=name, driver=driver, gpus=cards))
         host.beat(readings=readings)
     host.reporter.goodbye("shutdown")
-    wait_until(lambda: sum(bool(one.readings) for one in lab.ask("ListHosts", pb.Selection())) == 5)
+    wait_until(lambda: sum(bool(row.readings) for row in lab.ask("ListHosts", pb.Selection())) == 5)
     yield lab
     lab.close()
 
 
-def found(fleet, **request):
+def search(fleet, **request):
     (reply,) = fleet.ask("Find", pb.FindRequest(**request))
-    return [(one.host, one.free_bytes // GIB) for one in reply.gpus], dict(reply.left_out)
+    return [(vacancy.host, vacancy.free_bytes // GIB) for vacancy in reply.gpus], dict(
+        reply.left_out
+    )
 
 
 def test_idle_gpus_come_by_free_memory_and_the_rest_are_accounted_for(fleet):
-    assert found(fleet) == (
+    assert search(fleet) == (
         [("pair", 24), ("pair", 18), ("old", 11), ("laptop", 8)],
         {"busy": 2, "no-reading": 1, "offline": 1},
     )
 
 
 def test_memory_count_and_model_narrow_it(fleet):
-    assert found(fleet, free_bytes=20 * GIB)[0] == [("pair", 24)]
-    assert found(fleet, count=2)[0] == [("pair", 24), ("pair", 18)]
-    assert found(fleet, count=2, free_bytes=20 * GIB)[0] == []
-    assert found(fleet, selection={"gpus": ["laptop"]}) == ([("laptop", 8)], {})
+    assert search(fleet, free_bytes=20 * GIB)[0] == [("pair", 24)]
+    assert search(fleet, count=2)[0] == [("pair", 24), ("pair", 18)]
+    assert search(fleet, count=2, free_bytes=20 * GIB)[0] == []
+    assert search(fleet, selection={"gpus": ["laptop"]}) == ([("laptop", 8)], {})
 
 
 def test_packages_are_judged_on_each_hosts_gpu_and_driver(fleet):
-    gpus, left_out = found(fleet, packages=["torch==2.5.1"])
+    gpus, left_out = search(fleet, packages=["torch==2.5.1"])
     assert [host for host, _ in gpus] == ["pair", "pair", "laptop"]
     assert left_out["driver-too-old"] == 1
-    assert found(fleet, packages=["tensorflow-cpu==2.17.1"])[0] == []
+    assert search(fleet, packages=["tensorflow-cpu==2.17.1"])[0] == []
     for packages, why in (
         (["numpy"], "Name one"),
         (["torch==99.0"], "cannot be told"),
         (["torch==2.5.1", "torch==2.7.1"], "Keep one"),
     ):
         with pytest.raises(InputError, match=why):
-            found(fleet, packages=packages)
+            search(fleet, packages=packages)
 
 
 @pytest.mark.parametrize(
@@ -105,8 +107,8 @@ def test_packages_are_judged_on_each_hosts_gpu_and_driver(fleet):
 )
 def test_hosts_and_verdicts_are_filtered_alike(fleet, selection, names):
     wanted = pb.Selection(**selection)
-    assert [one.name for one in fleet.ask("ListHosts", wanted)] == names.split()
-    assert sorted({one.host for one in fleet.ask("ListVerdicts", wanted)}) == names.split()
+    assert [row.name for row in fleet.ask("ListHosts", wanted)] == names.split()
+    assert sorted({row.host for row in fleet.ask("ListVerdicts", wanted)}) == names.split()
 
 
 @pytest.mark.parametrize("text", ["550", "drivr<550", "driver<new", "driver<550,", "cuda~12"])
@@ -120,7 +122,7 @@ def test_the_command_takes_a_requirements_file_as_windows_saves_it(fleet, bare_s
     file.write_text("numpy\r\nTorch==2.5.1\r\n", encoding="utf-16")
     arguments = "find", "-r", file, "--memory", "16GB"
     answer = bare_station.json(*arguments, GPUFLEET_TOKEN=fleet.admin)
-    assert [one["host"] for one in answer["gpus"]] == ["pair", "pair"]
+    assert [vacancy["host"] for vacancy in answer["gpus"]] == ["pair", "pair"]
     text = bare_station.run(*arguments, GPUFLEET_TOKEN=fleet.admin).stdout
     assert "18.0 of 24 GiB" in text
     assert "6 GPUs left out: 4 with too little memory free, 2 busy." in text
@@ -130,16 +132,16 @@ def test_with_an_owner_a_hosts_status_is_that_of_their_environments(new_lab):
     lab = new_lab()
     lab.host(snapshot(environment(), environment("v", TF, OLD_CUDNN, owner="user2")))
     broken = [pb.Selection(owners=[owner], statuses=["broken"]) for owner in ("user1", "user2")]
-    assert [len(lab.ask("ListHosts", one)) for one in broken] == [0, 1]
+    assert [len(lab.ask("ListHosts", selection)) for selection in broken] == [0, 1]
 
 
 def test_the_command_says_what_it_judged_and_what_would_help(fleet, bare_station):
     def find(*arguments):
         return bare_station.run("find", *arguments, GPUFLEET_TOKEN=fleet.admin)
 
-    told = find("tensorflow", "2.18.1").stdout
-    assert told.startswith("For tensorflow 2.18.1:\nNo GPU fits.")
-    assert "pip install" in told
+    output = find("tensorflow", "2.18.1").stdout
+    assert output.startswith("For tensorflow 2.18.1:\nNo GPU fits.")
+    assert "pip install" in output
     assert_one_line_error(find("torch==2.5.1", "--python", "3.6"), 2, "wheels are for Python 3.9")
     assert_one_line_error(find("requirements.txt"), 2, "Put -r")
     assert_one_line_error(find("--memory", "16000"), 2, "16000M")
@@ -147,10 +149,12 @@ def test_the_command_says_what_it_judged_and_what_would_help(fleet, bare_station
 
 
 def test_when_nothing_fits_the_lasting_reason_is_given(fleet, bare_station):
-    told = bare_station.run("find", "torch", "--memory", "500G", GPUFLEET_TOKEN=fleet.admin).stdout
-    assert "No GPU has 500 GiB of memory. The largest has 24 GiB." in told
-    assert "driver" not in told
-    assert found(fleet, packages=["torch"], count=3) == ([], {"too-few-on-host": 8})
+    output = bare_station.run(
+        "find", "torch", "--memory", "500G", GPUFLEET_TOKEN=fleet.admin
+    ).stdout
+    assert "No GPU has 500 GiB of memory. The largest has 24 GiB." in output
+    assert "driver" not in output
+    assert search(fleet, packages=["torch"], count=3) == ([], {"too-few-on-host": 8})
 
 
 def test_a_job_with_a_gpu_package_that_is_not_judged_is_never_ok(fleet, bare_station):
@@ -167,7 +171,7 @@ def test_a_job_with_a_gpu_package_that_is_not_judged_is_never_ok(fleet, bare_sta
 
 def test_condas_packages_and_constraints_are_judged(fleet):
     def hosts(**request):
-        return {host for host, _ in found(fleet, **request)[0]}
+        return {host for host, _ in search(fleet, **request)[0]}
 
     assert "old" not in hosts(conda_packages=["pytorch=2.3.1", "pytorch-cuda=12.1"])
     assert "old" in hosts(conda_packages=["pytorch=2.3.1", "pytorch-cuda=11.8"])
@@ -187,7 +191,7 @@ def test_condas_packages_and_constraints_are_judged(fleet):
 )
 def test_what_find_would_not_use_is_refused(fleet, asked):
     with pytest.raises(InputError):
-        found(fleet, **asked)
+        search(fleet, **asked)
 
 
 def test_only_cards_that_a_job_can_have_are_offered(new_lab):
@@ -205,7 +209,7 @@ def test_only_cards_that_a_job_can_have_are_offered(new_lab):
     cards = [gpu("A100", "8.0", slot, **fact) for slot, fact in enumerate(facts, 1)]
     restart, reset = (XidEvent(xid=x, pci_address=f"0000:0{s}:00") for x, s in ((94, 1), (119, 8)))
     lab.host(snapshot(gpus=cards)).beat(readings=map(reading, cards), xid_events=[restart, reset])
-    wait_until(lambda: "no-reading" not in found(lab)[1])
+    wait_until(lambda: "no-reading" not in search(lab)[1])
     (reply,) = lab.ask("Find", pb.FindRequest())
     assert {vacancy.uuid for vacancy in reply.gpus} == {card.uuid for card in cards[:3]}
     assert reply.left_out == {"no-gpu": 2, "mig": 1, "driver-stuck": 2}

@@ -50,18 +50,18 @@ def test_namesakes_get_distinct_series_and_the_first_keeps_its_name(lab):
     lab.host(snapshot(GOOD), snapshot(newcomer, GOOD))
     lab.host(snapshot(GOOD))
     series = {
-        (one["hostname"], one["environment"]) for one in lab.series("gpufleet_environment_status")
+        (row["hostname"], row["environment"]) for row in lab.series("gpufleet_environment_status")
     }
     assert len(series) == 3
     (first,) = (
-        one
-        for one in lab.ask("ListVerdicts", pb.Selection(hosts=["ws-07"]))
-        if one.environment_name == "vision"
+        row
+        for row in lab.ask("ListVerdicts", pb.Selection(hosts=["ws-07"]))
+        if row.environment_name == "vision"
     )
     assert first.environment == GOOD.path
 
 
-def test_odd_names_survive_as_labels_and_promtool_is_content(lab):
+def test_odd_names_survive_as_labels_and_promtool_accepts_them(lab):
     name = '<script>"=1+1\\ 实验\nx'
     lab.host(
         snapshot(environment(name), name=name),
@@ -80,16 +80,14 @@ def test_queries_narrow_by_host_owner_and_status_and_refuse_what_names_nothing(n
     lab.host(snapshot(GOOD, environment("other", TF, OLD_CUDNN, owner="user2"), name="ws-01"))
     lab.host(snapshot(GOOD, name="ws-02"))
 
-    def found(**selection):
-        return sorted(
-            (one.host, one.owner) for one in lab.ask("ListVerdicts", pb.Selection(**selection))
-        )
+    def verdicts(**selection):
+        return sorted((v.host, v.owner) for v in lab.ask("ListVerdicts", pb.Selection(**selection)))
 
-    assert found(hosts=["*2"]) == [("ws-02", "user1")]
-    assert found(statuses=["broken"]) == found(owners=["user2"]) == [("ws-01", "user2")]
+    assert verdicts(hosts=["*2"]) == [("ws-02", "user1")]
+    assert verdicts(statuses=["broken"]) == verdicts(owners=["user2"]) == [("ws-01", "user2")]
     for selection in ({"hosts": ["ws-03"]}, {"groups": ["x"]}, {"statuses": ["bad"]}):
         with pytest.raises(InputError):
-            found(**selection)
+            verdicts(**selection)
 
 
 def test_history_lists_changes_newest_first_with_the_verdicts_that_they_moved(lab):
@@ -98,7 +96,7 @@ def test_history_lists_changes_newest_first_with_the_verdicts_that_they_moved(la
     )
     latest, middle, first = lab.ask("History", pb.HistoryRequest())
     assert pairs(latest.changes)["cudnn"] == ("9.3.0", "9.1.0")
-    assert [(one.was, one.status) for one in latest.verdicts] == [("ok", "broken")]
+    assert [(v.was, v.status) for v in latest.verdicts] == [("ok", "broken")]
     assert (pairs(middle.changes), list(middle.verdicts)) == (
         {"driver": ("550.120", "570.133.07")},
         [],
@@ -112,32 +110,32 @@ def test_two_dates_are_compared_by_the_facts_that_held_on_each(lab):
     with lab.server.database.writing() as connection:
         connection.execute(update(tables.snapshots).values(taken_at=now - 1000))
     host.report(snapshot(GOOD, driver="570.133.07"), snapshot(BAD, driver="580.95.05"))
-    (found,) = lab.ask(
+    (comparison,) = lab.ask(
         "Compare",
         pb.CompareRequest(one=Side(host="ws-07", time=now - 500), other=Side(host="ws-07")),
     )
-    assert pairs(found.changes)["driver"] == ("550.120", "580.95.05")
+    assert pairs(comparison.changes)["driver"] == ("550.120", "580.95.05")
     too_early = pb.CompareRequest(one=Side(host="ws-07", time=1), other=Side(host="ws-07"))
-    assert lab.ask("Compare", too_early) == [found]
+    assert lab.ask("Compare", too_early) == [comparison]
 
 
 def test_two_hosts_are_compared_environment_by_environment(new_lab):
     lab = new_lab()
     lab.host(snapshot(GOOD, name="works"))
     lab.host(snapshot(environment("envs/vision", TF, OLD_CUDNN), name="here", gpus=[gpu(slot=5)]))
-    (found,) = lab.ask(
+    (comparison,) = lab.ask(
         "Compare", pb.CompareRequest(one=Side(host="works"), other=Side(host="here"))
     )
-    assert pairs(found.changes) == {
+    assert pairs(comparison.changes) == {
         "nvidia-cudnn-cu12": ("9.3.0.75", "9.1.0.70"),
         "cudnn": ("9.3.0", "9.1.0"),
     }
-    assert [(one.host, one.was, one.status) for one in found.verdicts] == [("here", "ok", "broken")]
+    assert [(v.host, v.was, v.status) for v in comparison.verdicts] == [("here", "ok", "broken")]
 
 
 def test_a_plan_changes_nothing(new_lab):
     lab = new_lab()
     lab.host(snapshot(GOOD))
     (plan,) = lab.ask("Plan", pb.PlanRequest(edit=pb.Edit(driver="470")))
-    assert [(one.was, one.status) for one in plan.verdicts] == [("ok", "broken")]
+    assert [(v.was, v.status) for v in plan.verdicts] == [("ok", "broken")]
     assert (lab.ask("ListVerdicts", pb.Selection())[0].status, lab.alerts()) == ("ok", [])

@@ -20,7 +20,7 @@ EDITS = [
 ]
 
 
-def random_host(chance, name):
+def random_host(rng, name):
     cards = [gpu(), gpu("GTX 1080 Ti", "6.1", 2), gpu(slot=3, recovery_action="reset")]
     environments = [
         environment("vision", TF),
@@ -30,19 +30,19 @@ def random_host(chance, name):
         unreadable("locked", "user3"),
     ]
     return snapshot(
-        *chance.sample(environments, chance.randrange(4)),
-        gpus=chance.sample(cards, chance.randrange(3)),
-        driver=chance.choice(["550.120", "590.48.01", "none"]),
+        *rng.sample(environments, rng.randrange(4)),
+        gpus=rng.sample(cards, rng.randrange(3)),
+        driver=rng.choice(["550.120", "590.48.01", "none"]),
         name=name,
     )
 
 
 def test_its_summary_is_that_of_the_whole_host(new_lab):
-    lab, chance, outcomes = new_lab(), random.Random(2), set()
+    lab, rng, outcomes = new_lab(), random.Random(2), set()
     for number in range(16):
-        facts = random_host(chance, f"ws-{number}")
+        facts = random_host(rng, f"ws-{number}")
         lab.host(facts)
-        for edit in chance.sample(EDITS, 4):
+        for edit in rng.sample(EDITS, 4):
             request = PlanRequest(
                 edit=edit, selection={"hosts": [facts.host.name]}, with_summary=True
             )

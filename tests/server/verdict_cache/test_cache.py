@@ -1,4 +1,4 @@
-"""Judging a stack once must say exactly what judging each copy would."""
+"""Cached verdicts are exactly those that judging each copy would give."""
 
 import random
 
@@ -40,33 +40,33 @@ NAMES = [
 ]
 
 
-def random_host(chance):
-    places = {(chance.choice(NAMES), chance.choice(OWNERS)) for _ in range(4)}
+def random_host(rng):
+    places = {(rng.choice(NAMES), rng.choice(OWNERS)) for _ in range(4)}
     environments = [
-        environment(name, *chance.choice(PACKAGES), owner=owner) for name, owner in sorted(places)
+        environment(name, *rng.choice(PACKAGES), owner=owner) for name, owner in sorted(places)
     ]
-    for one in environments:
-        one.last_changed = chance.randrange(1000)
-        if chance.random() < 0.4:
-            other = chance.choice(environments).sites[0].path
+    for env in environments:
+        env.last_changed = rng.randrange(1000)
+        if rng.random() < 0.4:
+            other = rng.choice(environments).sites[0].path
             variables = {"LD_LIBRARY_PATH": f"{other}/nvidia/cudnn/lib"}
-            one.variable_sources.add(
-                kind="LOGIN", origin=f"/home/{one.owner}/.bashrc", variables=variables
+            env.variable_sources.add(
+                kind="LOGIN", origin=f"/home/{env.owner}/.bashrc", variables=variables
             )
     cards = [gpu(), gpu("Quadro M4000", "5.2", 2), gpu("RTX 5090", "12.0", 3)]
     return snapshot(
         *environments,
-        *[unreadable("lost", chance.choice(OWNERS))] * chance.randrange(2),
-        gpus=chance.sample(cards, chance.randrange(3)),
-        driver=chance.choice(["470.256.02", "550.120", "580.95.05"]),
-        name=f"ws-{chance.randrange(9)}",
+        *[unreadable("lost", rng.choice(OWNERS))] * rng.randrange(2),
+        gpus=rng.sample(cards, rng.randrange(3)),
+        driver=rng.choice(["470.256.02", "550.120", "580.95.05"]),
+        name=f"ws-{rng.randrange(9)}",
     )
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_the_verdicts_are_those_of_judging_directly(seed):
-    chance = random.Random(seed)
-    for facts in [simulated_host(seed + 1), *(random_host(chance) for _ in range(4))]:
+    rng = random.Random(seed)
+    for facts in [simulated_host(seed + 1), *(random_host(rng) for _ in range(4))]:
         assert CachedJudgedSnapshot(facts).verdicts == judge(facts)
 
 
@@ -81,14 +81,14 @@ def test_no_rule_gives_another_verdict_on_the_real_names(seed):
 
 
 def test_a_new_rule_sees_the_same_facts_in_check_and_on_the_server(monkeypatch):
-    def tell_all(judged, machine):
-        host, path = machine.snapshot.host, judged.environment.path
+    def echo_facts(judged, host_gpu):
+        host, path = host_gpu.snapshot.host, judged.environment.path
         facts = [host.kernel, host.memory_bytes >> 30, host.cpu_count, host.disks[0].file_system]
-        hidden = [host.name, machine.gpu.uuid, "vision" in path]
+        hidden = [host.name, host_gpu.gpu.uuid, "vision" in path]
         yield unknown(" ".join(map(str, facts)), path, repr(hidden), fix=TRY_IT)
 
     monkeypatch.setattr(cache, "_stacks", {})
-    monkeypatch.setattr(stack, "IMPORT_RULES", [tell_all])
+    monkeypatch.setattr(stack, "IMPORT_RULES", [echo_facts])
     for kernel in ("5.4.0", "6.8.0"):
         facts = snapshot(environment("vision"))
         disks = [{"file_system": "ext4"}]
@@ -125,20 +125,20 @@ def test_an_environment_that_is_listed_twice_counts_once(new_lab):
 
 
 def test_copies_under_other_names_on_other_hosts_share_one_stack():
-    one = HostVerdicts(snapshot(environment("vision", owner="user1"), name="ws-01"))
+    first = HostVerdicts(snapshot(environment("vision", owner="user1"), name="ws-01"))
     other = HostVerdicts(snapshot(environment("ocr", owner="user22"), gpus=[gpu(uuid="GPU-2")]))
     older = HostVerdicts(snapshot(environment("vision", TF, OLD_CUDNN)))
-    assert one.listed[0].stack is other.listed[0].stack is not older.listed[0].stack
+    assert first.listed[0].stack is other.listed[0].stack is not older.listed[0].stack
 
 
 def test_a_plan_is_that_of_editing_each_host(new_lab):
-    lab, chance = new_lab(), random.Random(1)
-    hosts = [random_host(chance) for _ in range(4)] + [snapshot(environment())]
+    lab, rng = new_lab(), random.Random(1)
+    hosts = [random_host(rng) for _ in range(4)] + [snapshot(environment())]
     for number, facts in enumerate(hosts):
         facts.host.name = f"ws-{number}"
         lab.host(facts)
 
-    def told(verdicts):
+    def outcomes(verdicts):
         return sorted((v.environment, v.gpu_id, v.was, v.status, str(v.findings)) for v in verdicts)
 
     for edit in (
@@ -147,10 +147,12 @@ def test_a_plan_is_that_of_editing_each_host(new_lab):
         pb.Edit(gpu="RTX 5090"),
         pb.Edit(packages=[OLD_CUDNN], environments=["vision*", "lib"]),
     ):
-        expected = [told(WhatIf([edit]).predict(JudgedSnapshot(facts)).verdicts) for facts in hosts]
+        expected = [
+            outcomes(WhatIf([edit]).predict(JudgedSnapshot(facts)).verdicts) for facts in hosts
+        ]
         assert any(expected)
         assert [
-            told(one.verdicts) for one in lab.ask("Plan", pb.PlanRequest(edit=edit))
+            outcomes(plan.verdicts) for plan in lab.ask("Plan", pb.PlanRequest(edit=edit))
         ] == expected
     whole, brief = (
         [
@@ -161,8 +163,8 @@ def test_a_plan_is_that_of_editing_each_host(new_lab):
         ]
         for is_brief in (False, True)
     )
-    assert brief == [(*one[:3], False) for one in whole]
-    assert [list(one.safe_branches) for one in lab.ask("Plan", pb.PlanRequest())] == [
+    assert brief == [(*row[:3], False) for row in whole]
+    assert [list(plan.safe_branches) for plan in lab.ask("Plan", pb.PlanRequest())] == [
         branches_for(facts) for facts in hosts if facts.gpus
     ]
 
@@ -170,11 +172,11 @@ def test_a_plan_is_that_of_editing_each_host(new_lab):
 def test_a_plan_with_a_limit_lists_the_first_owners_and_counts_the_rest(new_lab):
     lab = new_lab()
     for number, owners in enumerate((["user3", "user1"], ["user2", "user1"], ["user3"], [])):
-        lab.host(snapshot(*(environment(owner=one) for one in owners), name=f"ws-{number}"))
+        lab.host(snapshot(*(environment(owner=owner) for owner in owners), name=f"ws-{number}"))
     whole = lab.ask("Plan", pb.PlanRequest(edit={"driver": "390"}))
     *listed, last = lab.ask("Plan", pb.PlanRequest(edit={"driver": "390"}, limit=3))
-    first = [one for plan in whole for one in plan.verdicts if one.owner in ("", "user1")]
-    assert sorted((one for plan in listed for one in plan.verdicts), key=lambda v: v.host) == first
+    first = [v for plan in whole for v in plan.verdicts if v.owner in ("", "user1")]
+    assert sorted((v for plan in listed for v in plan.verdicts), key=lambda v: v.host) == first
     assert (last.host, last.applies) == ("", True)
     assert last.unlisted == pb.Unlisted(
         hosts=1, tallies={"break": {"environments_by_owner": {"user2": 1, "user3": 2}}}

@@ -19,13 +19,13 @@ def new_lab(open_folder, started):
 
 @pytest.fixture
 def off_loopback(monkeypatch):
-    """Tests open no port to the network, so loopback is made to count as some other address."""
+    """Treat loopback as a network address, since tests open no port to the network."""
     monkeypatch.setattr(addresses, "is_loopback", lambda _host: False)
 
 
 @pytest.fixture(scope="package")
 def demo(tmp_path_factory):
-    """The demo lab, once its mishaps have happened."""
+    """The demo lab, after its scripted failures."""
     folder = tmp_path_factory.mktemp("demo")
     # Its agents stop reporting, and must not turn silent while the tests run.
     settings = {"tables": {"groups": {"room-101": ["demo-0*"]}}, "silent_after": 3600}
@@ -56,7 +56,7 @@ def chromium():
 
 @pytest.fixture
 def browse(chromium, started):
-    """Opens a lab's page. The test fails if a script errs, or the page's own policy blocks it."""
+    """Open a lab's page. The test fails on a script error or a Content-Security-Policy block."""
     complaints = []
 
     def opened(lab, path="/", with_token=True, **options):
@@ -66,7 +66,9 @@ def browse(chromium, started):
         page = context.new_page()
         page.on("pageerror", complaints.append)
         page.on("dialog", lambda dialog: complaints.append(dialog.dismiss()))
-        page.on("console", lambda one: "Policy" in one.text and complaints.append(one.text))
+        page.on(
+            "console", lambda message: "Policy" in message.text and complaints.append(message.text)
+        )
         page.goto(path)
         return page
 

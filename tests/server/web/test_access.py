@@ -28,7 +28,7 @@ OWN_FORM = {"Sec_Fetch_Site": "same-origin"}
 
 
 def ask(lab, path, method="GET", **options):
-    """With no token but the one that a test gives."""
+    """Send a request with no token, unless the test gives one."""
     return visiting.ask(lab, path, method, **{"Authorization": None, **options})
 
 
@@ -77,7 +77,7 @@ def lab_host_id(connection):
 
 
 def cookie_of(lab, token, **headers):
-    """What signing in gives; where that is refused, the token's secret in its place."""
+    """Return the sign-in cookie or, if signing in is refused, one made of the token's secret."""
     given = ask(lab, "/sign-in", form={"token": token}, **headers).headers["Set-Cookie"]
     return given.partition(";")[0] if given else f"{COOKIE}={decode_token(token).secret}"
 
@@ -131,7 +131,7 @@ def test_signing_in_takes_a_readers_token_and_keeps_it_nowhere(guarded, caplog):
         form = {"token": f" {token[:40]}\r\n{token[40:]}", "next": "/host?name=ws-07"}
         reply, secret = ask(guarded, "/sign-in", form=form, **OWN_FORM), decode_token(token).secret
         assert not any(
-            one in f"{reply.headers}{reply.body}{caplog.text}" for one in (secret, token[10:40])
+            part in f"{reply.headers}{reply.body}{caplog.text}" for part in (secret, token[10:40])
         )
         if role not in ("viewer", "admin"):
             assert (reply.status, reply.headers["Set-Cookie"]) == (401, None)
@@ -151,7 +151,7 @@ def test_a_sign_in_outlasts_a_restart_and_ends_with_its_token(new_lab, open_fold
     revoked, expired, kept = tokens = [lab.token("viewer") for _ in range(3)]
     cookies = {token: cookie_of(lab, token) for token in tokens}
     lab.restart()
-    assert [ask(lab, "/", Cookie=one).status for one in cookies.values()] == [200] * 3
+    assert [ask(lab, "/", Cookie=cookie).status for cookie in cookies.values()] == [200] * 3
     with lab.server.database.writing() as connection:
         for token, change in ((revoked, "revoked_at"), (expired, "expires_at")):
             hashed = credentials.hashed(decode_token(token).secret)
@@ -216,7 +216,7 @@ def test_a_released_settings_file_with_auto_asks_for_a_token(new_lab):
 def test_an_open_server_needs_no_token_and_is_scraped_by_any_name(new_lab):
     lab = new_lab(http_access="open", advertise=("gpus.lab.example:7440",))
     assert lab.server.http_url.startswith("http://")
-    assert [ask(lab, "/", Host=one).status for one in ("gpus.lab.example", "192.0.2.7")] == [
+    assert [ask(lab, "/", Host=name).status for name in ("gpus.lab.example", "192.0.2.7")] == [
         200
     ] * 2
     assert [ask(lab, path, Host="other").status for path in ("/", "/metrics", "/healthz")] == [

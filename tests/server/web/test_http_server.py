@@ -51,7 +51,7 @@ def statuses(lab):
 
 
 def rest_of(client):
-    """What it is sent until the server closes the connection."""
+    """Return what the client receives until the server closes the connection."""
     received = bytearray()
     with suppress(ConnectionResetError, ssl.SSLEOFError):
         while piece := client.recv(1 << 20):
@@ -144,7 +144,7 @@ def test_stopping_closes_every_connection_and_frees_the_port(new_port, connect, 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere the request may come too late")
 @pytest.mark.usefixtures("off_loopback")
-def test_plain_http_to_the_tls_port_is_told_the_way(new_lab, started):
+def test_plain_http_to_the_tls_port_gets_a_hint(new_lab, started):
     connection = started(HTTPConnection(urlsplit(new_lab().server.http_url).netloc, timeout=60))
     connection.request("GET", "/")
     reply = connection.getresponse()

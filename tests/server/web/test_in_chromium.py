@@ -114,7 +114,7 @@ def test_each_page_fits_can_be_read_and_words_every_status(demo, browse, scheme,
         assert page.evaluate("document.documentElement.scrollWidth") <= width, path
         assert page.evaluate(LOWEST_CONTRAST) >= 4.5, path
         assert page.locator("h1").count() == 1
-        assert all(one.strip() for one in page.locator(".status, .notice").all_inner_texts())
+        assert all(text.strip() for text in page.locator(".status, .notice").all_inner_texts())
         fields = page.locator("input:not([type=hidden]), select, textarea")
         assert fields.evaluate_all("all => all.every(one => one.labels.length)")
 

@@ -1,4 +1,4 @@
-"""Names that users chose stay text, and their own names stay hidden when they are to be."""
+"""User-chosen names are shown as text, and user names are hidden when that is set."""
 
 import re
 
@@ -27,11 +27,13 @@ SEEN = """selector => [
 
 
 def broken_host(lab, host, name, owner, *others, **facts):
-    """With an upgrade that broke it, and a job."""
+    """Add a host with a running job and an upgrade that broke it."""
     card = gpu(name)
     working, broken = (
-        snapshot(environment(name, *one, owner=owner), *others, name=host, gpus=[card], **facts)
-        for one in ([TF], [TF, OLD_CUDNN])
+        snapshot(
+            environment(name, *packages, owner=owner), *others, name=host, gpus=[card], **facts
+        )
+        for packages in ([TF], [TF, OLD_CUDNN])
     )
     done = Transaction(tool="apt", user=owner, command=f"apt install /home/{owner}/cudnn.deb")
     reporter = lab.host(working).report(broken, transactions=[done])
@@ -78,8 +80,8 @@ def test_the_labels_of_the_metrics_lead_to_the_pages_of_odd_names(new_lab, hide_
         lab.host(snapshot(environment(name, owner=f"{name}1"), name=host))
     series = lab.series("gpufleet_environment_status")
     assert len(series) == len(hosts)
-    for one in series:
-        host, owner, name = one["hostname"], one["owner"], one["environment"]
+    for labels in series:
+        host, owner, name = labels["hostname"], labels["owner"], labels["environment"]
         link = address("/environment", host=host, owner=owner, name=name)
         assert ask(lab, link).text.startswith(" ".join(f"{name} on {host} ·".split()))
         assert ask(lab, address("/host", name=host)).text.startswith(" ".join(f"{host} ·".split()))
@@ -99,8 +101,8 @@ def test_one_setting_hides_user_names_from_pages_addresses_and_searches(new_lab,
     other = environment("user2-thesis", owner="user2")
     host = broken_host(lab, "ws-07", "vision", "user1", other, not_scanned=gaps)
     # One who has left is still in the history, and in an alert that has ended.
-    leaver = broken_host(lab, "ws-08", "vision", "user4")
-    leaver.report(snapshot(name="ws-08"))
+    departed = broken_host(lab, "ws-08", "vision", "user4")
+    departed.report(snapshot(name="ws-08"))
     host.beat(readings=[GpuReading(uuid=gpu("vision").uuid, memory_bytes_by_user={"user5": 1})])
     wait_until(lambda: "user1 0 GiB" not in ask(lab, "/host?name=ws-07").text)
 
@@ -113,5 +115,5 @@ def test_one_setting_hides_user_names_from_pages_addresses_and_searches(new_lab,
         for key in ("q", "owner"):
             assert bool(ask(lab, address(path, **{key: "user2"})).rows) != hide_users
     assert ("ws-07" in ask(lab, "/alerts?owner=user1").text) != hide_users
-    shown = {one["owner"] for one in lab.series("gpufleet_environment_status")}
-    assert [len(ask(lab, address("/environments", owner=one)).rows) for one in shown] == [1, 1]
+    shown = {labels["owner"] for labels in lab.series("gpufleet_environment_status")}
+    assert [len(ask(lab, address("/environments", owner=owner)).rows) for owner in shown] == [1, 1]

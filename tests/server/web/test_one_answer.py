@@ -1,4 +1,4 @@
-"""Each question is asked of the commands, the export, the page and its tiles."""
+"""The commands, the export, the page and its tiles give the same answer to each query."""
 
 import csv
 import html
@@ -53,7 +53,7 @@ def mixed(tmp_path_factory):
     with closing(Lab(tmp_path_factory.mktemp("mixed"), tables={"groups": groups})) as lab:
         lab.host(snapshot(tf, torch, name="ws-1", gpus=[new, old]))
         good = environment("thesis", owner="user2")
-        lab.host(*(snapshot(tf, each, torch, name="ws-2") for each in (good, bad)))
+        lab.host(*(snapshot(tf, env, torch, name="ws-2") for env in (good, bad)))
         lab.host(snapshot(cpu, unreadable(), name="ws-3", gpus=[gpu("RTX 3060 Ti")]))
         lab.host(snapshot(tf, name="ws-4", gpus=[gpu("GeForce RTX 3090")], driver="460.91.03"))
         card = gpu("NVIDIA GeForce RTX 3090")
@@ -71,7 +71,7 @@ def mixed(tmp_path_factory):
 
 
 def questions(*keys, count):
-    """Each value alone, and then seeded combinations, some with a key given twice."""
+    """Yield each filter value alone, then seeded combinations, some with a key given twice."""
     yield from ([(key, value)] for key in keys for value in FILTERS[key])
     seeded = random.Random(0)
     for _ in range(count):
@@ -105,8 +105,8 @@ def rows_of(reply):
 
 
 def tiles_of(reply):
-    found = re.findall(r'<a class="tile[^"]*" href="([^"]*)"[^>]*><b>(\d+)', reply.body)
-    pairs = [(html.unescape(link), int(count)) for link, count in found]
+    tiles = re.findall(r'<a class="tile[^"]*" href="([^"]*)"[^>]*><b>(\d+)', reply.body)
+    pairs = [(html.unescape(link), int(count)) for link, count in tiles]
     return dict(zip([None, *WORST_FIRST], pairs, strict=True))
 
 
@@ -143,8 +143,8 @@ def test_environments_are_the_same_every_way(mixed):
         page = page_of(mixed, "/environments", question)
         assert sorted(rows_of(page)) == answer == distinct(exported(mixed, question)), question
         for status, (link, count) in list(tiles_of(page).items())[number % 3 :: 3]:
-            some = distinct(listed(mixed, envs, with_status(question, status), "verdicts"))
-            assert (sorted(rows_of(ask(mixed, link))), count) == (some, len(some)), link
+            expected = distinct(listed(mixed, envs, with_status(question, status), "verdicts"))
+            assert (sorted(rows_of(ask(mixed, link))), count) == (expected, len(expected)), link
         sizes.add(len(answer))
     assert len(sizes) > 5
 
@@ -198,8 +198,8 @@ def test_a_hosts_status_is_its_worst_verdict_in_the_metrics_too(mixed):
     ids=str,
 )
 def test_the_common_answer_is_the_right_one(mixed, question, names):
-    found = [host["name"] for host in listed(mixed, hosts, question, "hosts")]
-    assert found == [f"ws-{number}" for number in names.split()]
+    listed_names = [host["name"] for host in listed(mixed, hosts, question, "hosts")]
+    assert listed_names == [f"ws-{number}" for number in names.split()]
 
 
 @pytest.mark.parametrize("key", FILTERS)
@@ -236,14 +236,14 @@ def test_the_menu_has_one_entry_for_a_model_however_its_driver_spells_it(mixed):
 def test_whoever_has_a_gpu_environment_beside_a_faulty_card_finds_its_alert(mixed):
     for question in ([("owner", "user1")], [("owner", "user1"), ("version", "tensorflow")]):
         assert page_of(mixed, "/alerts", question).body.count('id="alert-') == 1
-    found = listed(mixed, alerts, [("owner", "user1")], "alerts")
-    assert [(alert["host"], alert["kind"]) for alert in found] == [("ws-10", "gpu-fault")]
+    matching = listed(mixed, alerts, [("owner", "user1")], "alerts")
+    assert [(alert["host"], alert["kind"]) for alert in matching] == [("ws-10", "gpu-fault")]
     assert 'id="alert-' not in page_of(mixed, "/alerts", [("version", "jax")]).body
 
 
 def test_whoever_ran_jobs_on_a_faulty_card_finds_its_alert(mixed):
-    found = listed(mixed, alerts, [("owner", "user3")], "alerts")
-    assert [(alert["host"], alert["kind"]) for alert in found] == [("ws-10", "gpu-fault")]
+    matching = listed(mixed, alerts, [("owner", "user3")], "alerts")
+    assert [(alert["host"], alert["kind"]) for alert in matching] == [("ws-10", "gpu-fault")]
 
 
 @pytest.mark.parametrize(

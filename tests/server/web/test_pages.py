@@ -24,12 +24,24 @@ def test_every_link_of_the_demo_lab_leads_to_a_page_of_this_server(demo):
 
 def test_the_labels_of_the_metrics_are_the_addresses_of_the_pages(demo):
     series = demo.series("gpufleet_environment_status")
-    assert {one["status"] for one in series} == {"broken", "unknown", "cpu-only", "degraded", "ok"}
-    for one in series:
+    assert {labels["status"] for labels in series} == {
+        "broken",
+        "unknown",
+        "cpu-only",
+        "degraded",
+        "ok",
+    }
+    for labels in series:
         link = address(
-            "/environment", host=one["hostname"], owner=one["owner"], name=one["environment"]
+            "/environment",
+            host=labels["hostname"],
+            owner=labels["owner"],
+            name=labels["environment"],
         )
-        assert f"{one['environment']}{one['status']} Owner{one['owner']}" in ask(demo, link).text
+        assert (
+            f"{labels['environment']}{labels['status']} Owner{labels['owner']}"
+            in ask(demo, link).text
+        )
 
 
 @pytest.fixture
@@ -58,7 +70,9 @@ def test_the_fleet_puts_the_worst_first_and_narrows_by_each_filter(three_hosts):
         "group=room-101&status=ok&q=&owner=": "1",
         "q=nothing": "",
     }.items():
-        assert ask(three_hosts, f"/?{values}").rows == [f"ws-0{one}" for one in numbers], values
+        assert ask(three_hosts, f"/?{values}").rows == [f"ws-0{number}" for number in numbers], (
+            values
+        )
 
 
 def test_a_model_from_the_menu_is_not_also_its_longer_namesake(new_lab):
@@ -82,7 +96,7 @@ def test_a_failing_card_shows_though_every_verdict_on_it_is_sound(new_lab):
 
 def test_the_fleet_is_listed_with_no_snapshot_read_and_no_verdict_written(demo, monkeypatch):
     whole = ask(demo, "/?q=a&version=torch>=2").rows
-    for detail in ("machine", "of"):
+    for detail in ("host_facts", "of"):
         monkeypatch.delattr(HostView, detail)
     assert ask(demo, "/?q=a&version=torch>=2").rows == whole != []
 
@@ -112,7 +126,7 @@ def test_environments_are_narrowed_one_by_one_and_not_by_their_host(three_hosts)
 
 
 def walked(lab, link):
-    """Each page of a list, by its Next links."""
+    """Yield each page of a list, following its Next links."""
     yield (reply := ask(lab, link))
     if following := re.search(r'rel="next" href="([^"#]+)', reply.body):
         yield from walked(lab, following[1].replace("&amp;", "&"))
@@ -133,7 +147,7 @@ def test_paging_gives_each_row_once_and_keeps_the_filter(demo, monkeypatch, modu
 
     whole = rows(ask(demo, link))
     monkeypatch.setattr(module, "PAGE_SIZE", 3)
-    pages = [rows(one) for one in walked(demo, link)]
+    pages = [rows(reply) for reply in walked(demo, link)]
     assert len(pages) > 1
     assert [row for page in pages for row in page] == whole
     assert rows(ask(demo, f"{link}&page=999")) == pages[-1]

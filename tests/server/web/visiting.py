@@ -1,6 +1,6 @@
-"""Requests to a lab's HTTP port, as plain as they come: no redirect is followed, no cookie kept.
+"""Plain requests to a lab's HTTP port: no redirect is followed, no cookie kept.
 
-They carry the admin's token, unless Authorization or Cookie is given, be it as None.
+They carry the admin's token, unless Authorization or Cookie is given, even as None.
 """
 
 import html
@@ -28,12 +28,12 @@ class Reply:
     def rows(self):
         """The name at the head of each row of its tables."""
         return [
-            _words(one) for one in re.findall(r'<th scope="row">.*?<bdi>(.*?)<', self.body, re.S)
+            _words(name) for name in re.findall(r'<th scope="row">.*?<bdi>(.*?)<', self.body, re.S)
         ]
 
     @property
     def links(self):
-        return [html.unescape(one) for one in re.findall(r'(?:href|src)="([^"#]+)', self.body)]
+        return [html.unescape(link) for link in re.findall(r'(?:href|src)="([^"#]+)', self.body)]
 
 
 def _words(markup):
@@ -58,7 +58,7 @@ def ask(lab, path, method="GET", form=None, **headers):
 
 
 def crawled(lab, *starts, skipping="(?!)"):
-    """By address, every page that links lead to. Each must be this server's, and open."""
+    """Return every page that links lead to, by URL. Each must be this server's, and must open."""
     waiting, pages = {"/", *starts}, {}
     while waiting:
         link = waiting.pop()
@@ -67,7 +67,7 @@ def crawled(lab, *starts, skipping="(?!)"):
         assert reply.status == 200 or "may have been deleted" in reply.text, link
         if link.startswith("/docs/"):
             continue
-        waiting |= {one for one in reply.links if not re.search(skipping, one)} - pages.keys()
+        waiting |= {url for url in reply.links if not re.search(skipping, url)} - pages.keys()
     return pages
 
 

@@ -15,7 +15,7 @@ PAGE_SIZE = 20
 ENDED_DAYS = 30
 
 _FILTERS = [key for key in filters.KEYS if key != "status"]
-# Those that a link from another list carries here.
+# The parameters that a link from another list carries over.
 KEYS = (*_FILTERS, "q")
 
 
@@ -32,12 +32,12 @@ def show(fleet: Fleet) -> tuple[str, int]:
 def matching(fleet: Fleet, search: Search, ended_since: int | None = None) -> list[Alert]:
     """Return the alerts that the URL's filters and search let through."""
     request = ListAlertsRequest(selection=filters.selection(*_FILTERS), ended_since=ended_since)
-    found = list(listings.alerts(fleet, request))
+    alerts = list(listings.alerts(fleet, request))
     if not search.words:
-        return found
-    everyone = listings.hosts_of_any_status(fleet, Filter(Selection()))
-    hosts = {match.host.row.id: match for match in everyone}
-    return [a for a in found if a.host_id in hosts and search.finds_alert(a, hosts[a.host_id])]
+        return alerts
+    all_hosts = listings.hosts_of_any_status(fleet, Filter(Selection()))
+    hosts = {match.host.row.id: match for match in all_hosts}
+    return [a for a in alerts if a.host_id in hosts and search.finds_alert(a, hosts[a.host_id])]
 
 
 def _listed(fleet: Fleet) -> dict[str, Any]:
@@ -45,9 +45,9 @@ def _listed(fleet: Fleet) -> dict[str, Any]:
     kind = query.choice("kind", KINDS)
     ended = query.choice("state", ("open", "ended")) == "ended"
     since = int(time.time()) - ENDED_DAYS * 86400 if ended else None
-    found = [
+    alerts = [
         alert
         for alert in matching(fleet, Search(fleet, listings.open_alert_kinds(fleet)), since)
         if (alert.state == "resolved") == ended and kind in ("", alert.kind)
     ]
-    return {"page": query.paged(found, PAGE_SIZE), "ended": ended}
+    return {"page": query.paged(alerts, PAGE_SIZE), "ended": ended}

@@ -18,27 +18,23 @@ def show(fleet: Fleet) -> str:
     host = filters.host_named(fleet, query.required("host"))
     judged = _environment_named(host, query.required("name"), query.text("owner"))
     verdicts = formatting.group_alike(host.of(judged))
-    worst, this = verdicts[0][0], Selection(hosts=[host.row.id])
+    alerts = listings.alerts(fleet, ListAlertsRequest(selection=Selection(hosts=[host.row.id])))
     return render_template(
         "environment.html",
-        worst=worst,
+        worst=verdicts[0][0],
         facts=judged.stack.snapshot().environments[0],
-        chains=[(one, gpus, stack_diagram.links_of(one, gpus)) for one, gpus in verdicts],
+        chains=[(v, gpus, stack_diagram.links_of(v, gpus)) for v, gpus in verdicts],
         titles=stack_diagram.TITLES,
         presence=fleet.presence(host.row),
         last_seen=host.row.last_seen,
-        # A sound chain is no use on a card that is failing.
-        faults=[
-            one
-            for one in listings.alerts(fleet, ListAlertsRequest(selection=this))
-            if one.kind in (GPU_FAULT, GPU_MISSING)
-        ],
+        # A working stack is of no use on a failing card.
+        faults=[alert for alert in alerts if alert.kind in (GPU_FAULT, GPU_MISSING)],
         **timeline(fleet, host, judged.path),
     )
 
 
 def _environment_named(host: HostView, name: str, owner: str) -> EnvironmentVerdicts:
-    by_owner = {each.owner: each.judged for each in host.environments if each.name == name}
+    by_owner = {shown.owner: shown.judged for shown in host.environments if shown.name == name}
     if owner in by_owner:
         return by_owner[owner]
     if owner or not by_owner:

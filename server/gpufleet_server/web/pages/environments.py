@@ -32,11 +32,11 @@ def _listed(fleet: Fleet) -> dict[str, Any]:
     query.only(*filters.KEYS, "q", "page")
     wanted, kinds = Filter(filters.selection(*filters.KEYS)), listings.open_alert_kinds(fleet)
     search = Search(fleet, kinds)
-    found = search.environments(listings.environments_of_any_status(fleet, wanted))
-    page = query.paged(worst_first(m for m in found if wanted.status(m.status)), PAGE_SIZE)
+    matches = search.environments(listings.environments_of_any_status(fleet, wanted))
+    page = query.paged(worst_first(m for m in matches if wanted.status(m.status)), PAGE_SIZE)
     return {
-        "total": len(found),
-        "counts": Counter(match.status for match in found),
+        "total": len(matches),
+        "counts": Counter(match.status for match in matches),
         "alert_kinds": kinds,
         "page": page,
         "rows": [row_of(fleet, match) for match in page.rows],

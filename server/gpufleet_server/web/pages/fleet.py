@@ -1,4 +1,4 @@
-"""Every host, with what needs attention first. It reads no Snapshot and writes out no verdict."""
+"""Every host, with what needs attention first. It reads no Snapshot and decodes no verdict."""
 
 from collections import Counter
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ class Row(NamedTuple):
     status: str
     presence: str
     causes: list[str]
-    # Those of the environments that the filters chose, if they chose among environments.
+    # The statuses of the matching environments, if the filters narrow environments.
     chosen_statuses: list[str]
     # The mean over its GPUs.
     load: float | None
@@ -40,28 +40,28 @@ def _listed(fleet: Fleet) -> dict[str, Any]:
     query.only(*filters.KEYS, "q", "page")
     wanted, kinds = Filter(filters.selection(*filters.KEYS)), listings.open_alert_kinds(fleet)
     search = Search(fleet, kinds)
-    found = list(filter(search.finds_host, listings.hosts_of_any_status(fleet, wanted)))
-    presences = {match.host: fleet.presence(match.host.row) for match in found}
+    matches = list(filter(search.finds_host, listings.hosts_of_any_status(fleet, wanted)))
+    presences = {match.host: fleet.presence(match.host.row) for match in matches}
 
     def urgency(match: HostMatch) -> tuple[bool, bool, int]:
         status, host = match.status, match.host
         is_quiet = all(kinds.get(host.row.id, {}).values()) and presences[host] != "silent"
         return status != "broken", is_quiet, rank(status)
 
-    chosen = sorted((match for match in found if wanted.any_status(match.statuses)), key=urgency)
+    chosen = sorted((match for match in matches if wanted.any_status(match.statuses)), key=urgency)
     page = query.paged(chosen, PAGE_SIZE)
     if wanted.narrows_environments or search.words:
         alerted = {alert.host_id for alert in alerts.matching(fleet, search)}
     else:
-        alerted = kinds.keys() & {match.host.row.id for match in found}
-    kept: dict[str, Any] = {key: query.texts(key) for key in alerts.KEYS}
+        alerted = kinds.keys() & {match.host.row.id for match in matches}
+    link_parameters: dict[str, Any] = {key: query.texts(key) for key in alerts.KEYS}
     return {
-        "total": len(found),
-        "counts": Counter(status for match in found for status in match.statuses),
+        "total": len(matches),
+        "counts": Counter(status for match in matches for status in match.statuses),
         "by_environment": wanted.narrows_environments,
         "presence_counts": Counter(presences.values()),
         "alerted_count": len(alerted),
-        "alerts_link": url_for("alerts", **kept),
+        "alerts_link": url_for("alerts", **link_parameters),
         "alert_kinds": kinds,
         "page": page,
         "rows": [_row(match, presences[match.host], wanted) for match in page.rows],
@@ -70,15 +70,13 @@ def _listed(fleet: Fleet) -> dict[str, Any]:
 
 def _causes(match: HostMatch) -> list[str]:
     worst = (summary for judged in match.host.verdicts.listed for summary in judged.stack.worst)
-    causes = {
-        summary.cause for summary in worst if summary.cause and summary.status == match.status
-    }
+    causes = {s.cause for s in worst if s.cause and s.status == match.status}
     return sorted(causes.union(fault.cause for fault in match.alerted))
 
 
 def _row(match: HostMatch, presence: str, wanted: Filter) -> Row:
     readings = match.host.readings() if presence == "online" else []
-    loads = [each.utilisation_ratio for each in readings if each.HasField("utilisation_ratio")]
+    loads = [r.utilisation_ratio for r in readings if r.HasField("utilisation_ratio")]
     chosen: list[str] = [word for word in WORST_FIRST if word in match.statuses]
     status = match.shown_status(wanted)
     return Row(
@@ -88,5 +86,5 @@ def _row(match: HostMatch, presence: str, wanted: Filter) -> Row:
         causes=_causes(match) if status == match.status else [],
         chosen_statuses=chosen if wanted.narrows_environments else [],
         load=sum(loads) / len(loads) if loads else None,
-        is_asleep=any(each.asleep for each in readings),
+        is_asleep=any(r.asleep for r in readings),
     )

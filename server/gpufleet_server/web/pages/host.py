@@ -15,7 +15,7 @@ from gpufleet_server.queries import history, listings
 from gpufleet_server.web import filters, query
 from gpufleet_server.web.pages import environments
 
-# What holds a busy GPU back. Being set to a clock is no news.
+# The throttle reasons worth showing. A configured clock limit is not one.
 _SLOWED_BY = {
     "power-cap": "its power limit",
     "hardware-slowdown": "a hardware slowdown",
@@ -31,10 +31,12 @@ _CULPRITS = {
 
 def show(fleet: Fleet) -> str:
     host = filters.host_named(fleet, query.required("name"))
-    summary, this = listings.host_summary(fleet, host), Selection(hosts=[host.row.id])
+    summary, selection = listings.host_summary(fleet, host), Selection(hosts=[host.row.id])
     readings = {reading.uuid: reading for reading in summary.readings}
-    matches = environments.worst_first(listings.environments_of_any_status(fleet, Filter(this)))
-    alone = [found for verdict in host.gpu_verdicts(()) for found in verdict.findings]
+    matches = environments.worst_first(
+        listings.environments_of_any_status(fleet, Filter(selection))
+    )
+    gpu_findings = [finding for verdict in host.gpu_verdicts(()) for finding in verdict.findings]
     return render_template(
         "host.html",
         host=summary,
@@ -50,8 +52,8 @@ def show(fleet: Fleet) -> str:
         slowed_by=_slowed_by,
         rows=[environments.row_of(fleet, match) for match in matches[: environments.PAGE_SIZE]],
         row_count=len(matches),
-        findings=list({found.summary: found for found in [*summary.faults, *alone]}.values()),
-        alerts=list(listings.alerts(fleet, ListAlertsRequest(selection=this))),
+        findings=list({f.summary: f for f in [*summary.faults, *gpu_findings]}.values()),
+        alerts=list(listings.alerts(fleet, ListAlertsRequest(selection=selection))),
         **timeline(fleet, host),
     )
 
@@ -68,8 +70,8 @@ def timeline(fleet: Fleet, host: HostView, path: str | None = None) -> dict[str,
 
 
 def _xids(host: HostView, card: Card) -> Iterator[tuple[int, int, float, str, str]]:
-    """Newest first: each XID, how often and when it last came, what it means, and whose fault."""
-    for uuid, xid, count, last in sorted(host.xids, key=lambda one: -one[3]):
+    """Yield a card's XID events, newest first, as (XID, count, last time, meaning, culprit)."""
+    for uuid, xid, count, last in sorted(host.xids, key=lambda event: -event[3]):
         if uuid == card.uuid:
             culprit, meaning = nvidia.xid_meaning(xid) or ("", "")
             yield xid, count, last, meaning, _CULPRITS.get(culprit, "")

@@ -44,7 +44,7 @@ _FILTERS = ("host", "group", "owner")
 
 
 def show(fleet: Fleet) -> tuple[str, int]:
-    """Whatever goes wrong is shown beside the form, with what was typed still in it."""
+    """Render the form and its answer. Any error is shown beside the form, which stays filled."""
     answer: dict[str, Any] = {"shows": None}
     problem, at_fault, status = None, None, 200
     try:
@@ -71,7 +71,7 @@ def show(fleet: Fleet) -> tuple[str, int]:
 def _answer(fleet: Fleet) -> dict[str, Any]:
     request = _request(fleet)
     plan = planning.Plan(fleet, request)
-    hosts = _in_time(plan.hosts())
+    hosts = _until_deadline(plan.hosts())
     summary = plan.summary()
     if len(hosts) < plan.host_count:
         summary.doubts.append(
@@ -111,7 +111,7 @@ def _text(key: str) -> str:
 
 
 def _selection(fleet: Fleet) -> Selection:
-    """Each filter is tried alone first, to tell which field is at fault."""
+    """Return the URL's Selection, trying each filter alone first to find the field at fault."""
     for key in _FILTERS:
         with errors_in_field(key):
             fleet.select(Filter(filters.selection(key)))
@@ -119,7 +119,7 @@ def _selection(fleet: Fleet) -> Selection:
 
 
 def _asks_for_drivers(edit: Edit) -> bool:
-    """A button says which question it is. Enter repeats the last, if the fields allow it."""
+    """Return True for the safe-driver search. Enter repeats the last query if the fields allow."""
     if query.text("branches"):
         return True
     if not query.text("run"):
@@ -129,8 +129,8 @@ def _asks_for_drivers(edit: Edit) -> bool:
     return False
 
 
-def _in_time(hosts: Iterable[planning.OnHost]) -> list[planning.OnHost]:
-    """Return those that there was time for."""
+def _until_deadline(hosts: Iterable[planning.HostResult]) -> list[planning.HostResult]:
+    """Return the results that are ready within MAX_SECONDS."""
     if not _AT_ONCE.acquire(blocking=False):
         raise TooManyRequests("Other plans are being worked out. Try again in a few seconds.")
     try:
@@ -145,14 +145,14 @@ def _in_time(hosts: Iterable[planning.OnHost]) -> list[planning.OnHost]:
         _AT_ONCE.release()
 
 
-def _effects(hosts: list[planning.OnHost]) -> dict[str, Any]:
+def _effects(hosts: list[planning.HostResult]) -> dict[str, Any]:
     grouped = planning.by_outcome(hosts)
-    page = query.paged([effect for some in grouped.values() for effect in some], PAGE_SIZE)
+    page = query.paged([effect for group in grouped.values() for effect in group], PAGE_SIZE)
     rows = [row for effect in page.rows for row in formatting.group_alike(effect.verdicts())]
     return {"shows": "effects", "page": page, "rows": rows}
 
 
-def _branches(hosts: list[planning.OnHost]) -> dict[str, Any]:
+def _branches(hosts: list[planning.HostResult]) -> dict[str, Any]:
     safe = [host.safe_branches for host in hosts]
     best, _ = nvidia.best_branch(safe)
     return {

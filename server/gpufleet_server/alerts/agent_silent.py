@@ -1,4 +1,4 @@
-"""An agent that stopped without a goodbye. Machines that are switched off or asleep say one."""
+"""The alert for an agent that stopped without the goodbye that a shutdown or sleep sends."""
 
 import time
 
@@ -38,15 +38,14 @@ def end_reporting(host_alerts: HostAlerts, change: SnapshotChange) -> None:
 
 
 def record_contact(host_alerts: HostAlerts, goodbye: str | None = None) -> None:
-    """Note a call that brings no new Snapshot, and end the host's alert."""
+    """Record a call that brings no new Snapshot, and end the host's agent-silent alert."""
     connection, host_id = host_alerts.connection, host_alerts.host.id
     host_store.change(connection, host_id, last_seen=time.time(), goodbye=goodbye)
     host_alerts.end_all(SILENT)
 
 
 class SilentAgentMonitor:
-    """Raises and ends the alert. Time in which this server could not listen does not count against
-    anyone, nor does the pause before an agent next tries."""
+    """Raises and ends the alert, discounting server downtime and the agents' back-off after it."""
 
     def __init__(self, fleet: Fleet, alert_context: AlertContext) -> None:
         self._fleet, self._alert_context = fleet, alert_context
@@ -62,7 +61,7 @@ class SilentAgentMonitor:
             hosts.c.last_seen < time.time() - self._fleet.silent_after
         )
         with self._fleet.database.reading() as connection:
-            # A restore takes back the times at which hosts were heard.
+            # A restore sets the hosts' `last_seen` back.
             restored_at = connection.scalar(_RESTORED, {"now": time.time()}) or 0
             self._listening_since = max(self._listening_since, restored_at)
             suspects = connection.execute(_HOSTS.where(or_(is_late, hosts.c.id.in_(_OPEN)))).all()
@@ -74,14 +73,14 @@ class SilentAgentMonitor:
     def _needs_evaluating(self, host: HostRow) -> bool:
         if host.is_alerted:
             return self._fleet.presence(host) != "silent"
-        # One that was accepted is not raised again for the same silence.
+        # An accepted alert is not raised again for the same silence.
         was_accepted = (host.last_ended or 0) > host.last_seen + self._fleet.silence_threshold(host)
         return self._is_overdue(host) and not was_accepted
 
     def _is_overdue(self, host: HostRow) -> bool:
         is_back = host.last_seen >= self._listening_since
-        heard = host.last_seen if is_back else self._listening_since + MAX_BACK_OFF_SECONDS
-        return not host.goodbye and time.time() - heard > self._fleet.silence_threshold(host)
+        silent_since = host.last_seen if is_back else self._listening_since + MAX_BACK_OFF_SECONDS
+        return not host.goodbye and time.time() - silent_since > self._fleet.silence_threshold(host)
 
     def _evaluate(self, host_alerts: HostAlerts) -> None:
         host = host_alerts.host

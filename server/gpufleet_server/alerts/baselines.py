@@ -1,4 +1,4 @@
-"""For each verdict that is not working, the Snapshot under which it last did."""
+"""Baselines: for each verdict that is not working, the last Snapshot in which it worked."""
 
 from collections.abc import Iterable, Mapping
 
@@ -26,7 +26,7 @@ _DELETE = _DELETE_STACK.where(last_working.c.gpu_id == bindparam("gpu_id"))
 
 
 def judge_ahead(
-    database: Database, host_id: str, at_hand: Mapping[str, Environment]
+    database: Database, host_id: str, preloaded: Mapping[str, Environment]
 ) -> list[HostVerdicts]:
     """Judge the host's baselines, so that alerts need not do so under the write lock.
 
@@ -37,13 +37,13 @@ def judge_ahead(
     judged = []
     for snapshot_id in ids:
         with database.read_snapshot() as connection:
-            stored = snapshots.load(connection, snapshot_id, at_hand)
+            stored = snapshots.load(connection, snapshot_id, preloaded)
         judged.append(HostVerdicts(stored.report.snapshot))
     return judged
 
 
 def update(alerts: HostAlerts, change: SnapshotChange) -> dict[VerdictKey, int]:
-    """Bring the stored baselines up to this Snapshot, and return their ids."""
+    """Update the stored baselines for this Snapshot, and return their Snapshot ids."""
     after, host = change.after, {"host_id": alerts.host.id}
     # The Snapshot's id, and since when the verdict has been gone.
     stored: dict[VerdictKey, tuple[int, float | None]] = {
@@ -53,7 +53,7 @@ def update(alerts: HostAlerts, change: SnapshotChange) -> dict[VerdictKey, int]:
     wanted: dict[VerdictKey, tuple[int, float | None]] = {}
     for key, (snapshot_id, gone_since) in stored.items():
         long_gone = gone_since and change.time - gone_since > GONE_FOR_GOOD_SECONDS
-        if not long_gone and not any(now.status in WORKING for now in after.successors(key)):
+        if not long_gone and not any(v.status in WORKING for v in after.successors(key)):
             wanted[key] = snapshot_id, (gone_since or change.time) if after.is_gone(key) else None
     earlier = change.before.by_key if change.before else {}
     for key, verdict in earlier.items():
@@ -73,7 +73,7 @@ def update(alerts: HostAlerts, change: SnapshotChange) -> dict[VerdictKey, int]:
 
 
 def forget(alerts: HostAlerts, keys: Iterable[Key]) -> None:
-    """These raise nothing more, on any GPU, unless they work again first."""
+    """Delete these stacks' baselines on all GPUs, so that they raise nothing until they work."""
     stacks = [
         {"host_id": alerts.host.id, "environment": environment, "framework": framework}
         for environment, framework in {key[:2] for key in keys}

@@ -1,5 +1,4 @@
-"""Times that were stored while the server's clock was fast. Once it is corrected they lie in the
-future, where they would hold back alerts and messages."""
+"""Resets times stored under a fast clock, which would delay alerts once it is corrected."""
 
 import logging
 import math
@@ -16,7 +15,7 @@ from gpufleet_server.store.tables import alerts, hosts, last_working, outbox, si
 
 # Servers that share a database may disagree by this much.
 _TOLERANCE_SECONDS = 10
-# How far ahead each may rightly be.
+# Each column, and how many seconds ahead of the present it may validly be.
 _LEADS: list[tuple[Column[Any], float]] = [
     (hosts.c.last_seen, 0),
     (hosts.c.enrolled_at, 0),
@@ -34,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 class ClockMonitor:
-    """Looks for future times after a start, and whenever the clock has gone back."""
+    """Resets future times after a start, and whenever the clock has gone back."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -71,16 +70,16 @@ def _reset_future_times(connection: Connection) -> None:
         alert.started = min(alert.started, int(now))
         if alert.ended > now:
             alert.ended = int(now)
-        this = update(alerts).where(alerts.c.id == alert_id)
-        connection.execute(this.values(body=alert.SerializeToString()))
+        statement = update(alerts).where(alerts.c.id == alert_id)
+        connection.execute(statement.values(body=alert.SerializeToString()))
     connection.execute(update(outbox).where(outbox.c.created_at > limit).values(due_at=now))
     for column, lead in _LEADS:
         connection.execute(update(column.table).where(column > limit + lead).values({column: now}))
     for silence in _future_silences(connection, limit):
         # It keeps its length.
         silence.started, silence.ends = int(now), int(now) + silence.ends - silence.started
-        this = update(silences).where(silences.c.id == silence.id)
-        connection.execute(this.values(ends_at=silence.ends, body=silence.SerializeToString()))
+        statement = update(silences).where(silences.c.id == silence.id)
+        connection.execute(statement.values(ends_at=silence.ends, body=silence.SerializeToString()))
 
 
 def _future_silences(connection: Connection, limit: float) -> list[Silence]:

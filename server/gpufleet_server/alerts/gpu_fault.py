@@ -1,7 +1,7 @@
-"""A card or driver that has failed while running.
+"""The alert for a card or driver that has failed while running.
 
-A heartbeat tells of it by an XID or an uncorrected memory error, and a Snapshot by the verdict on
-the GPU. Both may tell of one event, so a card is in one open alert at most.
+A heartbeat shows a fault as an XID or an uncorrected memory error, and a Snapshot as the GPU's
+verdict. Both may show the same event, so a card is in at most one open alert.
 """
 
 import copy
@@ -38,13 +38,13 @@ def end_recovered(alerts: HostAlerts, change: SnapshotChange) -> None:
         alerts.set_pending(alert, pending)
 
 
-def _has_recovered(key: Key, now: JudgedSnapshot) -> bool:
+def _has_recovered(key: Key, judged: JudgedSnapshot) -> bool:
     if key[1] != _VERDICT:
         return False
-    if verdict := now.by_key.get(("", "", key[0])):
+    if verdict := judged.by_key.get(("", "", key[0])):
         return verdict.status in WORKING
-    is_replaced = len(present_gpus(now.snapshot)) >= int(key[2])
-    return is_replaced and all(verdict.status in WORKING for verdict in now.gpu_verdicts)
+    is_replaced = len(present_gpus(judged.snapshot)) >= int(key[2])
+    return is_replaced and all(verdict.status in WORKING for verdict in judged.gpu_verdicts)
 
 
 def raise_new(alerts: HostAlerts, change: SnapshotChange) -> None:
@@ -53,22 +53,24 @@ def raise_new(alerts: HostAlerts, change: SnapshotChange) -> None:
     earlier = change.before.gpu_verdicts if change.before else []
     known = {verdict.gpu_id for verdict in earlier if faults_in(verdict)}
     faulty = [v for v in change.after.gpu_verdicts if faults_in(v) and v.gpu_id not in known]
-    is_the_driver = snapshot.driver.nvml != Driver.ANSWERED
+    is_driver_fault = snapshot.driver.nvml != Driver.ANSWERED
     new: list[Finding] = []
     for verdict in faulty:
-        findings = [on_card(found, verdict.gpu_id) for found in faults_in(verdict)]
+        findings = [on_card(fault, verdict.gpu_id) for fault in faults_in(verdict)]
         # A driver hangs for all cards, and most often because of the one that has a fault.
-        alert = _alert_on(alerts, verdict.gpu_id) or (is_the_driver and _any_alert(alerts))
+        alert = _alert_on(alerts, verdict.gpu_id)
+        if not alert and is_driver_fault:
+            alert = next(iter(alerts.open_alerts(GPU_FAULT)), None)
         if not alert:
             new += findings
             continue
         # The card's own state takes over from its event, so that a reset ends the alert.
-        event = None if is_the_driver else (verdict.gpu_id, _EVENT)
+        event = None if is_driver_fault else (verdict.gpu_id, _EVENT)
         pending = [key for key in alert.pending if key != event]
         _extend(alerts, alert, [*pending, _verdict_key(verdict.gpu_id, snapshot)], findings)
     if new:
-        gpu_ids = list(dict.fromkeys(found.gpu_id for found in new))
-        summary = new[0].summary if is_the_driver else _summary(new)
+        gpu_ids = list(dict.fromkeys(fault.gpu_id for fault in new))
+        summary = new[0].summary if is_driver_fault else _summary(new)
         body = _alert(snapshot, summary, new, last_readings(alerts.host))
         body.started = int(change.time)
         alerts.raise_alert(body, [_verdict_key(gpu_id, snapshot) for gpu_id in gpu_ids])
@@ -77,7 +79,7 @@ def raise_new(alerts: HostAlerts, change: SnapshotChange) -> None:
 def drop_recovered(alert: Alert, pending: Iterable[Key]) -> None:
     """Edit an open alert so that it names only the cards that are still faulty."""
     faulty = {"", *(key[0] for key in pending)}
-    findings = [found for found in alert.findings if found.gpu_id in faulty]
+    findings = [fault for fault in alert.findings if fault.gpu_id in faulty]
     if 0 < len(findings) < len(alert.findings):
         alert.summary = _summary(findings)
         del alert.findings[:]
@@ -85,14 +87,14 @@ def drop_recovered(alert: Alert, pending: Iterable[Key]) -> None:
 
 
 def _summary(findings: Sequence[Finding]) -> str:
-    """The first finding's summary, with the ids of the cards that it does not name itself."""
+    """Return the first finding's summary, plus the ids of the cards that it does not name."""
     first = findings[0].summary
-    gpu_ids = dict.fromkeys(found.gpu_id for found in findings if found.gpu_id not in first)
+    gpu_ids = dict.fromkeys(fault.gpu_id for fault in findings if fault.gpu_id not in first)
     return f"{first.removesuffix('.')} ({', '.join(gpu_ids)})." if gpu_ids else first
 
 
 def absorbs_loss(alerts: HostAlerts, gpu_id: str, count: int) -> bool:
-    """If a card that has gone has an open fault, keep that open until there are `count` again."""
+    """Return True if a lost card has an open fault, and keep that open until `count` GPUs work."""
     if alert := _alert_on(alerts, gpu_id):
         others = [key for key in alert.pending if key[0] != gpu_id]
         alerts.set_pending(alert, [*others, (gpu_id, _VERDICT, str(count))])
@@ -109,44 +111,44 @@ def evaluate_heartbeat(alerts: HostAlerts, beat: HeartbeatRequest) -> None:
     snapshot = snapshots.load_without_environments(alerts.connection, host.snapshot_id).snapshot
     by_gpu: dict[str, list[tuple[Cause, str]]] = {}
     for reading in ecc_errors:
-        what = f"Uncorrected ECC errors: {reading.uncorrected_ecc_errors}."
-        by_gpu.setdefault(_gpu_id(snapshot, reading.uuid), []).append(("hardware-fault", what))
+        text = f"Uncorrected ECC errors: {reading.uncorrected_ecc_errors}."
+        by_gpu.setdefault(_gpu_id(snapshot, reading.uuid), []).append(("hardware-fault", text))
     for event in events:
         gpu_id = _gpu_id(snapshot, event.pci_address)
         if cause := _CAUSES.get(nvidia.xid_needs(event.xid, event.recovery_action)):
             by_gpu.setdefault(gpu_id, []).append((cause, _xid_text(event)))
         elif event.recovery_action == "none":
-            # The card has been reset. That does not undo damage which nobody has heard of yet.
+            # The card was reset, which does not undo a hardware fault in the same heartbeat.
             by_gpu[gpu_id] = [f for f in by_gpu.get(gpu_id, []) if f[0] == "hardware-fault"]
             _end_events(alerts, gpu_id)
     missing = {key[0] for alert in alerts.open_alerts(GPU_MISSING) for key in alert.pending}
     for gpu_id, reports in sorted(by_gpu.items()):
         if not reports or gpu_id in missing:
             continue
-        found = _event_finding(snapshot, gpu_id, reports)
+        fault = _event_finding(snapshot, gpu_id, reports)
         if not (alert := _alert_on(alerts, gpu_id)):
             readings = [*last_readings(host), *beat.readings]
-            body = _alert(snapshot, found.summary, [found], readings)
+            body = _alert(snapshot, fault.summary, [fault], readings)
             alerts.raise_alert(body, [(gpu_id, _EVENT)])
         elif snapshot.driver.nvml != Driver.ANSWERED:
-            # A driver that answers again says nothing of this card.
-            _extend(alerts, alert, [*alert.pending, (gpu_id, _EVENT)], [found])
+            # The driver's recovery will not prove that this card has recovered.
+            _extend(alerts, alert, [*alert.pending, (gpu_id, _EVENT)], [fault])
 
 
 def new_events(host: HostRow, beat: HeartbeatRequest) -> list[XidEvent]:
-    """Not those that come again because their reply was lost."""
+    """Return the XID events, except those sent again after a lost reply."""
     counted = (host.kernel_record or 0) if host.boot_id == beat.origin.boot_id else 0
     return [event for event in beat.xid_events if event.record > counted or not event.record]
 
 
 def new_ecc_errors(host: HostRow, beat: HeartbeatRequest) -> list[GpuReading]:
-    """The readings whose count of uncorrected errors has grown."""
+    """Return the readings whose count of uncorrected errors has grown."""
     counts = _ecc_counts(host, beat)
     return [r for r in beat.readings if r.uncorrected_ecc_errors > counts.get(r.uuid, 0)]
 
 
 def readings_to_store(host: HostRow, beat: HeartbeatRequest) -> bytes:
-    """A reading that lacks the count of errors keeps the last, or they would be new again."""
+    """Serialise the readings, keeping the last ECC count if absent, or old errors look new."""
     stored, counts = HeartbeatRequest(readings=beat.readings), _ecc_counts(host, beat)
     for reading in stored.readings:
         if reading.uuid in counts and not reading.HasField("uncorrected_ecc_errors"):
@@ -164,16 +166,16 @@ def users_of(gpus: Iterable[Gpu], readings: Iterable[GpuReading]) -> list[str]:
 
 
 def _ecc_counts(host: HostRow, beat: HeartbeatRequest) -> dict[str, int]:
-    """The driver's counts start again at each boot."""
+    """Return the last ECC error counts by UUID. The driver resets them at each boot."""
     earlier = last_readings(host) if host.boot_id == beat.origin.boot_id else []
     return {r.uuid: r.uncorrected_ecc_errors for r in earlier if r.uncorrected_ecc_errors}
 
 
 def _end_events(alerts: HostAlerts, gpu_id: str | None) -> None:
-    """For one card, or with None for all."""
+    """Drop the pending events of one card, or of all cards if `gpu_id` is None."""
     for alert in alerts.open_alerts(GPU_FAULT):
-        left = [key for key in alert.pending if key[1] != _EVENT or gpu_id not in (None, key[0])]
-        alerts.set_pending(alert, left)
+        pending = [key for key in alert.pending if key[1] != _EVENT or gpu_id not in (None, key[0])]
+        alerts.set_pending(alert, pending)
 
 
 def _alert_on(alerts: HostAlerts, gpu_id: str) -> OpenAlert | None:
@@ -181,14 +183,10 @@ def _alert_on(alerts: HostAlerts, gpu_id: str) -> OpenAlert | None:
     return next((a for a in faults if any(key[0] == gpu_id for key in a.pending)), None)
 
 
-def _any_alert(alerts: HostAlerts) -> OpenAlert | None:
-    return next(iter(alerts.open_alerts(GPU_FAULT)), None)
-
-
 def _extend(
     alerts: HostAlerts, alert: OpenAlert, pending: list[Key], findings: list[Finding]
 ) -> None:
-    listed = {(found.gpu_id, found.cause) for found in alert.body.findings}
+    listed = {(fault.gpu_id, fault.cause) for fault in alert.body.findings}
     alert.body.findings.extend(f for f in findings if (f.gpu_id, f.cause) not in listed)
     alerts.set_pending(alert, list(dict.fromkeys(pending)))
 
@@ -200,7 +198,7 @@ def _verdict_key(gpu_id: str, snapshot: Snapshot) -> Key:
 def _alert(
     snapshot: Snapshot, summary: str, findings: list[Finding], readings: Iterable[GpuReading]
 ) -> Alert:
-    gpu_ids = {found.gpu_id for found in findings}
+    gpu_ids = {fault.gpu_id for fault in findings}
     return Alert(
         kind=GPU_FAULT,
         summary=summary,
@@ -210,12 +208,14 @@ def _alert(
     )
 
 
-def _gpu_id(snapshot: Snapshot, where: str) -> str:
-    """From a UUID, or a PCI address with no function digit."""
+def _gpu_id(snapshot: Snapshot, identifier: str) -> str:
+    """Return the GPU id for a UUID, or for a PCI address with no function digit."""
     cards = (
-        g for g in snapshot.gpus if where and (g.uuid == where or g.pci_address.startswith(where))
+        g
+        for g in snapshot.gpus
+        if identifier and (g.uuid == identifier or g.pci_address.startswith(identifier))
     )
-    return next(map(id_of, cards), where)
+    return next(map(id_of, cards), identifier)
 
 
 def _xid_text(event: XidEvent) -> str:
@@ -228,22 +228,22 @@ def _event_finding(snapshot: Snapshot, gpu_id: str, reports: list[tuple[Cause, s
     names = (f"{name_of(gpu)} ({gpu_id})" for gpu in snapshot.gpus if id_of(gpu) == gpu_id)
     cause, first = next((r for r in reports if r[0] == "hardware-fault"), reports[0])
     state = "reports a hardware fault" if cause == "hardware-fault" else "needs a reset"
-    found = finding(
+    fault = finding(
         "broken",
         cause,
         f"{next(names, f'The GPU at {gpu_id}')} {state}. {first}",
-        evidence=[what for _, what in reports],
+        evidence=[text for _, text in reports],
         symptom="Jobs on it die with CUDA errors, or give wrong results",
         fix=Fix(
             "Restart the machine. If it recurs, check the card's power, cooling and seating, "
             "or replace it."
         ),
     )
-    return on_card(found, gpu_id)
+    return on_card(fault, gpu_id)
 
 
-def on_card(found: Finding, gpu_id: str) -> Finding:
-    """A copy of the finding that names this card."""
-    named = copy.deepcopy(found)
+def on_card(original: Finding, gpu_id: str) -> Finding:
+    """Return a copy of the finding with its `gpu_id` set."""
+    named = copy.deepcopy(original)
     named.gpu_id = gpu_id
     return named

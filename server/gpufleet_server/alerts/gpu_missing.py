@@ -1,4 +1,4 @@
-"""A GPU that was there and has gone, with no other in its place."""
+"""The alert for a GPU that has gone, with no other in its place."""
 
 from gpufleet_compat.diff.snapshots import host_changes
 from gpufleet_compat.host_gpu import id_of, name_of, present_gpus
@@ -14,14 +14,16 @@ from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.host import labelled
 from gpufleet_server.notify.alert_kinds import GPU_MISSING
 
-# In any other state the driver cannot say that a card has fallen off the bus.
+# In any other state the driver cannot detect that a card has fallen off the bus.
 _CARDS_ARE_KNOWN = (Driver.ANSWERED, Driver.LIBRARY_NOT_FOUND, Driver.DRIVER_NOT_LOADED)
 
 
 def end_returned(alerts: HostAlerts, change: SnapshotChange) -> None:
-    now = change.after.snapshot
-    was_read = now.driver.nvml in _CARDS_ARE_KNOWN and now.gpus_probe.state != Probe.UNREADABLE
-    count = len(present_gpus(now)) if was_read else 0
+    snapshot = change.after.snapshot
+    was_read = (
+        snapshot.driver.nvml in _CARDS_ARE_KNOWN and snapshot.gpus_probe.state != Probe.UNREADABLE
+    )
+    count = len(present_gpus(snapshot)) if was_read else 0
     for alert in alerts.open_alerts(GPU_MISSING):
         note_present_state(alert.body, change.after)
         # The key holds how many there were, so that a replacement fixes it too.
@@ -52,7 +54,7 @@ def raise_new(alerts: HostAlerts, change: SnapshotChange) -> None:
     alert = Alert(
         kind=GPU_MISSING,
         summary=f"{names} is gone." if len(gone) == 1 else f"{names} are gone.",
-        findings=[_is_gone(gpu, evidence) for gpu in gone.values()],
+        findings=[_gone_finding(gpu, evidence) for gpu in gone.values()],
         changes=host_changes(change.before.snapshot, change.after.snapshot),
         verdicts=labelled(alerts.host, failing),
         users=gpu_fault.users_of(gone.values(), gpu_fault.last_readings(alerts.host)),
@@ -67,8 +69,8 @@ def _title(gpu: Gpu) -> str:
     return f"{name_of(gpu)} ({id_of(gpu)})"
 
 
-def _is_gone(gpu: Gpu, evidence: str) -> Finding:
-    found = finding(
+def _gone_finding(gpu: Gpu, evidence: str) -> Finding:
+    missing = finding(
         "broken",
         "no-gpu",
         f"{_title(gpu)} is gone.",
@@ -79,11 +81,11 @@ def _is_gone(gpu: Gpu, evidence: str) -> Finding:
             "If it was taken out on purpose, an admin can accept this alert."
         ),
     )
-    return gpu_fault.on_card(found, id_of(gpu))
+    return gpu_fault.on_card(missing, id_of(gpu))
 
 
 def sweep(fleet: Fleet, alert_context: AlertContext) -> None:
-    """A card that another host has reported since was moved, and is not missing."""
+    """End the alert for each missing card that another host has reported since: it was moved."""
     with fleet.database.reading() as connection:
         missing = listing.pending_by_host(connection, GPU_MISSING)
     in_fleet = fleet.hosts() if missing else []
@@ -96,12 +98,12 @@ def sweep(fleet: Fleet, alert_context: AlertContext) -> None:
         with fleet.database.writing() as connection:
             alerts = alert_context.lock(connection, host_id)
             for alert in alerts.open_alerts(GPU_MISSING):
-                # Not a host that had it long ago, or this machine's other system.
+                # Ignore a host that had the card earlier, and this machine's other OS.
                 moved = {
                     uuid
                     for uuid, row in others
                     if row.last_seen > alert.raised_at
                     if not row.hardware_id or row.hardware_id != alerts.host.hardware_id
                 }
-                left = [key for key in alert.pending if moved.isdisjoint(key[2:])]
-                alerts.set_pending(alert, left, "moved")
+                pending = [key for key in alert.pending if moved.isdisjoint(key[2:])]
+                alerts.set_pending(alert, pending, "moved")

@@ -60,7 +60,7 @@ class AlertContext:
 class HostAlerts:
     def __init__(self, connection: Connection, host: HostRow, context: AlertContext) -> None:
         self.connection, self.host, self._context = connection, host, context
-        # Every kind is asked for at each report, so they are read together, once after each write.
+        # Each report needs every kind, so all are read at once and cached until a write.
         self._open_rows: Sequence[Row[Any]] | None = None
 
     def open_alerts(self, kind: str) -> list[OpenAlert]:
@@ -81,7 +81,7 @@ class HostAlerts:
     def raise_alert(
         self, alert: Alert, pending: Iterable[Key], rollback: Mapping[str, list[str]] | None = None
     ) -> None:
-        """`rollback` has the undo commands by environment."""
+        """Store the alert and queue its messages. `rollback` has undo commands by environment."""
         rollback = rollback or {}
         alert.id, alert.state = uuid.uuid4().hex, "firing"
         alert.host, alert.host_id = self.host.label, self.host.id
@@ -110,7 +110,7 @@ class HostAlerts:
     def set_pending(
         self, alert: OpenAlert, pending: Sequence[Key], resolution: str = FIXED
     ) -> None:
-        """Store what is still pending, and any edit to the body. With nothing left, it ends."""
+        """Store the pending keys and any edit to the body. With no key left, end the alert."""
         body, columns = alert.body, dict[str, object]()
         if list(pending) != alert.pending:
             columns["pending"] = list(pending)
@@ -136,7 +136,7 @@ class HostAlerts:
 
 
 def _drop_needless_rollback(alert: OpenAlert, pending: Sequence[Key]) -> None:
-    """An undo command for what has been fixed since would undo the fix."""
+    """Drop the undo commands of environments that are no longer pending: they would undo a fix."""
     paths = {key[0] for key in pending}
     if paths != {key[0] for key in alert.pending}:
         by_path = (alert.rollback or {}).items()

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import Connection, or_, select
+from sqlalchemy import ColumnElement, Connection, or_, select
 
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import AcceptAlertRequest, Alert
@@ -22,27 +22,26 @@ def listed(
     ended_since: float | None = None,
     host_ids: Collection[str] | None = None,
 ) -> list[Alert]:
-    """Newest first: those that are open, and those that ended since then."""
-    wanted = [
-        alerts.c.ended_at.is_(None),
-        *([] if ended_since is None else [alerts.c.ended_at >= ended_since]),
-    ]
+    """Return the open alerts and those that ended since `ended_since`, newest first."""
+    wanted: list[ColumnElement[bool]] = [alerts.c.ended_at.is_(None)]
+    if ended_since is not None:
+        wanted.append(alerts.c.ended_at >= ended_since)
     query = select(*alerts.c["host_id", "pending", "body"]).where(or_(*wanted))
     if host_ids is not None and len(host_ids) <= _FEW_HOSTS:
         query = query.where(alerts.c.host_id.in_(list(host_ids)))
-    found, in_force = [], silences.active(connection)
+    matching, active_silences = [], silences.active(connection)
     for host_id, pending, body in connection.execute(query.order_by(alerts.c.started_at.desc())):
         if host_ids is None or host_id in host_ids:
-            found.append(alert := Alert.FromString(body))
+            matching.append(alert := Alert.FromString(body))
             if pending and alert.kind == GPU_FAULT:
                 gpu_fault.drop_recovered(alert, pending)
-            if in_force and alert.state == "firing":
-                alert.silenced = silences.is_silenced(alert, in_force)
-    return found
+            if active_silences and alert.state == "firing":
+                alert.silenced = silences.is_silenced(alert, active_silences)
+    return matching
 
 
 def open_kinds(connection: Connection) -> dict[tuple[str, str], bool]:
-    """By host and kind, whether every open alert is silenced. Only silences need their bodies."""
+    """Return by host id and kind whether all open alerts are silenced, reading bodies if needed."""
     if not silences.active(connection):
         query = select(alerts.c.host_id, alerts.c.kind).where(alerts.c.ended_at.is_(None))
         return dict.fromkeys(connection.execute(query), False)
@@ -64,7 +63,7 @@ def pending_by_host(connection: Connection, kind: str) -> dict[str, list[list[st
 
 
 def card_faults(connection: Connection) -> dict[str, list[Finding]]:
-    """By host id, the findings of open alerts on cards, each with its card's `gpu_id`."""
+    """Return the findings of open alerts on cards by host id, each with its card's `gpu_id`."""
     query = select(alerts.c.host_id, alerts.c.pending, alerts.c.body).where(
         alerts.c.ended_at.is_(None), alerts.c.kind.in_((GPU_FAULT, GPU_MISSING))
     )
@@ -73,9 +72,9 @@ def card_faults(connection: Connection) -> dict[str, list[Finding]]:
         findings = Alert.FromString(body).findings
         for gpu_id in dict.fromkeys(key[0] for key in pending):
             # A finding that names no card is about all of the alert's.
-            for found in findings:
-                if found.gpu_id in ("", gpu_id):
-                    faults.setdefault(host_id, []).append(gpu_fault.on_card(found, gpu_id))
+            for finding in findings:
+                if finding.gpu_id in ("", gpu_id):
+                    faults.setdefault(host_id, []).append(gpu_fault.on_card(finding, gpu_id))
     return faults
 
 
@@ -97,7 +96,7 @@ def accept(
 
 
 def _accept(host_alerts: HostAlerts, alert: OpenAlert, names: Collection[str]) -> None:
-    """Accept these environments, or with none the whole alert."""
+    """Accept the named environments, or the whole alert if none is named."""
     verdicts = alert.body.verdicts
     paths = {name: v.environment for v in verdicts for name in (v.environment_name, v.environment)}
     for name in names:
@@ -105,7 +104,7 @@ def _accept(host_alerts: HostAlerts, alert: OpenAlert, names: Collection[str]) -
             raise InputError(f"That alert is not about an environment '{name}'.")
     pending_paths = {key[0] for key in alert.pending}
     accepted = {paths[name] for name in names} & pending_paths
-    # The GPU's own failure may be pending unlisted, and goes with the last environment that is.
+    # The GPU's own failure may be pending but unlisted. Accept it with the last listed environment.
     if not names or (accepted and (pending_paths - accepted).isdisjoint(paths.values())):
         accepted = pending_paths
     for verdict in verdicts:

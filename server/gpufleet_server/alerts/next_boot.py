@@ -1,4 +1,4 @@
-"""All works now, but will not after a restart."""
+"""The alert for a host that works now, but will not after a restart."""
 
 from gpufleet_compat.diff.snapshots import NEXT_BOOT_FACTS, host_changes
 from gpufleet_compat.what_if.next_boot import next_boot_risks
@@ -15,20 +15,22 @@ _LIST_IS_UNREAD = "has no modules.dep"
 
 
 def end_averted(alerts: HostAlerts, change: SnapshotChange) -> None:
-    now = change.after.snapshot
+    snapshot = change.after.snapshot
     for alert in alerts.open_alerts(NEXT_BOOT):
-        if _can_be_judged(now, _NO_MODULE in alert.pending[0]) and not next_boot_risks(now):
+        if _can_be_judged(snapshot, _NO_MODULE in alert.pending[0]) and not next_boot_risks(
+            snapshot
+        ):
             alerts.set_pending(alert, [])
 
 
 def raise_new(alerts: HostAlerts, change: SnapshotChange) -> None:
-    now = change.after.snapshot
-    risks = next_boot_risks(now)
+    snapshot = change.after.snapshot
+    risks = next_boot_risks(snapshot)
     if not risks or alerts.open_alerts(NEXT_BOOT):
         return
     if change.before and next_boot_risks(change.before.snapshot):
         return
-    changed = host_changes(change.before.snapshot, now) if change.before else []
+    changed = host_changes(change.before.snapshot, snapshot) if change.before else []
     runs = [run for run in change.transactions if not run.environment]
     alert = Alert(
         kind=NEXT_BOOT,
@@ -37,14 +39,14 @@ def raise_new(alerts: HostAlerts, change: SnapshotChange) -> None:
         changes=sorted(changed, key=lambda fact: fact.what not in NEXT_BOOT_FACTS),
         transactions=runs,
         started=change.time_of(runs),
-        simulated=now.host.simulated,
+        simulated=snapshot.host.simulated,
     )
-    is_absent = now.next_boot.module_probe.state == Probe.ABSENT
-    alerts.raise_alert(alert, [(now.next_boot.kernel, _NO_MODULE if is_absent else "")])
+    is_absent = snapshot.next_boot.module_probe.state == Probe.ABSENT
+    alerts.raise_alert(alert, [(snapshot.next_boot.kernel, _NO_MODULE if is_absent else "")])
 
 
 def _can_be_judged(snapshot: Snapshot, any_module_will_do: bool) -> bool:
-    """No risk is found while the driver is down or the module is unread, which proves nothing."""
+    """Return False if the driver is down or the module is unread: that would hide any risk."""
     boot = snapshot.next_boot
     if snapshot.gpus_probe.state == Probe.ABSENT:
         return True

@@ -1,4 +1,4 @@
-"""What has become of the verdicts that an open alert lists."""
+"""The current status of the verdicts that an open alert lists."""
 
 from gpufleet_compat.diff.snapshots import JudgedSnapshot, key_of
 from gpufleet_compat.model.status import rank
@@ -7,16 +7,16 @@ from gpufleet_proto.fleet_pb2 import Alert
 ACCEPTED, GONE = "accepted", "gone"
 
 
-def note_present_state(alert: Alert, now: JudgedSnapshot) -> None:
+def note_present_state(alert: Alert, judged: JudgedSnapshot) -> None:
     """Set `now` on each verdict that has not been accepted."""
     for verdict in alert.verdicts:
         if verdict.now == ACCEPTED:
             continue
         key = key_of(verdict)
         # In a shortened alert, one verdict stands for those on every GPU.
-        on_all_gpus = now.by_environment.get(verdict.environment, {}).get(verdict.framework)
-        successors = (alert.verdicts_left_out and on_all_gpus) or now.successors(key)
+        on_all_gpus = judged.by_environment.get(verdict.environment, {}).get(verdict.framework)
+        successors = (alert.verdicts_left_out and on_all_gpus) or judged.successors(key)
         if successors:
             verdict.now = min((successor.status for successor in successors), key=rank)
         else:
-            verdict.now = GONE if now.is_gone(key) else "unknown"
+            verdict.now = GONE if judged.is_gone(key) else "unknown"

@@ -16,6 +16,6 @@ def retire(connection: Connection, alert_context: AlertContext, host_id: str) ->
         alerts.end_all(kind, "retired")
     credentials.revoke(connection, tables.credentials.c.host_id == host_id)
     hosts.change(connection, host_id, retired_at=time.time(), label=f"{host.name}~{host_id}")
-    # Its name goes to the host that has been waiting for it, as its replacement would.
-    if host.label == host.name and (namesake := hosts.latest_called(connection, host.name)):
+    # Pass its label to the last seen host of that name, probably its replacement.
+    if host.label == host.name and (namesake := hosts.last_seen_with_name(connection, host.name)):
         hosts.change(connection, namesake, label=host.name)

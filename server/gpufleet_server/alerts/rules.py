@@ -4,8 +4,8 @@ from gpufleet_server.alerts import agent_silent, gpu_fault, gpu_missing, next_bo
 from gpufleet_server.alerts.host_alerts import HostAlerts
 from gpufleet_server.alerts.snapshot_change import SnapshotChange
 
-# What ends comes first, so that a report which both fixes and breaks something leaves "firing" as
-# the last message.
+# Rules that end alerts run first, so that "firing" is the last message of a report that both
+# fixes and breaks something.
 RULES = [
     agent_silent.end_reporting,
     gpu_fault.end_recovered,

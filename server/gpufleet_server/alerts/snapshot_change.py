@@ -16,7 +16,7 @@ class SnapshotChange:
     after: JudgedSnapshot
     time: float
     transactions: Sequence[Transaction]
-    # False when only the rules may have changed, which can end an alert but wakes no one.
+    # False when only the rules may have changed, which can end an alert but not raise one.
     is_news: bool = True
 
     @property
@@ -24,7 +24,7 @@ class SnapshotChange:
         return self.previous.id if self.previous else 0
 
     def time_of(self, runs: Sequence[Transaction]) -> int:
-        """When the last of these runs was, or else when the Snapshot was taken.
+        """Return the time of the last of these runs, or else that of the Snapshot.
 
         An agent that was stopped reports an old run. A workstation's clock can be wrong, so the
         run's time counts only if it lies between the host's last two Snapshots.

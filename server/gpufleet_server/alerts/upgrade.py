@@ -1,4 +1,4 @@
-"""A change that has broken a stack, or a GPU's driver.
+"""The alert for a change that has broken a stack, or a GPU's driver.
 
 A verdict is compared with the last facts under which it worked, and not with the previous Snapshot,
 so "working, then unknown, then broken" counts. Both sides are judged by today's rules.
@@ -38,7 +38,7 @@ from gpufleet_server.store import snapshots
 from gpufleet_server.verdict_cache.cache import CachedJudgedSnapshot
 
 
-class _Casualty(NamedTuple):
+class _Regression(NamedTuple):
     verdict: Verdict
     was: str
     # The Snapshot that it is compared with.
@@ -51,28 +51,28 @@ def end_fixed(alerts: HostAlerts, change: SnapshotChange) -> None:
         # With its environments gone, only the GPU's verdict says why the alert is still open.
         listed = {verdict.environment for verdict in alert.body.verdicts}
         if listed.isdisjoint(key[0] for key in pending):
-            on_gpus = (now for key in pending for now in change.after.successors(key[:3]))
+            on_gpus = (new for key in pending for new in change.after.successors(key[:3]))
             alert.body.verdicts.extend(labelled(alerts.host, on_gpus))
         note_present_state(alert.body, change.after)
         alerts.set_pending(alert, pending)
 
 
-def _is_fixed(key: Key, now: JudgedSnapshot) -> bool:
-    """It takes evidence: what could not be read was not fixed."""
+def _is_fixed(key: Key, judged: JudgedSnapshot) -> bool:
+    """Return True only on evidence of a fix or removal. What could not be read is not fixed."""
     key, doubts = key[:3], set(key[3:])
-    successors = now.successors(key)
+    successors = judged.successors(key)
     if not successors:
-        return now.is_gone(key)
-    if key not in now.by_key and now.snapshot.gpus_probe.state == Probe.UNREADABLE:
+        return judged.is_gone(key)
+    if key not in judged.by_key and judged.snapshot.gpus_probe.state == Probe.UNREADABLE:
         return False
     return any(
-        verdict.status in WORKING or (_is_in_doubt(verdict, now) and _doubts(verdict) <= doubts)
+        verdict.status in WORKING or (_is_in_doubt(verdict, judged) and _doubts(verdict) <= doubts)
         for verdict in successors
     )
 
 
 def _is_in_doubt(verdict: Verdict, judged_in: JudgedSnapshot) -> bool:
-    """Whether it is `unknown` although its environment was read and its GPU works."""
+    """Return True if the verdict is `unknown` though its environment was read and GPU works."""
     if verdict.status != "unknown" or not verdict.framework:
         return False
     environment = judged_in.environments[verdict.environment]
@@ -85,7 +85,7 @@ def _is_in_doubt(verdict: Verdict, judged_in: JudgedSnapshot) -> bool:
 
 
 def _doubts(verdict: Verdict) -> set[str]:
-    return {found.cause for found in verdict.findings if found.status == "unknown"}
+    return {finding.cause for finding in verdict.findings if finding.status == "unknown"}
 
 
 def raise_new(alerts: HostAlerts, change: SnapshotChange) -> None:
@@ -100,86 +100,86 @@ def raise_new(alerts: HostAlerts, change: SnapshotChange) -> None:
             return before
         return CachedJudgedSnapshot(snapshots.load(alerts.connection, snapshot_id).report.snapshot)
 
-    is_news = _news_test(alerts, after)
-    casualties = {
-        key_of(casualty.verdict): casualty
-        for casualty in _worked_and_now_fail(last_working, as_of, after, is_news)
+    is_uncovered = _uncovered_filter(alerts, after)
+    regressions = {
+        key_of(regression.verdict): regression
+        for regression in _worked_and_now_fail(last_working, as_of, after, is_uncovered)
     }
-    expired = {key for key, found in casualties.items() if _merely_expired(found, as_of, after)}
+    expired = {key for key in regressions if _merely_expired(regressions[key], as_of, after)}
     baselines.forget(alerts, expired)
-    casualties = {key: found for key, found in casualties.items() if key not in expired}
+    regressions = {key: regression for key, regression in regressions.items() if key not in expired}
     doubts: dict[VerdictKey, set[str]] = {}
-    for verdict in filter(is_news, _were_in_doubt_and_now_fail(before, after)):
-        casualties.setdefault(key_of(verdict), _Casualty(verdict, "unknown", change.before_id))
+    for verdict in filter(is_uncovered, _were_in_doubt_and_now_fail(before, after)):
+        regressions.setdefault(key_of(verdict), _Regression(verdict, "unknown", change.before_id))
         doubts[key_of(verdict)] = _doubts(before.by_key[key_of(verdict)])
-    if casualties:
-        in_order = [casualties[key] for key in after.by_key if key in casualties]
+    if regressions:
+        in_order = [regressions[key] for key in after.by_key if key in regressions]
         alert, undo = _alert(alerts, change, in_order, as_of)
         alerts.raise_alert(
-            alert, [(*key, *sorted(doubts.get(key, ()))) for key in casualties], undo
+            alert, [(*key, *sorted(doubts.get(key, ()))) for key in regressions], undo
         )
 
 
-def _news_test(alerts: HostAlerts, now: JudgedSnapshot) -> Callable[[Verdict], bool]:
-    """One event raises one alert. What fails on a GPU that has its own waits until that ends."""
+def _uncovered_filter(alerts: HostAlerts, judged: JudgedSnapshot) -> Callable[[Verdict], bool]:
+    """Return a test that neither a verdict nor its GPU is in an alert: one event raises one."""
     covered = {
         key_of(verdict)
         for alert in alerts.open_alerts(UPGRADE)
         for key in alert.pending
-        for verdict in now.successors(key[:3])
+        for verdict in judged.successors(key[:3])
     }
-    taken = {v.gpu_id for v in now.gpu_verdicts if faults_in(v) or key_of(v) in covered}
-    return lambda verdict: key_of(verdict) not in covered and verdict.gpu_id not in taken
+    covered_gpus = {v.gpu_id for v in judged.gpu_verdicts if faults_in(v) or key_of(v) in covered}
+    return lambda verdict: key_of(verdict) not in covered and verdict.gpu_id not in covered_gpus
 
 
 def _worked_and_now_fail(
     last_working: dict[VerdictKey, int],
     as_of: Callable[[int], JudgedSnapshot],
     after: JudgedSnapshot,
-    is_news: Callable[[Verdict], bool],
-) -> Iterator[_Casualty]:
+    is_uncovered: Callable[[Verdict], bool],
+) -> Iterator[_Regression]:
     @cache
     def is_missing(snapshot_id: int, gpu_id: str) -> bool:
         return after.lacks_gpu(as_of(snapshot_id), gpu_id)
 
     for key, snapshot_id in last_working.items():
         for verdict in after.successors(key):
-            if verdict.status not in FAILING or not is_news(verdict):
+            if verdict.status not in FAILING or not is_uncovered(verdict):
                 continue
             then = as_of(snapshot_id)
             earlier = then.by_key.get(key)
             # Another GPU that was there all along did not take the place of one that has gone.
             is_a_bystander = verdict.gpu_id != key[2] and ("", "", verdict.gpu_id) in then.by_key
-            # That is another kind of alert.
+            # That raises gpu-missing instead.
             lost_its_gpu = verdict.gpu_id in (key[2], "") and is_missing(snapshot_id, key[2])
             if earlier and earlier.status in WORKING and not is_a_bystander and not lost_its_gpu:
-                yield _Casualty(verdict, earlier.status, snapshot_id)
+                yield _Regression(verdict, earlier.status, snapshot_id)
 
 
 def _merely_expired(
-    casualty: _Casualty, as_of: Callable[[int], JudgedSnapshot], after: JudgedSnapshot
+    regression: _Regression, as_of: Callable[[int], JudgedSnapshot], after: JudgedSnapshot
 ) -> bool:
-    """It worked only as a past job ran it, and the agent has since forgotten that job."""
-    then, path = as_of(casualty.snapshot_id), casualty.verdict.environment
+    """Return True if it worked only with a past job's variables, which the agent has forgotten."""
+    then, path = as_of(regression.snapshot_id), regression.verdict.environment
     old, new = then.environments.get(path), after.environments.get(path)
     if not old or not new or old.variable_sources == new.variable_sources:
         return False
-    return only_jobs_expired(old, new) and not _of_the_running_system(then, after)
+    return only_jobs_expired(old, new) and not _running_system_changes(then, after)
 
 
 def _were_in_doubt_and_now_fail(before: JudgedSnapshot, after: JudgedSnapshot) -> Iterator[Verdict]:
-    """Those broken by a change to the host or their packages, and not merely better read."""
+    """Yield `unknown` verdicts that a host or package change broke, not those just read better."""
 
     @cache
     def was_changed(path: str) -> bool:
         old, new = before.environments[path], after.environments[path]
         if old == new:
-            return bool(_of_the_running_system(before, after))
+            return bool(_running_system_changes(before, after))
         packages = {p.name for side in (old, new) for site in side.sites for p in site.packages}
         packages |= {p.name for side in (old, new) for p in side.conda_packages}
-        found = environment_changes(before, path, after, path)
-        return any(change.what in packages for change in found) or any(
-            change.what == "driver" for change in _of_the_running_system(before, after)
+        changed = environment_changes(before, path, after, path)
+        return any(change.what in packages for change in changed) or any(
+            change.what == "driver" for change in _running_system_changes(before, after)
         )
 
     for key, verdict in after.by_key.items():
@@ -189,32 +189,32 @@ def _were_in_doubt_and_now_fail(before: JudgedSnapshot, after: JudgedSnapshot) -
                 yield verdict
 
 
-def _of_the_running_system(before: JudgedSnapshot, after: JudgedSnapshot) -> list[Change]:
-    found = host_changes(before.snapshot, after.snapshot)
-    return [change for change in found if change.what not in NEXT_BOOT_FACTS]
+def _running_system_changes(before: JudgedSnapshot, after: JudgedSnapshot) -> list[Change]:
+    changed = host_changes(before.snapshot, after.snapshot)
+    return [change for change in changed if change.what not in NEXT_BOOT_FACTS]
 
 
 def _alert(
     alerts: HostAlerts,
     change: SnapshotChange,
-    casualties: list[_Casualty],
+    regressions: list[_Regression],
     as_of: Callable[[int], JudgedSnapshot],
 ) -> tuple[Alert, dict[str, list[str]]]:
-    """The alert, and its undo commands by environment."""
+    """Return the alert, and its undo commands by environment."""
     paths_by_baseline: dict[int, set[str]] = {}
-    for casualty in casualties:
-        paths_by_baseline.setdefault(casualty.snapshot_id, set()).add(casualty.verdict.environment)
+    for verdict, _, snapshot_id in regressions:
+        paths_by_baseline.setdefault(snapshot_id, set()).add(verdict.environment)
     by_content: dict[bytes, Change] = {}
     undo: dict[str, list[str]] = {}
     for snapshot_id, paths in sorted(paths_by_baseline.items(), reverse=True):
-        found = changes(as_of(snapshot_id), change.after, paths)
-        by_content |= {c.SerializeToString(): c for c in found if c.what not in NEXT_BOOT_FACTS}
-        undo = rollback(found, as_of(snapshot_id)) | undo
+        diff = changes(as_of(snapshot_id), change.after, paths)
+        by_content |= {c.SerializeToString(): c for c in diff if c.what not in NEXT_BOOT_FACTS}
+        undo = rollback(diff, as_of(snapshot_id)) | undo
     changed = list(by_content.values())
-    listed = _less_repeated_gpu_verdicts(casualties)
-    verdicts = labelled(alerts.host, [casualty.verdict for casualty in listed])
-    for verdict, casualty in zip(verdicts, listed, strict=True):
-        verdict.was = casualty.was
+    listed = _without_repeated_gpu_verdicts(regressions)
+    verdicts = labelled(alerts.host, [regression.verdict for regression in listed])
+    for verdict, regression in zip(verdicts, listed, strict=True):
+        verdict.was = regression.was
     paths = {"", *(verdict.environment for verdict in verdicts)}
     runs = [run for run in change.transactions if run.environment in paths]
     culprits = [run for run in runs if changed and run.environment == changed[0].environment]
@@ -230,19 +230,19 @@ def _alert(
     return alert, undo
 
 
-def _less_repeated_gpu_verdicts(casualties: list[_Casualty]) -> list[_Casualty]:
-    """A GPU's own verdict is listed only if no environment's says the same."""
-    said = {
-        (casualty.verdict.gpu_id, found.summary)
-        for casualty in casualties
-        if casualty.verdict.environment
-        for found in casualty.verdict.findings
+def _without_repeated_gpu_verdicts(regressions: list[_Regression]) -> list[_Regression]:
+    """Drop a GPU's own verdict if an environment's has the same finding."""
+    reported = {
+        (regression.verdict.gpu_id, finding.summary)
+        for regression in regressions
+        if regression.verdict.environment
+        for finding in regression.verdict.findings
     }
     return [
-        casualty
-        for casualty in casualties
-        if (verdict := casualty.verdict).environment
-        or (verdict.gpu_id, verdict.findings[0].summary) not in said
+        regression
+        for regression in regressions
+        if (verdict := regression.verdict).environment
+        or (verdict.gpu_id, verdict.findings[0].summary) not in reported
     ]
 
 

@@ -22,7 +22,7 @@ from gpufleet_server.alerts import listing
 from gpufleet_server.notify.alert_size import MAX_VERDICTS, for_webhook
 from gpufleet_server.store import tables
 from gpufleet_server.store.database import Database, upgrade
-from tests.server.alerts.test_upgrade import ACCEPTED, FIRING, MENDED, bad, good
+from tests.server.alerts.test_upgrade import ACCEPTED, FIRING, FIXED, bad, good
 from tests.server.notify.test_channels import Mailbox
 from tests.server.stepped import SteppedServer
 from tests.support.snapshots import READ, TF, UNREADABLE, environment, gpu, snapshot, unreadable
@@ -59,7 +59,9 @@ def xid(number, **fields):
 def card_faults(database):
     with database.reading() as connection:
         by_host = listing.card_faults(connection)
-    return [(found.gpu_id, found.cause) for findings in by_host.values() for found in findings]
+    return [
+        (finding.gpu_id, finding.cause) for findings in by_host.values() for finding in findings
+    ]
 
 
 @EVERY_HOST
@@ -68,7 +70,7 @@ def test_a_failed_driver_is_one_alert_whatever_is_installed(server, installed):
     (alert,) = server.alerts()
     assert [verdict.findings[0].cause for verdict in alert.verdicts] == ["driver-mismatch"]
     server.report(snapshot(*installed))
-    assert server.states() == [MENDED]
+    assert server.states() == [FIXED]
 
 
 @EVERY_HOST
@@ -113,7 +115,7 @@ def test_what_is_read_again_under_a_failed_driver_is_no_second_alert(server):
     server.report(snapshot(bad(), **MISMATCHED))
     assert server.states() == [FIRING]
     server.report(snapshot(bad()))
-    assert server.states() == [MENDED, FIRING]
+    assert server.states() == [FIXED, FIRING]
 
 
 @pytest.mark.parametrize("xid_is_first", [True, False])
@@ -141,7 +143,7 @@ def test_an_open_alert_lists_only_the_cards_that_are_still_faulty(server):
     assert FIRST.pci_address not in str(alert)
     server.report(snapshot(gpus=[FIRST, SECOND]))
     (ended,) = server.alerts()
-    assert [found.gpu_id for found in ended.findings] == [FIRST.pci_address, SECOND.pci_address]
+    assert [finding.gpu_id for finding in ended.findings] == [FIRST.pci_address, SECOND.pci_address]
 
 
 def test_an_xid_names_the_cards_users_and_ends_when_the_driver_says_so(new_lab):
@@ -194,7 +196,7 @@ def test_a_driver_that_hangs_does_not_bring_back_a_lost_card(server):
 
 
 @pytest.mark.parametrize("unread", ["left out", "list", "site"])
-def test_what_was_not_read_was_not_mended(server, unread):
+def test_what_was_not_read_does_not_count_as_fixed(server, unread):
     later = snapshot(good("other"))
     if unread == "left out":
         reason = "a report has no room for it, or for 4 more environments"
@@ -206,11 +208,11 @@ def test_what_was_not_read_was_not_mended(server, unread):
     server.report(snapshot(good()), snapshot(bad()), later)
     assert (server.states(), server.alerts()[0].verdicts[0].now) == ([FIRING], "unknown")
     server.report(snapshot(good("other")))
-    assert server.states() == [MENDED]
+    assert server.states() == [FIXED]
 
 
 def needing_a_library_path(value=None, kind=VariableSource.ACTIVATION):
-    """Its cuDNN is in a folder that only the library path can lead to."""
+    """Return an environment whose cuDNN can be found only through the library path."""
     installed = environment("vision", TF)
     (folder,) = (folder for folder in installed.folders if "cudnn" in folder.path)
     folder.path = "/opt/cudnn"
@@ -229,10 +231,10 @@ def test_a_driver_that_breaks_what_was_unknown_alerts_until_it_is_put_back(serve
     server.report(snapshot(unreadable()))
     assert server.states() == [FIRING]
     server.report(snapshot(in_doubt))
-    assert server.states() == [MENDED]
+    assert server.states() == [FIXED]
 
 
-def test_what_is_merely_found_to_be_broken_wakes_no_one(server):
+def test_what_is_merely_found_to_be_broken_raises_no_alert(server):
     server.report(snapshot(needing_a_library_path("\ufffd")), snapshot(needing_a_library_path()))
     server.report(snapshot(unreadable("other")), snapshot(bad("other"), driver="570.133.07"))
     assert server.states() == []
@@ -275,7 +277,7 @@ def test_a_next_boot_risk_names_the_kernel_and_ends_only_when_the_module_is_seen
     server.report(with_next_kernel("6.8-10", Probe.ABSENT, **MISMATCHED))
     assert server.states() == [("next-boot-risk", "firing"), FIRING]
     server.report(with_next_kernel("6.8-10", Probe.UNREADABLE, "modinfo is not installed"))
-    assert server.states() == [("next-boot-risk", "mended"), MENDED]
+    assert server.states() == [("next-boot-risk", "mended"), FIXED]
 
 
 def test_the_change_that_broke_something_comes_first():
@@ -307,7 +309,7 @@ def test_a_large_alert_is_cut_but_reaches_every_owner(tmp_path, monkeypatch, sta
     server.report(*(snapshot(*installed, gpus=cards, driver=d) for d in ("550.120", "470.256.02")))
     (alert,) = server.alerts()
     assert (len(alert.verdicts), alert.verdicts_left_out) == (60, 180)
-    assert {verdict.environment for verdict in alert.verdicts} == {each.path for each in installed}
+    assert {verdict.environment for verdict in alert.verdicts} == {env.path for env in installed}
     body = as_json(for_webhook(alert))
     assert (len(body["verdicts"]), body["verdicts_left_out"]) == (MAX_VERDICTS, 240 - MAX_VERDICTS)
     assert len(json.dumps(body)) < 100_000

@@ -18,7 +18,7 @@ from tests.support.snapshots import (
     unreadable,
 )
 
-FIRING, MENDED, ACCEPTED = (
+FIRING, FIXED, ACCEPTED = (
     ("incompatible-upgrade", state) for state in ("firing", "mended", "accepted")
 )
 
@@ -55,16 +55,14 @@ def test_one_change_is_one_alert_with_everything_that_it_broke(lab):
     host.report(snapshot(*installed, driver="470.256.02"), transactions=[by_apt, elsewhere])
     (alert,) = lab.alerts()
     assert (alert.host, changes_of(alert)) == ("ws-07", [("driver", "535.183.01", "470.256.02")])
-    broken = sorted(
-        (one.owner, one.environment_name, one.was, one.status) for one in alert.verdicts
-    )
+    broken = sorted((v.owner, v.environment_name, v.was, v.status) for v in alert.verdicts)
     assert broken == [("user1", "vision", "ok", "broken"), ("user2", "speech", "ok", "broken")]
     assert list(alert.transactions) == [by_apt]
     assert lab.series("gpufleet_alert_active") == [
         {"hostname": "ws-07", "kind": "incompatible-upgrade"}
     ]
     host.report(snapshot(*installed, driver="535.183.01"))
-    assert (lab.states(), lab.series("gpufleet_alert_active")) == ([MENDED], [])
+    assert (lab.states(), lab.series("gpufleet_alert_active")) == ([FIXED], [])
 
 
 def test_it_names_the_package_and_how_to_undo_it(lab):
@@ -80,10 +78,13 @@ def test_it_names_the_package_and_how_to_undo_it(lab):
     ]
 
 
-def test_what_is_broken_when_first_seen_is_flagged_but_wakes_no_one(lab):
+def test_what_is_broken_when_first_seen_is_flagged_but_raises_no_alert(lab):
     lab.host(snapshot(bad()), snapshot(bad(), bad("new"), driver="570.133.07"))
     assert lab.states() == []
-    assert [one.status for one in lab.ask("ListVerdicts", Selection())] == ["broken", "broken"]
+    assert [verdict.status for verdict in lab.ask("ListVerdicts", Selection())] == [
+        "broken",
+        "broken",
+    ]
 
 
 def test_a_silent_fall_back_to_a_cpu_build_counts(lab):
@@ -107,25 +108,27 @@ def test_working_then_unknown_then_broken_is_compared_with_what_last_worked(lab)
     assert changes_of(lab.alerts()[0]) == [("driver", "550.120", "470.256.02")]
 
 
-def test_it_stays_open_until_all_that_it_broke_is_mended_or_deleted(lab):
+def test_it_stays_open_until_all_that_it_broke_is_fixed_or_deleted(lab):
     host = lab.host(snapshot(good("a"), good("b")), snapshot(bad("a"), bad("b")))
     host.report(snapshot(good("a"), bad("b")), snapshot(good("a"), unreadable("b")))
     assert lab.states() == [FIRING]
     host.report(snapshot(good("a")))
-    assert lab.states() == [MENDED]
+    assert lab.states() == [FIXED]
 
 
 def test_a_later_change_that_breaks_something_else_is_a_new_alert(lab):
     host = lab.host(snapshot(good("a"), good("b")), snapshot(bad("a"), good("b")))
     host.report(snapshot(bad("a"), good("b"), driver="470.256.02"))
-    broken = sorted([one.environment_name for one in alert.verdicts] for alert in lab.alerts())
+    broken = sorted([v.environment_name for v in alert.verdicts] for alert in lab.alerts())
     assert broken == [["a"], ["b"]]
 
 
 def test_a_mismatch_that_becomes_a_dropped_gpu_after_the_restart_stays_one_alert(lab):
     pascal = [gpu("GTX 1080 Ti", "6.1")]
     drivers = [("580.95.05", None), ("590.48.01", "580.95.05"), ("590.48.01", "none")]
-    lab.host(*(snapshot(good(), driver=one, module=module, gpus=pascal) for one, module in drivers))
+    lab.host(
+        *(snapshot(good(), driver=driver, module=module, gpus=pascal) for driver, module in drivers)
+    )
     assert lab.states() == [FIRING]
 
 
@@ -162,7 +165,7 @@ def test_an_accepted_alert_is_not_raised_again_until_it_has_worked_again(lab):
     assert lab.states() == [ACCEPTED, FIRING]
 
 
-def test_a_verdict_that_changes_only_because_the_rules_did_wakes_no_one(lab, monkeypatch):
+def test_a_verdict_that_changes_only_because_the_rules_did_raises_no_alert(lab, monkeypatch):
     without_the_cudnn_rule(monkeypatch)
     host = lab.host(snapshot(bad()))
     assert lab.series("gpufleet_environment_status")[0]["status"] == "ok"
@@ -177,17 +180,17 @@ def test_newer_rules_that_find_nothing_wrong_end_the_alert(lab, monkeypatch):
     lab.host(snapshot(good()), snapshot(bad()))
     without_the_cudnn_rule(monkeypatch)
     lab.restart()
-    assert lab.states() == [MENDED]
+    assert lab.states() == [FIXED]
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_over_any_history_an_alert_is_open_exactly_while_something_that_worked_does_not(
     new_lab, seed
 ):
-    chance, lab = random.Random(seed), new_lab()
+    rng, lab = random.Random(seed), new_lab()
     host, has_worked, alerting, raised = lab.host(), set(), set(), 0
     for _ in range(25):
-        states = {name: chance.choice([good, good, bad, unreadable]) for name in "abc"}
+        states = {name: rng.choice([good, good, bad, unreadable]) for name in "abc"}
         host.report(snapshot(*(state(name) for name, state in states.items())))
         working = {name for name, state in states.items() if state is good}
         newly = {

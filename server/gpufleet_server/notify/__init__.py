@@ -1,1 +1,1 @@
-"""Telling people: channels, the wording of messages, and the outbox that they leave through."""
+"""Notifications: channels, the text of messages, and the outbox."""

@@ -22,12 +22,12 @@ _Item = TypeVar("_Item", Verdict, Change, str)
 
 
 def without_lists(alert: Alert) -> Alert:
-    """A copy with no verdicts, changes, transactions or undo commands."""
+    """Return a copy with no verdicts, changes, transactions or undo commands."""
     return Alert(**{f.name: value for f, value in alert.ListFields() if f.name not in _LISTS})
 
 
 def for_storage(alert: Alert) -> Alert:
-    """A copy that still names every environment and owner, which silences and filters need."""
+    """Return a short copy. It names every environment and owner, for silences and filters."""
     short = without_lists(alert)
     verdicts = list(alert.verdicts)
     if len(verdicts) > MAX_VERDICTS:
@@ -48,11 +48,11 @@ def for_storage(alert: Alert) -> Alert:
 
 
 def for_webhook(alert: Alert) -> Alert:
-    """A copy whose size does not depend on the host's."""
+    """Return a copy of bounded size, however large the host is."""
     short = without_lists(alert)
     short.verdicts.extend(_fitting(alert.verdicts[:MAX_VERDICTS]))
     short.changes.extend(_fitting(alert.changes[:MAX_CHANGES]))
-    # Half of an undo can do harm.
+    # All or none: a partial undo can do harm.
     if len(list(_fitting(alert.rollback))) == len(alert.rollback):
         short.rollback.extend(alert.rollback)
     return _finished(short, alert)

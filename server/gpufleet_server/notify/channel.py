@@ -1,4 +1,4 @@
-"""What every channel has. A channel only builds and sends; retries and digests are the outbox's."""
+"""The base of all channels. A channel only builds and sends; the outbox retries and batches."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,13 +13,13 @@ MAX_RETRY_AFTER_SECONDS = 3600
 
 
 class DeliveryError(Exception):
-    """Its text is logged and shown, so it must hold no URL: those are often secrets."""
+    """A failed delivery. Its text is logged and shown, so keep URLs (often secret) out."""
 
     def __init__(self, text: str, *, retry_after: float = 0, rejects_content: bool = False) -> None:
         super().__init__(text)
-        # The seconds for which the receiver asks to be left alone.
+        # The seconds that the receiver asks us to wait.
         self.retry_after = min(max(retry_after, 0), MAX_RETRY_AFTER_SECONDS)
-        # The receiver works, and objects to this very message.
+        # The receiver works, but rejects this particular message.
         self.rejects_content = rejects_content
 
 
@@ -44,7 +44,7 @@ class Channel(ABC):
     def for_owners(
         self, alert: Alert, rollback: Mapping[str, list[str]]
     ) -> Iterator[tuple[str, Alert]]:
-        """Each owner who is told too, with what they should see."""
+        """Yield each owner who is also notified, with their own view of the alert."""
         return iter(())
 
     @abstractmethod
@@ -53,5 +53,5 @@ class Channel(ABC):
     ) -> None:
         """Send one message, or raise DeliveryError. The recipient "" is the whole audience.
 
-        With alerts that have ended come those that are `still_open` on their hosts.
+        When `alerts` have ended, `still_open` lists the open alerts on the same hosts.
         """

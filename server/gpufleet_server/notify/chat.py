@@ -19,7 +19,7 @@ from gpufleet_server.settings import Table
 MAX_CHARACTERS = 3500
 _SLACK_HOSTS = ("hooks.slack.com", "hooks.slack-gov.com")
 _FENCE = "`(?=``)"
-# What each service would act on.
+# The text that each service would treat as markup.
 _MARKUP = {"slack": re.compile(_FENCE), "markdown": re.compile(rf"{_FENCE}|<(?=[!@#]|[^<>\n]*\|)")}
 # No shell gives these a meaning.
 _LOOKALIKES = {
@@ -47,7 +47,7 @@ class Chat(Webhook):
         subject, parts = wording.message(alerts, still_open)
         shown, room = [], MAX_CHARACTERS
         for part in (subject, "", *parts):
-            part = markup.sub(lambda found: _LOOKALIKES[found[0]], part)
+            part = markup.sub(lambda match: _LOOKALIKES[match[0]], part)
             part = html.escape(part, quote=False) if self._format == "slack" else part
             room -= len(part) + 1
             shown.append(part if room >= 0 else _CUT)

@@ -27,7 +27,7 @@ class Deadline:
                 self._sockets.pop().close()
 
     def connect(self, address: tuple[str, int], *_options: object) -> socket.socket:
-        """In place of `socket.create_connection`."""
+        """Open a connection under the deadline. It replaces `socket.create_connection`."""
         # Half, so that a name's second address is still tried if its first does not answer.
         connection = socket.create_connection(address, self._seconds / 2)
         connection.settimeout(self._seconds)

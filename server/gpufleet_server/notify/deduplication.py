@@ -1,7 +1,7 @@
-"""An environment on a shared home raises an alert on each host, and its owner needs one message.
+"""Sends an owner one message about a shared home, though each host raises its own alert.
 
-Nothing says that two hosts' folders are one. The same change at the same path is taken to be. Its
-owner hears of the first such alert to fire, and of the last to end.
+Nothing shows that two hosts share a folder, so the same change at the same path counts as one. The
+owner is notified of the first such alert to fire, and of the last to end.
 """
 
 import time
@@ -26,8 +26,8 @@ _MAX_REMEMBERED = 500
 _Outcomes = dict[str, set[tuple[str, str]]]
 
 
-class OwnersMail:
-    """What one owner has been told on one channel."""
+class OwnerMailHistory:
+    """The messages already sent to one owner on one channel."""
 
     def __init__(self, connection: Connection, channel: str, owner: str) -> None:
         sent = select(outbox.c.body).where(
@@ -37,7 +37,7 @@ class OwnersMail:
             outbox.c.sent_at > time.time() - REMEMBER_SECONDS,
         )
         latest_first = sent.order_by(outbox.c.sent_at.desc(), outbox.c.id.desc())
-        self._told = _parsed(connection.scalars(latest_first.limit(_MAX_REMEMBERED)))
+        self._sent = _parsed(connection.scalars(latest_first.limit(_MAX_REMEMBERED)))
         known = firing_rows(channel, owner).where(outbox.c.sent_at.is_not(None))
         self._open = _parsed(connection.scalars(known))
 
@@ -46,14 +46,14 @@ class OwnersMail:
         if not outcomes or not all(outcomes.values()):
             return False
         if alert.state == "resolved":
-            return all(_elsewhere(alert, *item, self._open) for item in outcomes.items())
-        # A change to a host, such as its driver, is always told.
+            return all(_is_open_elsewhere(alert, *item, self._open) for item in outcomes.items())
+        # A change to a host, such as its driver, is always sent.
         return all(change.environment for change in alert.changes) and all(
-            self._last_heard_it_fire(alert, *item) for item in outcomes.items()
+            self._last_sent_is_firing(alert, *item) for item in outcomes.items()
         )
 
-    def _last_heard_it_fire(self, alert: Alert, path: str, led_to: set[tuple[str, str]]) -> bool:
-        about_it = (told for told, outcomes in self._told if led_to & outcomes.get(path, set()))
+    def _last_sent_is_firing(self, alert: Alert, path: str, led_to: set[tuple[str, str]]) -> bool:
+        about_it = (sent for sent, outcomes in self._sent if led_to & outcomes.get(path, set()))
         last = next(about_it, None)
         return last is not None and last.state == "firing" and last.host_id != alert.host_id
 
@@ -62,7 +62,7 @@ def may_recur(alert: Alert) -> bool:
     return any(_outcomes(alert).values())
 
 
-def _elsewhere(
+def _is_open_elsewhere(
     alert: Alert, path: str, led_to: set[tuple[str, str]], others: list[tuple[Alert, _Outcomes]]
 ) -> bool:
     return any(

@@ -109,7 +109,7 @@ class Mail(Channel):
                 server.login(*self._login)
             if refused := server.send_message(mail):
                 raise smtplib.SMTPRecipientsRefused(refused)
-            # The mail has been taken, whatever happens now.
+            # The mail has been accepted, so a failure now does not matter.
             with suppress(OSError):
                 server.quit()
 
@@ -123,7 +123,7 @@ def _address(table: Table, text: str) -> str:
 def _as_seen_by_owner(
     alert: Alert, verdicts: list[Verdict], rollback: Mapping[str, list[str]]
 ) -> Alert:
-    """Other people's environments and jobs are no business of this owner's."""
+    """Return a copy of the alert without other people's environments and jobs."""
     paths = dict.fromkeys(["", *(verdict.environment for verdict in verdicts)])
     own = without_lists(alert)
     own.ClearField("users")

@@ -1,4 +1,4 @@
-"""Messages wait in the database until their receiver has taken them.
+"""The outbox: messages wait in the database until their receiver has accepted them.
 
 A row is written in the transaction that raises or ends its alert. A sender leases it by moving its
 due time ahead, sends, and marks it. If the server is killed between the last two steps, the lease
@@ -27,7 +27,7 @@ def enqueue(
     alert: Alert,
     rollback: Mapping[str, list[str]],
 ) -> None:
-    """`rollback` has the alert's undo commands by environment."""
+    """Queue the alert for each recipient. `rollback` has its undo commands by environment."""
     channels = [channel for channel in channels if channel.wants(alert)]
     if not channels:
         return
@@ -53,7 +53,7 @@ def is_firing(row: Row[Any]) -> bool:
 
 
 def firing_rows(channel: str, recipient: str) -> Select[Any]:
-    """A query for this recipient's copy of each alert that is open."""
+    """Return a query for this recipient's copy of each open alert."""
     addressed = outbox.c.channel == channel, outbox.c.recipient == recipient
     return select(outbox.c.body).join(alerts).where(*addressed, alerts.c.ended_at.is_(None))
 
@@ -73,7 +73,7 @@ def readdress(connection: Connection, channel: Channel) -> None:
 
 
 def _topic(alert: Alert) -> str:
-    """Hosts come to one upgrade from different versions, so only where it led counts."""
+    """Return the key for digests. It ignores old versions, which differ between hosts."""
     on_host = [change for change in alert.changes if not change.environment]
     drivers = [change for change in on_host if change.what == "driver"]
     led_to = sorted({(change.what, change.after) for change in drivers or on_host or alert.changes})

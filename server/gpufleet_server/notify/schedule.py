@@ -1,7 +1,7 @@
-"""Which of a channel's waiting messages may go now.
+"""Decides which of a channel's waiting messages may go now.
 
 Each recipient has a queue for each host, and only its first row may go, so that one host's messages
-arrive in order whichever server sends them. A silenced alert steps aside.
+arrive in order whichever server sends them. A silenced alert is skipped.
 """
 
 import logging
@@ -16,7 +16,7 @@ from sqlalchemy import Connection, Row, select
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_server.notify import silences
 from gpufleet_server.notify.channel import Channel
-from gpufleet_server.notify.deduplication import OwnersMail
+from gpufleet_server.notify.deduplication import OwnerMailHistory
 from gpufleet_server.notify.outbox import is_firing, load
 from gpufleet_server.store.tables import alerts, outbox
 
@@ -45,7 +45,7 @@ class Schedule:
         self._connection, self._channel, self._window = connection, channel, digest_window
         self._now = time.time()
         self.messages: list[Message] = []
-        # The ids of rows that need never be sent, and of those whose news the owner already has.
+        # The ids of rows that need never be sent, and of those that repeat an owner's mail.
         self.needless: list[int] = []
         self.repeats: list[int] = []
         waiting = connection.execute(
@@ -62,22 +62,24 @@ class Schedule:
 
     def _fill(self, waiting: Sequence[Any]) -> None:
         self._silences = silences.active(self._connection)
-        mail_of = cache(partial(OwnersMail, self._connection, self._channel.name))
+        history_of = cache(partial(OwnerMailHistory, self._connection, self._channel.name))
         queues: dict[tuple[str, str], list[Row[Any]]] = {}
         for row in waiting:
             queues.setdefault((row.recipient, row.host_id), []).append(row)
-        under_way = {self._exclusion(row) for row in waiting if row.due_at > self._now}
+        under_way = {self._ordering_key(row) for row in waiting if row.due_at > self._now}
         by_topic: dict[object, Message] = {}
         for queue in queues.values():
-            if any(row.due_at > self._now for row in queue) or not (rows := self._audible(queue)):
+            if any(row.due_at > self._now for row in queue) or not (
+                rows := self._unsilenced(queue)
+            ):
                 continue
             first, *followers = rows
             if first.attempts > MANY_ATTEMPTS and self._now - first.created_at > GIVE_UP_SECONDS:
                 log.error("Gave up on alert %s for the channel %s", first.alert_id, first.channel)
                 self.needless.append(first.id)
-            elif self._exclusion(first) in under_way:
+            elif self._ordering_key(first) in under_way:
                 continue
-            elif self._is_to_owner(first) and self._is_repeat(first, mail_of(first.recipient)):
+            elif self._is_to_owner(first) and self._is_repeat(first, history_of(first.recipient)):
                 (self.repeats if is_firing(first) else self.needless).append(first.id)
             else:
                 key = (first.recipient, first.topic) if self._channel.takes_digests else first.id
@@ -87,12 +89,12 @@ class Schedule:
         chosen: dict[object, Message] = {}
         # One that the receiver always refuses must not keep the others waiting for ever.
         for message in sorted(by_topic.values(), key=lambda m: (m.rows[0].attempts, m.rows[0].id)):
-            if self._exclusion(message.rows[0]) not in chosen and self._is_due(message):
-                chosen[self._exclusion(message.rows[0])] = message
+            if self._ordering_key(message.rows[0]) not in chosen and self._is_due(message):
+                chosen[self._ordering_key(message.rows[0])] = message
         self.messages = list(chosen.values())
 
-    def _audible(self, queue: list[Row[Any]]) -> list[Row[Any]]:
-        """The queue, less what silences hold back. An alert that ends meanwhile is dropped."""
+    def _unsilenced(self, queue: list[Row[Any]]) -> list[Row[Any]]:
+        """Return the rows that no silence holds back. An alert that ends meanwhile is dropped."""
         if not self._silences:
             return queue
         endings = {row.alert_id: row for row in queue if not is_firing(row)}
@@ -101,33 +103,34 @@ class Schedule:
             if silences.is_silenced(self._alert(row), self._silences):
                 held.add(row.id)
                 if ending := endings.get(row.alert_id):
-                    # An attempt may have got through, and then the ending is owed.
+                    # An attempt may have got through, and then the ending must be sent.
                     dropped = [row.id] if row.attempts else [row.id, ending.id]
                     self.needless += dropped
                     held.update(dropped)
         return [row for row in queue if row.id not in held]
 
     def _alert(self, row: Row[Any]) -> Alert:
-        """Empty if another server has just dropped the row."""
+        """Load the row's alert, or an empty one if another server has just dropped the row."""
         return next(iter(load(self._connection, [row.id])), Alert())
 
     def _is_to_owner(self, row: Row[Any]) -> bool:
         return row.recipient not in self._channel.audience
 
-    def _is_repeat(self, row: Row[Any], mail: OwnersMail) -> bool:
-        # An attempt may have got through, so what the owner last heard is not known.
-        return not row.attempts and mail.is_repeat(self._alert(row))
+    def _is_repeat(self, row: Row[Any], history: OwnerMailHistory) -> bool:
+        # An attempt may have got through, so the owner's last message is not known.
+        return not row.attempts and history.is_repeat(self._alert(row))
 
-    def _exclusion(self, row: Row[Any]) -> object:
-        """Messages that share this go one at a time, because each can make the next needless."""
+    def _ordering_key(self, row: Row[Any]) -> object:
+        """Return a key whose messages go one at a time, since each can make the next needless."""
         if not self._channel.takes_digests:
             return row.id
         return row.recipient, "" if self._is_to_owner(row) else row.topic
 
     def _is_due(self, message: Message) -> bool:
-        """The first message on a topic goes almost at once; further hosts wait out the window.
+        """Return True if the message may go now.
 
-        The window holds up neither a later alert nor news that reverses the last on its host.
+        The first on a topic goes almost at once, and further hosts wait out the digest window. The
+        window holds up neither a later alert nor a message that reverses its host's last.
         """
         if not self._channel.takes_digests:
             return True
@@ -145,9 +148,9 @@ class Schedule:
                 outbox.c.sent_at > self._now - self._window,
             )
         )
-        told_of = set(self._connection.scalars(recent))
+        notified_hosts = set(self._connection.scalars(recent))
         return (
-            not told_of
-            or any(row.host_id in told_of for row in message.rows)
+            not notified_hosts
+            or any(row.host_id in notified_hosts for row in message.rows)
             or any(map(is_firing, message.followers))
         )

@@ -18,7 +18,7 @@ from gpufleet_server.store.database import Database
 from gpufleet_server.store.tables import alerts, outbox
 
 LEASE_SECONDS = 3 * TIMEOUT_SECONDS
-_MAX_LEASED_AT_ONCE = 25
+_MAX_BATCH = 25
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +34,7 @@ class Sender:
     def send_what_is_due(self) -> None:
         messages = self._due_messages()
         # A long queue is leased and marked in batches, which saves most of its writes to the disk.
-        size = (
-            1 if self.channel.takes_digests else min(1 + len(messages) // 20, _MAX_LEASED_AT_ONCE)
-        )
+        size = 1 if self.channel.takes_digests else min(1 + len(messages) // 20, _MAX_BATCH)
         for start in range(0, len(messages), size):
             batch = messages[start : start + size]
             # A receiver that is down would make every further row wait out its timeout too.
@@ -44,7 +42,7 @@ class Sender:
                 return
 
     def _due_messages(self) -> list[Message]:
-        """Dropping a row can change what is due, so that comes first."""
+        """Return the messages to send now, after dropping needless rows, which affects them."""
         while True:
             with self.database.reading() as connection:
                 schedule = Schedule(connection, self.channel, self.digest_window)
@@ -59,7 +57,7 @@ class Sender:
                 return schedule.messages
 
     def _lease(self, ids: Sequence[int]) -> bool:
-        """Whole or not at all: the rest of one that another server has taken may be needless."""
+        """Lease all the rows or none: if another server has some, the rest may be needless."""
         now = time.time()
         lease = (
             update(outbox)
@@ -73,7 +71,7 @@ class Sender:
         return is_whole
 
     def _send(self, batch: list[Message]) -> bool:
-        """Whether all went. It stops at a failure, or well before the lease runs out."""
+        """Return True if all were sent. Stop at a failure, or well before the lease runs out."""
         stop_at, waiting, failure = time.monotonic() + TIMEOUT_SECONDS, deque(batch), None
         sent: list[Message] = []
         while waiting and not failure and time.monotonic() <= stop_at:
@@ -94,18 +92,16 @@ class Sender:
     def _deliver(self, message: Message) -> None:
         recipient = message.rows[0].recipient
         with self.database.reading() as connection:
-            found = load(connection, _ids([message]))
+            due = load(connection, _ids([message]))
             still_open = []
-            if self.channel.takes_digests and found and found[0].state == "resolved":
+            if self.channel.takes_digests and due and due[0].state == "resolved":
                 on_these_hosts = alerts.c.host_id.in_({row.host_id for row in message.rows})
-                # Not those that are yet to be sent, and may be silenced.
+                # Only those already sent: the others may be silenced.
                 known = on_these_hosts, outbox.c.sent_at.is_not(None)
                 bodies = connection.scalars(firing_rows(self.channel.name, recipient).where(*known))
                 still_open = [Alert.FromString(body) for body in bodies]
-        if found:
-            self.channel.send(
-                recipient, [*map(self.hidden, found)], [*map(self.hidden, still_open)]
-            )
+        if due:
+            self.channel.send(recipient, [*map(self.hidden, due)], [*map(self.hidden, still_open)])
 
     def _back_off(self, connection: Connection, message: Message, error: DeliveryError) -> None:
         first, ids, now = message.rows[0], _ids([message]), time.time()

@@ -1,5 +1,4 @@
-"""Silences hold back notifications. The alert is still recorded,
-and is sent if it outlasts them."""
+"""Silences hold back notifications. The alert is still stored, and sent if it outlasts them."""
 
 import time
 import uuid
@@ -30,51 +29,46 @@ def create(connection: Connection, silence: Silence, groups: Groups) -> Silence:
         raise InputError(
             "A silence needs a host, group, kind, owner or environment. For all, use --host '*'."
         )
-    if (
-        not silence.reason.strip()
-        or max(map(len, (silence.reason, *matcher))) > MAX_TEXT_CHARACTERS
-    ):
+    longest = max(map(len, (silence.reason, *matcher)))
+    if not silence.reason.strip() or longest > MAX_TEXT_CHARACTERS:
         raise InputError(f"A silence needs a reason, of at most {MAX_TEXT_CHARACTERS} characters.")
     if not 0 < silence.ends - time.time() <= MAX_SECONDS:
         raise InputError("A silence must end in the future, and within a year.")
     groups.require(filter(None, [silence.group]))
     require_kinds(filter(None, [silence.kind]))
     silence.id, silence.started = uuid.uuid4().hex[:12], int(time.time())
-    connection.execute(
-        insert(silences).values(
-            id=silence.id, ends_at=silence.ends, body=silence.SerializeToString()
-        )
-    )
+    body = silence.SerializeToString()
+    connection.execute(insert(silences).values(id=silence.id, ends_at=silence.ends, body=body))
     return silence
 
 
 def end(connection: Connection, silence_id: str) -> Silence:
-    silence = next((one for one in active(connection) if one.id == silence_id), None)
+    silence = next((s for s in active(connection) if s.id == silence_id), None)
     if not silence:
         raise InputError(f"There is no silence '{silence_id}'. `gpufleet silence` lists them.")
     silence.ends = int(time.time())
-    this = update(silences).where(silences.c.id == silence_id)
+    statement = update(silences).where(silences.c.id == silence_id)
     # Not the present time, which would bring it back if the clock were set back.
-    connection.execute(this.values(ends_at=0, body=silence.SerializeToString()))
+    connection.execute(statement.values(ends_at=0, body=silence.SerializeToString()))
     return silence
 
 
 def is_silenced(alert: Alert, in_force: Iterable[Silence]) -> bool:
-    """An alert on several environments is held back only if every one of them is."""
+    """Return True if silences cover every environment that the alert is about."""
     on_host = [
-        one
-        for one in in_force
-        if not one.host or name_matches(alert.host, [one.host])
-        if one.kind in ("", alert.kind) and one.group in ("", *alert.groups)
+        silence
+        for silence in in_force
+        if not silence.host or name_matches(alert.host, [silence.host])
+        if silence.kind in ("", alert.kind) and silence.group in ("", *alert.groups)
     ]
-    subjects = {(one.owner, one.environment, one.environment_name) for one in alert.verdicts}
+    subjects = {(v.owner, v.environment, v.environment_name) for v in alert.verdicts}
     return all(
-        any(
-            one.owner in ("", owner)
-            and (
-                not one.environment or any(n and name_matches(n, [one.environment]) for n in names)
-            )
-            for one in on_host
-        )
+        any(_covers(silence, owner, names) for silence in on_host)
         for owner, *names in subjects or {("", "", "")}
     )
+
+
+def _covers(silence: Silence, owner: str, names: list[str]) -> bool:
+    pattern = silence.environment
+    is_named = not pattern or any(name and name_matches(name, [pattern]) for name in names)
+    return is_named and silence.owner in ("", owner)

@@ -33,7 +33,7 @@ class Wording:
     def message(
         self, alerts: Sequence[Alert], still_open: Sequence[Alert] = ()
     ) -> tuple[str, list[str]]:
-        """A subject, and the body in parts. It may be cut between two parts, never within one.
+        """Return a subject, and the body in parts. It may be cut only between two parts.
 
         Several alerts are of one topic, and make a digest.
         """
@@ -60,7 +60,8 @@ class Wording:
         short_id = alert.id[:8]
         yield f"Host: {alert.host}. Since: {_utc(alert.started)}. Alert: {short_id} ({alert.kind})."
         if alert.state == "resolved":
-            yield _ending(alert)
+            note = " It was not fixed." if alert.resolution == "accepted" else ""
+            yield f"Ended {_utc(alert.ended)}: {alert.resolution}.{note}"
             return
         if alert.changes:
             yield from ("", "What changed")
@@ -84,10 +85,8 @@ class Wording:
         if alert.rollback:
             yield from ("", "To undo the change", _Commands(alert.rollback))
         if self.is_for_owner:
-            yield from (
-                "",
-                f"To see each fix, or whether one worked: gpufleet check, on {alert.host}.",
-            )
+            yield ""
+            yield f"To see each fix, or whether one worked: gpufleet check, on {alert.host}."
             yield "Only an admin can change the host, or close this alert unfixed."
         elif alert.host_id:
             yield from ("", f"If it is to stay as it is: gpufleet alerts accept {short_id}")
@@ -100,11 +99,6 @@ class Wording:
         for alert in sorted(alerts, key=lambda alert: alert.host):
             what = alert.resolution or _environments(alert) or alert.summary
             yield f"  {alert.host} ({alert.id[:8]}): {what}"
-
-
-def _ending(alert: Alert) -> str:
-    note = " It was not fixed." if alert.resolution == "accepted" else ""
-    return f"Ended {_utc(alert.ended)}: {alert.resolution}.{note}"
 
 
 def _still_open(alerts: Sequence[Alert]) -> Iterator[str]:

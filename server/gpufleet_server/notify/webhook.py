@@ -1,4 +1,4 @@
-"""The webhook: each alert as JSON, by itself."""
+"""The webhook channel, which posts each alert separately as JSON."""
 
 import base64
 import http.client
@@ -24,7 +24,7 @@ _BAD_CONTENT = (400, 413, 422)
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """Following one would turn the POST into a GET, and lose the alert with a 200."""
+    """Refuses redirects, which would turn the POST into a GET and lose the alert with a 200."""
 
     def redirect_request(self, *_arguments: object, **_keywords: object) -> None:
         return None
@@ -34,7 +34,7 @@ class _Request(urllib.request.Request):
     deadline: Deadline
 
 
-class _Connecting(urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
+class _DeadlineHandler(urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
     """Opens each connection under its request's deadline."""
 
     def do_open(self, http_class: Any, req: Any, **options: Any) -> Any:
@@ -62,7 +62,7 @@ class Webhook(Channel):
         if not usable or not text.isascii() or " " in text:
             raise InputError(f"The URL of the channel '{name}' must look like https://HOST/PATH.")
         self._url = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
-        self._opener = urllib.request.build_opener(_NoRedirects, _Connecting)
+        self._opener = urllib.request.build_opener(_NoRedirects, _DeadlineHandler)
         self._headers = {"Content-Type": "application/json", "User-Agent": "gpufleet"}
         if url.username:
             login = unquote(f"{url.username}:{url.password or ''}")
@@ -92,7 +92,7 @@ class Webhook(Channel):
 
 
 def _seconds(retry_after: str) -> float:
-    """The header holds a number of seconds or a date. Anything else counts as 0."""
+    """Parse a Retry-After header: a number of seconds or a date. Anything else counts as 0."""
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", retry_after.strip()):
         return float(retry_after)
     try:

@@ -52,7 +52,9 @@ def test_the_webhook_gets_the_contracts_body_and_then_the_same_id_resolved(
     new_lab, receiver, database_url
 ):
     lab = new_lab(webhook=receiver.url, database=database_url)
-    lab.host(*(snapshot(GOOD, driver=one) for one in ("535.183.01", "470.256.02", "535.183.01")))
+    lab.host(
+        *(snapshot(GOOD, driver=driver) for driver in ("535.183.01", "470.256.02", "535.183.01"))
+    )
     firing, resolved = receiver.wait_for(2)
     assert (firing["kind"], firing["state"], firing["host"]) == (
         "incompatible-upgrade",
@@ -89,8 +91,14 @@ def test_mail_goes_to_the_admin_and_to_each_owner_about_their_own(new_lab, start
     )
     wait_until(lambda: len(mailbox.mails) == 3)
     bodies = {mail["To"].partition("@")[0]: mail.get_content() for mail in mailbox.mails}
-    told = {to: [one.owner for one in installed if one.path in body] for to, body in bodies.items()}
-    assert told == {"admin": ["user1", "user2", "unmapped"], "user1": ["user1"], "user2": ["user2"]}
+    owners_named = {
+        to: [env.owner for env in installed if env.path in body] for to, body in bodies.items()
+    }
+    assert owners_named == {
+        "admin": ["user1", "user2", "unmapped"],
+        "user1": ["user1"],
+        "user2": ["user2"],
+    }
     assert all(
         "driver: 550.120 -> 470.256.02" in body and "Fix: " in body for body in bodies.values()
     )
@@ -196,7 +204,9 @@ def test_a_silence_holds_an_alert_back_and_drops_one_that_ends_meanwhile(
     for name in ("quiet-lasting", "loud"):
         lab.host(snapshot(GOOD, name=name), snapshot(BAD, name=name))
     assert [body["host"] for body in receiver.wait_for(1)] == ["loud"]
-    assert [one["hostname"] for one in lab.series("gpufleet_alert_silenced")] == ["quiet-lasting"]
+    assert [labels["hostname"] for labels in lab.series("gpufleet_alert_silenced")] == [
+        "quiet-lasting"
+    ]
     lab.ask("EndSilence", pb.EndSilenceRequest(id=quiet.id))
     assert [body["host"] for body in receiver.wait_for(2)] == ["loud", "quiet-lasting"]
 

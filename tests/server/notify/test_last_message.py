@@ -49,7 +49,7 @@ class FussyMailbox(Mailbox):
         }
 
     def texts(self, to):
-        """Each begins with its subject."""
+        """Return each mail to this address, as its subject and then its body."""
         own = (mail for mail in self.mails if mail["To"] == to)
         return [f"{mail['Subject'].strip()}\n{mail.get_content()}" for mail in own]
 
@@ -80,11 +80,11 @@ def state_of(text):
     return "resolved" if text.startswith("[gpufleet] resolved") else "firing"
 
 
-def news_in(text):
-    """Each (host, alert, state) that a mail or chat message tells of."""
-    told = re.findall(r"^Host: (\S+)\. Since: .* Alert: (\w+)", text, re.M)
-    told += re.findall(r"^  (ws-\d) \((\w+)\): ", text, re.M)
-    return [(host, alert_id, state_of(text)) for host, alert_id in dict.fromkeys(told)]
+def events_in(text):
+    """Return each (host, alert id, state) in a mail or chat message."""
+    matches = re.findall(r"^Host: (\S+)\. Since: .* Alert: (\w+)", text, re.M)
+    matches += re.findall(r"^  (ws-\d) \((\w+)\): ", text, re.M)
+    return [(host, alert_id, state_of(text)) for host, alert_id in dict.fromkeys(matches)]
 
 
 def waiting(server):
@@ -106,8 +106,8 @@ def kill_while_sending(sender, monkeypatch, is_delivered):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_over_any_breaks_fixes_kills_and_outages(new_server, started, mailbox, monkeypatch, seed):
-    chance, hook, chat = random.Random(seed), started(Receiver()), started(Receiver())
+def test_order_holds_through_kills_and_outages(new_server, started, mailbox, monkeypatch, seed):
+    rng, hook, chat = random.Random(seed), started(Receiver()), started(Receiver())
     tables = mailbox.tables()
     tables["channel"] += [{"type": "webhook", "url": hook.url}, {"type": "chat", "url": chat.url}]
     server, names, has_silences = new_server(tables), ["ws-1", "ws-2", "ws-3"], seed % 2
@@ -127,22 +127,22 @@ def test_over_any_breaks_fixes_kills_and_outages(new_server, started, mailbox, m
     for name in names:
         report(name)
     for _ in range(70):
-        name, action = chance.choice(names), chance.random()
+        name, action = rng.choice(names), rng.random()
         if action < 0.35:
-            broken ^= {(name, chance.choice(["user1", "user2"]))}
+            broken ^= {(name, rng.choice(["user1", "user2"]))}
             report(name)
         elif action < 0.45:
-            hook.status, chat.status = chance.choices([200, 200, 500], k=2)
-            mailbox.full = chance.sample([ADMIN, DEPUTY, USER1, USER2], chance.randrange(3))
+            hook.status, chat.status = rng.choices([200, 200, 500], k=2)
+            mailbox.full = rng.sample([ADMIN, DEPUTY, USER1, USER2], rng.randrange(3))
         elif action < 0.6:
-            kill_while_sending(chance.choice(server.senders), monkeypatch, chance.random() < 0.5)
+            kill_while_sending(rng.choice(server.senders), monkeypatch, rng.random() < 0.5)
         elif action < 0.67 and has_silences:
-            owner = chance.choice(["", "user1", "user2"])
+            owner = rng.choice(["", "user1", "user2"])
             silence = Silence(host=name, owner=owner, reason="-", ends=int(time.time()) + 200)
             with server.database.writing() as connection:
                 silences.create(connection, silence, Groups({}))
         else:
-            server.send(1, chance.choice([1, 3, 3, 40, WINDOW]))
+            server.send(1, rng.choice([1, 3, 3, 40, WINDOW]))
         for alert in server.alerts():
             events.setdefault((alert.host, alert.id[:8], alert.state), alert.verdicts[0].owner)
     hook.status, chat.status, mailbox.full = 200, 200, ()
@@ -154,17 +154,17 @@ def test_over_any_breaks_fixes_kills_and_outages(new_server, started, mailbox, m
     still_open = {alert.id[:8] for alert in server.alerts() if alert.state == "firing"}
     assert len(still_open) == len(broken)
     written = {to: mailbox.texts(to) for to in (ADMIN, DEPUTY, USER1)} | {"chat": texts(chat)}
-    heard = {to: [news for text in written[to] for news in news_in(text)] for to in written}
-    heard["webhook"] = [(body["host"], body["id"][:8], body["state"]) for body in hook.bodies]
-    for to, news in heard.items():
+    received = {to: [news for text in written[to] for news in events_in(text)] for to in written}
+    received["webhook"] = [(body["host"], body["id"][:8], body["state"]) for body in hook.bodies]
+    for to, news in received.items():
         for name in names:
             owed = [e for e in events if e[0] == name and (to != USER1 or events[e] == "user1")]
-            told = [event for event, _ in groupby(event for event in news if event[0] == name)]
-            assert has_silences or told == owed, to
-            last_states = {alert_id: state for _, alert_id, state in told}
+            delivered = [event for event, _ in groupby(event for event in news if event[0] == name)]
+            assert has_silences or delivered == owed, to
+            last_states = {alert_id: state for _, alert_id, state in delivered}
             firing = {alert_id for alert_id, state in last_states.items() if state == "firing"}
             assert firing == still_open & {alert_id for _, alert_id, _ in owed}, to
-            about_it = [t for t in written.get(to, []) if any(n[0] == name for n in news_in(t))]
+            about_it = [t for t in written.get(to, []) if any(n[0] == name for n in events_in(t))]
             if about_it and state_of(about_it[-1]) == "resolved":
                 assert all(f"Still open on {name} ({i})" in about_it[-1] for i in firing), to
     is_shared_broken = any(owner == "user2" for _, owner in broken)
@@ -181,7 +181,7 @@ def test_a_host_that_breaks_again_does_not_wait_for_the_digest(new_server, recei
     assert [*map(state_of, texts(receiver))] == ["firing", "resolved"] * 2 + ["firing"]
 
 
-def test_a_report_that_mends_and_breaks_ends_on_firing(new_server, receiver):
+def test_a_report_that_fixes_and_breaks_ends_on_firing(new_server, receiver):
     server = new_server(channel("webhook", receiver.url))
     other = environment("other"), environment("other", TF, OLD_CUDNN)
     server.report(snapshot(GOOD, other[0]), snapshot(BAD, other[0]), snapshot(GOOD, other[1]))
@@ -200,7 +200,7 @@ def test_a_full_mailbox_is_tried_again_alone(new_server, mailbox):
         assert [*map(state_of, mailbox.texts(to))] == ["firing", "resolved"]
 
 
-def test_mail_that_waits_for_no_one_admin_goes_to_each_before_what_follows(
+def test_mail_queued_with_no_recipient_goes_to_each_admin_in_order(
     new_server, mailbox, database_url
 ):
     server = new_server(mailbox.tables(), database_url)
@@ -215,7 +215,7 @@ def test_mail_that_waits_for_no_one_admin_goes_to_each_before_what_follows(
         assert [*map(state_of, mailbox.texts(to))] == ["firing", "resolved"]
 
 
-def test_an_owner_hears_of_the_fix_though_one_hosts_alert_was_accepted(new_server, mailbox):
+def test_an_owner_is_notified_of_the_fix_though_one_hosts_alert_was_accepted(new_server, mailbox):
     server = new_server(mailbox.tables())
     for name in "abc":
         server.report(snapshot(GOOD, name=name), snapshot(BAD, name=name))

@@ -31,8 +31,7 @@ class Heartbeats:
         self._flushing = threading.Lock()
 
     def take(self, host: HostRow, beat: HeartbeatRequest) -> bool:
-        """Whether the server's Snapshot is not the agent's."""
-        host_id = host.id
+        """Record a heartbeat. Return True if the server's Snapshot differs from the agent's."""
         interval = beat.interval_seconds if math.isfinite(beat.interval_seconds) else 0
         columns: dict[str, object] = {
             "last_seen": time.time(),
@@ -41,10 +40,10 @@ class Heartbeats:
             "last_running": last_running(host.last_running, beat.activity, host.environment_labels),
         }
         if affects_alerts(host, beat):
-            self._write_now(host_id, beat, columns)
+            self._write_now(host.id, beat, columns)
         else:
             with self._lock:
-                self._waiting[host_id] = {"host": host_id, **columns}
+                self._waiting[host.id] = {"host": host.id, **columns}
         return bool(host.digest != beat.digest)
 
     def goodbye(self, host_id: str, reason: str) -> None:
@@ -72,7 +71,7 @@ class Heartbeats:
             gpu_fault.evaluate_heartbeat(alerts, beat)
             origin = host_store.origin_columns(beat.origin) | {"hardware_id": host.hardware_id}
             host_store.change(
-                connection, host_id, goodbye=None, **origin, **columns, **_counted(host, beat)
+                connection, host_id, goodbye=None, **origin, **columns, **_xid_columns(host, beat)
             )
 
 
@@ -81,8 +80,8 @@ def check_limits(beat: HeartbeatRequest) -> None:
         raise InputError(f"A heartbeat may have {MAX_BYTES:,} bytes and {MAX_GPUS} GPUs.")
 
 
-def _counted(host: HostRow, beat: HeartbeatRequest) -> dict[str, object]:
-    """An event that comes again, because its reply was lost, is not counted again."""
+def _xid_columns(host: HostRow, beat: HeartbeatRequest) -> dict[str, object]:
+    """Return the updated XID counts. An event sent again after a lost reply counts once."""
     counted = (host.kernel_record or 0) if host.boot_id == beat.origin.boot_id else 0
     totals = {(address, xid): (count, last) for address, xid, count, last in host.xids or ()}
     new = gpu_fault.new_events(host, beat)
@@ -96,7 +95,7 @@ def _counted(host: HostRow, beat: HeartbeatRequest) -> dict[str, object]:
 
 
 def affects_alerts(host: HostRow, beat: HeartbeatRequest) -> bool:
-    """An event is acknowledged only once it is stored."""
+    """Return True if the heartbeat may change an alert, and so must be stored before the reply."""
     is_new_boot = host.boot_id != host_store.storable(beat.origin.boot_id)
     return bool(
         host.goodbye or is_new_boot or beat.xid_events or gpu_fault.new_ecc_errors(host, beat)

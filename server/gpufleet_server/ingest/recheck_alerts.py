@@ -1,4 +1,4 @@
-"""After a start, each open alert is evaluated again, since the rules may be newer."""
+"""Evaluates each open alert again after a start, since the rules may be newer."""
 
 import time
 from collections import deque
@@ -20,7 +20,7 @@ class AlertRecheck:
         self._host_ids: deque[str] | None = None
 
     def resume(self) -> None:
-        """After a failure, the host that it was at waits at the back."""
+        """Recheck hosts for one time slice. A host that fails moves to the back of the queue."""
         if self._host_ids is None:
             with self._database.reading() as connection:
                 self._host_ids = deque(sorted({key for key, _ in listing.open_kinds(connection)}))
@@ -33,11 +33,11 @@ class AlertRecheck:
     def _recheck(self, host_id: str) -> None:
         with self._database.read_snapshot() as connection:
             stored = snapshots.load(connection, hosts.by_id(connection, host_id).snapshot_id)
-        same = CachedJudgedSnapshot(stored.report.snapshot)
-        same.verdicts  # noqa: B018 - Judged before the lock is taken.
+        judged = CachedJudgedSnapshot(stored.report.snapshot)
+        judged.verdicts  # noqa: B018 - Judged before the lock is taken.
         with self._database.writing() as connection:
             alerts = self._alert_context.lock(connection, host_id)
             # A newer report has been evaluated already.
             if alerts.host.snapshot_id == stored.id:
-                change = SnapshotChange(stored, same, same, stored.taken_at, [], is_news=False)
+                change = SnapshotChange(stored, judged, judged, stored.taken_at, [], is_news=False)
                 rules.evaluate(alerts, change)

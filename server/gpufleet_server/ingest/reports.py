@@ -45,7 +45,7 @@ def parse(received: bytes) -> ReportRequest:
 
 
 class PreparedReport:
-    """A report, judged and packed. Making one is the slow part, and holds no connection for it."""
+    """A report, judged and packed. That is the slow part, and holds no database connection."""
 
     def __init__(self, database: Database, host: HostRow, report: ReportRequest) -> None:
         self.report, snapshot = report, report.snapshot
@@ -112,7 +112,7 @@ def store(
 def last_running(
     known: Mapping[str, int], activity: Iterable[Activity], paths: Iterable[str]
 ) -> dict[str, int]:
-    """A workstation's clock may be ahead, which would keep its environments first for ever."""
+    """Return when each environment last ran, capped at now: a host's clock may be ahead."""
     times, now = dict(known), int(time.time())
     for use in activity:
         times[use.environment] = max(times.get(use.environment, 0), min(use.last_running, now))

@@ -1,4 +1,4 @@
-"""What agents call. The host is always the credential's own, never one named in a request."""
+"""The RPCs that agents call. The host comes from the credential, never from the request."""
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -47,7 +47,7 @@ class AgentService:
         # Reports have threads of their own, so that heartbeats never queue behind a thousand.
         report = partial(self.Report)
         vars(report)["experimental_thread_pool"] = ThreadPoolExecutor(REPORT_THREADS, "report")
-        # On the wire a request is a stream of one, and gRPC reads a stream only when asked to.
+        # Declared as a stream of one, because gRPC reads a stream only when asked to.
         handlers["Report"] = grpc.stream_unary_rpc_method_handler(
             report, response_serializer=pb.ReportReply.SerializeToString
         )
@@ -68,7 +68,7 @@ class AgentService:
 
     def Report(self, requests: Iterator[bytes], context: grpc.ServicerContext) -> pb.ReportReply:
         """Take in one report: authenticate, judge, store, alert."""
-        # 1. Authenticate, wait for a place in the queue, and find out which machine is calling.
+        # 1. Authenticate, wait for a slot in the queue, and find out which machine is calling.
         with (
             self.guard.admitting(context, "Report", ("agent",), None) as caller,
             self.queue.turn(caller, requests, context) as received,
@@ -77,7 +77,7 @@ class AgentService:
             # A repeat may have come with a disk image, and then lists the source machine's GPUs.
             is_new = report.sequence > caller.host.sequence
             gpus = host_identity.listed_gpus(report.snapshot) if is_new else set()
-            host, own = host_identity.resolve_host(self.database, caller, report.origin, gpus)
+            host, identity = host_identity.resolve_host(self.database, caller, report.origin, gpus)
             with self.database.autocommit() as connection:
                 host = hosts.by_id(connection, host.id)
             while True:
@@ -99,16 +99,18 @@ class AgentService:
                     # 4. Alert. The Snapshot, its alerts and their messages commit together.
                     rules.evaluate(HostAlerts(connection, host, self.alert_context), change)
                     break
-            return pb.ReportReply(sequence=host.sequence, digest=host.digest, identity=own)
+            return pb.ReportReply(sequence=host.sequence, digest=host.digest, identity=identity)
 
     @for_roles("agent")
     def Heartbeat(self, request: pb.HeartbeatRequest, caller: Caller) -> pb.HeartbeatReply:
         record_heartbeat()
         heartbeats.check_limits(request)
         gpus = {reading.uuid for reading in request.readings}
-        host, own = host_identity.resolve_host(self.database, caller, request.origin, gpus)
+        host, identity = host_identity.resolve_host(self.database, caller, request.origin, gpus)
         is_wanted = self.heartbeats.take(host, request)
-        return pb.HeartbeatReply(report_wanted=is_wanted, identity=own, addresses=self.addresses)
+        return pb.HeartbeatReply(
+            report_wanted=is_wanted, identity=identity, addresses=self.addresses
+        )
 
     @for_roles("agent")
     def Goodbye(self, request: pb.GoodbyeRequest, caller: Caller) -> pb.GoodbyeReply:

@@ -34,7 +34,7 @@ class Authoriser:
     def __init__(
         self, database: Database, metrics: ServerMetrics, credential_cache: CredentialCache
     ) -> None:
-        self._credential_cache, self._refusals = credential_cache, RefusalLog()
+        self._cache, self._refusals = credential_cache, RefusalLog()
         self._database, self._metrics, self._limits = database, metrics, Limits()
 
     @contextmanager
@@ -44,12 +44,10 @@ class Authoriser:
         started, code, why = time.monotonic(), StatusCode.UNKNOWN, ""
         try:
             secret = _secret_in(context)
-            regular = self._credential_cache.caller(secret, request) if "agent" in roles else None
-            caller = regular or self._caller(secret, roles, context)
-            noting = (
-                nullcontext() if regular else self._credential_cache.noting(secret, caller, started)
-            )
-            with noting, self._limits.within(caller):
+            cached = self._cache.caller(secret, request) if "agent" in roles else None
+            caller = cached or self._caller(secret, roles, context)
+            caching = nullcontext() if cached else self._cache.caching(secret, caller, started)
+            with caching, self._limits.within(caller):
                 yield caller
             code = StatusCode.OK
         except RefusalError as error:
@@ -110,7 +108,7 @@ def no_longer_valid(caller: Caller, state: str) -> RefusalError:
 
 
 def for_roles(*roles: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Makes an RPC of a method that takes a request and a Caller. Its object has a `guard`."""
+    """Turn a method of (request, Caller) into an RPC for these roles, using `self.guard`."""
 
     def decorate(method: Callable[..., Any]) -> Callable[..., Any]:
         def unary(service: Any, request: Any, context: grpc.ServicerContext) -> Any:

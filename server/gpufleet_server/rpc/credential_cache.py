@@ -1,7 +1,7 @@
-"""Agents whose heartbeats need no query, since the roster has their rows already.
+"""Authenticates routine heartbeats with no query, from the cached rows of hosts.
 
 A query for each would be most of the server's work. Whenever the cache could be behind, or the
-heartbeat is anything but routine, the database is asked after all.
+heartbeat is not routine, the database is asked after all.
 """
 
 import time
@@ -20,7 +20,7 @@ from gpufleet_server.store.database import Database
 from gpufleet_server.store.tables import credentials
 
 REFRESH_SECONDS = 2
-# So a revoked agent's heartbeats, though never its reports, may be taken for this long.
+# A revoked agent's heartbeats, but never its reports, may be accepted for this long.
 MAX_AGE_SECONDS = 10
 
 _REVOKED = select(func.count(credentials.c.revoked_at), func.max(credentials.c.revoked_at))
@@ -44,8 +44,8 @@ class CredentialCache:
         self._as_of = started
 
     @contextmanager
-    def noting(self, secret: str, caller: Caller, asked_at: float) -> Iterator[None]:
-        """Around a call with an active credential, as the database had it after that time."""
+    def caching(self, secret: str, caller: Caller, asked_at: float) -> Iterator[None]:
+        """Wrap a call whose credential was read as active after `asked_at`; cache it on success."""
         known, key = self._known, hashed(secret)
         known.pop(key, None)
         yield

@@ -1,4 +1,4 @@
-"""What the command line calls."""
+"""The RPCs that the command line and the Python API call."""
 
 import time
 import uuid

@@ -1,4 +1,4 @@
-"""How much of the server one credential may take, so that none can starve the rest."""
+"""Limits on each credential's use of the server, so that none can starve the rest."""
 
 import threading
 import time
@@ -12,7 +12,7 @@ from gpufleet_server.store.credentials import Caller
 THREADS = 32
 # Queries and enrolments together, so that threads are always left for agents.
 MAX_OTHERS_AT_ONCE = 16
-# Besides those. Most only wait; report_queue.py bounds how many hold a report.
+# In addition to THREADS. Most only wait; report_queue.py bounds how many hold a report.
 REPORT_THREADS = 32
 
 

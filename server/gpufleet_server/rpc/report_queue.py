@@ -21,9 +21,9 @@ from gpufleet_server.store.hosts import HostRow
 
 # Received, or being received. Each may have 16 MiB.
 MAX_IN_MEMORY = 8
-# More would be no quicker in one interpreter, and would crowd out heartbeats.
+# More would be no faster under the GIL, and would crowd out heartbeats.
 MAX_AT_WORK = 2
-# Only one larger report is at work at a time, so the other place stays free for the rest.
+# Only one larger report is processed at a time, so the other slot stays free for the rest.
 LARGE_BYTES = 1 << 20
 # An agent gives a call 20 s. A report stops waiting when only this much is left.
 UNREAD_UNTIL_SECONDS_LEFT = 15.0
@@ -45,17 +45,17 @@ class ReportQueue:
     def turn(
         self, caller: Caller, requests: Iterator[bytes], context: grpc.ServicerContext
     ) -> Iterator[bytes]:
-        """Wait for a turn, and give the report. Raises OverLimitError if none comes in time."""
+        """Wait for a slot, and yield the report. Raise OverLimitError if none comes in time."""
         deadline = time.monotonic() + min(context.time_remaining(), MAX_CALL_SECONDS)
         with ExitStack() as held:
 
-            def take(places: threading.Semaphore, seconds_left: float) -> None:
-                if not places.acquire(timeout=max(deadline - seconds_left - time.monotonic(), 0)):
+            def take(slots: threading.Semaphore, seconds_left: float) -> None:
+                if not slots.acquire(timeout=max(deadline - seconds_left - time.monotonic(), 0)):
                     held.close()
                     self._refuse(caller.host)
-                held.callback(places.release)
+                held.callback(slots.release)
 
-            # An agent repeats a report that is slow or stuck, which must not take a second place.
+            # An agent repeats a report that is slow or stuck, which must not take a second slot.
             with self._lock:
                 if not (is_waiting := caller.id in self._senders):
                     self._senders.add(caller.id)
@@ -78,7 +78,7 @@ class ReportQueue:
 
 
 def _receive(requests: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
-    """Read the report. A sender that stalls is cut off, since it holds a place in the queue."""
+    """Read the report. A sender that stalls is cut off, since it holds a slot in the queue."""
     if context.time_remaining() <= MAX_CALL_SECONDS:
         return next(requests, b"")
     cut_off = threading.Timer(MAX_CALL_SECONDS, context.cancel)

@@ -15,14 +15,14 @@ _MAX_CHARACTERS = 2000
 
 
 def record(connection: Connection, actor: str, action: str, detail: str) -> None:
-    """In the transaction of the action itself, so that neither happens without the other."""
+    """Add an entry in the action's own transaction, so that neither happens without the other."""
     row = {"actor": actor, "action": action, "detail": detail}
     row = {key: text.replace("\0", "")[:_MAX_CHARACTERS] for key, text in row.items()}
     connection.execute(insert(actions).values(time=time.time(), **row))
 
 
 def local_actor() -> str:
-    """Whoever runs a command on the server's folder."""
+    """Return the actor's name for a command that is run on the server's folder."""
     try:
         name = os.environ.get("SUDO_USER") or getpass.getuser()
     except (KeyError, OSError):

@@ -58,7 +58,7 @@ def issue(
 
 
 def caller_by_secret(connection: Connection, secret: str) -> Caller | None:
-    """In whatever state."""
+    """Return the credential with this secret, active or not."""
     row = connection.execute(_BY_SECRET, {"hashed": hashed(secret)}).first()
     return _caller(row) if row else None
 
@@ -74,17 +74,16 @@ def listed(connection: Connection, *conditions: ColumnElement[bool]) -> list[Cal
 
 
 def use(connection: Connection, credential_id: int) -> bool:
-    """False if it has no use left. One statement, so that two at once cannot share the last."""
+    """Count a use, or return False if none is left. One statement, so that calls cannot race."""
     uses, limit = func.coalesce(credentials.c.uses, 0), credentials.c.max_uses
     has_room = credentials.c.id == credential_id, or_(limit.is_(None), uses < limit)
-    return bool(
-        connection.execute(update(credentials).where(*has_room).values(uses=uses + 1)).rowcount
-    )
+    statement = update(credentials).where(*has_room).values(uses=uses + 1)
+    return bool(connection.execute(statement).rowcount)
 
 
 def revoke(connection: Connection, which: ColumnElement[bool]) -> None:
-    standing = update(credentials).where(which, credentials.c.revoked_at.is_(None))
-    connection.execute(standing.values(revoked_at=time.time()))
+    unrevoked = update(credentials).where(which, credentials.c.revoked_at.is_(None))
+    connection.execute(unrevoked.values(revoked_at=time.time()))
 
 
 def hashed(secret: str) -> bytes:
@@ -92,11 +91,8 @@ def hashed(secret: str) -> bytes:
 
 
 def _caller(row: Any) -> Caller:
-    expires_at, uses, limit = (
-        row.credential_expires_at,
-        row.credential_uses,
-        row.credential_max_uses,
-    )
+    expires_at = row.credential_expires_at
+    uses, limit = row.credential_uses, row.credential_max_uses
     state = "active"
     if row.credential_revoked_at:
         state = "revoked"

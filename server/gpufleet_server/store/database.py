@@ -39,7 +39,7 @@ _BEGIN_ON_POSTGRESQL = (
     f"set_config('idle_in_transaction_session_timeout', '{_ABANDONED_SECONDS}s', true), "
     f"pg_advisory_xact_lock{{}}({_WRITERS_LOCK})"
 )
-_ONE_MOMENT_ON_POSTGRESQL = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+_REPEATABLE_READ = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
 # A small write finds room in a page that exists, even on a disk with none for a report.
 _TAKE_ROOM_ON_POSTGRESQL = (
     "CREATE TEMP TABLE room ON COMMIT DROP AS SELECT generate_series(1, 20000)"
@@ -74,7 +74,7 @@ class Database:
 
     @contextmanager
     def autocommit(self) -> Iterator[Connection]:
-        """For one statement. On PostgreSQL a transaction around it is two more round trips."""
+        """Connect for one statement. On PostgreSQL a transaction costs two more round trips."""
         with self.reading() as connection:
             if not self.is_sqlite:
                 connection.execution_options(isolation_level="AUTOCOMMIT")
@@ -82,16 +82,14 @@ class Database:
 
     @contextmanager
     def read_snapshot(self) -> Iterator[Connection]:
-        """A transaction whose reads all see one moment, while writers carry on."""
+        """Begin a transaction whose reads all see one moment, while writers carry on."""
         with self.reading() as connection:
-            connection.exec_driver_sql(
-                "BEGIN" if _is_sqlite(connection) else _ONE_MOMENT_ON_POSTGRESQL
-            )
+            connection.exec_driver_sql("BEGIN" if _is_sqlite(connection) else _REPEATABLE_READ)
             yield connection
 
     @contextmanager
     def writing(self, *, alone: bool = False) -> Iterator[Connection]:
-        """`alone` waits for every other writer, and holds them off. On SQLite each is alone."""
+        """Begin a write transaction. `alone` excludes all other writers, as SQLite always does."""
         actions: list[Callable[[], object]] = []
         with (
             self._writer,
@@ -104,7 +102,7 @@ class Database:
                 else _BEGIN_ON_POSTGRESQL.format("" if alone else "_shared")
             )
             connection.info["after_commit"] = actions
-            # Not around the commit, where a disk that hangs shows.
+            # The commit is left outside, so that a hung disk is still detected.
             with self._health.holding_the_lock() if _is_sqlite(connection) else nullcontext():
                 yield connection
         self._health.wrote()
@@ -112,11 +110,11 @@ class Database:
             actions.pop(0)()
 
     def watched(self) -> AbstractContextManager[None]:
-        """Meanwhile `problem` is kept current, and failures are logged, so callers need not."""
+        """Monitor the database in this context: keep `problem` current, and log failures."""
         return self._health.watching(self._probe, lambda before: self._sockets.cut_off(before))
 
     def problem(self) -> str | None:
-        """Why reports cannot be stored now, in words that anyone may see. It costs nothing."""
+        """Return why reports cannot be stored now, in words that anyone may see. No query runs."""
         return self._health.problem()
 
     def close(self) -> None:
@@ -126,7 +124,7 @@ class Database:
     def _use(self, url: URL) -> None:
         self.name = redacted_url(url)
         self.engine = new_engine(url)
-        # Its own, so that a busy pool does not look like a database that is down.
+        # A separate engine, so that a busy pool does not look like a database that is down.
         self._probe_engine = new_engine(url)
         self._sockets = Sockets(self.engine, self._probe_engine)
         self.is_sqlite = self.engine.dialect.name == "sqlite"
@@ -190,7 +188,7 @@ class Database:
         return revision
 
     def _probe(self, thoroughly: bool) -> str | None:
-        """Takes the right to write, but wears the disk only to learn whether trouble is over."""
+        """Take the write lock and return any problem. Only a check for recovery wears the disk."""
         self._follow_a_move()
         with self._probe_engine.begin() as connection:
             run = connection.exec_driver_sql
@@ -224,13 +222,13 @@ def _is_sqlite(connection: Connection) -> bool:
 
 @cache
 def revisions() -> tuple[str, ...]:
-    """Of the schema, oldest first."""
+    """Return the schema's revisions, oldest first."""
     scripts = ScriptDirectory.from_config(_alembic()).walk_revisions()
     return tuple(reversed([script.revision for script in scripts]))
 
 
 def revision_of(connection: Connection) -> str | None:
-    """Alembic's own way makes a new Table each time, and those would fill the statement cache."""
+    """Return the schema's revision. Alembic's way would fill the statement cache with Tables."""
     if not inspect(connection).has_table("alembic_version"):
         return None
     return connection.exec_driver_sql(_REVISION).scalar()

@@ -1,4 +1,4 @@
-"""From a URL to an engine that waits for nothing for ever."""
+"""Parses database URLs, and creates engines whose every wait has a time limit."""
 
 import os
 import socket
@@ -52,7 +52,7 @@ def sqlite_url(file: Path) -> URL:
 
 
 def redacted_url(url: URL) -> str:
-    """With no password, wherever it was given."""
+    """Return the URL with no password, whether that was in the login or the query."""
     return str(url.set(drivername=url.get_backend_name(), query={}))
 
 
@@ -82,7 +82,7 @@ def new_engine(url: URL) -> Engine:
         arguments = {"timeout": LOCK_SECONDS, "isolation_level": None}
         engine = create_engine(url, connect_args=arguments, **shared)
         event.listen(engine, "connect", _configure_sqlite)
-    # Many rows in one statement: after each statement a thread waits for the interpreter again.
+    # Insert many rows in one statement, since after each one a thread waits for the GIL again.
     engine.dialect.use_insertmanyvalues_wo_returning = True
     return engine
 
@@ -102,8 +102,10 @@ def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
 
 
 class Sockets:
-    """Those of PostgreSQL's connections. libpq has no limit on the wait for an answer, and TCP's
-    own limits never notice a proxy or a frozen server that takes bytes and says nothing."""
+    """Cuts off PostgreSQL connections that have waited too long for an answer.
+
+    libpq has no such limit, and TCP's miss a proxy or a frozen server that still accepts bytes.
+    """
 
     def __init__(self, *engines: Engine) -> None:
         self._waiting_since: dict[Any, float] = {}
@@ -112,17 +114,17 @@ class Sockets:
                 event.listen(engine, "connect", self._time_waits, insert=True)
 
     def cut_off(self, before: float) -> None:
-        """Those that have waited since before then, by the monotonic clock."""
+        """Shut down the connections that began waiting before this monotonic time."""
         for connection, since in self._waiting_since.copy().items():
             if since < before:
                 with (
                     suppress(OSError, connection.OperationalError),
-                    socket.socket(fileno=os.dup(connection.fileno())) as same,
+                    socket.socket(fileno=os.dup(connection.fileno())) as duplicate,
                 ):
-                    same.shutdown(socket.SHUT_RDWR)
+                    duplicate.shutdown(socket.SHUT_RDWR)
 
     def _time_waits(self, connection: Any, _record: object) -> None:
-        """psycopg's every exchange goes through `wait`, a commit and the pool's ping too."""
+        """Time psycopg's `wait`, which every exchange uses, even a commit or the pool's ping."""
         wait = connection.wait
 
         def timed(*arguments: object, **keywords: object) -> object:

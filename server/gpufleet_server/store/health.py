@@ -1,4 +1,4 @@
-"""Whether the database can do its job, learnt from real work and from a probe."""
+"""Tracks the database's health, from the failures of real work and from a probe."""
 
 import logging
 import time
@@ -47,14 +47,14 @@ class Health:
 
     @contextmanager
     def holding_the_lock(self) -> Iterator[None]:
-        """Around this server's own work under SQLite's write lock, which the probe waits for."""
+        """Mark this server's own work under SQLite's write lock, which the probe waits for."""
         self._holding_since = time.monotonic()
         try:
             yield
         finally:
             self._wrote_at, self._holding_since = time.monotonic(), None
 
-    def _last_sign_of_life(self) -> float:
+    def _last_write_activity(self) -> float:
         now, since = time.monotonic(), self._holding_since
         return now if since and now - since < LONGEST_WAIT_SECONDS else self._wrote_at
 
@@ -66,15 +66,14 @@ class Health:
             return
         if problem:
             self._note(problem, reason_of(error))
-        elif self._is_news(type(error.orig).__name__):
+        elif self._should_log(type(error.orig).__name__):
             log.error("A statement failed: %s", reason_of(error))
 
     @contextmanager
     def watching(
         self, probe: Callable[[bool], str | None], cut_off: Callable[[float], None]
     ) -> Iterator[None]:
-        """`probe` is told whether to be thorough. `cut_off` frees whoever has waited for an
-        answer since before the time that it is given."""
+        """Run `probe(thoroughly)` and `cut_off(before)`, which ends older waits, in threads."""
         self._is_watched = True
         try:
             with (
@@ -92,7 +91,7 @@ class Health:
             self.outage = problem if problem == NEWER else None
         except DBAPIError as error:
             problem, reason = problem_behind(error) or FAILING, reason_of(error)
-            if problem == LOCKED and self._last_sign_of_life() > started:
+            if problem == LOCKED and self._last_write_activity() > started:
                 return  # It only lost the race with this server's own writers.
             self.outage = problem if problem in (LOCKED, UNREACHABLE) else None
         finally:
@@ -106,7 +105,7 @@ class Health:
 
     def _supervise_probe(self, cut_off: Callable[[float], None]) -> None:
         since = self._probing_since
-        waited = time.monotonic() - max(since, self._last_sign_of_life()) if since else 0
+        waited = time.monotonic() - max(since, self._last_write_activity()) if since else 0
         if waited > STALL_SECONDS and not self.outage:
             self._note(STALLED, "")
         # A wait that was under way when something failed is given up on much sooner.
@@ -118,11 +117,11 @@ class Health:
         if not self._problem:
             self._began_at = self._failed_at
         self._problem = problem
-        if self._is_news(problem):
+        if self._should_log(problem):
             said = f" It said: {reason}." if reason else ""
             log.error("%s%s Agents keep their changes until it works again.", problem, said)
 
-    def _is_news(self, what: str) -> bool:
+    def _should_log(self, what: str) -> bool:
         now, last = time.monotonic(), self._logged_at.get(what)
         if last is not None and now - last < _REMIND_SECONDS:
             return False
@@ -131,7 +130,7 @@ class Health:
 
 
 def reason_of(error: DBAPIError) -> str:
-    """The driver's own words. SQLAlchemy's would add the statement and its values."""
+    """Return the driver's own message. SQLAlchemy's would add the statement and its values."""
     return str(error.orig).strip().partition("\n")[0].rstrip(".")
 
 
@@ -140,7 +139,7 @@ def is_damage(error: DBAPIError) -> bool:
 
 
 def problem_behind(error: DBAPIError) -> str | None:
-    """None if the fault lies with one statement, such as a lost race, and not with the database."""
+    """Return the database's problem, or None if only one statement failed, as in a lost race."""
     reason = reason_of(error)
     if isinstance(error, IntegrityError | ProgrammingError | DataError):
         return None

@@ -47,23 +47,23 @@ def by_id(connection: Connection, host_id: str) -> HostRow:
 
 
 def locked(connection: Connection, host_id: str) -> HostRow:
-    """Held until the transaction ends. On SQLite the transaction itself is the lock."""
+    """Lock the row until the transaction ends. On SQLite the transaction itself is the lock."""
     return connection.execute(_LOCK, {"host": host_id}).one()
 
 
 def change(connection: Connection, host_id: str, **columns: object) -> HostRow:
-    """The row as it then is."""
+    """Update the host's row, and return the new row."""
     connection.execute(_CHANGE, {"host": host_id, **columns})
     return by_id(connection, host_id)
 
 
 def heartbeat_seconds(host: HostRow) -> float:
-    """The host's own interval, or the agent's default until it has said."""
+    """Return the host's heartbeat interval, or the agent's default until it has sent one."""
     return float(host.heartbeat_interval or 30)
 
 
 def storable(text: str) -> str:
-    """PostgreSQL stores no NUL."""
+    """Truncate the text and drop NULs, which PostgreSQL cannot store."""
     return text.replace("\0", "")[:MAX_NAME_CHARACTERS]
 
 
@@ -86,7 +86,7 @@ def holder_of(connection: Connection, label: str) -> HostRow | None:
     return connection.execute(select(hosts).where(hosts.c.label == label)).first()
 
 
-def latest_called(connection: Connection, name: str) -> str | None:
+def last_seen_with_name(connection: Connection, name: str) -> str | None:
     query = select(hosts.c.id).where(hosts.c.name == name, *IN_FLEET)
     latest: str | None = connection.scalar(query.order_by(hosts.c.last_seen.desc()).limit(1))
     return latest
@@ -101,7 +101,7 @@ def with_suffix(connection: Connection, name: str, host_id: str) -> str:
 def environment_labels(
     given: Mapping[str, str], environments: Iterable[Environment]
 ) -> dict[str, str]:
-    """Unique among one owner's environments on a host, and never changed once given."""
+    """Return labels by path: unique among one owner's environments, and stable once given."""
     owners = {environment.path: environment.owner for environment in environments}
     labels = {path: label for path, label in given.items() if path in owners}
     for path in sorted(owners.keys() - labels.keys()):

@@ -30,11 +30,11 @@ class Stored:
 
 
 def by_digest(snapshot: Snapshot) -> dict[str, Environment]:
-    return {digest(one).hex(): one for one in snapshot.environments}
+    return {digest(environment).hex(): environment for environment in snapshot.environments}
 
 
 def save_environments(connection: Connection, given: Mapping[str, Environment]) -> None:
-    """By their digests."""
+    """Store those of the environments, given by digest, that are not yet stored."""
     wanted = {"digests": padded(list(given))}
     present = set(connection.scalars(_PRESENT, wanted)) if given else set()
     new = [
@@ -57,7 +57,7 @@ def columns_of(report: ReportRequest, environment_digests: list[str]) -> dict[st
 
 
 def save(connection: Connection, host_id: str, taken_at: float, columns: dict[str, object]) -> int:
-    """After `save_environments`."""
+    """Store a Snapshot and return its id. Call `save_environments` first."""
     row = {"host_id": host_id, "taken_at": taken_at, **columns}
     key = connection.execute(_SAVE, row).inserted_primary_key
     assert key
@@ -65,16 +65,16 @@ def save(connection: Connection, host_id: str, taken_at: float, columns: dict[st
 
 
 def load(
-    connection: Connection, snapshot_id: int, at_hand: Mapping[str, Environment] | None = None
+    connection: Connection, snapshot_id: int, preloaded: Mapping[str, Environment] | None = None
 ) -> Stored:
-    """Environments that are `at_hand`, by their digests, are not read."""
-    stored, at_hand = _stored(connection, snapshot_id), at_hand or {}
-    wanted = [key for key in stored.environment_digests if key not in at_hand]
-    found = connection.execute(_FACTS, {"digests": padded(wanted)}).all() if wanted else ()
-    facts, into = {one[0]: one[1] for one in found}, stored.report.snapshot.environments
+    """Load a Snapshot. Environments whose digests are in `preloaded` are not read again."""
+    stored, preloaded = _stored(connection, snapshot_id), preloaded or {}
+    wanted = [key for key in stored.environment_digests if key not in preloaded]
+    rows = connection.execute(_FACTS, {"digests": padded(wanted)}).all() if wanted else ()
+    facts, into = {row[0]: row[1] for row in rows}, stored.report.snapshot.environments
     for key in stored.environment_digests:
-        if key in at_hand:
-            into.append(at_hand[key])
+        if key in preloaded:
+            into.append(preloaded[key])
         else:
             into.add().ParseFromString(zlib.decompress(facts[key]))
     return stored
@@ -112,6 +112,4 @@ def save_verdict_changes(connection: Connection, snapshot_id: int, verdicts: lis
 
 def verdict_changes_of(connection: Connection, snapshot_id: int) -> list[Verdict]:
     query = select(verdict_changes.c.verdict).where(verdict_changes.c.snapshot_id == snapshot_id)
-    return [
-        Verdict.FromString(one) for one in connection.scalars(query.order_by(verdict_changes.c.id))
-    ]
+    return list(map(Verdict.FromString, connection.scalars(query.order_by(verdict_changes.c.id))))

@@ -164,7 +164,7 @@ outbox = Table(
     # Moved ahead both to lease a row and to back off.
     Column("due_at", Double, nullable=False),
     Column("attempts", Integer, nullable=False),
-    # With no attempt, the row was a repeat of what its recipient had been told.
+    # Set with no attempt if the row only repeated an earlier message to its recipient.
     Column("sent_at", Double),
     # From the receiver's Retry-After. It holds for the whole channel.
     Column("paused_until", Double),

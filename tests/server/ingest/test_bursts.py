@@ -51,8 +51,8 @@ def test_reports_and_heartbeats_that_come_together_are_all_taken(
     with ThreadPoolExecutor(24) as pool:
         list(pool.map(act, range(24)))
     broken = sorted(f"ws-{number}" for number in range(1, 24, 2))
-    assert sorted(one.host for one in lab.alerts()) == broken
-    assert sorted(one["host"] for one in receiver.wait_for(12)) == broken
+    assert sorted(alert.host for alert in lab.alerts()) == broken
+    assert sorted(body["host"] for body in receiver.wait_for(12)) == broken
 
 
 def large(number, driver="550.120"):
@@ -63,7 +63,7 @@ def large(number, driver="550.120"):
 
 @pytest.fixture
 def held_up(monkeypatch):
-    """Reports of driver 470 stop where they would be judged, until `release` is set."""
+    """Block reports of driver 470 just before they are judged, until `release` is set."""
     state = SimpleNamespace(hosts=[], release=threading.Event())
 
     def prepare(database, host, report):
@@ -200,7 +200,7 @@ def test_the_servers_own_long_write_is_not_taken_for_a_failing_database(open_fol
         assert database.problem() is None
 
 
-def test_a_long_queue_goes_in_lots_once_each_though_one_message_fails(
+def test_a_long_queue_goes_in_batches_once_each_though_one_message_fails(
     new_lab, receiver, monkeypatch
 ):
     lab, tries, post = new_lab(webhook=receiver.url), [], Webhook.post
@@ -218,11 +218,11 @@ def test_a_long_queue_goes_in_lots_once_each_though_one_message_fails(
         lab.host(facts(number), facts(number, "470.256.02")).close()
     lab.ask("EndSilence", pb.EndSilenceRequest(id=silence.id))
     names = sorted(f"ws-{number}" for number in range(65))
-    assert sorted(one["host"] for one in receiver.wait_for(65)) == names
+    assert sorted(body["host"] for body in receiver.wait_for(65)) == names
     assert sorted(tries) == sorted([*names, tries[2]])
 
 
-def test_a_database_that_fails_while_open_alerts_are_reviewed_does_not_end_the_server(
+def test_a_database_that_fails_while_open_alerts_are_rechecked_does_not_end_the_server(
     new_lab, monkeypatch
 ):
     lab, tried = new_lab(), []

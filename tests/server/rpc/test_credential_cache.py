@@ -13,8 +13,8 @@ from tests.support.snapshots import gpu, snapshot
 
 
 @pytest.fixture
-def regular(new_lab, database_url, monkeypatch):
-    """A lab, a host, and a function that returns once a heartbeat of its has cost no query."""
+def cached_host(new_lab, database_url, monkeypatch):
+    """A lab, a host, and a function that waits until one of its heartbeats costs no query."""
     for module in (server, credential_cache):
         monkeypatch.setattr(module, "REFRESH_SECONDS", 0.02)
     lab, asked, ask = new_lab(database=database_url), [], credentials.caller_by_secret
@@ -34,10 +34,10 @@ def summary(lab):
     return lab.ask("ListHosts", pb.Selection())[0]
 
 
-def test_readings_faults_and_a_return_from_sleep_all_arrive(regular):
-    lab, host, settle = regular
+def test_readings_faults_and_a_return_from_sleep_all_arrive(cached_host):
+    lab, host, settle = cached_host
     settle(readings=[{"uuid": gpu().uuid, "temperature_celsius": 61}])
-    wait_until(lambda: [one.temperature_celsius for one in summary(lab).readings] == [61])
+    wait_until(lambda: [r.temperature_celsius for r in summary(lab).readings] == [61])
     host.reporter.goodbye("sleep")
     host.beat()
     assert summary(lab).presence == "online"
@@ -46,9 +46,9 @@ def test_readings_faults_and_a_return_from_sleep_all_arrive(regular):
     assert lab.states() == [("gpu-fault", "firing")]
 
 
-def test_once_it_is_revoked_neither_its_heartbeats_nor_its_reports_are_taken(regular):
-    lab, host, _ = regular
-    told = host.latest
+def test_once_it_is_revoked_neither_its_heartbeats_nor_its_reports_are_taken(cached_host):
+    lab, host, _ = cached_host
+    last_accepted = host.latest
     with lab.server.database.writing() as connection:
         tokens.revoke(connection, [host.state.identity.token])
 
@@ -61,4 +61,4 @@ def test_once_it_is_revoked_neither_its_heartbeats_nor_its_reports_are_taken(reg
     wait_until(is_refused)
     with pytest.raises(RefusedError):
         host.report(snapshot(driver="570.133.07"))
-    assert summary(lab).driver_version == told.snapshot.driver.library_version
+    assert summary(lab).driver_version == last_accepted.snapshot.driver.library_version

@@ -60,12 +60,12 @@ def test_every_rpc_lets_in_its_roles_and_no_other(new_lab):
         (agent_pb2, "AgentService", AgentServiceStub),
         (fleet_pb2, "FleetService", FleetServiceStub),
     ]
-    found = {
+    admitted = {
         method.name: {role for role, token in tokens.items() if is_let_in(token, stub, method)}
         for module, name, stub in services
         for method in module.DESCRIPTOR.services_by_name[name].methods
     }
-    assert found == ALLOWED
+    assert admitted == ALLOWED
 
 
 def test_a_client_tries_each_address_and_trusts_only_the_pinned_ca(new_lab):
@@ -82,7 +82,7 @@ def test_a_client_tries_each_address_and_trusts_only_the_pinned_ca(new_lab):
         pass
 
 
-def test_the_port_speaks_nothing_but_tls(new_lab):
+def test_the_port_accepts_only_tls(new_lab):
     with (
         grpc.insecure_channel(new_lab().server.grpc_address) as channel,
         pytest.raises(grpc.RpcError) as refusal,
@@ -99,7 +99,7 @@ def test_a_report_sent_again_is_stored_once_and_an_agent_that_is_behind_catches_
     assert len(lab.ask("History", HistoryRequest())) == 2
     host.state.memory.sequence = 0
     host.report(snapshot(driver="580.95.05"))
-    assert [one.driver_version for one in lab.ask("ListHosts", Selection())] == ["580.95.05"]
+    assert [row.driver_version for row in lab.ask("ListHosts", Selection())] == ["580.95.05"]
     assert host.state.memory.sequence == 3
 
 
@@ -110,7 +110,7 @@ def test_a_heartbeat_with_a_digest_that_the_server_lacks_brings_a_report(lab):
     host.latest, host.state.memory.digest = older, older.digest
     host.boot("first")
     host.beat()
-    assert [one.driver_version for one in lab.ask("ListHosts", Selection())] == ["550.120"]
+    assert [row.driver_version for row in lab.ask("ListHosts", Selection())] == ["550.120"]
 
 
 def test_heartbeats_bring_readings_and_what_is_running(lab):
@@ -121,7 +121,7 @@ def test_heartbeats_bring_readings_and_what_is_running(lab):
         activity=[{"environment": busy.path, "last_running": 1000}],
     )
     wait_until(lambda: lab.ask("ListHosts", Selection())[0].readings)
-    assert [one.environment_name for one in lab.ask("ListVerdicts", Selection())] == [
+    assert [verdict.environment_name for verdict in lab.ask("ListVerdicts", Selection())] == [
         "b-busy",
         "a-idle",
     ]
@@ -159,4 +159,6 @@ def test_a_wildcard_is_advertised_as_addresses_that_reach_it():
     assert addresses.reachable_addresses("server:7440") == ["server:7440"]
     first, *others = addresses.reachable_addresses("0.0.0.0:7440")
     assert first == "127.0.0.1:7440"
-    assert all(one.endswith(":7440") and not one.startswith(("0.", "127.")) for one in others)
+    assert all(
+        address.endswith(":7440") and not address.startswith(("0.", "127.")) for address in others
+    )

@@ -10,8 +10,8 @@ from gpufleet_server.store.engines import padded
 
 def test_padding_keeps_the_values_and_leaves_few_lengths():
     lists = [list(range(count)) for count in range(513)]
-    assert all(set(padded(one)) == set(one) for one in lists)
-    assert {len(padded(one)) for one in lists} == {0, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512}
+    assert all(set(padded(values)) == set(values) for values in lists)
+    assert {len(padded(values)) for values in lists} == {0, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512}
 
 
 def test_any_number_of_environments_is_looked_up_with_a_few_statements(tmp_path, started):

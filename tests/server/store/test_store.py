@@ -49,12 +49,12 @@ def test_a_snapshot_and_its_alert_commit_together_or_not_at_all(lab, monkeypatch
     with pytest.raises(Exception, match="failed"):
         host.report(broken)
     assert [
-        rows_in(lab, one) for one in (tables.snapshots, tables.alerts, tables.verdict_changes)
+        rows_in(lab, table) for table in (tables.snapshots, tables.alerts, tables.verdict_changes)
     ] == [1, 0, 0]
     monkeypatch.undo()
     host.report(broken)
     assert [
-        rows_in(lab, one) for one in (tables.snapshots, tables.alerts, tables.verdict_changes)
+        rows_in(lab, table) for table in (tables.snapshots, tables.alerts, tables.verdict_changes)
     ] == [2, 1, 1]
 
 
@@ -68,8 +68,8 @@ def test_everything_is_there_after_a_restart(lab):
 def test_no_secret_is_stored_and_no_file_is_open_to_others(new_lab):
     lab = new_lab()
     secrets = [
-        decode_token(one).secret.encode()
-        for one in (lab.admin, lab.host(snapshot()).state.identity.token)
+        decode_token(token).secret.encode()
+        for token in (lab.admin, lab.host(snapshot()).state.identity.token)
     ]
     stored = [path for path in lab.server.data_dir.path.rglob("*") if path.is_file()]
     assert not [path for path in stored for secret in secrets if secret in path.read_bytes()]

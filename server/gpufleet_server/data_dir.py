@@ -55,7 +55,10 @@ class DataDir:
         """Open the given database or else the last one used, if a server has used it."""
         url = url_of(self.path, given or self.last_start().database)
         if url.drivername != "sqlite" or Path(str(url.database)).exists():
-            with closing(Database(url, migrate=False)) as found, found.reading() as connection:
+            with (
+                closing(Database(url, migrate=False)) as database,
+                database.reading() as connection,
+            ):
                 revision = revision_of(connection)
             if revision:
                 return Database(url, migrate=migrate)
@@ -83,7 +86,7 @@ class DataDir:
 
     @property
     def alias_key(self) -> bytes:
-        """Secret, and the same on servers that share a CA."""
+        """The secret key for pseudonyms, the same on all servers that share a CA."""
         return hashlib.sha256(b"aliases" + (self.path / "ca/ca.key").read_bytes()).digest()
 
     def create_token(
@@ -93,7 +96,7 @@ class DataDir:
             return self._token(tokens.issue(connection, role, **limits), role, addresses)
 
     def persistent_token(self, database: Database, role: str, addresses: list[str]) -> str:
-        """One that is kept here and used again, so that each start does not add a secret."""
+        """Return a token that is saved here and reused, so that each start adds no secret."""
         file = self.path / f"{role}.token"
         try:
             secret = decode_token(file.read_text("ascii")).secret
@@ -121,7 +124,7 @@ def url_of(folder: Path, given: str | None) -> URL:
 
 
 def create_private(database_file: Path) -> None:
-    """SQLite would create it readable by all, and gives its journal the same mode."""
+    """Create the file with mode 0600. SQLite would make it, and its journal, readable by all."""
     os.close(os.open(database_file, os.O_CREAT | os.O_RDONLY, 0o600))
 
 

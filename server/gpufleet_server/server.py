@@ -70,7 +70,7 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
     data_dir = DataDir(settings.data_dir)
     certificates = Certificates(settings, data_dir.authority, data_dir.path, _host_names(settings))
     privacy = Privacy(data_dir.alias_key if settings.hide_users else None)
-    alert_context, own = AlertContext(channels, groups, privacy), ServerMetrics()
+    alert_context, metrics = AlertContext(channels, groups, privacy), ServerMetrics()
     # A full collection walks the whole fleet, and holds up every call meanwhile.
     gc.set_threshold(20_000, 20, 100)
     allow_many_connections()
@@ -85,7 +85,10 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
 
         rpc = grpc.server(ThreadPoolExecutor(THREADS, "rpc"), options=GRPC_OPTIONS)
         credential_cache = CredentialCache(database, fleet.row_cache)
-        guard, health = Authoriser(database, own, credential_cache), HealthService(rpc, database)
+        guard, health = (
+            Authoriser(database, metrics, credential_cache),
+            HealthService(rpc, database),
+        )
         queue = ReportQueue(database)
         agents = AgentService(guard, database, alert_context, queue, heartbeats, settings.advertise)
         agents.add_to(rpc)
@@ -95,7 +98,7 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
         stack.callback(lambda: rpc.stop(grace=2).wait())
         stack.callback(health.close)
         advertised = list(settings.advertise) or addresses.reachable_addresses(grpc_address)
-        exporter = Exporter(fleet, own, [channel.name for channel in channels])
+        exporter = Exporter(fleet, metrics, [channel.name for channel in channels])
         http_url = stack.enter_context(
             serving_http(settings, fleet, exporter, certificates, advertised)
         )
@@ -104,7 +107,7 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
         recheck = AlertRecheck(database, alert_context)
         attempt(recheck.resume)
         sweep_seconds = min(settings.silent_after / 4, 15)
-        # Each with the seconds between two runs.
+        # Each is (seconds between runs, task).
         tasks: list[tuple[float, Callable[[], object]]] = [
             (0.5, heartbeats.flush),
             (0.5, health.refresh),
@@ -139,12 +142,12 @@ def _host_names(settings: ServerSettings) -> list[str]:
 
 
 def allow_many_connections() -> None:
-    """Each agent keeps one, and the usual soft limit is 1,024 files."""
+    """Raise the limit on open files, usually 1,024, since each agent keeps a connection."""
     with suppress(ImportError, OSError, ValueError):
         import resource
 
-        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
 
 
 def _bind_grpc(rpc: grpc.Server, listen: str, certificates: Certificates) -> str:

@@ -1,4 +1,4 @@
-"""What a server is told at start."""
+"""The server's settings, and the parsing of the settings file's tables."""
 
 import difflib
 from collections.abc import Collection, Iterable, Mapping
@@ -35,7 +35,7 @@ class Table:
     """One table of the settings file, with errors that say where and what."""
 
     def __init__(self, name: str, content: object, keys: Collection[str] = ()) -> None:
-        """With no `keys`, any are allowed and are taken as written, as names of users are."""
+        """Allow only `keys`. With none, allow any and keep their spelling, as user names need."""
         if not isinstance(content, dict):
             raise InputError(f"In the settings file, {name} must be a table.")
         self.name = name
@@ -87,7 +87,7 @@ class Groups:
         self._patterns = {name: table.texts(name) for name in table.content}
 
     def of(self, *host_names: str) -> list[str]:
-        """By the host's own name, or the one that tells it from a namesake."""
+        """Return the groups that match any of these names: a host's own, or its label."""
         return [
             group
             for group, patterns in self._patterns.items()

@@ -23,5 +23,5 @@ def new_lab(open_folder, started):
 
 @pytest.fixture
 def lab(new_lab, database_url):
-    """On each database in turn."""
+    """A Lab on each database in turn."""
     return new_lab(database=database_url)

@@ -49,7 +49,7 @@ class SteppedServer:
             self._call_as(self._ids[name], request)
 
     def _call_as(self, host_id, request):
-        """The real handler, with no socket and no credential."""
+        """Call the real Report handler, with no socket and no credential."""
         with self.database.reading() as connection:
             caller = SimpleNamespace(id=0, uses=None, host=hosts.by_id(connection, host_id))
         guard = SimpleNamespace(admitting=lambda *_: nullcontext(caller))
@@ -66,7 +66,7 @@ class SteppedServer:
                 sender.send_what_is_due()
 
     def alerts(self):
-        """Open and ended, oldest first."""
+        """Return the open and ended alerts, oldest first."""
         with self.database.reading() as connection:
             return listing.listed(connection, 0)[::-1]
 

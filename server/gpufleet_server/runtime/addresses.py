@@ -24,7 +24,7 @@ def is_wildcard(host: str) -> bool:
 
 
 def reachable_addresses(listen: str) -> list[str]:
-    """An agent tries each in turn, and sends nothing to one that does not show the pinned CA."""
+    """Return the addresses to advertise. Agents try each, and trust only the pinned CA."""
     host, port = split_address(listen)
     if not is_wildcard(host):
         return [listen]
@@ -37,17 +37,16 @@ def reachable_addresses(listen: str) -> list[str]:
     ]
     names = re.findall(r"^[A-Za-z0-9.-]+$", socket.gethostname())
     # Loopback first: it costs another machine nothing, and this one then needs no network.
-    return [join_address(one, port) for one in dict.fromkeys(["127.0.0.1", *own[:4], *names])]
+    return [join_address(name, port) for name in dict.fromkeys(["127.0.0.1", *own[:4], *names])]
 
 
 def cannot_listen(address: str, flag: str) -> InputError:
-    """gRPC does not say why binding failed, so it is tried again with a plain socket."""
+    """Return the error for a failed bind. gRPC gives no reason, so a plain socket finds it."""
     host, port = split_address(address)
     why = "it cannot be bound"
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        ).close()
+        socket.create_server((host, port), family=family).close()
     except OSError as error:
         why = (error.strerror or why).partition(" (")[0].lower()
     return InputError(f"Cannot listen on {address}: {why}. Free it, or choose another with {flag}.")

@@ -33,12 +33,11 @@ def repeating(seconds: float, task: Callable[[], object]) -> Iterator[None]:
 def attempt(task: Callable[[], object]) -> bool:
     try:
         task()
+        return True
     except DBAPIError:
-        return False  # The database logs its own trouble, once.
+        pass  # The database logs its own failures, once.
     except SQLAlchemyError as error:
         log.error("The database failed: %s", error)
-        return False
     except Exception:
         log.exception("Background work failed, and will be tried again")
-        return False
-    return True
+    return False

@@ -1,8 +1,8 @@
-"""Long work takes turns with heartbeats.
+"""Makes long work pause for heartbeats.
 
-Python's own turns are not enough. A call gives up the interpreter a dozen times, and each time a
-thread that computes keeps it for milliseconds, so heartbeats pile up behind any long query. Shorter
-turns would spend the time on switching.
+Python's thread switching is not enough. A call releases the GIL a dozen times, and each time a
+computing thread keeps it for milliseconds, so heartbeats pile up behind any long query. A shorter
+switch interval would spend the time on switching.
 """
 
 import time
@@ -13,16 +13,16 @@ T = TypeVar("T")
 
 WORK_SECONDS = 0.03
 _MAX_PAUSE_SECONDS = 0.03
-# With no call in this time, none is waiting.
-_LULL_SECONDS = 0.002
+# If no heartbeat arrives in this time, none is waiting.
+_IDLE_SECONDS = 0.002
 
-# For the whole process, as the interpreter is.
-_last_call = 0.0
+# Global, as the GIL is.
+_last_heartbeat = 0.0
 
 
 def record_heartbeat() -> None:
-    global _last_call
-    _last_call = time.monotonic()
+    global _last_heartbeat
+    _last_heartbeat = time.monotonic()
 
 
 def paced(items: Iterable[T]) -> Iterator[T]:
@@ -30,13 +30,13 @@ def paced(items: Iterable[T]) -> Iterator[T]:
     for item in items:
         yield item
         if time.monotonic() > turn_ends:
-            _give_way()
+            _yield_to_heartbeats()
             turn_ends = time.monotonic() + WORK_SECONDS
 
 
-def _give_way() -> None:
+def _yield_to_heartbeats() -> None:
     pause_ends = time.monotonic() + _MAX_PAUSE_SECONDS
     while (began := time.monotonic()) < pause_ends:
-        time.sleep(_LULL_SECONDS)
-        if _last_call < began:
+        time.sleep(_IDLE_SECONDS)
+        if _last_heartbeat < began:
             return

@@ -33,7 +33,7 @@ class CertificateAuthority:
         self.read()
 
     def read(self) -> None:
-        """Again, after a restore. If that fails, it stays as it was."""
+        """Load the CA, at the start or after a restore. On failure, keep the one loaded before."""
         folder = self.certificate_file.parent
         try:
             certificate = x509.load_pem_x509_certificate(self.certificate_file.read_bytes())
@@ -54,8 +54,7 @@ class CertificateAuthority:
         return self._certificate.fingerprint(hashes.SHA256())
 
     def server_identity(self, host_names: Iterable[str]) -> tuple[bytes, bytes]:
-        """A new key, and its chain. The chain ends in the CA,
-        so that a client can check its pin."""
+        """Return a new key and its chain, which ends in the CA so that clients can check a pin."""
         key = ec.generate_private_key(ec.SECP256R1())
         names = map(_alternative_name, dict.fromkeys([SERVER_NAME, *host_names]))
         leaf = (
@@ -74,7 +73,7 @@ class CertificateAuthority:
 
 
 def _create(folder: Path) -> None:
-    """Built aside and renamed, so that of two first starts one wins whole."""
+    """Create the CA in a temporary folder and rename it, so that of two first starts one wins."""
     key = ec.generate_private_key(ec.SECP256R1())
     name = f"gpufleet CA {os.urandom(4).hex()}"
     signs_only = x509.KeyUsage(False, False, False, False, False, True, True, False, False)

@@ -1,8 +1,8 @@
-"""Which machine is speaking. A disk image carries its credential to every machine that gets it.
+"""Finds which host is calling. Cloning a disk copies its credential to another machine.
 
 Say ws-01 is imaged onto a second machine. That one calls with ws-01's credential, but from other
 hardware and with none of ws-01's GPUs. It becomes a host of its own, and each reply offers it a
-credential of its own. Until it takes that up, which an older agent never does, it is found again
+credential of its own. Until it uses that one, which an older agent never does, it is found again
 by its boot id or its hardware id. Nothing that it reports is ever stored as ws-01's.
 """
 
@@ -31,14 +31,14 @@ log = logging.getLogger(__name__)
 
 class ResolvedHost(NamedTuple):
     host: HostRow
-    # For a clone.
+    # The credential offered to a clone.
     identity: EnrolReply | None = None
 
 
 def resolve_host(
     database: Database, caller: Caller, origin: Origin, gpus: Set[str]
 ) -> ResolvedHost:
-    """`gpus` are the UUIDs that its driver lists now."""
+    """Return the calling host, which may be a clone. `gpus` are the UUIDs its driver lists now."""
     if caller.uses == 0:
         with database.writing() as connection:
             credentials.use(connection, caller.id)
@@ -59,7 +59,7 @@ def resolve_host(
 
 
 def resolve_host_for_goodbye(database: Database, host: HostRow, origin: Origin) -> HostRow | None:
-    """Whose goodbye it is. None for a clone that has said nothing else."""
+    """Return the host that is saying goodbye, or None for a clone that never called before."""
     with database.reading() as connection:
         clone = None if is_same_boot(host, origin) else _known_clone(connection, host, origin)
     return clone or (None if _has_other_hardware(host, origin) else host)
@@ -70,25 +70,25 @@ def is_same_boot(host: HostRow, origin: Origin) -> bool:
 
 
 def listed_gpus(snapshot: Snapshot) -> set[str]:
-    """Not those that the agent only remembers, as it would its original's."""
+    """Return the UUIDs that NVML lists now. A clone also remembers its original's GPUs."""
     return {gpu.uuid for gpu in snapshot.gpus if gpu.listed_by_nvml and gpu.uuid}
 
 
 def label_for_new_host(connection: Connection, host: HostRow, name: str, os: str) -> str:
-    """A machine that is reinstalled takes its name back from the host that it was."""
+    """Return a new host's label. A reinstalled machine takes its name from its former host."""
     former = host_store.holder_of(connection, name)
     if former and former.snapshot_id and host.hardware_id and not host.cloned_from:
         is_same_machine = former.hardware_id == host.hardware_id and former.boot_id != host.boot_id
         has_stopped = former.goodbye or not _is_running(former)
-        then = snapshots.load_without_environments(connection, former.snapshot_id).snapshot
-        if is_same_machine and has_stopped and then.host.os == os:
+        last_snapshot = snapshots.load_without_environments(connection, former.snapshot_id).snapshot
+        if is_same_machine and has_stopped and last_snapshot.host.os == os:
             aside = host_store.with_suffix(connection, name, former.id)
             host_store.change(connection, former.id, label=aside)
     return host_store.label_for(connection, host, name)
 
 
 def runs_another_system(connection: Connection, host: HostRow) -> bool:
-    """Its machine has since been heard as another host: it dual-boots, or was reinstalled."""
+    """Return True if the machine has since called as another host (dual boot or reinstall)."""
     later = select(hosts.c.id).where(
         hosts.c.hardware_id == host.hardware_id,
         hosts.c.boot_id != host.boot_id,
@@ -103,19 +103,21 @@ def _has_other_hardware(host: HostRow, origin: Origin) -> bool:
 
 
 def _is_running(host: HostRow) -> bool:
-    """Or was so short a time ago that no one could have changed its cards."""
+    """Return True if the host has not shut down, and called too recently for a change of cards."""
     age = time.time() - host.last_seen
     return not host.goodbye and age < 1.5 * host_store.heartbeat_seconds(host)
 
 
 def _known_clone(connection: Connection, host: HostRow, origin: Origin) -> HostRow | None:
-    """Once a clone has used its own credential, its original's no longer speaks for it."""
-    mark = hosts.c.boot_id == storable(origin.boot_id)
+    """Return the calling clone, unless it has used its own credential and so needs that now."""
+    is_caller = hosts.c.boot_id == storable(origin.boot_id)
     if _has_other_hardware(host, origin):
-        mark = hosts.c.hardware_id == storable(origin.hardware_id)
+        is_caller = hosts.c.hardware_id == storable(origin.hardware_id)
     offer = tables.credentials.c
     still_offered = select(offer.host_id).where(offer.uses == 0, offer.revoked_at.is_(None))
-    query = select(hosts).where(hosts.c.cloned_from == host.id, mark, hosts.c.id.in_(still_offered))
+    query = select(hosts).where(
+        hosts.c.cloned_from == host.id, is_caller, hosts.c.id.in_(still_offered)
+    )
     return connection.execute(query).first()
 
 

@@ -15,7 +15,7 @@ AnyMessage = TypeVar("AnyMessage", bound=Message)
 
 _NAME_FIELDS = ("owner", "user", "users")
 # Programs match on these, and a user may well be called "ok" or "nvidia".
-_WORDS_OF_OUR_OWN = {
+_UNTOUCHED_FIELDS = {
     *("id", "host", "host_id", "name", "groups", "group", "kind", "state", "resolution", "tool"),
     *("status", "was", "now", "cause", "framework", "docs", "what", "presence", "os", "os_version"),
     *("gpu", "gpu_id", "uuid", "bound_to", "cpu_flags", "cpu_model", "distribution"),
@@ -24,7 +24,7 @@ _HOME = r"(?:(?<=/home/)|(?<=[\\/]Users[\\/]))[^\\/\s:;'\"]+"
 
 
 class Privacy:
-    """With no key it hides nothing. The key keeps a list of likely names from undoing it."""
+    """Replaces user names, if given a key. The key stops anyone from checking guessed names."""
 
     def __init__(self, key: bytes | None = None) -> None:
         self._key, self.hides = key, bool(key)
@@ -38,27 +38,28 @@ class Privacy:
         if not self._key:
             return text
         spellings = {user.lower(): user for user in users}
-        return _pattern(users).sub(
-            lambda found: self.alias(
-                found[0] if found[0] in users else spellings.get(found[0].lower(), found[0])
-            ),
-            text,
-        )
+
+        def replace(match: re.Match[str]) -> str:
+            name = match[0]
+            return self.alias(name if name in users else spellings.get(name.lower(), name))
+
+        return _pattern(users).sub(replace, text)
 
     def hidden(self, message: AnyMessage, users: Iterable[str] = ()) -> AnyMessage:
-        """In place. Besides `users`, it knows those that the message names, and any home's."""
+        """Hide, in place, `users`, the users that the message names, and home folders' names."""
         if not self._key:
             return message
         known = set(users)
 
         def note(field: str, text: str) -> str:
-            known.update([text] if field in _NAME_FIELDS else [])
+            if field in _NAME_FIELDS:
+                known.add(text)
             return text
 
         def hide(field: str, text: str) -> str:
             if field in _NAME_FIELDS:
                 return self.alias(text)
-            return text if field in _WORDS_OF_OUR_OWN else self.text(text, everyone)
+            return text if field in _UNTOUCHED_FIELDS else self.text(text, everyone)
 
         rewrite(message, note)
         everyone = frozenset(known)
@@ -67,7 +68,7 @@ class Privacy:
 
     def revealed(self, text: str, users: Iterable[str]) -> str:
         names = {self.alias(user): user for user in users}
-        return ALIAS.sub(lambda found: names.get(found[0], found[0]), text)
+        return ALIAS.sub(lambda match: names.get(match[0], match[0]), text)
 
 
 def is_shown_name(name: str) -> bool:

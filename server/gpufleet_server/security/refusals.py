@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 def refusal_reason(caller: Caller | None, roles: Sequence[str]) -> str | None:
-    """Say why this credential does not serve for any of the roles, or return None if it does."""
+    """Return why this credential is refused for these roles, or None if it is accepted."""
     if not caller:
         return "its token is not one of this server's"
     if caller.host and caller.host.retired_at:

@@ -39,15 +39,14 @@ def use_link(database: Database, code: str, user: int | None) -> str | None:
 
 
 def begin_session(connection: Connection, token: Caller | None, user: int | None) -> str:
-    """Return the cookie of a new session. It serves only that local user, if there is one, and
-    only for as long as the token that was shown for it, if one was."""
+    """Return a new session's cookie, tied to the local `user` and to `token`'s life, if given."""
     _prune(connection)
     cookie = secrets.token_hex(24)
     credentials.issue(
         connection,
         "session",
         secret=_secret(cookie, user),
-        # Its name says which token it ends with.
+        # The name records the token that the session ends with.
         name=f"token {token.id}" if token else None,
         expires_at=time.time() + SESSION_SECONDS,
     )
@@ -69,8 +68,8 @@ def end_session(connection: Connection, cookie: str, user: int | None) -> None:
 
 
 def _delete(connection: Connection, secret: str) -> bool:
-    this = _ROW.secret_sha256 == credentials.hashed(secret)
-    return bool(connection.execute(delete(tables.credentials).where(this)).rowcount)
+    has_secret = _ROW.secret_sha256 == credentials.hashed(secret)
+    return bool(connection.execute(delete(tables.credentials).where(has_secret)).rowcount)
 
 
 def _prune(connection: Connection) -> None:

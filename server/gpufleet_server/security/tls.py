@@ -1,4 +1,4 @@
-"""The certificates that the two ports show. They are looked at anew for each connection.
+"""The certificates of the two ports, checked for changes at each connection.
 
 Agents and commands ask for SERVER_NAME, and always get a certificate of the CA that their token
 pins. Browsers, and callers who ask for a name in it, get the lab's own if there is one.
@@ -50,9 +50,9 @@ class Certificates:
         self._lock = threading.Lock()
         self._stats, self._issued_at = _file_stats(*self._files), time.time()
         self._ca_stats = _file_stats(self._authority.certificate_file)
-        labs = [_read_identity(*self._files)] if self._files else []
+        supplied = [_read_identity(*self._files)] if self._files else []
         # gRPC chooses by the name that is asked for, and otherwise shows the first.
-        self._identities = [self._authority.server_identity(self._host_names), *labs]
+        self._identities = [self._authority.server_identity(self._host_names), *supplied]
 
     def grpc_credentials(self) -> grpc.ServerCredentials:
         shown = self._current()
@@ -104,7 +104,7 @@ class Certificates:
             return self._identities
 
     def _has_another_ca(self) -> bool:
-        """A restore brings one to a server that is running."""
+        """Reload the CA if its file changed, as in a restore. Return True if it is a new one."""
         stats, before = _file_stats(self._authority.certificate_file), self._authority.fingerprint
         if stats != self._ca_stats:
             with suppress(InputError):
@@ -115,7 +115,7 @@ class Certificates:
 
 def _file_stats(*files: Path) -> list[tuple[int, ...]]:
     try:
-        return [(one.st_ino, one.st_size, one.st_ctime_ns) for one in map(os.stat, files)]
+        return [(stat.st_ino, stat.st_size, stat.st_ctime_ns) for stat in map(os.stat, files)]
     except OSError:
         return []
 
@@ -141,12 +141,12 @@ def _read_identity(certificate_file: Path, key_file: Path) -> Identity:
     if not (is_rsa or (isinstance(key, ec.EllipticCurvePrivateKey) and key.key_size >= 256)):
         raise InputError(f"The key in {key_file} must be ECDSA, or RSA of 2048 bits or more.")
     # Bundles come in either order.
-    chain.sort(key=lambda one: one.public_key() != key.public_key())
+    chain.sort(key=lambda cert: cert.public_key() != key.public_key())
     if chain[0].public_key() != key.public_key():
         raise InputError(f"The key in {key_file} is not that of {certificate_file}.")
     if chain[0].not_valid_after_utc < datetime.datetime.now(datetime.timezone.utc):
         log.warning("%s has expired. Browsers will refuse it; agents will not.", certificate_file)
-    return key_pem(key), b"".join(one.public_bytes(serialization.Encoding.PEM) for one in chain)
+    return key_pem(key), b"".join(cert.public_bytes(serialization.Encoding.PEM) for cert in chain)
 
 
 def _read(path: Path, flag: str) -> bytes:

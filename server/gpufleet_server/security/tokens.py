@@ -1,4 +1,4 @@
-"""What an admin does with credentials, on the server's machine."""
+"""Issues, lists and revokes tokens, for an admin on the server's machine."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,33 +13,34 @@ from gpufleet_server.store.credentials import Caller
 
 def issue(connection: Connection, role: str, **limits: Any) -> str:
     secret = credentials.issue(connection, role, **limits)
-    made = credentials.caller_by_secret(connection, secret)
-    assert made
-    audit.record(connection, audit.local_actor(), "create-token", f"{made.actor}, role {role}")
+    token = credentials.caller_by_secret(connection, secret)
+    assert token
+    audit.record(connection, audit.local_actor(), "create-token", f"{token.actor}, role {role}")
     return secret
 
 
 def listed(connection: Connection, roles: Sequence[str]) -> list[dict[str, Any]]:
-    found = credentials.listed(connection, tables.credentials.c.role.in_(roles))
-    return list(map(_described, found))
+    tokens = credentials.listed(connection, tables.credentials.c.role.in_(roles))
+    return list(map(_described, tokens))
 
 
 def revoke(connection: Connection, ids_or_tokens: Sequence[str]) -> list[dict[str, Any]]:
-    """All or none."""
-    chosen = {one.id: one for one in (_named(connection, text) for text in ids_or_tokens)}
-    these = tables.credentials.c.id.in_(chosen)
-    credentials.revoke(connection, these)
-    for one in (one for one in chosen.values() if one.state != "revoked"):
-        whose = f", host {one.host.label}" if one.host else ""
-        what = f"{one.actor}, role {one.role}{whose}"
-        audit.record(connection, audit.local_actor(), "revoke-token", what)
-    return list(map(_described, credentials.listed(connection, these)))
+    """Revoke all of these tokens, or none if one is unknown."""
+    chosen = {token.id: token for token in (_named(connection, text) for text in ids_or_tokens)}
+    is_chosen = tables.credentials.c.id.in_(chosen)
+    credentials.revoke(connection, is_chosen)
+    for token in chosen.values():
+        if token.state != "revoked":
+            whose = f", host {token.host.label}" if token.host else ""
+            what = f"{token.actor}, role {token.role}{whose}"
+            audit.record(connection, audit.local_actor(), "revoke-token", what)
+    return list(map(_described, credentials.listed(connection, is_chosen)))
 
 
 def _named(connection: Connection, text: str) -> Caller:
     if text.isascii() and text.isdigit() and len(text) < 10:
-        for found in credentials.listed(connection, tables.credentials.c.id == int(text)):
-            return found
+        for token in credentials.listed(connection, tables.credentials.c.id == int(text)):
+            return token
         raise InputError(f"There is no token {text}. `gpufleet token list` gives their ids.")
     try:
         holder = credentials.caller_by_secret(connection, decode_token(text).secret)
@@ -50,15 +51,15 @@ def _named(connection: Connection, text: str) -> Caller:
     return holder
 
 
-def _described(one: Caller) -> dict[str, Any]:
+def _described(token: Caller) -> dict[str, Any]:
     return {
-        "id": one.id,
-        "role": one.role,
-        "name": one.name or None,
-        "host": one.host.label if one.host else None,
-        "state": one.state,
-        "created": int(one.created_at),
-        "expires": int(one.expires_at) if one.expires_at else None,
-        "uses": (one.uses or 0) if one.role == "join" else None,
-        "max_uses": one.max_uses,
+        "id": token.id,
+        "role": token.role,
+        "name": token.name or None,
+        "host": token.host.label if token.host else None,
+        "state": token.state,
+        "created": int(token.created_at),
+        "expires": int(token.expires_at) if token.expires_at else None,
+        "uses": (token.uses or 0) if token.role == "join" else None,
+        "max_uses": token.max_uses,
     }

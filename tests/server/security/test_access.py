@@ -1,4 +1,4 @@
-"""Tokens' lives, the record of what admins did, and each credential's share of the server."""
+"""Tokens' lifetimes, the audit log, and each credential's rate limits."""
 
 import sqlite3
 import threading
@@ -61,12 +61,12 @@ def test_tokens_are_made_listed_and_revoked_and_no_secret_is_kept_or_logged(stat
     assert server.series("gpufleet_host_info") == []
     agent = started(Agent(station, join["token"], "--heartbeat", "1s"))
     wait_until(lambda: server.series("gpufleet_host_info"))
-    listed = [(one["name"], one["state"], one["uses"]) for one in token("list")["tokens"]]
+    listed = [(row["name"], row["state"], row["uses"]) for row in token("list")["tokens"]]
     assert listed == [("room 2", "used up", 1), *[(None, "active", None)] * 2]
 
     (credential,) = token("list", "--role", "agent")["tokens"]
     revoked = token("revoke", credential["id"], viewer["token"])["tokens"]
-    assert [one["state"] for one in revoked] == ["revoked"] * 2
+    assert [row["state"] for row in revoked] == ["revoked"] * 2
     assert_one_line_error(station.run("hosts", GPUFLEET_TOKEN=viewer["token"]), 3, "revoked")
     wait_until(lambda: "revoked" in agent.output())
     assert_one_line_error(
@@ -76,18 +76,18 @@ def test_tokens_are_made_listed_and_revoked_and_no_secret_is_kept_or_logged(stat
     server.ask("silence", "add", "--reason", "move", "--for", "1h", "--kind", "agent-silent")
     server.ask("retire", credential["host"])
     actions = server.ask("audit")["actions"][::-1]
-    assert [one["action"] for one in actions] == [
+    assert [row["action"] for row in actions] == [
         *("create-token", "create-token", "create-token", "join"),
         *("revoke-token", "revoke-token", "silence", "retire"),
     ]
     assert actions[3]["actor"] == "token 1 (room 2)"
 
     own = (station.folder / "agent/identity.json").read_text().split('"')[-2]
-    kept = b"".join(one.read_bytes() for one in server.data.rglob("*") if one.is_file())
-    told = server.output() + agent.output() + get(f"http://{server.http}/metrics") + str(actions)
+    kept = b"".join(path.read_bytes() for path in server.data.rglob("*") if path.is_file())
+    output = server.output() + agent.output() + get(f"http://{server.http}/metrics") + str(actions)
     for text in (join["token"], viewer["token"], server.admin, own):
         for secret in (text, decode_token(text).secret):
-            assert secret not in told + kept.decode("latin-1")
+            assert secret not in output + kept.decode("latin-1")
 
 
 def test_an_agent_that_takes_anothers_name_writes_only_its_own_host(new_lab):

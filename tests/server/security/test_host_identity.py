@@ -18,12 +18,13 @@ FIRST, SECOND = gpu(uuid="GPU-first"), gpu(uuid="GPU-second")
 
 
 def fleet(lab):
-    return {one.name: one for one in lab.ask("ListHosts", pb.Selection())}
+    return {host.name: host for host in lab.ask("ListHosts", pb.Selection())}
 
 
 def statuses(lab):
     return {
-        name.partition("~")[0] + "~" * ("~" in name): one.status for name, one in fleet(lab).items()
+        name.partition("~")[0] + "~" * ("~" in name): host.status
+        for name, host in fleet(lab).items()
     }
 
 
@@ -41,7 +42,10 @@ def test_a_clone_becomes_a_host_of_its_own_even_with_the_same_board_id(lab, hard
         original.beat()
     assert statuses(lab) == {"ws-07": "ok", "ws-07~": "broken"}
     assert clone.state.identity.token != original.state.identity.token
-    assert [one.is_first_report for one in lab.ask("History", pb.HistoryRequest())] == [True, True]
+    assert [entry.is_first_report for entry in lab.ask("History", pb.HistoryRequest())] == [
+        True,
+        True,
+    ]
     assert lab.states() == []
 
 
@@ -50,7 +54,7 @@ def test_a_clone_that_starts_while_its_original_is_off_does_not_take_its_place(n
     original = lab.host(snapshot(GOOD, gpus=[FIRST]))
     original.reporter.goodbye("shutdown")
     clone_of(lab, original, "another board").report(snapshot(BAD, gpus=[SECOND], name="ws-08"))
-    assert {name: one.presence for name, one in fleet(lab).items()} == {
+    assert {name: row.presence for name, row in fleet(lab).items()} == {
         "ws-07": "off",
         "ws-08": "online",
     }
@@ -66,7 +70,7 @@ def test_a_new_board_or_a_new_card_alone_is_the_same_host(new_lab):
     host.reporter.goodbye("shutdown")
     host.boot("third", hardware_id="new board")
     host.report(snapshot(GOOD, gpus=[SECOND]))
-    assert [(one.id, one.gpus[0].uuid) for one in fleet(lab).values()] == [(known, SECOND.uuid)]
+    assert [(row.id, row.gpus[0].uuid) for row in fleet(lab).values()] == [(known, SECOND.uuid)]
     assert lab.states() == []
 
 
@@ -92,7 +96,7 @@ def test_two_systems_on_one_machine_keep_their_names_and_neither_is_called_silen
     windows.reporter.goodbye("shutdown")
     linux.boot("again", hardware_id="board")
     linux.beat(interval_seconds=600)
-    assert {name: one.presence for name, one in fleet(lab).items()} == dict(
+    assert {name: row.presence for name, row in fleet(lab).items()} == dict(
         zip(names, ["online", "off"], strict=True)
     )
     assert lab.states() == []
@@ -107,7 +111,7 @@ def test_a_card_that_turns_up_in_another_host_was_moved(new_lab):
     assert lab.states() == [("gpu-missing", "firing")]
     taker.report(snapshot(GOOD, gpus=[SECOND, moved], name="ws-08"))
     wait_until(lambda: giver.beat() or taker.beat() or lab.states() == [("gpu-missing", "moved")])
-    assert [len(one.gpus) for one in fleet(lab).values()] == [1, 2]
+    assert [len(row.gpus) for row in fleet(lab).values()] == [1, 2]
 
 
 def test_a_retired_host_leaves_every_view_and_its_name_goes_to_its_replacement(lab):

@@ -42,7 +42,7 @@ def every_answer(lab):
         "ListSilences": pb.ListSilencesRequest(),
         "ListActions": pb.ListActionsRequest(),
     }
-    return "\n".join([lab.metrics(), *(str(lab.ask(*one)) for one in questions.items())])
+    return "\n".join([lab.metrics(), *(str(lab.ask(*call)) for call in questions.items())])
 
 
 def test_names_are_shown_by_default(new_lab):
@@ -63,10 +63,10 @@ def test_with_the_setting_no_answer_message_or_log_holds_a_name(new_lab, receive
     assert lab.alerts()[0].silenced
     accept = pb.AcceptAlertRequest(id=lab.alerts()[0].id, environments=[verdict.environment])
     accepted = lab.ask("AcceptAlert", accept)
-    told = "\n".join(
+    output = "\n".join(
         [every_answer(lab), json.dumps(receiver.wait_for(2)), str(accepted), caplog.text]
     )
-    assert [name for name in NAMES if name in told] == []
+    assert [name for name in NAMES if name in output] == []
     assert verdict.environment == f"/home/{verdict.owner}/{verdict.owner}-vision"
 
 

@@ -1,4 +1,4 @@
-"""Refused callers are told why, and so is the log, at a limited rate."""
+"""The reason for a refusal goes to the caller and, at a limited rate, to the log."""
 
 import urllib.error
 from types import SimpleNamespace
@@ -69,8 +69,8 @@ def test_a_refused_scrape_is_explained_in_the_reply_and_the_log(new_lab, caplog)
     for header, why in [(None, "it has no token"), (f"Bearer {token}", "token 2 is revoked")] * 2:
         with pytest.raises(urllib.error.HTTPError, match="401") as refused:
             get(f"{lab.server.http_url}/metrics", Authorization=header)
-        for told in (refused.value.read().decode(), caplog.text):
-            assert f"{why}. Make one with `gpufleet token create --role metrics`" in told
+        for output in (refused.value.read().decode(), caplog.text):
+            assert f"{why}. Make one with `gpufleet token create --role metrics`" in output
     assert len(lines(caplog)) == 2
 
 

@@ -1,4 +1,4 @@
-"""What has become of an open alert's verdicts."""
+"""The current state of an open alert's verdicts."""
 
 from collections.abc import Iterable
 
@@ -7,5 +7,5 @@ from gpufleet_proto.verdicts_pb2 import Verdict
 
 
 def still_failing(verdicts: Iterable[Verdict]) -> list[Verdict]:
-    """Return those that have not been fixed, deleted or accepted since the alert."""
-    return [each for each in verdicts if each.now not in (*WORKING, "gone", "accepted")]
+    """Return the verdicts that have not been fixed, deleted or accepted since the alert."""
+    return [v for v in verdicts if v.now not in (*WORKING, "gone", "accepted")]

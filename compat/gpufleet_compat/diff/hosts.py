@@ -1,4 +1,4 @@
-"""Why it works on one host and not on another."""
+"""Compares two hosts, to show why something works on only one."""
 
 from gpufleet_compat.diff.snapshots import (
     JudgedSnapshot,
@@ -12,41 +12,47 @@ from gpufleet_proto.facts_pb2 import Snapshot
 from gpufleet_proto.verdicts_pb2 import Change, Verdict
 
 
-def compare_hosts(one: JudgedSnapshot, other: JudgedSnapshot) -> tuple[list[Change], list[Verdict]]:
-    """Environments are paired by path, or else by owner and name, or else by name alone."""
-    found = host_changes(_by_position(one.snapshot), _by_position(other.snapshot))
+def compare_hosts(
+    left: JudgedSnapshot, right: JudgedSnapshot
+) -> tuple[list[Change], list[Verdict]]:
+    """Return the facts and the verdicts that differ between two hosts."""
+    changes = host_changes(_by_position(left.snapshot), _by_position(right.snapshot))
     verdicts = []
-    unpaired = dict(one.environments)
-    for path in [*other.environments, ""]:
-        twin = _twin(path, one, other) if path else ""
-        unpaired.pop(twin, None)
-        found += environment_changes(one, twin, other, path) if path else []
-        for verdict in (v for v in other.verdicts if v.environment == path and (twin or not path)):
+    unpaired = dict(left.environments)
+    for path in [*right.environments, ""]:
+        paired = _paired_path(path, left, right) if path else ""
+        unpaired.pop(paired, None)
+        if path:
+            changes += environment_changes(left, paired, right, path)
+        if path and not paired:
+            continue
+        for verdict in (v for v in right.verdicts if v.environment == path):
             theirs = [
                 v.status
-                for v in one.verdicts
-                if (v.environment, v.framework) == (twin, verdict.framework)
+                for v in left.verdicts
+                if (v.environment, v.framework) == (paired, verdict.framework)
             ]
             if theirs and verdict.status not in theirs:
                 verdicts.append(with_was(verdict, max(theirs, key=rank)))
     for path in unpaired:
-        found += environment_changes(one, path, other, path)
-    return found, verdicts
+        changes += environment_changes(left, path, right, path)
+    return changes, verdicts
 
 
-def _twin(path: str, one: JudgedSnapshot, other: JudgedSnapshot) -> str:
-    owner = other.environments[path].owner
-    namesakes = [
+def _paired_path(path: str, left: JudgedSnapshot, right: JudgedSnapshot) -> str:
+    """Return the path of `left`'s environment of that name, preferring the same path or owner."""
+    owner = right.environments[path].owner
+    same_name = [
         env
-        for env in one.environments.values()
+        for env in left.environments.values()
         if environment_name(env.path) == environment_name(path)
     ]
-    best = max(namesakes, key=lambda env: (env.path == path, env.owner == owner), default=None)
+    best = max(same_name, key=lambda env: (env.path == path, env.owner == owner), default=None)
     return best.path if best else ""
 
 
 def _by_position(original: Snapshot) -> Snapshot:
-    """The same card in another slot is no difference between two hosts."""
+    """Return the host's facts with its GPUs numbered, so that PCI slots do not differ."""
     snapshot = Snapshot(
         host=original.host, gpus=original.gpus, driver=original.driver, system=original.system
     )

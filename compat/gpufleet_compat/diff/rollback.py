@@ -14,9 +14,9 @@ _PLAIN = re.compile(r"[a-z0-9][\w.+-]*", re.ASCII)
 
 
 def rollback(changes: Sequence[Change], working: JudgedSnapshot) -> dict[str, list[str]]:
-    """The commands that put back each environment's packages, by its path.
+    """Return, by environment path, the commands that put its packages back.
 
-    A driver's way back depends on how it was installed, so its fix is in words.
+    A driver gets none, because undoing its change depends on how it was installed.
     """
     by_path: dict[str, list[Change]] = {}
     for change in changes:
@@ -34,14 +34,14 @@ def _for_environment(environment: Environment, changes: Sequence[Change]) -> lis
         (package.name, package.version) for site in environment.sites for package in site.packages
     }
     earlier = [
-        (one.what, one.before)
-        for one in changes
-        if _PLAIN.fullmatch(one.what) and _PLAIN.fullmatch(one.before)
+        (change.what, change.before)
+        for change in changes
+        if _PLAIN.fullmatch(change.what) and _PLAIN.fullmatch(change.before)
     ]
-    # A newcomer may have written over the files of a namesake for another CUDA, or of a GPU build.
-    newcomers = {_family(one.what) for one in changes if not one.before and one.after}
+    # A new package may have overwritten the files of its variant for another CUDA, or for the GPU.
+    added = {_family(change.what) for change in changes if not change.before and change.after}
     earlier += sorted(
-        pair for pair in by_pip if _family(pair[0]) in newcomers and _PLAIN.fullmatch(pair[1])
+        pair for pair in by_pip if _family(pair[0]) in added and _PLAIN.fullmatch(pair[1])
     )
     conda = [f"{name}={version}" for name, version in earlier if (name, version) in by_conda]
     pip = [

@@ -23,12 +23,12 @@ _DRIVER_STATES = {
 }
 # By the name of a host's fact, the `Finding.component` that it belongs to.
 _COMPONENTS = {"driver": "driver", "driver state": "driver", "cuda toolkit": "cuda"}
-# That of a package, file or variable, or a version.
+# Matches a version, or the name of a package, file or variable.
 _NAME = re.compile(r"\w(?:[\w.+-]*\w)?")
 _MAX_FILES = 6
 # Some agents leave environments out of a full report, and say so only in this gap.
 _REPORT_IS_FULL = "a report has no room"
-# These only say what other changes did to the loader's choice.
+# These facts change only as a result of others: they are what the loader picks.
 DERIVED = ("cuda", "cudnn")
 NEXT_BOOT_FACTS = ("next boot kernel", "next boot module")
 
@@ -50,7 +50,7 @@ class JudgedSnapshot:
 
     @cached_property
     def gpu_verdicts(self) -> list[Verdict]:
-        """A verdict on each GPU and its driver alone. `verdicts` has these only at times."""
+        """A verdict on each GPU and its driver alone. `verdicts` does not always include these."""
         return judge_gpus(self.snapshot)
 
     @cached_property
@@ -61,15 +61,14 @@ class JudgedSnapshot:
 
     @cached_property
     def by_environment(self) -> dict[str, dict[str, list[Verdict]]]:
-        """By path, and then by framework."""
+        """The verdicts by path, and then by framework."""
         grouped: dict[str, dict[str, list[Verdict]]] = {}
         for (path, framework, _), verdict in self.by_key.items():
             grouped.setdefault(path, {}).setdefault(framework, []).append(verdict)
         return grouped
 
     def successors(self, key: VerdictKey) -> list[Verdict]:
-        """What has become of another Snapshot's verdict. If its GPU is gone,
-        those on the others."""
+        """Return the verdicts for another Snapshot's key: on its GPU, or else on the others."""
         environment, framework, gpu_id = key
         if same_key := self.by_key.get(key):
             return [same_key]
@@ -78,11 +77,11 @@ class JudgedSnapshot:
         return [verdict for verdict in same if verdict.gpu_id == gpu_id] or same
 
     def is_gone(self, key: VerdictKey) -> bool:
-        """Whether that framework or its environment was removed, and not merely left unread."""
+        """Return True if the framework or its environment was removed, and not merely unread."""
         return not self.successors(key) and self.was_read(key[0])
 
     def was_read(self, path: str) -> bool:
-        """Whether all that is installed at this path is known, even if that is nothing."""
+        """Return True if all that is installed at this path is known, even if that is nothing."""
         if environment := self.environments.get(path):
             probes = [environment.probe, *(site.probe for site in environment.sites)]
             return all(probe.state != Probe.UNREADABLE for probe in probes)
@@ -94,7 +93,7 @@ class JudgedSnapshot:
         return self.snapshot.environments_probe.state == Probe.READ and not is_full
 
     def lacks_gpu(self, earlier: "JudgedSnapshot", gpu_id: str) -> bool:
-        """That GPU has gone: it was neither moved to another slot nor replaced."""
+        """Return True if a GPU has gone, and was neither moved to another slot nor replaced."""
         then, now = present_gpus(earlier.snapshot), present_gpus(self.snapshot)
         if len(now) >= len(then) or self.snapshot.gpus_probe.state == Probe.UNREADABLE:
             return False
@@ -108,7 +107,7 @@ def key_of(verdict: Verdict) -> VerdictKey:
 
 
 def changed_verdicts(before: JudgedSnapshot, after: JudgedSnapshot) -> list[Verdict]:
-    """Those of `after` whose status is not what it was, each with `was`.
+    """Return the verdicts of `after` whose status has changed, each with `was` set.
 
     A verdict on a GPU alone counts if either side shows it, so that its recovery is a change too.
     """
@@ -134,17 +133,17 @@ def with_was(verdict: Verdict, was: str) -> Verdict:
 def changes(
     before: JudgedSnapshot, after: JudgedSnapshot, only: Collection[str] | None = None
 ) -> list[Change]:
-    """The host's changes and each environment's, or those of the paths in `only`.
+    """Return the host's and the environments' changes, likeliest cause of a failure first.
 
-    Those that are likeliest to have broken something come first.
+    `only` limits the environments to those paths.
     """
-    chosen = sorted({*before.environments, *after.environments} if only is None else only)
-    found = host_changes(before.snapshot, after.snapshot)
-    for path in filter(None, chosen):
-        found += environment_changes(before, path, after, path)
-    failures = _new_failures(before, after, chosen) if len(found) > 1 else {}
+    selected = sorted({*before.environments, *after.environments} if only is None else only)
+    diffs = host_changes(before.snapshot, after.snapshot)
+    for path in filter(None, selected):
+        diffs += environment_changes(before, path, after, path)
+    failures = _new_failures(before, after, selected) if len(diffs) > 1 else {}
     return sorted(
-        found,
+        diffs,
         key=lambda change: -_suspicion(change, *failures.get(change.environment, (set(), set()))),
     )
 
@@ -164,16 +163,16 @@ def environment_changes(
     if old and new and Probe.UNREADABLE not in (old.probe.state, new.probe.state):
         facts = ({}, {}) if old == new else (_environment_facts(old), _environment_facts(new))
         folders = old_path, new_path
-        found = list(_differences(*facts, folders))
-        if not found and old != new and launches.only_jobs_expired(old, new):
-            found.append(Change(what="past job's variables", before="remembered", after="expired"))
-        verdicts = _of(before, old_path), _of(after, new_path)
-        found += _loaded_differences(*verdicts, folders, bool(found))
+        diffs = list(_differences(*facts, folders))
+        if not diffs and old != new and launches.only_jobs_expired(old, new):
+            diffs.append(Change(what="past job's variables", before="remembered", after="expired"))
+        verdicts = _by_framework(before, old_path), _by_framework(after, new_path)
+        diffs += _loaded_differences(*verdicts, folders, bool(diffs))
     else:
-        found = list(_differences({"environment": _summary(old)}, {"environment": _summary(new)}))
-    for change in found:
+        diffs = list(_differences({"environment": _summary(old)}, {"environment": _summary(new)}))
+    for change in diffs:
         change.environment = new_path
-    return found
+    return diffs
 
 
 def change_text(change: Change) -> str:
@@ -189,7 +188,7 @@ def transaction_text(transaction: Transaction) -> str:
 def _differences(
     old: Mapping[str, str], new: Mapping[str, str], folders: tuple[str, str] = ("", "")
 ) -> Iterator[Change]:
-    """`folders` are the two environments' own. The same place in each is no difference."""
+    """Yield the facts that differ, other than by the two environments' own `folders`."""
     for key in {**old, **new}:
         if new.get(key, "") not in (was := old.get(key, ""), was.replace(*folders)):
             what = key.partition("\0")[0]
@@ -238,28 +237,25 @@ def _next_module(boot: NextBoot) -> str:
 
 
 def _new_failures(
-    before: JudgedSnapshot, after: JudgedSnapshot, chosen: Iterable[str]
+    before: JudgedSnapshot, after: JudgedSnapshot, selected: Iterable[str]
 ) -> dict[str, tuple[set[str], set[str]]]:
-    """Return, by path, the components that newly fail and the names that their findings give.
-
-    "" has those of the whole host.
-    """
+    """Return, by path ("" for the host), the components and names in newly failing findings."""
     failures: dict[str, tuple[set[str], set[str]]] = {}
-    for path in {"", *chosen}:
+    for path in {"", *selected}:
         for verdict in chain.from_iterable(after.by_environment.get(path, {}).values()):
             earlier = before.successors(key_of(verdict))
             if verdict.status in FAILING and earlier and earlier[0].status != verdict.status:
                 worst = verdict.findings[0]
                 named = _NAME.findall(" ".join([worst.summary, *worst.evidence]).lower())
-                for place in (path, ""):
-                    components, names = failures.setdefault(place, (set(), set()))
+                for scope in (path, ""):
+                    components, names = failures.setdefault(scope, (set(), set()))
                     components.add(worst.component)
                     names.update(named)
     return failures
 
 
 def _suspicion(change: Change, components: set[str], names: set[str]) -> int:
-    """Return how much the findings that newly fail point at this change."""
+    """Score how strongly the newly failing findings point at this change."""
     if not components or change.what in NEXT_BOOT_FACTS:
         return 0
     what = change.what.lower()
@@ -295,14 +291,15 @@ def _environment_facts(environment: Environment) -> dict[str, str]:
 
 
 def _cuda_on_path(environment: Environment, launch: launches.Launch) -> str:
-    """On Windows PATH chooses the libraries. Its other entries change all the time."""
+    """Return the CUDA and cuDNN entries of a Windows PATH. Its others change all the time."""
+    if launches.os_of(environment) != "windows":
+        return ""
     entries = dll_path_of(launch.variables.get("PATH", ""))
-    others = (one for one in entries if not paths.is_under(one, environment.path))
-    is_windows = launches.os_of(environment) == "windows"
-    return ";".join(one for one in others if is_windows and re.search("cuda|cudnn", one, re.I))
+    others = (entry for entry in entries if not paths.is_under(entry, environment.path))
+    return ";".join(entry for entry in others if re.search("cuda|cudnn", entry, re.I))
 
 
-def _of(judged: JudgedSnapshot, path: str) -> dict[str, Verdict]:
+def _by_framework(judged: JudgedSnapshot, path: str) -> dict[str, Verdict]:
     return {name: verdicts[-1] for name, verdicts in judged.by_environment.get(path, {}).items()}
 
 
@@ -312,13 +309,13 @@ def _loaded_differences(
     folders: tuple[str, str],
     is_explained: bool,
 ) -> list[Change]:
-    """What the loader now picks. A file can change with no package or variable changing."""
-    found: dict[str, Change] = {}
+    """Return changes in what the loader picks, as a file can change with no package changing."""
+    by_name: dict[str, Change] = {}
     for framework in sorted(before.keys() & after.keys()):
         old, new = before[framework], after[framework]
-        versions = [{"cuda": one.cuda_version, "cudnn": one.cudnn_version} for one in (old, new)]
-        found |= {change.what: change for change in _differences(versions[0], versions[1])}
+        versions = [{"cuda": v.cuda_version, "cudnn": v.cudnn_version} for v in (old, new)]
+        by_name |= {change.what: change for change in _differences(versions[0], versions[1])}
         if not is_explained:
             files = _differences(dict(sorted(old.libraries.items())), new.libraries, folders)
-            found |= {change.what: change for change in list(files)[:_MAX_FILES]}
-    return list(found.values())
+            by_name |= {change.what: change for change in list(files)[:_MAX_FILES]}
+    return list(by_name.values())

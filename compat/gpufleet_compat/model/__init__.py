@@ -1,1 +1,1 @@
-"""The words and values that every layer shares: statuses, findings, versions and launches."""
+"""The types that every layer shares: statuses, findings, versions and launches."""

@@ -9,7 +9,7 @@ _GENERIC = {".venv", "venv", "env", ".env", "default", ".conda", "virtualenv"}
 
 
 def environment_name(path: str) -> str:
-    """It depends on the path alone, so it does not change when another environment appears."""
+    """Return a short name from the path alone, so that other environments cannot change it."""
     if paths.is_windows(path):
         path = "/" + re.sub(r"^[A-Za-z]:/(?=.)", "", path.replace("\\", "/"))
         if site := re.search(r"(local-packages)?/python(\d)(\d+)[\w-]*/site-packages$", path, re.I):

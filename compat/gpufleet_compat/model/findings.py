@@ -1,4 +1,4 @@
-"""How a finding and its fix are put together."""
+"""Constructors for findings and their fixes."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from gpufleet_proto.verdicts_pb2 import Finding
 
 Component = Literal["gpu", "driver", "cuda", "cudnn", "framework"]
 
-# By the start of a cause. Any other is the framework's.
+# The component for each prefix of a cause. Other causes belong to the framework.
 _COMPONENTS: dict[str, Component | None] = {
     "no-gpu": "gpu",
     "gpu-": "gpu",
@@ -41,7 +41,7 @@ def finding(
     fix: Fix,
     component: Component | None = None,
 ) -> Finding:
-    """Return a finding. Give `component` only where the cause does not tell it."""
+    """Return a finding. Give `component` only where the cause does not imply it."""
     by_cause = (part for start, part in _COMPONENTS.items() if cause.startswith(start))
     return Finding(
         status=status,
@@ -63,17 +63,17 @@ def unknown(
     fix: Fix,
     component: Component | None = None,
 ) -> Finding:
-    """A needed fact could not be read. `cause` is what that fact would have ruled in or out."""
+    """Return a finding that a fact could not be read. `cause` is what it would have decided."""
     symptom = "None is known: it may well work."
     return finding(
         "unknown", cause, summary, evidence=evidence, symptom=symptom, fix=fix, component=component
     )
 
 
-def advice_of(found: Finding) -> str:
-    """Its fix, less the commands."""
-    return found.fix.removesuffix("\n".join(found.commands)).strip()
+def advice_of(finding: Finding) -> str:
+    """Return a finding's fix without its commands."""
+    return finding.fix.removesuffix("\n".join(finding.commands)).strip()
 
 
-def fix_of(found: Finding) -> Fix:
-    return Fix(advice_of(found), tuple(found.commands))
+def fix_of(finding: Finding) -> Fix:
+    return Fix(advice_of(finding), tuple(finding.commands))

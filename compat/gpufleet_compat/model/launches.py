@@ -28,7 +28,7 @@ class Launch:
         return next(setters, "the environment")
 
     def origin_of(self, variable: str, entry: str) -> str:
-        """The first source that put `entry` into a variable."""
+        """Return the origin of the first source that put `entry` into a variable."""
 
         def holds(value: str) -> bool:
             if paths.is_windows(entry):
@@ -74,7 +74,7 @@ def jupyter_launches(environment: Environment) -> list[Launch]:
 
 
 class Imports:
-    """What Python finds first: PYTHONPATH, then the user's site folder, then its own."""
+    """Python's import order: PYTHONPATH, then the user's site folder, then the environment's."""
 
     def __init__(self, environment: Environment, launch: Launch) -> None:
         variables = launch.variables
@@ -99,7 +99,7 @@ class Imports:
         return next((package for _, package in self.copies(name)), None)
 
     def copies(self, name: str) -> list[tuple[Site, Package]]:
-        """Every importable copy, the one that wins first."""
+        """Return every importable copy of a package, starting with the one that Python imports."""
         return [
             (site, package)
             for site in self.sites

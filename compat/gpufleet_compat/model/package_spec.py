@@ -7,7 +7,7 @@ from typing import Literal
 
 from gpufleet_compat.model.versions import minor_of, release_tuple, tagged
 
-# The packages by which conda picks a build's CUDA, the most telling first.
+# The packages by which conda picks a build's CUDA, in order of precedence.
 CONDA_CUDAS = ("pytorch-cuda", "cuda-version", "cudatoolkit")
 
 
@@ -38,22 +38,22 @@ class PackageSpec:
 
     @property
     def is_pinned(self) -> bool:
-        """Return whether it names one release. To conda, 1.26 is any 1.26.x."""
-        is_condas = self.conda_build is not None or self.is_spelt_for_conda
+        """Whether it names one release. To conda, 1.26 is any 1.26.x."""
+        is_conda = self.conda_build is not None or self.is_spelt_for_conda
         is_partial = self.version.replace(".", "").isdigit() and not self.variant
-        enough = 3 if is_condas else 2
-        return bool(self.version) and not (is_partial and len(release_tuple(self.version)) < enough)
+        is_short = len(release_tuple(self.version)) < (3 if is_conda else 2)
+        return bool(self.version) and not (is_partial and is_short)
 
     @property
     def specifier(self) -> str:
-        """Return the versions that it allows, in pip's notation."""
+        """The allowed versions, in pip's notation."""
         if self.is_pinned:
             return f"=={tagged(self.version, self.variant)}"
         return f"=={self.version}.*" if self.version else self.bounds
 
     @property
     def release(self) -> str:
-        """Its version, or as much of it as a wildcard fixes."""
+        """The version, or as much of it as a wildcard fixes."""
         wildcard = re.fullmatch(r"==([\d.]+)\.\*", self.bounds)
         return wildcard[1] if wildcard else self.version
 

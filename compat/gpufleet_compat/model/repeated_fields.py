@@ -6,9 +6,9 @@ from typing import TypeVar
 Item = TypeVar("Item")
 
 
-def remove_where(items: MutableSequence[Item], goes: Callable[[Item], bool]) -> bool:
-    """Whether any went."""
-    found = [index for index, item in enumerate(items) if goes(item)]
-    for index in reversed(found):
+def remove_where(items: MutableSequence[Item], predicate: Callable[[Item], bool]) -> bool:
+    """Delete the matching items, and return True if there were any."""
+    indexes = [index for index, item in enumerate(items) if predicate(item)]
+    for index in reversed(indexes):
         del items[index]
-    return bool(found)
+    return bool(indexes)

@@ -1,4 +1,4 @@
-"""What a package says that it requires."""
+"""Parses the requirements that a package declares."""
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -9,7 +9,7 @@ from gpufleet_compat.model.versions import release_tuple
 
 
 def parsed(requirements: Sequence[str]) -> Iterator[Requirement]:
-    """Shared between callers, who must not change them."""
+    """Parse requirements, skipping invalid ones. The results are cached: do not modify them."""
     return filter(None, map(_requirement, requirements))
 
 
@@ -22,7 +22,7 @@ def _requirement(text: str) -> Requirement | None:
 
 
 def lowest_allowed(requirements: Sequence[str], name_part: str) -> str | None:
-    """The lower bound that a build puts on the first package with `name_part` in its name."""
+    """Return the lower bound on the first required package with `name_part` in its name."""
     for requirement in parsed(requirements):
         if name_part in requirement.name:
             bounds = [s.version for s in requirement.specifier if s.operator in ("==", ">=", "~=")]

@@ -33,31 +33,30 @@ WORST_FIRST: Final[tuple[Status, ...]] = ("broken", "unknown", "cpu-only", "degr
 WORKING: Final = frozenset({"ok", "degraded"})
 FAILING: Final = frozenset({"broken", "cpu-only"})
 OUTCOMES: Final = ("break", "heal", "change")
-# What else a plan counts.
+# A plan counts these beside the outcomes.
 NOT_JUDGED: Final = "not-judged"
 NO_SAFE_DRIVER: Final = "no-safe-driver"
 
 
 def rank(status: str) -> int:
-    """A sort key that puts the worst first."""
+    """Return a sort key that puts the worst status first."""
     return WORST_FIRST.index(status) if status in WORST_FIRST else WORST_FIRST.index("unknown")
 
 
 def newly_fails(verdict: Verdict) -> bool:
-    """Of a verdict with `was`. Falling back to the CPU counts, if it ran on the GPU before."""
+    """Return True if a changed verdict is broken, or has fallen back from the GPU to the CPU."""
     return verdict.status == "broken" or (verdict.status == "cpu-only" and verdict.was in WORKING)
 
 
-def outcome_of(verdict: Verdict) -> str:
-    """What a change does to a verdict with `was`: one of `OUTCOMES`."""
+def _outcome_of(verdict: Verdict) -> str:
     if newly_fails(verdict):
         return "break"
     return "heal" if verdict.status in WORKING and verdict.was not in WORKING else "change"
 
 
 def grouped_by_outcome(verdicts: Iterable[Verdict]) -> dict[str, list[Verdict]]:
-    """Return verdicts with `was` under each outcome that occurs, in the order of `OUTCOMES`."""
+    """Group changed verdicts by outcome, in the order of `OUTCOMES`, omitting empty groups."""
     groups: dict[str, list[Verdict]] = {outcome: [] for outcome in OUTCOMES}
     for verdict in verdicts:
-        groups[outcome_of(verdict)].append(verdict)
+        groups[_outcome_of(verdict)].append(verdict)
     return {outcome: group for outcome, group in groups.items() if group}

@@ -13,7 +13,7 @@ _LEADING_NUMBERS = re.compile(r"[0-9]{1,12}(?:\.[0-9]{1,12})*")
 
 @lru_cache(maxsize=4096)
 def release_tuple(version: str) -> Numbers:
-    """The leading numbers: (2, 16, 0) for "2.16.0rc0", and () for what starts with none."""
+    """Return the leading numbers: (2, 16, 0) for "2.16.0rc0", and () if there are none."""
     match = _LEADING_NUMBERS.match(version)
     return tuple(int(part) for part in match[0].split(".")) if match else ()
 
@@ -23,7 +23,7 @@ def dotted(parts: Numbers) -> str:
 
 
 def minor_of(version: str | None) -> str:
-    """ "11.2" for "11.2.152"."""
+    """Return "11.2" for "11.2.152"."""
     return dotted(release_tuple(version or "")[:2])
 
 
@@ -32,20 +32,20 @@ def tagged(version: str, variant: str | None) -> str:
 
 
 def is_older(version: str, than: str) -> bool:
-    """Certainly older. A partial version is not older than any that it could stand for."""
+    """Return True if `version` is certainly older: "11" is not older than "11.2"."""
     ours, theirs = release_tuple(version), release_tuple(than)
     shared = min(len(ours), len(theirs))
     return ours[:shared] < theirs[:shared]
 
 
-def prefix_matches(one: str, other: str) -> bool:
-    """Equal as far as both go: "11" agrees with "11.2"."""
-    return not is_older(one, other) and not is_older(other, one)
+def prefix_matches(version: str, other: str) -> bool:
+    """Return True if two versions are equal as far as both go, like "11" and "11.2"."""
+    return not is_older(version, other) and not is_older(other, version)
 
 
 @lru_cache(maxsize=4096)
 def satisfies(version: str, specifier: str) -> bool:
-    """PEP 440 matching, with a pre-release taken as its release. Nonsense matches nothing."""
+    """Match by PEP 440, taking a pre-release as its release. Invalid input matches nothing."""
     try:
         return SpecifierSet(specifier).contains(Version(version).base_version)
     except (InvalidSpecifier, InvalidVersion):
@@ -53,7 +53,7 @@ def satisfies(version: str, specifier: str) -> bool:
 
 
 def joined(*ranges: str) -> str:
-    """Return the range that is all of these at once, spelt the same in any order."""
+    """Return the intersection of version ranges, spelt the same in any order."""
     return ",".join(sorted({bound for text in ranges for bound in text.split(",") if bound}))
 
 

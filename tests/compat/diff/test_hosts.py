@@ -6,9 +6,9 @@ from gpufleet_proto.facts_pb2 import VariableSource
 from tests.support.snapshots import OLD_CUDNN, TF, environment, snapshot
 
 
-def differences(one, other):
-    found, _ = compare_hosts(JudgedSnapshot(snapshot(one)), JudgedSnapshot(snapshot(other)))
-    return {change.what: (change.before, change.after) for change in found}
+def differences(left, right):
+    changes, _ = compare_hosts(JudgedSnapshot(snapshot(left)), JudgedSnapshot(snapshot(right)))
+    return {change.what: (change.before, change.after) for change in changes}
 
 
 def with_library_path(owner, value):
@@ -20,7 +20,7 @@ def with_library_path(owner, value):
 
 def test_an_environments_own_folder_is_no_difference():
     assert differences(environment(), environment(owner="user2")) == {}
-    assert differences(*(with_library_path(one, "{}/lib:/opt") for one in ("a", "b"))) == {}
+    assert differences(*(with_library_path(owner, "{}/lib:/opt") for owner in ("a", "b"))) == {}
 
 
 def test_a_real_difference_shows_as_each_host_has_it():

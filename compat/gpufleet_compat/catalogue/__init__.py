@@ -1,1 +1,1 @@
-"""What files cannot tell: NVIDIA's support tables, published builds and known failures."""
+"""Facts that installed files lack: NVIDIA's support tables, published builds, known failures."""

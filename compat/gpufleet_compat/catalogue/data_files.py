@@ -16,7 +16,7 @@ def json_file(name: str) -> Any:
 
 
 def json_lines(name: str, containing: str) -> list[Row]:
-    """Parsing only the lines that are asked for keeps `check` quick to start."""
+    """Parse only the lines that contain a string, which keeps `check` quick to start."""
     return [json.loads(line) for line in _lines(name) if containing in line]
 
 
@@ -26,5 +26,5 @@ def _lines(name: str) -> list[str]:
 
 
 def verified(row: Row) -> bool:
-    """A row that was recalled or inferred is a lead, never grounds for `broken`."""
+    """Return False for a recalled or inferred row, which must never justify `broken`."""
     return bool(row.get("verified", True))

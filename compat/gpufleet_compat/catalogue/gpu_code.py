@@ -15,7 +15,7 @@ _TEGRA_UNIFIED = "13.2"
 
 
 def capability_of_target(target: str) -> Numbers:
-    """(9, 0) for "90a"."""
+    """Return (9, 0) for "90a"."""
     digits = re.match(r"\d{0,4}", target)
     return divmod(int(digits[0] or 0) if digits else 0, 10)
 
@@ -23,21 +23,21 @@ def capability_of_target(target: str) -> Numbers:
 def fit(capability: str, sass: Sequence[str], ptx: Sequence[str], cuda: str | None = None) -> Fit:
     """Return how a build's code serves a GPU. `cuda` is the release that it was built with."""
     gpu = (*release_tuple(capability), 0, 0)[:2]
-    is_apart = gpu in _TEGRA and (not cuda or is_older(cuda, _TEGRA_UNIFIED))
+    needs_exact_match = gpu in _TEGRA and (not cuda or is_older(cuda, _TEGRA_UNIFIED))
     for target in sass:
         built = capability_of_target(target)
-        if built == gpu or not (is_apart or built in _TEGRA):
+        if built == gpu or not (needs_exact_match or built in _TEGRA):
             if _runs(target, gpu, across_majors=False):
                 return "machine-code"
     if any(_runs(target, gpu, across_majors=True) for target in ptx):
         return "ptx"
-    # A GPU in a gap between targets, as 5.0 is between 3.7 and 5.2, was left behind.
+    # A GPU in a gap between targets, as 5.0 is between 3.7 and 5.2, counts as too old.
     newest = max(map(capability_of_target, [*sass, *ptx]), default=gpu)
     return "gpu-too-old" if gpu < newest else "gpu-too-new"
 
 
 def _runs(target: str, gpu: Numbers, *, across_majors: bool) -> bool:
-    """An "a" target is tied to one capability, and an "f" target to its major."""
+    """Return True if `gpu` runs `target`. An "a" target needs that GPU, an "f" its major."""
     built = capability_of_target(target)
     if target.endswith("a"):
         return built == gpu

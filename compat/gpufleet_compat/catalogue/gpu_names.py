@@ -1,4 +1,4 @@
-"""GPU models as people type them."""
+"""Looks up GPU models by the names that people type."""
 
 import re
 from collections.abc import Callable
@@ -53,7 +53,7 @@ def _index(key: Callable[[str], str]) -> dict[str, list[Model]]:
 
 
 def _seriesless_geforce(name: str) -> str:
-    """People call a GeForce 940MX a GT 940MX."""
+    """Return the key of a GeForce with no series, as people call a 940MX a GT 940MX."""
     return _without_trim(name) if re.match(r"GeForce (\d|MX)", name) else ""
 
 
@@ -70,13 +70,12 @@ def find_model(typed: str) -> Model | None:
     ]
     for key, typed_key in lookups:
         if typed_key(name) and (models := _index(key).get(typed_key(name))):
-            capabilities = tuple(sorted({one for model in models for one in model.capabilities}))
+            capabilities = tuple(sorted({cap for model in models for cap in model.capabilities}))
             return Model(min((model.name for model in models), key=len), capabilities)
     return None
 
 
 def nearest_models(typed: str) -> list[str]:
-    """Return the names of the few models that are spelt most like `typed`."""
     index = _index(_without_trim)
     close = get_close_matches(_without_trim(typed[:200]), index, n=4, cutoff=0.5)
     return [min((model.name for model in index[key]), key=len) for key in close]

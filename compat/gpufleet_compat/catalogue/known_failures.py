@@ -12,7 +12,7 @@ from gpufleet_compat.model.versions import satisfies
 def known_failures(
     framework: str, version: str, *, os: str, cuda: str | None, is_published: bool
 ) -> Iterator[Row]:
-    """The rows for this build. Each has one more condition: on the GPU, the CPU or a package."""
+    """Yield the rows for a build. The caller checks each row's GPU, CPU or package condition."""
     for row in json_file("known-failures.json"):
         if row["framework"] not in (framework, "any") or row.get("os", os) != os:
             continue
@@ -31,7 +31,7 @@ def avx_failures(framework: str) -> list[Row]:
 
 @cache
 def clashing_packages() -> frozenset[str]:
-    """The packages whose version some row depends on."""
+    """Return the packages whose version some known failure depends on."""
     rows = json_file("known-failures.json")
     return frozenset(Requirement(row["package"]).name for row in rows if "package" in row)
 

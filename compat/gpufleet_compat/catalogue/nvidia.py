@@ -43,13 +43,13 @@ def _within(version: str, row: Row) -> bool:
 
 
 def toolkits() -> list[str]:
-    """Every CUDA release, oldest first."""
+    """Return every CUDA release, oldest first."""
     return [row["cuda"] for row in _rows("toolkit_drivers")]
 
 
 @lru_cache(maxsize=512)
 def paired_driver(cuda: str, os: str) -> str | None:
-    """The driver released with a toolkit: the oldest that can compile that toolkit's PTX."""
+    """Return the driver released with a toolkit: the oldest that can compile its PTX."""
     return next(
         (row[os] for row in _rows("toolkit_drivers") if prefix_matches(row["cuda"], cuda)), None
     )
@@ -57,7 +57,7 @@ def paired_driver(cuda: str, os: str) -> str | None:
 
 @lru_cache(maxsize=512)
 def minimum_driver(cuda: str, os: str) -> str | None:
-    """The oldest driver that runs a toolkit's machine code. From CUDA 11, one floor a major."""
+    """Return the oldest driver that runs a toolkit's machine code (one per major from CUDA 11)."""
     floors: list[str] = [
         row[os] for row in _rows("driver_floors") if prefix_matches(row["cuda"], cuda)
     ]
@@ -65,12 +65,12 @@ def minimum_driver(cuda: str, os: str) -> str | None:
 
 
 def branches(*, verified_only: bool = False) -> list[int]:
-    """Every driver branch, oldest first."""
+    """Return every driver branch, oldest first."""
     return [row["branch"] for row in _rows("driver_branches") if verified(row) or not verified_only]
 
 
 def branch_of(driver: str) -> int:
-    """Windows' 537.13 is of branch 535. A driver beyond the table is a branch of its own."""
+    """Return a driver's branch: 535 for Windows' 537.13. Beyond the table, it is the major."""
     major = (*release_tuple(driver), 0)[0]
     known = branches()
     return max(b for b in known if b <= major) if known[0] <= major < known[-1] + 5 else major
@@ -100,13 +100,13 @@ def capability_of_pci_device(device_id: int) -> str | None:
 
 
 def ptxas_range(capability: str) -> tuple[str, str | None] | None:
-    """The first and the last toolkit that can compile for a GPU."""
+    """Return the first and the last toolkit that can compile for a GPU."""
     rows = [row for row in _rows("ptxas_targets") if row["capability"] == capability]
     return (rows[0]["first"], rows[0]["last"]) if rows else None
 
 
 def cudnn_floor(cudnn: str, cuda: str) -> str | None:
-    """The lowest compute capability that a cuDNN release supports, where that is certain."""
+    """Return the lowest compute capability that a cuDNN release supports, if that is certain."""
     if len(release_tuple(cudnn)) < 2:
         return None
     for row in filter(verified, _rows("cudnn_floors")):
@@ -122,7 +122,7 @@ def cudnn_series() -> list[tuple[str, str | None]]:
 
 
 def newest_cudnn_for(capability: str, major: int) -> str | None:
-    """The last release of a cuDNN major that is known to support an old GPU."""
+    """Return the last release of a cuDNN major that is known to support an old GPU."""
     releases = [
         row["last"]
         for row in filter(verified, _rows("cudnn_floors"))
@@ -133,13 +133,13 @@ def newest_cudnn_for(capability: str, major: int) -> str | None:
 
 
 def unpacked_cudnn(number: int) -> Numbers:
-    """cuDNN writes 7.1.2 as 7102, and from 9 on it has one more digit: 9.1.0 is 90100."""
+    """Split cuDNN's version number: 7102 is 7.1.2, and from cuDNN 9 on, 90100 is 9.1.0."""
     major, rest = divmod(number, 10_000 if number >= 90_000 else 1000)
     return (major, *divmod(rest, 100))
 
 
 def cudnn_parts(major: int) -> list[str]:
-    """From cuDNN 8 the main file only dispatches to these."""
+    """Return the sub-libraries to which the main file dispatches, from cuDNN 8 on."""
     return next((row["parts"] for row in _rows("cudnn_parts") if row["major"] == major), [])
 
 
@@ -149,18 +149,18 @@ def cudnn_file(major: int, os: str, part: str = "") -> str:
 
 
 def major_of(file_name: str) -> str:
-    """ "8" for libcudnn.so.8 and for cudnn64_8.dll."""
+    """Return "8" for libcudnn.so.8 and for cudnn64_8.dll."""
     return dotted(release_tuple(file_name.replace("64_", ".so.").partition(".so.")[2])[:1])
 
 
 def windows_toolkit(cuda: str) -> str:
-    """Where NVIDIA's installer puts it."""
+    """Return the folder in which NVIDIA's installer puts a toolkit."""
     return rf"C:\Program Files\NVIDIA GPU Computing Toolkit\CUDA\v{minor_of(cuda)}"
 
 
 @lru_cache(maxsize=256)
 def toolkit_files(cuda: str, os: str) -> dict[str, str]:
-    """A toolkit's file names by library. They do not follow the toolkit's own version."""
+    """Return a toolkit's file names by library. Their numbers can differ from the toolkit's."""
     for row in _rows(f"{os}_libraries"):
         if _within(cuda, row):
             names: dict[str, str] = dict(row["names"])
@@ -172,7 +172,7 @@ def toolkit_files(cuda: str, os: str) -> dict[str, str]:
 
 @lru_cache(maxsize=1024)
 def canonical_name(file_name: str) -> str:
-    """One spelling for a DLL's name, which Windows matches in any letter case: NVIDIA's own."""
+    """Return NVIDIA's spelling of a DLL's name, which Windows matches in any letter case."""
     lower = file_name.lower()
     if not lower.endswith(".dll"):
         return file_name
@@ -180,7 +180,7 @@ def canonical_name(file_name: str) -> str:
 
 
 def toolkits_with(file_name: str) -> list[str]:
-    """The CUDA releases that ship a file of this name."""
+    """Return the CUDA releases that ship a file of this name."""
     file_name = canonical_name(file_name)
     os = "windows" if file_name.endswith(".dll") else "linux"
     return [cuda for cuda in toolkits() if file_name in toolkit_files(cuda, os).values()]
@@ -188,7 +188,7 @@ def toolkits_with(file_name: str) -> list[str]:
 
 @lru_cache(maxsize=1024)
 def library_of(file_name: str) -> str:
-    """ "cublas" for libcublas.so.11 and for cublas64_11.dll; "cuda" for the driver's library."""
+    """Return "cublas" for libcublas.so.11 or cublas64_11.dll; "cuda" for the driver's library."""
     stem = re.sub(
         r"^lib|(-[0-9a-f]{8})?\.so.*$|(64_.*|_\d+_0)?\.dll$", "", canonical_name(file_name)
     )
@@ -204,12 +204,12 @@ def is_nvidia_library(file_name: str) -> bool:
 
 
 def xid_meaning(xid: int) -> tuple[str, str] | None:
-    """The usual culprit ("hardware", "program", ...) and what the event means."""
+    """Return an XID's usual culprit ("hardware", "program", ...) and its meaning."""
     return next(((r["likely"], r["meaning"]) for r in _rows("xids") if r["xid"] == xid), None)
 
 
 def xid_needs(xid: int, recovery_action: str = "") -> XidNeed:
-    """Return what it takes to recover from an XID, after NVIDIA's catalogue.
+    """Return what it takes to recover from an XID, according to NVIDIA's catalogue.
 
     "reset" is a reset of the card or a reboot. "hardware" needs that too, and a look at the card.
     An XID that is not listed needs nothing by itself: if the card does, the driver follows it with
@@ -227,14 +227,14 @@ def needs_reset(recovery_action: str) -> bool:
 
 
 def branch_ranges(chosen: Container[int]) -> str:
-    """Such as "470, 525 to 580"."""
-    by_choice = groupby(branches(verified_only=True), lambda one: one in chosen)
-    runs = (list(run) for is_chosen, run in by_choice if is_chosen)
+    """Format driver branches as ranges, such as "470, 525 to 580"."""
+    groups = groupby(branches(verified_only=True), lambda branch: branch in chosen)
+    runs = (list(run) for is_chosen, run in groups if is_chosen)
     return ", ".join(f"{run[0]} to {run[-1]}" if run[1:] else str(run[0]) for run in runs)
 
 
 def best_branch(suited_by_host: Iterable[Iterable[int]]) -> tuple[int | None, int]:
-    """The newest of those that suit the most hosts, and how many it suits."""
+    """Return the newest of the branches that suit the most hosts, and how many it suits."""
     suited = Counter(branch for branches in suited_by_host for branch in branches)
     best = max(suited, key=lambda branch: (suited[branch], branch), default=None)
     return best, suited[best or 0]

@@ -1,4 +1,4 @@
-"""Published builds: what their files cannot tell, and what a described stack would install."""
+"""The catalogue of published framework builds."""
 
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
@@ -29,13 +29,13 @@ class Published:
     pythons: list[str] = field(default_factory=list)
     minimum_jaxlib: str = ""
     source: str
-    # False if it was taken from the project's build scripts or docs. Its file tells, not its line.
+    # False for rows of builds-documented.jsonl, which come from build scripts or docs.
     was_read: bool = True
 
 
 @cache
 def releases(distribution: str, os: str) -> list[Published]:
-    """Oldest first; of one release, the wheel that was read comes last."""
+    """Return a distribution's builds, oldest first. Within a release, read wheels come last."""
     rows = [
         Published(was_read=was_read, **row)
         for was_read, name in ((False, "builds-documented.jsonl"), (True, "builds-read.jsonl"))
@@ -46,7 +46,7 @@ def releases(distribution: str, os: str) -> list[Published]:
 
 
 def series(version: str) -> Numbers:
-    """The releases that share a build set-up. Before 1.0, each 0.x.y has its own."""
+    """Return the version prefix of releases that are built alike: x.y, or before 1.0, 0.x.y."""
     return release_tuple(version)[: 3 if is_older(version, "1") else 2]
 
 
@@ -54,7 +54,7 @@ def series(version: str) -> Numbers:
 def published(
     distribution: str, version: str, os: str, variant: str | None = None
 ) -> Published | None:
-    """That release or else the nearest of its series. With no `variant`, the one on PyPI."""
+    """Return a release's build, or the nearest in its series. With no `variant`, PyPI's."""
     rows = [
         row
         for row in releases(distribution, os)

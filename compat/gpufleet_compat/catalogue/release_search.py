@@ -1,4 +1,4 @@
-"""The catalogue's row for a version as it was typed."""
+"""Finds the catalogue's row for a version as it was typed."""
 
 from collections.abc import Sequence
 
@@ -15,17 +15,17 @@ from gpufleet_compat.model.versions import (
 )
 
 
-def newest(wanted: PackageSpec, rows: Sequence[Published], python: str | None) -> str:
-    """What pip would pick today."""
+def newest(spec: PackageSpec, rows: Sequence[Published], python: str | None) -> str:
+    """Return the version that pip would pick today, or "" if none is allowed."""
     python = minor_of(python)
     allowed = [
         row
         for row in rows
-        if satisfies(row.version, wanted.bounds) and prefix_matches(row.version, wanted.version)
+        if satisfies(row.version, spec.bounds) and prefix_matches(row.version, spec.version)
     ]
     fitting = [row for row in allowed if python in row.pythons]
     was_read = [row for row in allowed if row.was_read]
-    if wanted.indexes or wanted.variant:
+    if spec.indexes or spec.variant:
         # PyTorch's own index goes on after PyPI has moved to another CUDA.
         fitting = was_read = [row for row in allowed if python in row.pythons or not row.was_read]
     return (fitting or was_read or allowed)[-1].version if allowed else ""
@@ -39,8 +39,8 @@ def row_of(distribution: str, version: str, os: str, variant: str | None) -> Pub
     row = published(distribution, padded, os, variant)
     # Before 1.0 a release is a series of its own, so the one before it stands in.
     if not row and is_older(version, "1"):
-        rows = [one for one in releases(distribution, os) if one.variant == (variant or "")]
-        earlier = [one for one in rows if not is_older(version, one.version)]
+        rows = [other for other in releases(distribution, os) if other.variant == (variant or "")]
+        earlier = [other for other in rows if not is_older(version, other.version)]
         row = earlier[-1] if earlier and not is_older(rows[-1].version, version) else None
     # Before PyPI had it for this system, a plain version meant the default CUDA build.
     if not row and not variant and (default := published(distribution, padded, "linux")):
@@ -49,7 +49,7 @@ def row_of(distribution: str, version: str, os: str, variant: str | None) -> Pub
 
 
 def row_before(distribution: str, version: str, os: str, variant: str | None) -> Published | None:
-    """The release that a nightly build of `version` grew out of."""
+    """Return the last release before the series of a nightly build's `version`."""
     rows = [
         row
         for row in releases(distribution, os)
@@ -59,15 +59,14 @@ def row_before(distribution: str, version: str, os: str, variant: str | None) ->
     return rows[-1] if rows else None
 
 
-def no_such_build(distribution: str, version: str, variant: str | None, os: str) -> str:
+def no_such_build_text(distribution: str, version: str, variant: str | None, os: str) -> str:
     rows = releases(distribution, os)
-    wanted = series(version)
-    same = [row for row in rows if variant and series(row.version) == wanted]
-    plain = list({row.version: row for row in rows}.values())
+    same_series = [row for row in rows if variant and series(row.version) == series(version)]
+    one_per_version = list({row.version: row for row in rows}.values())
     typed = version.lstrip("<>=~!")
-    before = [row for row in plain if is_older(row.version, typed)]
-    near = same or [*before[-2:], *plain[len(before) :][:2]]
-    names = dict.fromkeys(tagged(row.version, row.variant if same else None) for row in near)
+    before = [row for row in one_per_version if is_older(row.version, typed)]
+    near = same_series or [*before[-2:], *one_per_version[len(before) :][:2]]
+    names = dict.fromkeys(tagged(row.version, row.variant if same_series else None) for row in near)
     asked = tagged(version, variant)
     return (
         f"No {distribution} {asked[:80]} is known for {os.title()}. The nearest are: "

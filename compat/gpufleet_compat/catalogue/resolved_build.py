@@ -1,4 +1,4 @@
-"""What is taken to be installed for one framework."""
+"""The build that a requirement on a framework resolves to."""
 
 from dataclasses import dataclass
 

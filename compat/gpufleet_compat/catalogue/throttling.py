@@ -1,4 +1,4 @@
-"""NVML's reasons for holding a GPU's clocks down. Being idle, its first bit, is not one here."""
+"""NVML's reasons for throttling a GPU's clocks. Its first bit, idle, is left out."""
 
 _REASONS = {
     "application-clocks": 0x2,

@@ -1,4 +1,4 @@
-"""A described stack, checked and put in one spelling."""
+"""Validates and normalises a described stack."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ from gpufleet_compat.described.builds.conda import conda_libraries
 from gpufleet_compat.described.requirements.merging import merge
 from gpufleet_compat.described.text.lines import listed, text_of
 from gpufleet_compat.described.text.package_lines import PackageLines
-from gpufleet_compat.described.text.structured import spelt_key
+from gpufleet_compat.described.text.structured import normalised_key
 from gpufleet_compat.model.versions import dotted, prefix_matches, release_tuple
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Snapshot
@@ -49,7 +49,7 @@ _VERSIONS = {
 
 @dataclass
 class Description:
-    """None means left out, and so suitable. NONE means absent."""
+    """A described stack. None means left out, and assumed to suit. NONE means absent."""
 
     os: str | None = None
     gpu: Model | None = None
@@ -68,9 +68,9 @@ class Description:
 def describe(
     layers: Sequence[Mapping[str, object]], lines: PackageLines | None = None
 ) -> Description:
-    """A later layer's keys replace an earlier one's, but its packages add up, with `lines`."""
+    """Merge layers of keys. Later keys win, but packages accumulate, after `lines`."""
     pairs = [(_key(key), value) for layer in layers for key, value in layer.items()]
-    given = {key: value for key, value in pairs if not _says_nothing(value)}
+    given = {key: value for key, value in pairs if not _is_blank(value)}
     lines = (lines or PackageLines()) + PackageLines(
         [line for key, value in pairs if key == "packages" and value for line in listed(key, value)]
     )
@@ -88,23 +88,21 @@ def describe(
         raise InputError("One of 'gpu' and 'compute_capability' is none, but not both. Keep one.")
     return Description(
         os=system,
-        gpu=gpu_model(name, capability) if has_gpu else None,
+        gpu=_gpu_model(name, capability) if has_gpu else None,
         has_gpu=has_gpu,
         lines=lines,
-        machine=None,
-        cpu_lacks=_cpu_flags(listed("cpu_lacks", given["cpu_lacks"]))
-        if "cpu_lacks" in given
-        else None,
+        machine=None,  # Or mypy takes `versions` to fill it.
+        cpu_lacks=_cpu_flags(given["cpu_lacks"]) if "cpu_lacks" in given else None,
         **versions,
     )
 
 
-def _says_nothing(value: object) -> bool:
+def _is_blank(value: object) -> bool:
     return value is None or (isinstance(value, str) and value.strip().lower() in _NOT_KNOWN)
 
 
 def _key(typed: str) -> str:
-    if (key := spelt_key(typed)) not in KEYS:
+    if (key := normalised_key(typed)) not in KEYS:
         close = get_close_matches(key, KEYS, n=1)
         hint = f"Did you mean '{close[0]}'?" if close else f"The keys are {', '.join(KEYS)}."
         raise InputError(f"A stack has no key '{typed[:80]}'. {hint}")
@@ -127,20 +125,20 @@ def version_of(key: str, value: object) -> str:
     match = re.fullmatch(
         _LABEL + r"([0-9]{1,6}(?:\.[0-9]{1,8}){0,4})(?:\.[x*]|[\s,(+-].*|rc\d*|a)?", typed
     )
-    version = _spelt_out(key, match[1]) if match else "0"
+    version = _usual_form(key, match[1]) if match else "0"
     if not lowest <= int(version.partition(".")[0]) <= highest:
         raise InputError(f"'{typed[:80]}' is not a version for '{key}'. Write it like {example}.")
     second = _SECOND_VERSION.match(typed, match.end(1)) if match else None
     if match and second and not prefix_matches(match[1], second[2]):
-        # After a full version, a dash leads a package's revision.
+        # After a full version, a dash starts a package's revision.
         is_revision = second[1] == "-" and len(release_tuple(match[1])) > 2 and "." not in second[2]
         if lowest <= release_tuple(second[2])[0] <= highest and not is_revision:
             raise InputError(f"'{typed[:80]}' is more than one version for '{key}'. Give one.")
     return version
 
 
-def _spelt_out(key: str, version: str) -> str:
-    """Logs and Windows write some versions as one number."""
+def _usual_form(key: str, version: str) -> str:
+    """Return the usual dotted form of a version that logs or Windows write differently."""
     parts = version.split(".")
     if key == "driver" and len(parts) == 4 and int(parts[0]) < 100:
         digits = (parts[2] + parts[3].zfill(4))[-5:]
@@ -159,7 +157,7 @@ def _spelt_out(key: str, version: str) -> str:
     return version
 
 
-def gpu_model(name: str | None, capability: str | None) -> Model | None:
+def _gpu_model(name: str | None, capability: str | None) -> Model | None:
     if not capability:
         return model_named(name) if name else None
     known = find_model(name) if name else None
@@ -168,11 +166,9 @@ def gpu_model(name: str | None, capability: str | None) -> Model | None:
     )
 
 
-def _cpu_flags(typed: list[str]) -> list[str]:
-    flags = [
-        re.sub(r"^avx512$", "avx512f", re.sub(r"[.]", "_", one.lower().replace("-", "")))
-        for one in typed
-    ]
+def _cpu_flags(value: object) -> list[str]:
+    names = (name.lower().replace("-", "").replace(".", "_") for name in listed("cpu_lacks", value))
+    flags = [re.sub(r"^avx512$", "avx512f", name) for name in names]
     for flag in flags:
         if flag not in (*CPU_FLAGS, NONE):
             raise InputError(

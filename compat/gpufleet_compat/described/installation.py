@@ -1,4 +1,4 @@
-"""What installing a list of packages would put in, and what of the list cannot be judged."""
+"""Works out what a list of packages would install, and which parts cannot be judged."""
 
 import re
 from collections.abc import Mapping
@@ -11,16 +11,16 @@ from gpufleet_compat.described.builds.conda import conda_libraries
 from gpufleet_compat.described.builds.declared import (
     declared_ranges,
     has_suitable_version,
-    telling_versions,
+    sample_versions,
 )
 from gpufleet_compat.described.builds.gpu_packages import is_gpu_package
 from gpufleet_compat.described.builds.installed import Installed
 from gpufleet_compat.described.builds.resolver import Resolver, refuse_misspelt_framework
 from gpufleet_compat.described.facts.environment import (
     gets_wheels,
+    has_rules,
     install,
     install_conda_libraries,
-    is_followed,
 )
 from gpufleet_compat.described.requirements.merging import merge
 from gpufleet_compat.described.requirements.ranges import can_be_met, is_between
@@ -39,9 +39,9 @@ _MAX_NAMED = 8
 class Installation:
     os: str
     python: str | None
-    # Those that the lines name, whether or not they would change.
+    # The frameworks that the lines name, whether or not they would change.
     frameworks: set[str]
-    choices: list[ResolvedBuild] = field(default_factory=list)
+    builds: list[ResolvedBuild] = field(default_factory=list)
     # The other packages that would change and that some rule reads, each with its version.
     packages: dict[str, PackageSpec] = field(default_factory=dict)
     # The versions of conda's "cuda" and "cudnn" that would be put in.
@@ -56,12 +56,12 @@ class Installation:
 
     @property
     def doubts(self) -> list[str]:
-        """Return the gaps, and the builds that the catalogue cannot tell."""
-        return [*(f"{choice.doubt}." for choice in self.choices if choice.doubt), *self.gaps]
+        """Sentences on each build that the catalogue lacks, followed by the gaps."""
+        return [*(f"{build.doubt}." for build in self.builds if build.doubt), *self.gaps]
 
     @property
-    def without_their_cudnn(self) -> list[ResolvedBuild]:
-        """Return the builds that come with a cuDNN wheel for which the list names another major."""
+    def with_replaced_cudnn(self) -> list[ResolvedBuild]:
+        """The builds whose cuDNN wheel the list replaces with another major."""
 
         def is_replaced(row: Published) -> bool:
             wheel = self.packages.get(f"nvidia-cudnn-cu{row.cuda.partition('.')[0]}")
@@ -69,20 +69,20 @@ class Installation:
             return bool(wheel and not prefix_matches(wheel.version, cudnn.partition(".")[0]))
 
         return [
-            choice
-            for choice in self.choices
-            if choice.row and gets_wheels(choice, self.os) and is_replaced(choice.row)
+            build
+            for build in self.builds
+            if build.row and gets_wheels(build, self.os) and is_replaced(build.row)
         ]
 
     @property
     def missing_wheels(self) -> dict[str, str]:
-        """Return, by framework, a sentence on each build that pip lacks for this Python."""
+        """By framework, a sentence on each build that pip lacks for this Python."""
         return {
-            choice.framework: f"pip has no {choice.framework} {choice.version} for Python "
+            build.framework: f"pip has no {build.framework} {build.version} for Python "
             f"{self.python}. Its wheels are for Python {pythons[0]} to {pythons[-1]}."
-            for choice in self.choices
-            if self.python and choice.row and not choice.from_conda
-            if (pythons := choice.row.pythons)
+            for build in self.builds
+            if self.python and build.row and not build.from_conda
+            if (pythons := build.row.pythons)
             if not is_between(self.python, pythons[0], pythons[-1])
         }
 
@@ -94,8 +94,8 @@ class Installation:
             raise InputError(" ".join(self.missing_wheels.values()))
 
     def apply_to(self, environment: Environment, site: Site) -> None:
-        if self.choices or self.packages:
-            install(environment, site, self.choices, self.packages, self.os)
+        if self.builds or self.packages:
+            install(environment, site, self.builds, self.packages, self.os)
         install_conda_libraries(environment, self.libraries, self.os)
 
 
@@ -114,50 +114,50 @@ def resolve(
     merged = merge(lines, os, python)
     wanted, constraints = dict(merged.wanted), merged.constraints
     refuse_misspelt_framework(wanted)
-    has = Installed(installed or Environment())
+    env = Installed(installed or Environment())
     result = Installation(os, merged.python, set(filter(None, map(framework_of, wanted))))
     if merged.assumed_python:
         result.assumed.append(f"The lines' conditions are for Python {merged.assumed_python}.")
     for framework in FRAMEWORKS.values():
         if framework.name in wanted:
-            _follow_companions(result, framework, wanted)
+            _narrow_to_companions(result, framework, wanted)
             if limit := constraints.get(framework.native_distribution):
                 wanted[limit.name] = limit
 
-    needed = _without_kept_frameworks(wanted, has)
-    limits = {name: limit for name, limit in constraints.items() if is_followed(name)}
-    for choice in Resolver(limits | needed, os, merged.python, nightly_is_early).choices():
-        if not (_is_kept(choice.framework, wanted, has) and has.has_extras_of(choice)):
-            result.choices.append(choice)
-    result.assumed += [f"{c.framework} version" for c in result.choices if c.version_is_assumed]
-    result.assumed += [f"{c.framework} build" for c in result.choices if c.build_is_assumed]
+    needed = _without_kept_frameworks(wanted, env)
+    limits = {name: limit for name, limit in constraints.items() if has_rules(name)}
+    for build in Resolver(limits | needed, os, merged.python, nightly_is_early).builds():
+        if not (_is_kept(build.framework, wanted, env) and env.has_extras_of(build)):
+            result.builds.append(build)
+    result.assumed += [f"{b.framework} version" for b in result.builds if b.version_is_assumed]
+    result.assumed += [f"{b.framework} build" for b in result.builds if b.build_is_assumed]
 
-    _compare_builds(result, wanted)
-    pulled_in = {name for choice in result.choices for name in _declared(choice, result)}
+    _note_conflicts(result, wanted)
+    pulled_in = {name for build in result.builds for name in _declared_by(build, result)}
     wanted |= {name: limit for name, limit in limits.items() if name in pulled_in}
     for name, package in wanted.items():
-        if is_followed(name) and package.kind == "release" and not has.meets(package, wanted):
-            _add_package(result, package, has.versions.get(name, ""))
+        if has_rules(name) and package.kind == "release" and not env.meets(package, wanted):
+            _add_package(result, package, env.versions.get(name, ""))
     # Where a framework and its compiled code are pinned apart, the rules must see both versions.
-    for choice in result.choices:
-        if native := FRAMEWORKS[choice.framework].native_distribution:
-            result.packages |= {n: needed[n] for n in (choice.framework, native) if n in needed}
+    for build in result.builds:
+        if native := FRAMEWORKS[build.framework].native_distribution:
+            result.packages |= {n: needed[n] for n in (build.framework, native) if n in needed}
     result.gaps += [
-        f"The list replaces the cuDNN that {choice.framework} {choice.version} may depend on."
-        for choice in result.without_their_cudnn
-        if choice.row and choice.row.bundled and not choice.row.was_read
+        f"The list replaces the cuDNN that {build.framework} {build.version} may depend on."
+        for build in result.with_replaced_cudnn
+        if build.row and build.row.bundled and not build.row.was_read
     ]
     libraries = conda_libraries(wanted)
     result.libraries = {
-        key: package.release for key, package in libraries.items() if not has.meets(package, wanted)
+        key: package.release for key, package in libraries.items() if not env.meets(package, wanted)
     }
-    _name_the_rest(result, wanted, constraints, {package.name for package in libraries.values()})
+    _list_not_judged(result, wanted, constraints, {package.name for package in libraries.values()})
     if lines and not result.gaps and wanted.keys() <= {"python", *result.not_judged}:
         result.gaps.append("None of the packages was judged.")
     return result
 
 
-def _follow_companions(
+def _narrow_to_companions(
     result: Installation, framework: Framework, wanted: dict[str, PackageSpec]
 ) -> None:
     """Narrow a framework to the series that its pinned companions are for."""
@@ -174,50 +174,50 @@ def _follow_companions(
             wanted[main.name] = replace(main, version="", bounds=bounds)
 
 
-def _is_kept(framework: str, wanted: Mapping[str, PackageSpec], has: Installed) -> bool:
+def _is_kept(framework: str, wanted: Mapping[str, PackageSpec], env: Installed) -> bool:
     parts = [package for name, package in wanted.items() if framework_of(name) == framework]
-    return has.has_framework(framework) and all(has.meets(part, wanted) for part in parts)
+    return env.has_framework(framework) and all(env.meets(part, wanted) for part in parts)
 
 
 def _without_kept_frameworks(
-    wanted: Mapping[str, PackageSpec], has: Installed
+    wanted: Mapping[str, PackageSpec], env: Installed
 ) -> dict[str, PackageSpec]:
     """Leave out a framework that is installed as asked, or pin it there if extras are asked for."""
     needed = {}
     for name, package in wanted.items():
         framework = framework_of(name)
-        if not framework or not _is_kept(framework, wanted, has):
+        if not framework or not _is_kept(framework, wanted, env):
             needed[name] = package
-        elif package.extras and not FRAMEWORKS[framework].brings_cuda and has.versions.get(name):
-            needed[name] = replace(package, version=has.versions[name], bounds="")
+        elif package.extras and not FRAMEWORKS[framework].brings_cuda and env.versions.get(name):
+            needed[name] = replace(package, version=env.versions[name], bounds="")
     return needed
 
 
-def _declared(choice: ResolvedBuild, result: Installation) -> dict[str, str]:
-    if not choice.row or choice.from_conda:
+def _declared_by(build: ResolvedBuild, result: Installation) -> dict[str, str]:
+    if not build.row or build.from_conda:
         return {}
-    cuda_extras = set(re.findall(r'extra == "(\w+-cuda)"', " ".join(choice.row.requires)))
-    extras = cuda_extras if choice.with_cuda else ()
-    return declared_ranges(choice.row, result.os, result.python, extras)
+    cuda_extras = set(re.findall(r'extra == "(\w+-cuda)"', " ".join(build.row.requires)))
+    extras = cuda_extras if build.with_cuda else ()
+    return declared_ranges(build.row, result.os, result.python, extras)
 
 
-def _compare_builds(result: Installation, wanted: Mapping[str, PackageSpec]) -> None:
-    """Note the first package of which each two builds require versions that exclude each other."""
+def _note_conflicts(result: Installation, wanted: Mapping[str, PackageSpec]) -> None:
+    """For each pair of builds, record the first package on whose version they conflict."""
     # A pin may come from `pip freeze`, and then says which of the two was installed last.
     pinned = {name for name, package in wanted.items() if package.version}
-    for pair in combinations(result.choices, 2):
-        ours, theirs = (_declared(choice, result) for choice in pair)
-        shared = sorted(ours.keys() & theirs.keys() - pinned)
+    for pair in combinations(result.builds, 2):
+        first, second = (_declared_by(build, result) for build in pair)
+        shared = sorted(first.keys() & second.keys() - pinned)
         name = next(
-            (name for name in shared if not can_be_met(joined(ours[name], theirs[name]))), ""
+            (name for name in shared if not can_be_met(joined(first[name], second[name]))), ""
         )
         if not name:
             continue
         clash = ", but ".join(
-            f"{choice.framework} {choice.version} requires {name}{declared[name]}"
-            for choice, declared in zip(pair, (ours, theirs), strict=True)
+            f"{build.framework} {build.version} requires {name}{declared[name]}"
+            for build, declared in zip(pair, (first, second), strict=True)
         )
-        if any(choice.version_is_assumed or choice.build_is_assumed for choice in pair):
+        if any(build.version_is_assumed or build.build_is_assumed for build in pair):
             result.gaps.append(f"{clash}. pip may go back to other releases, so pin both.")
         else:
             result.conflicts.append(f"{clash}.")
@@ -226,9 +226,9 @@ def _compare_builds(result: Installation, wanted: Mapping[str, PackageSpec]) -> 
 def _add_package(result: Installation, package: PackageSpec, installed_version: str) -> None:
     """Add a package that a rule reads, such as NumPy, with the version that stands for it."""
     name, bounds = package.name, package.specifier
-    for choice in result.choices:
-        declared = _declared(choice, result).get(name, "")
-        requires = f"{choice.framework} {choice.version} requires {name}{declared}"
+    for build in result.builds:
+        declared = _declared_by(build, result).get(name, "")
+        requires = f"{build.framework} {build.version} requires {name}{declared}"
         if not declared or can_be_met(joined(bounds, declared)):
             bounds = joined(bounds, declared)
         elif package.version or package.conda_build is not None:
@@ -241,21 +241,21 @@ def _add_package(result: Installation, package: PackageSpec, installed_version: 
         return
     result.assumed.append(f"{name} version")
     # As where it is not named at all, a version that suits is assumed, if the range has one.
-    builds = [(choice.framework, choice.version) for choice in result.choices]
-    is_left_open = builds and not installed_version and not name.startswith("nvidia-")
-    if is_left_open and has_suitable_version(name, bounds, builds, result.os):
+    frameworks = [(build.framework, build.version) for build in result.builds]
+    is_left_open = frameworks and not installed_version and not name.startswith("nvidia-")
+    if is_left_open and has_suitable_version(name, bounds, frameworks, result.os):
         return
-    if versions := telling_versions(name, bounds):
+    if versions := sample_versions(name, bounds):
         result.packages[name] = replace(package, version=versions[-1], bounds="")
 
 
-def _name_the_rest(
+def _list_not_judged(
     result: Installation,
     wanted: Mapping[str, PackageSpec],
     constraints: Mapping[str, PackageSpec],
     libraries: set[str],
 ) -> None:
-    """List what no rule reads, and say where that leaves the list without a verdict."""
+    """Record the packages that no rule reads, and the gaps that they leave in the verdict."""
     chooses_build = any(
         framework_of(name) and package.conda_build is not None for name, package in wanted.items()
     )
@@ -268,7 +268,7 @@ def _name_the_rest(
         return bool(
             framework_of(name)
             or name in libraries
-            or (package.kind == "release" and is_followed(name))
+            or (package.kind == "release" and has_rules(name))
             or (chooses_build and name in (*CONDA_CUDAS, *for_cpu, "cudnn"))
         )
 
@@ -282,12 +282,12 @@ def _name_the_rest(
         if package.kind in ("release", "url") and is_gpu_package(package, result.frameworks)
     ]
     if with_gpu_code:
-        result.gaps.append(f"GPU packages that were not judged: {some_of(with_gpu_code)}.")
+        result.gaps.append(f"GPU packages that were not judged: {abridged(with_gpu_code)}.")
     if unread:
-        result.gaps.append(f"What these install was not read: {some_of(unread)}.")
+        result.gaps.append(f"What these install was not read: {abridged(unread)}.")
 
 
-def some_of(names: list[str]) -> str:
-    """Return the first few names, and the count of the rest."""
+def abridged(names: list[str]) -> str:
+    """List the first few names, followed by "and N more"."""
     more = len(names) - _MAX_NAMED
     return ", ".join(names[:_MAX_NAMED]) + (f" and {more:,} more" if more > 0 else "")

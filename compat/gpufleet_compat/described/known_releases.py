@@ -1,4 +1,4 @@
-"""Whether the catalogue can vouch for a version of the driver, CUDA or cuDNN."""
+"""Whether the catalogue covers a version of the driver, CUDA or cuDNN."""
 
 from functools import cache
 
@@ -16,7 +16,7 @@ _DRIVER_MARGIN = 50
 _MINOR_MARGINS = {"cuda": 5, "cudnn": 12}
 
 
-def catalogued_instead(key: str, version: str) -> str:
+def catalogue_hint(key: str, version: str) -> str:
     """Return a sentence on what the catalogue has, or "" if it has this version."""
     if key == "driver":
         (major, *rest), branches = release_tuple(version), nvidia.branches()

@@ -10,8 +10,8 @@ from gpufleet_compat.model.findings import Fix, finding, unknown
 from gpufleet_compat.model.status import rank
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 
-*_TITLES, _LAST_TITLE = (each.title for each in FRAMEWORKS.values() if each.gpu_distributions)
-# Those that can be judged from the catalogue, for messages.
+*_TITLES, _LAST_TITLE = (fw.title for fw in FRAMEWORKS.values() if fw.gpu_distributions)
+# The frameworks that can be judged from the catalogue, for messages.
 ANY_FRAMEWORK = f"{', '.join(_TITLES)} or {_LAST_TITLE}"
 
 _NAME_ONE = Fix(f"Name {ANY_FRAMEWORK} too.")
@@ -23,7 +23,7 @@ def add_findings(verdict: Verdict, findings: Sequence[Finding]) -> None:
     ordered = Verdict(findings=sorted([*findings, *verdict.findings], key=lambda f: rank(f.status)))
     del verdict.findings[:]
     verdict.findings.extend(ordered.findings)
-    verdict.status = min([verdict.status, *(found.status for found in findings)], key=rank)
+    verdict.status = min([verdict.status, *(f.status for f in findings)], key=rank)
 
 
 def findings_on_list(installation: Installation) -> Iterator[Finding]:
@@ -37,12 +37,11 @@ def findings_on_list(installation: Installation) -> Iterator[Finding]:
             fix=Fix("Change one of the two, so that both can be met."),
         )
     for gap in installation.gaps:
-        advice = _TRY_IT if installation.choices else _NAME_ONE
-        yield unknown(gap, fix=advice)
+        yield unknown(gap, fix=_TRY_IT if installation.builds else _NAME_ONE)
 
 
 def findings_on_python(installation: Installation, framework: str) -> Iterator[Finding]:
-    """Not `broken`: whoever describes it may have it from conda, or from source."""
+    """Yield `unknown` if pip has no wheel for this Python. conda or a source build may work."""
     if summary := installation.missing_wheels.get(framework):
         fix = Fix(
             "Use one of those. If you have it from conda or source, run gpufleet check on it."
@@ -60,11 +59,11 @@ def findings_on_description(
                 f"'{key}' is {version}, which is far newer than any in the catalogue.",
                 fix=Fix("Check that version. If it is right, upgrade gpufleet."),
             )
-    yield from _beyond_the_rules(description, installation)
+    yield from _unjudged_parts(description, installation)
 
 
-def _beyond_the_rules(description: Description, installation: Installation) -> Iterator[Finding]:
-    if installation.choices:
+def _unjudged_parts(description: Description, installation: Installation) -> Iterator[Finding]:
+    if installation.builds:
         architecture = description.machine.host.architecture if description.machine else ""
         if architecture not in ("", "x86_64"):
             yield unknown(
@@ -72,14 +71,12 @@ def _beyond_the_rules(description: Description, installation: Installation) -> I
                 fix=Fix("Install the packages, and run gpufleet check on that environment."),
             )
         return
-    names_cuda = any(
-        version not in (None, NONE) for version in (description.cuda, description.cudnn)
-    )
+    if installation.gaps:
+        return
+    names_cuda = description.cuda not in (None, NONE) or description.cudnn not in (None, NONE)
     names_hardware = bool(
         description.gpu or description.driver or description.kernel_module or description.machine
     )
-    if installation.gaps:
-        return
     if description.lines or names_cuda:
         summary = "Packages, CUDA and cuDNN are judged only with a framework, and none is named."
         yield unknown(summary, fix=_NAME_ONE)

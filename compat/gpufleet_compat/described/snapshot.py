@@ -11,15 +11,7 @@ from gpufleet_compat.described.facts.synthetic import READ
 from gpufleet_compat.described.installation import Installation
 from gpufleet_compat.loader.glibc import LIBRARY_PATH
 from gpufleet_compat.model.versions import prefix_matches, release_tuple
-from gpufleet_proto.facts_pb2 import (
-    Driver,
-    Gpu,
-    Probe,
-    Site,
-    Snapshot,
-    SystemLibraries,
-    VariableSource,
-)
+from gpufleet_proto.facts_pb2 import Driver, Probe, Site, Snapshot, SystemLibraries, VariableSource
 
 DESCRIBED = "described"
 
@@ -31,22 +23,19 @@ _SUITABLE = "/assumed"
 
 def snapshot_of(description: Description, installation: Installation, capability: str) -> Snapshot:
     # A list that names the wrong cuDNN has not left it out, so no suitable one is assumed.
-    if installation.without_their_cudnn:
+    if installation.with_replaced_cudnn:
         description = replace(description, cudnn=description.cudnn or NONE)
     snapshot = Snapshot(environments_probe=READ)
     snapshot.MergeFrom(description.machine or _described_machine(description, capability))
-    choices = installation.choices
-    if choices:
+    if installation.builds:
         environment = snapshot.environments.add(path=DESCRIBED, kind=DESCRIBED, probe=READ)
         environment.python_version = description.python or ""
         installation.apply_to(environment, environment.sites.add(path=_SITE, role=Site.OWN))
         environment.variable_sources.add(
             kind=VariableSource.LOGIN, variables={LIBRARY_PATH: _STATED}
         )
-    builds = [choice.row for choice in choices if choice.row and choice.row.cuda]
-    snapshot.system.CopyFrom(
-        _system_of(description.cuda, description.cudnn, builds, installation.os)
-    )
+    rows = [build.row for build in installation.builds if build.row and build.row.cuda]
+    snapshot.system.CopyFrom(_system_of(description.cuda, description.cudnn, rows, installation.os))
     snapshot.assumed.extend(_left_out(description, installation))
     return snapshot
 
@@ -61,14 +50,10 @@ def _described_machine(description: Description, capability: str) -> Snapshot:
         host.cpu_flags_probe.CopyFrom(READ)
     snapshot.gpus_probe.state = Probe.READ if description.has_gpu else Probe.ABSENT
     if description.gpu:
-        snapshot.gpus.add(
-            probe=READ,
-            name=description.gpu.name,
-            compute_capability=capability,
-            listed_by_nvml=True,
-        )
+        name = description.gpu.name
+        snapshot.gpus.add(probe=READ, name=name, compute_capability=capability, listed_by_nvml=True)
     elif description.has_gpu:
-        snapshot.gpus.append(Gpu(probe=_ASSUMED, listed_by_nvml=True))
+        snapshot.gpus.add(probe=_ASSUMED, listed_by_nvml=True)
     return snapshot
 
 
@@ -87,15 +72,18 @@ def driver_of(version: str | None, kernel_module: str | None) -> Driver:
 
 
 def _left_out(description: Description, installation: Installation) -> list[str]:
-    keys = [] if description.machine else ["os", *["gpu"] * description.has_gpu, "driver"]
-    keys += ["cuda", "cudnn", "python"] if installation.choices else []
+    keys = []
+    if not description.machine:
+        keys += ["os", "gpu", "driver"] if description.has_gpu else ["os", "driver"]
+    if installation.builds:
+        keys += ["cuda", "cudnn", "python"]
     return [key for key in keys if getattr(description, key) is None] + installation.assumed
 
 
 def _system_of(
     cuda: str | None, cudnn: str | None, builds: Sequence[Published], os: str
 ) -> SystemLibraries:
-    """What is stated is on the library path. What is assumed is found last, after pip's copies."""
+    """Return the host's libraries: stated ones on the library path, assumed ones after pip's."""
     system = SystemLibraries(probe=READ, default_folders=[_SUITABLE])
     stated = []
     if cuda and cuda != NONE:
@@ -118,8 +106,8 @@ def _system_of(
 
 
 def _toolkit(cuda: str, builds: Sequence[Published]) -> str:
-    """A bare major stands for whichever of its releases suits."""
+    """Return the toolkit's release. A bare major becomes whichever of its releases suits."""
     if len(release_tuple(cuda)) > 1:
         return cuda
     candidates = [*(row.cuda or "0" for row in builds), *reversed(nvidia.toolkits())]
-    return next((one for one in candidates if prefix_matches(one, cuda)), cuda)
+    return next((release for release in candidates if prefix_matches(release, cuda)), cuda)

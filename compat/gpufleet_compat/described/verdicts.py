@@ -22,78 +22,75 @@ def judge_description(description: Description) -> list[Verdict]:
     installation = _installation(description)
     capabilities = description.gpu.capabilities if description.gpu else ("",)
     by_chip = [_judge_on_chip(description, installation, chip) for chip in capabilities]
-    verdicts = [_across_chips(readings) for readings in zip(*by_chip, strict=True)]
+    verdicts = [_across_chips(variants) for variants in zip(*by_chip, strict=True)]
     not_judged = _not_judged(description, installation)
-    on_all = list(findings_on_description(description, installation))
+    common = list(findings_on_description(description, installation))
     for verdict in verdicts:
         if verdict.framework and verdict.status in WORKING:
-            verdict.findings.extend(
-                _relies_on_system_cuda(
-                    description, installation, capabilities[-1], verdict.framework
-                )
-            )
+            framework, chip = verdict.framework, capabilities[-1]
+            verdict.findings.extend(_needs_system_cuda(description, installation, chip, framework))
         verdict.not_judged.extend(not_judged)
-        add_findings(verdict, [*on_all, *findings_on_python(installation, verdict.framework)])
+        add_findings(verdict, [*common, *findings_on_python(installation, verdict.framework)])
     return verdicts
 
 
 def _installation(description: Description, *, nightly_is_early: bool = False) -> Installation:
     os = "windows" if description.os == "windows" else "linux"
-    found = resolve(description.lines, os, description.python, nightly_is_early=nightly_is_early)
+    result = resolve(description.lines, os, description.python, nightly_is_early=nightly_is_early)
     # conda's CUDA and cuDNN have become the keys of those names, which a flag may have replaced.
-    return replace(found, libraries={})
+    return replace(result, libraries={})
 
 
 def _judge_on_chip(
     description: Description, installation: Installation, capability: str
 ) -> list[Verdict]:
     verdicts = judge(snapshot_of(description, installation, capability))
-    if not any(choice.build_is_assumed for choice in installation.choices):
+    if not any(build.build_is_assumed for build in installation.builds):
         return verdicts
     early = _installation(description, nightly_is_early=True)
-    if early.choices == installation.choices:
+    if early.builds == installation.builds:
         return verdicts
     return list(map(_across_releases, judge(snapshot_of(description, early, capability)), verdicts))
 
 
 def _not_judged(description: Description, installation: Installation) -> list[str]:
-    """With no framework, no rule reads the other packages or the keys on software."""
-    if installation.choices:
+    """Return what no rule read. With no framework, that includes every package and software key."""
+    if installation.builds:
         return installation.not_judged
     keys = [key for key in ("cuda", "cudnn", "python", "cpu_lacks") if getattr(description, key)]
     return list(dict.fromkeys([*keys, *installation.packages, *installation.not_judged]))
 
 
-def _relies_on_system_cuda(
+def _needs_system_cuda(
     description: Description, installation: Installation, capability: str, framework: str
 ) -> list[Finding]:
-    """Whoever asks for the CUDA extra expects to need no other, yet one is assumed for them."""
+    """Return notes if a framework, despite its CUDA extra, works only with the assumed CUDA."""
     extra = FRAMEWORKS[framework].cuda_extra
-    asks = any(c.framework == framework and c.with_cuda for c in installation.choices)
-    if description.cuda or not (extra and asks):
+    has_extra = any(b.framework == framework and b.with_cuda for b in installation.builds)
+    if description.cuda or not (extra and has_extra):
         return []
-    alone = judge(snapshot_of(replace(description, cuda=NONE), installation, capability))
+    without_cuda = judge(snapshot_of(replace(description, cuda=NONE), installation, capability))
     return [
         finding(
             "ok",
             "cuda-missing",
             f"It does not find all that [{extra}] should give it. It works only with a CUDA "
             "on the library path, which is assumed here.",
-            evidence=found.evidence,
-            symptom=found.symptom,
-            fix=fix_of(found),
+            evidence=missing.evidence,
+            symptom=missing.symptom,
+            fix=fix_of(missing),
         )
-        for verdict in alone
-        for found in verdict.findings
-        if (verdict.framework, found.cause) == (framework, "cuda-missing")
+        for verdict in without_cuda
+        for missing in verdict.findings
+        if (verdict.framework, missing.cause) == (framework, "cuda-missing")
     ]
 
 
-def _across_chips(readings: Sequence[Verdict]) -> Verdict:
-    return _agreed(
-        readings,
-        [f"With compute capability {one.compute_capability}" for one in readings],
-        f"{readings[0].gpu} was sold with different chips, and it depends on which this is.",
+def _across_chips(verdicts: Sequence[Verdict]) -> Verdict:
+    return _consensus(
+        verdicts,
+        [f"With compute capability {v.compute_capability}" for v in verdicts],
+        f"{verdicts[0].gpu} was sold with different chips, and it depends on which this is.",
         Fix(
             "Give its compute capability too.", ("nvidia-smi --query-gpu=compute_cap --format=csv",)
         ),
@@ -102,7 +99,7 @@ def _across_chips(readings: Sequence[Verdict]) -> Verdict:
 
 def _across_releases(earlier: Verdict, later: Verdict) -> Verdict:
     earlier.version = later.version
-    return _agreed(
+    return _consensus(
         [earlier, later],
         ["Built like the release before it,", "Built like the release that it led to,"],
         "This nightly build lies between two releases, and it depends on which it is like.",
@@ -110,15 +107,17 @@ def _across_releases(earlier: Verdict, later: Verdict) -> Verdict:
     )
 
 
-def _agreed(readings: Sequence[Verdict], titles: Sequence[str], summary: str, fix: Fix) -> Verdict:
-    """The worst of them if they all work or all fail alike, and otherwise unknown."""
-    worst = min(reversed(readings), key=lambda one: rank(one.status))
-    statuses = {one.status for one in readings}
+def _consensus(
+    verdicts: Sequence[Verdict], titles: Sequence[str], summary: str, fix: Fix
+) -> Verdict:
+    """Return the worst verdict, made unknown unless they all work or share one status."""
+    worst = min(reversed(verdicts), key=lambda v: rank(v.status))
+    statuses = {v.status for v in verdicts}
     if len(statuses) > 1 and not statuses.issubset(WORKING):
-        outcomes = (f"{t} it is {one.status}." for t, one in zip(titles, readings, strict=True))
+        outcomes = (f"{t} it is {v.status}." for t, v in zip(titles, verdicts, strict=True))
         either = unknown(summary, *outcomes, fix=fix)
-        cause = worst.findings[0]
-        either.cause, either.docs, either.component = cause.cause, cause.docs, cause.component
+        first = worst.findings[0]
+        either.cause, either.docs, either.component = first.cause, first.docs, first.component
         del worst.findings[:]
         worst.findings.append(either)
         worst.status = either.status

@@ -1,4 +1,4 @@
-"""Taking a host's CUDA toolkit or cuDNN out of a Snapshot, or putting another in."""
+"""Edits that remove or install a host's CUDA toolkit or cuDNN in a Snapshot."""
 
 from collections.abc import Callable, Iterable, Iterator, MutableMapping
 
@@ -27,24 +27,18 @@ def change_toolkit(snapshot: Snapshot, old: str, new: str) -> None:
 
     libraries = [
         *snapshot.system.cache,
-        *(one for folder in _host_folders(snapshot) for one in folder.libraries),
+        *(library for folder in _host_folders(snapshot) for library in folder.libraries),
     ]
-    roots = tuple(
-        f"{one.path}/"
-        for one in snapshot.system.toolkits
-        if old and one.version and prefix_matches(one.version, old)
-    )
+    toolkits = snapshot.system.toolkits
+    roots = tuple(f"{toolkit.path}/" for toolkit in toolkits if _is_release(toolkit.version, old))
     # A distribution's toolkit has no folder of its own, so its runtime shows where it is.
     homes = {
-        home_of(one)
-        for one in libraries
-        if old
-        and nvidia.library_of(one.name) == "cudart"
-        and one.version
-        and prefix_matches(one.version, old)
+        home_of(library)
+        for library in libraries
+        if nvidia.library_of(library.name) == "cudart" and _is_release(library.version, old)
     }
 
-    def goes(library: Library) -> bool:
+    def is_removed(library: Library) -> bool:
         name = nvidia.library_of(library.name)
         if nvidia.is_cudnn(library.name) or name.partition("_")[0] in _NOT_THE_TOOLKITS:
             return False
@@ -52,15 +46,11 @@ def change_toolkit(snapshot: Snapshot, old: str, new: str) -> None:
         is_relinked = bool(new) and library.path.startswith(f"{_DEFAULT_TOOLKIT}/")
         return is_relinked or home_of(library) in homes or f"{home_of(library)}/".startswith(roots)
 
-    _replace_libraries(
-        snapshot,
-        goes,
-        synthetic.toolkit_libraries(new, "linux", f"CUDA {new}") if new else [],
-    )
+    added = synthetic.toolkit_libraries(new, "linux", f"CUDA {new}") if new else []
+    _replace_libraries(snapshot, is_removed, added)
     for folder in _host_folders(snapshot):
         is_old = f"{folder.path}/".startswith(roots) or any(
-            old and part.version and prefix_matches(part.version, old)
-            for part in folder.compiler_parts
+            _is_release(part.version, old) for part in folder.compiler_parts
         )
         if is_old or (new and folder.path == _DEFAULT_TOOLKIT):
             del folder.compiler_parts[:]
@@ -69,9 +59,9 @@ def change_toolkit(snapshot: Snapshot, old: str, new: str) -> None:
 
 
 def change_cudnn(snapshot: Snapshot, old: str, new: str) -> None:
-    """One major has one set of file names, so a new release takes the place of its major's."""
+    """Remove cuDNN `old` and install `new`, which overwrites any release of the same major."""
 
-    def goes(library: Library) -> bool:
+    def is_removed(library: Library) -> bool:
         if not nvidia.is_cudnn(library.name):
             return False
         major = nvidia.major_of(library.name)
@@ -80,28 +70,33 @@ def change_cudnn(snapshot: Snapshot, old: str, new: str) -> None:
 
     os = HostGpu(snapshot, None).os
     libraries = synthetic.cudnn_libraries(new, os, f"cuDNN {new}") if new else []
-    _replace_libraries(snapshot, goes, libraries)
+    _replace_libraries(snapshot, is_removed, libraries)
     if libraries and os == "windows":
         _add_to_path(snapshot, rf"C:\Program Files\NVIDIA\CUDNN\v{new}\bin", libraries)
 
 
+def _is_release(version: str, release: str) -> bool:
+    return bool(release and version) and prefix_matches(version, release)
+
+
 def _replace_libraries(
-    snapshot: Snapshot, goes: Callable[[Library], bool], new: list[Library]
+    snapshot: Snapshot, is_removed: Callable[[Library], bool], new: list[Library]
 ) -> None:
-    """The new land in the loader's cache, and in the folders of the old that name no version."""
-    is_toolkit = any(nvidia.library_of(one.name) == "cudart" for one in new)
+    """Replace libraries in the loader's cache and in folders, except versioned toolkit folders."""
+    is_toolkit = any(nvidia.library_of(library.name) == "cudart" for library in new)
     for folder in _host_folders(snapshot):
-        if remove_where(folder.libraries, goes):
+        if remove_where(folder.libraries, is_removed):
             parts = folder.path.split("/")
             is_versioned = any(part[-1:].isdigit() and "cuda-" in part for part in parts)
-            folder.libraries.extend([] if is_versioned and is_toolkit else new)
-    remove_where(snapshot.system.cache, goes)
+            if not (is_versioned and is_toolkit):
+                folder.libraries.extend(new)
+    remove_where(snapshot.system.cache, is_removed)
     for library in reversed(new):
         snapshot.system.cache.insert(0, library)
 
 
 def _host_folders(snapshot: Snapshot) -> Iterator[Folder]:
-    """Not those inside an environment: pip's and conda's copies stay where they are."""
+    """Yield the folders outside environments, so that pip's and conda's copies are left alone."""
     yield from snapshot.system.folders
     for environment in snapshot.environments:
         own = (environment.path, *(site.path for site in environment.sites))
@@ -111,9 +106,9 @@ def _host_folders(snapshot: Snapshot) -> Iterator[Folder]:
 
 
 def _change_windows_toolkit(snapshot: Snapshot, old: str, new: str) -> None:
-    """As NVIDIA's installers do it: each release has a folder, named on PATH."""
+    """Change the toolkit as NVIDIA's installers do: each release has a folder on PATH."""
     for toolkit in snapshot.system.toolkits:
-        if old and toolkit.version and prefix_matches(toolkit.version, old):
+        if _is_release(toolkit.version, old):
             _uninstall(snapshot, toolkit.path)
     if new:
         folder = paths.join(nvidia.windows_toolkit(new), "bin")
@@ -121,22 +116,22 @@ def _change_windows_toolkit(snapshot: Snapshot, old: str, new: str) -> None:
 
 
 def _add_to_path(snapshot: Snapshot, folder: str, libraries: Iterable[Library]) -> None:
-    """First on the machine's PATH, and so behind only what activation adds."""
+    """Put a folder first on the host's PATH, behind only what activation adds."""
     snapshot.system.folders.append(synthetic.folder_of(folder, libraries))
     for environment, variables in _with_path(snapshot):
         entries = entries_in(variables[PATH], "windows")
         own = [entry for entry in entries if paths.is_under(entry, environment)]
-        variables[PATH] = ";".join([*own, folder, *(one for one in entries if one not in own)])
+        variables[PATH] = ";".join([*own, folder, *(e for e in entries if e not in own)])
 
 
 def _uninstall(snapshot: Snapshot, root: str) -> None:
-    """A cuDNN that was copied into it stays on disk, but is no longer on PATH."""
+    """Remove a Windows toolkit. A cuDNN that was copied into it stays on disk, but off PATH."""
     for folder in all_folders(snapshot):
         if paths.is_under(folder.path, root):
             remove_where(folder.libraries, lambda library: not nvidia.is_cudnn(library.name))
     for _, variables in _with_path(snapshot):
         entries = entries_in(variables[PATH], "windows")
-        variables[PATH] = ";".join(one for one in entries if not paths.is_under(one, root))
+        variables[PATH] = ";".join(entry for entry in entries if not paths.is_under(entry, root))
 
 
 def _with_path(snapshot: Snapshot) -> Iterator[tuple[str, MutableMapping[str, str]]]:

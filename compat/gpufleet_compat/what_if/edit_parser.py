@@ -1,4 +1,4 @@
-"""The one parser of an Edit, for the command, the page and the apt hook."""
+"""Validates and normalises an Edit, for the command, the page and the apt hook."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.gpu_names import find_model, nearest_models
 from gpufleet_compat.described.description import NONE, version_of
-from gpufleet_compat.described.installation import resolve, some_of
-from gpufleet_compat.described.known_releases import catalogued_instead
+from gpufleet_compat.described.installation import abridged, resolve
+from gpufleet_compat.described.known_releases import catalogue_hint
 from gpufleet_compat.described.text.package_lines import PackageLines
 from gpufleet_compat.model.versions import prefix_matches, release_tuple
 from gpufleet_proto.errors import InputError
@@ -31,7 +31,6 @@ class FieldError(InputError):
 
 @contextmanager
 def errors_in_field(field: str) -> Iterator[None]:
-    """Turn an InputError into one of this field."""
     try:
         yield
     except InputError as error:
@@ -40,7 +39,7 @@ def errors_in_field(field: str) -> Iterator[None]:
 
 @dataclass
 class ParsedEdit:
-    # In one spelling.
+    # With its values normalised.
     edit: Edit
     # A sentence for each part of the change.
     assumed: list[str] = field(default_factory=list)
@@ -53,11 +52,11 @@ class ParsedEdit:
 
 
 def parse_edit(typed: Edit) -> ParsedEdit:
-    """Raise FieldError for an edit that makes no sense."""
+    """Return the normalised edit and its assumptions. Raise FieldError if it is invalid."""
     parsed = ParsedEdit(Edit.FromString(typed.SerializeToString()))
     for name in filter(typed.HasField, SINGLE_FIELDS):
         with errors_in_field(name):
-            setattr(parsed.edit, name, _spelt(name, getattr(typed, name).strip()))
+            setattr(parsed.edit, name, _normalised(name, getattr(typed, name).strip()))
     edit = parsed.edit
     if edit.driver == NONE and edit.module:
         raise FieldError("module", "With the driver removed, there is none to choose.")
@@ -75,7 +74,7 @@ def parse_edit(typed: Edit) -> ParsedEdit:
     return parsed
 
 
-def _spelt(name: str, value: str) -> str:
+def _normalised(name: str, value: str) -> str:
     if not value:
         raise InputError("It is given with no value. Give one, or leave it out.")
     if name == "gpu":
@@ -132,7 +131,7 @@ def _host_changes(edit: Edit) -> Iterator[str]:
 def _uncatalogued(edit: Edit, typed: Edit) -> Iterator[FieldError]:
     for name, title in _VERSION_TITLES.items():
         version, given = getattr(edit, name), getattr(typed, name).strip()
-        if version not in ("", NONE) and (known := catalogued_instead(name, version)):
+        if version not in ("", NONE) and (known := catalogue_hint(name, version)):
             release = f"{title} {version}"
             release = release if given == version else f"'{given[:80]}', read as {release},"
             problem = f"{release} is not in the catalogue, so its effect cannot be told. {known}."
@@ -143,9 +142,9 @@ def _add_packages(parsed: ParsedEdit) -> None:
     edit = parsed.edit
     installation = resolve(PackageLines.of(edit))
     installation.require_installable()
-    for choice in installation.choices:
-        if choice.doubt:
-            raise InputError(f"{choice.doubt}, so its effect cannot be told.")
+    for build in installation.builds:
+        if build.doubt:
+            raise InputError(f"{build.doubt}, so its effect cannot be told.")
     parsed.frameworks = set(installation.frameworks)
     parsed.packages_not_judged += installation.not_judged
     parsed.doubts += installation.doubts
@@ -156,11 +155,11 @@ def _add_packages(parsed: ParsedEdit) -> None:
         where = f"each environment that has {having}"
     for tool, lines in (("conda", edit.conda_packages), ("pip", edit.packages)):
         if lines:
-            parsed.assumed.append(f"{tool} installs {some_of(list(lines))} in {where}.")
+            parsed.assumed.append(f"{tool} installs {abridged(list(lines))} in {where}.")
     if others := [package.line for package in installation.packages.values() if package.version]:
         parsed.assumed.append(
-            f"{some_of(others)}: taken to exist, and to work unless known to fail. "
+            f"{abridged(others)}: taken to exist, and to work unless known to fail. "
             "The catalogue lists only the frameworks' releases."
         )
     if edit.constraints:
-        parsed.assumed.append(f"pip keeps to the constraints {some_of(list(edit.constraints))}.")
+        parsed.assumed.append(f"pip keeps to the constraints {abridged(list(edit.constraints))}.")

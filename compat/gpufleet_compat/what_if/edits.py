@@ -1,10 +1,10 @@
-"""A change that has not been made: edit a Snapshot, judge it, compare."""
+"""Applies edits to a Snapshot, and predicts which verdicts change."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from gpufleet_compat.described.installation import resolve, some_of
+from gpufleet_compat.described.installation import abridged, resolve
 from gpufleet_compat.described.text.package_lines import PackageLines
 from gpufleet_compat.diff.snapshots import JudgedSnapshot, changed_verdicts, key_of, with_was
 from gpufleet_compat.host_gpu import HostGpu
@@ -24,12 +24,12 @@ HOST = ""
 
 @dataclass
 class Edited:
-    """A Snapshot with the change made."""
+    """A Snapshot with the edits applied."""
 
     snapshot: Snapshot
     # The environments that the packages are meant for.
     targets: set[str] = field(default_factory=set)
-    # By environment, why what the packages would do there cannot be told.
+    # By environment, why the packages' effect there is unknown.
     doubts: dict[str, str] = field(default_factory=dict)
     # The releases that were put in, such as "torch 2.7.1".
     releases: set[str] = field(default_factory=set)
@@ -40,7 +40,7 @@ class Prediction:
     """What the change does to one Snapshot."""
 
     applies: bool
-    # Those whose status changes, each with `was`.
+    # The verdicts whose status changes, each with `was`.
     verdicts: list[Verdict]
     # By environment or HOST, why it could not be judged.
     not_judged: dict[str, str]
@@ -48,7 +48,7 @@ class Prediction:
 
 
 class WhatIf:
-    """Edits, made in turn. Raises FieldError for one that makes no sense."""
+    """A sequence of edits, applied in order. Raises FieldError for an invalid one."""
 
     def __init__(self, edits: Sequence[Edit]) -> None:
         self.edits = [parse_edit(edit) for edit in edits]
@@ -60,7 +60,7 @@ class WhatIf:
         is_named: bool | None = None,
         judge: Callable[[Snapshot], JudgedSnapshot] = JudgedSnapshot,
     ) -> Prediction:
-        """`is_named` says whether the edit names these environments, if their paths cannot."""
+        """Return the edits' effect. `is_named` replaces the matching of environments by path."""
         edited = self.edited(before.snapshot, is_named=is_named)
         applies = edited.snapshot != before.snapshot
         after = judge(edited.snapshot) if applies else before
@@ -132,19 +132,19 @@ def not_judged(judged: JudgedSnapshot, only: set[str] | None = None) -> dict[str
 def _install(
     environment: Environment, parsed: ParsedEdit, is_named: bool | None, edited: Edited
 ) -> None:
-    """Put the packages in, if they are meant for this environment."""
+    """Install the edit's packages, if they are meant for this environment."""
     path, patterns = environment.path, parsed.edit.environments
     if patterns and not (matches_environment(patterns, path) if is_named is None else is_named):
         return
     site = next((site for site in environment.sites if site.role == Site.OWN), None)
-    # One that could not be read may have any framework.
+    # An unreadable environment may have any framework.
     if Probe.UNREADABLE in (environment.probe.state, site and site.probe.state):
         edited.doubts[path] = "It could not be read."
         return
-    has = {build.framework for site in environment.sites for build in site.builds}
+    installed = {build.framework for site in environment.sites for build in site.builds}
 
     def is_meant(frameworks: set[str]) -> bool:
-        return bool(patterns or not frameworks or has & frameworks)
+        return bool(patterns or not frameworks or installed & frameworks)
 
     os, python = HostGpu(edited.snapshot, None).os, environment.python_version
     try:
@@ -162,13 +162,13 @@ def _install(
     edited.targets.add(path)
     doubts = [doubt for doubt in installation.doubts if doubt not in parsed.doubts]
     if names := [n for n in installation.not_judged if n not in parsed.packages_not_judged]:
-        doubts.append(f"What {some_of(names)} would do in it was not judged.")
+        doubts.append(f"What {abridged(names)} would do in it was not judged.")
     if doubts:
         edited.doubts[path] = doubts[0]
     installation.apply_to(environment, site)
     versions = {
         **installation.libraries,
         **{name: package.release for name, package in installation.packages.items()},
-        **{choice.framework: choice.version for choice in installation.choices},
+        **{build.framework: build.version for build in installation.builds},
     }
     edited.releases.update(f"{name} {version}" for name, version in versions.items() if version)

@@ -16,7 +16,7 @@ _PATH = "/new"
 
 
 class Job:
-    """Raises InputError for packages that pip could not install, or that cannot be judged."""
+    """A list of packages to place. Raises InputError if it cannot be installed or judged."""
 
     def __init__(self, lines: PackageLines, python: str) -> None:
         self._lines = lines
@@ -25,19 +25,19 @@ class Job:
         if python and not lines:
             raise InputError("A Python is judged only with packages. Name the job's framework.")
         installation = resolve(lines, "linux", self._python)
-        if lines and not installation.choices:
+        if lines and not installation.builds:
             raise InputError(
                 f"None of those packages is {ANY_FRAMEWORK}, so where they run cannot "
                 "be told. Name one."
             )
         installation.require_installable()
-        self.releases = [f"{choice.framework} {choice.version}" for choice in installation.choices]
-        for choice in installation.choices:
-            if not choice.row and not choice.from_conda:
-                raise InputError(f"{choice.doubt}, so where it runs cannot be told.")
+        self.releases = [f"{build.framework} {build.version}" for build in installation.builds]
+        for build in installation.builds:
+            if not build.row and not build.from_conda:
+                raise InputError(f"{build.doubt}, so where it runs cannot be told.")
         self.not_judged, self.doubts = installation.not_judged, installation.doubts
-        assumes_python = bool(lines) and not installation.python
-        self.assumed = [*["python"] * assumes_python, *installation.assumed]
+        self.assumed = ["python"] if lines and not installation.python else []
+        self.assumed += installation.assumed
         self._gaps = list(findings_on_list(installation))
 
     def verdicts_on(self, host: Snapshot) -> dict[str, Verdict]:
@@ -52,7 +52,7 @@ class Job:
         return {verdict.gpu_id: verdict for verdict in best_first}
 
     def with_gaps(self, verdict: Verdict) -> Verdict:
-        """Return a verdict on the frameworks as one on the whole job, which may be unknown."""
+        """Return a copy of a verdict with the findings on the package list added."""
         whole = Verdict.FromString(verdict.SerializeToString())
         add_findings(whole, self._gaps)
         return whole
@@ -62,7 +62,7 @@ class Job:
             try:
                 self._environments[os] = self._installed_on(os)
             except InputError as error:
-                # The list is good for Linux, whose hosts must still be answered for.
+                # Do not fail the query: the list is valid for the Linux hosts.
                 unread = Probe(state=Probe.UNREADABLE, detail=str(error))
                 self._environments[os] = Environment(path=_PATH, probe=unread)
         return self._environments[os]
@@ -70,9 +70,9 @@ class Job:
     def _installed_on(self, os: str) -> Environment:
         installation = resolve(self._lines, os, self._python)
         installation.require_installable()
-        if not installation.choices:
+        if not installation.builds:
             raise InputError(f"The list installs no framework on {os.title()}.")
-        built = Environment(path=_PATH, kind="venv", probe=READ, python_version=installation.python)
-        built.interpreter.path = f"{_PATH}/bin/python"
-        installation.apply_to(built, built.sites.add(path=f"{_PATH}/site-packages", role=Site.OWN))
-        return built
+        env = Environment(path=_PATH, kind="venv", probe=READ, python_version=installation.python)
+        env.interpreter.path = f"{_PATH}/bin/python"
+        installation.apply_to(env, env.sites.add(path=f"{_PATH}/site-packages", role=Site.OWN))
+        return env

@@ -1,4 +1,4 @@
-"""What works now and will not after a restart."""
+"""Predicts what works now but will fail after a restart."""
 
 from collections.abc import Iterator
 
@@ -15,14 +15,11 @@ from gpufleet_proto.verdicts_pb2 import Finding
 
 
 def next_boot_risks(snapshot: Snapshot) -> list[Finding]:
-    works_now = snapshot.driver.nvml == Driver.ANSWERED and any(
-        g.listed_by_nvml for g in snapshot.gpus
-    )
-    if not works_now or snapshot.next_boot.probe.state != Probe.READ:
+    boot, driver = snapshot.next_boot, snapshot.driver
+    works_now = driver.nvml == Driver.ANSWERED and any(gpu.listed_by_nvml for gpu in snapshot.gpus)
+    if not works_now or boot.probe.state != Probe.READ:
         return []
-    return [*_dropped_gpus(snapshot)] or [
-        *_module_will_not_load(snapshot.next_boot, snapshot.driver)
-    ]
+    return list(_dropped_gpus(snapshot)) or list(_module_will_not_load(boot, driver))
 
 
 def _risk(boot: NextBoot, cause: Cause, summary: str, evidence: str, fix: Fix) -> Finding:
@@ -41,18 +38,13 @@ def _risk(boot: NextBoot, cause: Cause, summary: str, evidence: str, fix: Fix) -
 
 def _module_will_not_load(boot: NextBoot, driver: Driver) -> Iterator[Finding]:
     if boot.module_probe.state == Probe.ABSENT:
-        build = Fix(
+        fix = Fix(
             "Before restarting, install that kernel's headers and build the module, "
             "or install its prebuilt package.",
             ("sudo dkms status",),
         )
-        yield _risk(
-            boot,
-            "driver-missing",
-            f"there is no driver: kernel {boot.kernel} has no NVIDIA module.",
-            "Its modules.dep lists none.",
-            build,
-        )
+        summary = f"there is no driver: kernel {boot.kernel} has no NVIDIA module."
+        yield _risk(boot, "driver-missing", summary, "Its modules.dep lists none.", fix)
         return
     unsigned = boot.HasField("module_is_signed") and not boot.module_is_signed
     untrusted = boot.HasField("module_key_is_trusted") and not boot.module_key_is_trusted
@@ -62,23 +54,18 @@ def _module_will_not_load(boot: NextBoot, driver: Driver) -> Iterator[Finding]:
             if unsigned
             else "The key that signed the module is not enrolled."
         )
-        sign = Fix("Sign the module, and enrol its key with mokutil --import, before restarting.")
-        yield _risk(boot, "driver-missing", "Secure Boot will refuse the NVIDIA module.", why, sign)
+        fix = Fix("Sign the module, and enrol its key with mokutil --import, before restarting.")
+        yield _risk(boot, "driver-missing", "Secure Boot will refuse the NVIDIA module.", why, fix)
     if boot.module_version and not prefix_matches(boot.module_version, driver.library_version):
         versions = (
             f"The module on disk is {boot.module_version}, "
             f"and the libraries are {driver.library_version}."
         )
-        same = Fix(
+        fix = Fix(
             "Finish or undo the driver's upgrade, so that module and libraries are one release."
         )
-        yield _risk(
-            boot,
-            "driver-mismatch",
-            "the driver's module and libraries will differ.",
-            versions,
-            same,
-        )
+        summary = "the driver's module and libraries will differ."
+        yield _risk(boot, "driver-mismatch", summary, versions, fix)
 
 
 def _dropped_gpus(snapshot: Snapshot) -> Iterator[Finding]:
@@ -92,10 +79,10 @@ def _dropped_gpus(snapshot: Snapshot) -> Iterator[Finding]:
         rebooted.driver.module_is_open = boot.module_is_open
     for gpu in rebooted.gpus:
         gpu.listed_by_nvml = False
-    for machine in host_gpus(rebooted):
-        if not (machine.gpu and machine.gpu.pci_address in working):
+    for host_gpu in host_gpus(rebooted):
+        if not (host_gpu.gpu and host_gpu.gpu.pci_address in working):
             continue
-        for found in driver_runs_gpu(machine):
-            if found.cause == "driver-drops-gpu":
-                summary = f"the driver on disk will drop {machine.gpu_name}."
-                yield _risk(boot, "driver-drops-gpu", summary, found.summary, Fix(found.fix))
+        for problem in driver_runs_gpu(host_gpu):
+            if problem.cause == "driver-drops-gpu":
+                summary = f"the driver on disk will drop {host_gpu.gpu_name}."
+                yield _risk(boot, "driver-drops-gpu", summary, problem.summary, Fix(problem.fix))

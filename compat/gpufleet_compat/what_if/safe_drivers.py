@@ -15,7 +15,7 @@ from gpufleet_proto.facts_pb2 import Snapshot
 
 @dataclass(frozen=True)
 class Trial:
-    """One Snapshot under a branch that runs every GPU and breaks nothing."""
+    """The result of trying a branch that runs every GPU and breaks nothing."""
 
     working_count: int
     # By environment or HOST, why it could not be judged.
@@ -58,7 +58,7 @@ def safe_branches(host: Snapshot, parts: Sequence[dict[int, Trial]]) -> list[int
 def driver_fails(snapshot: Snapshot) -> bool:
     """Return True if the driver cannot run one of the GPUs. A card's own fault does not count."""
     return any(
-        found.cause.startswith("driver-") and found.cause != "driver-stuck"
-        for machine in host_gpus(snapshot)
-        for found in host_findings(machine)
+        finding.cause.startswith("driver-") and finding.cause != "driver-stuck"
+        for host_gpu in host_gpus(snapshot)
+        for finding in host_findings(host_gpu)
     )

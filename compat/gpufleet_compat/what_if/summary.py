@@ -1,11 +1,11 @@
-"""The one summary of a plan, for the command, the page and the apt hook."""
+"""Summarises a plan, for the command, the page and the apt hook."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.described.installation import some_of
+from gpufleet_compat.described.installation import abridged
 from gpufleet_compat.model.status import NO_SAFE_DRIVER, NOT_JUDGED, OUTCOMES, grouped_by_outcome
 from gpufleet_compat.what_if.edits import Prediction, WhatIf
 from gpufleet_proto.facts_pb2 import Snapshot
@@ -73,7 +73,7 @@ class Summariser:
 
 
 def summary_of(what_if: WhatIf, snapshot: Snapshot, prediction: Prediction) -> PlanSummary:
-    """Return the summary of a plan for one host."""
+    """Return the summary of a plan for a single host."""
     owners = {environment.path: environment.owner for environment in snapshot.environments}
     subjects = [
         Subject(NOT_JUDGED, owners.get(path), [reason])
@@ -109,17 +109,15 @@ def no_change(summary: PlanSummary) -> tuple[str, str] | None:
         return None
     hosts = counted(summary.hosts, "host")
     if status_of(summary) == "unknown":
-        return (
-            "unknown",
-            f"Its effect is not fully known. What was judged on {hosts} stays as it is.",
-        )
+        text = f"Its effect is not fully known. What was judged on {hosts} stays as it is."
+        return "unknown", text
     if not summary.applies:
         return "none", f"That would touch nothing on {hosts}. Check its names and versions."
     return "ok", f"No verdict would change, on {hosts}."
 
 
 def count_text(count: PlanSummary.Count, host_count: int) -> str:
-    """Return such as "Would break 3 environments: user1 2, user2 1 (on 2 of 20 hosts)"."""
+    """Format a count, as "Would break 3 environments: user1 2, user2 1 (on 2 of 20 hosts)"."""
     if count.outcome == NO_SAFE_DRIVER:
         return f"Every branch would break something on {counted(count.hosts, 'host')}"
     parts = []
@@ -144,11 +142,11 @@ def best_branch_text(safe_by_host: Sequence[Iterable[int]]) -> str:
 def caveats(summary: PlanSummary) -> list[str]:
     """Return the sentences on the parts of the change that were not judged."""
     packages = list(summary.packages_not_judged)
-    return [*summary.doubts, *([f"Not judged: {some_of(packages)}."] if packages else [])]
+    return [*summary.doubts, *([f"Not judged: {abridged(packages)}."] if packages else [])]
 
 
 def _owners_text(count: PlanSummary.Count) -> str:
-    """Of very many owners, those with the most environments are named."""
+    """List the owners and their counts. If there are too many, name those with the most."""
     owners = sorted(count.environments_by_owner.items())
     named = sorted(sorted(owners, key=lambda item: -item[1])[:_MAX_OWNERS])
     text = ", ".join(f"{owner} {number:,}" for owner, number in named)

@@ -13,5 +13,5 @@ def verdict_on(*packages: str, conda: tuple[str, ...] = (), **keys: object) -> V
 
 
 def outcome(verdict: Verdict) -> str:
-    """Such as "broken cuda-missing"."""
-    return " ".join([verdict.status, *dict.fromkeys(found.cause for found in verdict.findings)])
+    """Return the status and its causes, such as "broken cuda-missing"."""
+    return " ".join([verdict.status, *dict.fromkeys(f.cause for f in verdict.findings)])

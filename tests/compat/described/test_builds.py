@@ -71,7 +71,7 @@ def test_condas_builds(packages, keys, expected):
 def test_a_build_beyond_the_catalogue_is_unknown(package):
     verdict = verdict_on(package, gpu="RTX 3090")
     assert verdict.status == "unknown"
-    assert all(found.cause for found in verdict.findings)
+    assert all(finding.cause for finding in verdict.findings)
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_what_is_left_out_is_listed():
     assert verdict.assumed == ["gpu", "driver", "cuda", "cudnn", "tensorflow version"]
 
 
-def test_a_gpu_and_a_version_are_told_what_would_work():
+def test_would_work_lists_the_driver_cuda_and_cudnn_for_a_gpu_and_a_version():
     advice = verdict_on("tensorflow-gpu==1.7", gpu="gtx960m").would_work
     assert (advice["driver"], advice["cuda"], advice["cudnn"]) == (
         "384.81 to branch 580",
@@ -109,7 +109,7 @@ def test_no_driver_is_named_for_a_gpu_that_none_would_serve():
     assert verdict_on("torch==2.1.0", gpu="K80").would_work["driver"].startswith("none")
 
 
-def test_jax_is_told_of_a_toolkit_that_can_compile_for_the_gpu():
+def test_jax_is_advised_a_toolkit_that_can_compile_for_the_gpu():
     assert verdict_on("jax[cuda]==0.4.6", gpu="RTX 4090").would_work["cuda"] == "11.8"
     assert (
         "ptxas of CUDA 11.1" in verdict_on("jaxlib==0.1.64+cuda110", gpu="3090").would_work["cuda"]

@@ -20,53 +20,55 @@ every_row = pytest.mark.parametrize(
 
 
 def builds(row, *, inside):
-    """The first and the last GPU build within a row's range, or else of those outside it."""
-    found = [
-        f"{one.distribution}=={one.version}" + f"+{one.variant}" * bool(one.variant)
+    """Return the first and the last GPU build inside a row's range, or outside it."""
+    pins = [
+        f"{build.distribution}=={build.version}" + f"+{build.variant}" * bool(build.variant)
         for name in DISTRIBUTIONS[row["framework"]]
-        for one in releases(name, row.get("os", "linux"))
-        if one.cuda
+        for build in releases(name, row.get("os", "linux"))
+        if build.cuda
         if inside
         == (
-            satisfies(one.version, row.get("versions", ""))
-            and satisfies(one.cuda, row.get("cuda", ""))
+            satisfies(build.version, row.get("versions", ""))
+            and satisfies(build.cuda, row.get("cuda", ""))
         )
     ]
-    return [*found[:1], *found[-1:]]
+    return [*pins[:1], *pins[-1:]]
 
 
-def meeting(specifier):
-    bounds = [one.version.removesuffix(".*") for one in SpecifierSet(specifier)]
-    return next(one for one in [*bounds, "0.1"] if satisfies(one, specifier))
+def version_meeting(specifier):
+    bounds = [bound.version.removesuffix(".*") for bound in SpecifierSet(specifier)]
+    return next(bound for bound in [*bounds, "0.1"] if satisfies(bound, specifier))
 
 
-def is_found(row, build, *, meets_condition=True):
+def row_applies(row, build, *, meets_condition=True):
     packages, keys = [build], {"os": row.get("os")}
     if "package" in row:
         package = Requirement(row["package" if meets_condition else "install"])
-        packages.append(f"{package.name}=={meeting(str(package.specifier))}")
+        packages.append(f"{package.name}=={version_meeting(str(package.specifier))}")
     elif "capability" in row:
-        keys["compute_capability"] = meeting(row["capability"]) if meets_condition else "7.0"
+        keys["compute_capability"] = (
+            version_meeting(row["capability"]) if meets_condition else "7.0"
+        )
     else:
         keys["cpu_lacks"] = row["cpu_lacks"] if meets_condition else "avx512"
     return any(
-        row["summary"] in found.summary
-        and (found.status, found.cause) == (row["status"], row["cause"])
-        and row["sources"][0] in " ".join(found.evidence)
-        for found in verdict_on(*packages, **keys).findings
+        row["summary"] in finding.summary
+        and (finding.status, finding.cause) == (row["status"], row["cause"])
+        and row["sources"][0] in " ".join(finding.evidence)
+        for finding in verdict_on(*packages, **keys).findings
     )
 
 
 @every_row
 def test_a_row_applies_at_both_ends_of_its_range(row):
     assert builds(row, inside=True)
-    assert all(is_found(row, build) for build in builds(row, inside=True))
+    assert all(row_applies(row, build) for build in builds(row, inside=True))
 
 
 @every_row
 def test_a_row_applies_nowhere_else(row):
-    assert not any(is_found(row, build) for build in builds(row, inside=False))
-    assert not any(is_found(row, one, meets_condition=False) for one in builds(row, inside=True))
+    assert not any(row_applies(row, build) for build in builds(row, inside=False))
+    assert not any(row_applies(row, pin, meets_condition=False) for pin in builds(row, inside=True))
 
 
 @every_row
@@ -81,5 +83,5 @@ def test_a_wildcard_is_version_enough():
     assert verdict_on("tensorflow==2.15.1", "numpy>=1.20").status == "ok"
 
 
-def test_a_build_with_no_code_for_the_gpu_is_told_so_once():
+def test_a_build_with_no_code_for_the_gpu_gets_one_finding():
     assert len(verdict_on("torch==1.10.0", gpu="RTX 3090").findings) == 1

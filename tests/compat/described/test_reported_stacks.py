@@ -30,4 +30,4 @@ def test_the_verdict_is_what_was_reported(case):
         assert verdict.status in WORKING
     else:
         assert verdict.status == case["status"]
-        assert {found.cause for found in verdict.findings} & {case["cause"], *case.get("also", [])}
+        assert {f.cause for f in verdict.findings} & {case["cause"], *case.get("also", [])}

@@ -47,11 +47,11 @@ def answer(lines):
 @given(st.lists(torch_lines, min_size=1, max_size=3), st.lists(torch_lines, max_size=2))
 def test_the_release_is_the_newest_that_every_line_allows(packages, constraints):
     specifiers = [Requirement(line).specifier for line in packages + constraints]
-    allowed = [version for version in TORCHES if all(version in each for each in specifiers)]
+    allowed = [version for version in TORCHES if all(version in spec for spec in specifiers)]
     chosen = []
     with suppress(InputError):
-        choices = resolve(PackageLines(packages, [], constraints)).choices
-        chosen = [choice.version for choice in choices if choice.row and choice.row.was_read]
+        builds = resolve(PackageLines(packages, [], constraints)).builds
+        chosen = [build.version for build in builds if build.row and build.row.was_read]
     assert chosen == allowed[-1:]
 
 
@@ -62,12 +62,14 @@ def test_the_order_of_lines_does_not_matter(lines, random):
 
 @given(st.lists(st.sampled_from([line for line in LINES if ";" not in line]), max_size=6))
 def test_every_package_is_judged_or_named(lines):
-    found = answer(lines)
-    for line in [] if isinstance(found, str) else lines:
+    result = answer(lines)
+    if isinstance(result, str):
+        return
+    for line in lines:
         if "download.pytorch.org" not in line:
             name = line if line.startswith("-") else Requirement(line).name.lower()
-            is_judged = name.removesuffix("lib") in found.frameworks or name in found.packages
-            assert is_judged or name in found.not_judged or f"{name} version" in found.assumed
+            is_judged = name.removesuffix("lib") in result.frameworks or name in result.packages
+            assert is_judged or name in result.not_judged or f"{name} version" in result.assumed
 
 
 @pytest.mark.parametrize(
@@ -130,9 +132,9 @@ def test_a_pin_outside_the_declared_range_is_judged_and_said_to_be_forced():
 
 
 def test_a_constraint_installs_nothing_but_bounds_what_is_pulled_in():
-    found = resolve(PackageLines(["tensorflow==2.10.1"], [], ["torch==1.7.1", "protobuf>=4.21"]))
-    assert (found.frameworks, found.not_judged) == ({"tensorflow"}, ["torch"])
-    assert "protobuf>=4.21" in found.conflicts[0]
+    result = resolve(PackageLines(["tensorflow==2.10.1"], [], ["torch==1.7.1", "protobuf>=4.21"]))
+    assert (result.frameworks, result.not_judged) == ({"tensorflow"}, ["torch"])
+    assert "protobuf>=4.21" in result.conflicts[0]
 
 
 def test_conditions_go_by_condas_python_or_by_a_stated_one():

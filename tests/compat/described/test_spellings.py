@@ -132,5 +132,5 @@ def test_what_is_not_known_gets_a_hint_and_no_guess(stack, hint):
     assert hint in str(error.value)
 
 
-def test_a_frameworks_relative_is_no_slip():
+def test_a_related_package_is_not_taken_for_a_misspelt_framework():
     assert not verdict_on("tensorflow-hub", "torchvision").framework

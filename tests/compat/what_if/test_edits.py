@@ -16,8 +16,13 @@ PASCAL = gpu("GTX 1080 Ti", "6.1")
 def effect(facts, **edit):
     verdicts = WhatIf([Edit(**edit)]).predict(JudgedSnapshot(facts)).verdicts
     return [
-        (one.environment_name, one.was, one.status, *(f.cause for f in one.findings[:1]))
-        for one in verdicts
+        (
+            verdict.environment_name,
+            verdict.was,
+            verdict.status,
+            *(f.cause for f in verdict.findings[:1]),
+        )
+        for verdict in verdicts
     ]
 
 
@@ -143,7 +148,7 @@ def test_an_edit_that_makes_no_sense_is_refused_by_its_field(edit, field):
         ("cudnn", ["9", "8.9.7", "9.17"], ["10", "9.99", "8.10", "4"]),
     ],
 )
-def test_the_catalogue_vouches_only_for_releases_that_it_has(field, known, not_known):
+def test_releases_that_the_catalogue_lacks_are_flagged(field, known, not_known):
     doubted = [v for v in known + not_known if parse_edit(Edit(**{field: v})).uncatalogued]
     assert doubted == not_known
 
@@ -227,7 +232,7 @@ def test_an_environment_is_matched_as_its_own_system_compares_names(pattern, pat
         ("nvidia-cudnn-cu12>=9.5,<9.9", None),
     ],
 )
-def test_a_package_replaces_its_old_files_and_a_range_is_no_excuse(with_toolkit, package, cause):
+def test_a_pinned_or_ranged_package_replaces_its_old_files(with_toolkit, package, cause):
     expected = [("own", "ok", "broken", cause)] if cause else []
     assert effect(with_toolkit, packages=[package], environments=["own"]) == expected
 
@@ -237,7 +242,7 @@ def test_a_lower_bound_alone_can_break(with_toolkit):
     assert broken == [("shared", "ok", "broken", "package-conflict")]
 
 
-def test_where_the_driver_has_failed_the_safe_branches_are_those_that_mend_it():
+def test_where_the_driver_has_failed_the_safe_branches_are_those_that_fix_it():
     facts = snapshot(environment("one", TF), gpus=[PASCAL], driver="590.48.01")
     branches = branches_for(facts)
     assert (branches[0], branches[-1]) == (525, 580)

@@ -1,4 +1,4 @@
-"""What a published build requires of other packages, beside what the user requires of them."""
+"""Compares a published build's declared requirements with the user's."""
 
 from collections.abc import Collection, Iterable, Mapping
 
@@ -19,10 +19,10 @@ def declared_ranges(
     """Return, by name, the range of each package that pip installs with this build."""
     python = python or next(iter(row.pythons), None)
     ranges: dict[str, str] = {}
-    for needed in parsed(row.requires):
-        marker = str(needed.marker or "")
+    for required in parsed(row.requires):
+        marker = str(required.marker or "")
         if any(applies(marker, os, python, extra) for extra in ("", *extras)):
-            ranges[needed.name] = joined(ranges.get(needed.name, ""), str(needed.specifier))
+            ranges[required.name] = joined(ranges.get(required.name, ""), str(required.specifier))
     return ranges
 
 
@@ -34,8 +34,8 @@ def fits(declared: Mapping[str, str], wanted: Mapping[str, PackageSpec]) -> bool
     )
 
 
-def telling_versions(name: str, bounds: str) -> list[str]:
-    """Return versions in a range, on both sides of each known failure and of the builds' pins."""
+def sample_versions(name: str, bounds: str) -> list[str]:
+    """Return sample versions of a range, on both sides of each known failure and build's pin."""
     texts = [row["package"] for row in json_file("known-failures.json") if "package" in row]
     if name.startswith("nvidia-"):
         pinning = (framework.name for framework in FRAMEWORKS.values() if framework.brings_cuda)
@@ -59,5 +59,5 @@ def has_suitable_version(
     failing = [str(clash.specifier) for clash in clashes if clash.name == name]
     return any(
         not any(allows(clash, version) for clash in failing)
-        for version in telling_versions(name, bounds)
+        for version in sample_versions(name, bounds)
     )

@@ -17,22 +17,22 @@ _NAMES = re.compile(
     r"|numba-cuda|cudf|cuml|cugraph|cuspatial|cucim|rapids|warp-lang|taichi|pykeops|openmm"
 )
 # As in onnxruntime-gpu, cudf-cu12, spacy[cuda12x] and dgl==2.4.0+cu121.
-_MARK = re.compile(r"(?:^|[-_.\s]|pt\d+)(?:gpu|cuda(?:\d+x?)?|cu\d\d+|rocm)(?![a-z])")
+_GPU_TAG = re.compile(r"(?:^|[-_.\s]|pt\d+)(?:gpu|cuda(?:\d+x?)?|cu\d\d+|rocm)(?![a-z])")
 # CUDA's own libraries, which come with a framework, and tools that only watch a GPU.
 _LIBRARIES = re.compile(r"nvidia-(?!dali).+|cuda-.+|.+-mutex|pytorch-(cuda|triton.*)|gpu-.+")
 
 
-def is_gpu_package(wanted: PackageSpec, named_frameworks: Collection[str]) -> bool:
+def is_gpu_package(spec: PackageSpec, named_frameworks: Collection[str]) -> bool:
     for framework in FRAMEWORKS.values():
         # A companion is released with its framework, for the same CUDA and GPUs.
-        if wanted.name in framework.companions:
+        if spec.name in framework.companions:
             return framework.name not in named_frameworks
         # One with no catalogue rows is judged only where it is installed.
         if framework.package.extensions and re.fullmatch(
-            framework.package.distributions, wanted.name
+            framework.package.distributions, spec.name
         ):
             return True
-    if _NAMES.fullmatch(wanted.name):
+    if _NAMES.fullmatch(spec.name):
         return True
-    words = " ".join([wanted.name, wanted.variant, *wanted.extras])
-    return bool(_MARK.search(words)) and not _LIBRARIES.fullmatch(wanted.name)
+    words = " ".join([spec.name, spec.variant, *spec.extras])
+    return bool(_GPU_TAG.search(words)) and not _LIBRARIES.fullmatch(spec.name)

@@ -19,11 +19,11 @@ class Installed:
         self._builds = {build.framework: build for build in imports.builds()}
         self._os = launches.os_of(environment)
         self._declared = [
-            needed
+            required
             for site in imports.sites
             for package in site.packages
-            for needed in parsed(package.requires)
-            if not needed.marker
+            for required in parsed(package.requires)
+            if not required.marker
         ]
         # Of several copies, the one that Python imports is written last.
         self.versions = {
@@ -41,40 +41,38 @@ class Installed:
             for package in sorted(environment.conda_packages, key=lambda p: -len(p.name))
         }
 
-    def meets(self, wanted: PackageSpec, others: Mapping[str, PackageSpec]) -> bool:
-        """Return whether this version is there. Its extras may not be."""
-        if wanted.kind != "release":
+    def meets(self, spec: PackageSpec, others: Mapping[str, PackageSpec]) -> bool:
+        """Return whether a version that meets `spec` is installed. Its extras may not be."""
+        if spec.kind != "release":
             return False
-        if wanted.conda_build is None:
-            version = self.versions.get(wanted.name)
-            if version == "" and wanted.bounds:
-                return self._could_be_in_range(wanted)
-            return version is not None and allows(wanted.specifier, version)
-        package = self._by_conda.get(wanted.name)
-        if not package or not allows(wanted.specifier, package.version):
+        if spec.conda_build is None:
+            version = self.versions.get(spec.name)
+            if version == "" and spec.bounds:
+                return self._could_be_in_range(spec)
+            return version is not None and allows(spec.specifier, version)
+        package = self._by_conda.get(spec.name)
+        if not package or not allows(spec.specifier, package.version):
             return False
-        if build := self._builds.get(framework_of(wanted.name) or ""):
+        if build := self._builds.get(framework_of(spec.name) or ""):
             cuda = cuda_beside(others)
             if build.uses_cuda and FRAMEWORKS[build.framework].conda_cpu_package in others:
                 return False
             if cuda and not (build.uses_cuda and prefix_matches(build.cuda_version, cuda)):
                 return False
-        return all(part in package.build for part in wanted.conda_build.split("*"))
+        return all(part in package.build for part in spec.conda_build.split("*"))
 
-    def _could_be_in_range(self, wanted: PackageSpec) -> bool:
-        """A package with no version is taken to be of one that works with what is installed."""
-        declared = (
-            str(needed.specifier) for needed in self._declared if needed.name == wanted.name
-        )
+    def _could_be_in_range(self, spec: PackageSpec) -> bool:
+        """Return whether a package of unknown version, assumed to work here, could meet `spec`."""
+        declared = (str(req.specifier) for req in self._declared if req.name == spec.name)
         builds = [(build.framework, build.version) for build in self._builds.values()]
-        return has_suitable_version(wanted.name, joined(wanted.bounds, *declared), builds, self._os)
+        return has_suitable_version(spec.name, joined(spec.bounds, *declared), builds, self._os)
 
-    def has_extras_of(self, choice: ResolvedBuild) -> bool:
-        """Return whether the plugin and the NVIDIA wheels that `choice` stands for are there."""
-        if not choice.row:
+    def has_extras_of(self, resolved: ResolvedBuild) -> bool:
+        """Return whether the plugin and the NVIDIA wheels of a build are installed."""
+        if not resolved.row:
             return False
-        names = [choice.row.distribution, *synthetic.pulled_in(choice)]
-        has_build = self._builds[choice.framework].uses_cuda or not choice.row.cuda
+        names = [resolved.row.distribution, *synthetic.nvidia_wheels(resolved)]
+        has_build = self._builds[resolved.framework].uses_cuda or not resolved.row.cuda
         return has_build and all(name in self.versions for name in names)
 
     def has_framework(self, framework: str) -> bool:

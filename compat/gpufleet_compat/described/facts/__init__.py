@@ -1,1 +1,1 @@
-"""Makes the facts that an agent would read from those builds."""
+"""Makes the facts that an agent would read from resolved builds."""

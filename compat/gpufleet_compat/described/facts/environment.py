@@ -18,52 +18,45 @@ from gpufleet_compat.model.repeated_fields import remove_where
 from gpufleet_compat.model.requirements import parsed
 from gpufleet_compat.model.versions import minor_of, satisfies
 from gpufleet_proto import paths
-from gpufleet_proto.facts_pb2 import (
-    Build,
-    Environment,
-    Folder,
-    Package,
-    Site,
-    VariableSource,
-)
+from gpufleet_proto.facts_pb2 import Build, Environment, Folder, Package, Site, VariableSource
 
-# No framework imports without these. With no version, no rule holds anything against them.
-_INSTALLED_ALONG = ("numpy", "protobuf")
+# No framework imports without these. They get no version, so that no rule faults them.
+_ALWAYS_INSTALLED = ("numpy", "protobuf")
 
 
-def is_followed(name: str) -> bool:
+def has_rules(name: str) -> bool:
     """Return whether some rule reads this package beside a framework."""
     wheel = re.fullmatch(r"nvidia-([a-z-]+?)(?:-cu\d\d)?", name)
     parts = (*PIP_COMPONENTS.values(), "cudnn", "cuda_nvcc")
     is_cuda_wheel = bool(wheel and wheel[1].replace("-", "_") in parts)
-    return is_cuda_wheel or name in (*_INSTALLED_ALONG, *clashing_packages())
+    return is_cuda_wheel or name in (*_ALWAYS_INSTALLED, *clashing_packages())
 
 
-def gets_wheels(choice: ResolvedBuild, os: str) -> bool:
+def gets_wheels(build: ResolvedBuild, os: str) -> bool:
     """Return whether pip installs with this build those of NVIDIA's wheels that it declares."""
-    with_cuda = choice.with_cuda or FRAMEWORKS[choice.framework].brings_cuda
-    return with_cuda and os == "linux" and not choice.from_conda
+    with_cuda = build.with_cuda or FRAMEWORKS[build.framework].brings_cuda
+    return with_cuda and os == "linux" and not build.from_conda
 
 
 def install(
     environment: Environment,
     site: Site,
-    choices: Sequence[ResolvedBuild],
+    builds: Sequence[ResolvedBuild],
     wanted: dict[str, PackageSpec],
     os: str,
 ) -> None:
     """Add to `site` and `environment` what pip would, in place of what has the same name."""
     names = {package.name for package in site.packages}
-    site.packages.extend(Package(name=name) for name in _INSTALLED_ALONG if name not in names)
+    site.packages.extend(Package(name=name) for name in _ALWAYS_INSTALLED if name not in names)
     wheels: dict[str, str] = {}
-    for choice in choices:
-        wheels |= _install_build(environment, site, choice, os, wheels)
+    for build in builds:
+        wheels |= _install_build(environment, site, build, os, wheels)
     names = {package.name for package in site.packages}
     for name, package in wanted.items():
         framework = FRAMEWORKS.get(framework_of(name) or "")
         if package.version and name.startswith("nvidia-"):
             wheels[name] = package.version
-        elif package.release and name in (*_INSTALLED_ALONG, *clashing_packages()):
+        elif package.release and name in (*_ALWAYS_INSTALLED, *clashing_packages()):
             _put(site, Package(name=name, version=package.release))
         elif package.version and framework and framework.native_distribution:
             if not (package.variant and name in names):
@@ -84,8 +77,7 @@ def install_conda_libraries(environment: Environment, versions: Mapping[str, str
     for key, version in versions.items():
         libraries_of = synthetic.toolkit_libraries if key == "cuda" else synthetic.cudnn_libraries
         libraries = libraries_of(version, os, f"conda's {key} {version}")
-        replaced = {nvidia.library_of(library.name) for library in libraries}
-        _remove_libraries(folder, replaced)
+        _remove_libraries(folder, {nvidia.library_of(library.name) for library in libraries})
         folder.libraries.extend(synthetic.folder_of(path, libraries).libraries)
     variable, separator = ("PATH", ";") if is_windows else (LIBRARY_PATH, ":")
     before = launches.activated(environment).variables.get(variable, "")
@@ -101,59 +93,59 @@ def _remove_libraries(folder: Folder, names: Collection[str]) -> None:
 
 
 def _put(site: Site, package: Package) -> None:
-    """Add a package, in place of one that has its name."""
+    """Add a package, replacing any of the same name."""
     old = next((old for old in site.packages if old.name == package.name), None)
     (old or site.packages.add()).CopyFrom(package)
 
 
 def _install_build(
-    environment: Environment, site: Site, choice: ResolvedBuild, os: str, pending: dict[str, str]
+    environment: Environment, site: Site, resolved: ResolvedBuild, os: str, pending: dict[str, str]
 ) -> dict[str, str]:
     """Put a build in, and return the versions of NVIDIA's wheels that it comes with.
 
     `pending` has the wheels of the builds before it, which are not in `site` yet.
     """
-    framework = FRAMEWORKS[choice.framework]
-    build = synthetic.build_of(choice, site.path)
+    framework = FRAMEWORKS[resolved.framework]
+    build = synthetic.build_of(resolved, site.path)
     if paths.is_windows(site.path):
         remove_where(environment.folders, lambda folder: paths.is_under(folder.path, build.path))
-    remove_where(site.builds, lambda old: old.framework == choice.framework)
+    remove_where(site.builds, lambda old: old.framework == resolved.framework)
     site.builds.append(build)
-    row, record = choice.row, synthetic.record_of(choice)
+    row, record = resolved.row, synthetic.record_of(resolved)
     if not (row and record):
         return {}
     _put(site, record)
-    if choice.from_conda:
+    if resolved.from_conda:
         environment.conda_packages.append(record)
     if framework.native_distribution not in ("", record.name):
         _put(site, Package(name=framework.native_distribution, version=record.version))
 
     # pip keeps what the new build accepts, and replaces the rest.
-    wheels = synthetic.pulled_in(replace(choice, with_cuda=gets_wheels(choice, os)))
+    wheels = synthetic.nvidia_wheels(replace(resolved, with_cuda=gets_wheels(resolved, os)))
     installed = {package.name: package.version for package in site.packages} | pending
-    for needed in parsed(record.requires):
-        version = installed.get(needed.name, "")
-        is_accepted = satisfies(version, str(needed.specifier))
-        if needed.name in wheels and is_accepted:
-            wheels[needed.name] = version
-        elif needed.name in _INSTALLED_ALONG and version and not is_accepted:
-            _put(site, Package(name=needed.name))
+    for required in parsed(record.requires):
+        version = installed.get(required.name, "")
+        is_accepted = satisfies(version, str(required.specifier))
+        if required.name in wheels and is_accepted:
+            wheels[required.name] = version
+        elif required.name in _ALWAYS_INSTALLED and version and not is_accepted:
+            _put(site, Package(name=required.name))
 
-    if row.cuda and synthetic.brings_its_own(choice):
-        # What a wheel holds is not its own: another release of that wheel can take it away.
+    if row.cuda and synthetic.bundles_cuda(resolved):
+        # A library in an NVIDIA wheel is not bundled: another release of the wheel can remove it.
         folders = (synthetic.pip_folder("", *wheel, row.cuda) for wheel in wheels.items())
         held = {library.name for folder in filter(None, folders) for library in folder.libraries}
         needs = synthetic.needed_libraries(row, os, f"its own, in {record.name}")
         own = [library for library in needs if library.name not in held]
-        environment.folders.append(synthetic.folder_of(_home_of_own(build, environment), own))
+        environment.folders.append(synthetic.folder_of(_bundled_folder(build, environment), own))
         # A build that was not read lists no links, though it links all that it brings.
         if framework.brings_cuda and not row.links:
             site.builds[-1].entry_points[0].needed.extend(library.name for library in own)
     return wheels
 
 
-def _home_of_own(build: Build, environment: Environment) -> str:
-    """Where a build's loader finds the CUDA that came with it."""
+def _bundled_folder(build: Build, environment: Environment) -> str:
+    """Return the folder in which a build's loader finds its bundled CUDA."""
     if not paths.is_windows(build.path):
         return build.path
     if folder := FRAMEWORKS[build.framework].dll_folder:
@@ -173,6 +165,6 @@ def _install_wheels(environment: Environment, site: Site, versions: Mapping[str,
 
 
 def _remove_files_of(package: str, environment: Environment) -> None:
-    """Another major has other file names, so writing over the old ones is not enough."""
+    """Remove a wheel's libraries. Overwriting is not enough, as another major has other names."""
     for folder in environment.folders:
         remove_where(folder.libraries, lambda library: library.package.name == package)

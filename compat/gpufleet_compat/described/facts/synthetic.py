@@ -23,26 +23,25 @@ def folder_of(path: str, libraries: Iterable[Library]) -> Folder:
     return folder
 
 
+def _library(name: str, label: str, version: str | None = None) -> Library:
+    return Library(name=name, path=f"{name} of {label}", probe=READ, version=version)
+
+
 def toolkit_libraries(cuda: str, os: str, label: str) -> list[Library]:
-    same_major = [
-        one for one in nvidia.toolkits() if release_tuple(one)[0] == release_tuple(cuda)[0]
-    ]
+    major = release_tuple(cuda)[0]
+    same_major = [toolkit for toolkit in nvidia.toolkits() if release_tuple(toolkit)[0] == major]
     # A release newer than the table keeps its major's names.
     known = cuda if not same_major or not is_older(same_major[-1], cuda) else same_major[-1]
     names = list(nvidia.toolkit_files(known, os).values())
     if os == "linux" and not is_older(cuda, "12"):
-        names.append(f"libcupti.so.{release_tuple(cuda)[0]}")
-    return [
-        Library(name=name, path=f"{name} of {label}", probe=READ, version=cuda) for name in names
-    ]
+        names.append(f"libcupti.so.{major}")
+    return [_library(name, label, cuda) for name in names]
 
 
 def cudnn_libraries(cudnn: str, os: str, label: str) -> list[Library]:
     major = release_tuple(cudnn)[0]
     names = [nvidia.cudnn_file(major, os, part) for part in ("", *nvidia.cudnn_parts(major))]
-    return [
-        Library(name=name, path=f"{name} of {label}", probe=READ, version=cudnn) for name in names
-    ]
+    return [_library(name, label, cudnn) for name in names]
 
 
 def compiler(root: str, version: str) -> Folder:
@@ -51,30 +50,26 @@ def compiler(root: str, version: str) -> Folder:
 
 
 def needed_libraries(row: Published, os: str, label: str) -> list[Library]:
-    """Exactly what a build asks for."""
+    """Return exactly the libraries that a build asks for."""
     libraries = toolkit_libraries(row.cuda or "0", os, label)
     libraries += cudnn_libraries(row.cudnn, os, label) if row.cudnn else []
     named = {library.name for library in libraries}
     others = [name for name in row.links if name not in named and nvidia.library_of(name) != "cuda"]
-    return libraries + [
-        Library(name=name, path=f"{name} of {label}", probe=READ) for name in others
-    ]
+    return libraries + [_library(name, label) for name in others]
 
 
-def build_of(choice: ResolvedBuild, site: str) -> Build:
-    row = choice.row
-    build = Build(
-        framework=choice.framework, version=choice.version, path=paths.join(site, choice.framework)
-    )
-    if choice.placeholder:
-        build.distribution, build.probe.state = choice.placeholder, Probe.ABSENT
+def build_of(resolved: ResolvedBuild, site: str) -> Build:
+    row, framework = resolved.row, resolved.framework
+    build = Build(framework=framework, version=resolved.version, path=paths.join(site, framework))
+    if resolved.placeholder:
+        build.distribution, build.probe.state = resolved.placeholder, Probe.ABSENT
         return build
     if not row:
-        build.probe.CopyFrom(Probe(state=Probe.UNREADABLE, detail=choice.doubt))
+        build.probe.CopyFrom(Probe(state=Probe.UNREADABLE, detail=resolved.doubt))
         return build
     build.probe.CopyFrom(READ)
     build.distribution, build.uses_cuda = row.distribution, bool(row.cuda)
-    if pure_python := published(choice.framework, choice.version, "any"):
+    if pure_python := published(framework, resolved.version, "any"):
         build.minimum_jaxlib = pure_python.minimum_jaxlib
     if row.cuda:
         build.cuda_version, build.cudnn_version = row.cuda, row.cudnn
@@ -82,60 +77,54 @@ def build_of(choice: ResolvedBuild, site: str) -> Build:
         build.ptx.extend(row.ptx)
         build.library_suffixes.update(row.suffixes)
         folders = [f"{site}/nvidia/{folder}/lib" for folder in row.nvidia_folders] + [build.path]
-        entry = build.entry_points.add(
-            name=choice.framework, path=paths.join(build.path, choice.framework)
-        )
+        entry = build.entry_points.add(name=framework, path=paths.join(build.path, framework))
         entry.needed.extend(row.links)
         entry.probe.CopyFrom(READ)
-        # What brings its own libraries gets those, whatever else is on the path.
-        entry.has_runpath = row.search == "RUNPATH" and not brings_its_own(choice)
+        # A build that bundles its libraries loads those, whatever else is on the path.
+        entry.has_runpath = row.search == "RUNPATH" and not bundles_cuda(resolved)
         (entry.runpath if entry.has_runpath else entry.rpath).extend(folders)
     return build
 
 
-def brings_its_own(choice: ResolvedBuild) -> bool:
-    return bool(choice.row and (choice.row.bundled or FRAMEWORKS[choice.framework].brings_cuda))
+def bundles_cuda(build: ResolvedBuild) -> bool:
+    return bool(build.row and (build.row.bundled or FRAMEWORKS[build.framework].brings_cuda))
 
 
-def record_of(choice: ResolvedBuild) -> Package | None:
-    row = choice.row
+def record_of(build: ResolvedBuild) -> Package | None:
+    row = build.row
     if not row:
         return None
-    is_native = row.distribution == FRAMEWORKS[choice.framework].native_distribution
+    is_native = row.distribution == FRAMEWORKS[build.framework].native_distribution
     version = tagged(row.version, row.variant if is_native else None)
-    installer = "conda" if choice.from_conda else "pip"
+    installer = "conda" if build.from_conda else "pip"
     return Package(
         name=row.distribution, version=version, installer=installer, requires=row.requires
     )
 
 
-def pulled_in(choice: ResolvedBuild) -> dict[str, str]:
-    """The NVIDIA packages that pip installs with it: by name, the lowest version that suits."""
-    row = choice.row
-    if not (row and row.cuda and choice.with_cuda and row.nvidia_folders):
+def nvidia_wheels(build: ResolvedBuild) -> dict[str, str]:
+    """Return the NVIDIA wheels that pip installs with a build, each with its lowest version."""
+    row = build.row
+    if not (row and row.cuda and build.with_cuda and row.nvidia_folders):
         return {}
     major = release_tuple(row.cuda)[0]
-    names = [one.name for one in parsed(row.requires) if one.name.startswith("nvidia-")]
+    required = list(parsed(row.requires))
+    names = [req.name for req in required if req.name.startswith("nvidia-")]
     names = names or [
         f"nvidia-{part.replace('_', '-')}-cu{major}"
         for part in (*PIP_COMPONENTS.values(), "cuda_nvcc")
     ]
-    pinned = {
-        one.name: s.version
-        for one in parsed(row.requires)
-        for s in one.specifier
-        if s.operator == "=="
-    }
+    pinned = {req.name: s.version for req in required for s in req.specifier if s.operator == "=="}
     versions = {name: pinned.get(name, "") for name in names}
-    for name in [name for name in names if "cudnn" in name and not versions[name]]:
-        versions[name] = max(
-            row.cudnn, lowest_allowed(row.requires, "cudnn") or "", key=release_tuple
-        )
+    for name in names:
+        if "cudnn" in name and not versions[name]:
+            lowest = lowest_allowed(row.requires, "cudnn") or ""
+            versions[name] = max(row.cudnn, lowest, key=release_tuple)
     return versions
 
 
 def pip_folder(site: str, name: str, version: str, cuda: str) -> Folder | None:
-    """What one of NVIDIA's wheels holds. `cuda` is the build's, for a wheel that names none."""
+    """Return the folder of an NVIDIA wheel. `cuda` is the build's, for a wheel that names none."""
     match = re.fullmatch(r"nvidia-([a-z-]+?)(?:-cu(\d\d))?", name)
     if not match:
         return None
@@ -148,13 +137,12 @@ def pip_folder(site: str, name: str, version: str, cuda: str) -> Folder | None:
         for library in libraries:
             library.built_for_cuda = major
     else:
-        newest = [one for one in nvidia.toolkits() if one.startswith(f"{major}.")][-1:] or [cuda]
+        newest = [v for v in nvidia.toolkits() if v.startswith(f"{major}.")][-1:] or [cuda]
         release = minor_of(version) if component == "cuda_runtime" and version else newest[0]
-        everything = toolkit_libraries(release, "linux", name)
         libraries = [
-            one
-            for one in everything
-            if PIP_COMPONENTS.get(nvidia.library_of(one.name)) == component
+            library
+            for library in toolkit_libraries(release, "linux", name)
+            if PIP_COMPONENTS.get(nvidia.library_of(library.name)) == component
         ]
     for library in libraries:
         library.path = f"{root}/lib/{library.name}"

@@ -1,1 +1,1 @@
-"""Parses those lines, and merges them into one requirement for each package."""
+"""Parses requirement lines, and merges them into one requirement for each package."""

@@ -8,7 +8,7 @@ from packaging.markers import InvalidMarker, Marker, UndefinedEnvironmentName
 from gpufleet_compat.model.versions import minor_of
 from gpufleet_proto.errors import InputError
 
-# In the order in which they are assumed.
+# The Pythons to assume, likeliest first.
 _PYTHONS = ("3.12", "3.11", "3.10", "3.13", "3.14", "3.9", "3.8", "3.7", "3.6")
 
 

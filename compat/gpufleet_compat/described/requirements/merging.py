@@ -17,86 +17,88 @@ from gpufleet_proto.errors import InputError
 
 @dataclass(frozen=True)
 class Requirements:
-    """Both maps are by name, in the order of the names."""
+    """The merged requirements. Both maps are keyed and sorted by package name."""
 
     wanted: dict[str, PackageSpec]
-    # Of packages that no line asks for. They count only if another package pulls them in.
+    # Constraints on packages that no line asks for. They count only if one is pulled in.
     constraints: dict[str, PackageSpec]
-    # As given, or else as conda is asked for.
+    # The given Python, or else the one that the lines ask for.
     python: str | None
     # The Python for which conditions were evaluated, where there are some and none is given.
     assumed_python: str | None
 
 
 def merge(lines: PackageLines, os: str, python: str | None) -> Requirements:
-    """Raises InputError, naming the lines, where no version meets all mentions of a package."""
+    """Merge each package's mentions. Raise InputError if no version meets them all."""
     by_conda = parse_packages(lines.conda_packages, os, python, conda=True)
-    pips = [*lines.packages, *lines.constraints]
-    assumed = None if python else likeliest_python(pips, os)
+    pip_lines = [*lines.packages, *lines.constraints]
+    assumed = None if python else likeliest_python(pip_lines, os)
     if not python:
-        mentions = [*by_conda, *parse_packages(lines.packages, os, assumed)]
-        python = max((m.release for m in mentions if m.name == "python"), default="") or None
+        specs = [*by_conda, *parse_packages(lines.packages, os, assumed)]
+        python = max((m.release for m in specs if m.name == "python"), default="") or None
     asked = _by_name([*by_conda, *parse_packages(lines.packages, os, python or assumed)])
     limits = _by_name(parse_packages(lines.constraints, os, python or assumed))
-    wanted = {name: _in_turn(mentions, limits.pop(name, [])) for name, mentions in asked.items()}
+    wanted = {name: _conda_then_pip(specs, limits.pop(name, [])) for name, specs in asked.items()}
     for name in wanted.keys() & FRAMEWORKS.keys():
-        indexes, has_pypi = FRAMEWORKS[name].indexes_in(pips)
+        indexes, has_pypi = FRAMEWORKS[name].indexes_in(pip_lines)
         wanted[name] = replace(wanted[name], indexes=indexes, is_on_pypi=has_pypi)
-    constraints = {name: _merged(mentions) for name, mentions in limits.items()}
+    constraints = {name: _merged(specs) for name, specs in limits.items()}
     return Requirements(wanted, constraints, python, None if python else assumed)
 
 
-def _by_name(mentions: Iterable[PackageSpec]) -> dict[str, list[PackageSpec]]:
+def _by_name(specs: Iterable[PackageSpec]) -> dict[str, list[PackageSpec]]:
     grouped = defaultdict(list)
-    for mention in sorted(set(mentions), key=lambda mention: (mention.name, mention.line)):
-        grouped[mention.name].append(mention)
+    for spec in sorted(set(specs), key=lambda spec: (spec.name, spec.line)):
+        grouped[spec.name].append(spec)
     return dict(grouped)
 
 
-def _in_turn(mentions: Sequence[PackageSpec], constraints: Sequence[PackageSpec]) -> PackageSpec:
-    """conda installs first. pip then keeps what meets its own lines, and replaces the rest."""
-    condas = [mention for mention in mentions if mention.conda_build is not None]
-    pips = [mention for mention in mentions if mention.conda_build is None]
-    if not pips:
-        return _merged(condas)
-    by_pip = _merged([*pips, *constraints])
-    if not condas:
+def _conda_then_pip(
+    specs: Sequence[PackageSpec], constraints: Sequence[PackageSpec]
+) -> PackageSpec:
+    """Merge conda's mentions, then pip's. pip keeps conda's package only if it meets pip's."""
+    conda_specs = [spec for spec in specs if spec.conda_build is not None]
+    pip_specs = [spec for spec in specs if spec.conda_build is None]
+    if not pip_specs:
+        return _merged(conda_specs)
+    by_pip = _merged([*pip_specs, *constraints])
+    if not conda_specs:
         return by_pip
-    by_conda = _merged(condas)
-    if by_pip.kind != "release" or by_pip.variant or not _agree([by_conda, by_pip]):
+    by_conda = _merged(conda_specs)
+    if by_pip.kind != "release" or by_pip.variant or not _compatible([by_conda, by_pip]):
         return by_pip
     return _merged([by_conda, by_pip])
 
 
-def _merged(mentions: Sequence[PackageSpec]) -> PackageSpec:
-    if len(mentions) == 1:
-        return mentions[0]
-    bounds = joined(*(mention.specifier for mention in mentions))
+def _merged(specs: Sequence[PackageSpec]) -> PackageSpec:
+    if len(specs) == 1:
+        return specs[0]
+    bounds = joined(*(spec.specifier for spec in specs))
     if bounds.count(",") >= MAX_BOUNDS:
-        raise InputError(f"{mentions[0].name} has over {MAX_BOUNDS} bounds. Keep those that count.")
-    if not _agree(mentions):
-        clash = next((pair for pair in combinations(mentions, 2) if not _agree(pair)), mentions)
-        named = " and ".join(f"'{mention.line[:80]}'" for mention in clash)
-        raise InputError(f"No {mentions[0].name} meets {named} at once. Keep one, or change it.")
-    pin = _pin(mentions)
-    builds = [mention.conda_build for mention in mentions if mention.conda_build is not None]
+        raise InputError(f"{specs[0].name} has over {MAX_BOUNDS} bounds. Keep those that count.")
+    if not _compatible(specs):
+        clash = next((pair for pair in combinations(specs, 2) if not _compatible(pair)), specs)
+        named = " and ".join(f"'{spec.line[:80]}'" for spec in clash)
+        raise InputError(f"No {specs[0].name} meets {named} at once. Keep one, or change it.")
+    pin = _pin(specs)
+    builds = [spec.conda_build for spec in specs if spec.conda_build is not None]
     return replace(
-        pin or replace(mentions[0], version="", variant="", bounds=bounds),
-        extras=frozenset().union(*(mention.extras for mention in mentions)),
+        pin or replace(specs[0], version="", variant="", bounds=bounds),
+        extras=frozenset().union(*(spec.extras for spec in specs)),
         conda_build=max(builds, key=lambda build: (len(build), build), default=None),
-        kind=next((mention.kind for mention in mentions if mention.kind != "release"), "release"),
-        line=", ".join(mention.line for mention in mentions),
+        kind=next((spec.kind for spec in specs if spec.kind != "release"), "release"),
+        line=", ".join(spec.line for spec in specs),
     )
 
 
-def _pin(mentions: Sequence[PackageSpec]) -> PackageSpec | None:
+def _pin(specs: Sequence[PackageSpec]) -> PackageSpec | None:
     """Return the most exact pin: 2.1.0+cu118 meets ==2.1.0, but not the other way round."""
-    pins = [mention for mention in mentions if mention.is_pinned]
+    pins = [spec for spec in specs if spec.is_pinned]
     return max(pins, key=lambda pin: (pin.variant, len(pin.version), pin.version), default=None)
 
 
-def _agree(mentions: Sequence[PackageSpec]) -> bool:
-    if pin := _pin(mentions):
+def _compatible(specs: Sequence[PackageSpec]) -> bool:
+    if pin := _pin(specs):
         version = tagged(pin.version, pin.variant)
-        return all(allows(mention.specifier, version) for mention in mentions)
-    return can_be_met(joined(*(mention.specifier for mention in mentions)))
+        return all(allows(spec.specifier, version) for spec in specs)
+    return can_be_met(joined(*(spec.specifier for spec in specs)))

@@ -1,4 +1,4 @@
-"""Packages as pip, conda and people write them."""
+"""Parses package lines as pip, conda and people write them."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -51,23 +51,23 @@ def parse_packages(
     if len(lines) > MAX_PACKAGES:
         raise InputError(f"There are {len(lines):,} packages; the limit is {MAX_PACKAGES:,}.")
     has_command = any(_CONDA_COMMAND.match(line[:MAX_CHARACTERS]) for line in lines)
-    lines = [part for line in lines for part in _out_of_conda_command(text_of("packages", line))]
-    # Beside conda's command or one of its CUDA packages, conda's spelling is no accident.
+    lines = [part for line in lines for part in _split_conda_command(text_of("packages", line))]
+    # Beside conda's command or one of its CUDA packages, conda's spelling means a conda package.
     for_cpu = filter(None, (framework.conda_cpu_package for framework in FRAMEWORKS.values()))
-    condas_own = (*CONDA_CUDAS, *for_cpu)
-    is_condas_list = has_command or any(line.startswith(condas_own) for line in lines)
+    conda_only = (*CONDA_CUDAS, *for_cpu)
+    is_conda_list = has_command or any(line.startswith(conda_only) for line in lines)
     return [
-        wanted
+        spec
         for line in lines
-        for part in ([line] if conda else _several(line))
-        for wanted in _parse(
-            part, os, python, conda or (is_condas_list and bool(_CONDA_SPELLING.match(part)))
+        for part in ([line] if conda else _split_pip_command(line))
+        for spec in _parse(
+            part, os, python, conda or (is_conda_list and bool(_CONDA_SPELLING.match(part)))
         )
     ]
 
 
-def _out_of_conda_command(line: str) -> list[str]:
-    """A pasted `conda install`, or a line of an explicit export, as `conda list` would put it."""
+def _split_conda_command(line: str) -> list[str]:
+    """Return the packages of a pasted `conda install`, or of a line of an explicit export."""
     if url := _CONDA_URL.fullmatch(line):
         return [" ".join(url.groups())]
     command = _CONDA_COMMAND.match(line)
@@ -77,8 +77,8 @@ def _out_of_conda_command(line: str) -> list[str]:
     return [word.replace("==", "=") for word in words]
 
 
-def _several(line: str) -> list[str]:
-    """The packages of a pasted `pip install`, with or without those two words."""
+def _split_pip_command(line: str) -> list[str]:
+    """Split a pasted `pip install`, with or without those two words, into its packages."""
     arguments = re.sub(r"^.*?\bpip3? install\s", "", line)
     words = _WORD.findall(arguments)
     pins = [word for word in words if re.match(r"['\"]?[\w.\[\]-]+==\d", word)]

@@ -17,13 +17,13 @@ def is_between(version: str, first: str, last: str) -> bool:
     return not is_older(version, first) and not is_older(last, version)
 
 
-def versions_in(bounds: str, landmarks: Iterable[str] = ()) -> list[str]:
+def versions_in(bounds: str, others: Iterable[str] = ()) -> list[str]:
     """Return versions within `bounds`, oldest first, that stand for all others in it.
 
-    They lie at or just below the ends of `bounds` and of the ranges in `landmarks`, or, if none
+    They lie at or just below the ends of `bounds` and of the ranges in `others`, or, if none
     of those fits, just above.
     """
-    ends = {end for text in (bounds, *landmarks) for end in _ends(text)}
+    ends = {end for text in (bounds, *others) for end in _ends(text)}
     at_or_below = {str(end) for end in ends} | {_below(end.release) for end in ends}
     above = {version for end in ends for version in _above(end.release)}
     for candidates in (at_or_below, above):

@@ -1,4 +1,4 @@
-"""Typed or pasted text, cut into its items. It imports little, as `find` needs no more."""
+"""Splits typed or pasted text into items. It keeps its imports light, for `find`."""
 
 import re
 import unicodedata
@@ -13,7 +13,7 @@ _HEADING = re.compile(r"(?:Package|Name)\s+Version.*|List of packages.*|@EXPLICI
 
 
 def requirement_lines(text: str) -> list[str]:
-    """Of a requirements.txt, or of what `pip freeze`, `pip list` or `conda list` print."""
+    """Return the lines of a requirements.txt, `pip freeze`, `pip list` or `conda list`."""
     joined = _HASH.sub("", text.replace("\\\n", " "))
     lines = (re.sub(r"(^|\s)#.*", "", line).strip() for line in joined.split("\n"))
     return [line for line in lines if line and not _HEADING.fullmatch(line)]
@@ -43,6 +43,6 @@ def listed(key: str, value: object) -> list[str]:
 
 
 def package_items(line: str) -> list[str]:
-    """Cut a line at its commas, but for those between one package's bounds or extras."""
+    """Split a line at its commas, except those within one package's bounds or extras."""
     parts = re.split(r",(?=\s*[A-Za-z])(?![^\[]{0,80}\])", line)
     return [text_of("packages", part) for part in parts]

@@ -1,7 +1,4 @@
-"""The one reader of text that lists packages or describes a stack.
-
-The command line gives it files, and the page gives it pasted text.
-"""
+"""Reads text that lists packages or describes a stack: a file, or text pasted in the page."""
 
 import os
 import re
@@ -47,7 +44,7 @@ class PackageLines:
 
 @dataclass
 class StackText:
-    """What one text says: its packages, and its other keys, such as gpu."""
+    """A parsed text: its packages, and its other keys, such as gpu."""
 
     name: str
     lines: PackageLines
@@ -62,7 +59,7 @@ class StackText:
 
 
 def parse_text(text: str, name: str = "The text") -> PackageLines:
-    """Return the packages of pasted text, which can include no file."""
+    """Return the packages of pasted text, which may not include other files."""
     return parse_stack(text, name).only_packages()
 
 
@@ -79,21 +76,21 @@ def parse_stack(
             f"{name} is a TOML or INI file, which does not say what is installed. "
             "Give what `pip freeze` or `uv export` prints."
         )
-    found = StackText(name, PackageLines())
+    stack = StackText(name, PackageLines())
     as_json = _COMMENT.sub("", text)
     if as_json.lstrip().startswith(("{", "[")):
-        found.keys = json_object(as_json, name)
+        stack.keys = json_object(as_json, name)
     elif re.search(r"^[A-Za-z_-]+ *:(\s|$)", text, re.MULTILINE):
-        found.keys = yaml_mapping(text, name)
+        stack.keys = yaml_mapping(text, name)
     else:
-        _Includes(found, read_file).add(requirement_lines(text), path)
-        return found
-    packages = found.keys.pop("packages", None)
+        _Includes(stack, read_file).add(requirement_lines(text), path)
+        return stack
+    packages = stack.keys.pop("packages", None)
     pip = [] if packages is None else listed("packages", packages)
-    if "dependencies" in found.keys:
-        pip += _take_conda_environment(found)
-    _Includes(found, read_file).add(requirement_lines("\n".join(pip)), path)
-    return found
+    if "dependencies" in stack.keys:
+        pip += _take_conda_environment(stack)
+    _Includes(stack, read_file).add(requirement_lines("\n".join(pip)), path)
+    return stack
 
 
 def _unwrapped(text: str) -> str:
@@ -102,10 +99,10 @@ def _unwrapped(text: str) -> str:
     return re.sub(r"(?m)^```\w*$", "", text).strip()
 
 
-def _take_conda_environment(found: StackText) -> list[str]:
+def _take_conda_environment(stack: StackText) -> list[str]:
     """Move an environment.yml's own keys into conda's lines, and return pip's."""
     malformed = InputError(
-        f"In {found.name}, 'dependencies' and 'pip' must be lists, with a '- ' before each package."
+        f"In {stack.name}, 'dependencies' and 'pip' must be lists, with a '- ' before each package."
     )
 
     def items(value: object) -> list[Any]:
@@ -114,17 +111,17 @@ def _take_conda_environment(found: StackText) -> list[str]:
         return list(value)
 
     pip = []
-    for item in items(found.keys.pop("dependencies")):
+    for item in items(stack.keys.pop("dependencies")):
         if isinstance(item, str):
-            found.lines.conda_packages += filter(None, listed("dependencies", [item]))
+            stack.lines.conda_packages += filter(None, listed("dependencies", [item]))
         elif isinstance(item, dict) and item.keys() == {"pip"}:
             pip += listed("pip", items(item["pip"]))
         else:
             raise malformed
     for key in _CONDA_LABELS:
-        found.keys.pop(key, None)
-    if found.keys.pop("variables", None):
-        found.lines.conda_packages.append("variables:")
+        stack.keys.pop(key, None)
+    if stack.keys.pop("variables", None):
+        stack.lines.conda_packages.append("variables:")
     return pip
 
 
@@ -132,13 +129,13 @@ def _take_conda_environment(found: StackText) -> list[str]:
 class _Includes:
     """Adds pip's lines to a stack, following -r and -c."""
 
-    found: StackText
+    stack: StackText
     read_file: Callable[[str], str] | None
     visited: set[tuple[str, bool]] = field(default_factory=set)
 
     def add(self, lines: list[str], path: str, *, is_constraint: bool = False) -> None:
         self.visited.add((os.path.normpath(path), is_constraint))
-        added = self.found.lines.constraints if is_constraint else self.found.lines.packages
+        added = self.stack.lines.constraints if is_constraint else self.stack.lines.packages
         for line in lines:
             if included := _INCLUDE.fullmatch(line):
                 other = os.path.join(os.path.dirname(path), included[2].strip("'\""))
@@ -154,7 +151,7 @@ class _Includes:
             return
         if len(self.visited) > MAX_INCLUDED_FILES:
             raise InputError(
-                f"{self.found.name} includes more than {MAX_INCLUDED_FILES} files. Join them."
+                f"{self.stack.name} includes more than {MAX_INCLUDED_FILES} files. Join them."
             )
         lines = requirement_lines(_unwrapped(self.read_file(path)))
         self.add(lines, path, is_constraint=is_constraint)

@@ -14,7 +14,7 @@ MAX_YAML_VALUES = 12_000
 _TRAILING_COMMA = re.compile(r",(?=\s*[]}])")
 
 
-def spelt_key(typed: str) -> str:
+def normalised_key(typed: str) -> str:
     return re.sub(r"[\s-]+", "_", typed.strip().lower())
 
 
@@ -57,7 +57,7 @@ def yaml_mapping(text: str, name: str) -> dict[str, Any]:
 
 
 def _refuse_if_costly(text: str, name: str) -> None:
-    """Look at the events alone, as a few aliases can stand for millions of values."""
+    """Refuse deep or huge YAML, and aliases, a few of which can stand for millions of values."""
     import yaml
 
     depth = 0
@@ -79,7 +79,7 @@ def _too_deep(name: str) -> InputError:
 def _without_repeats(pairs: Iterable[tuple[str, Any]], name: str) -> dict[str, Any]:
     content = {}
     for typed, value in pairs:
-        if (key := spelt_key(typed)) in content:
+        if (key := normalised_key(typed)) in content:
             raise InputError(f"{name} gives '{typed[:80]}' twice. Keep one.")
         content[key] = value
     return content

@@ -1,1 +1,1 @@
-"""Reads a workstation and reports it. It never judges, and runs nothing of a user's."""
+"""The agent: it reads and reports a workstation's facts, and never judges or runs users' code."""

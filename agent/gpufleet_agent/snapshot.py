@@ -1,4 +1,4 @@
-"""A Snapshot of this machine."""
+"""Builds a Snapshot of this machine."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,4 @@
-"""The agent's loop."""
+"""The agent's main loop: poll for changes, report them, and send heartbeats."""
 
 import contextlib
 import logging
@@ -23,7 +23,7 @@ from gpufleet_proto.facts_pb2 import Snapshot, XidEvent
 from gpufleet_proto.tokens import MAX_BACK_OFF_SECONDS
 
 POLL_SECONDS = 3.0
-# While a change settles, or the server is awaited.
+# Used while a change settles or the server is unreachable.
 BUSY_POLL_SECONDS = 1.5
 PROGRESS_SECONDS = 30
 # A change from this long before the agent stopped may still have been waiting for its installer.
@@ -42,7 +42,7 @@ class AgentSettings:
 
 
 class Agent:
-    """Making one enrols, if need be, and reads the machine."""
+    """The daemon. Constructing it enrols the host, if needed, and scans the machine."""
 
     def __init__(self, settings: AgentSettings) -> None:
         self._settings = settings
@@ -58,7 +58,7 @@ class Agent:
         self._beat: HeartbeatRequest | None = None
         self._asleep = False
         self._failures = 0
-        self._next_beat = self._next_try = self._last_sent = 0.0
+        self._next_beat = self._next_try = self._sent_at = 0.0
         log.info("Reading this machine, which can take minutes if it is busy or has many homes")
         self._progress_logged_at: float | None = time.monotonic()
         self._observer = Observer(settings.scope, memory, self._keep_alive)
@@ -76,36 +76,33 @@ class Agent:
         return self._reporter.address
 
     def report_once(self) -> None:
-        self._note_events()
+        self._collect_xids()
         self._send(self._observer.heartbeat())
 
     def run(self, stop: threading.Event) -> None:
-        sleep.listen_for_sleep(self._fall_asleep, self._wake)
+        sleep.listen_for_sleep(self._on_sleep, self._on_wake)
         next_search = time.monotonic() + self._settings.search_interval
         self._reporter.enqueue(self._observer.latest)
         while not stop.is_set():
-            self._note_events()
+            self._collect_xids()
             if time.monotonic() >= self._next_beat:
                 self._next_beat = time.monotonic() + self._settings.heartbeat
-                self._beat, self._last_sent = self._observer.heartbeat(), 0
+                self._beat, self._sent_at = self._observer.heartbeat(), 0
             if time.monotonic() >= next_search:
                 self._observer.search_again()
                 self._save_memory()
                 next_search = time.monotonic() + self._settings.search_interval
             self._observer.look_for_changes()
             self._reporter.enqueue(self._observer.latest)
-            if (
-                not self._last_sent
-                or self._events
-                or not self._reporter.has_sent(self._observer.latest)
-            ):
+            is_due = not self._sent_at or self._events
+            if is_due or not self._reporter.has_sent(self._observer.latest):
                 self._try_to_send()
             is_busy = self._observer.is_settling or self._failures
             pause = BUSY_POLL_SECONDS if is_busy else POLL_SECONDS
             stop.wait(min(pause, max(self._next_beat - time.monotonic(), 0.05)))
 
     def close(self, reason: str) -> None:
-        self._say_goodbye(reason)
+        self._send_goodbye(reason)
         self._save_memory()
         self._reporter.close()
         self._state.close()
@@ -114,22 +111,20 @@ class Agent:
         self._state.memory.watched_until = int(time.time())
         self._state.save_memory()
 
-    def _note_events(self) -> None:
-        told = self._state.memory.kernel_record
-        self._events += [event for event in self._kernel_log.new_events() if event.record > told]
+    def _collect_xids(self) -> None:
+        reported = self._state.memory.kernel_record
+        self._events += [
+            event for event in self._kernel_log.new_events() if event.record > reported
+        ]
         del self._events[MAX_EVENTS:]
 
     def _keep_alive(self) -> None:
-        """A long search, with homes that hang, must not look like silence."""
+        """Log progress and send overdue heartbeats, so a long scan is not taken for silence."""
         logged_at = self._progress_logged_at
         if logged_at is not None and time.monotonic() - logged_at >= PROGRESS_SECONDS:
             log.info("Still reading this machine")
             self._progress_logged_at = time.monotonic()
-        if (
-            self._beat
-            and self._last_sent
-            and time.monotonic() - self._last_sent > 2 * self._settings.heartbeat
-        ):
+        if self._sent_at and time.monotonic() - self._sent_at > 2 * self._settings.heartbeat:
             self._try_to_send()
 
     def _try_to_send(self) -> None:
@@ -155,19 +150,19 @@ class Agent:
         del beat.xid_events[:]
         beat.xid_events.extend(self._events)
         self._reporter.send(self._observer.latest, beat)
-        self._last_sent = time.monotonic()
+        self._sent_at = time.monotonic()
         if self._events:
             self._state.memory.kernel_record = max(event.record for event in self._events)
             self._events = []
             self._state.save_memory()
 
-    def _fall_asleep(self) -> None:
+    def _on_sleep(self) -> None:
         self._asleep = True
-        self._say_goodbye("sleep")
+        self._send_goodbye("sleep")
 
-    def _wake(self) -> None:
+    def _on_wake(self) -> None:
         self._asleep, self._next_beat, self._next_try = False, 0, 0
 
-    def _say_goodbye(self, reason: str) -> None:
+    def _send_goodbye(self, reason: str) -> None:
         with contextlib.suppress(ServerError):
             self._reporter.goodbye(reason)

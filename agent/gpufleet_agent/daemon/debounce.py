@@ -1,4 +1,4 @@
-"""Says when a change has settled."""
+"""Delays reading a change until its files are quiet and its installer has finished."""
 
 import os
 import time
@@ -11,17 +11,17 @@ from gpufleet_agent.system import files
 
 # Longer than the pause between two commands of a script.
 QUIET_SECONDS = 3.0
-# Something that never stops changing, or an installer left at its prompt, is read all the same.
-MAX_RESTLESS_SECONDS = 20.0
+# Something that never stops changing, or an installer left at its prompt, is still read.
+MAX_CHANGING_SECONDS = 20.0
 MAX_INSTALLER_SECONDS = 3600.0
 
 # The new fingerprint of each path that differs; None if the subject is wanted for another reason.
-Marks = dict[str, str] | None
+Changes = dict[str, str] | None
 
 
 @dataclass
-class _Unsettled:
-    marks: Marks
+class _Pending:
+    changes: Changes
     since: float
     quiet_since: float
     held_until: float = 0
@@ -32,13 +32,13 @@ class Debouncer:
     installers: Callable[[], list[Installer]] = running_installers
     clock: Callable[[], float] = time.monotonic
     poller: StatPoller = field(default_factory=StatPoller)
-    _unsettled: dict[str, _Unsettled] = field(default_factory=dict)
+    _pending: dict[str, _Pending] = field(default_factory=dict)
 
     @property
     def is_settling(self) -> bool:
-        """Not for a change that has long been held up, as by an installer left at its prompt."""
-        since = self.clock() - MAX_RESTLESS_SECONDS
-        return any(one.since > since for one in self._unsettled.values())
+        """Whether a recent change is pending. One held up for long, as by a prompt, is ignored."""
+        since = self.clock() - MAX_CHANGING_SECONDS
+        return any(entry.since > since for entry in self._pending.values())
 
     def settled(
         self,
@@ -48,37 +48,37 @@ class Debouncer:
         *,
         in_full: bool = False,
     ) -> set[str]:
-        """The subjects to read now. Those of one change come together, so it makes one report."""
+        """Return the subjects to read now. Those of one change come together, in one report."""
         now = self.clock()
         differing = self.poller.changed(fingerprints, owners, in_full=in_full)
-        changed: dict[str, Marks] = {**dict.fromkeys(wanted), **differing}
-        self._unsettled = {s: one for s, one in self._unsettled.items() if s in changed}
+        changed: dict[str, Changes] = {**dict.fromkeys(wanted), **differing}
+        self._pending = {s: entry for s, entry in self._pending.items() if s in changed}
         installers = self.installers() if changed else []
-        free = {}
-        for subject, marks in changed.items():
-            one = self._unsettled.setdefault(subject, _Unsettled(marks, now, now, now))
-            is_held = _is_held(subject, owners.get(subject, 0), marks, installers)
-            if is_held and now - one.since < MAX_INSTALLER_SECONDS:
-                one.marks, one.quiet_since, one.held_until = marks, now, now
+        unheld = {}
+        for subject, changes in changed.items():
+            entry = self._pending.setdefault(subject, _Pending(changes, now, now, now))
+            is_held = _is_held(subject, owners.get(subject, 0), changes, installers)
+            if is_held and now - entry.since < MAX_INSTALLER_SECONDS:
+                entry.changes, entry.quiet_since, entry.held_until = changes, now, now
                 continue
-            if marks != one.marks:
-                one.marks, one.quiet_since = marks, now
-            free[subject] = one
-        all_quiet = all(now - one.quiet_since >= QUIET_SECONDS for one in free.values())
-        overdue = any(now - one.held_until >= MAX_RESTLESS_SECONDS for one in free.values())
+            if changes != entry.changes:
+                entry.changes, entry.quiet_since = changes, now
+            unheld[subject] = entry
+        all_quiet = all(now - entry.quiet_since >= QUIET_SECONDS for entry in unheld.values())
+        overdue = any(now - entry.held_until >= MAX_CHANGING_SECONDS for entry in unheld.values())
         ready = {
-            s
-            for s, one in free.items()
-            if all_quiet or (overdue and now - one.held_until >= QUIET_SECONDS)
+            subject
+            for subject, entry in unheld.items()
+            if all_quiet or (overdue and now - entry.held_until >= QUIET_SECONDS)
         }
         for subject in ready:
-            del self._unsettled[subject]
+            del self._pending[subject]
         return ready
 
 
-def _is_held(subject: str, owner: int, marks: Marks, installers: list[Installer]) -> bool:
+def _is_held(subject: str, owner: int, changes: Changes, installers: list[Installer]) -> bool:
     path = subject if os.path.isabs(subject) else None
     # apt may sit at a prompt for an hour, and cannot have made a change inside a user's folder.
-    if marks and all(files.is_under(changed, subject) for changed in marks):
-        installers = [one for one in installers if not one.is_system_wide]
+    if changes and all(files.is_under(file, subject) for file in changes):
+        installers = [installer for installer in installers if not installer.is_system_wide]
     return any(installer.may_change(path, owner) for installer in installers)

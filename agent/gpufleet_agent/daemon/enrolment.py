@@ -1,4 +1,4 @@
-"""Who the agent is to its server: its credential, the server's addresses, and its join tokens."""
+"""The agent's enrolment: its credential, the server's addresses, and its used join tokens."""
 
 import contextlib
 import logging
@@ -25,45 +25,50 @@ class Enrolment:
             raise RefusedError(
                 f"That token's role is {join.role}. To join, use one from `gpufleet token create`."
             )
-        own = decode_token(state.identity.token) if state.identity.token else None
-        if join and own and join.ca_sha256 != own.ca_sha256:
-            own = None
-        first = own or join
-        if not first:
+        stored = decode_token(state.identity.token) if state.identity.token else None
+        if join and stored and join.ca_sha256 != stored.ca_sha256:
+            stored = None
+        initial = stored or join
+        if not initial:
             raise InputError(
                 f"This agent has not joined a server (in {state.folder}). Give it a token from "
                 "`gpufleet token create`: gpufleet agent --join-file - asks for one."
             )
         self._state, self._host_id = state, state.identity.host_id
         self._failed_to_save = False
-        self.join, self.has_joined = join, bool(own)
-        # Always this one object, because the connection holds it too.
+        self.join, self.has_joined = join, bool(stored)
+        # Updated in place, because the connection holds it too.
         self.token = Token()
-        self.token.CopyFrom(first)
+        self.token.CopyFrom(initial)
         if join:
             # Joining again is harmless, and is one way to learn a server's new address.
-            self._put_first([one for one in join.addresses if one not in first.addresses])
-        self._joins_file = state.folder / "join-tokens"
-        self._join_mark = digest(Token(secret=join.secret)).hex() if join else "none"
+            self._put_first(
+                [address for address in join.addresses if address not in initial.addresses]
+            )
+        self._spent_file = state.folder / "join-tokens"
+        self._join_digest = digest(Token(secret=join.secret)).hex() if join else "none"
         try:
-            self._joins = self._joins_file.read_text("ascii").split()
+            self._spent = self._spent_file.read_text("ascii").split()
         except (OSError, ValueError):
-            self._joins = []
+            self._spent = []
 
     @property
     def has_a_fresh_join_token(self) -> bool:
-        """One that it did not yet have when the server last let it in. With no record, as from an
-        earlier release, it cannot tell, and that must not undo an admin's decision."""
-        return bool(self.join and self._joins and self._join_mark not in self._joins)
+        """Whether the join token is new since the server last accepted this agent.
+
+        False if there is no record, as after an earlier release, so that an admin's decision
+        stands.
+        """
+        return bool(self.join and self._spent and self._join_digest not in self._spent)
 
     def enrol(self, ask_server: Callable[[], EnrolReply]) -> None:
-        """Join as a new host. Without a stored identity, each start would add one more."""
+        """Join as a new host. The identity must be stored, or each start would add a host."""
         assert self.join
         try:
             self._state.check_room_for_identity()
             identity = ask_server()
             self._host_id, self.has_joined = identity.host_id, True
-            self._put_first(self._in_own_order(self.join.addresses))
+            self._put_first(self._shuffled(self.join.addresses))
             self.token.secret, self.token.role = identity.credential, "agent"
             self._state.save_identity(self._identity())
         except OSError as error:
@@ -79,17 +84,17 @@ class Enrolment:
         self.save()
 
     def follow(self, addresses: Iterable[str], in_use: str) -> None:
-        """The server's own come first. The others stay, as it may not know how it is reached."""
+        """Put the server's advertised addresses first. Keep the rest, which it may not know of."""
         usable = []
         for address in addresses:
             with contextlib.suppress(InputError):
                 split_address(address)
                 usable.append(address)
         if usable:
-            self._put_first([*self._in_own_order(usable)[: MAX_ADDRESSES // 2], in_use])
+            self._put_first([*self._shuffled(usable)[: MAX_ADDRESSES // 2], in_use])
 
     def save(self) -> None:
-        """Called whenever the server has let it in. A full disk must not stop reports."""
+        """Store the identity once the server has accepted it. A full disk must not stop reports."""
         identity = self._identity()
         try:
             if identity != self._state.identity:
@@ -102,17 +107,17 @@ class Enrolment:
             self._failed_to_save = True
 
     def spend_join_token(self) -> None:
-        if self._join_mark not in self._joins:
-            joins = [*self._joins[:1], *self._joins[1:][-_MAX_JOIN_TOKENS:], self._join_mark]
-            write_private(self._joins_file, "\n".join(joins).encode())
-            self._joins = joins
+        if self._join_digest not in self._spent:
+            joins = [*self._spent[:1], *self._spent[1:][-_MAX_JOIN_TOKENS:], self._join_digest]
+            write_private(self._spent_file, "\n".join(joins).encode())
+            self._spent = joins
 
     def _identity(self) -> Identity:
         return Identity(host_id=self._host_id, token=encode_token(self.token))
 
-    def _in_own_order(self, addresses: Iterable[str]) -> list[str]:
-        """Each host has an order of its own, which spreads a fleet over its servers."""
-        return sorted(addresses, key=lambda one: digest(Identity(host_id=self._host_id, token=one)))
+    def _shuffled(self, addresses: Iterable[str]) -> list[str]:
+        """Sort addresses in an order fixed for each host, to spread a fleet over its servers."""
+        return sorted(addresses, key=lambda a: digest(Identity(host_id=self._host_id, token=a)))
 
     def _put_first(self, addresses: list[str]) -> None:
         merged = list(dict.fromkeys([*addresses, *self.token.addresses]))

@@ -1,7 +1,8 @@
-"""Package managers at work. What they are changing is not read until they have finished."""
+"""Finds running package managers, so that what they change is not read until they finish."""
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -10,8 +11,8 @@ import psutil
 from gpufleet_agent.system import accounts, files, mounts, processes
 
 _PYTHON_TOOLS = re.compile(r"pip[\d.]*|uv|conda|conda-env|mamba|micromamba|pixi|poetry|pipenv|pdm")
-_CHANGES_PACKAGES = {"install", "uninstall", "sync", "add", "remove", "update", "upgrade", "create"}
-_NAMES_A_TARGET = ("--python", "-p", "--prefix", "--target", "-t")
+_CHANGING_VERBS = {"install", "uninstall", "sync", "add", "remove", "update", "upgrade", "create"}
+_TARGET_FLAGS = ("--python", "-p", "--prefix", "--target", "-t")
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Installer:
     target: str | None = None
 
     def may_change(self, path: str | None, owner: int) -> bool:
-        """`path` is an environment's, or None for the host's own parts."""
+        """Return True if it may change the environment at `path`, or the system if that is None."""
         if self.is_system_wide or path is None:
             return self.is_system_wide
         if self.uid not in (owner, 0):
@@ -35,11 +36,9 @@ class Installer:
 def running_installers() -> list[Installer]:
     installers = []
     for process in psutil.process_iter():
-        try:
+        with suppress(OSError, psutil.Error):
             if installer := _as_installer(process):
                 installers.append(installer)
-        except (OSError, psutil.Error):
-            continue
     return installers
 
 
@@ -54,23 +53,20 @@ def _as_installer(process: psutil.Process) -> Installer | None:
     tool = processes.program_name(tool)
     if processes.installs_system_wide(process, tool, words):
         return Installer(0, is_system_wide=True)
-    if (
-        not _PYTHON_TOOLS.fullmatch(tool)
-        or not _CHANGES_PACKAGES.intersection(rest[:3])
-        or "run" in rest[:1]
-    ):
+    changes_packages = _CHANGING_VERBS.intersection(rest[:3]) and "run" not in rest[:1]
+    if not (_PYTHON_TOOLS.fullmatch(tool) and changes_packages):
         return None
-    named = [value for flag, value in pairwise(words) if flag in _NAMES_A_TARGET]
+    targets = [value for flag, value in pairwise(words) if flag in _TARGET_FLAGS]
     # The pip of a system Python does not install beside its interpreter.
     if tool.startswith("pip") and "--user" not in words and not words[0].startswith("/usr/"):
-        named.append(words[0])
-    paths = [os.path.join(process.cwd(), path) for path in named if os.path.dirname(path)]
+        targets.append(words[0])
+    paths = [os.path.join(process.cwd(), path) for path in targets if os.path.dirname(path)]
     target = mounts.skipping_hung_mounts(lambda: _with_links_resolved(paths[0])) if paths else None
     return Installer(accounts.uid_of(process), target=target)
 
 
 def _with_links_resolved(path: str) -> str:
-    """All but the interpreter's own link, which leads out of a venv."""
+    """Resolve symlinks, except the interpreter's own, which leads out of a venv."""
     folder, name = os.path.split(os.path.normpath(path))
     is_interpreter = os.path.basename(folder) == "bin"
     return os.path.join(files.real_path(folder), name) if is_interpreter else files.real_path(path)

@@ -1,4 +1,4 @@
-"""The machine as last read. It reads again only what has changed and settled."""
+"""Keeps the latest Snapshot, re-reading only what has changed and settled."""
 
 import time
 from collections.abc import Callable
@@ -31,11 +31,11 @@ class Observer:
         self._wait_for_installers()
         self._next_boot: NextBoot | None = None
         self._hardware_fingerprints: dict[str, str] = {}
-        self._hardware_moved = False
+        self._hardware_changed = False
         self._hardware = self._read_hardware()
         self._readings_are_fresh = True
         self._scanner.scan()
-        self.latest = self._take()
+        self.latest = self._take_snapshot()
 
     @property
     def is_settling(self) -> bool:
@@ -44,7 +44,7 @@ class Observer:
     def look_for_changes(self, *, in_full: bool = False) -> None:
         scanner = self._scanner
         fingerprints = {**scanner.fingerprints, _HARDWARE: self._hardware_fingerprints}
-        wanted = scanner.wanted | {_HARDWARE} if self._hardware_moved else scanner.wanted
+        wanted = scanner.wanted | {_HARDWARE} if self._hardware_changed else scanner.wanted
         if subjects := self._debouncer.settled(
             fingerprints, scanner.owners, wanted, in_full=in_full
         ):
@@ -53,22 +53,20 @@ class Observer:
                 self._hardware = self._read_hardware()
                 subjects.add(SYSTEM)
             scanner.read(subjects & scanner.owners.keys())
-            self._retake()
+            self._update_latest()
 
     def search_again(self) -> None:
         self._scanner.discover()
         self._scanner.wanted |= self._debouncer.poller.unseen & self._scanner.owners.keys()
         self._debouncer.poller.unseen.clear()
-        self._retake()
+        self._update_latest()
 
     def heartbeat(self) -> HeartbeatRequest:
         now = self._hardware if self._readings_are_fresh else self._gpus.read(self._memory.gpus)
         self._readings_are_fresh = False
         # Not reported yet: an installer may be at work, or NVML may have been slow just once.
-        self._hardware_moved = (now.gpus, now.driver) != (
-            self._hardware.gpus,
-            self._hardware.driver,
-        )
+        last = self._hardware
+        self._hardware_changed = (now.gpus, now.driver) != (last.gpus, last.driver)
         return HeartbeatRequest(readings=now.readings, activity=self._scanner.note_running())
 
     def _wait_for_installers(self) -> None:
@@ -77,9 +75,9 @@ class Observer:
         while self._memory.digest and time.monotonic() < deadline:
             installers = self._debouncer.installers()
             if not any(
-                one.may_change(s if s != SYSTEM else None, uid)
-                for one in installers
-                for s, uid in owners.items()
+                installer.may_change(subject if subject != SYSTEM else None, uid)
+                for installer in installers
+                for subject, uid in owners.items()
             ):
                 return
             time.sleep(1)
@@ -92,26 +90,22 @@ class Observer:
             self._memory.gpus.extend(gpu for gpu in hardware.gpus if gpu.uuid)
         with files.recording() as fingerprints:
             self._next_boot = read_next_boot(root) if hardware.gpus else None
-        # The kernel makes up the times of its own files, so they are no fingerprints.
-        lasting = {
-            path: fingerprint
-            for path, fingerprint in fingerprints.items()
-            if not path.startswith(("/proc/", "/sys/"))
-        }
-        self._hardware_fingerprints, self._hardware_moved = (
-            {**hardware.fingerprints, **lasting},
-            False,
-        )
+        self._hardware_fingerprints = dict(hardware.fingerprints)
+        for path, fingerprint in fingerprints.items():
+            # The kernel makes up the times of its own files, so they do not show changes.
+            if not path.startswith(("/proc/", "/sys/")):
+                self._hardware_fingerprints[path] = fingerprint
+        self._hardware_changed = False
         return hardware
 
-    def _retake(self) -> None:
-        taken = self._take()
-        if taken.digest != self.latest.digest:
-            self.latest = taken
+    def _update_latest(self) -> None:
+        current = self._take_snapshot()
+        if current.digest != self.latest.digest:
+            self.latest = current
 
-    def _take(self) -> TimedSnapshot:
+    def _take_snapshot(self) -> TimedSnapshot:
         since = self._memory.reported_at
-        transactions = [one for one in self._scanner.transactions.values() if one.time >= since]
+        transactions = [run for run in self._scanner.transactions.values() if run.time >= since]
         transactions += apt_transactions(self._scope.host_root, since)
         snapshot = assemble(self._scope, self._hardware, self._next_boot, self._scanner)
         return TimedSnapshot(snapshot, transactions if since else [])

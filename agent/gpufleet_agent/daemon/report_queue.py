@@ -1,6 +1,6 @@
-"""The changes that the server has not yet taken: a bounded queue on disk, a file for each.
+"""A bounded queue on disk, one file each, of the reports that the server has not yet accepted.
 
-Its order is that of the files' numbers, which no clock has a say in.
+They are ordered by file number, so changing the clock cannot reorder them.
 """
 
 import contextlib
@@ -20,7 +20,7 @@ from gpufleet_proto.errors import InputError
 
 MAX_CHANGES = 256
 MAX_BYTES = 32 << 20
-# Of those that wait in memory, because the disk would not take them.
+# For reports kept in memory because they could not be written.
 _MAX_UNSAVED_BYTES = 2 << 20
 _MAX_HEADER_BYTES = 1000
 
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 class Change:
     number: int
     digest: bytes
-    # When it was taken: in which boot, how long after it, and by the workstation's own clock.
+    # When it was taken: the boot, the time since that boot, and the wall-clock time.
     boot_id: str
     uptime: float
     wall_time: float
@@ -47,7 +47,7 @@ class ReportQueue:
         self.changes: list[Change] = []
         with contextlib.suppress(OSError):
             for path in sorted(folder.iterdir()):
-                self._take_up(path)
+                self._load(path)
 
     def add(self, report: ReportRequest, age: float) -> None:
         content = zlib.compress(report.SerializeToString())
@@ -59,11 +59,11 @@ class ReportQueue:
             private_folder(self._folder, "--state-dir")
             write_private(self._path(change), header + b"\n" + content)
         except (OSError, InputError):
-            if not any(one.unsaved for one in self.changes):
+            if not any(queued.unsaved for queued in self.changes):
                 log.warning("Cannot write to %s, so changes wait in memory", self._folder)
             change.unsaved = content
         self.changes.append(change)
-        # The first may already be on the server, and the last is how things are.
+        # The first may already be on the server, and the last is the current state.
         while len(self.changes) > 2 and self._is_over_a_limit():
             if not self._has_overflowed:
                 log.warning("Too many changes wait for the server; the oldest are being merged")
@@ -71,7 +71,7 @@ class ReportQueue:
             self.remove(self.changes[1])
 
     def first(self) -> ReportRequest | None:
-        """With its age. One that has been damaged is passed over."""
+        """Return the oldest report, with its age set. Damaged ones are dropped."""
         while self.changes:
             change = self.changes[0]
             try:
@@ -92,13 +92,13 @@ class ReportQueue:
             _delete(self._path(change))
 
     def _age_of_first(self) -> float:
-        """The workstation's clock is believed only for the gap between two boots, and never if it
-        makes a change younger than the one after it."""
+        """Return the oldest change's age in seconds, which is never less than the next one's."""
         age, boot_id, uptime = 0.0, self._boot_id, _uptime()
         for change in reversed(self.changes):
             if change.boot_id == boot_id and change.uptime <= uptime + 1:
                 age += max(uptime - change.uptime, 0)
             else:
+                # The wall clock is trusted only for the gap between two boots.
                 age = max(age, time.time() - change.wall_time)
             boot_id, uptime = change.boot_id, change.uptime
         return age
@@ -106,11 +106,11 @@ class ReportQueue:
     def _is_over_a_limit(self) -> bool:
         return (
             len(self.changes) > MAX_CHANGES
-            or sum(one.size for one in self.changes) > MAX_BYTES
-            or sum(one.size for one in self.changes if one.unsaved) > _MAX_UNSAVED_BYTES
+            or sum(change.size for change in self.changes) > MAX_BYTES
+            or sum(change.size for change in self.changes if change.unsaved) > _MAX_UNSAVED_BYTES
         )
 
-    def _take_up(self, path: Path) -> None:
+    def _load(self, path: Path) -> None:
         try:
             with path.open("rb") as file:
                 digest, boot_id, uptime, wall_time = json.loads(file.readline(_MAX_HEADER_BYTES))
@@ -118,7 +118,7 @@ class ReportQueue:
             size = path.stat().st_size
             self.changes.append(Change(int(path.name), bytes.fromhex(digest), *when, size, True))
         except (OSError, ValueError, TypeError):
-            # A name with a dot is what a write leaves when it is killed.
+            # A dot file is the leftover of an interrupted write.
             if not path.name.startswith("."):
                 log.warning("%s cannot be read, and is left out", path)
             _delete(path)
@@ -133,7 +133,7 @@ def _delete(path: Path) -> None:
 
 
 def _uptime() -> float:
-    """Sleep included, which Linux's monotonic clock leaves out."""
+    """Return the seconds since boot, including sleep, which Linux's monotonic clock omits."""
     if sys.platform == "linux":
         return time.clock_gettime(time.CLOCK_BOOTTIME)
     return time.monotonic()

@@ -32,7 +32,7 @@ from gpufleet_proto.tokens import MAX_MESSAGE_BYTES
 
 CALL_SECONDS = 20
 GOODBYE_SECONDS = 2
-# How long an agent that has failed over stays, before it tries its own server again.
+# How long after a failover the agent tries its preferred server again.
 RETURN_SECONDS = 600
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class TimedSnapshot:
         self.digest = snapshot_digest(self.snapshot)
 
     def date_by_installers(self, since: float) -> None:
-        """Date a change that no one watched by the last install after `since`, if there is one."""
+        """Backdate a change made while the agent was off to the last install after `since`."""
         times = [transaction.time for transaction in self.transactions]
         times += [environment.last_changed for environment in self.snapshot.environments]
         unwatched = [moment for moment in times if since < moment <= self.wall_time]
@@ -57,7 +57,7 @@ class TimedSnapshot:
 
 
 class Reporter:
-    """Every method but `enqueue` raises ServerError if the server cannot be reached or refuses."""
+    """The agent's RPC client. Its calls raise ServerError if the server is down or refuses."""
 
     def __init__(
         self, state: State, boot_id: str, hardware_id: str | None, join: Token | None
@@ -68,7 +68,7 @@ class Reporter:
         self._connection = ServerConnection(self._enrolment.token)
         self._queue = ReportQueue(state.folder / "queue", boot_id)
         self._acknowledged = state.memory.digest if self._enrolment.has_joined else b""
-        # A goodbye can come from the thread that hears of sleep.
+        # A goodbye can come from the thread that handles sleep events.
         self._lock = threading.RLock()
 
     @property
@@ -80,26 +80,26 @@ class Reporter:
             if not self._enrolment.has_joined:
                 self._enrol(host_name)
 
-    def has_sent(self, taken: TimedSnapshot) -> bool:
-        return taken.digest == self._acknowledged and not self._queue.changes
+    def has_sent(self, timed: TimedSnapshot) -> bool:
+        return timed.digest == self._acknowledged and not self._queue.changes
 
-    def enqueue(self, taken: TimedSnapshot) -> None:
-        """Queues it on disk, if it is a change, for the next `send` to deliver."""
+    def enqueue(self, timed: TimedSnapshot) -> None:
+        """Queue the Snapshot on disk for the next `send`, if it has changed."""
         with self._lock:
-            waiting = self._queue.changes
-            if taken.digest != (waiting[-1].digest if waiting else self._acknowledged):
+            queued = self._queue.changes
+            if timed.digest != (queued[-1].digest if queued else self._acknowledged):
                 report = ReportRequest(
-                    snapshot=taken.snapshot, digest=taken.digest, transactions=taken.transactions
+                    snapshot=timed.snapshot, digest=timed.digest, transactions=timed.transactions
                 )
-                self._queue.add(report, time.monotonic() - taken.steady_time)
+                self._queue.add(report, time.monotonic() - timed.steady_time)
                 # The next change is explained by the package managers' runs since this one.
-                self._state.memory.reported_at = taken.wall_time
+                self._state.memory.reported_at = timed.wall_time
 
-    def send(self, taken: TimedSnapshot, beat: HeartbeatRequest) -> None:
-        """Each Snapshot that the server lacks, this one last, and then the heartbeat."""
+    def send(self, timed: TimedSnapshot, beat: HeartbeatRequest) -> None:
+        """Send every queued Snapshot, this one last, and then the heartbeat."""
         with self._lock:
             try:
-                self._send(taken, beat)
+                self._send(timed, beat)
             except RefusedError as refusal:
                 if not self._enrolment.join:
                     raise
@@ -110,8 +110,8 @@ class Reporter:
                         f"{refusal} The join token that this agent has had will not undo that."
                     ) from None
                 # The server has forgotten this host, or an admin has given it a new token.
-                self._enrol(taken.snapshot.host.name)
-                self._send(taken, beat)
+                self._enrol(timed.snapshot.host.name)
+                self._send(timed, beat)
 
     def goodbye(self, reason: str) -> None:
         request = agent_pb2.GoodbyeRequest(origin=self._origin, reason=reason)
@@ -126,11 +126,9 @@ class Reporter:
             assert self._enrolment.join
             request = agent_pb2.EnrolRequest(origin=self._origin, host_name=host_name)
             with self._connection.calling() as channel:
-                enrol = AgentServiceStub(channel).Enrol
-                reply: EnrolReply = enrol(
-                    request, CALL_SECONDS, auth_metadata(self._enrolment.join)
-                )
-            self._start_afresh()
+                metadata = auth_metadata(self._enrolment.join)
+                reply: EnrolReply = AgentServiceStub(channel).Enrol(request, CALL_SECONDS, metadata)
+            self._reset()
             return reply
 
         self._enrolment.enrol(ask_server)
@@ -138,53 +136,53 @@ class Reporter:
 
     def _adopt(self, identity: EnrolReply) -> None:
         log.warning("This machine is a clone of another, and is now a host of its own")
-        self._start_afresh()
+        self._reset()
         self._enrolment.become(identity)
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         """Drop the queued reports, which belong to the previous host identity."""
         self._queue.remove(*self._queue.changes)
         self._state.memory.digest = self._acknowledged = b""
 
-    def _send(self, taken: TimedSnapshot, beat: HeartbeatRequest) -> None:
+    def _send(self, timed: TimedSnapshot, beat: HeartbeatRequest) -> None:
         beat.origin.CopyFrom(self._origin)
-        beat.digest = taken.digest
-        self._deliver(taken)
+        beat.digest = timed.digest
+        self._deliver(timed)
         reply = self._call("Heartbeat", beat)
         if reply.identity.credential:
             self._adopt(reply.identity)
-            self._deliver(taken)
+            self._deliver(timed)
             reply = self._call("Heartbeat", beat)
         if reply.report_wanted:
             self._acknowledged = b""
-            self._deliver(taken)
+            self._deliver(timed)
         first = self._enrolment.token.addresses[0]
         self._enrolment.follow(reply.addresses, self._connection.address)
         self._enrolment.save()
         has_moved = first != self._enrolment.token.addresses[0]
         self._connection.prefer_first_address(after=0 if has_moved else RETURN_SECONDS)
 
-    def _deliver(self, taken: TimedSnapshot) -> None:
-        setbacks = 0
-        self.enqueue(taken)
-        while not self.has_sent(taken):
+    def _deliver(self, timed: TimedSnapshot) -> None:
+        failures = 0
+        self.enqueue(timed)
+        while not self.has_sent(timed):
             if (report := self._queue.first()) and not self._report(report):
-                setbacks += 1
-            if setbacks > 3:
+                failures += 1
+            if failures > 3:
                 raise ServerError(
                     "Another agent reports as this host. If this disk is a clone, "
                     "delete its state folder and join anew."
                 )
             if not self._queue.changes:
-                self.enqueue(taken)
-                # A disk that takes files and gives none back must not make this spin.
-                setbacks += not report
+                self.enqueue(timed)
+                # Do not loop forever if queued files can be written but not read back.
+                failures += not report
 
     def _report(self, report: ReportRequest) -> bool:
-        """Whether the queue's first change is now dealt with."""
-        memory, waiting = self._state.memory, self._queue.changes
+        """Send the queue's first report. Return False if the server's state forces a retry."""
+        memory, queued = self._state.memory, self._queue.changes
         if report.digest == self._acknowledged:
-            self._queue.remove(waiting[0])
+            self._queue.remove(queued[0])
             return True
         report.origin.CopyFrom(self._origin)
         report.sequence = memory.sequence + 1
@@ -193,10 +191,10 @@ class Reporter:
                 raise InputError(f"A report may be {MAX_MESSAGE_BYTES >> 20} MiB at most.")
             reply = self._call("Report", report, compression=grpc.Compression.Gzip)
         except InputError as error:
-            if len(waiting) == 1:
+            if len(queued) == 1:
                 raise
             log.warning("An earlier change is left out. %s", printable(str(error)))
-            self._queue.remove(waiting[0])
+            self._queue.remove(queued[0])
             return True
         if reply.identity.credential:
             self._adopt(reply.identity)
@@ -206,28 +204,24 @@ class Reporter:
             memory.digest = self._acknowledged = report.digest
             # In this order, so that a kill between the two neither loses nor repeats it.
             self._state.save_memory()
-            self._queue.remove(waiting[0])
+            self._queue.remove(queued[0])
             return True
         if reply.digest != memory.digest:
-            # This folder came back from a backup, and the server has heard newer things since.
-            self._queue.remove(*(one for one in waiting[:-1] if one.from_an_earlier_run))
+            # This folder came back from a backup, and the server has newer reports.
+            self._queue.remove(*(change for change in queued[:-1] if change.from_an_earlier_run))
         memory.digest = self._acknowledged = reply.digest
         return False
 
     def _call(
         self, method: str, request: Message, seconds: float | None = None, **options: Any
     ) -> Any:
-        """These calls are safe to repeat, so another server is tried at once."""
+        """Make an RPC. All are safe to repeat, so a second server is tried at once."""
 
         def call() -> Any:
             with self._connection.calling() as channel:
                 send = getattr(AgentServiceStub(channel), method)
-                return send(
-                    request,
-                    seconds or CALL_SECONDS,
-                    auth_metadata(self._enrolment.token),
-                    **options,
-                )
+                metadata = auth_metadata(self._enrolment.token)
+                return send(request, seconds or CALL_SECONDS, metadata, **options)
 
         started = time.monotonic()
         try:

@@ -1,9 +1,9 @@
-"""Looks for changes, with `stat` alone.
+"""Detects changes by polling `stat` fingerprints.
 
-An environment rests on over a hundred paths, and looking at all of them each time would be felt.
-So each look takes in the paths that any installer touches, and those outside the environments, such
-as start-up files. The rest show only a file edited by hand, and the environments take turns for
-them. Once anything has changed all are looked at, so that the parts of one change come together.
+An environment depends on over a hundred paths, too many to check at every poll. So each poll checks
+the hot paths: those that installers touch, and those outside the environment, such as start-up
+files. The rest change only by hand, and environments take turns for them. Once anything has
+changed, every path is checked, so that the parts of one change are reported together.
 """
 
 import contextlib
@@ -16,7 +16,7 @@ from pathlib import PurePath
 
 from gpufleet_agent.system import files, mounts
 
-# Every path is looked at within this many looks.
+# Every path is checked within this many polls.
 POLLS_PER_ROUND = 20
 MIN_PATHS_PER_POLL = 150
 MAX_HIDDEN_SECONDS = 3600.0
@@ -30,20 +30,20 @@ class _Watched:
     owner: int
     fingerprints: Mapping[str, str]
     hot_paths: dict[str, str]
-    # The new fingerprint of each path that differed at the last look.
+    # The new fingerprint of each path that differed at the last poll.
     differing: dict[str, str] = field(default_factory=dict)
-    # For each path that the daemon sees and the child did not, a mark of the way to it.
+    # For each path that the daemon sees and the worker did not, a hash of its permissions.
     hidden: dict[str, int] = field(default_factory=dict)
     since: float = field(default_factory=time.monotonic)
 
 
 class StatPoller:
     def __init__(self) -> None:
-        # Subjects that the daemon may not look at, as under root squashing. Read on a timer.
+        # Subjects that the daemon may not stat, as under root squashing. They are read on a timer.
         self.unseen: set[str] = set()
         self._watched: dict[str, _Watched] = {}
         # By owner: a thread that is still waiting for their files.
-        self._held_up: dict[int, threading.Thread] = {}
+        self._blocked: dict[int, threading.Thread] = {}
         self._turn = 0
         self._paths_due = 0.0
 
@@ -54,18 +54,18 @@ class StatPoller:
         *,
         in_full: bool = False,
     ) -> dict[str, dict[str, str]]:
-        """By subject, the new fingerprint of each path that differs."""
+        """Return the new fingerprint of each path that differs, by subject."""
         self._watched = {
-            s: self._watch(s, owners.get(s, -1), one) for s, one in fingerprints.items()
+            s: self._watch(s, owners.get(s, -1), paths) for s, paths in fingerprints.items()
         }
         if not (in_full or self._differences()):
-            self._look_at_all(self._whose_turn())
+            self._poll_all(self._next_turn())
         if in_full or self._differences():
-            self._look_at_all(fingerprints)
+            self._poll_all(fingerprints)
         return self._differences()
 
     def _differences(self) -> dict[str, dict[str, str]]:
-        return {subject: one.differing for subject, one in self._watched.items() if one.differing}
+        return {w.subject: w.differing for w in self._watched.values() if w.differing}
 
     def _watch(self, subject: str, owner: int, fingerprints: Mapping[str, str]) -> _Watched:
         if (known := self._watched.get(subject)) and known.fingerprints is fingerprints:
@@ -78,68 +78,73 @@ class StatPoller:
         }
         return _Watched(subject, owner, fingerprints, hot_paths)
 
-    def _whose_turn(self) -> set[str]:
-        rest = [(s, len(one.fingerprints) - len(one.hot_paths)) for s, one in self._watched.items()]
-        share = max(MIN_PATHS_PER_POLL, sum(count for _, count in rest) / POLLS_PER_ROUND)
-        # What one look does beyond its share, the next does less.
+    def _next_turn(self) -> set[str]:
+        cold_counts = [
+            (s, len(w.fingerprints) - len(w.hot_paths)) for s, w in self._watched.items()
+        ]
+        share = max(MIN_PATHS_PER_POLL, sum(count for _, count in cold_counts) / POLLS_PER_ROUND)
+        # A poll that exceeds its share leaves the next one less.
         self._paths_due = min(self._paths_due, 0) + share
         chosen: set[str] = set()
-        while self._paths_due > 0 and len(chosen) < len(rest):
-            self._turn = (self._turn + 1) % len(rest)
-            subject, count = rest[self._turn]
+        while self._paths_due > 0 and len(chosen) < len(cold_counts):
+            self._turn = (self._turn + 1) % len(cold_counts)
+            subject, count = cold_counts[self._turn]
             chosen.add(subject)
             self._paths_due -= count
         return chosen
 
-    def _look_at_all(self, in_full: Collection[str]) -> None:
-        """In a thread, so that a file system that is slow holds up only one owner's turn."""
-        self._held_up = {owner: one for owner, one in self._held_up.items() if one.is_alive()}
+    def _poll_all(self, in_full: Collection[str]) -> None:
+        """Poll every subject, in a thread so that a slow file system blocks only one owner."""
+        self._blocked = {uid: thread for uid, thread in self._blocked.items() if thread.is_alive()}
         by_owner: dict[int, list[_Watched]] = {}
         for watched in self._watched.values():
-            if watched.owner not in self._held_up:
+            if watched.owner not in self._blocked:
                 by_owner.setdefault(watched.owner, []).append(watched)
         waiting, current = deque(by_owner.values()), dict[str, str]()
 
-        def look(owners_begun: list[int]) -> None:
+        def poll_owners(owners_begun: list[int]) -> None:
             with contextlib.suppress(IndexError):
                 while subjects := waiting.popleft():
                     owners_begun.append(subjects[0].owner)
                     for watched in subjects:
-                        self._look(watched, watched.subject in in_full, current)
+                        self._poll(watched, watched.subject in in_full, current)
 
         while waiting:
             begun: list[int] = []
-            looker = threading.Thread(target=look, args=(begun,), daemon=True)
-            looker.start()
-            looker.join(_STAT_SECONDS)
-            # The next one stays out of a mount that hangs, so this one can be left behind.
-            if looker.is_alive() and begun and not mounts.mark_hung_mounts(looker.is_alive):
-                self._held_up[begun[-1]] = looker
+            poller = threading.Thread(target=poll_owners, args=(begun,), daemon=True)
+            poller.start()
+            poller.join(_STAT_SECONDS)
+            # The next thread skips a hung mount, so this one can be abandoned.
+            if poller.is_alive() and begun and not mounts.mark_hung_mounts(poller.is_alive):
+                self._blocked[begun[-1]] = poller
 
-    def _look(self, watched: _Watched, in_full: bool, current: dict[str, str]) -> None:
+    def _poll(self, watched: _Watched, in_full: bool, current: dict[str, str]) -> None:
         differing = {}
         for path, fingerprint in (watched.fingerprints if in_full else watched.hot_paths).items():
             now = current.get(path) or current.setdefault(path, files.fingerprint_of(path))
             if now == fingerprint:
                 continue
-            # The child had other rights, so the two can differ with nothing changed.
+            # The worker had other rights, so the two can differ with nothing changed.
             if files.HIDDEN not in (now, fingerprint):
                 differing[path] = now
             elif now == files.HIDDEN or (
-                (in_full or path not in watched.hidden) and _may_have_opened(watched, path)
+                (in_full or path not in watched.hidden) and _may_be_readable(watched, path)
             ):
                 self.unseen.add(watched.subject)
         watched.differing = differing
 
 
-def _may_have_opened(watched: _Watched, path: str) -> bool:
-    """For a path that was hidden from the child. It would still be, with the same modes on the way
-    to it, unless its owner has joined a group or the like."""
-    way, real = [files.fingerprint_of(path)], files.real_path(path)
-    for step in {*PurePath(path).parents, *PurePath(real).parents}:
+def _may_be_readable(watched: _Watched, path: str) -> bool:
+    """Return True if a path that the worker could not read may now be readable.
+
+    That is, its or a parent's permissions changed, or an hour has passed, in which its owner may
+    have joined a group.
+    """
+    permissions, real = [files.fingerprint_of(path)], files.real_path(path)
+    for parent in {*PurePath(path).parents, *PurePath(real).parents}:
         with contextlib.suppress(OSError):
-            status = files.status(str(step))
-            way.append(f"{step} {status.st_mode} {status.st_uid} {status.st_gid}")
-    mark = hash(frozenset(way))
+            status = files.status(str(parent))
+            permissions.append(f"{parent} {status.st_mode} {status.st_uid} {status.st_gid}")
+    checksum = hash(frozenset(permissions))
     is_old = time.monotonic() - watched.since > MAX_HIDDEN_SECONDS
-    return watched.hidden.setdefault(path, mark) != mark or is_old
+    return watched.hidden.setdefault(path, checksum) != checksum or is_old

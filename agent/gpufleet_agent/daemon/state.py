@@ -1,4 +1,4 @@
-"""The agent's folder: who it is, and what it remembers."""
+"""The agent's state folder, which holds its identity and its memory of the machine."""
 
 import logging
 import os
@@ -12,7 +12,7 @@ from gpufleet_common.private_files import private_folder, write_private
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.scan_pb2 import AgentMemory, Identity
 
-# More than an identity with the most and the longest addresses takes.
+# An upper bound on the size of a stored identity.
 _IDENTITY_BYTES = 8 << 10
 
 log = logging.getLogger(__name__)
@@ -72,7 +72,7 @@ class State:
         self.identity = identity
 
     def save_memory(self) -> None:
-        """A full disk must not stop reports. The server sets a lost sequence number right."""
+        """Store the memory. A full disk only warns; the server fixes a lost sequence number."""
         try:
             self._save("memory.json", self.memory)
         except OSError as error:

@@ -1,1 +1,1 @@
-"""One Python environment: its shape, its packages, and all that a verdict on it needs."""
+"""Reads a Python environment's site folders, installed packages and installer logs."""

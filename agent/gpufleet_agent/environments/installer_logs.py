@@ -1,4 +1,4 @@
-"""The runs of apt and conda that explain a change, from their own logs."""
+"""Reads apt's and conda's logs for the runs that explain a change."""
 
 import os
 import re
@@ -9,24 +9,24 @@ from gpufleet_proto.facts_pb2 import Transaction
 
 _TAIL_BYTES = 256 << 10
 _MAX_TRANSACTIONS = 5
-_BEARS_ON_GPUS = re.compile(r"nvidia|cuda|cudnn|libcu[a-z]+|linux-(?:image|modules)")
+_GPU_RELATED = re.compile(r"nvidia|cuda|cudnn|libcu[a-z]+|linux-(?:image|modules)")
 # Anything else on a command line, such as a channel's URL or a proxy option, may hold a secret.
 _SAFE_WORD = re.compile(r"-{1,2}[a-z-]+|[A-Za-z][\w.+-]{0,60}(?:[=<>]=?[\w.*+~:,<>=-]{1,40})?")
 
 
 def apt_transactions(root: str, since: int) -> list[Transaction]:
-    found = []
+    transactions = []
     for entry in _tail(f"{root}/var/log/apt/history.log").split("\n\n"):
         fields = dict(re.findall(r"^([\w-]+): (.*)", entry, re.MULTILINE))
         try:
             ended = int(time.mktime(time.strptime(fields["End-Date"], "%Y-%m-%d  %H:%M:%S")))
         except (KeyError, ValueError):
             continue
-        if ended >= since and _BEARS_ON_GPUS.search(entry):
+        if ended >= since and _GPU_RELATED.search(entry):
             user = fields.get("Requested-By", "").partition(" ")[0] or None
             command = _without_secrets(fields.get("Commandline", "apt"))
-            found.append(Transaction(tool="apt", time=ended, command=command, user=user))
-    return found[-_MAX_TRANSACTIONS:]
+            transactions.append(Transaction(tool="apt", time=ended, command=command, user=user))
+    return transactions[-_MAX_TRANSACTIONS:]
 
 
 def conda_transaction(prefix: str) -> Transaction | None:
@@ -51,8 +51,5 @@ def _tail(path: str) -> str:
 
 def _without_secrets(command_line: str) -> str:
     program, *words = command_line[:2000].split() or [""]
-    kept = [
-        word if _SAFE_WORD.fullmatch(word) else "..."
-        for word in [os.path.basename(program), *words]
-    ]
-    return " ".join(kept)[:300]
+    words.insert(0, os.path.basename(program))
+    return " ".join(word if _SAFE_WORD.fullmatch(word) else "..." for word in words)[:300]

@@ -1,4 +1,4 @@
-"""The installed packages that bear on a GPU stack, from pip's and conda's own records."""
+"""Reads the installed packages that affect a GPU stack from pip's and conda's records."""
 
 import errno
 import os
@@ -23,7 +23,7 @@ _MAX_RECORD_BYTES = 16 << 20
 _BINARY = re.compile(r"\.so\b|\.pyd,|\.dll,|/ptxas|\.bc,")
 _MAX_BINARIES = 2000
 _MAX_PACKAGES = 200
-# Where their code states its version. conda and pip often leave two records of these.
+# The files that state these packages' versions. conda and pip often leave two records of each.
 _VERSION_FILES = {
     "numpy": ("numpy/version.py", "numpy/_version.py"),
     "protobuf": ("google/protobuf/__init__.py",),
@@ -37,7 +37,7 @@ class Installed:
     metadata_folder: str
 
     def recorded_sizes(self) -> dict[str, int]:
-        """Of its libraries and programs, by their paths."""
+        """Return the size that RECORD gives each library and program, by path."""
         record = files.read_text_or_empty(f"{self.metadata_folder}/RECORD", _MAX_RECORD_BYTES)
         rows = (line.rsplit(",", 2) for line in record.splitlines() if _BINARY.search(line))
         return {
@@ -52,31 +52,32 @@ def normalised(name: str) -> str:
 
 
 def installed_in(site: str) -> list[Installed]:
-    """Raises OSError if the folder cannot be listed."""
-    found = []
+    """Return the relevant packages in a site folder. Raise OSError if it cannot be listed."""
+    packages = []
     for entry in files.names_in(site):
         match = _METADATA_FOLDER.fullmatch(entry)
         if match and _IS_RELEVANT.fullmatch(name := normalised(match[1])):
-            found.append(Installed(Package(name=name, version=match[2]), site, f"{site}/{entry}"))
-    _refuse_if_too_many(len(found), site)
-    for installed in found:
+            packages.append(
+                Installed(Package(name=name, version=match[2]), site, f"{site}/{entry}")
+            )
+    _refuse_if_too_many(len(packages), site)
+    for installed in packages:
         name = installed.package.name
         if _IS_FRAMEWORK.fullmatch(name) or name == "ml-dtypes" or not installed.package.version:
             _read_metadata(installed)
-        # With no version it would pass for one that the catalogue takes to be suitable.
+        # With no version, the catalogue would assume that it is suitable.
         if name in ("numpy", "protobuf", "jaxlib", "ml-dtypes") and not installed.package.version:
             installed.package.version = "unknown"
     for name, paths in _VERSION_FILES.items():
-        records = [installed for installed in found if installed.package.name == name]
+        records = [installed for installed in packages if installed.package.name == name]
         versions = (stated_version(f"{site}/{path}") for path in paths)
         if version := next(filter(None, versions), None):
-            found = [installed for installed in found if installed not in records]
-            found.append(Installed(Package(name=name, version=version), site, ""))
+            packages = [installed for installed in packages if installed not in records]
+            packages.append(Installed(Package(name=name, version=version), site, ""))
+        folder = f"{site}/{os.path.dirname(paths[0])}"
         for installed in records:
-            installed.package.files_missing = not files.exists(
-                f"{site}/{os.path.dirname(paths[0])}"
-            )
-    return found
+            installed.package.files_missing = not files.exists(folder)
+    return packages
 
 
 def stated_version(python_file: str) -> str | None:
@@ -89,9 +90,8 @@ def stated_version(python_file: str) -> str | None:
 
 def _read_metadata(installed: Installed) -> None:
     folder, package = installed.metadata_folder, installed.package
-    text = files.read_text_or_empty(f"{folder}/METADATA") or files.read_text_or_empty(
-        f"{folder}/PKG-INFO"
-    )
+    text = files.read_text_or_empty(f"{folder}/METADATA")
+    text = text or files.read_text_or_empty(f"{folder}/PKG-INFO")
     for line in text.partition("\n\n")[0].splitlines():
         if (version := re.fullmatch(r"Version: (\d[\w.+!]{0,63})", line)) and not package.version:
             package.version = version[1]
@@ -101,16 +101,15 @@ def _read_metadata(installed: Installed) -> None:
     del package.requires[_MAX_PACKAGES:]
     if installer := re.match(r"[a-z]{1,20}", files.read_text_or_empty(f"{folder}/INSTALLER")):
         package.installer = installer[0]
-    if tag := re.search(
-        r"^Tag: .*-([\w.]{1,80})$", files.read_text_or_empty(f"{folder}/WHEEL"), re.M
-    ):
+    wheel = files.read_text_or_empty(f"{folder}/WHEEL")
+    if tag := re.search(r"^Tag: .*-([\w.]{1,80})$", wheel, re.M):
         package.build = tag[1]
 
 
 def owner_of(path: str, candidates: list[Installed]) -> Installed | None:
-    """The package whose record gives the file its present size: the last to write it."""
+    """Return the package that last wrote a file: the one whose record has its present size."""
     size = size_of(path)
-    return next((one for one in candidates if one.recorded_sizes().get(path) == size), None)
+    return next((c for c in candidates if c.recorded_sizes().get(path) == size), None)
 
 
 def size_of(path: str) -> int:
@@ -139,7 +138,7 @@ def _refuse_if_too_many(count: int, folder: str) -> None:
 
 
 def _conda_requirements(record: str) -> list[str]:
-    """The record lists every file too, in megabytes, but its keys are sorted."""
+    """Return a conda record's requirements. Its keys are sorted, so only its start is read."""
     try:
         with files.open_regular(record) as file:
             start = file.read(32 << 10).decode("ascii", "replace")

@@ -1,4 +1,4 @@
-"""Every folder that an environment may import from, with its packages and framework builds."""
+"""Reads the folders that an environment may import from, with their packages."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -24,7 +24,7 @@ class SiteFolder:
 
 
 def fixed_sites(layout: Layout) -> list[SiteFolder]:
-    """Those that do not depend on who starts the environment, or how."""
+    """Return the site folders that do not depend on who starts the environment, or how."""
     places = [(path, Site.OWN) for path in layout.own_sites]
     places += [(added, Site.ADDED) for path in layout.own_sites for added in _pth_folders(path)]
     places += [(path, Site.BASE) for path in layout.base_sites]
@@ -34,13 +34,13 @@ def fixed_sites(layout: Layout) -> list[SiteFolder]:
 def variable_sites(
     layout: Layout, home: str, settings: Iterable[Mapping[str, str]], skip: Iterable[str]
 ) -> list[SiteFolder]:
-    """Those that any of the variable `settings` would bring in."""
+    """Return the site folders that any of the variable `settings` would add."""
     places = []
     user_bases = [layouts.default_user_base(home)]
-    for found in settings:
-        added = paths.folders_in(found.get("PYTHONPATH", ""))
+    for values in settings:
+        added = paths.folders_in(values.get("PYTHONPATH", ""))
         places += [(path, Site.PYTHONPATH) for path in added]
-        user_bases += paths.folders_in(found.get("PYTHONUSERBASE", ""))
+        user_bases += paths.folders_in(values.get("PYTHONUSERBASE", ""))
     if layout.sees_user_site:
         places += [(layouts.user_site_under(base, layout.minor), Site.USER) for base in user_bases]
     return _read_sites(places, skip)
@@ -67,7 +67,7 @@ def _read_sites(places: list[tuple[str, Site.Role]], skip: Iterable[str]) -> lis
 
 
 def _pth_folders(site: str) -> list[str]:
-    """Editable installs and `conda develop` add folders. `import` lines are code, and skipped."""
+    """Return the folders that .pth files add, as for editable installs. Skip `import` lines."""
     lines = [
         line.rstrip()
         for path in files.paths_in(site)

@@ -11,7 +11,7 @@ from gpufleet_agent.frameworks.torch import read_torch
 from gpufleet_common.gpu_packages import GPU_PACKAGES
 from gpufleet_proto.facts_pb2 import Build
 
-# Each gets one site folder, and all of the environment's for parts that may lie elsewhere.
+# A reader gets one site folder, and all importable ones for parts installed elsewhere.
 Reader = Callable[[SiteFolder, list[SiteFolder]], Build | None]
 
 _OWN: dict[str, Reader] = {"tensorflow": read_tensorflow, "torch": read_torch, "jax": read_jax}

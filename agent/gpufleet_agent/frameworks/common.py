@@ -1,4 +1,4 @@
-"""What the readers share."""
+"""Helpers shared by the framework readers."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from gpufleet_proto.facts_pb2 import Build
 
 @contextmanager
 def reading(build: Build) -> Iterator[None]:
-    """A file that cannot be read marks the build, and spoils nothing else."""
+    """Catch an OSError and mark only this build as unreadable."""
     build.probe.CopyFrom(files.read())
     try:
         yield
@@ -25,7 +25,7 @@ def first_text(*candidates: str) -> str:
     return next(filter(None, map(files.read_text, candidates)), "")
 
 
-def found(pattern: str, text: str) -> str | None:
+def capture(pattern: str, text: str) -> str | None:
     match = re.search(pattern, text, re.MULTILINE)
     return match[1] if match else None
 
@@ -36,7 +36,7 @@ def add_entry_point(build: Build, path: str) -> None:
 
 
 def require(build: Build, *needed: str) -> bool:
-    """Marks a build whose record is there but whose code is not."""
+    """Return True if all the files exist. Otherwise mark the build as absent."""
     missing = [path for path in needed if files.note(path) == files.ABSENT]
     if missing:
         build.probe.CopyFrom(files.absent(f"{paths.tidy(missing[0])} is missing"))

@@ -1,4 +1,4 @@
-"""Any GPU package, as its declaration describes it."""
+"""Reads any GPU package from its declaration."""
 
 import re
 
@@ -31,8 +31,8 @@ def read_declared(package: GpuPackage, site: SiteFolder, _sites: list[SiteFolder
         stated = f"{build.distribution}=={build.version}\n"
         stated += common.first_text(f"{site.path}/{package.cuda_file}") if package.cuda_file else ""
         linked = " ".join(name for entry in build.entry_points for name in entry.needed)
-        cuda = package.cuda_pattern and common.found(package.cuda_pattern, stated)
+        cuda = package.cuda_pattern and common.capture(package.cuda_pattern, stated)
         # From CUDA 11, one soname serves every minor.
-        if cuda := cuda or common.found(r"libcudart\S*\.so\.(1[1-9]|[\d.]+)", linked):
+        if cuda := cuda or common.capture(r"libcudart\S*\.so\.(1[1-9]|[\d.]+)", linked):
             build.uses_cuda, build.cuda_version = True, cuda[:16]
     return build

@@ -1,4 +1,4 @@
-"""TensorFlow. The distribution's name does not tell a GPU build from a CPU one; its files do."""
+"""Reads a TensorFlow build. Only its files, not its name, show whether it is a GPU build."""
 
 import contextlib
 import os
@@ -6,7 +6,7 @@ import re
 
 from gpufleet_agent.environments.packages import Installed, owner_of
 from gpufleet_agent.environments.sites import SiteFolder
-from gpufleet_agent.frameworks.common import add_entry_point, first_text, found, reading, require
+from gpufleet_agent.frameworks.common import add_entry_point, capture, first_text, reading, require
 from gpufleet_agent.libraries import native
 from gpufleet_agent.system import files
 from gpufleet_proto.facts_pb2 import Build
@@ -25,7 +25,7 @@ _AVX_SUM = re.compile(rb"\xc5[\xc3\xcb\xd3\xdb\xe3\xeb\xf3\xfb][\x58\x59]")
 
 
 def read_tensorflow(site: SiteFolder, _importable: list[SiteFolder]) -> Build | None:
-    records = [one for one in site.installed if re.search("tensorflow|tf-n", one.package.name)]
+    records = [r for r in site.installed if re.search("tensorflow|tf-n", r.package.name)]
     binaries = [
         files.join(site.path, f"{package}/python/{name}{native.EXTENSION}")
         for package in ("tensorflow_core", "tensorflow")  # The first from 1.15 to 2.1.
@@ -49,20 +49,20 @@ def read_tensorflow(site: SiteFolder, _importable: list[SiteFolder]) -> Build | 
 
 
 def _record_of(binary: str, folder: str, records: list[Installed]) -> Installed:
-    """tensorflow, -gpu and -cpu write over each other, each leaves its record, and some releases
-    hold nothing else."""
+    """Return the record of the distribution that wrote the binary."""
+    # tensorflow, -gpu and -cpu overwrite each other. Each leaves a record, and some only that.
     if len(records) == 1:
         return records[0]
     if owner := owner_of(binary, records):
         return owner
     with contextlib.suppress(OSError):
         stated = _version_in_header(folder)
-        records = [one for one in records if one.package.version == stated] or records
-    return ([one for one in records if one.recorded_sizes()] or records)[-1]
+        records = [record for record in records if record.package.version == stated] or records
+    return ([record for record in records if record.recorded_sizes()] or records)[-1]
 
 
 def _read_avx(build: Build, binary: str) -> None:
-    """No file states the compiler's flags, but any arithmetic on doubles shows them."""
+    """Detect AVX in a function that adds doubles, since no file states the compiler's flags."""
     linked = [name for entry in build.entry_points for name in entry.needed if "framework" in name]
     with (
         contextlib.suppress(OSError),
@@ -84,7 +84,7 @@ def _version_in_header(folder: str) -> str:
 def _read_cuda(build: Build, site: str) -> None:
     info = first_text(f"{build.path}/python/platform/build_info.py")
     linked = " ".join(name for entry in build.entry_points for name in entry.needed)
-    stated = found(r"is_cuda_build\W+(True|False)", info)
+    stated = capture(r"is_cuda_build\W+(True|False)", info)
     build.uses_cuda = stated == "True" if stated else bool(re.search("cudart|nvcuda", linked))
     if not stated and "libtensorflow_framework" in linked and not build.uses_cuda:
         raise OSError(f"{build.path}/python/platform/build_info.py does not say how it was built")
@@ -100,23 +100,25 @@ def _read_cuda(build: Build, site: str) -> None:
     build.library_suffixes.update(
         {name: defined[name.upper()] for name in _LIBRARIES if name.upper() in defined}
     )
-    if shared := found(r'^#define TF_CUDA_LIB_VERSION "([\d._]{1,16})"', header):
+    if shared := capture(r'^#define TF_CUDA_LIB_VERSION "([\d._]{1,16})"', header):
         build.library_suffixes.update(dict.fromkeys(_LIBRARIES[1:-1], shared))
     # build_info.py rounds the version, so it comes second.
-    cuda = defined.get("CUDA") or found(r"cuda_version(?:_number)?\W+(\d{1,2}[._][\d.]{1,8})", info)
-    if cuda := cuda or found(r"(?:libcudart\.so\.|cublas(?=64_))([\d._]*\d)", linked):
+    cuda = defined.get("CUDA")
+    cuda = cuda or capture(r"cuda_version(?:_number)?\W+(\d{1,2}[._][\d.]{1,8})", info)
+    if cuda := cuda or capture(r"(?:libcudart\.so\.|cublas(?=64_))([\d._]*\d)", linked):
         # A Windows build writes 11.2 as it stands in a DLL's name: 64_112.
         build.cuda_version = re.sub(r"^64_(\d+)(\d)$", r"\1.\2", cuda)
     cudnn = _cudnn_in_header(build.path) or defined.get("CUDNN")
-    if cudnn := cudnn or found(r"cudnn_version(?:_number)?\W+(\d[\d._]{0,8})", info):
+    if cudnn := cudnn or capture(r"cudnn_version(?:_number)?\W+(\d[\d._]{0,8})", info):
         build.cudnn_version = cudnn.removeprefix("64_")
-    if toolkit := found(r'^#define TF_CUDA_TOOLKIT_PATH "((?:[A-Z]:)?/[\w ./-]{1,200})"', header):
+    toolkit = capture(r'^#define TF_CUDA_TOOLKIT_PATH "((?:[A-Z]:)?/[\w ./-]{1,200})"', header)
+    if toolkit:
         build.toolkit_path = toolkit
     _read_targets(build, info, header)
 
 
 def _read_self_check(build: Build, info: str) -> None:
-    """A Windows build names several DLLs, and its Python code tries some of them."""
+    """Record the DLLs that a Windows build's Python code tries to load at import."""
     named = dict(re.findall(r"""\b([a-z]{1,8}_dll_names?)\W{1,8}([\w.,]{1,200})['"]""", info))
     code = first_text(f"{build.path}/python/platform/self_check.py") if named else ""
     checked = [name for key, names in named.items() if key in code for name in names.split(",")]
@@ -137,6 +139,6 @@ def _read_targets(build: Build, info: str, header: str) -> None:
     elif dotted := re.findall(r'CudaVersion\("(\d{1,2})\.(\d)"\)', header)[:64]:
         build.sass.extend(major + minor for major, minor in dotted)
         build.ptx.extend(build.sass)
-    elif plain := found(r"^#define TF_CUDA_COMPUTE_CAPABILITIES +(\d[\d, ]{1,200})", header):
+    elif plain := capture(r"^#define TF_CUDA_COMPUTE_CAPABILITIES +(\d[\d, ]{1,200})", header):
         build.sass.extend(re.findall(r"\d{2,3}", plain))
         build.ptx.extend(sorted(build.sass, key=int)[-1:])

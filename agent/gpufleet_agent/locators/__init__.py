@@ -1,4 +1,4 @@
-"""Where environments may be. Each locator gives leads for one kind; `walk` finds the rest."""
+"""Finds environments. Each locator lists candidates of one kind; `walk` finds the rest."""
 
 from collections.abc import Callable, Iterable
 
@@ -7,7 +7,7 @@ from gpufleet_agent.locators.conda import conda_environments
 from gpufleet_agent.locators.jupyter import kernel_environments
 from gpufleet_agent.locators.managers import managed_environments
 
-# Each gets a home folder. A lead that turns out to be no environment is dropped.
+# Each gets a home folder. A candidate that is not an environment is dropped later.
 LOCATORS: list[Callable[[str], Iterable[str]]] = [
     conda_environments,
     managed_environments,

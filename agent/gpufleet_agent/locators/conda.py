@@ -1,4 +1,4 @@
-"""conda, mamba and micromamba, whose lists are stale and incomplete but lead outside the home."""
+"""Lists conda's and mamba's environments. Their lists are unreliable, but reach outside homes."""
 
 import os
 import re
@@ -20,15 +20,11 @@ def conda_environments(home: str) -> Iterator[str]:
 
 
 def _envs_dirs(condarc: str, home: str) -> list[str]:
-    """The one key that is needed, so that the child does without a YAML parser."""
+    """Return a .condarc's `envs_dirs`, parsed by hand so that the worker needs no YAML parser."""
     block = re.search(r"^envs_dirs\s*:(.*(?:\n[ \t#-].*|\n$)*)", condarc, re.MULTILINE)
-    values = (
-        re.findall(r"(?:\b[A-Za-z]:[\\/]|[/~$%])[^,\]\n'\"]*", re.sub(r"#.*", "", block[1]))
-        if block
-        else []
-    )
+    if not block:
+        return []
+    values = re.findall(r"(?:\b[A-Za-z]:[\\/]|[/~$%])[^,\]\n'\"]*", re.sub(r"#.*", "", block[1]))
     user = os.path.basename(home)
-    expanded = (
-        re.sub(r"^~|\$\{?HOME\}?|%USERPROFILE%", lambda _: home, value.strip()) for value in values
-    )
-    return [re.sub(r"\$\{?USER\}?|%USERNAME%", lambda _: user, value) for value in expanded]
+    values = [re.sub(r"^~|\$\{?HOME\}?|%USERPROFILE%", lambda _: home, v.strip()) for v in values]
+    return [re.sub(r"\$\{?USER\}?|%USERNAME%", lambda _: user, value) for value in values]

@@ -1,4 +1,4 @@
-"""Jupyter kernels. A kernel names an interpreter and usually does not activate its environment."""
+"""Reads Jupyter kernels, which name an interpreter and usually do not activate its environment."""
 
 import json
 import os
@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from string import Template
 
-from gpufleet_agent import layouts
-from gpufleet_agent.layouts import environment_of_interpreter
+from gpufleet_agent.layouts import environment_of_interpreter, is_interpreter
 from gpufleet_agent.locators import places
 from gpufleet_agent.system import files
 from gpufleet_proto.facts_pb2 import VariableSource
@@ -41,9 +40,9 @@ def kernel_environments(home: str) -> Iterator[str]:
 
 
 def kernels_of(home: str) -> list[Kernel]:
-    """Kernels kept inside an environment are left out: Jupyter sees those only once activated."""
-    shares = places.jupyter_folders(home)
-    folders = [path for share in shares for path in files.paths_in(f"{share}/kernels")]
+    """Return a user's kernels, except those inside an environment, which need it activated."""
+    roots = places.jupyter_folders(home)
+    folders = [path for root in roots for path in files.paths_in(f"{root}/kernels")]
     kernels = (_read_kernel(files.join(folder, "kernel.json")) for folder in folders[:_MAX_KERNELS])
     return [kernel for kernel in kernels if kernel]
 
@@ -52,7 +51,7 @@ def _read_kernel(spec: str) -> Kernel | None:
     try:
         content = json.loads(files.read_text_or_empty(spec, limit=64 << 10))
         command, variables = [str(word) for word in content["argv"]], dict(content.get("env") or {})
-        if os.path.isabs(command[0]) and layouts.is_interpreter(command[0]):
+        if os.path.isabs(command[0]) and is_interpreter(command[0]):
             return Kernel(spec, environment_of_interpreter(command[0]), variables, False)
         if command[1] == "run" and command[2] in ("-p", "--prefix"):
             return Kernel(spec, files.real_path(command[3]), variables, True)

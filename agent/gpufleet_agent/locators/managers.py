@@ -1,4 +1,4 @@
-"""Tools that keep environments in a folder of their own, so no walk need reach them."""
+"""Lists the environments that tools such as pipx and Poetry keep in folders of their own."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""A walk for environments under any name, nearest first, within a budget."""
+"""A breadth-first search for environments under any name, within a budget."""
 
 import fnmatch
 import os
@@ -10,8 +10,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice
 
-from gpufleet_agent import layouts
-from gpufleet_agent.layouts import is_environment
+from gpufleet_agent.layouts import PARTS_OF_A_PREFIX, PREFIX_MARKS, is_environment
 from gpufleet_agent.locators import places
 from gpufleet_agent.system import files, mounts, paths
 from gpufleet_proto.facts_pb2 import Gap
@@ -19,14 +18,14 @@ from gpufleet_proto.facts_pb2 import Gap
 MAX_DEPTH = 10
 MAX_FOLDERS = 50_000
 MAX_SECONDS = 20.0
-# More than either in one folder make it a data set.
+# A folder that exceeds either limit is treated as a data set.
 MAX_SUBFOLDERS = 1000
 MAX_ENTRIES = 10_000
 MAX_GAPS = 100
 _SAMPLE = 64
 
-# In lower case.
-_NEVER_HOLD_ONE = {
+# Folders that never hold an environment, in lower case.
+_SKIPPED_NAMES = {
     *("__pycache__", "site-packages", "dist-packages", "node_modules", "lost+found", "trash"),
     *(".git", ".hg", ".svn", ".cargo", ".rustup", ".npm", ".nvm", ".m2", ".gradle", ".mozilla"),
     *(".vscode", ".vscode-server", ".snapshot", ".zfs", ".wine", ".conda-pack", "huggingface"),
@@ -42,7 +41,7 @@ class Walk:
     roots: Sequence[str]
     exclude: Sequence[str] = ()
     follows_links_out: bool = False
-    found: list[str] = field(default_factory=list)
+    environments: list[str] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
 
     def run(self) -> None:
@@ -63,14 +62,14 @@ class Walk:
                     self._gap(root, f"too large to search below depth {depth - 1}")
                 return
             seen.add(path)
-            below = self._visit(path)
-            if below and len(queue) >= MAX_FOLDERS:
+            subfolders = self._visit(path)
+            if subfolders and len(queue) >= MAX_FOLDERS:
                 self._gap(path, "the search has too many folders to go on here")
             elif depth < MAX_DEPTH:
-                queue.extend((folder, depth + 1) for folder in below)
+                queue.extend((folder, depth + 1) for folder in subfolders)
 
     def _visit(self, path: str) -> list[str]:
-        """Records what is here, and returns the folders to go on with."""
+        """Record any environment at `path`, and return the subfolders to visit."""
         if path.endswith(_CONTAINER_STORES):
             self._gap(path, "containers are not scanned")
             return []
@@ -83,15 +82,15 @@ class Walk:
             self._gap(path, error.strerror or "cannot be listed")
             return []
         names = {entry.name.lower() for entry in entries}
-        skipped = _NEVER_HOLD_ONE
-        if (names & layouts.PREFIX_MARKS or path in self.roots) and is_environment(path):
-            self.found.append(path)
-            skipped = skipped | layouts.PARTS_OF_A_PREFIX
+        skipped = _SKIPPED_NAMES
+        if (names & PREFIX_MARKS or path in self.roots) and is_environment(path):
+            self.environments.append(path)
+            skipped = skipped | PARTS_OF_A_PREFIX
         # uv tags its venvs as caches too, so this test comes second.
         elif path not in self.roots and names & {"cachedir.tag", "urls.txt"} and _is_cache(path):
             return []
         elif path.endswith(os.sep + places.USER_BASE_HOLDER):
-            self.found += filter(is_environment, places.user_sites(os.path.dirname(path)))
+            self.environments += filter(is_environment, places.user_sites(os.path.dirname(path)))
         if len(entries) > MAX_ENTRIES or (
             len(inner) > MAX_SUBFOLDERS
             and sum(not is_link for _, is_link in inner) > MAX_SUBFOLDERS
@@ -108,7 +107,7 @@ class Walk:
     def _folder(self, path: str, is_link: bool) -> str | None:
         if is_link:
             if not files.is_dir(path):
-                self._note_dead_end(path)
+                self._note_broken_link(path)
                 return None
             path = files.real_path(path)
         if not files.is_utf8(path):
@@ -122,8 +121,8 @@ class Walk:
         leads_up = any(files.is_under(root, path) for root in self.roots)
         return path if is_environment(path) or (self.follows_links_out and not leads_up) else None
 
-    def _note_dead_end(self, link: str) -> None:
-        """What it leads to may yet be made, or mounted."""
+    def _note_broken_link(self, link: str) -> None:
+        """Watch a link that leads to no folder, as its target may be created or mounted later."""
         try:
             mounts.refuse_if_hung(link)
         except OSError as error:
@@ -135,20 +134,20 @@ class Walk:
         self.gaps.append(Gap(path=files.shown(path), reason=files.shown(reason)))
 
 
-def first_gaps(gaps: list[Gap], most: int) -> list[Gap]:
-    """Return at most that many. If there were more, the last one says so."""
-    if len(gaps) <= most:
+def first_gaps(gaps: list[Gap], limit: int) -> list[Gap]:
+    """Return at most `limit` gaps. If there were more, the last one says so."""
+    if len(gaps) <= limit:
         return gaps
-    last = gaps[most - 1]
+    last = gaps[limit - 1]
     reason = f"{last.reason}; more places were not scanned than can be listed"
-    return [*gaps[: most - 1], Gap(path=last.path, reason=reason)]
+    return [*gaps[: limit - 1], Gap(path=last.path, reason=reason)]
 
 
 def _entries(path: str) -> list[os.DirEntry[str]]:
     files.note(path)
     with os.scandir(paths.reach(path)) as listing:
         entries = list(islice(listing, _SAMPLE))
-        # Two links mean no subfolders, so the rest of a leaf of samples need not be listed.
+        # A link count of 2 means no subfolders, so the rest need not be listed.
         if len(entries) == _SAMPLE and files.status(path).st_nlink != 2:
             entries += islice(listing, MAX_ENTRIES + 1 - _SAMPLE)
     return entries
@@ -159,8 +158,8 @@ def _is_cache(path: str) -> bool:
 
 
 def is_excluded(path: str, patterns: Sequence[str]) -> bool:
-    """A pattern with a slash matches a whole path, and one without it a folder's name."""
-    return bool(patterns) and bool(_excluding(*patterns).match(_as_folder(path)))
+    """Return True if a pattern matches: the whole path if it has a slash, else a folder's name."""
+    return bool(patterns) and bool(_exclusion_regex(*patterns).match(_as_folder(path)))
 
 
 def _as_folder(path: str) -> str:
@@ -168,9 +167,9 @@ def _as_folder(path: str) -> str:
 
 
 @lru_cache(maxsize=4)
-def _excluding(*patterns: str) -> re.Pattern[str]:
+def _exclusion_regex(*patterns: str) -> re.Pattern[str]:
     globs = (
-        f"{_as_folder(one)}*" if "/" in one else f"*/{one}/*"
-        for one in map(paths.comparable, patterns)
+        f"{_as_folder(pattern)}*" if "/" in pattern else f"*/{pattern}/*"
+        for pattern in map(paths.comparable, patterns)
     )
     return re.compile("|".join(map(fnmatch.translate, globs)))

@@ -1,1 +1,1 @@
-"""Finds and reads every environment through children, and reads again only what changed."""
+"""Finds and reads environments in worker processes, and re-reads only what has changed."""

@@ -1,4 +1,4 @@
-"""All the facts of one environment."""
+"""Reads all the facts of one environment."""
 
 import os
 import re
@@ -20,7 +20,7 @@ from gpufleet_proto.scan_pb2 import Account
 def read_environment(
     path: str, account: Account, processes: list[VariableSource]
 ) -> Environment | None:
-    """None if there is none at `path`, or it holds no framework. Raises OSError if hidden."""
+    """Return the environment at `path`, or None if no framework is there. OSError if unreadable."""
     mounts.refuse_if_hung(path)
     layout = identify(path, account.home)
     if not layout:
@@ -77,8 +77,8 @@ def _interpreter(layout: Layout) -> Library | None:
         return Library(path=layout.interpreter, probe=files.absent(), real_path=real_path)
     interpreter = read_library(layout.interpreter, executable=True)
     if not interpreter:
-        why = f"{layout.interpreter} is not a program for this machine"
-        return Library(path=layout.interpreter, probe=files.unreadable(why))
+        reason = f"{layout.interpreter} is not a program for this machine"
+        return Library(path=layout.interpreter, probe=files.unreadable(reason))
     if layout.launched:
         interpreter.real_path = files.real_path(layout.launched)
     return interpreter

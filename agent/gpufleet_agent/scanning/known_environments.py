@@ -1,4 +1,4 @@
-"""What the agent remembers of an environment, and how that squares with a new reading."""
+"""Reconciles what the agent remembers of an environment with a new scan of it."""
 
 import time
 from collections.abc import Sequence
@@ -13,19 +13,19 @@ FORGET_AFTER_SECONDS = 30 * 24 * 3600
 def reconcile(
     path: str, reply: ScanReply, known: KnownEnvironment, anchors: Sequence[str]
 ) -> Environment | None:
-    """The facts to report, or None if the environment is deleted or holds no framework.
+    """Return the facts to report, or None if the environment is deleted or holds no framework.
 
     `anchors` are folders that nobody deletes along with an environment, such as a home.
     """
     if reply.HasField("environment"):
         return _remember(reply, known)
-    trouble = reply.error or (_why_out_of_reach(path, reply, known, anchors) if known.kind else "")
-    if not trouble:
+    problem = reply.error or (_why_out_of_reach(path, reply, known, anchors) if known.kind else "")
+    if not problem:
         return None
     known.out_of_reach_since = known.out_of_reach_since or int(time.time())
     if not reply.error and time.time() - known.out_of_reach_since > FORGET_AFTER_SECONDS:
         return None
-    return unreadable(path, known, trouble)
+    return unreadable(path, known, problem)
 
 
 def _remember(reply: ScanReply, known: KnownEnvironment) -> Environment:
@@ -38,9 +38,9 @@ def _remember(reply: ScanReply, known: KnownEnvironment) -> Environment:
     return environment
 
 
-def unreadable(path: str, known: KnownEnvironment, why: str) -> Environment:
+def unreadable(path: str, known: KnownEnvironment, reason: str) -> Environment:
     """Return an environment with only what is remembered of it, marked as not read."""
-    probe = files.unreadable(why)
+    probe = files.unreadable(reason)
     builds = [
         Build(framework=framework, version=version, probe=probe)
         for framework, version in sorted(known.frameworks.items())

@@ -1,4 +1,4 @@
-"""Every folder where an environment's loader may look, or where a stray copy may lie."""
+"""Reads the folders that an environment's loader may search, or that may hold a stray copy."""
 
 from collections.abc import Iterable
 
@@ -13,7 +13,7 @@ from gpufleet_common.gpu_packages import GPU_PACKAGES
 from gpufleet_proto.facts_pb2 import CompilerPart, Environment, Folder, Library
 from gpufleet_proto.variables import xla_data_folder
 
-# Real ones take less than a tenth of this.
+# Real environments take less than a tenth of this.
 MAX_FACTS_BYTES = 512 << 10
 _CONDA_COMPILERS = ("cuda-nvcc-tools", "cuda-nvcc", "cudatoolkit-dev")
 
@@ -22,41 +22,41 @@ def candidate_folders(environment: Environment, sites: list[SiteFolder], home: s
     builds = [build for site in environment.sites for build in site.builds]
     settings = [dict(source.variables) for source in environment.variable_sources]
     pip_roots = [root for site in sites for root in files.paths_in(f"{site.path}/nvidia")]
-    named = [root for found in settings for root in native.toolkits_named_by(found)]
+    toolkits = [root for values in settings for root in native.toolkits_named_by(values)]
 
-    places = search_folders(environment.interpreter)
-    places += [path for preload in environment.preloads for path in search_folders(preload)]
+    searched = search_folders(environment.interpreter)
+    searched += [path for preload in environment.preloads for path in search_folders(preload)]
     for build in builds:
-        places += [path for entry in build.entry_points for path in search_folders(entry)]
-    places += native.searched_folders(environment)
-    places += [files.join(root, below) for root in pip_roots for below in native.PIP_FOLDERS]
+        searched += [path for entry in build.entry_points for path in search_folders(entry)]
+    searched += native.searched_folders(environment)
+    searched += [files.join(root, sub) for root in pip_roots for sub in native.PIP_FOLDERS]
     # Where cuSPARSELt's first wheels put it.
-    places += [files.join(site.path, "cusparselt/lib") for site in sites]
-    places.append(files.join(environment.path, "lib"))
-    # A home changes all day, and a copy unpacked in it only bears on the wording of a fix.
+    searched += [files.join(site.path, "cusparselt/lib") for site in sites]
+    searched.append(files.join(environment.path, "lib"))
+    # A home changes all day, and a copy unpacked in it only affects the wording of a fix.
     with files.recording():
-        unpacked = [r for one in native.UNPACKED_IN for r in toolkit_roots(files.join(home, one))]
-    places += [path for root in [*named, *unpacked] for path in native.toolkit_folders(root)]
+        unpacked = [r for sub in native.UNPACKED_IN for r in toolkit_roots(files.join(home, sub))]
+    searched += [path for root in [*toolkits, *unpacked] for path in native.toolkit_folders(root)]
 
     own_root = files.join(environment.path, native.CONDA_ROOT).rstrip("/") or "/"
-    roots = [*filter(may_have_compiler_parts, pip_roots), *named, own_root]
-    roots += filter(None, (xla_data_folder(found.get("XLA_FLAGS", "")) for found in settings))
+    roots = [*filter(may_have_compiler_parts, pip_roots), *toolkits, own_root]
+    roots += filter(None, (xla_data_folder(values.get("XLA_FLAGS", "")) for values in settings))
     roots += [build.toolkit_path for build in builds if build.toolkit_path]
     shipped = [folder for package in GPU_PACKAGES for folder in package.compiler_folders]
     roots += [f"{site.path}/{folder}" for site in sites for folder in shipped]
-    programs = [path for found in settings for path in paths.folders_in(found.get("PATH", ""))]
+    programs = [path for values in settings for path in paths.folders_in(values.get("PATH", ""))]
 
-    folders = read_folders(places) + read_compiler_parts(map(paths.tidy, roots), programs)
-    if sum(one.ByteSize() for one in (environment, *folders)) > MAX_FACTS_BYTES:
+    folders = read_folders(searched) + read_compiler_parts(map(paths.tidy, roots), programs)
+    if sum(facts.ByteSize() for facts in (environment, *folders)) > MAX_FACTS_BYTES:
         raise OSError(f"its search paths and libraries take more than {MAX_FACTS_BYTES >> 10} KiB")
-    _name_their_packages(folders, sites, environment)
+    _attribute_to_packages(folders, sites, environment)
     return folders
 
 
-def _name_their_packages(
+def _attribute_to_packages(
     folders: list[Folder], sites: Iterable[SiteFolder], environment: Environment
 ) -> None:
-    """pip ships files with no version in their names, and two packages may claim one file."""
+    """Set each file's package and version, which pip's file names do not show."""
     recorded = {
         (path, size): installed.package
         for site in sites
@@ -64,17 +64,18 @@ def _name_their_packages(
         if installed.package.name.startswith("nvidia-") and "cccl" not in installed.package.name
         for path, size in installed.recorded_sizes().items()
     }
-    by_conda = [p.version for p in environment.conda_packages if p.name in _CONDA_COMPILERS]
+    conda_versions = [p.version for p in environment.conda_packages if p.name in _CONDA_COMPILERS]
     conda_root = files.join(environment.path, native.CONDA_ROOT)
-    condas_ptxas = files.join(conda_root, f"bin/{native.PTXAS}")
+    conda_ptxas = files.join(conda_root, f"bin/{native.PTXAS}")
     for folder in folders:
-        found: list[Library | CompilerPart] = [*folder.libraries, *folder.compiler_parts]
-        for file in found:
+        contents: list[Library | CompilerPart] = [*folder.libraries, *folder.compiler_parts]
+        for file in contents:
             real_path = files.real_path(file.path)
+            # Two packages may claim one file, so the size must match too.
             package = recorded.get((real_path, size_of(real_path)))
             if package and isinstance(file, Library):
                 file.package.name, file.package.version = package.name, package.version
             if package and not file.version:
                 file.version = package.version
-            elif by_conda and file.path == condas_ptxas:
-                file.version = by_conda[0]
+            elif conda_versions and file.path == conda_ptxas:
+                file.version = conda_versions[0]

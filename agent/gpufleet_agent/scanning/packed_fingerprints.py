@@ -1,4 +1,4 @@
-"""The fingerprints of a search, which may number tens of thousands, in a few bytes each."""
+"""Packs a search's fingerprints, which may number tens of thousands, into a few bytes each."""
 
 import zlib
 from collections.abc import Iterable, Mapping

@@ -1,7 +1,7 @@
-"""The variables that running jobs showed: which are kept, and for how long.
+"""Remembers the variables of jobs that were seen running, and expires them.
 
 A terminal keeps its variables when the scripts that set them change. Its jobs must not hide that
-change, so they are told from newer ones by their variables.
+change, so their variables are used to distinguish them from newer jobs.
 """
 
 import re
@@ -30,7 +30,7 @@ def learn(known: KnownEnvironment, running: Iterable[VariableSource]) -> bool:
         if job.variables.get(name)
         and not any(_predates(job, known.scripts, former) for former in known.former_scripts)
     }
-    # With more of them than are kept, each would push another out at every look.
+    # With more of them than are kept, each would push another out at every scan.
     new = [distinct[path] for path in sorted(distinct)[:MAX_JOBS] if path not in seen]
     for job in new:
         known.processes.append(job)
@@ -43,16 +43,14 @@ def renew(known: KnownEnvironment, running: Iterable[VariableSource]) -> bool:
     """Give today's date to the jobs that are running again. Return True if a date changed."""
     name, today = processes.LIBRARY_PATH, _today()
     in_use = {job.variables.get(name) for job in running}
-    again = [
-        job for job in known.processes if job.variables[name] in in_use and job.seen_at < today
-    ]
-    for job in again:
+    due = [job for job in known.processes if job.variables[name] in in_use and job.seen_at < today]
+    for job in due:
         job.seen_at = today
-    return bool(again)
+    return bool(due)
 
 
 def expire(known: KnownEnvironment) -> bool:
-    """Drop what is too old. Return True if that was a job."""
+    """Drop expired jobs and former scripts. Return True if a job was dropped."""
     count, today = len(known.processes), _today()
     for sources in (known.processes, known.former_scripts):
         for index, source in reversed(list(enumerate(sources))):
@@ -65,7 +63,7 @@ def expire(known: KnownEnvironment) -> bool:
 
 
 def forget_if_scripts_changed(environment: Environment, known: KnownEnvironment) -> None:
-    """Drop the past jobs from both, if activation now gives other variables than it did."""
+    """Drop past jobs from `environment` and `known` if activation now sets other variables."""
     scripts = _after_activation(environment)
     if known.HasField("scripts") and known.scripts != scripts:
         known.former_scripts.append(known.scripts)
@@ -98,10 +96,10 @@ def _predates(job: VariableSource, scripts: VariableSource, former: VariableSour
         is_new = value != former.variables.get(name) and UNKNOWABLE not in (value or "")
         if is_new and job.variables.get(name) != value:
             return True
-    has, now, then = (_library_folders(source.variables) for source in (job, scripts, former))
-    was_reordered = [f for f in now if f in then] != [f for f in then if f in now]
-    changed = {*now, *then} if was_reordered else {*now} ^ {*then}
-    return [f for f in has if f in changed] != [f for f in now if f in changed]
+    in_job, new, old = (_library_folders(source.variables) for source in (job, scripts, former))
+    was_reordered = [f for f in new if f in old] != [f for f in old if f in new]
+    changed = {*new, *old} if was_reordered else {*new} ^ {*old}
+    return [f for f in in_job if f in changed] != [f for f in new if f in changed]
 
 
 def _library_folders(values: Mapping[str, str]) -> list[str]:
@@ -113,6 +111,6 @@ def _today() -> int:
     return _day_of(int(time.time()))
 
 
-def _day_of(moment: int) -> int:
-    """Midnight UTC. A finer date would change the Snapshot with every job."""
-    return moment - moment % DAY_SECONDS
+def _day_of(timestamp: int) -> int:
+    """Round down to midnight UTC. A finer date would change the Snapshot with every job."""
+    return timestamp - timestamp % DAY_SECONDS

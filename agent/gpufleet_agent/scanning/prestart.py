@@ -1,4 +1,4 @@
-"""A reading child can be started early, to do its imports while its parent does its own."""
+"""Starts a worker early, so that its imports overlap with its parent's."""
 
 import atexit
 

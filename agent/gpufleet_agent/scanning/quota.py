@@ -1,13 +1,13 @@
-"""What one report has room for, shared so that no owner can crowd out another."""
+"""A report's size limits, divided so that no owner can crowd out another."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
 MAX_ENVIRONMENTS = 500
 MAX_BYTES = 12 << 20
-# For the environments that are only named. The rest of a message is for the host's own facts.
+# For environments listed by name only. The rest of a message is for the host's own facts.
 MAX_BYTES_OF_NAMES = 1 << 20
-# Of facts and fingerprints, in the daemon's memory.
+# One owner's facts and fingerprints in the daemon's memory.
 MAX_BYTES_OF_AN_OWNER = 24 << 20
 
 
@@ -18,24 +18,24 @@ def split_fairly(
 
     The owner who has taken least goes next. Each owner's paths go in the order of `sizes`.
     """
-    taken: Counter[int] = Counter()
+    used: Counter[int] = Counter()
     turns = {}
     for path, size in sizes.items():
-        taken[owners[path]] += max(size, MAX_BYTES // MAX_ENVIRONMENTS)
-        turns[path] = taken[owners[path]]
+        used[owners[path]] += max(size, MAX_BYTES // MAX_ENVIRONMENTS)
+        turns[path] = used[owners[path]]
     return split(sorted(turns, key=turns.__getitem__), sizes, MAX_ENVIRONMENTS, MAX_BYTES)
 
 
 def split(
-    paths: Iterable[str], sizes: Mapping[str, int], most: int, room: int
+    paths: Iterable[str], sizes: Mapping[str, int], max_count: int, free_bytes: int
 ) -> tuple[list[str], list[str]]:
     """Return the first paths that fit a count and a number of bytes, and the others."""
     fitting: list[str] = []
     left_out = []
     for path in paths:
-        if sizes[path] <= room and len(fitting) < most:
+        if sizes[path] <= free_bytes and len(fitting) < max_count:
             fitting.append(path)
-            room -= sizes[path]
+            free_bytes -= sizes[path]
         else:
             left_out.append(path)
     return fitting, left_out

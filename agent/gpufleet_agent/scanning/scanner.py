@@ -1,4 +1,4 @@
-"""The environments of this machine as last read, and the fingerprints that would outdate each."""
+"""Holds this machine's environments as last read, and the fingerprints that each depends on."""
 
 import math
 import os
@@ -51,7 +51,7 @@ class Scanner:
         self.owners: dict[str, int] = {path: known.uid for path, known in self._known.items()}
         self.owners[SYSTEM] = accounts.system_reader()
         self.fingerprints: dict[str, dict[str, str]] = {}
-        # Subjects to read although no fingerprint says so: new, unread, or newly seen running.
+        # Subjects to read even if no fingerprint changed: new, unread, or newly seen running.
         self.wanted: set[str] = set(self.owners)
         self.transactions: dict[str, Transaction] = {}
         self._failed: set[str] = set()
@@ -65,13 +65,13 @@ class Scanner:
         self._running_hints: set[str] = set()
         self._unanswered_hints: set[str] = set()
         self._searches = SearchCache(self._workers)
-        # Environments whose jobs have newer dates than their facts say.
+        # Environments whose jobs have newer dates than were last reported.
         self._renewed: set[str] = set()
         self._dates_sent_at = time.time()
 
     def scan(self) -> None:
         with closing(self._workers):
-            self._discover(reads_along=not self._scope.paths)
+            self._discover(also_read=not self._scope.paths)
             self._note_running()
             self._read(self.wanted)
 
@@ -88,20 +88,23 @@ class Scanner:
             self._read(subjects)
 
     def fill(self, snapshot: Snapshot) -> None:
-        """Add the environments to a Snapshot that has its GPUs. None is left out in silence."""
+        """Add the environments to a Snapshot that has its GPUs, noting any that do not fit."""
         by_arrival = sorted(self._environments, key=self._arrival)
         sizes = {path: len(self._environments[path]) for path in by_arrival}
-        whole, left_out = quota.split_fairly(sizes, self.owners)
-        facts = {path: self._environments[path] for path in whole}
+        complete, left_out = quota.split_fairly(sizes, self.owners)
+        facts = {path: self._environments[path] for path in complete}
         for path in left_out:
             unread = known_environments.unreadable(path, self._known[path], _NO_ROOM)
             facts[path] = unread.SerializeToString()
             sizes[path] = len(facts[path])
-        most = min(limits.MAX_ENVIRONMENTS, limits.MAX_PAIRS // max(len(snapshot.gpus), 1))
+        limit = min(limits.MAX_ENVIRONMENTS, limits.MAX_PAIRS // max(len(snapshot.gpus), 1))
         named, _ = quota.split(
-            sorted(left_out, key=self._arrival), sizes, most - len(whole), quota.MAX_BYTES_OF_NAMES
+            sorted(left_out, key=self._arrival),
+            sizes,
+            limit - len(complete),
+            quota.MAX_BYTES_OF_NAMES,
         )
-        paths = sorted([*whole, *named][:most])
+        paths = sorted([*complete, *named][:limit])
         for path in paths:
             snapshot.environments.add().MergeFromString(facts[path])
         snapshot.environments_probe.CopyFrom(files.read())
@@ -115,31 +118,31 @@ class Scanner:
         snapshot.activity.extend(self._activity(paths))
 
     def _arrival(self, path: str) -> tuple[float, str]:
-        """A sort key that puts known environments first, the oldest first of all."""
+        """Return a sort key that puts known environments first, oldest first."""
         known = self._known.get(path)
         return known.arrival if known and known.owner else math.inf, path
 
-    def _discover(self, *, reads_along: bool = False) -> None:
+    def _discover(self, *, also_read: bool = False) -> None:
         self.wanted |= self._failed
         if self._workers.retry_hung_mounts():
-            self.wanted |= {
-                s for s, one in self.fingerprints.items() if files.HIDDEN in one.values()
-            }
+            for subject, fingerprints in self.fingerprints.items():
+                if files.HIDDEN in fingerprints.values():
+                    self.wanted.add(subject)
         searches, gaps = mounts.skipping_hung_mounts(self._scope.searches)
         for uid, reply in self._searches.replies(searches):
             gaps += reply.gaps
             for candidate in reply.candidates:
                 self._add(candidate.path, candidate.uid)
-            # While the child with that owner's rights is there.
-            if reads_along:
-                self._read({one.path for one in reply.candidates if one.uid == uid} & self.wanted)
+            # Read now, while the worker with that owner's rights is running.
+            if also_read:
+                self._read({c.path for c in reply.candidates if c.uid == uid} & self.wanted)
         self._gaps, self._container_gaps = gaps, []
-        # Asking again would take a child, so the answer stands for as long as the program runs.
-        lasting, self._unanswered_hints = self._running_hints - self._unanswered_hints, set()
+        # Resolving a hint needs a worker, so the result is kept while its process runs.
+        resolved, self._unanswered_hints = self._running_hints - self._unanswered_hints, set()
         self._paths_by_hint = {
             hint: path
             for hint, path in self._paths_by_hint.items()
-            if hint in lasting and (path is None or path in self.owners)
+            if hint in resolved and (path is None or path in self.owners)
         }
 
     def _add(self, path: str, uid: int) -> None:
@@ -159,7 +162,7 @@ class Scanner:
                 jobs = running.setdefault(path, [])
                 known = self._known[path]
                 known.uid, known.last_running = self.owners[path], int(time.time())
-                # Another user's process must not be able to shape this owner's verdict.
+                # Another user's process must not be able to affect this owner's verdict.
                 if process.uid == known.uid and not self._scope.account(known.uid).is_caller:
                     jobs.append(process.source)
         self._update_past_jobs(running)
@@ -178,7 +181,7 @@ class Scanner:
             self._renewed, self._dates_sent_at = set(), time.time()
 
     def _resolve(self, hint: str, uid: int) -> str | None:
-        # Most jobs name an environment that is known, which takes no child to see.
+        # Most jobs run in a known environment, which needs no worker to resolve.
         prefix = os.path.dirname(hint) if layouts.is_interpreter(hint) else hint
         if prefix != hint and os.path.basename(prefix) in ("bin", "Scripts"):
             prefix = os.path.dirname(prefix)
@@ -188,16 +191,16 @@ class Scanner:
             return None
         if hint not in self._paths_by_hint:
             self._paths_by_hint[hint] = None
-            # Under fixed paths nothing new is wanted, so the child that is running will do.
+            # Under fixed paths nothing new is wanted, so the running worker will do.
             run_as_uid = accounts.own_uid() if self._scope.paths else uid
             request = ScanRequest(find=ScanRequest.Find(hints=[hint]))
             reply = self._workers.ask(run_as_uid, hint, request)
             if reply.error or reply.hung_mounts:
                 self._unanswered_hints.add(hint)
-            for found in reply.candidates:
-                if found.path in self.owners or self._scope.covers(found.path):
-                    self._add(found.path, found.uid)
-                    self._paths_by_hint[hint] = found.path
+            for candidate in reply.candidates:
+                if candidate.path in self.owners or self._scope.covers(candidate.path):
+                    self._add(candidate.path, candidate.uid)
+                    self._paths_by_hint[hint] = candidate.path
         path = self._paths_by_hint[hint]
         return path if path in self.owners else None
 
@@ -210,50 +213,50 @@ class Scanner:
 
     def _read(self, subjects: Iterable[str]) -> None:
         own_uid = accounts.own_uid()
-        # By owner, to need few children. The first to be read have first call on the owner's quota.
+        # Grouped by owner, to start few workers. Those read first get the owner's quota first.
         in_order = sorted(subjects, key=self._arrival)
         for subject in sorted(in_order, key=lambda s: (self.owners[s] != own_uid, self.owners[s])):
             if subject == SYSTEM:
                 request = ScanRequest(read_system=True)
             else:
-                learnt = self._recalled(subject).processes
-                request = ScanRequest(read=ScanRequest.Read(path=subject, processes=learnt))
+                jobs = self._copy_of_known(subject).processes
+                request = ScanRequest(read=ScanRequest.Read(path=subject, processes=jobs))
             reply = self._workers.ask(self.owners[subject], subject, request)
-            if not self._has_room(subject, reply):
+            if not self._reserve_quota(subject, reply):
                 reply = ScanReply(error="its owner's environments are too many or too large")
             self.wanted.discard(subject)
-            # Many subjects rest on the same paths, and most fingerprints say "absent".
+            # Many subjects depend on the same paths, and most fingerprints are "absent".
             self.fingerprints[subject] = {
-                intern(at): intern(fingerprint) for at, fingerprint in reply.fingerprints.items()
+                intern(path): intern(value) for path, value in reply.fingerprints.items()
             }
             (self._failed.add if reply.error else self._failed.discard)(subject)
             if subject != SYSTEM:
-                self._keep(subject, reply)
+                self._store(subject, reply)
             elif reply.error:
                 self._system = SystemLibraries(probe=files.unreadable(reply.error))
             else:
                 self._system = reply.system
 
-    def _has_room(self, subject: str, reply: ScanReply) -> bool:
+    def _reserve_quota(self, subject: str, reply: ScanReply) -> bool:
         owner = self.owners[subject]
         self._sizes = {
             s: size for s, size in self._sizes.items() if s in self.owners and s != subject
         }
-        held = sum(size for s, size in self._sizes.items() if self.owners[s] == owner)
-        if subject == SYSTEM or held + reply.ByteSize() <= quota.MAX_BYTES_OF_AN_OWNER:
+        used = sum(size for s, size in self._sizes.items() if self.owners[s] == owner)
+        if subject == SYSTEM or used + reply.ByteSize() <= quota.MAX_BYTES_OF_AN_OWNER:
             self._sizes[subject] = reply.ByteSize()
         return subject in self._sizes
 
-    def _recalled(self, path: str) -> KnownEnvironment:
-        """A copy. Protobuf frees nothing that is written to a message until the whole of it goes,
-        so the agent's memory is written to only when something has changed."""
+    def _copy_of_known(self, path: str) -> KnownEnvironment:
+        """Return a copy of what is remembered of `path`, to be written back only if it changes."""
+        # Protobuf frees nothing written to a message until the whole message is freed.
         known = KnownEnvironment()
         if path in self._known:
             known.CopyFrom(self._known[path])
         return known
 
-    def _keep(self, path: str, reply: ScanReply) -> None:
-        known = self._recalled(path)
+    def _store(self, path: str, reply: ScanReply) -> None:
+        known = self._copy_of_known(path)
         owner = accounts.account_of(self.owners[path])
         if not known.owner:
             known.arrival = next(self._arrivals)

@@ -30,18 +30,14 @@ class Scope:
         if self.for_caller and (uid == own_uid or uid < accounts.FIRST_USER_UID <= own_uid):
             caller = accounts.account_of(own_uid)
             caller.is_caller, caller.home = True, os.path.expanduser("~")
-            caller.variables.update(
-                {
-                    files.shown(name): files.shown(value)
-                    for name, value in os.environ.items()
-                    if not name.startswith("GPUFLEET_")
-                }
-            )
+            for name, value in os.environ.items():
+                if not name.startswith("GPUFLEET_"):
+                    caller.variables[files.shown(name)] = files.shown(value)
             return caller
         return accounts.account_of(uid)
 
     def searches(self) -> tuple[list[tuple[int, ScanRequest.Find]], list[Gap]]:
-        """Each search with the uid that makes it, and what none of them covers."""
+        """Return each search with the uid to run it as, and the gaps that none covers."""
         own_uid = accounts.own_uid()
         if self.paths:
             return [(own_uid, ScanRequest.Find(roots=self.paths, exclude=self.exclude))], []

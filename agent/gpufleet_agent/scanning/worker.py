@@ -1,4 +1,4 @@
-"""The child that reads users' files. It has no credential, and only one account's rights.
+"""The child process that reads users' files, with one account's rights and no credential.
 
 Everything that it needs is imported up front: afterwards gpufleet's own files may be out of reach.
 """
@@ -27,7 +27,7 @@ from gpufleet_proto.facts_pb2 import Gap
 from gpufleet_proto.scan_pb2 import Account, Candidate, ScanReply, ScanRequest
 
 MAX_MEMORY_BYTES = 1 << 30
-# Of one search. Most environments hold no framework.
+# For one search. Most environments hold no framework.
 MAX_CANDIDATES = 2000
 
 
@@ -49,17 +49,14 @@ def _with_fingerprints(request: ScanRequest, account: Account) -> ScanReply:
         try:
             reply = _do(request, account)
             if request.HasField("read") and not reply.HasField("environment"):
-                # What lies on a mount that hangs must not pass for deleted.
-                for path in (
-                    path
-                    for path, fingerprint in fingerprints.items()
-                    if fingerprint == files.HIDDEN
-                ):
-                    mounts.refuse_if_hung(path)
+                # An environment on a hung mount must not be reported as deleted.
+                for path, fingerprint in fingerprints.items():
+                    if fingerprint == files.HIDDEN:
+                        mounts.refuse_if_hung(path)
         except OSError as error:
             reply = ScanReply(error=files.reason(error))
         except Exception as error:
-            # Only the kind: the message could quote a user's file.
+            # Only the type: the message could quote a user's file.
             reply = ScanReply(error=f"its files make no sense ({type(error).__name__})")
     if request.HasField("find"):
         reply.packed_fingerprints.CopyFrom(pack(fingerprints))
@@ -87,7 +84,7 @@ def _find(find: ScanRequest.Find, account: Account) -> ScanReply:
     roots = [files.real_path(root) for root in find.roots]
     hints = list(find.hints)
     if find.everywhere:
-        hints += [lead for locate in LOCATORS for lead in locate(account.home)]
+        hints += [hint for locate in LOCATORS for hint in locate(account.home)]
     else:
         for asked, root in zip(find.roots, roots, strict=True):
             if not files.exists(root):
@@ -99,7 +96,7 @@ def _find(find: ScanRequest.Find, account: Account) -> ScanReply:
     walk = Walk(roots, find.exclude, follows_links_out=find.everywhere)
     walk.run()
     reply.gaps.extend(walk.gaps)
-    for hint in dict.fromkeys([*hints, *walk.found]):
+    for hint in dict.fromkeys([*hints, *walk.environments]):
         if not os.path.isabs(hint) or "\0" in hint or not files.exists(hint):
             continue
         path = environment_of_interpreter(hint) if files.is_file(hint) else files.real_path(hint)
@@ -125,15 +122,15 @@ def _read(read: ScanRequest.Read, account: Account) -> ScanReply:
 
 
 def _is_mount_point(path: str) -> bool:
-    above = os.path.dirname(path)
-    if above == path or not files.is_there(above):
+    parent = os.path.dirname(path)
+    if parent == path or not files.is_there(parent):
         return True
-    return files.status(above).st_dev != files.status(path).st_dev
+    return files.status(parent).st_dev != files.status(path).st_dev
 
 
-def _nearest(path: str, fits: Callable[[str], bool]) -> str:
-    """The path itself or a folder above it. Nothing, if even its drive has gone."""
-    while not fits(path):
+def _nearest(path: str, matches: Callable[[str], bool]) -> str:
+    """Return the path or its nearest parent that matches, or "" if even its drive is gone."""
+    while not matches(path):
         if path == os.path.dirname(path):
             return ""
         path = os.path.dirname(path)

@@ -1,4 +1,4 @@
-"""The reading child of the moment, started on demand with one account's rights."""
+"""Sends requests to a worker process, started on demand with one account's rights."""
 
 import os
 from collections.abc import Callable
@@ -20,11 +20,11 @@ class WorkerClient:
         self._on_progress = on_progress
         self._child: Child | None = None
         self._uid = -1
-        # The child that found each mount to hang.
-        self._caught_by: dict[str, Child] = {}
+        # For each hung mount, the worker that it blocked.
+        self._blocked: dict[str, Child] = {}
 
     def ask(self, uid: int, subject: str, request: ScanRequest) -> ScanReply:
-        """A child that hangs or dies costs this one answer, which then holds the error."""
+        """Return a worker's reply. If the worker hangs or dies, only this reply has an error."""
         self._on_progress(subject)
         try:
             if not self._child or uid != self._uid:
@@ -42,11 +42,11 @@ class WorkerClient:
             return ScanReply(error=str(error))
 
     def retry_hung_mounts(self) -> bool:
-        """Whether any answers again. One that still holds a child is not given another."""
+        """Clear the hung mounts that no longer block a worker. Return True if there were any."""
         before = set(mounts.hung)
         mounts.clear_hung_mounts()
-        self._caught_by = {at: one for at, one in self._caught_by.items() if not one.has_exited}
-        mounts.hung.update(self._caught_by)
+        self._blocked = {at: child for at, child in self._blocked.items() if not child.has_exited}
+        mounts.hung.update(self._blocked)
         return bool(before - mounts.hung)
 
     def close(self) -> None:
@@ -59,6 +59,6 @@ class WorkerClient:
         answer = child.ask(request.SerializeToString(), subject, DEADLINE_SECONDS)
         reply = ScanReply.FromString(answer)
         for point in set(map(os.fsdecode, reply.hung_mounts)) - mounts.hung:
-            self._caught_by[point] = child
+            self._blocked[point] = child
             mounts.hung.add(point)
         return reply

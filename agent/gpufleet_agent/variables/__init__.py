@@ -1,4 +1,4 @@
-"""The variables that an environment would run with, learnt by reading and never by running."""
+"""Works out an environment's variables by reading its scripts, never by running them."""
 
 import sys
 

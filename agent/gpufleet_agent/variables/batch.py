@@ -11,7 +11,7 @@ MAX_VALUE_LENGTH = 32_767
 MAX_SCRIPT_BYTES = 256 << 10
 MAX_STEPS = 20_000
 MAX_NESTING = 8
-BEARS_ON_GPUS = re.compile(r"cuda|cudnn|nvidia|zlib|XLA_|TF_|JAX_|PYTHON(?:PATH|[NU])", re.I)
+GPU_RELATED = re.compile(r"cuda|cudnn|nvidia|zlib|XLA_|TF_|JAX_|PYTHON(?:PATH|[NU])", re.I)
 
 _SET = re.compile(r'set\s+(?:"([^="]+)=(.*)"[^"]*|([^="/][^=]*)=(.*))', re.I)
 _IF = re.compile(
@@ -24,7 +24,7 @@ _ELSE = re.compile(r"\)\s*else\s*\(", re.I)
 
 
 def expanded(text: str, values: dict[str, str], *, drops_unknown: bool = False) -> str:
-    """A batch file drops a variable that is not set, and the registry leaves it as written."""
+    """Expand %NAME%. A batch file drops an unset variable; the registry leaves it as written."""
     pieces, length = [], 0
     for index, piece in enumerate(re.split(r"%([^%;\\]+)%", text)):
         if index % 2:
@@ -37,7 +37,7 @@ def expanded(text: str, values: dict[str, str], *, drops_unknown: bool = False) 
 
 @dataclass
 class Batch:
-    # By their names in upper case.
+    # Keyed by upper-case name.
     values: dict[str, str]
     doubts: list[str] = field(default_factory=list)
     _steps: int = 0
@@ -47,13 +47,13 @@ class Batch:
             lines = (files.read_text(path, MAX_SCRIPT_BYTES) or "").splitlines()
         except OSError as error:
             return self.lose_track(files.reason(error))
-        # For each open bracket, whether what is inside it runs; None where reading cannot tell.
+        # For each open bracket, whether what is inside it runs; None if unknown.
         blocks: list[bool | None] = []
-        for number, written in enumerate(lines, 1):
+        for number, raw_line in enumerate(lines, 1):
             self._steps += 1
             if self._steps > MAX_STEPS or depth > MAX_NESTING or len(blocks) > MAX_NESTING:
                 return self.lose_track(f"{path} is too long or too deep to follow")
-            line = written.lstrip("@ \t").replace("%~dp0", ntpath.dirname(path) + "\\")
+            line = raw_line.lstrip("@ \t").replace("%~dp0", ntpath.dirname(path) + "\\")
             if line.startswith(")") and blocks:
                 ran = blocks.pop()
                 if line.rstrip().endswith("("):
@@ -64,15 +64,15 @@ class Batch:
                 if command.strip() == "(" or (command.endswith("(") and not _SET.match(command)):
                     blocks.append(runs if command.strip() == "(" else None)
                 elif False not in (*blocks, runs):
-                    is_sure = None not in (*blocks, runs)
-                    if is_sure and re.match(r"exit\b|goto\s+:eof", command, re.I):
+                    is_certain = None not in (*blocks, runs)
+                    if is_certain and re.match(r"exit\b|goto\s+:eof", command, re.I):
                         return None
-                    if not (is_sure and self._run(command, depth)) and _may_matter(command):
+                    if not (is_certain and self._run(command, depth)) and _may_matter(command):
                         self.lose_track(f"line {number} of {path} cannot be followed")
         return None
 
-    def lose_track(self, why: str) -> None:
-        self.doubts.append(why)
+    def lose_track(self, reason: str) -> None:
+        self.doubts.append(reason)
         if not self.values.get("PATH", "").startswith(UNKNOWABLE):
             self.values["PATH"] = f"{UNKNOWABLE};{self.values.get('PATH', '')}"
 
@@ -110,4 +110,4 @@ class Batch:
 
 def _may_matter(command: str) -> bool:
     changes_path = re.search(r'\bset\s+"?path=|\bcall\s|^path[\s=]', command, re.I)
-    return bool(changes_path and BEARS_ON_GPUS.search(command))
+    return bool(changes_path and GPU_RELATED.search(command))

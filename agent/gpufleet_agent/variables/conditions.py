@@ -1,4 +1,4 @@
-"""The outcome of `[ ... ]` and `[[ ... ]]`: true, false, or None if reading cannot tell."""
+"""Evaluates `[ ... ]` and `[[ ... ]]` to True, False, or None if the result is unknown."""
 
 import os
 from collections.abc import Callable
@@ -27,21 +27,21 @@ def negated(outcome: bool | None) -> bool | None:
     return None if outcome is None else not outcome
 
 
-def both(one: bool | None, other: bool | None) -> bool | None:
-    return False if one is False or other is False else one and other
+def both(left: bool | None, right: bool | None) -> bool | None:
+    return False if left is False or right is False else left and right
 
 
-def either(one: bool | None, other: bool | None) -> bool | None:
-    return negated(both(negated(one), negated(other)))
+def either(left: bool | None, right: bool | None) -> bool | None:
+    return negated(both(negated(left), negated(right)))
 
 
 def test_command(node: Node, words: Words) -> bool | None:
-    """The parser's precedence inside brackets is not the shell's, so only its tokens are used."""
+    """Evaluate a test from its tokens, because the parser's precedence is not the shell's."""
     tokens: list[str] = []
     end = -1
     for part in _parts(node)[1:-1]:
         text = words.expand(part) if part.is_named else text_of(part)
-        # It also takes a pattern such as *":/lib:"* apart.
+        # The parser also splits a pattern such as *":/lib:"*, so rejoin it.
         joins = part.is_named and part.start_byte == end
         tokens.append(tokens.pop() + text if joins else text)
         end = part.end_byte if part.is_named else -1
@@ -64,9 +64,9 @@ def test(tokens: list[str], folder: str) -> bool | None:
         case ["!", *rest] if rest:
             return negated(test(rest, folder))
         case [value] | ["-n", value]:
-            return _is_filled(value)
+            return _is_non_empty(value)
         case ["-z", value]:
-            return negated(_is_filled(value))
+            return negated(_is_non_empty(value))
         case [operator, path] if operator in _FILE_TESTS:
             path = path and os.path.join(folder, path)
             if UNKNOWABLE in path:
@@ -80,7 +80,7 @@ def test(tokens: list[str], folder: str) -> bool | None:
     return None
 
 
-def _is_filled(value: str) -> bool | None:
+def _is_non_empty(value: str) -> bool | None:
     return None if value and not value.strip(UNKNOWABLE) else bool(value)
 
 
@@ -90,5 +90,5 @@ def matches(value: str, pattern: str) -> bool | None:
     if fnmatchcase(value, pattern):
         return True
     # "Is this folder on the path already?" Adding it twice would do no harm.
-    asks_for_a_part = pattern.startswith("*") and pattern.endswith("*") and "/" in pattern
-    return None if UNKNOWABLE in value and not asks_for_a_part else False
+    is_path_check = pattern.startswith("*") and pattern.endswith("*") and "/" in pattern
+    return None if UNKNOWABLE in value and not is_path_check else False

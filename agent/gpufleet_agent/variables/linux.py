@@ -1,4 +1,4 @@
-"""Each place that sets an environment's variables: the login scripts, and then activation."""
+"""Reads what sets an environment's variables on Linux: login scripts, then activation."""
 
 import os
 import re
@@ -26,7 +26,7 @@ _OTHER_SHELLS = {
 }
 
 
-class _Reading:
+class _Recorder:
     """A shell, and the sources that have changed its variables so far."""
 
     def __init__(self, shell: Shell, kind: VariableSource.Kind) -> None:
@@ -38,9 +38,8 @@ class _Reading:
         before, self.state.doubts = self.state.environment(), []
         yield
         if (after := self.state.environment()) != before:
-            self.sources.append(
-                sources.source_of(self.kind, origin, before, after, self.state.doubts)
-            )
+            source = sources.source_of(self.kind, origin, before, after, self.state.doubts)
+            self.sources.append(source)
 
     def script(self, path: str) -> None:
         if path not in self.shell.sourced:
@@ -58,24 +57,21 @@ def variable_sources(layout: Layout, account: Account, sites: list[str]) -> list
     shell = Shell(login.state.copy(), find_module, login.shell.functions)
     # People activate an environment from any folder.
     shell.state.values["PWD"] = UNKNOWABLE
-    activation = _Reading(shell, VariableSource.ACTIVATION)
+    activation = _Recorder(shell, VariableSource.ACTIVATION)
     if not sources.is_active(layout.path, account, login.state.values):
         _activate(activation, layout)
     kernels = sources.kernel_sources(layout.path, account, login.state.values)
     return login.sources + activation.sources + kernels
 
 
-def _login(account: Account) -> _Reading:
+def _login(account: Account) -> _Recorder:
     shell_name = os.path.basename(account.shell)
     values = {"HOME": account.home, "PWD": account.home, "SHELL": account.shell}
     values |= {"USER": account.name, "LOGNAME": account.name}
     values |= {"HOSTNAME": socket.gethostname(), "OSTYPE": "linux-gnu"}
-    values |= {
-        "PS1": "$ ",
-        "-": "himBHs",
-        "ZSH_VERSION" if shell_name == "zsh" else "BASH_VERSION": "5",
-    }
-    login = _Reading(Shell(ShellState(values, set())), VariableSource.LOGIN)
+    values |= {"PS1": "$ ", "-": "himBHs"}
+    values["ZSH_VERSION" if shell_name == "zsh" else "BASH_VERSION"] = "5"
+    login = _Recorder(Shell(ShellState(values, set())), VariableSource.LOGIN)
     if account.is_caller:
         with login.step("your shell's variables"):
             login.state.export(dict(account.variables))
@@ -85,9 +81,9 @@ def _login(account: Account) -> _Reading:
         text = files.read_text_or_empty(f"{etc}/environment")
         pairs = re.findall(r"^[ \t]*(?:export[ \t]+)?(\w+)=(.*)", text, re.MULTILINE)
         login.state.export({"PATH": _DEFAULT_PATH, **{n: unquoted(value) for n, value in pairs}})
-    additions = [path for path in files.paths_in(f"{etc}/profile.d") if path.endswith(".sh")]
-    own = ("zsh/zshenv", "zsh/zshrc") if shell_name == "zsh" else ("bash.bashrc", "bashrc")
-    for path in [f"{etc}/profile", *additions, *(f"{etc}/{name}" for name in own)]:
+    drop_ins = [path for path in files.paths_in(f"{etc}/profile.d") if path.endswith(".sh")]
+    rc_files = ("zsh/zshenv", "zsh/zshrc") if shell_name == "zsh" else ("bash.bashrc", "bashrc")
+    for path in [f"{etc}/profile", *drop_ins, *(f"{etc}/{name}" for name in rc_files)]:
         if _WORTH_FOLLOWING.search(files.read_text_or_empty(path)):
             login.script(path)
         else:
@@ -111,7 +107,7 @@ def _start_up_files(home: str, shell_name: str) -> list[str]:
     return [*[path for path in profiles if files.exists(path)][:1], f"{home}/.bashrc"]
 
 
-def _activate(activation: _Reading, layout: Layout) -> None:
+def _activate(activation: _Recorder, layout: Layout) -> None:
     state, prefix = activation.state, layout.path
     if layout.kind not in ("conda", "venv", "python"):
         return

@@ -19,7 +19,7 @@ MAX_SCRIPT_BYTES = 256 << 10
 MAX_STEPS = 20_000
 MAX_DEPTH = 8
 
-# What a script must say before it can be worth the doubt that the rest of it would raise.
+# Code that cannot be followed raises a doubt only if it matches this.
 MENTIONS_LIBRARIES = re.compile(
     r"LD_LIBRARY_PATH|LD_PRELOAD|\b(?:module|ml|spack)\s+(?:load|add|restore)\b"
 )
@@ -87,10 +87,10 @@ class Shell:
             self.state.lose_track(f"{path} nests too deeply to follow")
 
     def _parse(self, code: str) -> Node:
-        """The grammar would split both $A:$B/lib and a word that goes on in the next line."""
-        # The lines that are joined come back as empty ones, so that line numbers hold.
+        """Parse a script, first rewriting what the grammar would split: $A:$B, continued lines."""
+        # Joined lines are replaced by empty ones, to keep the line numbers.
         code = _CONTINUED.sub(lambda m: m[0].replace("\\\n", "") + "\n" * m[0].count("\n"), code)
-        # In a test it would take a tilde for arithmetic's operator.
+        # In a test, the grammar would read a tilde as the arithmetic operator.
         code = _TILDE_IN_TEST.sub(r"\1$(echo \2)", code)
         return self._parser.parse(_BARE_VARIABLE.sub(r"${\1}", code).encode()).root_node
 
@@ -114,7 +114,7 @@ class Shell:
         return f"line {node.start_point.row + 1} of {self._scripts[-1]}"
 
     @contextmanager
-    def _given(self, condition: bool | None) -> Iterator[None]:
+    def _conditional(self, condition: bool | None) -> Iterator[None]:
         outer, self._certain = self._certain, self._certain and condition is not None
         try:
             yield
@@ -128,7 +128,7 @@ class Shell:
         return outcome
 
     def _run(self, node: Node) -> bool | None:
-        """Whether it succeeds, or None if reading cannot tell."""
+        """Interpret a node. Return whether it succeeds, or None if that is unknown."""
         self._steps += 1
         if self._steps == MAX_STEPS:
             self.state.lose_track(f"{self._scripts[0]} is too long to follow")
@@ -168,7 +168,7 @@ class Shell:
         return True
 
     def _subshell(self, node: Node) -> bool | None:
-        """Return its outcome, and discard its effects."""
+        """Return a subshell's outcome, and discard its effects."""
         inner = Shell(self.state.copy(), functions=self.functions)
         inner._scripts, inner._steps = list(self._scripts), self._steps
         try:
@@ -184,7 +184,7 @@ class Shell:
         first = self._run(left)
         if first is (not is_and):
             return first
-        with self._given(first):
+        with self._conditional(first):
             return (conditions.both if is_and else conditions.either)(first, self._run(right))
 
     def _branches(self, clauses: list[Node]) -> None:
@@ -193,7 +193,7 @@ class Shell:
         parts = [child for child in clauses[0].children if not child.type.endswith("_clause")]
         then = next((index for index, part in enumerate(parts) if part.type == "then"), 0)
         holds = self._run_all([p for p in parts[:then] if p.is_named and p.type != "comment"])
-        with self._given(holds):
+        with self._conditional(holds):
             if holds is not False:
                 self._run_all([part for part in parts[then:] if part.is_named])
             if holds is not True:
@@ -209,7 +209,7 @@ class Shell:
                 matches = conditions.matches(value, self._words.expand(pattern))
                 holds = conditions.either(holds, matches)
             if (taken := conditions.both(none_matched, holds)) is not False:
-                with self._given(taken):
+                with self._conditional(taken):
                     self._run_all([child for child in item.named_children if child not in patterns])
             none_matched = conditions.both(none_matched, conditions.negated(holds))
 
@@ -306,18 +306,18 @@ class Shell:
         return succeeds
 
     def _load_modules(self, node: Node, arguments: list[str]) -> None:
-        """The names are kept, so that loading another module shows as a change."""
+        """Record a doubt that names the modules, so that loading another shows as a change."""
         named = " ".join(word for word in arguments[-8:] if _MODULE_NAME.fullmatch(word))
         self.state.lose_track(f"{self._where(node)} loads an environment module ({named})")
 
     def _conda_prefix(self, names: list[str]) -> str:
-        """Only the prefix is followed, for lines such as LD_LIBRARY_PATH=$CONDA_PREFIX/lib."""
+        """Return the prefix that `conda activate` sets, for uses such as $CONDA_PREFIX/lib."""
         name, home = names[0] if names else "base", self.state.values.get("HOME", "")
         if name == "base" or name.startswith("/"):
             return self._conda_base if name == "base" else name
         known = [f"{self._conda_base}/envs/{name}", *conda_environments(home)]
-        namesakes = (path for path in known if os.path.basename(path) == name)
-        return next(filter(files.is_dir, namesakes), UNKNOWABLE)
+        matching = (path for path in known if os.path.basename(path) == name)
+        return next(filter(files.is_dir, matching), UNKNOWABLE)
 
     def _source_command(self, node: Node, path: str) -> None:
         path = self._words.absolute(path)

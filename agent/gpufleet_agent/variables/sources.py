@@ -1,4 +1,4 @@
-"""What the Linux and Windows readers of an environment's variables share."""
+"""Helpers shared by the Linux and Windows readers of variables."""
 
 import json
 from collections.abc import Mapping
@@ -45,7 +45,7 @@ def conda_variable_files(prefix: str) -> list[str]:
 
 
 def saved_variables(path: str) -> dict[str, str]:
-    """What `conda env config vars set` saved. conda sets these as they are, unexpanded."""
+    """Return what `conda env config vars set` saved. conda does not expand these values."""
     try:
         saved = json.loads(files.read_text_or_empty(path) or "{}")
         saved = saved.get("env_vars", saved)

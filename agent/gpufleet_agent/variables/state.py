@@ -28,7 +28,7 @@ class ShellState:
         return ShellState(dict(self.values), set(self.exported))
 
     def environment(self) -> dict[str, str]:
-        """What a program would inherit, of the variables that may be reported."""
+        """Return the exported variables that may be reported."""
         return {n: self.values[n] for n in ALLOWED if n in self.exported and n in self.values}
 
     def export(self, variables: dict[str, str]) -> None:
@@ -36,7 +36,7 @@ class ShellState:
         self.exported.update(variables)
 
     def assign(self, name: str, value: str | None, *, certain: bool, where: str) -> None:
-        """None unsets. An assignment that may or may not run leaves what it touches unknowable."""
+        """Set a variable, or unset it with None. An uncertain change makes it unknowable."""
         old = self.values.get(name)
         if value == old:
             return
@@ -52,11 +52,11 @@ class ShellState:
         if name == "LD_LIBRARY_PATH" and value.count(UNKNOWABLE) > (old or "").count(UNKNOWABLE):
             self.doubts.append(f"{where} sets LD_LIBRARY_PATH in a way that only running can tell")
 
-    def lose_track(self, why: str) -> None:
-        """Something ran that may have put anything on the search paths."""
+    def lose_track(self, reason: str) -> None:
+        """Record that code which was not followed may have put anything on the search paths."""
         for name in ("LD_LIBRARY_PATH", "PATH"):
             self.export({name: _either(self.values.get(name), None)})
-        self.doubts.append(why)
+        self.doubts.append(reason)
 
 
 def _only_adds_what_is_harmless(name: str, old: str | None, new: str | None) -> bool:

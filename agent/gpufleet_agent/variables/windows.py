@@ -1,4 +1,4 @@
-"""Each place that sets an environment's variables: the registry, and then activation."""
+"""Reads what sets an environment's variables on Windows: the registry, then activation."""
 
 import sys
 
@@ -14,7 +14,7 @@ from gpufleet_agent.system import files, runtime
 from gpufleet_agent.system.windows import registry
 from gpufleet_agent.system.windows.hive import Expandable, Key
 from gpufleet_agent.variables import sources
-from gpufleet_agent.variables.batch import BEARS_ON_GPUS, Batch, expanded
+from gpufleet_agent.variables.batch import GPU_RELATED, Batch, expanded
 from gpufleet_proto import variables
 from gpufleet_proto.facts_pb2 import VariableSource
 from gpufleet_proto.scan_pb2 import Account
@@ -23,7 +23,7 @@ _CONDA_FOLDERS = ("", "Library/mingw-w64/bin", "Library/usr/bin", "Library/bin",
 _POWERSHELL_SETS_PATH = re.compile(r"^[ \t]*\$env:path[ \t]*\+?=.*", re.I | re.M)
 
 
-class _Reading:
+class _Recorder:
     """Variables, and the sources that have changed them so far."""
 
     def __init__(self, values: dict[str, str], kind: VariableSource.Kind) -> None:
@@ -37,7 +37,7 @@ class _Reading:
         if (after := self._allowed()) != before:
             self.sources.append(sources.source_of(self.kind, origin, before, after, batch.doubts))
 
-    def put_first_on_path(self, folders: list[str]) -> None:
+    def prepend_to_path(self, folders: list[str]) -> None:
         self.values["PATH"] = ";".join(filter(None, [*folders, self.values.get("PATH")]))
 
     def _allowed(self) -> dict[str, str]:
@@ -46,15 +46,15 @@ class _Reading:
 
 def variable_sources(layout: Layout, account: Account, _sites: list[str]) -> list[VariableSource]:
     login = _login(account)
-    activation = _Reading(dict(login.values), VariableSource.ACTIVATION)
+    activation = _Recorder(dict(login.values), VariableSource.ACTIVATION)
     if not sources.is_active(layout.path, account, login.values):
         _activate(activation, layout)
     kernels = sources.kernel_sources(layout.path, account, login.values)
     return login.sources + activation.sources + kernels
 
 
-def _login(account: Account) -> _Reading:
-    login = _Reading(dict(runtime.CHILD_VARIABLES), VariableSource.LOGIN)
+def _login(account: Account) -> _Recorder:
+    login = _Recorder(dict(runtime.CHILD_VARIABLES), VariableSource.LOGIN)
     if account.is_caller:
         with login.step("your shell's variables"):
             login.values.update(account.variables)
@@ -62,10 +62,8 @@ def _login(account: Account) -> _Reading:
     home = account.home
     login.values |= {"USERPROFILE": home, "USERNAME": account.name}
     login.values |= {"HOMEDRIVE": home[:2], "HOMEPATH": home[2:]}
-    login.values |= {
-        "APPDATA": rf"{home}\AppData\Roaming",
-        "LOCALAPPDATA": rf"{home}\AppData\Local",
-    }
+    login.values["APPDATA"] = rf"{home}\AppData\Roaming"
+    login.values["LOCALAPPDATA"] = rf"{home}\AppData\Local"
     with login.step("the machine's variables") as batch:
         _apply(batch, lambda: registry.read_key(registry.MACHINE_VARIABLES))
     with login.step("the user's variables") as batch:
@@ -77,7 +75,7 @@ def _login(account: Account) -> _Reading:
 
 
 def _apply(batch: Batch, read: Callable[[], Key]) -> None:
-    """As Windows does at logon: plain values first, and one PATH added after the other."""
+    """Apply a key's variables as logon does: plain values first, and PATH appended."""
     values, inherited = batch.values, dict(batch.values)
     try:
         stored = read().values
@@ -95,7 +93,7 @@ def _apply(batch: Batch, read: Callable[[], Key]) -> None:
 
 
 def _unmapped(entry: str, account: Account) -> str:
-    """A user's network drive does not exist for a service, and would pass for an empty folder."""
+    """Replace a user's mapped drive with its share, as a service has no such drive."""
     bare = entry.strip('" ')
     if bare[1:2] == ":" and not files.is_dir(f"{bare[0]}:\\"):
         with suppress(OSError):
@@ -105,25 +103,24 @@ def _unmapped(entry: str, account: Account) -> str:
     return entry
 
 
-def _activate(activation: _Reading, layout: Layout) -> None:
+def _activate(activation: _Recorder, layout: Layout) -> None:
     prefix = layout.path
     if layout.kind == "conda":
         with activation.step("activation"):
-            activation.put_first_on_path([files.join(prefix, one) for one in _CONDA_FOLDERS])
+            activation.prepend_to_path([files.join(prefix, name) for name in _CONDA_FOLDERS])
             activation.values["CONDA_PREFIX"] = prefix
         for path in sources.conda_variable_files(prefix):
             with activation.step(os.path.normpath(path)):
-                activation.values |= {
-                    n.upper(): v for n, v in sources.saved_variables(path).items()
-                }
+                for name, value in sources.saved_variables(path).items():
+                    activation.values[name.upper()] = value
         scripts = files.paths_in(rf"{prefix}\etc\conda\activate.d")
     elif layout.kind == "venv":
         with activation.step("activation"):
-            activation.put_first_on_path([rf"{prefix}\Scripts"])
+            activation.prepend_to_path([rf"{prefix}\Scripts"])
             activation.values["VIRTUAL_ENV"] = prefix
-        # People add lines to these. As they come, they set only what is already set.
+        # People add lines to these. Unedited, they set only what is already set.
         scripts = [rf"{prefix}\Scripts\{name}" for name in ("activate.bat", "Activate.ps1")]
-        scripts = [one for one in scripts if BEARS_ON_GPUS.search(_text_but_for(one, prefix))]
+        scripts = [path for path in scripts if GPU_RELATED.search(_script_text(path, prefix))]
     else:
         return
     for path in scripts:
@@ -135,14 +132,13 @@ def _activate(activation: _Reading, layout: Layout) -> None:
 
 
 def _is_only_in_powershell(script: str, prefix: str) -> bool:
-    """Whether it puts CUDA on PATH, with no batch file beside it that does the same."""
-    lines = _POWERSHELL_SETS_PATH.findall(_text_but_for(script, prefix))
-    twin = _text_but_for(f"{script[:-4]}.bat", prefix)
-    return any(map(BEARS_ON_GPUS.search, lines)) and not BEARS_ON_GPUS.search(twin)
+    """Return True if the script puts CUDA on PATH and no batch file beside it does."""
+    lines = _POWERSHELL_SETS_PATH.findall(_script_text(script, prefix))
+    twin = _script_text(f"{script[:-4]}.bat", prefix)
+    return any(map(GPU_RELATED.search, lines)) and not GPU_RELATED.search(twin)
 
 
-def _text_but_for(script: str, prefix: str) -> str:
-    """An environment's own name often mentions CUDA."""
-    return (
-        files.read_text_or_empty(script).replace(prefix, "").replace(os.path.basename(prefix), "")
-    )
+def _script_text(script: str, prefix: str) -> str:
+    """Return a script's text without the environment's name, which often mentions CUDA."""
+    text = files.read_text_or_empty(script)
+    return text.replace(prefix, "").replace(os.path.basename(prefix), "")

@@ -1,4 +1,4 @@
-"""What a shell word expands to, as far as that can be told without running anything."""
+"""Expands shell words, as far as that is possible without running anything."""
 
 import os
 import platform
@@ -57,11 +57,12 @@ class Words:
         return UNKNOWABLE
 
     def expand_all(self, nodes: list[Node]) -> list[str]:
-        """With unquoted words split, and each `*` matched against the files."""
+        """Expand words, splitting unquoted ones and matching each `*` against the files."""
         words = []
         for node in nodes:
             word = self.expand(node)
-            for piece in [word] if re.search("['\"]", text_of(node)) else word.split():
+            pieces = [word] if re.search("['\"]", text_of(node)) else word.split()
+            for piece in pieces:
                 words += _matching_paths(piece) or [piece]
         return words
 
@@ -85,13 +86,13 @@ class Words:
         return re.sub(r"(?<![^:])~([\w.-]*)(?=/|:|$)", home_of, word)
 
     def _joined(self, node: Node, start: int, end: int) -> str:
-        """The part of a node between two offsets, with its children expanded."""
+        """Return the part of a node between two offsets, with its children expanded."""
         source, base = node.text or b"", node.start_byte
         result = ""
         for child in node.named_children:
             if child.start_byte >= start and len(result) <= MAX_VALUE_CHARACTERS:
                 result += source[start - base : child.start_byte - base].decode("utf-8", "replace")
-                # The parser gives a blank in front of an expansion to the expansion.
+                # The parser includes leading whitespace in an expansion's node.
                 blank = re.match(r"\s*(?=[$`])|", text_of(child))
                 result += (blank[0] if blank else "") + self.expand(child)
                 start = child.end_byte
@@ -119,7 +120,7 @@ class Words:
         if len(commands) != 1 or commands[0].type != "command":
             return UNKNOWABLE
         name = os.path.basename(self.expand(commands[0].child_by_field_name("name")))
-        arguments = [self.expand(one) for one in commands[0].children_by_field_name("argument")]
+        arguments = [self.expand(arg) for arg in commands[0].children_by_field_name("argument")]
         if any(UNKNOWABLE in argument or "*" in argument for argument in arguments):
             return UNKNOWABLE
         match [re.sub(r"^python[\d.]*$", "python", name), *(a for a in arguments if a != "--")]:
@@ -171,7 +172,7 @@ def _trimmed(value: str, operator: str, pattern: str) -> str:
 
 
 def unquoted(text: str) -> str:
-    """For files that hold plain `NAME="value"` lines, such as /etc/environment."""
+    """Remove shell quoting from a value in a file such as /etc/environment."""
     try:
         return " ".join(shlex.split(text))
     except ValueError:

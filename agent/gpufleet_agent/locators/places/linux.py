@@ -1,4 +1,4 @@
-"""Where environments are kept, and where none can be."""
+"""The folders where Linux keeps environments, and those that never hold one."""
 
 from collections.abc import Iterator
 
@@ -40,13 +40,11 @@ _REMOTE = (*mounts.NETWORK, "fuse.", "autofs")
 
 
 def jupyter_folders(home: str) -> list[str]:
-    return [
-        f"{share}/jupyter" for share in (f"{home}/.local/share", "/usr/local/share", "/usr/share")
-    ]
+    return [f"{home}/.local/share/jupyter", "/usr/local/share/jupyter", "/usr/share/jupyter"]
 
 
 def installed_pythons(_home: str) -> Iterator[str]:
-    """Those that the system knows of."""
+    """Return the interpreters under the system's prefixes."""
     minors = ["2.7", *(f"3.{minor}" for minor in range(4, 30))]
     paths = (f"{prefix}/bin/python{minor}" for prefix in SYSTEM_PREFIXES for minor in minors)
     return filter(files.exists, paths)
@@ -57,7 +55,7 @@ def user_sites(home: str) -> Iterator[str]:
 
 
 def shared_folders() -> list[str]:
-    """Where people keep things outside their homes."""
+    """Return the folders outside homes where people may keep environments."""
     shared = [f"/{name}" for name in files.names_in("/") if name not in _NOT_SHARED]
     return [*shared, "/usr/local", *filter(files.is_there, ["/var/lib/docker"])]
 

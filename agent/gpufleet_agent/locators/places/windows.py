@@ -1,4 +1,4 @@
-"""Where environments are kept, and where none can be."""
+"""The folders where Windows keeps environments, and those that never hold one."""
 
 import sys
 
@@ -10,11 +10,7 @@ from collections.abc import Iterator
 import win32api
 import win32file
 
-from gpufleet_agent.layouts.windows import (
-    default_user_base,
-    registered_pythons,
-    store_packages,
-)
+from gpufleet_agent.layouts.windows import default_user_base, registered_pythons, store_packages
 from gpufleet_agent.system import files
 
 _PROGRAM_DATA = os.environ.get("PROGRAMDATA", r"C:\ProgramData")
@@ -55,7 +51,7 @@ def jupyter_folders(home: str) -> list[str]:
 
 
 def installed_pythons(home: str) -> Iterator[str]:
-    """Anaconda lists itself among them, and keeps its environments inside itself."""
+    """Yield each registered Python and, as Anaconda is one, the environments inside it."""
     for prefix in registered_pythons(home):
         yield prefix
         yield from files.paths_in(rf"{prefix}\envs")

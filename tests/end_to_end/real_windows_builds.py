@@ -37,7 +37,7 @@ def installed(machine, requirements, *flags, python="3.9"):
 
 
 def compared(machine, prefix, code, *path):
-    """What the code prints or raises, and the verdict."""
+    """Return what the code prints or raises, and the verdict."""
     variables = {"WINEPATH": ";".join(path), "NO_GCE_CHECK": "true", "CONDA_PREFIX": prefix}
     # Wine's C runtime lacks functions that NumPy calls. conda brings Microsoft's.
     native = {"WINEDLLOVERRIDES": "ucrtbase=n,b;winedbg.exe="}

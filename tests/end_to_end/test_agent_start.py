@@ -106,8 +106,8 @@ def test_a_change_made_while_the_agent_was_stopped_has_apts_time(station, server
     [(5000, 0, 4000), (5000, 7000, 2000), (500, 600, 0), (9500, 0, 0)],
     ids=["apt", "the later of two", "both were watched", "a clock that was ahead"],
 )
-def test_what_was_missed_is_as_old_as_the_last_install_that_was_missed(apt_run, pip_run, age):
+def test_a_change_missed_while_stopped_is_dated_by_the_last_install(apt_run, pip_run, age):
     snapshot = Snapshot(environments=[{"last_changed": pip_run}])
-    taken = TimedSnapshot(snapshot, [Transaction(time=apt_run)], wall_time=9000, steady_time=0)
-    taken.date_by_installers(since=1000)
-    assert taken.steady_time == -age
+    timed = TimedSnapshot(snapshot, [Transaction(time=apt_run)], wall_time=9000, steady_time=0)
+    timed.date_by_installers(since=1000)
+    assert timed.steady_time == -age

@@ -21,7 +21,7 @@ from tools.stand_in import Card
 
 # The name of a real agent's host, and of a real folder on it.
 ALL_AT_ONCE = "=2+2<script>\"a\" 'b'\n实验室[red]\\"
-# Of hosts with made-up facts, and of each one's environment and its owner.
+# Each names a simulated host, its environment and that environment's owner.
 SINGLE = ["<script>", "=1+1", 'say "hi", it\'s', "two\nlines", "视觉-07"]
 NAMES = [ALL_AT_ONCE, *SINGLE]
 _RENAME = (
@@ -31,14 +31,14 @@ _RENAME = (
 
 @pytest.fixture(scope="module")
 def fleet(tmp_path_factory):
-    """A change of driver has broken each host's one environment."""
-    apart = [require("unshare"), "--uts"]
-    if subprocess.run([*apart, "true"]).returncode:
+    """A fleet in which a driver change has broken each host's only environment."""
+    unshare = [require("unshare"), "--uts"]
+    if subprocess.run([*unshare, "true"]).returncode:
         missing("The right to give a process its own host name")
     station = Workstation(tmp_path_factory.mktemp("names"))
     working_env(station.home / ALL_AT_ONCE)
     with closing(Lab(station.folder, silent_after=3600)) as lab, ExitStack() as stack:
-        agent = [*apart, sys.executable, "-c", _RENAME, ALL_AT_ONCE, station.program, "agent"]
+        agent = [*unshare, sys.executable, "-c", _RENAME, ALL_AT_ONCE, station.program, "agent"]
         agent += ["--join", lab.token("join"), "--scan", station.home]
         agent += ["--state-dir", station.folder / "real"]
         station.install_driver()
@@ -46,8 +46,8 @@ def fleet(tmp_path_factory):
         station.install_driver("470.256.02", [Card(values={"percent": 0})])
         stack.callback(Process(agent, station.folder / "agent.log", station.variables).close)
         for name in SINGLE:
-            its = environment(name, TF, owner=name)
-            host = lab.host(snapshot(its, name=name), snapshot(its, name=name, driver="470.256.02"))
+            env = environment(name, TF, owner=name)
+            host = lab.host(snapshot(env, name=name), snapshot(env, name=name, driver="470.256.02"))
             host.beat(
                 readings=[GpuReading(uuid=gpu().uuid, utilisation_ratio=0, memory_used_bytes=0)]
             )
@@ -57,12 +57,12 @@ def fleet(tmp_path_factory):
 
 
 def in_a_table(name):
-    """A newline is written out, so that a name cannot forge a row."""
+    """Return a name as tables show it: newlines are escaped, so it cannot forge a row."""
     return name.replace("\n", "\\n")
 
 
 def values_of(key, content):
-    """At any depth."""
+    """Return every value of `key` in JSON content, at any depth."""
     if isinstance(content, list):
         return {value for item in content for value in values_of(key, item)}
     if isinstance(content, dict):
@@ -119,13 +119,13 @@ def test_in_metrics_and_in_prometheus(fleet, started, tmp_path):
 
 
 def test_as_an_argument_it_selects_that_host_alone(fleet):
-    """Last, because it retires the host."""
+    """This test must run last, because it retires the host."""
     run, as_json, name = fleet.station.run, fleet.station.json, ALL_AT_ONCE
     assert values_of("host", as_json("envs", "--host", name)) == {name}
     assert run("silence", "add", "--host", name, "--reason", name, "--for", "1h").returncode == 0
     assert run("silence").stdout.count(in_a_table(name)) == 2
     assert values_of("host", as_json("silence")) == {name}
-    assert [one["host"] for one in as_json("alerts")["alerts"] if one["silenced"]] == [name]
+    assert [alert["host"] for alert in as_json("alerts")["alerts"] if alert["silenced"]] == [name]
     assert in_a_table(name) in run("retire", name).stdout
     assert {host["name"] for host in as_json("hosts")["hosts"]} == set(SINGLE)
     assert in_a_table(name) in run("audit").stdout

@@ -39,22 +39,22 @@ class Stack:
     def __init__(self, folder, started):
         self._folder, self._started = folder, started
         (folder / "hosts").write_text(f"127.0.0.1 localhost {HOST} {' '.join(SERVICES)}\n")
-        apart = [require("unshare"), "--net", "--mount"]
-        if subprocess.run([*apart, "true"]).returncode:
+        unshare = [require("unshare"), "--net", "--mount"]
+        if subprocess.run([*unshare, "true"]).returncode:
             missing("The right to make a network namespace")
         set_up = f"{require('ip')} link set lo up && mount --bind {folder}/hosts /etc/hosts"
         holder = started(
             Process(
-                [*apart, "sh", "-c", f"{set_up} && echo up && exec sleep 900"], folder / "net.log"
+                [*unshare, "sh", "-c", f"{set_up} && echo up && exec sleep 900"], folder / "net.log"
             )
         )
         wait_until(lambda: holder.output() == "up\n")
         self._inside = [require("nsenter"), f"--target={holder.popen.pid}", "--net", "--mount"]
-        for *sources, target in (one for one in COPIES if one[-1].startswith("/opt")):
+        for *sources, target in (copy for copy in COPIES if copy[-1].startswith("/opt")):
             _copy(ROOT / sources[0], folder / "image" / target[1:])
 
     def files_of(self, service):
-        """The service's own root folder, with what is mounted in it."""
+        """Return the service's root folder, with its volumes in place."""
         root = self._folder / "roots" / service
         for mount in SERVICES[service]["volumes"]:
             source, target = mount.split(":")[:2]
@@ -76,7 +76,7 @@ class Stack:
             return re.sub(own, rf"\1{self.files_of(service)}", text)
 
         variables = {
-            key: moved(one) for key, one in SERVICES[service].get("environment", {}).items()
+            key: moved(value) for key, value in SERVICES[service].get("environment", {}).items()
         }
         variables |= {"PATH": f"{Path(GPUFLEET).parent}:/usr/bin", "HOME": str(self._folder)}
         return [*self._inside, *map(moved, words)], variables
@@ -90,7 +90,7 @@ class Stack:
         return subprocess.run(command, env=variables, capture_output=True, text=True)
 
     def get(self, url):
-        """The body of the reply, be it a refusal."""
+        """Return the body of the reply, even if its status is an error."""
         program = (
             "import ssl, sys, urllib.request as r\n"
             "try: reply = r.urlopen(sys.argv[1], context=ssl._create_unverified_context())\n"
@@ -122,7 +122,9 @@ def test_the_image_is_built_from_all_that_the_package_needs():
 
 
 def test_only_what_asks_for_a_token_or_a_password_is_published():
-    ports = [(name, port) for name, one in SERVICES.items() for port in one.get("ports", ())]
+    ports = [
+        (name, port) for name, service in SERVICES.items() for port in service.get("ports", ())
+    ]
     assert {name for name, port in ports if not port.startswith("127.0.0.1:")} == {"server"}
     assert {name for name, _ in ports} == {"server", "grafana"}
 

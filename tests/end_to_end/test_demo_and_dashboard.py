@@ -38,7 +38,7 @@ def test_the_demo_lab_suffers_a_bad_upgrade_that_the_dashboard_shows(
     prometheus.wait_for('gpufleet_alert_active{hostname="demo-01"}')
     fleet = Dashboard("fleet", prometheus, prometheus.settled(servers=1))
     assert ("demo-01", "incompatible-upgrade", "firing") in fleet.table("Alerts")
-    assert {name for (name,) in fleet.table("Every host", "Host")} == {one["name"] for one in hosts}
+    assert {name for (name,) in fleet.table("Every host", "Host")} == {h["name"] for h in hosts}
     assert fleet.number("GPUs") == sum(len(host["gpus"]) for host in hosts)
     assert server.stop() == 0
     assert "Traceback" not in server.output()

@@ -52,8 +52,7 @@ def wheel(tmp_path_factory):
 
 @pytest.fixture
 def real_tensorflow(station):
-    """Installed once and kept. Each test gets hard links to it,
-    which pip replaces and never edits."""
+    """A hard-linked copy of a cached install. pip replaces files, so the cache is safe."""
     cached = CACHE / f"tensorflow-and-cuda-python{sys.version_info.minor}"
     if not (cached / "complete").exists():
         shutil.rmtree(cached, ignore_errors=True)
@@ -131,7 +130,7 @@ def test_an_older_cudnn_over_a_real_tensorflow_alerts_and_resolves(
     prometheus.wait_for(rule)
 
     subprocess.run(["bash", "-ec", "\n".join(alert["rollback"])], check=True, cwd="/")
-    assert [(one["id"], one["state"]) for one in receiver.wait_for(2)] == [
+    assert [(body["id"], body["state"]) for body in receiver.wait_for(2)] == [
         (alert["id"], "firing"),
         (alert["id"], "resolved"),
     ]

@@ -46,7 +46,7 @@ def declare(station, searches=False):
 
 
 def wheel(name="gridflow-cu12", cudart="libcudart.so.12", stated="", padding=0, **record):
-    """Its extension links a library of its own, which links CUDA."""
+    """Return a wheel whose extension links a bundled library, which links CUDA."""
     pips = "$ORIGIN:$ORIGIN/../nvidia/cuda_runtime/lib:$ORIGIN/../nvidia/cutensor/lib"
     extension = elf("_core.so", ("libcugrid.so",), rpath=pips) + b"\0" * padding
     files = {
@@ -73,7 +73,7 @@ def test_it_is_read_and_judged(station, env):
 
 
 @pytest.mark.parametrize("name", ["libcudart.so.12", "libcutensor.so.2"])
-def test_a_library_that_it_links_or_opens_is_missed(station, env, name):
+def test_a_missing_library_that_it_links_or_opens_breaks_it(station, env, name):
     next(env.site.rglob(name)).unlink()
     verdict = station.verdict()
     assert outcome(verdict) == "broken cuda-missing"
@@ -106,7 +106,7 @@ def test_only_a_declared_build_is_ok(station, env, files, status):
     assert station.verdict()["status"] == status
 
 
-def test_a_linked_runtime_tells_the_cuda_that_nothing_states(station, env):
+def test_the_linked_runtime_gives_the_cuda_version_if_no_file_states_it(station, env):
     env.remove("gridflow-cu12").add(wheel("gridflow"))
     extension = next(env.site.glob("gridflow/_core.*"))
     write(extension, elf("_core.so", ("libcudart.so.13",)))

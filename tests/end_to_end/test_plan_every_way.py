@@ -71,7 +71,7 @@ class Asker:
 
 
 def sentences_of(text):
-    """All but the heading and the tables."""
+    """Return the output's lines, without the heading and the tables."""
     lines = (line.strip() for line in text.splitlines()[1:])
     return [line for line in lines if line and "  " not in line]
 

@@ -43,8 +43,8 @@ class Machine:
         return self.service("install", "--scan", self.station.home, *arguments, **variables)
 
     def process(self, name=AGENT):
-        noted = self.units / f"{name}.pid"
-        return psutil.Process(int(noted.read_text())) if noted.exists() else None
+        pid_file = self.units / f"{name}.pid"
+        return psutil.Process(int(pid_file.read_text())) if pid_file.exists() else None
 
     def close(self):
         for unit in self.units.glob("*.service"):

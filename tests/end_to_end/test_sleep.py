@@ -15,7 +15,7 @@ LOGIND = DBusAddress(
 
 
 def grant_delay(bus):
-    """Returns a descriptor that becomes readable when the agent lets the machine sleep."""
+    """Return a descriptor that becomes readable when the agent lets the machine sleep."""
     while (call := bus.receive(timeout=60)).header.fields.get(HeaderFields.member) != "Inhibit":
         pass
     ours, theirs = os.pipe()
@@ -28,7 +28,7 @@ def test_the_agent_says_goodbye_before_the_machine_sleeps_and_is_back_when_it_wa
     station, started
 ):
     def presence():
-        return [one["presence"] for one in server.series("gpufleet_host_presence")]
+        return [row["presence"] for row in server.series("gpufleet_host_presence")]
 
     address = f"unix:path={station.folder}/bus"
     started(

@@ -26,6 +26,6 @@ def test_a_stuck_card_alerts_and_is_not_offered_until_it_is_reset(
     assert offered() == [first.uuid]
 
     station.driver.set_state("580.95.05", [first, second])
-    told = [(body["kind"], body["state"]) for body in receiver.wait_for(2)]
-    assert told == [("gpu-fault", "firing"), ("gpu-fault", "resolved")]
+    notified = [(body["kind"], body["state"]) for body in receiver.wait_for(2)]
+    assert notified == [("gpu-fault", "firing"), ("gpu-fault", "resolved")]
     assert len(offered()) == 2

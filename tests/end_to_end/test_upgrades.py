@@ -113,7 +113,7 @@ def test_a_driver_upgraded_under_its_loaded_module_alerts_until_the_restart(
     write(station.root / "var/log/apt/history.log", apt_run + ended)
     station.install_driver("570.133.07", init_result=VERSION_MISMATCH)
     (alert,) = receiver.wait_for(1)
-    assert [(one["tool"], one["command"]) for one in alert["transactions"]] == [
+    assert [(run["tool"], run["command"]) for run in alert["transactions"]] == [
         ("apt", "apt upgrade")
     ]
     assert [alert["changes"][0][key] for key in ("what", "from", "to")] == [
@@ -121,7 +121,7 @@ def test_a_driver_upgraded_under_its_loaded_module_alerts_until_the_restart(
         "550.120",
         "570.133.07",
     ]
-    assert [one["cause"] for one in alert["verdicts"][0]["findings"]] == ["driver-mismatch"]
+    assert [finding["cause"] for finding in alert["verdicts"][0]["findings"]] == ["driver-mismatch"]
 
     assert agent.stop() == 0
     assert server.ask("hosts")["hosts"][0]["presence"] == "off"
@@ -141,7 +141,7 @@ def test_plan_predicts_that_590_drops_pascal_exactly_as_it_is_then_reported(
     assert server.run("plan", "--driver", "590.48.01").returncode == 1
     assert server.run("plan", "--driver", "575").returncode == 0
     predicted = server.ask("plan", "--driver", "590.48.01")["verdicts"]
-    assert [one["cause"] for one in predicted[0]["findings"]] == ["driver-drops-gpu"]
+    assert [finding["cause"] for finding in predicted[0]["findings"]] == ["driver-drops-gpu"]
     assert server.ask("plan")["best_branch"] == 580
 
     agent.stop()
@@ -171,7 +171,7 @@ def test_an_alert_survives_a_receiver_that_is_down_and_a_server_that_is_killed(
     assert len({body["id"] for body in receiver.bodies}) == 1
 
 
-def test_a_hardware_xid_is_told_once_even_if_the_agent_restarts(station, server, receiver, watch):
+def test_a_hardware_xid_alerts_once_even_if_the_agent_restarts(station, server, receiver, watch):
     log = write(station.root / "dev/kmsg")
     agent = watch()
     with log.open("a") as kernel:
@@ -183,7 +183,7 @@ def test_a_hardware_xid_is_told_once_even_if_the_agent_restarts(station, server,
     agent.stop()
     agent.start()
     wait_until(lambda: server.ask("hosts")["hosts"][0]["presence"] == "online")
-    assert [one["kind"] for one in server.ask("alerts", "--since", "1d")["alerts"]] == ["gpu-fault"]
+    assert [a["kind"] for a in server.ask("alerts", "--since", "1d")["alerts"]] == ["gpu-fault"]
 
 
 def test_a_new_kernel_without_the_module_warns_while_all_still_works(
@@ -213,7 +213,7 @@ def test_a_conda_run_is_named_and_a_missing_home_does_not_end_its_alert(
     write(env.path / "conda-meta/history", "# cmd: /opt/conda/bin/conda remove cudnn\n")
     env.remove("nvidia-cudnn-cu12")
     (alert,) = receiver.wait_for(1)
-    assert [one["command"] for one in alert["transactions"]] == ["conda remove cudnn"]
+    assert [run["command"] for run in alert["transactions"]] == ["conda remove cudnn"]
     station.home.rename(station.folder / "unmounted")
     wait_until(lambda: server.statuses() == {"dl": "unknown"})
     assert len(server.series("gpufleet_alert_active")) == 1

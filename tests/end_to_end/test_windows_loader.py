@@ -34,14 +34,14 @@ def machine():
 
 @pytest.fixture(scope="module")
 def verdicts(machine):
-    """One reading of every case. Each environment's activation sets its own PATH."""
-    cuda = {one: windows_toolkit(machine, one) for one in ("9.0", "9.1", "11.2")}
+    """Each case's verdict, from one scan. Each environment's activation sets its own PATH."""
+    cuda = {release: windows_toolkit(machine, release) for release in ("9.0", "9.1", "11.2")}
     old, new = windows_tensorflow("1.8.0", "9.0", 7, "tensorflow-gpu"), tensorflow_210()
 
     def cudnn(version, for_cuda, **more):
         folder = rf"C:\tools\cudnn-{version}{'-'.join(more)}\bin"
         write_all(machine.path(folder), cudnn_dlls(version, for_cuda))
-        write_all(machine.path(folder), {f"{name}.dll": one for name, one in more.items()})
+        write_all(machine.path(folder), {f"{name}.dll": content for name, content in more.items()})
         return folder
 
     def case(name, files, *path, conda=None, python="3.10", own=()):
@@ -81,8 +81,8 @@ def verdicts(machine):
     case("torch-openmp", windows_torch("2.4.0", imports=("libomp140.x86_64.dll",)))
     damaged = cudnn_dlls("8.1.0", "11.2") | {"cudnn_ops_infer64_8.dll": dll()[:300]}
     case("damaged", new, cuda["11.2"], conda="3.9", own=damaged)
-    found = machine.json("check", r"C:\envs")["verdicts"]
-    return {one["environment"].removeprefix("C:\\envs\\"): one for one in found}
+    results = machine.json("check", r"C:\envs")["verdicts"]
+    return {verdict["environment"].removeprefix("C:\\envs\\"): verdict for verdict in results}
 
 
 def tensorflow_210(**keywords):
@@ -127,7 +127,7 @@ def test_a_usual_failure_is_named_in_windows_terms(verdicts, case, expected, wor
 
 
 def test_versions_come_from_the_dlls_that_would_load(verdicts):
-    loaded = {name: (one["cuda_version"], one["cudnn_version"]) for name, one in verdicts.items()}
+    loaded = {name: (v["cuda_version"], v["cudnn_version"]) for name, v in verdicts.items()}
     assert [loaded[name] for name in ("9.0", "conda", "path", "torch-cuda")] == [
         ("9.0", "7.0.5"),
         ("11.2", "8.1.0"),
@@ -149,7 +149,7 @@ def test_the_fixes_work_as_printed(machine, verdicts):
 
 @pytest.fixture(scope="module")
 def verify(machine):
-    """On a real venv, at a path that cmd would like to split."""
+    """A function that runs `verify` on a real venv, at a path that cmd could split."""
     prefix = machine.path(r"C:\work\Zoë & (co)")
     machine.python("-m", "venv", "--without-pip", prefix, check=True)
     site = write_all(prefix / "Lib/site-packages", windows_torch("2.5.1", "12.4"))
@@ -183,7 +183,7 @@ def test_verify_ends_a_run_that_hangs(machine, verify):
 
 
 def test_where_conda_brings_cudnn_with_cuda_no_other_copy_is_suggested(verdicts):
-    commands = {line for one in verdicts["no-10.0"]["findings"] for line in one["commands"]}
+    commands = {line for f in verdicts["no-10.0"]["findings"] for line in f["commands"]}
     assert [line.split()[:2] for line in commands] == [["conda", "install"]]
 
 

@@ -33,7 +33,7 @@ def real_tensorflow(machine, at):
 
 
 def install_cuda(machine, release):
-    """With cuDNN 7 unzipped into it. Returns its part of PATH."""
+    """Install a CUDA release with cuDNN 7 unzipped into it, and put it on PATH."""
     root = rf"C:\Program Files\NVIDIA GPU Computing Toolkit\CUDA\v{release}"
     parts = ("cudart", "cublas", "cufft", "curand", "cusolver", "cusparse")
     names = [f"{part}64_{release.replace('.', '')}.dll" for part in parts]
@@ -85,7 +85,7 @@ def test_cuda_91_in_place_of_90_alerts_and_names_the_dll(machine, bare_station, 
     assert "Could not find 'cudart64_90.dll'" in import_tensorflow(machine, environment).stderr
 
     install_cuda(machine, "9.0")
-    assert [(one["id"], one["state"]) for one in receiver.wait_for(2)] == [
+    assert [(body["id"], body["state"]) for body in receiver.wait_for(2)] == [
         (alert["id"], "firing"),
         (alert["id"], "resolved"),
     ]

@@ -14,13 +14,13 @@ from tests.support.trees import write
 
 
 class Scene:
-    """Two environments of one owner, each with one watched file, and a clock to turn."""
+    """Two environments of one owner, each with one watched file, and a fake clock."""
 
     def __init__(self, folder):
         self.now, self.installers = 0.0, []
         self.paths = [str(folder / name) for name in ("one", "two")]
         self.fingerprints = {path: {path: files.fingerprint_of(path)} for path in self.paths}
-        self.watcher = debounce.Debouncer(lambda: self.installers, lambda: self.now)
+        self.debouncer = debounce.Debouncer(lambda: self.installers, lambda: self.now)
 
     def change(self, index):
         with open(self.paths[index], "a") as file:
@@ -28,7 +28,7 @@ class Scene:
 
     def after(self, seconds):
         self.now += seconds
-        ready = self.watcher.settled(self.fingerprints, dict.fromkeys(self.paths, 1000), [])
+        ready = self.debouncer.settled(self.fingerprints, dict.fromkeys(self.paths, 1000), [])
         self.fingerprints |= {path: {path: files.fingerprint_of(path)} for path in ready}
         return sorted(self.paths.index(path) for path in ready)
 
@@ -69,12 +69,12 @@ def test_another_users_installer_holds_nothing_and_apt_holds_everything():
     )
 
 
-def test_what_never_stops_changing_is_read_all_the_same(scene):
-    def restless_step():
+def test_a_file_that_never_stops_changing_is_still_read(scene):
+    def change_and_poll():
         scene.change(0)
         return scene.after(2)
 
-    assert [0] in [restless_step() for _ in range(12)]
+    assert [0] in [change_and_poll() for _ in range(12)]
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_what_never_stops_changing_is_read_all_the_same(scene):
         (["/env/bin/python", "train", "pip", "install"], "none"),
     ],
 )
-def test_installers_are_told_from_their_command_lines(tmp_path, monkeypatch, words, target):
+def test_installers_are_recognised_by_their_command_lines(tmp_path, monkeypatch, words, target):
     write(tmp_path / words[1], "print(flush=True); input()")
     variables = {"PYTHONHOME": sys.base_prefix}
     with subprocess.Popen(
@@ -101,7 +101,7 @@ def test_installers_are_told_from_their_command_lines(tmp_path, monkeypatch, wor
     ) as process:
         process.stdout.readline()
         monkeypatch.setattr(psutil, "process_iter", lambda: [psutil.Process(process.pid)])
-        assert [one.target for one in running_installers()] == (
+        assert [installer.target for installer in running_installers()] == (
             [] if target == "none" else [target]
         )
         process.communicate(b"\n")
@@ -124,8 +124,10 @@ def test_apts_log_gives_the_runs_that_touched_the_driver_without_their_secrets(t
             "libcuda1:amd64 (1, 2)",
         ),
     )
-    (found,) = apt_transactions(str(tmp_path), int(time.mktime((2026, 2, 1, 0, 0, 0, 0, 0, -1))))
-    assert (found.command, found.user) == ("apt -o ... upgrade", "admin")
+    (transaction,) = apt_transactions(
+        str(tmp_path), int(time.mktime((2026, 2, 1, 0, 0, 0, 0, 0, -1)))
+    )
+    assert (transaction.command, transaction.user) == ("apt -o ... upgrade", "admin")
 
 
 def test_condas_history_gives_its_last_run_without_a_channels_token(tmp_path):

@@ -20,7 +20,7 @@ from tests.support.trees import (
 )
 from tests.support.workstation import outcome
 
-# No account has it, so its owner is known by number.
+# A uid with no account, so the owner is shown by number.
 STRANGER = 54321
 
 
@@ -28,8 +28,8 @@ def with_torch(env):
     return env.torch(cuda=None)
 
 
-def found(station, *paths, flags=()):
-    """With no path it searches the whole machine, whose own folders are left out."""
+def discovered(station, *paths, flags=()):
+    """Return the environments that `check` finds, ignoring any outside the test's folder."""
     others = [
         f"--exclude=/{name}"
         for name in os.listdir("/")
@@ -38,9 +38,9 @@ def found(station, *paths, flags=()):
     verdicts = station.json("check", *paths, *flags, *([] if paths else others))["verdicts"]
     prefix = f"{station.folder}/"
     return sorted(
-        one["environment"].removeprefix(prefix)
-        for one in verdicts
-        if (one["environment"] or "").startswith(prefix)
+        verdict["environment"].removeprefix(prefix)
+        for verdict in verdicts
+        if (verdict["environment"] or "").startswith(prefix)
     )
 
 
@@ -48,10 +48,10 @@ def scanned(folder, memory):
     scanner = Scanner(Scope((str(folder),), host_root=str(folder / "no-root")), memory)
     scanner.scan()
     scanner.fill(facts := Snapshot())
-    return {os.path.basename(one.path): one for one in facts.environments}
+    return {os.path.basename(env.path): env for env in facts.environments}
 
 
-def give_away(folder, uid=STRANGER):
+def chown(folder, uid=STRANGER):
     subprocess.run(["chown", "-hR", f"{uid}:{uid}", folder], check=True)
 
 
@@ -94,20 +94,20 @@ def test_every_kind_is_found_with_no_configuration(bare_station):
         json.dumps({"argv": [f"{elsewhere}/kernels/far/bin/python"]}),
     )
     others = ["home/.pyenv/versions/3.11.7", "home/.local/lib/python3.9/site-packages", "home/old"]
-    assert found(bare_station) == sorted([*venvs, *condas, *others])
+    assert discovered(bare_station) == sorted([*venvs, *condas, *others])
 
 
-def test_one_reached_by_two_paths_counts_once_and_a_loop_ends(bare_station):
+def test_an_environment_with_two_paths_counts_once_and_a_link_loop_ends(bare_station):
     env = with_torch(Env.conda(bare_station.home / "real", "3.10"))
     (bare_station.home / "alias").symlink_to(env.path)
     (bare_station.home / "loop").symlink_to(bare_station.home)
     (env.path / "lib64").symlink_to("lib")
     (env.path / "lib/python3.1").symlink_to("python3.10")
-    assert found(bare_station, bare_station.home, bare_station.home / "alias") == ["home/real"]
-    assert found(bare_station, env.path / "bin/python") == ["home/real"]
+    assert discovered(bare_station, bare_station.home, bare_station.home / "alias") == ["home/real"]
+    assert discovered(bare_station, env.path / "bin/python") == ["home/real"]
 
 
-def test_caches_and_environments_without_a_framework_are_none(bare_station):
+def test_caches_and_environments_without_a_framework_are_ignored(bare_station):
     home = bare_station.home
     unpacked = Env.conda(home / "miniconda3").path / "pkgs/python-3.10.9-h0_0"
     write_all(unpacked, {"bin/python": elf("python"), "info/index.json": "{}"})
@@ -118,7 +118,7 @@ def test_caches_and_environments_without_a_framework_are_none(bare_station):
     Env.venv(home / "half-removed").add(
         {"~ensorflow/__init__.py": "", "~ensorflow-2.1.dist-info/METADATA": ""}
     )
-    assert found(bare_station, home) == ["home/made-by-uv"]
+    assert discovered(bare_station, home) == ["home/made-by-uv"]
 
 
 def test_exclusions_take_names_paths_and_patterns(bare_station):
@@ -129,7 +129,7 @@ def test_exclusions_take_names_paths_and_patterns(bare_station):
         f"--exclude={bare_station.home}/by-path",
         "--exclude=by-pattern-*",
     ]
-    assert found(bare_station, bare_station.home, flags=flags) == ["home/keep"]
+    assert discovered(bare_station, bare_station.home, flags=flags) == ["home/keep"]
 
 
 def test_a_data_set_is_reported_as_not_scanned_but_its_venv_is_found(bare_station):
@@ -139,7 +139,7 @@ def test_a_data_set_is_reported_as_not_scanned_but_its_venv_is_found(bare_statio
     with_torch(Env.venv(data / ".venv"))
     (bare_station.home / ".local/share/containers").mkdir(parents=True)
     report = bare_station.json("check", bare_station.home)
-    assert [one["environment"] for one in report["verdicts"]] == [f"{data}/.venv"]
+    assert [verdict["environment"] for verdict in report["verdicts"]] == [f"{data}/.venv"]
     assert {os.path.basename(gap["path"]) for gap in report["not_scanned"]} == {
         "data",
         "containers",
@@ -186,7 +186,7 @@ def test_a_hostile_file_costs_at_most_its_own_verdict(station, damage):
     else:
         info.unlink()
         os.mkfifo(info) if damage == "fifo" else info.symlink_to(info)
-    statuses = {one["environment"]: one["status"] for one in station.verdicts()}
+    statuses = {verdict["environment"]: verdict["status"] for verdict in station.verdicts()}
     assert statuses == {str(bad.path): "unknown", str(good.path): "ok"}
 
 
@@ -195,7 +195,7 @@ def test_an_environment_is_read_with_its_owners_rights_and_no_more(station):
     env = working_env(station.home / "env")
     secret = write(station.folder / "secret", "is_cuda_build = False\n")
     secret.chmod(0o600)
-    give_away(env.path)
+    chown(env.path)
     verdict = station.verdict()
     assert (verdict["owner"], verdict["status"]) == (str(STRANGER), "ok")
     info = env.site / "tensorflow/python/platform/build_info.py"
@@ -237,10 +237,10 @@ def test_an_unmounted_file_system_is_out_of_reach(open_folder):
 
 def test_a_site_folder_stands_for_its_environment(bare_station):
     env = with_torch(Env.conda(bare_station.home / "env"))
-    assert found(bare_station, env.site, env.path) == ["home/env"]
+    assert discovered(bare_station, env.site, env.path) == ["home/env"]
 
 
 def test_many_job_logs_do_not_make_a_project_a_data_set(bare_station):
     write_all(bare_station.home, {f"slurm-{number}.out": "" for number in range(1200)})
     with_torch(Env.venv(bare_station.home / "env-torch"))
-    assert found(bare_station, bare_station.home) == ["home/env-torch"]
+    assert discovered(bare_station, bare_station.home) == ["home/env-torch"]

@@ -1,4 +1,4 @@
-"""Whatever a user puts in the way costs one `unknown` or one gap, and the rest is read."""
+"""A hostile file system costs one `unknown` verdict or one gap, and the rest is still read."""
 
 import os
 from pathlib import Path
@@ -18,9 +18,11 @@ from tests.support.trees import working_env, write
 
 
 def checked(station):
-    """Each environment's status, and why each gap was not scanned, by their last names."""
+    """Return each environment's status and each gap's reason, by base name."""
     report = station.json("check", station.home)
-    statuses = {Path(one["environment"]).name: one["status"] for one in report["verdicts"]}
+    statuses = {
+        Path(verdict["environment"]).name: verdict["status"] for verdict in report["verdicts"]
+    }
     return statuses, {Path(gap["path"]).name: gap["reason"] for gap in report["not_scanned"]}
 
 
@@ -81,10 +83,10 @@ def test_a_mount_that_hangs_costs_only_what_lies_on_it(station, started):
     linked.site.symlink_to(mount / "site")
     (home / "shortcut").symlink_to("a mount/data")
     started(HangingMounts(station)).toggle(mount)
-    silent = f"the file system at {mount} does not answer"
+    reason = f"the file system at {mount} does not answer"
     assert checked(station) == (
         {"good": "ok", "linked": "unknown"},
-        {"a mount": silent, "shortcut": silent},
+        {"a mount": reason, "shortcut": reason},
     )
 
 
@@ -117,7 +119,7 @@ def test_the_daemon_watches_the_rest_while_a_mount_hangs_and_recovers(station, s
         ("loop/below", False),
     ],
 )
-def test_every_way_into_a_shunned_mount_is_refused(tmp_path, path, leads_in):
+def test_every_path_into_a_hung_mount_is_refused(tmp_path, path, leads_in):
     for name in ("mount", "free"):
         (tmp_path / name).mkdir()
     (tmp_path / "free/relative").symlink_to("../mount")
@@ -153,4 +155,4 @@ def test_what_the_daemon_holds_for_one_owner_is_bounded(tmp_path, monkeypatch):
     for name in ("two", "one"):
         scanner.read([f"{tmp_path}/{name}"])
     scanner.fill(facts := Snapshot())
-    assert [one.probe.state for one in facts.environments] == [Probe.READ, Probe.UNREADABLE]
+    assert [env.probe.state for env in facts.environments] == [Probe.READ, Probe.UNREADABLE]

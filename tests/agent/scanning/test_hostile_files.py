@@ -38,7 +38,7 @@ BINARIES = (
     f"{SITE}/nvidia/cublas/lib/libcublas.so.12",
     f"{SITE}/nvidia/cuda_runtime/lib/libcudart.so.12",
 )
-# Whichever reader got at these would report them.
+# Any reader that could open this would report its values.
 SECRET_TEXT = """Version: 6.6.6secret
 Requires-Dist: numpy==6.6.6secret
 Tag: py3-none-secret
@@ -51,7 +51,7 @@ is_cuda_build = True
 
 
 def lying(content):
-    """Its dynamic section claims to be 8 EB long, and to lie past the end."""
+    """Return an ELF file whose dynamic section claims to be 8 EB long and past the end."""
     content = bytearray(content)
     table, count = struct.unpack_from("<Q16xH", content, 32)
     for header in range(table, table + count * 56, 56):
@@ -90,7 +90,7 @@ CASES = {
 
 
 def scanned(folder):
-    """On a machine that would run it."""
+    """Scan a folder into the Snapshot of a host with a suitable driver."""
     scanner = Scanner(Scope((str(folder),), host_root=str(folder / "root")), AgentMemory())
     scanner.scan()
     facts = snapshot(driver="580.95.05")
@@ -120,9 +120,9 @@ def facts():
 
 @pytest.fixture(scope="module")
 def verdicts(facts):
-    found = judge(facts)
-    assert len(found) == len(CASES) + 1
-    return {Path(one.environment).name: one for one in found}
+    judged = judge(facts)
+    assert len(judged) == len(CASES) + 1
+    return {Path(verdict.environment).name: verdict for verdict in judged}
 
 
 def test_the_environment_beside_them_is_untouched(verdicts):
@@ -135,10 +135,10 @@ def test_a_hostile_file_costs_one_unknown_at_most(verdicts, case):
     # The real loader cannot follow a loop either.
     is_gone = case.startswith("loop") and CASES[case][0] in BINARIES
     assert verdict.status in (("broken", "unknown") if is_gone else ("ok", "unknown"))
-    assert [found.status for found in verdict.findings].count("unknown") <= 1
-    # Neither the child's deadline nor its limit of memory was needed.
-    said = " ".join(line for found in verdict.findings for line in found.evidence)
-    assert [word for word in ("answer", "MemoryError", "no sense") if word in said] == []
+    assert [finding.status for finding in verdict.findings].count("unknown") <= 1
+    # Neither the worker's deadline nor its memory limit was reached.
+    evidence = " ".join(line for finding in verdict.findings for line in finding.evidence)
+    assert [word for word in ("answer", "MemoryError", "no sense") if word in evidence] == []
 
 
 def test_nothing_of_a_file_that_its_owner_may_not_read_is_reported(facts):
@@ -158,4 +158,4 @@ def test_an_environment_cannot_swell_its_hosts_report(open_folder):
         f"export LD_LIBRARY_PATH={':'.join(map(str, folders))}",
     )
     facts = scanned(env.path)
-    assert ([one.status for one in judge(facts)], facts.ByteSize() < 50_000) == (["unknown"], True)
+    assert ([v.status for v in judge(facts)], facts.ByteSize() < 50_000) == (["unknown"], True)

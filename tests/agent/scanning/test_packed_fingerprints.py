@@ -59,7 +59,7 @@ def test_a_mount_over_a_folder_shows(top, packed):
 
 
 def wait_for_the_kernels_clock(folder):
-    """Files' times move in ticks of a few milliseconds."""
+    """Wait for the next tick of file times, which advance every few milliseconds."""
     (probe := folder / "tick").touch()
     first = probe.stat().st_ctime_ns
     while probe.stat().st_ctime_ns == first:

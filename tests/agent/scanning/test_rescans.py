@@ -1,4 +1,4 @@
-"""Work is done again only where something has changed, and no change is missed for that."""
+"""Searches and reads are repeated only where something changed, and no change is missed."""
 
 import os
 
@@ -23,7 +23,7 @@ class Home:
         self.scanner.discover()
 
     def search(self):
-        """Whether it took a child."""
+        """Search again, and return True if that needed a worker."""
         self.asked.clear()
         self.scanner.discover()
         return bool(self.asked)
@@ -31,8 +31,8 @@ class Home:
 
 def test_a_search_is_made_again_only_now_and_then_if_nothing_has_changed(tmp_path):
     home = Home(tmp_path)
-    took_a_child = [home.search() for _ in range(search_cache.MAX_REUSES + 2)]
-    assert took_a_child == [False] * search_cache.MAX_REUSES + [True, False]
+    used_a_worker = [home.search() for _ in range(search_cache.MAX_REUSES + 2)]
+    assert used_a_worker == [False] * search_cache.MAX_REUSES + [True, False]
 
 
 @pytest.mark.parametrize("place", ["home/a/b/c/env", "home/a/b", "later"])
@@ -43,7 +43,7 @@ def test_a_new_environment_is_found_by_the_next_search(tmp_path, place):
     assert home.scanner.owners.keys() == {SYSTEM, str(tmp_path / place)}
 
 
-class Many:
+class ManyEnvironments:
     def __init__(self, folder):
         self.bashrc = write(folder / ".bashrc")
         self.envs = [folder / str(number) for number in range(100)]
@@ -59,8 +59,8 @@ class Many:
         return sorted(map(os.path.basename, self.poller.changed(self.fingerprints, {})))
 
 
-def test_an_install_or_a_start_up_file_shows_at_the_next_look_with_all_else_that_changed(tmp_path):
-    many = Many(tmp_path)
+def test_a_changed_hot_path_shows_at_the_next_poll_with_every_other_change(tmp_path):
+    many = ManyEnvironments(tmp_path)
     assert many.changed() == []
     (many.envs[70] / "site-packages/libcudnn.so.9").write_text("edited in place")
     (many.envs[50] / "site-packages").rename(many.envs[50] / "gone")
@@ -71,7 +71,7 @@ def test_an_install_or_a_start_up_file_shows_at_the_next_look_with_all_else_that
 
 @pytest.mark.parametrize("index", [0, 57, 99])
 def test_a_file_edited_in_place_shows_within_a_round(tmp_path, index):
-    many = Many(tmp_path)
+    many = ManyEnvironments(tmp_path)
     (many.envs[index] / "site-packages/libcudnn.so.9").write_text("edited in place")
     assert [many.changed() for _ in range(stat_poller.POLLS_PER_ROUND)][-1] == [str(index)]
 
@@ -91,12 +91,12 @@ def test_one_more_link_to_a_shared_file_is_no_change_but_an_edit_or_a_chmod_is(t
     assert [fingerprints.index(fingerprint) for fingerprint in fingerprints] == [0, 0, 2, 3]
 
 
-def test_what_the_child_could_not_see_is_read_again_once_the_way_to_it_changes(tmp_path):
+def test_a_path_hidden_from_the_worker_is_read_again_when_its_permissions_change(tmp_path):
     library = write(tmp_path / "private/lib/libcudnn.so.9")
-    fingerprints, watch = {"/env": {str(library): files.HIDDEN}}, stat_poller.StatPoller()
+    fingerprints, poller = {"/env": {str(library): files.HIDDEN}}, stat_poller.StatPoller()
     for mode, unseen in ((0o700, set()), (0o700, set()), (0o755, {"/env"})):
         (tmp_path / "private").chmod(mode)
-        assert (watch.changed(fingerprints, {}), watch.unseen) == ({}, unseen)
+        assert (poller.changed(fingerprints, {}), poller.unseen) == ({}, unseen)
 
 
 @pytest.mark.parametrize("part", ["bin/ptxas", "nvvm/libdevice/libdevice.10.bc"])
@@ -110,4 +110,4 @@ def test_a_compiler_part_put_by_hand_among_pips_libraries_is_noticed(open_folder
     )
     scanner.fill(facts := Snapshot())
     folders = facts.environments[0].folders
-    assert str(added) in [one.path for folder in folders for one in folder.compiler_parts]
+    assert str(added) in [file.path for folder in folders for file in folder.compiler_parts]

@@ -46,12 +46,12 @@ class Watched:
         self.memory = AgentMemory()
 
     def learnt(self):
-        """By an agent that has just been started again."""
+        """Restart the scanner, and return the variables of the jobs that it reports."""
         scanner = Scanner(self.scope, self.memory)
         scanner.scan()
         scanner.fill(facts := Snapshot())
         sources = facts.environments[0].variable_sources
-        return [dict(one.variables) for one in sources if one.kind == one.PROCESS]
+        return [dict(source.variables) for source in sources if source.kind == source.PROCESS]
 
     def change_scripts(self, script="export LD_LIBRARY_PATH=/opt/new"):
         write(self.path / "bin/activate", script)
@@ -71,7 +71,7 @@ class Watched:
 
 @pytest.fixture
 def days(monkeypatch):
-    """Moves the agent's clock on by that many days, from noon on 2 March 2026."""
+    """A function that advances the agent's clock by days, from noon on 2 March 2026."""
     clock = SimpleNamespace(now=NOON, time=lambda: clock.now)
     for module in ("past_jobs", "scanner"):
         monkeypatch.setattr(f"gpufleet_agent.scanning.{module}.time", clock)
@@ -83,7 +83,7 @@ def env(open_folder):
     return Watched(open_folder)
 
 
-def test_what_a_process_showed_outlasts_it_until_the_scripts_change(env):
+def test_a_jobs_variables_are_kept_after_it_ends_until_the_scripts_change(env):
     with env.job():
         assert env.learnt() == BY_HAND
     assert env.learnt() == BY_HAND
@@ -230,7 +230,9 @@ def test_a_job_with_a_bare_command_is_known_by_the_framework_it_has_loaded(tmp_p
         stdout=subprocess.PIPE,
     ) as job:
         job.stdout.read(1)
-        hints = [one.hint for one in processes.running_pythons()[0] if one.pid == job.pid]
+        hints = [
+            process.hint for process in processes.running_pythons()[0] if process.pid == job.pid
+        ]
         job.communicate(b"\n")
     assert hints == [str(tmp_path / hint)]
 

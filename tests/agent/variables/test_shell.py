@@ -1,4 +1,4 @@
-"""Reading scripts, checked against what real bash makes of them."""
+"""The shell interpreter's results, compared with real bash's."""
 
 import random
 import subprocess
@@ -136,7 +136,7 @@ def test_random_scripts_read_as_bash_runs_them(tmp_path, seed):
 
 
 @pytest.mark.parametrize("script", UNKNOWABLE_SCRIPTS)
-def test_what_only_running_can_tell_is_marked_with_its_line(tmp_path, script):
+def test_an_unknowable_value_is_marked_with_its_line(tmp_path, script):
     write(tmp_path / "cuda/libcudnn.so.9")
     state = read(tmp_path, f"export LD_LIBRARY_PATH=/known\n{script}")
     assert UNKNOWABLE in state.environment()["LD_LIBRARY_PATH"]
@@ -219,11 +219,11 @@ def test_login_files_are_read_in_order_and_each_once(tmp_path):
 def test_each_shell_has_its_own_files(tmp_path):
     write(tmp_path / "home/.zshrc", "setopt autocd\nexport LD_LIBRARY_PATH=/zsh")
     write(tmp_path / "home/.cshrc", "setenv LD_LIBRARY_PATH /csh")
-    found = [
+    values = [
         library_path_after_login(tmp_path, shell)[0]
         for shell in ("/bin/bash", "/bin/zsh", "/bin/tcsh")
     ]
-    assert found == [None, "/zsh", UNKNOWABLE]
+    assert values == [None, "/zsh", UNKNOWABLE]
 
 
 def test_a_conda_activation_at_login_gives_conda_prefix_its_value(tmp_path):

@@ -1,1 +1,1 @@
-"""The smallest change that mends a finding: without root if possible, and sparing neighbours."""
+"""The smallest fix for a finding: without root if possible, and sparing other environments."""

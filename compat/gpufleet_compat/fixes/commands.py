@@ -13,7 +13,7 @@ from gpufleet_proto.facts_pb2 import Environment
 
 
 def fix(advice: str, *commands: str) -> Fix:
-    """A path that cannot be quoted gets no command."""
+    """Return a Fix, without its commands if any of them could not be quoted safely."""
     return Fix(advice, commands if all(map(quoting.is_safe, commands)) else ())
 
 
@@ -78,18 +78,18 @@ def conda_install(
 
 
 def link_into(folder: str, source: str, patterns: Sequence[str]) -> str:
-    """`patterns` are left for the shell to expand, so they must be the project's own text."""
-    return f"ln -sf {shlex.quote(source)}/{one_of(patterns)} {shlex.quote(folder)}/"
+    """Return an `ln` command. The shell expands `patterns`, so they must be our own text."""
+    return f"ln -sf {shlex.quote(source)}/{brace_pattern(patterns)} {shlex.quote(folder)}/"
 
 
-def one_of(patterns: Sequence[str]) -> str:
+def brace_pattern(patterns: Sequence[str]) -> str:
     return patterns[0] if len(patterns) == 1 else "{" + ",".join(patterns) + "}"
 
 
 def export_on_activation(
     stack: Stack, name: str, value: str, *, prepend: bool = False
 ) -> list[str]:
-    """Sets a variable for this environment alone, where it has an activation to hook."""
+    """Return commands that set a variable, for this environment alone if it can be activated."""
     environment = stack.environment
     if stack.install.os == "windows":
         # Only conda keeps variables for an environment. `setx` would reach all the others too.

@@ -1,4 +1,4 @@
-"""Mending what Windows' loader cannot find, or finds in the wrong version."""
+"""Fixes for DLLs that Windows' loader cannot find, or finds in the wrong version."""
 
 import re
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ _NO_PATH_IN_STORE = (
 
 
 def own_folder(stack: Stack) -> str | None:
-    """One that this environment searches ahead of the machine's PATH, and no other does."""
+    """Return a folder that only this environment searches, and ahead of the system PATH."""
     environment = stack.environment
     if stack.framework.dll_folder:
         return paths.join(stack.build.path, stack.framework.dll_folder)
@@ -32,21 +32,18 @@ def own_folder(stack: Stack) -> str | None:
 
 
 def put_on_search_path(stack: Stack, supplied: Sequence[Loaded]) -> Fix:
-    """`setx PATH` would cut a long PATH short, so the commands copy instead."""
-    where = " and ".join(dict.fromkeys(one.folder for one in supplied))
+    """Return a fix that makes DLLs loadable. It copies: `setx PATH` truncates a long PATH."""
+    where = " and ".join(dict.fromkeys(dll.folder for dll in supplied))
     if is_from_store(stack.environment):
-        return commands.fix(
-            f"The copies are in {where}. {_NO_PATH_IN_STORE}", *_copies(stack, supplied)
-        )
+        advice = f"The copies are in {where}. {_NO_PATH_IN_STORE}"
+        return commands.fix(advice, *_copy_commands(stack, supplied))
     return _or_copy(stack, f"Add {where} to Path, {_EDIT_PATH}.", supplied)
 
 
 def put_first(stack: Stack, better: Loaded, chosen: Loaded) -> Fix:
-    if chosen.via != PATH or _is_its_own(stack, chosen):
-        return Fix(
-            f"{_remove(chosen)} Then the right copy, in {better.folder}, is used if that folder "
-            "is on Path."
-        )
+    if chosen.via != PATH or paths.is_under(chosen.folder, stack.environment.path):
+        result = f"Then the right copy, in {better.folder}, is used if that folder is on Path."
+        return Fix(f"{_removal_advice(chosen)} {result}")
     advice = (
         f"Put {better.folder} ahead of {chosen.folder} on Path. The machine's entries come "
         "before an account's."
@@ -55,23 +52,20 @@ def put_first(stack: Stack, better: Loaded, chosen: Loaded) -> Fix:
 
 
 def install(
-    stack: Stack, machine: HostGpu, names: Sequence[str], shadowed_by: Loaded | None = None
+    stack: Stack, host_gpu: HostGpu, names: Sequence[str], shadowed_by: Loaded | None = None
 ) -> Fix:
     environment = stack.environment
     libraries = libraries_of(names)
     is_bundled = stack.framework.brings_cuda and not stack.install.conda_package
     if is_bundled or not libraries <= PIP_COMPONENTS.keys():
-        return commands.fix(
-            "Some of its own files are gone or changed. Install it again.",
-            commands.reinstall(stack),
-        )
-    what = " and ".join(titles(stack, machine, libraries))
+        advice = "Some of its own files are gone or changed. Install it again."
+        return commands.fix(advice, commands.reinstall(stack))
+    what = " and ".join(titles(stack, host_gpu, libraries))
     comes_first = shadowed_by and shadowed_by.via in (APPLICATION, SYSTEM)
-    removal = f" {_remove(shadowed_by)}" if shadowed_by and comes_first else ""
+    removal = f" {_removal_advice(shadowed_by)}" if shadowed_by and comes_first else ""
     if environment.kind == "conda":
-        step = commands.conda_install(
-            environment, conda_specs(stack, machine, libraries), os="windows"
-        )
+        specs = conda_specs(stack, host_gpu, libraries)
+        step = commands.conda_install(environment, specs, os="windows")
         return commands.fix(f"Install {what} in this environment.{removal}", step)
     if is_from_store(environment):
         return Fix(f"Install {what} from NVIDIA. {_NO_PATH_IN_STORE}")
@@ -82,27 +76,22 @@ def install(
     )
 
 
-def _is_its_own(stack: Stack, loaded: Loaded) -> bool:
-    return paths.is_under(loaded.folder, stack.environment.path)
-
-
-def _remove(chosen: Loaded) -> str:
+def _removal_advice(chosen: Loaded) -> str:
     return f"Remove the copy in {chosen.folder}, which is searched first."
 
 
 def _or_copy(stack: Stack, advice: str, supplied: Sequence[Loaded]) -> Fix:
-    copying = commands.fix(
-        f"{advice} Or copy the DLLs into this environment.", *_copies(stack, supplied)
-    )
+    steps = _copy_commands(stack, supplied)
+    copying = commands.fix(f"{advice} Or copy the DLLs into this environment.", *steps)
     return copying if copying.commands else Fix(advice)
 
 
-def _copies(stack: Stack, supplied: Sequence[Loaded]) -> list[str]:
+def _copy_commands(stack: Stack, supplied: Sequence[Loaded]) -> list[str]:
     target = own_folder(stack)
-    names = [(one.folder, one.library.name) for one in supplied]
+    names = [(dll.folder, dll.library.name) for dll in supplied]
     if not target or not all(_PLAIN_NAME.fullmatch(name) for _, name in names):
         return []
-    # Only after a wildcard does /i make xcopy take a target that is not there yet for a folder.
+    # xcopy's /i treats a missing target as a folder only if the source has a wildcard.
     sources = dict.fromkeys(
         paths.join(folder, "cudnn*.dll" if is_cudnn(name) else f"{name[:-4]}*.dll")
         for folder, name in names

@@ -33,17 +33,13 @@ _NAMED_BY_MAJOR = ("cudnn", "nccl", "cusparselt", "nvshmem")
 
 
 def install_libraries(
-    stack: Stack,
-    machine: HostGpu,
-    names: Sequence[str],
-    shadowed_by: Loaded | None = None,
+    stack: Stack, host_gpu: HostGpu, names: Sequence[str], shadowed_by: Loaded | None = None
 ) -> Fix:
     environment, cuda = stack.environment, stack.needs.cuda or "0"
     libraries = libraries_of(names)
     if not libraries <= PIP_COMPONENTS.keys():
-        return commands.fix(
-            "Some of its own files are gone. Install it again.", commands.reinstall(stack)
-        )
+        advice = "Some of its own files are gone. Install it again."
+        return commands.fix(advice, commands.reinstall(stack))
     conda_owns = stack.install.conda_package or (
         environment.kind == "conda"
         and any(package.name in ("cudatoolkit", "cudnn") for package in environment.conda_packages)
@@ -52,10 +48,10 @@ def install_libraries(
     )
     # pip's CUDA 11 is 11.8, whose cuSOLVER has another name than that of 11.0.
     if conda_owns or is_older(cuda, "11.1"):
-        step, sources = _from_conda(stack, machine, libraries)
+        step, sources = _from_conda(stack, host_gpu, libraries)
     else:
-        step, sources = from_pip(stack, machine, libraries)
-    what = " and ".join(titles(stack, machine, libraries))
+        step, sources = from_pip(stack, host_gpu, libraries)
+    what = " and ".join(titles(stack, host_gpu, libraries))
     if shadowed_by and shadowed_by.via == LIBRARY_PATH and shadowed_by.folder not in sources:
         ahead = ":".join(sources)
         steps = commands.export_on_activation(stack, LIBRARY_PATH, ahead, prepend=True)
@@ -67,69 +63,67 @@ def install_libraries(
     # Opened in their own folders, pip's libraries find nvJitLink by themselves.
     if "nvJitLink" not in libraries and all(f.endswith("/nvjitlink/lib") for f in unreached):
         unreached = {}
-    return commands.fix(
-        f"Install {what} in this environment.", step, *put_on_search_path(stack, unreached)
-    )
+    steps = put_on_search_path(stack, unreached)
+    return commands.fix(f"Install {what} in this environment.", step, *steps)
 
 
 def from_pip(
-    stack: Stack, machine: HostGpu, libraries: set[str]
+    stack: Stack, host_gpu: HostGpu, libraries: set[str]
 ) -> tuple[str, dict[str, list[str]]]:
     major = release_tuple(stack.needs.cuda or "")[0]
     components = sorted({PIP_COMPONENTS[library] for library in libraries})
-    wanted = [pip_requirement(stack, machine, component) for component in components]
+    requirements = [pip_requirement(stack, host_gpu, component) for component in components]
     # pip would call it satisfied, although another package has written over its files.
     overwritten = any(
         (package := stack.install.imports.package(name)) and satisfies(package.version, bounds)
-        for name, bounds in wanted
+        for name, bounds in requirements
     )
     flags = ["--force-reinstall", "--no-deps"] if overwritten else []
     if major == 12 and {"cusolver", "cusparse"} & {*components}:
-        # A link's $ORIGIN is the folder that it lies in, so what these need must be linked too.
-        components += [one for one in ("cublas", "cusparse", "nvjitlink") if one not in components]
+        # A symlink's $ORIGIN is its own folder, so their dependencies must be linked too.
+        components += [dep for dep in ("cublas", "cusparse", "nvjitlink") if dep not in components]
     site = paths.parent(stack.build.path)
-    folders = [one if major < 13 or one in _NAMED_BY_MAJOR else f"cu{major}" for one in components]
-    step = commands.pip_install(stack, *flags, *(name + bounds for name, bounds in wanted))
+    folders = [c if major < 13 or c in _NAMED_BY_MAJOR else f"cu{major}" for c in components]
+    step = commands.pip_install(stack, *flags, *(name + bounds for name, bounds in requirements))
     return step, {f"{site}/nvidia/{folder}/lib": ["*.so*"] for folder in folders}
 
 
-def pip_requirement(stack: Stack, machine: HostGpu, component: str) -> tuple[str, str]:
-    """The name and the bounds: those that the build declares, where it does."""
+def pip_requirement(stack: Stack, host_gpu: HostGpu, component: str) -> tuple[str, str]:
+    """Return a component's pip name and bounds, preferring those that the build declares."""
     major = release_tuple(stack.needs.cuda or "")[0]
     suffix = f"-cu{major}" if major < 13 or component in _NAMED_BY_MAJOR else ""
     name = f"nvidia-{component.replace('_', '-')}{suffix}"
-    declared = [one.specifier for one in parsed(stack.install.requirements) if one.name == name]
+    declared = [req.specifier for req in parsed(stack.install.requirements) if req.name == name]
     bounds = declared[0] if declared else SpecifierSet()
     # Newer builds pin most of CUDA through the extras of one package that holds no files.
     extra = "cudart" if component == "cuda_runtime" else component.removeprefix("cuda_")
     if not declared and not stack.install.imports.package(name):
-        for one in parsed(stack.install.requirements):
-            if one.name == "cuda-toolkit" and extra in one.extras:
-                name, bounds = f"{one.name}[{extra}]", one.specifier
+        for req in parsed(stack.install.requirements):
+            if req.name == "cuda-toolkit" and extra in req.extras:
+                name, bounds = f"{req.name}[{extra}]", req.specifier
     is_pinned = any(bound.operator == "==" for bound in bounds)
     if component == "cudnn" and stack.needs.cudnn and not is_pinned:
-        bounds = SpecifierSet(cudnn_bounds(stack, machine))
+        bounds = SpecifierSet(cudnn_bounds(stack, host_gpu))
     return name, ",".join(sorted((str(b) for b in bounds if b.operator != "==="), reverse=True))
 
 
-def conda_specs(stack: Stack, machine: HostGpu, libraries: set[str]) -> list[str]:
+def conda_specs(stack: Stack, host_gpu: HostGpu, libraries: set[str]) -> list[str]:
     cuda = minor_of(stack.needs.cuda)
-    specs = (
-        [f"cudatoolkit={cuda}"]
-        if is_older(cuda, "12")
-        else [f"cuda-version={cuda}", "cuda-libraries"]
-    )
     if libraries == {"cudnn"} and stack.environment.kind == "conda" and not is_older(cuda, "11.1"):
         specs = []
+    elif is_older(cuda, "12"):
+        specs = [f"cudatoolkit={cuda}"]
+    else:
+        specs = [f"cuda-version={cuda}", "cuda-libraries"]
     if stack.needs.cudnn:
-        specs.append(f"cudnn{cudnn_bounds(stack, machine)}")
+        specs.append(f"cudnn{cudnn_bounds(stack, host_gpu)}")
     return specs
 
 
 def _from_conda(
-    stack: Stack, machine: HostGpu, libraries: set[str]
+    stack: Stack, host_gpu: HostGpu, libraries: set[str]
 ) -> tuple[str, dict[str, list[str]]]:
-    cuda, specs = minor_of(stack.needs.cuda), conda_specs(stack, machine, libraries)
+    cuda, specs = minor_of(stack.needs.cuda), conda_specs(stack, host_gpu, libraries)
     is_conda = stack.environment.kind == "conda"
     prefix = stack.environment.path if is_conda else f"{paths.parent(stack.build.path)}/cuda{cuda}"
     step = commands.conda_install(stack.environment, specs, "" if is_conda else prefix)

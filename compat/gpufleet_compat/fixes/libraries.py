@@ -1,4 +1,4 @@
-"""Mending what the loader cannot find, or finds in the wrong version."""
+"""Fixes for libraries that the loader cannot find, or finds in the wrong version."""
 
 import re
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from gpufleet_proto.facts_pb2 import Library
 
 
 def missing_names(load: Load) -> list[str]:
-    """Those of CUDA and cuDNN. The driver's library, zlib and Visual C++ have their own rules."""
+    """Return missing CUDA and cuDNN files. libcuda, zlib and Visual C++ have their own rules."""
     return [
         name
         for name in load.process.missing
@@ -27,23 +27,23 @@ def missing_names(load: Load) -> list[str]:
     ]
 
 
-def _usable_copies(stack: Stack, machine: HostGpu, name: str) -> dict[str, Library]:
+def _usable_copies(stack: Stack, host_gpu: HostGpu, name: str) -> dict[str, Library]:
     """Return the copies of a library by folder, without a cuDNN that would not suit."""
     return {
         folder: copy
         for folder, copy in stack.files.copies(name)
-        if not nvidia.is_cudnn(name) or cudnn_suits(stack, machine, copy)
+        if not nvidia.is_cudnn(name) or cudnn_suits(stack, host_gpu, copy)
     }
 
 
-def stray_folders(stack: Stack, machine: HostGpu) -> list[str]:
-    """Folders off the search path that would supply what is missing, and what that needs."""
+def stray_folders(stack: Stack, host_gpu: HostGpu) -> list[str]:
+    """Return folders off the search path that hold the missing libraries and their dependencies."""
     folders: list[str] = []
     while supplier := next(
         (
             folder
             for name in missing_names(stack.load_with(last=folders))
-            for folder in _usable_copies(stack, machine, name)
+            for folder in _usable_copies(stack, host_gpu, name)
             if folder not in folders
         ),
         None,
@@ -52,102 +52,99 @@ def stray_folders(stack: Stack, machine: HostGpu) -> list[str]:
     return folders
 
 
-def for_missing(stack: Stack, machine: HostGpu) -> Fix:
+def for_missing(stack: Stack, host_gpu: HostGpu) -> Fix:
     if stack.is_described:
-        return _in_general_terms(stack, machine, missing_names(stack.load))
+        return _for_described_stack(stack, host_gpu, missing_names(stack.load))
     if stack.loads_dlls:
-        return _for_missing_dlls(stack, machine)
-    folders = stray_folders(stack, machine)
-    mended = stack.load_with(last=folders)
-    # A link's $ORIGIN is the folder that it lies in, so what the copies need must be linked too.
+        return _for_missing_dlls(stack, host_gpu)
+    folders = stray_folders(stack, host_gpu)
+    fixed = stack.load_with(last=folders)
+    # A symlink's $ORIGIN is its own folder, so the copies' dependencies must be linked too.
     supplied = [
-        one for name, one in mended.process.loaded.items() if name not in stack.load.process.loaded
+        lib for name, lib in fixed.process.loaded.items() if name not in stack.load.process.loaded
     ]
-    folders = list(dict.fromkeys(one.folder for one in supplied))
+    folders = list(dict.fromkeys(lib.folder for lib in supplied))
     advice: list[str] = []
     steps: list[str] = []
-    if still_missing := missing_names(mended):
-        installation = install_libraries(stack, machine, still_missing)
+    if still_missing := missing_names(fixed):
+        installation = install_libraries(stack, host_gpu, still_missing)
         advice.append(installation.advice)
         steps += installation.commands
     if folders:
         places = (re.sub(r"(?<=/nvidia)/\w+/lib$", "", folder) for folder in folders)
         where = " and ".join(dict.fromkeys(places))
         advice.append(f"Let it reach the copies in {where}, where the loader does not look.")
-        steps += put_on_search_path(
-            stack, {folder: file_patterns(supplied, folder) for folder in folders}
-        )
+        sources = {folder: file_patterns(supplied, folder) for folder in folders}
+        steps += put_on_search_path(stack, sources)
     return commands.fix(" ".join(advice), *dict.fromkeys(steps))
 
 
-def _for_missing_dlls(stack: Stack, machine: HostGpu) -> Fix:
-    """Each stray folder is taken as a whole, since the search may not include PATH at all."""
-    folders = stray_folders(stack, machine)
+def _for_missing_dlls(stack: Stack, host_gpu: HostGpu) -> Fix:
+    """Return the fix on Windows. Stray folders count whole, as the search may not include PATH."""
+    folders = stray_folders(stack, host_gpu)
     wanted = [*missing_names(stack.load), *stack.load_with(last=folders).process.loaded]
     supplied = {
         name: Loaded(copy, folder)
         for folder in reversed(folders)
         for name in wanted
         if name not in stack.load.process.loaded
-        if (copy := _usable_copies(stack, machine, name).get(folder))
+        if (copy := _usable_copies(stack, host_gpu, name).get(folder))
     }
     absent = [name for name in missing_names(stack.load) if name not in supplied]
     if absent and stack.environment.kind == "conda" and not stack.framework.brings_cuda:
         # conda brings a cuDNN along with CUDA.
         absent += filter(nvidia.is_cudnn, supplied)
-        supplied = {name: one for name, one in supplied.items() if not nvidia.is_cudnn(name)}
-    parts = [dlls.install(stack, machine, absent)] if absent else []
+        supplied = {name: dll for name, dll in supplied.items() if not nvidia.is_cudnn(name)}
+    parts = [dlls.install(stack, host_gpu, absent)] if absent else []
     parts += [dlls.put_on_search_path(stack, list(supplied.values()))] if supplied else []
     steps = [step for part in parts for step in part.commands]
     return commands.fix(" ".join(part.advice for part in parts), *steps)
 
 
-def for_wrong_copy(stack: Stack, machine: HostGpu, chosen: Loaded) -> Fix:
-    """`chosen` is loaded, but is too old, too new, or from another release than its neighbours."""
+def for_wrong_copy(stack: Stack, host_gpu: HostGpu, chosen: Loaded) -> Fix:
+    """Return the fix for a loaded library that is too old, too new or of a mismatched release."""
     name = chosen.library.name
     if stack.is_described:
-        return _in_general_terms(stack, machine, [name])
+        return _for_described_stack(stack, host_gpu, [name])
     better = [
         Loaded(copy, folder)
-        for folder, copy in _usable_copies(stack, machine, name).items()
+        for folder, copy in _usable_copies(stack, host_gpu, name).items()
         if paths.key(folder) != paths.key(chosen.folder)
         if nvidia.is_cudnn(name) or _is_newer(copy, chosen.library)
     ]
     if stack.loads_dlls:
         if better:
             return dlls.put_first(stack, better[0], chosen)
-        return dlls.install(stack, machine, [name], shadowed_by=chosen)
+        return dlls.install(stack, host_gpu, [name], shadowed_by=chosen)
     for folder in (copy.folder for copy in better):
-        now = stack.load_with(first=[folder]).process.loaded.get(name)
-        if now and now.folder == folder:
+        loaded = stack.load_with(first=[folder]).process.loaded.get(name)
+        if loaded and loaded.folder == folder:
             advice = f"Put the right copy, in {folder}, ahead of the one in {chosen.folder}."
             steps = commands.export_on_activation(stack, LIBRARY_PATH, folder, prepend=True)
             return commands.fix(f"{advice} Then activate the environment again.", *steps)
-    return install_libraries(stack, machine, [name], shadowed_by=chosen)
+    return install_libraries(stack, host_gpu, [name], shadowed_by=chosen)
 
 
 def _is_newer(copy: Library, than: Library) -> bool:
     return is_older(than.jitlink_interface or than.version, copy.jitlink_interface or copy.version)
 
 
-def _in_general_terms(stack: Stack, machine: HostGpu, names: Sequence[str]) -> Fix:
-    """A described stack has no paths to put into a command."""
+def _for_described_stack(stack: Stack, host_gpu: HostGpu, names: Sequence[str]) -> Fix:
+    """Return the fix for a described stack, which has no paths to put into a command."""
     libraries = libraries_of(names)
-    what = " and ".join(titles(stack, machine, libraries))
+    what = " and ".join(titles(stack, host_gpu, libraries))
     if stack.install.os == "windows":
         return Fix(f"Install {what}, and put the bin folder on PATH. Other versions can stay.")
     row = stack.needs.row
-    if all(stack.files.copies(name) for name in names) and not stack.load.process.loaded.keys() & {
-        *names
-    }:
+    none_loaded = stack.load.process.loaded.keys().isdisjoint(names)
+    if none_loaded and all(stack.files.copies(name) for name in names):
         folders = '$(python -c "import nvidia; print(nvidia.__path__[0])")/*/lib'
         export = f"export {LIBRARY_PATH}=$(printf '%s:' {folders})${LIBRARY_PATH}"
-        return Fix(
-            "pip's copies lie where this release does not look. Name their folders.", (export,)
-        )
+        advice = "pip's copies lie where this release does not look. Name their folders."
+        return Fix(advice, (export,))
     if row and "cusolver" in row.nvidia_folders and libraries <= PIP_COMPONENTS.keys():
         advice = f"Install {what} from pip, and take any other copy off {LIBRARY_PATH}."
-        return Fix(advice, (from_pip(stack, machine, libraries)[0],))
+        return Fix(advice, (from_pip(stack, host_gpu, libraries)[0],))
     return Fix(
         f"Install {what}, and put the lib64 folder on {LIBRARY_PATH}. Other versions can stay."
     )

@@ -1,4 +1,4 @@
-"""Letting a build reach libraries that lie where its loader does not look."""
+"""Commands that bring libraries onto a build's search path on Linux."""
 
 import re
 from collections.abc import Sequence
@@ -14,13 +14,16 @@ _PLAIN_NAME = re.compile(r"lib\w+\.so[.\d]*")
 def file_patterns(supplied: Sequence[Loaded], folder: str) -> list[str]:
     if re.search(r"/nvidia/\w+/lib$", folder):
         return ["*.so*"]
-    names = [one.library.name for one in supplied if one.folder == folder]
+    names = [loaded.library.name for loaded in supplied if loaded.folder == folder]
     plain = [name for name in names if _PLAIN_NAME.fullmatch(name)]
     return list(dict.fromkeys(re.sub(r"^libcudnn\w*", "libcudnn*", name) for name in plain))
 
 
 def put_on_search_path(stack: Stack, sources: dict[str, list[str]]) -> list[str]:
-    """Links in a folder of its own work in every shell and kernel, and touch no other program."""
+    """Return commands that link `sources` into the build's folder, or else set LD_LIBRARY_PATH.
+
+    Links work in every shell and Jupyter kernel, and affect no other program.
+    """
     if not sources:
         return []
     site = paths.parent(stack.build.path)
@@ -33,6 +36,6 @@ def put_on_search_path(stack: Stack, sources: dict[str, list[str]]) -> list[str]
     }
     links = [commands.link_into(own[0], f, p) for f, p in sources.items() if f not in pips]
     if pips:
-        pattern = f"{commands.one_of(sorted(pips.values()))}/lib/*.so*"
+        pattern = f"{commands.brace_pattern(sorted(pips.values()))}/lib/*.so*"
         links.append(commands.link_into(own[0], f"{site}/nvidia", [pattern]))
     return links

@@ -15,8 +15,8 @@ from gpufleet_compat.model.versions import Numbers, dotted, is_older, minor_of, 
 from gpufleet_compat.stack import Stack
 
 
-class _Wanted(NamedTuple):
-    """All that decides whether a build suits."""
+class _Target(NamedTuple):
+    """Everything that decides whether a build suits."""
 
     framework: Framework
     python: str
@@ -26,64 +26,63 @@ class _Wanted(NamedTuple):
     capability: str | None
 
 
-def nearly_suiting(stack: Stack, machine: HostGpu) -> str:
-    """Where no build suits: one that would with a newer driver or another Python, or "" if none."""
-    wanted, own = _sought(stack, machine)
-    any_driver, any_python = wanted._replace(driver_version=None), wanted._replace(python="")
-    for freer in (any_driver, any_python, any_driver._replace(python="")):
-        if row := _nearest(freer, own):
+def near_miss_advice(stack: Stack, host_gpu: HostGpu) -> str:
+    """Name a build that would suit with a newer driver or another Python, or return ""."""
+    target, release = _target_and_release(stack, host_gpu)
+    any_driver, any_python = target._replace(driver_version=None), target._replace(python="")
+    for relaxed in (any_driver, any_python, any_driver._replace(python="")):
+        if row := _nearest(relaxed, release):
             needs = []
-            driver = nvidia.minimum_driver(row.cuda, wanted.driver_os)
-            if driver and is_older(wanted.driver_version or driver, driver):
+            driver = nvidia.minimum_driver(row.cuda, target.driver_os)
+            if driver and is_older(target.driver_version or driver, driver):
                 needs.append(f"driver {driver} or later")
-            if not _runs_on(row, wanted.os, wanted.python) and (
-                pythons := _pythons(row.distribution, row.version, wanted.os)
-            ):
+            pythons = _pythons(row.distribution, row.version, target.os)
+            if pythons and not _runs_on(row, target.os, target.python):
                 needs.append(f"Python {pythons[-1]}")
             if needs:
                 return f"{stack.framework.title} {row.version} would, with {' and '.join(needs)}."
     return ""
 
 
-def _sought(stack: Stack, machine: HostGpu) -> tuple[_Wanted, Numbers]:
-    wanted = _Wanted(
+def _target_and_release(stack: Stack, host_gpu: HostGpu) -> tuple[_Target, Numbers]:
+    target = _Target(
         stack.framework,
         minor_of(stack.environment.python_version),
-        machine.os,
-        machine.driver_os,
-        machine.driver_version,
-        machine.capability,
+        host_gpu.os,
+        host_gpu.driver_os,
+        host_gpu.driver_version,
+        host_gpu.capability,
     )
-    return wanted, (*release_tuple(stack.build.version), 0, 0, 0)[:3]
+    return target, (*release_tuple(stack.build.version), 0, 0, 0)[:3]
 
 
 @lru_cache(maxsize=1024)
-def _nearest(wanted: _Wanted, own: Numbers) -> Published | None:
-    """The same release if some build of it will do; otherwise the closest one."""
+def _nearest(target: _Target, release: Numbers) -> Published | None:
+    """Return a suitable build of the installed release, or else of the closest one."""
     rows = [
         row
-        for distribution in wanted.framework.gpu_distributions
-        for row in releases(distribution, wanted.os)
-        if _suits(row, wanted)
+        for distribution in target.framework.gpu_distributions
+        for row in releases(distribution, target.os)
+        if _suits(row, target)
     ]
 
     def distance(row: Published) -> tuple[object, ...]:
         major, minor, patch = (*release_tuple(row.version), 0, 0)[:3]
-        steps = abs((major - own[0]) * 100 + minor - own[1])
-        return (major, minor, patch) != own, steps, -patch, not row.was_read, row.distribution
+        steps = abs((major - release[0]) * 100 + minor - release[1])
+        return (major, minor, patch) != release, steps, -patch, not row.was_read, row.distribution
 
     best = min(reversed(rows), key=distance, default=None)
     # One documented row stands for every patch of its release.
-    if best and not best.was_read and release_tuple(best.version)[:2] == own[:2]:
-        return replace(best, version=dotted(own))
+    if best and not best.was_read and release_tuple(best.version)[:2] == release[:2]:
+        return replace(best, version=dotted(release))
     return best
 
 
 @cache
 def _pythons(distribution: str, version: str, os: str) -> list[str]:
-    """Only PyPI's builds list theirs. Linux's stand in for a release that it has only there."""
+    """Return a release's Pythons. Only PyPI's builds list them, so Linux's are the fallback."""
     for rows in (releases(distribution, os), releases(distribution, "linux")):
-        if listed := {each for one in rows if one.version == version for each in one.pythons}:
+        if listed := {python for row in rows if row.version == version for python in row.pythons}:
             return sorted(listed, key=release_tuple)
     return []
 
@@ -93,26 +92,26 @@ def _runs_on(row: Published, os: str, python: str) -> bool:
         return True
     if pythons := _pythons(row.distribution, row.version, os):
         return python in pythons
-    # It knew no Python that the next release does not.
-    later = (
-        one for one in releases(row.distribution, "linux") if is_older(row.version, one.version)
-    )
-    return not is_older(next((one.pythons[-1] for one in later if one.pythons), python), python)
+    # A release supports no newer Python than the next one does.
+    linux_rows = releases(row.distribution, "linux")
+    later = (other for other in linux_rows if is_older(row.version, other.version))
+    newest = next((other.pythons[-1] for other in later if other.pythons), python)
+    return not is_older(newest, python)
 
 
-def _suits(row: Published, wanted: _Wanted) -> bool:
-    if not row.cuda or not _runs_on(row, wanted.os, wanted.python):
+def _suits(row: Published, target: _Target) -> bool:
+    if not row.cuda or not _runs_on(row, target.os, target.python):
         return False
-    if not wanted.framework.is_worth_suggesting(row):
+    if not target.framework.is_worth_suggesting(row):
         return False
-    minimum = nvidia.minimum_driver(row.cuda, wanted.driver_os)
-    if not minimum or is_older(wanted.driver_version or minimum, minimum):
+    minimum = nvidia.minimum_driver(row.cuda, target.driver_os)
+    if not minimum or is_older(target.driver_version or minimum, minimum):
         return False
-    capability = wanted.capability
+    capability = target.capability
     if not capability:
         return True
     failures = known_failures(
-        wanted.framework.name, row.version, os=wanted.os, cuda=row.cuda, is_published=True
+        target.framework.name, row.version, os=target.os, cuda=row.cuda, is_published=True
     )
     floor = nvidia.cudnn_floor(row.cudnn, row.cuda) or "0"
     return (
@@ -122,8 +121,10 @@ def _suits(row: Published, wanted: _Wanted) -> bool:
     )
 
 
-def switch_build(stack: Stack, machine: HostGpu, *, otherwise: str, alternatively: str = "") -> Fix:
-    row = _nearest(*_sought(stack, machine))
+def switch_build(
+    stack: Stack, host_gpu: HostGpu, *, otherwise: str, alternatively: str = ""
+) -> Fix:
+    row = _nearest(*_target_and_release(stack, host_gpu))
     if not row:
         return Fix(otherwise)
     build = f"{stack.framework.title} {row.version} for CUDA {minor_of(row.cuda)}"
@@ -131,8 +132,7 @@ def switch_build(stack: Stack, machine: HostGpu, *, otherwise: str, alternativel
     steps = [commands.pip_install(stack, *stack.framework.pip_arguments(row))]
     # These distributions share files, so the old one must go first and the new be written whole.
     if row.distribution != stack.build.distribution:
-        installed = [
-            *filter(stack.install.imports.package, stack.framework.overlapping_distributions)
-        ]
-        steps[:0] = [commands.pip_uninstall(stack, *installed)] if installed else []
+        overlapping = stack.framework.overlapping_distributions
+        if installed := list(filter(stack.install.imports.package, overlapping)):
+            steps.insert(0, commands.pip_uninstall(stack, *installed))
     return commands.fix(advice, *steps)

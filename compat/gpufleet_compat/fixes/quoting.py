@@ -1,4 +1,4 @@
-"""A line for a workstation's shell, in which every word stays text."""
+"""Shell quoting for Linux and Windows, so that every word stays literal."""
 
 import re
 import shlex
@@ -16,7 +16,7 @@ _UNQUOTABLE = "\0"
 
 
 def line(os: str, words: Iterable[str]) -> str:
-    """On Windows, one that cmd and PowerShell read alike. Offer it only if it `is_safe`."""
+    """Join quoted words; on Windows, for cmd and PowerShell alike. Check it with `is_safe`."""
     if os != "windows":
         return shlex.join(words)
     program, *arguments = words
@@ -24,7 +24,7 @@ def line(os: str, words: Iterable[str]) -> str:
 
 
 def is_safe(command: str) -> bool:
-    """No quoting makes a control character safe to paste."""
+    """Return False if the command holds a control character, which no quoting makes safe."""
     return printable(command) == command
 
 
@@ -38,7 +38,7 @@ def _windows_word(word: str) -> str:
 
 
 def _windows_program(path: str) -> str:
-    """PowerShell takes a line that starts with a quote for a string, so the drive stays outside."""
+    """Quote a program, less its drive: PowerShell takes a leading quote for a string."""
     quoted = _windows_word(path)
     if not quoted.startswith('"'):
         return quoted

@@ -10,18 +10,18 @@ from gpufleet_proto.facts_pb2 import Library
 
 
 def libraries_of(names: Sequence[str]) -> set[str]:
-    """Such as "cublas". All of cuDNN's parts are "cudnn"."""
+    """Return the plain names of files, such as "cublas". All of cuDNN's parts are "cudnn"."""
     return {"cudnn" if nvidia.is_cudnn(name) else nvidia.library_of(name) for name in names}
 
 
 def cuda_range(stack: Stack) -> tuple[str, str]:
-    """Return the oldest and the newest toolkit that ship every name that it asks for."""
+    """Return the oldest and the newest toolkit that ship every file that the build asks for."""
     names = [*stack.needs.opens, *stack.load.process.loaded, *stack.load.process.missing]
-    choices = [found for name in names if (found := nvidia.toolkits_with(name))]
+    per_name = [toolkits for name in names if (toolkits := nvidia.toolkits_with(name))]
     fitting = [
         cuda
         for cuda in nvidia.toolkits()
-        if choices and all(cuda in found for found in choices)
+        if per_name and all(cuda in toolkits for toolkits in per_name)
         if not is_older(cuda, stack.needs.minimum_cuda or "0")
     ] or [minor_of(stack.needs.cuda)]
     return fitting[0], fitting[-1]
@@ -35,22 +35,22 @@ def cuda_wanted(stack: Stack) -> str:
     return range_text(*cuda_range(stack))
 
 
-def cudnn_range(stack: Stack, machine: HostGpu) -> tuple[str, str]:
+def cudnn_range(stack: Stack, host_gpu: HostGpu) -> tuple[str, str]:
     """Return the oldest minor that the build takes, and the newest for every GPU here, or ""."""
     oldest = minor_of(stack.needs.cudnn or "0")
     if stack.needs.needs_exact_cudnn_minor and "." in oldest:
         return oldest, oldest
     ceilings = [
         nvidia.newest_cudnn_for(gpu.capability, release_tuple(oldest)[0])
-        for gpu in host_gpus(machine.snapshot)
+        for gpu in host_gpus(host_gpu.snapshot)
         if gpu.capability and is_older(gpu.capability, "7.5")
     ]
     return oldest, min(filter(None, ceilings), key=release_tuple, default="")
 
 
-def cudnn_bounds(stack: Stack, machine: HostGpu) -> str:
-    """As pip and conda take them."""
-    oldest, newest = cudnn_range(stack, machine)
+def cudnn_bounds(stack: Stack, host_gpu: HostGpu) -> str:
+    """Return the cuDNN range as a pip or conda specifier."""
+    oldest, newest = cudnn_range(stack, host_gpu)
     *major, last = release_tuple(newest)[:2] or release_tuple(oldest)[:1]
     return f">={oldest},<{dotted((*major, last + 1))}"
 
@@ -63,24 +63,21 @@ def cudnn_text(oldest: str, newest: str) -> str:
     return f"{oldest} or a later {release_tuple(oldest)[0]}.x"
 
 
-def cudnn_wanted(stack: Stack, machine: HostGpu) -> str:
-    return cudnn_text(*cudnn_range(stack, machine))
+def cudnn_wanted(stack: Stack, host_gpu: HostGpu) -> str:
+    return cudnn_text(*cudnn_range(stack, host_gpu))
 
 
-def cudnn_suits(stack: Stack, machine: HostGpu, library: Library) -> bool:
-    """As far as that is known."""
+def cudnn_suits(stack: Stack, host_gpu: HostGpu, library: Library) -> bool:
+    """Return False if this cuDNN is known not to suit the build or the GPU."""
     needs, version = stack.needs, minor_of(library.version)
-    wanted = minor_of(needs.cudnn)
+    wanted, cuda = minor_of(needs.cudnn), needs.cuda or ""
     too_new = needs.needs_exact_cudnn_minor and is_older(wanted, version)
-    floor = nvidia.cudnn_floor(version, needs.cuda or "")
-    drops_gpu = floor and machine.capability and is_older(machine.capability, floor)
-    other_cuda = (
-        release_tuple(library.built_for_cuda or needs.cuda or "")[:1]
-        != release_tuple(needs.cuda or "")[:1]
-    )
+    floor = nvidia.cudnn_floor(version, cuda)
+    drops_gpu = floor and host_gpu.capability and is_older(host_gpu.capability, floor)
+    other_cuda = release_tuple(library.built_for_cuda or cuda)[:1] != release_tuple(cuda)[:1]
     return not (is_older(version, wanted) or too_new or drops_gpu or other_cuda)
 
 
-def titles(stack: Stack, machine: HostGpu, libraries: set[str]) -> list[str]:
+def titles(stack: Stack, host_gpu: HostGpu, libraries: set[str]) -> list[str]:
     titles = [f"the libraries of CUDA {cuda_wanted(stack)}"] if libraries - {"cudnn"} else []
-    return titles + ([f"cuDNN {cudnn_wanted(stack, machine)}"] if "cudnn" in libraries else [])
+    return titles + ([f"cuDNN {cudnn_wanted(stack, host_gpu)}"] if "cudnn" in libraries else [])

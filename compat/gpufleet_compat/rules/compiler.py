@@ -24,32 +24,32 @@ from gpufleet_proto.verdicts_pb2 import Finding
 _FLAG = "--xla_gpu_cuda_data_dir"
 
 
-def compiler_is_there(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
+def compiler_is_there(stack: Stack, host_gpu: HostGpu) -> Iterator[Finding]:
     xla = stack.needs.xla
     if not (xla and stack.needs.cuda) or stack.install.os == "windows":
         return
     parts = _reachable_parts(stack, xla)
     assemblers = [part for part in parts if part.name == "ptxas"]
-    fitting = [part for part in assemblers if _compiles_for(part, machine.capability)]
+    fitting = [part for part in assemblers if _compiles_for(part, host_gpu.capability)]
     is_needed = xla.compiles != "rarely"
     has_other_way = xla.can_use_nvjitlink and stack.load.chosen("nvJitLink")
     if is_needed and not any(part.name == "libdevice" for part in parts):
         symptom = "libdevice not found at ./libdevice.10.bc"
-        yield _lacking(stack, machine, xla, "XLA cannot find libdevice", symptom, [])
+        yield _no_compiler(stack, host_gpu, xla, "XLA cannot find libdevice", symptom, [])
     elif is_needed and not assemblers and not has_other_way:
         symptom = "Couldn't invoke ptxas --version, or Failed to launch ptxas"
-        yield _lacking(stack, machine, xla, "XLA cannot find ptxas", symptom, [])
+        yield _no_compiler(stack, host_gpu, xla, "XLA cannot find ptxas", symptom, [])
     elif assemblers and not fitting and (is_needed or is_older(assemblers[0].version, "12")):
         release = minor_of(assemblers[0].version)
-        problem = f"The ptxas of CUDA {release} cannot compile for {machine.gpu_name}"
-        symptom = f"ptxas does not support CC {machine.capability}"
-        yield _lacking(stack, machine, xla, problem, symptom, assemblers)
+        problem = f"The ptxas of CUDA {release} cannot compile for {host_gpu.gpu_name}"
+        symptom = f"ptxas does not support CC {host_gpu.capability}"
+        yield _no_compiler(stack, host_gpu, xla, problem, symptom, assemblers)
     elif is_needed and fitting and not any(p.HasField("version") for p in fitting):
-        summary = f"The version of ptxas is not known, so it may not suit {machine.gpu_name}."
+        summary = f"The version of ptxas is not known, so it may not suit {host_gpu.gpu_name}."
         why = f"No version.json, package or folder name gives the version of {fitting[0].path}."
         yield unknown(summary, why, cause="cuda-compiler", fix=TRY_IT)
     elif fitting and xla.needs_driver_of_ptxas:
-        yield from _outruns_driver(stack, machine, fitting[0])
+        yield from _driver_fits_ptxas(stack, host_gpu, fitting[0])
 
 
 def _reachable_parts(stack: Stack, xla: Xla) -> list[CompilerPart]:
@@ -64,12 +64,8 @@ def _reachable_parts(stack: Stack, xla: Xla) -> list[CompilerPart]:
         roots += folders_in(variables.get("CUDA_HOME", ""))
     if xla.searches_prefix:
         roots.append(stack.environment.path)
-    roots += [
-        "/usr/local/cuda",
-        "/usr/lib/cuda",
-        "/opt/cuda",
-        *folders_in(variables.get("PATH", "")),
-    ]
+    roots += ["/usr/local/cuda", "/usr/lib/cuda", "/opt/cuda"]
+    roots += folders_in(variables.get("PATH", ""))
     return [
         part
         for root in dict.fromkeys(roots)
@@ -84,8 +80,8 @@ def _compiles_for(ptxas: CompilerPart, capability: str | None) -> bool:
     return not is_older(ptxas.version, first) and not (last and is_older(last, ptxas.version))
 
 
-def _lacking(
-    stack: Stack, machine: HostGpu, xla: Xla, problem: str, symptom: str, unfit: list[CompilerPart]
+def _no_compiler(
+    stack: Stack, host_gpu: HostGpu, xla: Xla, problem: str, symptom: str, unfit: list[CompilerPart]
 ) -> Finding:
     variables = stack.launch.variables
     evidence = [f"{part.path} is version {part.version}." for part in unfit] or [
@@ -104,57 +100,46 @@ def _lacking(
         f"{problem}, {xla.cost}.",
         evidence=evidence,
         symptom=symptom,
-        fix=_provide(stack, machine, xla),
+        fix=_compiler_fix(stack, host_gpu, xla),
     )
 
 
-def _provide(stack: Stack, machine: HostGpu, xla: Xla) -> Fix:
-    first = (nvidia.ptxas_range(machine.capability or "") or ("0", None))[0]
+def _compiler_fix(stack: Stack, host_gpu: HostGpu, xla: Xla) -> Fix:
+    cuda, capability = stack.needs.cuda or "", host_gpu.capability
+    first = (nvidia.ptxas_range(capability or "") or ("0", None))[0]
     if stack.is_described:
-        release = max(first, minor_of(stack.needs.cuda), key=release_tuple)
+        release = max(first, minor_of(cuda), key=release_tuple)
         return Fix(
             f"Install the compiler of CUDA {release}, and name its folder in XLA_FLAGS={_FLAG}=..."
         )
     for folder in stack.files.folders:
-        fitting = [
-            p
-            for p in folder.compiler_parts
-            if p.name == "libdevice" or _compiles_for(p, machine.capability)
-        ]
-        same_major = any(
-            release_tuple(p.version)[:1] == release_tuple(stack.needs.cuda or "")[:1]
-            for p in fitting
-        )
+        parts = folder.compiler_parts
+        fitting = [p for p in parts if p.name == "libdevice" or _compiles_for(p, capability)]
+        same_major = any(release_tuple(p.version)[:1] == release_tuple(cuda)[:1] for p in fitting)
         if len(fitting) == 2 and same_major:
             steps = commands.export_on_activation(stack, "XLA_FLAGS", f"{_FLAG}={folder.path}")
             return commands.fix(f"Point XLA at the compiler in {folder.path}.", *steps)
-    if is_older(stack.needs.cuda or "", "11") or (
-        is_older(stack.needs.cuda or "", "12") and not is_older(first, "12")
-    ):
+    if is_older(cuda, "11") or (is_older(cuda, "12") and not is_older(first, "12")):
         return Fix(f"Put the ptxas of CUDA {first} first on PATH.")
-    name, bounds = pip_requirement(stack, machine, "cuda_nvcc")
-    steps = [
-        commands.pip_install(
-            stack, f"{name}>={first}" if is_older(stack.needs.cuda or "", first) else name + bounds
-        )
-    ]
+    name, bounds = pip_requirement(stack, host_gpu, "cuda_nvcc")
+    requirement = f"{name}>={first}" if is_older(cuda, first) else name + bounds
+    steps = [commands.pip_install(stack, requirement)]
     if not xla.searches_pip:
         root = f"{paths.parent(stack.build.path)}/nvidia/cuda_nvcc"
         steps += commands.export_on_activation(stack, "XLA_FLAGS", f"{_FLAG}={root}")
     return commands.fix("Install NVIDIA's compiler in this environment.", *steps)
 
 
-def _outruns_driver(stack: Stack, machine: HostGpu, ptxas: CompilerPart) -> Iterator[Finding]:
-    ceiling = nvidia.newest_cuda(effective_driver(stack, machine) or "")
+def _driver_fits_ptxas(stack: Stack, host_gpu: HostGpu, ptxas: CompilerPart) -> Iterator[Finding]:
+    ceiling = nvidia.newest_cuda(effective_driver(stack, host_gpu) or "")
     release = minor_of(ptxas.version)
-    if (
-        ceiling
-        and is_older(ceiling, release)
-        and release_tuple(ceiling)[0] == release_tuple(release)[0]
-    ):
+    if not ceiling or not is_older(ceiling, release):
+        return
+    if release_tuple(ceiling)[0] == release_tuple(release)[0]:
         major, minor = release_tuple(ceiling)
         matching = commands.pip_install(stack, f"nvidia-cuda-nvcc-cu{major}<{major}.{minor + 1}")
-        upgrade = install_driver(machine, f"a driver for CUDA {release}")
+        upgrade = install_driver(host_gpu, f"a driver for CUDA {release}")
+        advice = f"Install a ptxas no newer than the driver. Or keep it: {upgrade}"
         yield finding(
             "degraded",
             "driver-too-old",
@@ -162,7 +147,5 @@ def _outruns_driver(stack: Stack, machine: HostGpu, ptxas: CompilerPart) -> Iter
             evidence=[f"{ptxas.path} is of CUDA {release}; the driver is of CUDA {ceiling}."],
             symptom="The NVIDIA driver's CUDA version is older than the ptxas CUDA version. "
             "XLA is disabling parallel compilation",
-            fix=commands.fix(
-                f"Install a ptxas no newer than the driver. Or keep it: {upgrade}", matching
-            ),
+            fix=commands.fix(advice, matching),
         )

@@ -24,63 +24,59 @@ _LAST_OF_MAJOR = ("5.1", "6.0", "7.6", "8.9")
 _NOT_INITIALISED = "Could not create cudnn handle, or CUDNN_STATUS_NOT_INITIALIZED"
 
 
-def cudnn_fits(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
+def cudnn_fits(stack: Stack, host_gpu: HostGpu) -> Iterator[Finding]:
     cudnn = stack.load.cudnn
     if cudnn and cudnn.was_read:
         checks = (_is_one_release, _is_for_this_cuda, _is_new_enough, _supports_gpu)
-        findings = [found for check in checks for found in check(stack, machine)]
+        findings = [f for check in checks for f in check(stack, host_gpu)]
         # One is enough, since another cuDNN is the remedy for each.
-        yield from sorted(findings, key=lambda found: rank(found.status))[:1]
+        yield from sorted(findings, key=lambda f: rank(f.status))[:1]
 
 
-def _is_one_release(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
-    """The main file opens its parts by name, so a search path can hand it another release's."""
+def _is_one_release(stack: Stack, host_gpu: HostGpu) -> Iterator[Finding]:
+    """Report parts of another release, which the main file can get as it opens them by name."""
     main, core = stack.load.chosen("cudnn"), stack.load.cudnn
     if main and core and _real_folder(main) != _real_folder(core):
-        ours, theirs = (dotted(release_tuple(one.library.version)[:3]) for one in (main, core))
+        ours, theirs = (dotted(release_tuple(lib.library.version)[:3]) for lib in (main, core))
         if not ours:
             summary = "cuDNN's parts come from two folders, and may be of two releases."
-            seen = map(stack.explain_choice, (main, core))
-            yield unknown(summary, *seen, cause="cudnn-mismatch", fix=TRY_IT)
+            evidence = map(stack.explain_choice, (main, core))
+            yield unknown(summary, *evidence, cause="cudnn-mismatch", fix=TRY_IT)
         elif not prefix_matches(ours, theirs):
             summary = f"cuDNN {ours} would load the parts of cuDNN {theirs}."
             symptom = (
                 "Could not load library libcudnn_cnn: undefined symbol, "
                 "or CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH"
             )
-            yield wrong_copy(
-                stack, machine, core, "cudnn-mismatch", summary, symptom, stack.explain_choice(main)
-            )
+            why = stack.explain_choice(main)
+            yield wrong_copy(stack, host_gpu, core, "cudnn-mismatch", summary, symptom, why)
 
 
 def _real_folder(loaded: Loaded) -> str:
     return paths.key(paths.parent(loaded.library.real_path) or loaded.folder)
 
 
-def _is_for_this_cuda(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
+def _is_for_this_cuda(stack: Stack, host_gpu: HostGpu) -> Iterator[Finding]:
     cudnn, cuda = stack.load.cudnn, stack.needs.cuda
     if not (cudnn and cuda):
         return
     by_name = "".join(re.findall(r"-cu(\d\d)$", cudnn.library.package.name))
     theirs = cudnn.library.built_for_cuda or by_name
     if not theirs:
-        # Before 7, a cuDNN does not say.
+        # Before version 7, cuDNN does not record its CUDA.
         if not (_came_with_it(stack, cudnn) or is_older(stack.load.cudnn_version or "0", "7")):
             summary = "The CUDA that its cuDNN is for is not known."
             yield unknown(summary, stack.explain_choice(cudnn), cause="cudnn-mismatch", fix=TRY_IT)
         return
     # It carries a CUDA runtime of its own, which the driver must be able to run.
-    driver = nvidia.minimum_driver(theirs, machine.driver_os)
-    outruns_driver = is_older(cuda, theirs) and is_older(
-        machine.driver_version or "9999", driver or "0"
-    )
-    if release_tuple(theirs)[:1] != release_tuple(cuda)[:1] or (
-        outruns_driver and is_older(cuda, "11")
-    ):
+    driver = nvidia.minimum_driver(theirs, host_gpu.driver_os)
+    driver_too_old = is_older(host_gpu.driver_version or "9999", driver or "0")
+    other_major = release_tuple(theirs)[:1] != release_tuple(cuda)[:1]
+    if other_major or (driver_too_old and is_older(cuda, theirs) and is_older(cuda, "11")):
         summary = (
             f"{stack.title} is built for CUDA {minor_of(cuda)}, and its cuDNN for CUDA {theirs}."
         )
-        yield wrong_copy(stack, machine, cudnn, "cudnn-mismatch", summary, _NOT_INITIALISED)
+        yield wrong_copy(stack, host_gpu, cudnn, "cudnn-mismatch", summary, _NOT_INITIALISED)
 
 
 def _came_with_it(stack: Stack, cudnn: Loaded) -> bool:
@@ -91,54 +87,46 @@ def _came_with_it(stack: Stack, cudnn: Loaded) -> bool:
     return stack.is_described or not is_a_file or paths.is_under(cudnn.folder, home)
 
 
-def _is_new_enough(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
+def _is_new_enough(stack: Stack, host_gpu: HostGpu) -> Iterator[Finding]:
     cudnn, needs = stack.load.cudnn, stack.needs
-    found, built = stack.load.cudnn_version or "", dotted(release_tuple(needs.cudnn or "")[:3])
-    found_minor, built_minor = minor_of(found), minor_of(built)
+    loaded, built = stack.load.cudnn_version or "", dotted(release_tuple(needs.cudnn or "")[:3])
+    loaded_minor, built_minor = minor_of(loaded), minor_of(built)
     if not cudnn or stack.launch.variables.get(stack.framework.skip_cudnn_check) == "1":
         return
-    if "." not in found_minor or "." not in built_minor:
-        is_last = found_minor in _LAST_OF_MAJOR and not needs.needs_exact_cudnn_minor
+    if "." not in loaded_minor or "." not in built_minor:
+        is_last = loaded_minor in _LAST_OF_MAJOR and not needs.needs_exact_cudnn_minor
         # PyTorch's wheels that name no cuDNN bring their own.
-        is_own = (
-            paths.is_under(cudnn.library.path, stack.build.path) and not cudnn.library.real_path
-        )
+        in_package = paths.is_under(cudnn.library.path, stack.build.path)
+        is_own = in_package and not cudnn.library.real_path
         if not (is_last or is_own or stack.is_described):
-            what = (
-                "The version of its cuDNN"
-                if "." not in found_minor
-                else "The cuDNN that it was built with"
-            )
-            yield unknown(
-                f"{what} is not known.",
-                stack.explain_choice(cudnn),
-                cause="cudnn-too-old",
-                fix=TRY_IT,
-            )
+            summary = "The cuDNN that it was built with is not known."
+            if "." not in loaded_minor:
+                summary = "The version of its cuDNN is not known."
+            yield unknown(summary, stack.explain_choice(cudnn), cause="cudnn-too-old", fix=TRY_IT)
         return
-    too_old = is_older(found_minor, built_minor)
-    if too_old or (needs.needs_exact_cudnn_minor and found_minor != built_minor):
+    too_old = is_older(loaded_minor, built_minor)
+    if too_old or (needs.needs_exact_cudnn_minor and loaded_minor != built_minor):
         yield wrong_copy(
             stack,
-            machine,
+            host_gpu,
             cudnn,
             "cudnn-too-old" if too_old else "cudnn-mismatch",
-            f"{stack.title} needs cuDNN {cudnn_wanted(stack, machine)}, and gets {found}.",
-            stack.symptom("cudnn-version", found=found, needed=built),
+            f"{stack.title} needs cuDNN {cudnn_wanted(stack, host_gpu)}, and gets {loaded}.",
+            stack.symptom("cudnn-version", found=loaded, needed=built),
             f"It was built with cuDNN {built}.",
         )
 
 
-def _supports_gpu(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
-    cudnn, found, cuda = stack.load.cudnn, stack.load.cudnn_version or "", stack.needs.cuda or ""
-    floor = nvidia.cudnn_floor(found, cuda)
-    if not (cudnn and floor and machine.capability and is_older(machine.capability, floor)):
+def _supports_gpu(stack: Stack, host_gpu: HostGpu) -> Iterator[Finding]:
+    cudnn, version, cuda = stack.load.cudnn, stack.load.cudnn_version or "", stack.needs.cuda or ""
+    floor = nvidia.cudnn_floor(version, cuda)
+    if not (cudnn and floor and host_gpu.capability and is_older(host_gpu.capability, floor)):
         return
-    summary = f"cuDNN {found} no longer supports {machine.gpu_name}."
+    summary = f"cuDNN {version} no longer supports {host_gpu.gpu_name}."
     symptom = "CUDNN_STATUS_ARCH_MISMATCH or CUDNN_STATUS_EXECUTION_FAILED at the first convolution"
-    card = f"It needs compute capability {floor}, and the GPU has {machine.capability}."
-    if is_older(machine.capability, nvidia.cudnn_floor(stack.needs.cudnn or "", cuda) or "0"):
-        mend = no_build_for_gpu(stack, machine)
-        yield finding("broken", "gpu-too-old", summary, evidence=[card], symptom=symptom, fix=mend)
+    card = f"It needs compute capability {floor}, and the GPU has {host_gpu.capability}."
+    if is_older(host_gpu.capability, nvidia.cudnn_floor(stack.needs.cudnn or "", cuda) or "0"):
+        fix = no_build_for_gpu(stack, host_gpu)
+        yield finding("broken", "gpu-too-old", summary, evidence=[card], symptom=symptom, fix=fix)
     else:
-        yield wrong_copy(stack, machine, cudnn, "gpu-too-old", summary, symptom, card)
+        yield wrong_copy(stack, host_gpu, cudnn, "gpu-too-old", summary, symptom, card)

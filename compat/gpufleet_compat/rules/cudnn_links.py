@@ -1,4 +1,4 @@
-"""Some releases of cuDNN 8 abort without a name that only a linker should need."""
+"""Whether the unversioned library names exist, without which some releases of cuDNN 8 abort."""
 
 from collections.abc import Iterator
 
@@ -14,11 +14,11 @@ from gpufleet_compat.stack import Stack
 from gpufleet_proto import paths
 from gpufleet_proto.verdicts_pb2 import Finding
 
-# By running 8.4.1, 8.5.0, 8.6.0, 8.7.0 and 8.9.0 with glibc 2.28 and 2.36.
+# Found by running 8.4.1, 8.5.0, 8.6.0, 8.7.0 and 8.9.0 with glibc 2.28 and 2.36.
 _ASKS_FOR = {"8.4": "libcuda.so", "8.5": "libcuda.so", "8.6": "libcuda.so", "8.7": "libnvrtc.so"}
 
 
-def unversioned_names_are_there(stack: Stack, _machine: HostGpu) -> Iterator[Finding]:
+def unversioned_names_are_there(stack: Stack, _host_gpu: HostGpu) -> Iterator[Finding]:
     load, glibc = stack.load, stack.files.system.glibc_version
     part = load.chosen("cudnn_cnn_infer")
     name = _ASKS_FOR.get(minor_of(load.cudnn_version))
@@ -44,7 +44,7 @@ def unversioned_names_are_there(stack: Stack, _machine: HostGpu) -> Iterator[Fin
     if missing.doubts:
         yield may_be_missing(stack, [missing], cause)
         return
-    copies = (one for (_, n), one in stack.files.libraries.items() if n.startswith(f"{name}."))
+    copies = (lib for (_, n), lib in stack.files.libraries.items() if n.startswith(f"{name}."))
     source = real.library if real else next(copies, None)
     yield finding(
         "broken",
@@ -59,7 +59,7 @@ def unversioned_names_are_there(stack: Stack, _machine: HostGpu) -> Iterator[Fin
 
 def _link(stack: Stack, part: Loaded, name: str, source: str) -> Fix:
     searched = (folder for folder, _ in stack.load.process.search_path(part))
-    own = next((one for one in searched if paths.key(one) == paths.key(part.folder)), "")
+    own = next((path for path in searched if paths.key(path) == paths.key(part.folder)), "")
     if source and paths.is_under(own, stack.environment.path):
         step = commands.line(stack, ["ln", "-s", source, f"{own}/{name}"])
         return commands.fix("Give the library that name beside cuDNN.", step)

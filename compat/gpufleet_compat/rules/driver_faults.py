@@ -20,25 +20,25 @@ _CARDS_IN_SHARED_DEADLINE = 3
 _JOBS_FAIL = "Jobs hang, or fail with: CUDA-capable device(s) is/are busy or unavailable"
 
 
-def faults(machine: HostGpu) -> Iterator[Finding]:
+def faults(host_gpu: HostGpu) -> Iterator[Finding]:
     """Yield what calls for a reset, a reboot or a repair."""
-    if evidence := _driver_is_stuck(machine):
+    if evidence := _driver_is_stuck(host_gpu):
         yield finding(
             "broken",
             "driver-stuck",
             "The NVIDIA driver is stuck.",
             evidence=[evidence],
             symptom="nvidia-smi and jobs hang, or fail at once",
-            fix=_reboot(machine),
+            fix=_reboot(host_gpu),
         )
-    if machine.gpu and not machine.gpu.lost:
-        yield from _hardware_fault(machine, machine.gpu)
-        yield from _needs_reset(machine, machine.gpu)
+    if host_gpu.gpu and not host_gpu.gpu.lost:
+        yield from _hardware_fault(host_gpu, host_gpu.gpu)
+        yield from _needs_reset(host_gpu, host_gpu.gpu)
 
 
-def _driver_is_stuck(machine: HostGpu) -> str | None:
-    driver = machine.driver
-    few_cards = len(machine.snapshot.gpus) <= _CARDS_IN_SHARED_DEADLINE
+def _driver_is_stuck(host_gpu: HostGpu) -> str | None:
+    driver = host_gpu.driver
+    few_cards = len(host_gpu.snapshot.gpus) <= _CARDS_IN_SHARED_DEADLINE
     if driver.nvml == Driver.HUNG and (driver.deadline_per_card or few_cards):
         return f"{driver.probe.detail or 'NVML does not answer'}."
     if driver.nvml == Driver.FAILED and driver.nvml_error in _STUCK_ERRORS:
@@ -46,12 +46,12 @@ def _driver_is_stuck(machine: HostGpu) -> str | None:
     return None
 
 
-def _hardware_fault(machine: HostGpu, gpu: Gpu) -> Iterator[Finding]:
+def _hardware_fault(host_gpu: HostGpu, gpu: Gpu) -> Iterator[Finding]:
     if gpu.nvml_error == _INSUFFICIENT_POWER:
         yield finding(
             "broken",
             "hardware-fault",
-            f"{machine.gpu_name} lacks power.",
+            f"{host_gpu.gpu_name} lacks power.",
             evidence=[f"NVML returns error {gpu.nvml_error}: a power cable is not attached."],
             symptom="nvidia-smi: Unable to determine the device handle",
             fix=Fix("Switch the machine off, and check the card's power cables."),
@@ -60,14 +60,14 @@ def _hardware_fault(machine: HostGpu, gpu: Gpu) -> Iterator[Finding]:
         yield finding(
             "broken",
             "hardware-fault",
-            f"{machine.gpu_name} has faulty memory that it cannot replace.",
+            f"{host_gpu.gpu_name} has faulty memory that it cannot replace.",
             evidence=["NVML reports that remapping a row has failed."],
             symptom="Jobs die with: uncorrectable ECC error encountered",
             fix=Fix("Have the card replaced. A reset does not repair it."),
         )
 
 
-def _needs_reset(machine: HostGpu, gpu: Gpu) -> Iterator[Finding]:
+def _needs_reset(host_gpu: HostGpu, gpu: Gpu) -> Iterator[Finding]:
     evidence = []
     if gpu.nvml_error in _STUCK_ERRORS or (gpu.nvml_error and gpu.listed_by_nvml):
         evidence.append(_error_text(gpu.nvml_error))
@@ -75,23 +75,23 @@ def _needs_reset(machine: HostGpu, gpu: Gpu) -> Iterator[Finding]:
         evidence.append(f"The driver's recovery action for it is: {gpu.recovery_action}.")
     if not evidence:
         return
-    fix = _reboot(machine)
+    fix = _reboot(host_gpu)
     may_reset = gpu.nvml_error in (0, 16) and "reboot" not in gpu.recovery_action
-    if may_reset and machine.driver_os == "linux":
+    if may_reset and host_gpu.driver_os == "linux":
         fix = Fix(
             "End the programs on it and reset it. If that is refused, restart the machine.",
-            _nvidia_smi(machine, gpu, "--gpu-reset"),
+            _nvidia_smi(host_gpu, gpu, "--gpu-reset"),
         )
-    summary = f"{machine.gpu_name} needs {'a reset' if may_reset else 'a reboot'}."
+    summary = f"{host_gpu.gpu_name} needs {'a reset' if may_reset else 'a reboot'}."
     yield finding("broken", "driver-stuck", summary, evidence=evidence, symptom=_JOBS_FAIL, fix=fix)
 
 
-def modes(machine: HostGpu) -> Iterator[Finding]:
+def modes(host_gpu: HostGpu) -> Iterator[Finding]:
     """Yield the settings of a card that keep all programs off it, or some."""
-    gpu, name = machine.gpu, machine.gpu_name
+    gpu, name = host_gpu.gpu, host_gpu.gpu_name
     if not gpu:
         return
-    allow_all = _nvidia_smi(machine, gpu, "--compute-mode=DEFAULT")
+    allow_all = _nvidia_smi(host_gpu, gpu, "--compute-mode=DEFAULT")
     if gpu.compute_mode == "prohibited":
         yield finding(
             "broken",
@@ -111,11 +111,11 @@ def modes(machine: HostGpu) -> Iterator[Finding]:
             fix=Fix("Nothing, unless jobs should share it: then set the default mode."),
         )
     if gpu.mig_enabled:
-        yield _mig(machine, gpu)
+        yield _mig(host_gpu, gpu)
 
 
-def _mig(machine: HostGpu, gpu: Gpu) -> Finding:
-    name = machine.gpu_name
+def _mig(host_gpu: HostGpu, gpu: Gpu) -> Finding:
+    name = host_gpu.gpu_name
     if not gpu.HasField("mig_instances"):
         return unknown(
             f"{name} is in MIG mode, and its instances could not be listed.",
@@ -133,7 +133,7 @@ def _mig(machine: HostGpu, gpu: Gpu) -> Finding:
             symptom="no CUDA-capable device is detected",
             fix=Fix(
                 "Create instances with nvidia-smi mig, or switch MIG off.",
-                _nvidia_smi(machine, gpu, "-mig 0"),
+                _nvidia_smi(host_gpu, gpu, "-mig 0"),
             ),
         )
     return finding(
@@ -150,15 +150,15 @@ def _error_text(error: int) -> str:
     return f"NVML returns error {error}: {_STUCK_ERRORS.get(error, 'the card does not answer')}."
 
 
-def _reboot(machine: HostGpu) -> Fix:
+def _reboot(host_gpu: HostGpu) -> Fix:
     advice = "Restart the machine. If it recurs, try another driver release, and check the cards."
-    return Fix(advice, ("sudo reboot",) if machine.driver_os == "linux" else ())
+    return Fix(advice, ("sudo reboot",) if host_gpu.driver_os == "linux" else ())
 
 
-def _nvidia_smi(machine: HostGpu, gpu: Gpu, options: str) -> tuple[str, ...]:
+def _nvidia_smi(host_gpu: HostGpu, gpu: Gpu, options: str) -> tuple[str, ...]:
     """Return the command for this card alone, or none: without -i it would change every card."""
     # The id is an agent's text, and the command is pasted into a root shell.
     if not re.fullmatch(r"\w[\w:.-]*", id_of(gpu), re.ASCII):
         return ()
-    sudo = "sudo " if machine.driver_os == "linux" else ""
+    sudo = "sudo " if host_gpu.driver_os == "linux" else ""
     return (f"{sudo}nvidia-smi -i {id_of(gpu)} {options}",)

@@ -26,13 +26,13 @@ _FORWARD_COMPATIBLE = [
 ]
 
 
-def driver_library_loads(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
-    driver, chosen = machine.driver, stack.load.chosen("cuda")
+def driver_library_loads(stack: Stack, host_gpu: HostGpu) -> Iterator[Finding]:
+    driver, chosen = host_gpu.driver, stack.load.chosen("cuda")
     if driver.nvml != Driver.ANSWERED:
         return
     if not chosen:
         if driver.libcuda_probe.state == Probe.ABSENT:
-            yield _no_library(machine)
+            yield _no_library(host_gpu)
         elif driver.libcuda_probe.state != Probe.READ:
             yield unknown(
                 "Whether the driver's CUDA library is installed is not known.",
@@ -51,12 +51,12 @@ def driver_library_loads(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
             symptom="CUDA driver is a stub library",
             fix=off_the_path,
         )
-    elif not _is_of_another_release(chosen, machine):
+    elif not _is_of_another_release(chosen, host_gpu):
         return
-    elif (compatible := _is_forward_compatible(chosen, machine)) is None:
+    elif (compatible := _is_forward_compatible(chosen, host_gpu)) is None:
         yield unknown(
             f"It loads the libcuda of driver {chosen.library.version} through cuda-compat, "
-            f"which may not support {machine.gpu_name}.",
+            f"which may not support {host_gpu.gpu_name}.",
             stack.explain_choice(chosen),
             "NVIDIA supports it on data-centre cards, Jetson and only some professional RTX cards.",
             cause="driver-mismatch",
@@ -67,7 +67,7 @@ def driver_library_loads(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
             "broken",
             "driver-mismatch",
             f"It loads the libcuda of driver {chosen.library.version}, "
-            f"not {machine.driver_version}.",
+            f"not {host_gpu.driver_version}.",
             evidence=[stack.explain_choice(chosen)],
             symptom="system has unsupported display driver / cuda driver combination, or forward "
             "compatibility was attempted on non supported HW",
@@ -75,82 +75,79 @@ def driver_library_loads(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
         )
 
 
-def _no_library(machine: HostGpu) -> Finding:
-    evidence = f"There is no libcuda.so.1 beside NVML in {machine.driver.library_folder}."
+def _no_library(host_gpu: HostGpu) -> Finding:
+    evidence = f"There is no libcuda.so.1 beside NVML in {host_gpu.driver.library_folder}."
     symptom = "libcuda.so.1: cannot open shared object file"
-    mend = Fix(
+    fix = Fix(
         "Install the driver's compute package. In a container, add compute to "
         "NVIDIA_DRIVER_CAPABILITIES."
     )
-    if machine.is_wsl:
-        mend = fix_driver_in_wsl(machine)
-    elif machine.os == "windows":
+    if host_gpu.is_wsl:
+        fix = fix_driver_in_wsl(host_gpu)
+    elif host_gpu.os == "windows":
         evidence, symptom = "There is no nvcuda.dll in System32.", "Could not find 'nvcuda.dll'"
-        mend = Fix(install_driver(machine, "NVIDIA's driver again"))
+        fix = Fix(install_driver(host_gpu, "NVIDIA's driver again"))
     summary = "The driver answers, but its CUDA library is not installed."
     return finding(
-        "broken", "driver-missing", summary, evidence=[evidence], symptom=symptom, fix=mend
+        "broken", "driver-missing", summary, evidence=[evidence], symptom=symptom, fix=fix
     )
 
 
-def _is_of_another_release(libcuda: Loaded, machine: HostGpu) -> bool:
-    is_release = (
-        release_tuple(libcuda.library.version)[:1] >= (300,) and machine.driver_os == "linux"
-    )
-    return is_release and not prefix_matches(libcuda.library.version, machine.driver_version or "")
+def _is_of_another_release(libcuda: Loaded, host_gpu: HostGpu) -> bool:
+    version = libcuda.library.version
+    is_release = release_tuple(version)[:1] >= (300,) and host_gpu.driver_os == "linux"
+    return is_release and not prefix_matches(version, host_gpu.driver_version or "")
 
 
-def _is_forward_compatible(libcuda: Loaded, machine: HostGpu) -> bool | None:
+def _is_forward_compatible(libcuda: Loaded, host_gpu: HostGpu) -> bool | None:
     """Return whether cuda-compat can run this libcuda on the card, or None if that is not known."""
-    if not is_older(machine.driver_version or "", libcuda.library.version):
+    if not is_older(host_gpu.driver_version or "", libcuda.library.version):
         return False
-    name = machine.gpu.name if machine.gpu else ""
+    name = host_gpu.gpu.name if host_gpu.gpu else ""
     answers = (answer for names, answer in _FORWARD_COMPATIBLE if re.search(names, name, re.I))
     return next(answers, None)
 
 
-def effective_driver(stack: Stack, machine: HostGpu) -> str | None:
+def effective_driver(stack: Stack, host_gpu: HostGpu) -> str | None:
     libcuda = stack.load.chosen("cuda")
-    if libcuda and _is_of_another_release(libcuda, machine):
-        if _is_forward_compatible(libcuda, machine) is not False:
+    if libcuda and _is_of_another_release(libcuda, host_gpu):
+        if _is_forward_compatible(libcuda, host_gpu) is not False:
             return libcuda.library.version
-    return machine.driver_version
+    return host_gpu.driver_version
 
 
-def driver_needed(stack: Stack, machine: HostGpu) -> tuple[str | None, str]:
-    """The oldest driver that will do, and why."""
+def driver_needed(stack: Stack, host_gpu: HostGpu) -> tuple[str | None, str]:
+    """Return the oldest driver that will do, and the reason."""
     needs = stack.needs
     cuda = minor_of(needs.cuda)
-    capability = machine.capability
+    capability = host_gpu.capability
     only_ptx = capability and gpu_code.fit(capability, needs.sass, needs.ptx, needs.cuda) == "ptx"
     if only_ptx and not needs.compiles_everything:
         why = f"It has only PTX for this GPU, which takes the driver released with CUDA {cuda}"
-        return nvidia.paired_driver(cuda, machine.driver_os), why
-    return nvidia.minimum_driver(cuda, machine.driver_os), f"It is built for CUDA {cuda}"
+        return nvidia.paired_driver(cuda, host_gpu.driver_os), why
+    return nvidia.minimum_driver(cuda, host_gpu.driver_os), f"It is built for CUDA {cuda}"
 
 
-def driver_is_new_enough(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
-    version, cuda = effective_driver(stack, machine), stack.needs.cuda
+def driver_is_new_enough(stack: Stack, host_gpu: HostGpu) -> Iterator[Finding]:
+    version, cuda = effective_driver(stack, host_gpu), stack.needs.cuda
     # The rule on opened libraries reports a build whose CUDA is not known.
-    if machine.driver.probe.state == Probe.ASSUMED or not cuda:
+    if host_gpu.driver.probe.state == Probe.ASSUMED or not cuda:
         return
-    minimum, why = driver_needed(stack, machine)
-    ceiling = machine.driver.max_cuda_version or nvidia.newest_cuda(version or "")
+    minimum, why = driver_needed(stack, host_gpu)
+    ceiling = host_gpu.driver.max_cuda_version or nvidia.newest_cuda(version or "")
     if version and minimum:
         too_old, needed = is_older(version, minimum), f"driver {minimum} or later"
     elif ceiling:
-        too_old, needed = (
-            release_tuple(ceiling)[:1] < release_tuple(cuda)[:1],
-            f"a driver for CUDA {cuda}",
-        )
+        too_old = release_tuple(ceiling)[:1] < release_tuple(cuda)[:1]
+        needed = f"a driver for CUDA {cuda}"
     else:
-        if machine.driver.nvml == Driver.ANSWERED:
-            look = Fix("Compare with the CUDA version that nvidia-smi prints.", ("nvidia-smi",))
+        if host_gpu.driver.nvml == Driver.ANSWERED:
+            fix = Fix("Compare with the CUDA version that nvidia-smi prints.", ("nvidia-smi",))
             summary = "The newest CUDA that this driver runs is not known."
-            yield unknown(summary, f"{why}.", cause="driver-too-old", fix=look)
+            yield unknown(summary, f"{why}.", cause="driver-too-old", fix=fix)
         return
     if too_old:
-        upgrade = install_driver(machine, needed)
+        upgrade = install_driver(host_gpu, needed)
         yield finding(
             "broken",
             "driver-too-old",
@@ -158,6 +155,6 @@ def driver_is_new_enough(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
             evidence=[f"{why}; the driver runs CUDA up to {ceiling}." if ceiling else f"{why}."],
             symptom=stack.symptom("driver-too-old"),
             fix=switch_build(
-                stack, machine, otherwise=upgrade, alternatively=f"Or keep it: {upgrade}"
+                stack, host_gpu, otherwise=upgrade, alternatively=f"Or keep it: {upgrade}"
             ),
         )

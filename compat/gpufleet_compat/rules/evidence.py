@@ -1,4 +1,4 @@
-"""What the rules on libraries say of the loader's search, and of its doubts."""
+"""Findings and evidence about the loader's search, shared by the library rules."""
 
 from collections.abc import Iterator
 
@@ -20,7 +20,7 @@ RUN_IT = Fix(
 
 
 def may_be_missing(stack: Stack, missing: list[Missing], cause: Cause) -> Finding:
-    names = listed([one.name for one in missing])
+    names = listed([library.name for library in missing])
     reasons = _reasons(stack, missing[0].doubts)
     summary = f"It needs {names}, which may or may not be on the library path."
     return unknown(summary, *reasons, cause=cause, fix=RUN_IT)
@@ -47,7 +47,7 @@ def listed(names: list[str]) -> str:
 
 
 def where_it_looked(stack: Stack, missing: list[Missing]) -> Iterator[str]:
-    yield f"Not found: {', '.join(one.name for one in missing)}."
+    yield f"Not found: {', '.join(library.name for library in missing)}."
     first = missing[0]
     copies = [library for _, library in stack.files.copies(first.name)]
     for copy in copies[:_MAX_LISTED]:
@@ -74,7 +74,7 @@ def where_it_looked(stack: Stack, missing: list[Missing]) -> Iterator[str]:
 
 def _dll_search(stack: Stack, missing: Missing) -> Iterator[str]:
     path = ";".join(stack.load.process.library_path) or "empty"
-    places = ", ".join(f"{PATH} ({path})" if one == PATH else one for one in missing.searched)
+    places = ", ".join(f"{PATH} ({path})" if via == PATH else via for via in missing.searched)
     yield f"{missing.caller.name or 'The framework'} asks for it, and searches: {places}."
     if is_from_store(stack.environment):
         yield "Windows searches no PATH for the Microsoft Store's Python."
@@ -86,26 +86,25 @@ def _dll_search(stack: Stack, missing: Missing) -> Iterator[str]:
 
 def wrong_copy(
     stack: Stack,
-    machine: HostGpu,
+    host_gpu: HostGpu,
     chosen: Loaded,
     cause: Cause,
     summary: str,
     symptom: str,
     *evidence: str,
 ) -> Finding:
-    """Broken, unless a better copy may lie in a place ahead of it that could not be read."""
-    seen = [stack.explain_choice(chosen), *evidence]
+    """Return a broken finding, or an unknown one if an unread place is searched first."""
+    details = [stack.explain_choice(chosen), *evidence]
     if chosen.doubts:
         reasons = _reasons(stack, chosen.doubts)
-        return unknown(
-            f"{summary} Another copy may come first.", *seen, *reasons, cause=cause, fix=RUN_IT
-        )
+        summary += " Another copy may come first."
+        return unknown(summary, *details, *reasons, cause=cause, fix=RUN_IT)
     if preload := _preload_behind(chosen):
         origin = stack.launch.last_to_set(PRELOAD)
-        mend = Fix(f"Take {preload.library.path} out of {PRELOAD}, in {origin}.")
+        fix = Fix(f"Take {preload.library.path} out of {PRELOAD}, in {origin}.")
     else:
-        mend = for_wrong_copy(stack, machine, chosen)
-    return finding("broken", cause, summary, evidence=seen, symptom=symptom, fix=mend)
+        fix = for_wrong_copy(stack, host_gpu, chosen)
+    return finding("broken", cause, summary, evidence=details, symptom=symptom, fix=fix)
 
 
 def _preload_behind(loaded: Loaded | None) -> Loaded | None:
@@ -116,4 +115,4 @@ def _preload_behind(loaded: Loaded | None) -> Loaded | None:
 
 
 def _reasons(stack: Stack, doubts: tuple[str, ...]) -> list[str]:
-    return [f"{one[0].upper()}{one[1:]}." for one in (*doubts, *stack.launch.doubts) if one]
+    return [f"{text[0].upper()}{text[1:]}." for text in (*doubts, *stack.launch.doubts) if text]

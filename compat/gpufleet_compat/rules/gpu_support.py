@@ -16,29 +16,29 @@ _CACHE = "CUDA_CACHE_MAXSIZE"
 _CACHE_BYTES = str(4 << 30)
 
 
-def no_build_for_gpu(stack: Stack, machine: HostGpu) -> Fix:
+def no_build_for_gpu(stack: Stack, host_gpu: HostGpu) -> Fix:
     if not stack.framework.gpu_distributions:
         return Fix(
-            f"Install a build of {stack.framework.title} for capability {machine.capability}, "
+            f"Install a build of {stack.framework.title} for capability {host_gpu.capability}, "
             "or build it from source."
         )
     python = stack.environment.python_version
     on_python = f" on Python {python}" if python else ""
     return switch_build(
         stack,
-        machine,
+        host_gpu,
         otherwise=f"No published build suits this GPU and driver{on_python}. "
         "Try another Python, NVIDIA's container, "
-        f"or a build from source for capability {machine.capability}.",
+        f"or a build from source for capability {host_gpu.capability}.",
     )
 
 
-def has_code_for_gpu(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
-    needs, capability, gpu = stack.needs, machine.capability, machine.gpu
+def has_code_for_gpu(stack: Stack, host_gpu: HostGpu) -> Iterator[Finding]:
+    needs, capability, gpu = stack.needs, host_gpu.capability, host_gpu.gpu
     if not gpu or gpu.probe.state == Probe.ASSUMED:
         return
     if not capability:
-        summary = f"The compute capability of {machine.gpu_name} is not known."
+        summary = f"The compute capability of {host_gpu.gpu_name} is not known."
         yield unknown(summary, "Neither NVML nor its PCI id gives it.", component="gpu", fix=TRY_IT)
         return
     if needs.sass or needs.ptx:
@@ -54,18 +54,14 @@ def has_code_for_gpu(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
     else:
         summary = f"The GPUs that {stack.title} was built for are not known."
         source = "header" if stack.framework.gpu_distributions else "library"
-        yield unknown(
-            summary,
-            f"No {source} under {stack.build.path} lists them.",
-            component="gpu",
-            fix=TRY_IT,
-        )
+        why = f"No {source} under {stack.build.path} lists them."
+        yield unknown(summary, why, component="gpu", fix=TRY_IT)
         return
-    evidence = [f"{machine.gpu_name} has compute capability {capability}.", code]
+    evidence = [f"{host_gpu.gpu_name} has compute capability {capability}.", code]
     if fit in ("gpu-too-old", "gpu-too-new"):
-        summary = f"{machine.gpu_name} is too {fit.rpartition('-')[2]} for {stack.title}."
+        summary = f"{host_gpu.gpu_name} is too {fit.rpartition('-')[2]} for {stack.title}."
         if gpu_code.is_tegra(capability):
-            summary = f"{stack.title} has no code for {machine.gpu_name}."
+            summary = f"{stack.title} has no code for {host_gpu.gpu_name}."
             evidence.append("A Jetson runs only machine code for its exact capability.")
         yield finding(
             "broken",
@@ -73,13 +69,13 @@ def has_code_for_gpu(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
             summary,
             evidence=evidence,
             symptom=stack.symptom(fit, capability=capability),
-            fix=no_build_for_gpu(stack, machine),
+            fix=no_build_for_gpu(stack, host_gpu),
         )
     elif fit == "ptx" and not needs.compiles_everything:
         yield finding(
             "degraded",
             "ptx-jit",
-            f"{stack.title} has no machine code for {machine.gpu_name}, "
+            f"{stack.title} has no machine code for {host_gpu.gpu_name}, "
             "so the driver compiles it first.",
             evidence=evidence,
             symptom=stack.symptom("ptx-jit"),
@@ -88,7 +84,7 @@ def has_code_for_gpu(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
 
 
 def _larger_cache(stack: Stack) -> Fix:
-    """It works, so another build would be more change, and more risk, than this is worth."""
+    """Enlarge the JIT cache. The build works, so another is not worth the risk."""
     advice = "Let the driver keep what it compiles, so that only the first start is slow."
     if stack.install.os == "windows":
         return Fix(advice, (f"setx {_CACHE} {_CACHE_BYTES}",))

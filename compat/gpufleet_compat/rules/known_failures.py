@@ -19,14 +19,14 @@ from gpufleet_proto.facts_pb2 import Probe
 from gpufleet_proto.verdicts_pb2 import Finding
 
 
-def cpu_has_its_instructions(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
-    """What its code shows comes first: a build from source may or may not use AVX."""
-    host, build = machine.snapshot.host, stack.build
+def cpu_has_its_instructions(stack: Stack, host_gpu: HostGpu) -> Iterator[Finding]:
+    """Report missing CPU instructions. AVX use read from the build's code overrides the table."""
+    host, build = host_gpu.snapshot.host, stack.build
     if host.architecture not in ("x86_64", ""):
         return
     rows = [row for row in _rows(stack) if "cpu_lacks" in row]
     if build.HasField("uses_avx"):
-        rows = [*avx_failures(build.framework), *(one for one in rows if one["cpu_lacks"] != "avx")]
+        rows = [*avx_failures(build.framework), *(row for row in rows if row["cpu_lacks"] != "avx")]
         rows = rows if build.uses_avx else []
     if host.cpu_flags_probe.state != Probe.READ:
         was_tried = host.probe.state == Probe.READ or host.cpu_flags_probe.state == Probe.UNREADABLE
@@ -42,7 +42,7 @@ def cpu_has_its_instructions(stack: Stack, machine: HostGpu) -> Iterator[Finding
             yield _finding(stack, row, lacks, commands.fix(row["advice"], *steps))
 
 
-def known_package_clashes(stack: Stack, _machine: HostGpu) -> Iterator[Finding]:
+def known_package_clashes(stack: Stack, _host_gpu: HostGpu) -> Iterator[Finding]:
     for row in _rows(stack):
         if "package" in row:
             clash = Requirement(row["package"])
@@ -50,22 +50,19 @@ def known_package_clashes(stack: Stack, _machine: HostGpu) -> Iterator[Finding]:
             name, _, value = row.get("unless_variable", "").partition("=")
             spared = name and stack.launch.variables.get(name) == value
             if copies and satisfies(copies[0][1].version, str(clash.specifier)) and not spared:
-                mend = replace_package(stack, Requirement(row["install"]))
-                yield _finding(stack, row, where_from(stack, *copies[0]), mend)
+                fix = replace_package(stack, Requirement(row["install"]))
+                yield _finding(stack, row, where_from(stack, *copies[0]), fix)
 
 
-def known_gpu_failures(stack: Stack, machine: HostGpu) -> Iterator[Finding]:
-    # Where it has no code for the GPU, how that code would fail is no news.
-    sass, ptx = stack.needs.sass, stack.needs.ptx
-    if (
-        sass
-        and gpu_code.fit(machine.capability or "0", sass, ptx, stack.needs.cuda) == "gpu-too-new"
-    ):
+def known_gpu_failures(stack: Stack, host_gpu: HostGpu) -> Iterator[Finding]:
+    # A known failure of its GPU code does not matter if it has no code for this GPU.
+    needs, capability = stack.needs, host_gpu.capability or "0"
+    if needs.sass and gpu_code.fit(capability, needs.sass, needs.ptx, needs.cuda) == "gpu-too-new":
         return
     for row in _rows(stack):
-        if concerns_gpu(row, machine.capability):
-            card = f"{machine.gpu_name} has compute capability {machine.capability}."
-            yield _finding(stack, row, card, no_build_for_gpu(stack, machine))
+        if concerns_gpu(row, host_gpu.capability):
+            card = f"{host_gpu.gpu_name} has compute capability {host_gpu.capability}."
+            yield _finding(stack, row, card, no_build_for_gpu(stack, host_gpu))
 
 
 def _rows(stack: Stack) -> Iterator[Row]:

@@ -1,7 +1,7 @@
 """Whether the framework can be imported at all.
 
-A declared upper bound is no grounds: many stacks outside theirs work. Those that do not are rows
-in the table of known failures.
+A declared upper bound is not enforced, since many stacks that exceed one work. Those that fail are
+rows in the table of known failures.
 """
 
 import re
@@ -47,30 +47,30 @@ def files_are_missing(stack: Stack) -> Finding:
     )
 
 
-def interpreter_is_there(stack: Stack, _machine: HostGpu) -> Iterator[Finding]:
+def interpreter_is_there(stack: Stack, _host_gpu: HostGpu) -> Iterator[Finding]:
     environment, interpreter = stack.environment, stack.environment.interpreter
     made_for = minor_of(environment.python_version)
-    now = re.search(r"/python(\d\.\d+)t?$", interpreter.real_path)
-    anew = Fix(f"Install Python {made_for} again, or make the environment anew.")
+    actual = re.search(r"/python(\d\.\d+)t?$", interpreter.real_path)
+    link = f"{interpreter.path} leads to {interpreter.real_path}"
+    recreate = Fix(f"Install Python {made_for} again, or make the environment anew.")
     if interpreter.probe.state == Probe.ABSENT:
-        link = f"{interpreter.path} leads to {interpreter.real_path}, which is not there."
-        yield _conflict("Its Python is gone.", link, "python: No such file or directory", anew)
+        why = f"{link}, which is not there."
+        yield _conflict("Its Python is gone.", why, "python: No such file or directory", recreate)
     elif interpreter.probe.state == Probe.UNREADABLE and not stack.loads_dlls:
         yield unknown("Its Python could not be read.", f"{interpreter.probe.detail}.", fix=TRY_IT)
-    elif now and not made_for:
-        why = f"{interpreter.path} leads to {interpreter.real_path}."
-        yield unknown("Which Python it was made for is not known.", why, fix=TRY_IT)
-    elif now and not prefix_matches(now[1], made_for):
+    elif actual and not made_for:
+        yield unknown("Which Python it was made for is not known.", f"{link}.", fix=TRY_IT)
+    elif actual and not prefix_matches(actual[1], made_for):
         yield _conflict(
-            f"It was made for Python {made_for}, which has become {now[1]}.",
-            f"{interpreter.path} leads to {interpreter.real_path}.",
+            f"It was made for Python {made_for}, which has become {actual[1]}.",
+            f"{link}.",
             f"ModuleNotFoundError: No module named '{stack.framework.name}'",
-            anew,
+            recreate,
         )
 
 
 def _imports_are_known(stack: Stack) -> Iterator[Finding]:
-    """Every rule on packages rests on which copy Python finds first, and on its version."""
+    """Report doubt about which copy of a package Python finds first, or about its version."""
     imports, build = stack.install.imports, stack.build
     if unread := _unread_imports(stack):
         summary = f"Which packages {stack.title} imports is not known."
@@ -81,10 +81,8 @@ def _imports_are_known(stack: Stack) -> Iterator[Finding]:
     unstated = [p.name for p in packages if p.version and not release_tuple(p.version)]
     for name in unstated if release_tuple(build.version) else [build.distribution]:
         why = "Neither its record nor its code states one."
-        mend = Fix("Install it again.")
-        yield unknown(
-            f"The version of {name} is not known.", why, cause="package-conflict", fix=mend
-        )
+        summary = f"The version of {name} is not known."
+        yield unknown(summary, why, cause="package-conflict", fix=Fix("Install it again."))
 
 
 def _unread_imports(stack: Stack) -> list[str]:
@@ -104,7 +102,7 @@ def _unread_imports(stack: Stack) -> list[str]:
     return unread
 
 
-def dependencies_fit(stack: Stack, _machine: HostGpu) -> Iterator[Finding]:
+def dependencies_fit(stack: Stack, _host_gpu: HostGpu) -> Iterator[Finding]:
     yield from _imports_are_known(stack)
     imports = stack.install.imports
     all_read = not _unread_imports(stack)
@@ -133,16 +131,15 @@ def dependencies_fit(stack: Stack, _machine: HostGpu) -> Iterator[Finding]:
             )
 
 
-def ml_dtypes_fits_numpy(stack: Stack, _machine: HostGpu) -> Iterator[Finding]:
-    """A compiled package that several frameworks import, and that a downgrade of NumPy strands."""
+def ml_dtypes_fits_numpy(stack: Stack, _host_gpu: HostGpu) -> Iterator[Finding]:
+    """Report an ml-dtypes that is compiled for NumPy 2, after a downgrade to NumPy 1."""
     imports = stack.install.imports
     ml_dtypes, numpy = imports.package("ml-dtypes"), imports.package("numpy")
-    imported = stack.framework.imports_ml_dtypes or any(
-        "dtypes" in r for r in stack.install.requirements
-    )
+    is_required = any("dtypes" in text for text in stack.install.requirements)
+    imported = stack.framework.imports_ml_dtypes or is_required
     if not (imported and ml_dtypes and numpy and is_older(numpy.version, "2")):
         return
-    always = [one for one in ml_dtypes.requires if ";" not in one]
+    always = [text for text in ml_dtypes.requires if ";" not in text]
     if not is_older(lowest_allowed(always, "numpy") or "0", "2"):
         yield _conflict(
             f"ml-dtypes {ml_dtypes.version} cannot be imported with NumPy 1.",
@@ -154,15 +151,14 @@ def ml_dtypes_fits_numpy(stack: Stack, _machine: HostGpu) -> Iterator[Finding]:
         )
 
 
-def own_parts_match(stack: Stack, _machine: HostGpu) -> Iterator[Finding]:
+def own_parts_match(stack: Stack, _host_gpu: HostGpu) -> Iterator[Finding]:
     return (_finding_of(stack, conflict) for conflict in stack.framework.conflicts(stack.install))
 
 
 def _as_declared(stack: Stack, name: str) -> str:
-    declared = [one.specifier for one in parsed(stack.install.requirements) if one.name == name]
-    return name + (
-        ",".join(str(b) for b in declared[-1] if b.operator != "===") if declared else ""
-    )
+    declared = [req.specifier for req in parsed(stack.install.requirements) if req.name == name]
+    bounds = declared[-1] if declared else ()
+    return name + ",".join(str(bound) for bound in bounds if bound.operator != "===")
 
 
 def where_from(stack: Stack, site: Site, package: Package) -> str:

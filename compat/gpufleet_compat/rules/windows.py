@@ -15,22 +15,22 @@ from gpufleet_proto.verdicts_pb2 import Finding
 _REDISTRIBUTABLE = 'winget install --exact --id "Microsoft.VCRedist.2015+.x64"'
 
 
-def visual_cpp_is_there(stack: Stack, _machine: HostGpu) -> Iterator[Finding]:
+def visual_cpp_is_there(stack: Stack, _host_gpu: HostGpu) -> Iterator[Finding]:
     if not stack.loads_dlls:
         return
-    missing = [one for name, one in stack.load.process.missing.items() if is_visual_cpp(name)]
-    runtime = [one for one in missing if not one.name.startswith("libomp")]
+    missing = [dll for name, dll in stack.load.process.missing.items() if is_visual_cpp(name)]
+    runtime = [dll for dll in missing if not dll.name.startswith("libomp")]
     if runtime:
         advice = "Install the Visual C++ Redistributable (x64); that takes an administrator."
-        mend = Fix(advice, (_REDISTRIBUTABLE,))
+        fix = Fix(advice, (_REDISTRIBUTABLE,))
         if stack.environment.kind == "conda":
             step = commands.conda_install(stack.environment, ["vc14_runtime"], os="windows")
-            mend = commands.fix(f"{advice} Or install it in this environment.", step)
+            fix = commands.fix(f"{advice} Or install it in this environment.", step)
         summary = f"{stack.title} needs the Visual C++ runtime, and cannot find {runtime[0].name}."
         symptom = f"ImportError: Could not find '{runtime[0].name}', or DLL load failed"
-        yield _lacking(stack, runtime, "package-conflict", summary, symptom, mend)
+        yield _missing_dlls(stack, runtime, "package-conflict", summary, symptom, fix)
     elif missing:
-        yield _lacking(
+        yield _missing_dlls(
             stack,
             missing,
             "package-conflict",
@@ -40,27 +40,27 @@ def visual_cpp_is_there(stack: Stack, _machine: HostGpu) -> Iterator[Finding]:
         )
 
 
-def zlib_is_there(stack: Stack, _machine: HostGpu) -> Iterator[Finding]:
+def zlib_is_there(stack: Stack, _host_gpu: HostGpu) -> Iterator[Finding]:
     missing = stack.load.process.missing.get(ZLIB)
     if not missing:
         return
     newer = "cuDNN needs none from 8.9.4."
-    mend = Fix(f"Put a 64-bit {ZLIB} beside cuDNN's DLLs. {newer}")
+    fix = Fix(f"Put a 64-bit {ZLIB} beside cuDNN's DLLs. {newer}")
     if copies := stack.files.copies(ZLIB):
-        mend = dlls.put_on_search_path(stack, [Loaded(copies[0][1], copies[0][0])])
+        fix = dlls.put_on_search_path(stack, [Loaded(copies[0][1], copies[0][0])])
     elif stack.environment.kind == "conda":
         step = commands.conda_install(stack.environment, ["libzlib-wapi"], os="windows")
-        mend = commands.fix(f"Install it in this environment. {newer}", step)
+        fix = commands.fix(f"Install it in this environment. {newer}", step)
     cudnn = f"cuDNN {stack.load.cudnn_version or ''}".strip()
     symptom = f"Could not locate {ZLIB}, or Could not load library cudnn_cnn_infer64_8.dll"
     summary = f"{cudnn} needs a 64-bit {ZLIB}, and cannot find one."
-    yield _lacking(stack, [missing], "cudnn-missing", summary, symptom, mend)
+    yield _missing_dlls(stack, [missing], "cudnn-missing", summary, symptom, fix)
 
 
-def _lacking(
+def _missing_dlls(
     stack: Stack, missing: list[Missing], cause: Cause, summary: str, symptom: str, fix: Fix
 ) -> Finding:
-    if all(one.doubts for one in missing):
+    if all(dll.doubts for dll in missing):
         return may_be_missing(stack, missing, cause)
     evidence = where_it_looked(stack, missing)
     return finding("broken", cause, summary, evidence=evidence, symptom=symptom, fix=fix)

@@ -29,7 +29,7 @@ DRIVERS = {
         ("GTX 960M", "397.31", "3.10", "tensorflow==2.18.1", "2.10.1 would, with driver"),
     ],
 )
-def test_the_way_from_a_cpu_build_on_windows(gpu, driver, python, package, advice):
+def test_the_advice_for_a_cpu_build_on_windows(gpu, driver, python, package, advice):
     stack = {"os": "windows", "gpu": gpu, "driver": driver, "python": python, "packages": [package]}
     (verdict,) = judge_description(describe([stack], []))
     assert advice in verdict.findings[0].fix
@@ -50,15 +50,15 @@ def test_the_way_from_a_cpu_build_on_windows(gpu, driver, python, package, advic
     ],
 )
 def test_every_suggested_build_is_judged_as_working(package):
-    machines = [(gpu, driver) for gpu in DRIVERS for driver in DRIVERS[gpu]]
+    setups = [(gpu, driver) for gpu in DRIVERS for driver in DRIVERS[gpu]]
     suggested = 0
     for (gpu, driver), os, python in itertools.product(
-        machines, ("linux", "windows"), ("3.7", "3.10", "3.12")
+        setups, ("linux", "windows"), ("3.7", "3.10", "3.12")
     ):
-        machine = {"os": os, "gpu": gpu, "driver": driver, "python": python}
-        for finding in verdict_on(package, **machine).findings:
+        host = {"os": os, "gpu": gpu, "driver": driver, "python": python}
+        for finding in verdict_on(package, **host).findings:
             if "which suits this GPU and driver" in finding.fix:
                 suggested += 1
-                after = verdict_on(finding.commands[-1], **machine)
-                assert after.status in WORKING, (finding.commands, machine, outcome(after))
+                after = verdict_on(finding.commands[-1], **host)
+                assert after.status in WORKING, (finding.commands, host, outcome(after))
     assert suggested

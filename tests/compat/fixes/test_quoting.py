@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from gpufleet_compat.fixes import commands, quoting
 
-SIGNS = " \"'`$%!^&|<>();,@#~*?[]{}=+-\\/:\n\r\t\u2018\u2019\u201c\u201d\u201e\u2013\u202e\xa0é"
-names = st.text(st.sampled_from([*SIGNS, *"ab1"]), max_size=8)
+SPECIAL = " \"'`$%!^&|<>();,@#~*?[]{}=+-\\/:\n\r\t\u2018\u2019\u201c\u201d\u201e\u2013\u202e\xa0é"
+names = st.text(st.sampled_from([*SPECIAL, *"ab1"]), max_size=8)
 
 
 @settings(max_examples=25)

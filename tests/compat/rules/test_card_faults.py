@@ -17,7 +17,7 @@ def outcomes(facts):
     verdicts = judge(facts)
     assert CachedJudgedSnapshot(facts).verdicts == verdicts
     return [
-        (v.environment_name, " ".join([v.status, *(found.cause for found in v.findings)]))
+        (v.environment_name, " ".join([v.status, *(finding.cause for finding in v.findings)]))
         for v in verdicts
     ]
 

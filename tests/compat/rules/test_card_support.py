@@ -9,7 +9,7 @@ from tests.support.snapshots import READ, environment, gpu, snapshot
 
 def outcome(facts):
     (verdict,) = judge(facts)
-    return " ".join([verdict.status, *(found.cause for found in verdict.findings)])
+    return " ".join([verdict.status, *(finding.cause for finding in verdict.findings)])
 
 
 @pytest.mark.parametrize(

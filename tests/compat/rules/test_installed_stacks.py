@@ -36,7 +36,7 @@ def test_a_pip_install_with_cuda_is_ok_and_names_what_it_loads(station):
     env = working_env(station.home / "project/.venv")
     verdict = station.verdict()
     assert outcome(verdict) == "ok"
-    wanted = {
+    expected_fields = {
         "environment": str(env.path),
         "environment_name": "project.venv",
         "framework": "tensorflow",
@@ -47,7 +47,7 @@ def test_a_pip_install_with_cuda_is_ok_and_names_what_it_loads(station):
         "cuda_version": "12.5",
         "cudnn_version": "9.3.0",
     }
-    assert {key: verdict[key] for key in wanted} == wanted
+    assert {key: verdict[key] for key in expected_fields} == expected_fields
     assert verdict["libraries"]["libcudnn.so.9"] == f"{env.site}/nvidia/cudnn/lib/libcudnn.so.9"
 
 
@@ -338,8 +338,8 @@ def test_a_release_newer_than_the_catalogue_is_judged_from_its_files(station):
 
 def test_three_frameworks_in_one_environment_are_judged_apart(station):
     Env.venv(station.home / "env").tensorflow().torch().jax().pip_cuda("12.4", "9.1.0.70")
-    found = {verdict["framework"]: outcome(verdict) for verdict in station.verdicts()}
-    assert found == {"tensorflow": "broken cudnn-too-old", "torch": "ok", "jax": "ok"}
+    outcomes = {verdict["framework"]: outcome(verdict) for verdict in station.verdicts()}
+    assert outcomes == {"tensorflow": "broken cudnn-too-old", "torch": "ok", "jax": "ok"}
 
 
 def test_torch_has_no_ptx_so_a_newer_gpu_is_broken(station):
@@ -375,7 +375,7 @@ def test_an_old_jax_plugin_fails_with_no_gpu_until_it_is_told_to_use_the_cpu(bar
     assert outcome(bare_station.verdict()) == "cpu-only no-gpu"
 
 
-def test_an_ml_dtypes_for_numpy_2_is_stranded_by_numpy_1(station):
+def test_an_ml_dtypes_for_numpy_2_is_broken_with_numpy_1(station):
     env = Env.venv(station.home / "env").jax().pip_cuda()
     env.add(distribution("ml-dtypes", "0.7.0", {}, ["numpy>=2.0.0"]))
     assert outcome(station.verdict()) == "broken package-conflict"
@@ -404,7 +404,7 @@ def test_with_no_gpu_a_build_runs_on_the_cpu_unless_it_is_linked_to_the_driver(b
     assert outcome(bare_station.verdict(old.path)) == "broken driver-missing no-gpu"
 
 
-def test_a_path_cannot_shape_a_suggested_command(station):
+def test_a_path_cannot_inject_into_a_suggested_command(station):
     marker = station.folder / "ran"
     Env.venv(station.home / f"a'; touch {marker.name}; '$(touch {marker.name})").tensorflow(
         reaches=()

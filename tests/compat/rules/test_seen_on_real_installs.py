@@ -16,7 +16,7 @@ def turing(bare_station):
 
 
 def commands(verdict):
-    return "\n".join(line for one in verdict["findings"] for line in one["commands"])
+    return "\n".join(line for finding in verdict["findings"] for line in finding["commands"])
 
 
 @pytest.mark.parametrize(

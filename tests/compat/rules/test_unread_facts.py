@@ -128,7 +128,7 @@ def test_an_environment_with_no_python_is_unknown(tmp_path):
 
 @pytest.fixture(scope="module")
 def broken(tmp_path_factory):
-    """Each is broken in one way, by another rule."""
+    """Snapshots by name, each broken in one way that a different rule finds."""
     home = tmp_path_factory.mktemp("home").resolve()
     cuda = toolkit(home / "cuda", "11.2")
     write_all(cuda / "lib64", cudnn_files("8.6.0", "11.2"))
@@ -174,7 +174,7 @@ def unread(subject, *cleared):
 
 
 def blanks(facts):
-    """Each is one fact, and a function that leaves it as an agent does when it cannot read it."""
+    """Return a name and a function for each fact, which blanks it as if it could not be read."""
 
     def cleared(message, *names):
         return [(name, lambda name=name: message.ClearField(name)) for name in names]
@@ -183,46 +183,46 @@ def blanks(facts):
         return [(getattr(message, "path", "system"), lambda: unread(message, *names))]
 
     host, (environment,) = facts.host, facts.environments
-    found = [("flags", lambda: (host.cpu_flags_probe.Clear(), host.ClearField("cpu_flags")))]
-    found += cleared(host, "architecture") + cleared(facts.system, "glibc_version")
-    found += cleared(environment, "python_version")
-    found += failed(facts.system, "cache", "folders", "toolkits")
+    edits = [("flags", lambda: (host.cpu_flags_probe.Clear(), host.ClearField("cpu_flags")))]
+    edits += cleared(host, "architecture") + cleared(facts.system, "glibc_version")
+    edits += cleared(environment, "python_version")
+    edits += failed(facts.system, "cache", "folders", "toolkits")
     libraries = [environment.interpreter, *environment.preloads]
     for site in environment.sites:
-        found += failed(site, "packages") if site.role != site.OWN else []
+        edits += failed(site, "packages") if site.role != site.OWN else []
         for package in site.packages:
             if package.name in ("numpy", "protobuf", "jaxlib"):
-                found.append((package.name, lambda p=package: setattr(p, "version", "unknown")))
+                edits.append((package.name, lambda p=package: setattr(p, "version", "unknown")))
         for build in site.builds:
-            found += failed(build) + cleared(build, "version", "uses_cuda", "entry_points")
-            found += cleared(build, "cuda_version", "cudnn_version", "minimum_jaxlib", "sass")
+            edits += failed(build) + cleared(build, "version", "uses_cuda", "entry_points")
+            edits += cleared(build, "cuda_version", "cudnn_version", "minimum_jaxlib", "sass")
             libraries += build.entry_points
     for folder in environment.folders:
-        found += failed(folder, "libraries") if folder.libraries else []
-        found += [blank for part in folder.compiler_parts for blank in cleared(part, "version")]
+        edits += failed(folder, "libraries") if folder.libraries else []
+        edits += [blank for part in folder.compiler_parts for blank in cleared(part, "version")]
         libraries += folder.libraries
     for library in libraries:
-        found += failed(library, "needed", "rpath", "runpath", "version", "built_for_cuda")
-        found += cleared(library, "version", "built_for_cuda")
-    return found
+        edits += failed(library, "needed", "rpath", "runpath", "version", "built_for_cuda")
+        edits += cleared(library, "version", "built_for_cuda")
+    return edits
 
 
 def statuses_after(original, chosen):
     facts = Snapshot.FromString(original.SerializeToString())
-    found = blanks(facts)
+    edits = blanks(facts)
     for index in chosen:
-        found[index][1]()
+        edits[index][1]()
     verdicts = judge(facts)
     assert RULES_FAILED not in str(verdicts)
-    return {verdict.status for verdict in verdicts}, [found[index][0] for index in chosen]
+    return {verdict.status for verdict in verdicts}, [edits[index][0] for index in chosen]
 
 
 def test_blanking_the_facts_of_a_broken_stack_never_makes_it_work(broken):
-    chance, passed = random.Random(1), []
+    rng, passed = random.Random(1), []
     for case, facts in broken.items():
         assert statuses_after(facts, [])[0] == {"broken"}, case
         indexes = range(len(blanks(facts)))
-        several = [chance.sample(indexes, chance.randint(2, 8)) for _ in range(40)]
+        several = [rng.sample(indexes, rng.randint(2, 8)) for _ in range(40)]
         for chosen in [*([index] for index in indexes), *several]:
             statuses, names = statuses_after(facts, chosen)
             if not statuses <= {"broken", "unknown"}:

@@ -75,7 +75,7 @@ def test_under_wsl_no_fix_leads_to_a_linux_driver(card, folder, version):
     for state in Driver.Nvml.values():
         facts = snapshot(environment(), driver=version, gpus=card)
         facts.host.os, facts.driver.nvml, facts.driver.library_folder = "wsl", state, folder
-        for found in judge(facts)[0].findings:
-            assert not re.search("sudo|modprobe|takes root", found.fix)
-            if re.search(r"[Ii]nstall [\w' ]*driver", found.fix):
-                assert "in Windows" in found.fix
+        for finding in judge(facts)[0].findings:
+            assert not re.search("sudo|modprobe|takes root", finding.fix)
+            if re.search(r"[Ii]nstall [\w' ]*driver", finding.fix):
+                assert "in Windows" in finding.fix

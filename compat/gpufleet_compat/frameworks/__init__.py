@@ -7,7 +7,7 @@ from gpufleet_compat.frameworks.jax import Jax
 from gpufleet_compat.frameworks.tensorflow import TensorFlow
 from gpufleet_compat.frameworks.torch import Torch
 
-# Those that their declaration in `GPU_PACKAGES` cannot describe in full.
+# The frameworks that a declaration in `GPU_PACKAGES` cannot describe in full.
 _WITH_OWN_CODE: dict[str, type[Framework]] = {
     "tensorflow": TensorFlow,
     "torch": Torch,
@@ -18,7 +18,7 @@ FRAMEWORKS: dict[str, Framework] = {
     package.name: _WITH_OWN_CODE.get(package.name, Generic)(package) for package in GPU_PACKAGES
 }
 
-# By what people and conda call a distribution, its name on PyPI.
+# Maps what people and conda call a distribution to its name on PyPI.
 ALIASES = {
     alias: name for framework in FRAMEWORKS.values() for alias, name in framework.aliases.items()
 }

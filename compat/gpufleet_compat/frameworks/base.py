@@ -36,14 +36,13 @@ class Framework:
     # What it prints, where that differs from CUDA's own messages in `SYMPTOMS`.
     symptoms: ClassVar[Mapping[str, str]] = {}
 
-    # Its distributions.
-    # Those in the catalogue that hold its GPU builds.
+    # The distributions in the catalogue that hold its GPU builds.
     gpu_distributions: Sequence[str] = ()
-    # Those that write over each other's files.
+    # Distributions that write over each other's files.
     overlapping_distributions: Sequence[str] = ()
-    # A second one that holds its compiled code, and may be pinned apart from it.
+    # A second distribution that holds its compiled code, and may be pinned apart from it.
     native_distribution = ""
-    # Those that are released with it, for its CUDA and its GPUs.
+    # Distributions that are released with it, for its CUDA and its GPUs.
     companions: Sequence[str] = ()
     # Up to this release, each companion is known to require the series that `series_for` gives.
     last_in_lockstep = "0"
@@ -61,13 +60,12 @@ class Framework:
     # The package by which conda is asked for its CPU build.
     conda_cpu_package = ""
 
-    # Its names, as people type them.
+    # Maps the names that people type to its distributions.
     aliases: ClassVar[Mapping[str, str]] = {}
     # Names that are suggested for a near miss, and a pattern of real packages that come as near.
     spellings: Sequence[str] = ()
     lookalikes = ""
 
-    # What it loads.
     # The packages without which it cannot be imported.
     imports: Sequence[str] = ()
     # Whether it imports ml-dtypes even where it does not declare it.
@@ -105,7 +103,7 @@ class Framework:
     def load_dlls(
         self, process: DllProcess, install: Install, needs: Needs, variables: Mapping[str, str]
     ) -> Loaded:
-        """`load` on Windows."""
+        """Do as `load` does, on Windows."""
         build = install.build
         for name in build.checked_at_import:
             process.open_with_ctypes(name, Loaded(Library()))
@@ -117,7 +115,7 @@ class Framework:
         return caller
 
     def is_published(self, install: Install) -> bool:
-        """Return whether this is PyPI's build. Of an old one, only its CUDA and targets tell."""
+        """Return whether this is PyPI's build. An old one is recognised by CUDA and targets."""
         build = install.build
         if install.is_published_wheel:
             return True
@@ -155,7 +153,7 @@ class Framework:
         return []
 
     def pip_arguments(self, row: Published) -> list[str]:
-        """Return what has pip install that build, with all that it can bring along."""
+        """Return pip's arguments for that build, with all of CUDA that it can bring along."""
         extra = f"[{self.cuda_extra}]" if self.cuda_extra and row.nvidia_folders else ""
         return [f"{row.distribution}{extra}=={row.version}"]
 
@@ -170,8 +168,8 @@ class Framework:
 
     def resolve(self, request: Request) -> ResolvedBuild | None:
         """Return the build that a list would install. Called only if it `owns` a name there."""
-        wanted = next(filter(None, map(request.wanted.get, self.gpu_distributions)))
-        return request.choose(wanted, wanted.name, wanted.variant or None)
+        spec = next(filter(None, map(request.wanted.get, self.gpu_distributions)))
+        return request.choose(spec, spec.name, spec.variant or None)
 
     def indexes_in(self, lines: Sequence[str]) -> tuple[tuple[str, ...], bool]:
         """Return its own indexes that the lines name, in pip's order, and if PyPI counts too."""

@@ -36,7 +36,7 @@ class Generic(Framework):
         build = install.build
         for wheel in self.package.builds:
             pairs = ((build.version, wheel.version), (build.cuda_version, wheel.cuda))
-            is_covered = all(f"{found}.".startswith(f"{covered}.") for found, covered in pairs)
+            is_covered = all(f"{version}.".startswith(f"{prefix}.") for version, prefix in pairs)
             if is_covered and wheel.os == install.os and install.is_published_wheel:
                 return wheel
         return None

@@ -18,12 +18,9 @@ class Install:
     conda_package: Package | None = None
 
     def __post_init__(self) -> None:
-        record = self.imports.package(self.build.distribution)
-        names = (
-            self.build.distribution,
-            f"{self.build.distribution}-base",
-            f"py{self.build.framework}",
-        )
+        distribution = self.build.distribution
+        record = self.imports.package(distribution)
+        names = (distribution, f"{distribution}-base", f"py{self.build.framework}")
         if not record or record.installer not in ("pip", "uv"):
             by_conda = [p for p in self.environment.conda_packages if p.name in names]
             self.conda_package = by_conda[-1] if by_conda else None
@@ -43,7 +40,7 @@ class Install:
 
     @property
     def is_published_wheel(self) -> bool:
-        """PyPI refuses a plain linux tag, so a wheel that has one was built by someone else."""
+        """Whether PyPI may have served it. PyPI refuses a plain linux tag."""
         return self.is_x86_wheel and not self.wheel_tag.startswith("linux_")
 
     @property

@@ -9,19 +9,19 @@ from gpufleet_proto.facts_pb2 import Library
 
 
 def open_entry_points(process: Process, entry_points: Sequence[Library]) -> list[Loaded]:
-    """Never empty: a build whose libraries are not known still searches the usual places."""
+    """Open the entry points. With none, return a blank caller, which searches the usual places."""
     return [process.open_file(entry) for entry in entry_points] or [Loaded(Library())]
 
 
 def preload(process: Process, install: Install, libraries: Sequence[str], cuda: str | None) -> None:
-    """Opens pip's copies by path, as a framework's Python code does."""
-    for wanted in libraries:
-        if copy := next(_pip_copies(process, install, wanted, cuda), None):
+    """Open pip's copies by path, as a framework's Python code does."""
+    for name in libraries:
+        if copy := next(_pip_copies(process, install, name, cuda), None):
             process.open_file(copy, at_import=False)
 
 
 def _pip_copies(
-    process: Process, install: Install, wanted: str, cuda: str | None
+    process: Process, install: Install, stem: str, cuda: str | None
 ) -> Iterator[Library]:
     own_major = f"/nvidia/cu{release_tuple(cuda or '0')[0]}/"
     for site in install.imports.sites:
@@ -29,6 +29,6 @@ def _pip_copies(
             component = folder.removeprefix(f"{site.path}/nvidia/")
             is_other_major = component[2:4].isdigit() and own_major not in folder
             # cuSPARSELt's first wheels put it beside the nvidia folder.
-            is_pips = component != folder or folder == f"{site.path}/{wanted.lower()}/lib"
-            if is_pips and name.startswith(f"lib{wanted}.so.") and not is_other_major:
+            is_pips = component != folder or folder == f"{site.path}/{stem.lower()}/lib"
+            if is_pips and name.startswith(f"lib{stem}.so.") and not is_other_major:
                 yield library

@@ -19,7 +19,7 @@ class Xla:
     searches_pip: bool
     searches_cuda_home: bool = True
     searches_prefix: bool = True
-    # Those beside its package in site-packages.
+    # Folders that it searches beside its package in site-packages.
     own_folders: Sequence[str] = ()
     can_use_nvjitlink: bool
     # Whether it compiles on one core when ptxas is newer than the driver.
@@ -28,10 +28,10 @@ class Xla:
 
 @dataclass
 class Needs:
-    """A build's own word, completed from the catalogue where it is the published build."""
+    """What a build states that it needs, completed from the catalogue if it is a published one."""
 
     cuda: str | None
-    # As built against. Only the major, where nothing tells the minor.
+    # As built against. Only the major, where the minor is not known.
     cudnn: str | None
     sass: Sequence[str]
     ptx: Sequence[str]
@@ -55,9 +55,7 @@ class Needs:
 
 
 def most_exact(*versions: str | None) -> str | None:
-    """The first that has a minor; or else the first."""
+    """Return the first version that has a minor, or else the first that is known."""
     known = [version for version in versions if version]
-    return next(
-        (version for version in known if len(release_tuple(version)) > 1),
-        known[0] if known else None,
-    )
+    with_minor = [version for version in known if len(release_tuple(version)) > 1]
+    return next(iter(with_minor or known), None)

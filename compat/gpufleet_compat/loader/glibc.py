@@ -19,6 +19,7 @@ from gpufleet_proto.variables import UNKNOWABLE
 LIBRARY_PATH = "LD_LIBRARY_PATH"
 PRELOAD = "LD_PRELOAD"
 CACHE = "ld.so.cache"
+BY_PATH = "a path in the framework's code"
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Loaded:
 
     @property
     def was_read(self) -> bool:
-        """If not, where it looks is not known, so nothing that it opens can be called missing."""
+        """Whether it could be read. If not, nothing that it opens can be called missing."""
         return self.library.probe.state != Probe.UNREADABLE
 
 
@@ -70,14 +71,14 @@ class Files:
 
     @cached_property
     def by_folder(self) -> dict[str, dict[str, Library]]:
-        """By `paths.key` of the folder, and then by name."""
-        found: dict[str, dict[str, Library]] = {}
+        """The libraries, by `paths.key` of the folder and then by name."""
+        folders: dict[str, dict[str, Library]] = {}
         for (folder, name), library in self.libraries.items():
-            found.setdefault(paths.key(folder), {})[name] = library
-        return found
+            folders.setdefault(paths.key(folder), {})[name] = library
+        return folders
 
     def copies(self, name: str) -> list[tuple[str, Library]]:
-        """Wherever they lie; the environment's own first."""
+        """Return the folder and library of every copy, the environment's own first."""
         name = canonical_name(name)
         return [(key[0], library) for key, library in self.libraries.items() if key[1] == name]
 
@@ -93,7 +94,7 @@ class Process:
         self.preloaded: dict[str, Loaded] = {}
         self._preload_doubts: tuple[str, ...] = ()
 
-    def anew(self) -> "Process":
+    def restarted(self) -> "Process":
         """Return this process as it was when it started."""
         fresh = Process(self.files, self.executable, self.library_path)
         fresh.preloaded, fresh._preload_doubts = self.preloaded, self._preload_doubts
@@ -101,7 +102,7 @@ class Process:
 
     def preload(self, entries: Sequence[str]) -> None:
         """Load LD_PRELOAD's entries, and then what they need. One that is not there is skipped."""
-        start, doubts = self.anew(), []
+        start, doubts = self.restarted(), []
         for entry in entries:
             library = self._preload_named(entry)
             if library and library.probe.state == Probe.UNREADABLE:
@@ -126,31 +127,29 @@ class Process:
         return next(filter(None, copies), None)
 
     def open_file(self, library: Library, *, at_import: bool = True) -> Loaded:
-        """`dlopen` with a path."""
+        """Replay `dlopen` with a path."""
         folder = paths.parent(library.path)
-        opened = Loaded(
-            library, folder, "a path in the framework's code", None, self._preload_doubts
-        )
+        opened = Loaded(library, folder, BY_PATH, None, self._preload_doubts)
         opened = self.preloaded.get(library.name, opened)
         if library.name not in self.loaded:
             self._add({library.name: opened}, partial(self._find, at_import=at_import))
         return self.loaded[library.name]
 
     def open_name(self, name: str, caller: Loaded) -> Loaded | None:
-        """`dlopen` with a bare name."""
+        """Replay `dlopen` with a bare name."""
         find = partial(self._find, at_import=False)
-        if name not in self.loaded and (found := find(name, caller)):
-            self._add({name: replace(found, needed_by=None)}, find)
+        if name not in self.loaded and (loaded := find(name, caller)):
+            self._add({name: replace(loaded, needed_by=None)}, find)
         return self.loaded.get(name)
 
     def would_miss(self, name: str, caller: Loaded) -> Missing | None:
-        """What `open_name` would lack. Nothing is loaded."""
-        trial = self.anew()
+        """Return what `open_name` would record as missing, without loading anything."""
+        trial = self.restarted()
         trial.open_name(name, caller)
         return trial.missing.get(name)
 
     def search_path(self, caller: Loaded) -> Iterator[tuple[str, str]]:
-        """(folder, which search path names it), up to the cache."""
+        """Yield each folder searched before the cache, with the search path that names it."""
         if not caller.library.has_runpath:
             link: Loaded | None = caller
             while link:
@@ -170,9 +169,9 @@ class Process:
         while queue:
             caller = queue.popleft()
             for needed in map(canonical_name, caller.library.needed):
-                if needed not in self.loaded and (found := find(needed, caller)):
-                    self.loaded[needed] = found
-                    queue.append(found)
+                if needed not in self.loaded and (loaded := find(needed, caller)):
+                    self.loaded[needed] = loaded
+                    queue.append(loaded)
 
     def _find(self, name: str, caller: Loaded, at_import: bool) -> Loaded | None:
         if name in self.preloaded:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.loader.glibc import Files, Loaded, Missing, Process
+from gpufleet_compat.loader.glibc import BY_PATH, Files, Loaded, Missing, Process
 from gpufleet_compat.model.versions import is_older
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Environment, Library
@@ -36,7 +36,7 @@ def is_visual_cpp(name: str) -> bool:
 
 
 def dll_path_of(value: str) -> list[str]:
-    """cmd takes the quotes off an entry. The loader does not, so it finds nothing there."""
+    """Return PATH's folders, less quoted ones: cmd strips the quotes, but the loader does not."""
     return [
         ntpath.normpath(entry)
         for entry in entries_in(value, "windows")
@@ -45,16 +45,15 @@ def dll_path_of(value: str) -> list[str]:
 
 
 def application_folder(environment: Environment) -> str:
-    """From 3.7.2, a venv's python.exe only starts that of the Python that made it."""
+    """Return the running python.exe's folder. From 3.7.2, a venv's only starts its base Python."""
     interpreter = environment.interpreter
     is_a_copy = environment.kind == "venv" and is_older(environment.python_version, "3.7.2")
-    return paths.parent(
-        interpreter.path if is_a_copy else interpreter.real_path or interpreter.path
-    )
+    program = interpreter.path if is_a_copy else interpreter.real_path or interpreter.path
+    return paths.parent(program)
 
 
 def is_from_store(environment: Environment) -> bool:
-    """The Store's Python is a packaged program, and Windows searches no PATH for those."""
+    """Return True for the Microsoft Store's Python, for which Windows searches no PATH."""
     places = f"{environment.interpreter.real_path}|{environment.interpreter.path}"
     return bool(
         re.search(r"\\windowsapps\\", places, re.IGNORECASE)
@@ -80,7 +79,7 @@ class DllProcess(Process):
             self.loaded[name] = Loaded(Library(name=name), application, APPLICATION)
 
     def standard_order(self) -> Order:
-        """LoadLibrary with a bare name, as C code calls it, whatever the Python."""
+        """Return the search order of LoadLibrary with a bare name, whatever the Python."""
         return [*self._application, *self._system, *self._path()]
 
     def restricted_order(self, own_folder: str = "") -> Order:
@@ -101,7 +100,7 @@ class DllProcess(Process):
     def open_path(self, library: Library, order: Order) -> Loaded:
         name = nvidia.canonical_name(library.name)
         if name not in self.loaded:
-            opened = Loaded(library, paths.parent(library.path), "a path in the framework's code")
+            opened = Loaded(library, paths.parent(library.path), BY_PATH)
             self._add({name: opened}, partial(self._search, order=order, at_import=True))
         return self.loaded[name]
 
@@ -119,8 +118,8 @@ class DllProcess(Process):
 
     def _open(self, name: str, caller: Loaded, order: Order, at_import: bool) -> Loaded | None:
         name = nvidia.canonical_name(name)
-        if name not in self.loaded and (found := self._search(name, caller, order, at_import)):
-            self._add({name: found}, partial(self._search, order=order, at_import=at_import))
+        if name not in self.loaded and (loaded := self._search(name, caller, order, at_import)):
+            self._add({name: loaded}, partial(self._search, order=order, at_import=at_import))
         return self.loaded.get(name)
 
     def _search(self, name: str, caller: Loaded, order: Order, at_import: bool) -> Loaded | None:

@@ -8,7 +8,7 @@ from gpufleet_compat.frameworks import FRAMEWORKS, framework_of
 ROOT = Path(__file__).parents[3]
 PACKAGES = ("compat/gpufleet_compat", "server/gpufleet_server")
 # A log's signatures are data, which quote each framework.
-HOMES = ("compat/gpufleet_compat/frameworks/", "compat/gpufleet_compat/logs/")
+EXEMPT = ("compat/gpufleet_compat/frameworks/", "compat/gpufleet_compat/logs/")
 
 NAMES = {
     name
@@ -24,15 +24,15 @@ def names_in(source: str) -> list[str]:
     return [text for text in texts if text and (text in NAMES or framework_of(text))]
 
 
-def test_no_framework_is_named_outside_its_home():
+def test_no_framework_is_named_outside_its_own_module():
     files = (file for package in PACKAGES for file in (ROOT / package).rglob("*.py"))
-    found = {
+    offenders = {
         path: names
         for file in files
-        if not (path := file.relative_to(ROOT).as_posix()).startswith(HOMES)
+        if not (path := file.relative_to(ROOT).as_posix()).startswith(EXEMPT)
         if (names := names_in(file.read_text("utf-8")))
     }
-    assert not found, "Declare a trait on Framework, and read that instead."
+    assert not offenders, "Declare a trait on Framework, and read that instead."
 
 
 def test_a_comparison_and_a_table_count_but_a_message_does_not():

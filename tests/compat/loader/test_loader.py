@@ -35,34 +35,34 @@ int main(int count, char **words) {
 }"""
 
 
-def search(chance, always=()):
-    folders = [*always, *chance.sample(FOLDERS, chance.randint(0, 2))]
-    path = ":".join(f"$ORIGIN/../{one}" for one in folders)
-    return {chance.choice(["rpath", "runpath"]): path} if path else {}
+def search(rng, always=()):
+    folders = [*always, *rng.sample(FOLDERS, rng.randint(0, 2))]
+    path = ":".join(f"$ORIGIN/../{folder}" for folder in folders)
+    return {rng.choice(["rpath", "runpath"]): path} if path else {}
 
 
 @pytest.mark.parametrize("seed", range(60))
 def test_the_model_picks_the_files_that_glibc_picks(tmp_path, seed):
-    chance, root = random.Random(seed), tmp_path.resolve()
-    kind = chance.choice(["rpath", "runpath"])
+    rng, root = random.Random(seed), tmp_path.resolve()
+    kind = rng.choice(["rpath", "runpath"])
     program = write(
         root / "bin/python", elf("", code=PROGRAM, executable=True, **{kind: "$ORIGIN/../a"})
     )
     program.chmod(0o755)
-    entry = write(root / "tf/entry.so", elf("entry.so", (CALLER,), **search(chance, always=["tf"])))
-    write(root / "tf" / CALLER, elf(CALLER, code=OPENER, **search(chance)))
+    entry = write(root / "tf/entry.so", elf("entry.so", (CALLER,), **search(rng, always=["tf"])))
+    write(root / "tf" / CALLER, elf(CALLER, code=OPENER, **search(rng)))
     for name, needed in ((RUNTIME, ()), (BLAS, ()), (SOLVER, (BLAS,))):
-        for folder in chance.sample(FOLDERS, 3):
-            write(root / folder / name, elf(name, needed, **(search(chance) if needed else {})))
-    library_path = [str(root / one) for one in chance.sample(FOLDERS, chance.randint(0, 1))]
+        for folder in rng.sample(FOLDERS, 3):
+            write(root / folder / name, elf(name, needed, **(search(rng) if needed else {})))
+    library_path = [str(root / part) for part in rng.sample(FOLDERS, rng.randint(0, 1))]
     names = [RUNTIME, SOLVER]
     # By path, by name, under another name than its soname, and not there at all.
     renamed = write(root / "own/renamed.so.77", elf(RUNTIME))
     entries = [root / "a" / SOLVER, root / "b" / BLAS, RUNTIME, renamed, root / "gone.so"]
-    entries = [str(entry) for entry in chance.sample(entries, chance.randint(0, 2) * (seed % 2))]
+    entries = [str(entry) for entry in rng.sample(entries, rng.randint(0, 2) * (seed % 2))]
     variables = {
         "LD_LIBRARY_PATH": ":".join(library_path),
-        "LD_PRELOAD": chance.choice(": ").join(entries),
+        "LD_PRELOAD": rng.choice(": ").join(entries),
     }
 
     real = subprocess.run(
@@ -73,7 +73,7 @@ def test_the_model_picks_the_files_that_glibc_picks(tmp_path, seed):
     )
     mapped = {line.split()[-1] for line in real.stdout.splitlines() if line.endswith(".so.77")}
 
-    environment = Environment(folders=read_folders(str(root / one) for one in (*FOLDERS, "tf")))
+    environment = Environment(folders=read_folders(str(root / part) for part in (*FOLDERS, "tf")))
     environment.interpreter.CopyFrom(read_library(str(program), executable=True))
     environment.variable_sources.add(variables=variables)
     environment.preloads.extend(read_preloads(environment, str(root)))
@@ -86,7 +86,7 @@ def test_the_model_picks_the_files_that_glibc_picks(tmp_path, seed):
     process.open_file(read_library(str(entry)))
     for name in names:
         process.open_name(name, process.loaded[CALLER])
-    chosen = {found.library.path for found in (process.preloaded | process.loaded).values()}
+    chosen = {loaded.library.path for loaded in (process.preloaded | process.loaded).values()}
     chosen -= {str(entry)}
 
     assert real.returncode == bool(process.missing)

@@ -49,13 +49,13 @@ class Jax(Framework):
         tag = re.match(r"cuda(\d\d)(\d)?", variant or (record.build if record else ""))
         tagged = ".".join(filter(None, tag.groups())) if tag else None
         cuda = most_exact(row.cuda if row else None, tagged, build.cuda_version)
-        cudnn = most_exact(
-            row.cudnn if row else None, lowest_allowed(install.requirements, "cudnn")
-        )
+        declared_cudnn = lowest_allowed(install.requirements, "cudnn")
+        cudnn = most_exact(row.cudnn if row else None, declared_cudnn)
         # The start-up check of versions was jaxlib's alone until the plugin took it over.
         is_plugin = build.distribution.endswith("-plugin")
         is_unchecked = is_plugin and is_older(version, "0.6.1")
         checks = not (is_unchecked or is_older(version, "0.4.17"))
+        fails_without_gpu = is_plugin and is_older(build.version, "0.4.31")
         return Needs(
             cuda=cuda,
             cudnn=cudnn,
@@ -65,9 +65,7 @@ class Jax(Framework):
             opens=_opened(cuda, cudnn, install.os, checks=checks),
             on_demand=("cufft", "cusolver", "cusparse", "nvJitLink") if is_unchecked else (),
             minimum_cuda=_minimum_cuda(version, cuda) if checks else None,
-            platform_variable="JAX_PLATFORMS"
-            if is_plugin and is_older(build.version, "0.4.31")
-            else "",
+            platform_variable="JAX_PLATFORMS" if fails_without_gpu else "",
             xla=Xla(
                 compiles="always",
                 cost="and JAX compiles everything",
@@ -90,7 +88,7 @@ class Jax(Framework):
 
 def _opened(cuda: str | None, cudnn: str | None, os: str, *, checks: bool) -> list[str]:
     names = nvidia.toolkit_files(cuda, os) if cuda else {}
-    opened = [names[one] for one in ("cudart", "cublas", "cufft", "cusparse", "cusolver") if names]
+    opened = [names[lib] for lib in ("cudart", "cublas", "cufft", "cusparse", "cusolver") if names]
     # Its start-up check of versions also asks the profiler's library.
     if cuda and checks and os == "linux" and not is_older(cuda, "12"):
         opened.append(f"libcupti.so.{release_tuple(cuda)[0]}")

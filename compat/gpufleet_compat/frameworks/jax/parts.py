@@ -37,6 +37,5 @@ def mismatched_parts(install: Install) -> Iterator[Conflict]:
     cuda = release_tuple(build.cuda_version)
     extra = f"[cuda{cuda[0]}]" if cuda else ""
     matching = [f"jax{extra}=={version}", f"jaxlib=={version}"]
-    yield Conflict(
-        summary, evidence, symptom, "Install jax and its parts as one release.", matching
-    )
+    advice = "Install jax and its parts as one release."
+    yield Conflict(summary, evidence, symptom, advice, matching)

@@ -26,28 +26,28 @@ class _CudaPart:
 
 def resolve(request: Request) -> ResolvedBuild:
     jax, jaxlib = request.wanted.get("jax"), request.wanted.get("jaxlib")
-    plugins = [one for name, one in request.wanted.items() if PLUGIN.fullmatch(name)]
-    parts = [one for one in (*plugins, jaxlib, jax) if one]
+    plugins = [spec for name, spec in request.wanted.items() if PLUGIN.fullmatch(name)]
+    parts = [spec for spec in (*plugins, jaxlib, jax) if spec]
     native = _leading_part(parts)
-    extras = " ".join(extra for one in parts for extra in one.extras)
-    asked = re.search(r"cuda(\d\d)?", " ".join([*(one.name for one in plugins), extras]))
+    extras = " ".join(extra for spec in parts for extra in spec.extras)
+    asked = re.search(r"cuda(\d\d)?", " ".join([*(spec.name for spec in plugins), extras]))
     with_cuda = bool(re.search(r"cuda(\d\d)?(-pip)?( |$)", extras))
     if jaxlib and jaxlib.variant:
-        choice = request.choose(jaxlib, "jaxlib", jaxlib.variant, with_cuda=with_cuda)
+        build = request.choose(jaxlib, "jaxlib", jaxlib.variant, with_cuda=with_cuda)
     elif asked and request.os == "linux":
         version = native.version or newest(native, releases("jax", "any"), None)
         declared = _declared_part(version, jax.extras) if jax and not plugins else None
         part = declared or _part_for_cuda(asked[1] or "", version, with_cuda=with_cuda)
         if native is jax and native.version:
             native = replace(native, version=part.version or native.version)
-        choice = request.choose(native, part.distribution, part.variant, with_cuda=part.with_cuda)
+        build = request.choose(native, part.distribution, part.variant, with_cuda=part.with_cuda)
     else:
         # conda's build string is on jaxlib, even where only jax has a version.
         native = replace(native, conda_build=(jaxlib or native).conda_build)
-        choice = request.choose(native, "jaxlib")
-    if jax and not jax.version and not allows(jax.bounds, choice.version):
-        return replace(choice, version=newest(jax, releases("jax", "any"), None) or choice.version)
-    return replace(choice, version=jax.version) if jax and jax.version else choice
+        build = request.choose(native, "jaxlib")
+    if jax and not jax.version and not allows(jax.bounds, build.version):
+        return replace(build, version=newest(jax, releases("jax", "any"), None) or build.version)
+    return replace(build, version=jax.version) if jax and jax.version else build
 
 
 def _leading_part(parts: list[PackageSpec]) -> PackageSpec:
@@ -61,21 +61,21 @@ def _leading_part(parts: list[PackageSpec]) -> PackageSpec:
 
 
 def _declared_part(version: str, extras: Collection[str]) -> _CudaPart | None:
-    """By the requirements that this release of jax declares for these extras."""
+    """Return the CUDA part that this release of jax requires for these extras."""
     row = published("jax", version, "any")
     endings = tuple(f'extra == "{extra}"' for extra in extras)
     needed = list(parsed([text for text in row.requires if text.endswith(endings)] if row else []))
-    with_cuda = any(one.name.startswith("nvidia-") or one.extras for one in needed)
-    for one in needed:
-        if re.fullmatch(r"jax-cuda\d+-plugin", one.name):
-            return _CudaPart(one.name, with_cuda=with_cuda)
-        if tagged := re.fullmatch(r"==(.+)\+(cuda.+)", str(one.specifier)):
+    with_cuda = any(req.name.startswith("nvidia-") or req.extras for req in needed)
+    for req in needed:
+        if re.fullmatch(r"jax-cuda\d+-plugin", req.name):
+            return _CudaPart(req.name, with_cuda=with_cuda)
+        if tagged := re.fullmatch(r"==(.+)\+(cuda.+)", str(req.specifier)):
             return _CudaPart("jaxlib", tagged[2], tagged[1], with_cuda)
     return None
 
 
 def _part_for_cuda(major: str, version: str, *, with_cuda: bool) -> _CudaPart:
-    """The plugin, or before there was one the last CUDA build of jaxlib. Either may be empty."""
+    """Return the plugin, or jaxlib's last CUDA build before it. Either argument may be empty."""
     plugin = f"jax-cuda{major or 12}-plugin"
     first = next(iter(releases(plugin, "linux")), None)
     if first and not (version and is_older(version, first.version)):

@@ -116,14 +116,14 @@ class TensorFlow(Framework):
 
     def reinstalled_as(self, install: Install) -> str:
         # On Windows, `tensorflow` from 2.11 to 2.18 only asks for the package that holds its code.
-        asks = any(text.startswith("tensorflow-intel") for text in install.requirements)
-        name = (
-            "tensorflow-intel" if asks and install.os == "windows" else install.build.distribution
-        )
+        requires_intel = any(text.startswith("tensorflow-intel") for text in install.requirements)
+        if requires_intel and install.os == "windows":
+            return "tensorflow-intel"
+        name = install.build.distribution
         return name if name in self.overlapping_distributions else self.name
 
     def is_worth_suggesting(self, row: Published) -> bool:
-        """Some releases reach only part of pip's libraries, and so trade one fault for another."""
+        """Return False for a release that finds only some of pip's CUDA libraries."""
         return not row.nvidia_folders or "cusolver" in row.nvidia_folders
 
     def owns(self, distribution: str) -> bool:
@@ -144,12 +144,11 @@ def _xla(install: Install) -> Xla:
 
 
 def _opened(build: Build, cuda: str | None, cudnn: str | None, os: str) -> list[str]:
-    """Names that an old build links are already loaded by then, so listing them does no harm."""
+    """Return the files that it opens by name. Listing ones that an old build links is harmless."""
     names = dict(nvidia.toolkit_files(cuda, os)) if cuda else {}
     for library, suffix in build.library_suffixes.items():
-        names[library] = (
-            f"{library}{suffix}.dll" if os == "windows" else f"lib{library}.so.{suffix}"
-        )
+        dll, shared_object = f"{library}{suffix}.dll", f"lib{library}.so.{suffix}"
+        names[library] = dll if os == "windows" else shared_object
     names["cublasLt"] = names.get("cublas", "").replace("cublas", "cublasLt")
     unused = {"cublasLt"} if is_older(build.version, "2.4") else set()
     unused |= {"cusparse"} if is_older(build.version, "1.14") else set()

@@ -76,7 +76,7 @@ class Torch(Framework):
     def load(self, process: Process, install: Install, needs: Needs) -> Loaded:
         build = install.build
         first = build.entry_points[:1]
-        trial = process.anew()
+        trial = process.restarted()
         open_entry_points(trial, first)
         if build.preloads_on_failure and any(nvidia.library_of(n) != "cuda" for n in trial.missing):
             preload(process, install, _PIP_LIBRARIES, needs.cuda)
@@ -88,12 +88,12 @@ class Torch(Framework):
     def load_dlls(
         self, process: DllProcess, install: Install, needs: Needs, variables: Mapping[str, str]
     ) -> Loaded:
-        """It adds folders of its own choice, opens all of torch\\lib, and falls back on PATH."""
+        """Add PyTorch's own DLL folders, open all of its lib folder, and fall back on PATH."""
         own = paths.join(install.build.path, "lib")
         prefixes = (install.environment.path, application_folder(install.environment))
         folders = [own, *(paths.join(prefix, "Library/bin") for prefix in prefixes if prefix)]
         dlls = [process.files.by_folder.get(paths.key(folder), {}) for folder in folders]
-        if needs.cuda and not any(name.startswith("cudart64") for one in dlls for name in one):
+        if needs.cuda and not any(name.startswith("cudart64") for names in dlls for name in names):
             stated = variables.get(f"CUDA_PATH_V{needs.cuda.replace('.', '_')}")
             folders.append(paths.join(stated or nvidia.windows_toolkit(needs.cuda), "bin"))
         process.added += folders
@@ -111,7 +111,7 @@ class Torch(Framework):
         return evidence
 
     def index_arguments(self, version: str) -> list[str]:
-        """PyPI has a release in one variant only, and on Windows that is the CPU's."""
+        """Name PyTorch's index for a +cu version. PyPI has one variant: on Windows, the CPU's."""
         variant = re.search(r"\+(cu\d{2,3})$", version)
         return ["--index-url", f"{_INDEX}/{variant[1]}"] if variant else []
 

@@ -22,22 +22,22 @@ def indexes_in(lines: Sequence[str]) -> tuple[tuple[str, ...], bool]:
 
 
 def resolve(request: Request) -> ResolvedBuild:
-    wanted = request.wanted["torch"]
-    indexes = wanted.indexes
-    if wanted.conda_build is not None:
+    spec = request.wanted["torch"]
+    indexes = spec.indexes
+    if spec.conda_build is not None:
         # Left free, conda takes the last release that was built for the CUDA beside it.
-        indexes = () if wanted.version else ("cu" + cuda_beside(request.wanted).replace(".", ""),)
+        indexes = () if spec.version else ("cu" + cuda_beside(request.wanted).replace(".", ""),)
     served = {
         row.variant
         for row in releases("torch", request.os)
-        if satisfies(row.version, wanted.bounds)
-        and release_tuple(wanted.version)[:2] in ((), release_tuple(row.version)[:2])
+        if satisfies(row.version, spec.bounds)
+        and release_tuple(spec.version)[:2] in ((), release_tuple(row.version)[:2])
     }
     # pip falls back on PyPI for a release that PyTorch's index lacks.
     index = next((i for i in indexes if i in served or not i.startswith(("cu", "cpu"))), "")
-    is_missing = index not in served if index else not wanted.is_on_pypi
-    if is_missing and not wanted.variant and wanted.conda_build is None and not wanted.is_nightly:
+    is_missing = index not in served if index else not spec.is_on_pypi
+    if is_missing and not spec.variant and spec.conda_build is None and not spec.is_nightly:
         doubt = f"The catalogue has no such torch in PyTorch's index {index or indexes[0]}"
-        return ResolvedBuild("torch", wanted.version, None, doubt=doubt)
-    wanted = replace(wanted, indexes=(index,) if index else ())
-    return request.choose(wanted, "torch", wanted.variant or index or None)
+        return ResolvedBuild("torch", spec.version, None, doubt=doubt)
+    spec = replace(spec, indexes=(index,) if index else ())
+    return request.choose(spec, "torch", spec.variant or index or None)

@@ -1,1 +1,1 @@
-"""Turns facts into verdicts. Knowledge only: it reads no machine and opens no socket."""
+"""Turns facts into verdicts. It never reads the machine or opens a socket."""

@@ -1,4 +1,4 @@
-"""One GPU of one host, with its driver: what the rules on hardware look at."""
+"""One GPU of one host, with its driver: the input of the hardware rules."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -48,7 +48,7 @@ class HostGpu:
 
     @property
     def has_no_gpu(self) -> bool:
-        """Certainly none. A module that is loaded but mismatched shows that there is a card."""
+        """Whether there is certainly no GPU. A mismatched kernel module shows that there is one."""
         driver_hides_them = self.driver.nvml == Driver.VERSION_MISMATCH
         unread = Probe.UNREADABLE in (self.snapshot.gpus_probe.state, self.driver.probe.state)
         not_collected = self.snapshot.gpus_probe.state == Probe.NOT_COLLECTED
@@ -56,14 +56,14 @@ class HostGpu:
 
 
 def host_gpus(snapshot: Snapshot) -> list[HostGpu]:
-    """A card passed to a virtual machine, or kept from a container, is not this host's to use."""
-    some_listed = any(gpu.listed_by_nvml for gpu in snapshot.gpus)
+    """Return the usable GPUs: not cards passed to a virtual machine or kept from a container."""
+    any_listed = any(gpu.listed_by_nvml for gpu in snapshot.gpus)
 
     def withheld(gpu: Gpu) -> bool:
         # Only NVML gives a capability, so an unlisted card that has one was this host's before.
         dropped_out = bool(gpu.compute_capability) and gpu.nvml_error != _NO_PERMISSION
         has_failed = gpu.lost or _has_error(gpu) or dropped_out
-        unlisted = some_listed and not gpu.listed_by_nvml and not has_failed
+        unlisted = any_listed and not gpu.listed_by_nvml and not has_failed
         return gpu.bound_to == "vfio-pci" or (unlisted and gpu.bound_to == "nvidia")
 
     usable = [gpu for gpu in snapshot.gpus if not withheld(gpu)]
@@ -71,7 +71,7 @@ def host_gpus(snapshot: Snapshot) -> list[HostGpu]:
 
 
 def present_gpus(snapshot: Snapshot) -> list[Gpu]:
-    """Not those that a running driver holds but has lost hold of."""
+    """Return the GPUs, without those that a running driver is bound to but has lost."""
     answered = snapshot.driver.nvml == Driver.ANSWERED
     return [
         gpu
@@ -86,7 +86,7 @@ def _has_error(gpu: Gpu) -> bool:
 
 
 def all_folders(snapshot: Snapshot) -> list[Folder]:
-    return [*snapshot.system.folders, *(f for one in snapshot.environments for f in one.folders)]
+    return [*snapshot.system.folders, *(f for env in snapshot.environments for f in env.folders)]
 
 
 def capability_of(gpu: Gpu) -> str | None:
@@ -103,5 +103,5 @@ def name_of(gpu: Gpu) -> str:
 
 
 def id_of(gpu: Gpu) -> str:
-    """The slot rather than the UUID, which only a working driver can tell."""
+    """Return the PCI address, or else the UUID, which only a working driver reports."""
     return gpu.pci_address or gpu.uuid

@@ -30,13 +30,13 @@ class Load:
     caller: Loaded
 
     def chosen(self, library: str) -> Loaded | None:
-        """By its plain name, such as "cudart"."""
+        """Return the loaded library with this plain name, such as "cudart"."""
         loaded = self.process.loaded.items()
-        return next((one for name, one in loaded if nvidia.library_of(name) == library), None)
+        return next((lib for name, lib in loaded if nvidia.library_of(name) == library), None)
 
     @cached_property
     def cudnn(self) -> Loaded | None:
-        """The file that answers for cuDNN's version, which from 8 on is one of the parts."""
+        """The file that determines cuDNN's version, which from 8 on is one of the parts."""
         return self.chosen("cudnn_graph") or self.chosen("cudnn_ops_infer") or self.chosen("cudnn")
 
     @property
@@ -80,7 +80,7 @@ class Stack:
 
     @property
     def loads_dlls(self) -> bool:
-        """A described stack has no folders whose order could matter, whatever its system."""
+        """Whether Windows' loader is replayed. A described stack has no folder order to replay."""
         return self.install.os == "windows" and not self.is_described
 
     @cached_property
@@ -92,7 +92,7 @@ class Stack:
         return self.load_with()
 
     def load_with(self, first: Sequence[str] = (), last: Sequence[str] = ()) -> Load:
-        """As if LD_LIBRARY_PATH, or PATH, had more folders. Fixes are tried out this way."""
+        """Replay the loader with more folders on LD_LIBRARY_PATH, or PATH, to try out a fix."""
         variables = self.launch.variables
         if self.loads_dlls:
             path = [*first, *dll_path_of(variables.get(PATH, "")), *last]

@@ -17,9 +17,9 @@ from gpufleet_proto.facts_pb2 import Environment, Snapshot
 from gpufleet_proto.rewriting import rewrite
 from gpufleet_proto.verdicts_pb2 import Verdict
 
-# These stand for the two names while the rules run.
+# Placeholders for the owner's and the environment's names while the rules run.
 _USER, _NAME = "x6b1f04d9e27a83c5", "x93d7a0c54e18f62b"
-# A name is left in if a shell would need it quoted, or if it may tell what a folder holds.
+# A name is left in if a shell would need it quoted, or if it may show what a folder holds.
 _PLAIN = re.compile(r"(?!.*(?:cuda|nvidia|stubs))[A-Za-z0-9][A-Za-z0-9_.-]*", re.IGNORECASE)
 _SIZE_BITS = 8
 
@@ -49,7 +49,7 @@ class NormalisedHost:
 
 
 class Identity(NamedTuple):
-    """What tells an environment from its copies. The default is that of no environment."""
+    """What distinguishes an environment from its copies. The default stands for no environment."""
 
     path: str = ""
     owner: str = ""
@@ -93,18 +93,18 @@ class NormalisedEnvironment:
 
     @cached_property
     def facts(self) -> Environment:
-        def take_out(_field: str, text: str) -> str:
+        def replace_names(_field: str, text: str) -> str:
             for parent, name, mark in self._folders:
                 text = text.replace(parent + name, parent + mark)
             return text
 
         if self._folders:
-            rewrite(self._facts, take_out)
+            rewrite(self._facts, replace_names)
         return self._facts
 
     @property
     def key(self) -> bytes:
-        """Equal keys mean equal `facts`. It is far quicker to make than they are.
+        """A digest that is equal only for equal `facts`, and far quicker to make than they are.
 
         Serialised text cannot change its length, so names of other lengths give other keys.
         """
@@ -144,12 +144,12 @@ def _named_folders(
 ) -> list[tuple[str, str, str]]:
     """Return the parent, name and mark of each folder that can be renamed, deepest first."""
     parts, name = re.split(r"([\\/])", environment.path), environment_name(environment.path)
-    plain = [at for at, part in enumerate(parts) if at and _PLAIN.fullmatch(part)]
-    user_at = next((at for at in plain if parts[at] == environment.owner), 0)
-    named = [at for at in plain if at > user_at and f"{name}.".startswith(f"{parts[at]}.")]
-    name_at = named[-1] if named and environment.kind in ("venv", "conda") else 0
-    places = ((name_at, _NAME), (user_at, _USER))
-    folders = [("".join(parts[:at]), parts[at], mark) for at, mark in places if at]
+    plain = [i for i, part in enumerate(parts) if i and _PLAIN.fullmatch(part)]
+    user_index = next((i for i in plain if parts[i] == environment.owner), 0)
+    named = [i for i in plain if i > user_index and f"{name}.".startswith(f"{parts[i]}.")]
+    name_index = named[-1] if named and environment.kind in ("venv", "conda") else 0
+    places = ((name_index, _NAME), (user_index, _USER))
+    folders = [("".join(parts[:i]), parts[i], mark) for i, mark in places if i]
     if not folders or any(mark.encode() in serialised + host.key for mark in (_USER, _NAME)):
         return []
     # Renaming must reach every mention: none in the host's facts, and none spelt otherwise.

@@ -18,9 +18,11 @@ from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 _YEAR_3000 = 32_503_680_000
 
 
-def as_it_is_run(after_activation: Verdict, seen: list[Stack], machine: HostGpu) -> Verdict:
-    """People also set variables by hand or in job scripts. A process shows what they set."""
-    judged = [(judge_stack(stack, machine), stack.launch.sources[0]) for stack in seen]
+def reconsider_with_jobs(
+    after_activation: Verdict, job_stacks: list[Stack], host_gpu: HostGpu
+) -> Verdict:
+    """Judge by running jobs' variables where that helps: people set them outside activation too."""
+    judged = [(judge_stack(stack, host_gpu), stack.launch.sources[0]) for stack in job_stacks]
     if not judged:
         return after_activation
     best, job = max(judged, key=lambda pair: (rank(pair[0].status), pair[1].seen_at))
@@ -28,8 +30,8 @@ def as_it_is_run(after_activation: Verdict, seen: list[Stack], machine: HostGpu)
         return after_activation
     worst, which = after_activation.findings[0], f"a job {_when_seen(job)}"
     if best.status not in WORKING:
-        for found in best.findings:
-            found.evidence.append(f"This goes by the variables of {which}.")
+        for job_finding in best.findings:
+            job_finding.evidence.append(f"This goes by the variables of {which}.")
     elif after_activation.status in ("broken", "unknown"):
         alone = "not" if after_activation.status == "broken" else "perhaps not"
         summary = f"It works as {which} was started, but {alone} by activation alone: "
@@ -46,41 +48,31 @@ def _when_seen(job: VariableSource) -> str:
     return f"seen on {datetime.fromtimestamp(job.seen_at, timezone.utc):%Y-%m-%d}"
 
 
-def kernel_notices(activated: Stack, kernels: list[Stack], machine: HostGpu) -> Iterator[Finding]:
+def kernel_notices(activated: Stack, kernels: list[Stack], host_gpu: HostGpu) -> Iterator[Finding]:
     for kernel in kernels:
-        verdict = judge_stack(kernel, machine)
+        verdict = judge_stack(kernel, host_gpu)
         if verdict.status != "broken":
             continue
         spec = kernel.launch.sources[-1].origin
         name = paths.name(paths.parent(spec))
-        wanted = {
+        variables = {
             variable: value
             for variable, value in sorted(activated.launch.variables.items())
             if kernel.launch.variables.get(variable) != value
             if variable != "PATH" or activated.loads_dlls
         }
-        words = [
-            commands.python_of(activated.environment),
-            "-m",
-            "ipykernel",
-            "install",
-            "--user",
-            f"--name={name}",
-        ]
-        words += [word for pair in wanted.items() for word in ("--env", *pair)]
+        python = commands.python_of(activated.environment)
+        words = [python, "-m", "ipykernel", "install", "--user", f"--name={name}"]
+        words += [word for pair in variables.items() for word in ("--env", *pair)]
         worst = verdict.findings[0]
-        yield _notice(
-            worst,
-            f"It works after activation, but its Jupyter kernel {name} would not: {worst.summary}",
-            commands.fix(
-                f"Give the kernel, in {spec}, the variables that activation sets.",
-                commands.line(activated, words),
-            ),
-        )
+        advice = f"Give the kernel, in {spec}, the variables that activation sets."
+        summary = f"It works after activation, but its Jupyter kernel {name} would not: "
+        fix = commands.fix(advice, commands.line(activated, words))
+        yield _notice(worst, summary + worst.summary, fix)
 
 
-def _notice(cause: Finding, summary: str, fix: Fix) -> Finding:
-    same = cast(Cause, cause.cause)
-    notice = finding("ok", same, summary, evidence=cause.evidence, symptom=cause.symptom, fix=fix)
-    notice.component = cause.component
+def _notice(failure: Finding, summary: str, fix: Fix) -> Finding:
+    cause, evidence = cast(Cause, failure.cause), failure.evidence
+    notice = finding("ok", cause, summary, evidence=evidence, symptom=failure.symptom, fix=fix)
+    notice.component = failure.component
     return notice

@@ -1,4 +1,4 @@
-"""Facts in, verdicts out. Every feature that says what works is a view of this function."""
+"""`judge`, which turns a Snapshot into verdicts. Every feature that says what works uses it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -6,7 +6,7 @@ from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.frameworks.install import Install
 from gpufleet_compat.host_gpu import HostGpu, host_gpus
 from gpufleet_compat.judge.cache_key import NormalisedEnvironment, NormalisedHost
-from gpufleet_compat.judge.other_launches import as_it_is_run, kernel_notices
+from gpufleet_compat.judge.other_launches import kernel_notices, reconsider_with_jobs
 from gpufleet_compat.judge.stack import MAKE_READABLE, host_findings, judge_stack, verdict_from
 from gpufleet_compat.loader.glibc import Files
 from gpufleet_compat.model import launches
@@ -84,11 +84,9 @@ def gpus_listed_alone(on_gpus: Sequence[Verdict], others: Sequence[Verdict]) -> 
             verdict.findings[0] in other.findings for other in same_gpu
         )
 
-    return frozenset(
-        index
-        for index, verdict in enumerate(on_gpus)
-        if not others or is_unreported_failure(verdict)
-    )
+    if not others:
+        return frozenset(range(len(on_gpus)))
+    return frozenset(i for i, verdict in enumerate(on_gpus) if is_unreported_failure(verdict))
 
 
 def _unlisted_environments(snapshot: Snapshot) -> list[Finding]:
@@ -117,37 +115,37 @@ def _environment_verdicts(
             if build.framework in FRAMEWORKS
         }
 
-    usual = stacks(launches.activated(environment))
-    seen_running = list(map(stacks, launches.job_launches(environment)))
+    activated = stacks(launches.activated(environment))
+    jobs = list(map(stacks, launches.job_launches(environment)))
     kernels = list(map(stacks, launches.jupyter_launches(environment)))
     installed = Imports(environment, launches.activated(environment)).builds()
     unfamiliar = [build for build in installed if build.framework not in FRAMEWORKS]
-    for machine in gpus:
+    for host_gpu in gpus:
         for build in unfamiliar:
-            yield _without_rules(build, machine)
+            yield _without_rules(build, host_gpu)
         if not installed and environment.probe.state == Probe.UNREADABLE:
             unread = unknown("It could not be read.", environment.probe.detail, fix=MAKE_READABLE)
-            yield verdict_from(machine, [unread])
-        for name, stack in usual.items():
-            verdict = judge_stack(stack, machine)
+            yield verdict_from(host_gpu, [unread])
+        for name, stack in activated.items():
+            verdict = judge_stack(stack, host_gpu)
             if verdict.status not in WORKING:
-                verdict = as_it_is_run(verdict, _of(name, seen_running), machine)
+                verdict = reconsider_with_jobs(verdict, _stacks_of(name, jobs), host_gpu)
             else:
-                verdict.findings.extend(kernel_notices(stack, _of(name, kernels), machine))
+                verdict.findings.extend(kernel_notices(stack, _stacks_of(name, kernels), host_gpu))
             yield verdict
 
 
-def _without_rules(build: Build, machine: HostGpu) -> Verdict:
+def _without_rules(build: Build, host_gpu: HostGpu) -> Verdict:
     """Return the verdict on a framework that a newer agent reads and these rules do not know."""
     not_judged = unknown(
         f"{build.framework or 'A framework'} was not judged: this gpufleet has no rules for it.",
         f"It has rules for {', '.join(FRAMEWORKS)}.",
         fix=Fix("Upgrade the gpufleet server to the release of its agents."),
     )
-    verdict = verdict_from(machine, [not_judged])
+    verdict = verdict_from(host_gpu, [not_judged])
     verdict.framework, verdict.version = build.framework, build.version
     return verdict
 
 
-def _of(framework: str, stacks_by_launch: list[dict[str, Stack]]) -> list[Stack]:
+def _stacks_of(framework: str, stacks_by_launch: list[dict[str, Stack]]) -> list[Stack]:
     return [stacks[framework] for stacks in stacks_by_launch if framework in stacks]

@@ -20,74 +20,71 @@ RULES_FAILED = "gpufleet's own rules failed on it."
 log = logging.getLogger(__name__)
 
 
-def judge_stack(stack: Stack, machine: HostGpu) -> Verdict:
-    """A fault in a rule costs this one verdict, and not every host's metrics."""
+def judge_stack(stack: Stack, host_gpu: HostGpu) -> Verdict:
+    """Return the verdict on one stack. A rule that raises makes only this verdict unknown."""
     try:
-        verdict = verdict_from(machine, _stack_findings(stack, machine))
+        verdict = verdict_from(host_gpu, _stack_findings(stack, host_gpu))
         if stack.build.uses_cuda and stack.build.probe.state == Probe.READ:
-            _add_what_it_loads(verdict, stack, machine)
+            _add_what_it_loads(verdict, stack, host_gpu)
     except Exception as error:
         log.exception("The rules failed on %r", stack.environment.path)
         report = Fix("Please report this, with the output of gpufleet check --json.")
-        verdict = verdict_from(machine, [unknown(RULES_FAILED, type(error).__name__, fix=report)])
+        verdict = verdict_from(host_gpu, [unknown(RULES_FAILED, type(error).__name__, fix=report)])
     verdict.framework, verdict.version = stack.build.framework, stack.build.version
     return verdict
 
 
-def _add_what_it_loads(verdict: Verdict, stack: Stack, machine: HostGpu) -> None:
+def _add_what_it_loads(verdict: Verdict, stack: Stack, host_gpu: HostGpu) -> None:
     load = stack.load
     if load.cuda_version:
         verdict.cuda_version = load.cuda_version
     if load.cudnn_version:
         verdict.cudnn_version = load.cudnn_version
     if stack.is_described:
-        verdict.would_work.update(what_would_work(stack, machine))
+        verdict.would_work.update(what_would_work(stack, host_gpu))
         return
     for name, loaded in load.process.loaded.items():
         if nvidia.is_nvidia_library(name) and name not in load.process.missing:
             verdict.libraries[name] = loaded.library.real_path or loaded.library.path
 
 
-def _stack_findings(stack: Stack, machine: HostGpu) -> list[Finding]:
+def _stack_findings(stack: Stack, host_gpu: HostGpu) -> list[Finding]:
     build = stack.build
     if build.probe.state == Probe.ABSENT:
         return [files_are_missing(stack)]
     if build.probe.state != Probe.READ:
-        mend = (
-            Fix("Run gpufleet check where it is installed.")
-            if stack.is_described
-            else MAKE_READABLE
-        )
-        return [unknown(f"{stack.title} could not be read.", f"{build.probe.detail}.", fix=mend)]
+        run_check = Fix("Run gpufleet check where it is installed.")
+        fix = run_check if stack.is_described else MAKE_READABLE
+        return [unknown(f"{stack.title} could not be read.", f"{build.probe.detail}.", fix=fix)]
     # Its own libraries say where CUDA is looked for, so no search can be replayed without them.
     if build.uses_cuda and (unread := list(unreadable_libraries(stack, own=True))):
         return unread[:1]
-    findings = [found for rule in IMPORT_RULES for found in rule(stack, machine)]
-    if build.uses_cuda or machine.has_no_gpu:
-        findings = host_findings(machine) + findings
-    # With no card known and a silent driver, what is missing may not matter.
-    if build.uses_cuda and machine.gpu:
-        findings += [found for rule in GPU_RULES for found in rule(stack, machine)]
-    # A slow start is no news beside a GPU that the build cannot use at all.
-    is_too_new = any((found.status, found.cause) == ("broken", "gpu-too-new") for found in findings)
-    return [found for found in findings if not (is_too_new and found.cause == "ptx-jit")]
+    findings = [finding for rule in IMPORT_RULES for finding in rule(stack, host_gpu)]
+    if build.uses_cuda or host_gpu.has_no_gpu:
+        findings = host_findings(host_gpu) + findings
+    # With no card known and no answer from the driver, what is missing may not matter.
+    if build.uses_cuda and host_gpu.gpu:
+        findings += [finding for rule in GPU_RULES for finding in rule(stack, host_gpu)]
+    # A slow start does not matter on a GPU that the build cannot use at all.
+    is_too_new = any((f.status, f.cause) == ("broken", "gpu-too-new") for f in findings)
+    return [finding for finding in findings if not (is_too_new and finding.cause == "ptx-jit")]
 
 
-def host_findings(machine: HostGpu) -> list[Finding]:
-    return [found for rule in HOST_RULES for found in rule(machine)]
+def host_findings(host_gpu: HostGpu) -> list[Finding]:
+    return [finding for rule in HOST_RULES for finding in rule(host_gpu)]
 
 
-def verdict_from(machine: HostGpu, findings: list[Finding]) -> Verdict:
-    findings = sorted(findings, key=lambda found: rank(found.status))
-    gpu = machine.gpu
+def verdict_from(host_gpu: HostGpu, findings: list[Finding]) -> Verdict:
+    findings = sorted(findings, key=lambda finding: rank(finding.status))
+    gpu = host_gpu.gpu
     is_named = gpu and gpu.probe.state != Probe.ASSUMED
     return Verdict(
-        host=machine.snapshot.host.name,
+        host=host_gpu.snapshot.host.name,
         status=findings[0].status if findings else "ok",
         findings=findings,
-        gpu=machine.gpu_name if is_named else None,
+        gpu=host_gpu.gpu_name if is_named else None,
         gpu_id=(id_of(gpu) or None) if gpu else None,
-        compute_capability=machine.capability,
-        driver_version=machine.driver_version,
-        assumed=machine.snapshot.assumed,
+        compute_capability=host_gpu.capability,
+        driver_version=host_gpu.driver_version,
+        assumed=host_gpu.snapshot.assumed,
     )

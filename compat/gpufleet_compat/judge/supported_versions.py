@@ -8,22 +8,22 @@ from gpufleet_compat.rules.driver_library import driver_needed
 from gpufleet_compat.stack import Stack
 
 
-def what_would_work(stack: Stack, machine: HostGpu) -> dict[str, str]:
+def what_would_work(stack: Stack, host_gpu: HostGpu) -> dict[str, str]:
     row = stack.needs.row
     brings_its_own = row and (row.bundled or stack.framework.brings_cuda)
     suitable = {
-        "driver": _drivers(stack, machine),
-        "cuda": "any: it brings its own" if brings_its_own else _toolkits(stack, machine),
-        "cudnn": "any: it brings its own" if brings_its_own else _cudnns(stack, machine),
+        "driver": _drivers(stack, host_gpu),
+        "cuda": "any: it brings its own" if brings_its_own else _toolkits(stack, host_gpu),
+        "cudnn": "any: it brings its own" if brings_its_own else _cudnns(stack, host_gpu),
         "python": f"{row.pythons[0]} to {row.pythons[-1]}" if row and row.pythons else None,
     }
     return {key: value for key, value in suitable.items() if value}
 
 
-def _toolkits(stack: Stack, machine: HostGpu) -> str:
-    """What compiles every program also needs a toolkit whose ptxas knows the GPU."""
+def _toolkits(stack: Stack, host_gpu: HostGpu) -> str:
+    """Return the CUDA range. A build that compiles everything also needs a ptxas for the GPU."""
     oldest, newest = cuda_range(stack)
-    ptxas = nvidia.ptxas_range(machine.capability or "")
+    ptxas = nvidia.ptxas_range(host_gpu.capability or "")
     if not stack.needs.compiles_everything or not ptxas or not is_older(oldest, ptxas[0]):
         return range_text(oldest, newest)
     if is_older(newest, ptxas[0]):
@@ -31,11 +31,11 @@ def _toolkits(stack: Stack, machine: HostGpu) -> str:
     return range_text(ptxas[0], newest)
 
 
-def _cudnns(stack: Stack, machine: HostGpu) -> str | None:
+def _cudnns(stack: Stack, host_gpu: HostGpu) -> str | None:
     needs = stack.needs
     if not needs.cudnn:
         return None
-    oldest, newest = cudnn_range(stack, machine)
+    oldest, newest = cudnn_range(stack, host_gpu)
     # Where one Python's wheel takes an older cuDNN, advice for any Python must not rely on that.
     if needs.row and needs.row.cudnn and not stack.environment.python_version:
         if is_older(oldest, needs.row.cudnn):
@@ -43,9 +43,9 @@ def _cudnns(stack: Stack, machine: HostGpu) -> str | None:
     return cudnn_text(oldest, newest)
 
 
-def _drivers(stack: Stack, machine: HostGpu) -> str | None:
-    minimum, _ = driver_needed(stack, machine)
-    architecture = nvidia.architecture(machine.capability or "")
+def _drivers(stack: Stack, host_gpu: HostGpu) -> str | None:
+    minimum, _ = driver_needed(stack, host_gpu)
+    architecture = nvidia.architecture(host_gpu.capability or "")
     if not minimum or not architecture:
         return minimum and f"{minimum} or later"
     minimum = max(minimum, str(architecture.first_branch), key=release_tuple)

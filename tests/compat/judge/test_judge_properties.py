@@ -40,17 +40,17 @@ def every_message(message):
                 yield from every_message(item)
 
 
-def damage(message, chance):
-    field, value = chance.choice(message.ListFields())
-    if isinstance(value, str) and chance.random() < 0.7:
-        setattr(message, field.name, chance.choice(ODD_TEXT))
+def damage(message, rng):
+    field, value = rng.choice(message.ListFields())
+    if isinstance(value, str) and rng.random() < 0.7:
+        setattr(message, field.name, rng.choice(ODD_TEXT))
     else:
         message.ClearField(field.name)
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_any_facts_at_all_get_well_formed_verdicts(seed):
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     original = snapshot(
         environment("one", *STACKS[seed % len(STACKS)], python="3.9"),
         gpus=[gpu(), gpu("old", "6.1", 2)],
@@ -59,13 +59,13 @@ def test_any_facts_at_all_get_well_formed_verdicts(seed):
         damaged = Snapshot.FromString(original.SerializeToString())
         # The libraries far outnumber the rest, which would otherwise seldom be hit.
         messages = [
-            one
-            for one in every_message(damaged)
-            if one.DESCRIPTOR.name != "Library" or chance.random() < 0.2
+            message
+            for message in every_message(damaged)
+            if message.DESCRIPTOR.name != "Library" or rng.random() < 0.2
         ]
-        for message in chance.choices(messages, k=8):
+        for message in rng.choices(messages, k=8):
             if message.ListFields():
-                damage(message, chance)
+                damage(message, rng)
         verdicts = judge(damaged)
         assert verdicts
         for verdict in verdicts:
@@ -73,7 +73,7 @@ def test_any_facts_at_all_get_well_formed_verdicts(seed):
             assert statuses == sorted(statuses, key=rank)
             assert verdict.status == [*statuses, "ok"][0] in WORST_FIRST
             assert RULES_FAILED not in [finding.summary for finding in verdict.findings]
-            assert all(one.summary and one.fix and one.evidence for one in verdict.findings)
+            assert all(f.summary and f.fix and f.evidence for f in verdict.findings)
 
 
 @pytest.mark.parametrize("packages", STACKS[:4])
@@ -88,7 +88,7 @@ def test_a_newer_driver_never_breaks_a_gpu_that_it_still_supports(packages):
 
 def test_judging_leaves_the_facts_alone_and_always_says_the_same():
     facts = snapshot(
-        *(environment(str(index), *one, python="3.9") for index, one in enumerate(STACKS))
+        *(environment(str(index), *stack, python="3.9") for index, stack in enumerate(STACKS))
     )
     before = facts.SerializeToString(deterministic=True)
     assert judge(facts) == judge(facts)
@@ -107,7 +107,8 @@ def test_what_is_in_use_comes_first():
     changed.last_changed = 200
     activity = [{"environment": running.path, "owner": running.owner, "last_running": 100}]
     names = [
-        one.environment_name for one in judge(snapshot(idle, changed, running, activity=activity))
+        verdict.environment_name
+        for verdict in judge(snapshot(idle, changed, running, activity=activity))
     ]
     assert names == ["running", "changed", "idle"]
 
@@ -118,12 +119,12 @@ def test_every_cause_has_its_section_in_the_manual():
 
 
 @given(versions, versions)
-def test_two_versions_either_agree_or_one_is_older(one, other):
-    assert [prefix_matches(one, other), is_older(one, other), is_older(other, one)].count(True) == 1
+def test_two_versions_either_agree_or_one_is_older(a, b):
+    assert [prefix_matches(a, b), is_older(a, b), is_older(b, a)].count(True) == 1
 
 
 @given(st.text())
-def test_any_text_has_numbers(text):
+def test_release_tuple_accepts_any_text(text):
     assert all(isinstance(number, int) for number in release_tuple(text))
 
 
@@ -144,9 +145,9 @@ def test_a_gpu_in_a_gap_between_targets_is_too_old():
 
 
 def test_a_rule_that_fails_costs_only_its_own_verdict(monkeypatch):
-    def faulty(stack, _machine):
+    def faulty(stack, _host_gpu):
         return [1 / 0] if stack.framework.name == "torch" else []
 
     monkeypatch.setattr("gpufleet_compat.judge.stack.GPU_RULES", [faulty])
-    found = judge(snapshot(environment("a"), environment("b", "torch==2.5.1")))
-    assert [verdict.status for verdict in found] == ["ok", "unknown"]
+    results = judge(snapshot(environment("a"), environment("b", "torch==2.5.1")))
+    assert [verdict.status for verdict in results] == ["ok", "unknown"]

@@ -1,4 +1,4 @@
-"""What a pasted log says about a GPU stack."""
+"""Diagnoses a GPU stack from a pasted log."""
 
 from collections.abc import Iterable
 
@@ -11,12 +11,12 @@ from gpufleet_compat.logs.signatures import SIGNATURES
 from gpufleet_proto.verdicts_pb2 import Finding
 
 
-def explain(chunks: Iterable[str]) -> list[Finding]:
-    """What ended the program, then side issues, then notices. Chunks may be cut anywhere."""
-    wordings = [wording for signature in SIGNATURES for wording in signature.wordings]
-    sightings = LogMatches([*wordings, *context.WORDINGS])
+def explain(parts: Iterable[str]) -> list[Finding]:
+    """Return findings: fatal, then side issues, then notices. `parts` may be cut anywhere."""
+    patterns = [pattern for signature in SIGNATURES for pattern in signature.patterns]
+    matches = LogMatches([*patterns, *context.PATTERNS])
     crashes = Crashes()
-    for window in split_into_chunks(chunks):
-        sightings.read(window)
-        crashes.read(window)
-    return findings(SIGNATURES, sightings, crashes)
+    for chunk in split_into_chunks(parts):
+        matches.read(chunk)
+        crashes.read(chunk)
+    return findings(SIGNATURES, matches, crashes)

@@ -1,4 +1,4 @@
-"""A log of any size as a series of small windows, with colour and layout taken out.
+"""Splits a log of any size into small chunks, with colour and layout removed.
 
 Terminals, forums and mail wrap lines anywhere, even inside a word. So messages are looked for in
 *squeezed* text, which keeps only ASCII letters, digits and marks. Positions count those characters
@@ -44,13 +44,13 @@ class Chunk:
         self.origin = position - self.start
 
     def source_offset(self, offset: int) -> int:
-        """Where a character of `squeezed` stands in `source`."""
+        """Return the offset in `source` of a character of `squeezed`."""
         stride = bisect_right(self._visible_before_stride, offset) - 1
         visible = _VISIBLE.finditer(self.source, stride * _STRIDE, (stride + 1) * _STRIDE)
         return next(islice(visible, offset - self._visible_before_stride[stride], None)).start()
 
     def quote(self, start: int, end: int) -> str:
-        """The lines that hold a part of `squeezed`, short and safe to show."""
+        """Return the lines that hold a span of `squeezed`, shortened and safe to print."""
         first, last = self.source_offset(start), self.source_offset(end - 1)
         _, line_start, lead = self.source[max(0, first - _QUOTE_BEFORE) : first].rpartition(b"\n")
         if not line_start and first > _QUOTE_BEFORE:
@@ -65,19 +65,19 @@ class Chunk:
         return [0, *accumulate(map(len, map(squeeze, strides)))]
 
 
-def split_into_chunks(chunks: Iterable[str]) -> Iterator[Chunk]:
+def split_into_chunks(parts: Iterable[str]) -> Iterator[Chunk]:
     before, position = b"", 0
-    for piece, following in pairwise(chain(map(_plain, _pieces(chunks)), [b""])):
-        window = Chunk(before, piece, following[:_MARGIN], position)
-        yield window
-        before, position = piece[-_MARGIN:], window.origin + window.end
+    for piece, following in pairwise(chain(map(_without_colour, _pieces(parts)), [b""])):
+        chunk = Chunk(before, piece, following[:_MARGIN], position)
+        yield chunk
+        before, position = piece[-_MARGIN:], chunk.origin + chunk.end
 
 
-def _pieces(chunks: Iterable[str]) -> Iterator[str]:
-    """The same pieces however the text arrives, never cut inside a colour code."""
+def _pieces(parts: Iterable[str]) -> Iterator[str]:
+    """Yield the same pieces however the text arrives, never cut inside a colour code."""
     pending = ""
-    for chunk in chunks:
-        pending += chunk
+    for part in parts:
+        pending += part
         start = 0
         while len(pending) - start >= PIECE:
             end = start + PIECE
@@ -89,6 +89,6 @@ def _pieces(chunks: Iterable[str]) -> Iterator[str]:
     yield pending
 
 
-def _plain(piece: str) -> bytes:
+def _without_colour(piece: str) -> bytes:
     text = piece.encode(errors="replace").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return _BARE_COLOUR.sub(b"", _ESCAPE.sub(b"", text))

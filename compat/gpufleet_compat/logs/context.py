@@ -1,4 +1,4 @@
-"""What a log tells in passing: the framework, the system, the GPU and some versions."""
+"""Extracts the framework, the system, the GPU and some versions from a log."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,8 +6,8 @@ from string import ascii_lowercase
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.gpu_names import find_model
-from gpufleet_compat.logs.matches import LogMatch, LogMatches
-from gpufleet_compat.logs.patterns import spellings
+from gpufleet_compat.logs.matches import LogMatch, LogMatches, latest_values
+from gpufleet_compat.logs.patterns import expand_patterns
 from gpufleet_compat.model.versions import release_tuple
 
 _CLUES = {
@@ -59,8 +59,8 @@ _CLUES = {
         "GPU available: True",
     ],
 }
-_WORDINGS = {clue: spellings(*texts) for clue, texts in _CLUES.items()}
-WORDINGS = [wording for wordings in _WORDINGS.values() for wording in wordings]
+_PATTERNS_BY_CLUE = {clue: expand_patterns(*texts) for clue, texts in _CLUES.items()}
+PATTERNS = [pattern for patterns in _PATTERNS_BY_CLUE.values() for pattern in patterns]
 
 
 @dataclass(frozen=True)
@@ -78,42 +78,40 @@ class Context:
     routine: str | None
 
 
-def context_of(sightings: LogMatches) -> Context:
-    seen = {clue: sightings.of(wordings) for clue, wordings in _WORDINGS.items()}
-    values = {
-        name: value for clue in seen.values() for s in clue for name, value in s.values.items()
-    }
+def context_of(matches: LogMatches) -> Context:
+    by_clue = {clue: matches.of(patterns) for clue, patterns in _PATTERNS_BY_CLUE.items()}
+    values = latest_values(match for clue in by_clue.values() for match in clue)
     # JAX's messages name TensorFlow's sources, but not the other way round.
-    named = [name for name in ("torch", "tensorflow") if seen[name]]
-    latest = max(named, key=lambda name: seen[name][-1].position, default=None)
-    loaded = cuda_releases(s.values["library"] for s in seen["loaded"])
-    routine = [*seen["loaded"], *seen["routine"], *seen["gpu_used"]]
+    named = [name for name in ("torch", "tensorflow") if by_clue[name]]
+    latest = max(named, key=lambda name: by_clue[name][-1].position, default=None)
+    loaded = cuda_releases(match.values["library"] for match in by_clue["loaded"])
+    routine = [*by_clue["loaded"], *by_clue["routine"], *by_clue["gpu_used"]]
     return Context(
-        framework="jax" if seen["jax"] else latest,
-        os="windows" if seen["windows"] else "linux",
-        wsl=bool(seen["wsl"]),
-        capability=_capability(seen),
+        framework="jax" if by_clue["jax"] else latest,
+        os="windows" if by_clue["windows"] else "linux",
+        wsl=bool(by_clue["wsl"]),
+        capability=_capability(by_clue),
         driver=values.get("driver"),
         cuda=values.get("cuda") or next(iter(loaded), None),
         free_memory=int(values["bytes"]) if "bytes" in values else None,
-        gpu_used_at=max((s.position for s in seen["gpu_used"]), default=-1),
+        gpu_used_at=max((match.position for match in by_clue["gpu_used"]), default=-1),
         routine=routine[-1].quote if routine else None,
     )
 
 
-def _capability(seen: dict[str, list[LogMatch]]) -> str | None:
-    if seen["capability"]:
-        return capability_in(seen["capability"][-1].values)
+def _capability(by_clue: dict[str, list[LogMatch]]) -> str | None:
+    if by_clue["capability"]:
+        return capability_in(by_clue["capability"][-1].values)
     # A model's variants (Ti, Super, mobile) are nearly always of one generation.
-    named = [s.values["model"] for s in seen["model"]]
+    names = [match.values["model"] for match in by_clue["model"]]
     # A last letter may be the model's, as in K20m, or start the next word.
-    models = (find_model(name) or find_model(name.rstrip(ascii_lowercase)) for name in named)
-    found = [one for model in models if model for one in model.capabilities]
-    return max(found, key=release_tuple, default=None)
+    models = (find_model(name) or find_model(name.rstrip(ascii_lowercase)) for name in names)
+    capabilities = [value for model in models if model for value in model.capabilities]
+    return max(capabilities, key=release_tuple, default=None)
 
 
 def capability_in(values: dict[str, str]) -> str | None:
-    """Logs spell one capability as 8.6, as sm_86, or as a major and a minor."""
+    """Return the compute capability, which logs write as 8.6, sm_86, or a major and a minor."""
     if "sm" in values:
         return f"{values['sm'][:-1]}.{values['sm'][-1]}"
     if "major" in values:
@@ -122,6 +120,6 @@ def capability_in(values: dict[str, str]) -> str | None:
 
 
 def cuda_releases(libraries: Iterable[str]) -> list[str]:
-    """The CUDA releases that ship all of these files, oldest first. Other files do not count."""
-    shipping = [set(found) for name in libraries if (found := nvidia.toolkits_with(name))]
+    """Return the CUDA releases that ship all these files, oldest first. Ignore unknown files."""
+    shipping = [set(releases) for name in libraries if (releases := nvidia.toolkits_with(name))]
     return sorted(set.intersection(*shipping), key=release_tuple) if shipping else []

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from gpufleet_compat.logs.chunks import Chunk
 
-# With this much output after it, an exception was survived.
+# An exception followed by this much output did not end the program.
 _SURVIVED_AFTER = 200_000
-_EVENTS_A_WINDOW = 48
+_EVENTS_PER_CHUNK = 48
 _MESSAGE_LENGTH = 600
 _TRACEBACK_LENGTH = 3000
 
@@ -27,7 +27,7 @@ _IGNORED = re.compile(
     rb"(?:(?!Traceback).){0,160}\Z"
 )
 # A launcher's or a peer's report that some other process failed.
-_SECOND_HAND = re.compile(
+_INDIRECT = re.compile(
     rb"(?:ChildFailed|CalledProcess|ProcessExited|ProcessRaised|BrokenPipe|ConnectionReset|EOF)E"
     rb"|Connection(?:closed|reset)bypeer|Enginecoreinitializationfailed|exitedunexpectedly"
 )
@@ -46,7 +46,7 @@ _MESSAGE_ENDS = re.compile(
 
 @dataclass
 class Crash:
-    """A traceback with those chained to it. The rest describes its last exception."""
+    """A chain of tracebacks. All fields but `start` describe its last exception."""
 
     start: int
     end: int
@@ -55,32 +55,32 @@ class Crash:
     text: str
     # Likewise, what comes before the name.
     traceback: str
-    second_hand: bool
+    indirect: bool
 
 
 class Crashes:
     def __init__(self) -> None:
         self._crash: Crash | None = None
         self._start: int | None = None
-        self._awaited = False
+        self._in_traceback = False
         self._ignored = False
         self._length = 0
 
-    def read(self, window: Chunk) -> None:
+    def read(self, chunk: Chunk) -> None:
         events = [
             match
             for pattern in (_HEADER, *_NAME_ENDS)
             for match in deque(
-                pattern.finditer(window.squeezed, window.start), maxlen=_EVENTS_A_WINDOW
+                pattern.finditer(chunk.squeezed, chunk.start), maxlen=_EVENTS_PER_CHUNK
             )
-            if match.start() < window.end
+            if match.start() < chunk.end
         ]
         for match in sorted(events, key=re.Match.start):
             if match.re is _HEADER:
-                self._header(window, match.start())
-            elif self._is_exception(window, match):
-                self._exception(window, match)
-        self._length = window.origin + window.end
+                self._header(chunk, match.start())
+            elif self._is_exception(chunk, match):
+                self._exception(chunk, match)
+        self._length = chunk.origin + chunk.end
 
     def last(self) -> Crash | None:
         return self._crash if self._crash and self.near_end(self._crash.end) else None
@@ -88,49 +88,49 @@ class Crashes:
     def near_end(self, position: int) -> bool:
         return self._length - position < _SURVIVED_AFTER
 
-    def _header(self, window: Chunk, at: int) -> None:
-        before = window.squeezed[max(0, at - 200) : at]
-        self._awaited = True
+    def _header(self, chunk: Chunk, at: int) -> None:
+        before = chunk.squeezed[max(0, at - 200) : at]
+        self._in_traceback = True
         if not _CONTINUES.search(before):
             self._start = None
             self._ignored = bool(_IGNORED.search(before))
 
-    def _is_exception(self, window: Chunk, match: re.Match[bytes]) -> bool:
-        before = window.squeezed[max(0, match.start() - 60) : match.start()]
-        after = window.squeezed[match.end() : match.end() + 10]
+    def _is_exception(self, chunk: Chunk, match: re.Match[bytes]) -> bool:
+        before = chunk.squeezed[max(0, match.start() - 60) : match.start()]
+        after = chunk.squeezed[match.end() : match.end() + 10]
         if re.search(rb"(?:except|raise)[\w.]{0,24}\Z", before) and b"exceptions." not in before:
             return False
-        at = window.source_offset(match.start())
-        if after == b"Traceback(" or not _ENDS_NAME.match(window.source, at):
+        at = chunk.source_offset(match.start())
+        if after == b"Traceback(" or not _ENDS_NAME.match(chunk.source, at):
             return False
-        lead = window.source[max(0, at - 200) : at]
-        if self._awaited and after.startswith(b":") and lead[-1:].isalpha():
+        lead = chunk.source[max(0, at - 200) : at]
+        if self._in_traceback and after.startswith(b":") and lead[-1:].isalpha():
             return True
         line = _STARTS_LINE.search(lead)
         # A bare "Error:" starts many lines that Python never wrote.
         named = match[0] != b"Error" or lead.rstrip(b"\n")[-1:].isalpha()
-        return bool(line) and named and (self._awaited or after.startswith((b":", b"(")))
+        return bool(line) and named and (self._in_traceback or after.startswith((b":", b"(")))
 
-    def _exception(self, window: Chunk, match: re.Match[bytes]) -> None:
-        awaited, self._awaited = self._awaited, False
-        if self._ignored and awaited:
+    def _exception(self, chunk: Chunk, match: re.Match[bytes]) -> None:
+        in_traceback, self._in_traceback = self._in_traceback, False
+        if self._ignored and in_traceback:
             return
-        message = window.squeezed[match.end() : match.end() + _MESSAGE_LENGTH]
+        message = chunk.squeezed[match.end() : match.end() + _MESSAGE_LENGTH]
         end = match.end() + len(_MESSAGE_ENDS.split(message, 1)[0])
         name = max(0, match.start() - 20)
-        text = window.squeezed[name:end]
-        second_hand = bool(_SECOND_HAND.search(text[:160]))
-        if second_hand and self._crash:
+        text = chunk.squeezed[name:end]
+        indirect = bool(_INDIRECT.search(text[:160]))
+        if indirect and self._crash:
             return
         if self._start is None:
-            self._start = window.origin + name
-        quote = window.quote(*match.span())
-        before = window.folded[max(0, name - _TRACEBACK_LENGTH) : match.start()]
+            self._start = chunk.origin + name
+        quote = chunk.quote(*match.span())
+        before = chunk.folded[max(0, name - _TRACEBACK_LENGTH) : match.start()]
         self._crash = Crash(
             start=self._start,
-            end=window.origin + end,
+            end=chunk.origin + end,
             quote=quote,
             text=text.decode().lower(),
             traceback=before.rpartition(b"(mostrecentcalllast)")[2].decode(),
-            second_hand=second_hand,
+            indirect=indirect,
         )

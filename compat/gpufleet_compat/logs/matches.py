@@ -1,4 +1,4 @@
-"""Which known messages a log holds, with what values, and where last."""
+"""Finds known messages in a log, with their values and last positions."""
 
 import re
 import sys
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from gpufleet_compat.logs.chunks import Chunk
 from gpufleet_compat.logs.patterns import MessagePattern
 
-_MOST_VARIANTS = 32
+_MAX_VARIANTS = 32
 _WORD = 8
 # A notebook's traceback shows source code, which holds messages that were never printed.
 _OPEN_STRING = re.compile(
@@ -21,71 +21,75 @@ _OPEN_STRING = re.compile(
 class LogMatch:
     values: dict[str, str]
     quote: str
-    # Of its end.
+    # Where the match ends.
     position: int
 
 
 class LogMatches:
-    """Keeps one sighting for each wording and set of values, so repeats cost no memory."""
+    """Keeps one match for each pattern and set of values, so repeats cost no memory."""
 
-    def __init__(self, wordings: Iterable[MessagePattern]) -> None:
-        self._sieve = _Sieve(wordings)
-        self._seen: dict[MessagePattern, dict[tuple[bytes, ...], LogMatch]] = defaultdict(dict)
+    def __init__(self, patterns: Iterable[MessagePattern]) -> None:
+        self._prefilter = _Prefilter(patterns)
+        self._variants: dict[MessagePattern, dict[tuple[bytes, ...], LogMatch]] = defaultdict(dict)
 
-    def read(self, window: Chunk) -> None:
-        for wording in self._sieve.candidates(window.folded):
-            seen = self._seen[wording]
-            for match in _last_of_each_variant(wording, window):
-                position = window.origin + match.end()
-                if known := seen.get(match.groups()):
+    def read(self, chunk: Chunk) -> None:
+        for pattern in self._prefilter.candidates(chunk.folded):
+            variants = self._variants[pattern]
+            for match in _last_of_each_variant(pattern, chunk):
+                position = chunk.origin + match.end()
+                if known := variants.get(match.groups()):
                     known.position = position
                     continue
-                if len(seen) == _MOST_VARIANTS:
+                if len(variants) == _MAX_VARIANTS:
                     continue
                 values = {name: value.decode() for name, value in match.groupdict().items()}
-                seen[match.groups()] = LogMatch(values, window.quote(*match.span()), position)
+                variants[match.groups()] = LogMatch(values, chunk.quote(*match.span()), position)
 
-    def of(self, wordings: Iterable[MessagePattern]) -> list[LogMatch]:
-        """In the order of the log."""
-        found = [sighting for wording in wordings for sighting in self._seen[wording].values()]
-        return sorted(found, key=lambda sighting: sighting.position)
+    def of(self, patterns: Iterable[MessagePattern]) -> list[LogMatch]:
+        """Return these patterns' matches, in log order."""
+        matches = [match for pattern in patterns for match in self._variants[pattern].values()]
+        return sorted(matches, key=lambda match: match.position)
 
 
-def _last_of_each_variant(wording: MessagePattern, window: Chunk) -> Iterator[re.Match[bytes]]:
-    text = window.folded
-    most = _MOST_VARIANTS if wording.pattern.groups else 1
+def latest_values(matches: Iterable[LogMatch]) -> dict[str, str]:
+    return {name: value for match in matches for name, value in match.values.items()}
+
+
+def _last_of_each_variant(pattern: MessagePattern, chunk: Chunk) -> Iterator[re.Match[bytes]]:
+    text = chunk.folded
+    limit = _MAX_VARIANTS if pattern.regex.groups else 1
     done: set[tuple[bytes, ...]] = set()
-    for match in wording.backwards(text, window.start, window.end):
+    for match in pattern.backwards(text, chunk.start, chunk.end):
         if match.groups() in done:
             continue
         if not _OPEN_STRING.search(text, max(0, match.start() - 130), match.start()):
             yield match
             done.add(match.groups())
-            if len(done) == most:
+            if len(done) == limit:
                 return
 
 
-class _Sieve:
-    """Rules out nearly all of several hundred wordings in one pass over a window.
+class _Prefilter:
+    """Rules out nearly all of several hundred patterns in one pass over a chunk.
 
     Read as machine words, a text that holds an anchor of 15 characters or more has a whole word
     inside that anchor, at one of eight offsets. So one set intersection finds every candidate.
     """
 
-    def __init__(self, wordings: Iterable[MessagePattern]) -> None:
+    def __init__(self, patterns: Iterable[MessagePattern]) -> None:
         self._short: set[MessagePattern] = set()
         self._by_word: dict[int, set[MessagePattern]] = defaultdict(set)
-        for wording in wordings:
-            if len(wording.anchor) < 2 * _WORD - 1:
-                self._short.add(wording)
+        for pattern in patterns:
+            if len(pattern.anchor) < 2 * _WORD - 1:
+                self._short.add(pattern)
                 continue
             for offset in range(_WORD):
-                word = wording.anchor[-(2 * _WORD - 1) :][offset : offset + _WORD]
-                self._by_word[int.from_bytes(word, sys.byteorder)].add(wording)
+                word = pattern.anchor[-(2 * _WORD - 1) :][offset : offset + _WORD]
+                self._by_word[int.from_bytes(word, sys.byteorder)].add(pattern)
         self._words = frozenset(self._by_word)
 
     def candidates(self, text: bytes) -> list[MessagePattern]:
         words = memoryview(text)[: len(text) - len(text) % _WORD].cast("Q")
         likely = self._short.union(*(self._by_word[w] for w in self._words.intersection(words)))
-        present = {anchor for anchor in {wording.anchor for wording in likely} if anchor in text}
-        return [wording for wording in likely if wording.anchor in present]
+        present = {anchor for anchor in {pattern.anchor for pattern in likely} if anchor in text}
+        return [pattern for pattern in likely if pattern.anchor in present]

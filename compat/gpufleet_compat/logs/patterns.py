@@ -1,7 +1,7 @@
-"""A message as its source prints it, turned into a pattern for squeezed text.
+"""Compiles message templates into patterns that match squeezed text.
 
 Case and spacing do not matter, and quotes are optional. `...` skips a short stretch, `<a|b>` is
-either text, and `{name}` takes a value. Each kind of value has a strict shape, which is why values
+either text, and `{name}` takes a value. Each kind of value has a strict pattern, so values
 are safe to put in a command.
 """
 
@@ -23,7 +23,7 @@ _STEMS = (
 _SONAME = rf"lib(?:{_STEMS})[a-z_-]{{0,32}}\.so(?:\.{_VERSION})?"
 _DLL = rf"(?:{_STEMS})[a-z_-]{{0,32}}(?:64_[0-9_]{{1,6}})?\.dll"
 # Any other name stands for a version.
-_SHAPES = {
+_VALUE_PATTERNS = {
     "library": f"{_SONAME}|{_DLL}",
     "soname": _SONAME,
     "bytes": r"\d{1,15}",
@@ -40,12 +40,12 @@ _GAP = ".{0,200}?"
 # How far before its anchor a message may start: two gaps and the text between.
 _REACH = 500
 _MARKUP = re.compile(r"(\.\.\.|'|\{[a-z]+\})")
-_CHOICE = re.compile(r"<([^<>]*\|[^<>]*)>")
+_ALTERNATIVES = re.compile(r"<([^<>]*\|[^<>]*)>")
 
 
 @dataclass(frozen=True)
 class MessagePattern:
-    """One spelling of a message, with no choices left in it."""
+    """A message template with no `<a|b>` alternatives left in it."""
 
     text: str
 
@@ -60,15 +60,15 @@ class MessagePattern:
         return max(self._parts[::2], key=len).encode()
 
     @cached_property
-    def pattern(self) -> re.Pattern[bytes]:
-        return re.compile("".join(map(_pattern_of, self._parts)).encode())
+    def regex(self) -> re.Pattern[bytes]:
+        return re.compile("".join(map(_regex_of, self._parts)).encode())
 
     def backwards(self, text: bytes, start: int, end: int) -> Iterator[re.Match[bytes]]:
-        """The matches whose anchor starts in this span, last first.
+        """Yield the matches whose anchor starts in this span, last first.
 
         Looking for plain text is many times quicker than searching with the pattern.
         """
-        anchor, head, match_at = self.anchor, self.head, self.pattern.match
+        anchor, head, match_at = self.anchor, self.head, self.regex.match
         reach = 0 if head == anchor else _REACH
         while (end := text.rfind(anchor, start, end + len(anchor) - 1)) >= 0:
             at = end + 1
@@ -79,26 +79,26 @@ class MessagePattern:
 
     @property
     def _parts(self) -> list[str]:
-        """Plain text and markup in turn."""
+        """Plain text and markup, alternating."""
         return _MARKUP.split(squeeze(self.text.encode()).decode().lower())
 
 
-def spellings(*texts: str) -> tuple[MessagePattern, ...]:
-    """Choices are spelt out, because long plain text is the quickest to look for."""
+def expand_patterns(*texts: str) -> tuple[MessagePattern, ...]:
+    """Return a pattern for each `<a|b>` alternative: long plain text is the quickest to find."""
     return tuple(
         MessagePattern("".join(parts))
         for text in texts
-        for parts in product(*(part.split("|") for part in _CHOICE.split(text)))
+        for parts in product(*(part.split("|") for part in _ALTERNATIVES.split(text)))
     )
 
 
-def _pattern_of(part: str) -> str:
+def _regex_of(part: str) -> str:
     if not _MARKUP.fullmatch(part):
         return re.escape(part)
     if part == "...":
         return _GAP
     if part == "'":
         return r"""\\?['"`]?"""
-    shape = part[1:-1]
-    name = "library" if shape == "soname" else shape
-    return f"(?P<{name}>{_SHAPES.get(shape, _VERSION)})"
+    kind = part[1:-1]
+    name = "library" if kind == "soname" else kind
+    return f"(?P<{name}>{_VALUE_PATTERNS.get(kind, _VERSION)})"

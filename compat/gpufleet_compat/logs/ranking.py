@@ -1,4 +1,4 @@
-"""From sightings to findings: which is the cause, which its symptom, and what came of each."""
+"""Turns matches into findings: separates causes from symptoms, and gives each a role."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -12,16 +12,16 @@ from gpufleet_compat.model.findings import Fix, finding
 from gpufleet_compat.model.status import Cause
 from gpufleet_proto.verdicts_pb2 import Finding
 
-_MOST_EVIDENCE = 8
+_MAX_EVIDENCE = 8
 _ROLES = ("fatal", "side-issue", "notice")
 # Unlike the others, each of these causes stands for many unrelated things.
-_MANIFOLD = ("not-stack", "package-conflict", None)
+_BROAD_CAUSES = ("not-stack", "package-conflict", None)
 _REFUTED = not_stack("A message says that no GPU can be used, but the log then shows one in use.")
 _ROUTINE = not_stack("These are the usual messages of a framework that starts. None is an error.")
 
 
 @dataclass
-class _Lead:
+class _Candidate:
     diagnosis: Diagnosis
     evidence: list[str]
     ended_program: bool
@@ -36,50 +36,50 @@ class _Lead:
     def role(self) -> str:
         return "fatal" if self.ended_program else "notice" if self.harmless else "side-issue"
 
-    def absorb(self, other: "_Lead") -> None:
+    def absorb(self, other: "_Candidate") -> None:
         self.evidence += other.evidence
         if other.ended_program and not self.ended_program:
             self.ended_program, self.symptom = True, other.symptom
 
 
 def findings(
-    signatures: Sequence[Signature], sightings: LogMatches, crashes: Crashes
+    signatures: Sequence[Signature], matches: LogMatches, crashes: Crashes
 ) -> list[Finding]:
-    """Within a role, the order of `signatures` decides."""
-    context = context_of(sightings)
-    leads = [
-        lead
+    """Return the findings ordered by role, and within a role in the order of `signatures`."""
+    context = context_of(matches)
+    candidates = [
+        candidate
         for signature in signatures
-        if (found := sightings.of(signature.wordings))
-        if (lead := _lead(signature, MatchedLog(found, context), crashes))
+        if (own := matches.of(signature.patterns))
+        if (candidate := _candidate(signature, MatchedLog(own, context), crashes))
     ]
     crash = crashes.last()
-    if crash and not any(lead.ended_program for lead in leads):
+    if crash and not any(candidate.ended_program for candidate in candidates):
         diagnosis, explained_by = diagnosis_of(crash)
-        leads.append(_Lead(diagnosis, [crash.quote], True, explained_by=explained_by))
-    if not leads and context.routine:
-        leads.append(_Lead(_ROUTINE, [context.routine], ended_program=False, harmless=True))
-    leads = _one_per_cause(_without_symptoms(leads))
-    return [_finding(lead) for lead in sorted(leads, key=lambda lead: _ROLES.index(lead.role))]
+        candidates.append(_Candidate(diagnosis, [crash.quote], True, explained_by=explained_by))
+    if not candidates and context.routine:
+        candidates = [_Candidate(_ROUTINE, [context.routine], ended_program=False, harmless=True)]
+    candidates = _one_per_cause(_without_symptoms(candidates))
+    return list(map(_finding, sorted(candidates, key=lambda c: _ROLES.index(c.role))))
 
 
-def _lead(signature: Signature, seen: MatchedLog, crashes: Crashes) -> _Lead | None:
-    diagnosis = signature.diagnose(seen)
+def _candidate(signature: Signature, log: MatchedLog, crashes: Crashes) -> _Candidate | None:
+    diagnosis = signature.diagnose(log)
     if not diagnosis:
         return None
-    if seen.context.wsl and diagnosis.cause.startswith("driver-"):
-        diagnosis = replace(diagnosis, fix=_in_wsl(diagnosis))
-    evidence = [sighting.quote for sighting in seen.sightings]
-    last = seen.sightings[-1].position
+    if log.context.wsl and diagnosis.cause.startswith("driver-"):
+        diagnosis = replace(diagnosis, fix=_wsl_fix(diagnosis))
+    evidence = [match.quote for match in log.matches]
+    last = log.matches[-1].position
     harmless = diagnosis.status == "ok" and not signature.fatal
-    ended = not harmless and _ended_program(signature, seen, diagnosis, crashes)
-    if signature.hides_gpu and not ended and seen.context.gpu_used_at > last:
-        return _Lead(_REFUTED, evidence, ended_program=False, harmless=True)
-    return _Lead(diagnosis, evidence, ended, harmless, signature.explained_by)
+    ended = not harmless and _ended_program(signature, log, diagnosis, crashes)
+    if signature.hides_gpu and not ended and log.context.gpu_used_at > last:
+        return _Candidate(_REFUTED, evidence, ended_program=False, harmless=True)
+    return _Candidate(diagnosis, evidence, ended, harmless, signature.explained_by)
 
 
-def _in_wsl(diagnosis: Diagnosis) -> Fix:
-    """There is no kernel module to build or load there."""
+def _wsl_fix(diagnosis: Diagnosis) -> Fix:
+    """Return the driver fix for WSL, which has no kernel module to build or load."""
     if diagnosis.cause in ("driver-too-old", "driver-drops-gpu"):
         return Fix(f"{diagnosis.fix.advice} Change the driver in Windows, never inside WSL.")
     return Fix(
@@ -89,52 +89,53 @@ def _in_wsl(diagnosis: Diagnosis) -> Fix:
 
 
 def _ended_program(
-    signature: Signature, seen: MatchedLog, diagnosis: Diagnosis, crashes: Crashes
+    signature: Signature, log: MatchedLog, diagnosis: Diagnosis, crashes: Crashes
 ) -> bool:
-    crash, last = crashes.last(), seen.sightings[-1].position
+    crash, last = crashes.last(), log.matches[-1].position
     if signature.fatal:
-        superseded = crash and not crash.second_hand and last < crash.start
+        superseded = crash and not crash.indirect and last < crash.start
         return crashes.near_end(last) and not superseded
     if not crash or diagnosis.status == "degraded":
         return False
-    return any(crash.start <= sighting.position <= crash.end for sighting in seen.sightings)
+    return any(crash.start <= match.position <= crash.end for match in log.matches)
 
 
-def _without_symptoms(leads: list[_Lead]) -> list[_Lead]:
-    """Only an earlier signature explains a later one, so two symptoms never explain each other."""
-    kept: list[_Lead] = []
-    for lead in leads:
+def _without_symptoms(candidates: list[_Candidate]) -> list[_Candidate]:
+    """Merge each symptom into its cause. Only earlier ones count, so there are no cycles."""
+    kept: list[_Candidate] = []
+    for candidate in candidates:
         causes = (
             earlier
             for earlier in kept
-            if earlier.diagnosis.cause in lead.explained_by and not earlier.harmless
+            if earlier.diagnosis.cause in candidate.explained_by and not earlier.harmless
         )
-        if cause := min(causes, key=lambda lead: lead.diagnosis.status == "degraded", default=None):
-            cause.absorb(lead)
+        if cause := min(causes, key=lambda c: c.diagnosis.status == "degraded", default=None):
+            cause.absorb(candidate)
         else:
-            kept.append(lead)
+            kept.append(candidate)
     return kept
 
 
-def _one_per_cause(leads: list[_Lead]) -> list[_Lead]:
-    merged: dict[object, _Lead] = {}
-    for lead in sorted(leads, key=lambda lead: not lead.ended_program):
-        cause = lead.diagnosis.cause
-        first = merged.setdefault(lead.diagnosis if cause in _MANIFOLD else cause, lead)
-        if first is not lead:
-            first.absorb(lead)
+def _one_per_cause(candidates: list[_Candidate]) -> list[_Candidate]:
+    merged: dict[object, _Candidate] = {}
+    for candidate in sorted(candidates, key=lambda candidate: not candidate.ended_program):
+        cause = candidate.diagnosis.cause
+        key = candidate.diagnosis if cause in _BROAD_CAUSES else cause
+        first = merged.setdefault(key, candidate)
+        if first is not candidate:
+            first.absorb(candidate)
     return list(merged.values())
 
 
-def _finding(lead: _Lead) -> Finding:
-    diagnosis = lead.diagnosis
+def _finding(candidate: _Candidate) -> Finding:
+    diagnosis, ended = candidate.diagnosis, candidate.ended_program
     result = finding(
-        "broken" if lead.ended_program and diagnosis.status == "degraded" else diagnosis.status,
+        "broken" if ended and diagnosis.status == "degraded" else diagnosis.status,
         diagnosis.cause,
         diagnosis.summary,
-        evidence=list(dict.fromkeys(lead.evidence))[:_MOST_EVIDENCE],
-        symptom=lead.symptom,
+        evidence=list(dict.fromkeys(candidate.evidence))[:_MAX_EVIDENCE],
+        symptom=candidate.symptom,
         fix=diagnosis.fix,
     )
-    result.role = lead.role
+    result.role = candidate.role
     return result

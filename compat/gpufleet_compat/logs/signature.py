@@ -1,11 +1,11 @@
-"""What a signature is: the wordings of one message, and what they mean."""
+"""A signature: the patterns of one message, and its diagnosis."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from gpufleet_compat.logs.context import Context, capability_in
-from gpufleet_compat.logs.matches import LogMatch
-from gpufleet_compat.logs.patterns import spellings
+from gpufleet_compat.logs.matches import LogMatch, latest_values
+from gpufleet_compat.logs.patterns import expand_patterns
 from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.model.status import Cause, Status
 
@@ -41,41 +41,40 @@ class Diagnosis:
     cause: Cause
     summary: str
     fix: Fix
-    # "unknown" marks the likeliest reading of a message that has several.
+    # "unknown" marks the likeliest cause of a message that has several.
     status: Status = "broken"
 
 
 @dataclass(frozen=True)
 class MatchedLog:
-    """One signature's sightings, and what the rest of the log adds."""
+    """One signature's matches, and the context from the rest of the log."""
 
-    sightings: list[LogMatch]
+    matches: list[LogMatch]
     context: Context
 
     @property
     def values(self) -> dict[str, str]:
-        """The latest value of each name."""
-        return {name: value for s in self.sightings for name, value in s.values.items()}
+        return latest_values(self.matches)
 
     @property
     def capability(self) -> str | None:
-        """That which the message names, or else the rest of the log."""
+        """The compute capability that the message names, or else the one in the context."""
         return capability_in(self.values) or self.context.capability
 
     def every(self, name: str) -> list[str]:
-        return list(dict.fromkeys(s.values[name] for s in self.sightings if name in s.values))
+        return list(dict.fromkeys(m.values[name] for m in self.matches if name in m.values))
 
 
 class Signature:
     def __init__(
         self,
         diagnosis: Diagnosis | Callable[[MatchedLog], Diagnosis | None],
-        *wordings: str,
+        *patterns: str,
         fatal: bool = False,
         explained_by: tuple[Cause, ...] = (),
         hides_gpu: bool = False,
     ) -> None:
-        self._diagnosis, self.wordings = diagnosis, spellings(*wordings)
+        self._diagnosis, self.patterns = diagnosis, expand_patterns(*patterns)
         # The message stops a program, even where the log shows no traceback around it.
         self.fatal = fatal
         # The message is a mere symptom when the log shows one of these causes.
@@ -83,13 +82,13 @@ class Signature:
         # The message claims that no GPU can be used, so a GPU in use afterwards refutes it.
         self.hides_gpu = hides_gpu
 
-    def diagnose(self, seen: MatchedLog) -> Diagnosis | None:
-        return self._diagnosis if isinstance(self._diagnosis, Diagnosis) else self._diagnosis(seen)
+    def diagnose(self, log: MatchedLog) -> Diagnosis | None:
+        return self._diagnosis if isinstance(self._diagnosis, Diagnosis) else self._diagnosis(log)
 
 
 def not_stack(summary: str, advice: str = "Nothing needs doing.", *commands: str) -> Diagnosis:
     return Diagnosis("not-stack", summary, Fix(advice, commands), "ok")
 
 
-def set_variable(seen: MatchedLog, name: str, value: str) -> str:
-    return f"{'set' if seen.context.os == 'windows' else 'export'} {name}={value}"
+def set_variable(log: MatchedLog, name: str, value: str) -> str:
+    return f"{'set' if log.context.os == 'windows' else 'export'} {name}={value}"

@@ -1,4 +1,4 @@
-"""What an exception suggests when no signature knows its message."""
+"""Diagnoses an exception whose message matches no signature."""
 
 import re
 from dataclasses import dataclass
@@ -65,9 +65,9 @@ _IMPORT_DEPTH = 4
 
 
 def diagnosis_of(crash: Crash) -> tuple[Diagnosis, tuple[Cause, ...]]:
-    """The diagnosis, and the causes that explain it better if the log shows one."""
+    """Return the diagnosis, and the causes that explain it better if the log shows one."""
     # A data loader's workers run the program's own code, on the CPU.
-    if crash.second_hand and "dataloaderworker" not in crash.text:
+    if crash.indirect and "dataloaderworker" not in crash.text:
         return _UNKNOWN_ERROR, FAILS_ON_GPU
     if _NO_FRAMEWORK.match(crash.text):
         return _NOT_INSTALLED, ()
@@ -93,7 +93,7 @@ class _Frame:
 
 
 def _frames_in(text: str) -> list[_Frame]:
-    """Outermost first. The text is squeezed and in lower case."""
+    """Return the frames of a squeezed, lower-case traceback, outermost first."""
     frames, start = [], 0
     for match in _FRAME.finditer(text):
         path, start = text[start : match.start()], match.end()
@@ -105,7 +105,7 @@ def _frames_in(text: str) -> list[_Frame]:
 
 
 def _importing_a_package(frames: list[_Frame]) -> bool:
-    """It failed in an installed package that was being imported, so none of the program ran."""
+    """Return True if the failure came while an installed package was being imported."""
     for frame in reversed(frames[-_IMPORT_DEPTH:]):
         if not frame.installed or frame.top_level:
             return frame.installed

@@ -15,14 +15,14 @@ from tests.compat.logs.samples import (
 )
 
 
-def outline(log: str) -> list[tuple[str, str]]:
+def causes_and_roles(log: str) -> list[tuple[str, str]]:
     return [(finding.cause, finding.role) for finding in explain([log])]
 
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_first_finding(name):
     log, cause, role = SAMPLES[name]
-    assert outline(log)[0] == (cause, role)
+    assert causes_and_roles(log)[0] == (cause, role)
 
 
 def test_the_samples_cover_every_cause():
@@ -40,12 +40,14 @@ def test_the_samples_cover_every_cause():
     ],
     ids=["empty", "metrics", "quoted", "at shutdown", "survived"],
 )
-def test_nothing_is_said_of(log):
-    assert outline(log) == []
+def test_no_findings(log):
+    assert causes_and_roles(log) == []
 
 
-def test_the_end_comes_before_side_issues_and_those_before_notices():
-    assert outline(AVX_NOTICE + NO_DEVICE + traceback("FileNotFoundError: /data/gpu/a.csv")) == [
+def test_findings_are_ordered_fatal_then_side_issue_then_notice():
+    assert causes_and_roles(
+        AVX_NOTICE + NO_DEVICE + traceback("FileNotFoundError: /data/gpu/a.csv")
+    ) == [
         ("not-stack", "fatal"),
         ("no-gpu", "side-issue"),
         ("not-stack", "notice"),
@@ -53,17 +55,17 @@ def test_the_end_comes_before_side_issues_and_those_before_notices():
 
 
 def test_routine_lines_are_mentioned_only_when_there_is_nothing_else():
-    assert outline(GPU_IN_USE + traceback("KeyError: 1")) == [("not-stack", "fatal")]
+    assert causes_and_roles(GPU_IN_USE + traceback("KeyError: 1")) == [("not-stack", "fatal")]
 
 
 def test_a_module_that_runs_a_program_is_not_being_imported():
     frame = '  File "/env/site-packages/tool/__main__.py", line 9, in <module>\n    main()\n'
-    assert outline(traceback(frame + "TypeError: no len()")) == [("not-stack", "fatal")]
+    assert causes_and_roles(traceback(frame + "TypeError: no len()")) == [("not-stack", "fatal")]
 
 
 def test_repeats_do_not_hide_an_earlier_value():
     log = not_loaded("libcublas.so.11") + not_loaded("libnvinfer.so.7") * 500
-    assert outline(log)[0] == ("cuda-missing", "side-issue")
+    assert causes_and_roles(log)[0] == ("cuda-missing", "side-issue")
 
 
 def test_a_symptom_joins_its_cause():
@@ -83,14 +85,14 @@ def test_an_unknown_cuda_error_is_not_blamed_on_the_program():
 
 def test_a_gpu_in_use_refutes_an_earlier_warning():
     log = TF + "Could not find cuda drivers on your machine\n" + GPU_IN_USE
-    assert outline(log) == [("not-stack", "notice")]
+    assert causes_and_roles(log) == [("not-stack", "notice")]
 
 
 def test_the_root_of_a_chain_counts_but_an_earlier_crash_does_not():
     first, last = traceback("RuntimeError: Found no NVIDIA driver on your system"), "KeyError: 1"
     link = "During handling of the above exception, another exception occurred:\n"
-    assert outline(first + link + traceback(last)) == [("driver-missing", "fatal")]
-    assert outline(first + traceback(last))[0] == ("not-stack", "fatal")
+    assert causes_and_roles(first + link + traceback(last)) == [("driver-missing", "fatal")]
+    assert causes_and_roles(first + traceback(last))[0] == ("not-stack", "fatal")
 
 
 def test_a_launcher_does_not_hide_its_workers_error():
@@ -106,7 +108,7 @@ def test_source_code_in_a_notebook_traceback_is_no_message():
 --> 303 torch._C._cuda_init()
 
 RuntimeError: No CUDA GPUs are available"""
-    assert outline(log) == [("no-gpu", "fatal")]
+    assert causes_and_roles(log) == [("no-gpu", "fatal")]
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from tests.compat.logs.samples import SAMPLES
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 logs = st.sampled_from([log for log, _, _ in SAMPLES.values()])
-WORDINGS = [wording for signature in SIGNATURES for wording in signature.wordings]
+PATTERNS = [pattern for signature in SIGNATURES for pattern in signature.patterns]
 EXAMPLE_VALUES = {
     "library": "libcudnn.so.8",
     "soname": "libcublas.so.11",
@@ -63,7 +63,7 @@ def test_chunk_boundaries(log, size):
 
 @settings(quick, max_examples=60)
 @given(logs, st.integers(0, 300))
-def test_the_seam_between_windows(log, overhang):
+def test_a_message_across_two_chunks(log, overhang):
     filler = "." * (PIECE - overhang - 1) + "\n"
     assert meaning([filler, "\x1b[1m".join(log)]) == meaning([log])
 
@@ -75,14 +75,14 @@ def test_arbitrary_text_never_raises(chunks):
 
 
 @pytest.mark.parametrize("version", ["0", "9", "12.4", "999999.1.2.3"])
-def test_every_wording_is_safe_with_odd_versions(version):
-    for wording in WORDINGS:
-        if wording.pattern.groups:
-            explain([filled(wording.text, version)])
+def test_every_pattern_is_safe_with_odd_versions(version):
+    for pattern in PATTERNS:
+        if pattern.regex.groups:
+            explain([filled(pattern.text, version)])
 
 
-def test_every_wording_finds_its_own_text():
-    for wording in WORDINGS:
-        squeezed = squeeze(filled(wording.text, "9").encode()).lower()
-        assert wording.pattern.fullmatch(squeezed), wording.text
-        assert wording.head, wording.text
+def test_every_pattern_matches_its_own_text():
+    for pattern in PATTERNS:
+        squeezed = squeeze(filled(pattern.text, "9").encode()).lower()
+        assert pattern.regex.fullmatch(squeezed), pattern.text
+        assert pattern.head, pattern.text

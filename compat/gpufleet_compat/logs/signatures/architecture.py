@@ -17,11 +17,11 @@ def _gpu(capability: str | None) -> str:
     return f"The GPU (compute capability {capability})" if capability else "The GPU"
 
 
-def too_old(seen: MatchedLog) -> Diagnosis:
-    capability = seen.capability
+def too_old(log: MatchedLog) -> Diagnosis:
+    capability = log.capability
     toolkits = nvidia.ptxas_range(capability) if capability else None
     limit = f" CUDA itself supports it up to {toolkits[1]}." if toolkits and toolkits[1] else ""
-    floor = f", which starts at {seen.values['floor']}" if "floor" in seen.values else ""
+    floor = f", which starts at {log.values['floor']}" if "floor" in log.values else ""
     return Diagnosis(
         "gpu-too-old",
         f"{_gpu(capability)} is too old for this build{floor}.",
@@ -29,24 +29,23 @@ def too_old(seen: MatchedLog) -> Diagnosis:
     )
 
 
-def _newer_build(seen: MatchedLog) -> Fix:
-    capability = seen.capability
-    toolkits = nvidia.ptxas_range(capability) if capability else None
-    cuda = f"CUDA {toolkits[0]} or later" if toolkits else "a newer CUDA"
+def needed_cuda(log: MatchedLog) -> str:
+    toolkits = nvidia.ptxas_range(log.capability) if log.capability else None
+    return f"CUDA {toolkits[0]} or later" if toolkits else "a newer CUDA"
+
+
+def too_new(log: MatchedLog) -> Diagnosis:
+    summary = f"{_gpu(log.capability)} is newer than any that this build has code for."
+    cuda = needed_cuda(log)
     advice = f"Install a build made for {cuda}. Upgrading the toolkit alone does not help."
-    if seen.context.framework == "torch":
-        return Fix(f"{advice} https://pytorch.org/get-started/locally/ lists them.")
-    return Fix(advice)
+    if log.context.framework == "torch":
+        advice += " https://pytorch.org/get-started/locally/ lists them."
+    return Diagnosis("gpu-too-new", summary, Fix(advice))
 
 
-def too_new(seen: MatchedLog) -> Diagnosis:
-    summary = f"{_gpu(seen.capability)} is newer than any that this build has code for."
-    return Diagnosis("gpu-too-new", summary, _newer_build(seen))
-
-
-def _outside_targets(seen: MatchedLog) -> Diagnosis:
-    capability = seen.capability
-    listed = re.findall(r"\d+", seen.values.get("targets", ""))
+def _outside_targets(log: MatchedLog) -> Diagnosis:
+    capability = log.capability
+    listed = re.findall(r"\d+", log.values.get("targets", ""))
     targets = [f"{sm[:-1]}.{sm[-1]}" for sm in listed] or [_OLDEST_STILL_CURRENT]
     if capability is None:
         return Diagnosis(
@@ -59,40 +58,40 @@ def _outside_targets(seen: MatchedLog) -> Diagnosis:
                 ("gpufleet check",),
             ),
         )
-    dropped = all(is_older(capability, target) for target in targets) and not predates_gpu(seen)
-    return too_old(seen) if dropped else too_new(seen)
+    dropped = all(is_older(capability, target) for target in targets) and not predates_gpu(log)
+    return too_old(log) if dropped else too_new(log)
 
 
-def _no_kernel_image(seen: MatchedLog) -> Diagnosis:
-    if seen.context.framework == "jax" and seen.capability is None:
-        # XLA compiles for whichever GPU it finds, so it is rather the driver that cannot load it.
-        return replace(driver.too_old(seen), status="unknown")
-    return _outside_targets(seen)
+def _no_kernel_image(log: MatchedLog) -> Diagnosis:
+    if log.context.framework == "jax" and log.capability is None:
+        # XLA compiles for whichever GPU it finds, so the driver is the likelier cause.
+        return replace(driver.too_old(log), status="unknown")
+    return _outside_targets(log)
 
 
-def _ptx_jit(seen: MatchedLog) -> Diagnosis:
+def _ptx_jit(log: MatchedLog) -> Diagnosis:
     return Diagnosis(
         "ptx-jit",
-        f"{_gpu(seen.capability)} has no ready code in this build, so the driver compiles it "
+        f"{_gpu(log.capability)} has no ready code in this build, so the driver compiles it "
         "first, which can take many minutes.",
         Fix(
             "Let the driver keep what it compiled, or install a newer build.",
-            (set_variable(seen, "CUDA_CACHE_MAXSIZE", "4294967296"),),
+            (set_variable(log, "CUDA_CACHE_MAXSIZE", "4294967296"),),
         ),
         "degraded",
     )
 
 
-def predates_gpu(seen: MatchedLog) -> bool:
-    """The loaded CUDA is of a major older than the GPU, so its cuBLAS and cuDNN cannot cope."""
-    capability, cuda = seen.context.capability, seen.context.cuda
+def predates_gpu(log: MatchedLog) -> bool:
+    """Return True if the loaded CUDA major predates the GPU, so its cuBLAS and cuDNN fail."""
+    capability, cuda = log.context.capability, log.context.cuda
     toolkits = nvidia.ptxas_range(capability) if capability else None
     return bool(toolkits and cuda and is_older(cuda, toolkits[0].partition(".")[0]))
 
 
-def _old_cuda_loaded(seen: MatchedLog) -> Diagnosis | None:
-    """Older TensorFlow releases compile for a new GPU without saying so."""
-    return _ptx_jit(seen) if predates_gpu(seen) else None
+def _old_cuda_loaded(log: MatchedLog) -> Diagnosis | None:
+    """Diagnose PTX compilation, which older TensorFlow releases do without logging it."""
+    return _ptx_jit(log) if predates_gpu(log) else None
 
 
 SIGNATURES = [

@@ -9,8 +9,8 @@ def _cpu_build(name: str, advice: str, *commands: str) -> Diagnosis:
     return Diagnosis("cpu-build", summary, Fix(advice, commands), "cpu-only")
 
 
-def _lacks_instructions(seen: MatchedLog) -> Diagnosis:
-    named = ", ".join(seen.every("instructions")).upper()
+def _lacks_instructions(log: MatchedLog) -> Diagnosis:
+    named = ", ".join(log.every("instructions")).upper()
     return Diagnosis(
         "cpu-instructions",
         f"The build uses instructions that this processor lacks{f': {named}' if named else ''}.",
@@ -21,10 +21,10 @@ def _lacks_instructions(seen: MatchedLog) -> Diagnosis:
     )
 
 
-def _bare_sigill(seen: MatchedLog) -> Diagnosis | None:
-    """Only the capitals tell a shell's words from CUDA's and the driver's about a GPU kernel."""
-    letters = ("".join(filter(str.isalpha, s.quote)) for s in seen.sightings)
-    return _lacks_instructions(seen) if any("Illegalinstruction" in q for q in letters) else None
+def _bare_sigill(log: MatchedLog) -> Diagnosis | None:
+    """Diagnose a shell's "Illegal instruction". Only case sets it apart from CUDA's message."""
+    letters = ("".join(filter(str.isalpha, match.quote)) for match in log.matches)
+    return _lacks_instructions(log) if any("Illegalinstruction" in q for q in letters) else None
 
 
 SIGNATURES = [

@@ -1,8 +1,7 @@
 """ptxas and libdevice, which XLA and Triton need at run time."""
 
-from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.logs.signature import Diagnosis, MatchedLog, Signature
-from gpufleet_compat.logs.signatures.architecture import too_old
+from gpufleet_compat.logs.signatures.architecture import needed_cuda, too_old
 from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.model.versions import is_older
 
@@ -14,16 +13,14 @@ _NO_LIBDEVICE = "XLA cannot find libdevice, so it cannot compile most programs f
 _NO_PTXAS = "XLA cannot find a working ptxas, so it cannot compile for the GPU."
 
 
-def _cannot_target(seen: MatchedLog) -> Diagnosis:
-    capability = seen.capability
-    toolkits = nvidia.ptxas_range(capability) if capability else None
+def _cannot_target(log: MatchedLog) -> Diagnosis:
+    capability = log.capability
     if capability and is_older(capability, "5.0"):
-        return too_old(seen)
-    cuda = f"CUDA {toolkits[0]} or later" if toolkits else "a newer CUDA"
+        return too_old(log)
     return Diagnosis(
         "cuda-compiler",
         "The CUDA compiler that was found is too old for this GPU or this build.",
-        Fix(f"Put the ptxas and nvcc of {cuda} first on PATH."),
+        Fix(f"Put the ptxas and nvcc of {needed_cuda(log)} first on PATH."),
         "degraded",
     )
 

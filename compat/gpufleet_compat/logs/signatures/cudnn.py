@@ -5,7 +5,7 @@ from gpufleet_compat.logs.signature import Diagnosis, MatchedLog, Signature
 from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.model.versions import Numbers, dotted, release_tuple
 
-_ONE_COPY = "Take other copies of cuDNN off LD_LIBRARY_PATH (on Windows, PATH)."
+_REMOVE_COPIES = "Take other copies of cuDNN off LD_LIBRARY_PATH (on Windows, PATH)."
 
 
 def _release(version: str) -> Numbers:
@@ -13,45 +13,43 @@ def _release(version: str) -> Numbers:
     return parts if len(parts) > 1 else unpacked_cudnn(parts[0])
 
 
-def _compare(loaded: Numbers, built: Numbers, seen: MatchedLog, exact: bool) -> Diagnosis:
+def _compare(loaded: Numbers, built: Numbers, log: MatchedLog, exact: bool) -> Diagnosis:
     major, minor = built[:2]
     wanted = f"{major}.{minor}" + ("" if exact else f" or a later {major}.x")
     summary = f"cuDNN {dotted(loaded)} was loaded, but this build needs {wanted}."
     commands: tuple[str, ...] = ()
-    if seen.context.framework == "torch":
-        advice = f"PyTorch brings its own cuDNN. {_ONE_COPY}"
+    if log.context.framework == "torch":
+        advice = f"PyTorch brings its own cuDNN. {_REMOVE_COPIES}"
     else:
-        advice = f"Install cuDNN {wanted}, for the same CUDA. {_ONE_COPY}"
-        commands = _install(major, minor, seen, exact)
+        advice = f"Install cuDNN {wanted}, for the same CUDA. {_REMOVE_COPIES}"
+        commands = _install(major, minor, log, exact)
     too_old = loaded[:2] < built[:2]
     return Diagnosis(
         "cudnn-too-old" if too_old else "cudnn-mismatch", summary, Fix(advice, commands)
     )
 
 
-def _install(major: int, minor: int, seen: MatchedLog, exact: bool) -> tuple[str, ...]:
+def _install(major: int, minor: int, log: MatchedLog, exact: bool) -> tuple[str, ...]:
     if exact or major < 7:
         return ()
     versions = f">={major}.{minor},<{major + 1}"
-    if major >= 9 and seen.context.os == "linux" and not (seen.context.cuda or "").startswith("13"):
+    if major >= 9 and log.context.os == "linux" and not (log.context.cuda or "").startswith("13"):
         return (f'pip install "nvidia-cudnn-cu12{versions}"',)
     return (f'conda install -c conda-forge "cudnn{versions}"',)
 
 
-def _wrong_version(seen: MatchedLog) -> Diagnosis:
-    loaded, built = seen.values["loaded"], seen.values["built"]
+def _wrong_version(log: MatchedLog) -> Diagnosis:
+    loaded, built = log.values["loaded"], log.values["built"]
     # Builds that print one number, up to TensorFlow 1.7, want that very minor.
-    exact = (
-        "." not in built and release_tuple(built)[0] < 8000 and seen.context.framework != "torch"
-    )
-    return _compare(_release(loaded), _release(built), seen, exact)
+    exact = "." not in built and release_tuple(built)[0] < 8000 and log.context.framework != "torch"
+    return _compare(_release(loaded), _release(built), log, exact)
 
 
-def _torch_version(seen: MatchedLog) -> Diagnosis:
-    values = seen.values
+def _torch_version(log: MatchedLog) -> Diagnosis:
+    values = log.values
     loaded = release_tuple(f"{values['loadedmajor']}.{values['loadedminor']}")
     built = release_tuple(f"{values['builtmajor']}.{values['builtminor']}")
-    return _compare(loaded, built, seen, exact=False)
+    return _compare(loaded, built, log, exact=False)
 
 
 SIGNATURES = [
@@ -73,7 +71,7 @@ SIGNATURES = [
         Diagnosis(
             "cudnn-mismatch",
             "Parts of two different cuDNN releases were loaded together.",
-            Fix(f"Keep one cuDNN: the one that the framework installed. {_ONE_COPY}"),
+            Fix(f"Keep one cuDNN: the one that the framework installed. {_REMOVE_COPIES}"),
         ),
         ", version libcudnn_<ops|cnn|adv|graph>",
         "version libcudnn ... not defined in file",

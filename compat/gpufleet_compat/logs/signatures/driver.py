@@ -6,8 +6,8 @@ from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.model.versions import release_tuple
 
 
-def _dropped(seen: MatchedLog) -> Diagnosis:
-    branch = seen.values.get("branch")
+def _dropped(log: MatchedLog) -> Diagnosis:
+    branch = log.values.get("branch")
     wanted = f"the {branch} branch" if branch else "a branch that lists this GPU"
     return Diagnosis(
         "driver-drops-gpu",
@@ -16,9 +16,9 @@ def _dropped(seen: MatchedLog) -> Diagnosis:
     )
 
 
-def _mismatch(seen: MatchedLog) -> Diagnosis:
+def _mismatch(log: MatchedLog) -> Diagnosis:
     module, library = (
-        f" ({seen.values[name]})" if name in seen.values else "" for name in ("module", "client")
+        f" ({log.values[name]})" if name in log.values else "" for name in ("module", "client")
     )
     return Diagnosis(
         "driver-mismatch",
@@ -30,33 +30,33 @@ def _mismatch(seen: MatchedLog) -> Diagnosis:
     )
 
 
-def too_old(seen: MatchedLog) -> Diagnosis:
-    context = seen.context
+def too_old(log: MatchedLog) -> Diagnosis:
+    context = log.context
     summary = "The driver is older than this build's CUDA needs."
-    if found := seen.values.get("found"):
+    if supported := log.values.get("found"):
         # The CUDA API writes 11.4 as 11040.
-        major, rest = divmod(release_tuple(found)[0], 1000)
+        major, rest = divmod(release_tuple(supported)[0], 1000)
         summary += f" It supports CUDA {major}.{rest // 10} at most."
     elif context.driver and (ceiling := nvidia.newest_cuda(context.driver)):
         summary += f" Driver {context.driver} supports CUDA {ceiling} at most."
-    cuda = seen.values.get("cuda") or context.cuda
+    cuda = log.values.get("cuda") or context.cuda
     needed = nvidia.paired_driver(cuda, context.os) if cuda else None
     target = f" to {needed} or later, for CUDA {cuda}" if needed else ""
     advice = f"Upgrade the driver{target}, or install a build for an older CUDA."
     return Diagnosis("driver-too-old", summary, Fix(advice))
 
 
-def _slow_compilation(seen: MatchedLog) -> Diagnosis:
+def _slow_compilation(log: MatchedLog) -> Diagnosis:
     return Diagnosis(
         "driver-too-old",
         "The driver is older than ptxas, so XLA compiles on one core. Programs still run.",
-        Fix(f"Upgrade the driver to one for CUDA {seen.values['cuda']} to compile faster."),
+        Fix(f"Upgrade the driver to one for CUDA {log.values['cuda']} to compile faster."),
         "degraded",
     )
 
 
-def _absent(seen: MatchedLog) -> Diagnosis:
-    if seen.context.os == "windows":
+def _absent(log: MatchedLog) -> Diagnosis:
+    if log.context.os == "windows":
         advice = "Install the NVIDIA driver. It is not a part of the CUDA libraries."
     else:
         advice = (

@@ -17,11 +17,11 @@ _FALLEN_OFF_THE_BUS = 79
 _WORST_FIRST = ["hardware", "driver-or-hardware", "unlisted", "program", "memory-notice"]
 
 
-def _xid(seen: MatchedLog) -> Diagnosis:
-    """One fault sets off several events, so the worst speaks for them all."""
+def _xid(log: MatchedLog) -> Diagnosis:
+    """Diagnose the worst XID event, since one fault sets off several."""
     events = {
         xid: nvidia.xid_meaning(xid) or ("unlisted", "not in the catalogue")
-        for xid in map(int, seen.every("xid"))
+        for xid in map(int, log.every("xid"))
     }
     if _FALLEN_OFF_THE_BUS in events:
         return _LOST

@@ -28,81 +28,81 @@ _NOT_FOUND_AND_NEEDED = (
 )
 
 
-def _names(seen: MatchedLog) -> list[str]:
-    """Matching is blind to case, and these two names are not."""
-    lower = seen.every("library")
+def _names(log: MatchedLog) -> list[str]:
+    """Return the libraries' names, restoring the capitals that matching removes."""
+    lower = log.every("library")
     return [name.replace("cublaslt", "cublasLt").replace("jitlink", "JitLink") for name in lower]
 
 
-def _search_path(seen: MatchedLog) -> str:
-    variable = "PATH" if seen.context.os == "windows" else "LD_LIBRARY_PATH"
+def _path_advice(log: MatchedLog) -> str:
+    variable = "PATH" if log.context.os == "windows" else "LD_LIBRARY_PATH"
     return f"If a copy is installed already, add its folder to {variable}."
 
 
-def _from_pip(seen: MatchedLog) -> tuple[str, ...]:
-    """The framework's own way to bring CUDA 12 libraries, which exists on Linux only."""
+def _from_pip(log: MatchedLog) -> tuple[str, ...]:
+    """Return the command that installs the framework's CUDA 12 extra, which is Linux only."""
     extras = {"tensorflow": "tensorflow[and-cuda]", "jax": "jax[cuda12]"}
-    extra = extras.get(seen.context.framework or "")
-    return (f'pip install "{extra}"',) if extra and seen.context.os == "linux" else ()
+    extra = extras.get(log.context.framework or "")
+    return (f'pip install "{extra}"',) if extra and log.context.os == "linux" else ()
 
 
-def _install_cuda(releases: list[str], seen: MatchedLog) -> Fix:
-    if seen.context.framework == "torch":
+def _install_cuda(releases: list[str], log: MatchedLog) -> Fix:
+    if log.context.framework == "torch":
         advice = "Reinstall PyTorch with its dependencies, which hold the CUDA that it needs."
         return Fix(f"{advice} An extension must be built for that same CUDA.")
     if not releases:
-        return Fix(f"Install the CUDA release that ships this file. {_search_path(seen)}")
+        return Fix(f"Install the CUDA release that ships this file. {_path_advice(log)}")
     first, last = releases[0], releases[-1]
     span = first if first == last else f"{first} to {last}"
     advice = f"Install CUDA {span}; other releases name their files differently. "
     major = release_tuple(first)[0]
     commands: tuple[str, ...] = ()
     if major == release_tuple(last)[0] == 12:
-        commands = _from_pip(seen)
+        commands = _from_pip(log)
     elif major == release_tuple(last)[0] < 12:
         channel = "" if is_older(first, "9.2") else "-c conda-forge "
         # The last CUDA 11 serves every CUDA 11 build. Before that, builds need their own minor.
         commands = (f"conda install {channel}cudatoolkit={last if major == 11 else first}",)
-    return Fix(advice + _search_path(seen), commands)
+    return Fix(advice + _path_advice(log), commands)
 
 
-def _cuda(names: list[str], seen: MatchedLog) -> Diagnosis | None:
+def _cuda(names: list[str], log: MatchedLog) -> Diagnosis | None:
     names = [name for name in names if "cudnn" not in name]
     if not names:
         return None
     summary = f"The loader cannot find {', '.join(names)}."
-    return Diagnosis("cuda-missing", summary, _install_cuda(cuda_releases(names), seen))
+    return Diagnosis("cuda-missing", summary, _install_cuda(cuda_releases(names), log))
 
 
-def _needed_cuda(seen: MatchedLog) -> Diagnosis | None:
-    return _cuda(_names(seen), seen)
+def _needed_cuda(log: MatchedLog) -> Diagnosis | None:
+    return _cuda(_names(log), log)
 
 
-def _tried_cuda(seen: MatchedLog) -> Diagnosis | None:
-    return _cuda([name for name in _names(seen) if not _optional(name)], seen)
+def _tried_cuda(log: MatchedLog) -> Diagnosis | None:
+    return _cuda([name for name in _names(log) if not _optional(name)], log)
 
 
 def _optional(name: str) -> bool:
     return any(stem in name for stem in _OPTIONAL)
 
 
-def _cudnn(seen: MatchedLog) -> Diagnosis | None:
-    names = [name for name in _names(seen) if "cudnn" in name]
+def _cudnn(log: MatchedLog) -> Diagnosis | None:
+    names = [name for name in _names(log) if "cudnn" in name]
     if not names:
         return None
     summary = f"The loader cannot find {', '.join(names)}."
-    if seen.context.framework == "torch":
+    if log.context.framework == "torch":
         advice = "Reinstall PyTorch with its dependencies, which hold the cuDNN that it needs."
-        return Diagnosis("cudnn-missing", summary, Fix(f"{advice} {_search_path(seen)}"))
+        return Diagnosis("cudnn-missing", summary, Fix(f"{advice} {_path_advice(log)}"))
     major = release_tuple(names[0].rpartition("64_")[2].rpartition(".so.")[2])[:1]
     release = f"cuDNN {major[0]}" if major else "cuDNN"
     commands = tuple(f"conda install -c conda-forge cudnn={m}" for m in major if 7 <= m <= 9)
     advice = f"Install {release}, which is not a part of CUDA; no other major version will do."
-    return Diagnosis("cudnn-missing", summary, Fix(f"{advice} {_search_path(seen)}", commands))
+    return Diagnosis("cudnn-missing", summary, Fix(f"{advice} {_path_advice(log)}", commands))
 
 
-def _extras(seen: MatchedLog) -> Diagnosis | None:
-    names = dict.fromkeys(nvidia.library_of(name) for name in _names(seen) if _optional(name))
+def _extras(log: MatchedLog) -> Diagnosis | None:
+    names = dict.fromkeys(nvidia.library_of(name) for name in _names(log) if _optional(name))
     if not names:
         return None
     return not_stack(
@@ -111,7 +111,7 @@ def _extras(seen: MatchedLog) -> Diagnosis | None:
     )
 
 
-def unnamed(seen: MatchedLog) -> Diagnosis:
+def unnamed(log: MatchedLog) -> Diagnosis:
     return Diagnosis(
         "cuda-missing",
         "A CUDA or cuDNN library could not be loaded. The log does not say which.",
@@ -122,14 +122,14 @@ def unnamed(seen: MatchedLog) -> Diagnosis:
     )
 
 
-def _outdated(seen: MatchedLog) -> Diagnosis:
+def _outdated(log: MatchedLog) -> Diagnosis:
     return Diagnosis(
         "cuda-missing",
         "A CUDA library was loaded that is older than the one that this build needs.",
         Fix(
             "Take other copies of CUDA off LD_LIBRARY_PATH, so that the environment's own are "
             "used, or install the release that the build was made for.",
-            _from_pip(seen),
+            _from_pip(log),
         ),
     )
 

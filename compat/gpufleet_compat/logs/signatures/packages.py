@@ -9,9 +9,9 @@ def _conflict(summary: str, advice: str, *commands: str) -> Diagnosis:
     return Diagnosis("package-conflict", summary, Fix(advice, commands))
 
 
-def _jaxlib(seen: MatchedLog) -> Diagnosis:
+def _jaxlib(log: MatchedLog) -> Diagnosis:
     summary = "The versions of jax, jaxlib and the CUDA plugin do not fit each other."
-    if jaxlib := seen.values.get("jaxlib"):
+    if jaxlib := log.values.get("jaxlib"):
         advice = (
             f"Install the jax and the plugin that go with jaxlib {jaxlib}, or upgrade them all."
         )
@@ -19,9 +19,9 @@ def _jaxlib(seen: MatchedLog) -> Diagnosis:
     return _conflict(summary, "Upgrade them together.", 'pip install --upgrade "jax[cuda12]"')
 
 
-def _old_protobuf(seen: MatchedLog) -> Diagnosis:
+def _old_protobuf(log: MatchedLog) -> Diagnosis:
     summary = "protobuf does not fit a package that uses it."
-    if needed := seen.values.get("needed"):
+    if needed := log.values.get("needed"):
         command = f'pip install "protobuf>={needed},<{release_tuple(needed)[0] + 1}"'
         return _conflict(summary, "Upgrade protobuf.", command)
     return _conflict(summary, "Install the protobuf that the framework asks for.", "pip check")

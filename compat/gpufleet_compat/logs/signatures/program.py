@@ -12,34 +12,34 @@ from gpufleet_compat.logs.signature import (
 )
 
 
-def memory_advice(seen: MatchedLog) -> tuple[str, ...]:
-    """The advice, then its commands."""
+def memory_advice(log: MatchedLog) -> tuple[str, ...]:
+    """Return the advice, followed by its commands."""
     advice = "Use a smaller batch or model, and look for other jobs on the GPU."
     switches = {
         "tensorflow": ("TF_FORCE_GPU_ALLOW_GROWTH", "true"),
         "jax": ("XLA_PYTHON_CLIENT_PREALLOCATE", "false"),
     }
-    if switch := switches.get(seen.context.framework or ""):
+    if switch := switches.get(log.context.framework or ""):
         advice += " By default the framework takes most of the memory at its start."
-        return advice, "nvidia-smi", set_variable(seen, *switch)
+        return advice, "nvidia-smi", set_variable(log, *switch)
     return advice, "nvidia-smi"
 
 
-def _out_of_memory(seen: MatchedLog) -> Diagnosis:
-    return not_stack("The GPU ran out of memory. The stack is not at fault.", *memory_advice(seen))
+def _out_of_memory(log: MatchedLog) -> Diagnosis:
+    return not_stack("The GPU ran out of memory. The stack is not at fault.", *memory_advice(log))
 
 
-def _short_of_memory(seen: MatchedLog) -> Diagnosis:
-    """TensorFlow tries again with less, so this alone does not stop it."""
-    diagnosis = not_stack("The GPU had less memory free than was asked for.", *memory_advice(seen))
+def _short_of_memory(log: MatchedLog) -> Diagnosis:
+    """Diagnose a failed allocation. TensorFlow retries with less, so it is not fatal."""
+    diagnosis = not_stack("The GPU had less memory free than was asked for.", *memory_advice(log))
     return replace(diagnosis, status="unknown")
 
 
-def _bad_index(seen: MatchedLog) -> Diagnosis:
+def _bad_index(log: MatchedLog) -> Diagnosis:
     return not_stack(
         "A check failed inside a GPU kernel, usually on a label or an index that is out of range.",
         "Run one batch on the CPU, or make the traceback point at the right line.",
-        set_variable(seen, "CUDA_LAUNCH_BLOCKING", "1"),
+        set_variable(log, "CUDA_LAUNCH_BLOCKING", "1"),
     )
 
 

@@ -1,4 +1,4 @@
-"""Messages with several causes. The lines around them decide; alone, each gets its likeliest."""
+"""Messages with several causes. Other lines decide which; alone, each gets its likeliest."""
 
 from dataclasses import replace
 
@@ -35,10 +35,10 @@ def _likely(cause: Cause, summary: str, advice: str = "") -> Diagnosis:
     return Diagnosis(cause, summary, Fix(advice, ("gpufleet check",)), "unknown")
 
 
-def _library_cannot_start(seen: MatchedLog) -> Diagnosis:
-    if architecture.predates_gpu(seen):
-        return architecture.too_new(seen)
-    if (seen.context.free_memory or 0) > _ENOUGH_FOR_CUDNN:
+def _library_cannot_start(log: MatchedLog) -> Diagnosis:
+    if architecture.predates_gpu(log):
+        return architecture.too_new(log)
+    if (log.context.free_memory or 0) > _ENOUGH_FOR_CUDNN:
         return _likely(
             "cudnn-mismatch",
             "cuDNN did not start although memory was free. Most often the copy that was loaded is "
@@ -48,12 +48,12 @@ def _library_cannot_start(seen: MatchedLog) -> Diagnosis:
         "A CUDA library failed to start or to run. The log shows no fault in the stack, and the "
         "usual reason is that the GPU's memory was already taken."
     )
-    return replace(not_stack(summary, *program.memory_advice(seen)), status="unknown")
+    return replace(not_stack(summary, *program.memory_advice(log)), status="unknown")
 
 
-def _kernel_fault(seen: MatchedLog) -> Diagnosis:
-    if architecture.predates_gpu(seen):
-        return architecture.too_new(seen)
+def _kernel_fault(log: MatchedLog) -> Diagnosis:
+    if architecture.predates_gpu(log):
+        return architecture.too_new(log)
     diagnosis = not_stack(
         "A GPU operation failed. The log shows no fault in the stack, and the usual reason is a "
         "wrong shape, type or index in the program.",
@@ -62,9 +62,9 @@ def _kernel_fault(seen: MatchedLog) -> Diagnosis:
     return replace(diagnosis, status="unknown")
 
 
-def _cudnn_failed(seen: MatchedLog) -> Diagnosis:
-    if architecture.predates_gpu(seen):
-        return architecture.too_new(seen)
+def _cudnn_failed(log: MatchedLog) -> Diagnosis:
+    if architecture.predates_gpu(log):
+        return architecture.too_new(log)
     return _likely(
         "cudnn-too-old",
         "cuDNN did not start. It may be too old for the build, or the GPU's memory may be full.",
@@ -72,12 +72,12 @@ def _cudnn_failed(seen: MatchedLog) -> Diagnosis:
     )
 
 
-def _insufficient_driver(seen: MatchedLog) -> Diagnosis | None:
-    """XLA prints this guess whenever cuDNN does not start, even when memory is the reason."""
-    free = seen.context.free_memory
+def _insufficient_driver(log: MatchedLog) -> Diagnosis | None:
+    """Blame the driver unless memory is short: XLA prints this whenever cuDNN fails to start."""
+    free = log.context.free_memory
     if free is not None and free < _ENOUGH_FOR_CUDNN:
         return None
-    return replace(driver.too_old(seen), status="unknown")
+    return replace(driver.too_old(log), status="unknown")
 
 
 SIGNATURES = [

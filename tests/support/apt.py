@@ -36,13 +36,13 @@ class Apt:
         )
 
     def hook(self, *words):
-        """In this process, where the checkout counts as root's own whoever owns it."""
+        """Run `apt-hook` in this process, skipping the check that only root can change the code."""
         with patch.object(installation, "require_only_root_can_change"):
             done = CliRunner().invoke(apt_hook.command, [*words, "--apt-dir", str(self.settings)])
         assert done.exit_code == 0, done.exception
 
     def package(self, name, version, **fields):
-        """Return its file. It has a configuration file, so a removal leaves something to purge."""
+        """Build a .deb and return its path. Its conffile leaves something to purge."""
         source = self.station.folder / "packages" / f"{name}_{version.rpartition(':')[2]}"
         fields = {"Architecture": "all", "Maintainer": "none", "Description": "a test"} | fields
         lines = [f"{key}: {value}\n" for key, value in fields.items()]

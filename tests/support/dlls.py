@@ -14,7 +14,7 @@ from tools.stand_in import MINGW
 
 @cache
 def dll(imports=(), code="", delay_imports=(), version=None):
-    """It exports `anything`, and takes that from each of the DLLs that it imports."""
+    """Return a DLL that exports `anything`, and imports that from each of `imports`."""
     tools = require(MINGW).removesuffix("gcc")
     with tempfile.TemporaryDirectory() as scratch:
 
@@ -36,7 +36,7 @@ def dll(imports=(), code="", delay_imports=(), version=None):
 
 
 def cuda_dlls(cuda):
-    """By file name."""
+    """Return the toolkit's DLLs by file name."""
     major, minor = release_tuple(cuda)
     runtime = dll(version=f"6,14,11,{major * 1000 + minor * 10}")
     names = nvidia.toolkit_files(cuda, "windows")
@@ -55,21 +55,21 @@ def cudnn_dlls(version, cuda):
 
 
 def windows_toolkit(machine, cuda):
-    """As NVIDIA's installer lays it out. Returns the folder to put on PATH."""
+    """Lay out a toolkit as NVIDIA's installer does, and return the folder to put on PATH."""
     root = machine.path(nvidia.windows_toolkit(cuda))
     write_all(root, {"bin/ptxas.exe": "", "nvvm/libdevice/libdevice.10.bc": ""})
     return machine.windows_path(write_all(root / "bin", cuda_dlls(cuda)))
 
 
 def windows_conda(path, python="3.6"):
-    """Returns its site folder."""
+    """Create a conda environment and return its site folder."""
     write_all(path, {f"conda-meta/python-{python}.9-h0_0.json": "{}", "python.exe": dll()})
     (path / "Lib/site-packages").mkdir(parents=True)
     return path / "Lib/site-packages"
 
 
 def windows_venv(path, base, python="3.10"):
-    """Returns its site folder."""
+    """Create a venv and return its site folder."""
     settings = f"home = {base}\nversion = {python}.9\n"
     write_all(path, {"pyvenv.cfg": settings, "Scripts/python.exe": dll()})
     (path / "Lib/site-packages").mkdir(parents=True)
@@ -77,7 +77,7 @@ def windows_venv(path, base, python="3.10"):
 
 
 def windows_tensorflow(version, cuda=None, cudnn=7, name="tensorflow", imports=()):
-    """As the real wheels of 1.8, 2.10 and 2.15 are, with NumPy and protobuf."""
+    """Return files like the real wheels of 1.8, 2.10 and 2.15, with NumPy and protobuf."""
     names = dict(nvidia.toolkit_files(cuda, "windows")) if cuda else {}
     info = {"is_cuda_build": bool(cuda), "msvcp_dll_names": "msvcp140.dll,msvcp140_1.dll"}
     checked, files = ["msvcp_dll_names"], {}
@@ -91,7 +91,7 @@ def windows_tensorflow(version, cuda=None, cudnn=7, name="tensorflow", imports=(
         # The real one names a runtime that does not exist, and never opens it.
         info |= {"cuda_version": short, "cudart_dll_name": f"cudart{short}.dll"}
         suffixes = {"CUDA": short, "CUDNN": f"64_{cudnn}"}
-        suffixes |= {one.upper(): file[len(one) : -4] for one, file in names.items()}
+        suffixes |= {stem.upper(): file[len(stem) : -4] for stem, file in names.items()}
         files["tensorflow/include/external/local_config_cuda/cuda/cuda/cuda_config.h"] = "".join(
             f'#define TF_{key}_VERSION "{value}"\r\n' for key, value in suffixes.items()
         )
@@ -109,7 +109,7 @@ def windows_tensorflow(version, cuda=None, cudnn=7, name="tensorflow", imports=(
 
 
 def windows_torch(version, cuda=None, imports=()):
-    """A CUDA build brings all of its libraries along."""
+    """Return a PyTorch wheel's files. A CUDA build bundles all of its libraries."""
     own = cuda_dlls(cuda) | cudnn_dlls("9.1.0", cuda) if cuda else {}
     main = "torch_cuda.dll" if cuda else "torch_cpu.dll"
     tag = f"cu{cuda.replace('.', '')}" if cuda else "cpu"

@@ -1,4 +1,4 @@
-"""A dashboard's queries, asked of real Prometheus as Grafana's source says that it asks them."""
+"""Runs a dashboard's queries against real Prometheus, as Grafana's source code does."""
 
 import json
 import math
@@ -51,10 +51,10 @@ class PrometheusOfSeveral(Prometheus):
         Process.__init__(self, command, folder / "prometheus.log")
 
     def settled(self, servers):
-        """A whole second, now past, at which each server's latest scrape was new and had worked.
-        On a busy machine one can time out."""
+        """Return a past second at which every server had a new, successful scrape."""
         fresh = f"count(timestamp(gpufleet_server_info) > {time.time()}) == {servers}"
 
+        # On a busy machine a scrape can time out.
         def attempt():
             self.wait_for(fresh)
             end = int(time.time()) + 1
@@ -64,7 +64,7 @@ class PrometheusOfSeveral(Prometheus):
         return wait_until(attempt, 300)
 
     def api(self, path, **fields):
-        """An error in a query raises."""
+        """Call Prometheus's API. A query error raises AssertionError."""
         url = f"http://{self.address}/api/v1/{path}?{urllib.parse.urlencode(fields)}"
         try:
             with _direct.open(url, timeout=60) as reply:
@@ -74,17 +74,17 @@ class PrometheusOfSeveral(Prometheus):
 
 
 class Dashboard:
-    """Open at a moment, with its variables at their defaults but for `chosen`."""
+    """A dashboard opened at time `end`, with `chosen` overriding its variables' defaults."""
 
     def __init__(self, name, prometheus, end, step=1, **chosen):
         self.board, self._prometheus, self._end = committed(name), prometheus, end
         # The range goes back to when Prometheus started, in whole steps.
         self._step, self._length = step, math.ceil((end - prometheus.started) / step) * step
         self.panels = {panel["title"]: panel for panel in panels_of(self.board)}
-        self._variables = {one["name"]: one for one in self.board["templating"]["list"]}
+        self._variables = {spec["name"]: spec for spec in self.board["templating"]["list"]}
         assert chosen.keys() <= self._variables.keys()
         defaults = {
-            key: one.get("current", {}).get("value") for key, one in self._variables.items()
+            key: spec.get("current", {}).get("value") for key, spec in self._variables.items()
         }
         self._values = defaults | {"datasource": "prometheus"} | chosen
 
@@ -97,34 +97,40 @@ class Dashboard:
     def instant(self, title):
         (target,) = self.panels[title]["targets"]
         assert target["instant"]
-        found = self._prometheus.api("query", query=self._query(target["expr"]), time=self._end)
-        return [{**row["metric"], "Value": float(row["value"][1])} for row in found["result"]]
+        reply = self._prometheus.api("query", query=self._query(target["expr"]), time=self._end)
+        return [{**row["metric"], "Value": float(row["value"][1])} for row in reply["result"]]
 
     def number(self, title):
         (row,) = self.instant(title)
         return row["Value"]
 
     def table(self, title, *headings):
-        """The cells under these headings, in the order in which the rows are shown."""
+        """Return the cells under these headings, with the rows in display order."""
         rows = self.instant(title)
         *sorts, layout = (step["options"] for step in self.panels[title]["transformations"])
-        for (order,) in (one["sort"] for one in sorts):
+        for (order,) in (options["sort"] for options in sorts):
             rows.sort(key=lambda row, by=order["field"]: row.get(by, ""), reverse=order["desc"])
-        places = layout["indexByName"]
-        labels = {layout["renameByName"][label]: label for label in sorted(places, key=places.get)}
+        positions = layout["indexByName"]
+        labels = {
+            layout["renameByName"][label]: label for label in sorted(positions, key=positions.get)
+        }
         shown = {label for row in rows for label in row if not layout["excludeByName"].get(label)}
         assert shown <= set(labels.values()), "a column has no heading"
-        return [tuple(row.get(labels[one], "") for one in headings or labels) for row in rows]
+        return [
+            tuple(row.get(labels[heading], "") for heading in headings or labels) for row in rows
+        ]
 
     def links(self, title, heading):
-        """For each row, its labels and the addresses that the cell under `heading` leads to."""
+        """Return each row's labels, and the URLs that its cell under `heading` links to."""
         (links,) = (
             setting["value"]
             for override in self.panels[title]["fieldConfig"]["overrides"]
             for setting in override["properties"]
             if (override["matcher"]["options"], setting["id"]) == (heading, "links")
         )
-        return [(row, [self.url(one["url"], row) for one in links]) for row in self.instant(title)]
+        return [
+            (row, [self.url(link["url"], row) for link in links]) for row in self.instant(title)
+        ]
 
     def url(self, template, row=()):
         values = self._values | {f"__data.fields.{label}": row[label] for label in row}
@@ -140,50 +146,50 @@ class Dashboard:
         return re.sub(r"\$\{([^}]+)\}", filled, template)
 
     def lines(self, title):
-        """By legend, each line's values by time."""
-        found = [
+        """Return each line's values by time, keyed by legend."""
+        series = [
             (_legend(target["legendFormat"], labels), values)
             for target in self.panels[title]["targets"]
             for labels, values in self._range(target)
         ]
-        assert len(dict(found)) == len(found), "two lines have one legend"
-        return dict(found)
+        assert len(dict(series)) == len(series), "two lines have one legend"
+        return dict(series)
 
     def latest(self, title):
         lines = self.lines(title).items()
         return {legend: values[self._end] for legend, values in lines if self._end in values}
 
     def annotations(self, name):
-        """Each event's time in seconds, its title and its tags."""
-        (one,) = (one for one in self.board["annotations"]["list"] if one["name"] == name)
-        assert one["useValueForTime"]
-        assert one["expr"] == one["target"]["expr"]
-        keys = one.get("tagKeys", "").split(",")
+        """Return each event's time in seconds, its title and its tags."""
+        (annotation,) = (item for item in self.board["annotations"]["list"] if item["name"] == name)
+        assert annotation["useValueForTime"]
+        assert annotation["expr"] == annotation["target"]["expr"]
+        keys = annotation.get("tagKeys", "").split(",")
         return sorted(
             (
                 when / 1000,
-                _legend(one["titleFormat"], labels),
+                _legend(annotation["titleFormat"], labels),
                 {labels[k] for k in keys if k in labels},
             )
-            for labels, values in self._range(one["target"])
+            for labels, values in self._range(annotation["target"])
             for when in set(values.values())
         )
 
     def everything(self):
-        """What each panel shows."""
-        ways = {"stat": self.instant, "table": self.table}
+        """Return what each panel shows, by title."""
+        readers = {"stat": self.instant, "table": self.table}
         return {
-            title: ways.get(panel["type"], self.lines)(title)
+            title: readers.get(panel["type"], self.lines)(title)
             for title, panel in self.panels.items()
         }
 
     def _range(self, target):
         assert target["range"]
         span = {"start": self._end - self._length, "end": self._end, "step": self._step}
-        found = self._prometheus.api("query_range", query=self._query(target["expr"]), **span)
+        reply = self._prometheus.api("query_range", query=self._query(target["expr"]), **span)
         return [
             (row["metric"], {when: float(value) for when, value in row["values"]})
-            for row in found["result"]
+            for row in reply["result"]
         ]
 
     def _query(self, expression):
@@ -197,7 +203,7 @@ class Dashboard:
         if value == ALL:
             return self._variables[variable]["allValue"]
         values = [value] if isinstance(value, str) else value
-        escaped = [re.sub(r"[][\\^$*+?.(){}|/]", r"\\\g<0>", one) for one in values]
+        escaped = [re.sub(r"[][\\^$*+?.(){}|/]", r"\\\g<0>", text) for text in values]
         return escaped[0] if len(escaped) == 1 else f"({'|'.join(escaped)})"
 
 

@@ -25,7 +25,7 @@ for line in sys.stdin.buffer:
 
 
 class HangingMounts:
-    """From now on, the workstation's commands run in a mount namespace of their own."""
+    """Makes the workstation's later commands run in a mount namespace of their own."""
 
     def __init__(self, station):
         require_root()
@@ -44,7 +44,7 @@ class HangingMounts:
         os.chmod(station.program, 0o755)
 
     def toggle(self, folder):
-        """Covers the folder with such a mount, or uncovers it again."""
+        """Cover the folder with a hanging mount, or uncover it again."""
         print(folder, file=self._holder.stdin, flush=True)
         assert self._holder.stdout.readline() == "0\n"
 

@@ -6,7 +6,7 @@ SEGMENT_BYTES = 16344
 
 
 def hive(tree, listing="lh", finished=True):
-    """A key is a dict. In it, text is a value, which is expandable if it holds a `%`."""
+    """Return a hive's bytes. A dict is a key; a string is a value, expandable if it holds `%`."""
     cells = bytearray(b"hbin".ljust(32, b"\0"))
 
     def cell(content):
@@ -24,26 +24,26 @@ def hive(tree, listing="lh", finished=True):
         data = f"{text}\0".encode("utf-16-le")
         size, (name, is_narrow) = len(data), stored(name)
         if size <= 4:
-            size, place = size | 1 << 31, int.from_bytes(data, "little")
+            size, location = size | 1 << 31, int.from_bytes(data, "little")
         elif size <= SEGMENT_BYTES:
-            place = cell(data)
+            location = cell(data)
         else:
             parts = [cell(data[at : at + SEGMENT_BYTES]) for at in range(0, size, SEGMENT_BYTES)]
-            place = cell(struct.pack("<2sHI", b"db", len(parts), cell(numbers(parts))))
+            location = cell(struct.pack("<2sHI", b"db", len(parts), cell(numbers(parts))))
         kind = 2 if "%" in text else 1
         return cell(
-            struct.pack("<2sHIIIH2x", b"vk", len(name), size, place, kind, is_narrow) + name
+            struct.pack("<2sHIIIH2x", b"vk", len(name), size, location, kind, is_narrow) + name
         )
 
     def listed(kind, offsets):
         if kind == "ri":
-            offsets = [listed("li", [one]) for one in offsets]
-        entries = [n for one in offsets for n in (one, 0)] if kind in ("lf", "lh") else offsets
+            offsets = [listed("li", [entry]) for entry in offsets]
+        entries = [n for entry in offsets for n in (entry, 0)] if kind in ("lf", "lh") else offsets
         return cell(struct.pack("<2sH", kind.encode(), len(offsets)) + numbers(entries))
 
     def key(name, content):
-        subkeys = [key(*one) for one in content.items() if isinstance(one[1], dict)]
-        values = [value(*one) for one in content.items() if isinstance(one[1], str)]
+        subkeys = [key(*item) for item in content.items() if isinstance(item[1], dict)]
+        values = [value(*item) for item in content.items() if isinstance(item[1], str)]
         name, is_narrow = stored(name)
         lists = (len(subkeys), listed(listing, subkeys), len(values), cell(numbers(values)))
         header = struct.pack("<2sH16xI4xI4xII28xH2x", b"nk", 0x20 * is_narrow, *lists, len(name))

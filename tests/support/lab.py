@@ -66,7 +66,7 @@ class Lab:
         return ask(self.admin, method, request)
 
     def alerts(self):
-        """Open and ended, in no order."""
+        """Return open and ended alerts, unordered."""
         return self.ask("ListAlerts", ListAlertsRequest(ended_since=0))
 
     def states(self):
@@ -104,7 +104,7 @@ class Host:
 
 @contextmanager
 def postgresql(durable=False):
-    """Gives a function that makes a new database, and returns its URL."""
+    """Run PostgreSQL, and yield a function that creates a database and returns its URL."""
     programs = Path(require("initdb", *sorted(Path("/usr/lib/postgresql").glob("*/bin")))).parent
     folder, port = tempfile.mkdtemp(prefix="gpufleet-postgresql-"), free_address().partition(":")[2]
     # It refuses to run as root.

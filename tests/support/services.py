@@ -24,7 +24,7 @@ _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def wait_until(condition, seconds=90):
-    """The limit only keeps a failing test from hanging. No test asserts on speed."""
+    """Return the condition's first true result. The limit only keeps a test from hanging."""
     deadline = time.monotonic() + seconds
     while True:
         try:
@@ -44,7 +44,7 @@ def free_address():
 
 
 def signed(url, headers):
-    """Adds the server's token, unless the headers name credentials. None leaves a header out."""
+    """Add the server's token, unless the headers hold credentials. None leaves a header out."""
     parts = urllib.parse.urlsplit(url)
     needs_token = parts.netloc in TOKENS and parts.path != "/healthz"
     if needs_token and not {"Authorization", "Cookie"} & headers.keys():
@@ -87,9 +87,9 @@ class Server(Process):
     def __init__(self, station, *flags, command="server"):
         self.station, self.data = station, station.folder / "server"
         self.address, self.http = free_address(), free_address()
-        places = ["--data-dir", self.data, "--listen", self.address, "--http-listen", self.http]
+        paths = ["--data-dir", self.data, "--listen", self.address, "--http-listen", self.http]
         log = station.folder / "server.log"
-        super().__init__([station.program, command, *places, *flags], log, station.variables)
+        super().__init__([station.program, command, *paths, *flags], log, station.variables)
         self._admin = None
         TOKENS[self.http] = lambda: self.admin
 
@@ -119,24 +119,26 @@ class Server(Process):
 
     def statuses(self):
         return {
-            one["environment"]: one["status"] for one in self.series("gpufleet_environment_status")
+            row["environment"]: row["status"] for row in self.series("gpufleet_environment_status")
         }
 
 
 def labels_of(exposition, name):
     families = text_string_to_metric_families(exposition)
-    return [one.labels for family in families for one in family.samples if one.name == name]
+    return [
+        sample.labels for family in families for sample in family.samples if sample.name == name
+    ]
 
 
 class Agent(Process):
     def __init__(self, station, token, *flags):
-        places = ["--state-dir", station.folder / "agent", "--scan", station.home]
-        command = [station.program, "agent", *places, "--join", token, *flags]
+        paths = ["--state-dir", station.folder / "agent", "--scan", station.home]
+        command = [station.program, "agent", *paths, "--join", token, *flags]
         super().__init__(command, station.folder / "agent.log", station.variables)
 
 
 class Receiver:
-    """Takes webhooks, or answers with `status` and drops them."""
+    """Records webhooks. If `status` is not 200, it answers with that and drops them."""
 
     def __init__(self):
         self.bodies, self.status, self.refused = [], 200, 0
@@ -171,7 +173,7 @@ class Receiver:
 
 
 def scrape_configs(folder, targets, token=None):
-    """The shipped ones, for these servers. By default with the first one's admin token."""
+    """Return the shipped scrape configs for these servers, by default with the first's token."""
     (job,) = yaml.safe_load(RULES.with_name("prometheus.yml").read_text())["scrape_configs"]
     (folder / job["authorization"]["credentials_file"]).write_text(token or TOKENS[targets[0]]())
     return [{**job, "static_configs": [{"targets": targets}]}]

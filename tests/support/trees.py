@@ -53,7 +53,7 @@ def write_all(folder, files):
 
 
 def cudnn_code(version, cuda):
-    """As in the real one, the version is only in the machine code."""
+    """Return C source for cuDNN. As in the real one, the version is only in the machine code."""
     major, minor, patch = release_tuple(version)[:3]
     number = major * (10_000 if major >= 9 else 1000) + minor * 100 + patch
     cuda_number = release_tuple(cuda)[0] * 1000 + release_tuple(cuda)[1] * 10
@@ -64,7 +64,7 @@ def cudnn_code(version, cuda):
 
 
 def cudnn_files(version, cuda="12.4", **search):
-    """By file name."""
+    """Return cuDNN's libraries by file name."""
     major, code = release_tuple(version)[0], cudnn_code(version, cuda)
     search = search or {"runpath": "$ORIGIN"}
     core = {8: "ops_infer", 9: "graph"}.get(major, "")
@@ -84,20 +84,20 @@ def cuda_files(cuda):
 
 
 def toolkit(root, cuda):
-    """As NVIDIA's installer lays it out."""
+    """Lay out a toolkit as NVIDIA's installer does."""
     write_all(root / "lib64", cuda_files(cuda))
     write(root / "version.json", json.dumps({"cuda": {"version": f"{cuda}.20220929"}}))
     return write_all(root, {"bin/ptxas": "", "nvvm/libdevice/libdevice.10.bc": ""})
 
 
 def distribution(name, version, files, requires=(), tag="manylinux2014_x86_64"):
-    """The files with their dist-info folder."""
+    """Return the files, with their dist-info folder added."""
     folder = f"{name.replace('-', '_')}-{version}.dist-info"
     lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
     files = {
         **files,
         f"{folder}/METADATA": "\n".join(
-            [*lines, *(f"Requires-Dist: {one}" for one in requires), ""]
+            [*lines, *(f"Requires-Dist: {line}" for line in requires), ""]
         ),
         f"{folder}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: py3-none-{tag}\n",
         f"{folder}/INSTALLER": "pip\n",
@@ -107,12 +107,12 @@ def distribution(name, version, files, requires=(), tag="manylinux2014_x86_64"):
 
 
 def cudnn_wheel(version, cuda="12.4"):
-    files = {f"nvidia/cudnn/lib/{name}": one for name, one in cudnn_files(version, cuda).items()}
+    files = {f"nvidia/cudnn/lib/{name}": data for name, data in cudnn_files(version, cuda).items()}
     return distribution(f"nvidia-cudnn-cu{release_tuple(cuda)[0]}", version, files)
 
 
 def pack_wheel(folder, files):
-    """A wheel that real pip installs."""
+    """Write a wheel that real pip installs, and return its path."""
     stem = next(name for name in files if name.endswith("/RECORD")).partition(".dist-info")[0]
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{stem}-py3-none-any.whl"
@@ -131,10 +131,10 @@ class Env:
     @classmethod
     def venv(cls, path, python="3.11", system_site_packages_of=None):
         base = f"home = {system_site_packages_of.path}/bin\n" if system_site_packages_of else ""
-        shares = "true" if system_site_packages_of else "false"
+        inherits = "true" if system_site_packages_of else "false"
         write(
             path / "pyvenv.cfg",
-            f"{base}include-system-site-packages = {shares}\nversion = {python}.7\n",
+            f"{base}include-system-site-packages = {inherits}\nversion = {python}.7\n",
         )
         write(
             path / "bin/activate",
@@ -177,9 +177,9 @@ class Env:
                 name, runpath="$ORIGIN"
             )
         for folder, files in by_folder.items():
-            placed = {f"nvidia/{folder}/{name}": content for name, content in files.items()}
+            contents = {f"nvidia/{folder}/{name}": content for name, content in files.items()}
             self.add(
-                distribution(f"nvidia-{folder.replace('_', '-')}-cu{major}", f"{cuda}.82", placed)
+                distribution(f"nvidia-{folder.replace('_', '-')}-cu{major}", f"{cuda}.82", contents)
             )
         return self.add(cudnn_wheel(cudnn, cuda))
 
@@ -197,10 +197,10 @@ class Env:
         )
 
     def torch(self, version="2.5.1", cuda="12.4", targets=(50, 60, 70, 75, 80, 86, 90)):
-        rpath = ":".join([*(f"$ORIGIN/../../nvidia/{one}/lib" for one in ALL_OF_PIP), "$ORIGIN"])
+        rpath = ":".join([*(f"$ORIGIN/../../nvidia/{part}/lib" for part in ALL_OF_PIP), "$ORIGIN"])
         links = (*nvidia.toolkit_files(cuda, "linux").values(), "libcudnn.so.9") if cuda else ()
         tag = f"cu{cuda.replace('.', '')}" if cuda else "cpu"
-        flags = ";".join(f"-gencode;arch=compute_{one},code=sm_{one}" for one in targets)
+        flags = ";".join(f"-gencode;arch=compute_{sm},code=sm_{sm}" for sm in targets)
         files = {
             "torch/__init__.py": "",
             "torch/version.py": f"__version__ = '{version}+{tag}'\ncuda: "
@@ -220,7 +220,7 @@ class Env:
         self.add(distribution("jaxlib", jaxlib or version, {"jaxlib/__init__.py": ""})).numpy()
         if plugin:
             rpath = ":".join(
-                f"$ORIGIN/../../nvidia/{one}/lib" for one in (*ALL_OF_PIP, "cuda_cupti")
+                f"$ORIGIN/../../nvidia/{part}/lib" for part in (*ALL_OF_PIP, "cuda_cupti")
             )
             library = {"jax_plugins/xla_cuda12/xla_cuda_plugin.so": elf("plugin.so", rpath=rpath)}
             self.add(
@@ -240,10 +240,13 @@ def tensorflow_wheel(
     targets=("sm_60", "sm_70", "sm_80", "sm_89", "compute_90"),
     tag="manylinux2014_x86_64",
 ):
-    """RPATH up to 2.6 and RUNPATH after; CUDA linked up to 1.13; cuDNN's minor stated from 2.16."""
+    """Return a TensorFlow wheel's files.
+
+    RPATH up to 2.6 and RUNPATH after; CUDA linked up to 1.13; cuDNN's minor stated from 2.16.
+    """
     release = release_tuple(version)
     kind = "rpath" if release < (2, 7) else "runpath"
-    folders = ":".join(["$ORIGIN/", *(f"$ORIGIN/../nvidia/{one}/lib" for one in reaches)])
+    folders = ":".join(["$ORIGIN/", *(f"$ORIGIN/../nvidia/{part}/lib" for part in reaches)])
     names = nvidia.toolkit_files(cuda, "linux") if cuda else {}
     links = (
         (*names.values(), "libcuda.so.1", f"libcudnn.so.{cudnn[0]}")
@@ -279,5 +282,5 @@ def tensorflow_wheel(
 
 
 def working_env(path):
-    """What `pip install "tensorflow[and-cuda]"` leaves."""
+    """Create a venv like the one that `pip install "tensorflow[and-cuda]"` leaves."""
     return Env.venv(path).tensorflow().pip_cuda()

@@ -50,7 +50,7 @@ class Prefix:
         }
 
     def path(self, windows_path):
-        """Where a path on C: lies for Linux."""
+        """Return the Linux path of a path on C:."""
         return self.drive.joinpath(*PureWindowsPath(windows_path).parts[1:])
 
     def windows_path(self, path):
@@ -59,15 +59,17 @@ class Prefix:
         return str(PureWindowsPath("Z:/", path.absolute().relative_to("/")))
 
     def start(self, *command, stdin=subprocess.DEVNULL, cwd=None, **variables):
-        """A Path among the arguments or variables is spelt as Windows sees it. Output goes to
-        pipes, since Python under Wine cannot start with a plain file there."""
+        """Start a Windows program, converting each Path to its Windows form.
 
-        def spelt(value):
+        Output goes to pipes, since Python under Wine cannot start with a plain file there.
+        """
+
+        def to_windows(value):
             return self.windows_path(value) if isinstance(value, Path) else str(value)
 
         return subprocess.Popen(
-            [_wine(), *map(spelt, command)],
-            env=self.variables | {name: spelt(value) for name, value in variables.items()},
+            [_wine(), *map(to_windows, command)],
+            env=self.variables | {name: to_windows(value) for name, value in variables.items()},
             cwd=cwd or self.drive,
             stdin=stdin,
             stdout=subprocess.PIPE,
@@ -77,7 +79,7 @@ class Prefix:
         )
 
     def execute(self, *command, input="", timeout=180, check=False, **keywords):
-        """Any Windows program, such as `reg` or `sc`."""
+        """Run any Windows program, such as `reg` or `sc`."""
         with self.start(*command, stdin=subprocess.PIPE, **keywords) as process:
             try:
                 output = process.communicate(input, timeout)
@@ -92,7 +94,7 @@ class Prefix:
         self._quietly(_wine(), "wineboot", *flags)
 
     def close(self):
-        """Ends this prefix's processes, and no others. The registry is saved."""
+        """End this prefix's processes, and no others. The registry is saved."""
         self._quietly(require("wineserver"), "-k")
         self._quietly(require("wineserver"), "-w")
 
@@ -102,7 +104,7 @@ class Prefix:
 
 
 class WindowsMachine(Prefix):
-    """Booted, with the working tree installed, and with no driver. Close it."""
+    """A booted prefix with the working tree installed and no driver. The caller closes it."""
 
     def __init__(self, folder):
         super().__init__(folder)
@@ -143,7 +145,7 @@ class WindowsMachine(Prefix):
 
 
 def cached(name, recipe, make):
-    """A folder that `make` fills once for each recipe, however many runs ask at once."""
+    """Return a folder that `make` fills once for each recipe, even under concurrent runs."""
     folder = CACHE / f"{name}-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
     CACHE.mkdir(parents=True, exist_ok=True)
     with open(f"{folder}.lock", "w") as lock:
@@ -164,7 +166,7 @@ def uv(*arguments, input=None):
 
 
 def create_conda_environment(folder, python, requirements, *pip_flags):
-    """conda-forge's Python for Windows, with these lines of requirements from PyPI."""
+    """Install conda-forge's Python for Windows, with these requirements from PyPI."""
     create = [require("micromamba"), "create", "-y", "-q", "-p", folder, "-c", "conda-forge"]
     wanted = ["--always-copy", "--platform", "win-64", f"python={python}"]
     # A home of its own, or micromamba would list this among the user's environments.
@@ -183,7 +185,7 @@ def create_conda_environment(folder, python, requirements, *pip_flags):
 
 @cache
 def windows_python():
-    """With the locked dependencies of the plain install, and pytest."""
+    """Return a Windows Python with the plain install's locked dependencies, and pytest."""
     export = ("export", "--frozen", "--no-dev", "--no-emit-project", "--no-hashes")
     locked = uv(*export, "--no-header", "--no-annotate")
     requirements = "\n".join([locked, *_TEST_TOOLS])

@@ -75,7 +75,7 @@ class Workstation:
         return verdict
 
     def apply_fix(self, verdict):
-        commands = dict.fromkeys(line for one in verdict["findings"] for line in one["commands"])
+        commands = dict.fromkeys(line for fix in verdict["findings"] for line in fix["commands"])
         assert commands
         subprocess.run(
             ["bash", "-ec", "\n".join(commands)], env=self.variables, cwd=self.folder, check=True
@@ -83,8 +83,8 @@ class Workstation:
 
 
 def outcome(verdict):
-    """Such as "broken cuda-missing cudnn-missing"."""
-    return " ".join([verdict["status"], *(one["cause"] for one in verdict["findings"])])
+    """Return the status and causes, such as "broken cuda-missing cudnn-missing"."""
+    return " ".join([verdict["status"], *(finding["cause"] for finding in verdict["findings"])])
 
 
 def assert_one_line_error(done, status, *words):

@@ -29,8 +29,8 @@ def main() -> int:
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(_MODULES)}")
     parser.add_argument("--quick", action="store_true", help="small and short: to try it out")
     parser.add_argument("--work", type=Path, help="build here, and reuse the homes that are here")
-    asked = parser.parse_args()
-    if unknown := [name for name in asked.names if name not in _MODULES]:
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in _MODULES]:
         parser.error(f"there is no benchmark {unknown[0]}. There are: {', '.join(_MODULES)}")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
@@ -38,7 +38,7 @@ def main() -> int:
         importlib.import_module("pytest")
         modules = {
             name: importlib.import_module(f"benchmarks.{_MODULES[name]}")
-            for name in asked.names or _MODULES
+            for name in options.names or _MODULES
         }
     except ModuleNotFoundError as error:
         parser.error(
@@ -46,13 +46,13 @@ def main() -> int:
         )
     is_missed = False
     with tempfile.TemporaryDirectory(prefix="gpufleet-benchmarks-") as scratch:
-        work = (asked.work or Path(scratch)).resolve()
+        work = (options.work or Path(scratch)).resolve()
         # Scans run as the environments' owners, who must be able to enter it.
         work.mkdir(parents=True, exist_ok=True)
         work.chmod(0o755)
         for name in modules:
             print(f"\n{name} (load average {os.getloadavg()[0]:.1f})", flush=True)
-            is_missed |= not _meets_its_targets(modules[name], work, asked.quick)
+            is_missed |= not _meets_its_targets(modules[name], work, options.quick)
     return int(is_missed)
 
 
@@ -65,9 +65,9 @@ def _meets_its_targets(module: ModuleType, work: Path, quick: bool) -> bool:
             aim = target and f"target {target}: {_OUTCOMES[met]}"
             print(f"  {what}: {' | '.join(filter(None, [ours, peer, aim]))}", flush=True)
             outcomes.append(met)
-    except (pytest.skip.Exception, pytest.fail.Exception) as lack:
-        # The tests' helpers say so when a program, or root, is missing.
-        print(f"  not run: {lack}", flush=True)
+    except (pytest.skip.Exception, pytest.fail.Exception) as reason:
+        # The tests' helpers raise these when a program, or root, is missing.
+        print(f"  not run: {reason}", flush=True)
         return False
     return False not in outcomes
 

@@ -62,18 +62,18 @@ def measure(work: Path, quick: bool) -> Iterator[Figure]:
 
 
 def _changes(home: Path) -> Generator[None, None, None]:
-    """Closing it leaves the home as it was."""
+    """Make one change at each step. Closing the generator restores the home."""
     (cudnn,) = home.glob("venvs/tf0/lib/python*/site-packages/nvidia/cudnn")
-    aside, passing = cudnn.with_name("aside"), home / "passing"
+    aside, temporary = cudnn.with_name("aside"), home / "passing"
     try:
         for number in itertools.count():
             cudnn.rename(aside)
-            working_env(passing / f"env{number}")
+            working_env(temporary / f"env{number}")
             yield
             aside.rename(cudnn)
-            shutil.rmtree(passing)
+            shutil.rmtree(temporary)
             yield
     finally:
-        shutil.rmtree(passing, ignore_errors=True)
+        shutil.rmtree(temporary, ignore_errors=True)
         if aside.exists():
             aside.rename(cudnn)

@@ -51,13 +51,14 @@ def measure(work: Path, quick: bool) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory(dir=work) as folder:
         Path(folder).chmod(0o755)
         ours, theirs = _seconds(Path(folder), 1 if quick else 5).values()
-    told = (
-        f"median {statistics.median(one):.1f} s, slowest {max(one):.1f} s" for one in (ours, theirs)
+    summaries = (
+        f"median {statistics.median(runs):.1f} s, slowest {max(runs):.1f} s"
+        for runs in (ours, theirs)
     )
     yield Figure(
         "from pip's exit to the webhook",
-        next(told),
-        f"through Prometheus: {next(told)}",
+        next(summaries),
+        f"through Prometheus: {next(summaries)}",
         "15 s",
         max(ours) <= 15,
     )

@@ -24,7 +24,7 @@ def measure(work: Path, quick: bool) -> Iterator[Figure]:
     (site,) = environment.glob("lib/python*/site-packages")
     doctor = installed("benchmark-env-doctor", ENV_DOCTOR) / "bin/env-doctor"
     station = station_with_two_gpus(work)
-    assert {one["status"] for one in station.verdicts(environment)} == {"ok"}
+    assert {verdict["status"] for verdict in station.verdicts(environment)} == {"ok"}
     # env-doctor would otherwise fetch its tables.
     offline = [require("unshare"), "--map-root-user", "--net"]
     commands: dict[str, Command] = {
@@ -41,8 +41,8 @@ def measure(work: Path, quick: bool) -> Iterator[Figure]:
         {name: times_of(command, station.variables) for name, command in commands.items()}
         for _ in range(1 if quick else 7)
     ]
-    times = {name: median([one[name] for one in rounds]) for name in commands}
-    memory = {name: peak_memory_of(one, station.variables) for name, one in commands.items()}
+    times = {name: median([run[name] for run in rounds]) for name in commands}
+    memory = {name: peak_memory_of(argv, station.variables) for name, argv in commands.items()}
     for peer in ("import tensorflow", "env-doctor"):
         faster, smaller = times[peer].wall / times["check"].wall, memory[peer] / memory["check"]
         yield Figure(

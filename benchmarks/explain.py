@@ -29,7 +29,7 @@ FailedPreconditionError: DNN library initialization failed.
 
 
 def write_log(path: Path, size: int) -> None:
-    """Progress lines that never repeat, a warning now and then, and a crash at the end."""
+    """Write progress lines that never repeat, occasional warnings, and a crash at the end."""
     numbers = random.Random(0)
     with path.open("w", encoding="utf-8") as log:
         written, step = log.write(_START), 0
@@ -45,7 +45,7 @@ def write_log(path: Path, size: int) -> None:
 
 
 def _quickest(command: list[str]) -> tuple[float, bytes]:
-    """Into a pipe: grep would stop at its first match if no one read it."""
+    """Return the best time and the output. With no pipe, grep would stop at its first match."""
     runs = []
     for _ in range(_RUNS):
         start, output = time.perf_counter(), subprocess.check_output(command)

@@ -1,4 +1,4 @@
-"""What a benchmark gives."""
+"""One result of a benchmark."""
 
 from typing import NamedTuple
 

@@ -25,11 +25,11 @@ TENSORFLOW = "tensorflow[and-cuda]==2.18.1"
 LIST_GPUS = "import tensorflow as tf; assert len(tf.config.list_physical_devices('GPU')) == 2"
 USERS = 5
 _FIRST_UID = 61001
-_PLACES = ("venvs/{}", "projects/{}/.venv", ".virtualenvs/{}", "work/2026/{}/env", "{}")
+_LOCATIONS = ("venvs/{}", "projects/{}/.venv", ".virtualenvs/{}", "work/2026/{}/env", "{}")
 
 
 def installed(name: str, requirement: str) -> Path:
-    """A venv with its bytecode, made once and kept."""
+    """Return a cached venv that holds the requirement, with its bytecode."""
 
     def make(folder: Path) -> None:
         uv("venv", "--relocatable", "--python", sys.executable, folder)
@@ -39,7 +39,7 @@ def installed(name: str, requirement: str) -> Path:
 
 
 def station_with_two_gpus(work: Path) -> Workstation:
-    """Only the driver is a stand-in. The system's libraries and /proc are this machine's."""
+    """Return a workstation with a stand-in driver, and this machine's libraries and /proc."""
     folder = Path(tempfile.mkdtemp(prefix="station-", dir=work))
     station = Workstation(folder).install_driver(cards=[FULL, replace(FULL, slot=2)])
     del station.variables["GPUFLEET_HOST_ROOT"]
@@ -49,7 +49,7 @@ def station_with_two_gpus(work: Path) -> Workstation:
 
 
 class BusyWorkstation:
-    """Its folder is filled once, and serves each benchmark of a run."""
+    """Homes full of environments and files, built once and shared by a run's benchmarks."""
 
     def __init__(self, work: Path, quick: bool) -> None:
         require_root()
@@ -62,18 +62,18 @@ class BusyWorkstation:
         self.exclude = [f"/{name}" for name in os.listdir("/") if name != "home"]
 
     def inside(self, *command: str | Path) -> list[str | Path]:
-        """The command, with these homes as /home and their owners as the machine's accounts."""
+        """Wrap the command so that it sees these homes as /home, and their owners as accounts."""
         binds = 'mount --bind "$0/passwd" /etc/passwd; mount --bind "$0/home" /home; exec "$@"'
         return [require("unshare"), "--mount", "sh", "-ec", binds, self.folder, *command]
 
     def start_agent(self, station: Workstation, server: Server, *flags: str) -> Process:
-        """Returns once the server has its first report."""
-        places = [
+        """Start an agent, and wait until the server has its first report."""
+        paths = [
             "--state-dir",
             station.folder / "agent",
             *(f"--exclude={p}" for p in self.exclude),
         ]
-        command = self.inside(station.program, "agent", "--join", server.token(), *places, *flags)
+        command = self.inside(station.program, "agent", "--join", server.token(), *paths, *flags)
         agent = Process(command, station.folder / "agent.log", station.variables)
         try:
             wait_until(lambda: len(server.series("gpufleet_environment_info")) == self.environments)
@@ -91,7 +91,7 @@ class BusyWorkstation:
             shutil.copytree("/etc/skel", home)
             _add_projects(home, self.files // USERS, random.Random(number))
             for index in range(self.environments // USERS):
-                environment = home / _PLACES[index % len(_PLACES)].format(f"tf{index}")
+                environment = home / _LOCATIONS[index % len(_LOCATIONS)].format(f"tf{index}")
                 environment.parent.mkdir(parents=True, exist_ok=True)
                 self._copy_tensorflow(environment)
             subprocess.run(
@@ -107,12 +107,11 @@ class BusyWorkstation:
         subprocess.run(["cp", "-al", self.tensorflow, to], check=True)
 
 
-def _add_projects(home: Path, files: int, chance: random.Random) -> None:
-    """Half of the files are in source trees and runs, 10 to a folder and up to 6 deep. The other
-    half are in data sets, 500 to a folder."""
+def _add_projects(home: Path, files: int, rng: random.Random) -> None:
+    """Add files: half in source trees, 10 to a folder and up to 6 deep; half 500 to a folder."""
     parents = [home / "projects", home / "work"]
     for number in range(files // 2 // 10):
-        folder = chance.choice(parents) / f"part{number}"
+        folder = rng.choice(parents) / f"part{number}"
         _add_files(folder, 10)
         if len(folder.relative_to(home).parts) < 6:
             parents.append(folder)

@@ -83,7 +83,7 @@ def _anonymous_mib(pid: int) -> float:
 
 
 def _bytes_sent_to(address: str) -> int:
-    """By the kernel's count for the connection, which lasts."""
+    """Return the kernel's count of bytes sent on the long-lived connection to `address`."""
     command = [require("ss"), "--tcp", "--info", "--numeric", "dst", address]
     return sum(
         map(int, re.findall(r"bytes_sent:(\d+)", subprocess.check_output(command, text=True)))

@@ -2,7 +2,7 @@
 
 The first scan is a whole `gpufleet agent` process up to its first Snapshot, children included,
 searching everywhere as it does by default; its peer is one `import tensorflow` with a listing of
-GPUs. The rescan is timed inside such a process, in CPU time, and has two parts: a look at every
+GPUs. The rescan is timed inside such a process, in CPU time, and has two parts: a stat of every
 path that any environment's facts rest on, and the search for new environments. An audit hook counts
 the libraries that it opens and the children that it starts. The three take turns, five times, with
 a warm file cache, and each figure is a median.
@@ -31,20 +31,20 @@ observer = Observer(Scope(exclude=tuple(sys.argv[1:])), AgentMemory(), lambda: N
 _RESCANS = """
 import json, statistics, time
 opened = []
-def hear(event, arguments):
+def audit(event, arguments):
     if event == "subprocess.Popen" or (event == "open" and ".so" in str(arguments[0])):
         opened.append(str(arguments[0]))
 def seconds(work):
     started = time.process_time()
     work()
     return time.process_time() - started
-sys.addaudithook(hear)
+sys.addaudithook(audit)
 before = observer.latest
 parts = (lambda: observer.look_for_changes(in_full=True), observer.search_again)
-look, search = (statistics.median(seconds(part) for _ in range(7)) for part in parts)
+poll, search = (statistics.median(seconds(part) for _ in range(7)) for part in parts)
 assert observer.latest is before and not observer._scanner.wanted
-read = sum(bool(one.folders) for one in before.snapshot.environments)
-print(json.dumps({"read": read, "look": look, "search": search, "opened": len(opened)}))
+read = sum(bool(env.folders) for env in before.snapshot.environments)
+print(json.dumps({"read": read, "poll": poll, "search": search, "opened": len(opened)}))
 """
 
 
@@ -58,8 +58,10 @@ def measure(work: Path, quick: bool) -> Iterator[Figure]:
     for _ in range(1 if quick else 5):
         rescans.append(json.loads(subprocess.check_output(rescanning, env=variables)))
         rounds.append((times_of(scanning, variables), times_of(importing, variables)))
-    assert all(one["read"] == busy.environments for one in rescans), rescans
-    look, search = (statistics.median(one[part] for one in rescans) for part in ("look", "search"))
+    assert all(rescan["read"] == busy.environments for rescan in rescans), rescans
+    poll, search = (
+        statistics.median(rescan[part] for rescan in rescans) for part in ("poll", "search")
+    )
     first, peer = (median(list(runs)) for runs in zip(*rounds, strict=True))
     yield Figure(
         f"first scan of {busy.environments} environments among {busy.files:,} other files",
@@ -71,8 +73,8 @@ def measure(work: Path, quick: bool) -> Iterator[Figure]:
     opened = sum(rescan["opened"] for rescan in rescans)
     yield Figure(
         "rescan of every environment, and the search for new ones",
-        f"{look * 1000:.0f} and {search * 1000:.0f} ms of CPU; {opened} libraries or children",
-        f"the first scan: {first.cpu / (look + search):.0f} times as much CPU",
+        f"{poll * 1000:.0f} and {search * 1000:.0f} ms of CPU; {opened} libraries or children",
+        f"the first scan: {first.cpu / (poll + search):.0f} times as much CPU",
         "opens no library, starts no child",
         not opened,
     )

@@ -1,4 +1,4 @@
-"""What a process and all of its children cost."""
+"""Measures the time and memory of a process and all of its children."""
 
 import contextlib
 import mmap
@@ -30,7 +30,7 @@ class Times(NamedTuple):
 
 
 def times_of(command: Command, variables: Mapping[str, str]) -> Times:
-    """From its start to its exit. The kernel adds the CPU time of each child that it waited for."""
+    """Run the command and time it. CPU time includes each child that it waited for."""
     started = time.perf_counter()
     with _start(command, variables) as process:
         *_, usage = os.wait4(process.pid, 0)
@@ -42,7 +42,7 @@ def median(runs: list[Times]) -> Times:
 
 
 def peak_memory_of(command: Command, variables: Mapping[str, str]) -> int:
-    """Sampling slows a process, so this is a run of its own."""
+    """Run the command and return its peak bytes. Sampling slows it, so do not time this run."""
     peak = 0
     with _start(command, variables) as process:
         while process.poll() is None:
@@ -52,39 +52,41 @@ def peak_memory_of(command: Command, variables: Mapping[str, str]) -> int:
 
 
 def resident_bytes(pid: int) -> int:
-    """Of it and its children. A library that several of them map counts once.
-    Nothing, if one of them ends meanwhile."""
+    """Return the resident bytes of a process tree, or 0 if part of it ends meanwhile.
+
+    A library that several of the processes map counts once.
+    """
     with contextlib.suppress(OSError):
-        if len(family := _family(pid)) == 1:
+        if len(pids := _process_tree(pid)) == 1:
             return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * mmap.PAGESIZE
         private = 0
         by_file: Counter[tuple[str, str]] = Counter()
-        for member in family:
-            for place, resident, own in _mappings(member):
+        for process in pids:
+            for key, resident, own in _mappings(process):
                 private += own
-                by_file[place] = max(by_file[place], resident - own)
+                by_file[key] = max(by_file[key], resident - own)
         return (private + by_file.total()) << 10
     return 0
 
 
 def _mappings(pid: int) -> Iterator[tuple[tuple[str, str], int, int]]:
-    """The offset and inode of each, with its resident and its anonymous KiB."""
+    """Yield each mapping's offset and inode, with its resident and its anonymous KiB."""
     for offset, inode, resident, own in _MAPPING.findall(Path(f"/proc/{pid}/smaps").read_text()):
         yield (offset, inode), int(resident), int(own)
 
 
-def _family(pid: int) -> list[int]:
-    family, command = [pid], Path(f"/proc/{pid}/cmdline").read_bytes()
+def _process_tree(pid: int) -> list[int]:
+    pids, command = [pid], Path(f"/proc/{pid}/cmdline").read_bytes()
     for thread in Path(f"/proc/{pid}/task").iterdir():
         for child in map(int, (thread / "children").read_text().split()):
             # Between vfork and exec, a child shows its parent's memory as its own.
             if Path(f"/proc/{child}/cmdline").read_bytes() != command:
-                family += _family(child)
-    return family
+                pids += _process_tree(child)
+    return pids
 
 
 def cpu_seconds(pid: int) -> float:
-    """So far, with the children that have ended."""
+    """Return the CPU time so far, including that of children that have ended."""
     return float(sum(psutil.Process(pid).cpu_times()[:4]))
 
 

@@ -2,7 +2,7 @@
 
 They share one home of 200 environments, and each has ten of its own. Every environment has its own
 patch version of numpy, so no two are judged alike. The new driver breaks most of them. Agents back
-off and try again as real ones do. Memory is the kernel's record of the server's highest.
+off and try again as real ones do. Memory is the kernel's record of the server's peak.
 """
 
 import random
@@ -32,21 +32,21 @@ class SharingWorkstation(Workstation):
     def __init__(self, number: int, shared_home: bytes) -> None:
         super().__init__(number)
         self.driver, self.environments = OLD_DRIVER, []
-        self._homes = shared_home, varied_home(self.chance, 10)
+        self._homes = shared_home, varied_home(self.rng, 10)
 
     def snapshot(self) -> bytes:
         return b"".join([super().snapshot(), *self._homes])
 
 
-def varied_home(chance: random.Random, count: int) -> bytes:
+def varied_home(rng: random.Random, count: int) -> bytes:
     parts = []
     for _ in range(count):
-        user, name = f"user{chance.randrange(40):04}", f"project{chance.randrange(10**6):06}"
-        facts = template(chance.randrange(len(SETS))).replace(b"userXXXX", user.encode())
+        user, name = f"user{rng.randrange(40):04}", f"project{rng.randrange(10**6):06}"
+        facts = template(rng.randrange(len(SETS))).replace(b"userXXXX", user.encode())
         part = Snapshot.FromString(facts.replace(b"projectXXXXXX", name.encode()))
         packages = part.environments[0].sites[0].packages
-        numpy = next((found for found in packages if found.name == "numpy"), None) or packages.add()
-        numpy.name, numpy.version = "numpy", f"1.26.{chance.randrange(10**6)}"
+        numpy = next((p for p in packages if p.name == "numpy"), None) or packages.add()
+        numpy.name, numpy.version = "numpy", f"1.26.{rng.randrange(10**6)}"
         parts.append(part.SerializeToString())
     return b"".join(parts)
 
@@ -60,7 +60,7 @@ def measure(work: Path, quick: bool) -> Iterator[Figure]:
             agents.append(Agent(number, join))
             agents[number].station = SharingWorkstation(number, home)
             rig.load.wake([number])
-            while not agents[number].heard_at:
+            while not agents[number].last_heartbeat:
                 rig.load.wait(0.05)
         yield Figure("highest memory before the burst", f"{_peak_mebibytes(rig.pid):,.0f} MiB")
         yield from _burst(rig)
@@ -77,7 +77,7 @@ def _burst(rig: Rig) -> Iterator[Figure]:
             get(f"http://{rig.server.http}/healthz")
         except (urllib.error.URLError, TimeoutError) as error:
             unhealthy.append(error)
-        return not any(agent.has_news for agent in agents)
+        return not any(agent.has_changes for agent in agents)
 
     rig.wait_until(is_over)
     seconds, cpu = time.monotonic() - started, cpu_seconds(rig.pid) - cpu
@@ -95,6 +95,6 @@ def _burst(rig: Rig) -> Iterator[Figure]:
 
 
 def _peak_mebibytes(pid: int) -> float:
-    found = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
-    assert found
-    return int(found[1]) / 1024
+    match = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
+    assert match
+    return int(match[1]) / 1024

@@ -39,16 +39,16 @@ _UNSENT = select(outbox.c.id).where(outbox.c.sent_at.is_(None)).limit(1)
 
 def measure(work: Path, quick: bool) -> Iterator[Figure]:
     sizes = (30, 100) if quick else (100, 1000, 10_000)
-    idle = _doing_nothing(work, sizes)
+    idle = _measure_empty_server(work, sizes)
     with running_rig(work / "capacity") as rig, postgresql(durable=True) as new_database:
         for size in sizes:
             rig.load.grow_to(size)
             yield from _named(rig, _everyday(rig, idle[size]))
         yield from _named(rig, _scraped(rig))
-        yield from _named(rig, _upheavals(rig, first=0))
-        with closing(Database(_moved(rig, new_database()))) as rig.database:
+        yield from _named(rig, _disruptions(rig, first=0))
+        with closing(Database(_move_database(rig, new_database()))) as rig.database:
             yield from _named(rig, _everyday(rig, idle[size]))
-            yield from _named(rig, _upheavals(rig, first=5))
+            yield from _named(rig, _disruptions(rig, first=5))
             for size in reversed(sizes[:-1]):
                 _cut_down(rig, size)
                 yield from _named(rig, _everyday(rig, idle[size]))
@@ -58,10 +58,10 @@ def _named(rig: Rig, figures: Iterator[Figure]) -> Iterator[Figure]:
     fleet = (
         f"{'SQLite' if rig.database.is_sqlite else 'PostgreSQL'}, {len(rig.load.agents):,} hosts"
     )
-    return (one._replace(what=f"{fleet}: {one.what}") for one in figures)
+    return (figure._replace(what=f"{fleet}: {figure.what}") for figure in figures)
 
 
-def _moved(rig: Rig, url: str) -> str:
+def _move_database(rig: Rig, url: str) -> str:
     done = rig.server.station.run("move-database", url, "--data-dir", rig.server.data, timeout=600)
     assert done.returncode == 0, done.stderr
     rig.load.wait(5)
@@ -72,7 +72,7 @@ def _moved(rig: Rig, url: str) -> str:
 
 
 def _cut_down(rig: Rig, size: int) -> None:
-    """With a new process, so that memory is that of the smaller fleet."""
+    """Shrink the fleet and restart the server, so that memory is that of the smaller fleet."""
     rig.load.pause()
     rig.server.stop()
     rig.load.shrink_to(size)
@@ -98,15 +98,15 @@ def _scraped(rig: Rig) -> Iterator[Figure]:
     yield from _while_scraped(rig)
 
 
-def _upheavals(rig: Rig, first: int) -> Iterator[Figure]:
-    """They leave the fleet mended, and the load paused."""
+def _disruptions(rig: Rig, first: int) -> Iterator[Figure]:
+    """Measure a mass upgrade and a restart. Leave the fleet fixed, and the load paused."""
     a_tenth = range(first, len(rig.load.agents), 10)
     drivers = {number: rig.load.agents[number].station.driver for number in a_tenth}
     rig.load.wait(5)
     yield _mass_upgrade(rig, a_tenth)
     yield _restart(rig)
     rig.load.give_drivers(drivers)
-    rig.wait_until(lambda: not any(rig.load.agents[number].has_news for number in a_tenth))
+    rig.wait_until(lambda: not any(rig.load.agents[number].has_changes for number in a_tenth))
     rig.wait_until(lambda: not rig.rows(_UNSENT))
     yield _nothing_lost(rig)
 
@@ -123,7 +123,7 @@ def _within_limits(what: str, ours: Steady, idle: Steady | None = None) -> Figur
     )
 
 
-def _doing_nothing(work: Path, sizes: tuple[int, ...]) -> dict[int, Steady]:
+def _measure_empty_server(work: Path, sizes: tuple[int, ...]) -> dict[int, Steady]:
     folder, address, results = DataDir(work / "do-nothing"), free_address(), {}
     pin = folder.authority.fingerprint
     join = encode_token(Token(secret="any", addresses=[address], ca_sha256=pin, role="join"))
@@ -156,7 +156,7 @@ def _queries(rig: Rig) -> Iterator[Figure]:
 
 
 def _scrape_cost(rig: Rig) -> Figure:
-    """With the load paused, 15 s of heartbeats after the scrape before."""
+    """Measure a scrape with the load paused, 15 s of heartbeats after the previous one."""
     url, file = f"http://{rig.server.http}/metrics", rig.server.station.folder / "metrics.txt"
     get(url)
     rig.load.wait(15)
@@ -204,38 +204,40 @@ def _count(rig: Rig, kind: str) -> int:
 
 
 def _mass_upgrade(rig: Rig, numbers: range) -> Figure:
-    """To driver 470, under which CUDA 12 does not run."""
+    """Move these hosts to driver 470, under which CUDA 12 does not run, and time the alerts."""
     expected = _count(rig, UPGRADE) + len(numbers)
-    started, told_before = time.monotonic(), len(rig.receiver.bodies)
+    started, delivered_before = time.monotonic(), len(rig.receiver.bodies)
     rig.load.latencies.clear()
     rig.load.give_drivers(dict.fromkeys(numbers, "470.256.02"))
     rig.wait_until(lambda: _count(rig, UPGRADE) >= expected)
     raised = time.monotonic() - started
-    rig.wait_until(lambda: len(rig.receiver.bodies) >= told_before + len(numbers))
-    told = f"raised in {raised:.0f} s, all at the webhook in {time.monotonic() - started:.0f} s"
+    rig.wait_until(lambda: len(rig.receiver.bodies) >= delivered_before + len(numbers))
+    summary = f"raised in {raised:.0f} s, all at the webhook in {time.monotonic() - started:.0f} s"
     if len(rig.load.latencies) > 1:
-        told += f"; heartbeats' p99 {rig.load.p99() * 1000:,.0f} ms"
-    return Figure(f"an upgrade breaks {len(numbers):,}", told, "", "raised in 30 s", raised <= 30)
+        summary += f"; heartbeats' p99 {rig.load.p99() * 1000:,.0f} ms"
+    return Figure(
+        f"an upgrade breaks {len(numbers):,}", summary, "", "raised in 30 s", raised <= 30
+    )
 
 
 def _restart(rig: Rig) -> Figure:
-    """From the signal until each host has been heard, and a query has been answered."""
+    """Time a restart, until each host has sent a heartbeat and a query has been answered."""
     rig.load.spread()
     started = time.monotonic()
     rig.server.stop()
     stopped = time.monotonic()
     rig.server.start()
-    rig.wait_until(lambda: all(one.heard_at > stopped for one in rig.load.agents))
+    rig.wait_until(lambda: all(agent.last_heartbeat > stopped for agent in rig.load.agents))
     rig.command_seconds("find")
     seconds, silent = time.monotonic() - started, _count(rig, SILENT)
-    told = f"all current in {seconds:.0f} s, {silent} silent alerts"
-    return Figure("a restart", told, "", "120 s, none", seconds <= 120 and not silent)
+    summary = f"all current in {seconds:.0f} s, {silent} silent alerts"
+    return Figure("a restart", summary, "", "120 s, none", seconds <= 120 and not silent)
 
 
 def _nothing_lost(rig: Rig) -> Figure:
     rig.load.pause()
     by_host = select(hosts.c.name, func.count()).join(snapshots, snapshots.c.host_id == hosts.c.id)
     stored = dict(rig.rows(by_host.group_by(hosts.c.name)))
-    sent = {one.station.name: one.acknowledged for one in rig.load.agents}
+    sent = {agent.station.name: agent.acknowledged for agent in rig.load.agents}
     lost = sum(max(count - stored.get(name, 0), 0) for name, count in sent.items())
     return Figure("reports", f"{lost} lost of {sum(sent.values()):,}", "", "none lost", not lost)

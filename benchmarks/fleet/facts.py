@@ -20,10 +20,10 @@ USERS = 2000
 ENVIRONMENT_BYTES = 16_000
 
 _FRAMEWORKS = [
-    *(f"tensorflow[and-cuda]=={one}" for one in ("2.15.1", "2.17.1", "2.18.1", "2.19.0")),
-    *(f"torch=={one}" for one in ("1.13.1", "2.0.1", "2.1.2", "2.2.2", "2.3.1", "2.4.1")),
-    *(f"torch=={one}" for one in ("2.5.1", "2.6.0", "2.7.1", "2.8.0", "2.14.1")),
-    *(f"jax[cuda12]=={one}" for one in ("0.4.30", "0.4.35", "0.5.3")),
+    *(f"tensorflow[and-cuda]=={version}" for version in ("2.15.1", "2.17.1", "2.18.1", "2.19.0")),
+    *(f"torch=={version}" for version in ("1.13.1", "2.0.1", "2.1.2", "2.2.2", "2.3.1", "2.4.1")),
+    *(f"torch=={version}" for version in ("2.5.1", "2.6.0", "2.7.1", "2.8.0", "2.14.1")),
+    *(f"jax[cuda12]=={version}" for version in ("0.4.30", "0.4.35", "0.5.3")),
     *("tensorflow==2.10.1", "tensorflow-cpu==2.17.1"),
 ]
 SETS = [(package, python) for package in _FRAMEWORKS for python in ("3.10", "3.11")]
@@ -33,19 +33,19 @@ SETS[SETS.index(("tensorflow==2.10.1", "3.11"))] = ("tensorflow==2.10.1", "3.9")
 class Workstation:
     def __init__(self, number: int) -> None:
         self.name = f"ws-{number:05}"
-        self.chance = chance = random.Random(number)
-        self.card = chance.choice(gpus.COMMON)
-        self.driver = chance.choice(self.card.drivers)
-        self.uuids = [f"GPU-{uuid.UUID(int=chance.getrandbits(128))}" for _ in range(2)]
-        self.users = [f"user{chance.randrange(USERS):04}" for _ in range(3)]
+        self.rng = rng = random.Random(number)
+        self.card = rng.choice(gpus.COMMON)
+        self.driver = rng.choice(self.card.drivers)
+        self.uuids = [f"GPU-{uuid.UUID(int=rng.getrandbits(128))}" for _ in range(2)]
+        self.users = [f"user{rng.randrange(USERS):04}" for _ in range(3)]
         self.environments = [self._new_environment() for _ in range(ENVIRONMENTS)]
 
     def change(self) -> None:
-        """Someone deletes an environment and makes another."""
-        self.environments[self.chance.randrange(ENVIRONMENTS)] = self._new_environment()
+        """Replace one environment with a new one."""
+        self.environments[self.rng.randrange(ENVIRONMENTS)] = self._new_environment()
 
     def snapshot(self) -> bytes:
-        machine = Snapshot(
+        host = Snapshot(
             host={"name": self.name, "os": "linux", "os_version": "Ubuntu 24.04 LTS"},
             gpus=map(self._gpu, range(2)),
             gpus_probe=READ,
@@ -53,19 +53,19 @@ class Workstation:
             system={"probe": READ},
             environments_probe=READ,
         )
-        placed = (
-            template(which).replace(b"userXXXX", user.encode()).replace(b"projectXXXXXX", name)
-            for which, user, name in self.environments
+        environments = (
+            template(index).replace(b"userXXXX", user.encode()).replace(b"projectXXXXXX", name)
+            for index, user, name in self.environments
         )
-        # Messages that follow each other are read as one.
-        return b"".join([machine.SerializeToString(), *placed])
+        # Protobuf merges concatenated messages.
+        return b"".join([host.SerializeToString(), *environments])
 
     def readings(self) -> list[GpuReading]:
-        return [self._reading(one, self.chance.random() < 0.5) for one in self.uuids]
+        return [self._reading(gpu, self.rng.random() < 0.5) for gpu in self.uuids]
 
     def _new_environment(self) -> tuple[int, str, bytes]:
-        name = f"project{self.chance.randrange(10**6):06}".encode()
-        return self.chance.randrange(len(SETS)), self.chance.choice(self.users), name
+        name = f"project{self.rng.randrange(10**6):06}".encode()
+        return self.rng.randrange(len(SETS)), self.rng.choice(self.users), name
 
     def _gpu(self, slot: int) -> Gpu:
         return Gpu(
@@ -79,7 +79,7 @@ class Workstation:
         )
 
     def _reading(self, gpu: str, is_busy: bool) -> GpuReading:
-        card, pick = self.card, self.chance.randint
+        card, pick = self.card, self.rng.randint
         used = pick(2000, 9000) << 20 if is_busy else 5 << 20
         return GpuReading(
             uuid=gpu,
@@ -104,8 +104,8 @@ class Workstation:
 
 
 @cache
-def template(which: int) -> bytes:
-    package, python = SETS[which]
+def template(index: int) -> bytes:
+    package, python = SETS[index]
     built = environment("venvs/projectXXXXXX", package, owner="userXXXX", python=python)
     folder = built.folders.add(path=f"{built.sites[0].path}/other/lib", probe=READ)
     while built.ByteSize() < ENVIRONMENT_BYTES:

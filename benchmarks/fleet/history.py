@@ -1,6 +1,6 @@
 """Everyday queries on 1,000 hosts, before and after they are given a year of history.
 
-Each host really breaks and mends once. Copies of those rows then make a change for each day and
+Each host really breaks and is fixed once. Copies of those rows then make a change for each day and
 an ended alert, with its sent messages, for each week.
 """
 
@@ -59,16 +59,18 @@ def measure(work: Path, quick: bool) -> Iterator[Figure]:
 
 def _move_to(rig: Rig, driver: str) -> None:
     rig.load.give_drivers(dict.fromkeys(range(len(rig.load.agents)), driver))
-    rig.wait_until(lambda: not any(one.has_news for one in rig.load.agents))
+    rig.wait_until(lambda: not any(agent.has_changes for agent in rig.load.agents))
 
 
 def _seconds(rig: Rig) -> dict[str, float]:
-    commands = {one: min(rig.command_seconds(*one.split()) for _ in range(3)) for one in _COMMANDS}
+    commands = {
+        line: min(rig.command_seconds(*line.split()) for _ in range(3)) for line in _COMMANDS
+    }
     return commands | {path: rig.page_seconds(path) for path in _PAGES}
 
 
 def _age(rig: Rig, ids: int) -> None:
-    """Older Snapshots have lower ids, so the copies' run down from 0."""
+    """Insert a year of copied rows. Older Snapshots have lower ids, so these run down from 0."""
     today = time.time() - _DAY
     for n in range(1, 122):
         weekly = n * 3 // 7 > (n - 1) * 3 // 7

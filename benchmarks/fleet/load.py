@@ -1,5 +1,4 @@
-"""Many agents in one process, each on its own TLS connection. They dial with the agent's own code,
-and back off as it does."""
+"""Many agents in one process, each on its own TLS connection, with the real agent's back-off."""
 
 import hashlib
 import heapq
@@ -32,24 +31,21 @@ _SNAPSHOT_KEY = bytes([3 << 3 | 2])
 
 class Agent:
     def __init__(self, number: int, join: pb.Token) -> None:
-        self.station, self.link, self._token = (
-            Workstation(number),
-            connection.ServerConnection(join),
-            join,
-        )
+        self.station, self.link = Workstation(number), connection.ServerConnection(join)
+        self._token = join
         self._origin = pb.Origin(boot_id=f"boot-{number}", hardware_id=f"board-{number}")
-        self.has_news, self.acknowledged, self._digest = True, 0, b""
-        self.heard_at, self.failures, self.turn = 0.0, 0, 0
-        # One of its heartbeats' times. As in the agent, a report or a retry does not move them.
-        self.rhythm = time.monotonic()
+        self.has_changes, self.acknowledged, self._digest = True, 0, b""
+        self.last_heartbeat, self.failures, self.generation = 0.0, 0, 0
+        # The time of one heartbeat. As in the agent, a report or a retry does not shift the rest.
+        self.phase = time.monotonic()
         self.lock = threading.Lock()
 
-    def tell(self, interval: float) -> None:
+    def send_heartbeat(self, interval: float) -> None:
         if self._token.role == "join":
             request = pb.EnrolRequest(origin=self._origin, host_name=self.station.name)
             reply = self._call("Enrol", request.SerializeToString())
             self._token = pb.Token(secret=pb.EnrolReply.FromString(reply).credential)
-        if self.has_news:
+        if self.has_changes:
             self._report()
         beat = pb.HeartbeatRequest(
             origin=self._origin,
@@ -59,7 +55,7 @@ class Agent:
         )
         reply = self._call("Heartbeat", beat.SerializeToString())
         assert not pb.HeartbeatReply.FromString(reply).report_wanted, "a report was lost"
-        self.heard_at = time.monotonic()
+        self.last_heartbeat = time.monotonic()
 
     def _report(self) -> None:
         snapshot = self.station.snapshot()
@@ -67,7 +63,7 @@ class Agent:
         rest = pb.ReportRequest(origin=self._origin, sequence=self.acknowledged + 1, digest=digest)
         field = _SNAPSHOT_KEY + BytesValue(value=snapshot).SerializeToString()[1:]
         self._call("Report", rest.SerializeToString() + field, grpc.Compression.Gzip)
-        self.has_news, self.acknowledged, self._digest = False, rest.sequence, digest
+        self.has_changes, self.acknowledged, self._digest = False, rest.sequence, digest
 
     def _call(
         self, method: str, request: bytes, compression: grpc.Compression | None = None
@@ -78,8 +74,11 @@ class Agent:
 
 
 class Load:
-    """`latencies` run from when a heartbeat was due, so a wait for a free thread counts too, and
-    so does the report of a change that was made just then."""
+    """Drives the agents and records their heartbeats' latencies.
+
+    A latency runs from when the heartbeat was due, so it includes any wait for a free thread, and
+    the report of a change that was made just then.
+    """
 
     def __init__(self, join: str, interval: float = 30, changing_a_minute: float = 0.01) -> None:
         allow_many_connections()
@@ -93,33 +92,33 @@ class Load:
         self.errors: Counter[str] = Counter()
         self.running, self._closed = threading.Event(), False
         self.running.set()
-        self._calendar: list[tuple[float, int, int]] = []
+        self._timers: list[tuple[float, int, int]] = []
         self._lock, self._unfinished = threading.Lock(), 0
-        # By whether the agent has news.
+        # By whether the agent has changes to report.
         self._due = {news: queue.SimpleQueue[tuple[float, int] | None]() for news in (False, True)}
-        self._places = [self._due[False]] * HEARTBEATS_AT_ONCE + [self._due[True]] * REPORTS_AT_ONCE
-        tasks = [self._keep_time, *(partial(self._work, one) for one in self._places)]
+        self._queues = [self._due[False]] * HEARTBEATS_AT_ONCE + [self._due[True]] * REPORTS_AT_ONCE
+        tasks = [self._dispatch, *(partial(self._work, waiting) for waiting in self._queues)]
         self._threads = [threading.Thread(target=task, daemon=True) for task in tasks]
         for thread in self._threads:
             thread.start()
 
     def grow_to(self, count: int) -> None:
-        """Returns when each has reported. Their heartbeats are then spread over the interval."""
+        """Add agents, wait until each has reported, and spread the heartbeats over the interval."""
         # Nothing is measured meanwhile, so fewer heartbeats leave more time for joining.
         usual, self.interval = self.interval, 5 * self.interval
         while len(self.agents) < count:
             first = len(self.agents)
             self.agents += [Agent(n, self._join) for n in range(first, min(first + 6, count))]
             self.wake(range(first, len(self.agents)))
-            while not all(one.heard_at for one in self.agents[first:]):
+            while not all(agent.last_heartbeat for agent in self.agents[first:]):
                 self.wait(0.01)
         self.interval = usual
         self.spread()
 
     def shrink_to(self, count: int) -> None:
-        """While it is paused."""
+        """Drop all but the first `count` agents. The load must be paused."""
         with self._lock:
-            self._calendar.clear()
+            self._timers.clear()
         for agent in self.agents[count:]:
             agent.link.close()
         del self.agents[count:]
@@ -134,22 +133,22 @@ class Load:
 
     def spread(self) -> None:
         for number, agent in enumerate(self.agents):
-            agent.rhythm = time.monotonic() + random.uniform(0, self.interval)
-            self._schedule(number, agent.rhythm)
+            agent.phase = time.monotonic() + random.uniform(0, self.interval)
+            self._schedule(number, agent.phase)
 
     def wake(self, numbers: Iterable[int]) -> None:
         for number in numbers:
             self._schedule(number, time.monotonic())
 
     def give_drivers(self, drivers: Mapping[int, str]) -> None:
-        """By the hosts' numbers. They report at once."""
+        """Set the drivers of these hosts, by number, and make them report at once."""
         for number, driver in drivers.items():
             with (agent := self.agents[number]).lock:
-                agent.station.driver, agent.has_news = driver, True
+                agent.station.driver, agent.has_changes = driver, True
         self.wake(drivers)
 
     def pause(self) -> None:
-        """Returns when no call is waiting or under way."""
+        """Stop scheduling calls, and wait until none is queued or under way."""
         with self._lock:
             self.running.clear()
         while self._unfinished:
@@ -164,7 +163,7 @@ class Load:
     def close(self) -> None:
         self._closed = True
         self.running.set()
-        for waiting in self._places:
+        for waiting in self._queues:
             waiting.put(None)
         for thread in self._threads:
             thread.join()
@@ -172,19 +171,19 @@ class Load:
             agent.link.close()
 
     def _schedule(self, number: int, due: float) -> None:
-        """In place of any time that it had."""
+        """Set when the agent is next due, replacing any earlier time."""
         with self._lock:
-            self.agents[number].turn += 1
-            heapq.heappush(self._calendar, (due, number, self.agents[number].turn))
+            self.agents[number].generation += 1
+            heapq.heappush(self._timers, (due, number, self.agents[number].generation))
 
-    def _keep_time(self) -> None:
+    def _dispatch(self) -> None:
         while self.running.wait() and not self._closed:
             with self._lock:
                 now = time.monotonic() if self.running.is_set() else -math.inf
-                while self._calendar and self._calendar[0][0] <= now:
-                    due, number, turn = heapq.heappop(self._calendar)
-                    if turn == self.agents[number].turn:
-                        self._due[self.agents[number].has_news].put((due, number))
+                while self._timers and self._timers[0][0] <= now:
+                    due, number, generation = heapq.heappop(self._timers)
+                    if generation == self.agents[number].generation:
+                        self._due[self.agents[number].has_changes].put((due, number))
                         self._unfinished += 1
             time.sleep(0.002)
 
@@ -192,20 +191,20 @@ class Load:
         while (task := waiting.get()) and not self._closed:
             due, number = task
             with (agent := self.agents[number]).lock:
-                turn, then = agent.turn, self._serve(agent, due)
-                if turn == agent.turn:
-                    self._schedule(number, then)
+                generation, next_due = agent.generation, self._serve(agent, due)
+                if generation == agent.generation:
+                    self._schedule(number, next_due)
             with self._lock:
                 self._unfinished -= 1
 
     def _serve(self, agent: Agent, due: float) -> float:
-        """When it is next due."""
-        is_heartbeat = not agent.has_news
+        """Make the agent's calls, and return when it is next due."""
+        is_heartbeat = not agent.has_changes
         if is_heartbeat and random.random() < self.changing_a_minute * self.interval / 60:
             agent.station.change()
-            agent.has_news = True
+            agent.has_changes = True
         try:
-            agent.tell(self.interval)
+            agent.send_heartbeat(self.interval)
         except ServerError as error:
             self.errors[str(error)] += 1
             agent.failures += 1
@@ -214,5 +213,5 @@ class Load:
         agent.failures = 0
         if is_heartbeat:
             self.latencies.append(time.monotonic() - due)
-        beats = math.floor((time.monotonic() - agent.rhythm) / self.interval) + 1
-        return agent.rhythm + beats * self.interval
+        beats = math.floor((time.monotonic() - agent.phase) / self.interval) + 1
+        return agent.phase + beats * self.interval

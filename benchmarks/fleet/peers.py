@@ -15,7 +15,7 @@ from gpufleet_server.server import GRPC_OPTIONS, allow_many_connections
 
 
 def do_nothing(data_dir: str, address: str) -> None:
-    """Answers every call with an empty message, over the same TLS."""
+    """Answer every call with an empty message, over the same TLS."""
     allow_many_connections()
     empty = grpc.unary_unary_rpc_method_handler(lambda _request, _context: b"")
     methods = dict.fromkeys(("Enrol", "Report", "Heartbeat"), empty)
@@ -29,7 +29,7 @@ def do_nothing(data_dir: str, address: str) -> None:
 
 
 def gauges(exposition: str, address: str) -> None:
-    """Serves that file's series from plain Gauge objects."""
+    """Serve the exposition file's series from plain Gauge objects."""
     registry, by_name = CollectorRegistry(), {}
     with open(exposition, encoding="utf-8") as lines:
         for family in text_fd_to_metric_families(lines):

@@ -32,7 +32,7 @@ class Steady(NamedTuple):
 
 
 def steady(load: Load, pid: int, seconds: float) -> Steady:
-    """Memory is the highest of a sample each second."""
+    """Measure the server under steady load. Memory is the highest of a sample each second."""
     load.wait(3)
     assert psutil.Process(pid).status() != psutil.STATUS_ZOMBIE, "the server has ended"
     load.latencies.clear()
@@ -67,7 +67,7 @@ class Rig:
             return list(map(tuple, connection.execute(query)))
 
     def command_seconds(self, *arguments: str) -> float:
-        """A whole process, with its output."""
+        """Time a whole `gpufleet` process, including its output."""
         token, started = self.server.admin, time.perf_counter()
         done = self.server.station.run(*arguments, timeout=600, GPUFLEET_TOKEN=token)
         assert done.returncode in (0, 1), done.stderr
@@ -79,11 +79,11 @@ class Rig:
         return statistics.median(seconds_of(lambda: get(url)) for _ in range(7))
 
     def postgresql_cpu(self) -> float:
-        """Of the processes that it has now, and those that have ended."""
+        """Return the CPU seconds of PostgreSQL's processes, running and ended."""
         with self.database.reading() as connection:
             own = connection.exec_driver_sql("SELECT pg_backend_pid()").scalar_one()
-            first = psutil.Process(own).parent()
-        return sum(cpu_seconds(one.pid) for one in [first, *first.children()])
+            postmaster = psutil.Process(own).parent()
+        return sum(cpu_seconds(process.pid) for process in [postmaster, *postmaster.children()])
 
     def wait_until(self, condition: Callable[[], object], seconds: float = 600) -> None:
         deadline = time.monotonic() + seconds

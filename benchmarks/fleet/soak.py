@@ -1,8 +1,8 @@
 """The server for 20 minutes at a raised rate: its memory and open files must stay flat.
 
 300 hosts send a heartbeat every 3 s and change once a minute: the changes of 30,000 hosts. Every
-5 s a host breaks or mends, one reconnects, and /metrics, the page and a query are read. The second
-quarter of the run is compared with the last; the first is left to caches that fill.
+5 s a host breaks or is fixed, one reconnects, and /metrics, the page and a query are read. The
+second quarter of the run is compared with the last; the first is left to caches that fill.
 """
 
 import itertools
@@ -31,14 +31,14 @@ def measure(work: Path, quick: bool) -> Iterator[Figure]:
         for step in itertools.takewhile(lambda _: time.monotonic() < end, itertools.count()):
             with (agent := rig.load.agents[step // 2 % len(rig.load.agents)]).lock:
                 agent.station.driver = "580.95.05" if step % 2 else "470.256.02"
-                agent.has_news = True
+                agent.has_changes = True
                 agent.link.close()
             for path in ("/metrics", "/"):
                 get(f"http://{rig.server.http}{path}")
             ask(rig.server.admin, "Find", FindRequest(packages=["torch==2.5.1"]))
             rig.load.wait(5)
             samples.append((process.memory_info().rss / MIB, process.num_fds()))
-        reports = sum(one.acknowledged for one in rig.load.agents)
+        reports = sum(sender.acknowledged for sender in rig.load.agents)
     quarter = len(samples) // 4
     for (unit, share), series in zip(
         _ALLOWED_GROWTH.items(), zip(*samples, strict=True), strict=True

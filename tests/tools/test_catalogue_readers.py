@@ -83,7 +83,7 @@ def test_one_suffix_for_all_math_libraries():
     assert (suffixes["cudart"], suffixes["cublas"], suffixes["cusparse"]) == ("11.0", "10", "10")
 
 
-def test_old_windows_tensorflow_has_only_its_library_to_tell():
+def test_old_windows_tensorflow_is_read_from_its_library_alone():
     library = pe(
         ["KERNEL32.dll", "cublas64_80.dll", "cudnn64_6.dll", "nvcuda.dll"],
         code=cudnn_check("bf70170000 bf85170000"),  # 6000 and 6021

@@ -52,10 +52,10 @@ def _named(request: str, index: str) -> list[Release]:
     name, _, version = request.partition("==")
     if name not in projects.PROJECTS:
         raise click.UsageError(f"{name} is not one of {', '.join(projects.PROJECTS)}")
-    found = [r for r in projects.releases_of(name, index) if version in ("", r.version)]
-    if not found:
+    releases = [r for r in projects.releases_of(name, index) if version in ("", r.version)]
+    if not releases:
         raise click.UsageError(f"the index has no final release {request}")
-    return found
+    return releases
 
 
 if __name__ == "__main__":

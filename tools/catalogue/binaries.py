@@ -32,11 +32,11 @@ class Library(ABC):
         self._sections = sections
 
     def section(self, *names: str) -> tuple[int, bytes]:
-        """The address and bytes of the first of these sections that exists."""
+        """Return the address and bytes of the first of these sections that exists."""
         for name in names:
-            if found := self._sections.get(name):
-                end = found.offset + found.size
-                return found.address, self._member.up_to(end)[found.offset : end]
+            if section := self._sections.get(name):
+                end = section.offset + section.size
+                return section.address, self._member.up_to(end)[section.offset : end]
         return 0, b""
 
     def nvidia_links(self) -> set[str]:
@@ -57,7 +57,7 @@ class Elf(Library):
         super().__init__(member, sections)
 
     def search(self) -> tuple[str, list[str]]:
-        """RPATH or RUNPATH, and the X of each site-packages/nvidia/X/lib that it reaches."""
+        """Return "RPATH" or "RUNPATH", and each X whose site-packages/nvidia/X/lib it reaches."""
         for kind in ("RUNPATH", "RPATH"):  # the loader ignores an RPATH beside a RUNPATH
             if entries := self._tags(kind):
                 origin = posixpath.dirname(self._path)
@@ -83,7 +83,7 @@ class Elf(Library):
 
 
 class Pe(Library):
-    """The headers come first in a PE file, so its long tail of kernels can stay unread."""
+    """A PE file. Its headers come first, so its long tail of kernels can stay unread."""
 
     def __init__(self, member: Member) -> None:
         self._pe = pefile.PE(data=member.up_to(1), fast_load=True)

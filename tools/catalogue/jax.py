@@ -40,7 +40,7 @@ def _text(archive: tarfile.TarFile, pattern: str) -> str:
 
 
 def _minimum_jaxlib(code: str) -> str:
-    found = re.search(r"""(?m)^_minimum_jaxlib_version\b[^=]*= ["'(]([\d., ]+)""", code)
-    if not found:
+    match = re.search(r"""(?m)^_minimum_jaxlib_version\b[^=]*= ["'(]([\d., ]+)""", code)
+    if not match:
         raise Unreadable("no _minimum_jaxlib_version")
-    return ".".join(re.findall(r"\d+", found[1]))
+    return ".".join(re.findall(r"\d+", match[1]))

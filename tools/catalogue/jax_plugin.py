@@ -32,11 +32,11 @@ def _has_libdevice(wheel: Wheel) -> bool:
 
 
 def _merge(library: Elf, row: Published) -> None:
-    """Each library searches only the folders of what it opens itself, so the folders add up."""
+    """Add a library's facts to the row. Each lists only the folders that it needs itself."""
     search, folders = library.search()
     row.search = search or row.search
     row.nvidia_folders = sorted({*row.nvidia_folders, *folders})
     row.links = sorted({*row.links, *library.nvidia_links()})
-    found = targets.from_fatbins(library)
-    if found.sass:
-        row.sass, row.ptx = found
+    built_for = targets.from_fatbins(library)
+    if built_for.sass:
+        row.sass, row.ptx = built_for

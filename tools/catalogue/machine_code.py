@@ -21,31 +21,31 @@ _BEFORE, _NEAR = 1500, 250
 
 
 def tensorflow_cudnn(library: Library, majors: set[int]) -> str:
-    """The cuDNN that `CudnnSupport::Init` compares the loaded one with.
+    """Return the cuDNN that `CudnnSupport::Init` compares the loaded one with.
 
     Windows builds have no symbols, so the function is found by the message that it logs.
     """
-    found = set()
+    versions = set()
     for code, position in _uses_of(library, _MISMATCH_MESSAGE):
         # Up to 1.7 it is one number, such as 7005, beside its rounded form, 7000.
         near = _constants(code[max(0, position - _NEAR) : position + _NEAR])
         if packed := [number for number in near if number // 1000 in majors]:
-            found.add(dotted(unpacked_cudnn(max(packed))))
+            versions.add(dotted(unpacked_cudnn(max(packed))))
             continue
         numbers = list(_constants(code[max(0, position - _BEFORE) : position]))
         for major, minor, patch in zip(numbers, numbers[1:], numbers[2:], strict=False):
             if major in majors and minor < 10 and patch < 10:
-                found.add(f"{major}.{minor}.{patch}")
+                versions.add(f"{major}.{minor}.{patch}")
                 break  # later runs are the arguments that format the message
-    if len(found) != 1:
-        raise Unreadable(f"the code suggests cuDNN {sorted(found)}, not one version")
-    return found.pop()
+    if len(versions) != 1:
+        raise Unreadable(f"the code suggests cuDNN {sorted(versions)}, not one version")
+    return versions.pop()
 
 
 def jax_cuda_and_cudnn(library: Library, cuda_major: int) -> tuple[str, str]:
-    """`_versions.so` has a getter for each library's version: CUDA's, then cuDNN's."""
+    """Return the CUDA and cuDNN versions, from their adjacent getters in `_versions.so`."""
     _, code = library.section(".text")
-    numbers = (int.from_bytes(found, "little") for found in _CALL_WITH_CONSTANT.findall(code))
+    numbers = (int.from_bytes(raw, "little") for raw in _CALL_WITH_CONSTANT.findall(code))
     for cuda, cudnn in pairwise(numbers):
         plausible = 8000 <= cudnn < 9000 or 90000 <= cudnn < 120000
         if cuda // 1000 == cuda_major and cuda % 10 == 0 and plausible:
@@ -54,16 +54,16 @@ def jax_cuda_and_cudnn(library: Library, cuda_major: int) -> tuple[str, str]:
 
 
 def _uses_of(library: Library, text: bytes) -> Iterator[tuple[bytes, int]]:
-    """The code, and each position in it that takes the address of `text`."""
+    """Yield the code, with each position in it that takes the address of `text`."""
     data_address, data = library.section(".rodata", ".rdata")
     code_address, code = library.section(".text")
-    for found in re.finditer(re.escape(text), data):
-        for position in _references(code, data_address + found.start() - code_address):
+    for match in re.finditer(re.escape(text), data):
+        for position in _references(code, data_address + match.start() - code_address):
             yield code, position
 
 
 def _references(code: bytes, target: int) -> Iterator[int]:
-    """Each 7-byte `lea` whose last four bytes give the distance from its end to `target`.
+    """Yield each 7-byte `lea` whose last four bytes give the distance from its end to `target`.
 
     The upper half of that distance is the same for 64 KB of code at a time. Searching for it is
     far quicker than decoding each of several million `lea`.
@@ -80,7 +80,7 @@ def _references(code: bytes, target: int) -> Iterator[int]:
 
 
 def _constants(code: bytes) -> Iterator[int]:
-    """The 32-bit constants that the code moves, in order. Compilers move two as one of 64 bits."""
+    """Yield the 32-bit constants that the code moves. Compilers may pack two into 64 bits."""
     decoder = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
     decoder.skipdata = True  # the slice may start inside an instruction
     for _, _, mnemonic, operands in decoder.disasm_lite(code, 0):

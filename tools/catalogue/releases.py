@@ -20,7 +20,7 @@ class Release:
 
 
 def choose(distribution: str, files: Iterable[DistributionPackage]) -> list[Release]:
-    """Final releases, oldest first. Yanked ones count: they stay installed."""
+    """Return final releases, oldest first. Yanked ones count: they stay installed."""
     groups = defaultdict(list)
     for file in files:
         platform = _platform(file.filename)

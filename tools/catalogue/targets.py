@@ -25,7 +25,7 @@ def ordered(targets: Iterable[str]) -> list[str]:
 
 
 def from_flags(flags: str) -> Targets:
-    """Reads nvcc's `-gencode arch=compute_86,code=sm_86` options."""
+    """Parse nvcc's `-gencode arch=compute_86,code=sm_86` options."""
     return Targets(
         ordered(re.findall(r"code=sm_(\d+[af]?)", flags)),
         ordered(re.findall(r"code=compute_(\d+[af]?)", flags)),
@@ -33,7 +33,7 @@ def from_flags(flags: str) -> Targets:
 
 
 def from_fatbins(library: Library) -> Targets:
-    """The targets that many containers have: a few kernels do not make a GPU usable.
+    """Return the targets that many containers have: a few kernels do not make a GPU usable.
 
     The bar is a quarter, as NVIDIA's statically linked libraries can be half of the containers.
     """

@@ -41,7 +41,7 @@ def read(wheel: Wheel, row: Published) -> None:
 
 
 def _read_libraries(wheel: Wheel, row: Published) -> None:
-    """Opens as few as it can, because the one with the kernels is most of the wheel."""
+    """Fill in the row from as few libraries as possible: the kernels' is most of the wheel."""
     release = Version(row.version).release[:2]
     kernels = wheel.find(_CC) or wheel.find(_PYWRAP)
     framework = wheel.find(_FRAMEWORK) or kernels
@@ -102,15 +102,15 @@ def _cudnn_majors(row: Published) -> set[int]:
 
 def _linked_suffix(row: Published, name: str) -> str:
     for link in row.links:
-        if found := re.fullmatch(rf"lib{name}\.so\.(.+)|{name}(64_\d+)\.dll", link):
-            return found[1] or found[2]
+        if match := re.fullmatch(rf"lib{name}\.so\.(.+)|{name}(64_\d+)\.dll", link):
+            return match[1] or match[2]
     return ""
 
 
 def _cuda_in_strings(library: Library) -> str:
-    """1.0 for Windows links nothing, and builds its DLL names from a suffix such as 64_80."""
-    found = re.search(rb"\0(64_\d\d)\0", library.section(".rdata")[1])
-    return _cuda_version(found[1].decode()) if found else ""
+    """Return the CUDA version from a DLL suffix such as 64_80. 1.0 for Windows links nothing."""
+    match = re.search(rb"\0(64_\d\d)\0", library.section(".rdata")[1])
+    return _cuda_version(match[1].decode()) if match else ""
 
 
 def _cuda_version(suffix: str) -> str:

@@ -15,7 +15,7 @@ CHUNK = 1 << 20
 
 
 class Unreadable(Exception):
-    """The wheel does not say something that its row cannot do without."""
+    """The wheel lacks a fact that its row needs."""
 
 
 class Member:
@@ -28,7 +28,7 @@ class Member:
         self._memory = mmap.mmap(-1, size)
 
     def up_to(self, end: int) -> mmap.mmap:
-        """The member's bytes. Those from `end` on may still be zero."""
+        """Return the member's bytes. Those from `end` on may still be zero."""
         while self._unpacked < min(end, self.size):
             chunk = self._stream.read(CHUNK)
             if not chunk:
@@ -42,7 +42,7 @@ class Member:
 
 
 class Wheel:
-    """Members go by their paths as installed under site-packages."""
+    """A wheel whose members are named by their installed paths under site-packages."""
 
     def __init__(self, archive: ZipFile) -> None:
         self._archive = archive
@@ -52,18 +52,18 @@ class Wheel:
         }
 
     def find(self, pattern: str) -> list[str]:
-        """The paths that a regular expression matches in full, largest file first."""
+        """Return the paths that a regular expression matches in full, largest file first."""
         paths = filter(re.compile(pattern).fullmatch, self._members)
         return sorted(paths, key=lambda path: -self._members[path].file_size)
 
     def text(self, pattern: str) -> str:
-        """The text of the largest match, or nothing."""
+        """Return the text of the largest match, or an empty string."""
         paths = self.find(pattern)
         return self._archive.read(self._members[paths[0]]).decode(errors="replace") if paths else ""
 
     @contextmanager
     def member(self, path: str) -> Iterator[Member]:
-        """Read nothing else of the wheel inside the block, as there is one connection."""
+        """Open a member. Read nothing else inside the block, as there is one connection."""
         info = self._members[path]
         with self._archive.open(info) as stream:
             member = Member(stream, info.file_size)

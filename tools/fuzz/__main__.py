@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-_FOUND = Path(__file__).parents[2] / "tests/agent/fuzzed"
+_CRASHES = Path(__file__).parents[2] / "tests/agent/fuzzed"
 _WORDS = Path(__file__).with_name("words.dict")
 
 
@@ -25,8 +25,8 @@ def main() -> None:
         for index, seed in enumerate(SEEDS.get(name, ())):
             Path(corpus, str(index)).write_bytes(seed)
         flags = ["-timeout=20", "-rss_limit_mb=1024", "-keep_seed=1", "-len_control=0"]
-        flags += [f"-artifact_prefix={_FOUND}/{name}-", f"-dict={_WORDS}"]
-        _FOUND.mkdir(exist_ok=True)
+        flags += [f"-artifact_prefix={_CRASHES}/{name}-", f"-dict={_WORDS}"]
+        _CRASHES.mkdir(exist_ok=True)
         atheris.Setup([sys.argv[0], *flags, corpus, *arguments], TARGETS[name])
         atheris.Fuzz()
 

@@ -89,18 +89,18 @@ def environment(content: bytes) -> None:
     prefix, chosen = _tree().name, list(_ENVIRONMENT)[sum(content[:1]) % len(_ENVIRONMENT)]
     Path(prefix, chosen).write_bytes(content[1:])
     try:
-        found = read_environment(prefix, Account(home=prefix, is_caller=True), [])
+        facts = read_environment(prefix, Account(home=prefix, is_caller=True), [])
     except OSError:
         return
     finally:
         Path(prefix, chosen).write_text(_ENVIRONMENT[chosen])
-    machine = Snapshot(
+    snapshot = Snapshot(
         gpus=[Gpu(compute_capability="8.6", listed_by_nvml=True)],
         driver=Driver(nvml=Driver.ANSWERED, library_version="550.54"),
-        environments=filter(None, [found]),
+        environments=filter(None, [facts]),
     )
-    machine.system.probe.state = Probe.READ
-    _check(judge(machine))
+    snapshot.system.probe.state = Probe.READ
+    _check(judge(snapshot))
 
 
 def log(content: bytes) -> None:
@@ -134,14 +134,14 @@ def _in_a_file(content: bytes, read: Callable[[str], None]) -> None:
 
 
 def _check(verdicts: list[Verdict]) -> None:
-    for found in (found for verdict in verdicts for found in verdict.findings):
-        assert found.summary != RULES_FAILED
-        assert all(map(is_safe, found.commands))
+    for finding in (finding for verdict in verdicts for finding in verdict.findings):
+        assert finding.summary != RULES_FAILED
+        assert all(map(is_safe, finding.commands))
 
 
 TARGETS: dict[str, Callable[[bytes], None]] = {
-    one.__name__: one
-    for one in (
+    target.__name__: target
+    for target in (
         *(elf, pe, ld_cache, registry_hive, shell_script, batch_file),
         *(environment, log, described_stack),
     )

@@ -1,1 +1,1 @@
-"""Sets gpufleet's verdicts beside what real frameworks do on a stand-in driver."""
+"""Compares gpufleet's verdicts with what real frameworks do on a stand-in driver."""

@@ -41,7 +41,7 @@ def main(patterns: Sequence[str], scratch: Path | None) -> None:
             raise click.ClickException(str(error)) from None
         for result in _results(bench, names):
             results.append(result)
-            _tell(
+            _log(
                 "\n  ! ".join(
                     [f"{time.strftime('%X')} {' | '.join(result.row())}", *result.problems]
                 )
@@ -63,10 +63,10 @@ def _results(bench: Bench, names: list[str]) -> Iterator[Result]:
         except StepError as error:
             yield from (Result(case.name, problems=[str(error)]) for case in cases)
         else:
-            yield from (try_case(bench, install, case, _tell) for case in cases)
+            yield from (try_case(bench, install, case, _log) for case in cases)
 
 
-def _tell(text: str) -> None:
+def _log(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 

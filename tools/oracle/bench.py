@@ -19,7 +19,7 @@ _MAX_CACHE_BYTES = 13 << 30
 _STEP_SECONDS = 1800
 # What an installer needs to reach its index. Nothing else of the caller's gets in.
 _INHERITED = ("PIP_", "UV_", "SSL_", "CURL_CA", "REQUESTS_CA", "HTTP", "http", "NO_PROXY", "no_")
-# The words that cases are written in.
+# The shell functions that cases use.
 _PRELUDE = """
 conda() { micromamba "$1" -y -p "$ENV" --override-channels -c conda-forge "${@:2}"; }
 pip() { uv pip install -q --python "$ENV/bin/python" "$@"; }
@@ -63,10 +63,10 @@ class Bench:
         tools.mkdir(parents=True, exist_ok=True)
         for name in ("uv", "micromamba"):
             beside_python = os.path.dirname(sys.executable)
-            if not (found := shutil.which(name, path=beside_python) or shutil.which(name)):
+            if not (program := shutil.which(name, path=beside_python) or shutil.which(name)):
                 raise StepError(f"{name} is not on PATH.")
             (tools / name).unlink(missing_ok=True)
-            (tools / name).symlink_to(found)
+            (tools / name).symlink_to(program)
         self.variables = {n: v for n, v in os.environ.items() if n.startswith(_INHERITED)} | {
             "PATH": f"{tools}:/usr/bin:/bin",
             "LANG": "C.UTF-8",
@@ -94,7 +94,7 @@ class Bench:
         self.prefix.rename(self.pristine)
 
     def prepare(self, case: Case) -> None:
-        """Each case starts from the install as it was made, and at the path it was made for."""
+        """Set up a case from a fresh copy of the install, at the path that it was made for."""
         self._start_afresh()
         subprocess.run(["cp", "-al", self.pristine, self.prefix], check=True)
         # Installers replace files, but these are appended to, which a hard link would pass on.

@@ -1,4 +1,4 @@
-"""The environments, as shell scripts in the few words that bench.py defines.
+"""The environments, as shell scripts that use the functions that bench.py defines.
 
 Installs that share downloads stand together, since the cache is emptied as it fills.
 """
@@ -15,7 +15,7 @@ _KEPLER = Card("GeForce GTX 760", "3.0")
 @dataclass(frozen=True)
 class Case:
     name: str
-    # Before any fix. It guards against a case that has stopped showing what it was written for.
+    # Whether it works before any fix. This catches a case that no longer shows its fault.
     works: bool
     # What is done to a fresh copy of the install.
     script: str = ""
@@ -33,7 +33,7 @@ class Install:
 
 
 def _shadowed(name: str, requirement: str, folder: str, *, works: bool) -> Case:
-    """Another copy of a library lies in the home, and on LD_LIBRARY_PATH."""
+    """Return a case with another copy of a library in the home, and on LD_LIBRARY_PATH."""
     script = f"pip --no-deps --target ~/other {requirement}"
     return Case(name, works, script, f"export LD_LIBRARY_PATH=~/other/nvidia/{folder}/lib")
 

@@ -1,4 +1,4 @@
-"""One verdict beside one real run."""
+"""Compares one verdict with one real run."""
 
 import os.path
 import re
@@ -20,48 +20,52 @@ _OPENED_LATER = ("libcudnn_engines", "libcudnn_heuristic")
 @dataclass(frozen=True)
 class Comparison:
     verdict: Verdict
-    seen: Observation
+    observed: Observation
 
     @property
     def causes(self) -> set[str]:
-        """Those that stop it from using the GPU. No stand-in can show what only degrades it."""
+        """The causes that stop GPU use. No stand-in can show those that only degrade it."""
         findings = self.verdict["findings"]
-        return {one["cause"] for one in findings if one["status"] in ("broken", "cpu-only")}
+        return {f["cause"] for f in findings if f["status"] in ("broken", "cpu-only")}
 
     @property
     def predicted_files(self) -> set[str]:
         paths = {os.path.realpath(path) for path in self.verdict["libraries"].values()}
         later = {path for path in paths if os.path.basename(path).startswith(_OPENED_LATER)}
-        return _nvidias(paths) - (later - self.loaded_files)
+        return _nvidia_libraries(paths) - (later - self.loaded_files)
 
     @property
     def loaded_files(self) -> set[str]:
         # cuBLASLt and cuDNN try NVRTC by its linker's name, and do without if there is none.
         needs_nvrtc = any(name.startswith("libnvrtc") for name in self.verdict["libraries"])
-        return _nvidias({p for p in self.seen.mapped if needs_nvrtc or "/libnvrtc" not in p})
+        return _nvidia_libraries(
+            {p for p in self.observed.mapped if needs_nvrtc or "/libnvrtc" not in p}
+        )
 
     @property
     def compares_files(self) -> bool:
-        """What fails to load takes with it all that it had brought in."""
-        loads = self.seen.imported and self.seen.cudnn_parts_fit
-        return loads and "package-conflict" not in self.seen.causes
+        """Whether loaded files can be compared. A failed load also unloads its dependencies."""
+        loads = self.observed.imported and self.observed.cudnn_parts_fit
+        return loads and "package-conflict" not in self.observed.causes
 
     def disagreements(self) -> list[str]:
-        seen, status, found = self.seen, self.verdict["status"], []
-        allowed = ["broken"] if seen.causes else ["ok", "degraded"]
-        if status not in (["cpu-only"] if seen.causes == {"cpu-build"} else allowed):
-            found.append(f"the verdict is {status}, and the run shows: {seen}")
+        run, status, problems = self.observed, self.verdict["status"], []
+        allowed = ["broken"] if run.causes else ["ok", "degraded"]
+        if status not in (["cpu-only"] if run.causes == {"cpu-build"} else allowed):
+            problems.append(f"the verdict is {status}, and the run shows: {run}")
         # An import stops at its first fault, so the verdict may know of more.
-        if not (seen.causes == self.causes if seen.imported else seen.causes <= self.causes):
-            found.append(f"the verdict blames {sorted(self.causes)}, the run {sorted(seen.causes)}")
-        cudnn = ".".join(map(str, seen.cudnn_version))
+        if not (run.causes == self.causes if run.imported else run.causes <= self.causes):
+            problems.append(
+                f"the verdict blames {sorted(self.causes)}, the run {sorted(run.causes)}"
+            )
+        cudnn = ".".join(map(str, run.cudnn_version))
         if cudnn and cudnn != self.verdict["cudnn_version"]:
-            found.append(f"cuDNN is {cudnn}, not {self.verdict['cudnn_version']}")
+            problems.append(f"cuDNN is {cudnn}, not {self.verdict['cudnn_version']}")
         if self.compares_files:
             predicted, loaded = self.predicted_files, self.loaded_files
-            found += [f"predicted but not loaded: {path}" for path in sorted(predicted - loaded)]
-            found += [f"loaded but not predicted: {path}" for path in sorted(loaded - predicted)]
-        return found
+            problems += [f"predicted but not loaded: {path}" for path in sorted(predicted - loaded)]
+            problems += [f"loaded but not predicted: {path}" for path in sorted(loaded - predicted)]
+        return problems
 
     def files_agreeing(self) -> str:
         predicted, loaded = self.predicted_files, self.loaded_files
@@ -70,9 +74,9 @@ class Comparison:
         return f"{len(predicted & loaded)}/{len(predicted | loaded)}"
 
     def verdict_in_words(self) -> str:
-        causes = dict.fromkeys(one["cause"] or "unknown" for one in self.verdict["findings"])
+        causes = dict.fromkeys(f["cause"] or "unknown" for f in self.verdict["findings"])
         return f"{self.verdict['status']}: {', '.join(causes)}".removesuffix(": ")
 
 
-def _nvidias(paths: set[str]) -> set[str]:
+def _nvidia_libraries(paths: set[str]) -> set[str]:
     return {path for path in paths if _NVIDIA.match(os.path.basename(path))}

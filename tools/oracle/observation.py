@@ -50,7 +50,7 @@ class Observation:
 
     @property
     def causes(self) -> set[str]:
-        """Empty for a stack that works as far as a stand-in can show."""
+        """The causes that the run shows; empty if the stack works as far as a stand-in can show."""
         if self.imported and not self.cuda_build:
             return {"cpu-build"}
         causes = {cause for text, cause in _LOGGED_CAUSES.items() if text in self.log}
@@ -63,7 +63,7 @@ class Observation:
         return causes or {"unexplained" if self.imported else "package-conflict"}
 
     def _cudnn_causes(self) -> set[str]:
-        """TensorFlow makes its own test only at the first convolution, so it is made here."""
+        """Return the result of the cuDNN check that TensorFlow makes at its first convolution."""
         runtimes = re.findall(r"/libcudart\.so\.(\d+)", " ".join(self.mapped))
         if self.cudnn and runtimes and str(self.cudnn_for_cuda // 1000) not in runtimes:
             return {"cudnn-mismatch"}

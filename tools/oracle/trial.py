@@ -25,41 +25,41 @@ class Result:
         if not self.comparisons:
             return [self.case, "-", "not run", "-", "-", "-"]
         first, *later = self.comparisons
-        after = [f"{one.seen} ({one.verdict_in_words()}, {one.files_agreeing()})" for one in later]
+        after = [f"{c.observed} ({c.verdict_in_words()}, {c.files_agreeing()})" for c in later]
         return [
             self.case,
             first.verdict["version"],
-            str(first.seen),
+            str(first.observed),
             first.verdict_in_words(),
             first.files_agreeing(),
             "; then ".join(filter(None, [*after, self.remark])) or "-",
         ]
 
 
-def try_case(bench: Bench, install: Install, case: Case, tell: Callable[[str], None]) -> Result:
+def try_case(bench: Bench, install: Install, case: Case, log: Callable[[str], None]) -> Result:
     result = Result(case.name)
     try:
         bench.prepare(case)
-        _compare_and_mend(bench, install, case, result, tell)
+        _compare_and_fix(bench, install, case, result, log)
     except StepError as error:
         result.problems.append(str(error))
     return result
 
 
-def _compare_and_mend(
-    bench: Bench, install: Install, case: Case, result: Result, tell: Callable[[str], None]
+def _compare_and_fix(
+    bench: Bench, install: Install, case: Case, result: Result, log: Callable[[str], None]
 ) -> None:
     applied: list[list[str]] = []
     for fixes_left in range(_MAX_FIXES, -1, -1):
         comparison = bench.compare(install, case)
         result.comparisons.append(comparison)
-        if found := comparison.disagreements():
-            result.problems += [f"after the fix, {one}" if applied else one for one in found]
-            tell(comparison.seen.log[-3000:])
-        if not applied and bool(comparison.seen.causes) == case.works:
-            result.problems.append(f"the case is not what it claims to be: {comparison.seen}")
-        findings = [one for one in comparison.verdict["findings"] if one["status"] != "ok"]
-        fixes = [one["commands"] for one in findings if one["commands"]]
+        if problems := comparison.disagreements():
+            result.problems += [f"after the fix, {text}" if applied else text for text in problems]
+            log(comparison.observed.log[-3000:])
+        if not applied and bool(comparison.observed.causes) == case.works:
+            result.problems.append(f"the case is not what it claims to be: {comparison.observed}")
+        findings = [f for f in comparison.verdict["findings"] if f["status"] != "ok"]
+        fixes = [f["commands"] for f in findings if f["commands"]]
         if not findings:
             return
         if not fixes:
@@ -74,5 +74,5 @@ def _compare_and_mend(
         for fix in fixes:
             if fix not in applied:
                 applied.append(fix)
-                tell("\n".join(f"  $ {command}" for command in fix))
+                log("\n".join(f"  $ {command}" for command in fix))
                 bench.run("\n".join([case.login, *fix]))

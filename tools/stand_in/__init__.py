@@ -66,15 +66,15 @@ class StandInDriver:
                 f"{card.uuid} {card.error} {card.ecc_errors} {card.name}"
             )
             lines += [f"value {name} {value}" for name, value in card.values.items()]
-            lines += [f"process {one.kind} {one.pid} {one.memory_bytes}" for one in card.processes]
+            lines += [f"process {p.kind} {p.pid} {p.memory_bytes}" for p in card.processes]
         self._replace("state", "\n".join(lines).encode() + b"\n")
 
     def wakings(self) -> list[str]:
-        """The address of each card that NVML has attached to since the last call."""
+        """Return the address of each card that NVML has attached to since the last call."""
         return self._take_log("wakings")
 
     def starts(self) -> list[str]:
-        """The address of each stopped card that NVML has started since the last call."""
+        """Return the address of each stopped card that NVML has started since the last call."""
         return self._take_log("starts")
 
     def _take_log(self, name: str) -> list[str]:
@@ -84,7 +84,7 @@ class StandInDriver:
         return [address[4:] for address in addresses]
 
     def _install_libraries(self, version: str) -> None:
-        """As a package would: files named for the release, and links to them."""
+        """Install as a package would: files named for the release, and links to them."""
         for stem, part in (("libnvidia-ml.so", _nvml(version)), ("libcuda.so", "-DCUDA")):
             library = _compiled("gcc", f"{stem}.1", part, "-fPIC", f"-Wl,-soname,{stem}.1", "-ldl")
             self._replace(f"{stem}.{version}", library)
@@ -97,7 +97,7 @@ class StandInDriver:
 
 
 class WindowsStandInDriver(StandInDriver):
-    """Its folder is System32, or NVSMI for an old driver."""
+    """A stand-in driver whose folder is System32, or NVSMI for an old driver."""
 
     def _install_libraries(self, version: str) -> None:
         for name, part in (("nvml.dll", _nvml(version)), ("nvcuda.dll", "-DCUDA")):
@@ -105,7 +105,7 @@ class WindowsStandInDriver(StandInDriver):
 
 
 def _nvml(version: str) -> str:
-    """Old drivers lack the later versions of some calls."""
+    """Return the flag for NVML's API level. Old drivers lack the later versions of some calls."""
     return f"-DNVML={1 if nvidia.branch_of(version) < 450 else 2}"
 
 

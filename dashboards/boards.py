@@ -21,7 +21,7 @@ def board(
     page: Link,
     rows: Mapping[str, Sequence[Panel]],
 ) -> dashboard.Dashboard:
-    """`rows` gives the panels under each heading. An empty heading is not shown."""
+    """Build a dashboard. `rows` gives the panels under each heading; an empty one is hidden."""
     address = (
         dashboard.TextBoxVariable("page")
         .label("Page")
@@ -58,7 +58,7 @@ def board(
 
 
 def finished(builder: dashboard.Dashboard) -> model.Dashboard:
-    """The SDK's default would hide each link, and each annotation's switch, in a menu."""
+    """Build the model with links and annotation switches visible. The SDK hides them in a menu."""
     built = builder.build()
     for control in (*(built.links or ()), *(built.annotations.list_val or ())):
         control.placement = None
@@ -66,7 +66,10 @@ def finished(builder: dashboard.Dashboard) -> model.Dashboard:
 
 
 def one_of(name: str, title: str, metric: str, label: str) -> dashboard.QueryVariable:
-    """No variable depends on another: Grafana cannot parse `label_values` around a newline."""
+    """Return a variable that takes one value of a label.
+
+    No variable depends on another: Grafana cannot parse `label_values` around a newline.
+    """
     query = f"label_values(gpufleet_{metric}, {label})"
     return (
         dashboard.QueryVariable(name)
@@ -80,7 +83,7 @@ def one_of(name: str, title: str, metric: str, label: str) -> dashboard.QueryVar
 
 
 def any_of(name: str, title: str, metric: str, label: str) -> dashboard.QueryVariable:
-    """All is one short pattern, not a list of a thousand names."""
+    """Return a multi-value variable. All is one short pattern, not a list of a thousand names."""
     return (
         one_of(name, title, metric, label)
         .multi(True)

@@ -25,7 +25,7 @@ _WHICH = (chosen("hostname", "hosts"), chosen("owner", "owner"), chosen("framewo
 _CAUSE = chosen("cause", "cause")
 _STATUSES = in_group(having(promql.statuses(*_WHICH), _CAUSE))
 _WITH_VERSIONS = promql.with_versions(_STATUSES, *_WHICH)
-_AILING = 'status=~"broken|unknown|degraded"'
+_NEEDS_ATTENTION = 'status=~"broken|unknown|degraded"'
 # Projects whose copies, on several hosts or of several owners, differ in a version.
 _PROJECT = "environment, framework"
 _STACKS = f"count by ({_PROJECT}, {VERSIONS}) ({_WITH_VERSIONS})"
@@ -45,12 +45,12 @@ def compatibility() -> dashboard.Dashboard:
 
 
 def _environments() -> list[Panel]:
-    ailing = having(_STATUSES, _AILING)
+    troubled = having(_STATUSES, _NEEDS_ATTENTION)
     not_ok = having(_STATUSES, 'status!="ok"')
     tallies = [
         tally("By cause", not_ok, {"cause": "Cause", "status": "Status"}, "Environments"),
-        tally("By owner", ailing, {"owner": "Owner"}, "Need attention"),
-        tally("By host", ailing, {"hostname": "Host"}, "Need attention"),
+        tally("By owner", troubled, {"owner": "Owner"}, "Need attention"),
+        tally("By host", troubled, {"hostname": "Host"}, "Need attention"),
     ]
     return [
         *(
@@ -115,8 +115,8 @@ def _drift() -> list[Panel]:
 
 def _over_time() -> list[Panel]:
     ranks = in_group(promql.worst_status(*_WHICH))
-    ever = f"{series('environment_status', *_WHICH, _CAUSE, _AILING)}[$__range] @ end()"
-    # `@ end()` picks the same lanes at every step. Those in trouble most briefly are the news.
+    ever = f"{series('environment_status', *_WHICH, _CAUSE, _NEEDS_ATTENTION)}[$__range] @ end()"
+    # `@ end()` picks the same lanes at every step. The briefest problems matter most.
     troubled = f"max by ({ENVIRONMENT}) (count_over_time({ever}))"
     in_groups = in_group(troubled, at_end=True)
     return [

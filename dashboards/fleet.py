@@ -67,11 +67,11 @@ def _numbers() -> list[Panel]:
 
 
 def _attention() -> list[Panel]:
-    ailing = promql.having(_STATUSES, 'status=~"broken|unknown|degraded"')
+    troubled = promql.having(_STATUSES, 'status=~"broken|unknown|degraded"')
     return [
         listing(
             "Needs attention",
-            promql.ranked(ailing),
+            promql.ranked(troubled),
             {"status": "Status", "hostname": "Host", **ENVIRONMENT_COLUMNS, "cause": "Cause"},
             when_empty="No environment needs attention",
             description="An environment's name leads to the evidence and the fix.",
@@ -148,7 +148,7 @@ def _hosts() -> list[Panel]:
 
 
 def _server() -> list[Panel]:
-    """Each server answers calls of its own, so those add up."""
+    """Return the server's panels. Each server answers its own calls, so those are summed."""
     calls = "rate(gpufleet_server_calls_total[$__rate_interval])"
     times = "rate(gpufleet_server_call_duration_seconds_bucket[$__rate_interval])"
     panels: list[Panel] = [
@@ -181,7 +181,7 @@ def _server() -> list[Panel]:
 
 
 def _servers() -> str:
-    """One that gives no metrics is known by its job, whatever that is called."""
+    """Return a query for each server's health. One with no metrics is found by its job label."""
     versions = "group by (instance, version) (gpufleet_server_info)"
     absent = "up == 0 and on (job) last_over_time(gpufleet_server_info[$__range])"
     states = {
@@ -189,9 +189,11 @@ def _servers() -> str:
         "works": versions,
         "gives no metrics": f"group by (instance) ({absent})",
     }
-    return " or on (instance) ".join(labelled(one, "health", text) for text, one in states.items())
+    return " or on (instance) ".join(
+        labelled(expr, "health", text) for text, expr in states.items()
+    )
 
 
 def _of_servers(expression: str) -> dict[str, str]:
-    """Other programs have metrics of these names too."""
+    """Limit a process metric to gpufleet's servers: other programs export the same names."""
     return {"{{instance}}": f"{expression} and on (job, instance) gpufleet_server_info"}

@@ -46,16 +46,16 @@ def _reading(name: str, *labels: str) -> str:
 
 
 def _named(expression: str) -> str:
-    """With each card's model, and enough of its UUID to tell two of one model apart."""
+    """Add each card's model, and enough of its UUID to tell two of one model apart."""
     with_model = promql.joined(expression, GPU, "name", _own("gpu_info"))
     return f'label_replace({with_model}, "card", "$1", "uuid", "(.{{0,12}}).*")'
 
 
 def _summary() -> list[Panel]:
-    status, presence = (newest(_own(f"host_{one}"), HOST, one) for one in ("status", "presence"))
+    status, presence = (newest(_own(f"host_{key}"), HOST, key) for key in ("status", "presence"))
     driver = newest(_own("host_info"), HOST, "driver_version")
     seen, changed = (
-        once(_own(f"host_last_{one}_timestamp_seconds"), HOST) for one in ("seen", "change")
+        once(_own(f"host_last_{key}_timestamp_seconds"), HOST) for key in ("seen", "change")
     )
     gpus = newest(_own("gpu_info"), GPU, "name, compute_capability")
     memory = once(_own("gpu_memory_total_bytes"), GPU)
@@ -164,11 +164,11 @@ def _health() -> list[Panel]:
 
 
 def _annotations() -> list[dashboard.AnnotationQuery]:
-    """Names go in tags, which Grafana shows as text. It reads an annotation's text as HTML."""
+    """Return the annotations. Names go in tags, since Grafana reads their text as HTML."""
     changed = f"1000 * {once(_own('host_last_change_timestamp_seconds'), HOST)}"
 
     def replacing(metric: str, subject: str, labels: str) -> str:
-        """Those that are new since the step before, and whose subject is not."""
+        """Select the series that are new since the previous step, and whose subject is not."""
         now, before = _own(metric), f"{_own(metric)} offset $__interval"
         new = f"{once(now, f'{subject}, {labels}')} unless on ({subject}, {labels}) {before}"
         return f"({new} and on ({subject}) {before}) * on (hostname) group_left () ({changed})"
@@ -191,7 +191,7 @@ def _annotations() -> list[dashboard.AnnotationQuery]:
 
 
 def _marks(name: str, milliseconds: str, title: str) -> dashboard.AnnotationQuery:
-    """Each value is the time of an event."""
+    """Return an annotation whose query's values are the times of events."""
     return (
         dashboard.AnnotationQuery()
         .name(name)

@@ -1,4 +1,4 @@
-"""The kinds of panel that the dashboards are made of, in one look."""
+"""The kinds of panel that the dashboards are made of, in one style."""
 
 from collections.abc import Mapping, Sequence
 from string import ascii_uppercase
@@ -55,11 +55,11 @@ _FLEET_POINTS = 200
 def number(
     title: str, description: str, expression: str, *, alarm: str | None = None
 ) -> stat.Panel:
-    """How many series there are. With `alarm`, it takes that colour above zero."""
+    """Show how many series there are. With `alarm`, take that colour above zero."""
     steps = [model.Threshold(value=None, color="text")]
     steps += [model.Threshold(value=1, color=alarm)] if alarm else []
     panel = _stat(title, description, query(promql.total(expression)))
-    return panel.thresholds(_steps(steps)).no_value("no server")
+    return panel.thresholds(_thresholds(steps)).no_value("no server")
 
 
 def word(title: str, description: str, expression: str, label: str) -> stat.Panel:
@@ -89,7 +89,7 @@ def listing(
     description: str = "",
     most_first: bool = False,
 ) -> table.Panel:
-    """A row for each series, by its value and then by its columns from left to right.
+    """Show a row for each series, sorted by its value and then by its columns from left to right.
 
     `columns` gives the headings by label; "Value" is the value.
     """
@@ -108,8 +108,8 @@ def listing(
         .description(description)
         .datasource(DATA_SOURCE)
         .with_target(query(expression).instant().format(PromQueryFormat.TABLE))
-        .transformations([_step("sortBy", {"sort": [order]}) for order in orders])
-        .with_transformation(_step("organize", layout))
+        .transformations([_transformation("sortBy", {"sort": [order]}) for order in orders])
+        .with_transformation(_transformation("organize", layout))
         .filterable(True)
         .min_width(90)
         .footer(common_builders.TableFooterOptions().reducer([]).enable_pagination(True))
@@ -136,7 +136,7 @@ def environment_listing(title: str, with_versions: str, when_empty: str) -> tabl
 
 
 def tally(title: str, expression: str, columns: Mapping[str, str], counting: str) -> table.Panel:
-    """How many series have each value of `columns`, as bars."""
+    """Show how many series have each value of `columns`, as bars."""
     counts = f"count by ({', '.join(columns)}) ({expression})"
     bar = [
         setting("custom.cellOptions", {"type": "gauge", "mode": "basic"}),
@@ -151,7 +151,7 @@ def tally(title: str, expression: str, columns: Mapping[str, str], counting: str
 def graph(
     title: str, unit: str, lines: Mapping[str, str], description: str = ""
 ) -> timeseries.Panel:
-    """`lines` gives the query for each legend."""
+    """Show a time series. `lines` gives the query for each legend."""
     targets = [
         query(expression).ref_id(letter).range().legend_format(legend)
         for letter, (legend, expression) in zip(ascii_uppercase, lines.items(), strict=False)
@@ -192,7 +192,7 @@ def coloured(panel: timeseries.Panel, by_legend: Mapping[str, str]) -> timeserie
 
 
 def lanes(title: str, description: str, expression: str, legend: str) -> statetimeline.Panel:
-    """A lane for each series, filled while it exists."""
+    """Show a lane for each series, filled while it exists."""
     return (
         statetimeline.Panel()
         .title(title)
@@ -211,7 +211,7 @@ def lanes(title: str, description: str, expression: str, legend: str) -> stateti
 
 
 def status_lanes(title: str, description: str, ranks: str, legend: str) -> statetimeline.Panel:
-    """Each stretch has its status written on it, so that colour is not the only sign."""
+    """Show lanes with each status written on them, so that colour is not the only cue."""
     expression = f"min by ({promql.ENVIRONMENT}) ({ranks})"
     return (
         lanes(title, description, expression, legend)
@@ -238,17 +238,17 @@ def _stat(title: str, description: str, target: prometheus.Dataquery) -> stat.Pa
         .with_target(target.instant())
         .reduce_options(common_builders.ReduceDataOptions().calcs(["lastNotNull"]))
         .graph_mode(common.BigValueGraphMode.NONE)
-        .thresholds(_steps([model.Threshold(value=None, color="text")]))
+        .thresholds(_thresholds([model.Threshold(value=None, color="text")]))
         .span(4)
         .height(4)
     )
 
 
-def _steps(steps: list[model.Threshold]) -> dashboard.ThresholdsConfig:
+def _thresholds(steps: list[model.Threshold]) -> dashboard.ThresholdsConfig:
     return dashboard.ThresholdsConfig().mode(model.ThresholdsMode.ABSOLUTE).steps(steps)
 
 
-def _step(name: str, options: Mapping[str, Any]) -> model.DataTransformerConfig:
+def _transformation(name: str, options: Mapping[str, Any]) -> model.DataTransformerConfig:
     return model.DataTransformerConfig(id_val=name, options=options)
 
 
@@ -264,7 +264,7 @@ def _status_by_rank() -> model.ValueMap:
 def _colours_of(label: str) -> Sequence[model.DynamicConfigValue]:
     if label not in _COLOURS:
         return []
-    colours = {text: model.ValueMappingResult(color=one) for text, one in _COLOURS[label].items()}
+    colours = {text: model.ValueMappingResult(color=name) for text, name in _COLOURS[label].items()}
     return [
         setting("custom.cellOptions", {"type": "color-text"}),
         setting("color", {"mode": "fixed", "fixedColor": "text"}),
@@ -273,16 +273,9 @@ def _colours_of(label: str) -> Sequence[model.DynamicConfigValue]:
 
 
 def _links_of(label: str, columns: Mapping[str, str]) -> Sequence[model.DynamicConfigValue]:
-    """Only a row of one host has one environment to link to."""
+    """Return a column's links. An environment gets one only if the row names its host."""
     if label not in _LINKS or (label == "environment" and "hostname" not in columns):
         return []
     built = [link.built().build() for link in _LINKS[label]]
-    return [
-        setting(
-            "links",
-            [
-                {"title": one.title, "url": one.url, "targetBlank": one.target_blank}
-                for one in built
-            ],
-        )
-    ]
+    values = [{"title": to.title, "url": to.url, "targetBlank": to.target_blank} for to in built]
+    return [setting("links", values)]

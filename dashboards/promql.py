@@ -15,7 +15,7 @@ _RANKS = " or ".join(
 
 
 def chosen(label: str, variable: str) -> str:
-    """A matcher for a variable's values.
+    """Return a matcher for a variable's values.
 
     Grafana's own escaping for Prometheus leaves newlines, and in some releases double quotes, as
     they are. A raw string takes both, and needs only the escapes of a regular expression.
@@ -29,12 +29,12 @@ def series(name: str, *matchers: str) -> str:
 
 
 def once(selector: str, labels: str) -> str:
-    """Without `instance`, so that what two servers both say counts once."""
+    """Drop `instance`, so that a series that two servers export counts once."""
     return f"max by ({labels}) ({selector})"
 
 
 def newest(selector: str, subject: str, labels: str) -> str:
-    """1 for each subject, with the labels from the server that was scraped last.
+    """Select 1 for each subject, with the labels from the server that was scraped last.
 
     Just after a change, two servers' latest scrapes differ. Keeping both would count the subject
     twice, and make every join on it fail.
@@ -43,12 +43,12 @@ def newest(selector: str, subject: str, labels: str) -> str:
 
 
 def joined(left: str, subject: str, labels: str, selector: str) -> str:
-    """`left`, with more labels of the same subject."""
+    """Add more labels of the same subject to `left`."""
     return f"({left}) * on ({subject}) group_left ({labels}) {newest(selector, subject, labels)}"
 
 
 def ranked(expression: str) -> str:
-    """Each 1 becomes the rank of its status."""
+    """Replace each 1 with the rank of its status."""
     return f"({expression}) * on (status) group_left () ({_RANKS})"
 
 
@@ -57,7 +57,7 @@ def statuses(*matchers: str) -> str:
 
 
 def having(expression: str, *matchers: str) -> str:
-    """Those of `statuses` that match. Matching any earlier could pick the older scrape."""
+    """Filter the result of `statuses`. Matching any earlier could pick the older scrape."""
     wanted = series("environment_status", *matchers)
     return f"({expression}) and on ({ENVIRONMENT}, status, cause) {wanted}"
 
@@ -67,13 +67,13 @@ def with_versions(expression: str, *matchers: str) -> str:
 
 
 def worst_status(*matchers: str) -> str:
-    """Each environment's rank. Cheaper over a long range than `statuses`."""
+    """Select each environment's rank. Cheaper over a long range than `statuses`."""
     known = once(series("environment_status", *matchers), f"{ENVIRONMENT}, status")
     return f"bottomk by ({ENVIRONMENT}) (1, {ranked(known)})"
 
 
 def alerts(*matchers: str) -> str:
-    """With a label that says whether each is silenced."""
+    """Select the alerts, with a label that says whether each is silenced."""
     states = (
         labelled(once(series(name, *matchers), "hostname, kind"), "state", state)
         for name, state in (("alert_silenced", "silenced"), ("alert_active", "firing"))
@@ -82,12 +82,12 @@ def alerts(*matchers: str) -> str:
 
 
 def labelled(expression: str, label: str, text: str, source: str = "") -> str:
-    """In `text`, $1 stands for the value of the label `source`."""
+    """Set a label to `text`, in which $1 stands for the value of the label `source`."""
     return f'label_replace({expression}, "{label}", "{text}", "{source}", "(.*)")'
 
 
 def in_group(expression: str, *, at_end: bool = False) -> str:
-    """`host_info` has no such label, so it matches only All, which thus has ungrouped hosts too."""
+    """Keep the chosen groups' hosts. Only All matches `host_info`, which adds ungrouped hosts."""
     group = chosen("group", "group")
     when = " @ end()" if at_end else ""
     hosts = " or ".join(series(name, group) + when for name in ("host_group_info", "host_info"))
@@ -95,5 +95,5 @@ def in_group(expression: str, *, at_end: bool = False) -> str:
 
 
 def total(expression: str) -> str:
-    """0 where there is none. With no server to ask it gives nothing, not a reassuring 0."""
+    """Count the series. With no server to ask it gives nothing, not a reassuring 0."""
     return f"count({expression}) or 0 * max(gpufleet_server_info)"

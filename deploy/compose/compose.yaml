@@ -90,7 +90,7 @@ services:
       GF_SECURITY_ADMIN_PASSWORD__FILE: /etc/grafana/gpufleet/admin-password
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/gpufleet/dashboards/fleet.json
       GF_ANALYTICS_REPORTING_ENABLED: "false"
-    # It speaks plain HTTP. GRAFANA_LISTEN=0.0.0.0:3000 in .env opens it to the lab all the same.
+    # It serves plain HTTP. GRAFANA_LISTEN=0.0.0.0:3000 in .env opens it to the lab all the same.
     ports: ["${GRAFANA_LISTEN:-127.0.0.1:3000}:3000"]
     volumes:
       - grafana:/var/lib/grafana

@@ -18,7 +18,7 @@ _DASHBOARDS = Path(__file__).parent / "dashboards"
 
 
 def status_of(server: str, path: str, certificate: Path, token: str = "") -> int:
-    """The server is trusted by its CA and its fixed name, as Prometheus trusts it."""
+    """Return the HTTP status, trusting the server by its CA and fixed name as Prometheus does."""
     trust = ssl.create_default_context(cafile=certificate)
     with closing(http.client.HTTPConnection(server)) as connection:
         plain = socket.create_connection(split_address(server), timeout=25)
@@ -28,7 +28,7 @@ def status_of(server: str, path: str, certificate: Path, token: str = "") -> int
 
 
 def share(path: Path, text: str) -> None:
-    """Each container runs as a user of its own. Only those that mount the volume can see it."""
+    """Write a world-readable file: each container has its own user. The volume limits access."""
     path.parent.mkdir(exist_ok=True)
     scratch = path.with_name(f"{path.name}.new")
     scratch.write_text(text)
@@ -37,10 +37,10 @@ def share(path: Path, text: str) -> None:
 
 def serve_prometheus(folder: Path, server: str, certificate: Path) -> None:
     share(folder / "ca.pem", certificate.read_text())
-    kept = folder / "metrics.token"
-    if not kept.exists() or status_of(server, "/metrics", certificate, kept.read_text()) == 401:
+    token = folder / "metrics.token"
+    if not token.exists() or status_of(server, "/metrics", certificate, token.read_text()) == 401:
         command = ["gpufleet", "token", "create", "--role", "metrics", "--name", "Prometheus"]
-        share(kept, subprocess.check_output(command, text=True).strip())
+        share(token, subprocess.check_output(command, text=True).strip())
 
 
 def serve_grafana(folder: Path, page: str) -> None:
@@ -48,7 +48,7 @@ def serve_grafana(folder: Path, page: str) -> None:
         share(folder / "admin-password", f"{secrets.token_urlsafe(18)}\n")
     for file in _DASHBOARDS.glob("*.json"):
         board = json.loads(file.read_text())
-        (address,) = (one for one in board["templating"]["list"] if one["name"] == "page")
+        (address,) = (item for item in board["templating"]["list"] if item["name"] == "page")
         address.update(query=page, current={"text": page, "value": page})
         share(folder / "dashboards" / file.name, json.dumps(board, indent=2))
 
@@ -60,13 +60,13 @@ def main() -> int:
     parser.add_argument("--page")
     parser.add_argument("--for-prometheus", type=Path)
     parser.add_argument("--for-grafana", type=Path)
-    given = parser.parse_args()
+    options = parser.parse_args()
     certificate = Path(os.environ["GPUFLEET_DATA_DIR"]) / "ca/ca.pem"
-    if given.only_check_health:
-        return 0 if status_of(given.server, "/healthz", certificate) == 200 else 1
+    if options.only_check_health:
+        return 0 if status_of(options.server, "/healthz", certificate) == 200 else 1
     os.umask(0o022)
-    serve_prometheus(given.for_prometheus, given.server, certificate)
-    serve_grafana(given.for_grafana, given.page)
+    serve_prometheus(options.for_prometheus, options.server, certificate)
+    serve_grafana(options.for_grafana, options.page)
     return 0
 
 

@@ -1,4 +1,4 @@
-"""The demo lab and some oddly named hosts, on two servers that one real Prometheus scrapes."""
+"""The demo lab and some oddly named hosts, on two servers that verdict real Prometheus scrapes."""
 
 import time
 from contextlib import ExitStack, closing
@@ -37,7 +37,7 @@ def scraped(tmp_path_factory):
         lab = stack.enter_context(closing(Lab(folder, **settings)))
         places = (folder / "server", "127.0.0.1:0", "127.0.0.1:0")
         second = stack.enter_context(running_server(ServerSettings(*places, **settings)))
-        targets = [one.http_url.removeprefix("http://") for one in (lab.server, second)]
+        targets = [s.http_url.removeprefix("http://") for s in (lab.server, second)]
         dead = free_address()
         prometheus = PrometheusOfSeveral(folder / "prometheus", [*targets, dead], 2)
         stack.callback(prometheus.close)
@@ -77,9 +77,9 @@ def scraped(tmp_path_factory):
             odd_names=ODD_NAMES,
             hosts={host.name: host for host in lab.ask("ListHosts", Selection())},
             environments={
-                (one.host, one.owner, one.environment_name, one.framework): one
-                for one in lab.ask("ListVerdicts", Selection())
-                if one.environment
+                (verdict.host, verdict.owner, verdict.environment_name, verdict.framework): verdict
+                for verdict in lab.ask("ListVerdicts", Selection())
+                if verdict.environment
             },
             open=lambda name, **chosen: Dashboard(name, prometheus, end, **chosen),
         )

@@ -19,7 +19,7 @@ from tests.support.grafana import NAMES, Dashboard, PrometheusOfSeveral, committ
 from tests.support.programs import require
 from tests.support.services import get
 
-AILING = ("broken", "unknown", "degraded")
+NEEDS_ATTENTION = ("broken", "unknown", "degraded")
 
 
 def cause(verdict):
@@ -55,17 +55,17 @@ def test_the_demo_lab_fills_every_panel(scraped, name):
     """No one card has both a fan and ECC."""
     choices = [{"host": "demo-03"}, {"host": "demo-06"}] if name == "host" else [{}]
     shown = [scraped.open(name, **chosen).everything() for chosen in choices]
-    assert [title for title in shown[0] if not any(one[title] for one in shown)] == []
+    assert [title for title in shown[0] if not any(panels[title] for panels in shown)] == []
 
 
 def test_the_fleets_numbers_and_what_needs_attention(scraped):
     board, verdicts = scraped.open("fleet"), scraped.environments.values()
-    statuses = Counter(one.status for one in verdicts)
-    readings = [one for host in scraped.hosts.values() for one in host.readings]
-    idle = sum(one.utilisation_ratio <= 0.1 for one in readings)
+    statuses = Counter(v.status for v in verdicts)
+    readings = [reading for host in scraped.hosts.values() for reading in host.readings]
+    idle = sum(reading.utilisation_ratio <= 0.1 for reading in readings)
     numbers = {
         "Open alerts": 4,
-        **{status.capitalize(): statuses[status] for status in AILING},
+        **{status.capitalize(): statuses[status] for status in NEEDS_ATTENTION},
         "Silent hosts": 1,
         "Hosts": 20 + len(scraped.odd_names),
         "GPUs": sum(len(host.gpus) for host in scraped.hosts.values()),
@@ -73,9 +73,9 @@ def test_the_fleets_numbers_and_what_needs_attention(scraped):
     }
     assert all(numbers.values())
     assert {title: board.number(title) for title in numbers} == numbers
-    ailing = environment_rows(one for one in verdicts if one.status in AILING)
+    troubled = environment_rows(v for v in verdicts if v.status in NEEDS_ATTENTION)
     assert_same_rows_worst_first(
-        board.table("Needs attention"), [(*row[:5], row[-1]) for row in ailing]
+        board.table("Needs attention"), [(*row[:5], row[-1]) for row in troubled]
     )
     assert board.table("Alerts") == [
         ("demo-01", "incompatible-upgrade", "firing"),
@@ -109,7 +109,7 @@ def test_every_host_has_a_row_even_with_no_gpu(scraped):
 
 def test_each_server_shows_its_own_health(scraped):
     board = scraped.open("fleet")
-    working = [(one, __version__, "works") for one in scraped.targets]
+    working = [(target, __version__, "works") for target in scraped.targets]
     assert board.table("Servers") == sorted([*working, (scraped.dead, "", "gives no metrics")])
     assert board.latest("Calls, by result")["OK"] > 0
     assert 0 < board.latest("Time for a call, 95th percentile")["Heartbeat"] < 60
@@ -136,7 +136,7 @@ def test_promtool_finds_nothing_wrong_with_the_demo_labs_metrics(scraped):
 def test_the_rules_fire_once_for_each_alert(scraped):
     scraped.prometheus.wait_for('count(ALERTS{alertstate="firing"}) == 3')
     firing = scraped.prometheus.query('ALERTS{alertstate="firing"}')
-    assert sorted((one["hostname"], one["alertname"]) for one in firing) == [
+    assert sorted((alert["hostname"], alert["alertname"]) for alert in firing) == [
         ("demo-01", "GpufleetIncompatibleUpgrade"),
         ("demo-02", "GpufleetIncompatibleUpgrade"),
         ("demo-06", "GpufleetGpuFault"),
@@ -151,17 +151,17 @@ def test_the_rules_fire_once_for_each_alert(scraped):
 
 def test_environments_by_cause_owner_host_and_version(scraped):
     board, verdicts = scraped.open("compatibility"), scraped.environments.values()
-    ailing = [one for one in verdicts if one.status in AILING]
-    assert {one: board.number(one) for one in WORST_FIRST} == Counter(v.status for v in verdicts)
+    troubled = [v for v in verdicts if v.status in NEEDS_ATTENTION]
+    assert {s: board.number(s) for s in WORST_FIRST} == Counter(v.status for v in verdicts)
     assert_same_rows_worst_first(board.table("Every environment"), environment_rows(verdicts))
     expected = {
-        "By cause": [(cause(one), one.status) for one in verdicts if one.status != "ok"],
-        "By owner": [one.owner for one in ailing],
-        "By host": [one.host for one in ailing],
+        "By cause": [(cause(v), v.status) for v in verdicts if v.status != "ok"],
+        "By owner": [v.owner for v in troubled],
+        "By host": [v.host for v in troubled],
         "Drivers": filter(None, (host.driver_version for host in scraped.hosts.values())),
-        "Frameworks": [(one.framework, one.version) for one in verdicts if one.framework],
-        "CUDA": filter(None, (one.cuda_version for one in verdicts)),
-        "cuDNN": filter(None, (one.cudnn_version for one in verdicts)),
+        "Frameworks": [(v.framework, v.version) for v in verdicts if v.framework],
+        "CUDA": filter(None, (v.cuda_version for v in verdicts)),
+        "cuDNN": filter(None, (v.cudnn_version for v in verdicts)),
     }
     for title, values in expected.items():
         assert tallied(board, title) == Counter(values), title
@@ -188,7 +188,7 @@ def test_status_over_time_shows_the_upgrade(scraped):
     board, verdicts = scraped.open("compatibility"), scraped.environments.values()
     assert board.latest("Environments by status") == Counter(one.status for one in verdicts)
     lanes = board.lines("Environments that needed attention")
-    keys = [key for key, one in scraped.environments.items() if one.status in AILING]
+    keys = [key for key, one in scraped.environments.items() if one.status in NEEDS_ATTENTION]
     assert lanes.keys() == {" ".join(key) for key in keys}
     for key in keys:
         then, *_, now = (WORST_FIRST[int(one) - 1] for one in lanes[" ".join(key)].values())
@@ -285,7 +285,9 @@ def test_a_hosts_faults(scraped):
 def test_upgrades_are_marked_when_they_happened(scraped):
     def marks(name, annotation):
         events = scraped.open("host", host=name).annotations(annotation)
-        recent = [one[1:] for one in events if scraped.upgrades_began - 1 <= one[0] <= scraped.end]
+        recent = [
+            event[1:] for event in events if scraped.upgrades_began - 1 <= event[0] <= scraped.end
+        ]
         assert annotation == "Any change" or len(recent) == len(events)
         return recent
 

@@ -88,29 +88,31 @@ def within(value):
 
 def test_a_status_has_one_colour_everywhere():
     pairs = set()
-    for one in within(list(map(committed, NAMES))):
-        if one.get("type") == "value":
-            pairs |= {(to.get("text", key), to["color"]) for key, to in one["options"].items()}
-        elif one.get("matcher", {}).get("options") in WORST_FIRST:
-            pairs.add((one["matcher"]["options"], one["properties"][0]["value"]["fixedColor"]))
-        elif one.get("type") == "stat":
-            alarms = one["fieldConfig"]["defaults"]["thresholds"]["steps"][1:]
-            pairs |= {(one["title"].lower(), step["color"]) for step in alarms}
+    for node in within(list(map(committed, NAMES))):
+        if node.get("type") == "value":
+            pairs |= {(to.get("text", key), to["color"]) for key, to in node["options"].items()}
+        elif node.get("matcher", {}).get("options") in WORST_FIRST:
+            pairs.add((node["matcher"]["options"], node["properties"][0]["value"]["fixedColor"]))
+        elif node.get("type") == "stat":
+            alarms = node["fieldConfig"]["defaults"]["thresholds"]["steps"][1:]
+            pairs |= {(node["title"].lower(), step["color"]) for step in alarms}
     colours = {colour: status for status, colour in pairs if status in WORST_FIRST}
     assert sorted(colours.values()) == sorted(WORST_FIRST)
     assert all(colours[colour] == meaning for meaning, colour in pairs if colour in colours)
 
 
 def test_every_table_has_pages_and_filters():
-    tables = [one for name in NAMES for one in committed(name)["panels"] if one["type"] == "table"]
-    assert all(one["options"]["footer"]["enablePagination"] for one in tables)
-    assert all(one["fieldConfig"]["defaults"]["custom"]["filterable"] for one in tables)
+    tables = [
+        panel for name in NAMES for panel in committed(name)["panels"] if panel["type"] == "table"
+    ]
+    assert all(panel["options"]["footer"]["enablePagination"] for panel in tables)
+    assert all(panel["fieldConfig"]["defaults"]["custom"]["filterable"] for panel in tables)
 
 
 @pytest.mark.parametrize(
     "words", [("test", "rules", "rules_test.yml"), ("check", "config", "prometheus.yml")]
 )
-def test_promtool_is_content(words, tmp_path):
+def test_promtool_accepts_the_shipped_files(words, tmp_path):
     folder = shutil.copytree(FOLDER / "prometheus", tmp_path / "prometheus")
     (folder / "metrics.token").touch()
     done = subprocess.run([require("promtool"), *words], cwd=folder, capture_output=True, text=True)
@@ -122,10 +124,10 @@ def test_every_kind_of_alert_has_a_rule_and_every_rule_is_seen_firing():
     rules = [rule for group in groups for rule in group["rules"]]
     tests = yaml.safe_load((FOLDER / "prometheus/rules_test.yml").read_text())["tests"]
     fired = {
-        one["alertname"]
+        check["alertname"]
         for test in tests
-        for one in test["alert_rule_test"]
-        if one.get("exp_alerts")
+        for check in test["alert_rule_test"]
+        if check.get("exp_alerts")
     }
     assert fired == {rule["alert"] for rule in rules if "alert" in rule}
     assert all(any(f'kind="{kind}"' in rule["expr"] for rule in rules) for kind in KINDS)

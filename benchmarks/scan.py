@@ -40,7 +40,7 @@ def seconds(work):
     return time.process_time() - started
 sys.addaudithook(audit)
 before = observer.latest
-parts = (lambda: observer.look_for_changes(in_full=True), observer.search_again)
+parts = (lambda: observer.poll_for_changes(in_full=True), observer.rediscover)
 poll, search = (statistics.median(seconds(part) for _ in range(7)) for part in parts)
 assert observer.latest is before and not observer._scanner.wanted
 read = sum(bool(env.folders) for env in before.snapshot.environments)

@@ -10,7 +10,7 @@ from gpufleet_proto.errors import InputError
 
 if sys.platform == "win32":
     from gpufleet_common.windows_acl import is_elevated as _is_root
-    from gpufleet_common.windows_acl import is_loose as _is_loose
+    from gpufleet_common.windows_acl import is_writable_by_others as _is_writable_by_others
 
     _ROOT, _AS_ROOT = "SYSTEM", "from a terminal opened with 'Run as administrator'"
     _SAFE_INSTALL = (
@@ -25,7 +25,7 @@ else:
     def _is_root() -> bool:
         return os.geteuid() == 0
 
-    def _is_loose(path: Path, *, is_above: bool = False) -> bool:
+    def _is_writable_by_others(path: Path, *, is_above: bool = False) -> bool:
         try:
             status = path.stat()
         except OSError:
@@ -61,8 +61,10 @@ def changeable_by_others(paths: Iterable[Path], trees: Iterable[Path] = ()) -> P
     trees = [tree for tree in trees if tree.is_absolute()]
     targets = {target for path in [*paths, *trees] for target in (path, path.resolve())}
     parents = sorted({parent for target in targets for parent in target.parents})
-    writable = next((path for path in parents if _is_loose(path, is_above=True)), None)
-    return writable or next(filter(_is_loose, [*sorted(targets), *_contents(trees)]), None)
+    writable = next((path for path in parents if _is_writable_by_others(path, is_above=True)), None)
+    return writable or next(
+        filter(_is_writable_by_others, [*sorted(targets), *_contents(trees)]), None
+    )
 
 
 def _contents(trees: Iterable[Path]) -> Iterator[Path]:

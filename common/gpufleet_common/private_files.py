@@ -23,7 +23,7 @@ else:
 _MAX_WAIT_FOR_READERS_SECONDS = 5.0 if sys.platform == "win32" else 0.0
 
 
-def refuse_if_planted(path: Path) -> None:
+def require_trusted_owner(path: Path) -> None:
     if planted := planted_by_another(path):
         raise InputError(
             f"{planted} belongs to an ordinary user, who could steer gpufleet through it. "
@@ -35,7 +35,7 @@ def private_folder(path: Path, flag: str) -> Path:
     try:
         is_new = not path.exists()
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        refuse_if_planted(path)
+        require_trusted_owner(path)
         # Leave the ACL of a folder that holds other files. Each of our files is private anyway.
         if is_new or not any(path.iterdir()):
             make_private(path)

@@ -100,7 +100,7 @@ def _set_acl(path: Path, sddl: str) -> None:
         )
 
 
-def is_loose(path: Path, *, is_above: bool = False) -> bool:
+def is_writable_by_others(path: Path, *, is_above: bool = False) -> bool:
     """Return True if untrusted users can change the path. In an ancestor they may add names."""
     # An administrator's ordinary programs can write to their profile.
     if path == Path(os.environ.get("USERPROFILE", "")) and own_sid() != SYSTEM:

@@ -11,8 +11,8 @@ from gpufleet_compat.frameworks.needs import Needs
 from gpufleet_compat.loader.glibc import (
     LIBRARY_PATH,
     PRELOAD,
-    Files,
-    Loaded,
+    LibraryIndex,
+    LoadedLibrary,
     Process,
     library_path_of,
 )
@@ -27,15 +27,15 @@ from gpufleet_proto.variables import preloads_in
 class Load:
     process: Process
     # The framework's library whose search path counts.
-    caller: Loaded
+    caller: LoadedLibrary
 
-    def chosen(self, library: str) -> Loaded | None:
+    def chosen(self, library: str) -> LoadedLibrary | None:
         """Return the loaded library with this plain name, such as "cudart"."""
         loaded = self.process.loaded.items()
         return next((lib for name, lib in loaded if nvidia.library_of(name) == library), None)
 
     @cached_property
-    def cudnn(self) -> Loaded | None:
+    def cudnn(self) -> LoadedLibrary | None:
         """The file that determines cuDNN's version, which from 8 on is one of the parts."""
         return self.chosen("cudnn_graph") or self.chosen("cudnn_ops_infer") or self.chosen("cudnn")
 
@@ -60,7 +60,7 @@ class Stack:
     framework: Framework
     install: Install
     launch: Launch
-    files: Files
+    files: LibraryIndex
 
     @property
     def environment(self) -> Environment:
@@ -108,7 +108,7 @@ class Stack:
         process.preload(preloads_in(variables.get(PRELOAD, "")))
         return self._at_first_use(process, self.framework.load(process, self.install, self.needs))
 
-    def _at_first_use(self, process: Process, caller: Loaded) -> Load:
+    def _at_first_use(self, process: Process, caller: LoadedLibrary) -> Load:
         load = Load(process, caller)
         process.open_name("nvcuda.dll" if self.install.os == "windows" else "libcuda.so.1", caller)
         dispatcher = load.chosen("cudnn")
@@ -120,7 +120,7 @@ class Stack:
     def symptom(self, situation: str, **details: str) -> str:
         return self.framework.symptoms.get(situation, SYMPTOMS[situation]).format(**details)
 
-    def explain_choice(self, loaded: Loaded) -> str:
+    def explain_choice(self, loaded: LoadedLibrary) -> str:
         library = loaded.library
         package = f"{library.package.name} {library.package.version}".strip()
         if self.is_described:

@@ -35,7 +35,7 @@ from gpufleet_server.security.pseudonyms import Privacy
 from gpufleet_server.security.tls import Certificates
 from gpufleet_server.settings import Groups, ServerSettings
 from gpufleet_server.store.database import Database
-from gpufleet_server.web.access import name_in
+from gpufleet_server.web.access import hostname_of
 from gpufleet_server.web.serving import serving_http
 
 GRPC_OPTIONS = [
@@ -121,7 +121,7 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
         if keep := settings.keep_history:
             tasks.append((seconds_between_prunings(keep), partial(prune, database, keep)))
         for channel in channels:
-            sender = Sender(database, channel, settings.digest_window, fleet.hidden_alert)
+            sender = Sender(database, channel, settings.digest_window, fleet.pseudonymised_alert)
             tasks.append((0.5, sender.send_what_is_due))
         for seconds, task in tasks:
             stack.enter_context(repeating(seconds, task))
@@ -136,7 +136,7 @@ def _host_names(settings: ServerSettings) -> list[str]:
     ]
     return [
         "localhost",
-        *map(name_in, settings.http_host),
+        *map(hostname_of, settings.http_host),
         *(split_address(address)[0] for address in reachable),
     ]
 

@@ -15,7 +15,7 @@ from gpufleet_proto.tokens import decode_token
 from gpufleet_server.server import running_server
 from gpufleet_server.settings import ServerSettings
 from gpufleet_server.store.tables import hosts
-from tests.support.grafana import Dashboard, PrometheusOfSeveral
+from tests.support.grafana import Dashboard, MultiTargetPrometheus
 from tests.support.lab import Lab
 from tests.support.services import free_address, wait_until
 from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot
@@ -39,7 +39,7 @@ def scraped(tmp_path_factory):
         second = stack.enter_context(running_server(ServerSettings(*places, **settings)))
         targets = [s.http_url.removeprefix("http://") for s in (lab.server, second)]
         dead = free_address()
-        prometheus = PrometheusOfSeveral(folder / "prometheus", [*targets, dead], 2)
+        prometheus = MultiTargetPrometheus(folder / "prometheus", [*targets, dead], 2)
         stack.callback(prometheus.close)
         join = decode_token(lab.token("join"))
         agents = stack.enter_context(simulated_agents(20, join, folder / "demo"))

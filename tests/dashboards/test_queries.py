@@ -15,7 +15,7 @@ import pytest
 
 from gpufleet_compat.model.status import WORST_FIRST, rank
 from gpufleet_proto import __version__
-from tests.support.grafana import NAMES, Dashboard, PrometheusOfSeveral, committed
+from tests.support.grafana import NAMES, Dashboard, MultiTargetPrometheus, committed
 from tests.support.programs import require
 from tests.support.services import get
 
@@ -360,7 +360,7 @@ def test_a_thousand_hosts_count_once_while_two_servers_disagree(scraped, tmp_pat
         files.close = files.shutdown
         Thread(target=started(files).serve_forever, daemon=True).start()
         targets.append(f"127.0.0.1:{files.server_port}")
-    prometheus = started(PrometheusOfSeveral(tmp_path / "prometheus", targets, 4, token="unused"))
+    prometheus = started(MultiTargetPrometheus(tmp_path / "prometheus", targets, 4, token="unused"))
     end = prometheus.settled(servers=2)
     # It keeps what it has, and has less to do.
     for exposition in tmp_path.glob("*/metrics"):

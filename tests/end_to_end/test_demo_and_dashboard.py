@@ -3,7 +3,7 @@
 import re
 import subprocess
 
-from tests.support.grafana import Dashboard, PrometheusOfSeveral
+from tests.support.grafana import Dashboard, MultiTargetPrometheus
 from tests.support.services import Server, wait_until
 from tests.support.trees import working_env
 from tests.support.workstation import Workstation
@@ -18,7 +18,7 @@ def test_the_demo_lab_suffers_a_bad_upgrade_that_the_dashboard_shows(
             station, "--demo", 20, "--scan", station.home, "--webhook", receiver.url, command="up"
         )
     )
-    prometheus = started(PrometheusOfSeveral(tmp_path / "prometheus", [server.http]))
+    prometheus = started(MultiTargetPrometheus(tmp_path / "prometheus", [server.http]))
     printed = wait_until(lambda: "/sign-in?" in server.output() and server.output())
     assert re.search(r"^ok +\S+vision +tensorflow 2.18.1 +12.5 +9.3.0", printed, re.MULTILINE)
     assert server.address in printed

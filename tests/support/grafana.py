@@ -35,7 +35,7 @@ def panels_of(board):
     return [panel for panel in board["panels"] if panel["type"] != "row"]
 
 
-class PrometheusOfSeveral(Prometheus):
+class MultiTargetPrometheus(Prometheus):
     def __init__(self, folder, targets, interval=1, token=None):
         folder.mkdir()
         self.address, self.interval, self.started = free_address(), interval, int(time.time())

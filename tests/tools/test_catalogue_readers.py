@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 
-from gpufleet_compat.catalogue.published_builds import Published
+from gpufleet_compat.catalogue.published_builds import PublishedBuild
 from tests.tools.test_catalogue_samples import cudnn_check, elf, fatbin, pe, wheel
 from tools.catalogue import jax_plugin, requirements, tensorflow, torch
 from tools.catalogue.wheel import Unreadable, Wheel
@@ -21,7 +21,7 @@ def opened(files, requires=()):
 
 def read(reader, build, files, platform="linux", requires=()):
     distribution, version = build.split()
-    row = Published(
+    row = PublishedBuild(
         distribution=distribution, version=version, platform=platform, source="sample.whl"
     )
     sample = opened(files, requires)

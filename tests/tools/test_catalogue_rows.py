@@ -6,7 +6,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from gpufleet_compat.catalogue.published_builds import Published
+from gpufleet_compat.catalogue.published_builds import PublishedBuild
 from tools.catalogue import rows, targets
 from tools.catalogue.__main__ import CATALOGUE
 
@@ -14,7 +14,7 @@ DOCUMENTED_FILE = CATALOGUE.with_name("builds-documented.jsonl")
 READ, DOCUMENTED = rows.load(CATALOGUE), rows.load(DOCUMENTED_FILE)
 
 
-def name(row: Published) -> str:
+def name(row: PublishedBuild) -> str:
     return f"{row.distribution} {row.version}{row.variant and '+'}{row.variant} {row.platform}"
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import requests
 
-from gpufleet_compat.catalogue.published_builds import Published
+from gpufleet_compat.catalogue.published_builds import PublishedBuild
 from tools.catalogue import requirements
 from tools.catalogue.wheel import TIMEOUT_SECONDS, Unreadable, Wheel
 
@@ -17,11 +17,11 @@ from tools.catalogue.wheel import TIMEOUT_SECONDS, Unreadable, Wheel
 _VERSION_FILES = r"jax/(version|lib/__init__)\.py"
 
 
-def read(wheel: Wheel, row: Published) -> None:
+def read(wheel: Wheel, row: PublishedBuild) -> None:
     row.minimum_jaxlib = _minimum_jaxlib(wheel.text(r"jax/version\.py"))
 
 
-def read_source(url: str, row: Published) -> None:
+def read_source(url: str, row: PublishedBuild) -> None:
     response = requests.get(url, timeout=TIMEOUT_SECONDS)
     response.raise_for_status()
     with tarfile.open(fileobj=io.BytesIO(response.content)) as archive:

@@ -2,13 +2,13 @@
 
 import re
 
-from gpufleet_compat.catalogue.published_builds import Published
+from gpufleet_compat.catalogue.published_builds import PublishedBuild
 from tools.catalogue import machine_code, targets
 from tools.catalogue.binaries import Elf, open_elf
 from tools.catalogue.wheel import Unreadable, Wheel
 
 
-def read(wheel: Wheel, row: Published) -> None:
+def read(wheel: Wheel, row: PublishedBuild) -> None:
     cuda_major = int(re.sub(r"\D", "", row.distribution))
     row.ships_libdevice = _has_libdevice(wheel)
     for path in wheel.find(r"[^/]+/_(versions|linalg|prng|solver|sparse)\.so"):
@@ -20,7 +20,7 @@ def read(wheel: Wheel, row: Published) -> None:
         raise Unreadable("no _versions.so")
 
 
-def read_pjrt(wheel: Wheel, row: Published) -> None:
+def read_pjrt(wheel: Wheel, row: PublishedBuild) -> None:
     row.ships_libdevice |= _has_libdevice(wheel)
     for path in wheel.find(r"jax_plugins/[^/]+/xla_cuda_plugin\.so"):
         with open_elf(wheel, path) as library:
@@ -31,7 +31,7 @@ def _has_libdevice(wheel: Wheel) -> bool:
     return bool(wheel.find(r".*/libdevice\.10\.bc"))
 
 
-def _merge(library: Elf, row: Published) -> None:
+def _merge(library: Elf, row: PublishedBuild) -> None:
     """Add a library's facts to the row. Each lists only the folders that it needs itself."""
     search, folders = library.search()
     row.search = search or row.search

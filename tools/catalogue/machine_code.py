@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import capstone  # type: ignore[import-untyped]
 
-from gpufleet_compat.catalogue.nvidia import unpacked_cudnn
+from gpufleet_compat.catalogue.nvidia import parse_cudnn_version
 from gpufleet_compat.model.versions import dotted
 from tools.catalogue.binaries import Library
 from tools.catalogue.wheel import Unreadable
@@ -30,7 +30,7 @@ def tensorflow_cudnn(library: Library, majors: set[int]) -> str:
         # Up to 1.7 it is one number, such as 7005, beside its rounded form, 7000.
         near = _constants(code[max(0, position - _NEAR) : position + _NEAR])
         if packed := [number for number in near if number // 1000 in majors]:
-            versions.add(dotted(unpacked_cudnn(max(packed))))
+            versions.add(dotted(parse_cudnn_version(max(packed))))
             continue
         numbers = list(_constants(code[max(0, position - _BEFORE) : position]))
         for major, minor, patch in zip(numbers, numbers[1:], numbers[2:], strict=False):
@@ -49,7 +49,7 @@ def jax_cuda_and_cudnn(library: Library, cuda_major: int) -> tuple[str, str]:
     for cuda, cudnn in pairwise(numbers):
         plausible = 8000 <= cudnn < 9000 or 90000 <= cudnn < 120000
         if cuda // 1000 == cuda_major and cuda % 10 == 0 and plausible:
-            return f"{cuda_major}.{cuda % 1000 // 10}", dotted(unpacked_cudnn(cudnn))
+            return f"{cuda_major}.{cuda % 1000 // 10}", dotted(parse_cudnn_version(cudnn))
     raise Unreadable("_versions.so holds no CUDA and cuDNN versions")
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from packaging.version import Version
 from pypi_simple import PyPISimple
 
-from gpufleet_compat.catalogue.published_builds import Published
+from gpufleet_compat.catalogue.published_builds import PublishedBuild
 from tools.catalogue import jax, jax_plugin, releases, requirements, tensorflow, torch
 from tools.catalogue.releases import Release
 from tools.catalogue.wheel import TIMEOUT_SECONDS, Wheel, open_wheel
@@ -15,7 +15,7 @@ from tools.catalogue.wheel import TIMEOUT_SECONDS, Wheel, open_wheel
 
 class Project(NamedTuple):
     first: str
-    read: Callable[[Wheel, Published], None] | None
+    read: Callable[[Wheel, PublishedBuild], None] | None
     platforms: tuple[str, ...] = ("linux", "windows")
 
 
@@ -42,8 +42,8 @@ def releases_of(name: str, index: str) -> list[Release]:
     ]
 
 
-def read(release: Release, index: str) -> Published:
-    row = Published(
+def read(release: Release, index: str) -> PublishedBuild:
+    row = PublishedBuild(
         distribution=release.distribution,
         version=release.version,
         platform=release.platform,

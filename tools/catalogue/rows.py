@@ -7,16 +7,18 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from gpufleet_compat.catalogue.published_builds import Published
+from gpufleet_compat.catalogue.published_builds import PublishedBuild
 
 
-def load(path: Path) -> list[Published]:
+def load(path: Path) -> list[PublishedBuild]:
     if not path.exists():
         return []
-    return [Published(**json.loads(line)) for line in path.read_text(encoding="utf-8").splitlines()]
+    return [
+        PublishedBuild(**json.loads(line)) for line in path.read_text(encoding="utf-8").splitlines()
+    ]
 
 
-def save(path: Path, rows: Iterable[Published]) -> None:
+def save(path: Path, rows: Iterable[PublishedBuild]) -> None:
     ordered = sorted(
         rows, key=lambda r: (r.distribution, Version(r.version), r.variant, r.platform)
     )
@@ -26,6 +28,6 @@ def save(path: Path, rows: Iterable[Published]) -> None:
     draft.replace(path)
 
 
-def _line(row: Published) -> str:
+def _line(row: PublishedBuild) -> str:
     stated = {key: value for key, value in asdict(row).items() if value and key != "was_read"}
     return json.dumps(stated, separators=(",", ":")) + "\n"

@@ -4,7 +4,7 @@ import re
 
 from packaging.version import Version
 
-from gpufleet_compat.catalogue.published_builds import Published
+from gpufleet_compat.catalogue.published_builds import PublishedBuild
 from tools.catalogue import machine_code, targets
 from tools.catalogue.binaries import Elf, Library, open_library
 from tools.catalogue.targets import Targets
@@ -17,7 +17,7 @@ _PYWRAP = rf"{_PACKAGE}/python/_pywrap_tensorflow(_internal)?\.(so|pyd)"
 _MATH_LIBRARIES = ("cublas", "cufft", "curand", "cusolver", "cusparse")
 
 
-def read(wheel: Wheel, row: Published) -> None:
+def read(wheel: Wheel, row: PublishedBuild) -> None:
     build_info = wheel.text(rf"{_PACKAGE}/python/platform/build_info\.py")
     if stated := re.search(r"is_cuda_build\W+(True|False)", build_info):
         if stated[1] == "False":
@@ -40,7 +40,7 @@ def read(wheel: Wheel, row: Published) -> None:
         row.search = ""
 
 
-def _read_libraries(wheel: Wheel, row: Published) -> None:
+def _read_libraries(wheel: Wheel, row: PublishedBuild) -> None:
     """Fill in the row from as few libraries as possible: the kernels' is most of the wheel."""
     release = Version(row.version).release[:2]
     kernels = wheel.find(_CC) or wheel.find(_PYWRAP)
@@ -94,13 +94,13 @@ def _cudnn_in_header(wheel: Wheel) -> str:
     return ".".join(re.findall(r"#define CUDNN_(?:MAJOR|MINOR|PATCHLEVEL) (\d+)", header))
 
 
-def _cudnn_majors(row: Published) -> set[int]:
+def _cudnn_majors(row: PublishedBuild) -> set[int]:
     suffix = row.suffixes.get("cudnn") or _linked_suffix(row, "cudnn")
     # 1.0 names none. Its constant is one number, so either major of that time is unambiguous.
     return {int(suffix.removeprefix("64_").split(".")[0])} if suffix else {5, 6}
 
 
-def _linked_suffix(row: Published, name: str) -> str:
+def _linked_suffix(row: PublishedBuild, name: str) -> str:
     for link in row.links:
         if match := re.fullmatch(rf"lib{name}\.so\.(.+)|{name}(64_\d+)\.dll", link):
             return match[1] or match[2]

@@ -3,7 +3,7 @@
 import posixpath
 import re
 
-from gpufleet_compat.catalogue.published_builds import Published
+from gpufleet_compat.catalogue.published_builds import PublishedBuild
 from tools.catalogue import targets
 from tools.catalogue.binaries import open_elf
 from tools.catalogue.wheel import Unreadable, Wheel
@@ -12,7 +12,7 @@ from tools.catalogue.wheel import Unreadable, Wheel
 _MAIN_LIBRARIES = ("libtorch_cuda.so", "libcaffe2_gpu.so", "libtorch.so")
 
 
-def read(wheel: Wheel, row: Published) -> None:
+def read(wheel: Wheel, row: PublishedBuild) -> None:
     version = wheel.text(r"torch/version\.py")
     cuda = re.search(r"(?m)^cuda\b[^=]*= (?:'(\d+\.\d+)|None)", version)
     if not cuda:
@@ -34,7 +34,7 @@ def read(wheel: Wheel, row: Published) -> None:
         _read_libraries(wheel, row)
 
 
-def _read_libraries(wheel: Wheel, row: Published) -> None:
+def _read_libraries(wheel: Wheel, row: PublishedBuild) -> None:
     shipped = {posixpath.basename(path) for path in wheel.find(r"torch/lib/[^/]+")}
     main = next((name for name in _MAIN_LIBRARIES if name in shipped), None)
     if main is None:

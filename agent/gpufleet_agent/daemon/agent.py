@@ -52,7 +52,7 @@ class Agent:
         if memory.boot_id != boot:
             memory.boot_id, memory.kernel_record = boot, 0
         self._reporter = Reporter(self._state, boot, hardware_id(root), settings.join)
-        self._reporter.enrol_if_new(files.shown(socket.gethostname()))
+        self._reporter.enrol_if_new(files.printable_path(socket.gethostname()))
         self._kernel_log = KernelLog(root)
         self._events: list[XidEvent] = []
         self._beat: HeartbeatRequest | None = None
@@ -89,10 +89,10 @@ class Agent:
                 self._next_beat = time.monotonic() + self._settings.heartbeat
                 self._beat, self._sent_at = self._observer.heartbeat(), 0
             if time.monotonic() >= next_search:
-                self._observer.search_again()
+                self._observer.rediscover()
                 self._save_memory()
                 next_search = time.monotonic() + self._settings.search_interval
-            self._observer.look_for_changes()
+            self._observer.poll_for_changes()
             self._reporter.enqueue(self._observer.latest)
             is_due = not self._sent_at or self._events
             if is_due or not self._reporter.has_sent(self._observer.latest):

@@ -41,7 +41,7 @@ class Observer:
     def is_settling(self) -> bool:
         return self._debouncer.is_settling
 
-    def look_for_changes(self, *, in_full: bool = False) -> None:
+    def poll_for_changes(self, *, in_full: bool = False) -> None:
         scanner = self._scanner
         fingerprints = {**scanner.fingerprints, _HARDWARE: self._hardware_fingerprints}
         wanted = scanner.wanted | {_HARDWARE} if self._hardware_changed else scanner.wanted
@@ -55,7 +55,7 @@ class Observer:
             scanner.read(subjects & scanner.owners.keys())
             self._update_latest()
 
-    def search_again(self) -> None:
+    def rediscover(self) -> None:
         self._scanner.discover()
         self._scanner.wanted |= self._debouncer.poller.unseen & self._scanner.owners.keys()
         self._debouncer.poller.unseen.clear()

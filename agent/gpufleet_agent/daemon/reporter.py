@@ -43,7 +43,7 @@ class TimedSnapshot:
     snapshot: Snapshot
     transactions: Sequence[Transaction] = ()
     wall_time: int = field(default_factory=lambda: int(time.time()))
-    steady_time: float = field(default_factory=time.monotonic)
+    monotonic_time: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
         self.digest = snapshot_digest(self.snapshot)
@@ -53,7 +53,7 @@ class TimedSnapshot:
         times = [transaction.time for transaction in self.transactions]
         times += [environment.last_changed for environment in self.snapshot.environments]
         unwatched = [moment for moment in times if since < moment <= self.wall_time]
-        self.steady_time -= self.wall_time - max(unwatched, default=self.wall_time)
+        self.monotonic_time -= self.wall_time - max(unwatched, default=self.wall_time)
 
 
 class Reporter:
@@ -91,7 +91,7 @@ class Reporter:
                 report = ReportRequest(
                     snapshot=timed.snapshot, digest=timed.digest, transactions=timed.transactions
                 )
-                self._queue.add(report, time.monotonic() - timed.steady_time)
+                self._queue.add(report, time.monotonic() - timed.monotonic_time)
                 # The next change is explained by the package managers' runs since this one.
                 self._state.memory.reported_at = timed.wall_time
 

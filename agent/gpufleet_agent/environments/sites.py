@@ -50,7 +50,7 @@ def _read_sites(places: list[tuple[str, Site.Role]], skip: Iterable[str]) -> lis
     sites: list[SiteFolder] = []
     seen = set(skip)
     for path, role in places:
-        if path in seen or files.note(path) == files.ABSENT:
+        if path in seen or files.record_fingerprint(path) == files.ABSENT:
             continue
         if len(sites) == MAX_SITES:
             probe = files.unreadable(f"{path} is past the {MAX_SITES} folders that are read")

@@ -37,7 +37,7 @@ def add_entry_point(build: Build, path: str) -> None:
 
 def require(build: Build, *needed: str) -> bool:
     """Return True if all the files exist. Otherwise mark the build as absent."""
-    missing = [path for path in needed if files.note(path) == files.ABSENT]
+    missing = [path for path in needed if files.record_fingerprint(path) == files.ABSENT]
     if missing:
         build.probe.CopyFrom(files.absent(f"{paths.tidy(missing[0])} is missing"))
     return not missing

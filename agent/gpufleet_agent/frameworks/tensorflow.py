@@ -122,7 +122,7 @@ def _read_self_check(build: Build, info: str) -> None:
     named = dict(re.findall(r"""\b([a-z]{1,8}_dll_names?)\W{1,8}([\w.,]{1,200})['"]""", info))
     code = first_text(f"{build.path}/python/platform/self_check.py") if named else ""
     checked = [name for key, names in named.items() if key in code for name in names.split(",")]
-    build.checked_at_import.extend(list(filter(native.is_asked_for, checked))[:16])
+    build.checked_at_import.extend(list(filter(native.is_loadable_name, checked))[:16])
 
 
 def _cudnn_in_header(folder: str) -> str:

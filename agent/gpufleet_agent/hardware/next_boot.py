@@ -65,7 +65,7 @@ def _enforces_signatures(root: str) -> bool:
 def _read_module(boot: NextBoot, root: str, paths: list[str]) -> None:
     # modinfo undoes every compression and parses the signature. It is the system's, not a user's.
     modinfo = shutil.which("modinfo", path="/usr/sbin:/sbin:/usr/bin:/bin")
-    files.note(paths[0])
+    files.record_fingerprint(paths[0])
     try:
         if not modinfo:
             raise OSError("modinfo is not installed")

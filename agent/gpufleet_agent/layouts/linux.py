@@ -9,7 +9,7 @@ from gpufleet_agent.system import files
 SYSTEM_PREFIXES = ("/usr", "/usr/local")
 # In lower case: entries that mark a prefix, and subfolders that hold no other environment.
 PREFIX_MARKS = {"bin", "conda-meta", "pyvenv.cfg"}
-PARTS_OF_A_PREFIX = {"bin", "conda-meta", "etc", "include", "lib", "lib64", "pkgs", "share"}
+PREFIX_SUBFOLDERS = {"bin", "conda-meta", "etc", "include", "lib", "lib64", "pkgs", "share"}
 
 _PYTHON = re.compile(r"python([23]\.\d{1,2})t?")
 _USER_SITE = re.compile(r".*/lib/python([23]\.\d{1,2})/site-packages")
@@ -59,7 +59,7 @@ def environment_of_interpreter(interpreter: str) -> str:
 
 
 def identify(path: str, home: str) -> Layout | None:
-    files.note(path)
+    files.record_fingerprint(path)
     if not is_environment(path):
         return None
     if user_site := _USER_SITE.fullmatch(path):

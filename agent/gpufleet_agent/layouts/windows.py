@@ -16,7 +16,7 @@ from gpufleet_agent.system.windows.hive import Key
 
 # In lower case: entries that mark a prefix, and subfolders that hold no other environment.
 PREFIX_MARKS = {"python.exe", "scripts", "conda-meta", "pyvenv.cfg"}
-PARTS_OF_A_PREFIX = {
+PREFIX_SUBFOLDERS = {
     *("bin", "conda-meta", "dlls", "etc", "include", "lib", "library", "libs", "pkgs", "scripts"),
     *("share", "tcl", "tools"),
 }
@@ -59,7 +59,7 @@ def environment_of_interpreter(interpreter: str) -> str:
 
 
 def identify(path: str, home: str) -> Layout | None:
-    files.note(path)
+    files.record_fingerprint(path)
     if not is_environment(path):
         return None
     if user_site := _USER_SITE.fullmatch(path):

@@ -25,14 +25,14 @@ _OPENED_BY_NAME = {
 }
 
 
-def is_asked_for(name: str) -> bool:
+def is_loadable_name(name: str) -> bool:
     return name.lower() in _OPENED_BY_NAME or _RELEVANT.fullmatch(name) is not None
 
 
 def describe(library: Library, file: BinaryIO, _opened_as: str) -> None:
     pe = Pe(file)
-    library.needed.extend(dict.fromkeys(filter(is_asked_for, pe.imports())))
-    library.delay_needed.extend(dict.fromkeys(filter(is_asked_for, pe.delay_imports())))
+    library.needed.extend(dict.fromkeys(filter(is_loadable_name, pe.imports())))
+    library.delay_needed.extend(dict.fromkeys(filter(is_loadable_name, pe.delay_imports())))
     read_cudnn_version(library, pe.function)
     # One name serves every 11.x. The resource says 6.14.11.11020 for 11.2.
     if library.name.lower().startswith("cudart") and (stated := pe.file_version()):

@@ -41,7 +41,7 @@ def _read_folder(path: str) -> Folder:
         names = files.names_in(path)
     except OSError as error:
         return Folder(path=path, probe=files.unreadable(error))
-    asked_for = list(filter(native.is_asked_for, names))
+    asked_for = list(filter(native.is_loadable_name, names))
     if len(asked_for) > MAX_LIBRARIES_IN_FOLDER:
         why = f"{path} has more than {MAX_LIBRARIES_IN_FOLDER} CUDA libraries"
         return Folder(path=path, probe=files.unreadable(why))

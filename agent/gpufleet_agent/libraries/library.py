@@ -13,7 +13,7 @@ def read_library(path: str, *, executable: bool = False, name: str | None = None
     real_path = files.real_path(path)
     library = Library(name=name or os.path.basename(path), path=path, probe=files.read())
     if real_path != path:
-        library.real_path = files.shown(real_path)
+        library.real_path = files.printable_path(real_path)
     try:
         with files.open_regular(path) as file:
             native.describe(library, file, real_path if executable else path)

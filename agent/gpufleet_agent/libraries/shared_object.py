@@ -35,7 +35,7 @@ def may_be_cuda(entry: str) -> bool:
     return bool({UNKNOWABLE, "$"} & {*name}) or is_relevant(name)
 
 
-def is_asked_for(name: str) -> bool:
+def is_loadable_name(name: str) -> bool:
     """Return True for a relevant soname: libcudnn.so.8, but not libcudnn.so or .so.8.9.7."""
     numbers = name.partition(".so")[2].count(".")
     is_soname = numbers in (1, 2) or (numbers == 0 and not _LINKER_NAME.fullmatch(name))
@@ -74,7 +74,7 @@ def _search_folders(search_path: str | None, origin: str) -> list[str]:
             continue
         is_there = files.is_dir(folder) or files.fingerprint_of(folder) == files.HIDDEN
         if is_there or "-packages/nvidia/" in os.path.normpath(folder):
-            folders[files.shown(files.real_path(folder))] = None
+            folders[files.printable_path(files.real_path(folder))] = None
     return list(folders)
 
 

@@ -30,7 +30,9 @@ def read_system(root: str = "") -> SystemLibraries:
     for path in dict.fromkeys(map(files.real_path, roots)):
         marks = (f"bin/{native.PTXAS}", "lib64", "nvvm", "version.json", "version.txt")
         if any(files.exists(files.join(path, mark)) for mark in marks):
-            system.toolkits.append(Toolkit(path=files.shown(path), version=toolkit_version(path)))
+            system.toolkits.append(
+                Toolkit(path=files.printable_path(path), version=toolkit_version(path))
+            )
     candidates = [*system.default_folders]
     candidates += [folder for path in roots for folder in native.toolkit_folders(path)]
     candidates += [folder for library in system.cache for folder in search_folders(library)]

@@ -28,7 +28,7 @@ class Kernel:
             origin=self.spec,
             activates=self.activates,
             variables={
-                name: files.shown(Template(value).safe_substitute(inherited))
+                name: files.printable_path(Template(value).safe_substitute(inherited))
                 for name, value in self.variables.items()
                 if is_allowed(name) and isinstance(value, str)
             },

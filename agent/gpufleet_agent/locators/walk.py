@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice
 
-from gpufleet_agent.layouts import PARTS_OF_A_PREFIX, PREFIX_MARKS, is_environment
+from gpufleet_agent.layouts import PREFIX_MARKS, PREFIX_SUBFOLDERS, is_environment
 from gpufleet_agent.locators import places
 from gpufleet_agent.system import files, mounts, paths
 from gpufleet_proto.facts_pb2 import Gap
@@ -85,7 +85,7 @@ class Walk:
         skipped = _SKIPPED_NAMES
         if (names & PREFIX_MARKS or path in self.roots) and is_environment(path):
             self.environments.append(path)
-            skipped = skipped | PARTS_OF_A_PREFIX
+            skipped = skipped | PREFIX_SUBFOLDERS
         # uv tags its venvs as caches too, so this test comes second.
         elif path not in self.roots and names & {"cachedir.tag", "urls.txt"} and _is_cache(path):
             return []
@@ -117,7 +117,7 @@ class Walk:
             return None
         if not is_link or any(files.is_under(path, root) for root in self.roots):
             return path
-        files.note(path)
+        files.record_fingerprint(path)
         leads_up = any(files.is_under(root, path) for root in self.roots)
         return path if is_environment(path) or (self.follows_links_out and not leads_up) else None
 
@@ -128,10 +128,10 @@ class Walk:
         except OSError as error:
             self._gap(link, str(error.strerror))
         if not files.is_there(link):
-            files.note(link)
+            files.record_fingerprint(link)
 
     def _gap(self, path: str, reason: str) -> None:
-        self.gaps.append(Gap(path=files.shown(path), reason=files.shown(reason)))
+        self.gaps.append(Gap(path=files.printable_path(path), reason=files.printable_path(reason)))
 
 
 def first_gaps(gaps: list[Gap], limit: int) -> list[Gap]:
@@ -144,7 +144,7 @@ def first_gaps(gaps: list[Gap], limit: int) -> list[Gap]:
 
 
 def _entries(path: str) -> list[os.DirEntry[str]]:
-    files.note(path)
+    files.record_fingerprint(path)
     with os.scandir(paths.reach(path)) as listing:
         entries = list(islice(listing, _SAMPLE))
         # A link count of 2 means no subfolders, so the rest need not be listed.

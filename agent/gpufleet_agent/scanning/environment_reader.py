@@ -72,8 +72,8 @@ def _interpreter(layout: Layout) -> Library | None:
         no_python = Library(probe=files.unreadable(f"{layout.path} holds no Python"))
         return None if layout.kind == "user-site" else no_python
     program = layout.launched or layout.interpreter
-    if files.note(program) == files.ABSENT:
-        real_path = files.shown(files.real_path(program))
+    if files.record_fingerprint(program) == files.ABSENT:
+        real_path = files.printable_path(files.real_path(program))
         return Library(path=layout.interpreter, probe=files.absent(), real_path=real_path)
     interpreter = read_library(layout.interpreter, executable=True)
     if not interpreter:

@@ -32,7 +32,7 @@ class Scope:
             caller.is_caller, caller.home = True, os.path.expanduser("~")
             for name, value in os.environ.items():
                 if not name.startswith("GPUFLEET_"):
-                    caller.variables[files.shown(name)] = files.shown(value)
+                    caller.variables[files.printable_path(name)] = files.printable_path(value)
             return caller
         return accounts.account_of(uid)
 

@@ -104,7 +104,7 @@ def _find(find: ScanRequest.Find, account: Account) -> ScanReply:
             if not is_excluded(path, find.exclude):
                 reply.candidates.append(Candidate(path=path, uid=accounts.owner_of(path)))
         if len(reply.candidates) == MAX_CANDIDATES:
-            reply.gaps.append(Gap(path=files.shown(path), reason="too many environments"))
+            reply.gaps.append(Gap(path=files.printable_path(path), reason="too many environments"))
             break
     return reply
 

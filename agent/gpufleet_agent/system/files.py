@@ -46,7 +46,7 @@ def recording() -> Iterator[dict[str, str]]:
         _recorder.reset(outer)
 
 
-def note(path: str) -> str:
+def record_fingerprint(path: str) -> str:
     """Record and return a fingerprint. Call it before reading, so a change meanwhile shows."""
     fingerprint = fingerprint_of(path)
     fingerprints = _recorder.get()
@@ -59,12 +59,12 @@ def is_utf8(path: str) -> bool:
     return path.isascii() or not any("\ud800" <= character <= "\udfff" for character in path)
 
 
-def shown(path: str) -> str:
+def printable_path(path: str) -> str:
     return path if path.isascii() else os.fsencode(path).decode("utf-8", "replace")
 
 
 def exists(path: str) -> bool:
-    return note(path) not in (ABSENT, HIDDEN)
+    return record_fingerprint(path) not in (ABSENT, HIDDEN)
 
 
 def status(path: str) -> os.stat_result:
@@ -102,7 +102,7 @@ def join(folder: str, below: str) -> str:
 
 def names_in(folder: str) -> list[str]:
     """Return the sorted names, or [] if there is no such folder. Raises OSError if unreadable."""
-    if note(folder) == ABSENT:
+    if record_fingerprint(folder) == ABSENT:
         return []
     try:
         with os.scandir(paths.reach(folder)) as entries:
@@ -123,7 +123,7 @@ def paths_in(folder: str) -> list[str]:
 
 
 def open_regular(path: str) -> BinaryIO:
-    if note(path) == ABSENT:
+    if record_fingerprint(path) == ABSENT:
         raise FileNotFoundError(errno.ENOENT, "no such file", path)
     descriptor = paths.open_if_regular(path)
     if descriptor is None:
@@ -157,7 +157,9 @@ def is_under(path: str, folder: str) -> bool:
 
 def reason(error: OSError) -> str:
     cause = error.strerror or str(error)
-    return shown(f"{paths.tidy(str(error.filename))}: {cause}" if error.filename else cause)
+    return printable_path(
+        f"{paths.tidy(str(error.filename))}: {cause}" if error.filename else cause
+    )
 
 
 def read() -> Probe:

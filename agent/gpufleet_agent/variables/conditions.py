@@ -71,7 +71,7 @@ def test(tokens: list[str], folder: str) -> bool | None:
             path = path and os.path.join(folder, path)
             if UNKNOWABLE in path:
                 return None
-            files.note(path)
+            files.record_fingerprint(path)
             return path.startswith("/") and _FILE_TESTS[operator](path)
         case [value, "=" | "==", pattern]:
             return matches(value, pattern)

@@ -50,7 +50,7 @@ def saved_variables(path: str) -> dict[str, str]:
         saved = json.loads(files.read_text_or_empty(path) or "{}")
         saved = saved.get("env_vars", saved)
         return {
-            name: files.shown(value)
+            name: files.printable_path(value)
             for name, value in saved.items()
             if isinstance(value, str) and value != "***unset***"
         }

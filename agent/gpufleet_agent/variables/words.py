@@ -81,7 +81,7 @@ class Words:
 
     def _tilde(self, word: str) -> str:
         def home_of(match: re.Match[str]) -> str:
-            return files.shown(os.path.expanduser(match[0])) if match[1] else self.home
+            return files.printable_path(os.path.expanduser(match[0])) if match[1] else self.home
 
         return re.sub(r"(?<![^:])~([\w.-]*)(?=/|:|$)", home_of, word)
 
@@ -127,7 +127,7 @@ class Words:
             case ["dirname", path]:
                 return os.path.dirname(path.rstrip("/"))
             case ["realpath", path] | ["readlink", "-f", path] if path.startswith("/"):
-                return files.shown(files.real_path(path))
+                return files.printable_path(files.real_path(path))
             case ["echo", *words] if not "".join(words).startswith("-"):
                 return " ".join(words)
             case ["uname", "-m"] | ["arch"]:

@@ -33,7 +33,7 @@ def scope_of(
 def _scope(paths: Sequence[str], exclude: Sequence[str], host_root: str, for_caller: bool) -> Scope:
     for path in paths:
         if not files.is_utf8(files.real_path(path)):
-            raise InputError(f"The name of {files.shown(path)} is not UTF-8. Rename it.")
+            raise InputError(f"The name of {files.printable_path(path)} is not UTF-8. Rename it.")
     if host_root and not os.path.isdir(host_root):
         raise InputError(f"--host-root: there is no folder {host_root}.")
     return Scope(
@@ -72,7 +72,7 @@ def read_this_machine(
     return take_snapshot(scope, on_progress)
 
 
-def read_as_the_agent(scope: Scope, state_dir: Path) -> Snapshot:
+def read_agent_snapshot(scope: Scope, state_dir: Path) -> Snapshot:
     """Return the Snapshot that the agent in `state_dir` would report now. Nothing is written.
 
     That includes the environments that it knows, and what their past jobs showed.
@@ -83,7 +83,7 @@ def read_as_the_agent(scope: Scope, state_dir: Path) -> Snapshot:
     snapshot = take_snapshot(scope, memory=memory)
     if memory is None:
         reason = "the agent's memory of past jobs cannot be read"
-        snapshot.not_scanned.add(path=files.shown(str(state_dir)), reason=reason)
+        snapshot.not_scanned.add(path=files.printable_path(str(state_dir)), reason=reason)
     return snapshot
 
 

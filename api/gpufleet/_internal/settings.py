@@ -8,7 +8,7 @@ from typing import Any
 
 from gpufleet._internal.inputs.toml_files import read_toml
 from gpufleet_agent.system import runtime
-from gpufleet_common.private_files import refuse_if_planted
+from gpufleet_common.private_files import require_trusted_owner
 from gpufleet_proto.errors import InputError
 
 KEYS = (
@@ -46,7 +46,7 @@ def read_settings(config_path: str | None) -> tuple[str | None, dict[str, Any]]:
     path = config_path or next((str(path) for path in defaults if os.access(path, os.R_OK)), None)
     if not path:
         return None, {}
-    refuse_if_planted(Path(path))
+    require_trusted_owner(Path(path))
     return path, _parse(path)
 
 

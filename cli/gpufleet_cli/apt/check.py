@@ -32,7 +32,7 @@ def check(
     if transaction.before == transaction.after:
         return 0
     # Most of apt's runs end above, and skip these slow imports.
-    from gpufleet._internal.local_scan import read_as_the_agent, scope_of
+    from gpufleet._internal.local_scan import read_agent_snapshot, scope_of
     from gpufleet_cli.render.plans import show_effects
     from gpufleet_compat.diff.snapshots import JudgedSnapshot
     from gpufleet_compat.model.versions import prefix_matches
@@ -40,7 +40,7 @@ def check(
     from gpufleet_compat.what_if.summary import status_of, summary_of
 
     state_dir = state_dir or default_dir("agent")
-    snapshot = read_as_the_agent(scope_of(scan, exclude, host_root), state_dir)
+    snapshot = read_agent_snapshot(scope_of(scan, exclude, host_root), state_dir)
     edits = edits_from(transaction, snapshot.driver)
     if not edits:
         return 0

@@ -28,7 +28,7 @@ def command(url: str | None, data_dir: Path | None, database: str | None, as_jso
     Run it on the server's machine.
     """
     from gpufleet_server.data_dir import DataDir
-    from gpufleet_server.maintenance.row_copy import explaining_failure
+    from gpufleet_server.maintenance.row_copy import wrap_database_errors
     from gpufleet_server.security import sign_ins
 
     if url and not re.fullmatch(r"https?://[^/?#\s]+/?", url):
@@ -38,7 +38,7 @@ def command(url: str | None, data_dir: Path | None, database: str | None, as_jso
     if not url:
         raise InputError(f"{folder.path} does not say where the page is. Start the server first.")
     opened = folder.existing_database(database)
-    with closing(opened), explaining_failure(f"Cannot use the database {opened.name}"):
+    with closing(opened), wrap_database_errors(f"Cannot use the database {opened.name}"):
         link = sign_ins.create_link(opened, url)
     if as_json:
         print_json(sign_in=link)

@@ -16,7 +16,7 @@ import winerror
 from gpufleet._internal.settings import system_file
 from gpufleet_agent.system import files
 from gpufleet_cli.installers.manager import AGENT, WINDOWS_LOG, Service, command_line
-from gpufleet_common.private_files import private_folder, refuse_if_planted
+from gpufleet_common.private_files import private_folder, require_trusted_owner
 from gpufleet_common.windows_acl import as_os_error, let_only_administrators_change
 from gpufleet_proto.errors import InputError
 
@@ -41,7 +41,7 @@ class WindowsManager:
         # Otherwise any user could put a settings file there, and so stop the service from starting.
         shared = system_file().parent
         shared.mkdir(exist_ok=True)
-        refuse_if_planted(shared)
+        require_trusted_owner(shared)
         let_only_administrators_change(shared)
         private_folder(service.folder, "--state-dir")
 

@@ -48,6 +48,6 @@ def is_tegra(capability: str) -> bool:
     return release_tuple(capability) in _TEGRA
 
 
-def listed(targets: Sequence[str]) -> str:
+def format_targets(targets: Sequence[str]) -> str:
     capabilities = sorted(set(map(capability_of_target, targets)))
     return ", ".join(f"{major}.{minor}" for major, minor in capabilities) or "none"

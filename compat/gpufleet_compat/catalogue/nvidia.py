@@ -132,7 +132,7 @@ def newest_cudnn_for(capability: str, major: int) -> str | None:
     return max(releases, key=release_tuple, default=None)
 
 
-def unpacked_cudnn(number: int) -> Numbers:
+def parse_cudnn_version(number: int) -> Numbers:
     """Split cuDNN's version number: 7102 is 7.1.2, and from cuDNN 9 on, 90100 is 9.1.0."""
     major, rest = divmod(number, 10_000 if number >= 90_000 else 1000)
     return (major, *divmod(rest, 100))

@@ -8,7 +8,7 @@ from gpufleet_compat.model.versions import Numbers, is_older, prefix_matches, re
 
 
 @dataclass(eq=False, kw_only=True)
-class Published:
+class PublishedBuild:
     """One build, in the order of a line of the catalogue. CONTRIBUTING.md explains the fields."""
 
     distribution: str
@@ -34,10 +34,10 @@ class Published:
 
 
 @cache
-def releases(distribution: str, os: str) -> list[Published]:
+def releases(distribution: str, os: str) -> list[PublishedBuild]:
     """Return a distribution's builds, oldest first. Within a release, read wheels come last."""
     rows = [
-        Published(was_read=was_read, **row)
+        PublishedBuild(was_read=was_read, **row)
         for was_read, name in ((False, "builds-documented.jsonl"), (True, "builds-read.jsonl"))
         for row in json_lines(name, containing=f'"distribution":"{distribution}"')
         if row["platform"] in (os, "any")
@@ -53,7 +53,7 @@ def series(version: str) -> Numbers:
 @lru_cache(maxsize=1024)
 def published(
     distribution: str, version: str, os: str, variant: str | None = None
-) -> Published | None:
+) -> PublishedBuild | None:
     """Return a release's build, or the nearest in its series. With no `variant`, PyPI's."""
     rows = [
         row

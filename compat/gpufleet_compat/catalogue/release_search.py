@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpufleet_compat.catalogue.published_builds import Published, published, releases, series
+from gpufleet_compat.catalogue.published_builds import PublishedBuild, published, releases, series
 from gpufleet_compat.model.package_spec import PackageSpec
 from gpufleet_compat.model.versions import (
     dotted,
@@ -15,7 +15,7 @@ from gpufleet_compat.model.versions import (
 )
 
 
-def newest(spec: PackageSpec, rows: Sequence[Published], python: str | None) -> str:
+def newest(spec: PackageSpec, rows: Sequence[PublishedBuild], python: str | None) -> str:
     """Return the version that pip would pick today, or "" if none is allowed."""
     python = minor_of(python)
     allowed = [
@@ -31,7 +31,7 @@ def newest(spec: PackageSpec, rows: Sequence[Published], python: str | None) -> 
     return (fitting or was_read or allowed)[-1].version if allowed else ""
 
 
-def row_of(distribution: str, version: str, os: str, variant: str | None) -> Published | None:
+def row_of(distribution: str, version: str, os: str, variant: str | None) -> PublishedBuild | None:
     if not version:
         return None
     # To pip, ==1.15 is 1.15.0, which is a GPU build although its later patches are not.
@@ -48,7 +48,9 @@ def row_of(distribution: str, version: str, os: str, variant: str | None) -> Pub
     return row
 
 
-def row_before(distribution: str, version: str, os: str, variant: str | None) -> Published | None:
+def row_before(
+    distribution: str, version: str, os: str, variant: str | None
+) -> PublishedBuild | None:
     """Return the last release before the series of a nightly build's `version`."""
     rows = [
         row

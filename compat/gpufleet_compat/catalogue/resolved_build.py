@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpufleet_compat.catalogue.published_builds import Published
+from gpufleet_compat.catalogue.published_builds import PublishedBuild
 
 
 @dataclass(frozen=True)
@@ -10,7 +10,7 @@ class ResolvedBuild:
     framework: str
     version: str
     # None if the catalogue cannot tell what would be installed; `doubt` then says why.
-    row: Published | None
+    row: PublishedBuild | None
     # Whether pip would install NVIDIA's libraries along with it.
     with_cuda: bool = False
     version_is_assumed: bool = False

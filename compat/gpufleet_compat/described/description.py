@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 
 from gpufleet_compat.catalogue.gpu_names import Model, find_model, model_named
-from gpufleet_compat.catalogue.nvidia import unpacked_cudnn
+from gpufleet_compat.catalogue.nvidia import parse_cudnn_version
 from gpufleet_compat.described.builds.conda import conda_libraries
 from gpufleet_compat.described.requirements.merging import merge
-from gpufleet_compat.described.text.lines import listed, text_of
+from gpufleet_compat.described.text.lines import split_items, text_of
 from gpufleet_compat.described.text.package_lines import PackageLines
 from gpufleet_compat.described.text.structured import normalised_key
 from gpufleet_compat.model.versions import dotted, prefix_matches, release_tuple
@@ -72,7 +72,12 @@ def describe(
     pairs = [(_key(key), value) for layer in layers for key, value in layer.items()]
     given = {key: value for key, value in pairs if not _is_blank(value)}
     lines = (lines or PackageLines()) + PackageLines(
-        [line for key, value in pairs if key == "packages" and value for line in listed(key, value)]
+        [
+            line
+            for key, value in pairs
+            if key == "packages" and value
+            for line in split_items(key, value)
+        ]
     )
     versions = {key: version_of(key, given[key]) for key in _VERSIONS if key in given}
     system = _system(text_of("os", given["os"])) if "os" in given else None
@@ -144,7 +149,7 @@ def _usual_form(key: str, version: str) -> str:
         digits = (parts[2] + parts[3].zfill(4))[-5:]
         return f"{digits[:3]}.{digits[3:]}"
     if key == "cudnn" and len(parts) == 1 and int(version) > 1000:
-        return dotted(unpacked_cudnn(int(version)))
+        return dotted(parse_cudnn_version(int(version)))
     if key == "cuda" and len(parts) == 1 and int(version) > 1000:
         return f"{int(version) // 1000}.{int(version) % 1000 // 10}"
     if key == "cuda" and len(parts) == 1 and int(version) >= 75:
@@ -167,7 +172,9 @@ def _gpu_model(name: str | None, capability: str | None) -> Model | None:
 
 
 def _cpu_flags(value: object) -> list[str]:
-    names = (name.lower().replace("-", "").replace(".", "_") for name in listed("cpu_lacks", value))
+    names = (
+        name.lower().replace("-", "").replace(".", "_") for name in split_items("cpu_lacks", value)
+    )
     flags = [re.sub(r"^avx512$", "avx512f", name) for name in names]
     for flag in flags:
         if flag not in (*CPU_FLAGS, NONE):

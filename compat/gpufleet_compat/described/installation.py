@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 
-from gpufleet_compat.catalogue.published_builds import Published, published
+from gpufleet_compat.catalogue.published_builds import PublishedBuild, published
 from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
 from gpufleet_compat.described.builds.conda import conda_libraries
 from gpufleet_compat.described.builds.declared import (
@@ -28,7 +28,7 @@ from gpufleet_compat.described.text.package_lines import PackageLines
 from gpufleet_compat.frameworks import FRAMEWORKS, framework_of
 from gpufleet_compat.frameworks.base import Framework
 from gpufleet_compat.model.package_spec import CONDA_CUDAS, PackageSpec
-from gpufleet_compat.model.versions import is_older, joined, prefix_matches
+from gpufleet_compat.model.versions import intersect_ranges, is_older, prefix_matches
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Environment, Site
 
@@ -63,7 +63,7 @@ class Installation:
     def with_replaced_cudnn(self) -> list[ResolvedBuild]:
         """The builds whose cuDNN wheel the list replaces with another major."""
 
-        def is_replaced(row: Published) -> bool:
+        def is_replaced(row: PublishedBuild) -> bool:
             wheel = self.packages.get(f"nvidia-cudnn-cu{row.cuda.partition('.')[0]}")
             cudnn = row.cudnn or (published(row.distribution, row.version, self.os) or row).cudnn
             return bool(wheel and not prefix_matches(wheel.version, cudnn.partition(".")[0]))
@@ -165,7 +165,7 @@ def _narrow_to_companions(
         main, series = wanted[framework.name], framework.series_for(companion)
         if not series or main.is_nightly:
             continue
-        bounds = joined(main.specifier, f"=={series}.*")
+        bounds = intersect_ranges(main.specifier, f"=={series}.*")
         if not can_be_met(bounds):
             apart = f"'{companion.line}' is for {main.name} {series}, but '{main.line}' is given."
             is_certain = not is_older(framework.last_in_lockstep, series)
@@ -209,7 +209,12 @@ def _note_conflicts(result: Installation, wanted: Mapping[str, PackageSpec]) -> 
         first, second = (_declared_by(build, result) for build in pair)
         shared = sorted(first.keys() & second.keys() - pinned)
         name = next(
-            (name for name in shared if not can_be_met(joined(first[name], second[name]))), ""
+            (
+                name
+                for name in shared
+                if not can_be_met(intersect_ranges(first[name], second[name]))
+            ),
+            "",
         )
         if not name:
             continue
@@ -229,8 +234,8 @@ def _add_package(result: Installation, package: PackageSpec, installed_version: 
     for build in result.builds:
         declared = _declared_by(build, result).get(name, "")
         requires = f"{build.framework} {build.version} requires {name}{declared}"
-        if not declared or can_be_met(joined(bounds, declared)):
-            bounds = joined(bounds, declared)
+        if not declared or can_be_met(intersect_ranges(bounds, declared)):
+            bounds = intersect_ranges(bounds, declared)
         elif package.version or package.conda_build is not None:
             # A pin may come from `pip freeze`, and many stacks work outside their declared ranges.
             result.assumed.append(f"'{package.line}' is installed afterwards, as {requires}.")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.catalogue.published_builds import Published
+from gpufleet_compat.catalogue.published_builds import PublishedBuild
 from gpufleet_compat.described.description import CPU_FLAGS, NONE, Description
 from gpufleet_compat.described.facts import synthetic
 from gpufleet_compat.described.facts.synthetic import READ
@@ -81,7 +81,7 @@ def _left_out(description: Description, installation: Installation) -> list[str]
 
 
 def _system_of(
-    cuda: str | None, cudnn: str | None, builds: Sequence[Published], os: str
+    cuda: str | None, cudnn: str | None, builds: Sequence[PublishedBuild], os: str
 ) -> SystemLibraries:
     """Return the host's libraries: stated ones on the library path, assumed ones after pip's."""
     system = SystemLibraries(probe=READ, default_folders=[_SUITABLE])
@@ -105,7 +105,7 @@ def _system_of(
     return system
 
 
-def _toolkit(cuda: str, builds: Sequence[Published]) -> str:
+def _toolkit(cuda: str, builds: Sequence[PublishedBuild]) -> str:
     """Return the toolkit's release. A bare major becomes whichever of its releases suits."""
     if len(release_tuple(cuda)) > 1:
         return cuda

@@ -8,7 +8,7 @@ from gpufleet_compat.fixes import commands
 from gpufleet_compat.fixes.installing import PIP_COMPONENTS, conda_specs
 from gpufleet_compat.fixes.version_ranges import libraries_of, titles
 from gpufleet_compat.host_gpu import HostGpu
-from gpufleet_compat.loader.glibc import Loaded
+from gpufleet_compat.loader.glibc import LoadedLibrary
 from gpufleet_compat.loader.windows import APPLICATION, PATH, SYSTEM, is_from_store
 from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.stack import Stack
@@ -31,7 +31,7 @@ def own_folder(stack: Stack) -> str | None:
     return paths.join(environment.path, below) if below and not is_from_store(environment) else None
 
 
-def put_on_search_path(stack: Stack, supplied: Sequence[Loaded]) -> Fix:
+def put_on_search_path(stack: Stack, supplied: Sequence[LoadedLibrary]) -> Fix:
     """Return a fix that makes DLLs loadable. It copies: `setx PATH` truncates a long PATH."""
     where = " and ".join(dict.fromkeys(dll.folder for dll in supplied))
     if is_from_store(stack.environment):
@@ -40,7 +40,7 @@ def put_on_search_path(stack: Stack, supplied: Sequence[Loaded]) -> Fix:
     return _or_copy(stack, f"Add {where} to Path, {_EDIT_PATH}.", supplied)
 
 
-def put_first(stack: Stack, better: Loaded, chosen: Loaded) -> Fix:
+def put_first(stack: Stack, better: LoadedLibrary, chosen: LoadedLibrary) -> Fix:
     if chosen.via != PATH or paths.is_under(chosen.folder, stack.environment.path):
         result = f"Then the right copy, in {better.folder}, is used if that folder is on Path."
         return Fix(f"{_removal_advice(chosen)} {result}")
@@ -52,7 +52,7 @@ def put_first(stack: Stack, better: Loaded, chosen: Loaded) -> Fix:
 
 
 def install(
-    stack: Stack, host_gpu: HostGpu, names: Sequence[str], shadowed_by: Loaded | None = None
+    stack: Stack, host_gpu: HostGpu, names: Sequence[str], shadowed_by: LoadedLibrary | None = None
 ) -> Fix:
     environment = stack.environment
     libraries = libraries_of(names)
@@ -76,17 +76,17 @@ def install(
     )
 
 
-def _removal_advice(chosen: Loaded) -> str:
+def _removal_advice(chosen: LoadedLibrary) -> str:
     return f"Remove the copy in {chosen.folder}, which is searched first."
 
 
-def _or_copy(stack: Stack, advice: str, supplied: Sequence[Loaded]) -> Fix:
+def _or_copy(stack: Stack, advice: str, supplied: Sequence[LoadedLibrary]) -> Fix:
     steps = _copy_commands(stack, supplied)
     copying = commands.fix(f"{advice} Or copy the DLLs into this environment.", *steps)
     return copying if copying.commands else Fix(advice)
 
 
-def _copy_commands(stack: Stack, supplied: Sequence[Loaded]) -> list[str]:
+def _copy_commands(stack: Stack, supplied: Sequence[LoadedLibrary]) -> list[str]:
     target = own_folder(stack)
     names = [(dll.folder, dll.library.name) for dll in supplied]
     if not target or not all(_PLAIN_NAME.fullmatch(name) for _, name in names):

@@ -8,9 +8,9 @@ from gpufleet_compat.fixes import commands
 from gpufleet_compat.fixes.library_paths import put_on_search_path
 from gpufleet_compat.fixes.version_ranges import cudnn_bounds, libraries_of, titles
 from gpufleet_compat.host_gpu import HostGpu
-from gpufleet_compat.loader.glibc import LIBRARY_PATH, Loaded
+from gpufleet_compat.loader.glibc import LIBRARY_PATH, LoadedLibrary
 from gpufleet_compat.model.findings import Fix
-from gpufleet_compat.model.requirements import parsed
+from gpufleet_compat.model.requirements import parse_requirements
 from gpufleet_compat.model.versions import is_older, minor_of, release_tuple, satisfies
 from gpufleet_compat.stack import Stack
 from gpufleet_proto import paths
@@ -33,7 +33,7 @@ _NAMED_BY_MAJOR = ("cudnn", "nccl", "cusparselt", "nvshmem")
 
 
 def install_libraries(
-    stack: Stack, host_gpu: HostGpu, names: Sequence[str], shadowed_by: Loaded | None = None
+    stack: Stack, host_gpu: HostGpu, names: Sequence[str], shadowed_by: LoadedLibrary | None = None
 ) -> Fix:
     environment, cuda = stack.environment, stack.needs.cuda or "0"
     libraries = libraries_of(names)
@@ -93,12 +93,14 @@ def pip_requirement(stack: Stack, host_gpu: HostGpu, component: str) -> tuple[st
     major = release_tuple(stack.needs.cuda or "")[0]
     suffix = f"-cu{major}" if major < 13 or component in _NAMED_BY_MAJOR else ""
     name = f"nvidia-{component.replace('_', '-')}{suffix}"
-    declared = [req.specifier for req in parsed(stack.install.requirements) if req.name == name]
+    declared = [
+        req.specifier for req in parse_requirements(stack.install.requirements) if req.name == name
+    ]
     bounds = declared[0] if declared else SpecifierSet()
     # Newer builds pin most of CUDA through the extras of one package that holds no files.
     extra = "cudart" if component == "cuda_runtime" else component.removeprefix("cuda_")
     if not declared and not stack.install.imports.package(name):
-        for req in parsed(stack.install.requirements):
+        for req in parse_requirements(stack.install.requirements):
             if req.name == "cuda-toolkit" and extra in req.extras:
                 name, bounds = f"{req.name}[{extra}]", req.specifier
     is_pinned = any(bound.operator == "==" for bound in bounds)

@@ -9,7 +9,7 @@ from gpufleet_compat.fixes.installing import PIP_COMPONENTS, from_pip, install_l
 from gpufleet_compat.fixes.library_paths import file_patterns, put_on_search_path
 from gpufleet_compat.fixes.version_ranges import cudnn_suits, libraries_of, titles
 from gpufleet_compat.host_gpu import HostGpu
-from gpufleet_compat.loader.glibc import LIBRARY_PATH, Loaded
+from gpufleet_compat.loader.glibc import LIBRARY_PATH, LoadedLibrary
 from gpufleet_compat.loader.windows import ZLIB, is_visual_cpp
 from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.model.versions import is_older
@@ -84,7 +84,7 @@ def _for_missing_dlls(stack: Stack, host_gpu: HostGpu) -> Fix:
     folders = stray_folders(stack, host_gpu)
     wanted = [*missing_names(stack.load), *stack.load_with(last=folders).process.loaded]
     supplied = {
-        name: Loaded(copy, folder)
+        name: LoadedLibrary(copy, folder)
         for folder in reversed(folders)
         for name in wanted
         if name not in stack.load.process.loaded
@@ -101,13 +101,13 @@ def _for_missing_dlls(stack: Stack, host_gpu: HostGpu) -> Fix:
     return commands.fix(" ".join(part.advice for part in parts), *steps)
 
 
-def for_wrong_copy(stack: Stack, host_gpu: HostGpu, chosen: Loaded) -> Fix:
+def for_wrong_copy(stack: Stack, host_gpu: HostGpu, chosen: LoadedLibrary) -> Fix:
     """Return the fix for a loaded library that is too old, too new or of a mismatched release."""
     name = chosen.library.name
     if stack.is_described:
         return _for_described_stack(stack, host_gpu, [name])
     better = [
-        Loaded(copy, folder)
+        LoadedLibrary(copy, folder)
         for folder, copy in _usable_copies(stack, host_gpu, name).items()
         if paths.key(folder) != paths.key(chosen.folder)
         if nvidia.is_cudnn(name) or _is_newer(copy, chosen.library)

@@ -4,14 +4,14 @@ import re
 from collections.abc import Sequence
 
 from gpufleet_compat.fixes import commands
-from gpufleet_compat.loader.glibc import LIBRARY_PATH, Loaded
+from gpufleet_compat.loader.glibc import LIBRARY_PATH, LoadedLibrary
 from gpufleet_compat.stack import Stack
 from gpufleet_proto import paths
 
 _PLAIN_NAME = re.compile(r"lib\w+\.so[.\d]*")
 
 
-def file_patterns(supplied: Sequence[Loaded], folder: str) -> list[str]:
+def file_patterns(supplied: Sequence[LoadedLibrary], folder: str) -> list[str]:
     if re.search(r"/nvidia/\w+/lib$", folder):
         return ["*.so*"]
     names = [loaded.library.name for loaded in supplied if loaded.folder == folder]

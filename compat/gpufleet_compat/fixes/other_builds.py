@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpufleet_compat.catalogue import gpu_code, nvidia
 from gpufleet_compat.catalogue.known_failures import concerns_gpu, known_failures
-from gpufleet_compat.catalogue.published_builds import Published, releases
+from gpufleet_compat.catalogue.published_builds import PublishedBuild, releases
 from gpufleet_compat.fixes import commands
 from gpufleet_compat.frameworks.base import Framework
 from gpufleet_compat.host_gpu import HostGpu
@@ -57,7 +57,7 @@ def _target_and_release(stack: Stack, host_gpu: HostGpu) -> tuple[_Target, Numbe
 
 
 @lru_cache(maxsize=1024)
-def _nearest(target: _Target, release: Numbers) -> Published | None:
+def _nearest(target: _Target, release: Numbers) -> PublishedBuild | None:
     """Return a suitable build of the installed release, or else of the closest one."""
     rows = [
         row
@@ -66,7 +66,7 @@ def _nearest(target: _Target, release: Numbers) -> Published | None:
         if _suits(row, target)
     ]
 
-    def distance(row: Published) -> tuple[object, ...]:
+    def distance(row: PublishedBuild) -> tuple[object, ...]:
         major, minor, patch = (*release_tuple(row.version), 0, 0)[:3]
         steps = abs((major - release[0]) * 100 + minor - release[1])
         return (major, minor, patch) != release, steps, -patch, not row.was_read, row.distribution
@@ -87,7 +87,7 @@ def _pythons(distribution: str, version: str, os: str) -> list[str]:
     return []
 
 
-def _runs_on(row: Published, os: str, python: str) -> bool:
+def _runs_on(row: PublishedBuild, os: str, python: str) -> bool:
     if not python:
         return True
     if pythons := _pythons(row.distribution, row.version, os):
@@ -99,7 +99,7 @@ def _runs_on(row: Published, os: str, python: str) -> bool:
     return not is_older(newest, python)
 
 
-def _suits(row: Published, target: _Target) -> bool:
+def _suits(row: PublishedBuild, target: _Target) -> bool:
     if not row.cuda or not _runs_on(row, target.os, target.python):
         return False
     if not target.framework.is_worth_suggesting(row):

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar
 
 from gpufleet_common.gpu_packages.declaration import GpuPackage
-from gpufleet_compat.catalogue.published_builds import Published, published
+from gpufleet_compat.catalogue.published_builds import PublishedBuild, published
 from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
 from gpufleet_compat.frameworks.install import Conflict, Install
 from gpufleet_compat.frameworks.loading import open_entry_points, preload
 from gpufleet_compat.frameworks.needs import Needs
 from gpufleet_compat.frameworks.resolving import Request
-from gpufleet_compat.loader.glibc import Loaded, Process
+from gpufleet_compat.loader.glibc import LoadedLibrary, Process
 from gpufleet_compat.loader.windows import DllProcess
 from gpufleet_compat.model.package_spec import PackageSpec
 from gpufleet_compat.model.versions import is_older, prefix_matches
@@ -90,7 +90,7 @@ class Framework:
         build = install.build
         return Needs(build.cuda_version or None, build.cudnn_version or None, build.sass, build.ptx)
 
-    def load(self, process: Process, install: Install, needs: Needs) -> Loaded:
+    def load(self, process: Process, install: Install, needs: Needs) -> LoadedLibrary:
         """Replay an import and the first use of a GPU. Return the library that asks for CUDA."""
         preload(process, install, install.build.preloads, needs.cuda)
         callers = open_entry_points(process, install.build.entry_points)
@@ -102,13 +102,13 @@ class Framework:
 
     def load_dlls(
         self, process: DllProcess, install: Install, needs: Needs, variables: Mapping[str, str]
-    ) -> Loaded:
+    ) -> LoadedLibrary:
         """Do as `load` does, on Windows."""
         build = install.build
         for name in build.checked_at_import:
-            process.open_with_ctypes(name, Loaded(Library()))
+            process.open_with_ctypes(name, LoadedLibrary(Library()))
         entries = [process.import_extension(entry) for entry in build.entry_points]
-        caller = entries[0] if entries else Loaded(Library())
+        caller = entries[0] if entries else LoadedLibrary(Library())
         if build.uses_cuda:
             for name in needs.opens:
                 process.open_name(name, caller)
@@ -152,12 +152,12 @@ class Framework:
         """Return pip's options for a version that PyPI does not have."""
         return []
 
-    def pip_arguments(self, row: Published) -> list[str]:
+    def pip_arguments(self, row: PublishedBuild) -> list[str]:
         """Return pip's arguments for that build, with all of CUDA that it can bring along."""
         extra = f"[{self.cuda_extra}]" if self.cuda_extra and row.nvidia_folders else ""
         return [f"{row.distribution}{extra}=={row.version}"]
 
-    def is_worth_suggesting(self, row: Published) -> bool:
+    def is_worth_suggesting(self, row: PublishedBuild) -> bool:
         return True
 
     # Reading a list of packages.

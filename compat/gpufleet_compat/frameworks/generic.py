@@ -8,7 +8,7 @@ from gpufleet_compat.frameworks.base import Framework
 from gpufleet_compat.frameworks.install import Install
 from gpufleet_compat.frameworks.loading import preload
 from gpufleet_compat.frameworks.needs import Needs
-from gpufleet_compat.loader.glibc import Loaded, Process
+from gpufleet_compat.loader.glibc import LoadedLibrary, Process
 
 
 class Generic(Framework):
@@ -18,7 +18,7 @@ class Generic(Framework):
             return needs
         return replace(needs, opens=wheel.opens, sass=wheel.sass, ptx=wheel.ptx, cudnn=wheel.cudnn)
 
-    def load(self, process: Process, install: Install, needs: Needs) -> Loaded:
+    def load(self, process: Process, install: Install, needs: Needs) -> LoadedLibrary:
         wheel = self._declared_build(install)
         # A build that is not declared may have such a search too.
         if wheel and not wheel.searches_for_cuda:

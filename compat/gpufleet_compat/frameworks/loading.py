@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from gpufleet_compat.frameworks.install import Install
-from gpufleet_compat.loader.glibc import Loaded, Process
+from gpufleet_compat.loader.glibc import LoadedLibrary, Process
 from gpufleet_compat.model.versions import release_tuple
 from gpufleet_proto.facts_pb2 import Library
 
 
-def open_entry_points(process: Process, entry_points: Sequence[Library]) -> list[Loaded]:
+def open_entry_points(process: Process, entry_points: Sequence[Library]) -> list[LoadedLibrary]:
     """Open the entry points. With none, return a blank caller, which searches the usual places."""
-    return [process.open_file(entry) for entry in entry_points] or [Loaded(Library())]
+    return [process.open_file(entry) for entry in entry_points] or [LoadedLibrary(Library())]
 
 
 def preload(process: Process, install: Install, libraries: Sequence[str], cuda: str | None) -> None:

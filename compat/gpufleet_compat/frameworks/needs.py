@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from gpufleet_compat.catalogue.published_builds import Published
+from gpufleet_compat.catalogue.published_builds import PublishedBuild
 from gpufleet_compat.model.versions import release_tuple
 
 
@@ -35,7 +35,7 @@ class Needs:
     cudnn: str | None
     sass: Sequence[str]
     ptx: Sequence[str]
-    row: Published | None = None
+    row: PublishedBuild | None = None
     # Opened by name at run time, in this order. Without one of them there is no GPU.
     opens: Sequence[str] = ()
     # Libraries ("cufft") that only some operations open, so that the rest run without them.

@@ -8,7 +8,7 @@ from gpufleet_compat.host_gpu import HostGpu, host_gpus
 from gpufleet_compat.judge.cache_key import NormalisedEnvironment, NormalisedHost
 from gpufleet_compat.judge.other_launches import kernel_notices, reconsider_with_jobs
 from gpufleet_compat.judge.stack import MAKE_READABLE, host_findings, judge_stack, verdict_from
-from gpufleet_compat.loader.glibc import Files
+from gpufleet_compat.loader.glibc import LibraryIndex
 from gpufleet_compat.model import launches
 from gpufleet_compat.model.findings import Fix, unknown
 from gpufleet_compat.model.launches import Imports, Launch
@@ -100,7 +100,7 @@ def _unlisted_environments(snapshot: Snapshot) -> list[Finding]:
 def _environment_verdicts(
     snapshot: Snapshot, environment: Environment, gpus: list[HostGpu]
 ) -> Iterator[Verdict]:
-    files = Files(snapshot.system, environment)
+    files = LibraryIndex(snapshot.system, environment)
 
     def stacks(launch: Launch) -> dict[str, Stack]:
         imports = Imports(environment, launch)

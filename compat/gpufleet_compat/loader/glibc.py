@@ -23,12 +23,12 @@ BY_PATH = "a path in the framework's code"
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedLibrary:
     library: Library
     # The folder, as the search path spells it, and which search path that was.
     folder: str = ""
     via: str = ""
-    needed_by: "Loaded | None" = None
+    needed_by: "LoadedLibrary | None" = None
     # Places ahead of it in the search that could not be read.
     doubts: tuple[str, ...] = ()
 
@@ -49,7 +49,7 @@ class Missing:
     searched: tuple[str, ...] = ()
 
 
-class Files:
+class LibraryIndex:
     """The libraries that one environment could see, by folder and name."""
 
     def __init__(self, system: SystemLibraries, environment: Environment) -> None:
@@ -84,14 +84,16 @@ class Files:
 
 
 class Process:
-    def __init__(self, files: Files, executable: Library, library_path: Sequence[str]) -> None:
+    def __init__(
+        self, files: LibraryIndex, executable: Library, library_path: Sequence[str]
+    ) -> None:
         self.files = files
         self.executable = executable
         self.library_path = list(library_path)
-        self.loaded: dict[str, Loaded] = {}
+        self.loaded: dict[str, LoadedLibrary] = {}
         self.missing: dict[str, Missing] = {}
         # In memory from the start. Each joins `loaded` once the framework asks for its name.
-        self.preloaded: dict[str, Loaded] = {}
+        self.preloaded: dict[str, LoadedLibrary] = {}
         self._preload_doubts: tuple[str, ...] = ()
 
     def restarted(self) -> "Process":
@@ -108,7 +110,9 @@ class Process:
             if library and library.probe.state == Probe.UNREADABLE:
                 doubts.append(library.probe.detail)
             elif library:
-                opened = Loaded(library, paths.parent(library.path), PRELOAD, None, tuple(doubts))
+                opened = LoadedLibrary(
+                    library, paths.parent(library.path), PRELOAD, None, tuple(doubts)
+                )
                 start.loaded.setdefault(library.name, opened)
         start._add(start.loaded, partial(start._find, at_import=True))
         self.preloaded, self._preload_doubts = start.loaded, tuple(doubts)
@@ -119,39 +123,39 @@ class Process:
         files = self.files
         if entry in files.preloads or "/" in entry:
             return files.preloads.get(entry)
-        program = Loaded(self.executable)
+        program = LoadedLibrary(self.executable)
         folders = [folder for folder, _ in self.search_path(program)]
         copies = [files.preloads.get(f"{folder.rstrip('/')}/{entry}") for folder in folders]
         copies.append(files.cached.get(entry))
         copies += [files.preloads.get(f"{path}/{entry}") for path in files.system.default_folders]
         return next(filter(None, copies), None)
 
-    def open_file(self, library: Library, *, at_import: bool = True) -> Loaded:
+    def open_file(self, library: Library, *, at_import: bool = True) -> LoadedLibrary:
         """Replay `dlopen` with a path."""
         folder = paths.parent(library.path)
-        opened = Loaded(library, folder, BY_PATH, None, self._preload_doubts)
+        opened = LoadedLibrary(library, folder, BY_PATH, None, self._preload_doubts)
         opened = self.preloaded.get(library.name, opened)
         if library.name not in self.loaded:
             self._add({library.name: opened}, partial(self._find, at_import=at_import))
         return self.loaded[library.name]
 
-    def open_name(self, name: str, caller: Loaded) -> Loaded | None:
+    def open_name(self, name: str, caller: LoadedLibrary) -> LoadedLibrary | None:
         """Replay `dlopen` with a bare name."""
         find = partial(self._find, at_import=False)
         if name not in self.loaded and (loaded := find(name, caller)):
             self._add({name: replace(loaded, needed_by=None)}, find)
         return self.loaded.get(name)
 
-    def would_miss(self, name: str, caller: Loaded) -> Missing | None:
+    def would_miss(self, name: str, caller: LoadedLibrary) -> Missing | None:
         """Return what `open_name` would record as missing, without loading anything."""
         trial = self.restarted()
         trial.open_name(name, caller)
         return trial.missing.get(name)
 
-    def search_path(self, caller: Loaded) -> Iterator[tuple[str, str]]:
+    def search_path(self, caller: LoadedLibrary) -> Iterator[tuple[str, str]]:
         """Yield each folder searched before the cache, with the search path that names it."""
         if not caller.library.has_runpath:
-            link: Loaded | None = caller
+            link: LoadedLibrary | None = caller
             while link:
                 yield from _rpath(link.library)
                 link = link.needed_by
@@ -161,7 +165,9 @@ class Process:
             yield folder, f"the RUNPATH of {caller.library.name}"
 
     def _add(
-        self, opened: Mapping[str, Loaded], find: Callable[[str, Loaded], Loaded | None]
+        self,
+        opened: Mapping[str, LoadedLibrary],
+        find: Callable[[str, LoadedLibrary], LoadedLibrary | None],
     ) -> None:
         """Load libraries, and then breadth first all that they need."""
         self.loaded.update(opened)
@@ -173,7 +179,7 @@ class Process:
                     self.loaded[needed] = loaded
                     queue.append(loaded)
 
-    def _find(self, name: str, caller: Loaded, at_import: bool) -> Loaded | None:
+    def _find(self, name: str, caller: LoadedLibrary, at_import: bool) -> LoadedLibrary | None:
         if name in self.preloaded:
             return self.preloaded[name]
         files, doubts = self.files, list(self._preload_doubts)
@@ -187,7 +193,7 @@ class Process:
             else:
                 library = files.libraries.get((folder.rstrip("/"), name))
             if library:
-                return Loaded(library, folder, via, caller, tuple(doubts))
+                return LoadedLibrary(library, folder, via, caller, tuple(doubts))
             if UNKNOWABLE in folder:
                 doubts.append(f"part of {via} cannot be told by reading")
             elif folder.rstrip("/") in files.unreadable:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.loader.glibc import BY_PATH, Files, Loaded, Missing, Process
+from gpufleet_compat.loader.glibc import BY_PATH, LibraryIndex, LoadedLibrary, Missing, Process
 from gpufleet_compat.model.versions import is_older
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Environment, Library
@@ -62,7 +62,7 @@ def is_from_store(environment: Environment) -> bool:
 
 
 class DllProcess(Process):
-    def __init__(self, files: Files, environment: Environment, path: Sequence[str]) -> None:
+    def __init__(self, files: LibraryIndex, environment: Environment, path: Sequence[str]) -> None:
         super().__init__(files, environment.interpreter, path)
         self._is_from_store = is_from_store(environment)
         self._searches_path_for_python = is_older(environment.python_version, "3.8")
@@ -76,7 +76,7 @@ class DllProcess(Process):
             searched.insert(0, paths.join(application, "Library/bin"))
         # Python cannot start without the first. The Store's folder cannot be listed.
         for name in ["vcruntime140.dll", *["vcruntime140_1.dll"] * self._is_from_store]:
-            self.loaded[name] = Loaded(Library(name=name), application, APPLICATION)
+            self.loaded[name] = LoadedLibrary(Library(name=name), application, APPLICATION)
 
     def standard_order(self) -> Order:
         """Return the search order of LoadLibrary with a bare name, whatever the Python."""
@@ -87,24 +87,24 @@ class DllProcess(Process):
         own = [(own_folder, OWN_FOLDER)] if own_folder else []
         return [*own, *self._application, *added, *self._system[:1]]
 
-    def import_extension(self, extension: Library) -> Loaded:
+    def import_extension(self, extension: Library) -> LoadedLibrary:
         folder = paths.parent(extension.path)
         before_38 = [(folder, OWN_FOLDER), *self._system, *self._path()]
         order = before_38 if self._searches_path_for_python else self.restricted_order(folder)
         return self.open_path(extension, order)
 
-    def open_with_ctypes(self, name: str, caller: Loaded) -> None:
+    def open_with_ctypes(self, name: str, caller: LoadedLibrary) -> None:
         order = self.standard_order() if self._searches_path_for_python else self.restricted_order()
         self._open(name, caller, order, at_import=True)
 
-    def open_path(self, library: Library, order: Order) -> Loaded:
+    def open_path(self, library: Library, order: Order) -> LoadedLibrary:
         name = nvidia.canonical_name(library.name)
         if name not in self.loaded:
-            opened = Loaded(library, paths.parent(library.path), BY_PATH)
+            opened = LoadedLibrary(library, paths.parent(library.path), BY_PATH)
             self._add({name: opened}, partial(self._search, order=order, at_import=True))
         return self.loaded[name]
 
-    def open_name(self, name: str, caller: Loaded) -> Loaded | None:
+    def open_name(self, name: str, caller: LoadedLibrary) -> LoadedLibrary | None:
         return self._open(name, caller, self.standard_order(), at_import=False)
 
     def open_delay_imports(self) -> None:
@@ -116,19 +116,23 @@ class DllProcess(Process):
     def _path(self) -> Order:
         return [] if self._is_from_store else [(folder, PATH) for folder in self.library_path]
 
-    def _open(self, name: str, caller: Loaded, order: Order, at_import: bool) -> Loaded | None:
+    def _open(
+        self, name: str, caller: LoadedLibrary, order: Order, at_import: bool
+    ) -> LoadedLibrary | None:
         name = nvidia.canonical_name(name)
         if name not in self.loaded and (loaded := self._search(name, caller, order, at_import)):
             self._add({name: loaded}, partial(self._search, order=order, at_import=at_import))
         return self.loaded.get(name)
 
-    def _search(self, name: str, caller: Loaded, order: Order, at_import: bool) -> Loaded | None:
+    def _search(
+        self, name: str, caller: LoadedLibrary, order: Order, at_import: bool
+    ) -> LoadedLibrary | None:
         files = self.files
         doubts: list[str] = []
         for folder, via in order:
             key = paths.key(folder)
             if library := files.by_folder.get(key, {}).get(name):
-                return Loaded(library, folder, via, caller, tuple(doubts))
+                return LoadedLibrary(library, folder, via, caller, tuple(doubts))
             if via == SYSTEM and files.system_is_unread:
                 doubts.append(f"System32 was not read: {files.system.probe.detail}")
             elif UNKNOWABLE in folder:

@@ -62,6 +62,6 @@ class PackageSpec:
         return "dev" in self.version or "nightly" in self.name
 
 
-def cuda_beside(packages: Mapping[str, PackageSpec]) -> str:
+def conda_cuda_version(packages: Mapping[str, PackageSpec]) -> str:
     versions = (packages[name].release for name in CONDA_CUDAS if name in packages)
     return minor_of(next(filter(None, versions), ""))

@@ -8,7 +8,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from gpufleet_compat.model.versions import release_tuple
 
 
-def parsed(requirements: Sequence[str]) -> Iterator[Requirement]:
+def parse_requirements(requirements: Sequence[str]) -> Iterator[Requirement]:
     """Parse requirements, skipping invalid ones. The results are cached: do not modify them."""
     return filter(None, map(_requirement, requirements))
 
@@ -23,7 +23,7 @@ def _requirement(text: str) -> Requirement | None:
 
 def lowest_allowed(requirements: Sequence[str], name_part: str) -> str | None:
     """Return the lower bound on the first required package with `name_part` in its name."""
-    for requirement in parsed(requirements):
+    for requirement in parse_requirements(requirements):
         if name_part in requirement.name:
             bounds = [s.version for s in requirement.specifier if s.operator in ("==", ">=", "~=")]
             return max(bounds, key=release_tuple, default=None)

@@ -52,7 +52,7 @@ def satisfies(version: str, specifier: str) -> bool:
         return False
 
 
-def joined(*ranges: str) -> str:
+def intersect_ranges(*ranges: str) -> str:
     """Return the intersection of version ranges, spelt the same in any order."""
     return ",".join(sorted({bound for text in ranges for bound in text.split(",") if bound}))
 

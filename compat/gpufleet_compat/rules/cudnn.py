@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.fixes.version_ranges import cudnn_wanted
 from gpufleet_compat.host_gpu import HostGpu
-from gpufleet_compat.loader.glibc import Loaded
+from gpufleet_compat.loader.glibc import LoadedLibrary
 from gpufleet_compat.model.findings import TRY_IT, finding, unknown
 from gpufleet_compat.model.status import rank
 from gpufleet_compat.model.versions import dotted, is_older, minor_of, prefix_matches, release_tuple
@@ -52,7 +52,7 @@ def _is_one_release(stack: Stack, host_gpu: HostGpu) -> Iterator[Finding]:
             yield wrong_copy(stack, host_gpu, core, "cudnn-mismatch", summary, symptom, why)
 
 
-def _real_folder(loaded: Loaded) -> str:
+def _real_folder(loaded: LoadedLibrary) -> str:
     return paths.key(paths.parent(loaded.library.real_path) or loaded.folder)
 
 
@@ -79,7 +79,7 @@ def _is_for_this_cuda(stack: Stack, host_gpu: HostGpu) -> Iterator[Finding]:
         yield wrong_copy(stack, host_gpu, cudnn, "cudnn-mismatch", summary, _NOT_INITIALISED)
 
 
-def _came_with_it(stack: Stack, cudnn: Loaded) -> bool:
+def _came_with_it(stack: Stack, cudnn: LoadedLibrary) -> bool:
     """Return True if the build's maker, conda's solver or a description chose this cuDNN."""
     by_conda = any("cudnn" in package.name for package in stack.environment.conda_packages)
     home = stack.environment.path if by_conda else stack.build.path

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.fixes import commands
 from gpufleet_compat.host_gpu import HostGpu
-from gpufleet_compat.loader.glibc import LIBRARY_PATH, Loaded
+from gpufleet_compat.loader.glibc import LIBRARY_PATH, LoadedLibrary
 from gpufleet_compat.model.findings import TRY_IT, Fix, finding, unknown
 from gpufleet_compat.model.status import Cause
 from gpufleet_compat.model.versions import is_older, minor_of
@@ -57,7 +57,7 @@ def unversioned_names_are_there(stack: Stack, _host_gpu: HostGpu) -> Iterator[Fi
     )
 
 
-def _link(stack: Stack, part: Loaded, name: str, source: str) -> Fix:
+def _link(stack: Stack, part: LoadedLibrary, name: str, source: str) -> Fix:
     searched = (folder for folder, _ in stack.load.process.search_path(part))
     own = next((path for path in searched if paths.key(path) == paths.key(part.folder)), "")
     if source and paths.is_under(own, stack.environment.path):

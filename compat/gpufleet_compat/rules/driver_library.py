@@ -7,7 +7,7 @@ from gpufleet_compat.catalogue import gpu_code, nvidia
 from gpufleet_compat.fixes.driver import fix_driver_in_wsl, install_driver
 from gpufleet_compat.fixes.other_builds import switch_build
 from gpufleet_compat.host_gpu import HostGpu
-from gpufleet_compat.loader.glibc import Loaded
+from gpufleet_compat.loader.glibc import LoadedLibrary
 from gpufleet_compat.model.findings import TRY_IT, Fix, finding, unknown
 from gpufleet_compat.model.versions import is_older, minor_of, prefix_matches, release_tuple
 from gpufleet_compat.stack import Stack
@@ -93,13 +93,13 @@ def _no_library(host_gpu: HostGpu) -> Finding:
     )
 
 
-def _is_of_another_release(libcuda: Loaded, host_gpu: HostGpu) -> bool:
+def _is_of_another_release(libcuda: LoadedLibrary, host_gpu: HostGpu) -> bool:
     version = libcuda.library.version
     is_release = release_tuple(version)[:1] >= (300,) and host_gpu.driver_os == "linux"
     return is_release and not prefix_matches(version, host_gpu.driver_version or "")
 
 
-def _is_forward_compatible(libcuda: Loaded, host_gpu: HostGpu) -> bool | None:
+def _is_forward_compatible(libcuda: LoadedLibrary, host_gpu: HostGpu) -> bool | None:
     """Return whether cuda-compat can run this libcuda on the card, or None if that is not known."""
     if not is_older(host_gpu.driver_version or "", libcuda.library.version):
         return False

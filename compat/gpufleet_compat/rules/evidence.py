@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.fixes.libraries import for_wrong_copy
 from gpufleet_compat.host_gpu import HostGpu
-from gpufleet_compat.loader.glibc import LIBRARY_PATH, PRELOAD, Loaded, Missing
+from gpufleet_compat.loader.glibc import LIBRARY_PATH, PRELOAD, LoadedLibrary, Missing
 from gpufleet_compat.loader.windows import PATH, is_from_store
 from gpufleet_compat.model.findings import Component, Fix, finding, unknown
 from gpufleet_compat.model.status import Cause
@@ -26,7 +26,7 @@ def may_be_missing(stack: Stack, missing: list[Missing], cause: Cause) -> Findin
     return unknown(summary, *reasons, cause=cause, fix=RUN_IT)
 
 
-def may_be_shadowed(stack: Stack, chosen: list[Loaded]) -> Finding:
+def may_be_shadowed(stack: Stack, chosen: list[LoadedLibrary]) -> Finding:
     names = listed([loaded.library.name for loaded in chosen])
     summary = f"It finds {names}, but a place that could not be read is searched first."
     evidence = [*_reasons(stack, chosen[0].doubts), stack.explain_choice(chosen[0])]
@@ -87,7 +87,7 @@ def _dll_search(stack: Stack, missing: Missing) -> Iterator[str]:
 def wrong_copy(
     stack: Stack,
     host_gpu: HostGpu,
-    chosen: Loaded,
+    chosen: LoadedLibrary,
     cause: Cause,
     summary: str,
     symptom: str,
@@ -107,7 +107,7 @@ def wrong_copy(
     return finding("broken", cause, summary, evidence=details, symptom=symptom, fix=fix)
 
 
-def _preload_behind(loaded: Loaded | None) -> Loaded | None:
+def _preload_behind(loaded: LoadedLibrary | None) -> LoadedLibrary | None:
     """Return the entry of LD_PRELOAD that is this library or brought it in."""
     while loaded and loaded.via != PRELOAD:
         loaded = loaded.needed_by

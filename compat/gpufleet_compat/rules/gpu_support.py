@@ -44,8 +44,8 @@ def has_code_for_gpu(stack: Stack, host_gpu: HostGpu) -> Iterator[Finding]:
     if needs.sass or needs.ptx:
         fit = gpu_code.fit(capability, needs.sass, needs.ptx, needs.cuda)
         code = (
-            f"It has machine code for {gpu_code.listed(needs.sass)}, "
-            f"and PTX for {gpu_code.listed(needs.ptx)}."
+            f"It has machine code for {gpu_code.format_targets(needs.sass)}, "
+            f"and PTX for {gpu_code.format_targets(needs.ptx)}."
         )
     elif needs.compiles_everything:
         last = (nvidia.ptxas_range(capability) or ("", None))[1]

@@ -14,7 +14,7 @@ from gpufleet_compat.fixes.packages import replace_package
 from gpufleet_compat.frameworks.install import Conflict
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.model.findings import TRY_IT, Fix, finding, unknown
-from gpufleet_compat.model.requirements import lowest_allowed, parsed
+from gpufleet_compat.model.requirements import lowest_allowed, parse_requirements
 from gpufleet_compat.model.versions import dotted, is_older, minor_of, prefix_matches, release_tuple
 from gpufleet_compat.stack import Stack
 from gpufleet_proto.facts_pb2 import Package, Probe, Site
@@ -156,7 +156,9 @@ def own_parts_match(stack: Stack, _host_gpu: HostGpu) -> Iterator[Finding]:
 
 
 def _as_declared(stack: Stack, name: str) -> str:
-    declared = [req.specifier for req in parsed(stack.install.requirements) if req.name == name]
+    declared = [
+        req.specifier for req in parse_requirements(stack.install.requirements) if req.name == name
+    ]
     bounds = declared[-1] if declared else ()
     return name + ",".join(str(bound) for bound in bounds if bound.operator != "===")
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpufleet_compat.fixes import commands, dlls
 from gpufleet_compat.host_gpu import HostGpu
-from gpufleet_compat.loader.glibc import Loaded, Missing
+from gpufleet_compat.loader.glibc import LoadedLibrary, Missing
 from gpufleet_compat.loader.windows import ZLIB, is_visual_cpp
 from gpufleet_compat.model.findings import Fix, finding
 from gpufleet_compat.model.status import Cause
@@ -47,7 +47,7 @@ def zlib_is_there(stack: Stack, _host_gpu: HostGpu) -> Iterator[Finding]:
     newer = "cuDNN needs none from 8.9.4."
     fix = Fix(f"Put a 64-bit {ZLIB} beside cuDNN's DLLs. {newer}")
     if copies := stack.files.copies(ZLIB):
-        fix = dlls.put_on_search_path(stack, [Loaded(copies[0][1], copies[0][0])])
+        fix = dlls.put_on_search_path(stack, [LoadedLibrary(copies[0][1], copies[0][0])])
     elif stack.environment.kind == "conda":
         step = commands.conda_install(stack.environment, ["libzlib-wapi"], os="windows")
         fix = commands.fix(f"Install it in this environment. {newer}", step)

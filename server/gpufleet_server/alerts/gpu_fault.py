@@ -56,7 +56,7 @@ def raise_new(alerts: HostAlerts, change: SnapshotChange) -> None:
     is_driver_fault = snapshot.driver.nvml != Driver.ANSWERED
     new: list[Finding] = []
     for verdict in faulty:
-        findings = [on_card(fault, verdict.gpu_id) for fault in faults_in(verdict)]
+        findings = [with_gpu_id(fault, verdict.gpu_id) for fault in faults_in(verdict)]
         # A driver hangs for all cards, and most often because of the one that has a fault.
         alert = _alert_on(alerts, verdict.gpu_id)
         if not alert and is_driver_fault:
@@ -239,10 +239,10 @@ def _event_finding(snapshot: Snapshot, gpu_id: str, reports: list[tuple[Cause, s
             "or replace it."
         ),
     )
-    return on_card(fault, gpu_id)
+    return with_gpu_id(fault, gpu_id)
 
 
-def on_card(original: Finding, gpu_id: str) -> Finding:
+def with_gpu_id(original: Finding, gpu_id: str) -> Finding:
     """Return a copy of the finding with its `gpu_id` set."""
     named = copy.deepcopy(original)
     named.gpu_id = gpu_id

@@ -11,7 +11,7 @@ from gpufleet_server.alerts.host_alerts import AlertContext, HostAlerts
 from gpufleet_server.alerts.present_state import note_present_state
 from gpufleet_server.alerts.snapshot_change import SnapshotChange
 from gpufleet_server.fleet.cache import Fleet
-from gpufleet_server.fleet.host import labelled
+from gpufleet_server.fleet.host import with_host_labels
 from gpufleet_server.notify.alert_kinds import GPU_MISSING
 
 # In any other state the driver cannot detect that a card has fallen off the bus.
@@ -56,7 +56,7 @@ def raise_new(alerts: HostAlerts, change: SnapshotChange) -> None:
         summary=f"{names} is gone." if len(gone) == 1 else f"{names} are gone.",
         findings=[_gone_finding(gpu, evidence) for gpu in gone.values()],
         changes=host_changes(change.before.snapshot, change.after.snapshot),
-        verdicts=labelled(alerts.host, failing),
+        verdicts=with_host_labels(alerts.host, failing),
         users=gpu_fault.users_of(gone.values(), gpu_fault.last_readings(alerts.host)),
         started=int(change.time),
         simulated=change.after.snapshot.host.simulated,
@@ -81,7 +81,7 @@ def _gone_finding(gpu: Gpu, evidence: str) -> Finding:
             "If it was taken out on purpose, an admin can accept this alert."
         ),
     )
-    return gpu_fault.on_card(missing, id_of(gpu))
+    return gpu_fault.with_gpu_id(missing, id_of(gpu))
 
 
 def sweep(fleet: Fleet, alert_context: AlertContext) -> None:

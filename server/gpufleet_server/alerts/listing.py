@@ -74,7 +74,7 @@ def card_faults(connection: Connection) -> dict[str, list[Finding]]:
             # A finding that names no card is about all of the alert's.
             for finding in findings:
                 if finding.gpu_id in ("", gpu_id):
-                    faults.setdefault(host_id, []).append(gpu_fault.on_card(finding, gpu_id))
+                    faults.setdefault(host_id, []).append(gpu_fault.with_gpu_id(finding, gpu_id))
     return faults
 
 

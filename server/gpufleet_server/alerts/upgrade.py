@@ -32,7 +32,7 @@ from gpufleet_server.alerts.gpu_fault import faults_in
 from gpufleet_server.alerts.host_alerts import HostAlerts, Key
 from gpufleet_server.alerts.present_state import note_present_state
 from gpufleet_server.alerts.snapshot_change import SnapshotChange
-from gpufleet_server.fleet.host import labelled
+from gpufleet_server.fleet.host import with_host_labels
 from gpufleet_server.notify.alert_kinds import UPGRADE
 from gpufleet_server.store import snapshots
 from gpufleet_server.verdict_cache.cache import CachedJudgedSnapshot
@@ -52,7 +52,7 @@ def end_fixed(alerts: HostAlerts, change: SnapshotChange) -> None:
         listed = {verdict.environment for verdict in alert.body.verdicts}
         if listed.isdisjoint(key[0] for key in pending):
             on_gpus = (new for key in pending for new in change.after.successors(key[:3]))
-            alert.body.verdicts.extend(labelled(alerts.host, on_gpus))
+            alert.body.verdicts.extend(with_host_labels(alerts.host, on_gpus))
         note_present_state(alert.body, change.after)
         alerts.set_pending(alert, pending)
 
@@ -212,7 +212,7 @@ def _alert(
         undo = rollback(diff, as_of(snapshot_id)) | undo
     changed = list(by_content.values())
     listed = _without_repeated_gpu_verdicts(regressions)
-    verdicts = labelled(alerts.host, [regression.verdict for regression in listed])
+    verdicts = with_host_labels(alerts.host, [regression.verdict for regression in listed])
     for verdict, regression in zip(verdicts, listed, strict=True):
         verdict.was = regression.was
     paths = {"", *(verdict.environment for verdict in verdicts)}

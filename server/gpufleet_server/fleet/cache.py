@@ -104,7 +104,7 @@ class Fleet:
         """Return the hosts that a name, id or pattern matches. Raises InputError if none does."""
         return _named(self.hosts(), pattern)
 
-    def one(self, name: str) -> HostView:
+    def host_named(self, name: str) -> HostView:
         hosts = self.named(name)
         if len(hosts) > 1:
             raise InputError(f"'{name}' matches {len(hosts)} hosts. Name one.")
@@ -119,7 +119,7 @@ class Fleet:
         """Hide every host's user names in a message that is not about a single host."""
         return self.privacy.hidden(message, self.users())
 
-    def hidden_alert(self, alert: Alert) -> Alert:
+    def pseudonymised_alert(self, alert: Alert) -> Alert:
         host = self._current_host(alert.host_id) if self.privacy.hides else None
         return self.privacy.hidden(alert, host.users if host else ())
 

@@ -14,7 +14,7 @@ class Use(NamedTuple):
     is_asleep: bool
 
 
-def uses_in(readings: bytes | None) -> dict[str, Use]:
+def gpu_usage(readings: bytes | None) -> dict[str, Use]:
     """Return each GPU's use by UUID, leaving out those whose load is unknown."""
     uses = {}
     for reading in HeartbeatRequest.FromString(readings or b"").readings:

@@ -173,7 +173,7 @@ def natural_key(name: str) -> tuple[str, str]:
     return re.sub(r"[0-9]+", lambda number: number[0].zfill(12), name.casefold()), name
 
 
-def labelled(row: HostRow, verdicts: Iterable[Verdict]) -> list[Verdict]:
+def with_host_labels(row: HostRow, verdicts: Iterable[Verdict]) -> list[Verdict]:
     """Return copies with what only the server knows: unique names, and when each last ran."""
     return _add_labels(row, [Verdict.FromString(v.SerializeToString()) for v in verdicts])
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import Text, bindparam, cast, func, select
 
-from gpufleet_server.fleet.gpu_use import uses_in
+from gpufleet_server.fleet.gpu_use import gpu_usage
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.engines import padded
 from gpufleet_server.store.hosts import IN_FLEET, HostRow
@@ -32,7 +32,7 @@ class CachedRow:
     def update(self, row: HostRow) -> None:
         self.row: HostRow = row
         # Parsed as each row changes, so that `find` need not parse every host's readings.
-        self.uses = uses_in(row.readings)
+        self.uses = gpu_usage(row.readings)
 
 
 class HostRowCache:

@@ -50,7 +50,7 @@ class Heartbeats:
         self.flush()
         with self._database.writing() as connection:
             alerts = self._alert_context.lock(connection, host_id)
-            agent_silent.record_contact(alerts, goodbye=host_store.storable(reason) or "shutdown")
+            agent_silent.record_contact(alerts, goodbye=host_store.sanitise(reason) or "shutdown")
 
     def flush(self) -> None:
         with self._flushing:
@@ -86,7 +86,7 @@ def _xid_columns(host: HostRow, beat: HeartbeatRequest) -> dict[str, object]:
     totals = {(address, xid): (count, last) for address, xid, count, last in host.xids or ()}
     new = gpu_fault.new_events(host, beat)
     for event in new:
-        key = host_store.storable(event.pci_address), event.xid
+        key = host_store.sanitise(event.pci_address), event.xid
         totals[key] = totals.pop(key, (0, 0))[0] + 1, time.time()
     return {
         "xids": [[*key, *total] for key, total in totals.items()][-MAX_XID_SERIES:],
@@ -96,7 +96,7 @@ def _xid_columns(host: HostRow, beat: HeartbeatRequest) -> dict[str, object]:
 
 def affects_alerts(host: HostRow, beat: HeartbeatRequest) -> bool:
     """Return True if the heartbeat may change an alert, and so must be stored before the reply."""
-    is_new_boot = host.boot_id != host_store.storable(beat.origin.boot_id)
+    is_new_boot = host.boot_id != host_store.sanitise(beat.origin.boot_id)
     return bool(
         host.goodbye or is_new_boot or beat.xid_events or gpu_fault.new_ecc_errors(host, beat)
     )

@@ -83,7 +83,7 @@ def store(
     taken_at = max(time.time() - max(age, 0), previous.taken_at if previous else host.enrolled_at)
     snapshots.save_environments(connection, prepared.environments)
     snapshot_id = snapshots.save(connection, host.id, taken_at, prepared.columns)
-    name = hosts.storable(report.snapshot.host.name) or "unnamed"
+    name = hosts.sanitise(report.snapshot.host.name) or "unnamed"
     if previous:
         label = hosts.label_for(connection, host, name)
     else:
@@ -100,8 +100,8 @@ def store(
         snapshot_id=snapshot_id,
         environment_labels=prepared.labels,
         last_running=last_running(host.last_running, report.snapshot.activity, prepared.labels),
-        hardware_id=host.hardware_id or hosts.storable(report.origin.hardware_id) or None,
-        agent_version=hosts.storable(report.origin.agent_version),
+        hardware_id=host.hardware_id or hosts.sanitise(report.origin.hardware_id) or None,
+        agent_version=hosts.sanitise(report.origin.agent_version),
     )
     snapshots.save_verdict_changes(connection, snapshot_id, prepared.changed_verdicts)
     return host, SnapshotChange(

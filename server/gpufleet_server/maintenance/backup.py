@@ -11,7 +11,7 @@ from sqlalchemy.exc import DBAPIError
 from gpufleet_proto.errors import InputError
 from gpufleet_server.data_dir import DataDir
 from gpufleet_server.maintenance import archive
-from gpufleet_server.maintenance.row_copy import explaining_failure
+from gpufleet_server.maintenance.row_copy import wrap_database_errors
 from gpufleet_server.store import audit
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.health import reason_of
@@ -31,7 +31,7 @@ def back_up(data_dir: Path, database_url: str | None, file: Path) -> tuple[Path,
     # Not migrated, because backups are taken before a new release first starts.
     with (
         closing(folder.existing_database(database_url, migrate=False)) as database,
-        explaining_failure(f"Cannot back up {database.name} to {file}"),
+        wrap_database_errors(f"Cannot back up {database.name} to {file}"),
     ):
         manifest = archive.write(file, folder.path, database, folder.last_start().addresses)
         _record(database, file)

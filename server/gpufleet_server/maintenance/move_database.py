@@ -18,9 +18,9 @@ from gpufleet_server.data_dir import DataDir
 from gpufleet_server.maintenance.row_copy import (
     copy_rows,
     delete_rows,
-    explaining_failure,
     is_empty,
     tables_in,
+    wrap_database_errors,
 )
 from gpufleet_server.store import audit
 from gpufleet_server.store.database import MOVED, Database
@@ -53,7 +53,7 @@ def move(data_dir: Path, target_url: str) -> Moved:
             )
         with (
             closing(Database(target_url)) as target,
-            explaining_failure(f"Cannot move the data to {target.name}"),
+            wrap_database_errors(f"Cannot move the data to {target.name}"),
         ):
             needs_password = _used_password(target)
             rows = _transfer(source, target, target_url)

@@ -26,8 +26,8 @@ from gpufleet_server.maintenance.revocations import Revocations
 from gpufleet_server.maintenance.row_copy import (
     copy_rows,
     delete_rows,
-    explaining_failure,
     is_empty,
+    wrap_database_errors,
 )
 from gpufleet_server.security.ca import CertificateAuthority
 from gpufleet_server.store import audit
@@ -58,7 +58,7 @@ def restore(file: Path, data_dir: Path, database_url: str | None, *, replace: bo
         addresses, last_url, page = LastStart([])
     database_url = database_url or last_url
     url = url_of(folder, database_url)
-    with archive.scratch_in(folder) as scratch, explaining_failure(f"Cannot restore {file}"):
+    with archive.scratch_in(folder) as scratch, wrap_database_errors(f"Cannot restore {file}"):
         manifest = archive.unpack(file, scratch)
         with closing(_open_unpacked(file, scratch)) as source:
             target, replaced, was_damaged = _open_target(folder, url, addresses, replace)

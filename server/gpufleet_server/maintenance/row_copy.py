@@ -54,7 +54,7 @@ def copy_rows(source: Connection, target: Connection) -> dict[str, int]:
 
 
 @contextmanager
-def explaining_failure(what: str) -> Iterator[None]:
+def wrap_database_errors(what: str) -> Iterator[None]:
     try:
         yield
     except DBAPIError as error:

@@ -13,7 +13,7 @@ from gpufleet_proto.facts_pb2 import Environment, Transaction
 from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.filters import Filter
-from gpufleet_server.fleet.host import HostView, labelled
+from gpufleet_server.fleet.host import HostView, with_host_labels
 from gpufleet_server.store import snapshots
 from gpufleet_server.verdict_cache.cache import CachedJudgedSnapshot
 
@@ -51,7 +51,7 @@ def entries_of(
             if before.snapshot != after.snapshot:
                 entry.changes.extend(changes(before, after))
                 verdicts = snapshots.verdict_changes_of(connection, newer.id)
-                entry.verdicts.extend(labelled(host.row, _about(path, verdicts)))
+                entry.verdicts.extend(with_host_labels(host.row, _about(path, verdicts)))
                 entry.transactions.extend(_about(path, newer.report.transactions))
             if entry.changes or entry.verdicts:
                 history.append(host.hidden(entry, _owners(before, after)))
@@ -83,13 +83,13 @@ def _about(path: str | None, items: Iterable[_OfEnvironment]) -> list[_OfEnviron
 
 
 def compare(fleet: Fleet, request: pb.CompareRequest) -> pb.Comparison:
-    first, second = fleet.one(request.one.host), fleet.one(request.other.host)
+    first, second = fleet.host_named(request.one.host), fleet.host_named(request.other.host)
     before, after = _as_of(fleet, first, request.one), _as_of(fleet, second, request.other)
     if first.row.id == second.row.id:
         differences, verdicts = changes(before, after), changed_verdicts(before, after)
     else:
         differences, verdicts = compare_hosts(before, after)
-    comparison = pb.Comparison(changes=differences, verdicts=labelled(second.row, verdicts))
+    comparison = pb.Comparison(changes=differences, verdicts=with_host_labels(second.row, verdicts))
     return second.hidden(comparison, _owners(before, after))
 
 

@@ -61,7 +61,7 @@ class AgentService:
             if not credentials.use(connection, caller.id):
                 raise no_longer_valid(caller, "used up")
             host_id = hosts.enrol(connection, request.host_name, request.origin)
-            joined = f"{hosts.storable(request.host_name)}, host {host_id}"
+            joined = f"{hosts.sanitise(request.host_name)}, host {host_id}"
             audit.record(connection, caller.actor, "join", joined)
             secret = credentials.issue(connection, "agent", host_id)
         return pb.EnrolReply(host_id=host_id, credential=secret)

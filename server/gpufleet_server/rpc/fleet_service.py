@@ -70,7 +70,7 @@ class FleetService:
             alert = listing.accept(connection, self.alert_context, request)
             what = ", ".join([f"alert {alert.id} on {alert.host}", *request.environments])
             audit.record(connection, caller.actor, "accept", what)
-        return self.fleet.hidden_alert(alert)
+        return self.fleet.pseudonymised_alert(alert)
 
     @for_roles("admin")
     def CreateSilence(self, request: pb.Silence, caller: Caller) -> pb.Silence:
@@ -93,7 +93,7 @@ class FleetService:
 
     @for_roles("admin")
     def RetireHost(self, request: pb.RetireHostRequest, caller: Caller) -> pb.HostSummary:
-        host = self.fleet.one(request.host)
+        host = self.fleet.host_named(request.host)
         if request.host not in (host.row.label, host.row.id):
             raise InputError(f"To retire {host.row.label}, give its exact name.")
         with self.database.writing() as connection:

@@ -21,7 +21,7 @@ from gpufleet_server.store import audit, credentials, snapshots, tables
 from gpufleet_server.store import hosts as host_store
 from gpufleet_server.store.credentials import Caller
 from gpufleet_server.store.database import Database
-from gpufleet_server.store.hosts import HostRow, storable
+from gpufleet_server.store.hosts import HostRow, sanitise
 from gpufleet_server.store.tables import hosts
 
 MAX_CLONES = 2000
@@ -49,7 +49,7 @@ def resolve_host(
         clone = _known_clone(connection, host, origin)
         if not clone and not _is_another_machine(connection, host, origin, gpus):
             # Its board may be new.
-            hardware_id = storable(origin.hardware_id) or host.hardware_id
+            hardware_id = sanitise(origin.hardware_id) or host.hardware_id
             return ResolvedHost(host_store.change(connection, host.id, hardware_id=hardware_id))
         clone = clone or _new_clone(connection, host, origin)
         offered = tables.credentials.c.host_id == clone.id
@@ -66,7 +66,7 @@ def resolve_host_for_goodbye(database: Database, host: HostRow, origin: Origin) 
 
 
 def is_same_boot(host: HostRow, origin: Origin) -> bool:
-    return host.boot_id == storable(origin.boot_id) and not _has_other_hardware(host, origin)
+    return host.boot_id == sanitise(origin.boot_id) and not _has_other_hardware(host, origin)
 
 
 def listed_gpus(snapshot: Snapshot) -> set[str]:
@@ -99,7 +99,7 @@ def runs_another_system(connection: Connection, host: HostRow) -> bool:
 
 
 def _has_other_hardware(host: HostRow, origin: Origin) -> bool:
-    return bool(host.hardware_id) and storable(origin.hardware_id) not in ("", host.hardware_id)
+    return bool(host.hardware_id) and sanitise(origin.hardware_id) not in ("", host.hardware_id)
 
 
 def _is_running(host: HostRow) -> bool:
@@ -110,9 +110,9 @@ def _is_running(host: HostRow) -> bool:
 
 def _known_clone(connection: Connection, host: HostRow, origin: Origin) -> HostRow | None:
     """Return the calling clone, unless it has used its own credential and so needs that now."""
-    is_caller = hosts.c.boot_id == storable(origin.boot_id)
+    is_caller = hosts.c.boot_id == sanitise(origin.boot_id)
     if _has_other_hardware(host, origin):
-        is_caller = hosts.c.hardware_id == storable(origin.hardware_id)
+        is_caller = hosts.c.hardware_id == sanitise(origin.hardware_id)
     offer = tables.credentials.c
     still_offered = select(offer.host_id).where(offer.uses == 0, offer.revoked_at.is_(None))
     query = select(hosts).where(

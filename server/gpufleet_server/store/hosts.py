@@ -35,7 +35,7 @@ def enrol(connection: Connection, name: str, origin: Origin, cloned_from: str | 
             last_running={},
             # It takes its name with its first report, so one that never reports holds none.
             name="",
-            label=f"{storable(name)}~{host_id}",
+            label=f"{sanitise(name)}~{host_id}",
             **origin_columns(origin),
         )
     )
@@ -62,16 +62,16 @@ def heartbeat_seconds(host: HostRow) -> float:
     return float(host.heartbeat_interval or 30)
 
 
-def storable(text: str) -> str:
+def sanitise(text: str) -> str:
     """Truncate the text and drop NULs, which PostgreSQL cannot store."""
     return text.replace("\0", "")[:MAX_NAME_CHARACTERS]
 
 
 def origin_columns(origin: Origin) -> dict[str, str | None]:
     return {
-        "boot_id": storable(origin.boot_id),
-        "hardware_id": storable(origin.hardware_id) or None,
-        "agent_version": storable(origin.agent_version),
+        "boot_id": sanitise(origin.boot_id),
+        "hardware_id": sanitise(origin.hardware_id) or None,
+        "agent_version": sanitise(origin.agent_version),
     }
 
 

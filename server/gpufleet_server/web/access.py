@@ -36,7 +36,7 @@ class Access:
 
     def __init__(self, database: Database, needs_token: bool, names: Iterable[str]) -> None:
         self.database, self.needs_token = database, needs_token
-        self._names = {name_in(name) for name in names} - {""}
+        self._names = {hostname_of(name) for name in names} - {""}
         self._refusals = RefusalLog()
 
     def guard(self) -> None:
@@ -104,7 +104,7 @@ def local_user() -> int | None:
 
 
 def _host_name() -> str:
-    return name_in(request.headers.get("Host", "localhost"))
+    return hostname_of(request.headers.get("Host", "localhost"))
 
 
 def _bearer_token(header: str) -> str:
@@ -112,7 +112,7 @@ def _bearer_token(header: str) -> str:
     return token if scheme.lower() == "bearer" else header
 
 
-def name_in(host: str) -> str:
+def hostname_of(host: str) -> str:
     """Return the host name in NAME, NAME:PORT or a URL as a browser sends it, or "" if none."""
     host = host.strip()
     if _is_address(host):

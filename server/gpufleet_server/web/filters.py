@@ -33,7 +33,7 @@ def host_named(fleet: Fleet, name: str) -> HostView:
         hosts = fleet.named(name)
     except InputError as error:
         raise NotFound(f"{error} It may have been renamed or retired.") from None
-    return fleet.one(name) if len(hosts) > 1 else hosts[0]
+    return fleet.host_named(name) if len(hosts) > 1 else hosts[0]
 
 
 def choices(fleet: Fleet) -> dict[str, list[str]]:

@@ -13,7 +13,7 @@ from gpufleet_server.runtime import addresses
 from gpufleet_server.security.tls import Certificates
 from gpufleet_server.settings import ServerSettings
 from gpufleet_server.web import http_server
-from gpufleet_server.web.access import Access, name_in
+from gpufleet_server.web.access import Access, hostname_of
 from gpufleet_server.web.app import create_app
 
 
@@ -42,7 +42,7 @@ def serving_http(
 
 
 def _checked(name: str) -> str:
-    if not re.fullmatch(r"[\w.:-]+", name_in(name)):
+    if not re.fullmatch(r"[\w.:-]+", hostname_of(name)):
         raise InputError(
             f"--http-host takes one whole name at a time, such as gpus.lab.example, not '{name}'."
         )

@@ -12,7 +12,7 @@ from gpufleet_proto.tokens import decode_token
 from gpufleet_server.security import sign_ins
 from gpufleet_server.security.refusals import refusal_reason
 from gpufleet_server.store.credentials import READERS
-from gpufleet_server.web.access import COOKIE, Access, local_user, name_in
+from gpufleet_server.web.access import COOKIE, Access, hostname_of, local_user
 
 # A path here, and not "//elsewhere" or "/\elsewhere".
 _OWN_PAGE = re.compile(r"/([a-z][a-z./-]*)?(\?[!-~]*)?")
@@ -93,6 +93,6 @@ def _require_own_form() -> None:
         is_own = site in ("same-origin", "none")
     else:
         host = request.headers.get("Host", "")
-        is_own = name_in(request.headers.get("Origin", host)) == name_in(host)
+        is_own = hostname_of(request.headers.get("Origin", host)) == hostname_of(host)
     if not is_own:
         raise Forbidden("That form came from another site. Open this page and try again there.")

@@ -16,7 +16,7 @@ from gpufleet_compat.host_gpu import present_gpus
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_proto.agent_pb2 import HeartbeatRequest
 from gpufleet_proto.facts_pb2 import Driver, Snapshot
-from gpufleet_server.fleet.gpu_use import uses_in
+from gpufleet_server.fleet.gpu_use import gpu_usage
 from tests.support.trees import write
 from tools.stand_in import (
     DRIVER_NOT_LOADED,
@@ -58,7 +58,9 @@ def outcomes(hardware):
 
 
 def uses(hardware):
-    return list(uses_in(HeartbeatRequest(readings=hardware.readings).SerializeToString()).values())
+    return list(
+        gpu_usage(HeartbeatRequest(readings=hardware.readings).SerializeToString()).values()
+    )
 
 
 class Server:

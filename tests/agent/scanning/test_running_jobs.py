@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpufleet._internal.local_scan import read_as_the_agent
+from gpufleet._internal.local_scan import read_agent_snapshot
 from gpufleet_agent.daemon.state import State, read_memory
 from gpufleet_agent.scanning.scanner import Scanner
 from gpufleet_agent.scanning.scope import Scope
@@ -205,7 +205,7 @@ def test_a_verdict_that_rests_on_a_job_gives_its_date_and_needs_no_lock(env, day
             env.learnt()
         state.save_memory()
         saved = (state.folder / "memory.json").read_bytes()
-        facts = read_as_the_agent(env.scope, state.folder)
+        facts = read_agent_snapshot(env.scope, state.folder)
     (verdict,) = judge(snapshot(*facts.environments))
     assert verdict.status == "ok", verdict
     assert f"as a job seen on 2026-03-02 was started, but {alone} by" in verdict.findings[0].summary

@@ -9,7 +9,7 @@ import pytest
 from gpufleet_agent.libraries.folders import read_folders
 from gpufleet_agent.libraries.library import read_library
 from gpufleet_agent.libraries.preloads import read_preloads
-from gpufleet_compat.loader.glibc import Files, Process
+from gpufleet_compat.loader.glibc import LibraryIndex, Process
 from gpufleet_proto.facts_pb2 import Environment, Library, Probe, SystemLibraries
 from gpufleet_proto.variables import preloads_in
 from tests.support.trees import elf, write
@@ -77,7 +77,7 @@ def test_the_model_picks_the_files_that_glibc_picks(tmp_path, seed):
     environment.interpreter.CopyFrom(read_library(str(program), executable=True))
     environment.variable_sources.add(variables=variables)
     environment.preloads.extend(read_preloads(environment, str(root)))
-    files = Files(SystemLibraries(probe=Probe(state=Probe.READ)), environment)
+    files = LibraryIndex(SystemLibraries(probe=Probe(state=Probe.READ)), environment)
     process = Process(files, environment.interpreter, library_path)
     process.preload(preloads_in(variables["LD_PRELOAD"]))
     if process.missing:
@@ -107,7 +107,7 @@ def test_the_cache_comes_after_every_search_path_and_before_the_default_folders(
         system = SystemLibraries(
             default_folders=["/lib"], folders=[folder("/lib"), folder("/mine")], cache=cached
         )
-        process = Process(Files(system, Environment()), Library(), library_path)
+        process = Process(LibraryIndex(system, Environment()), Library(), library_path)
         return process.open_name(RUNTIME, process.open_file(Library(name="entry"))).folder
 
     cached = [Library(name=RUNTIME, path=f"/{place}/{RUNTIME}") for place in ("first", "second")]

@@ -22,7 +22,7 @@ _NOT_DISKS = ("squashfs", "iso9660", "udf", "erofs")
 def read_host(root: str) -> Host:
     host = Host(
         probe=files.read(),
-        name=files.shown(socket.gethostname()),
+        name=files.printable_path(socket.gethostname()),
         cpu_count=psutil.cpu_count(),
         memory_bytes=psutil.virtual_memory().total,
         disks=_disks(),
@@ -37,7 +37,9 @@ def _disks() -> list[Disk]:
     for partition in native.local_partitions():
         if partition.fstype in _NOT_DISKS or partition.device in disks:
             continue
-        disk = Disk(mount_point=files.shown(partition.mountpoint), file_system=partition.fstype)
+        disk = Disk(
+            mount_point=files.printable_path(partition.mountpoint), file_system=partition.fstype
+        )
         # A pooled file system's size moves with its neighbours' use, which would be a change.
         if partition.fstype != "zfs":
             with contextlib.suppress(OSError):

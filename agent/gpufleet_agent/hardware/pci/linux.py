@@ -105,7 +105,7 @@ def driver_libraries(nvml_file: str | None) -> Driver:
     if not nvml_file:
         return Driver()
     folder = os.path.dirname(nvml_file)
-    files.note(nvml_file)
-    files.note(f"{folder}/{NVML_NAME}")
+    files.record_fingerprint(nvml_file)
+    files.record_fingerprint(f"{folder}/{NVML_NAME}")
     has_libcuda = files.exists(f"{folder}/libcuda.so.1")
     return Driver(libcuda_probe=files.read() if has_libcuda else files.absent())

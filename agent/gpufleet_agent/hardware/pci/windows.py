@@ -75,7 +75,7 @@ def nvidia_version(windows_version: str) -> str | None:
 def driver_libraries(nvml_file: str | None) -> Driver:
     """Probe for nvcuda.dll, and fingerprint the files that a driver upgrade replaces."""
     for path in nvml_library.candidates():
-        files.note(path)
+        files.record_fingerprint(path)
     if files.exists(rf"{nvml_library.system_folder()}\nvcuda.dll"):
         return Driver(libcuda_probe=files.read())
     return Driver(libcuda_probe=files.absent())

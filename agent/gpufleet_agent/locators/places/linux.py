@@ -62,7 +62,7 @@ def shared_folders() -> list[str]:
 
 def network_mounts() -> list[str]:
     return [
-        files.shown(point)
+        files.printable_path(point)
         for point, kind in mounts.mounted()
         if kind.startswith(_REMOTE) and point.split("/")[1] not in _NOT_SHARED
     ]

@@ -30,7 +30,7 @@ def account_of(uid: int) -> Account:
         entry = pwd.getpwuid(uid)
     except KeyError:
         return Account(uid=uid, gid=_NOBODY, name=str(uid), home="/nonexistent")
-    name, home, shell = map(files.shown, (entry.pw_name, entry.pw_dir, entry.pw_shell))
+    name, home, shell = map(files.printable_path, (entry.pw_name, entry.pw_dir, entry.pw_shell))
     return Account(uid=uid, gid=entry.pw_gid, name=name, home=home.rstrip("/") or "/", shell=shell)
 
 

@@ -18,7 +18,9 @@ class PythonProcess:
 
 
 def process_source(variables: Mapping[str, str]) -> VariableSource:
-    allowed = {name: files.shown(value) for name, value in variables.items() if is_allowed(name)}
+    allowed = {
+        name: files.printable_path(value) for name, value in variables.items() if is_allowed(name)
+    }
     return VariableSource(
         kind=VariableSource.PROCESS, origin="a running process", variables=allowed
     )

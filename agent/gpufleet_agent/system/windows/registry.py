@@ -31,7 +31,7 @@ def subkeys(path: str) -> list[str]:
 def read_key(path: str) -> Key:
     """Return the key, empty if it is missing. Raises OSError if it cannot be read."""
     result = Key()
-    if files.note(path) == files.ABSENT:
+    if files.record_fingerprint(path) == files.ABSENT:
         return result
     with paths.open_key(path) as key:
         subkey_count, value_count, _ = winreg.QueryInfoKey(key)
@@ -42,7 +42,7 @@ def read_key(path: str) -> Key:
             if isinstance(text, list | int):
                 text = "\n".join(text) if isinstance(text, list) else str(text)
             if isinstance(text, str):
-                result.values[name.upper()] = hive.text_value(files.shown(text), kind)
+                result.values[name.upper()] = hive.text_value(files.printable_path(text), kind)
     return result
 
 
@@ -51,10 +51,10 @@ def read_user_key(sid: str, home: str, below: str) -> Key:
     if not sid:
         return Key()
     loaded = f"HKU\\{sid}\\{below}"
-    files.note(loaded)
+    files.record_fingerprint(loaded)
     if files.fingerprint_of(f"HKU\\{sid}") != files.ABSENT:
         # Logging off is a reason to read again, even if there is no such key.
-        files.note(f"HKU\\{sid}\\Environment")
+        files.record_fingerprint(f"HKU\\{sid}\\Environment")
         return read_key(loaded)
     try:
         # Windows cannot log the user on while this is open, so it is open for one key at a time.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gpufleet._internal.inputs.text_files import name_of, read_text
-from gpufleet_compat.described.text.lines import listed
+from gpufleet_compat.described.text.lines import split_items
 from gpufleet_compat.described.text.package_lines import PackageLines, StackText, parse_stack
 from gpufleet_compat.described.text.structured import EXAMPLE
 from gpufleet_proto.errors import InputError
@@ -23,7 +23,7 @@ def package_lines(packages: Sequence[str], requirement_files: Sequence[str]) -> 
     """Return the lines of -p and -r together."""
     lines = PackageLines()
     for text in packages:
-        if not (items := list(filter(None, listed("packages", text)))):
+        if not (items := list(filter(None, split_items("packages", text)))):
             raise InputError("-p names no package. Write it like -p tensorflow==2.18.1.")
         lines.packages += items
     for path in requirement_files:

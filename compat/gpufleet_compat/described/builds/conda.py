@@ -4,25 +4,28 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from gpufleet_compat.catalogue.published_builds import Published, releases, series
+from gpufleet_compat.catalogue.published_builds import PublishedBuild, releases, series
 from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
 from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.frameworks.base import Framework
-from gpufleet_compat.model.package_spec import PackageSpec, cuda_beside
+from gpufleet_compat.model.package_spec import PackageSpec, conda_cuda_version
 from gpufleet_compat.model.versions import dotted, prefix_matches, release_tuple
 
 _LIBRARIES = {"cuda": "cuda", "cuda-toolkit": "cuda", "cudatoolkit": "cuda", "cudnn": "cudnn"}
 
 
 def conda_build_of(
-    resolved: ResolvedBuild, row: Published, package: PackageSpec, others: Mapping[str, PackageSpec]
+    resolved: ResolvedBuild,
+    row: PublishedBuild,
+    package: PackageSpec,
+    others: Mapping[str, PackageSpec],
 ) -> ResolvedBuild:
     framework, build = FRAMEWORKS[resolved.framework], package.conda_build or ""
     resolved = replace(resolved, from_conda=True)
     is_for_cpu = re.search("cpu|mkl|eigen", build + package.name) and "cuda" not in build
     if is_for_cpu or framework.conda_cpu_package in others:
         return replace(resolved, row=replace(row, cuda=""))
-    cuda = _cuda_in(build) or cuda_beside(others)
+    cuda = _cuda_in(build) or conda_cuda_version(others)
     if not (cuda or "gpu" in build + package.name or "cuda" in build):
         doubt = "The file does not say which of conda's builds it gets"
         return replace(resolved, row=None, doubt=doubt)
@@ -57,7 +60,7 @@ def conda_libraries(packages: Mapping[str, PackageSpec]) -> dict[str, PackageSpe
     return libraries
 
 
-def _closest_wheel(framework: Framework, row: Published, cuda: str) -> Published:
+def _closest_wheel(framework: Framework, row: PublishedBuild, cuda: str) -> PublishedBuild:
     """Return the wheel most like conda's build, which is assumed to support the same GPUs."""
     names = filter(None, [framework.native_distribution, *framework.gpu_distributions])
     prefix = dotted(series(row.version))

@@ -4,31 +4,33 @@ from collections.abc import Collection, Iterable, Mapping
 
 from gpufleet_compat.catalogue.data_files import json_file
 from gpufleet_compat.catalogue.known_failures import known_failures
-from gpufleet_compat.catalogue.published_builds import Published, releases
+from gpufleet_compat.catalogue.published_builds import PublishedBuild, releases
 from gpufleet_compat.described.requirements.markers import applies
 from gpufleet_compat.described.requirements.ranges import can_be_met, versions_in
 from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.model.package_spec import PackageSpec
-from gpufleet_compat.model.requirements import parsed
-from gpufleet_compat.model.versions import allows, joined
+from gpufleet_compat.model.requirements import parse_requirements
+from gpufleet_compat.model.versions import allows, intersect_ranges
 
 
 def declared_ranges(
-    row: Published, os: str, python: str | None, extras: Collection[str] = ()
+    row: PublishedBuild, os: str, python: str | None, extras: Collection[str] = ()
 ) -> dict[str, str]:
     """Return, by name, the range of each package that pip installs with this build."""
     python = python or next(iter(row.pythons), None)
     ranges: dict[str, str] = {}
-    for required in parsed(row.requires):
+    for required in parse_requirements(row.requires):
         marker = str(required.marker or "")
         if any(applies(marker, os, python, extra) for extra in ("", *extras)):
-            ranges[required.name] = joined(ranges.get(required.name, ""), str(required.specifier))
+            ranges[required.name] = intersect_ranges(
+                ranges.get(required.name, ""), str(required.specifier)
+            )
     return ranges
 
 
 def fits(declared: Mapping[str, str], wanted: Mapping[str, PackageSpec]) -> bool:
     return all(
-        can_be_met(joined(bounds, wanted[name].specifier))
+        can_be_met(intersect_ranges(bounds, wanted[name].specifier))
         for name, bounds in declared.items()
         if name in wanted
     )
@@ -42,7 +44,7 @@ def sample_versions(name: str, bounds: str) -> list[str]:
         rows = (row for distribution in pinning for row in releases(distribution, "linux"))
         texts = [text for row in rows for text in row.requires if name in text]
     return versions_in(
-        bounds, {str(named.specifier) for named in parsed(texts) if named.name == name}
+        bounds, {str(named.specifier) for named in parse_requirements(texts) if named.name == name}
     )
 
 
@@ -55,7 +57,7 @@ def has_suitable_version(
         for framework, version in builds
         for row in known_failures(framework, version, os=os, cuda=None, is_published=True)
     )
-    clashes = parsed([row["package"] for row in rows if "package" in row])
+    clashes = parse_requirements([row["package"] for row in rows if "package" in row])
     failing = [str(clash.specifier) for clash in clashes if clash.name == name]
     return any(
         not any(allows(clash, version) for clash in failing)

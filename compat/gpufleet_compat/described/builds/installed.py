@@ -7,9 +7,9 @@ from gpufleet_compat.described.builds.declared import has_suitable_version
 from gpufleet_compat.described.facts import synthetic
 from gpufleet_compat.frameworks import ALIASES, FRAMEWORKS, framework_of
 from gpufleet_compat.model import launches
-from gpufleet_compat.model.package_spec import PackageSpec, cuda_beside
-from gpufleet_compat.model.requirements import parsed
-from gpufleet_compat.model.versions import allows, joined, prefix_matches
+from gpufleet_compat.model.package_spec import PackageSpec, conda_cuda_version
+from gpufleet_compat.model.requirements import parse_requirements
+from gpufleet_compat.model.versions import allows, intersect_ranges, prefix_matches
 from gpufleet_proto.facts_pb2 import Environment
 
 
@@ -22,7 +22,7 @@ class Installed:
             required
             for site in imports.sites
             for package in site.packages
-            for required in parsed(package.requires)
+            for required in parse_requirements(package.requires)
             if not required.marker
         ]
         # Of several copies, the one that Python imports is written last.
@@ -54,7 +54,7 @@ class Installed:
         if not package or not allows(spec.specifier, package.version):
             return False
         if build := self._builds.get(framework_of(spec.name) or ""):
-            cuda = cuda_beside(others)
+            cuda = conda_cuda_version(others)
             if build.uses_cuda and FRAMEWORKS[build.framework].conda_cpu_package in others:
                 return False
             if cuda and not (build.uses_cuda and prefix_matches(build.cuda_version, cuda)):
@@ -65,7 +65,9 @@ class Installed:
         """Return whether a package of unknown version, assumed to work here, could meet `spec`."""
         declared = (str(req.specifier) for req in self._declared if req.name == spec.name)
         builds = [(build.framework, build.version) for build in self._builds.values()]
-        return has_suitable_version(spec.name, joined(spec.bounds, *declared), builds, self._os)
+        return has_suitable_version(
+            spec.name, intersect_ranges(spec.bounds, *declared), builds, self._os
+        )
 
     def has_extras_of(self, resolved: ResolvedBuild) -> bool:
         """Return whether the plugin and the NVIDIA wheels of a build are installed."""

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
-from gpufleet_compat.catalogue.published_builds import Published, releases
+from gpufleet_compat.catalogue.published_builds import PublishedBuild, releases
 from gpufleet_compat.catalogue.release_search import newest, no_such_build_text, row_before, row_of
 from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
 from gpufleet_compat.described.builds.conda import conda_build_of
@@ -83,7 +83,7 @@ class Resolver:
             return build
         return conda_build_of(build, row, spec, self.wanted)
 
-    def _newest(self, spec: PackageSpec, rows: list[Published]) -> str:
+    def _newest(self, spec: PackageSpec, rows: list[PublishedBuild]) -> str:
         """Return the newest version whose own requirements fit the other lines, if any does."""
         fitting = [
             row
@@ -102,9 +102,9 @@ class Resolver:
         spec: PackageSpec,
         distribution: str,
         variant: str | None,
-        own: Published | None,
-        rows: list[Published],
-    ) -> Published | None:
+        own: PublishedBuild | None,
+        rows: list[PublishedBuild],
+    ) -> PublishedBuild | None:
         """Return `own`, the release's row, or a neighbour's for a nightly or a very old release."""
         if spec.is_nightly and spec.version:
             # Nightlies also carry tags that the release then drops.

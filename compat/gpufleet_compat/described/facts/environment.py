@@ -15,7 +15,7 @@ from gpufleet_compat.loader.glibc import LIBRARY_PATH
 from gpufleet_compat.model import launches
 from gpufleet_compat.model.package_spec import PackageSpec
 from gpufleet_compat.model.repeated_fields import remove_where
-from gpufleet_compat.model.requirements import parsed
+from gpufleet_compat.model.requirements import parse_requirements
 from gpufleet_compat.model.versions import minor_of, satisfies
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Build, Environment, Folder, Package, Site, VariableSource
@@ -123,7 +123,7 @@ def _install_build(
     # pip keeps what the new build accepts, and replaces the rest.
     wheels = synthetic.nvidia_wheels(replace(resolved, with_cuda=gets_wheels(resolved, os)))
     installed = {package.name: package.version for package in site.packages} | pending
-    for required in parsed(record.requires):
+    for required in parse_requirements(record.requires):
         version = installed.get(required.name, "")
         is_accepted = satisfies(version, str(required.specifier))
         if required.name in wheels and is_accepted:

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.catalogue.published_builds import Published, published
+from gpufleet_compat.catalogue.published_builds import PublishedBuild, published
 from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
 from gpufleet_compat.fixes.installing import PIP_COMPONENTS
 from gpufleet_compat.frameworks import FRAMEWORKS
-from gpufleet_compat.model.requirements import lowest_allowed, parsed
+from gpufleet_compat.model.requirements import lowest_allowed, parse_requirements
 from gpufleet_compat.model.versions import is_older, minor_of, release_tuple, tagged
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Build, CompilerPart, Folder, Library, Package, Probe
@@ -49,7 +49,7 @@ def compiler(root: str, version: str) -> Folder:
     return Folder(path=root, probe=READ, compiler_parts=[ptxas, CompilerPart(name="libdevice")])
 
 
-def needed_libraries(row: Published, os: str, label: str) -> list[Library]:
+def needed_libraries(row: PublishedBuild, os: str, label: str) -> list[Library]:
     """Return exactly the libraries that a build asks for."""
     libraries = toolkit_libraries(row.cuda or "0", os, label)
     libraries += cudnn_libraries(row.cudnn, os, label) if row.cudnn else []
@@ -108,7 +108,7 @@ def nvidia_wheels(build: ResolvedBuild) -> dict[str, str]:
     if not (row and row.cuda and build.with_cuda and row.nvidia_folders):
         return {}
     major = release_tuple(row.cuda)[0]
-    required = list(parsed(row.requires))
+    required = list(parse_requirements(row.requires))
     names = [req.name for req in required if req.name.startswith("nvidia-")]
     names = names or [
         f"nvidia-{part.replace('_', '-')}-cu{major}"

@@ -11,7 +11,7 @@ from gpufleet_compat.described.requirements.ranges import can_be_met
 from gpufleet_compat.described.text.package_lines import PackageLines
 from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.model.package_spec import PackageSpec
-from gpufleet_compat.model.versions import allows, joined, tagged
+from gpufleet_compat.model.versions import allows, intersect_ranges, tagged
 from gpufleet_proto.errors import InputError
 
 
@@ -73,7 +73,7 @@ def _conda_then_pip(
 def _merged(specs: Sequence[PackageSpec]) -> PackageSpec:
     if len(specs) == 1:
         return specs[0]
-    bounds = joined(*(spec.specifier for spec in specs))
+    bounds = intersect_ranges(*(spec.specifier for spec in specs))
     if bounds.count(",") >= MAX_BOUNDS:
         raise InputError(f"{specs[0].name} has over {MAX_BOUNDS} bounds. Keep those that count.")
     if not _compatible(specs):
@@ -101,4 +101,4 @@ def _compatible(specs: Sequence[PackageSpec]) -> bool:
     if pin := _pin(specs):
         version = tagged(pin.version, pin.variant)
         return all(allows(spec.specifier, version) for spec in specs)
-    return can_be_met(joined(*(spec.specifier for spec in specs)))
+    return can_be_met(intersect_ranges(*(spec.specifier for spec in specs)))

@@ -32,7 +32,7 @@ def text_of(key: str, value: object) -> str:
     return unicodedata.normalize("NFKC", plain).strip()
 
 
-def listed(key: str, value: object) -> list[str]:
+def split_items(key: str, value: object) -> list[str]:
     if isinstance(value, dict):
         pairs = ((name, text_of(key, version)) for name, version in value.items())
         return [f"{name} {version}" for name, version in pairs]

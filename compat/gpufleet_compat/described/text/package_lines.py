@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpufleet_compat.described.text.lines import listed, package_items, requirement_lines
+from gpufleet_compat.described.text.lines import package_items, requirement_lines, split_items
 from gpufleet_compat.described.text.structured import json_object, yaml_mapping
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Edit, FindRequest
@@ -86,7 +86,7 @@ def parse_stack(
         _Includes(stack, read_file).add(requirement_lines(text), path)
         return stack
     packages = stack.keys.pop("packages", None)
-    pip = [] if packages is None else listed("packages", packages)
+    pip = [] if packages is None else split_items("packages", packages)
     if "dependencies" in stack.keys:
         pip += _take_conda_environment(stack)
     _Includes(stack, read_file).add(requirement_lines("\n".join(pip)), path)
@@ -113,9 +113,9 @@ def _take_conda_environment(stack: StackText) -> list[str]:
     pip = []
     for item in items(stack.keys.pop("dependencies")):
         if isinstance(item, str):
-            stack.lines.conda_packages += filter(None, listed("dependencies", [item]))
+            stack.lines.conda_packages += filter(None, split_items("dependencies", [item]))
         elif isinstance(item, dict) and item.keys() == {"pip"}:
-            pip += listed("pip", items(item["pip"]))
+            pip += split_items("pip", items(item["pip"]))
         else:
             raise malformed
     for key in _CONDA_LABELS:

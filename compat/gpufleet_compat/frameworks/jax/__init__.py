@@ -4,7 +4,7 @@ import re
 from typing import ClassVar
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.catalogue.published_builds import Published, published
+from gpufleet_compat.catalogue.published_builds import PublishedBuild, published
 from gpufleet_compat.frameworks.base import Framework
 from gpufleet_compat.frameworks.install import Install
 from gpufleet_compat.frameworks.jax.parts import mismatched_parts
@@ -79,7 +79,7 @@ class Jax(Framework):
     def why_cpu_build(self, install: Install) -> list[str]:
         return ["jaxlib has no CUDA code, and no CUDA plugin is installed."]
 
-    def pip_arguments(self, row: Published) -> list[str]:
+    def pip_arguments(self, row: PublishedBuild) -> list[str]:
         return [f"jax[cuda{release_tuple(row.cuda or '12')[0]}]=={row.version}"]
 
     def owns(self, distribution: str) -> bool:

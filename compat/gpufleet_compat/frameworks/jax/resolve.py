@@ -9,8 +9,8 @@ from gpufleet_compat.catalogue.release_search import newest
 from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
 from gpufleet_compat.frameworks.resolving import Request
 from gpufleet_compat.model.package_spec import PackageSpec
-from gpufleet_compat.model.requirements import parsed
-from gpufleet_compat.model.versions import allows, is_older, joined
+from gpufleet_compat.model.requirements import parse_requirements
+from gpufleet_compat.model.versions import allows, intersect_ranges, is_older
 
 PLUGIN = re.compile(r"jax-cuda\d+-\w+")
 
@@ -52,7 +52,7 @@ def resolve(request: Request) -> ResolvedBuild:
 
 def _leading_part(parts: list[PackageSpec]) -> PackageSpec:
     """Return the one of JAX's parts whose version pip makes the others follow."""
-    bounds = joined(*(part.bounds for part in parts))
+    bounds = intersect_ranges(*(part.bounds for part in parts))
     pinned = next((part for part in parts if part.version), None)
     if pinned and (pinned.name != "jax" or allows(bounds, pinned.version)):
         return pinned
@@ -64,7 +64,9 @@ def _declared_part(version: str, extras: Collection[str]) -> _CudaPart | None:
     """Return the CUDA part that this release of jax requires for these extras."""
     row = published("jax", version, "any")
     endings = tuple(f'extra == "{extra}"' for extra in extras)
-    needed = list(parsed([text for text in row.requires if text.endswith(endings)] if row else []))
+    needed = list(
+        parse_requirements([text for text in row.requires if text.endswith(endings)] if row else [])
+    )
     with_cuda = any(req.name.startswith("nvidia-") or req.extras for req in needed)
     for req in needed:
         if re.fullmatch(r"jax-cuda\d+-plugin", req.name):

@@ -3,13 +3,13 @@
 from typing import ClassVar
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.catalogue.published_builds import Published, published
+from gpufleet_compat.catalogue.published_builds import PublishedBuild, published
 from gpufleet_compat.frameworks.base import Framework
 from gpufleet_compat.frameworks.install import Conflict, Install
 from gpufleet_compat.frameworks.loading import open_entry_points
 from gpufleet_compat.frameworks.needs import Needs, Xla, most_exact
 from gpufleet_compat.frameworks.tensorflow.resolve import FOLLOWS, FORKS, PLACEHOLDER, resolve
-from gpufleet_compat.loader.glibc import Loaded, Process
+from gpufleet_compat.loader.glibc import LoadedLibrary, Process
 from gpufleet_compat.model.requirements import lowest_allowed
 from gpufleet_compat.model.versions import is_older, prefix_matches, release_tuple
 from gpufleet_proto.facts_pb2 import Build
@@ -69,13 +69,13 @@ class TensorFlow(Framework):
             xla=None if is_older(build.version, "2.0") else _xla(install),
         )
 
-    def _row(self, install: Install) -> Published | None:
+    def _row(self, install: Install) -> PublishedBuild | None:
         build = install.build
         row = published(build.distribution, build.version, install.os)
         same_cuda = row and prefix_matches(row.cuda or "0", build.cuda_version)
         return row if same_cuda and self.is_published(install) else None
 
-    def load(self, process: Process, install: Install, needs: Needs) -> Loaded:
+    def load(self, process: Process, install: Install, needs: Needs) -> LoadedLibrary:
         entry = open_entry_points(process, install.build.entry_points)[0]
         # The caller is this library even where the code that asks lies in libtensorflow_cc.
         callers = [v for name, v in process.loaded.items() if "tensorflow_framework" in name]
@@ -122,7 +122,7 @@ class TensorFlow(Framework):
         name = install.build.distribution
         return name if name in self.overlapping_distributions else self.name
 
-    def is_worth_suggesting(self, row: Published) -> bool:
+    def is_worth_suggesting(self, row: PublishedBuild) -> bool:
         """Return False for a release that finds only some of pip's CUDA libraries."""
         return not row.nvidia_folders or "cusolver" in row.nvidia_folders
 

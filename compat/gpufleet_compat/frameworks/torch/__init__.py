@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.catalogue.published_builds import Published, published
+from gpufleet_compat.catalogue.published_builds import PublishedBuild, published
 from gpufleet_compat.frameworks.base import Framework
 from gpufleet_compat.frameworks.install import Install
 from gpufleet_compat.frameworks.loading import open_entry_points, preload
 from gpufleet_compat.frameworks.needs import Needs, most_exact
 from gpufleet_compat.frameworks.torch.resolve import indexes_in, resolve
-from gpufleet_compat.loader.glibc import Loaded, Process
+from gpufleet_compat.loader.glibc import LoadedLibrary, Process
 from gpufleet_compat.loader.windows import DllProcess, application_folder
 from gpufleet_compat.model.package_spec import PackageSpec
 from gpufleet_compat.model.requirements import lowest_allowed
@@ -73,7 +73,7 @@ class Torch(Framework):
             opens_cudnn_parts=not is_older(build.version, "2.0.1"),
         )
 
-    def load(self, process: Process, install: Install, needs: Needs) -> Loaded:
+    def load(self, process: Process, install: Install, needs: Needs) -> LoadedLibrary:
         build = install.build
         first = build.entry_points[:1]
         trial = process.restarted()
@@ -87,7 +87,7 @@ class Torch(Framework):
 
     def load_dlls(
         self, process: DllProcess, install: Install, needs: Needs, variables: Mapping[str, str]
-    ) -> Loaded:
+    ) -> LoadedLibrary:
         """Add PyTorch's own DLL folders, open all of its lib folder, and fall back on PATH."""
         own = paths.join(install.build.path, "lib")
         prefixes = (install.environment.path, application_folder(install.environment))
@@ -115,7 +115,7 @@ class Torch(Framework):
         variant = re.search(r"\+(cu\d{2,3})$", version)
         return ["--index-url", f"{_INDEX}/{variant[1]}"] if variant else []
 
-    def pip_arguments(self, row: Published) -> list[str]:
+    def pip_arguments(self, row: PublishedBuild) -> list[str]:
         if row.was_read:
             return [f"torch=={row.version}"]
         return [f"torch=={row.version}+{row.variant}", "--index-url", f"{_INDEX}/{row.variant}"]

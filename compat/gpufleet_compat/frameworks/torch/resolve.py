@@ -7,7 +7,7 @@ from dataclasses import replace
 from gpufleet_compat.catalogue.published_builds import releases
 from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
 from gpufleet_compat.frameworks.resolving import Request
-from gpufleet_compat.model.package_spec import cuda_beside
+from gpufleet_compat.model.package_spec import conda_cuda_version
 from gpufleet_compat.model.versions import release_tuple, satisfies
 
 _INDEX = re.compile(r"download\.pytorch\.org/whl/(?:nightly/|test/)?(cu\d+|cpu|rocm[\d.]*|xpu)\b")
@@ -26,7 +26,9 @@ def resolve(request: Request) -> ResolvedBuild:
     indexes = spec.indexes
     if spec.conda_build is not None:
         # Left free, conda takes the last release that was built for the CUDA beside it.
-        indexes = () if spec.version else ("cu" + cuda_beside(request.wanted).replace(".", ""),)
+        indexes = (
+            () if spec.version else ("cu" + conda_cuda_version(request.wanted).replace(".", ""),)
+        )
     served = {
         row.variant
         for row in releases("torch", request.os)

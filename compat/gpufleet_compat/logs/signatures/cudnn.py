@@ -1,6 +1,6 @@
 """A cuDNN that loads, but is the wrong one."""
 
-from gpufleet_compat.catalogue.nvidia import unpacked_cudnn
+from gpufleet_compat.catalogue.nvidia import parse_cudnn_version
 from gpufleet_compat.logs.signature import Diagnosis, MatchedLog, Signature
 from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.model.versions import Numbers, dotted, release_tuple
@@ -10,7 +10,7 @@ _REMOVE_COPIES = "Take other copies of cuDNN off LD_LIBRARY_PATH (on Windows, PA
 
 def _release(version: str) -> Numbers:
     parts = release_tuple(version)
-    return parts if len(parts) > 1 else unpacked_cudnn(parts[0])
+    return parts if len(parts) > 1 else parse_cudnn_version(parts[0])
 
 
 def _compare(loaded: Numbers, built: Numbers, log: MatchedLog, exact: bool) -> Diagnosis:

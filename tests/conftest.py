@@ -12,6 +12,8 @@ pytest.register_assert_rewrite("tests.support")
 from tests.support.services import Receiver  # noqa: E402
 from tests.support.workstation import Workstation  # noqa: E402
 
+SLOW_FILES = ("test_first_install", "test_windows_service", "test_under_wine", "test_old_sqlite")
+
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -26,10 +28,20 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--real-wheels"):
-        config.hook.pytest_deselected(items=[one for one in items if "real_wheels" in one.keywords])
-        items[:] = [one for one in items if "real_wheels" not in one.keywords]
-    # Its downloads take longest, and the other tests can run meanwhile.
-    items.sort(key=lambda one: one.path.name != "test_first_install.py")
+        config.hook.pytest_deselected(items=[t for t in items if "real_wheels" in t.keywords])
+        items[:] = [test for test in items if "real_wheels" not in test.keywords]
+    # Each worker gets an equal run of this list. Slow tests lead each run, so that none is left
+    # to run alone at the end.
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+    slow = [test for test in items if test.path.stem in SLOW_FILES]
+    quick = [test for test in items if test.path.stem not in SLOW_FILES]
+    ordered = []
+    for worker in range(workers):
+        leading = slow[worker::workers]
+        count = max((len(items) - len(ordered)) // (workers - worker) - len(leading), 0)
+        ordered += leading + quick[:count]
+        quick = quick[count:]
+    items[:] = ordered + quick
 
 
 @pytest.hookimpl(wrapper=True)

@@ -9,6 +9,8 @@ from gpufleet_proto.facts_pb2 import Driver, Folder, Gpu, Probe, Snapshot
 # What NVML says of a card that is kept from this process.
 _NO_PERMISSION = 4
 
+_PCI_VENDOR = "10de"
+
 
 @dataclass(frozen=True)
 class HostGpu:
@@ -98,8 +100,14 @@ def name_of(gpu: Gpu) -> str:
         return gpu.name
     architecture = nvidia.architecture(capability_of(gpu) or "")
     words = ["NVIDIA", architecture.name if architecture else "", "GPU"]
-    words.append(f"(10de:{gpu.pci_device_id:04x})" if gpu.pci_device_id else "")
+    words.append(f"({_PCI_VENDOR}:{gpu.pci_device_id:04x})" if gpu.pci_device_id else "")
     return " ".join(filter(None, words))
+
+
+def short_model(gpu_name: str) -> str:
+    """Return a model's name without its brand, unless the model is known only by its PCI id."""
+    short = gpu_name.removeprefix("NVIDIA ").removeprefix("GeForce ")
+    return gpu_name if f"{_PCI_VENDOR}:" in gpu_name else short
 
 
 def id_of(gpu: Gpu) -> str:

@@ -177,7 +177,7 @@ class Driver(_message.Message):
     def __init__(self, probe: _Optional[_Union[Probe, _Mapping]] = ..., nvml: _Optional[_Union[Driver.Nvml, str]] = ..., library_version: _Optional[str] = ..., library_folder: _Optional[str] = ..., max_cuda_version: _Optional[str] = ..., module_probe: _Optional[_Union[Probe, _Mapping]] = ..., module_version: _Optional[str] = ..., module_is_open: bool = ..., libcuda_probe: _Optional[_Union[Probe, _Mapping]] = ..., nvml_error: _Optional[int] = ..., deadline_per_card: bool = ...) -> None: ...
 
 class NextBoot(_message.Message):
-    __slots__ = ("probe", "kernel", "module_probe", "module_version", "module_is_open", "module_is_signed", "module_key_is_trusted", "signatures_are_enforced", "chosen_by")
+    __slots__ = ("probe", "kernel", "module_probe", "module_version", "module_is_open", "module_is_signed", "module_key_is_trusted", "signatures_are_enforced", "chosen_by", "module_is_listed")
     PROBE_FIELD_NUMBER: _ClassVar[int]
     KERNEL_FIELD_NUMBER: _ClassVar[int]
     MODULE_PROBE_FIELD_NUMBER: _ClassVar[int]
@@ -187,6 +187,7 @@ class NextBoot(_message.Message):
     MODULE_KEY_IS_TRUSTED_FIELD_NUMBER: _ClassVar[int]
     SIGNATURES_ARE_ENFORCED_FIELD_NUMBER: _ClassVar[int]
     CHOSEN_BY_FIELD_NUMBER: _ClassVar[int]
+    MODULE_IS_LISTED_FIELD_NUMBER: _ClassVar[int]
     probe: Probe
     kernel: str
     module_probe: Probe
@@ -196,7 +197,8 @@ class NextBoot(_message.Message):
     module_key_is_trusted: bool
     signatures_are_enforced: bool
     chosen_by: str
-    def __init__(self, probe: _Optional[_Union[Probe, _Mapping]] = ..., kernel: _Optional[str] = ..., module_probe: _Optional[_Union[Probe, _Mapping]] = ..., module_version: _Optional[str] = ..., module_is_open: bool = ..., module_is_signed: bool = ..., module_key_is_trusted: bool = ..., signatures_are_enforced: bool = ..., chosen_by: _Optional[str] = ...) -> None: ...
+    module_is_listed: bool
+    def __init__(self, probe: _Optional[_Union[Probe, _Mapping]] = ..., kernel: _Optional[str] = ..., module_probe: _Optional[_Union[Probe, _Mapping]] = ..., module_version: _Optional[str] = ..., module_is_open: bool = ..., module_is_signed: bool = ..., module_key_is_trusted: bool = ..., signatures_are_enforced: bool = ..., chosen_by: _Optional[str] = ..., module_is_listed: bool = ...) -> None: ...
 
 class SystemLibraries(_message.Message):
     __slots__ = ("probe", "cache", "default_folders", "folders", "toolkits", "glibc_version")

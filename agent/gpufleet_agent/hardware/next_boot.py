@@ -49,6 +49,7 @@ def read_next_boot(root: str) -> NextBoot:
     if listing is None:
         boot.module_probe.CopyFrom(files.unreadable(f"kernel {kernel} has no modules.dep"))
     elif listed := _MODULE.findall(listing):
+        boot.module_is_listed = True
         _read_module(boot, root, [os.path.join(modules, kernel, path) for path in listed])
     else:
         boot.module_probe.CopyFrom(files.absent())

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from gpufleet_cli.render.console import Printer, plain, status
 from gpufleet_cli.render.output import ago
 from gpufleet_common.gpu_packages import ANY_TITLE
-from gpufleet_compat.host_gpu import HostGpu, capability_of, name_of
+from gpufleet_compat.host_gpu import HostGpu, capability_of, name_of, short_model
 from gpufleet_proto.facts_pb2 import Gpu, Snapshot
 from gpufleet_proto.text import counted
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
@@ -131,7 +131,7 @@ def show_log_findings(findings: Sequence[Finding]) -> None:
 def gpu_list(gpus: Iterable[Gpu], *, with_capability: bool = False) -> str:
     def label(gpu: Gpu) -> str:
         capability = capability_of(gpu) if with_capability else None
-        name = _short_name(name_of(gpu))
+        name = short_model(name_of(gpu))
         return f"{name} (compute capability {capability})" if capability else name
 
     return _count_names(map(label, gpus))
@@ -199,7 +199,7 @@ def _grouped(verdicts: Sequence[Verdict]) -> list[tuple[Verdict, str]]:
         stack = (verdict.host, verdict.environment, verdict.framework, verdict.gpu)
         groups.setdefault((*stack, verdict.status, verdict.was, _why(verdict)), []).append(verdict)
     return [
-        (group[0], _count_names(_short_name(verdict.gpu) for verdict in group if verdict.gpu))
+        (group[0], _count_names(short_model(verdict.gpu) for verdict in group if verdict.gpu))
         for group in groups.values()
     ]
 
@@ -208,12 +208,6 @@ def _count_names(names: Iterable[str]) -> str:
     return ", ".join(
         name if count == 1 else f"{count} x {name}" for name, count in Counter(names).items()
     )
-
-
-def _short_name(gpu_name: str) -> str:
-    if "GPU (10de" in gpu_name:
-        return gpu_name
-    return gpu_name.removeprefix("NVIDIA ").removeprefix("GeForce ")
 
 
 def _framework(verdict: Verdict) -> str:

@@ -10,16 +10,13 @@ from gpufleet_server.notify.alert_kinds import NEXT_BOOT
 
 # In a pending key, after the kernel: the risk is that it has no module at all.
 _NO_MODULE = "no module"
-# Any other module that is unreadable is listed in modules.dep, and only modinfo has failed.
-_LIST_IS_UNREAD = "has no modules.dep"
 
 
 def end_averted(alerts: HostAlerts, change: SnapshotChange) -> None:
     snapshot = change.after.snapshot
     for alert in alerts.open_alerts(NEXT_BOOT):
-        if _can_be_judged(snapshot, _NO_MODULE in alert.pending[0]) and not next_boot_risks(
-            snapshot
-        ):
+        had_no_module = _NO_MODULE in alert.pending[0]
+        if _can_be_judged(snapshot, had_no_module) and not next_boot_risks(snapshot):
             alerts.set_pending(alert, [])
 
 
@@ -53,5 +50,5 @@ def _can_be_judged(snapshot: Snapshot, any_module_will_do: bool) -> bool:
     was_read = boot.probe.state in (Probe.READ, Probe.ABSENT)
     works = snapshot.driver.nvml == Driver.ANSWERED and any(g.listed_by_nvml for g in snapshot.gpus)
     if boot.module_probe.state == Probe.UNREADABLE:
-        was_read &= any_module_will_do and _LIST_IS_UNREAD not in boot.module_probe.detail
+        was_read &= any_module_will_do and boot.module_is_listed
     return works and was_read

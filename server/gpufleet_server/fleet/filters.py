@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import Literal
 
+from gpufleet_compat.host_gpu import short_model
 from gpufleet_compat.model.status import WORST_FIRST
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Selection
@@ -118,12 +119,6 @@ class Filter:
         models = self.selection.gpus
         is_named = not models or any(_is_model(name, typed) for typed in models)
         return is_named and self._within("capability", capability)
-
-
-def short_model(gpu_name: str) -> str:
-    """Return a GPU's name without its brand. Drivers before 465 leave "NVIDIA" out of it."""
-    short = gpu_name.removeprefix("NVIDIA ").removeprefix("GeForce ")
-    return gpu_name if "GPU (10de" in gpu_name else short
 
 
 def _is_model(name: str, typed: str) -> bool:

@@ -2,10 +2,10 @@
 
 from werkzeug.exceptions import NotFound
 
+from gpufleet_compat.host_gpu import short_model
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Selection
 from gpufleet_server.fleet.cache import Fleet
-from gpufleet_server.fleet.filters import short_model
 from gpufleet_server.fleet.host import HostView, natural_key
 from gpufleet_server.web import query
 

@@ -12,12 +12,12 @@ from markupsafe import Markup
 from gpufleet_common.gpu_packages import ANY_TITLE
 from gpufleet_compat.diff.alert_state import still_failing
 from gpufleet_compat.frameworks import title_of
-from gpufleet_compat.host_gpu import capability_of
+from gpufleet_compat.host_gpu import capability_of, short_model
 from gpufleet_compat.model.findings import advice_of
 from gpufleet_compat.model.status import WORST_FIRST, rank
 from gpufleet_proto.text import counted, printable
 from gpufleet_proto.verdicts_pb2 import Verdict
-from gpufleet_server.fleet.filters import PRESENCES, short_model
+from gpufleet_server.fleet.filters import PRESENCES
 from gpufleet_server.notify import alert_kinds
 from gpufleet_server.web import query
 

@@ -276,7 +276,9 @@ def test_a_next_boot_risk_names_the_kernel_and_ends_only_when_the_module_is_seen
     server.report(with_next_kernel("6.8-10", Probe.UNREADABLE, "kernel 6.8-10 has no modules.dep"))
     server.report(with_next_kernel("6.8-10", Probe.ABSENT, **MISMATCHED))
     assert server.states() == [("next-boot-risk", "firing"), FIRING]
-    server.report(with_next_kernel("6.8-10", Probe.UNREADABLE, "modinfo is not installed"))
+    listed = with_next_kernel("6.8-10", Probe.UNREADABLE, "modinfo is not installed")
+    listed.next_boot.module_is_listed = True
+    server.report(listed)
     assert server.states() == [("next-boot-risk", "mended"), FIXED]
 
 

@@ -8,6 +8,7 @@ from gpufleet_cli.render.console import Printer, plain, status
 from gpufleet_cli.render.output import ago
 from gpufleet_common.gpu_packages import ANY_TITLE
 from gpufleet_compat.host_gpu import HostGpu, capability_of, name_of, short_model
+from gpufleet_compat.model.status import rank
 from gpufleet_proto.facts_pb2 import Gpu, Snapshot
 from gpufleet_proto.text import counted
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
@@ -106,10 +107,9 @@ def show_fleet_verdicts(verdicts: Sequence[Verdict], *, in_full: bool) -> None:
     if in_full:
         verdict_details(out, verdicts, with_host=True)
     elif any(verdict.findings for verdict in verdicts):
+        worst = min((verdict.status for verdict in verdicts), key=rank)
         out.line()
-        out.line(
-            "For the evidence and the fixes, add --status broken, --host NAME or --owner USER."
-        )
+        out.line(f"For the evidence and fixes, add --status {worst}, --host NAME or --owner USER.")
 
 
 def show_log_findings(findings: Sequence[Finding]) -> None:

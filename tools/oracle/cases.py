@@ -159,12 +159,12 @@ INSTALLS = (
     ),
     Install(
         "tensorflow",
-        "venv 3.12; pip 'tensorflow[and-cuda]'",
-        (Case("tf-newest", True),),
+        "venv 3.12; pip 'tensorflow[and-cuda]' 'numpy<2.6'",
+        (Case("tf-newest", True), Case("tf-newest-numpy-2.6", False, "pip numpy==2.6.0")),
     ),
     Install(
         "tensorflow",
-        "venv 3.12; pip 'tensorflow[and-cuda]==2.21.0'",
+        "venv 3.12; pip 'tensorflow[and-cuda]==2.21.0' 'numpy<2.6'",
         (Case("tf-2.21", False),),
     ),
     Install(

@@ -250,7 +250,7 @@ def _add_package(result: Installation, package: PackageSpec, installed_version: 
     is_left_open = frameworks and not installed_version and not name.startswith("nvidia-")
     if is_left_open and has_suitable_version(name, bounds, frameworks, result.os):
         return
-    if versions := sample_versions(name, bounds):
+    if versions := sample_versions(name, bounds, result.python):
         result.packages[name] = replace(package, version=versions[-1], bounds="")
 
 

@@ -242,6 +242,12 @@ def test_a_lower_bound_alone_can_break(with_toolkit):
     assert broken == [("shared", "ok", "broken", "package-conflict")]
 
 
+@pytest.mark.parametrize(("python", "outcomes"), [("3.11", []), ("3.12", ["broken"])])
+def test_a_range_stands_for_the_newest_release_that_this_python_can_install(python, outcomes):
+    facts = snapshot(environment("own", TF, "numpy==1.26.4", python=python))
+    assert [changed[2] for changed in effect(facts, packages=["numpy>=2"])] == outcomes
+
+
 def test_where_the_driver_has_failed_the_safe_branches_are_those_that_fix_it():
     facts = snapshot(environment("one", TF), gpus=[PASCAL], driver="590.48.01")
     branches = branches_for(facts)

@@ -10,7 +10,7 @@ from gpufleet_compat.described.requirements.ranges import can_be_met, versions_i
 from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.model.package_spec import PackageSpec
 from gpufleet_compat.model.requirements import parse_requirements
-from gpufleet_compat.model.versions import allows, intersect_ranges
+from gpufleet_compat.model.versions import allows, intersect_ranges, satisfies
 
 
 def declared_ranges(
@@ -36,9 +36,13 @@ def fits(declared: Mapping[str, str], wanted: Mapping[str, PackageSpec]) -> bool
     )
 
 
-def sample_versions(name: str, bounds: str) -> list[str]:
+def sample_versions(name: str, bounds: str, python: str | None = None) -> list[str]:
     """Return sample versions of a range, on both sides of each known failure and build's pin."""
-    texts = [row["package"] for row in json_file("known-failures.json") if "package" in row]
+    texts = [
+        row["package"]
+        for row in json_file("known-failures.json")
+        if "package" in row and (not python or satisfies(python, row.get("package_python", "")))
+    ]
     if name.startswith("nvidia-"):
         pinning = (framework.name for framework in FRAMEWORKS.values() if framework.brings_cuda)
         rows = (row for distribution in pinning for row in releases(distribution, "linux"))

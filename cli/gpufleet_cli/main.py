@@ -1,5 +1,6 @@
 """The entry point: it finds the command, and turns failures into one line and an exit status."""
 
+import gc
 import importlib
 import io
 import os
@@ -123,6 +124,8 @@ def main() -> None:
     # gRPC's log lines would bury ours, and its fork handlers are not needed.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    # Imports leave no garbage, and looking for it would take a tenth of a command's time.
+    gc.set_threshold(20_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
         # In a pipe, Windows would use a code page that cannot encode every path.
@@ -137,6 +140,8 @@ def main() -> None:
         # Python flushes both streams again as it exits.
         for descriptor in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+    # This skips the last collection, as the process is about to end.
+    gc.freeze()
     sys.exit(status)
 
 

@@ -5,8 +5,10 @@ Every read goes through here and records the path's `stat` fingerprint, so the d
 """
 
 import errno
+import io
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -14,8 +16,16 @@ from itertools import islice
 from typing import BinaryIO
 
 from gpufleet_agent.system import paths
-from gpufleet_common.decoding import decode
 from gpufleet_proto.facts_pb2 import Probe
+
+if sys.platform == "win32":
+    from gpufleet_common.decoding import decode
+else:
+
+    def decode(content: bytes) -> str:
+        """Return a file's text. Linux's tools write UTF-8, so no encoding need be guessed."""
+        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", "replace").read()
+
 
 MAX_TEXT_BYTES = 1 << 20
 MAX_FOLDER_ENTRIES = 20_000

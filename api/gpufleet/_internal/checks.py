@@ -48,9 +48,12 @@ def check_machine(
 ) -> MachineCheck:
     from gpufleet._internal.local_scan import read_this_machine
     from gpufleet_compat.judge.snapshot import judge
-    from gpufleet_compat.what_if.next_boot import next_boot_risks
 
     snapshot = read_this_machine(paths, exclude, host_root, on_progress)
+    if not snapshot.next_boot.kernel:
+        return MachineCheck(snapshot, judge(snapshot), [])
+    from gpufleet_compat.what_if.next_boot import next_boot_risks
+
     return MachineCheck(snapshot, judge(snapshot), next_boot_risks(snapshot))
 
 

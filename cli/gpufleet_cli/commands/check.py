@@ -52,15 +52,16 @@ def command(
 
     It exits with 1 if anything is broken, or else with 4 if anything could not be judged.
     """
-    from gpufleet._internal import checks
-
     given = {key: value for key, value in flags.items() if value}
     if stack is None and not (requirements or given):
         from gpufleet_agent.scanning.prestart import start_worker
 
+        # The worker starts up while this process imports the rest.
         start_worker()
+        from gpufleet._internal.checks import check_machine
+
         with progress() as show:
-            machine = checks.check_machine(paths, exclude, host_root, show)
+            machine = check_machine(paths, exclude, host_root, show)
         if as_json:
             print_json(**machine.content())
         else:
@@ -68,6 +69,7 @@ def command(
 
             show_machine(*machine, narrowed=bool(paths))
         return exit_status(verdict.status for verdict in machine.verdicts)
+    from gpufleet._internal.checks import check_stack
     from gpufleet._internal.inputs.stack_files import read_stack_file
 
     if paths:
@@ -77,7 +79,7 @@ def command(
         )
     refuse_given(["exclude"], _UNUSED.format("no environments are looked for"))
     file = None if stack is None else read_stack_file(stack)
-    described = checks.check_stack(file, requirements, given, host_root)
+    described = check_stack(file, requirements, given, host_root)
     if not described.read_this_machine:
         refuse_given(["host_root"], _UNUSED.format("this machine is not read"))
     if as_json:

@@ -6,7 +6,6 @@ a cached verdict cannot differ from a direct one. Any other fact, present or fut
 rules and is part of the key.
 """
 
-import hashlib
 import re
 from functools import cached_property
 from typing import NamedTuple
@@ -113,7 +112,7 @@ class NormalisedEnvironment:
             # No UTF-8 has these bytes.
             blank = (b"\xff" if mark == _USER else b"\xfe") * len(name)
             blanked = blanked.replace((parent + name).encode(), parent.encode() + blank)
-        return hashlib.sha256(blanked).digest()
+        return blanked
 
 
 def without_environments(snapshot: Snapshot) -> Snapshot:

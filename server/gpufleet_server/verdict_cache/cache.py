@@ -157,7 +157,7 @@ def _cached(
 
 
 def _shared(environment: NormalisedEnvironment) -> _SharedEnvironment:
-    if not (shared := _environments.get(key := environment.key)):
+    if not (shared := _environments.get(key := hashlib.sha256(environment.key).digest())):
         # Other keys may stand for the same facts.
         facts = environment.facts.SerializeToString(deterministic=True)
         new = _SharedEnvironment(zlib.compress(facts, 1))

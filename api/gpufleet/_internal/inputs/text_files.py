@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
 
-from gpufleet_common.decoding import decode
 from gpufleet_proto.errors import InputError
 
 MAX_BYTES = 1 << 20
@@ -28,6 +27,9 @@ def opened(path: str) -> Iterator[BinaryIO]:
 
 
 def read_text(path: str) -> str:
+    # It is slow to import, and most commands read no file.
+    from gpufleet_common.decoding import decode
+
     with opened(path) as file:
         content = file.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:

@@ -105,6 +105,9 @@ class BusyWorkstation:
         if self.tensorflow.stat().st_dev != self.folder.stat().st_dev:
             self.tensorflow = Path(shutil.copytree(self.tensorflow, self.folder / "tf", True))
         subprocess.run(["cp", "-al", self.tensorflow, to], check=True)
+        # The link may lead into root's home, where the owner could not read it.
+        (to / "bin/python").unlink()
+        shutil.copy(sys.executable, to / "bin/python")
 
 
 def _add_projects(home: Path, files: int, rng: random.Random) -> None:

@@ -64,12 +64,15 @@ def test_names_that_are_not_utf_8_hide_only_what_is_under_them(station):
     (station.home / "link").symlink_to(odd)
     for folder in (good.site, good.site / "nvidia/cudnn/lib", good.path / "lib"):
         write(folder / f"{odd}.pth")
-    write(good.path / "bin/postactivate", b"export LD_LIBRARY_PATH=/opt/caf\xe9/lib\n")
+    write(good.path / "bin/postactivate", b"export GREETING=caf\xe9  # caf\xe9\n")
+    # That folder could hold any cuDNN, and cannot be looked into.
+    searching = working_env(station.home / "searching")
+    write(searching.path / "bin/postactivate", b"export LD_LIBRARY_PATH=/opt/caf\xe9/lib\n")
     moved = working_env(station.home / "moved")
     moved.site.rename(moved.path / odd)
     moved.site.symlink_to(moved.path / odd)
     assert checked(station) == (
-        {"good": "ok", "moved": "unknown"},
+        {"good": "ok", "moved": "unknown", "searching": "unknown"},
         {"caf\ufffd": "its name is not UTF-8"},
     )
 

@@ -115,10 +115,11 @@ def _environment_verdicts(
             if build.framework in FRAMEWORKS
         }
 
-    activated = stacks(launches.activated(environment))
+    activation = launches.activated(environment)
+    activated = stacks(activation)
     jobs = list(map(stacks, launches.job_launches(environment)))
     kernels = list(map(stacks, launches.jupyter_launches(environment)))
-    installed = Imports(environment, launches.activated(environment)).builds()
+    installed = Imports(environment, activation).builds()
     unfamiliar = [build for build in installed if build.framework not in FRAMEWORKS]
     for host_gpu in gpus:
         for build in unfamiliar:

@@ -135,9 +135,14 @@ def evaluate_heartbeat(alerts: HostAlerts, beat: HeartbeatRequest) -> None:
             _extend(alerts, alert, [*alert.pending, (gpu_id, _EVENT)], [fault])
 
 
+def last_counted_record(host: HostRow, beat: HeartbeatRequest) -> int:
+    """Return the last kernel log record that was counted in the heartbeat's boot."""
+    return (host.kernel_record or 0) if host.boot_id == beat.origin.boot_id else 0
+
+
 def new_events(host: HostRow, beat: HeartbeatRequest) -> list[XidEvent]:
     """Return the XID events, except those sent again after a lost reply."""
-    counted = (host.kernel_record or 0) if host.boot_id == beat.origin.boot_id else 0
+    counted = last_counted_record(host, beat)
     return [event for event in beat.xid_events if event.record > counted or not event.record]
 
 

@@ -82,7 +82,7 @@ def check_limits(beat: HeartbeatRequest) -> None:
 
 def _xid_columns(host: HostRow, beat: HeartbeatRequest) -> dict[str, object]:
     """Return the updated XID counts. An event sent again after a lost reply counts once."""
-    counted = (host.kernel_record or 0) if host.boot_id == beat.origin.boot_id else 0
+    counted = gpu_fault.last_counted_record(host, beat)
     totals = {(address, xid): (count, last) for address, xid, count, last in host.xids or ()}
     new = gpu_fault.new_events(host, beat)
     for event in new:

@@ -25,6 +25,7 @@ class Finding(TypedDict):
     role: str | None
     gpu_id: str | None
     component: str | None
+    distribution: str | None
 
 
 class Verdict(TypedDict):
@@ -51,6 +52,7 @@ class Verdict(TypedDict):
     host_id: str | None
     now: str | None
     not_judged: list[str]
+    checked: list[str]
 
 
 class Host(TypedDict):

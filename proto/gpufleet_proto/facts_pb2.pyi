@@ -237,7 +237,7 @@ class Folder(_message.Message):
     def __init__(self, path: _Optional[str] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., libraries: _Optional[_Iterable[_Union[Library, _Mapping]]] = ..., compiler_parts: _Optional[_Iterable[_Union[CompilerPart, _Mapping]]] = ...) -> None: ...
 
 class Library(_message.Message):
-    __slots__ = ("name", "path", "real_path", "probe", "version", "package", "built_for_cuda", "needed", "rpath", "runpath", "has_runpath", "jitlink_interface", "delay_needed")
+    __slots__ = ("name", "path", "real_path", "probe", "version", "package", "built_for_cuda", "needed", "rpath", "runpath", "has_runpath", "jitlink_interface", "delay_needed", "symbols_probe", "other_needed", "doubtful_symbols")
     NAME_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     REAL_PATH_FIELD_NUMBER: _ClassVar[int]
@@ -251,6 +251,9 @@ class Library(_message.Message):
     HAS_RUNPATH_FIELD_NUMBER: _ClassVar[int]
     JITLINK_INTERFACE_FIELD_NUMBER: _ClassVar[int]
     DELAY_NEEDED_FIELD_NUMBER: _ClassVar[int]
+    SYMBOLS_PROBE_FIELD_NUMBER: _ClassVar[int]
+    OTHER_NEEDED_FIELD_NUMBER: _ClassVar[int]
+    DOUBTFUL_SYMBOLS_FIELD_NUMBER: _ClassVar[int]
     name: str
     path: str
     real_path: str
@@ -264,7 +267,24 @@ class Library(_message.Message):
     has_runpath: bool
     jitlink_interface: str
     delay_needed: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, name: _Optional[str] = ..., path: _Optional[str] = ..., real_path: _Optional[str] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., version: _Optional[str] = ..., package: _Optional[_Union[Package, _Mapping]] = ..., built_for_cuda: _Optional[str] = ..., needed: _Optional[_Iterable[str]] = ..., rpath: _Optional[_Iterable[str]] = ..., runpath: _Optional[_Iterable[str]] = ..., has_runpath: bool = ..., jitlink_interface: _Optional[str] = ..., delay_needed: _Optional[_Iterable[str]] = ...) -> None: ...
+    symbols_probe: Probe
+    other_needed: _containers.RepeatedScalarFieldContainer[str]
+    doubtful_symbols: _containers.RepeatedCompositeFieldContainer[Symbol]
+    def __init__(self, name: _Optional[str] = ..., path: _Optional[str] = ..., real_path: _Optional[str] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., version: _Optional[str] = ..., package: _Optional[_Union[Package, _Mapping]] = ..., built_for_cuda: _Optional[str] = ..., needed: _Optional[_Iterable[str]] = ..., rpath: _Optional[_Iterable[str]] = ..., runpath: _Optional[_Iterable[str]] = ..., has_runpath: bool = ..., jitlink_interface: _Optional[str] = ..., delay_needed: _Optional[_Iterable[str]] = ..., symbols_probe: _Optional[_Union[Probe, _Mapping]] = ..., other_needed: _Optional[_Iterable[str]] = ..., doubtful_symbols: _Optional[_Iterable[_Union[Symbol, _Mapping]]] = ...) -> None: ...
+
+class Symbol(_message.Message):
+    __slots__ = ("name", "version", "library", "defined_in", "others")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    LIBRARY_FIELD_NUMBER: _ClassVar[int]
+    DEFINED_IN_FIELD_NUMBER: _ClassVar[int]
+    OTHERS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    version: str
+    library: str
+    defined_in: _containers.RepeatedScalarFieldContainer[str]
+    others: int
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., library: _Optional[str] = ..., defined_in: _Optional[_Iterable[str]] = ..., others: _Optional[int] = ...) -> None: ...
 
 class CompilerPart(_message.Message):
     __slots__ = ("name", "path", "version")
@@ -323,7 +343,7 @@ class Environment(_message.Message):
     def __init__(self, path: _Optional[str] = ..., owner: _Optional[str] = ..., kind: _Optional[str] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., python_version: _Optional[str] = ..., interpreter: _Optional[_Union[Library, _Mapping]] = ..., sites: _Optional[_Iterable[_Union[Site, _Mapping]]] = ..., variable_sources: _Optional[_Iterable[_Union[VariableSource, _Mapping]]] = ..., folders: _Optional[_Iterable[_Union[Folder, _Mapping]]] = ..., conda_packages: _Optional[_Iterable[_Union[Package, _Mapping]]] = ..., last_changed: _Optional[int] = ..., manager: _Optional[str] = ..., preloads: _Optional[_Iterable[_Union[Library, _Mapping]]] = ...) -> None: ...
 
 class Site(_message.Message):
-    __slots__ = ("path", "role", "probe", "packages", "builds")
+    __slots__ = ("path", "role", "probe", "packages", "builds", "distributions_probe", "distributions")
     class Role(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         ROLE_NOT_COLLECTED: _ClassVar[Site.Role]
@@ -343,12 +363,94 @@ class Site(_message.Message):
     PROBE_FIELD_NUMBER: _ClassVar[int]
     PACKAGES_FIELD_NUMBER: _ClassVar[int]
     BUILDS_FIELD_NUMBER: _ClassVar[int]
+    DISTRIBUTIONS_PROBE_FIELD_NUMBER: _ClassVar[int]
+    DISTRIBUTIONS_FIELD_NUMBER: _ClassVar[int]
     path: str
     role: Site.Role
     probe: Probe
     packages: _containers.RepeatedCompositeFieldContainer[Package]
     builds: _containers.RepeatedCompositeFieldContainer[Build]
-    def __init__(self, path: _Optional[str] = ..., role: _Optional[_Union[Site.Role, str]] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., packages: _Optional[_Iterable[_Union[Package, _Mapping]]] = ..., builds: _Optional[_Iterable[_Union[Build, _Mapping]]] = ...) -> None: ...
+    distributions_probe: Probe
+    distributions: _containers.RepeatedCompositeFieldContainer[Distribution]
+    def __init__(self, path: _Optional[str] = ..., role: _Optional[_Union[Site.Role, str]] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., packages: _Optional[_Iterable[_Union[Package, _Mapping]]] = ..., builds: _Optional[_Iterable[_Union[Build, _Mapping]]] = ..., distributions_probe: _Optional[_Union[Probe, _Mapping]] = ..., distributions: _Optional[_Iterable[_Union[Distribution, _Mapping]]] = ...) -> None: ...
+
+class Distribution(_message.Message):
+    __slots__ = ("package", "probe", "import_names", "frameworks", "modules", "altered_files", "missing_imports", "imports")
+    PACKAGE_FIELD_NUMBER: _ClassVar[int]
+    PROBE_FIELD_NUMBER: _ClassVar[int]
+    IMPORT_NAMES_FIELD_NUMBER: _ClassVar[int]
+    FRAMEWORKS_FIELD_NUMBER: _ClassVar[int]
+    MODULES_FIELD_NUMBER: _ClassVar[int]
+    ALTERED_FILES_FIELD_NUMBER: _ClassVar[int]
+    MISSING_IMPORTS_FIELD_NUMBER: _ClassVar[int]
+    IMPORTS_FIELD_NUMBER: _ClassVar[int]
+    package: Package
+    probe: Probe
+    import_names: _containers.RepeatedScalarFieldContainer[str]
+    frameworks: _containers.RepeatedScalarFieldContainer[str]
+    modules: _containers.RepeatedCompositeFieldContainer[CompiledModule]
+    altered_files: _containers.RepeatedCompositeFieldContainer[AlteredFile]
+    missing_imports: _containers.RepeatedCompositeFieldContainer[MissingImport]
+    imports: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, package: _Optional[_Union[Package, _Mapping]] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., import_names: _Optional[_Iterable[str]] = ..., frameworks: _Optional[_Iterable[str]] = ..., modules: _Optional[_Iterable[_Union[CompiledModule, _Mapping]]] = ..., altered_files: _Optional[_Iterable[_Union[AlteredFile, _Mapping]]] = ..., missing_imports: _Optional[_Iterable[_Union[MissingImport, _Mapping]]] = ..., imports: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class CompiledModule(_message.Message):
+    __slots__ = ("library", "use", "numpy_major", "gpu_code")
+    class Use(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        ON_DEMAND: _ClassVar[CompiledModule.Use]
+        REQUIRED: _ClassVar[CompiledModule.Use]
+        GUARDED: _ClassVar[CompiledModule.Use]
+    ON_DEMAND: CompiledModule.Use
+    REQUIRED: CompiledModule.Use
+    GUARDED: CompiledModule.Use
+    LIBRARY_FIELD_NUMBER: _ClassVar[int]
+    USE_FIELD_NUMBER: _ClassVar[int]
+    NUMPY_MAJOR_FIELD_NUMBER: _ClassVar[int]
+    GPU_CODE_FIELD_NUMBER: _ClassVar[int]
+    library: Library
+    use: CompiledModule.Use
+    numpy_major: int
+    gpu_code: GpuCode
+    def __init__(self, library: _Optional[_Union[Library, _Mapping]] = ..., use: _Optional[_Union[CompiledModule.Use, str]] = ..., numpy_major: _Optional[int] = ..., gpu_code: _Optional[_Union[GpuCode, _Mapping]] = ...) -> None: ...
+
+class GpuCode(_message.Message):
+    __slots__ = ("probe", "sass", "ptx", "cuda_version")
+    PROBE_FIELD_NUMBER: _ClassVar[int]
+    SASS_FIELD_NUMBER: _ClassVar[int]
+    PTX_FIELD_NUMBER: _ClassVar[int]
+    CUDA_VERSION_FIELD_NUMBER: _ClassVar[int]
+    probe: Probe
+    sass: _containers.RepeatedScalarFieldContainer[str]
+    ptx: _containers.RepeatedScalarFieldContainer[str]
+    cuda_version: str
+    def __init__(self, probe: _Optional[_Union[Probe, _Mapping]] = ..., sass: _Optional[_Iterable[str]] = ..., ptx: _Optional[_Iterable[str]] = ..., cuda_version: _Optional[str] = ...) -> None: ...
+
+class AlteredFile(_message.Message):
+    __slots__ = ("path", "recorded_bytes", "bytes", "written_by", "cut_short", "use")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    RECORDED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    WRITTEN_BY_FIELD_NUMBER: _ClassVar[int]
+    CUT_SHORT_FIELD_NUMBER: _ClassVar[int]
+    USE_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    recorded_bytes: int
+    bytes: int
+    written_by: Package
+    cut_short: bool
+    use: CompiledModule.Use
+    def __init__(self, path: _Optional[str] = ..., recorded_bytes: _Optional[int] = ..., bytes: _Optional[int] = ..., written_by: _Optional[_Union[Package, _Mapping]] = ..., cut_short: bool = ..., use: _Optional[_Union[CompiledModule.Use, str]] = ...) -> None: ...
+
+class MissingImport(_message.Message):
+    __slots__ = ("module", "path", "unmet_requirements")
+    MODULE_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    UNMET_REQUIREMENTS_FIELD_NUMBER: _ClassVar[int]
+    module: str
+    path: str
+    unmet_requirements: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, module: _Optional[str] = ..., path: _Optional[str] = ..., unmet_requirements: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Build(_message.Message):
     __slots__ = ("framework", "version", "distribution", "probe", "uses_cuda", "cuda_version", "cudnn_version", "sass", "ptx", "library_suffixes", "entry_points", "toolkit_path", "path", "preloads", "preloads_on_failure", "minimum_jaxlib", "checked_at_import", "uses_avx")

@@ -6,7 +6,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Verdict(_message.Message):
-    __slots__ = ("host", "environment", "owner", "framework", "version", "gpu", "status", "findings", "gpu_id", "compute_capability", "driver_version", "cuda_version", "cudnn_version", "libraries", "assumed", "would_work", "environment_name", "last_changed", "last_running", "was", "host_id", "now", "not_judged")
+    __slots__ = ("host", "environment", "owner", "framework", "version", "gpu", "status", "findings", "gpu_id", "compute_capability", "driver_version", "cuda_version", "cudnn_version", "libraries", "assumed", "would_work", "environment_name", "last_changed", "last_running", "was", "host_id", "now", "not_judged", "checked")
     class LibrariesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -44,6 +44,7 @@ class Verdict(_message.Message):
     HOST_ID_FIELD_NUMBER: _ClassVar[int]
     NOW_FIELD_NUMBER: _ClassVar[int]
     NOT_JUDGED_FIELD_NUMBER: _ClassVar[int]
+    CHECKED_FIELD_NUMBER: _ClassVar[int]
     host: str
     environment: str
     owner: str
@@ -67,10 +68,11 @@ class Verdict(_message.Message):
     host_id: str
     now: str
     not_judged: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, host: _Optional[str] = ..., environment: _Optional[str] = ..., owner: _Optional[str] = ..., framework: _Optional[str] = ..., version: _Optional[str] = ..., gpu: _Optional[str] = ..., status: _Optional[str] = ..., findings: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., gpu_id: _Optional[str] = ..., compute_capability: _Optional[str] = ..., driver_version: _Optional[str] = ..., cuda_version: _Optional[str] = ..., cudnn_version: _Optional[str] = ..., libraries: _Optional[_Mapping[str, str]] = ..., assumed: _Optional[_Iterable[str]] = ..., would_work: _Optional[_Mapping[str, str]] = ..., environment_name: _Optional[str] = ..., last_changed: _Optional[int] = ..., last_running: _Optional[int] = ..., was: _Optional[str] = ..., host_id: _Optional[str] = ..., now: _Optional[str] = ..., not_judged: _Optional[_Iterable[str]] = ...) -> None: ...
+    checked: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, host: _Optional[str] = ..., environment: _Optional[str] = ..., owner: _Optional[str] = ..., framework: _Optional[str] = ..., version: _Optional[str] = ..., gpu: _Optional[str] = ..., status: _Optional[str] = ..., findings: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., gpu_id: _Optional[str] = ..., compute_capability: _Optional[str] = ..., driver_version: _Optional[str] = ..., cuda_version: _Optional[str] = ..., cudnn_version: _Optional[str] = ..., libraries: _Optional[_Mapping[str, str]] = ..., assumed: _Optional[_Iterable[str]] = ..., would_work: _Optional[_Mapping[str, str]] = ..., environment_name: _Optional[str] = ..., last_changed: _Optional[int] = ..., last_running: _Optional[int] = ..., was: _Optional[str] = ..., host_id: _Optional[str] = ..., now: _Optional[str] = ..., not_judged: _Optional[_Iterable[str]] = ..., checked: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Finding(_message.Message):
-    __slots__ = ("cause", "summary", "evidence", "symptom", "fix", "status", "commands", "docs", "role", "gpu_id", "component")
+    __slots__ = ("cause", "summary", "evidence", "symptom", "fix", "status", "commands", "docs", "role", "gpu_id", "component", "distribution")
     CAUSE_FIELD_NUMBER: _ClassVar[int]
     SUMMARY_FIELD_NUMBER: _ClassVar[int]
     EVIDENCE_FIELD_NUMBER: _ClassVar[int]
@@ -82,6 +84,7 @@ class Finding(_message.Message):
     ROLE_FIELD_NUMBER: _ClassVar[int]
     GPU_ID_FIELD_NUMBER: _ClassVar[int]
     COMPONENT_FIELD_NUMBER: _ClassVar[int]
+    DISTRIBUTION_FIELD_NUMBER: _ClassVar[int]
     cause: str
     summary: str
     evidence: _containers.RepeatedScalarFieldContainer[str]
@@ -93,7 +96,8 @@ class Finding(_message.Message):
     role: str
     gpu_id: str
     component: str
-    def __init__(self, cause: _Optional[str] = ..., summary: _Optional[str] = ..., evidence: _Optional[_Iterable[str]] = ..., symptom: _Optional[str] = ..., fix: _Optional[str] = ..., status: _Optional[str] = ..., commands: _Optional[_Iterable[str]] = ..., docs: _Optional[str] = ..., role: _Optional[str] = ..., gpu_id: _Optional[str] = ..., component: _Optional[str] = ...) -> None: ...
+    distribution: str
+    def __init__(self, cause: _Optional[str] = ..., summary: _Optional[str] = ..., evidence: _Optional[_Iterable[str]] = ..., symptom: _Optional[str] = ..., fix: _Optional[str] = ..., status: _Optional[str] = ..., commands: _Optional[_Iterable[str]] = ..., docs: _Optional[str] = ..., role: _Optional[str] = ..., gpu_id: _Optional[str] = ..., component: _Optional[str] = ..., distribution: _Optional[str] = ...) -> None: ...
 
 class Change(_message.Message):
     __slots__ = ("what", "before", "after", "environment")

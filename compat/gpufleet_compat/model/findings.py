@@ -40,6 +40,7 @@ def finding(
     symptom: str,
     fix: Fix,
     component: Component | None = None,
+    distribution: str | None = None,
 ) -> Finding:
     """Return a finding. Give `component` only where the cause does not imply it."""
     by_cause = (part for start, part in _COMPONENTS.items() if cause.startswith(start))
@@ -53,6 +54,7 @@ def finding(
         commands=fix.commands,
         docs=f"docs/causes.md#{cause}",
         component=component or next(by_cause, "framework"),
+        distribution=distribution,
     )
 
 
@@ -62,11 +64,19 @@ def unknown(
     cause: Cause = "undetermined",
     fix: Fix,
     component: Component | None = None,
+    distribution: str | None = None,
 ) -> Finding:
     """Return a finding that a fact could not be read. `cause` is what it would have decided."""
     symptom = "None is known: it may well work."
     return finding(
-        "unknown", cause, summary, evidence=evidence, symptom=symptom, fix=fix, component=component
+        "unknown",
+        cause,
+        summary,
+        evidence=evidence,
+        symptom=symptom,
+        fix=fix,
+        component=component,
+        distribution=distribution,
     )
 
 

@@ -24,6 +24,8 @@ Cause = Literal[
     "cpu-build",
     "cpu-instructions",
     "package-conflict",
+    "system-library",
+    "build-tools",
     "not-stack",
     "hardware-fault",
     "undetermined",

@@ -24,7 +24,12 @@ _NAMES = list(_INSTALL_OF)
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Where to install. It needs 25 GB, and is left as it was found.",
 )
-def main(patterns: Sequence[str], scratch: Path | None) -> None:
+@click.option(
+    "--uv-cache",
+    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
+    help="Keep the wheels here, on the same file system, for the next run. They take 35 GB.",
+)
+def main(patterns: Sequence[str], scratch: Path | None, uv_cache: Path | None) -> None:
     """Install real frameworks, and compare what they do with gpufleet's verdicts and fixes.
 
     A CASE may hold wildcards. It exits with 1 on any disagreement.
@@ -36,7 +41,7 @@ def main(patterns: Sequence[str], scratch: Path | None) -> None:
     results = []
     with tempfile.TemporaryDirectory(prefix="oracle-", dir=scratch) as folder:
         try:
-            bench = Bench(Path(folder))
+            bench = Bench(Path(folder), uv_cache)
         except StepError as error:
             raise click.ClickException(str(error)) from None
         for result in _results(bench, names):

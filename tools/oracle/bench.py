@@ -8,10 +8,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tools.oracle.cases import Case, Install
+from tools.oracle.case import Case, Install
 from tools.oracle.comparison import Comparison
 from tools.oracle.observation import Observation
+from tools.oracle.probe_comparison import ProbeComparison
 from tools.stand_in import StandInDriver
+
+AnyComparison = Comparison | ProbeComparison
 
 _OBSERVE = Path(__file__).with_name("observe.py.txt")
 _GPUFLEET = shlex.join([sys.executable, "-m", "gpufleet_cli"])
@@ -55,7 +58,7 @@ class StepError(Exception):
 
 
 class Bench:
-    def __init__(self, scratch: Path) -> None:
+    def __init__(self, scratch: Path, uv_cache: Path | None) -> None:
         self.scratch = scratch.resolve()
         self.prefix, self.home = self.scratch / "env", self.scratch / "home"
         self.pristine, self.cache = self.scratch / "pristine", self.scratch / "cache"
@@ -73,7 +76,7 @@ class Bench:
             "HOME": str(self.home),
             "SCRATCH": str(self.scratch),
             "ENV": str(self.prefix),
-            "UV_CACHE_DIR": str(self.cache / "uv"),
+            "UV_CACHE_DIR": str(uv_cache or self.cache / "uv"),
             "PIP_NO_CACHE_DIR": "1",
             "MAMBA_ROOT_PREFIX": str(self.cache / "mamba"),
             "PYTHONPYCACHEPREFIX": str(self.scratch / "bytecode"),
@@ -109,19 +112,22 @@ class Bench:
         (driver.folder / "libcuda.so").symlink_to("libcuda.so.1")
         self.run(f"{_PRELUDE}\n{case.script}")
 
-    def compare(self, install: Install, case: Case) -> Comparison:
+    def compare(self, install: Install, case: Case) -> AnyComparison:
         check = self._bash(f'{case.login}\n{_ADD_DRIVER}\n{_GPUFLEET} check "$ENV" --json')
-        if check.returncode > 1 or not check.stdout:
+        if check.returncode not in (0, 1, 4) or not check.stdout:
             raise StepError(f"gpufleet check failed: {check.stderr}")
-        verdicts = [
-            verdict
-            for verdict in json.loads(check.stdout)["verdicts"]
-            if (verdict["environment"], verdict["framework"])
-            == (str(self.prefix), install.framework)
-        ]
+        verdicts = json.loads(check.stdout)["verdicts"]
+        verdicts = [verdict for verdict in verdicts if verdict["environment"] == str(self.prefix)]
+        if case.probe and verdicts:
+            done = self._python(case, "-c", case.probe)
+            return ProbeComparison(case, verdicts, not done.returncode, done.stdout + done.stderr)
+        verdicts = [verdict for verdict in verdicts if verdict["framework"] == install.framework]
         if len(verdicts) != 1:
-            raise StepError(f"gpufleet check gave {len(verdicts)} verdicts on {install.framework}.")
+            raise StepError(f"gpufleet check gave {len(verdicts)} verdicts on it.")
         return Comparison(verdicts[0], self._observe(install, case))
+
+    def fix(self, case: Case) -> None:
+        self.run(f'{case.login}\n{_ADD_DRIVER}\n{_GPUFLEET} fix "$ENV" --yes')
 
     def run(self, script: str) -> None:
         done = self._bash(f"set -e\n{script}")
@@ -131,12 +137,17 @@ class Bench:
     def _observe(self, install: Install, case: Case) -> Observation:
         answer = self.scratch / "answer.json"
         answer.unlink(missing_ok=True)
-        settings = [f"{name}={value}" for name, value in _OBSERVING.items()]
-        python = ["env", *settings, "python", str(_OBSERVE), install.framework, str(answer)]
-        done = self._bash("\n".join([case.login, _ACTIVATE, _ADD_DRIVER, shlex.join(python)]))
+        done = self._python(case, str(_OBSERVE), install.framework, str(answer))
         if not answer.exists():
             raise StepError(f"Its Python did not start: {done.stderr}")
         return Observation(done.stdout + done.stderr, **json.loads(answer.read_text()))
+
+    def _python(self, case: Case, *arguments: str) -> subprocess.CompletedProcess[str]:
+        settings = [f"{name}={value}" for name, value in _OBSERVING.items()]
+        # Some projects go online when they are imported.
+        offline = ["unshare", "--map-root-user", "--net"]
+        python = shlex.join([*offline, "env", *settings, "python", *arguments])
+        return self._bash("\n".join([case.login, _ACTIVATE, _ADD_DRIVER, python]))
 
     def _bash(self, script: str) -> subprocess.CompletedProcess[str]:
         try:

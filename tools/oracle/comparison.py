@@ -23,6 +23,22 @@ class Comparison:
     observed: Observation
 
     @property
+    def version(self) -> str:
+        return str(self.verdict["version"])
+
+    @property
+    def works(self) -> bool:
+        return not self.observed.causes
+
+    @property
+    def log(self) -> str:
+        return self.observed.log
+
+    @property
+    def findings(self) -> list[dict[str, Any]]:
+        return [finding for finding in self.verdict["findings"] if finding["status"] != "ok"]
+
+    @property
     def causes(self) -> set[str]:
         """The causes that stop GPU use. No stand-in can show those that only degrade it."""
         findings = self.verdict["findings"]
@@ -66,6 +82,9 @@ class Comparison:
             problems += [f"predicted but not loaded: {path}" for path in sorted(predicted - loaded)]
             problems += [f"loaded but not predicted: {path}" for path in sorted(loaded - predicted)]
         return problems
+
+    def run_in_words(self) -> str:
+        return str(self.observed)
 
     def files_agreeing(self) -> str:
         predicted, loaded = self.predicted_files, self.loaded_files

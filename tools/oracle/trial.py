@@ -1,39 +1,44 @@
-"""One case: compare, apply the fixes as printed, and compare again."""
+"""One case: compare, then mend it by the fixes as printed and by `fix`, and compare again."""
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from tools.oracle.bench import Bench, StepError
-from tools.oracle.cases import Case, Install
-from tools.oracle.comparison import Comparison
+from tools.oracle.bench import AnyComparison, Bench, StepError
+from tools.oracle.case import Case, Install
 
 _MAX_FIXES = 3
 _OTHER_SOURCE = re.compile(r"--index-url|\s-f http|\s-c (?!conda-forge)")
-COLUMNS = ("case", "version", "the real framework", "verdict", "files", "after the fix")
+COLUMNS = ("case", "version", "the real run", "verdict", "files", "fixed as printed", "fix --yes")
 
 
 @dataclass
 class Result:
     case: str
-    comparisons: list[Comparison] = field(default_factory=list)
-    # Why the fixes went no further, where that is no fault.
+    comparisons: list[AnyComparison] = field(default_factory=list)
+    # Why the printed fixes went no further, where that is no fault.
     remark: str = ""
+    after_fix_command: AnyComparison | None = None
     problems: list[str] = field(default_factory=list)
 
     def row(self) -> list[str]:
         if not self.comparisons:
-            return [self.case, "-", "not run", "-", "-", "-"]
+            return [self.case, "-", "not run", "-", "-", "-", "-"]
         first, *later = self.comparisons
-        after = [f"{c.observed} ({c.verdict_in_words()}, {c.files_agreeing()})" for c in later]
         return [
             self.case,
-            first.verdict["version"],
-            str(first.observed),
+            first.version,
+            first.run_in_words(),
             first.verdict_in_words(),
             first.files_agreeing(),
-            "; then ".join(filter(None, [*after, self.remark])) or "-",
+            "; then ".join(filter(None, [*map(_in_words, later), self.remark])) or "-",
+            _in_words(self.after_fix_command) if self.after_fix_command else "-",
         ]
+
+
+def _in_words(comparison: AnyComparison) -> str:
+    verdict, files = comparison.verdict_in_words(), comparison.files_agreeing()
+    return f"{comparison.run_in_words()} ({verdict}, {files})".replace(", -)", ")")
 
 
 def try_case(bench: Bench, install: Install, case: Case, log: Callable[[str], None]) -> Result:
@@ -41,6 +46,9 @@ def try_case(bench: Bench, install: Install, case: Case, log: Callable[[str], No
     try:
         bench.prepare(case)
         _compare_and_fix(bench, install, case, result, log)
+        if len(result.comparisons) > 1 and not result.remark:
+            bench.prepare(case)
+            _run_fix_command(bench, install, case, result)
     except StepError as error:
         result.problems.append(str(error))
     return result
@@ -55,10 +63,10 @@ def _compare_and_fix(
         result.comparisons.append(comparison)
         if problems := comparison.disagreements():
             result.problems += [f"after the fix, {text}" if applied else text for text in problems]
-            log(comparison.observed.log[-3000:])
-        if not applied and bool(comparison.observed.causes) == case.works:
-            result.problems.append(f"the case is not what it claims to be: {comparison.observed}")
-        findings = [f for f in comparison.verdict["findings"] if f["status"] != "ok"]
+            log(comparison.log[-3000:])
+        if not applied and comparison.works != case.works:
+            result.problems.append(f"the case is not what it claims: {comparison.run_in_words()}")
+        findings = comparison.findings
         fixes = [f["commands"] for f in findings if f["commands"]]
         if not findings:
             return
@@ -76,3 +84,11 @@ def _compare_and_fix(
                 applied.append(fix)
                 log("\n".join(f"  $ {command}" for command in fix))
                 bench.run("\n".join([case.login, *fix]))
+
+
+def _run_fix_command(bench: Bench, install: Install, case: Case, result: Result) -> None:
+    bench.fix(case)
+    comparison = result.after_fix_command = bench.compare(install, case)
+    result.problems += [f"after fix --yes, {text}" for text in comparison.disagreements()]
+    if not comparison.works:
+        result.problems.append(f"one fix --yes was not enough: {comparison.run_in_words()}")

@@ -1,35 +1,13 @@
-"""The environments, as shell scripts that use the functions that bench.py defines.
+"""TensorFlow, PyTorch and JAX by themselves.
 
 Installs that share downloads stand together, since the cache is emptied as it fills.
 """
 
-from dataclasses import dataclass
-
+from tools.oracle.case import Case, Install
 from tools.stand_in import Card
 
-_AMPERE = Card()
 _TURING = Card("NVIDIA GeForce RTX 2080", "7.5")
 _KEPLER = Card("GeForce GTX 760", "3.0")
-
-
-@dataclass(frozen=True)
-class Case:
-    name: str
-    # Whether it works before any fix. This catches a case that no longer shows its fault.
-    works: bool
-    # What is done to a fresh copy of the install.
-    script: str = ""
-    # What its owner's shell has run, before activation.
-    login: str = ""
-    card: Card = _AMPERE
-    driver: str = "580.95.05"
-
-
-@dataclass(frozen=True)
-class Install:
-    framework: str
-    script: str
-    cases: tuple[Case, ...]
 
 
 def _shadowed(name: str, requirement: str, folder: str, *, works: bool) -> Case:

@@ -1,0 +1,5 @@
+"""The environments that the oracle installs."""
+
+from tools.oracle.cases import addons, frameworks, projects
+
+INSTALLS = (*frameworks.INSTALLS, *addons.INSTALLS, *projects.INSTALLS)

@@ -13,6 +13,18 @@ Change = TypedDict(
 )
 
 
+class Step(TypedDict):
+    action: str
+    packages: list[str]
+    conda: bool
+    index: str | None
+    name: str | None
+    value: str | None
+    path: str | None
+    patterns: list[str]
+    words: list[str]
+
+
 class Finding(TypedDict):
     cause: str
     summary: str
@@ -26,6 +38,7 @@ class Finding(TypedDict):
     gpu_id: str | None
     component: str | None
     distribution: str | None
+    steps: list[Step]
 
 
 class Verdict(TypedDict):

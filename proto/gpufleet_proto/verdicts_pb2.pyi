@@ -72,7 +72,7 @@ class Verdict(_message.Message):
     def __init__(self, host: _Optional[str] = ..., environment: _Optional[str] = ..., owner: _Optional[str] = ..., framework: _Optional[str] = ..., version: _Optional[str] = ..., gpu: _Optional[str] = ..., status: _Optional[str] = ..., findings: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., gpu_id: _Optional[str] = ..., compute_capability: _Optional[str] = ..., driver_version: _Optional[str] = ..., cuda_version: _Optional[str] = ..., cudnn_version: _Optional[str] = ..., libraries: _Optional[_Mapping[str, str]] = ..., assumed: _Optional[_Iterable[str]] = ..., would_work: _Optional[_Mapping[str, str]] = ..., environment_name: _Optional[str] = ..., last_changed: _Optional[int] = ..., last_running: _Optional[int] = ..., was: _Optional[str] = ..., host_id: _Optional[str] = ..., now: _Optional[str] = ..., not_judged: _Optional[_Iterable[str]] = ..., checked: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Finding(_message.Message):
-    __slots__ = ("cause", "summary", "evidence", "symptom", "fix", "status", "commands", "docs", "role", "gpu_id", "component", "distribution")
+    __slots__ = ("cause", "summary", "evidence", "symptom", "fix", "status", "commands", "docs", "role", "gpu_id", "component", "distribution", "steps")
     CAUSE_FIELD_NUMBER: _ClassVar[int]
     SUMMARY_FIELD_NUMBER: _ClassVar[int]
     EVIDENCE_FIELD_NUMBER: _ClassVar[int]
@@ -85,6 +85,7 @@ class Finding(_message.Message):
     GPU_ID_FIELD_NUMBER: _ClassVar[int]
     COMPONENT_FIELD_NUMBER: _ClassVar[int]
     DISTRIBUTION_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
     cause: str
     summary: str
     evidence: _containers.RepeatedScalarFieldContainer[str]
@@ -97,7 +98,30 @@ class Finding(_message.Message):
     gpu_id: str
     component: str
     distribution: str
-    def __init__(self, cause: _Optional[str] = ..., summary: _Optional[str] = ..., evidence: _Optional[_Iterable[str]] = ..., symptom: _Optional[str] = ..., fix: _Optional[str] = ..., status: _Optional[str] = ..., commands: _Optional[_Iterable[str]] = ..., docs: _Optional[str] = ..., role: _Optional[str] = ..., gpu_id: _Optional[str] = ..., component: _Optional[str] = ..., distribution: _Optional[str] = ...) -> None: ...
+    steps: _containers.RepeatedCompositeFieldContainer[Step]
+    def __init__(self, cause: _Optional[str] = ..., summary: _Optional[str] = ..., evidence: _Optional[_Iterable[str]] = ..., symptom: _Optional[str] = ..., fix: _Optional[str] = ..., status: _Optional[str] = ..., commands: _Optional[_Iterable[str]] = ..., docs: _Optional[str] = ..., role: _Optional[str] = ..., gpu_id: _Optional[str] = ..., component: _Optional[str] = ..., distribution: _Optional[str] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ...) -> None: ...
+
+class Step(_message.Message):
+    __slots__ = ("action", "packages", "conda", "index", "name", "value", "path", "patterns", "words")
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    PACKAGES_FIELD_NUMBER: _ClassVar[int]
+    CONDA_FIELD_NUMBER: _ClassVar[int]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    PATTERNS_FIELD_NUMBER: _ClassVar[int]
+    WORDS_FIELD_NUMBER: _ClassVar[int]
+    action: str
+    packages: _containers.RepeatedScalarFieldContainer[str]
+    conda: bool
+    index: str
+    name: str
+    value: str
+    path: str
+    patterns: _containers.RepeatedScalarFieldContainer[str]
+    words: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, action: _Optional[str] = ..., packages: _Optional[_Iterable[str]] = ..., conda: bool = ..., index: _Optional[str] = ..., name: _Optional[str] = ..., value: _Optional[str] = ..., path: _Optional[str] = ..., patterns: _Optional[_Iterable[str]] = ..., words: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Change(_message.Message):
     __slots__ = ("what", "before", "after", "environment")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gpufleet_compat.model.status import Cause, Status
-from gpufleet_proto.verdicts_pb2 import Finding
+from gpufleet_proto.verdicts_pb2 import Finding, Step
 
 Component = Literal["gpu", "driver", "cuda", "cudnn", "framework"]
 
@@ -26,6 +26,8 @@ _COMPONENTS: dict[str, Component | None] = {
 class Fix:
     advice: str
     commands: tuple[str, ...] = ()
+    # What `commands` do, if `gpufleet fix` can do it. See fixes/steps.py.
+    steps: tuple[Step, ...] = ()
 
 
 TRY_IT = Fix("Run it, to be sure: gpufleet verify, with the environment's path.")
@@ -52,6 +54,7 @@ def finding(
         symptom=symptom,
         fix="\n".join([fix.advice, *fix.commands]),
         commands=fix.commands,
+        steps=fix.steps,
         docs=f"docs/causes.md#{cause}",
         component=component or next(by_cause, "framework"),
         distribution=distribution,
@@ -86,4 +89,4 @@ def advice_of(finding: Finding) -> str:
 
 
 def fix_of(finding: Finding) -> Fix:
-    return Fix(advice_of(finding), tuple(finding.commands))
+    return Fix(advice_of(finding), tuple(finding.commands), tuple(finding.steps))

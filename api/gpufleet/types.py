@@ -109,6 +109,7 @@ class Alert(TypedDict):
     users: list[str]
     verdicts_left_out: int
     changes_left_out: int
+    process_id: int | None
 
 
 class HistoryEntry(TypedDict):

@@ -71,20 +71,49 @@ class ReportReply(_message.Message):
     def __init__(self, sequence: _Optional[int] = ..., digest: _Optional[bytes] = ..., identity: _Optional[_Union[EnrolReply, _Mapping]] = ...) -> None: ...
 
 class HeartbeatRequest(_message.Message):
-    __slots__ = ("origin", "digest", "readings", "activity", "xid_events", "interval_seconds")
+    __slots__ = ("origin", "digest", "readings", "activity", "xid_events", "interval_seconds", "jobs")
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     READINGS_FIELD_NUMBER: _ClassVar[int]
     ACTIVITY_FIELD_NUMBER: _ClassVar[int]
     XID_EVENTS_FIELD_NUMBER: _ClassVar[int]
     INTERVAL_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    JOBS_FIELD_NUMBER: _ClassVar[int]
     origin: Origin
     digest: bytes
     readings: _containers.RepeatedCompositeFieldContainer[_facts_pb2.GpuReading]
     activity: _containers.RepeatedCompositeFieldContainer[_facts_pb2.Activity]
     xid_events: _containers.RepeatedCompositeFieldContainer[_facts_pb2.XidEvent]
     interval_seconds: float
-    def __init__(self, origin: _Optional[_Union[Origin, _Mapping]] = ..., digest: _Optional[bytes] = ..., readings: _Optional[_Iterable[_Union[_facts_pb2.GpuReading, _Mapping]]] = ..., activity: _Optional[_Iterable[_Union[_facts_pb2.Activity, _Mapping]]] = ..., xid_events: _Optional[_Iterable[_Union[_facts_pb2.XidEvent, _Mapping]]] = ..., interval_seconds: _Optional[float] = ...) -> None: ...
+    jobs: _containers.RepeatedCompositeFieldContainer[RunningJob]
+    def __init__(self, origin: _Optional[_Union[Origin, _Mapping]] = ..., digest: _Optional[bytes] = ..., readings: _Optional[_Iterable[_Union[_facts_pb2.GpuReading, _Mapping]]] = ..., activity: _Optional[_Iterable[_Union[_facts_pb2.Activity, _Mapping]]] = ..., xid_events: _Optional[_Iterable[_Union[_facts_pb2.XidEvent, _Mapping]]] = ..., interval_seconds: _Optional[float] = ..., jobs: _Optional[_Iterable[_Union[RunningJob, _Mapping]]] = ...) -> None: ...
+
+class RunningJob(_message.Message):
+    __slots__ = ("process_id", "environment", "user", "frameworks", "age_seconds", "busy_seconds", "holds_gpu", "variables")
+    class VariablesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    PROCESS_ID_FIELD_NUMBER: _ClassVar[int]
+    ENVIRONMENT_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    FRAMEWORKS_FIELD_NUMBER: _ClassVar[int]
+    AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    BUSY_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    HOLDS_GPU_FIELD_NUMBER: _ClassVar[int]
+    VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    process_id: int
+    environment: str
+    user: str
+    frameworks: _containers.RepeatedScalarFieldContainer[str]
+    age_seconds: float
+    busy_seconds: float
+    holds_gpu: bool
+    variables: _containers.ScalarMap[str, str]
+    def __init__(self, process_id: _Optional[int] = ..., environment: _Optional[str] = ..., user: _Optional[str] = ..., frameworks: _Optional[_Iterable[str]] = ..., age_seconds: _Optional[float] = ..., busy_seconds: _Optional[float] = ..., holds_gpu: bool = ..., variables: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class HeartbeatReply(_message.Message):
     __slots__ = ("report_wanted", "identity", "addresses")

@@ -71,7 +71,7 @@ class HostSummary(_message.Message):
     def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., status: _Optional[str] = ..., presence: _Optional[str] = ..., last_seen: _Optional[int] = ..., groups: _Optional[_Iterable[str]] = ..., system: _Optional[_Union[_facts_pb2.Host, _Mapping]] = ..., gpus: _Optional[_Iterable[_Union[_facts_pb2.Gpu, _Mapping]]] = ..., driver_version: _Optional[str] = ..., driver: _Optional[_Union[_facts_pb2.Driver, _Mapping]] = ..., toolkits: _Optional[_Iterable[_Union[_facts_pb2.Toolkit, _Mapping]]] = ..., environments: _Optional[_Mapping[str, int]] = ..., not_scanned: _Optional[_Iterable[_Union[_facts_pb2.Gap, _Mapping]]] = ..., readings: _Optional[_Iterable[_Union[_facts_pb2.GpuReading, _Mapping]]] = ..., next_boot: _Optional[_Iterable[_Union[_verdicts_pb2.Finding, _Mapping]]] = ..., agent_version: _Optional[str] = ..., faults: _Optional[_Iterable[_Union[_verdicts_pb2.Finding, _Mapping]]] = ...) -> None: ...
 
 class Alert(_message.Message):
-    __slots__ = ("id", "kind", "state", "host", "changes", "verdicts", "summary", "host_id", "groups", "started", "ended", "resolution", "transactions", "rollback", "findings", "silenced", "simulated", "users", "verdicts_left_out", "changes_left_out")
+    __slots__ = ("id", "kind", "state", "host", "changes", "verdicts", "summary", "host_id", "groups", "started", "ended", "resolution", "transactions", "rollback", "findings", "silenced", "simulated", "users", "verdicts_left_out", "changes_left_out", "process_id")
     ID_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -92,6 +92,7 @@ class Alert(_message.Message):
     USERS_FIELD_NUMBER: _ClassVar[int]
     VERDICTS_LEFT_OUT_FIELD_NUMBER: _ClassVar[int]
     CHANGES_LEFT_OUT_FIELD_NUMBER: _ClassVar[int]
+    PROCESS_ID_FIELD_NUMBER: _ClassVar[int]
     id: str
     kind: str
     state: str
@@ -112,7 +113,8 @@ class Alert(_message.Message):
     users: _containers.RepeatedScalarFieldContainer[str]
     verdicts_left_out: int
     changes_left_out: int
-    def __init__(self, id: _Optional[str] = ..., kind: _Optional[str] = ..., state: _Optional[str] = ..., host: _Optional[str] = ..., changes: _Optional[_Iterable[_Union[_verdicts_pb2.Change, _Mapping]]] = ..., verdicts: _Optional[_Iterable[_Union[_verdicts_pb2.Verdict, _Mapping]]] = ..., summary: _Optional[str] = ..., host_id: _Optional[str] = ..., groups: _Optional[_Iterable[str]] = ..., started: _Optional[int] = ..., ended: _Optional[int] = ..., resolution: _Optional[str] = ..., transactions: _Optional[_Iterable[_Union[_facts_pb2.Transaction, _Mapping]]] = ..., rollback: _Optional[_Iterable[str]] = ..., findings: _Optional[_Iterable[_Union[_verdicts_pb2.Finding, _Mapping]]] = ..., silenced: bool = ..., simulated: bool = ..., users: _Optional[_Iterable[str]] = ..., verdicts_left_out: _Optional[int] = ..., changes_left_out: _Optional[int] = ...) -> None: ...
+    process_id: int
+    def __init__(self, id: _Optional[str] = ..., kind: _Optional[str] = ..., state: _Optional[str] = ..., host: _Optional[str] = ..., changes: _Optional[_Iterable[_Union[_verdicts_pb2.Change, _Mapping]]] = ..., verdicts: _Optional[_Iterable[_Union[_verdicts_pb2.Verdict, _Mapping]]] = ..., summary: _Optional[str] = ..., host_id: _Optional[str] = ..., groups: _Optional[_Iterable[str]] = ..., started: _Optional[int] = ..., ended: _Optional[int] = ..., resolution: _Optional[str] = ..., transactions: _Optional[_Iterable[_Union[_facts_pb2.Transaction, _Mapping]]] = ..., rollback: _Optional[_Iterable[str]] = ..., findings: _Optional[_Iterable[_Union[_verdicts_pb2.Finding, _Mapping]]] = ..., silenced: bool = ..., simulated: bool = ..., users: _Optional[_Iterable[str]] = ..., verdicts_left_out: _Optional[int] = ..., changes_left_out: _Optional[int] = ..., process_id: _Optional[int] = ...) -> None: ...
 
 class ListAlertsRequest(_message.Message):
     __slots__ = ("selection", "ended_since")

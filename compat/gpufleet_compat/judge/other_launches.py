@@ -6,7 +6,7 @@ from typing import cast
 
 from gpufleet_compat.fixes import commands
 from gpufleet_compat.host_gpu import HostGpu
-from gpufleet_compat.judge.stack import judge_stack
+from gpufleet_compat.judge.stack import StackWithAddons, judge_stack
 from gpufleet_compat.model.findings import Fix, finding, fix_of
 from gpufleet_compat.model.status import WORKING, Cause, rank
 from gpufleet_compat.stack import Stack
@@ -19,10 +19,10 @@ _YEAR_3000 = 32_503_680_000
 
 
 def reconsider_with_jobs(
-    after_activation: Verdict, job_stacks: list[Stack], host_gpu: HostGpu
+    after_activation: Verdict, job_stacks: list[StackWithAddons], host_gpu: HostGpu
 ) -> Verdict:
     """Judge by running jobs' variables where that helps: people set them outside activation too."""
-    judged = [(judge_stack(stack, host_gpu), stack.launch.sources[0]) for stack in job_stacks]
+    judged = [(judge_stack(job, host_gpu), job.stack.launch.sources[0]) for job in job_stacks]
     if not judged:
         return after_activation
     best, job = max(judged, key=lambda pair: (rank(pair[0].status), pair[1].seen_at))
@@ -48,9 +48,11 @@ def _when_seen(job: VariableSource) -> str:
     return f"seen on {datetime.fromtimestamp(job.seen_at, timezone.utc):%Y-%m-%d}"
 
 
-def kernel_notices(activated: Stack, kernels: list[Stack], host_gpu: HostGpu) -> Iterator[Finding]:
-    for kernel in kernels:
-        verdict = judge_stack(kernel, host_gpu)
+def kernel_notices(
+    activated: Stack, kernels: list[StackWithAddons], host_gpu: HostGpu
+) -> Iterator[Finding]:
+    for subject in kernels:
+        kernel, verdict = subject.stack, judge_stack(subject, host_gpu)
         if verdict.status != "broken":
             continue
         spec = kernel.launch.sources[-1].origin
@@ -75,4 +77,6 @@ def _notice(failure: Finding, summary: str, fix: Fix) -> Finding:
     cause, evidence = cast(Cause, failure.cause), failure.evidence
     notice = finding("ok", cause, summary, evidence=evidence, symptom=failure.symptom, fix=fix)
     notice.component = failure.component
+    if failure.distribution:
+        notice.distribution = failure.distribution
     return notice

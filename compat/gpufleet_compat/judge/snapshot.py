@@ -1,13 +1,27 @@
 """`judge`, which turns a Snapshot into verdicts. Every feature that says what works uses it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
+from gpufleet_compat.addon import addons_of
 from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.frameworks.install import Install
 from gpufleet_compat.host_gpu import HostGpu, host_gpus
+from gpufleet_compat.judge.addons import Addons
 from gpufleet_compat.judge.cache_key import NormalisedEnvironment, NormalisedHost
 from gpufleet_compat.judge.other_launches import kernel_notices, reconsider_with_jobs
-from gpufleet_compat.judge.stack import MAKE_READABLE, host_findings, judge_stack, verdict_from
+from gpufleet_compat.judge.stack import (
+    MAKE_READABLE,
+    StackWithAddons,
+    host_findings,
+    judge_stack,
+    verdict_from,
+)
+from gpufleet_compat.judge.without_framework import (
+    has_no_gpu_package,
+    judge_alone,
+    judge_without_gpu_package,
+)
 from gpufleet_compat.loader.glibc import LibraryIndex
 from gpufleet_compat.model import launches
 from gpufleet_compat.model.findings import Fix, unknown
@@ -102,38 +116,58 @@ def _environment_verdicts(
 ) -> Iterator[Verdict]:
     files = LibraryIndex(snapshot.system, environment)
 
-    def stacks(launch: Launch) -> dict[str, Stack]:
-        imports = Imports(environment, launch)
-        return {
-            build.framework: Stack(
-                FRAMEWORKS[build.framework],
-                Install(environment, imports, build, gpus[0].os),
-                launch,
-                files,
-            )
-            for build in imports.builds()
-            if build.framework in FRAMEWORKS
-        }
+    def imported(launch: Launch) -> _Imported:
+        return _imported(environment, launch, files, gpus[0].os)
 
     activation = launches.activated(environment)
-    activated = stacks(activation)
-    jobs = list(map(stacks, launches.job_launches(environment)))
-    kernels = list(map(stacks, launches.jupyter_launches(environment)))
+    activated = imported(activation)
+    jobs = list(map(imported, launches.job_launches(environment)))
+    kernels = list(map(imported, launches.jupyter_launches(environment)))
     installed = Imports(environment, activation).builds()
     unfamiliar = [build for build in installed if build.framework not in FRAMEWORKS]
     for host_gpu in gpus:
-        for build in unfamiliar:
-            yield _without_rules(build, host_gpu)
+        verdicts = [_without_rules(build, host_gpu) for build in unfamiliar]
         if not installed and environment.probe.state == Probe.UNREADABLE:
             unread = unknown("It could not be read.", environment.probe.detail, fix=MAKE_READABLE)
-            yield verdict_from(host_gpu, [unread])
-        for name, stack in activated.items():
-            verdict = judge_stack(stack, host_gpu)
+            verdicts.append(verdict_from(host_gpu, [unread]))
+        for name, subject in activated.stacks.items():
+            verdict = judge_stack(subject, host_gpu)
             if verdict.status not in WORKING:
                 verdict = reconsider_with_jobs(verdict, _stacks_of(name, jobs), host_gpu)
             else:
-                verdict.findings.extend(kernel_notices(stack, _stacks_of(name, kernels), host_gpu))
-            yield verdict
+                notices = kernel_notices(subject.stack, _stacks_of(name, kernels), host_gpu)
+                verdict.findings.extend(notices)
+            verdicts.append(verdict)
+        verdicts += filter(None, (judge_alone(addon, host_gpu) for addon in activated.alone))
+        if not verdicts and has_no_gpu_package(environment):
+            verdicts.append(judge_without_gpu_package(environment, activated.alone, host_gpu))
+        yield from verdicts
+
+
+class _Imported(NamedTuple):
+    """What one launch imports: the frameworks by name, and each distribution that has none."""
+
+    stacks: dict[str, StackWithAddons]
+    alone: list[Addons]
+
+
+def _imported(environment: Environment, launch: Launch, files: LibraryIndex, os: str) -> _Imported:
+    imports = Imports(environment, launch)
+    stacks = {
+        build.framework: Stack(
+            FRAMEWORKS[build.framework], Install(environment, imports, build, os), launch, files
+        )
+        for build in imports.builds()
+        if build.framework in FRAMEWORKS
+    }
+    addons = addons_of(environment, launch, files, os, stacks)
+    return _Imported(
+        {
+            name: StackWithAddons(stack, Addons([one for one in addons if one.stack is stack]))
+            for name, stack in stacks.items()
+        },
+        [Addons([addon]) for addon in addons if not addon.stack],
+    )
 
 
 def _without_rules(build: Build, host_gpu: HostGpu) -> Verdict:
@@ -148,5 +182,5 @@ def _without_rules(build: Build, host_gpu: HostGpu) -> Verdict:
     return verdict
 
 
-def _stacks_of(framework: str, stacks_by_launch: list[dict[str, Stack]]) -> list[Stack]:
-    return [stacks[framework] for stacks in stacks_by_launch if framework in stacks]
+def _stacks_of(framework: str, by_launch: list[_Imported]) -> list[StackWithAddons]:
+    return [launch.stacks[framework] for launch in by_launch if framework in launch.stacks]

@@ -1,9 +1,11 @@
 """The verdict on one stack, launched one way, on one GPU."""
 
 import logging
+from typing import NamedTuple
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.host_gpu import HostGpu, id_of
+from gpufleet_compat.judge.addons import Addons
 from gpufleet_compat.judge.supported_versions import what_would_work
 from gpufleet_compat.model.findings import Fix, unknown
 from gpufleet_compat.model.status import rank
@@ -20,18 +22,35 @@ RULES_FAILED = "gpufleet's own rules failed on it."
 log = logging.getLogger(__name__)
 
 
-def judge_stack(stack: Stack, host_gpu: HostGpu) -> Verdict:
+class StackWithAddons(NamedTuple):
+    stack: Stack
+    addons: Addons
+
+
+def judge_stack(subject: StackWithAddons, host_gpu: HostGpu) -> Verdict:
     """Return the verdict on one stack. A rule that raises makes only this verdict unknown."""
+    stack, addons = subject
     try:
-        verdict = verdict_from(host_gpu, _stack_findings(stack, host_gpu))
+        findings, checked = _stack_findings(stack, host_gpu), []
+        if stack.build.probe.state == Probe.READ:
+            on_gpu = bool(stack.build.uses_cuda and host_gpu.gpu)
+            findings += addons.import_findings
+            findings += addons.gpu_findings(host_gpu) if on_gpu else []
+            checked = addons.checked(on_gpu=on_gpu)
+        verdict = verdict_from(host_gpu, findings)
+        verdict.checked.extend(checked)
         if stack.build.uses_cuda and stack.build.probe.state == Probe.READ:
             _add_what_it_loads(verdict, stack, host_gpu)
     except Exception as error:
-        log.exception("The rules failed on %r", stack.environment.path)
-        report = Fix("Please report this, with the output of gpufleet check --json.")
-        verdict = verdict_from(host_gpu, [unknown(RULES_FAILED, type(error).__name__, fix=report)])
+        verdict = verdict_from(host_gpu, [rules_failed(stack.environment.path, error)])
     verdict.framework, verdict.version = stack.build.framework, stack.build.version
     return verdict
+
+
+def rules_failed(environment: str, error: Exception) -> Finding:
+    log.error("The rules failed on %r", environment, exc_info=error)
+    report = Fix("Please report this, with the output of gpufleet check --json.")
+    return unknown(RULES_FAILED, type(error).__name__, fix=report)
 
 
 def _add_what_it_loads(verdict: Verdict, stack: Stack, host_gpu: HostGpu) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from pkgutil import resolve_name
 from typing import Any
 
+from gpufleet_compat.addon import Addon
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.stack import Stack
 from gpufleet_proto.verdicts_pb2 import Finding
@@ -50,3 +51,9 @@ GPU_RULES: list[Rule] = _rules(
     "cudnn_links:unversioned_names_are_there",
     "compiler:compiler_is_there",
 )
+
+# For each distribution, a framework's own too, once for all of a host's GPUs.
+ADDON_IMPORT_RULES: list[Callable[[Addon], Iterable[Finding]]] = _rules()
+
+# For each distribution on a machine with a GPU, unless its framework is a CPU build.
+ADDON_GPU_RULES: list[Callable[[Addon, HostGpu], Iterable[Finding]]] = _rules()

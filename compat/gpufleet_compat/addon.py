@@ -1,0 +1,126 @@
+"""One distribution, launched one way, with the framework whose verdict it belongs to."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.loader.glibc import LibraryIndex
+from gpufleet_compat.model.launches import Imports, Launch
+from gpufleet_compat.stack import Stack
+from gpufleet_proto.facts_pb2 import CompiledModule, Distribution, Environment, Package, Site
+
+
+@dataclass(frozen=True, eq=False)
+class Addon:
+    """A distribution as one launch imports it. A framework's own distribution is one too."""
+
+    distribution: Distribution
+    site: Site
+    environment: Environment
+    imports: Imports
+    launch: Launch
+    files: LibraryIndex
+    os: str
+    # The framework that it is, that it needs, or that needs it. Without one it is judged alone.
+    stack: Stack | None
+
+    @property
+    def package(self) -> Package:
+        return self.distribution.package
+
+    @property
+    def name(self) -> str:
+        return self.package.name
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} {self.package.version}".strip()
+
+    @property
+    def is_described(self) -> bool:
+        return self.environment.kind == "described"
+
+    @property
+    def is_framework(self) -> bool:
+        """Whether it is its stack's own distribution, or a part of it."""
+        return bool(self.stack and _is_part_of(self.stack, self.name))
+
+    @cached_property
+    def modules(self) -> list[CompiledModule]:
+        """Its compiled modules, each with the `use` that it has in this launch."""
+        return list(self.distribution.modules)
+
+    @cached_property
+    def uses_cuda(self) -> bool:
+        return any(has_gpu_code(module) or links_cuda(module) for module in self.modules)
+
+
+def has_gpu_code(module: CompiledModule) -> bool:
+    return bool(module.gpu_code.sass or module.gpu_code.ptx)
+
+
+def links_cuda(module: CompiledModule) -> bool:
+    return any(map(nvidia.is_nvidia_library, module.library.needed))
+
+
+def addons_of(
+    environment: Environment,
+    launch: Launch,
+    files: LibraryIndex,
+    os: str,
+    stacks: Mapping[str, Stack],
+) -> list[Addon]:
+    """Return the distributions that a launch imports, given its stacks by framework."""
+    imports = Imports(environment, launch)
+    visible = _visible(imports)
+    homes = _homes({name: found for name, (_, found) in visible.items()}, stacks)
+    return [
+        Addon(distribution, site, environment, imports, launch, files, os, homes.get(name))
+        for name, (site, distribution) in visible.items()
+    ]
+
+
+def _visible(imports: Imports) -> dict[str, tuple[Site, Distribution]]:
+    """Return the distributions by name, less those that an earlier site hides."""
+    visible: dict[str, tuple[Site, Distribution]] = {}
+    earlier: set[str] = set()
+    for site in imports.sites:
+        for distribution in site.distributions:
+            if distribution.package.name not in earlier:
+                visible[distribution.package.name] = site, distribution
+        earlier.update(visible, (p.name for p in site.packages if not p.files_missing))
+    return visible
+
+
+def _is_part_of(stack: Stack, name: str) -> bool:
+    declared = stack.framework.package.distributions
+    return name == stack.build.distribution or bool(re.fullmatch(declared, name))
+
+
+def _homes(by_name: Mapping[str, Distribution], stacks: Mapping[str, Stack]) -> dict[str, Stack]:
+    """Return the stack of each distribution that has one."""
+    homes: dict[str, Stack] = {}
+    for name, distribution in by_name.items():
+        own = [stack for stack in stacks.values() if _is_part_of(stack, name)]
+        needed = [stacks[framework] for framework in distribution.frameworks if framework in stacks]
+        if own or needed:
+            homes[name] = own[0] if own else max(needed, key=lambda s: _links(distribution, s))
+    # What a framework or its add-on imports fails with it.
+    pending = list(homes)
+    for name in pending:
+        for other in by_name[name].imports:
+            if other in by_name and other not in homes:
+                homes[other] = homes[name]
+                pending.append(other)
+    return homes
+
+
+def _links(distribution: Distribution, stack: Stack) -> bool:
+    """Return whether a compiled module of the distribution links a library of the framework."""
+    package = stack.framework.package
+    pattern = package.dlls if stack.install.os == "windows" else package.libraries
+    libraries = [module.library for module in distribution.modules]
+    names = {name for library in libraries for name in (*library.needed, *library.other_needed)}
+    return bool(pattern) and any(re.fullmatch(pattern, nvidia.library_of(name)) for name in names)

@@ -1,0 +1,69 @@
+"""The findings on the distributions that share one verdict."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from gpufleet_compat.addon import Addon, has_gpu_code
+from gpufleet_compat.host_gpu import HostGpu
+from gpufleet_compat.model.findings import TRY_IT, unknown
+from gpufleet_compat.rules import ADDON_GPU_RULES, ADDON_IMPORT_RULES
+from gpufleet_proto.facts_pb2 import Probe
+from gpufleet_proto.verdicts_pb2 import Finding
+
+
+@dataclass(frozen=True)
+class Addons:
+    members: list[Addon]
+
+    @cached_property
+    def import_findings(self) -> list[Finding]:
+        """What no GPU or driver changes, and so is worked out once for all of them."""
+        return [found for addon in self.members for found in _named(addon, _on_import(addon))]
+
+    def gpu_findings(self, host_gpu: HostGpu) -> list[Finding]:
+        return [
+            found
+            for addon in self.members
+            for rule in ADDON_GPU_RULES
+            for found in _named(addon, rule(addon, host_gpu))
+        ]
+
+    def checked(self, *, on_gpu: bool) -> list[str]:
+        """Return what was examined of each distribution."""
+        return [
+            f"{addon.title}: {', '.join(_examined(addon, on_gpu))}"
+            for addon in self.members
+            if addon.distribution.probe.state == Probe.READ
+        ]
+
+
+def _on_import(addon: Addon) -> list[Finding]:
+    findings = [found for rule in ADDON_IMPORT_RULES for found in rule(addon)]
+    probe = addon.distribution.probe
+    if probe.state == Probe.UNREADABLE:
+        findings.append(unknown(f"{addon.title} could not be read.", probe.detail, fix=TRY_IT))
+    return findings
+
+
+def _named(addon: Addon, findings: Iterable[Finding]) -> list[Finding]:
+    findings = list(findings)
+    for found in findings:
+        if not (found.distribution or addon.is_framework):
+            found.distribution = addon.name
+    return findings
+
+
+def _examined(addon: Addon, on_gpu: bool) -> list[str]:
+    if addon.is_described:
+        return ["catalogue"]
+    modules = addon.modules
+    parts = {
+        "files": True,
+        "imports": True,
+        "libraries": bool(modules),
+        "symbols": any(m.library.symbols_probe.state == Probe.READ for m in modules),
+        "NumPy ABI": any(module.HasField("numpy_major") for module in modules),
+        "GPU code": on_gpu and any(map(has_gpu_code, modules)),
+    }
+    return [part for part, was_examined in parts.items() if was_examined]

@@ -1,7 +1,7 @@
 """A busy workstation for the agent's benchmarks: real environments, in full homes.
 
 Each environment is a hard-linked copy of one real `tensorflow[and-cuda]` install, as conda and uv
-make theirs. The agent keeps nothing by inode, so each costs it what a separate install would.
+make theirs.
 The accounts exist only in a mount namespace of the benchmark's own, which takes root.
 """
 
@@ -28,14 +28,14 @@ _FIRST_UID = 61001
 _LOCATIONS = ("venvs/{}", "projects/{}/.venv", ".virtualenvs/{}", "work/2026/{}/env", "{}")
 
 
-def installed(name: str, requirement: str) -> Path:
-    """Return a cached venv that holds the requirement, with its bytecode."""
+def installed(name: str, *requirements: str) -> Path:
+    """Return a cached venv that holds the requirements, with its bytecode."""
 
     def make(folder: Path) -> None:
         uv("venv", "--relocatable", "--python", sys.executable, folder)
-        uv("pip", "install", "--python", folder, "--compile-bytecode", requirement)
+        uv("pip", "install", "--python", folder, "--compile-bytecode", *requirements)
 
-    return Path(cached(name, requirement + sys.version, make))
+    return Path(cached(name, " ".join([*requirements, sys.version]), make))
 
 
 def station_with_two_gpus(work: Path) -> Workstation:

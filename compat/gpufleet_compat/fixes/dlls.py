@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from gpufleet_compat.catalogue.nvidia import is_cudnn
-from gpufleet_compat.fixes import commands
+from gpufleet_compat.fixes import steps
 from gpufleet_compat.fixes.installing import PIP_COMPONENTS, conda_specs
 from gpufleet_compat.fixes.version_ranges import libraries_of, titles
 from gpufleet_compat.host_gpu import HostGpu
@@ -13,6 +13,7 @@ from gpufleet_compat.loader.windows import APPLICATION, PATH, SYSTEM, is_from_st
 from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.stack import Stack
 from gpufleet_proto import paths
+from gpufleet_proto.verdicts_pb2 import Step
 
 _PLAIN_NAME = re.compile(r"\w+\.dll", re.ASCII | re.IGNORECASE)
 _EDIT_PATH = 'under "Edit environment variables for your account", and open a new terminal'
@@ -36,7 +37,7 @@ def put_on_search_path(stack: Stack, supplied: Sequence[LoadedLibrary]) -> Fix:
     where = " and ".join(dict.fromkeys(dll.folder for dll in supplied))
     if is_from_store(stack.environment):
         advice = f"The copies are in {where}. {_NO_PATH_IN_STORE}"
-        return commands.fix(advice, *_copy_commands(stack, supplied))
+        return steps.fix(stack, advice, *_copying(stack, supplied))
     return _or_copy(stack, f"Add {where} to Path, {_EDIT_PATH}.", supplied)
 
 
@@ -59,14 +60,14 @@ def install(
     is_bundled = stack.framework.brings_cuda and not stack.install.conda_package
     if is_bundled or not libraries <= PIP_COMPONENTS.keys():
         advice = "Some of its own files are gone or changed. Install it again."
-        return commands.fix(advice, commands.reinstall(stack))
+        return steps.fix(stack, advice, steps.reinstall_framework(stack))
     what = " and ".join(titles(stack, host_gpu, libraries))
     comes_first = shadowed_by and shadowed_by.via in (APPLICATION, SYSTEM)
     removal = f" {_removal_advice(shadowed_by)}" if shadowed_by and comes_first else ""
     if environment.kind == "conda":
         specs = conda_specs(stack, host_gpu, libraries)
-        step = commands.conda_install(environment, specs, os="windows")
-        return commands.fix(f"Install {what} in this environment.{removal}", step)
+        step = steps.conda_install(*specs)
+        return steps.fix(stack, f"Install {what} in this environment.{removal}", step)
     if is_from_store(environment):
         return Fix(f"Install {what} from NVIDIA. {_NO_PATH_IN_STORE}")
     ahead = f", ahead of {shadowed_by.folder}" if shadowed_by and not comes_first else ""
@@ -81,19 +82,18 @@ def _removal_advice(chosen: LoadedLibrary) -> str:
 
 
 def _or_copy(stack: Stack, advice: str, supplied: Sequence[LoadedLibrary]) -> Fix:
-    steps = _copy_commands(stack, supplied)
-    copying = commands.fix(f"{advice} Or copy the DLLs into this environment.", *steps)
+    both = f"{advice} Or copy the DLLs into this environment."
+    copying = steps.fix(stack, both, *_copying(stack, supplied))
     return copying if copying.commands else Fix(advice)
 
 
-def _copy_commands(stack: Stack, supplied: Sequence[LoadedLibrary]) -> list[str]:
+def _copying(stack: Stack, supplied: Sequence[LoadedLibrary]) -> list[Step]:
     target = own_folder(stack)
     names = [(dll.folder, dll.library.name) for dll in supplied]
     if not target or not all(_PLAIN_NAME.fullmatch(name) for _, name in names):
         return []
     # xcopy's /i treats a missing target as a folder only if the source has a wildcard.
-    sources = dict.fromkeys(
-        paths.join(folder, "cudnn*.dll" if is_cudnn(name) else f"{name[:-4]}*.dll")
+    return [
+        steps.copy_into(target, folder, "cudnn*.dll" if is_cudnn(name) else f"{name[:-4]}*.dll")
         for folder, name in names
-    )
-    return [commands.line(stack, ["xcopy", "/y", "/i", source, target]) for source in sources]
+    ]

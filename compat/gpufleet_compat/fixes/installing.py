@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from packaging.specifiers import SpecifierSet
 
-from gpufleet_compat.fixes import commands
+from gpufleet_compat.fixes import steps
 from gpufleet_compat.fixes.library_paths import put_on_search_path
 from gpufleet_compat.fixes.version_ranges import cudnn_bounds, libraries_of, titles
 from gpufleet_compat.host_gpu import HostGpu
@@ -14,6 +14,7 @@ from gpufleet_compat.model.requirements import parse_requirements
 from gpufleet_compat.model.versions import is_older, minor_of, release_tuple, satisfies
 from gpufleet_compat.stack import Stack
 from gpufleet_proto import paths
+from gpufleet_proto.verdicts_pb2 import Step
 
 # The folder under site-packages/nvidia, which also names the package.
 PIP_COMPONENTS = {
@@ -39,7 +40,7 @@ def install_libraries(
     libraries = libraries_of(names)
     if not libraries <= PIP_COMPONENTS.keys():
         advice = "Some of its own files are gone. Install it again."
-        return commands.fix(advice, commands.reinstall(stack))
+        return steps.fix(stack, advice, steps.reinstall_framework(stack))
     conda_owns = stack.install.conda_package or (
         environment.kind == "conda"
         and any(package.name in ("cudatoolkit", "cudnn") for package in environment.conda_packages)
@@ -53,23 +54,21 @@ def install_libraries(
         step, sources = from_pip(stack, host_gpu, libraries)
     what = " and ".join(titles(stack, host_gpu, libraries))
     if shadowed_by and shadowed_by.via == LIBRARY_PATH and shadowed_by.folder not in sources:
-        ahead = ":".join(sources)
-        steps = commands.export_on_activation(stack, LIBRARY_PATH, ahead, prepend=True)
         advice = f"Install {what} here, and put it ahead of the copy in {shadowed_by.folder}."
-        return commands.fix(advice, step, *steps)
+        return steps.fix(stack, advice, step, steps.prepend(LIBRARY_PATH, ":".join(sources)))
     reached = {folder for folder, _ in stack.load.process.search_path(stack.load.caller)}
     preloaded = stack.build.preloads and not conda_owns
     unreached = {} if preloaded else {f: p for f, p in sources.items() if f not in reached}
     # Opened in their own folders, pip's libraries find nvJitLink by themselves.
     if "nvJitLink" not in libraries and all(f.endswith("/nvjitlink/lib") for f in unreached):
         unreached = {}
-    steps = put_on_search_path(stack, unreached)
-    return commands.fix(f"Install {what} in this environment.", step, *steps)
+    reaching = put_on_search_path(stack, unreached)
+    return steps.fix(stack, f"Install {what} in this environment.", step, *reaching)
 
 
 def from_pip(
     stack: Stack, host_gpu: HostGpu, libraries: set[str]
-) -> tuple[str, dict[str, list[str]]]:
+) -> tuple[Step, dict[str, list[str]]]:
     major = release_tuple(stack.needs.cuda or "")[0]
     components = sorted({PIP_COMPONENTS[library] for library in libraries})
     requirements = [pip_requirement(stack, host_gpu, component) for component in components]
@@ -78,13 +77,13 @@ def from_pip(
         (package := stack.install.imports.package(name)) and satisfies(package.version, bounds)
         for name, bounds in requirements
     )
-    flags = ["--force-reinstall", "--no-deps"] if overwritten else []
+    action = steps.reinstall if overwritten else steps.install
     if major == 12 and {"cusolver", "cusparse"} & {*components}:
         # A symlink's $ORIGIN is its own folder, so their dependencies must be linked too.
         components += [dep for dep in ("cublas", "cusparse", "nvjitlink") if dep not in components]
     site = paths.parent(stack.build.path)
     folders = [c if major < 13 or c in _NAMED_BY_MAJOR else f"cu{major}" for c in components]
-    step = commands.pip_install(stack, *flags, *(name + bounds for name, bounds in requirements))
+    step = action(*(name + bounds for name, bounds in requirements))
     return step, {f"{site}/nvidia/{folder}/lib": ["*.so*"] for folder in folders}
 
 
@@ -124,9 +123,9 @@ def conda_specs(stack: Stack, host_gpu: HostGpu, libraries: set[str]) -> list[st
 
 def _from_conda(
     stack: Stack, host_gpu: HostGpu, libraries: set[str]
-) -> tuple[str, dict[str, list[str]]]:
+) -> tuple[Step, dict[str, list[str]]]:
     cuda, specs = minor_of(stack.needs.cuda), conda_specs(stack, host_gpu, libraries)
     is_conda = stack.environment.kind == "conda"
     prefix = stack.environment.path if is_conda else f"{paths.parent(stack.build.path)}/cuda{cuda}"
-    step = commands.conda_install(stack.environment, specs, "" if is_conda else prefix)
+    step = steps.conda_install(*specs, new_prefix="" if is_conda else prefix)
     return step, {f"{prefix}/lib": ["libcu[dbfs]*.so.*", "libcurand.so.*"]}

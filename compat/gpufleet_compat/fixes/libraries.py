@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.fixes import commands, dlls
+from gpufleet_compat.fixes import dlls, steps
 from gpufleet_compat.fixes.installing import PIP_COMPONENTS, from_pip, install_libraries
 from gpufleet_compat.fixes.library_paths import file_patterns, put_on_search_path
 from gpufleet_compat.fixes.version_ranges import cudnn_suits, libraries_of, titles
@@ -16,6 +16,7 @@ from gpufleet_compat.model.versions import is_older
 from gpufleet_compat.stack import Load, Stack
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Library
+from gpufleet_proto.verdicts_pb2 import Step
 
 
 def missing_names(load: Load) -> list[str]:
@@ -65,18 +66,18 @@ def for_missing(stack: Stack, host_gpu: HostGpu) -> Fix:
     ]
     folders = list(dict.fromkeys(lib.folder for lib in supplied))
     advice: list[str] = []
-    steps: list[str] = []
+    needed: list[Step] = []
     if still_missing := missing_names(fixed):
         installation = install_libraries(stack, host_gpu, still_missing)
         advice.append(installation.advice)
-        steps += installation.commands
+        needed += installation.steps
     if folders:
         places = (re.sub(r"(?<=/nvidia)/\w+/lib$", "", folder) for folder in folders)
         where = " and ".join(dict.fromkeys(places))
         advice.append(f"Let it reach the copies in {where}, where the loader does not look.")
         sources = {folder: file_patterns(supplied, folder) for folder in folders}
-        steps += put_on_search_path(stack, sources)
-    return commands.fix(" ".join(advice), *dict.fromkeys(steps))
+        needed += put_on_search_path(stack, sources)
+    return steps.fix(stack, " ".join(advice), *needed)
 
 
 def _for_missing_dlls(stack: Stack, host_gpu: HostGpu) -> Fix:
@@ -97,8 +98,8 @@ def _for_missing_dlls(stack: Stack, host_gpu: HostGpu) -> Fix:
         supplied = {name: dll for name, dll in supplied.items() if not nvidia.is_cudnn(name)}
     parts = [dlls.install(stack, host_gpu, absent)] if absent else []
     parts += [dlls.put_on_search_path(stack, list(supplied.values()))] if supplied else []
-    steps = [step for part in parts for step in part.commands]
-    return commands.fix(" ".join(part.advice for part in parts), *steps)
+    needed = [step for part in parts for step in part.steps]
+    return steps.fix(stack, " ".join(part.advice for part in parts), *needed)
 
 
 def for_wrong_copy(stack: Stack, host_gpu: HostGpu, chosen: LoadedLibrary) -> Fix:
@@ -120,8 +121,8 @@ def for_wrong_copy(stack: Stack, host_gpu: HostGpu, chosen: LoadedLibrary) -> Fi
         loaded = stack.load_with(first=[folder]).process.loaded.get(name)
         if loaded and loaded.folder == folder:
             advice = f"Put the right copy, in {folder}, ahead of the one in {chosen.folder}."
-            steps = commands.export_on_activation(stack, LIBRARY_PATH, folder, prepend=True)
-            return commands.fix(f"{advice} Then activate the environment again.", *steps)
+            step = steps.prepend(LIBRARY_PATH, folder)
+            return steps.fix(stack, f"{advice} Then activate the environment again.", step)
     return install_libraries(stack, host_gpu, [name], shadowed_by=chosen)
 
 
@@ -144,7 +145,7 @@ def _for_described_stack(stack: Stack, host_gpu: HostGpu, names: Sequence[str]) 
         return Fix(advice, (export,))
     if row and "cusolver" in row.nvidia_folders and libraries <= PIP_COMPONENTS.keys():
         advice = f"Install {what} from pip, and take any other copy off {LIBRARY_PATH}."
-        return Fix(advice, (from_pip(stack, host_gpu, libraries)[0],))
+        return steps.fix(stack, advice, from_pip(stack, host_gpu, libraries)[0])
     return Fix(
         f"Install {what}, and put the lib64 folder on {LIBRARY_PATH}. Other versions can stay."
     )

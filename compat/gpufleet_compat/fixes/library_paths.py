@@ -1,12 +1,13 @@
-"""Commands that bring libraries onto a build's search path on Linux."""
+"""Steps that bring libraries onto a build's search path on Linux."""
 
 import re
 from collections.abc import Sequence
 
-from gpufleet_compat.fixes import commands
+from gpufleet_compat.fixes import steps
 from gpufleet_compat.loader.glibc import LIBRARY_PATH, LoadedLibrary
 from gpufleet_compat.stack import Stack
 from gpufleet_proto import paths
+from gpufleet_proto.verdicts_pb2 import Step
 
 _PLAIN_NAME = re.compile(r"lib\w+\.so[.\d]*")
 
@@ -19,8 +20,8 @@ def file_patterns(supplied: Sequence[LoadedLibrary], folder: str) -> list[str]:
     return list(dict.fromkeys(re.sub(r"^libcudnn\w*", "libcudnn*", name) for name in plain))
 
 
-def put_on_search_path(stack: Stack, sources: dict[str, list[str]]) -> list[str]:
-    """Return commands that link `sources` into the build's folder, or else set LD_LIBRARY_PATH.
+def put_on_search_path(stack: Stack, sources: dict[str, list[str]]) -> list[Step]:
+    """Return steps that link `sources` into the build's folder, or else set LD_LIBRARY_PATH.
 
     Links work in every shell and Jupyter kernel, and affect no other program.
     """
@@ -30,12 +31,12 @@ def put_on_search_path(stack: Stack, sources: dict[str, list[str]]) -> list[str]
     caller = stack.load.caller.library
     own = [f for f in caller.runpath or caller.rpath if f == paths.parent(caller.path)]
     if not own or not own[0].startswith(site) or not all(sources.values()):
-        return commands.export_on_activation(stack, LIBRARY_PATH, ":".join(sources), prepend=True)
+        return [steps.prepend(LIBRARY_PATH, ":".join(sources))]
     pips = {
         f: m[1] for f in sources if (m := re.fullmatch(rf"{re.escape(site)}/nvidia/(\w+)/lib", f))
     }
-    links = [commands.link_into(own[0], f, p) for f, p in sources.items() if f not in pips]
+    links = [steps.link_into(own[0], f, p) for f, p in sources.items() if f not in pips]
     if pips:
-        pattern = f"{commands.brace_pattern(sorted(pips.values()))}/lib/*.so*"
-        links.append(commands.link_into(own[0], f"{site}/nvidia", [pattern]))
+        patterns = [f"{component}/lib/*.so*" for component in sorted(pips.values())]
+        links.append(steps.link_into(own[0], f"{site}/nvidia", patterns))
     return links

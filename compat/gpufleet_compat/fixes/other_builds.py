@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gpufleet_compat.catalogue import gpu_code, nvidia
 from gpufleet_compat.catalogue.known_failures import concerns_gpu, known_failures
 from gpufleet_compat.catalogue.published_builds import PublishedBuild, releases
-from gpufleet_compat.fixes import commands
+from gpufleet_compat.fixes import steps
 from gpufleet_compat.frameworks.base import Framework
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.model.findings import Fix
@@ -129,10 +129,10 @@ def switch_build(
         return Fix(otherwise)
     build = f"{stack.framework.title} {row.version} for CUDA {minor_of(row.cuda)}"
     advice = f"Install {build}, which suits this GPU and driver. {alternatively}".strip()
-    steps = [commands.pip_install(stack, *stack.framework.pip_arguments(row))]
+    needed = [steps.from_pip_arguments(stack.framework.pip_arguments(row))]
     # These distributions share files, so the old one must go first and the new be written whole.
     if row.distribution != stack.build.distribution:
         overlapping = stack.framework.overlapping_distributions
         if installed := list(filter(stack.install.imports.package, overlapping)):
-            steps.insert(0, commands.pip_uninstall(stack, *installed))
-    return commands.fix(advice, *steps)
+            needed.insert(0, steps.uninstall(*installed))
+    return steps.fix(stack, advice, *needed)

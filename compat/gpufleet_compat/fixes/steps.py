@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from gpufleet_compat.addon import Addon
 from gpufleet_compat.fixes import quoting, shell
 from gpufleet_compat.fixes.installers import name_of
 from gpufleet_compat.model.findings import Fix
@@ -13,10 +14,13 @@ from gpufleet_proto.facts_pb2 import Environment
 from gpufleet_proto.verdicts_pb2 import Step
 
 
-def fix(where: Stack | Environment, advice: str, *steps: Step) -> Fix:
+def fix(where: Stack | Addon | Environment, advice: str, *steps: Step) -> Fix:
     """Return a Fix. It has only its advice if a step cannot be quoted safely."""
-    environment = where.environment if isinstance(where, Stack) else where
-    os = where.install.os if isinstance(where, Stack) else os_of(environment)
+    if isinstance(where, Environment):
+        environment, os = where, os_of(where)
+    else:
+        environment = where.environment
+        os = where.install.os if isinstance(where, Stack) else where.os
     routed = [part for step in steps for part in _by_installer(environment, step)]
     unique = [step for index, step in enumerate(routed) if step not in routed[:index]]
     lines = [line for step in unique for line in shell.lines(environment, os, step)]

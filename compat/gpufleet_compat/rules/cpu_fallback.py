@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from gpufleet_compat.fixes import commands
+from gpufleet_compat.fixes import steps
 from gpufleet_compat.fixes.other_builds import near_miss_advice, switch_build
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.model.findings import TRY_IT, Fix, finding, unknown
@@ -44,14 +44,13 @@ def is_gpu_build(stack: Stack, host_gpu: HostGpu) -> Iterator[Finding]:
 def falls_back_to_cpu(stack: Stack, host_gpu: HostGpu) -> Iterator[Finding]:
     variable = stack.needs.platform_variable
     if variable and host_gpu.has_no_gpu and stack.launch.variables.get(variable) != "cpu":
-        steps = commands.export_on_activation(stack, variable, "cpu")
         yield finding(
             "broken",
             "no-gpu",
             f"With no GPU, {stack.title} fails instead of using the CPU.",
             evidence=[f"{stack.build.distribution} is installed, and {variable} is not cpu."],
             symptom=stack.symptom("no-gpu-raises"),
-            fix=commands.fix("Tell it to use the CPU.", *steps),
+            fix=steps.fix(stack, "Tell it to use the CPU.", steps.set_variable(variable, "cpu")),
         )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.fixes import commands
+from gpufleet_compat.fixes import steps
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.loader.glibc import LIBRARY_PATH, LoadedLibrary
 from gpufleet_compat.model.findings import TRY_IT, Fix, finding, unknown
@@ -61,8 +61,8 @@ def _link(stack: Stack, part: LoadedLibrary, name: str, source: str) -> Fix:
     searched = (folder for folder, _ in stack.load.process.search_path(part))
     own = next((path for path in searched if paths.key(path) == paths.key(part.folder)), "")
     if source and paths.is_under(own, stack.environment.path):
-        step = commands.line(stack, ["ln", "-s", source, f"{own}/{name}"])
-        return commands.fix("Give the library that name beside cuDNN.", step)
+        step = steps.link(source, f"{own}/{name}")
+        return steps.fix(stack, "Give the library that name beside cuDNN.", step)
     return Fix(
         f"Make a link called {name} to {source or f'{name}.11.2'} in a folder on {LIBRARY_PATH}, "
         "or install cuDNN 8.9."

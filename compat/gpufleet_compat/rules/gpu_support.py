@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpufleet_compat.catalogue import gpu_code, nvidia
-from gpufleet_compat.fixes import commands
+from gpufleet_compat.fixes import steps
 from gpufleet_compat.fixes.other_builds import switch_build
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.model.findings import TRY_IT, Fix, finding, unknown
@@ -88,4 +88,4 @@ def _larger_cache(stack: Stack) -> Fix:
     advice = "Let the driver keep what it compiles, so that only the first start is slow."
     if stack.install.os == "windows":
         return Fix(advice, (f"setx {_CACHE} {_CACHE_BYTES}",))
-    return commands.fix(advice, *commands.export_on_activation(stack, _CACHE, _CACHE_BYTES))
+    return steps.fix(stack, advice, steps.set_variable(_CACHE, _CACHE_BYTES))

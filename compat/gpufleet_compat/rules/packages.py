@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from packaging.requirements import Requirement
 
-from gpufleet_compat.fixes import commands
+from gpufleet_compat.fixes import steps
 from gpufleet_compat.fixes.packages import replace_package
 from gpufleet_compat.frameworks.install import Conflict
 from gpufleet_compat.host_gpu import HostGpu
@@ -29,8 +29,8 @@ def _conflict(summary: str, evidence: str, symptom: str, fix: Fix) -> Finding:
 
 
 def _finding_of(stack: Stack, conflict: Conflict) -> Finding:
-    steps = [commands.pip_uninstall(stack, *conflict.uninstall)] if conflict.uninstall else []
-    fix = commands.fix(conflict.advice, *steps, commands.pip_install(stack, *conflict.install))
+    removal = [steps.uninstall(*conflict.uninstall)] if conflict.uninstall else []
+    fix = steps.fix(stack, conflict.advice, *removal, steps.install(*conflict.install))
     if conflict.symptom is None:
         return unknown(conflict.summary, conflict.evidence, cause="package-conflict", fix=fix)
     return _conflict(conflict.summary, conflict.evidence, conflict.symptom, fix)
@@ -43,7 +43,7 @@ def files_are_missing(stack: Stack) -> Finding:
         f"{stack.title} is only half installed.",
         f"Its record is there, but {stack.build.probe.detail}.",
         f"ModuleNotFoundError or AttributeError on import {stack.framework.name}",
-        commands.fix("Install it again.", commands.reinstall(stack)),
+        steps.fix(stack, "Install it again.", steps.reinstall_framework(stack)),
     )
 
 
@@ -115,7 +115,7 @@ def dependencies_fit(stack: Stack, _host_gpu: HostGpu) -> Iterator[Finding]:
                 f"{stack.title} needs {name}, which is not installed.",
                 f"No folder on its import path holds {name}.",
                 "ModuleNotFoundError on import",
-                commands.fix(f"Install {name}.", commands.pip_install(stack, wanted)),
+                steps.fix(stack, f"Install {name}.", steps.install(wanted)),
             )
     # Generated code refuses a protobuf of an older series than the one that generated it.
     lowest = minor_of(lowest_allowed(stack.install.requirements, "protobuf"))
@@ -145,9 +145,7 @@ def ml_dtypes_fits_numpy(stack: Stack, _host_gpu: HostGpu) -> Iterator[Finding]:
             f"ml-dtypes {ml_dtypes.version} cannot be imported with NumPy 1.",
             where_from(stack, *imports.copies("numpy")[0]),
             "ImportError: numpy._core.multiarray failed to import",
-            commands.fix(
-                "Let pip pick an older one.", commands.pip_install(stack, "ml-dtypes", "numpy<2")
-            ),
+            steps.fix(stack, "Let pip pick an older one.", steps.install("ml-dtypes", "numpy<2")),
         )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpufleet_compat.fixes import commands, dlls
+from gpufleet_compat.fixes import dlls, steps
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.loader.glibc import LoadedLibrary, Missing
 from gpufleet_compat.loader.windows import ZLIB, is_visual_cpp
@@ -24,8 +24,8 @@ def visual_cpp_is_there(stack: Stack, _host_gpu: HostGpu) -> Iterator[Finding]:
         advice = "Install the Visual C++ Redistributable (x64); that takes an administrator."
         fix = Fix(advice, (_REDISTRIBUTABLE,))
         if stack.environment.kind == "conda":
-            step = commands.conda_install(stack.environment, ["vc14_runtime"], os="windows")
-            fix = commands.fix(f"{advice} Or install it in this environment.", step)
+            step = steps.conda_install("vc14_runtime")
+            fix = steps.fix(stack, f"{advice} Or install it in this environment.", step)
         summary = f"{stack.title} needs the Visual C++ runtime, and cannot find {runtime[0].name}."
         symptom = f"ImportError: Could not find '{runtime[0].name}', or DLL load failed"
         yield _missing_dlls(stack, runtime, "package-conflict", summary, symptom, fix)
@@ -49,8 +49,8 @@ def zlib_is_there(stack: Stack, _host_gpu: HostGpu) -> Iterator[Finding]:
     if copies := stack.files.copies(ZLIB):
         fix = dlls.put_on_search_path(stack, [LoadedLibrary(copies[0][1], copies[0][0])])
     elif stack.environment.kind == "conda":
-        step = commands.conda_install(stack.environment, ["libzlib-wapi"], os="windows")
-        fix = commands.fix(f"Install it in this environment. {newer}", step)
+        step = steps.conda_install("libzlib-wapi")
+        fix = steps.fix(stack, f"Install it in this environment. {newer}", step)
     cudnn = f"cuDNN {stack.load.cudnn_version or ''}".strip()
     symptom = f"Could not locate {ZLIB}, or Could not load library cudnn_cnn_infer64_8.dll"
     summary = f"{cudnn} needs a 64-bit {ZLIB}, and cannot find one."

@@ -16,22 +16,19 @@ _VISUAL_CPP = r"(?:msvcp|vcruntime|concrt|vcomp)140(?:_\w{1,20})?|libomp140\.x86
 # The frameworks' own DLLs matter for what they import.
 _FRAMEWORKS = "|".join(package.dlls for package in GPU_PACKAGES if package.dlls)
 _RELEVANT = re.compile(rf"(?:{_NVIDIA}|{_VISUAL_CPP}|{_FRAMEWORKS})\.dll", re.IGNORECASE | re.ASCII)
-_OPENED_BY_NAME = {
-    name.lower()
-    for package in GPU_PACKAGES
-    for build in package.builds
-    if build.os == "windows"
-    for name in build.opens
-}
+# Names that Windows maps to its own DLLs, with no file behind them.
+_API_SETS = ("api-ms-", "ext-ms-")
 
 
 def is_loadable_name(name: str) -> bool:
-    return name.lower() in _OPENED_BY_NAME or _RELEVANT.fullmatch(name) is not None
+    return _RELEVANT.fullmatch(name) is not None
 
 
 def describe(library: Library, file: BinaryIO, _opened_as: str) -> None:
     pe = Pe(file)
-    library.needed.extend(dict.fromkeys(filter(is_loadable_name, pe.imports())))
+    for name in dict.fromkeys(pe.imports()):
+        if not name.lower().startswith(_API_SETS):
+            (library.needed if is_loadable_name(name) else library.other_needed).append(name)
     library.delay_needed.extend(dict.fromkeys(filter(is_loadable_name, pe.delay_imports())))
     read_cudnn_version(library, pe.function)
     # One name serves every 11.x. The resource says 6.14.11.11020 for 11.2.

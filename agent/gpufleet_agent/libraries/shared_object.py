@@ -19,14 +19,13 @@ _NVIDIA = (
 _FRAMEWORKS = "|".join(package.libraries for package in GPU_PACKAGES if package.libraries)
 _RELEVANT = re.compile(rf"lib(?:{_NVIDIA}|{_FRAMEWORKS})(?:-[0-9a-f]{{8}})?\.so(?:\.\d+){{0,4}}")
 _LINKER_NAME = re.compile(rf"lib(?:{_NVIDIA})(?:-[0-9a-f]{{8}})?\.so")
-_OPENED_BY_NAME = {name for p in GPU_PACKAGES for build in p.builds for name in build.opens}
 _ASKED_FOR_BY_CUDNN = ("libcuda.so", "libnvrtc.so")
 _MAX_SEARCH_FOLDERS = 64
 _MAX_SEARCH_ENTRIES = 1024
 
 
 def is_relevant(name: str) -> bool:
-    return name in _OPENED_BY_NAME or _RELEVANT.fullmatch(name) is not None
+    return _RELEVANT.fullmatch(name) is not None
 
 
 def may_be_cuda(entry: str) -> bool:
@@ -39,8 +38,7 @@ def is_loadable_name(name: str) -> bool:
     """Return True for a relevant soname: libcudnn.so.8, but not libcudnn.so or .so.8.9.7."""
     numbers = name.partition(".so")[2].count(".")
     is_soname = numbers in (1, 2) or (numbers == 0 and not _LINKER_NAME.fullmatch(name))
-    is_named = name in _OPENED_BY_NAME or name in _ASKED_FOR_BY_CUDNN
-    return is_named or (is_soname and is_relevant(name))
+    return name in _ASKED_FOR_BY_CUDNN or (is_soname and is_relevant(name))
 
 
 def describe(library: Library, file: BinaryIO, opened_as: str) -> None:
@@ -50,7 +48,8 @@ def describe(library: Library, file: BinaryIO, opened_as: str) -> None:
     if named and (library.real_path or named[1].count(".") > 1):
         library.version = named[1]
     elf, origin = Elf(file), os.path.dirname(opened_as)
-    library.needed.extend(dict.fromkeys(filter(is_relevant, elf.needed())))
+    for name in dict.fromkeys(elf.needed()):
+        (library.needed if is_relevant(name) else library.other_needed).append(name)
     runpath = elf.runpath()
     library.has_runpath = runpath is not None
     library.runpath.extend(_search_folders(runpath, origin))

@@ -237,7 +237,7 @@ class Folder(_message.Message):
     def __init__(self, path: _Optional[str] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., libraries: _Optional[_Iterable[_Union[Library, _Mapping]]] = ..., compiler_parts: _Optional[_Iterable[_Union[CompilerPart, _Mapping]]] = ...) -> None: ...
 
 class Library(_message.Message):
-    __slots__ = ("name", "path", "real_path", "probe", "version", "package", "built_for_cuda", "needed", "rpath", "runpath", "has_runpath", "jitlink_interface", "delay_needed", "symbols_probe", "other_needed", "doubtful_symbols")
+    __slots__ = ("name", "path", "real_path", "probe", "version", "package", "built_for_cuda", "needed", "rpath", "runpath", "has_runpath", "jitlink_interface", "delay_needed", "symbols_probe", "other_needed", "doubtful_symbols", "soname", "is_cached")
     NAME_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     REAL_PATH_FIELD_NUMBER: _ClassVar[int]
@@ -254,6 +254,8 @@ class Library(_message.Message):
     SYMBOLS_PROBE_FIELD_NUMBER: _ClassVar[int]
     OTHER_NEEDED_FIELD_NUMBER: _ClassVar[int]
     DOUBTFUL_SYMBOLS_FIELD_NUMBER: _ClassVar[int]
+    SONAME_FIELD_NUMBER: _ClassVar[int]
+    IS_CACHED_FIELD_NUMBER: _ClassVar[int]
     name: str
     path: str
     real_path: str
@@ -270,7 +272,9 @@ class Library(_message.Message):
     symbols_probe: Probe
     other_needed: _containers.RepeatedScalarFieldContainer[str]
     doubtful_symbols: _containers.RepeatedCompositeFieldContainer[Symbol]
-    def __init__(self, name: _Optional[str] = ..., path: _Optional[str] = ..., real_path: _Optional[str] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., version: _Optional[str] = ..., package: _Optional[_Union[Package, _Mapping]] = ..., built_for_cuda: _Optional[str] = ..., needed: _Optional[_Iterable[str]] = ..., rpath: _Optional[_Iterable[str]] = ..., runpath: _Optional[_Iterable[str]] = ..., has_runpath: bool = ..., jitlink_interface: _Optional[str] = ..., delay_needed: _Optional[_Iterable[str]] = ..., symbols_probe: _Optional[_Union[Probe, _Mapping]] = ..., other_needed: _Optional[_Iterable[str]] = ..., doubtful_symbols: _Optional[_Iterable[_Union[Symbol, _Mapping]]] = ...) -> None: ...
+    soname: str
+    is_cached: bool
+    def __init__(self, name: _Optional[str] = ..., path: _Optional[str] = ..., real_path: _Optional[str] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., version: _Optional[str] = ..., package: _Optional[_Union[Package, _Mapping]] = ..., built_for_cuda: _Optional[str] = ..., needed: _Optional[_Iterable[str]] = ..., rpath: _Optional[_Iterable[str]] = ..., runpath: _Optional[_Iterable[str]] = ..., has_runpath: bool = ..., jitlink_interface: _Optional[str] = ..., delay_needed: _Optional[_Iterable[str]] = ..., symbols_probe: _Optional[_Union[Probe, _Mapping]] = ..., other_needed: _Optional[_Iterable[str]] = ..., doubtful_symbols: _Optional[_Iterable[_Union[Symbol, _Mapping]]] = ..., soname: _Optional[str] = ..., is_cached: bool = ...) -> None: ...
 
 class Symbol(_message.Message):
     __slots__ = ("name", "version", "library", "defined_in", "others")
@@ -313,7 +317,7 @@ class Package(_message.Message):
     def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., installer: _Optional[str] = ..., requires: _Optional[_Iterable[str]] = ..., build: _Optional[str] = ..., files_missing: bool = ...) -> None: ...
 
 class Environment(_message.Message):
-    __slots__ = ("path", "owner", "kind", "probe", "python_version", "interpreter", "sites", "variable_sources", "folders", "conda_packages", "last_changed", "manager", "preloads", "build_tools_probe", "build_tools")
+    __slots__ = ("path", "owner", "kind", "probe", "python_version", "interpreter", "sites", "variable_sources", "folders", "conda_packages", "last_changed", "manager", "preloads", "linked", "build_tools_probe", "build_tools")
     PATH_FIELD_NUMBER: _ClassVar[int]
     OWNER_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
@@ -327,6 +331,7 @@ class Environment(_message.Message):
     LAST_CHANGED_FIELD_NUMBER: _ClassVar[int]
     MANAGER_FIELD_NUMBER: _ClassVar[int]
     PRELOADS_FIELD_NUMBER: _ClassVar[int]
+    LINKED_FIELD_NUMBER: _ClassVar[int]
     BUILD_TOOLS_PROBE_FIELD_NUMBER: _ClassVar[int]
     BUILD_TOOLS_FIELD_NUMBER: _ClassVar[int]
     path: str
@@ -342,9 +347,10 @@ class Environment(_message.Message):
     last_changed: int
     manager: str
     preloads: _containers.RepeatedCompositeFieldContainer[Library]
+    linked: _containers.RepeatedCompositeFieldContainer[Library]
     build_tools_probe: Probe
     build_tools: _containers.RepeatedCompositeFieldContainer[CompilerPart]
-    def __init__(self, path: _Optional[str] = ..., owner: _Optional[str] = ..., kind: _Optional[str] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., python_version: _Optional[str] = ..., interpreter: _Optional[_Union[Library, _Mapping]] = ..., sites: _Optional[_Iterable[_Union[Site, _Mapping]]] = ..., variable_sources: _Optional[_Iterable[_Union[VariableSource, _Mapping]]] = ..., folders: _Optional[_Iterable[_Union[Folder, _Mapping]]] = ..., conda_packages: _Optional[_Iterable[_Union[Package, _Mapping]]] = ..., last_changed: _Optional[int] = ..., manager: _Optional[str] = ..., preloads: _Optional[_Iterable[_Union[Library, _Mapping]]] = ..., build_tools_probe: _Optional[_Union[Probe, _Mapping]] = ..., build_tools: _Optional[_Iterable[_Union[CompilerPart, _Mapping]]] = ...) -> None: ...
+    def __init__(self, path: _Optional[str] = ..., owner: _Optional[str] = ..., kind: _Optional[str] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., python_version: _Optional[str] = ..., interpreter: _Optional[_Union[Library, _Mapping]] = ..., sites: _Optional[_Iterable[_Union[Site, _Mapping]]] = ..., variable_sources: _Optional[_Iterable[_Union[VariableSource, _Mapping]]] = ..., folders: _Optional[_Iterable[_Union[Folder, _Mapping]]] = ..., conda_packages: _Optional[_Iterable[_Union[Package, _Mapping]]] = ..., last_changed: _Optional[int] = ..., manager: _Optional[str] = ..., preloads: _Optional[_Iterable[_Union[Library, _Mapping]]] = ..., linked: _Optional[_Iterable[_Union[Library, _Mapping]]] = ..., build_tools_probe: _Optional[_Union[Probe, _Mapping]] = ..., build_tools: _Optional[_Iterable[_Union[CompilerPart, _Mapping]]] = ...) -> None: ...
 
 class Site(_message.Message):
     __slots__ = ("path", "role", "probe", "packages", "builds", "distributions_probe", "distributions")

@@ -6,7 +6,7 @@ The order in which it searches changes between releases, so any copy that it cou
 from collections.abc import Iterator
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.fixes import commands
+from gpufleet_compat.fixes import steps
 from gpufleet_compat.fixes.driver import install_driver
 from gpufleet_compat.fixes.installing import pip_requirement
 from gpufleet_compat.frameworks.needs import Xla
@@ -117,17 +117,17 @@ def _compiler_fix(stack: Stack, host_gpu: HostGpu, xla: Xla) -> Fix:
         fitting = [p for p in parts if p.name == "libdevice" or _compiles_for(p, capability)]
         same_major = any(release_tuple(p.version)[:1] == release_tuple(cuda)[:1] for p in fitting)
         if len(fitting) == 2 and same_major:
-            steps = commands.export_on_activation(stack, "XLA_FLAGS", f"{_FLAG}={folder.path}")
-            return commands.fix(f"Point XLA at the compiler in {folder.path}.", *steps)
+            step = steps.set_variable("XLA_FLAGS", f"{_FLAG}={folder.path}")
+            return steps.fix(stack, f"Point XLA at the compiler in {folder.path}.", step)
     if is_older(cuda, "11") or (is_older(cuda, "12") and not is_older(first, "12")):
         return Fix(f"Put the ptxas of CUDA {first} first on PATH.")
     name, bounds = pip_requirement(stack, host_gpu, "cuda_nvcc")
     requirement = f"{name}>={first}" if is_older(cuda, first) else name + bounds
-    steps = [commands.pip_install(stack, requirement)]
+    needed = [steps.install(requirement)]
     if not xla.searches_pip:
         root = f"{paths.parent(stack.build.path)}/nvidia/cuda_nvcc"
-        steps += commands.export_on_activation(stack, "XLA_FLAGS", f"{_FLAG}={root}")
-    return commands.fix("Install NVIDIA's compiler in this environment.", *steps)
+        needed.append(steps.set_variable("XLA_FLAGS", f"{_FLAG}={root}"))
+    return steps.fix(stack, "Install NVIDIA's compiler in this environment.", *needed)
 
 
 def _driver_fits_ptxas(stack: Stack, host_gpu: HostGpu, ptxas: CompilerPart) -> Iterator[Finding]:
@@ -137,7 +137,7 @@ def _driver_fits_ptxas(stack: Stack, host_gpu: HostGpu, ptxas: CompilerPart) -> 
         return
     if release_tuple(ceiling)[0] == release_tuple(release)[0]:
         major, minor = release_tuple(ceiling)
-        matching = commands.pip_install(stack, f"nvidia-cuda-nvcc-cu{major}<{major}.{minor + 1}")
+        matching = steps.install(f"nvidia-cuda-nvcc-cu{major}<{major}.{minor + 1}")
         upgrade = install_driver(host_gpu, f"a driver for CUDA {release}")
         advice = f"Install a ptxas no newer than the driver. Or keep it: {upgrade}"
         yield finding(
@@ -147,5 +147,5 @@ def _driver_fits_ptxas(stack: Stack, host_gpu: HostGpu, ptxas: CompilerPart) -> 
             evidence=[f"{ptxas.path} is of CUDA {release}; the driver is of CUDA {ceiling}."],
             symptom="The NVIDIA driver's CUDA version is older than the ptxas CUDA version. "
             "XLA is disabling parallel compilation",
-            fix=commands.fix(advice, matching),
+            fix=steps.fix(stack, advice, matching),
         )

@@ -1,11 +1,12 @@
 """One distribution, launched one way, with the framework whose verdict it belongs to."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.frameworks.addon_modules import Selection, loaded_modules
 from gpufleet_compat.loader.glibc import LibraryIndex
 from gpufleet_compat.model.launches import Imports, Launch
 from gpufleet_compat.stack import Stack
@@ -25,6 +26,7 @@ class Addon:
     os: str
     # The framework that it is, that it needs, or that needs it. Without one it is judged alone.
     stack: Stack | None
+    host_has_gpu: bool = True
 
     @property
     def package(self) -> Package:
@@ -47,10 +49,16 @@ class Addon:
         """Whether it is its stack's own distribution, or a part of it."""
         return bool(self.stack and _is_part_of(self.stack, self.name))
 
+    @property
+    def modules(self) -> Sequence[CompiledModule]:
+        return self.distribution.modules
+
     @cached_property
-    def modules(self) -> list[CompiledModule]:
-        """Its compiled modules, each with the `use` that it has in this launch."""
-        return list(self.distribution.modules)
+    def selection(self) -> Selection:
+        """The modules that it would load in this launch."""
+        stack = self.stack
+        cuda = stack.needs.cuda if stack and stack.build.uses_cuda and self.host_has_gpu else None
+        return loaded_modules(self.distribution, cuda, self.launch.variables)
 
     @cached_property
     def uses_cuda(self) -> bool:
@@ -71,14 +79,16 @@ def addons_of(
     files: LibraryIndex,
     os: str,
     stacks: Mapping[str, Stack],
+    *,
+    host_has_gpu: bool = True,
 ) -> list[Addon]:
     """Return the distributions that a launch imports, given its stacks by framework."""
     imports = Imports(environment, launch)
     visible = _visible(imports)
     homes = _homes({name: found for name, (_, found) in visible.items()}, stacks)
     return [
-        Addon(distribution, site, environment, imports, launch, files, os, homes.get(name))
-        for name, (site, distribution) in visible.items()
+        Addon(found, site, environment, imports, launch, files, os, homes.get(name), host_has_gpu)
+        for name, (site, found) in visible.items()
     ]
 
 

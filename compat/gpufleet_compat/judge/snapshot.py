@@ -117,7 +117,7 @@ def _environment_verdicts(
     files = LibraryIndex(snapshot.system, environment)
 
     def imported(launch: Launch) -> _Imported:
-        return _imported(environment, launch, files, gpus[0].os)
+        return _imported(environment, launch, files, gpus[0])
 
     activation = launches.activated(environment)
     activated = imported(activation)
@@ -151,8 +151,10 @@ class _Imported(NamedTuple):
     alone: list[Addons]
 
 
-def _imported(environment: Environment, launch: Launch, files: LibraryIndex, os: str) -> _Imported:
-    imports = Imports(environment, launch)
+def _imported(
+    environment: Environment, launch: Launch, files: LibraryIndex, host_gpu: HostGpu
+) -> _Imported:
+    imports, os = Imports(environment, launch), host_gpu.os
     stacks = {
         build.framework: Stack(
             FRAMEWORKS[build.framework], Install(environment, imports, build, os), launch, files
@@ -160,7 +162,7 @@ def _imported(environment: Environment, launch: Launch, files: LibraryIndex, os:
         for build in imports.builds()
         if build.framework in FRAMEWORKS
     }
-    addons = addons_of(environment, launch, files, os, stacks)
+    addons = addons_of(environment, launch, files, os, stacks, host_has_gpu=not host_gpu.has_no_gpu)
     return _Imported(
         {
             name: StackWithAddons(stack, Addons([one for one in addons if one.stack is stack]))

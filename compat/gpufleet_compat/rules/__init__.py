@@ -56,4 +56,7 @@ GPU_RULES: list[Rule] = _rules(
 ADDON_IMPORT_RULES: list[Callable[[Addon], Iterable[Finding]]] = _rules()
 
 # For each distribution on a machine with a GPU, unless its framework is a CPU build.
-ADDON_GPU_RULES: list[Callable[[Addon, HostGpu], Iterable[Finding]]] = _rules()
+ADDON_GPU_RULES: list[Callable[[Addon, HostGpu], Iterable[Finding]]] = _rules(
+    "addon_gpu_code:has_code_for_gpu",
+    "addon_gpu_code:driver_is_new_enough",
+)

@@ -4,9 +4,8 @@ import re
 from collections.abc import Sequence
 
 from gpufleet_compat.diff.snapshots import JudgedSnapshot
-from gpufleet_compat.fixes import commands, quoting
+from gpufleet_compat.fixes import steps
 from gpufleet_compat.frameworks import FRAMEWORKS
-from gpufleet_compat.model.launches import os_of
 from gpufleet_proto.facts_pb2 import Environment
 from gpufleet_proto.verdicts_pb2 import Change
 
@@ -22,10 +21,8 @@ def rollback(changes: Sequence[Change], working: JudgedSnapshot) -> dict[str, li
     for change in changes:
         if change.environment in working.environments:
             by_path.setdefault(change.environment, []).append(change)
-    steps = {path: _for_environment(working.environments[path], by_path[path]) for path in by_path}
-    return {
-        path: lines for path, lines in steps.items() if lines and all(map(quoting.is_safe, lines))
-    }
+    undo = {path: _for_environment(working.environments[path], by_path[path]) for path in by_path}
+    return {path: lines for path, lines in undo.items() if lines}
 
 
 def _for_environment(environment: Environment, changes: Sequence[Change]) -> list[str]:
@@ -47,20 +44,15 @@ def _for_environment(environment: Environment, changes: Sequence[Change]) -> lis
     pip = [
         f"{name}=={version}" for name, version in earlier if (name, version) in by_pip - by_conda
     ]
-    os = os_of(environment)
-    steps = [commands.conda_install(environment, conda, os=os)] if conda else []
+    needed = [steps.conda_install(*conda)] if conda else []
     # A framework's own index lacks most other packages, so its builds get a command of their own.
-    by_index: dict[tuple[str, ...], list[str]] = {}
+    by_index: dict[str, list[str]] = {}
     for pin in dict.fromkeys(pip):
         name, _, version = pin.partition("==")
         index = FRAMEWORKS[name].index_arguments(version) if name in FRAMEWORKS else []
-        by_index.setdefault(tuple(index), []).append(pin)
-    for flags, pins in by_index.items():
-        words = commands.pip_words(
-            environment, "install", "--force-reinstall", "--no-deps", *pins, *flags
-        )
-        steps.append(quoting.line(os, words))
-    return steps
+        by_index.setdefault(index[-1] if index else "", []).append(pin)
+    needed += [steps.reinstall(*pins, index=index) for index, pins in by_index.items()]
+    return list(steps.fix(environment, "", *needed).commands)
 
 
 def _family(name: str) -> str:

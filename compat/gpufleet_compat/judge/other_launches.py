@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime, timezone
 from typing import cast
 
-from gpufleet_compat.fixes import commands
+from gpufleet_compat.fixes import installers, quoting
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.judge.stack import StackWithAddons, judge_stack
 from gpufleet_compat.model.findings import Fix, finding, fix_of
@@ -63,13 +63,14 @@ def kernel_notices(
             if kernel.launch.variables.get(variable) != value
             if variable != "PATH" or activated.loads_dlls
         }
-        python = commands.python_of(activated.environment)
+        python = installers.python_of(activated.environment)
         words = [python, "-m", "ipykernel", "install", "--user", f"--name={name}"]
         words += [word for pair in variables.items() for word in ("--env", *pair)]
         worst = verdict.findings[0]
         advice = f"Give the kernel, in {spec}, the variables that activation sets."
         summary = f"It works after activation, but its Jupyter kernel {name} would not: "
-        fix = commands.fix(advice, commands.line(activated, words))
+        command = quoting.line(activated.install.os, words)
+        fix = Fix(advice, (command,) if quoting.is_safe(command) else ())
         yield _notice(worst, summary + worst.summary, fix)
 
 

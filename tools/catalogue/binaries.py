@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import struct
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,8 @@ _NVIDIA = re.compile(
     r"|nccl|nv(cuda|idia|infer|jit|rtc|shmem|tools))",
     re.IGNORECASE,
 )
+_SYMBOL = struct.Struct("<IBxH16x")  # name, binding and type, section
+_WEAK = 2
 
 
 class Section(NamedTuple):
@@ -69,6 +72,13 @@ class Elf(Library):
                 reached = (re.fullmatch(r"nvidia/([^/]+)/lib", folder) for folder in folders)
                 return kind, sorted({match[1] for match in reached if match})
         return "", []
+
+    def symbols(self, *, defined: bool) -> Iterator[str]:
+        """Yield the dynamic symbols that it defines, or those that it needs, less weak ones."""
+        _, names = self.section(".dynstr")
+        for start, info, section in _SYMBOL.iter_unpack(self.section(".dynsym")[1]):
+            if bool(section) == defined and (defined or info >> 4 != _WEAK):
+                yield names[start : names.index(0, start)].decode(errors="replace")
 
     def _links(self) -> list[str]:
         return self._tags("NEEDED")

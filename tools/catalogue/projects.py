@@ -36,7 +36,7 @@ def releases_of(name: str, index: str) -> list[Release]:
     project = PROJECTS[name]
     return [
         release
-        for release in _published(name, index)
+        for release in on_index(name, index)
         if release.platform in project.platforms
         and Version(release.version) >= Version(project.first)
     ]
@@ -58,7 +58,7 @@ def read(release: Release, index: str) -> PublishedBuild:
         if reader := PROJECTS[release.distribution].read:
             reader(wheel, row)
     if release.distribution.endswith("-plugin"):
-        for pjrt in _published(release.distribution.replace("-plugin", "-pjrt"), index):
+        for pjrt in on_index(release.distribution.replace("-plugin", "-pjrt"), index):
             if (pjrt.version, pjrt.platform) == (release.version, release.platform):
                 with open_wheel(pjrt.url) as wheel:
                     jax_plugin.read_pjrt(wheel, row)
@@ -66,7 +66,7 @@ def read(release: Release, index: str) -> PublishedBuild:
 
 
 @cache
-def _published(name: str, index: str) -> list[Release]:
+def on_index(name: str, index: str) -> list[Release]:
     with PyPISimple(index) as client:
         page = client.get_project_page(name, timeout=TIMEOUT_SECONDS)
     return releases.choose(name, page.packages)

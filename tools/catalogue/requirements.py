@@ -19,12 +19,12 @@ def of_wheel(wheel: Wheel) -> list[str]:
     return relevant(metadata.get_all("Requires-Dist", []))
 
 
-def relevant(lines: Iterable[str]) -> list[str]:
+def relevant(lines: Iterable[str], names: re.Pattern[str] = _RELEVANT) -> list[str]:
     kept = set()
     for line in lines:
         # The name is checked first, because old wheels hold lines that no longer parse.
         name = canonicalize_name(re.split(r"[^\w.-]", line, maxsplit=1)[0])
-        if _RELEVANT.fullmatch(name):
+        if names.fullmatch(name):
             requirement = Requirement(line)
             requirement.name = name
             kept.add(str(requirement))

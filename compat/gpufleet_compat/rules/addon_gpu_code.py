@@ -141,7 +141,7 @@ def _used(addon: Addon, capability: str) -> list[_Used]:
 
 
 def _is_optional(addon: Addon, module: CompiledModule, own: list[CompiledModule]) -> bool:
-    """Return True if it is only tried, and is one of a package's extras for single architectures."""
+    """Return True if it is only tried, and is an extra for a single architecture."""
     is_one_of_several = len({tuple(other.gpu_code.sass) for other in own}) > 1
     is_tied = all(target.endswith(("a", "f")) for target in module.gpu_code.sass or [""])
     is_extra = len(_majors(module)) == 1 and (is_one_of_several or is_tied)

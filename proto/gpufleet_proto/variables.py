@@ -2,6 +2,7 @@
 
 import ntpath
 import re
+from collections.abc import Mapping
 from typing import Final
 
 from gpufleet_proto import paths
@@ -9,9 +10,13 @@ from gpufleet_proto import paths
 SEARCH_PATHS: Final = ("LD_LIBRARY_PATH", "PATH", "PYTHONPATH")
 ALLOWED: Final[tuple[str, ...]] = (
     *SEARCH_PATHS,
+    "BNB_CUDA_VERSION",
+    "CC",
     "CUDA_HOME",
     "CUDA_PATH",
     "CUDA_VISIBLE_DEVICES",
+    "CXX",
+    "DS_SKIP_CUDA_CHECK",
     "JAX_PLATFORMS",
     "JAX_SKIP_CUDA_CONSTRAINTS_CHECK",
     "LD_PRELOAD",
@@ -48,6 +53,19 @@ def folders_in(search_path: str, os: str = "linux") -> list[str]:
         bare = (entry.replace('"', "").strip() for entry in entries)
         return [ntpath.normpath(entry) for entry in bare if paths.is_windows(entry)]
     return [entry for entry in entries if entry.startswith("/")]
+
+
+def program_paths(name: str, variables: Mapping[str, str]) -> list[str]:
+    """Return the files that a Linux shell tries for a command, in order."""
+    if "/" in name:
+        return folders_in(name)
+    folders = folders_in(variables.get("PATH", "/usr/local/bin:/usr/bin:/bin"))
+    return [f"{folder.rstrip('/')}/{name}" for folder in folders]
+
+
+def toolkit_named(variables: Mapping[str, str]) -> str:
+    """Return the toolkit that build scripts are told to use, or ""."""
+    return (variables.get("CUDA_HOME") or variables.get("CUDA_PATH", "")).rstrip("/")
 
 
 def preloads_in(ld_preload: str) -> list[str]:

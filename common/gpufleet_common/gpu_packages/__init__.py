@@ -9,6 +9,12 @@ _MODULES = [
     "tensorflow",
     "torch",
     "jax",
+    "cupy",
+    "onnxruntime",
+    "tensorrt",
+    "ctranslate2",
+    "numba",
+    "cudf",
 ]
 
 GPU_PACKAGES: list[GpuPackage] = [import_module(f"{__name__}.{name}").PACKAGE for name in _MODULES]

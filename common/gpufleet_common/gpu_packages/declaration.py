@@ -1,24 +1,19 @@
-"""What a GPU package declares. Patterns are regular expressions; paths start at site-packages."""
+"""What a GPU package declares: only what its installed files cannot tell.
+
+Patterns are regular expressions. Paths start at site-packages, and may hold a shell's wildcards.
+"""
 
 from typing import NamedTuple
 
 
-class CudaBuild(NamedTuple):
-    """What a published wheel's files do not reveal. A wheel that none covers is never `ok`."""
+class Search(NamedTuple):
+    """A package's own search for CUDA, which starts in pip's NVIDIA packages."""
 
-    # The releases of the package and of CUDA that this covers, each as "12" or "12.4".
-    version: str
-    cuda: str
-    os: str = "linux"
-    # The libraries that it opens by name and cannot do without: "libnvrtc.so.12".
-    opens: tuple[str, ...] = ()
-    # Whether its Python code looks for CUDA too, first in pip's NVIDIA packages.
-    searches_for_cuda: bool = False
-    # The GPUs that it has machine code for, and PTX for: "86".
-    sass: tuple[str, ...] = ()
-    ptx: tuple[str, ...] = ()
-    # The cuDNN that it was built against, if it uses one: "9.1".
-    cudnn: str | None = None
+    # An installed release has it if this file holds this text.
+    file: str
+    text: str
+    # Whether it goes on to conda's prefix and to toolkits.
+    beyond_pip: bool = True
 
 
 class GpuPackage(NamedTuple):
@@ -27,20 +22,47 @@ class GpuPackage(NamedTuple):
     # The import name.
     name: str
     title: str
-    # Pattern of the normalised names under which pip and conda install it.
+    # Pattern of the normalised names under which pip and conda install it and its parts.
     distributions: str
-    # Patterns of the libraries that it links, besides CUDA's, without "lib", ".so" or ".dll".
-    # The loader's search is followed through these only.
+    # Patterns of the libraries that it links or opens, besides CUDA's, without "lib", ".so" or
+    # ".dll". The loader's search is followed through these only.
     libraries: str = ""
     dlls: str = ""
     # Where it ships a ptxas or libdevice of its own.
     compiler_folders: tuple[str, ...] = ()
 
     # The rest serves the generic reader and rules, which apply unless a package has its own.
-    # The compiled modules that an import opens, in order, without their suffix.
+
+    # Patterns of the distributions that give its version, the best first, if not all do.
+    main: tuple[str, ...] = ()
+    # Pattern of those that are installed for the CPU too. They count only if their files use CUDA.
+    for_cpu: str = ""
+
+    # The libraries that an import opens by path, in order, if they are there.
+    bundled: tuple[str, ...] = ()
+    # The compiled modules that it then imports, without their suffix. Each must be there.
     extensions: tuple[str, ...] = ()
-    # A pattern whose group is its CUDA release, searched for in "DISTRIBUTION==VERSION" and then in
-    # `cuda_file`. Failing that, the libcudart that an extension links gives the major.
+    # One that it opens only when a GPU is asked for. The last of all these with GPU code counts.
+    gpu_module: str = ""
+
+    # Its CUDA is that of a name such as "-cu12", or of what it links. Failing that, it is the
+    # group of this pattern in the first of these files, or else in the site folder's listing.
     cuda_pattern: str = ""
-    cuda_file: str = ""
-    builds: tuple[CudaBuild, ...] = ()
+    cuda_files: tuple[str, ...] = ()
+    # CUDA's libraries that it opens by name ("nvrtc"): always, and only for some operations.
+    opens: tuple[str, ...] = ()
+    on_demand: tuple[str, ...] = ()
+    search: Search | None = None
+    # The framework that its own instructions say to import first, for its CUDA libraries.
+    used_after: str = ""
+    # Whether it has no GPU code, and compiles every kernel with NVVM.
+    compiles_with_nvvm: bool = False
+    # If one wheel serves CPU and GPU: pattern of the dependents that use a GPU where there is one.
+    gpu_users: str = ""
+    # What it prints when it cannot open the library {name}.
+    not_opened: str = ""
+
+    @property
+    def standalone(self) -> bool:
+        """Whether the generic reader and rules apply."""
+        return bool(self.extensions)

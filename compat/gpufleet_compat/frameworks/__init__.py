@@ -14,9 +14,11 @@ _WITH_OWN_CODE: dict[str, type[Framework]] = {
     "jax": Jax,
 }
 
-FRAMEWORKS: dict[str, Framework] = {
-    package.name: _WITH_OWN_CODE.get(package.name, Generic)(package) for package in GPU_PACKAGES
-}
+FRAMEWORKS: dict[str, Framework] = {}
+FRAMEWORKS.update(
+    (p.name, _WITH_OWN_CODE[p.name](p) if p.name in _WITH_OWN_CODE else Generic(p, FRAMEWORKS))
+    for p in GPU_PACKAGES
+)
 
 # Maps what people and conda call a distribution to its name on PyPI.
 ALIASES = {

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from gpufleet_compat.loader.windows import is_visual_cpp
 from gpufleet_compat.model.versions import is_older, release_tuple
 from gpufleet_proto.facts_pb2 import CompiledModule, Distribution
 from gpufleet_proto.variables import UNKNOWABLE
@@ -22,8 +23,6 @@ class Row(NamedTuple):
     source: str
     # What the user sees, if the package hides the loader's error.
     symptom: str = ""
-    # False if the package itself checks the card before it calls these kernels.
-    judges_gpu_code: bool = True
     # With one module for each CUDA, as the pattern's group: the variable that overrides the choice,
     # and the first release that makes do with another minor.
     variable: str = ""
@@ -61,6 +60,8 @@ ROWS = (
         "broken",
         "torchaudio/_extension/__init__.py",
     ),
+    # The rest are for FFmpeg and SoX, which it can do without.
+    Row("torchvision|torchaudio", r".*", None, "torchaudio/_extension/utils.py"),
     Row("torchtext", r"torchtext/(?:lib/lib|_)torchtext", "broken", "torchtext/_extension.py"),
     Row(
         "xformers",
@@ -98,6 +99,7 @@ class Loaded:
     status: Failure = "broken"
     # What the user then sees, or "" for the loader's own error.
     symptom: str = ""
+    # False if the package checks the card before it calls these kernels.
     judges_gpu_code: bool = True
 
 
@@ -107,8 +109,10 @@ class Selection:
     # The file that the package would pick and does not have, and the CUDAs that it has one for.
     absent: str = ""
     offered: list[str] = field(default_factory=list)
-    # The variable that made the choice, if one did.
-    chosen_by: str = ""
+    # Of those, the one that would serve best, and the variable that can name it.
+    nearest: str = ""
+    variable: str = ""
+    is_overridden: bool = False
 
 
 def loaded_modules(
@@ -125,14 +129,24 @@ def loaded_modules(
         if not (row and match):
             if module.use == CompiledModule.REQUIRED:
                 selection.loaded.append(Loaded(module))
+            elif module.use == CompiledModule.GUARDED and _holds_kernels(module):
+                # Code for one exact card is called on that card alone.
+                is_general = not all(target.endswith("a") for target in module.gpu_code.sass)
+                selection.loaded.append(Loaded(module, "degraded", judges_gpu_code=is_general))
         elif row.variable:
             by_cuda.setdefault(row, {})[match[1]] = module
         elif row.status:
-            selection.loaded.append(Loaded(module, row.status, row.symptom, row.judges_gpu_code))
+            selection.loaded.append(Loaded(module, row.status, row.symptom))
     for row, modules in by_cuda.items():
         if cuda:
             _choose(selection, row, modules, distribution.package.version, cuda, variables)
     return selection
+
+
+def _holds_kernels(module: CompiledModule) -> bool:
+    """Return whether it has GPU code, or links to a framework or to CUDA."""
+    linked = (name for name in module.library.needed if not is_visual_cpp(name.lower()))
+    return bool(module.gpu_code.sass or module.gpu_code.ptx or any(linked))
 
 
 def _choose(
@@ -145,12 +159,14 @@ def _choose(
 ) -> None:
     """Add the module for this CUDA. They are keyed as in their names: "124"."""
     wanted = "".join(map(str, (*release_tuple(cuda), 0)[:2]))
+    same_major = sorted(key for key in modules if key[:2] == wanted[:2])
+    lower = [key for key in same_major if key <= wanted]
+    selection.nearest = lower[-1] if lower else next(iter(same_major), "")
+    selection.variable = row.variable
     if (override := variables.get(row.variable)) and UNKNOWABLE not in override:
-        wanted, selection.chosen_by = override, row.variable
+        wanted, selection.is_overridden = override, True
     elif not is_older(version, row.nearest_from):
-        same_major = sorted(key for key in modules if key[:2] == wanted[:2])
-        lower = [key for key in same_major if key <= wanted]
-        wanted = lower[-1] if lower else next(iter(same_major), wanted)
+        wanted = selection.nearest or wanted
     if wanted in modules:
         selection.loaded.append(Loaded(modules[wanted], row.status or "broken", row.symptom))
     else:

@@ -85,6 +85,10 @@ class Framework:
 
     # Judging an installed build.
 
+    def symptom(self, situation: str) -> str:
+        """Return what the user sees, to be filled in with str.format."""
+        return self.symptoms.get(situation, SYMPTOMS[situation])
+
     def needs(self, install: Install) -> Needs:
         """Return what the build requires of the machine."""
         build = install.build

@@ -48,10 +48,11 @@ class Needs:
     # Where it fails for want of a GPU: the variable that must be "cpu" to prevent that.
     platform_variable: str = ""
     xla: Xla | None = None
+    compiles_with_nvvm: bool = False
 
     @property
     def compiles_everything(self) -> bool:
-        return self.xla is not None and self.xla.compiles == "always"
+        return self.compiles_with_nvvm or (self.xla is not None and self.xla.compiles == "always")
 
 
 def most_exact(*versions: str | None) -> str | None:

@@ -1,6 +1,6 @@
-"""Whether XLA finds ptxas and libdevice.
+"""Whether XLA finds ptxas and libdevice, and Numba finds NVVM.
 
-The order in which it searches changes between releases, so any copy that it could reach counts.
+The order of their search changes between releases, so any copy within reach counts.
 """
 
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from gpufleet_compat.rules.evidence import RUN_IT
 from gpufleet_compat.stack import Stack
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import CompilerPart, Probe
-from gpufleet_proto.variables import UNKNOWABLE, folders_in, xla_data_folder
+from gpufleet_proto.variables import UNKNOWABLE, folders_in, toolkit_named, xla_data_folder
 from gpufleet_proto.verdicts_pb2 import Finding
 
 _FLAG = "--xla_gpu_cuda_data_dir"
@@ -50,6 +50,38 @@ def compiler_is_there(stack: Stack, host_gpu: HostGpu) -> Iterator[Finding]:
         yield unknown(summary, why, cause="cuda-compiler", fix=TRY_IT)
     elif fitting and xla.needs_driver_of_ptxas:
         yield from _driver_fits_ptxas(stack, host_gpu, fitting[0])
+
+
+def nvvm_is_there(stack: Stack, _host_gpu: HostGpu) -> Iterator[Finding]:
+    """Report a missing NVVM, by the libdevice that every package of it holds."""
+    if not (stack.needs.compiles_with_nvvm and stack.needs.cuda):
+        return
+    major, variables = release_tuple(stack.needs.cuda)[0], stack.launch.variables
+    roots = [toolkit_named(variables), "/usr/local/cuda", "/usr/lib/cuda", stack.environment.path]
+    roots += [paths.join(stack.environment.path, "Library")]
+    for site in stack.install.imports.sites:
+        roots += [paths.join(site.path, f"nvidia/{name}") for name in ("cuda_nvcc", f"cu{major}")]
+    holding = {
+        paths.key(folder.path)
+        for folder in stack.files.folders
+        if any(part.name == "libdevice" for part in folder.compiler_parts)
+    }
+    if not holding.isdisjoint(map(paths.key, filter(None, roots))):
+        return
+    summary = f"{stack.title} compiles its kernels with NVVM, and cannot find it."
+    why = "There is no nvvm/libdevice in NVIDIA's packages, under CUDA_HOME or in /usr/local/cuda."
+    if UNKNOWABLE in toolkit_named(variables) or stack.files.system_is_unread:
+        yield unknown(summary, why, *stack.launch.doubts, cause="cuda-compiler", fix=RUN_IT)
+        return
+    step = steps.install(f"nvidia-cuda-nvcc-cu{major}" if major < 13 else f"nvidia-nvvm=={major}.*")
+    yield finding(
+        "broken",
+        "cuda-compiler",
+        summary,
+        evidence=[why],
+        symptom="NvvmSupportError: libNVVM cannot be found, or DynamicLibNotFoundError",
+        fix=steps.fix(stack, "Install NVIDIA's compiler in this environment.", step),
+    )
 
 
 def _reachable_parts(stack: Stack, xla: Xla) -> list[CompilerPart]:

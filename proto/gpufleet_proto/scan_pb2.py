@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from gpufleet_proto import facts_pb2 as gpufleet__proto_dot_facts__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19gpufleet_proto/scan.proto\x12\x0bgpufleet.v1\x1a\x1agpufleet_proto/facts.proto\"\xeb\x01\n\x07\x41\x63\x63ount\x12\x0b\n\x03uid\x18\x01 \x01(\r\x12\x0b\n\x03gid\x18\x02 \x01(\r\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0c\n\x04home\x18\x04 \x01(\t\x12\r\n\x05shell\x18\x05 \x01(\t\x12\x11\n\tis_caller\x18\x06 \x01(\x08\x12\x36\n\tvariables\x18\x07 \x03(\x0b\x32#.gpufleet.v1.Account.VariablesEntry\x12\x11\n\thost_root\x18\x08 \x01(\t\x12\x0b\n\x03sid\x18\t \x01(\t\x1a\x30\n\x0eVariablesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xd8\x02\n\x0bScanRequest\x12&\n\x06\x62\x65\x63ome\x18\x01 \x01(\x0b\x32\x14.gpufleet.v1.AccountH\x00\x12-\n\x04\x66ind\x18\x02 \x01(\x0b\x32\x1d.gpufleet.v1.ScanRequest.FindH\x00\x12-\n\x04read\x18\x03 \x01(\x0b\x32\x1d.gpufleet.v1.ScanRequest.ReadH\x00\x12\x15\n\x0bread_system\x18\x04 \x01(\x08H\x00\x12\x13\n\x0bhung_mounts\x18\x05 \x03(\x0c\x1aI\n\x04\x46ind\x12\r\n\x05roots\x18\x01 \x03(\t\x12\r\n\x05hints\x18\x02 \x03(\t\x12\x12\n\neverywhere\x18\x03 \x01(\x08\x12\x0f\n\x07\x65xclude\x18\x04 \x03(\t\x1a\x44\n\x04Read\x12\x0c\n\x04path\x18\x01 \x01(\t\x12.\n\tprocesses\x18\x02 \x03(\x0b\x32\x1b.gpufleet.v1.VariableSourceB\x06\n\x04task\"\xe7\x03\n\tScanReply\x12*\n\ncandidates\x18\x01 \x03(\x0b\x32\x16.gpufleet.v1.Candidate\x12\x1e\n\x04gaps\x18\x02 \x03(\x0b\x32\x10.gpufleet.v1.Gap\x12-\n\x0b\x65nvironment\x18\x03 \x01(\x0b\x32\x18.gpufleet.v1.Environment\x12,\n\x06system\x18\x04 \x01(\x0b\x32\x1c.gpufleet.v1.SystemLibraries\x12>\n\x0c\x66ingerprints\x18\x05 \x03(\x0b\x32(.gpufleet.v1.ScanReply.FingerprintsEntry\x12\x16\n\x0enearest_folder\x18\x06 \x01(\t\x12\x13\n\x0bmount_point\x18\x07 \x01(\t\x12\r\n\x05\x65rror\x18\x08 \x01(\t\x12-\n\x0btransaction\x18\t \x01(\x0b\x32\x18.gpufleet.v1.Transaction\x12\x13\n\x0bhung_mounts\x18\n \x03(\x0c\x12<\n\x13packed_fingerprints\x18\x0b \x01(\x0b\x32\x1f.gpufleet.v1.PackedFingerprints\x1a\x33\n\x11\x46ingerprintsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"6\n\x12PackedFingerprints\x12\r\n\x05paths\x18\x01 \x03(\x0c\x12\x11\n\tchecksums\x18\x02 \x03(\x07\",\n\tCandidate\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\rJ\x04\x08\x03\x10\x04\"\xb9\x02\n\x0b\x41gentMemory\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x0e\n\x06\x64igest\x18\x02 \x01(\x0c\x12@\n\x0c\x65nvironments\x18\x03 \x03(\x0b\x32*.gpufleet.v1.AgentMemory.EnvironmentsEntry\x12\x1e\n\x04gpus\x18\x04 \x03(\x0b\x32\x10.gpufleet.v1.Gpu\x12\x0f\n\x07\x62oot_id\x18\x05 \x01(\t\x12\x15\n\rkernel_record\x18\x06 \x01(\x04\x12\x13\n\x0breported_at\x18\x07 \x01(\x03\x12\x15\n\rwatched_until\x18\x08 \x01(\x03\x1aR\n\x11\x45nvironmentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12,\n\x05value\x18\x02 \x01(\x0b\x32\x1d.gpufleet.v1.KnownEnvironment:\x02\x38\x01\"\xa9\x03\n\x10KnownEnvironment\x12\x0b\n\x03uid\x18\x01 \x01(\r\x12\r\n\x05owner\x18\x02 \x01(\t\x12\x0c\n\x04kind\x18\x03 \x01(\t\x12\x13\n\x0bmount_point\x18\x04 \x01(\t\x12\x41\n\nframeworks\x18\x05 \x03(\x0b\x32-.gpufleet.v1.KnownEnvironment.FrameworksEntry\x12\x14\n\x0clast_running\x18\x06 \x01(\x03\x12.\n\tprocesses\x18\x07 \x03(\x0b\x32\x1b.gpufleet.v1.VariableSource\x12\x1a\n\x12out_of_reach_since\x18\t \x01(\x03\x12,\n\x07scripts\x18\x0b \x01(\x0b\x32\x1b.gpufleet.v1.VariableSource\x12\x33\n\x0e\x66ormer_scripts\x18\x0c \x03(\x0b\x32\x1b.gpufleet.v1.VariableSource\x12\x0f\n\x07\x61rrival\x18\r \x01(\x04\x1a\x31\n\x0f\x46rameworksEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01J\x04\x08\x08\x10\tJ\x04\x08\n\x10\x0b\"*\n\x08Identity\x12\x0f\n\x07host_id\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19gpufleet_proto/scan.proto\x12\x0bgpufleet.v1\x1a\x1agpufleet_proto/facts.proto\"\xeb\x01\n\x07\x41\x63\x63ount\x12\x0b\n\x03uid\x18\x01 \x01(\r\x12\x0b\n\x03gid\x18\x02 \x01(\r\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0c\n\x04home\x18\x04 \x01(\t\x12\r\n\x05shell\x18\x05 \x01(\t\x12\x11\n\tis_caller\x18\x06 \x01(\x08\x12\x36\n\tvariables\x18\x07 \x03(\x0b\x32#.gpufleet.v1.Account.VariablesEntry\x12\x11\n\thost_root\x18\x08 \x01(\t\x12\x0b\n\x03sid\x18\t \x01(\t\x1a\x30\n\x0eVariablesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xea\x02\n\x0bScanRequest\x12&\n\x06\x62\x65\x63ome\x18\x01 \x01(\x0b\x32\x14.gpufleet.v1.AccountH\x00\x12-\n\x04\x66ind\x18\x02 \x01(\x0b\x32\x1d.gpufleet.v1.ScanRequest.FindH\x00\x12-\n\x04read\x18\x03 \x01(\x0b\x32\x1d.gpufleet.v1.ScanRequest.ReadH\x00\x12\x15\n\x0bread_system\x18\x04 \x01(\x08H\x00\x12\x13\n\x0bhung_mounts\x18\x05 \x03(\x0c\x1aI\n\x04\x46ind\x12\r\n\x05roots\x18\x01 \x03(\t\x12\r\n\x05hints\x18\x02 \x03(\t\x12\x12\n\neverywhere\x18\x03 \x01(\x08\x12\x0f\n\x07\x65xclude\x18\x04 \x03(\t\x1aV\n\x04Read\x12\x0c\n\x04path\x18\x01 \x01(\t\x12.\n\tprocesses\x18\x02 \x03(\x0b\x32\x1b.gpufleet.v1.VariableSource\x12\x10\n\x08is_named\x18\x03 \x01(\x08\x42\x06\n\x04task\"\xe7\x03\n\tScanReply\x12*\n\ncandidates\x18\x01 \x03(\x0b\x32\x16.gpufleet.v1.Candidate\x12\x1e\n\x04gaps\x18\x02 \x03(\x0b\x32\x10.gpufleet.v1.Gap\x12-\n\x0b\x65nvironment\x18\x03 \x01(\x0b\x32\x18.gpufleet.v1.Environment\x12,\n\x06system\x18\x04 \x01(\x0b\x32\x1c.gpufleet.v1.SystemLibraries\x12>\n\x0c\x66ingerprints\x18\x05 \x03(\x0b\x32(.gpufleet.v1.ScanReply.FingerprintsEntry\x12\x16\n\x0enearest_folder\x18\x06 \x01(\t\x12\x13\n\x0bmount_point\x18\x07 \x01(\t\x12\r\n\x05\x65rror\x18\x08 \x01(\t\x12-\n\x0btransaction\x18\t \x01(\x0b\x32\x18.gpufleet.v1.Transaction\x12\x13\n\x0bhung_mounts\x18\n \x03(\x0c\x12<\n\x13packed_fingerprints\x18\x0b \x01(\x0b\x32\x1f.gpufleet.v1.PackedFingerprints\x1a\x33\n\x11\x46ingerprintsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"6\n\x12PackedFingerprints\x12\r\n\x05paths\x18\x01 \x03(\x0c\x12\x11\n\tchecksums\x18\x02 \x03(\x07\",\n\tCandidate\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\rJ\x04\x08\x03\x10\x04\"\xb9\x02\n\x0b\x41gentMemory\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x0e\n\x06\x64igest\x18\x02 \x01(\x0c\x12@\n\x0c\x65nvironments\x18\x03 \x03(\x0b\x32*.gpufleet.v1.AgentMemory.EnvironmentsEntry\x12\x1e\n\x04gpus\x18\x04 \x03(\x0b\x32\x10.gpufleet.v1.Gpu\x12\x0f\n\x07\x62oot_id\x18\x05 \x01(\t\x12\x15\n\rkernel_record\x18\x06 \x01(\x04\x12\x13\n\x0breported_at\x18\x07 \x01(\x03\x12\x15\n\rwatched_until\x18\x08 \x01(\x03\x1aR\n\x11\x45nvironmentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12,\n\x05value\x18\x02 \x01(\x0b\x32\x1d.gpufleet.v1.KnownEnvironment:\x02\x38\x01\"\xa9\x03\n\x10KnownEnvironment\x12\x0b\n\x03uid\x18\x01 \x01(\r\x12\r\n\x05owner\x18\x02 \x01(\t\x12\x0c\n\x04kind\x18\x03 \x01(\t\x12\x13\n\x0bmount_point\x18\x04 \x01(\t\x12\x41\n\nframeworks\x18\x05 \x03(\x0b\x32-.gpufleet.v1.KnownEnvironment.FrameworksEntry\x12\x14\n\x0clast_running\x18\x06 \x01(\x03\x12.\n\tprocesses\x18\x07 \x03(\x0b\x32\x1b.gpufleet.v1.VariableSource\x12\x1a\n\x12out_of_reach_since\x18\t \x01(\x03\x12,\n\x07scripts\x18\x0b \x01(\x0b\x32\x1b.gpufleet.v1.VariableSource\x12\x33\n\x0e\x66ormer_scripts\x18\x0c \x03(\x0b\x32\x1b.gpufleet.v1.VariableSource\x12\x0f\n\x07\x61rrival\x18\r \x01(\x04\x1a\x31\n\x0f\x46rameworksEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01J\x04\x08\x08\x10\tJ\x04\x08\n\x10\x0b\"*\n\x08Identity\x12\x0f\n\x07host_id\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -45,27 +45,27 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ACCOUNT_VARIABLESENTRY']._serialized_start=258
   _globals['_ACCOUNT_VARIABLESENTRY']._serialized_end=306
   _globals['_SCANREQUEST']._serialized_start=309
-  _globals['_SCANREQUEST']._serialized_end=653
+  _globals['_SCANREQUEST']._serialized_end=671
   _globals['_SCANREQUEST_FIND']._serialized_start=502
   _globals['_SCANREQUEST_FIND']._serialized_end=575
   _globals['_SCANREQUEST_READ']._serialized_start=577
-  _globals['_SCANREQUEST_READ']._serialized_end=645
-  _globals['_SCANREPLY']._serialized_start=656
-  _globals['_SCANREPLY']._serialized_end=1143
-  _globals['_SCANREPLY_FINGERPRINTSENTRY']._serialized_start=1092
-  _globals['_SCANREPLY_FINGERPRINTSENTRY']._serialized_end=1143
-  _globals['_PACKEDFINGERPRINTS']._serialized_start=1145
-  _globals['_PACKEDFINGERPRINTS']._serialized_end=1199
-  _globals['_CANDIDATE']._serialized_start=1201
-  _globals['_CANDIDATE']._serialized_end=1245
-  _globals['_AGENTMEMORY']._serialized_start=1248
-  _globals['_AGENTMEMORY']._serialized_end=1561
-  _globals['_AGENTMEMORY_ENVIRONMENTSENTRY']._serialized_start=1479
-  _globals['_AGENTMEMORY_ENVIRONMENTSENTRY']._serialized_end=1561
-  _globals['_KNOWNENVIRONMENT']._serialized_start=1564
-  _globals['_KNOWNENVIRONMENT']._serialized_end=1989
-  _globals['_KNOWNENVIRONMENT_FRAMEWORKSENTRY']._serialized_start=1928
-  _globals['_KNOWNENVIRONMENT_FRAMEWORKSENTRY']._serialized_end=1977
-  _globals['_IDENTITY']._serialized_start=1991
-  _globals['_IDENTITY']._serialized_end=2033
+  _globals['_SCANREQUEST_READ']._serialized_end=663
+  _globals['_SCANREPLY']._serialized_start=674
+  _globals['_SCANREPLY']._serialized_end=1161
+  _globals['_SCANREPLY_FINGERPRINTSENTRY']._serialized_start=1110
+  _globals['_SCANREPLY_FINGERPRINTSENTRY']._serialized_end=1161
+  _globals['_PACKEDFINGERPRINTS']._serialized_start=1163
+  _globals['_PACKEDFINGERPRINTS']._serialized_end=1217
+  _globals['_CANDIDATE']._serialized_start=1219
+  _globals['_CANDIDATE']._serialized_end=1263
+  _globals['_AGENTMEMORY']._serialized_start=1266
+  _globals['_AGENTMEMORY']._serialized_end=1579
+  _globals['_AGENTMEMORY_ENVIRONMENTSENTRY']._serialized_start=1497
+  _globals['_AGENTMEMORY_ENVIRONMENTSENTRY']._serialized_end=1579
+  _globals['_KNOWNENVIRONMENT']._serialized_start=1582
+  _globals['_KNOWNENVIRONMENT']._serialized_end=2007
+  _globals['_KNOWNENVIRONMENT_FRAMEWORKSENTRY']._serialized_start=1946
+  _globals['_KNOWNENVIRONMENT_FRAMEWORKSENTRY']._serialized_end=1995
+  _globals['_IDENTITY']._serialized_start=2009
+  _globals['_IDENTITY']._serialized_end=2051
 # @@protoc_insertion_point(module_scope)

@@ -49,12 +49,14 @@ class ScanRequest(_message.Message):
         exclude: _containers.RepeatedScalarFieldContainer[str]
         def __init__(self, roots: _Optional[_Iterable[str]] = ..., hints: _Optional[_Iterable[str]] = ..., everywhere: bool = ..., exclude: _Optional[_Iterable[str]] = ...) -> None: ...
     class Read(_message.Message):
-        __slots__ = ("path", "processes")
+        __slots__ = ("path", "processes", "is_named")
         PATH_FIELD_NUMBER: _ClassVar[int]
         PROCESSES_FIELD_NUMBER: _ClassVar[int]
+        IS_NAMED_FIELD_NUMBER: _ClassVar[int]
         path: str
         processes: _containers.RepeatedCompositeFieldContainer[_facts_pb2.VariableSource]
-        def __init__(self, path: _Optional[str] = ..., processes: _Optional[_Iterable[_Union[_facts_pb2.VariableSource, _Mapping]]] = ...) -> None: ...
+        is_named: bool
+        def __init__(self, path: _Optional[str] = ..., processes: _Optional[_Iterable[_Union[_facts_pb2.VariableSource, _Mapping]]] = ..., is_named: bool = ...) -> None: ...
     BECOME_FIELD_NUMBER: _ClassVar[int]
     FIND_FIELD_NUMBER: _ClassVar[int]
     READ_FIELD_NUMBER: _ClassVar[int]

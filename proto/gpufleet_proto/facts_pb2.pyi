@@ -27,7 +27,7 @@ class Probe(_message.Message):
     def __init__(self, state: _Optional[_Union[Probe.State, str]] = ..., detail: _Optional[str] = ...) -> None: ...
 
 class Snapshot(_message.Message):
-    __slots__ = ("host", "gpus_probe", "gpus", "driver", "system", "environments_probe", "environments", "not_scanned", "activity", "assumed", "next_boot")
+    __slots__ = ("host", "gpus_probe", "gpus", "driver", "system", "environments_probe", "environments", "not_scanned", "activity", "assumed", "next_boot", "reads_distributions")
     HOST_FIELD_NUMBER: _ClassVar[int]
     GPUS_PROBE_FIELD_NUMBER: _ClassVar[int]
     GPUS_FIELD_NUMBER: _ClassVar[int]
@@ -39,6 +39,7 @@ class Snapshot(_message.Message):
     ACTIVITY_FIELD_NUMBER: _ClassVar[int]
     ASSUMED_FIELD_NUMBER: _ClassVar[int]
     NEXT_BOOT_FIELD_NUMBER: _ClassVar[int]
+    READS_DISTRIBUTIONS_FIELD_NUMBER: _ClassVar[int]
     host: Host
     gpus_probe: Probe
     gpus: _containers.RepeatedCompositeFieldContainer[Gpu]
@@ -50,7 +51,8 @@ class Snapshot(_message.Message):
     activity: _containers.RepeatedCompositeFieldContainer[Activity]
     assumed: _containers.RepeatedScalarFieldContainer[str]
     next_boot: NextBoot
-    def __init__(self, host: _Optional[_Union[Host, _Mapping]] = ..., gpus_probe: _Optional[_Union[Probe, _Mapping]] = ..., gpus: _Optional[_Iterable[_Union[Gpu, _Mapping]]] = ..., driver: _Optional[_Union[Driver, _Mapping]] = ..., system: _Optional[_Union[SystemLibraries, _Mapping]] = ..., environments_probe: _Optional[_Union[Probe, _Mapping]] = ..., environments: _Optional[_Iterable[_Union[Environment, _Mapping]]] = ..., not_scanned: _Optional[_Iterable[_Union[Gap, _Mapping]]] = ..., activity: _Optional[_Iterable[_Union[Activity, _Mapping]]] = ..., assumed: _Optional[_Iterable[str]] = ..., next_boot: _Optional[_Union[NextBoot, _Mapping]] = ...) -> None: ...
+    reads_distributions: bool
+    def __init__(self, host: _Optional[_Union[Host, _Mapping]] = ..., gpus_probe: _Optional[_Union[Probe, _Mapping]] = ..., gpus: _Optional[_Iterable[_Union[Gpu, _Mapping]]] = ..., driver: _Optional[_Union[Driver, _Mapping]] = ..., system: _Optional[_Union[SystemLibraries, _Mapping]] = ..., environments_probe: _Optional[_Union[Probe, _Mapping]] = ..., environments: _Optional[_Iterable[_Union[Environment, _Mapping]]] = ..., not_scanned: _Optional[_Iterable[_Union[Gap, _Mapping]]] = ..., activity: _Optional[_Iterable[_Union[Activity, _Mapping]]] = ..., assumed: _Optional[_Iterable[str]] = ..., next_boot: _Optional[_Union[NextBoot, _Mapping]] = ..., reads_distributions: bool = ...) -> None: ...
 
 class Host(_message.Message):
     __slots__ = ("probe", "name", "os", "os_version", "kernel", "architecture", "cpu_model", "cpu_count", "cpu_flags_probe", "cpu_flags", "memory_bytes", "disks", "simulated")

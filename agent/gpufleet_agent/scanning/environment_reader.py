@@ -9,6 +9,7 @@ from gpufleet_agent.environments.sites import SiteFolder, fixed_sites, variable_
 from gpufleet_agent.frameworks import READERS
 from gpufleet_agent.layouts import identify
 from gpufleet_agent.layouts.base import Layout
+from gpufleet_agent.libraries.compilers import read_build_tools
 from gpufleet_agent.libraries.library import read_library
 from gpufleet_agent.libraries.preloads import read_preloads
 from gpufleet_agent.scanning.library_folders import candidate_folders
@@ -56,6 +57,7 @@ def read_environment(
         manager=_manager(layout),
     )
     environment.preloads.extend(read_preloads(environment, account.host_root))
+    read_build_tools(environment, account.host_root)
     environment.folders.extend(candidate_folders(environment, sites, account.home))
     return environment
 

@@ -7,7 +7,7 @@ from packaging.requirements import Requirement
 from gpufleet_compat.catalogue import gpu_code
 from gpufleet_compat.catalogue.data_files import Row
 from gpufleet_compat.catalogue.known_failures import avx_failures, concerns_gpu, known_failures
-from gpufleet_compat.fixes import commands
+from gpufleet_compat.fixes import steps
 from gpufleet_compat.fixes.packages import replace_package
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.model.findings import TRY_IT, Fix, finding, unknown
@@ -37,9 +37,9 @@ def cpu_has_its_instructions(stack: Stack, host_gpu: HostGpu) -> Iterator[Findin
         return
     for row in rows:
         if row["cpu_lacks"] not in host.cpu_flags:
-            steps = [commands.pip_install(stack, row["install"])] if "install" in row else []
+            needed = [steps.install(row["install"])] if "install" in row else []
             lacks = f"{host.cpu_model or 'The CPU'} has no {row['cpu_lacks']} flag."
-            yield _finding(stack, row, lacks, commands.fix(row["advice"], *steps))
+            yield _finding(stack, row, lacks, steps.fix(stack, row["advice"], *needed))
 
 
 def known_package_clashes(stack: Stack, _host_gpu: HostGpu) -> Iterator[Finding]:

@@ -7,7 +7,10 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from gpufleet_compat.catalogue.published_addons import PublishedAddon, addon_from
 from gpufleet_compat.catalogue.published_builds import PublishedBuild
+
+Row = PublishedBuild | PublishedAddon
 
 
 def load(path: Path) -> list[PublishedBuild]:
@@ -18,7 +21,12 @@ def load(path: Path) -> list[PublishedBuild]:
     ]
 
 
-def save(path: Path, rows: Iterable[PublishedBuild]) -> None:
+def load_addons(path: Path) -> list[PublishedAddon]:
+    lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
+    return [addon_from(json.loads(line)) for line in lines]
+
+
+def save(path: Path, rows: Iterable[Row]) -> None:
     ordered = sorted(
         rows, key=lambda r: (r.distribution, Version(r.version), r.variant, r.platform)
     )
@@ -28,6 +36,9 @@ def save(path: Path, rows: Iterable[PublishedBuild]) -> None:
     draft.replace(path)
 
 
-def _line(row: PublishedBuild) -> str:
-    stated = {key: value for key, value in asdict(row).items() if value and key != "was_read"}
-    return json.dumps(stated, separators=(",", ":")) + "\n"
+def _line(row: Row) -> str:
+    return json.dumps(asdict(row, dict_factory=_stated), separators=(",", ":")) + "\n"
+
+
+def _stated(fields: list[tuple[str, object]]) -> dict[str, object]:
+    return {key: value for key, value in fields if value and key != "was_read"}

@@ -17,7 +17,7 @@ from gpufleet_compat.model.findings import TRY_IT, Fix, finding, unknown
 from gpufleet_compat.model.requirements import lowest_allowed, parse_requirements
 from gpufleet_compat.model.versions import dotted, is_older, minor_of, prefix_matches, release_tuple
 from gpufleet_compat.stack import Stack
-from gpufleet_proto.facts_pb2 import Package, Probe, Site
+from gpufleet_proto.facts_pb2 import Environment, Package, Probe, Site
 from gpufleet_proto.variables import UNKNOWABLE
 from gpufleet_proto.verdicts_pb2 import Finding
 
@@ -48,7 +48,12 @@ def files_are_missing(stack: Stack) -> Finding:
 
 
 def interpreter_is_there(stack: Stack, _host_gpu: HostGpu) -> Iterator[Finding]:
-    environment, interpreter = stack.environment, stack.environment.interpreter
+    return interpreter_findings(stack.environment, stack.install.os, stack.framework.name)
+
+
+def interpreter_findings(environment: Environment, os: str, module: str) -> Iterator[Finding]:
+    """Report a Python that is gone or replaced. `module` is one that it could then not import."""
+    interpreter = environment.interpreter
     made_for = minor_of(environment.python_version)
     actual = re.search(r"/python(\d\.\d+)t?$", interpreter.real_path)
     link = f"{interpreter.path} leads to {interpreter.real_path}"
@@ -56,7 +61,7 @@ def interpreter_is_there(stack: Stack, _host_gpu: HostGpu) -> Iterator[Finding]:
     if interpreter.probe.state == Probe.ABSENT:
         why = f"{link}, which is not there."
         yield _conflict("Its Python is gone.", why, "python: No such file or directory", recreate)
-    elif interpreter.probe.state == Probe.UNREADABLE and not stack.loads_dlls:
+    elif interpreter.probe.state == Probe.UNREADABLE and os != "windows":
         yield unknown("Its Python could not be read.", f"{interpreter.probe.detail}.", fix=TRY_IT)
     elif actual and not made_for:
         yield unknown("Which Python it was made for is not known.", f"{link}.", fix=TRY_IT)
@@ -64,7 +69,7 @@ def interpreter_is_there(stack: Stack, _host_gpu: HostGpu) -> Iterator[Finding]:
         yield _conflict(
             f"It was made for Python {made_for}, which has become {actual[1]}.",
             f"{link}.",
-            f"ModuleNotFoundError: No module named '{stack.framework.name}'",
+            f"ModuleNotFoundError: No module named '{module}'",
             recreate,
         )
 

@@ -38,7 +38,7 @@ def commands(environment: Environment, step: Step, os: str) -> list[Words]:
         return [_conda(environment, step, os)]
     # The next `uv run` or `poetry install` would put the locked version back.
     if manager == "uv-project" and step.action != "reinstall":
-        return [_uv_project(environment, step)]
+        return _uv_project(environment, step)
     if manager == "poetry" and step.action != "reinstall":
         return _poetry(environment, step)
     return [_pip(environment, step)]
@@ -67,10 +67,13 @@ def _index_name(url: str) -> str:
     return re.sub(r"[^\w-]", "-", "-".join([*host.split(".")[-2:][:1], *rest[-1:]]))
 
 
-def _uv_project(environment: Environment, step: Step) -> Words:
-    action = "remove" if step.action == "uninstall" else "add"
+def _uv_project(environment: Environment, step: Step) -> list[Words]:
+    project = ["--project", project_of(environment)]
+    if step.action == "uninstall":
+        # A sync would also remove whatever else the lock file does not list.
+        return [["uv", "remove", *project, "--no-sync", *step.packages], _pip(environment, step)]
     index = ["--index", f"{_index_name(step.index)}={step.index}"] if step.index else []
-    return ["uv", action, "--project", project_of(environment), *step.packages, *index]
+    return [["uv", "add", *project, *step.packages, *index]]
 
 
 def _poetry(environment: Environment, step: Step) -> list[Words]:
@@ -90,8 +93,7 @@ def _pixi(environment: Environment, step: Step, os: str) -> list[Words]:
     if step.action == "reinstall":
         return [["pixi", "reinstall", *manifest, *which, *map(name_of, step.packages)]]
     action = "remove" if step.action == "uninstall" else "add"
-    index = ["--index", step.index] if step.index else []
-    what = _specs(step.packages, os) if step.conda else ["--pypi", *step.packages, *index]
+    what = _specs(step.packages, os) if step.conda else ["--pypi", *step.packages]
     # `pixi add` installs only the default environment.
     installing = [["pixi", "install", *manifest, *which]] if which else []
     return [["pixi", action, *manifest, *what], *installing]

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from gpufleet_compat.addon import Addon
 from gpufleet_compat.fixes import quoting, shell
 from gpufleet_compat.fixes.installers import name_of
+from gpufleet_compat.fixes.projects import obstacle_in_project
 from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.model.launches import os_of
 from gpufleet_compat.model.versions import dotted, release_tuple
@@ -23,6 +24,8 @@ def fix(where: Stack | Addon | Environment, advice: str, *steps: Step) -> Fix:
         os = where.install.os if isinstance(where, Stack) else where.os
     routed = [part for step in steps for part in _by_installer(environment, step)]
     unique = [step for index, step in enumerate(routed) if step not in routed[:index]]
+    if obstacle := obstacle_in_project(environment, unique):
+        return Fix(f"{advice} {obstacle}")
     lines = [line for step in unique for line in shell.lines(environment, os, step)]
     if not all(map(quoting.is_safe, lines)):
         return Fix(advice)

@@ -46,19 +46,18 @@ def finding(
 ) -> Finding:
     """Return a finding. Give `component` only where the cause does not imply it."""
     by_cause = (part for start, part in _COMPONENTS.items() if cause.startswith(start))
-    return Finding(
+    found = Finding(
         status=status,
         cause=cause,
         summary=summary,
         evidence=list(dict.fromkeys(evidence)),
         symptom=symptom,
-        fix="\n".join([fix.advice, *fix.commands]),
-        commands=fix.commands,
-        steps=fix.steps,
         docs=f"docs/causes.md#{cause}",
         component=component or next(by_cause, "framework"),
         distribution=distribution,
     )
+    set_fix(found, fix)
+    return found
 
 
 def unknown(
@@ -86,6 +85,13 @@ def unknown(
 def advice_of(finding: Finding) -> str:
     """Return a finding's fix without its commands."""
     return finding.fix.removesuffix("\n".join(finding.commands)).strip()
+
+
+def set_fix(finding: Finding, fix: Fix) -> None:
+    finding.fix = "\n".join([fix.advice, *fix.commands])
+    finding.commands[:] = fix.commands
+    del finding.steps[:]
+    finding.steps.extend(fix.steps)
 
 
 def fix_of(finding: Finding) -> Fix:

@@ -1,0 +1,1 @@
+"""Carries out a fix as the caller, and takes it back."""

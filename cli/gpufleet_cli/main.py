@@ -26,6 +26,7 @@ _COMMANDS = {
     "check": "Say which GPU stacks work: this machine's, or one that you describe.",
     "explain": "Say what a log's errors mean.",
     "docs": "Print what a cause means, or a page of the manual.",
+    "fix": "Mend an environment with its own installer, or undo that.",
     "verify": "Really run an environment, and compare with its verdict.",
     "hosts": "List the fleet's workstations.",
     "envs": "List the verdicts on the fleet's environments.",

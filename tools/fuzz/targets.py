@@ -54,13 +54,14 @@ _BINARIES = (f"{_TENSORFLOW}/python/_pywrap_tensorflow_internal.so", f"{_SITE}/t
 def elf(content: bytes) -> None:
     for name in ("libcudnn.so.7", "libnvJitLink.so.12"):
         with suppress(OSError):
-            shared_object.describe(Library(name=name), io.BytesIO(content), f"/nowhere/{name}")
+            shared_object.describe(library := Library(name=name), io.BytesIO(content))
+            shared_object.locate(library, f"/nowhere/{name}")
 
 
 def pe(content: bytes) -> None:
     for name in ("cudnn64_7.dll", "cudart64_90.dll"):
         with suppress(OSError):
-            dll.describe(Library(name=name), io.BytesIO(content), name)
+            dll.describe(Library(name=name), io.BytesIO(content))
 
 
 def ld_cache(content: bytes) -> None:

@@ -1,7 +1,20 @@
 """What the readers of ELF and PE files share."""
 
 import errno
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
+
+# The largest seen is a tenth of this.
+MAX_IMPORTS = 100_000
+MAX_SYMBOL_NAME_BYTES = 64 << 10
+
+
+class Import(NamedTuple):
+    """A symbol that a file needs. One with no name stands for its version alone."""
+
+    name: bytes
+    version: bytes = b""
+    library: str = ""
+    gnu_hash: int = 0
 
 
 class ForeignError(OSError):

@@ -1,10 +1,13 @@
 """Reads a Windows DLL's imports and version."""
 
+import ntpath
 import re
 from typing import BinaryIO
 
+from gpufleet_agent.libraries.binary import Import
 from gpufleet_agent.libraries.cudnn import cuda_release, read_cudnn_version
 from gpufleet_agent.libraries.pe import Pe
+from gpufleet_agent.libraries.pe_symbols import PeSymbols
 from gpufleet_common.gpu_packages import GPU_PACKAGES
 from gpufleet_proto.facts_pb2 import Library
 
@@ -19,12 +22,19 @@ _RELEVANT = re.compile(rf"(?:{_NVIDIA}|{_VISUAL_CPP}|{_FRAMEWORKS})\.dll", re.IG
 # Names that Windows maps to its own DLLs, with no file behind them.
 _API_SETS = ("api-ms-", "ext-ms-")
 
+Symbols = PeSymbols
+START_OF_PYTHON: Import | None = None
+
 
 def is_loadable_name(name: str) -> bool:
     return _RELEVANT.fullmatch(name) is not None
 
 
-def describe(library: Library, file: BinaryIO, _opened_as: str) -> None:
+def may_be_library(name: str) -> bool:
+    return name.lower().endswith((".dll", ".pyd"))
+
+
+def describe(library: Library, file: BinaryIO) -> None:
     pe = Pe(file)
     for name in dict.fromkeys(pe.imports()):
         if not name.lower().startswith(_API_SETS):
@@ -35,6 +45,23 @@ def describe(library: Library, file: BinaryIO, _opened_as: str) -> None:
     if library.name.lower().startswith("cudart") and (stated := pe.file_version()):
         if release := cuda_release(stated[3]):
             library.version = release
+
+
+def locate(_library: Library, _opened_as: str) -> None:
+    """Do nothing: a DLL names no folders."""
+
+
+def handed_on(library: Library) -> list[str]:
+    """Return the folders that are also searched for what its DLLs need."""
+    return [ntpath.dirname(library.path)]
+
+
+def is_bound_to_library(_symbol: Import) -> bool:
+    return True
+
+
+def comes_from_outside(_symbol: Import, _links_driver: bool, _knows_python: bool) -> bool:
+    return False
 
 
 def code_of(file: BinaryIO, function: str) -> bytes | None:

@@ -1,22 +1,48 @@
 """The few parts of an ELF file that the dynamic loader reads, without trusting any size in it."""
 
 import struct
+from collections.abc import Iterator
+from functools import cached_property
 from itertools import takewhile
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from gpufleet_agent.libraries.binary import Binary, damaged, foreign
 
 _PT_LOAD, _PT_DYNAMIC = 1, 2
-_DT_NEEDED, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ, _DT_RPATH, _DT_RUNPATH = 1, 5, 6, 10, 15, 29
-_DT_SONAME, _DT_HASH, _DT_GNU_HASH = 14, 4, 0x6FFFFEF5
-_SYMBOL_BYTES = 24
+_DT_NEEDED, _DT_STRTAB, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 1, 5, 14, 15, 29
+DT_HASH, DT_SYMTAB, DT_GNU_HASH = 4, 6, 0x6FFFFEF5
+# Its name's offset, binding and type, section, address and size.
+SYMBOL = struct.Struct("<IBxHQQ")
 
 # TensorFlow 2.21 has a RUNPATH of 20 KB.
 _MAX_STRING_BYTES = 256 << 10
-_MAX_READ_BYTES = 4 << 20
 _MAX_SEGMENTS = 256
 _MAX_TAGS = 1024
 _MAX_CHAIN = 4096
+_DIGITS = b"0123456789abcdefghijklmnopqrstuvw"
+_LOW_DIGIT = bytes(_DIGITS[byte % 33] for byte in range(256))
+_HIGH_DIGIT = bytes(_DIGITS[byte // 33] for byte in range(256))
+
+
+def gnu_hash(name: bytes) -> int:
+    """Return the hash `h * 33 + byte`. As a number in base 33, it needs no loop over the bytes."""
+    value = 5381
+    for start in range(0, len(name), 512):
+        part = name[start : start + 512]
+        digits = int(part.translate(_LOW_DIGIT), 33) + 33 * int(part.translate(_HIGH_DIGIT), 33)
+        value = (value * _POWERS[len(part)] + digits) & 0xFFFFFFFF
+    return value
+
+
+_POWERS = [pow(33, exponent, 1 << 32) for exponent in range(513)]
+
+
+class GnuTable(NamedTuple):
+    buckets: int
+    first_symbol: int
+    words: int
+    shift: int
+    bloom_at: int
 
 
 class Elf(Binary):
@@ -40,6 +66,8 @@ class Elf(Binary):
         _, offset, _, size = dynamic[0] if dynamic else (0, 0, 0, 0)
         tags = struct.iter_unpack("<qQ", self._bytes(offset, min(size // 16, _MAX_TAGS) * 16))
         self._tags: list[tuple[int, int]] = list(takewhile(lambda tag: tag[0], tags))
+        self._tag = dict(reversed(self._tags)).get
+        self._tables: dict[int, int] = {}
 
     def needed(self) -> list[str]:
         return [self._string(value, 4096) for tag, value in self._tags if tag == _DT_NEEDED]
@@ -53,46 +81,53 @@ class Elf(Binary):
     def runpath(self) -> str | None:
         return self._path(_DT_RUNPATH)
 
-    def symbol_names(self) -> bytes:
-        """Return the dynamic string table, or as much of it as the read limit allows."""
-        size = min(self._tag(_DT_STRSZ) or 0, _MAX_READ_BYTES)
-        return self._bytes(self._table(_DT_STRTAB), size)
-
     def function(self, name: str, limit: int = 4096) -> bytes | None:
         """Return the machine code of an exported function."""
-        chain_of = self._gnu_chain if self._tag(_DT_GNU_HASH) is not None else self._sysv_chain
-        for index in chain_of(name.encode()):
-            entry = self._bytes(self._table(_DT_SYMTAB) + index * _SYMBOL_BYTES, _SYMBOL_BYTES)
-            name_at, section, address, size = struct.unpack("<I2xHQQ", entry)
-            if section and self._string(name_at, 4096) == name:
-                return self._bytes(self._offset(address), min(size, limit))
+        for _, _, address, size in self._definitions(name.encode(), gnu_hash(name.encode())):
+            return self._bytes(self._offset(address), min(size, limit))
         return None
 
-    def _gnu_chain(self, name: bytes) -> list[int]:
-        name_hash = 5381
-        for byte in name:
-            name_hash = (name_hash * 33 + byte) & 0xFFFFFFFF
-        table = self._table(_DT_GNU_HASH)
-        buckets, first_symbol, bloom_words = struct.unpack("<III", self._bytes(table, 12))
-        bucket_table = table + 16 + bloom_words * 8
-        start = self._word(bucket_table + name_hash % buckets * 4) if buckets else 0
-        if start < max(first_symbol, 1):
+    def _definitions(self, name: bytes, hashed: int) -> Iterator[tuple[int, int, int, int]]:
+        """Yield the index, binding and type, address and size of each symbol of this name."""
+        if self._tag(DT_GNU_HASH) is not None:
+            chain = self._gnu_chain(hashed)
+        else:
+            chain = [] if self._tag(DT_HASH) is None else self._sysv_chain(name)
+        for index in chain:
+            entry = self._bytes(self._table(DT_SYMTAB) + index * SYMBOL.size, SYMBOL.size)
+            name_at, info, section, address, size = SYMBOL.unpack(entry)
+            start = self._table(_DT_STRTAB) + name_at
+            if section and self._at_most(start, len(name) + 1) == name + b"\0":
+                yield index, info, address, size
+
+    @cached_property
+    def _gnu_table(self) -> GnuTable:
+        table = self._table(DT_GNU_HASH)
+        buckets, first_symbol, words, shift = struct.unpack("<IIII", self._bytes(table, 16))
+        return GnuTable(buckets, first_symbol, words, shift, table + 16)
+
+    def _gnu_chain(self, hashed: int) -> list[int]:
+        buckets, first_symbol, words, _, bloom_at = self._gnu_table
+        bucket_table = bloom_at + words * 8
+        index = self._word(bucket_table + hashed % buckets * 4) if buckets else 0
+        if index < max(first_symbol, 1):
             return []
         matches = []
-        for index in range(start, start + _MAX_CHAIN):
-            link = self._word(bucket_table + (buckets + index - first_symbol) * 4)
-            if link | 1 == name_hash | 1:
-                matches.append(index)
-            if link & 1:
-                break
-        return matches
+        for start in range(index, index + _MAX_CHAIN, 16):
+            links = self._at_most(bucket_table + (buckets + start - first_symbol) * 4, 64)
+            for offset, link in enumerate(struct.unpack_from(f"<{len(links) // 4}I", links)):
+                if link | 1 == hashed | 1:
+                    matches.append(start + offset)
+                if link & 1:
+                    return matches
+        raise damaged("its hash table is damaged")
 
     def _sysv_chain(self, name: bytes) -> list[int]:
         name_hash = 0
         for byte in name:
             name_hash = (name_hash << 4) + byte
             name_hash = (name_hash ^ (name_hash & 0xF0000000) >> 24) & 0x0FFFFFFF
-        table = self._table(_DT_HASH)
+        table = self._table(DT_HASH)
         buckets = self._word(table)
         chain: list[int] = []
         index = self._word(table + 8 + name_hash % buckets * 4) if buckets else 0
@@ -105,14 +140,13 @@ class Elf(Binary):
         value = self._tag(tag)
         return None if value is None else self._string(value, _MAX_STRING_BYTES)
 
-    def _tag(self, wanted: int) -> int | None:
-        return next((value for tag, value in self._tags if tag == wanted), None)
-
     def _table(self, tag: int) -> int:
-        address = self._tag(tag)
-        if address is None:
-            raise damaged("its dynamic section is damaged")
-        return self._offset(address)
+        if tag not in self._tables:
+            address = self._tag(tag)
+            if address is None:
+                raise damaged("its dynamic section is damaged")
+            self._tables[tag] = self._offset(address)
+        return self._tables[tag]
 
     def _offset(self, address: int) -> int:
         for offset, start, size in self._loads:
@@ -121,9 +155,15 @@ class Elf(Binary):
         raise damaged("its dynamic section is damaged")
 
     def _string(self, index: int, limit: int) -> str:
+        return self._name(index, limit).decode("utf-8", "replace")
+
+    def _name(self, index: int, limit: int) -> bytes:
         start = self._table(_DT_STRTAB) + index
         for size in (256, limit):
-            text, end, _ = self._bytes(start, min(size, self._size - start)).partition(b"\0")
+            text, end, _ = self._at_most(start, size).partition(b"\0")
             if end:
-                return text.decode("utf-8", "replace")
+                return text
         raise damaged("a name in it has no end")
+
+    def _at_most(self, offset: int, count: int) -> bytes:
+        return self._bytes(offset, min(count, self._size - offset))

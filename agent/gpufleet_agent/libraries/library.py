@@ -4,8 +4,11 @@ import os
 
 from gpufleet_agent.libraries import native
 from gpufleet_agent.libraries.binary import ForeignError
+from gpufleet_agent.libraries.file_cache import FileCache, identity_of
 from gpufleet_agent.system import files
 from gpufleet_proto.facts_pb2 import Library
+
+_described: FileCache[Library] = FileCache(8 << 20)
 
 
 def read_library(path: str, *, executable: bool = False, name: str | None = None) -> Library | None:
@@ -15,10 +18,16 @@ def read_library(path: str, *, executable: bool = False, name: str | None = None
     if real_path != path:
         library.real_path = files.printable_path(real_path)
     try:
-        with files.open_regular(path) as file:
-            native.describe(library, file, real_path if executable else path)
+        key = identity_of(path), library.name
+        if (described := _described.get(key)) is None:
+            described = Library(name=library.name)
+            with files.open_regular(path) as file:
+                native.describe(described, file)
+            _described.put(key, described, described.ByteSize() + 256)
+        library.MergeFrom(described)
     except (FileNotFoundError, ForeignError):
         return None
     except OSError as error:
         library.probe.CopyFrom(files.unreadable(f"{path}: {error.strerror}"))
+    native.locate(library, real_path if executable else path)
     return library

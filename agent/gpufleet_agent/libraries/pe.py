@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 from gpufleet_agent.libraries.binary import Binary, damaged, foreign
 
-_EXPORTS, _IMPORTS, _RESOURCES, _DELAY_IMPORTS = 0, 1, 2, 13
+EXPORTS, IMPORTS, _RESOURCES, _DELAY_IMPORTS = 0, 1, 2, 13
 _X86_64, _PE32_PLUS = 0x8664, 0x20B
 _VERSION_RESOURCE = 16
 _FIXED_FILE_INFO = struct.pack("<I", 0xFEEF04BD)
@@ -43,7 +43,7 @@ class Pe(Binary):
             raise damaged("it is cut short")
 
     def imports(self) -> list[str]:
-        return self._dll_names(_IMPORTS, "<12xI4x")
+        return self._dll_names(IMPORTS, "<12xI4x")
 
     def delay_imports(self) -> list[str]:
         return self._dll_names(_DELAY_IMPORTS, "<4xI24x")
@@ -66,19 +66,24 @@ class Pe(Binary):
 
     def function(self, name: str, limit: int = 4096) -> bytes | None:
         """Return the machine code of an exported function, and whatever follows it."""
-        table = self._directory(_EXPORTS)
+        address = self._export_address(name.encode())
+        return None if address is None else self._up_to(address, limit)
+
+    def _export_address(self, name: bytes) -> int | None:
+        table = self._directory(EXPORTS)
         if not table:
             return None
         count, functions, names, ordinals = struct.unpack("<24xIIII", self._exactly(table, 40))
 
-        def name_at(index: int) -> str:
-            return self._string(self._number(names + index * 4, 4))
+        def name_at(index: int) -> bytes:
+            start = self._up_to(self._number(names + index * 4, 4), len(name) + 1)
+            return start.partition(b"\0")[0]
 
         index = bisect_left(range(min(count, 1 << 16)), name, key=name_at)
         if index >= count or name_at(index) != name:
             return None
         ordinal = self._number(ordinals + index * 2, 2)
-        return self._up_to(self._number(functions + ordinal * 4, 4), limit)
+        return self._number(functions + ordinal * 4, 4)
 
     def _dll_names(self, directory: int, layout: str) -> list[str]:
         table, size = self._directory(directory), struct.calcsize(layout)
@@ -89,7 +94,7 @@ class Pe(Binary):
                 break
             if len(names) == _MAX_IMPORTS:
                 raise damaged("its list of imports has no end")
-            names.append(self._string(address))
+            names.append(self._name(address, _MAX_NAME_BYTES).decode("latin-1"))
         return names
 
     def _resource(self, folder: int, wanted: int | None = None) -> int | None:
@@ -104,9 +109,10 @@ class Pe(Binary):
     def _directory(self, index: int) -> int:
         return int(self._directories.get(index, (0, 0))[0])
 
-    def _string(self, address: int) -> str:
-        """Return the string at `address`. A long one, such as a C++ symbol, is truncated."""
-        return self._up_to(address, _MAX_NAME_BYTES).partition(b"\0")[0].decode("latin-1")
+    def _name(self, address: int, limit: int) -> bytes:
+        """Return the string at `address`, truncated to `limit`."""
+        text, end, _ = self._up_to(address, _MAX_NAME_BYTES).partition(b"\0")
+        return text if end else self._up_to(address, limit).partition(b"\0")[0]
 
     def _number(self, address: int, size: int) -> int:
         return int.from_bytes(self._exactly(address, size), "little")

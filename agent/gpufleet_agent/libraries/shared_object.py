@@ -4,8 +4,10 @@ import os
 import re
 from typing import BinaryIO
 
+from gpufleet_agent.libraries.binary import Import
 from gpufleet_agent.libraries.cudnn import read_cudnn_version
-from gpufleet_agent.libraries.elf import Elf
+from gpufleet_agent.libraries.elf import Elf, gnu_hash
+from gpufleet_agent.libraries.elf_symbols import ElfSymbols
 from gpufleet_agent.system import files
 from gpufleet_common.gpu_packages import GPU_PACKAGES
 from gpufleet_proto.facts_pb2 import Library
@@ -22,6 +24,11 @@ _LINKER_NAME = re.compile(rf"lib(?:{_NVIDIA})(?:-[0-9a-f]{{8}})?\.so")
 _ASKED_FOR_BY_CUDNN = ("libcuda.so", "libnvrtc.so")
 _MAX_SEARCH_FOLDERS = 64
 _MAX_SEARCH_ENTRIES = 1024
+_OF_THE_DRIVER = re.compile(rb"(?:cu|nvml)[A-Z]")
+
+Symbols = ElfSymbols
+# An interpreter without this is a wrapper, so what the real one defines is not known.
+START_OF_PYTHON: Import | None = Import(b"Py_Initialize", gnu_hash=gnu_hash(b"Py_Initialize"))
 
 
 def is_relevant(name: str) -> bool:
@@ -41,28 +48,59 @@ def is_loadable_name(name: str) -> bool:
     return name in _ASKED_FOR_BY_CUDNN or (is_soname and is_relevant(name))
 
 
-def describe(library: Library, file: BinaryIO, opened_as: str) -> None:
-    """Fill in `library` from its ELF file. $ORIGIN is the folder of `opened_as`."""
-    named = re.search(r"\.so\.(\d+\.\d+[\d.]*)$", library.real_path or library.path)
-    # libcudart.so.11.0 is the soname of every 11.x, so a name alone is no version.
-    if named and (library.real_path or named[1].count(".") > 1):
-        library.version = named[1]
-    elf, origin = Elf(file), os.path.dirname(opened_as)
+def may_be_library(name: str) -> bool:
+    return ".so" in name
+
+
+def describe(library: Library, file: BinaryIO) -> None:
+    """Fill in what the file says wherever it lies. `locate` must follow."""
+    elf = Elf(file)
     for name in dict.fromkeys(elf.needed()):
         (library.needed if is_relevant(name) else library.other_needed).append(name)
+    if (soname := elf.soname()) and soname != library.name:
+        library.soname = soname[:256]
     runpath = elf.runpath()
     library.has_runpath = runpath is not None
-    library.runpath.extend(_search_folders(runpath, origin))
-    library.rpath.extend(_search_folders(elf.rpath(), origin))
+    library.runpath.append(runpath or "")
+    library.rpath.append(elf.rpath() or "")
     read_cudnn_version(library, elf.function)
-    if any("JitLink" in name for name in (library.name, *library.needed)):
-        _read_jitlink_interface(elf, library)
 
 
-def _search_folders(search_path: str | None, origin: str) -> list[str]:
+def locate(library: Library, opened_as: str) -> None:
+    """Fill in what depends on its path. $ORIGIN is the folder of `opened_as`."""
+    named = re.search(r"\.so\.(\d+\.\d+[\d.]*)$", library.real_path or library.path)
+    # libcudart.so.11.0 is the soname of every 11.x, so a name alone is no version.
+    if named and (library.real_path or named[1].count(".") > 1) and not library.version:
+        library.version = named[1]
+    origin = os.path.dirname(opened_as)
+    for folders in (library.runpath, library.rpath):
+        folders[:] = _search_folders(":".join(folders), origin)
+    for index, name in enumerate(library.other_needed):
+        if name.startswith(("$ORIGIN/", "${ORIGIN}/")):
+            library.other_needed[index] = f"{files.printable_path(origin)}/{name.partition('/')[2]}"
+
+
+def handed_on(library: Library) -> list[str]:
+    """Return the folders that are also searched for what its libraries need."""
+    return [*library.rpath]
+
+
+def is_bound_to_library(symbol: Import) -> bool:
+    """Return whether only the library that it names can supply it: a version, but no symbol."""
+    return not symbol.name
+
+
+def comes_from_outside(symbol: Import, links_driver: bool, knows_python: bool) -> bool:
+    """Return whether a file that is not examined supplies it."""
+    if links_driver and _OF_THE_DRIVER.match(symbol.name):
+        return True
+    return not knows_python and symbol.name.startswith((b"Py", b"_Py"))
+
+
+def _search_folders(search_path: str, origin: str) -> list[str]:
     """Expand a search path, dropping Bazel's many dead entries but not those pip may create."""
     folders: dict[str, None] = {}
-    entries = [e for e in dict.fromkeys((search_path or "").split(":")) if "_solib_" not in e]
+    entries = [e for e in dict.fromkeys(search_path.split(":")) if "_solib_" not in e]
     for index, entry in enumerate(entries):
         if index == _MAX_SEARCH_ENTRIES or len(folders) == _MAX_SEARCH_FOLDERS:
             return [*folders, UNKNOWABLE]
@@ -79,10 +117,3 @@ def _search_folders(search_path: str | None, origin: str) -> list[str]:
 
 def code_of(file: BinaryIO, function: str) -> bytes | None:
     return Elf(file).function(function)
-
-
-def _read_jitlink_interface(elf: Elf, library: Library) -> None:
-    releases = re.findall(rb"__nvJitLink[A-Za-z]+_(\d{1,3})_(\d{1,3})\0", elf.symbol_names())
-    if releases:
-        major, minor = max((int(major), int(minor)) for major, minor in releases)
-        library.jitlink_interface = f"{major}.{minor}"

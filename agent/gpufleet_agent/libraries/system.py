@@ -8,6 +8,7 @@ from gpufleet_agent.libraries import native
 from gpufleet_agent.libraries.compilers import read_compiler_parts, toolkit_version
 from gpufleet_agent.libraries.folders import read_folders, search_folders
 from gpufleet_agent.libraries.library import read_library
+from gpufleet_agent.libraries.shared_object import is_relevant
 from gpufleet_agent.system import files
 from gpufleet_proto.facts_pb2 import Library, SystemLibraries, Toolkit
 
@@ -52,6 +53,6 @@ def toolkit_roots(parent: str) -> list[str]:
 
 def _cached_libraries(root: str) -> Iterator[Library]:
     for name, path in native.cache_entries(root):
-        if library := read_library(path):
+        if is_relevant(name) and (library := read_library(path)):
             library.name = name
             yield library

@@ -28,6 +28,8 @@ def candidate_folders(environment: Environment, sites: list[SiteFolder], home: s
     searched += [path for preload in environment.preloads for path in search_folders(preload)]
     for build in builds:
         searched += [path for entry in build.entry_points for path in search_folders(entry)]
+    modules = [m for site in environment.sites for d in site.distributions for m in d.modules]
+    searched += [path for module in modules for path in search_folders(module.library)]
     searched += native.searched_folders(environment)
     searched += [files.join(root, sub) for root in pip_roots for sub in native.PIP_FOLDERS]
     # Where cuSPARSELt's first wheels put it.

@@ -80,7 +80,6 @@ def test_a_damaged_elf_file_raises_only_oserror(changes, length):
         answers = (
             parsed.needed(),
             parsed.runpath(),
-            parsed.symbol_names(),
             parsed.function("cudnnGetVersion"),
         )
     except OSError:

@@ -6,9 +6,8 @@ import platform
 from collections.abc import Iterator
 
 from gpufleet_agent.libraries import ld_cache
-from gpufleet_agent.libraries.shared_object import is_relevant
 from gpufleet_agent.system import files
-from gpufleet_proto.facts_pb2 import Environment
+from gpufleet_proto.facts_pb2 import Environment, Library
 from gpufleet_proto.variables import folders_in
 
 EXTENSION = ".so"
@@ -33,10 +32,23 @@ def glibc_version() -> str | None:
 
 
 def cache_entries(root: str) -> list[tuple[str, str]]:
-    """Return the relevant (name, path) pairs in ld.so.cache. Raises OSError."""
+    """Return the (name, path) pairs in ld.so.cache. Raises OSError."""
     with files.open_regular(f"{root}/etc/ld.so.cache") as file:
-        entries = ld_cache.cache_entries(file.read(_MAX_CACHE_BYTES))
-    return [(name, path) for name, path in entries if is_relevant(name)]
+        return ld_cache.cache_entries(file.read(_MAX_CACHE_BYTES))
+
+
+def watch_cache(root: str) -> None:
+    files.record_fingerprint(f"{root}/etc/ld.so.cache")
+
+
+def always_loaded() -> list[str]:
+    """Return the libraries that every Python links."""
+    return ["libc.so.6", "libm.so.6"]
+
+
+def is_part_of_system(_library: Library, _root: str) -> bool:
+    """Return False: what the system's libraries need is followed like any other's."""
+    return False
 
 
 def toolkit_parents(root: str) -> list[str]:

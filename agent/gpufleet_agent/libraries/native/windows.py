@@ -8,10 +8,11 @@ import os
 import re
 from collections.abc import Iterator
 
+from gpufleet_agent.libraries.dll import is_loadable_name
 from gpufleet_agent.system import files, paths
 from gpufleet_agent.system.paths import folders_in
 from gpufleet_agent.system.windows import registry
-from gpufleet_proto.facts_pb2 import Environment
+from gpufleet_proto.facts_pb2 import Environment, Library
 
 EXTENSION = ".pyd"
 PTXAS = "ptxas.exe"
@@ -36,6 +37,20 @@ def glibc_version() -> str | None:
 
 def cache_entries(_root: str) -> list[tuple[str, str]]:
     return []
+
+
+def watch_cache(_root: str) -> None:
+    """Do nothing: Windows has no such cache."""
+
+
+def always_loaded() -> list[str]:
+    return []
+
+
+def is_part_of_system(library: Library, root: str) -> bool:
+    """Return whether it is one of Windows' own DLLs, whose imports are Windows' business."""
+    is_there = any(files.is_under(library.path, folder) for folder in default_folders(root))
+    return is_there and not is_loadable_name(library.name)
 
 
 def toolkit_parents(root: str) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.frameworks.base import SYMPTOMS, Framework
+from gpufleet_compat.frameworks.base import Framework
 from gpufleet_compat.frameworks.install import Install
 from gpufleet_compat.frameworks.needs import Needs
 from gpufleet_compat.loader.glibc import (
@@ -118,7 +118,7 @@ class Stack:
         return load
 
     def symptom(self, situation: str, **details: str) -> str:
-        return self.framework.symptoms.get(situation, SYMPTOMS[situation]).format(**details)
+        return self.framework.symptom(situation).format(**details)
 
     def explain_choice(self, loaded: LoadedLibrary) -> str:
         library = loaded.library

@@ -13,8 +13,8 @@ from gpufleet_common.gpu_packages import GPU_PACKAGES
 from gpufleet_proto.facts_pb2 import CompilerPart, Environment, Folder, Library
 from gpufleet_proto.variables import xla_data_folder
 
-# Real environments take less than a tenth of this.
-MAX_FACTS_BYTES = 512 << 10
+# Real environments take less than a quarter of this.
+MAX_FACTS_BYTES = 1 << 20
 _CONDA_COMPILERS = ("cuda-nvcc-tools", "cuda-nvcc", "cudatoolkit-dev")
 
 

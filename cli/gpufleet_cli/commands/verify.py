@@ -8,15 +8,15 @@ from gpufleet_cli.parsing.options import DURATION, json_option, scope_options
 from gpufleet_cli.parsing.settings import config_option
 from gpufleet_cli.render.output import print_json, progress
 from gpufleet_cli.render.verify import show_runs
-from gpufleet_cli.verify.runner import Run, can_run, chosen_environment, run_framework
+from gpufleet_cli.verify.runner import Run, chosen_environment, has_kernel, run_subject
+from gpufleet_cli.verify.subjects import Subject, subjects_of
 from gpufleet_compat.judge.snapshot import judge
-from gpufleet_proto.verdicts_pb2 import Verdict
 
 
 @click.command("verify")
 @click.argument("path")
 @click.option(
-    "--timeout", type=DURATION, default="5m", show_default=True, help="For each framework."
+    "--timeout", type=DURATION, default="5m", show_default=True, help="For each package."
 )
 @scope_options
 @config_option
@@ -26,36 +26,36 @@ def command(
 ) -> int:
     """Really run the environment at PATH, as you, and compare with its verdict.
 
-    It activates the environment and runs a small convolution with each of its frameworks, on
-    every GPU that the framework lists. It exits with 1 if a run fails, or silently uses the CPU,
-    or else with 4 if something was neither judged nor run.
+    It activates the environment, imports each GPU package and add-on in a process of its own,
+    and runs a small kernel in each that it knows. It exits with 1 if a run fails, or silently uses
+    the CPU, or else with 4 if something was neither judged nor run.
     """
     with progress() as show:
         snapshot = read_this_machine([path], exclude, host_root, show)
     environment = chosen_environment(snapshot, path)
     verdicts = [verdict for verdict in judge(snapshot) if verdict.environment == environment.path]
-    by_framework: dict[str, list[Verdict]] = {}
-    for verdict in verdicts:
-        by_framework.setdefault(verdict.framework, []).append(verdict)
-    runs = [
-        run_framework(environment, per_gpu, timeout)
-        for framework, per_gpu in by_framework.items()
-        if can_run(framework)
-    ]
+    subjects = list(subjects_of(snapshot, environment, verdicts))
+    runs = [run_subject(environment, subject, timeout) for subject in subjects]
     if as_json:
         print_json(runs=[vars(run) for run in runs], verdicts=verdicts)
     else:
         show_runs(runs, verdicts)
-    statuses = [_status_after(run, by_framework[run.framework]) for run in runs]
+    statuses = list(map(_status_after, runs, subjects))
     # What was not run keeps its verdict, but is not verified.
-    not_run = [verdict.status for verdict in verdicts if not can_run(verdict.framework)]
+    were_run = {run.framework for run in runs}
+    not_run = [verdict.status for verdict in verdicts if verdict.framework not in were_run]
     return exit_status([*statuses, *not_run, "unknown"] if not_run or not runs else statuses)
 
 
-def _status_after(run: Run, verdicts: Sequence[Verdict]) -> str:
-    """Return the status after a run. The verdict stands for any GPU that it did not use."""
+def _status_after(run: Run, subject: Subject) -> str:
+    """Return the status after a run. The verdict stands for whatever the run did not try."""
     if run.is_broken:
         return "broken"
+    if run.outcome == "imported":
+        is_untried = not (run.distribution or has_kernel(run.framework))
+        return "unknown" if is_untried and run.verdict != "broken" else run.verdict
     if run.outcome == "gpu":
-        return "ok" if len(run.devices) >= len(verdicts) else run.verdict
+        tried_all = len(run.devices) >= len(subject.verdicts)
+        is_refuted = run.agrees is False or run.verdict != "broken"
+        return "ok" if tried_all and is_refuted else run.verdict
     return "unknown" if run.verdict == "unknown" else "ok"

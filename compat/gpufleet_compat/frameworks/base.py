@@ -75,6 +75,8 @@ class Framework:
     # The variables that switch off its own checks of CUDA's and of cuDNN's version.
     skip_cuda_check = ""
     skip_cudnn_check = ""
+    # Whether it opens its first entry point with RTLD_GLOBAL.
+    opens_first_globally = False
     # The folder in its package that holds its DLLs and is searched first.
     dll_folder = ""
     # How the names of its own shared libraries start, after "lib".

@@ -38,6 +38,7 @@ class Torch(Framework):
     conda_name = "pytorch"
     conda_cpu_package = "cpuonly"
     skip_cudnn_check = "PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK"
+    opens_first_globally = True
     dll_folder = "lib"
     library_prefixes = ("torch", "c10")
     symptoms: ClassVar = {

@@ -19,7 +19,7 @@ from gpufleet_proto.scan_pb2 import Account
 
 
 def read_environment(
-    path: str, account: Account, processes: list[VariableSource]
+    path: str, account: Account, processes: list[VariableSource], *, is_named: bool = False
 ) -> Environment | None:
     """Return the environment at `path`, or None if no framework is there. OSError if unreadable."""
     mounts.refuse_if_hung(path)
@@ -35,7 +35,7 @@ def read_environment(
     for site in own:
         if site.probe.state == Probe.UNREADABLE and (site.role == Site.OWN or not has_builds):
             raise OSError(site.probe.detail)
-    if not has_builds:
+    if not has_builds and not is_named:
         return None
 
     sources = variables.variable_sources(layout, account, [site.path for site in sites])

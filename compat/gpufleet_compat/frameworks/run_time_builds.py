@@ -9,7 +9,7 @@ from typing import NamedTuple
 class RunTimeBuild(NamedTuple):
     # Pattern of the distributions' names.
     distribution: str
-    # "triton" takes a C compiler, "nvcc" that and a C++ compiler. Both take Python's headers.
+    # "triton" takes a C compiler, and "nvcc" a C++ compiler. Both take Python's headers.
     builds_with: str
     # The file that shows this.
     source: str
@@ -22,7 +22,6 @@ class RunTimeBuild(NamedTuple):
     skip_check: str = ""
     # Pattern of distributions that hold its kernels ready, or that bring it along as an option.
     unless_beside: str = ""
-    needs_python_headers: bool = True
 
 
 RUN_TIME_BUILDS = (
@@ -42,8 +41,6 @@ RUN_TIME_BUILDS = (
         no_nvcc="RuntimeError: Could not find nvcc and default cuda_home='/usr/local/cuda' "
         "doesn't exist",
         unless_beside="flashinfer-jit-cache.*|vllm",
-        # Its kernels are bound through TVM's FFI.
-        needs_python_headers=False,
     ),
     RunTimeBuild(
         "gsplat",

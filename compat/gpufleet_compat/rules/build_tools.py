@@ -39,8 +39,7 @@ def build_tools_are_there(addon: Addon, host_gpu: HostGpu) -> Iterator[Finding]:
     else:
         symptom = "RuntimeError: Failed to find C compiler. Please specify via CC"
         yield from _compiler_is_there(addon, "C", "CC", ["gcc", "clang"], symptom)
-    if row.needs_python_headers:
-        yield from _headers_are_there(addon)
+    yield from _headers_are_there(addon)
 
 
 def _row_of(addon: Addon) -> RunTimeBuild | None:

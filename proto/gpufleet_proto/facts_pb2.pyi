@@ -407,7 +407,7 @@ class Distribution(_message.Message):
     def __init__(self, package: _Optional[_Union[Package, _Mapping]] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., import_names: _Optional[_Iterable[str]] = ..., frameworks: _Optional[_Iterable[str]] = ..., modules: _Optional[_Iterable[_Union[CompiledModule, _Mapping]]] = ..., altered_files: _Optional[_Iterable[_Union[AlteredFile, _Mapping]]] = ..., missing_imports: _Optional[_Iterable[_Union[MissingImport, _Mapping]]] = ..., imports: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class CompiledModule(_message.Message):
-    __slots__ = ("library", "use", "numpy_major", "gpu_code")
+    __slots__ = ("library", "use", "numpy_major", "gpu_code", "oldest_numpy")
     class Use(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         ON_DEMAND: _ClassVar[CompiledModule.Use]
@@ -420,11 +420,13 @@ class CompiledModule(_message.Message):
     USE_FIELD_NUMBER: _ClassVar[int]
     NUMPY_MAJOR_FIELD_NUMBER: _ClassVar[int]
     GPU_CODE_FIELD_NUMBER: _ClassVar[int]
+    OLDEST_NUMPY_FIELD_NUMBER: _ClassVar[int]
     library: Library
     use: CompiledModule.Use
     numpy_major: int
     gpu_code: GpuCode
-    def __init__(self, library: _Optional[_Union[Library, _Mapping]] = ..., use: _Optional[_Union[CompiledModule.Use, str]] = ..., numpy_major: _Optional[int] = ..., gpu_code: _Optional[_Union[GpuCode, _Mapping]] = ...) -> None: ...
+    oldest_numpy: str
+    def __init__(self, library: _Optional[_Union[Library, _Mapping]] = ..., use: _Optional[_Union[CompiledModule.Use, str]] = ..., numpy_major: _Optional[int] = ..., gpu_code: _Optional[_Union[GpuCode, _Mapping]] = ..., oldest_numpy: _Optional[str] = ...) -> None: ...
 
 class GpuCode(_message.Message):
     __slots__ = ("probe", "sass", "ptx", "cuda_version")

@@ -35,6 +35,7 @@ def assemble(
         gpus=hardware.gpus,
         driver=hardware.driver,
         next_boot=next_boot,
+        reads_distributions=True,
     )
     scanner.fill(snapshot)
     return snapshot

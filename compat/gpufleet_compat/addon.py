@@ -7,10 +7,14 @@ from functools import cached_property
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.frameworks.addon_modules import Selection, loaded_modules
+from gpufleet_compat.frameworks.base import Framework
 from gpufleet_compat.loader.glibc import LibraryIndex
 from gpufleet_compat.model.launches import Imports, Launch
 from gpufleet_compat.stack import Stack
 from gpufleet_proto.facts_pb2 import CompiledModule, Distribution, Environment, Package, Site
+
+# Their usual builds carry GPU code, which they run only if a program asks for it.
+_ON_THE_CPU_BY_DEFAULT = ("catboost", "lightgbm", "open3d", "taichi", "warp-lang", "xgboost")
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +68,15 @@ class Addon:
     def uses_cuda(self) -> bool:
         return any(has_gpu_code(module) or links_cuda(module) for module in self.modules)
 
+    @property
+    def needs_gpu(self) -> bool:
+        """Whether a GPU is what it is installed for, and not only something that it may use."""
+        if re.search(r"(^|-)(gpu|cuda|cu\d+)", self.name):
+            return True
+        modules = [loaded.module for loaded in self.selection.loaded]
+        has_kernels = any(map(has_gpu_code, modules)) and self.name not in _ON_THE_CPU_BY_DEFAULT
+        return has_kernels or any(map(links_cuda, modules))
+
 
 def has_gpu_code(module: CompiledModule) -> bool:
     return bool(module.gpu_code.sass or module.gpu_code.ptx)
@@ -115,8 +128,9 @@ def _homes(by_name: Mapping[str, Distribution], stacks: Mapping[str, Stack]) -> 
     for name, distribution in by_name.items():
         own = [stack for stack in stacks.values() if _is_part_of(stack, name)]
         needed = [stacks[framework] for framework in distribution.frameworks if framework in stacks]
-        if own or needed:
-            homes[name] = own[0] if own else max(needed, key=lambda s: _links(distribution, s))
+        linked = [s for s in needed if links_framework(distribution, s.framework, s.install.os)]
+        if candidates := own or linked or needed:
+            homes[name] = candidates[0]
     # What a framework or its add-on imports fails with it.
     pending = list(homes)
     for name in pending:
@@ -127,10 +141,9 @@ def _homes(by_name: Mapping[str, Distribution], stacks: Mapping[str, Stack]) -> 
     return homes
 
 
-def _links(distribution: Distribution, stack: Stack) -> bool:
+def links_framework(distribution: Distribution, framework: Framework, os: str) -> bool:
     """Return whether a compiled module of the distribution links a library of the framework."""
-    package = stack.framework.package
-    pattern = package.dlls if stack.install.os == "windows" else package.libraries
+    pattern = framework.package.dlls if os == "windows" else framework.package.libraries
     libraries = [module.library for module in distribution.modules]
     names = {name for library in libraries for name in (*library.needed, *library.other_needed)}
     return bool(pattern) and any(re.fullmatch(pattern, nvidia.library_of(name)) for name in names)

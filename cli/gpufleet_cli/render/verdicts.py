@@ -2,18 +2,20 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import islice
 
 from gpufleet_cli.render.console import Printer, plain, status
 from gpufleet_cli.render.output import ago
 from gpufleet_common.gpu_packages import ANY_TITLE
 from gpufleet_compat.host_gpu import HostGpu, capability_of, name_of, short_model
-from gpufleet_compat.model.status import rank
+from gpufleet_compat.model.status import WORKING, rank
 from gpufleet_proto.facts_pb2 import Gpu, Snapshot
 from gpufleet_proto.text import counted
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 
 _MAX_GAPS = 5
+_MAX_CHECKED = 6
 _MAX_NOT_JUDGED = 20
 _TITLES = {"cuda": "CUDA", "cudnn": "cuDNN", "python": "Python"}
 _ROLES = {"fatal": "What ended the program", "side-issue": "Also wrong", "notice": "Harmless"}
@@ -37,6 +39,7 @@ def show_machine(
     if any(verdict.environment or verdict.status != "cpu-only" for verdict in verdicts):
         verdict_table(out, verdicts)
         verdict_details(out, verdicts)
+        _show_checked(out, verdicts)
     if next_boot:
         out.line()
         out.line(plain("Before you restart", "bold red"))
@@ -106,6 +109,7 @@ def show_fleet_verdicts(verdicts: Sequence[Verdict], *, in_full: bool) -> None:
     verdict_table(out, verdicts, with_host=True)
     if in_full:
         verdict_details(out, verdicts, with_host=True)
+        _show_checked(out, verdicts, with_host=True)
     elif any(verdict.findings for verdict in verdicts):
         worst = min((verdict.status for verdict in verdicts), key=rank)
         out.line()
@@ -192,6 +196,33 @@ def verdict_details(out: Printer, verdicts: Sequence[Verdict], *, with_host: boo
         out.findings(new)
 
 
+def _show_checked(out: Printer, verdicts: Sequence[Verdict], *, with_host: bool = False) -> None:
+    """Print what the verdicts that work cover, by environment."""
+    by_place: dict[str, dict[str, None]] = {}
+    left_out: dict[str, dict[str, None]] = {}
+    for verdict in verdicts:
+        if verdict.environment and verdict.status in WORKING:
+            place = _from_home(verdict.environment)
+            place = f"{verdict.environment_name} on {verdict.host}" if with_host else place
+            names = (line.partition(" ")[0].rstrip(":") for line in verdict.checked)
+            by_place.setdefault(place, {}).update(dict.fromkeys(names))
+            for subject in verdict.not_judged:
+                left_out.setdefault(subject, {})[verdict.host] = None
+    lines = [f"Checked in {place}: {_first(names)}." for place, names in by_place.items() if names]
+    if len(lines) > _MAX_CHECKED:
+        lines[_MAX_CHECKED:] = ["For what was checked in the others, add --json."]
+    lines += [f"Not checked on {_first(hosts)}: {what}." for what, hosts in left_out.items()]
+    if lines:
+        out.line()
+    for line in lines:
+        out.line(plain(line, "dim"))
+
+
+def _first(names: Collection[str]) -> str:
+    more = len(names) - _MAX_CHECKED
+    return ", ".join(islice(names, _MAX_CHECKED)) + (f" and {more} more" if more > 0 else "")
+
+
 def _grouped(verdicts: Sequence[Verdict]) -> list[tuple[Verdict, str]]:
     """Merge the verdicts of identical GPUs with the same result. Return (verdict, GPU label)."""
     groups: dict[tuple[str, ...], list[Verdict]] = {}
@@ -217,8 +248,10 @@ def _framework(verdict: Verdict) -> str:
 def _why(verdict: Verdict) -> str:
     if verdict.status == "ok":
         return counted(len(verdict.findings), "note") if verdict.findings else ""
-    cause = verdict.findings[0].cause
-    return f"{cause}?" if verdict.status == "unknown" and cause != "undetermined" else cause
+    worst = verdict.findings[0]
+    doubt = "?" if verdict.status == "unknown" and worst.cause != "undetermined" else ""
+    addon = f" ({worst.distribution})" if worst.distribution not in ("", verdict.framework) else ""
+    return f"{worst.cause}{doubt}{addon}"
 
 
 def _from_home(path: str) -> str:

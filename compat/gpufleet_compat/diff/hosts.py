@@ -2,6 +2,7 @@
 
 from gpufleet_compat.diff.snapshots import (
     JudgedSnapshot,
+    comparable,
     environment_changes,
     host_changes,
     with_was,
@@ -16,6 +17,7 @@ def compare_hosts(
     left: JudgedSnapshot, right: JudgedSnapshot
 ) -> tuple[list[Change], list[Verdict]]:
     """Return the facts and the verdicts that differ between two hosts."""
+    left, right = comparable(left, right), comparable(right, left)
     changes = host_changes(_by_position(left.snapshot), _by_position(right.snapshot))
     verdicts = []
     unpaired = dict(left.environments)

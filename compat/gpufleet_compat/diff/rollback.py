@@ -30,6 +30,8 @@ def _for_environment(environment: Environment, changes: Sequence[Change]) -> lis
     by_pip = {
         (package.name, package.version) for site in environment.sites for package in site.packages
     }
+    listed = (one.package for site in environment.sites for one in site.distributions)
+    by_pip |= {(package.name, package.version) for package in listed}
     earlier = [
         (change.what, change.before)
         for change in changes

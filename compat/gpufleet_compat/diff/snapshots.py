@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
+from gpufleet_compat.diff.distributions import breaks_more, broken_addons, distribution_facts
+from gpufleet_compat.diff.older_agents import as_older_agent_saw
 from gpufleet_compat.host_gpu import id_of, name_of, present_gpus
 from gpufleet_compat.judge.snapshot import judge, judge_gpus
 from gpufleet_compat.loader.windows import dll_path_of
@@ -73,7 +75,9 @@ class JudgedSnapshot:
         if same_key := self.by_key.get(key):
             return [same_key]
         frameworks = self.by_environment.get(environment, {})
-        same = frameworks.get(framework) or frameworks.get("", [])
+        # An environment that cannot be read or started has one verdict in place of all.
+        in_place = [verdict for verdict in frameworks.get("", []) if verdict.status != "cpu-only"]
+        same = frameworks.get(framework) or in_place
         return [verdict for verdict in same if verdict.gpu_id == gpu_id] or same
 
     def is_gone(self, key: VerdictKey) -> bool:
@@ -106,11 +110,50 @@ def key_of(verdict: Verdict) -> VerdictKey:
     return verdict.environment, verdict.framework, verdict.gpu_id
 
 
-def changed_verdicts(before: JudgedSnapshot, after: JudgedSnapshot) -> list[Verdict]:
-    """Return the verdicts of `after` whose status has changed, each with `was` set.
+def comparable(judged: JudgedSnapshot, other: JudgedSnapshot) -> JudgedSnapshot:
+    """Return `judged`, less the facts that the agent of `other` was too old to collect."""
+    if judged.snapshot.reads_distributions and not other.snapshot.reads_distributions:
+        return type(judged)(as_older_agent_saw(judged.snapshot, other.snapshot))
+    return judged
 
-    A verdict on a GPU alone counts if either side shows it, so that its recovery is a change too.
+
+def changed_verdicts(before: JudgedSnapshot, after: JudgedSnapshot) -> list[Verdict]:
+    """Return the verdicts of `after` that have changed, each with `was` set.
+
+    One that a newer agent merely knows better has not.
     """
+    changed = _changed_verdicts(before, after)
+    if before.snapshot.reads_distributions == after.snapshot.reads_distributions:
+        return changed
+    alike = _changed_verdicts(comparable(before, after), comparable(after, before))
+    keys = set(map(key_of, alike))
+    return [verdict for verdict in changed if key_of(verdict) in keys]
+
+
+def newly_broken_distributions(before: JudgedSnapshot, after: JudgedSnapshot) -> list[Verdict]:
+    """Return the broken verdicts on distributions that had none, in environments known before."""
+    if after.snapshot.reads_distributions != before.snapshot.reads_distributions:
+        return []
+
+    def is_new(verdict: Verdict) -> bool:
+        path, name = verdict.environment, verdict.framework
+        earlier = chain.from_iterable(before.by_environment.get(path, {}).values())
+        return (
+            path in before.environments
+            and before.was_read(path)
+            and not before.successors(key_of(verdict))
+            and not any(name in broken_addons(other) for other in earlier)
+        )
+
+    return [
+        verdict
+        for verdict in after.verdicts
+        if verdict.framework and verdict.framework in broken_addons(verdict) and is_new(verdict)
+    ]
+
+
+def _changed_verdicts(before: JudgedSnapshot, after: JudgedSnapshot) -> list[Verdict]:
+    """A verdict on a GPU alone counts if either side shows it, so that its recovery does too."""
     shown = {key_of(verdict): verdict for verdict in after.verdicts}
     for earlier in before.verdicts:
         if not earlier.environment and (verdict := after.by_key.get(key_of(earlier))):
@@ -118,9 +161,13 @@ def changed_verdicts(before: JudgedSnapshot, after: JudgedSnapshot) -> list[Verd
     changed = []
     for key, verdict in shown.items():
         predecessors = before.successors(key)
-        if predecessors and all(earlier.status != verdict.status for earlier in predecessors):
+        if predecessors and all(_differs(earlier, verdict) for earlier in predecessors):
             changed.append(with_was(verdict, predecessors[0].status))
-    return changed
+    return changed + [with_was(new, "none") for new in newly_broken_distributions(before, after)]
+
+
+def _differs(earlier: Verdict, verdict: Verdict) -> bool:
+    return earlier.status != verdict.status or breaks_more(earlier, verdict)
 
 
 def with_was(verdict: Verdict, was: str) -> Verdict:
@@ -137,6 +184,7 @@ def changes(
 
     `only` limits the environments to those paths.
     """
+    before, after = comparable(before, after), comparable(after, before)
     selected = sorted({*before.environments, *after.environments} if only is None else only)
     diffs = host_changes(before.snapshot, after.snapshot)
     for path in filter(None, selected):
@@ -161,7 +209,7 @@ def environment_changes(
 ) -> list[Change]:
     old, new = before.environments.get(old_path), after.environments.get(new_path)
     if old and new and Probe.UNREADABLE not in (old.probe.state, new.probe.state):
-        facts = ({}, {}) if old == new else (_environment_facts(old), _environment_facts(new))
+        facts = ({}, {}) if old == new else _facts_of_both(old, new)
         folders = old_path, new_path
         diffs = list(_differences(*facts, folders))
         if not diffs and old != new and launches.only_jobs_expired(old, new):
@@ -244,8 +292,10 @@ def _new_failures(
     for path in {"", *selected}:
         for verdict in chain.from_iterable(after.by_environment.get(path, {}).values()):
             earlier = before.successors(key_of(verdict))
-            if verdict.status in FAILING and earlier and earlier[0].status != verdict.status:
-                worst = verdict.findings[0]
+            is_new = _differs(earlier[0], verdict) if earlier else any(broken_addons(verdict))
+            if verdict.status in FAILING and is_new:
+                known = broken_addons(earlier[0]) if earlier else set()
+                worst = min(verdict.findings, key=lambda finding: finding.distribution in known)
                 named = _NAME.findall(" ".join([worst.summary, *worst.evidence]).lower())
                 for scope in (path, ""):
                     components, names = failures.setdefault(scope, (set(), set()))
@@ -272,7 +322,17 @@ def _summary(environment: Environment | None) -> str:
     if environment.probe.state == Probe.UNREADABLE:
         return "unreadable"
     builds = (build for site in environment.sites for build in site.builds)
-    return ", ".join(f"{build.framework} {build.version}" for build in builds)
+    listed = ", ".join(f"{build.framework} {build.version}" for build in builds)
+    return listed or ("no framework" if any(s.distributions for s in environment.sites) else "")
+
+
+def _facts_of_both(old: Environment, new: Environment) -> tuple[dict[str, str], dict[str, str]]:
+    before, after = distribution_facts(old, new)
+    return _with(_environment_facts(old), before), _with(_environment_facts(new), after)
+
+
+def _with(facts: dict[str, str], more: dict[str, str]) -> dict[str, str]:
+    return facts | {name: value for name, value in more.items() if name not in facts}
 
 
 def _environment_facts(environment: Environment) -> dict[str, str]:

@@ -7,6 +7,7 @@ from functools import cached_property
 from gpufleet_compat.addon import Addon, has_gpu_code
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.model.findings import TRY_IT, unknown
+from gpufleet_compat.model.launches import Imports
 from gpufleet_compat.rules import ADDON_GPU_RULES, ADDON_IMPORT_RULES
 from gpufleet_proto.facts_pb2 import Probe
 from gpufleet_proto.verdicts_pb2 import Finding
@@ -33,9 +34,22 @@ class Addons:
         """Return what was examined of each distribution."""
         return [
             f"{addon.title}: {', '.join(_examined(addon, on_gpu))}"
-            for addon in self.members
+            for addon in sorted(self.members, key=lambda addon: not addon.is_framework)
             if addon.distribution.probe.state == Probe.READ
         ]
+
+
+def unread_sites(imports: Imports) -> list[Finding]:
+    return [
+        unknown(
+            f"Not every package in {site.path} could be read.",
+            site.distributions_probe.detail,
+            cause="package-conflict",
+            fix=TRY_IT,
+        )
+        for site in imports.sites
+        if site.distributions_probe.state == Probe.UNREADABLE
+    ]
 
 
 def _on_import(addon: Addon) -> list[Finding]:
@@ -57,13 +71,14 @@ def _named(addon: Addon, findings: Iterable[Finding]) -> list[Finding]:
 def _examined(addon: Addon, on_gpu: bool) -> list[str]:
     if addon.is_described:
         return ["catalogue"]
-    modules = addon.modules
+    modules = [loaded.module for loaded in addon.selection.loaded]
+    runs_cuda = bool(addon.is_framework and addon.stack and addon.stack.build.uses_cuda)
+    compared = runs_cuda or any(m.library.symbols_probe.state == Probe.READ for m in modules)
     parts = {
         "files": True,
         "imports": True,
-        "libraries": bool(modules),
-        "symbols": any(m.library.symbols_probe.state == Probe.READ for m in modules),
+        "libraries, symbols": compared,
         "NumPy ABI": any(module.HasField("numpy_major") for module in modules),
-        "GPU code": on_gpu and any(map(has_gpu_code, modules)),
+        "GPU code, driver": on_gpu and (runs_cuda or any(map(has_gpu_code, addon.modules))),
     }
     return [part for part, was_examined in parts.items() if was_examined]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.host_gpu import HostGpu, id_of
-from gpufleet_compat.judge.addons import Addons
+from gpufleet_compat.judge.addons import Addons, unread_sites
 from gpufleet_compat.judge.supported_versions import what_would_work
 from gpufleet_compat.model.findings import Fix, unknown
 from gpufleet_compat.model.status import rank
@@ -31,15 +31,18 @@ def judge_stack(subject: StackWithAddons, host_gpu: HostGpu) -> Verdict:
     """Return the verdict on one stack. A rule that raises makes only this verdict unknown."""
     stack, addons = subject
     try:
-        findings, checked = _stack_findings(stack, host_gpu), []
-        if stack.build.probe.state == Probe.READ:
-            on_gpu = bool(stack.build.uses_cuda and host_gpu.gpu)
-            findings += addons.import_findings
-            findings += addons.gpu_findings(host_gpu) if on_gpu else []
-            checked = addons.checked(on_gpu=on_gpu)
+        findings, was_read = _stack_findings(stack, host_gpu), stack.build.probe.state == Probe.READ
+        on_gpu = bool(stack.build.uses_cuda and host_gpu.gpu)
+        if was_read:
+            # An add-on cannot do better on a card or a driver than its framework.
+            failed = {found.cause for found in findings if found.status in ("broken", "degraded")}
+            on_card = addons.gpu_findings(host_gpu) if on_gpu else []
+            findings += [*addons.import_findings, *unread_sites(stack.install.imports)]
+            findings += [found for found in on_card if found.cause not in failed]
         verdict = verdict_from(host_gpu, findings)
-        verdict.checked.extend(checked)
-        if stack.build.uses_cuda and stack.build.probe.state == Probe.READ:
+        if was_read:
+            _add_what_was_checked(verdict, subject, on_gpu)
+        if was_read and stack.build.uses_cuda:
             _add_what_it_loads(verdict, stack, host_gpu)
     except Exception as error:
         verdict = verdict_from(host_gpu, [rules_failed(stack.environment.path, error)])
@@ -51,6 +54,18 @@ def rules_failed(environment: str, error: Exception) -> Finding:
     log.error("The rules failed on %r", environment, exc_info=error)
     report = Fix("Please report this, with the output of gpufleet check --json.")
     return unknown(RULES_FAILED, type(error).__name__, fix=report)
+
+
+def _add_what_was_checked(verdict: Verdict, subject: StackWithAddons, on_gpu: bool) -> None:
+    stack, addons = subject
+    if not any(addon.is_framework for addon in addons.members):
+        parts = "packages, libraries, GPU code, driver" if on_gpu else "packages"
+        how = "catalogue" if stack.is_described else parts
+        verdict.checked.append(f"{stack.build.framework} {stack.build.version}: {how}")
+    verdict.checked.extend(addons.checked(on_gpu=on_gpu))
+    probes = {site.distributions_probe.state for site in stack.environment.sites}
+    if probes == {Probe.NOT_COLLECTED} and not (stack.is_described or addons.members):
+        verdict.not_judged.append("add-ons, which its agent is too old to read")
 
 
 def _add_what_it_loads(verdict: Verdict, stack: Stack, host_gpu: HostGpu) -> None:

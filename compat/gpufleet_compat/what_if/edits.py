@@ -1,17 +1,21 @@
 """Applies edits to a Snapshot, and predicts which verdicts change."""
 
 from collections.abc import Callable, Iterable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from gpufleet_compat.described.installation import abridged, resolve
 from gpufleet_compat.described.text.package_lines import PackageLines
+from gpufleet_compat.diff.distributions import broken_addons
 from gpufleet_compat.diff.snapshots import JudgedSnapshot, changed_verdicts, key_of, with_was
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.model.environment_names import environment_name
+from gpufleet_compat.model.status import WORKING
 from gpufleet_compat.what_if.cuda_edits import change_cudnn, change_toolkit
 from gpufleet_compat.what_if.driver_edits import change_driver, replace_gpus
 from gpufleet_compat.what_if.edit_parser import SINGLE_FIELDS, ParsedEdit, parse_edit
+from gpufleet_compat.what_if.linked_addons import linked_to_replaced
 from gpufleet_proto import paths
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Environment, Probe, Site, Snapshot
@@ -33,6 +37,8 @@ class Edited:
     doubts: dict[str, str] = field(default_factory=dict)
     # The releases that were put in, such as "torch 2.7.1".
     releases: set[str] = field(default_factory=set)
+    # By environment, the add-ons that link a library that was replaced.
+    linked_addons: dict[str, list[str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -68,7 +74,14 @@ class WhatIf:
             getattr(parsed.edit, name) for parsed in self.edits for name in SINGLE_FIELDS
         )
         unjudged = not_judged(after, None if is_host_wide else edited.targets) | edited.doubts
-        return Prediction(applies, differences(before, after), unjudged, edited.releases)
+        verdicts = differences(before, after)
+        for path, names in edited.linked_addons.items():
+            judged = (verdict for verdict in after.verdicts if verdict.environment == path)
+            broken = set().union(*map(broken_addons, judged))
+            if in_doubt := [name for name in names if name not in broken]:
+                unjudged.setdefault(path, _linked_addons_text(in_doubt))
+                verdicts = [v for v in verdicts if v.environment != path or v.status not in WORKING]
+        return Prediction(applies, verdicts, unjudged, edited.releases)
 
     def applied_to(self, original: Snapshot) -> Snapshot:
         return self.edited(original).snapshot
@@ -93,6 +106,10 @@ class WhatIf:
         return edited
 
 
+def _linked_addons_text(names: list[str]) -> str:
+    return f"Whether {abridged(names)} would load with the new libraries is not known."
+
+
 def matches_environment(patterns: Iterable[str], path: str, label: str = "") -> bool:
     """Return True if a pattern fits the path, its short name, or the name that the fleet shows."""
     names = [paths.key(path), environment_name(path), *filter(None, [label])]
@@ -113,6 +130,7 @@ def differences(before: JudgedSnapshot, after: JudgedSnapshot) -> list[Verdict]:
         for verdict in after.verdicts
         if verdict.status == "broken"
         and verdict.framework
+        and verdict.framework not in broken_addons(verdict)
         and not before.successors(key_of(verdict))
     ]
 
@@ -165,7 +183,10 @@ def _install(
         doubts.append(f"What {abridged(names)} would do in it was not judged.")
     if doubts:
         edited.doubts[path] = doubts[0]
+    earlier = deepcopy(environment)
     installation.apply_to(environment, site)
+    if linked := linked_to_replaced(earlier, environment):
+        edited.linked_addons[path] = linked
     versions = {
         **installation.libraries,
         **{name: package.release for name, package in installation.packages.items()},

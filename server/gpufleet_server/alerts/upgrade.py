@@ -4,13 +4,15 @@ A verdict is compared with the last facts under which it worked, and not with th
 so "working, then unknown, then broken" counts. Both sides are judged by today's rules.
 
 A pending key is a verdict's key. If the verdict was `unknown` just before the change, the causes of
-that doubt follow, since undoing the change leads back to them and not to `ok`.
+that doubt follow, since undoing the change leads back to them and not to `ok`. Likewise the add-ons
+that were broken already follow, each as "broken:NAME".
 """
 
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import NamedTuple
 
+from gpufleet_compat.diff.distributions import breaks_more, broken_addons
 from gpufleet_compat.diff.rollback import rollback
 from gpufleet_compat.diff.snapshots import (
     DERIVED,
@@ -18,9 +20,11 @@ from gpufleet_compat.diff.snapshots import (
     JudgedSnapshot,
     VerdictKey,
     changes,
+    comparable,
     environment_changes,
     host_changes,
     key_of,
+    newly_broken_distributions,
 )
 from gpufleet_compat.model.launches import only_jobs_expired
 from gpufleet_compat.model.status import FAILING, WORKING
@@ -37,6 +41,8 @@ from gpufleet_server.notify.alert_kinds import UPGRADE
 from gpufleet_server.store import snapshots
 from gpufleet_server.verdict_cache.cache import CachedJudgedSnapshot
 
+_BROKEN = "broken:"
+
 
 class _Regression(NamedTuple):
     verdict: Verdict
@@ -47,7 +53,8 @@ class _Regression(NamedTuple):
 
 def end_fixed(alerts: HostAlerts, change: SnapshotChange) -> None:
     for alert in alerts.open_alerts(UPGRADE):
-        pending = [key for key in alert.pending if not _is_fixed(key, change.after)]
+        keys = (_with_addons_first_seen(key, change) for key in alert.pending)
+        pending = [key for key in keys if not _is_fixed(key, change.after)]
         # With its environments gone, only the GPU's verdict says why the alert is still open.
         listed = {verdict.environment for verdict in alert.body.verdicts}
         if listed.isdisjoint(key[0] for key in pending):
@@ -57,16 +64,32 @@ def end_fixed(alerts: HostAlerts, change: SnapshotChange) -> None:
         alerts.set_pending(alert, pending)
 
 
+def _with_addons_first_seen(key: Key, change: SnapshotChange) -> Key:
+    """Add the broken add-ons that a newer agent has revealed. The alert was not about them."""
+    if not change.before or change.before.snapshot.reads_distributions:
+        return key
+    if not change.after.snapshot.reads_distributions:
+        return key
+    revealed = {mark for new in change.after.successors(key[:3]) for mark in _faults(new)}
+    return (*key, *sorted(revealed - {_BROKEN}))
+
+
+def _faults(verdict: Verdict) -> set[str]:
+    return {_BROKEN + name for name in broken_addons(verdict)}
+
+
 def _is_fixed(key: Key, judged: JudgedSnapshot) -> bool:
     """Return True only on evidence of a fix or removal. What could not be read is not fixed."""
-    key, doubts = key[:3], set(key[3:])
+    key, as_before = key[:3], set(key[3:])
     successors = judged.successors(key)
     if not successors:
         return judged.is_gone(key)
     if key not in judged.by_key and judged.snapshot.gpus_probe.state == Probe.UNREADABLE:
         return False
     return any(
-        verdict.status in WORKING or (_is_in_doubt(verdict, judged) and _doubts(verdict) <= doubts)
+        verdict.status in WORKING
+        or (_is_in_doubt(verdict, judged) and _doubts(verdict) <= as_before)
+        or (verdict.status == "broken" and _faults(verdict) <= as_before)
         for verdict in successors
     )
 
@@ -100,23 +123,37 @@ def raise_new(alerts: HostAlerts, change: SnapshotChange) -> None:
             return before
         return CachedJudgedSnapshot(snapshots.load(alerts.connection, snapshot_id).report.snapshot)
 
+    @cache
+    def seen_as_of(snapshot_id: int) -> JudgedSnapshot:
+        return comparable(after, as_of(snapshot_id))
+
     is_uncovered = _uncovered_filter(alerts, after)
     regressions = {
         key_of(regression.verdict): regression
         for regression in _worked_and_now_fail(last_working, as_of, after, is_uncovered)
     }
-    expired = {key for key in regressions if _merely_expired(regressions[key], as_of, after)}
+    expired = {
+        key
+        for key, regression in regressions.items()
+        if _merely_expired(regression, as_of, after)
+        or _merely_revealed(regression.verdict, seen_as_of(regression.snapshot_id))
+    }
     baselines.forget(alerts, expired)
     regressions = {key: regression for key, regression in regressions.items() if key not in expired}
-    doubts: dict[VerdictKey, set[str]] = {}
-    for verdict in filter(is_uncovered, _were_in_doubt_and_now_fail(before, after)):
-        regressions.setdefault(key_of(verdict), _Regression(verdict, "unknown", change.before_id))
-        doubts[key_of(verdict)] = _doubts(before.by_key[key_of(verdict)])
+    as_before: dict[VerdictKey, set[str]] = {}
+    in_doubt = map(key_of, _were_in_doubt_and_now_fail(before, seen_as_of(change.before_id)))
+    for key in (*in_doubt, *_now_fail_further(before, after)):
+        earlier, verdict = before.by_key[key], after.by_key[key]
+        if verdict.status == "broken" and is_uncovered(verdict):
+            regressions.setdefault(key, _Regression(verdict, earlier.status, change.before_id))
+            as_before[key] = _doubts(earlier) | _faults(earlier)
+    for verdict in filter(is_uncovered, newly_broken_distributions(before, after)):
+        regressions[key_of(verdict)] = _Regression(verdict, "none", change.before_id)
     if regressions:
         in_order = [regressions[key] for key in after.by_key if key in regressions]
         alert, undo = _alert(alerts, change, in_order, as_of)
         alerts.raise_alert(
-            alert, [(*key, *sorted(doubts.get(key, ()))) for key in regressions], undo
+            alert, [(*key, *sorted(as_before.get(key, ()))) for key in regressions], undo
         )
 
 
@@ -167,6 +204,20 @@ def _merely_expired(
     return only_jobs_expired(old, new) and not _running_system_changes(then, after)
 
 
+def _merely_revealed(verdict: Verdict, seen: JudgedSnapshot) -> bool:
+    """Return True if it fails only by facts that were not collected while it seemed to work."""
+    return not any(same.status in FAILING for same in seen.successors(key_of(verdict)))
+
+
+def _now_fail_further(before: JudgedSnapshot, after: JudgedSnapshot) -> Iterator[VerdictKey]:
+    """Yield the verdicts in which one broken add-on would hide that something else has broken."""
+    if before.snapshot.reads_distributions == after.snapshot.reads_distributions:
+        for key, verdict in after.by_key.items():
+            earlier = before.by_key.get(key) if verdict.status == "broken" else None
+            if earlier and breaks_more(earlier, verdict) and not after.lacks_gpu(before, key[2]):
+                yield key
+
+
 def _were_in_doubt_and_now_fail(before: JudgedSnapshot, after: JudgedSnapshot) -> Iterator[Verdict]:
     """Yield `unknown` verdicts that a host or package change broke, not those just read better."""
 
@@ -177,6 +228,8 @@ def _were_in_doubt_and_now_fail(before: JudgedSnapshot, after: JudgedSnapshot) -
             return bool(_running_system_changes(before, after))
         packages = {p.name for side in (old, new) for site in side.sites for p in site.packages}
         packages |= {p.name for side in (old, new) for p in side.conda_packages}
+        listed = (one for side in (old, new) for site in side.sites for one in site.distributions)
+        packages |= {distribution.package.name for distribution in listed}
         changed = environment_changes(before, path, after, path)
         return any(change.what in packages for change in changed) or any(
             change.what == "driver" for change in _running_system_changes(before, after)

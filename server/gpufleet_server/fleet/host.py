@@ -127,6 +127,9 @@ class HostView:
     def shown_text(self, text: str) -> str:
         return self._privacy.text(text, self.users)
 
+    def shown_package(self, name: str) -> str:
+        return self._privacy.package(name, self.users)
+
     def shown(self, judged: EnvironmentVerdicts) -> tuple[str, str, str]:
         """Return an environment's path, short name and owner, as they are shown."""
         label = self.row.environment_labels.get(judged.path, "")

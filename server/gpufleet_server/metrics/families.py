@@ -9,6 +9,7 @@ INVENTORY = {
     "gpu_memory_total_bytes": "Its memory.",
     "environment_info": "A framework in an environment, and the CUDA and cuDNN that it loads.",
     "environment_status": "Its worst status over the host's GPUs.",
+    "addon_fault": "An add-on that is broken, degraded or could not be judged.",
 }
 STATUS = {
     "host_status": "The worst status of a host's verdicts; broken while it has a faulty GPU.",

@@ -93,10 +93,17 @@ class HostSeries:
             if card.memory_bytes:
                 series["gpu_memory_total_bytes"][gpu] = card.memory_bytes
         for shown in host.environments:
-            for summary in shown.judged.stack.worst:
-                identity = label + labels(
-                    owner=shown.owner, environment=shown.name, framework=summary.framework
+            place = label + labels(owner=shown.owner, environment=shown.name)
+            for fault in shown.judged.stack.addon_faults:
+                which = labels(
+                    framework=host.shown_package(fault.framework),
+                    distribution=host.shown_package(fault.distribution),
+                    status=fault.status,
+                    cause=fault.cause,
                 )
+                series["addon_fault"][place + which] = 1
+            for summary in shown.judged.stack.worst:
+                identity = place + labels(framework=host.shown_package(summary.framework))
                 versions = labels(
                     framework_version=summary.version,
                     cuda_version=summary.cuda_version,

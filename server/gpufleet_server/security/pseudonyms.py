@@ -17,9 +17,12 @@ _NAME_FIELDS = ("owner", "user", "users")
 # Programs match on these, and a user may well be called "ok" or "nvidia".
 _UNTOUCHED_FIELDS = {
     *("id", "host", "host_id", "name", "groups", "group", "kind", "state", "resolution", "tool"),
-    *("status", "was", "now", "cause", "framework", "docs", "what", "presence", "os", "os_version"),
-    *("gpu", "gpu_id", "uuid", "bound_to", "cpu_flags", "cpu_model", "distribution"),
+    *("status", "was", "now", "cause", "docs", "presence", "os", "os_version"),
+    *("gpu", "gpu_id", "uuid", "bound_to", "cpu_flags", "cpu_model", "action", "component"),
 }
+_PACKAGE_FIELDS = ("framework", "distribution", "what")
+# A package may be named after its author, as user1-kernels is. NVIDIA's and one-word names stay.
+_MAY_NAME_A_USER = re.compile(r"(?!nvidia-|jax-|tensorflow-)(?:.* of )?[a-z0-9]+(?:-[a-z0-9]+)+")
 _HOME = r"(?:(?<=/home/)|(?<=[\\/]Users[\\/]))[^\\/\s:;'\"]+"
 
 
@@ -45,6 +48,9 @@ class Privacy:
 
         return _pattern(users).sub(replace, text)
 
+    def package(self, name: str, users: frozenset[str]) -> str:
+        return self.text(name, users) if self._key and _MAY_NAME_A_USER.fullmatch(name) else name
+
     def hidden(self, message: AnyMessage, users: Iterable[str] = ()) -> AnyMessage:
         """Hide, in place, `users`, the users that the message names, and home folders' names."""
         if not self._key:
@@ -59,6 +65,8 @@ class Privacy:
         def hide(field: str, text: str) -> str:
             if field in _NAME_FIELDS:
                 return self.alias(text)
+            if field in _PACKAGE_FIELDS:
+                return self.package(text, everyone)
             return text if field in _UNTOUCHED_FIELDS else self.text(text, everyone)
 
         rewrite(message, note)

@@ -37,6 +37,15 @@ class VerdictSummary(NamedTuple):
     summary: str
 
 
+class AddonFault(NamedTuple):
+    """The worst finding on an add-on, over the GPUs."""
+
+    framework: str
+    distribution: str
+    status: str
+    cause: str
+
+
 @dataclass(frozen=True, eq=False)
 class _SharedEnvironment:
     """The one copy of a normalised environment's facts, compressed."""
@@ -73,6 +82,7 @@ class CachedVerdicts:
             worst.setdefault(summary.framework, summary)
         # For each framework, the worst over the GPUs.
         self.worst = list(worst.values())
+        self.addon_faults = _addon_faults(verdicts)
 
     def snapshot(self) -> Snapshot:
         """Return the facts that were judged."""
@@ -168,6 +178,17 @@ def _shared(environment: NormalisedEnvironment) -> _SharedEnvironment:
 def _cached_verdicts(host: NormalisedHost, environment: NormalisedEnvironment) -> list[Verdict]:
     stack = _cached(_cached(host.key).host_key, _shared(environment))
     return list(map(Verdict.FromString, stack.serialised))
+
+
+def _addon_faults(verdicts: Sequence[Verdict]) -> tuple[AddonFault, ...]:
+    faults = [
+        AddonFault(verdict.framework, finding.distribution, finding.status, finding.cause)
+        for verdict in verdicts
+        for finding in verdict.findings
+        if finding.distribution and finding.status not in ("ok", "cpu-only")
+    ]
+    faults.sort(key=lambda fault: rank(fault.status))
+    return tuple({fault[:2]: fault for fault in reversed(faults)}.values())
 
 
 def _summary(verdict: Verdict) -> VerdictSummary:

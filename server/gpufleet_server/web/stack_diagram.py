@@ -1,5 +1,6 @@
-"""A verdict as a chain of five components, from GPU to framework, each with its findings."""
+"""A verdict as a chain of components, from GPU to framework and any add-on at fault."""
 
+import copy
 from dataclasses import dataclass
 
 from gpufleet_compat.model.status import WORKING
@@ -40,9 +41,14 @@ def links_of(verdict: Verdict, gpus: str) -> list[Link]:
         "cudnn": (verdict.cudnn_version, ""),
         "framework": (formatting.release(verdict), ""),
     }
+    own = [f for f in verdict.findings if f.distribution in ("", verdict.framework)]
+    of_addons = [finding for finding in verdict.findings if finding not in own]
+    if of_addons:
+        verdict = copy.deepcopy(verdict)
+        verdict.status = own[0].status if own else "ok"
     links = []
     for component, (value, note) in shown.items():
-        findings = [finding for finding in verdict.findings if finding.component == component]
+        findings = [finding for finding in own if finding.component == component]
         if findings and findings[0].status != "ok":
             state = findings[0].status
             if not value and state != "unknown":
@@ -50,6 +56,10 @@ def links_of(verdict: Verdict, gpus: str) -> list[Link]:
         else:
             state = _state_without_fault(component, value, verdict)
         links.append(Link(TITLES[component], value, note, state, findings))
+    if of_addons and (worst := of_addons[0]).status != "ok":
+        others = len({f.distribution for f in of_addons if f.status != "ok"}) - 1
+        note = f"and {others} more" if others else ""
+        links.append(Link("Add-on", worst.distribution, note, worst.status, of_addons))
     return links
 
 

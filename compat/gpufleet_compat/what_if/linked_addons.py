@@ -1,0 +1,51 @@
+"""The add-ons whose fate a change of packages leaves open.
+
+Their symbols were compared with the libraries that are installed. The catalogue does not list what
+another release defines.
+"""
+
+from gpufleet_compat.addon import links_framework
+from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.frameworks import FRAMEWORKS
+from gpufleet_compat.model.launches import Imports, activated, os_of
+from gpufleet_compat.model.versions import minor_of
+from gpufleet_proto.facts_pb2 import Build, Distribution, Environment, Probe
+
+
+def linked_to_replaced(before: Environment, after: Environment) -> list[str]:
+    """Return the add-ons that stay, and link a framework or an NVIDIA package that does not."""
+    old, new = (Imports(side, activated(side)) for side in (before, after))
+    builds = {_identity(build) for build in old.builds()}
+    frameworks = [
+        FRAMEWORKS[build.framework]
+        for build in new.builds()
+        if build.framework in FRAMEWORKS and _identity(build) not in builds
+    ]
+    libraries = {
+        package.name.removeprefix("nvidia-").replace("cuda-runtime", "cudart").rsplit("-cu", 1)[0]
+        for site in new.sites
+        for package in site.packages
+        if package.name.startswith("nvidia-")
+        if (was := old.package(package.name)) and was.version != package.version
+    }
+
+    def is_affected(distribution: Distribution) -> bool:
+        compared = [m for m in distribution.modules if m.library.symbols_probe.state == Probe.READ]
+        needed = {nvidia.library_of(name).lower() for m in compared for name in m.library.needed}
+        return bool(compared) and (
+            any(links_framework(distribution, one, os_of(after)) for one in frameworks)
+            or not libraries.isdisjoint(name.removesuffix("lt") for name in needed)
+        )
+
+    earlier = [distribution for site in old.sites for distribution in site.distributions]
+    return [
+        distribution.package.name
+        for site in new.sites
+        for distribution in site.distributions
+        if not any(one.owns(distribution.package.name) for one in FRAMEWORKS.values())
+        if is_affected(distribution) and distribution in earlier
+    ]
+
+
+def _identity(build: Build) -> tuple[str, ...]:
+    return build.framework, build.version.partition("+")[0], minor_of(build.cuda_version)

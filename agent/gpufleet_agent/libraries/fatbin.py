@@ -52,6 +52,19 @@ def read_gpu_code(file: BinaryIO) -> GpuCode:
         return GpuCode(probe=files.unreadable(error))
 
 
+def sections(file: BinaryIO) -> list[tuple[bytes, int, int]]:
+    """Return the name, offset and size of each section of an ELF or PE file. Raises OSError."""
+    return _Reader(file).sections()
+
+
+def has_gpu_code(file: BinaryIO) -> bool:
+    """Return whether a file has a section for GPU code, without reading that."""
+    try:
+        return _Reader(file).section()[1] > 0
+    except OSError:
+        return False
+
+
 def read_section(section: BinaryIO) -> GpuCode:
     """Return the targets, given only the section with the containers. Raises OSError."""
     return _gpu_code(list(_Reader(section).containers(0, section.seek(0, 2))))
@@ -92,8 +105,11 @@ class _Reader(Binary):
 
     def section(self) -> tuple[int, int]:
         """Return the offset and size of the containers. The size is 0 if there are none."""
-        sections = self._pe_sections() if self._bytes(0, 2) == b"MZ" else self._elf_sections()
-        return next(((at, size) for name, at, size in sections if name in _SECTION_NAMES), (0, 0))
+        found = ((at, size) for name, at, size in self.sections() if name in _SECTION_NAMES)
+        return next(found, (0, 0))
+
+    def sections(self) -> list[tuple[bytes, int, int]]:
+        return self._pe_sections() if self._bytes(0, 2) == b"MZ" else self._elf_sections()
 
     def containers(self, position: int, size: int) -> Iterator[set[_Entry]]:
         end = position + size

@@ -25,6 +25,8 @@ class Addon:
     platforms: tuple[str, ...] = ("linux", "any")
     # Its files are large, so they are read once for a series with the same files and pins.
     is_large: bool = False
+    # If it links no CUDA: a pattern whose group is the major of the one that it opens.
+    opens_cuda: bytes = b""
 
 
 _BOTH = ("linux", "windows")
@@ -45,12 +47,14 @@ ADDONS = {
     "deepspeed": Addon("0.5", "torch"),
     "transformers": Addon("4.6"),
     "numba": Addon("0.53"),
-    "mmdet": Addon("2.25"),
-    "mmsegmentation": Addon("0.26"),
-    "mmdet3d": Addon("1.1"),
-    "mmpose": Addon("1"),
+    "tensorflow-hub": Addon("0.12"),
+    "tensorflow-probability": Addon("0.20"),
     "ctranslate2": Addon(
-        "3", modules=r"ctranslate2(\.libs/lib|/)ctranslate2[^/]*", platforms=_BOTH, is_large=True
+        "3",
+        modules=r"ctranslate2(\.libs/lib|/)ctranslate2[^/]*",
+        platforms=_BOTH,
+        is_large=True,
+        opens_cuda=rb"cublas(?:\.so\.|64_)(\d\d)",
     ),
     "cupy-cuda11x": _CUPY,
     "cupy-cuda12x": _CUPY,
@@ -106,8 +110,11 @@ def read(release: Release, index: str) -> PublishedAddon:
             *filter(_FRAMEWORK_PIN.match, row.requires),
         )
         key = (row.distribution, row.platform, *alike)
-        code = _once(key, lambda: _read_code(wheel, paths, addon.framework))
-        row.modules, row.cuda = code.modules, _cuda_of(wheel, code.modules)
+        code = _once(key, lambda: _read_code(wheel, paths, addon))
+        row.modules, row.cuda = code.modules, code.cuda or _cuda_of(wheel, code.modules)
+        # A wheel may ship cuDNN's main file alone, which then opens the system's parts.
+        if own := re.search(r"cudnn(?:-\w+\.so\.|64_)(\d)", " ".join(wheel.find(".*cudnn.*"))):
+            row.cudnn = own[1]
     if code.imports:
         row.loads_with, row.missing_symbols = exports.compare(code.imports, addon.framework, index)
     return row
@@ -117,6 +124,7 @@ def read(release: Release, index: str) -> PublishedAddon:
 class _Code:
     modules: list[PublishedModule]
     imports: set[str]
+    cuda: str = ""
 
 
 _locks: dict[tuple[str, ...], Lock] = {}
@@ -130,13 +138,16 @@ def _once(key: tuple[str, ...], read_code: Callable[[], _Code]) -> _Code:
         return _codes[key]
 
 
-def _read_code(wheel: Wheel, paths: list[str], framework: str) -> _Code:
+def _read_code(wheel: Wheel, paths: list[str], addon: Addon) -> _Code:
     code = _Code([], set())
     for path in paths:
         with open_library(wheel, path) as library:
             sass, ptx = targets.from_fatbins(library)
             links = sorted(library.nvidia_links())
-            if framework and isinstance(library, Elf):
+            if addon.opens_cuda:
+                opened = re.search(addon.opens_cuda, library.section(".rodata", ".rdata")[1])
+                code.cuda = opened[1].decode() if opened else ""
+            if addon.framework and isinstance(library, Elf):
                 code.imports |= exports.of_frameworks(library.symbols(defined=False))
         # auditwheel's copies are the wheel's own.
         links = [name for name in links if not wheel.find(f".*/{re.escape(name)}")]

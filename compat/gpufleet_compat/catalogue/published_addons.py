@@ -29,6 +29,7 @@ class PublishedAddon:
     variant: str = ""
     platform: str
     cuda: str = ""
+    cudnn: str = ""
     glibc: str = ""
     modules: list[PublishedModule] = field(default_factory=list)
     framework: str = ""

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.programs import require_root
 from tests.support.services import wait_until
-from tests.support.trees import Env, write
+from tests.support.trees import Env, distribution, write
 from tests.support.workstation import assert_one_line_error
 from tools.stand_in import Card
 
@@ -101,3 +101,25 @@ def test_a_broken_gpu_that_the_run_did_not_use_still_counts(verify, station):
     assert station.run("verify", verify.env.path).returncode == 0
     station.install_driver(cards=[Card(), Card("Tesla K80", "3.7", slot=2)])
     assert station.run("verify", verify.env.path).returncode == 1
+
+
+def add_on(verify, name, code=""):
+    files = {f"{name}/__init__.py": f"import torch\n{code}", "tests/__init__.py": "1 / 0"}
+    verify.env.add(distribution(name, "1.0", files, requires=["torch"]))
+
+
+def runs_by_name(station, verify):
+    runs = station.json("verify", verify.env.path)["runs"]
+    return {run["distribution"] or run["framework"]: summary(run) for run in runs}
+
+
+def test_each_add_on_is_imported_apart_and_compared_with_its_own_findings(verify, station):
+    verify()
+    add_on(verify, "sound")
+    assert station.run("verify", verify.env.path).returncode == 0
+    add_on(verify, "foreseen", "import not_installed")
+    add_on(verify, "crashes", "import os; os.kill(os.getpid(), 4)")
+    runs = runs_by_name(station, verify)
+    assert (runs["torch"], runs["sound"]) == (("gpu", True, False), ("imported", True, False))
+    assert runs["foreseen"] == ("failed", True, True)
+    assert runs["crashes"] == ("failed", False, True)

@@ -6,13 +6,14 @@ from pathlib import Path
 import pytest
 
 import gpufleet_common
+from tests.support.gpu_code import kernels_for
 from tests.support.services import Server
 from tests.support.trees import Env, distribution, elf, write
 from tests.support.workstation import outcome
 from tools.stand_in import Card
 
 DECLARATION = r"""
-from gpufleet_common.gpu_packages.declaration import CudaBuild, GpuPackage
+from gpufleet_common.gpu_packages.declaration import GpuPackage, Search
 
 PACKAGE = GpuPackage(
     name="gridflow",
@@ -20,37 +21,32 @@ PACKAGE = GpuPackage(
     distributions=r"gridflow(?:-cu\d+)?",
     libraries=r"cugrid",
     extensions=("gridflow/_core",),
-    cuda_pattern=r"(?:-cu|cuda = ')([\d.]+)",
-    cuda_file="gridflow/version.py",
-    builds=(
-        CudaBuild(
-            version="1.2",
-            cuda="12",
-            opens=("libcutensor.so.2",),
-            searches_for_cuda=SEARCHES,
-            sass=("70", "80"),
-        ),
-        CudaBuild(version="1", cuda="13", sass=("80",)),
-    ),
+    cuda_pattern=r"cuda = '([\d.]+)",
+    cuda_files=("gridflow/version.py",),
+    opens=("nvrtc",),
+    search=Search("gridflow/__init__.py", "find_cuda"),
 )
 """
 
 
-def declare(station, searches=False):
+def declare(station):
     copy = station.folder / "source/gpufleet_common"
     shutil.copytree(Path(gpufleet_common.__file__).parent, copy, dirs_exist_ok=True)
-    write(copy / "gpu_packages/gridflow.py", DECLARATION.replace("SEARCHES", str(searches)))
+    write(copy / "gpu_packages/gridflow.py", DECLARATION)
     listing = copy / "gpu_packages/__init__.py"
     listing.write_text(listing.read_text().replace('"jax",\n', '"jax",\n    "gridflow",\n'))
     station.variables["PYTHONPATH"] = str(copy.parent)
 
 
-def wheel(name="gridflow-cu12", cudart="libcudart.so.12", stated="", padding=0, **record):
+def wheel(
+    name="gridflow-cu12", cudart="libcudart.so.12", stated="", padding=0, gpus=(70, 80), **record
+):
     """Return a wheel whose extension links a bundled library, which links CUDA."""
-    pips = "$ORIGIN:$ORIGIN/../nvidia/cuda_runtime/lib:$ORIGIN/../nvidia/cutensor/lib"
-    extension = elf("_core.so", ("libcugrid.so",), rpath=pips) + b"\0" * padding
+    pips = "$ORIGIN:$ORIGIN/../nvidia/cuda_runtime/lib:$ORIGIN/../nvidia/cuda_nvrtc/lib"
+    code = kernels_for(*gpus) if gpus else "int unused;"
+    extension = elf("_core.so", ("libcugrid.so",), rpath=pips, code=code) + b"\0" * padding
     files = {
-        "gridflow/__init__.py": "",
+        "gridflow/__init__.py": "from . import _core",
         "gridflow/version.py": stated,
         "gridflow/_core.cpython-311-x86_64-linux-gnu.so": extension,
         "gridflow/libcugrid.so": elf("libcugrid.so", (cudart,)),
@@ -61,18 +57,18 @@ def wheel(name="gridflow-cu12", cudart="libcudart.so.12", stated="", padding=0, 
 @pytest.fixture
 def env(station):
     declare(station)
-    cutensor = {"nvidia/cutensor/lib/libcutensor.so.2": elf("libcutensor.so.2")}
-    return Env.venv(station.home / "grid").add(wheel()).pip_cuda().add(cutensor)
+    nvrtc = {"nvidia/cuda_nvrtc/lib/libnvrtc.so.12": elf("libnvrtc.so.12")}
+    return Env.venv(station.home / "grid").add(wheel()).pip_cuda().add(nvrtc)
 
 
 def test_it_is_read_and_judged(station, env):
     verdict = station.verdict()
     assert (verdict["framework"], verdict["version"]) == ("gridflow", "1.2.0")
     assert outcome(verdict) == "ok"
-    assert {"libcudart.so.12", "libcutensor.so.2"} <= verdict["libraries"].keys()
+    assert {"libcudart.so.12", "libnvrtc.so.12"} <= verdict["libraries"].keys()
 
 
-@pytest.mark.parametrize("name", ["libcudart.so.12", "libcutensor.so.2"])
+@pytest.mark.parametrize("name", ["libcudart.so.12", "libnvrtc.so.12"])
 def test_a_missing_library_that_it_links_or_opens_breaks_it(station, env, name):
     next(env.site.rglob(name)).unlink()
     verdict = station.verdict()
@@ -85,7 +81,7 @@ def test_its_cuda_is_too_new_for_the_driver(station, env):
     assert outcome(station.verdict()) == "broken driver-too-old"
 
 
-def test_the_declared_gpus_count(station, env):
+def test_the_gpus_that_its_files_have_code_for_count(station, env):
     station.install_driver(cards=[Card("NVIDIA GeForce GTX 1080 Ti", "6.1")])
     assert outcome(station.verdict()) == "broken gpu-too-old"
 
@@ -95,13 +91,12 @@ def test_the_declared_gpus_count(station, env):
     [
         ({"name": "gridflow", "stated": "cuda = '12.4'"}, "ok"),
         ({"name": "gridflow"}, "unknown"),
-        ({"name": "gridflow-cu11"}, "unknown"),
-        ({"version": "1.20.0"}, "unknown"),
-        ({"tag": "linux_x86_64"}, "unknown"),
+        ({"version": "1.20.0", "tag": "linux_x86_64"}, "ok"),
+        ({"gpus": ()}, "unknown"),
     ],
-    ids=["cuda in a file", "cuda untold", "cuda undeclared", "release undeclared", "from source"],
+    ids=["cuda in a file", "cuda untold", "any release from anywhere", "no GPU code"],
 )
-def test_only_a_declared_build_is_ok(station, env, files, status):
+def test_it_is_ok_only_if_its_files_tell_enough(station, env, files, status):
     env.remove("gridflow-cu12").add(wheel(**files))
     assert station.verdict()["status"] == status
 
@@ -126,17 +121,15 @@ def test_half_an_install_is_broken(station, env):
 
 
 def test_a_search_of_its_own_finds_pips_copies_and_may_find_others(station, env):
-    (env.site / "nvidia/cutensor").rename(env.site / "nvidia/elsewhere")
+    (env.site / "nvidia/cuda_nvrtc").rename(env.site / "nvidia/elsewhere")
     assert outcome(station.verdict()) == "broken cuda-missing"
-    declare(station, searches=True)
+    env.remove("gridflow-cu12").add(wheel()).add({"gridflow/__init__.py": "find_cuda = 1"})
     assert outcome(station.verdict()) == "ok"
-    (env.site / "nvidia/elsewhere/lib/libcutensor.so.2").rename(env.path / "lib/libcutensor.so.2")
+    (env.site / "nvidia/elsewhere/lib/libnvrtc.so.12").rename(env.path / "lib/libnvrtc.so.12")
     assert outcome(station.verdict()) == "unknown cuda-missing"
 
 
-def test_what_is_not_run_or_only_described_does_not_pass(station, env):
-    done = station.run("verify", env.path)
-    assert (done.returncode, "Nothing was run" in done.stdout) == (4, True), done.stderr
+def test_what_is_only_described_does_not_pass(station, env):
     for packages in ("gridflow", "gridflow==1.2.0,torch==2.5.1"):
         done = station.run("check", "-p", packages, "--gpu", "RTX 3060", "--driver", "580")
         assert (done.returncode, "gridflow" in done.stdout) == (4, True), done.stderr

@@ -15,9 +15,7 @@ from gpufleet_compat.judge.snapshot import judge
 
 @click.command("verify")
 @click.argument("path")
-@click.option(
-    "--timeout", type=DURATION, default="5m", show_default=True, help="For each package."
-)
+@click.option("--timeout", type=DURATION, default="5m", show_default=True, help="For each package.")
 @scope_options
 @config_option
 @json_option

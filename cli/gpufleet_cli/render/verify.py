@@ -20,7 +20,9 @@ def show_runs(runs: Sequence[Run], verdicts: Sequence[Verdict]) -> None:
         ran_on = {"gpu": f"ran on {', '.join(run.devices)}", "cpu": "ran on the CPU"}
         ran_on["imported"] = "was imported, and no kernel was run"
         outcome = ran_on.get(run.outcome, run.outcome.replace("-", " "))
-        headline = f"{run.distribution or run.framework} {run.version} {outcome} ({run.seconds:g} s)"
+        headline = (
+            f"{run.distribution or run.framework} {run.version} {outcome} ({run.seconds:g} s)"
+        )
         out.line(plain(headline, "bold red" if run.is_broken else "bold"))
         if run.error:
             out.line(run.error, indent=2)

@@ -184,4 +184,6 @@ def _agrees(outcome: str, devices: int, subject: Subject) -> bool | None:
     own = subject.statuses(lambda f: bool(f.distribution) and f.cause != "ptx-jit")
     if "broken" in statuses or "degraded" in own:
         return True
-    return None if any(verdict.status == "broken" for verdict in subject.verdicts) else False
+    # A framework can fail by a fault that is put down to one of its dependencies.
+    is_possible = not subject.distribution and any(v.status == "broken" for v in subject.verdicts)
+    return None if is_possible else False

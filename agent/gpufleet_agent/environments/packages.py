@@ -3,23 +3,25 @@
 import errno
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 
 from gpufleet_agent.system import files
 from gpufleet_common.gpu_packages import GPU_PACKAGES
+from gpufleet_common.watched_packages import WATCHED
 from gpufleet_proto.facts_pb2 import Package
 
 _FRAMEWORKS = "|".join(package.distributions for package in GPU_PACKAGES)
 _SUPPORT = r"numpy|protobuf|keras|ml-dtypes|cuda-toolkit|nvidia-(?:cu|n[cv])[a-z0-9-]+"
 _CONDA_CUDA = r"cudatoolkit(?:-dev)?|cudnn|libcudnn|cuda-(?:version|cudart|nvcc|nvcc-tools)"
 _IS_FRAMEWORK = re.compile(_FRAMEWORKS)
-_IS_RELEVANT = re.compile(f"{_FRAMEWORKS}|{_SUPPORT}|{_CONDA_CUDA}")
-_METADATA_FOLDER = re.compile(
+_IS_RELEVANT = re.compile(f"{_FRAMEWORKS}|{_SUPPORT}|{_CONDA_CUDA}|{'|'.join(sorted(WATCHED))}")
+METADATA_FOLDER = re.compile(
     r"(\w[\w.]*?)(?:-(\d[\w.+!]{0,63}?))?(?:-py[\d.]+)?\.(?:dist|egg)-info"
 )
 _REQUIREMENT = re.compile(r"Requires-Dist: (([\w.-]{1,100})[\w\s\[\]().,<>=!~*;'\"-]{0,400})")
-_MAX_RECORD_BYTES = 16 << 20
+MAX_RECORD_BYTES = 16 << 20
 _BINARY = re.compile(r"\.so\b|\.pyd,|\.dll,|/ptxas|\.bc,")
 _MAX_BINARIES = 2000
 _MAX_PACKAGES = 200
@@ -38,7 +40,7 @@ class Installed:
 
     def recorded_sizes(self) -> dict[str, int]:
         """Return the size that RECORD gives each library and program, by path."""
-        record = files.read_text_or_empty(f"{self.metadata_folder}/RECORD", _MAX_RECORD_BYTES)
+        record = files.read_text_or_empty(f"{self.metadata_folder}/RECORD", MAX_RECORD_BYTES)
         rows = (line.rsplit(",", 2) for line in record.splitlines() if _BINARY.search(line))
         return {
             files.join(self.site, row[0]): int(row[2])
@@ -51,11 +53,15 @@ def normalised(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
+def is_relevant(name: str) -> bool:
+    return _IS_RELEVANT.fullmatch(name) is not None
+
+
 def installed_in(site: str) -> list[Installed]:
     """Return the relevant packages in a site folder. Raise OSError if it cannot be listed."""
     packages = []
     for entry in files.names_in(site):
-        match = _METADATA_FOLDER.fullmatch(entry)
+        match = METADATA_FOLDER.fullmatch(entry)
         if match and _IS_RELEVANT.fullmatch(name := normalised(match[1])):
             packages.append(
                 Installed(Package(name=name, version=match[2]), site, f"{site}/{entry}")
@@ -63,7 +69,7 @@ def installed_in(site: str) -> list[Installed]:
     _refuse_if_too_many(len(packages), site)
     for installed in packages:
         name = installed.package.name
-        if _IS_FRAMEWORK.fullmatch(name) or name == "ml-dtypes" or not installed.package.version:
+        if _IS_FRAMEWORK.fullmatch(name) or name in WATCHED or not installed.package.version:
             _read_metadata(installed)
         # With no version, the catalogue would assume that it is suitable.
         if name in ("numpy", "protobuf", "jaxlib", "ml-dtypes") and not installed.package.version:
@@ -98,12 +104,21 @@ def _read_metadata(installed: Installed) -> None:
         requirement = _REQUIREMENT.fullmatch(line)
         if requirement and _IS_RELEVANT.fullmatch(normalised(requirement[2])):
             package.requires.append(requirement[1])
-    del package.requires[_MAX_PACKAGES:]
+    package.requires[:] = without_repeats(package.requires)[:_MAX_PACKAGES]
     if installer := re.match(r"[a-z]{1,20}", files.read_text_or_empty(f"{folder}/INSTALLER")):
         package.installer = installer[0]
     wheel = files.read_text_or_empty(f"{folder}/WHEEL")
     if tag := re.search(r"^Tag: .*-([\w.]{1,80})$", wheel, re.M):
         package.build = tag[1]
+
+
+def without_repeats(requirements: Iterable[str]) -> list[str]:
+    """Return the requirements, less each extra's that another extra has already given."""
+    kept: dict[str, str] = {}
+    for text in requirements:
+        wanted, _, marker = text.partition(";")
+        kept.setdefault(f"{wanted};" if "extra" in marker else text, text)
+    return list(kept.values())
 
 
 def owner_of(path: str, candidates: list[Installed]) -> Installed | None:

@@ -4,6 +4,7 @@ import os
 import re
 
 from gpufleet_agent import variables
+from gpufleet_agent.environments.distributions.reader import links_gpu_libraries, read_distributions
 from gpufleet_agent.environments.packages import conda_packages
 from gpufleet_agent.environments.sites import SiteFolder, fixed_sites, variable_sites
 from gpufleet_agent.frameworks import READERS
@@ -21,7 +22,7 @@ from gpufleet_proto.scan_pb2 import Account
 def read_environment(
     path: str, account: Account, processes: list[VariableSource], *, is_named: bool = False
 ) -> Environment | None:
-    """Return the environment at `path`, or None if no framework is there. OSError if unreadable."""
+    """Return the environment at `path`, or None if nothing in it uses a GPU. Raises OSError."""
     mounts.refuse_if_hung(path)
     layout = identify(path, account.home)
     if not layout:
@@ -35,8 +36,10 @@ def read_environment(
     for site in own:
         if site.probe.state == Probe.UNREADABLE and (site.role == Site.OWN or not has_builds):
             raise OSError(site.probe.detail)
-    if not has_builds and not is_named:
-        return None
+    if not (has_builds or is_named):
+        own_sites = [site for site in sites if site.facts in own and site.facts.role != Site.BASE]
+        if not links_gpu_libraries(own_sites, layout.minor):
+            return None
 
     sources = variables.variable_sources(layout, account, [site.path for site in sites])
     sources += processes
@@ -44,6 +47,7 @@ def read_environment(
     extra = variable_sites(layout, account.home, settings, skip=[site.path for site in sites])
     _read_builds(extra, extra + sites)
     sites += extra
+    read_distributions(sites, layout.minor)
     environment = Environment(
         path=path,
         kind=layout.kind,

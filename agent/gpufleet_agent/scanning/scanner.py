@@ -221,6 +221,7 @@ class Scanner:
             else:
                 jobs = self._copy_of_known(subject).processes
                 request = ScanRequest(read=ScanRequest.Read(path=subject, processes=jobs))
+                request.read.is_named = self._scope.for_caller and subject in self._scope.paths
             reply = self._workers.ask(self.owners[subject], subject, request)
             if not self._reserve_quota(subject, reply):
                 reply = ScanReply(error="its owner's environments are too many or too large")

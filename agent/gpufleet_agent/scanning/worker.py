@@ -110,7 +110,7 @@ def _find(find: ScanRequest.Find, account: Account) -> ScanReply:
 
 
 def _read(read: ScanRequest.Read, account: Account) -> ScanReply:
-    environment = read_environment(read.path, account, list(read.processes))
+    environment = read_environment(read.path, account, list(read.processes), is_named=read.is_named)
     nearest = _nearest(read.path, files.is_there)
     mount_point = nearest and _nearest(nearest, _is_mount_point)
     return ScanReply(

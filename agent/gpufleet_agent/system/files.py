@@ -141,6 +141,15 @@ def open_regular(path: str) -> BinaryIO:
     return os.fdopen(descriptor, "rb")
 
 
+def read_start(path: str, limit: int) -> bytes:
+    """Return up to `limit` bytes, and record no fingerprint. Raises OSError."""
+    descriptor = paths.open_if_regular(path)
+    if descriptor is None:
+        raise OSError(errno.EINVAL, "not a regular file", path)
+    with os.fdopen(descriptor, "rb") as file:
+        return file.read(min(os.fstat(descriptor).st_size, limit))
+
+
 def read_text(path: str, limit: int = MAX_TEXT_BYTES) -> str | None:
     """Return the text, or None if there is no such file. Raises OSError unless read whole."""
     try:

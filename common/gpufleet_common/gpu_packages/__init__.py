@@ -18,5 +18,5 @@ _MODULES = [
 ]
 
 GPU_PACKAGES: list[GpuPackage] = [import_module(f"{__name__}.{name}").PACKAGE for name in _MODULES]
-# For messages: "TensorFlow, PyTorch or JAX".
-ANY_TITLE = f"{', '.join(p.title for p in GPU_PACKAGES[:-1])} or {GPU_PACKAGES[-1].title}"
+# For messages. An add-on that uses CUDA counts too, so no list of titles would be whole.
+ANY_TITLE = "a GPU package"

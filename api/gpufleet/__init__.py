@@ -26,6 +26,7 @@ def check(
 ) -> types.CheckResult:
     """Judge the environments at and under `paths`, or with none, all those on this machine.
 
+    A project's file, or its folder if that holds no environment, is judged as if installed.
     Given `stack`, as its keys or as a file, judge that described stack instead.
     """
     from gpufleet._internal import checks
@@ -37,11 +38,11 @@ def check(
     paths = as_list(paths)
     if stack is None:
         host_root = "".join(configured("host-root"))
-        result = checks.check_machine(paths, configured("exclude"), host_root)
+        result = checks.check_paths(paths, configured("exclude"), host_root)
         return cast(types.CheckResult, as_plain(result.content()))
     if paths:
         raise InputError("Give paths or a described stack, not both.")
-    from gpufleet_compat.described.text.package_lines import parse_stack
+    from gpufleet_compat.described.text.formats import parse_stack
 
     if isinstance(stack, Mapping):
         text = parse_stack(json.dumps(dict(stack), default=str), "The stack")

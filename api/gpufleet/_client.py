@@ -5,8 +5,8 @@ from datetime import date
 from typing import cast
 
 from gpufleet import types
-from gpufleet._internal import queries
-from gpufleet._internal.inputs.stack_files import package_lines
+from gpufleet._internal import projects, queries
+from gpufleet._internal.inputs.stack_files import read_packages
 from gpufleet._internal.inputs.values import as_list, parse_size, parse_time
 from gpufleet._internal.rpc import ask
 from gpufleet._internal.settings import configured
@@ -64,11 +64,11 @@ class Client:
         The other changes are driver, module, cuda, remove_cuda, cudnn, remove_cudnn and gpu.
         """
         edit = pb.Edit(
-            **vars(package_lines(as_list(packages), as_list(requirements))),
             **{name: flags.pop(name, None) for name in _EDITS},  # type: ignore[arg-type]
             environments=as_list(environment),
         )
-        plan = queries.plan(self._token, _selection(flags, "owner"), edit, safe_drivers)
+        texts = read_packages(as_list(packages), as_list(requirements))
+        plan = projects.plan(self._token, _selection(flags, "owner"), edit, texts, safe_drivers)
         return cast(types.PlanResult, as_plain(plan.content()))
 
     def find(
@@ -85,13 +85,13 @@ class Client:
         """List the idle GPUs on which a job would run. Filters: host, group, gpu, version."""
         request = pb.FindRequest(
             selection=_selection(filters, "gpu", "version"),
-            **vars(package_lines(as_list(packages), as_list(requirements))),
             python=python,
             free_bytes=parse_size(str(memory)),
             count=count,
             limit=limit,
         )
-        return cast(types.FindResult, as_plain(ask(self._token, "Find", request)[0]))
+        texts = read_packages(as_list(packages), as_list(requirements))
+        return cast(types.FindResult, as_plain(projects.find(self._token, request, texts)))
 
 
 def _selection(filters: Mapping[str, Names], *allowed: str) -> pb.Selection:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from gpufleet._internal.inputs.stack_files import read_stack_file
 from gpufleet_cli.commands.check import command
-from gpufleet_compat.described.text.package_lines import MAX_INCLUDED_FILES
+from gpufleet_compat.described.text.source import MAX_INCLUDED_FILES
 from gpufleet_proto.errors import InputError
 
 STACK = '{"gpu": "RTX 3060", "python": 3.10, "packages": ["torch==2.1.0"]}'

@@ -18,7 +18,7 @@ LOOPBACK = ("--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0")
         (["chekc"], "chekc"),
         (["check", "--jsno"], "--json"),
         (["check", "/nonexistent"], "No such file"),
-        (["check", "/etc/passwd"], "--stack"),
+        (["check", "/etc/passwd"], "/etc/passwd: "),
         (["check", "--stack", "/nonexistent"], "Cannot read"),
         (["check", "--gpu", "RTX", "3060"], "quote"),
         (["explain", "/"], "directory"),

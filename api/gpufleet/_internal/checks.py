@@ -3,6 +3,7 @@
 Each check imports lazily, since loading the other's modules would double its run time.
 """
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -39,6 +40,10 @@ class StackCheck(NamedTuple):
     machine: Snapshot | None
     read_this_machine: bool
 
+    def content(self) -> dict[str, object]:
+        """Return what --json prints."""
+        return {"verdicts": self.verdicts}
+
 
 def check_machine(
     paths: Sequence[str],
@@ -57,6 +62,32 @@ def check_machine(
     return MachineCheck(snapshot, judge(snapshot), next_boot_risks(snapshot))
 
 
+def check_paths(
+    paths: Sequence[str],
+    exclude: Sequence[str],
+    host_root: str,
+    on_progress: Callable[[str], None] = lambda _subject: None,
+) -> MachineCheck | StackCheck:
+    """Judge the environments at and under the paths, or else the project that they name."""
+    if paths and all(map(_is_projects_file, paths)):
+        return check_stack(None, paths, host_root=host_root)
+    machine = check_machine(paths, exclude, host_root, on_progress)
+    if len(paths) == 1 and not (machine.snapshot.environments or machine.snapshot.not_scanned):
+        from gpufleet._internal.inputs.stack_files import project_files
+
+        if project_files(paths[0]):
+            return check_stack(None, paths, host_root=host_root)
+    return machine
+
+
+def _is_projects_file(path: str) -> bool:
+    if not os.path.exists(path):
+        return path == "-" or (path.endswith("]") and os.path.exists(path.rpartition("[")[0]))
+    from gpufleet_agent.layouts import is_interpreter
+
+    return not os.path.isdir(path) and not is_interpreter(path)
+
+
 def check_stack(
     stack: "StackText | None",
     requirements: Sequence[str] = (),
@@ -64,25 +95,26 @@ def check_stack(
     host_root: str = "",
 ) -> StackCheck:
     """Judge a described stack. Packages alone are judged on this machine's hardware."""
-    from gpufleet._internal.inputs.stack_files import LIST_PACKAGES, package_lines, read_stack_file
+    from gpufleet._internal.inputs.stack_files import LIST_PACKAGES, read_packages, read_stack_file
     from gpufleet_compat.described.description import describe
-    from gpufleet_compat.described.verdicts import judge_description
+    from gpufleet_compat.described.stack_verdicts import judge_stack
+    from gpufleet_compat.what_if.smallest_edit import judge_with_edit
 
     flags = dict(flags)
-    files = [] if stack is None else [stack]
-    files += [read_stack_file(path, LIST_PACKAGES) for path in requirements]
-    lines = sum((file.lines for file in files), package_lines(flags.pop("packages", ()), ()))
+    texts = read_packages(flags.pop("packages", ()), ())
+    texts += [] if stack is None else [stack]
+    texts += [read_stack_file(path, LIST_PACKAGES) for path in requirements]
     if "cpu_lacks" in flags:
         flags["cpu_lacks"] = "\n".join(flags["cpu_lacks"])
-    layers = [*(file.keys for file in files), flags]
-    description = describe(layers, lines)
+    layers = [*(text.keys for text in texts), flags]
     names_hardware = any(_HARDWARE_KEYS & layer.keys() for layer in layers)
-    reads_machine = stack is None and bool(lines) and not names_hardware
+    names_hardware |= any(text.gpus or text.unknown_gpus for text in texts)
+    reads_machine = stack is None and any(text.lines for text in texts) and not names_hardware
     machine = _this_machine(host_root) if reads_machine else None
-    if machine and description.os in (None, machine.host.os):
-        description = describe([*layers, {"os": machine.host.os}], lines)
-        description.machine = machine
-    return StackCheck(judge_description(description), description.machine, reads_machine)
+    system = describe(layers).os or (machine.host.os if machine else "linux")
+    machine = machine if machine and machine.host.os == system else None
+    verdicts = judge_with_edit(texts, system, lambda edited: judge_stack(edited, flags, machine))
+    return StackCheck(verdicts, machine, reads_machine)
 
 
 def _this_machine(host_root: str) -> Snapshot | None:

@@ -1,5 +1,6 @@
+import os
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -10,13 +11,16 @@ from gpufleet_cli.parsing.unused_flags import StrictCommand, refuse_given
 from gpufleet_cli.render.output import print_json, progress
 from gpufleet_proto.errors import InputError
 
+if TYPE_CHECKING:
+    from gpufleet._internal.checks import MachineCheck, StackCheck
+
 _UNUSED = "cannot go with this described stack, as {}. Leave it out."
 
 
 @click.command("check", cls=StrictCommand)
 @click.argument("paths", nargs=-1, metavar="[PATH]...")
 @click.option(
-    "--stack", metavar="FILE", help="Judge the stack that this file describes; - is standard input."
+    "--stack", metavar="FILE", help="Judge the stack in this file or report; - is standard input."
 )
 @click.option("--os", type=TEXT, help="linux, windows or wsl.")
 @click.option("--gpu", type=TEXT, help="Its name, such as 'RTX 3060', or none.")
@@ -28,7 +32,7 @@ _UNUSED = "cannot go with this described stack, as {}. Leave it out."
 @click.option("--python", type=TEXT, help="Its version.")
 @package_options(
     "Such as tensorflow==2.15.1. Repeat it, or use commas.",
-    "Packages from requirements.txt, pip freeze or environment.yml.",
+    "Packages from a project's folder or file, or from pip list.",
 )
 @repeated("--cpu-lacks", help="Such as avx.")
 @scope_options
@@ -45,10 +49,12 @@ def command(
 ) -> int:
     """Say which GPU stacks work, and how to fix those that do not.
 
-    It reads this machine: every environment, or those at and under each PATH. Given --stack or
-    any of the flags that describe one, it judges that stack instead, and assumes that what you
-    leave out is suitable. With -p or -r and no flag on hardware, it takes this machine's GPUs and
-    driver, if it has an NVIDIA GPU.
+    It reads this machine: every environment, or those at and under each PATH. A PATH that is a
+    project's file, or a project's folder with no environment in it, is judged as if installed.
+
+    Given --stack or any of the flags that describe one, it judges that stack instead, and assumes
+    that what you leave out is suitable. With only packages or a project, it takes this machine's
+    GPUs and driver, if it has an NVIDIA GPU.
 
     It exits with 1 if anything is broken, or else with 4 if anything could not be judged.
     """
@@ -58,34 +64,50 @@ def command(
 
         # The worker starts up while this process imports the rest.
         start_worker()
-        from gpufleet._internal.checks import check_machine
+        from gpufleet._internal.checks import check_paths
 
         with progress() as show:
-            machine = check_machine(paths, exclude, host_root, show)
-        if as_json:
-            print_json(**machine.content())
-        else:
-            from gpufleet_cli.render.verdicts import show_machine
+            result = check_paths(paths, exclude, host_root, show)
+    else:
+        result = _check_described(paths, stack, requirements, given, host_root)
+    if as_json:
+        print_json(**result.content())
+    else:
+        _show(result, narrowed=bool(paths))
+    return exit_status(verdict.status for verdict in result.verdicts)
 
-            show_machine(*machine, narrowed=bool(paths))
-        return exit_status(verdict.status for verdict in machine.verdicts)
+
+def _check_described(
+    paths: Sequence[str],
+    stack: str | None,
+    requirements: Sequence[str],
+    flags: dict[str, Any],
+    host_root: str,
+) -> "StackCheck":
     from gpufleet._internal.checks import check_stack
-    from gpufleet._internal.inputs.stack_files import read_stack_file
+    from gpufleet._internal.inputs.stack_files import project_files, read_stack_file, split_choices
 
-    if paths:
-        raise InputError(
-            f"'{paths[0]}' cannot go with a described stack. Put -p before each package, "
-            "and quote a name with spaces."
-        )
+    for path, _ in map(split_choices, paths):
+        if not (
+            project_files(path) if os.path.isdir(path) else os.path.exists(path) or path == "-"
+        ):
+            raise InputError(
+                f"'{path}' cannot go with a described stack, as it is not a project's file or "
+                "folder. Put -p before each package, and quote a name with spaces."
+            )
     refuse_given(["exclude"], _UNUSED.format("no environments are looked for"))
     file = None if stack is None else read_stack_file(stack)
-    described = check_stack(file, requirements, given, host_root)
+    described = check_stack(file, [*paths, *requirements], flags, host_root)
     if not described.read_this_machine:
         refuse_given(["host_root"], _UNUSED.format("this machine is not read"))
-    if as_json:
-        print_json(verdicts=described.verdicts)
-    else:
-        from gpufleet_cli.render.verdicts import show_described
+    return described
 
-        show_described(described.verdicts, described.machine)
-    return exit_status(verdict.status for verdict in described.verdicts)
+
+def _show(result: "MachineCheck | StackCheck", *, narrowed: bool) -> None:
+    from gpufleet._internal.checks import MachineCheck
+    from gpufleet_cli.render.verdicts import show_described, show_machine
+
+    if isinstance(result, MachineCheck):
+        show_machine(*result, narrowed=narrowed)
+    else:
+        show_described(result.verdicts, result.machine)

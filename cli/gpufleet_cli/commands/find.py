@@ -1,12 +1,13 @@
+import os
 import re
 from collections.abc import Sequence
 
 import click
 
-from gpufleet._internal.inputs.stack_files import package_lines
+from gpufleet._internal import projects
+from gpufleet._internal.inputs.stack_files import read_packages, split_choices
 from gpufleet._internal.inputs.values import parse_size
 from gpufleet._internal.queries import LIMIT
-from gpufleet._internal.rpc import ask
 from gpufleet_cli.exit_status import FINE, NOT_JUDGED
 from gpufleet_cli.parsing.options import (
     TEXT,
@@ -21,16 +22,22 @@ from gpufleet_cli.parsing.unused_flags import StrictCommand
 from gpufleet_cli.render.find import show_free_gpus
 from gpufleet_cli.render.output import print_json
 from gpufleet_proto.as_json import as_plain
-from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import FindRequest, Selection
+
+
+def _is_path(word: str) -> bool:
+    """Tell a project from a package. As in pip, a folder must look like a path: ./torch."""
+    path = split_choices(word)[0]
+    if re.search(r"://|\s@|^-.|\.whl$", path):
+        return False
+    looks_like_one = re.search(r"^[.-]|[/\\]|\.(txt|in|ya?ml|lock|toml|json)$", path, re.IGNORECASE)
+    return bool(looks_like_one) or os.path.isfile(path)
 
 
 def _packages(words: Sequence[str]) -> list[str]:
     """Return the package specs, joining a lone version or operator to the word before it."""
     packages: list[str] = []
     for word in words:
-        if re.search(r"\.(txt|in|ya?ml|lock)$", word, re.IGNORECASE):
-            raise InputError(f"'{word}' looks like a file. Put -r before it.")
         if packages and (re.match(r"v?\d+\.|[<>=~!]", word) or packages[-1][-1:] in "<>="):
             packages[-1] += f" {word}"
         else:
@@ -39,8 +46,8 @@ def _packages(words: Sequence[str]) -> list[str]:
 
 
 @click.command("find", cls=StrictCommand)
-@click.argument("named", metavar="[PACKAGE]...", nargs=-1, type=TEXT)
-@package_options("As pip takes them.", "Packages from a requirements file.")
+@click.argument("named", metavar="[PACKAGE | PATH]...", nargs=-1)
+@package_options("As pip takes them.", "Packages from a project's folder or file.")
 @click.option("--python", type=TEXT, help="The job's Python, such as 3.11.")
 @click.option(
     "--memory", "--free", type=Parsed("size", parse_size), help="Free on each GPU, such as 16G."
@@ -67,18 +74,22 @@ def command(
 ) -> int:
     """List the GPUs that are idle now, have the memory, and would run these packages.
 
-    The packages are judged as if pip had put them in a new environment on each host. It exits
-    with 4 if a part of the job could not be judged.
+    The packages are judged as if pip had put them in a new environment on each host. A PATH
+    is a project's folder, such as ".", or one of its files. If the project runs nowhere, the answer
+    is the smallest edit that would let it.
+
+    It exits with 4 if a part of the job could not be judged.
     """
     request = FindRequest(
         selection=Selection(**selection),
-        **vars(package_lines([*_packages(named), *packages], requirements)),
         python=python,
         free_bytes=memory,
         count=count,
         limit=limit,
     )
-    (reply,) = ask(token, "Find", request)
+    typed = _packages([TEXT(word) for word in named if not _is_path(word)])
+    texts = read_packages([*typed, *packages], [*filter(_is_path, named), *requirements])
+    reply = projects.find(token, request, texts)
     if as_json:
         print_json(**as_plain(reply))
     else:

@@ -3,8 +3,8 @@ from typing import Any
 
 import click
 
-from gpufleet._internal import queries
-from gpufleet._internal.inputs.stack_files import package_lines
+from gpufleet._internal import projects
+from gpufleet._internal.inputs.stack_files import read_packages
 from gpufleet_cli.exit_status import exit_status
 from gpufleet_cli.parsing.options import (
     TEXT,
@@ -20,6 +20,7 @@ from gpufleet_proto.fleet_pb2 import Edit, Selection
 
 
 @click.command("plan", cls=StrictCommand)
+@click.argument("paths", nargs=-1, metavar="[PATH]...")
 @click.option("--driver", type=TEXT, help="Install this driver, or the latest of this branch.")
 @click.option("--module", type=TEXT, help="Use this kernel module: open, proprietary or none.")
 @click.option("--cuda", type=TEXT, help="Install this toolkit as the default.")
@@ -29,9 +30,7 @@ from gpufleet_proto.fleet_pb2 import Edit, Selection
 )
 @click.option("--remove-cudnn", type=TEXT, help="Remove the host's cuDNN of this version.")
 @click.option("--gpu", type=TEXT, help="Replace every GPU with this model. It is not a filter.")
-@package_options(
-    "pip install these wherever their framework is.", "A requirements file or environment.yml."
-)
+@package_options("pip install these wherever their framework is.", "A project's folder or file.")
 @repeated("--environment", "environments", help="Install the packages in these instead.")
 @click.option(
     "--safe-drivers",
@@ -48,6 +47,7 @@ from gpufleet_proto.fleet_pb2 import Edit, Selection
 @selection_options
 @client_options
 def command(
+    paths: Sequence[str],
     packages: Sequence[str],
     requirements: Sequence[str],
     safe_drivers: bool,
@@ -61,12 +61,16 @@ def command(
 ) -> int:
     """Say what a change would break and what it would heal. Nothing is changed.
 
+    A PATH is a project's folder or file, whose packages are installed as with -r.
+
     With no change named, it gives the driver branches that break nothing on each host. It exits
     with 1 if something would break, or else with 4 if something could not be judged.
     """
-    edit = Edit(**vars(package_lines(packages, requirements)), **change)
+    texts = read_packages(packages, [*paths, *requirements])
     selection = Selection(hosts=hosts, groups=groups, owners=owners)
-    plan = queries.plan(token, selection, edit, safe_drivers, 0 if as_json else limit)
+    plan = projects.plan(
+        token, selection, Edit(**change), texts, safe_drivers, 0 if as_json else limit
+    )
     if as_json:
         print_json(**plan.content())
     elif plan.hosts is not None:

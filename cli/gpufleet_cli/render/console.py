@@ -11,7 +11,7 @@ from rich.text import Text
 
 from gpufleet_compat.model.findings import advice_of
 from gpufleet_proto.text import ALIAS, printable
-from gpufleet_proto.verdicts_pb2 import Finding
+from gpufleet_proto.verdicts_pb2 import Finding, Step
 
 _COLOURS = {
     "ok": "green",
@@ -106,9 +106,18 @@ class Printer:
             self.line(plain("Fix: ", "green"), advice_of(finding), indent=4)
             for command in finding.commands:
                 self.command(command, indent=6)
+            for step in (step for step in finding.steps if step.action == "edit"):
+                self._edit(step)
             if ALIAS.search(" ".join(finding.commands)):
                 self.line("The server hides user names: put the owner's back first.", indent=4)
             self.line(plain(f"More: gpufleet docs {finding.cause}", "dim"), indent=4)
+
+    def _edit(self, step: Step) -> None:
+        from difflib import ndiff
+
+        for line in ndiff(step.name.splitlines(), step.value.splitlines()):
+            if not line.startswith("?"):
+                self.command(line, indent=6)
 
     def findings(self, findings: Sequence[Finding]) -> None:
         """Print findings. A fix that several share is printed once, with the last of them."""

@@ -9,6 +9,7 @@ from gpufleet_compat.catalogue.gpu_names import Model, find_model, model_named
 from gpufleet_compat.catalogue.nvidia import parse_cudnn_version
 from gpufleet_compat.described.builds.conda import conda_libraries
 from gpufleet_compat.described.requirements.merging import merge
+from gpufleet_compat.described.text.images import Image, image_named
 from gpufleet_compat.described.text.lines import split_items, text_of
 from gpufleet_compat.described.text.package_lines import PackageLines
 from gpufleet_compat.described.text.structured import normalised_key
@@ -63,6 +64,8 @@ class Description:
     cpu_lacks: list[str] | None = None
     # A real machine whose GPUs, driver and CPU stand in for those keys.
     machine: Snapshot | None = None
+    # The container image that it runs in.
+    image: Image | None = None
 
 
 def describe(
@@ -83,7 +86,11 @@ def describe(
     system = _system(text_of("os", given["os"])) if "os" in given else None
     merged = merge(lines, system or "linux", versions.get("python"))
     by_conda = {key: package.release for key, package in conda_libraries(merged.wanted).items()}
-    for key, version in {**by_conda, "python": merged.python}.items():
+    image = image_named(lines.base_image) if lines.base_image else None
+    by_image = {"cuda": image.cuda, "cudnn": image.cudnn} if image else {}
+    # A Python that was only picked from a range is left for `resolve` to pick, and to say so.
+    python = None if merged.assumed_python else merged.python
+    for key, version in {**by_image, **by_conda, "python": python}.items():
         if version and key not in versions:
             versions[key] = version_of(key, version)
     name = text_of("gpu", given["gpu"]) if "gpu" in given else None
@@ -96,6 +103,7 @@ def describe(
         gpu=_gpu_model(name, capability) if has_gpu else None,
         has_gpu=has_gpu,
         lines=lines,
+        image=image,
         machine=None,  # Or mypy takes `versions` to fill it.
         cpu_lacks=_cpu_flags(given["cpu_lacks"]) if "cpu_lacks" in given else None,
         **versions,

@@ -143,7 +143,7 @@ def test_the_command_says_what_it_judged_and_what_would_help(fleet, bare_station
     assert output.startswith("For tensorflow 2.18.1:\nNo GPU fits.")
     assert "pip install" in output
     assert_one_line_error(find("torch==2.5.1", "--python", "3.6"), 2, "wheels are for Python 3.9")
-    assert_one_line_error(find("requirements.txt"), 2, "Put -r")
+    assert_one_line_error(find("requirements.txt"), 2, "Cannot read requirements.txt")
     assert_one_line_error(find("--memory", "16000"), 2, "16000M")
     assert_one_line_error(find("--memory", "8G", "--memory", "9G"), 2, "Give it once")
 

@@ -26,14 +26,16 @@ def opened(path: str) -> Iterator[BinaryIO]:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
-def read_text(path: str) -> str:
+def read_text(path: str, max_bytes: int = MAX_BYTES) -> str:
     # It is slow to import, and most commands read no file.
     from gpufleet_common.decoding import decode
 
     with opened(path) as file:
-        content = file.read(MAX_BYTES + 1)
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{name_of(path)} is larger than 1 MiB. Is it the right file?")
+        content = file.read(max_bytes + 1)
+    if len(content) > max_bytes:
+        raise InputError(
+            f"{name_of(path)} is larger than {max_bytes >> 20} MiB. Is it the right file?"
+        )
     text = decode(content)
     if "\0" in text:
         raise InputError(f"{name_of(path)} is not text. If it is the right file, save it as UTF-8.")

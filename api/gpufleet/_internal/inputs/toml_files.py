@@ -1,64 +1,11 @@
-"""Reads a TOML file that a person wrote, within limits, with errors that name the cause."""
+"""Reads a TOML file that a person wrote."""
 
-import re
-import sys
-import unicodedata
-from itertools import accumulate
 from typing import Any
 
 from gpufleet._internal.inputs.text_files import read_text
-from gpufleet_proto.errors import InputError
-
-MAX_KEYS = 20_000
-MAX_DEPTH = 16
-_MAX_WORD = 1000
-# Closing quotes are optional, so that no search runs to the end of the file twice.
-_STRING_OR_COMMENT = re.compile(
-    r'''"""(?:[^"\\]|\\.|"(?!""))*"{0,5}|"(?:[^"\\\n]|\\.)*"?'''
-    r"""|'''(?:[^']|'(?!''))*'{0,5}|'[^'\n]*'?|#[^\n]*""",
-    re.DOTALL,
-)
 
 
 def read_toml(path: str) -> dict[str, Any]:
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
-    text = read_text(path)
-    syntax = _STRING_OR_COMMENT.sub(lambda match: "\n" * match[0].count("\n"), text)
-    if excess := _exceeded_limit(syntax):
-        raise InputError(f"{path} has {excess}. Is it the right file?")
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        hint = _hint(str(error), syntax)
-        raise InputError(f"{path} is not valid TOML: {str(error)[:200]}. {hint}") from None
+    from gpufleet_compat.described.text.toml_text import toml_table
 
-
-def _exceeded_limit(syntax: str) -> str | None:
-    """Describe the limit that is exceeded, if any. Parsing is quadratic in a key's length."""
-    if syntax.count("=") + syntax.count("[") > MAX_KEYS:
-        return f"more than {MAX_KEYS:,} keys, tables and lists"
-    words = re.findall(r"[^=,\n\[\]{}]+", syntax)
-    nesting = accumulate(1 if mark in "[{" else -1 for mark in re.findall(r"[][{}]", syntax))
-    if max([0, *nesting, *(word.count(".") for word in words)]) > MAX_DEPTH:
-        return f"a key or a list that is nested more than {MAX_DEPTH} deep"
-    if any(len(word.strip()) > _MAX_WORD for word in words):
-        return f"a key or a number of more than {_MAX_WORD:,} characters"
-    return None
-
-
-def _hint(error: str, syntax: str) -> str:
-    if re.search(r"^ *```", syntax, re.MULTILINE):
-        return "Take out the ``` lines that were pasted with it."
-    if re.search(r"Unescaped|hex value|scalar value", error):
-        return "Put a path with \\ in 'single quotes'."
-    if re.search(r"overwrite|twice", error):
-        return "A key or a table is given twice; keep one."
-    for match in re.finditer(r"[^\t\n -~]", syntax):
-        if not match[0].isalnum():
-            line = syntax.count("\n", 0, match.start()) + 1
-            name = unicodedata.name(match[0], "control character").lower()
-            return f"Line {line} has a {name} (U+{ord(match[0]):04X}); type that line anew."
-    return "Text goes in quotes."
+    return toml_table(read_text(path), path)

@@ -5,7 +5,8 @@ from functools import lru_cache
 
 from packaging.markers import InvalidMarker, Marker, UndefinedEnvironmentName
 
-from gpufleet_compat.model.versions import minor_of
+from gpufleet_compat.described.requirements.ranges import can_be_met
+from gpufleet_compat.model.versions import intersect_ranges, minor_of
 from gpufleet_proto.errors import InputError
 
 # The Pythons to assume, likeliest first.
@@ -37,6 +38,15 @@ def applies(marker: str, os: str, python: str | None, extra: str = "") -> bool:
             f"The condition '{marker.strip()[:80]}' cannot be read. "
             'Write it like python_version < "3.12".'
         ) from None
+
+
+def pythons_in(bounds: str) -> list[str]:
+    """Return the Pythons, such as 3.11, that have a release within the bounds, likeliest first."""
+    known = (*_PYTHONS, "3.15", "3.16", "3.5", "2.7")
+    pythons = [python for python in known if can_be_met(intersect_ranges(bounds, f"=={python}.*"))]
+    if not pythons:
+        raise InputError(f"No Python is known that meets '{bounds[:80]}'. Check that range.")
+    return pythons
 
 
 def likeliest_python(lines: Sequence[str], os: str) -> str | None:

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 
-from gpufleet_compat.described.requirements.markers import likeliest_python
+from gpufleet_compat.catalogue.published_builds import published
+from gpufleet_compat.described.requirements.markers import applies, likeliest_python, pythons_in
 from gpufleet_compat.described.requirements.parser import MAX_BOUNDS, parse_packages
 from gpufleet_compat.described.requirements.ranges import can_be_met
-from gpufleet_compat.described.text.package_lines import PackageLines
-from gpufleet_compat.frameworks import FRAMEWORKS
+from gpufleet_compat.described.text.package_lines import UNREAD, PackageLines
+from gpufleet_compat.frameworks import FRAMEWORKS, framework_of
 from gpufleet_compat.model.package_spec import PackageSpec
-from gpufleet_compat.model.versions import allows, intersect_ranges, tagged
+from gpufleet_compat.model.versions import allows, intersect_ranges, minor_of, tagged
 from gpufleet_proto.errors import InputError
 
 
@@ -24,7 +25,7 @@ class Requirements:
     constraints: dict[str, PackageSpec]
     # The given Python, or else the one that the lines ask for.
     python: str | None
-    # The Python for which conditions were evaluated, where there are some and none is given.
+    # The Python for which conditions were evaluated, or that was picked from a range.
     assumed_python: str | None
 
 
@@ -32,18 +33,54 @@ def merge(lines: PackageLines, os: str, python: str | None) -> Requirements:
     """Merge each package's mentions. Raise InputError if no version meets them all."""
     by_conda = parse_packages(lines.conda_packages, os, python, conda=True)
     pip_lines = [*lines.packages, *lines.constraints]
-    assumed = None if python else likeliest_python(pip_lines, os)
+    assumed = None
     if not python:
+        assumed = likeliest_python(pip_lines, os)
         specs = [*by_conda, *parse_packages(lines.packages, os, assumed)]
         python = max((m.release for m in specs if m.name == "python"), default="") or None
+        if not python and (allowed := _python_range(lines, specs, os)):
+            python = _suitable_python(allowed, specs, os)
+            assumed = python if len(pythons_in(allowed)) > 1 else None
+        elif python:
+            assumed = None
     asked = _by_name([*by_conda, *parse_packages(lines.packages, os, python or assumed)])
     limits = _by_name(parse_packages(lines.constraints, os, python or assumed))
     wanted = {name: _conda_then_pip(specs, limits.pop(name, [])) for name, specs in asked.items()}
+    # A range that holds the Python has been dealt with.
+    for specs_by_name in (limits, asked):
+        ranges = [spec.specifier for spec in specs_by_name.get("python", ())]
+        if python and ranges and can_be_met(intersect_ranges(*ranges, f"=={minor_of(python)}.*")):
+            limits.pop("python", None)
+            if "python" in wanted and not wanted["python"].release:
+                wanted["python"] = replace(wanted["python"], version=python, bounds="")
+    pip_lines = [line for line in pip_lines if _is_index_for(line, os, python or assumed)]
     for name in wanted.keys() & FRAMEWORKS.keys():
         indexes, has_pypi = FRAMEWORKS[name].indexes_in(pip_lines)
         wanted[name] = replace(wanted[name], indexes=indexes, is_on_pypi=has_pypi)
     constraints = {name: _merged(specs) for name, specs in limits.items()}
-    return Requirements(wanted, constraints, python, None if python else assumed)
+    return Requirements(wanted, constraints, python, assumed)
+
+
+def _is_index_for(line: str, os: str, python: str | None) -> bool:
+    return (
+        "://" in line
+        and not line.startswith(UNREAD)
+        and applies(line.partition(";")[2], os, python)
+    )
+
+
+def _python_range(lines: PackageLines, specs: Sequence[PackageSpec], os: str) -> str:
+    limits = parse_packages(lines.constraints, os, None)
+    ranges = (spec.specifier for spec in (*specs, *limits) if spec.name == "python")
+    return intersect_ranges(*ranges)
+
+
+def _suitable_python(allowed: str, specs: Sequence[PackageSpec], os: str) -> str:
+    """Return the likeliest Python in the range for which the pinned frameworks have wheels."""
+    pins = [spec for spec in specs if spec.is_pinned and framework_of(spec.name)]
+    rows = filter(None, (published(pin.name, pin.version, os) for pin in pins))
+    with_wheels = [row.pythons for row in rows if row.pythons]
+    return max(pythons_in(allowed), key=lambda python: sum(python in each for each in with_wheels))
 
 
 def _by_name(specs: Iterable[PackageSpec]) -> dict[str, list[PackageSpec]]:

@@ -9,6 +9,7 @@ from packaging.utils import canonicalize_name
 
 from gpufleet_compat.described.requirements.markers import applies
 from gpufleet_compat.described.text.lines import MAX_CHARACTERS, text_of
+from gpufleet_compat.described.text.package_lines import BASE_IMAGE, UNREAD
 from gpufleet_compat.frameworks import ALIASES, FRAMEWORKS
 from gpufleet_compat.model.package_spec import CONDA_CUDAS, PackageSpec
 from gpufleet_proto.errors import InputError
@@ -50,13 +51,15 @@ def parse_packages(
     """Return each mention that applies to this system, unmerged."""
     if len(lines) > MAX_PACKAGES:
         raise InputError(f"There are {len(lines):,} packages; the limit is {MAX_PACKAGES:,}.")
+    unread = [_without_secrets(line[len(UNREAD) :]) for line in lines if line.startswith(UNREAD)]
+    lines = [line for line in lines if not line.startswith((UNREAD, BASE_IMAGE))]
     has_command = any(_CONDA_COMMAND.match(line[:MAX_CHARACTERS]) for line in lines)
     lines = [part for line in lines for part in _split_conda_command(text_of("packages", line))]
     # Beside conda's command or one of its CUDA packages, conda's spelling means a conda package.
     for_cpu = filter(None, (framework.conda_cpu_package for framework in FRAMEWORKS.values()))
     conda_only = (*CONDA_CUDAS, *for_cpu)
     is_conda_list = has_command or any(line.startswith(conda_only) for line in lines)
-    return [
+    return [PackageSpec(f"'{text}'", kind="unread", line=text) for text in unread] + [
         spec
         for line in lines
         for part in ([line] if conda else _split_pip_command(line))
@@ -128,6 +131,7 @@ def _parse(line: str, os: str, python: str | None, conda: bool) -> Iterator[Pack
             version, bounds = "", f"=={fixed}.*" if fixed else ""
     elif conda:
         bounds = _conda_bounds(rest, line)
+        build = "".join(re.findall(r"\d\*? +([A-Za-z*][\w.*]*)$", rest))
     elif rest and not rest.startswith("@"):
         bounds = _bounds(rest, line)
     version, _, variant = version.lower().partition("+")

@@ -1,22 +1,18 @@
-"""Reads text that lists packages or describes a stack: a file, or text pasted in the page."""
+"""What every reader of text returns: lines that name packages, and a stack's other keys."""
 
-import os
-import re
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from gpufleet_compat.described.text.lines import package_items, requirement_lines, split_items
-from gpufleet_compat.described.text.structured import json_object, yaml_mapping
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Edit, FindRequest
 
-MAX_INCLUDED_FILES = 20
+if TYPE_CHECKING:
+    from gpufleet_compat.described.text.source import Source
 
-_COMMENT = re.compile(r"^[ \t]*(?://|#).*", re.MULTILINE)
-_INCLUDE = re.compile(r"(-[rc]|--requirement|--constraint)[=\s]*(?:file:)?(\S.*)")
-# conda's build is judged by its version and build string, wherever it comes from or goes.
-_CONDA_LABELS = ("name", "prefix", "channels")
+# These start two kinds of line that pip lacks. As lines they reach the server with the rest, and
+# a server that does not know them refuses them.
+UNREAD = "not read: "
+BASE_IMAGE = "base image: "
 
 
 @dataclass
@@ -41,117 +37,47 @@ class PackageLines:
             self.constraints + other.constraints,
         )
 
+    def all(self) -> list[str]:
+        return [*self.packages, *self.conda_packages, *self.constraints]
+
+    def add_unread(self, what: str) -> None:
+        """Name something that may install anything, so that the verdict cannot be `ok`."""
+        self.packages.append(UNREAD + " ".join(what.split())[:200])
+
+    @property
+    def base_image(self) -> str:
+        images = (line for line in self.packages if line.startswith(BASE_IMAGE))
+        return next(images, "").removeprefix(BASE_IMAGE)
+
 
 @dataclass
 class StackText:
     """A parsed text: its packages, and its other keys, such as gpu."""
 
     name: str
-    lines: PackageLines
+    lines: PackageLines = field(default_factory=PackageLines)
     keys: dict[str, Any] = field(default_factory=dict)
+    # The keys of each GPU model in a report.
+    gpus: list[dict[str, str]] = field(default_factory=list)
+    # The GPUs in a report whose names are cut short, or not known.
+    unknown_gpus: list[str] = field(default_factory=list)
+    # A program printed it about a machine, so it is nothing to edit.
+    is_report: bool = False
+    # The extras, groups, environments or stages that could be chosen.
+    choices: list[str] = field(default_factory=list)
+    # Sentences on how it was read.
+    assumed: list[str] = field(default_factory=list)
+    # Sentences on why a verdict of ok would not cover a report.
+    doubts: list[str] = field(default_factory=list)
+    source: "Source | None" = None
 
     def only_packages(self) -> PackageLines:
+        if self.is_report and self.lines:
+            return self.lines
+        if self.is_report and self.keys:
+            raise InputError(f"{self.name} describes a machine. Give it to gpufleet check --stack.")
         for key in self.keys:
             raise InputError(
                 f"{self.name} gives '{key[:80]}', and only packages are read here. Take it out."
             )
         return self.lines
-
-
-def parse_text(text: str, name: str = "The text") -> PackageLines:
-    """Return the packages of pasted text, which may not include other files."""
-    return parse_stack(text, name).only_packages()
-
-
-def parse_stack(
-    text: str, name: str, path: str = "", read_file: Callable[[str], str] | None = None
-) -> StackText:
-    """Read a stack, an environment.yml or a list of packages, telling them apart by content.
-
-    `read_file` reads the files that -r and -c lines name, which are relative to `path`.
-    """
-    text = _unwrapped(text)
-    if re.search(r"^\[\[?[A-Za-z][\w.-]*\]\]?\s*$", text, re.MULTILINE):
-        raise InputError(
-            f"{name} is a TOML or INI file, which does not say what is installed. "
-            "Give what `pip freeze` or `uv export` prints."
-        )
-    stack = StackText(name, PackageLines())
-    as_json = _COMMENT.sub("", text)
-    if as_json.lstrip().startswith(("{", "[")):
-        stack.keys = json_object(as_json, name)
-    elif re.search(r"^[A-Za-z_-]+ *:(\s|$)", text, re.MULTILINE):
-        stack.keys = yaml_mapping(text, name)
-    else:
-        _Includes(stack, read_file).add(requirement_lines(text), path)
-        return stack
-    packages = stack.keys.pop("packages", None)
-    pip = [] if packages is None else split_items("packages", packages)
-    if "dependencies" in stack.keys:
-        pip += _take_conda_environment(stack)
-    _Includes(stack, read_file).add(requirement_lines("\n".join(pip)), path)
-    return stack
-
-
-def _unwrapped(text: str) -> str:
-    """Remove the code fence and the no-break spaces that come with text copied from a page."""
-    text = re.sub(r"\r\n?", "\n", text.replace("\xa0", " "))
-    return re.sub(r"(?m)^```\w*$", "", text).strip()
-
-
-def _take_conda_environment(stack: StackText) -> list[str]:
-    """Move an environment.yml's own keys into conda's lines, and return pip's."""
-    malformed = InputError(
-        f"In {stack.name}, 'dependencies' and 'pip' must be lists, with a '- ' before each package."
-    )
-
-    def items(value: object) -> list[Any]:
-        if value != "" and not isinstance(value, list):
-            raise malformed
-        return list(value)
-
-    pip = []
-    for item in items(stack.keys.pop("dependencies")):
-        if isinstance(item, str):
-            stack.lines.conda_packages += filter(None, split_items("dependencies", [item]))
-        elif isinstance(item, dict) and item.keys() == {"pip"}:
-            pip += split_items("pip", items(item["pip"]))
-        else:
-            raise malformed
-    for key in _CONDA_LABELS:
-        stack.keys.pop(key, None)
-    if stack.keys.pop("variables", None):
-        stack.lines.conda_packages.append("variables:")
-    return pip
-
-
-@dataclass
-class _Includes:
-    """Adds pip's lines to a stack, following -r and -c."""
-
-    stack: StackText
-    read_file: Callable[[str], str] | None
-    visited: set[tuple[str, bool]] = field(default_factory=set)
-
-    def add(self, lines: list[str], path: str, *, is_constraint: bool = False) -> None:
-        self.visited.add((os.path.normpath(path), is_constraint))
-        added = self.stack.lines.constraints if is_constraint else self.stack.lines.packages
-        for line in lines:
-            if included := _INCLUDE.fullmatch(line):
-                other = os.path.join(os.path.dirname(path), included[2].strip("'\""))
-                # As in pip, the flag alone decides: -r within a constraints file installs.
-                self._include(line, os.path.normpath(other), included[1].lstrip("-")[0] == "c")
-            else:
-                added += package_items(line)
-
-    def _include(self, line: str, path: str, is_constraint: bool) -> None:
-        if not self.read_file:
-            raise InputError(f"'{line[:80]}' names a file. Give that file's lines in its place.")
-        if (path, is_constraint) in self.visited:
-            return
-        if len(self.visited) > MAX_INCLUDED_FILES:
-            raise InputError(
-                f"{self.stack.name} includes more than {MAX_INCLUDED_FILES} files. Join them."
-            )
-        lines = requirement_lines(_unwrapped(self.read_file(path)))
-        self.add(lines, path, is_constraint=is_constraint)

@@ -10,7 +10,7 @@ from flask import render_template
 from werkzeug.exceptions import TooManyRequests
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.described.text.package_lines import parse_text
+from gpufleet_compat.described.text.formats import parse_text
 from gpufleet_compat.what_if import summary as plan_summary
 from gpufleet_compat.what_if.edit_parser import MODULES, SINGLE_FIELDS, FieldError, errors_in_field
 from gpufleet_proto.errors import InputError

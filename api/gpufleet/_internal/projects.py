@@ -1,0 +1,83 @@
+"""`find` and `plan` for packages that may come from a project's files."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from gpufleet._internal import queries
+from gpufleet._internal.inputs.stack_files import joined
+from gpufleet._internal.rpc import ask
+from gpufleet_compat.described.text.package_lines import BASE_IMAGE, StackText
+from gpufleet_proto.fleet_pb2 import Edit, FindReply, FindRequest, Selection
+from gpufleet_proto.verdicts_pb2 import Finding
+
+if TYPE_CHECKING:
+    from gpufleet_compat.what_if.smallest_edit import Machine
+
+
+def find(token: str | None, request: FindRequest, texts: Sequence[StackText]) -> FindReply:
+    """Ask where the texts' packages run. If nowhere, the example's fix is an edit to the file."""
+
+    def answer(stacks: Sequence[StackText]) -> FindReply:
+        whole = FindRequest(**vars(joined(stacks)))
+        whole.MergeFrom(request)
+        reply: FindReply = ask(token, "Find", whole)[0]
+        return reply
+
+    reply = answer(texts)
+    reply.assumed.extend(sentence for text in texts for sentence in text.assumed)
+    reply.doubts.extend(doubt for text in texts for doubt in text.doubts)
+    if (
+        not any(text.source for text in texts)
+        or _runs_somewhere(reply)
+        or not reply.example.findings
+    ):
+        return reply
+    from gpufleet_compat.model.findings import Fix, unknown
+    from gpufleet_compat.what_if.smallest_edit import offer_edit
+
+    def remaining(edited: Sequence[StackText]) -> Sequence[Finding]:
+        after = answer(edited)
+        if _runs_somewhere(after) and len(after.doubts) <= len(reply.doubts):
+            is_degraded = after.gpus and after.gpus[0].status == "degraded"
+            return after.gpus[0].findings if is_degraded else []
+        return after.example.findings or [unknown("It runs nowhere.", fix=Fix(""))]
+
+    offer_edit(texts, reply.example.findings, _machines(token, request.selection), remaining)
+    return reply
+
+
+def _runs_somewhere(reply: FindReply) -> bool:
+    """Return whether the packages suit some GPU, even if it is not free now."""
+    return bool(reply.total) or "busy" in reply.left_out
+
+
+def _machines(token: str | None, selection: Selection) -> "set[Machine]":
+    from gpufleet_compat.host_gpu import capability_of
+    from gpufleet_compat.what_if.smallest_edit import Machine
+
+    return {
+        Machine(host.system.os, capability, host.driver_version)
+        for host in ask(token, "ListHosts", selection)
+        for capability in map(capability_of, host.gpus)
+        if capability and host.driver_version and host.presence == "online"
+    }
+
+
+def plan(
+    token: str | None,
+    selection: Selection,
+    edit: Edit,
+    texts: Sequence[StackText],
+    safe_drivers: bool,
+    limit: int = 0,
+) -> queries.Plan:
+    """Predict the effect of `edit` together with installing the texts' packages."""
+    lines = joined(texts)
+    assumed = [sentence for text in texts for sentence in text.assumed]
+    if lines.base_image:
+        assumed.append(f"Of the image {lines.base_image}, only the packages are installed.")
+        lines.packages = [line for line in lines.packages if not line.startswith(BASE_IMAGE)]
+    edit.MergeFrom(Edit(**vars(lines)))
+    result = queries.plan(token, selection, edit, safe_drivers, limit)
+    result.summary.assumed.extend(assumed)
+    return result

@@ -180,6 +180,8 @@ class _Reader:
             linked = survey.linked_packages if survey.uses_gpu and not survey.declared else []
             # As tensorflow-probability, which requires TensorFlow only in an extra.
             named = [n for n in survey.required_packages(with_extras=True) if n in record.name]
+            if survey.is_nvidia_library:
+                named = self._users_of(record)
             frameworks = dict.fromkeys([*linked, *imported, *survey.required_packages(), *named])
             facts.frameworks.extend(name for name in frameworks if name and name != survey.declared)
             uses = _uses(survey, graph)
@@ -190,6 +192,15 @@ class _Reader:
         error = self._errors.get(record)
         facts.probe.CopyFrom(files.unreadable(error) if error else files.read())
         return facts
+
+    def _users_of(self, library: Record) -> list[str]:
+        """Return the installed packages that may load one of NVIDIA's, its dependents first."""
+        dependents = [
+            survey.declared
+            for survey in self._surveys.values()
+            if any(required.name == library.name for required in survey.record.requirements)
+        ]
+        return sorted(self._builds, key=lambda name: (name not in dependents, name))
 
     def _add_altered_files(
         self, facts: Distribution, survey: Survey, uses: dict[str, Reach]

@@ -10,6 +10,8 @@ from types import ModuleType
 
 _MODULES = {
     "check": "check",
+    "run": "run",
+    "addons": "addons",
     "scan": "scan",
     "idle": "idle",
     "capacity": "fleet.capacity",

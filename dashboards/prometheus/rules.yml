@@ -46,6 +46,13 @@ groups:
           summary: The next restart of {{ $labels.hostname }} will lose its NVIDIA driver.
           description: *look
 
+      - alert: GpufleetJobOnCpu
+        expr: gpufleet:alert_unsilenced{kind="job-on-cpu"}
+        labels: {severity: warning}
+        annotations:
+          summary: A job on {{ $labels.hostname }} runs on the CPU, as it cannot use a GPU.
+          description: *look
+
       - alert: GpufleetAgentSilent
         expr: gpufleet:alert_unsilenced{kind="agent-silent"}
         labels: {severity: warning}

@@ -75,6 +75,24 @@ tests:
       - {eval_time: 2m, alertname: GpufleetNextBootRisk}
       - {eval_time: 3m, alertname: GpufleetNextBootRisk}
 
+  - name: job-on-cpu fires once while it is open, and not while silenced
+    interval: 1m
+    input_series:
+      - {series: 'gpufleet_alert_active{hostname="ws-07", kind="job-on-cpu", instance="a"}', values: _ 1 1 stale}
+      - {series: 'gpufleet_alert_active{hostname="ws-07", kind="job-on-cpu", instance="b"}', values: _ 1 1 stale}
+      - {series: 'gpufleet_alert_silenced{hostname="ws-07", kind="job-on-cpu"}', values: _ _ 1 stale}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: GpufleetJobOnCpu}
+      - eval_time: 1m
+        alertname: GpufleetJobOnCpu
+        exp_alerts:
+          - exp_labels: {hostname: ws-07, kind: job-on-cpu, severity: warning}
+            exp_annotations:
+              summary: A job on ws-07 runs on the CPU, as it cannot use a GPU.
+              description: "For the details and the fix, run: gpufleet alerts"
+      - {eval_time: 2m, alertname: GpufleetJobOnCpu}
+      - {eval_time: 3m, alertname: GpufleetJobOnCpu}
+
   - name: agent-silent fires once while it is open, and not while silenced
     interval: 1m
     input_series:

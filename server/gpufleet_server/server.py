@@ -11,7 +11,7 @@ import grpc
 
 from gpufleet_proto.fleet_pb2_grpc import add_FleetServiceServicer_to_server
 from gpufleet_proto.tokens import MAX_MESSAGE_BYTES, join_address, split_address
-from gpufleet_server.alerts import agent_silent, gpu_missing
+from gpufleet_server.alerts import agent_silent, gpu_missing, job_on_cpu
 from gpufleet_server.alerts.host_alerts import AlertContext
 from gpufleet_server.data_dir import DataDir, LastStart
 from gpufleet_server.fleet.cache import Fleet
@@ -80,7 +80,8 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
         data_dir.warn_of_a_second_ca(database)
         stack.enter_context(database.watched())
         fleet = Fleet(database, groups, settings.silent_after, privacy)
-        heartbeats = Heartbeats(database, alert_context)
+        jobs = job_on_cpu.JobMonitor(database, alert_context, settings.cpu_job_after)
+        heartbeats = Heartbeats(database, alert_context, jobs)
         stack.callback(attempt, heartbeats.flush)
 
         rpc = grpc.server(ThreadPoolExecutor(THREADS, "rpc"), options=GRPC_OPTIONS)
@@ -116,6 +117,7 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
             (1, fleet.catch_up),
             (sweep_seconds, agent_silent.SilentAgentMonitor(fleet, alert_context).sweep),
             (sweep_seconds, partial(gpu_missing.sweep, fleet, alert_context)),
+            (1, jobs.sweep),
             (0.5, recheck.resume),
         ]
         if keep := settings.keep_history:

@@ -26,6 +26,7 @@ class ServerSettings:
     keep_history: float | None = None
     hide_users: bool = False
     silent_after: float = 300
+    cpu_job_after: float = 600
     digest_window: float = 300
     # The settings file's `channel`, `smtp`, `owners` and `groups`.
     tables: Mapping[str, Any] = field(default_factory=dict)

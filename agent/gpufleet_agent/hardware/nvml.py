@@ -58,6 +58,8 @@ class NvmlAnswer:
     lifetime_ecc_errors: dict[str, dict[str, int | None]] = field(default_factory=dict)
     # How long NVML took to start the cards and read them.
     seconds: float = 0
+    # By UUID, the ids of the processes that compute on each card, or None if it does not say.
+    processes: dict[str, list[int] | None] = field(default_factory=dict)
 
 
 def ask_nvml(
@@ -86,6 +88,7 @@ def ask_nvml(
         [reading_of(gpu) for gpu in reachable],
         {gpu["uuid"]: gpu["lifetime_ecc_errors"] for gpu in reachable if gpu["persistent"] == 0},
         raw["seconds"],
+        {g["uuid"]: None if g["computing"] is None else list(g["computing"]) for g in reachable},
     )
 
 

@@ -37,6 +37,7 @@ class _Query:
     power: Power
     # It lacks persistence mode, and was so slow that the query must have started it.
     started_slowly: bool
+    processes: list[int] | None
 
     @property
     def was_busy(self) -> bool:
@@ -65,6 +66,11 @@ class GpuPoller:
         self._queries.clear()
         self._record(self._last.gpus, self._last.answer, power)
         return self._last
+
+    def process_ids(self) -> tuple[set[int], bool]:
+        """Return the processes that were last seen on the cards, and whether every card said."""
+        lists = [query.processes for query in self._queries.values()]
+        return {pid for ids in lists for pid in ids or ()}, bool(lists) and None not in lists
 
     def _read_what_is_due(self, last: Hardware, power: dict[str, Power]) -> Hardware | None:
         """Return the inventory with new readings, or None if NVML must be asked in full."""
@@ -119,6 +125,7 @@ class GpuPoller:
                 self._clock(),
                 power.get(gpu.pci_address, Power.UNKNOWN),
                 was_slow and gpu.uuid in answer.lifetime_ecc_errors,
+                answer.processes.get(gpu.uuid),
             )
 
     def _reading(self, gpu: Gpu, power: Power | None, *, is_fresh: bool) -> GpuReading | None:

@@ -15,7 +15,7 @@ KEYS = (
     *("data-dir", "listen", "http-listen", "advertise", "database", "webhook", "http-access"),
     *("silent-after", "digest-window", "state-dir", "join", "scan", "exclude", "host-root"),
     *("heartbeat", "search-interval", "token", "join-file", "http-host", "hide-users"),
-    *("keep-history", "tls-cert", "tls-key"),
+    *("keep-history", "tls-cert", "tls-key", "cpu-job-after"),
 )
 TABLES = ("channel", "smtp", "owners", "groups")
 LISTS = ("advertise", "scan", "exclude", "http-host")

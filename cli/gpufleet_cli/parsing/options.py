@@ -151,6 +151,7 @@ server_options = combine_options(
         "anyone who reaches the port sees everything. auto is the same as token.",
     ),
     _duration("--silent-after", "5m", "Alert on an agent that is not heard for this long."),
+    _duration("--cpu-job-after", "10m", "Alert on a job that fell back to the CPU for this long."),
     _duration("--digest-window", "5m", "Chat and mail get one message on an upgrade in this time."),
     setting(
         "--keep-history",

@@ -9,7 +9,8 @@ GPU_MISSING = "gpu-missing"
 GPU_FAULT = "gpu-fault"
 SILENT = "agent-silent"
 NEXT_BOOT = "next-boot-risk"
-KINDS = (UPGRADE, GPU_MISSING, GPU_FAULT, SILENT, NEXT_BOOT)
+JOB_ON_CPU = "job-on-cpu"
+KINDS = (UPGRADE, GPU_MISSING, GPU_FAULT, SILENT, NEXT_BOOT, JOB_ON_CPU)
 
 
 def require_kinds(kinds: Iterable[str]) -> None:

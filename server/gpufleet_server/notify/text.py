@@ -84,6 +84,9 @@ class Wording:
             yield from ("", f"And {alert.verdicts_left_out} more on other GPUs: gpufleet envs")
         if alert.rollback:
             yield from ("", "To undo the change", _Commands(alert.rollback))
+        if alert.HasField("process_id"):
+            yield ""
+            yield "A fix does not reach a running job: restart it, with gpufleet run -- COMMAND."
         if self.is_for_owner:
             yield ""
             yield f"To see each fix, or whether one worked: gpufleet check, on {alert.host}."

@@ -89,6 +89,7 @@ def alert_name(kind: str) -> str:
         alert_kinds.GPU_FAULT: "GPU fault",
         alert_kinds.SILENT: "silent",
         alert_kinds.NEXT_BOOT: "next boot at risk",
+        alert_kinds.JOB_ON_CPU: "job on the CPU",
     }
     return names.get(kind, kind)
 

@@ -23,6 +23,7 @@ _FRAMEWORK_IN_MAPS = re.compile(
     rf"/lib(?:64)?/(python[\d.]+)/(?:site|dist)-packages/(?:{_PACKAGES})\w*/"
 )
 _CONTAINER = re.compile(r"docker[-/]|libpod-|kubepods|lxc\.payload")
+_GPU_DEVICE = re.compile(r" /dev/nvidia\d")
 _MAX_MAPS_BYTES = 4 << 20
 
 
@@ -41,11 +42,29 @@ def running_pythons() -> tuple[list[PythonProcess], list[Gap]]:
             if in_image or (_CONTAINER.search(group) and group != own_group):
                 gaps = [Gap(path="containers", reason="Python runs in one; they are not scanned")]
             elif (hint := _hint(process, variables)) and files.is_utf8(hint):
-                uid = process.uids().real
-                running.append(PythonProcess(hint, pid, uid, process_source(variables)))
+                uid, source = process.uids().real, process_source(variables)
+                running.append(PythonProcess(hint, pid, uid, source, process.ppid()))
         except (OSError, psutil.Error):
             continue
     return running, gaps
+
+
+def loaded_files(pid: int) -> str:
+    """Return lines that end in the paths of a process's libraries."""
+    with open(f"/proc/{pid}/maps", errors="replace") as maps:
+        return maps.read(_MAX_MAPS_BYTES)
+
+
+def is_data_loader(pid: int) -> bool:
+    """Return True for the name that PyTorch gives its DataLoader's workers."""
+    return files.read_text_or_empty(f"/proc/{pid}/comm") == "pt_data_worker\n"
+
+
+def has_gpu_mapped(pid: int) -> bool:
+    try:
+        return bool(_GPU_DEVICE.search(loaded_files(pid)))
+    except OSError:
+        return False
 
 
 def program_name(word: str) -> str:
@@ -61,9 +80,8 @@ def _hint(process: psutil.Process, variables: dict[str, str]) -> str | None:
     command = (process.cmdline() or [""])[0]
     if "/bin/python" in f"/{command}" and not command.startswith(("/usr/bin", "/usr/local/bin")):
         return os.path.normpath(os.path.join(process.cwd(), command))
-    with open(f"/proc/{process.pid}/maps", errors="replace") as maps:
-        if loaded := hint_in_maps(maps.read(_MAX_MAPS_BYTES), process.exe()):
-            return loaded
+    if loaded := hint_in_maps(loaded_files(process.pid), process.exe()):
+        return loaded
     active = variables.get("VIRTUAL_ENV") or variables.get("CONDA_PREFIX")
     first_on_path = f"{variables.get('PATH', '').partition(':')[0]}/{command}"
     by_path = os.path.normpath(os.path.join(process.cwd(), first_on_path))

@@ -12,6 +12,7 @@ from ctypes import wintypes
 import psutil
 import win32api
 import win32con
+import win32process
 import win32security
 
 from gpufleet_agent.system import accounts, files
@@ -41,6 +42,7 @@ def running_pythons() -> tuple[list[PythonProcess], list[Gap]]:
     # A venv's python.exe launches the base's, which must not count as a use of the base.
     launchers = {pid for pid, (_, _, program) in pythons.items() if _is_launcher(program)}
     own = {os.getpid(), *launchers & {os.getppid()}}
+    launched = {parent: pid for pid, (_, parent, _) in pythons.items() if parent in launchers}
     running = []
     for pid, (process, parent, program) in pythons.items():
         is_own = pid in own or (parent in own and program.lower() == sys.executable.lower())
@@ -48,10 +50,30 @@ def running_pythons() -> tuple[list[PythonProcess], list[Gap]]:
             continue
         try:
             source = process_source(process.environ())
-            running.append(PythonProcess(program, pid, accounts.uid_of(process), source))
+            uid = accounts.uid_of(process)
+            running.append(PythonProcess(program, launched.get(pid, pid), uid, source, parent))
         except (OSError, psutil.Error):
             continue
     return running, []
+
+
+def loaded_files(pid: int) -> str:
+    """Return the paths of a process's DLLs, one to a line."""
+    rights = win32con.PROCESS_QUERY_INFORMATION | win32con.PROCESS_VM_READ
+    with as_os_error():
+        process = win32api.OpenProcess(rights, False, pid)
+        modules = win32process.EnumProcessModules(process)
+        return "\n".join(win32process.GetModuleFileNameEx(process, module) for module in modules)
+
+
+def is_data_loader(_pid: int) -> bool:
+    """Return False: a process has no name of its own choosing."""
+    return False
+
+
+def has_gpu_mapped(_pid: int) -> bool:
+    """Return False: on Windows no job keeps its GPU when the driver is replaced."""
+    return False
 
 
 def program_name(word: str) -> str:

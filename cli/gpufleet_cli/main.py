@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _COMMANDS = {
     "up": "Start a server and this machine's agent, with no set-up.",
     "check": "Say which GPU stacks work: this machine's, or one that you describe.",
+    "run": "Start a job, unless it would fail or fall back to the CPU.",
     "explain": "Say what a log's errors mean.",
     "docs": "Print what a cause means, or a page of the manual.",
     "fix": "Mend an environment with its own installer, or undo that.",

@@ -9,18 +9,19 @@ from gpufleet_compat.frameworks.base import Framework
 from gpufleet_compat.frameworks.install import Install
 from gpufleet_compat.frameworks.needs import Needs
 from gpufleet_compat.loader.glibc import (
+    BY_PATH,
     LIBRARY_PATH,
     PRELOAD,
     LibraryIndex,
     LoadedLibrary,
     Process,
-    library_path_of,
 )
-from gpufleet_compat.loader.windows import PATH, ZLIB, DllProcess, dll_path_of
+from gpufleet_compat.loader.linking import LinkFault, faults_of, scope_of
+from gpufleet_compat.loader.start import Shipped, start
+from gpufleet_compat.loader.windows import PATH, ZLIB, DllProcess
 from gpufleet_compat.model.launches import Launch
 from gpufleet_compat.model.versions import dotted, is_older, minor_of, release_tuple
 from gpufleet_proto.facts_pb2 import Build, Environment, Library
-from gpufleet_proto.variables import preloads_in
 
 
 @dataclass(frozen=True)
@@ -93,20 +94,50 @@ class Stack:
 
     def load_with(self, first: Sequence[str] = (), last: Sequence[str] = ()) -> Load:
         """Replay the loader with more folders on LD_LIBRARY_PATH, or PATH, to try out a fix."""
-        variables = self.launch.variables
-        if self.loads_dlls:
-            path = [*first, *dll_path_of(variables.get(PATH, "")), *last]
-            dlls = DllProcess(self.files, self.environment, path)
-            caller = self.framework.load_dlls(dlls, self.install, self.needs, variables)
-            load = self._at_first_use(dlls, caller)
-            dlls.open_delay_imports()
-            if load.cudnn and _opens_zlib(load.cudnn_version or "0"):
-                dlls.open_name(ZLIB, load.cudnn)
-            return load
-        path = [*first, *library_path_of(variables.get(LIBRARY_PATH, "")), *last]
-        process = Process(self.files, self.environment.interpreter, path)
-        process.preload(preloads_in(variables.get(PRELOAD, "")))
-        return self._at_first_use(process, self.framework.load(process, self.install, self.needs))
+        return self._load(start(self.files, self.launch.variables, self.loads_dlls, first, last))
+
+    @property
+    def was_examined(self) -> bool:
+        """Whether its symbols were looked up. Not so by an older agent, nor for a planned build."""
+        return any(entry.symbols_probe.state for entry in self.build.entry_points)
+
+    @cached_property
+    def whole_process(self) -> Process:
+        """The same replay through every library, and not only those on the way to CUDA."""
+        process = start(self.files.whole, self.launch.variables, self.loads_dlls)
+        process.shipped = Shipped(self.files.whole, self.install.imports, self.build.distribution)
+        return self._load(process).process
+
+    @cached_property
+    def global_scope(self) -> list[LoadedLibrary]:
+        """The libraries whose symbols every later library can use."""
+        first = self.build.entry_points[:1] if self.framework.opens_first_globally else []
+        return scope_of(self.whole_process, [entry.name for entry in first])
+
+    @cached_property
+    def link_faults(self) -> list[LinkFault]:
+        """What stops its own libraries from loading, less the CUDA libraries that are missing."""
+        if not self.was_examined:
+            return []
+        process = self.whole_process
+        faults = []
+        for opening in process.openings:
+            root = process.loaded.get(opening.roots[0])
+            # cuDNN opens its parts lazily, and has a rule of its own.
+            if root and not (root.via != BY_PATH and nvidia.is_cudnn(root.library.name)):
+                faults += faults_of(process, opening, self.global_scope)
+        return [fault for fault in faults if fault.missing not in self.load.process.missing]
+
+    def _load(self, process: Process) -> Load:
+        if not isinstance(process, DllProcess):
+            caller = self.framework.load(process, self.install, self.needs)
+            return self._at_first_use(process, caller)
+        caller = self.framework.load_dlls(process, self.install, self.needs, self.launch.variables)
+        load = self._at_first_use(process, caller)
+        process.open_delay_imports()
+        if load.cudnn and _opens_zlib(load.cudnn_version or "0"):
+            process.open_name(ZLIB, load.cudnn)
+        return load
 
     def _at_first_use(self, process: Process, caller: LoadedLibrary) -> Load:
         load = Load(process, caller)

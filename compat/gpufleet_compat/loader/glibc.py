@@ -6,10 +6,12 @@ caller's own RUNPATH; ld.so.cache; the default folders. A library opened with `d
 only the executable's.
 """
 
+import copy
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 from gpufleet_compat.catalogue.nvidia import canonical_name
 from gpufleet_proto import paths
@@ -19,6 +21,7 @@ from gpufleet_proto.variables import UNKNOWABLE
 LIBRARY_PATH = "LD_LIBRARY_PATH"
 PRELOAD = "LD_PRELOAD"
 CACHE = "ld.so.cache"
+EXECUTABLE = "the interpreter"
 BY_PATH = "a path in the framework's code"
 
 
@@ -49,11 +52,18 @@ class Missing:
     searched: tuple[str, ...] = ()
 
 
+class Opening(NamedTuple):
+    """One call of `dlopen`: the keys in `loaded` of what it asked for, and of all it added."""
+
+    roots: list[str]
+    added: list[str]
+
+
 class LibraryIndex:
-    """The libraries that one environment could see, by folder and name."""
+    """The libraries on the way to CUDA that one environment could see, by folder and name."""
 
     def __init__(self, system: SystemLibraries, environment: Environment) -> None:
-        self.system = system
+        self.system, self.environment = system, environment
         self.system_is_unread = system.probe.state in (Probe.UNREADABLE, Probe.NOT_COLLECTED)
         self.folders: list[Folder] = [*environment.folders, *system.folders]
         self.libraries = {
@@ -82,6 +92,44 @@ class LibraryIndex:
         name = canonical_name(name)
         return [(key[0], library) for key, library in self.libraries.items() if key[1] == name]
 
+    @cached_property
+    def whole(self) -> "WholeIndex":
+        return WholeIndex(self.system, self.environment)
+
+    def needs_of(self, library: Library) -> list[str]:
+        return [canonical_name(name) for name in library.needed]
+
+    def in_cache(self, name: str, caller: Library) -> Library | None:
+        return self.cached.get(name)
+
+
+class WholeIndex(LibraryIndex):
+    """Every library that compiled code needs. A process with this index follows them all."""
+
+    def __init__(self, system: SystemLibraries, environment: Environment) -> None:
+        super().__init__(system, environment)
+        self._cached_others = {lib.name: lib for lib in environment.linked if lib.is_cached}
+        self.by_path = {library.path: library for library in environment.linked}
+        self.libraries = {key: self._with_symbols(lib) for key, lib in self.libraries.items()}
+        self.cached = {name: self._with_symbols(lib) for name, lib in self.cached.items()}
+        for library in environment.linked:
+            if not library.is_cached or library.name not in self.cached:
+                key = paths.parent(library.path), canonical_name(library.name)
+                self.libraries.setdefault(key, library)
+
+    def _with_symbols(self, library: Library) -> Library:
+        """Return the environment's reading of a system's file, unless a plan has replaced it."""
+        read = self.by_path.get(library.path)
+        is_same = read and (read.real_path, read.version) == (library.real_path, library.version)
+        return read if read and is_same else library
+
+    def needs_of(self, library: Library) -> list[str]:
+        return [canonical_name(name) for name in (*library.needed, *library.other_needed)]
+
+    def in_cache(self, name: str, caller: Library) -> Library | None:
+        others = self._cached_others if name in caller.other_needed else {}
+        return self.cached.get(name) or others.get(name)
+
 
 class Process:
     def __init__(
@@ -95,12 +143,22 @@ class Process:
         # In memory from the start. Each joins `loaded` once the framework asks for its name.
         self.preloaded: dict[str, LoadedLibrary] = {}
         self._preload_doubts: tuple[str, ...] = ()
+        self.openings: list[Opening] = []
+        # Gives the copy that a package's own code opens by path, if the search finds none.
+        self.shipped: Callable[[str], Library | None] = lambda _name: None
 
     def restarted(self) -> "Process":
         """Return this process as it was when it started."""
         fresh = Process(self.files, self.executable, self.library_path)
         fresh.preloaded, fresh._preload_doubts = self.preloaded, self._preload_doubts
+        fresh.shipped = self.shipped
         return fresh
+
+    def continued(self) -> "Process":
+        """Return a copy with what is loaded so far, and no record of how it came to be."""
+        later = copy.copy(self)
+        later.loaded, later.missing, later.openings = dict(self.loaded), {}, []
+        return later
 
     def preload(self, entries: Sequence[str]) -> None:
         """Load LD_PRELOAD's entries, and then what they need. One that is not there is skipped."""
@@ -114,10 +172,18 @@ class Process:
                     library, paths.parent(library.path), PRELOAD, None, tuple(doubts)
                 )
                 start.loaded.setdefault(library.name, opened)
-        start._add(start.loaded, partial(start._find, at_import=True))
+        is_whole = isinstance(self.files, WholeIndex)
+        if is_whole:
+            start.loaded[EXECUTABLE] = LoadedLibrary(self.executable)
+        start._add(dict(start.loaded), partial(start._find, at_import=True))
         self.preloaded, self._preload_doubts = start.loaded, tuple(doubts)
-        # Python itself does not start without these.
-        self.missing.update(start.missing)
+        if is_whole:
+            # Whoever can start Python has these from somewhere.
+            start.open_name("libc.so.6", LoadedLibrary(Library(other_needed=["libc.so.6"])))
+            self.preloaded |= {name: LoadedLibrary(Library(name=name)) for name in start.missing}
+        else:
+            # Python itself does not start without these.
+            self.missing.update(start.missing)
 
     def _preload_named(self, entry: str) -> Library | None:
         files = self.files
@@ -138,6 +204,15 @@ class Process:
         if library.name not in self.loaded:
             self._add({library.name: opened}, partial(self._find, at_import=at_import))
         return self.loaded[library.name]
+
+    def import_module(self, library: Library) -> None:
+        """Replay the import of a compiled module, whose file name other packages may use too."""
+        if not any(loaded.library.path == library.path for loaded in self.loaded.values()):
+            opened = LoadedLibrary(library, paths.parent(library.path), BY_PATH)
+            self._add({library.path: opened}, self._finder_for(library))
+
+    def _finder_for(self, module: Library) -> "Finder":
+        return partial(self._find, at_import=True)
 
     def open_name(self, name: str, caller: LoadedLibrary) -> LoadedLibrary | None:
         """Replay `dlopen` with a bare name."""
@@ -164,19 +239,21 @@ class Process:
         for folder in caller.library.runpath:
             yield folder, f"the RUNPATH of {caller.library.name}"
 
-    def _add(
-        self,
-        opened: Mapping[str, LoadedLibrary],
-        find: Callable[[str, LoadedLibrary], LoadedLibrary | None],
-    ) -> None:
+    def _add(self, opened: Mapping[str, LoadedLibrary], find: "Finder") -> None:
         """Load libraries, and then breadth first all that they need."""
         self.loaded.update(opened)
+        opening = Opening(list(opened), list(opened))
+        self.openings.append(opening)
         queue = deque(opened.values())
         while queue:
             caller = queue.popleft()
-            for needed in map(canonical_name, caller.library.needed):
+            if isinstance(self.files, WholeIndex):
+                library = caller.library
+                self.loaded.setdefault(canonical_name(library.soname or library.name), caller)
+            for needed in self.files.needs_of(caller.library):
                 if needed not in self.loaded and (loaded := find(needed, caller)):
                     self.loaded[needed] = loaded
+                    opening.added.append(needed)
                     queue.append(loaded)
 
     def _find(self, name: str, caller: LoadedLibrary, at_import: bool) -> LoadedLibrary | None:
@@ -184,9 +261,11 @@ class Process:
             return self.preloaded[name]
         files, doubts = self.files, list(self._preload_doubts)
         defaults = [(folder, "the default folders") for folder in files.system.default_folders]
+        if isinstance(files, WholeIndex) and (library := files.by_path.get(name)):
+            return LoadedLibrary(library, paths.parent(name), "its path", caller)
         for folder, via in [*self.search_path(caller), ("", CACHE), *defaults]:
             if via == CACHE:
-                library = files.cached.get(name)
+                library = files.in_cache(name, caller.library)
                 folder = paths.parent(library.path) if library else ""
                 if files.system_is_unread:
                     doubts.append(f"{CACHE} was not read: {files.system.probe.detail}")
@@ -198,8 +277,16 @@ class Process:
                 doubts.append(f"part of {via} cannot be told by reading")
             elif folder.rstrip("/") in files.unreadable:
                 doubts.append(files.unreadable[folder.rstrip("/")])
-        self.missing.setdefault(name, Missing(name, caller.library, at_import, tuple(doubts)))
+        return self._not_found(Missing(name, caller.library, at_import, tuple(doubts)))
+
+    def _not_found(self, missing: Missing) -> LoadedLibrary | None:
+        if library := self.shipped(missing.name):
+            return LoadedLibrary(library, paths.parent(library.path), BY_PATH)
+        self.missing.setdefault(missing.name, missing)
         return None
+
+
+Finder = Callable[[str, LoadedLibrary], LoadedLibrary | None]
 
 
 def _rpath(library: Library) -> Iterator[tuple[str, str]]:

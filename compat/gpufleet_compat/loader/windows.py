@@ -10,7 +10,15 @@ from collections.abc import Sequence
 from functools import partial
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.loader.glibc import BY_PATH, LibraryIndex, LoadedLibrary, Missing, Process
+from gpufleet_compat.loader.glibc import (
+    BY_PATH,
+    Finder,
+    LibraryIndex,
+    LoadedLibrary,
+    Missing,
+    Process,
+    WholeIndex,
+)
 from gpufleet_compat.model.versions import is_older
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Environment, Library
@@ -24,6 +32,7 @@ ADDED = "os.add_dll_directory"
 ZLIB = "zlibwapi.dll"
 
 _VISUAL_CPP = re.compile(r"(msvcp|vcruntime|concrt|vcomp|libomp)140[\w.]*\.dll")
+_IN_EVERY_WINDOWS = [f"{name}.dll" for name in ("ntdll", "kernel32", "msvcrt", "advapi32")]
 # Other delay imports, such as the profiler's, may never be called.
 _USED_BY_EVERY_JOB = ("cudart", "cublas", "cudnn", "zlibwapi")
 
@@ -75,7 +84,11 @@ class DllProcess(Process):
             searched = self.library_path if self._searches_path_for_python else self.added
             searched.insert(0, paths.join(application, "Library/bin"))
         # Python cannot start without the first. The Store's folder cannot be listed.
-        for name in ["vcruntime140.dll", *["vcruntime140_1.dll"] * self._is_from_store]:
+        running = ["vcruntime140.dll", *["vcruntime140_1.dll"] * self._is_from_store]
+        if isinstance(files, WholeIndex):
+            minor = "".join(environment.python_version.split(".")[:2])
+            running += [*_IN_EVERY_WINDOWS, "python3.dll", f"python{minor}.dll"]
+        for name in running:
             self.loaded[name] = LoadedLibrary(Library(name=name), application, APPLICATION)
 
     def standard_order(self) -> Order:
@@ -88,10 +101,15 @@ class DllProcess(Process):
         return [*own, *self._application, *added, *self._system[:1]]
 
     def import_extension(self, extension: Library) -> LoadedLibrary:
+        return self.open_path(extension, self._import_order(extension))
+
+    def _finder_for(self, module: Library) -> Finder:
+        return partial(self._search, order=self._import_order(module), at_import=True)
+
+    def _import_order(self, extension: Library) -> Order:
         folder = paths.parent(extension.path)
         before_38 = [(folder, OWN_FOLDER), *self._system, *self._path()]
-        order = before_38 if self._searches_path_for_python else self.restricted_order(folder)
-        return self.open_path(extension, order)
+        return before_38 if self._searches_path_for_python else self.restricted_order(folder)
 
     def open_with_ctypes(self, name: str, caller: LoadedLibrary) -> None:
         order = self.standard_order() if self._searches_path_for_python else self.restricted_order()
@@ -140,6 +158,4 @@ class DllProcess(Process):
             elif key in files.unreadable:
                 doubts.append(files.unreadable[key])
         searched = tuple(dict.fromkeys(via for _, via in order))
-        missing = Missing(name, caller.library, at_import, tuple(doubts), searched)
-        self.missing.setdefault(name, missing)
-        return None
+        return self._not_found(Missing(name, caller.library, at_import, tuple(doubts), searched))

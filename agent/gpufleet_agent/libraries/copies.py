@@ -1,9 +1,9 @@
 """Finds every copy of each library that an environment's compiled code may load."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterable
-from functools import cached_property
 
 from gpufleet_agent.libraries import native
 from gpufleet_agent.libraries.folders import search_folders
@@ -24,11 +24,32 @@ def needs_of(library: Library) -> list[str]:
     return [paths.comparable(name) for name in names if not is_driver_library(name)]
 
 
+class _System:
+    """The places that the loader searches last."""
+
+    def __init__(self, root: str) -> None:
+        self.root = root
+        self.default_folders = list(dict.fromkeys(native.default_folders(root)))
+        self.cache: dict[str, list[str]] = {}
+        # If it cannot be read, the system's own facts say so.
+        with files.recording(), contextlib.suppress(OSError):
+            for name, path in native.cache_entries(root):
+                self.cache.setdefault(name, []).append(path)
+
+    def runs_programs(self) -> bool:
+        return all(
+            name in self.cache or any(files.is_file(f"{f}/{name}") for f in self.default_folders)
+            for name in native.always_loaded()
+        )
+
+
 class Copies:
     """The libraries that are reached from some roots, by any search path of any launch."""
 
     def __init__(self, environment: Environment, roots: Iterable[Library], host_root: str) -> None:
-        self._environment, self._host_root = environment, host_root
+        self._environment, self._host = environment, _System(host_root)
+        # A root with no C library stands in for the hardware alone. No program could run on it.
+        self._c_library_root = self._host if self._host.runs_programs() else _System("")
         self._shared = [*search_folders(environment.interpreter)]
         self._shared += native.searched_folders(environment)
         self._listings: dict[str, dict[str, str]] = {}
@@ -45,7 +66,7 @@ class Copies:
         for name in native.always_loaded():
             self._ask_system(name)
         # A framework may open these by name.
-        for name in filter(native.is_loadable_name, self._cache):
+        for name in filter(native.is_loadable_name, self._host.cache):
             if not is_driver_library(name):
                 self._ask_system(name)
         self._follow()
@@ -68,7 +89,7 @@ class Copies:
 
     def _read(self, path: str, name: str | None = None) -> Library | None:
         if path not in self.by_path and (library := read_library(path, name=name)):
-            if native.is_part_of_system(library, self._host_root):
+            if native.is_part_of_system(library, self._host.root):
                 library.ClearField("needed")
                 library.ClearField("other_needed")
             self._add(library)
@@ -96,15 +117,16 @@ class Copies:
             if name.startswith("/"):
                 self._read(name, name)
             return
-        for path in self._cache.get(name, ()):
+        system = self._host if native.is_loadable_name(name) else self._c_library_root
+        for path in system.cache.get(name, ()):
             if library := self._read(path, name):
                 library.is_cached = True
                 return
-        for folder in self._default_folders:
+        for folder in system.default_folders:
             if self._read(files.join(folder, name)):
                 return
         # Only now can a change to the cache matter. Otherwise each install would cause a rescan.
-        native.watch_cache(self._host_root)
+        native.watch_cache(system.root)
 
     def _listing(self, folder: str) -> dict[str, str]:
         if folder not in self._listings:
@@ -118,22 +140,6 @@ class Copies:
                 if native.may_be_library(name)
             }
         return self._listings[folder]
-
-    @cached_property
-    def _default_folders(self) -> list[str]:
-        return list(dict.fromkeys(native.default_folders(self._host_root)))
-
-    @cached_property
-    def _cache(self) -> dict[str, list[str]]:
-        cache: dict[str, list[str]] = {}
-        try:
-            with files.recording():
-                entries = native.cache_entries(self._host_root)
-        except OSError:
-            return cache  # The system's own facts say so.
-        for name, path in entries:
-            cache.setdefault(name, []).append(path)
-        return cache
 
     def _search_records(self, names: set[str]) -> None:
         """Read the copies that distributions ship off every search path, to open by themselves."""

@@ -92,7 +92,9 @@ class Importer:
         """Return whether an add-on expects the symbol of its framework."""
         if not self.stack or self.is_framework or symbol.name.startswith(("Py", "_Py")):
             return False
-        linked = [symbol.library] if symbol.library else [*fault.user.needed, *fault.user.other_needed]
+        linked = (
+            [symbol.library] if symbol.library else [*fault.user.needed, *fault.user.other_needed]
+        )
         # The catalogue records only the symbols that a framework lacks.
         is_from_catalogue = not (symbol.library or fault.user.other_needed)
         return is_from_catalogue or self.stack.framework.name in map(self.framework_of, linked)
@@ -185,7 +187,9 @@ def _for_other_framework(importer: Importer, stack: Stack) -> Fix:
             + (f" This one goes with {other}." if other else "")
         )
     index = framework.index_arguments(fitting)[-1:]
-    is_installed = fitting.partition("==")[2].partition("+")[0] == importer.version.partition("+")[0]
+    is_installed = (
+        fitting.partition("==")[2].partition("+")[0] == importer.version.partition("+")[0]
+    )
     step = steps.reinstall if is_installed else steps.install
     advice = f"Install the build of {name} that goes with {stack.title}."
     return importer.fix(advice, step(fitting, index="".join(index)))
@@ -208,7 +212,9 @@ def _for_old_cuda(importer: Importer, provider: LoadedLibrary, symbol: Symbol) -
     if symbol.defined_in and importer.os != "windows":
         return _preload(importer, provider, symbol.defined_in[0])
     for required in parse_requirements(importer.requires):
-        if required.name == package.name and not satisfies(package.version, str(required.specifier)):
+        if required.name == package.name and not satisfies(
+            package.version, str(required.specifier)
+        ):
             advice = f"Install the {package.name} that {importer.title} requires."
             return importer.fix(advice, steps.install(f"{package.name}{required.specifier}"))
     if importer.stack and not importer.is_framework:
@@ -243,7 +249,9 @@ def _for_old_library(importer: Importer, provider: LoadedLibrary, symbol: Symbol
 
 def _preload(importer: Importer, provider: LoadedLibrary, path: str) -> Fix:
     advice = f"Have {path} loaded instead of the copy in {provider.folder}."
-    return importer.fix(f"{advice} Then activate the environment again.", steps.prepend(PRELOAD, path))
+    return importer.fix(
+        f"{advice} Then activate the environment again.", steps.prepend(PRELOAD, path)
+    )
 
 
 def _reinstall(importer: Importer) -> Step:

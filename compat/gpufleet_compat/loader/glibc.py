@@ -16,6 +16,7 @@ from typing import NamedTuple
 from gpufleet_compat.catalogue.nvidia import canonical_name
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Environment, Folder, Library, Probe, SystemLibraries
+from gpufleet_proto.libraries import is_driver_library
 from gpufleet_proto.variables import UNKNOWABLE
 
 LIBRARY_PATH = "LD_LIBRARY_PATH"
@@ -124,7 +125,8 @@ class WholeIndex(LibraryIndex):
         return read if read and is_same else library
 
     def needs_of(self, library: Library) -> list[str]:
-        return [canonical_name(name) for name in (*library.needed, *library.other_needed)]
+        others = () if is_driver_library(library.name) else library.other_needed
+        return [canonical_name(name) for name in (*library.needed, *others)]
 
     def in_cache(self, name: str, caller: Library) -> Library | None:
         others = self._cached_others if name in caller.other_needed else {}

@@ -84,7 +84,9 @@ def _import(
     # Its Python code may open any of its own libraries with RTLD_GLOBAL, as may what it imports.
     names = {addon.name, *addon.distribution.imports}
     distributions = (found for site in addon.imports.sites for found in site.distributions)
-    also_global = {m.library.path for d in distributions if d.package.name in names for m in d.modules}
+    also_global = {
+        m.library.path for d in distributions if d.package.name in names for m in d.modules
+    }
     also_global |= {
         loaded.library.path
         for opening in process.openings

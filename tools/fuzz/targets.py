@@ -10,7 +10,12 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from gpufleet_agent.environments.distributions import opened_libraries, records, statements
+from gpufleet_agent.environments.distributions.numpy_abi import numpy_abi
 from gpufleet_agent.libraries import dll, shared_object
+from gpufleet_agent.libraries.binary import Import
+from gpufleet_agent.libraries.elf import gnu_hash
+from gpufleet_agent.libraries.fatbin import read_gpu_code
 from gpufleet_agent.libraries.ld_cache import cache_entries
 from gpufleet_agent.scanning.environment_reader import read_environment
 from gpufleet_agent.system.windows import hive
@@ -48,6 +53,7 @@ _ENVIRONMENT = {
     f"{_SITE}/torch/version.py": "__version__ = '2.5.1+cu124'\ncuda = '12.4'\n",
     f"{_SITE}/torch/include/ATen/cuda/CUDAConfig.h": "code=sm_86;code=compute_90\n",
 }
+_NAMES = (b"", b"f", b"anything", b"#1")
 _BINARIES = (f"{_TENSORFLOW}/python/_pywrap_tensorflow_internal.so", f"{_SITE}/torch/_C.so")
 
 
@@ -56,12 +62,44 @@ def elf(content: bytes) -> None:
         with suppress(OSError):
             shared_object.describe(library := Library(name=name), io.BytesIO(content))
             shared_object.locate(library, f"/nowhere/{name}")
+    _symbols(shared_object.Symbols, content)
 
 
 def pe(content: bytes) -> None:
     for name in ("cudnn64_7.dll", "cudart64_90.dll"):
         with suppress(OSError):
             dll.describe(Library(name=name), io.BytesIO(content))
+    _symbols(dll.Symbols, content)
+
+
+def numpy_module(content: bytes) -> None:
+    with suppress(OSError):
+        numpy_abi(io.BytesIO(content))
+
+
+def python_source(content: bytes) -> None:
+    source = content.decode("utf-8", "replace")
+    statements.imports_in(source)
+    opened_libraries.opened_by(source, {"_C": "/nowhere/_C.so"})
+
+
+def metadata(content: bytes) -> None:
+    text = content.decode("utf-8", "replace")
+    records.parse_requirements(text)
+    for row in text.splitlines():
+        records.parse_row(row)
+
+
+def _symbols(reader: type[shared_object.Symbols | dll.Symbols], content: bytes) -> None:
+    with suppress(OSError):
+        binary = reader(io.BytesIO(content))
+        imports = binary.imported()
+        binary.exported([*imports, *(Import(name, b"V_1", "", gnu_hash(name)) for name in _NAMES)])
+        binary.in_order_of_use(imports)
+
+
+def fatbin(content: bytes) -> None:
+    read_gpu_code(io.BytesIO(content))
 
 
 def ld_cache(content: bytes) -> None:
@@ -143,13 +181,22 @@ def _check(verdicts: list[Verdict]) -> None:
 TARGETS: dict[str, Callable[[bytes], None]] = {
     target.__name__: target
     for target in (
-        *(elf, pe, ld_cache, registry_hive, shell_script, batch_file),
+        *(elf, pe, fatbin, ld_cache, registry_hive, shell_script, batch_file),
+        *(numpy_module, python_source, metadata),
         *(environment, log, described_stack),
     )
 }
-# For ELF, PE and hives, give a folder with a few small real files.
+# For ELF, PE, fatbins, NumPy's modules and hives, give a folder with a few small real files.
 SEEDS = {
     "ld_cache": [b"glibc-ld.so.cache1.1\1" + bytes(80)],
+    "python_source": [
+        b"import a.b as c, d\ntry:\n    from . import (_C,\n e)\nexcept ImportError:\n    raise\n",
+        b"def f(n):\n  if x: ctypes.CDLL(join(here, n + '.so'))\nwith a as b:\n  f('_C')  # '''\n",
+    ],
+    "metadata": [
+        b"Name: a\nRequires-Dist: torch (>=2,<3) ; extra == 'gpu'\nRequires-Dist: b[c]==1\n\n",
+        b'a/_C.so,sha256=abc,1024\n"a/b,c.py",,\n../../bin/a,,7\n',
+    ],
     "shell_script": [
         b'if [ -d "$HOME" ] && [[ $PATH != *a* ]]; then export PATH=${A:-~/b}:${PATH%/*}; fi',
         b"f() { case $1 in a|b) export PATH+=$(dirname $1);; esac; }; for x in /b*; do f $x; done",

@@ -12,6 +12,7 @@ from gpufleet_compat.model.status import rank
 from gpufleet_compat.rules import GPU_RULES, HOST_RULES, IMPORT_RULES
 from gpufleet_compat.rules.libraries import unreadable_libraries
 from gpufleet_compat.rules.packages import files_are_missing
+from gpufleet_compat.rules.standalone import left_on_the_cpu
 from gpufleet_compat.stack import Stack
 from gpufleet_proto.facts_pb2 import Probe
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
@@ -39,6 +40,8 @@ def judge_stack(subject: StackWithAddons, host_gpu: HostGpu) -> Verdict:
             on_card = addons.gpu_findings(host_gpu) if on_gpu else []
             findings += [*addons.import_findings, *unread_sites(stack.install.imports)]
             findings += [found for found in on_card if found.cause not in failed]
+        if stack.framework.package.standalone:
+            _name_distribution(findings, stack, host_gpu)
         verdict = verdict_from(host_gpu, findings)
         if was_read:
             _add_what_was_checked(verdict, subject, on_gpu)
@@ -48,6 +51,14 @@ def judge_stack(subject: StackWithAddons, host_gpu: HostGpu) -> Verdict:
         verdict = verdict_from(host_gpu, [rules_failed(stack.environment.path, error)])
     verdict.framework, verdict.version = stack.build.framework, stack.build.version
     return verdict
+
+
+def _name_distribution(findings: list[Finding], stack: Stack, host_gpu: HostGpu) -> None:
+    """Say which of a standalone package's many names is installed, as in onnxruntime-gpu."""
+    of_host = host_findings(host_gpu)
+    for found in findings:
+        if not found.distribution and found not in of_host:
+            found.distribution = stack.build.distribution
 
 
 def rules_failed(environment: str, error: Exception) -> Finding:
@@ -94,6 +105,8 @@ def _stack_findings(stack: Stack, host_gpu: HostGpu) -> list[Finding]:
     if build.uses_cuda and (unread := list(unreadable_libraries(stack, own=True))):
         return unread[:1]
     findings = [finding for rule in IMPORT_RULES for finding in rule(stack, host_gpu)]
+    if on_cpu := left_on_the_cpu(stack, host_gpu):
+        return [*findings, on_cpu]
     if build.uses_cuda or host_gpu.has_no_gpu:
         findings = host_findings(host_gpu) + findings
     # With no card known and no answer from the driver, what is missing may not matter.

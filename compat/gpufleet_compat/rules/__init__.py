@@ -50,6 +50,8 @@ GPU_RULES: list[Rule] = _rules(
     "cudnn:cudnn_fits",
     "cudnn_links:unversioned_names_are_there",
     "compiler:compiler_is_there",
+    "compiler:nvvm_is_there",
+    "standalone:loads_by_itself",
 )
 
 # For each distribution, a framework's own too, once for all of a host's GPUs.
@@ -59,4 +61,6 @@ ADDON_IMPORT_RULES: list[Callable[[Addon], Iterable[Finding]]] = _rules()
 ADDON_GPU_RULES: list[Callable[[Addon, HostGpu], Iterable[Finding]]] = _rules(
     "addon_gpu_code:has_code_for_gpu",
     "addon_gpu_code:driver_is_new_enough",
+    "chosen_module:has_module_for_cuda",
+    "build_tools:build_tools_are_there",
 )

@@ -55,7 +55,12 @@ GPU_RULES: list[Rule] = _rules(
 )
 
 # For each distribution, a framework's own too, once for all of a host's GPUs.
-ADDON_IMPORT_RULES: list[Callable[[Addon], Iterable[Finding]]] = _rules()
+ADDON_IMPORT_RULES: list[Callable[[Addon], Iterable[Finding]]] = _rules(
+    "addon_files:files_are_whole",
+    "addon_files:files_are_its_own",
+    "addon_imports:imports_are_installed",
+    "numpy_abi:modules_fit_numpy",
+)
 
 # For each distribution on a machine with a GPU, unless its framework is a CPU build.
 ADDON_GPU_RULES: list[Callable[[Addon, HostGpu], Iterable[Finding]]] = _rules(

@@ -33,6 +33,7 @@ IMPORT_RULES: list[Rule] = _rules(
     "known_failures:known_package_clashes",
     "windows:visual_cpp_is_there",
     "libraries:linked_libraries_load",
+    "linking:own_libraries_load",
     "cpu_fallback:is_gpu_build",
     "cpu_fallback:falls_back_to_cpu",
 )
@@ -60,6 +61,7 @@ ADDON_IMPORT_RULES: list[Callable[[Addon], Iterable[Finding]]] = _rules(
     "addon_files:files_are_its_own",
     "addon_imports:imports_are_installed",
     "numpy_abi:modules_fit_numpy",
+    "linking:modules_load",
 )
 
 # For each distribution on a machine with a GPU, unless its framework is a CPU build.

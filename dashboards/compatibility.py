@@ -65,7 +65,27 @@ def _environments() -> list[Panel]:
         number("Drifting", "Names whose copies differ in a version.", _DRIFTING, alarm=WARNING),
         *(panel.span(8).height(9) for panel in tallies),
         environment_listing("Every environment", _WITH_VERSIONS, "None matches").height(16),
+        _addons().span(24).height(8),
     ]
+
+
+def _addons() -> Panel:
+    faults = series("addon_fault", *_WHICH, _CAUSE)
+    return listing(
+        "Add-ons at fault",
+        in_group(promql.newest(faults, f"{ENVIRONMENT}, distribution", "status, cause")),
+        {
+            "distribution": "Add-on",
+            "hostname": "Host",
+            "owner": "Owner",
+            "environment": "Environment",
+            "framework": "Framework",
+            "status": "Status",
+            "cause": "Cause",
+        },
+        when_empty="No add-on has a fault",
+        description="Packages beside a framework that are broken, degraded or unknown.",
+    )
 
 
 def _drift() -> list[Panel]:

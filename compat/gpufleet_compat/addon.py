@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.frameworks.addon_modules import Selection, loaded_modules
 from gpufleet_compat.frameworks.base import Framework
 from gpufleet_compat.loader.glibc import LibraryIndex
 from gpufleet_compat.model.launches import Imports, Launch
 from gpufleet_compat.stack import Stack
 from gpufleet_proto.facts_pb2 import CompiledModule, Distribution, Environment, Package, Site
+from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 
 # Their usual builds carry GPU code, which they run only if a program asks for it.
 _ON_THE_CPU_BY_DEFAULT = ("catboost", "lightgbm", "open3d", "taichi", "warp-lang", "xgboost")
@@ -76,6 +78,13 @@ class Addon:
         modules = [loaded.module for loaded in self.selection.loaded]
         has_kernels = any(map(has_gpu_code, modules)) and self.name not in _ON_THE_CPU_BY_DEFAULT
         return has_kernels or any(map(links_cuda, modules))
+
+
+def addon_of(finding: Finding, verdict: Verdict) -> str:
+    """Return the add-on that a finding is about, or "" for the verdict's own package or host."""
+    framework, name = FRAMEWORKS.get(verdict.framework), finding.distribution
+    is_declared = framework and re.fullmatch(framework.package.distributions, name)
+    return "" if is_declared or name == verdict.framework else name
 
 
 def has_gpu_code(module: CompiledModule) -> bool:

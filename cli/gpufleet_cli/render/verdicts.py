@@ -8,6 +8,7 @@ from itertools import islice
 from gpufleet_cli.render.console import Printer, plain, status
 from gpufleet_cli.render.output import ago
 from gpufleet_common.gpu_packages import ANY_TITLE
+from gpufleet_compat.addon import addon_of
 from gpufleet_compat.host_gpu import HostGpu, capability_of, name_of, short_model
 from gpufleet_compat.model.status import WORKING, rank
 from gpufleet_proto.facts_pb2 import Gpu, Snapshot
@@ -250,8 +251,8 @@ def _why(verdict: Verdict) -> str:
         return counted(len(verdict.findings), "note") if verdict.findings else ""
     worst = verdict.findings[0]
     doubt = "?" if verdict.status == "unknown" and worst.cause != "undetermined" else ""
-    addon = f" ({worst.distribution})" if worst.distribution not in ("", verdict.framework) else ""
-    return f"{worst.cause}{doubt}{addon}"
+    addon = addon_of(worst, verdict)
+    return worst.cause + doubt + (f" ({addon})" if addon else "")
 
 
 def _from_home(path: str) -> str:

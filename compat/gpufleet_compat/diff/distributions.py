@@ -1,5 +1,6 @@
 """What changed among an environment's distributions, and which of them a verdict finds broken."""
 
+from gpufleet_compat.addon import addon_of
 from gpufleet_compat.model import launches
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import AlteredFile, Distribution, Environment
@@ -16,13 +17,13 @@ def distribution_facts(old: Environment, new: Environment) -> tuple[dict[str, st
 
 def broken_addons(verdict: Verdict) -> set[str]:
     """Return the distributions with a `broken` finding. "" stands for the framework or host."""
-    return {finding.distribution for finding in verdict.findings if finding.status == "broken"}
+    return {addon_of(found, verdict) for found in verdict.findings if found.status == "broken"}
 
 
 def breaks_more(earlier: Verdict, verdict: Verdict) -> bool:
     """Return True if only add-ons were broken, and now another one is, or the framework."""
     was_broken = broken_addons(earlier)
-    was_usable = bool(was_broken) and was_broken.isdisjoint(("", earlier.framework))
+    was_usable = bool(was_broken) and "" not in was_broken
     return was_usable and bool(broken_addons(verdict) - was_broken)
 
 

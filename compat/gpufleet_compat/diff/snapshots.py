@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
+from gpufleet_compat.addon import addon_of
 from gpufleet_compat.diff.distributions import breaks_more, broken_addons, distribution_facts
 from gpufleet_compat.diff.older_agents import as_older_agent_saw
 from gpufleet_compat.host_gpu import id_of, name_of, present_gpus
@@ -138,8 +139,10 @@ def newly_broken_distributions(before: JudgedSnapshot, after: JudgedSnapshot) ->
     def is_new(verdict: Verdict) -> bool:
         path, name = verdict.environment, verdict.framework
         earlier = chain.from_iterable(before.by_environment.get(path, {}).values())
+        builds = (build for site in after.environments[path].sites for build in site.builds)
         return (
             path in before.environments
+            and all(build.framework != name for build in builds)
             and before.was_read(path)
             and not before.successors(key_of(verdict))
             and not any(name in broken_addons(other) for other in earlier)
@@ -148,7 +151,7 @@ def newly_broken_distributions(before: JudgedSnapshot, after: JudgedSnapshot) ->
     return [
         verdict
         for verdict in after.verdicts
-        if verdict.framework and verdict.framework in broken_addons(verdict) and is_new(verdict)
+        if verdict.framework and verdict.status == "broken" and is_new(verdict)
     ]
 
 
@@ -292,10 +295,11 @@ def _new_failures(
     for path in {"", *selected}:
         for verdict in chain.from_iterable(after.by_environment.get(path, {}).values()):
             earlier = before.successors(key_of(verdict))
-            is_new = _differs(earlier[0], verdict) if earlier else any(broken_addons(verdict))
+            has_own_verdict = any(finding.distribution for finding in verdict.findings)
+            is_new = _differs(earlier[0], verdict) if earlier else has_own_verdict
             if verdict.status in FAILING and is_new:
-                known = broken_addons(earlier[0]) if earlier else set()
-                worst = min(verdict.findings, key=lambda finding: finding.distribution in known)
+                known = broken_addons(earlier[0]) - {""} if earlier else set()
+                worst = min(verdict.findings, key=lambda found: addon_of(found, verdict) in known)
                 named = _NAME.findall(" ".join([worst.summary, *worst.evidence]).lower())
                 for scope in (path, ""):
                     components, names = failures.setdefault(scope, (set(), set()))

@@ -125,12 +125,14 @@ def matches_environment(patterns: Iterable[str], path: str, label: str = "") -> 
 
 def differences(before: JudgedSnapshot, after: JudgedSnapshot) -> list[Verdict]:
     """Return the verdicts that change, and those of new frameworks that arrive broken."""
-    return changed_verdicts(before, after) + [
+    changed = changed_verdicts(before, after)
+    listed = set(map(key_of, changed))
+    return changed + [
         with_was(verdict, "none")
         for verdict in after.verdicts
         if verdict.status == "broken"
         and verdict.framework
-        and verdict.framework not in broken_addons(verdict)
+        and key_of(verdict) not in listed
         and not before.successors(key_of(verdict))
     ]
 

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
+from gpufleet_compat.addon import addon_of
 from gpufleet_compat.diff.snapshots import JudgedSnapshot
 from gpufleet_compat.judge.cache_key import Identity, NormalisedEnvironment, NormalisedHost
 from gpufleet_compat.judge.snapshot import (
@@ -185,7 +186,7 @@ def _addon_faults(verdicts: Sequence[Verdict]) -> tuple[AddonFault, ...]:
         AddonFault(verdict.framework, finding.distribution, finding.status, finding.cause)
         for verdict in verdicts
         for finding in verdict.findings
-        if finding.distribution and finding.status not in ("ok", "cpu-only")
+        if addon_of(finding, verdict) and finding.status not in ("ok", "cpu-only")
     ]
     faults.sort(key=lambda fault: rank(fault.status))
     return tuple({fault[:2]: fault for fault in reversed(faults)}.values())

@@ -3,6 +3,7 @@
 import copy
 from dataclasses import dataclass
 
+from gpufleet_compat.addon import addon_of
 from gpufleet_compat.model.status import WORKING
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 from gpufleet_server.web import formatting
@@ -41,7 +42,7 @@ def links_of(verdict: Verdict, gpus: str) -> list[Link]:
         "cudnn": (verdict.cudnn_version, ""),
         "framework": (formatting.release(verdict), ""),
     }
-    own = [f for f in verdict.findings if f.distribution in ("", verdict.framework)]
+    own = [f for f in verdict.findings if not addon_of(f, verdict)]
     of_addons = [finding for finding in verdict.findings if finding not in own]
     if of_addons:
         verdict = copy.deepcopy(verdict)

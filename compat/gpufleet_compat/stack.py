@@ -17,7 +17,7 @@ from gpufleet_compat.loader.glibc import (
     Process,
 )
 from gpufleet_compat.loader.linking import LinkFault, faults_of, scope_of
-from gpufleet_compat.loader.start import Shipped, start
+from gpufleet_compat.loader.start import Shipped, modules_of, start
 from gpufleet_compat.loader.windows import PATH, ZLIB, DllProcess
 from gpufleet_compat.model.launches import Launch
 from gpufleet_compat.model.versions import dotted, is_older, minor_of, release_tuple
@@ -120,12 +120,13 @@ class Stack:
         if not self.was_examined:
             return []
         process = self.whole_process
+        own = modules_of(self.install.imports, {self.build.distribution})
         faults = []
         for opening in process.openings:
             root = process.loaded.get(opening.roots[0])
             # cuDNN opens its parts lazily, and has a rule of its own.
             if root and not (root.via != BY_PATH and nvidia.is_cudnn(root.library.name)):
-                faults += faults_of(process, opening, self.global_scope)
+                faults += faults_of(process, opening, self.global_scope, own)
         return [fault for fault in faults if fault.missing not in self.load.process.missing]
 
     def _load(self, process: Process) -> Load:

@@ -1,7 +1,7 @@
 """A process as Python starts it, and the libraries that packages open by path."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import cached_property
 
 from gpufleet_common.gpu_packages import GPU_PACKAGES
@@ -37,6 +37,12 @@ def start(
     process = Process(files, files.environment.interpreter, path)
     process.preload(preloads_in(variables.get(PRELOAD, "")))
     return process
+
+
+def modules_of(imports: Imports, names: Container[str]) -> set[str]:
+    """Return the paths of some distributions' modules. Their code may open any with RTLD_GLOBAL."""
+    distributions = (found for site in imports.sites for found in site.distributions)
+    return {m.library.path for d in distributions if d.package.name in names for m in d.modules}
 
 
 class Shipped:

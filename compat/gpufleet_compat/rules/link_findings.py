@@ -15,6 +15,7 @@ from gpufleet_compat.fixes.linking import (
 from gpufleet_compat.loader.glibc import LIBRARY_PATH, PRELOAD, LoadedLibrary
 from gpufleet_compat.loader.linking import LinkFault
 from gpufleet_compat.model.findings import TRY_IT, Fix, finding, unknown
+from gpufleet_compat.model.requirements import parse_requirements
 from gpufleet_compat.model.status import Cause, Status
 from gpufleet_compat.model.versions import release_tuple
 from gpufleet_compat.rules.evidence import RUN_IT, listed
@@ -22,7 +23,7 @@ from gpufleet_proto.facts_pb2 import Symbol
 from gpufleet_proto.verdicts_pb2 import Finding
 
 _MAX_LISTED = 3
-_MAX_NAME_IN_SUMMARY = 60
+_MAX_NAME_IN_SUMMARY = 80
 
 
 def link_finding(
@@ -61,8 +62,8 @@ def link_finding(
         evidence.append(f"The loader's error is: {error}")
     elif status == "degraded":
         symptom = f"It runs without its compiled kernels. The error that it hides: {error}"
-    is_extension = re.search(r"\.(cpython-.*|abi3)\.so$|\.pyd$", fault.opened.library.name)
-    raised = "ImportError" if is_extension else "ImportError or OSError"
+    # ctypes opens the libraries, and Python the extension modules.
+    raised = "OSError" if fault.opened.library.name.startswith("lib") else "ImportError"
     found = finding(
         status, cause, summary, evidence=evidence, symptom=symptom or f"{raised}: {error}", fix=fix
     )
@@ -108,14 +109,22 @@ def _newness(symbol: Symbol) -> tuple[bool, tuple[int, ...]]:
 
 
 def _lacks(importer: Importer, fault: LinkFault, symbol: Symbol) -> str:
-    name = symbol.name or symbol.version
-    what = f"the symbol {name}" if symbol.name else name
-    what = what if len(name) <= _MAX_NAME_IN_SUMMARY else "a symbol"
+    what = _readable(symbol.name) or symbol.version
     if fault.provider:
         return f"needs {what}, which this {fault.provider.library.name} lacks"
     if importer.stack and importer.takes_from_framework(fault, symbol):
         return f"was built for another {importer.stack.framework.title}, and needs {what}"
     return f"needs {what}, which no loaded library has"
+
+
+def _readable(name: str) -> str:
+    """Return a C++ symbol's name without its arguments, such as at::_ops::zeros::call."""
+    parts, rest = [], re.sub(r"^_Z(?:T[VIS])?N?K?", "", name)
+    while name.startswith("_Z") and (length := re.match(r"[1-9]\d{0,2}", rest)):
+        end = length.end() + int(length[0])
+        parts.append(rest[length.end() : end])
+        rest = rest[end:] if re.match(r"_Z(?:T[VIS])?N", name) else ""
+    return ("::".join(parts) or name)[:_MAX_NAME_IN_SUMMARY]
 
 
 def _about_symbol(importer: Importer, faults: list[LinkFault], symbol: Symbol) -> Iterator[str]:
@@ -127,6 +136,9 @@ def _about_symbol(importer: Importer, faults: list[LinkFault], symbol: Symbol) -
         yield _choice(importer, fault.provider)
     elif importer.stack and importer.takes_from_framework(fault, symbol):
         yield f"{importer.stack.title} does not export it."
+        for required in parse_requirements(importer.requires):
+            if required.name == importer.stack.framework.name and required.specifier:
+                yield f"{importer.title} declares {required.name}{required.specifier}."
         if abi := _string_abi(symbol.name):
             yield (
                 f"It names std::string in {abi}, so the two may differ in "

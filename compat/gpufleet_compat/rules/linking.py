@@ -11,7 +11,7 @@ from gpufleet_compat.frameworks.addon_modules import Loaded
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.loader.glibc import BY_PATH, PRELOAD, LoadedLibrary, Process
 from gpufleet_compat.loader.linking import LinkFault, faults_of
-from gpufleet_compat.loader.start import Shipped, start
+from gpufleet_compat.loader.start import Shipped, modules_of, start
 from gpufleet_compat.loader.windows import DllProcess
 from gpufleet_compat.model.status import rank
 from gpufleet_compat.rules.link_findings import link_finding
@@ -64,7 +64,7 @@ def modules_load(addon: Addon) -> Iterator[Finding]:
     module, faults = min(failures, key=lambda failure: bool(failure[1][0].doubts))
     found = link_finding(Importer.of_addon(addon, process), faults, module.status, module.symptom)
     if len(failures) > 1:
-        found.evidence.append(f"{len(failures) - 1} more of its modules fail too.")
+        found.evidence.append(f"{len(failures)} of its modules fail.")
     yield found
 
 
@@ -81,12 +81,7 @@ def _import(
     process.shipped = Shipped(addon.files.whole, addon.imports, addon.name, addon.package.requires)
     for module in modules:
         process.import_module(module.module.library)
-    # Its Python code may open any of its own libraries with RTLD_GLOBAL, as may what it imports.
-    names = {addon.name, *addon.distribution.imports}
-    distributions = (found for site in addon.imports.sites for found in site.distributions)
-    also_global = {
-        m.library.path for d in distributions if d.package.name in names for m in d.modules
-    }
+    also_global = modules_of(addon.imports, {addon.name, *addon.distribution.imports})
     also_global |= {
         loaded.library.path
         for opening in process.openings

@@ -183,7 +183,8 @@ class Backup:
         if path not in self.copied and not path.endswith(".pth"):
             # Some file systems have no hard links.
             with suppress(OSError):
-                return os.link(path, self.folder / name)
+                os.link(path, self.folder / name)
+                return
         shutil.copy2(path, self.folder / name)
 
     def _is_as_before(self, path: str) -> bool:

@@ -8,8 +8,9 @@ from gpufleet_compat.catalogue import gpu_code, nvidia
 from gpufleet_compat.catalogue.known_failures import concerns_gpu, known_failures
 from gpufleet_compat.catalogue.published_builds import PublishedBuild, releases
 from gpufleet_compat.fixes import steps
+from gpufleet_compat.fixes.replacing import replace_framework
 from gpufleet_compat.frameworks.base import Framework
-from gpufleet_compat.host_gpu import HostGpu
+from gpufleet_compat.host_gpu import HostGpu, host_gpus
 from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.model.versions import Numbers, dotted, is_older, minor_of, release_tuple
 from gpufleet_compat.stack import Stack
@@ -23,7 +24,7 @@ class _Target(NamedTuple):
     os: str
     driver_os: str
     driver_version: str | None
-    capability: str | None
+    capabilities: tuple[str, ...]
 
 
 def near_miss_advice(stack: Stack, host_gpu: HostGpu) -> str:
@@ -51,7 +52,7 @@ def _target_and_release(stack: Stack, host_gpu: HostGpu) -> tuple[_Target, Numbe
         host_gpu.os,
         host_gpu.driver_os,
         host_gpu.driver_version,
-        host_gpu.capability,
+        (host_gpu.capability,) if host_gpu.capability else (),
     )
     return target, (*release_tuple(stack.build.version), 0, 0, 0)[:3]
 
@@ -107,9 +108,10 @@ def _suits(row: PublishedBuild, target: _Target) -> bool:
     minimum = nvidia.minimum_driver(row.cuda, target.driver_os)
     if not minimum or is_older(target.driver_version or minimum, minimum):
         return False
-    capability = target.capability
-    if not capability:
-        return True
+    return all(_runs_on_gpu(row, target, capability) for capability in target.capabilities)
+
+
+def _runs_on_gpu(row: PublishedBuild, target: _Target, capability: str) -> bool:
     failures = known_failures(
         target.framework.name, row.version, os=target.os, cuda=row.cuda, is_published=True
     )
@@ -124,15 +126,14 @@ def _suits(row: PublishedBuild, target: _Target) -> bool:
 def switch_build(
     stack: Stack, host_gpu: HostGpu, *, otherwise: str, alternatively: str = ""
 ) -> Fix:
-    row = _nearest(*_target_and_release(stack, host_gpu))
+    target, release = _target_and_release(stack, host_gpu)
+    every_gpu = sorted({gpu.capability for gpu in host_gpus(host_gpu.snapshot) if gpu.capability})
+    row = _nearest(target._replace(capabilities=(*every_gpu,)), release) or _nearest(
+        target, release
+    )
     if not row:
         return Fix(otherwise)
     build = f"{stack.framework.title} {row.version} for CUDA {minor_of(row.cuda)}"
-    advice = f"Install {build}, which suits this GPU and driver. {alternatively}".strip()
-    needed = [steps.from_pip_arguments(stack.framework.pip_arguments(row))]
-    # These distributions share files, so the old one must go first and the new be written whole.
-    if row.distribution != stack.build.distribution:
-        overlapping = stack.framework.overlapping_distributions
-        if installed := list(filter(stack.install.imports.package, overlapping)):
-            needed.insert(0, steps.uninstall(*installed))
-    return steps.fix(stack, advice, *needed)
+    needed, caveat = replace_framework(stack, row)
+    advice = [f"Install {build}, which suits this GPU and driver.", caveat, alternatively]
+    return steps.fix(stack, " ".join(filter(None, advice)), *needed)

@@ -11,7 +11,7 @@ from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.model.launches import os_of
 from gpufleet_compat.model.versions import dotted, release_tuple
 from gpufleet_compat.stack import Stack
-from gpufleet_proto.facts_pb2 import Environment
+from gpufleet_proto.facts_pb2 import Environment, Package, Site
 from gpufleet_proto.verdicts_pb2 import Step
 
 
@@ -22,7 +22,8 @@ def fix(where: Stack | Addon | Environment, advice: str, *steps: Step) -> Fix:
     else:
         environment = where.environment
         os = where.install.os if isinstance(where, Stack) else where.os
-    routed = [part for step in steps for part in _by_installer(environment, step)]
+    removed = {name for s in steps if s.conda and s.action == "uninstall" for name in s.packages}
+    routed = [part for step in steps for part in _by_installer(environment, step, removed)]
     unique = [step for index, step in enumerate(routed) if step not in routed[:index]]
     if obstacle := obstacle_in_project(environment, unique):
         return Fix(f"{advice} {obstacle}")
@@ -107,23 +108,28 @@ def reinstall_framework(stack: Stack) -> Step:
     return reinstall(pinned, index=index[-1] if index else "")
 
 
+def packages_in(site: Site) -> list[Package]:
+    return [*site.packages, *(distribution.package for distribution in site.distributions)]
+
+
 def is_condas(environment: Environment, name: str) -> bool:
     """Return whether conda installed this package, and pip has not replaced it since."""
     versions = {p.version for p in environment.conda_packages if p.name == name}
-    records = [p for site in environment.sites for p in site.packages if p.name == name]
+    records = [p for site in environment.sites for p in packages_in(site) if p.name == name]
     if not records:
         return bool(versions)
     return any(p.version in versions and p.installer not in ("pip", "uv") for p in records)
 
 
-def _by_installer(environment: Environment, step: Step) -> Iterator[Step]:
+def _by_installer(environment: Environment, step: Step, removed: set[str]) -> Iterator[Step]:
     """Split off the packages that conda owns, as pip would write over them behind its back."""
     if not step.packages or step.conda or step.index:
         yield step
         return
     # conda knows neither extras nor local versions.
     plain = (text for text in step.packages if not re.search(r"[\[+@;]", text))
-    by_conda = [text for text in plain if is_condas(environment, name_of(text))]
+    staying = (text for text in plain if name_of(text) not in removed)
+    by_conda = [text for text in staying if is_condas(environment, name_of(text))]
     if by_conda:
         yield Step(action=step.action, packages=by_conda, conda=True)
     if rest := [text for text in step.packages if text not in by_conda]:

@@ -98,7 +98,16 @@ def whole_fix(snapshot: Snapshot, environment: Environment) -> WholeFix:
     alone = without_environments(snapshot)
     alone.environments.append(environment)
     start = _State(alone)
-    end, obstacle = _search(start)
+    whole = _fix_from(start, keeps_frameworks=False)
+    if not whole.obstacle:
+        return whole
+    # Where no build suits every GPU, the one that is there can still be mended for its own.
+    modest = _fix_from(start, keeps_frameworks=True)
+    return modest if modest.fix.steps else whole
+
+
+def _fix_from(start: _State, *, keeps_frameworks: bool) -> WholeFix:
+    end, obstacle = _search(start, keeps_frameworks=keeps_frameworks)
     end = _without_needless(start, end)
     left = end.open_faults
     is_new = [
@@ -112,8 +121,11 @@ def whole_fix(snapshot: Snapshot, environment: Environment) -> WholeFix:
         return WholeFix(left=start.faults, obstacle=obstacle)
     advice = " ".join(dict.fromkeys(map(advice_of, end.fixed)))
     needed = _merged([step for finding in end.fixed for step in start.own_steps(finding)])
+    fix = steps.fix(start.snapshot.environments[0], advice, *needed)
+    if not fix.steps:
+        return WholeFix(left=start.faults, obstacle=fix.advice)
     mended = [fault for fault in start.faults if _subject(fault) not in _subjects(left)]
-    return WholeFix(steps.fix(environment, advice, *needed), mended, left)
+    return WholeFix(fix, mended, left)
 
 
 def give_whole_fixes(snapshot: Snapshot, verdicts: Sequence[Verdict]) -> None:
@@ -143,11 +155,13 @@ def _faults(verdicts: Sequence[Verdict]) -> list[Finding]:
     return sorted(faults, key=lambda finding: rank(finding.status))
 
 
-def _search(state: _State) -> tuple[_State, str]:
+def _search(state: _State, *, keeps_frameworks: bool) -> tuple[_State, str]:
     """Take the best fix until none is left. Also return why that cannot end well, if so."""
     went_away: list[Finding] = []
     for _ in range(_MAX_FIXES):
         fixable = list(filter(state.is_fixable, state.open_faults))
+        if keeps_frameworks:
+            fixable = [fault for fault in fixable if not any(map(_has_framework, fault.steps))]
         if not fixable:
             return state, ""
         # A new framework can make the other fixes needless, so it is always among those compared.

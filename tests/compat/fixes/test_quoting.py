@@ -6,7 +6,7 @@ import subprocess
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpufleet_compat.fixes import commands, quoting
+from gpufleet_compat.fixes import quoting
 
 SPECIAL = " \"'`$%!^&|<>();,@#~*?[]{}=+-\\/:\n\r\t\u2018\u2019\u201c\u201d\u201e\u2013\u202e\xa0é"
 names = st.text(st.sampled_from([*SPECIAL, *"ab1"]), max_size=8)
@@ -25,7 +25,7 @@ def test_sh_gets_each_word_as_it_is(words):
 @given(names)
 def test_on_windows_a_path_is_inert_in_both_shells_or_gets_no_command(name):
     path = rf"C:\users\{name}\python.exe"
-    for line in commands.fix("", quoting.line("windows", [path, "-m", path])).commands:
+    for line in filter(quoting.is_safe, [quoting.line("windows", [path, "-m", path])]):
         assert line.replace('"', "") == f"{path} -m {path}"
         assert not re.search("[%!$`^&|<>\n\r\u201c\u201d\u201e]", line)
         assert re.fullmatch(r"[\w\\:./=+ -]*", re.sub('"[^"]*"', "", line), re.ASCII)

@@ -232,7 +232,10 @@ def test_each_gpu_of_a_mixed_machine_gets_its_own_verdict(station):
     verdicts = station.verdicts()
     assert [verdict["status"] for verdict in verdicts] == ["ok", "broken", "broken"]
     assert outcome(verdicts[1]) == "broken gpu-too-old"
-    assert ">=9.3,<9.11" in verdicts[1]["findings"][0]["fix"]
+    # One older release serves all three, and brings its own cuDNN.
+    assert verdicts[1]["findings"][0]["commands"][0].endswith("'tensorflow[and-cuda]==2.16.2'")
+    station.install_driver("570.133.07", [Card(), PASCAL])
+    assert ">=9.3,<9.11" in station.verdicts()[1]["findings"][0]["fix"]
 
 
 def test_a_gpu_with_only_ptx_is_degraded_and_needs_the_paired_driver(station):
@@ -303,7 +306,7 @@ def test_the_placeholder_of_tensorflow_gpu_is_no_tensorflow(station):
     assert (outcome(verdict), verdict["version"]) == ("ok", "2.18.1")
     verdict = station.verdict(Env.venv(station.home / "alone").add(placeholder).path)
     assert outcome(verdict) == "broken package-conflict"
-    assert verdict["findings"][0]["commands"][-1].endswith("pip install tensorflow")
+    assert verdict["findings"][0]["commands"][1].endswith("pip install tensorflow")
 
 
 @pytest.mark.skipif(is_older(platform.libc_ver()[1], "2.34"), reason="8.7 works with older ones")

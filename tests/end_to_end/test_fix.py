@@ -33,6 +33,7 @@ from tests.support.workstation import GPUFLEET, assert_one_line_error, outcome
 
 PYTHON = "{}.{}".format(*sys.version_info)
 UV = Path(sys.executable).with_name("uv")
+VERSION_MISMATCH = 18
 OLD, NEW = "9.1.0.70", "9.3.0.75"
 
 
@@ -101,6 +102,7 @@ def conda_env(station):
     cudnns = {v: cudnn_files(v, "11.2", rpath="$ORIGIN") for v in ("8.0.5", "8.9.7")}
     contents = {
         ("python", "3.10.9"): {"bin/python": elf("python", rpath="$ORIGIN/../lib")},
+        ("pip", "1"): {"bin/pip": ""},
         ("cudatoolkit", "11.2.2"): {f"lib/{n}": data for n, data in cuda_files("11.2").items()},
         **{("cudnn", v): {f"lib/{n}": data for n, data in fs.items()} for v, fs in cudnns.items()},
     }
@@ -157,7 +159,7 @@ def test_one_fix_mends_it_and_undo_brings_back_every_file(station, make, program
     assert outcome(station.verdict(env.path)) == "ok"
     assert "cudnn" in report["added"][0]
     if make is uv_project:
-        assert NEW in (root / "pyproject.toml").read_text()
+        assert "cu12>=9.3,<10" in (root / "pyproject.toml").read_text()
         assert NEW in (root / "uv.lock").read_text()
 
     # Going back needs no index.
@@ -185,7 +187,7 @@ def test_with_no_terminal_it_shows_the_steps_and_changes_nothing(station):
     before = contents(env.path)
     done = station.run("fix", env.path, input="y\n")
     assert done.returncode == 1
-    assert f"nvidia-cudnn-cu12=={NEW}" in done.stdout
+    assert "nvidia-cudnn-cu12>=9.3,<10" in done.stdout
     assert "add --yes" in done.stdout
     assert contents(env.path) == before
 
@@ -300,7 +302,7 @@ def test_what_needs_root_is_printed_for_the_admin(station):
     assert fix(station, env, "--yes")[1]["outcome"] == "nothing-to-do"
     station.add_pci_card(bound_to="nvidia")
     station.load_module("550.120")
-    station.install_driver("580.65", failure="mismatch")
+    station.install_driver("580.65", init_result=VERSION_MISMATCH)
     status, report = fix(station, env, "--yes")
     assert (status, report["outcome"], report["for_admin"]) == (1, "no-fix", ["sudo reboot"])
 

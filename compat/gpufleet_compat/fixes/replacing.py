@@ -6,7 +6,7 @@ from gpufleet_compat.fixes import steps
 from gpufleet_compat.fixes.installers import name_of
 from gpufleet_compat.model.package_spec import PackageSpec
 from gpufleet_compat.model.requirements import parse_requirements
-from gpufleet_compat.model.versions import allows, minor_of, release_tuple, tagged
+from gpufleet_compat.model.versions import allows, is_older, minor_of, release_tuple, tagged
 from gpufleet_compat.stack import Stack
 from gpufleet_proto.facts_pb2 import Package
 from gpufleet_proto.verdicts_pb2 import Step
@@ -48,14 +48,16 @@ def _tied(stack: Stack, installed: dict[str, Package], version: str) -> list[str
 
 def _release_for(stack: Stack, name: str, version: str) -> str | None:
     framework, python = stack.framework, stack.environment.python_version or None
-    if wanted := fitting_release(name, framework.name, version, python, stack.install.os):
+    wanted = fitting_release(name, framework.name, version, python, stack.install.os)
+    if name not in framework.companions or is_older(framework.last_in_lockstep, version):
         return wanted
-    if name not in framework.companions:
-        return None
-    # The catalogue lacks it, but its series follows from the framework's.
-    series = (f"{major}.{minor}" for major in range(3) for minor in range(60))
-    fitting = (s for s in series if framework.series_for(PackageSpec(name, s)) == minor_of(version))
-    return next((f"{name}=={one}.*" for one in fitting), name)
+    # Released in step with the framework, so its series is known even without a row.
+    every = (f"{major}.{minor}" for major in range(3) for minor in range(60))
+    fitting = (s for s in every if framework.series_for(PackageSpec(name, s)) == minor_of(version))
+    series = next(fitting, "")
+    if wanted and wanted.startswith(f"{name}=={series}."):
+        return wanted
+    return f"{name}=={series}.*" if series else name
 
 
 def _removals(

@@ -63,6 +63,9 @@ def _link(stack: Stack, part: LoadedLibrary, name: str, source: str) -> Fix:
     if source and paths.is_under(own, stack.environment.path):
         step = steps.link(source, f"{own}/{name}")
         return steps.fix(stack, "Give the library that name beside cuDNN.", step)
+    if (wheel := part.library.package.name).startswith("nvidia-cudnn-"):
+        advice = "Install cuDNN 8.9, which needs no such name."
+        return steps.fix(stack, advice, steps.install(f"{wheel}>=8.9,<9"))
     return Fix(
         f"Make a link called {name} to {source or f'{name}.11.2'} in a folder on {LIBRARY_PATH}, "
         "or install cuDNN 8.9."

@@ -57,10 +57,16 @@ class _State:
     def open_faults(self) -> list[Finding]:
         """The faults whose steps have not been taken. The effect of some steps cannot be told."""
         taken = [step for finding in self.fixed for step in finding.steps]
+        new = {name_of(text) for s in taken if s.action == "install" for text in s.packages}
+
+        def is_taken(step: Step) -> bool:
+            is_fresh = step.action == "reinstall" and new.issuperset(map(name_of, step.packages))
+            return is_fresh or step in taken
+
         return [
             fault
             for fault in self.faults
-            if not self.own_steps(fault) or any(s not in taken for s in self.own_steps(fault))
+            if not (self.own_steps(fault) and all(map(is_taken, self.own_steps(fault))))
         ]
 
     @property

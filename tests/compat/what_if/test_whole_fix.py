@@ -14,6 +14,7 @@ BLACKWELL = {"gpus": [gpu("RTX 5090", "12.0")], "driver": "580.65"}
 def fixed(env, **host):
     """Return the whole fix, and the statuses after its steps."""
     machine = snapshot(env, **host)
+    machine.system.glibc_version = "2.36"
     whole = whole_fix(machine, env)
     for step in whole.fix.steps:
         machine = after(machine, step)
@@ -100,6 +101,8 @@ def test_a_cpu_build_beside_a_gpu_build_is_left_as_it_is():
 
 def test_a_new_framework_makes_the_fix_of_its_libraries_needless():
     whole, statuses = fixed(environment("a", "tensorflow==2.18.1"), driver="470.256.02")
+    # That release's own cuDNN fails with this glibc.
+    assert packages(whole)[1:] == [("install", "nvidia-cudnn-cu11>=8.9,<9")]
     assert not any("cu12" in command for command in whole.fix.commands)
     assert statuses == ["ok"]
 

@@ -56,14 +56,14 @@ def faults_of(
     added = [process.loaded[name] for name in names if name in process.loaded]
     if not (added and scope):
         return []
-    if missing := list(_missing(process, scope[0], added)):
-        return missing
     for loaded in scope:
         library = loaded.library
         for probe in (library.probe, library.symbols_probe):
             if probe.state == Probe.UNREADABLE and not is_driver_library(library.name):
                 is_new = any(loaded is new for new in added)
                 return [LinkFault(scope[0], library, doubts=(probe.detail,))] if is_new else []
+    if missing := list(_missing(process, scope[0], added)):
+        return missing
     needs = (name for loaded in scope for name in process.files.needs_of(loaded.library))
     if any(name not in process.loaded and not is_driver_library(name) for name in needs):
         return []  # An earlier opening has failed for it.

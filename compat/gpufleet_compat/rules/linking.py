@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpufleet_compat.addon import Addon
-from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.fixes.libraries import for_wrong_copy
 from gpufleet_compat.fixes.linking import Importer, is_cuda_library
 from gpufleet_compat.frameworks.addon_modules import Loaded
@@ -105,12 +104,12 @@ def _as_known(
         return fault
     if after and fault.missing in after.whole_process.missing:
         return None
-    is_cuda = is_cuda_library(fault.missing)
-    was_examined = fault.user.symbols_probe.state == Probe.READ and not addon.is_described
-    if not was_examined or (after and not after.was_examined):
-        # Then the facts have only CUDA's libraries.
-        if not (is_cuda and fault.missing in map(nvidia.canonical_name, fault.user.needed)):
-            return None
+    if fault.opened.library.symbols_probe.state != Probe.READ:
+        return None
+    # A build from the catalogue comes with no libraries but CUDA's.
+    is_from_catalogue = addon.is_described or (after and not after.was_examined)
+    if is_from_catalogue and not is_cuda_library(fault.missing):
+        return None
     if isinstance(process, DllProcess) and (copies := process.files.copies(fault.missing)):
         doubt = f"its own code may add the folder of {copies[0][1].path} to the search"
         return replace(fault, doubts=(*fault.doubts, doubt))

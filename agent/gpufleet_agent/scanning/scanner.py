@@ -16,6 +16,7 @@ from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.scanning.search_cache import SearchCache
 from gpufleet_agent.scanning.worker_client import WorkerClient
 from gpufleet_agent.system import accounts, files, mounts, processes
+from gpufleet_agent.system.processes.base import PythonProcess
 from gpufleet_proto import limits
 from gpufleet_proto.facts_pb2 import (
     Activity,
@@ -54,6 +55,8 @@ class Scanner:
         # Subjects to read even if no fingerprint changed: new, unread, or newly seen running.
         self.wanted: set[str] = set(self.owners)
         self.transactions: dict[str, Transaction] = {}
+        # The Pythons that were last seen running, each with its environment.
+        self.running: list[tuple[PythonProcess, str]] = []
         self._failed: set[str] = set()
         # Serialised, which takes a fifth of the memory.
         self._environments: dict[str, bytes] = {}
@@ -156,9 +159,11 @@ class Scanner:
             self._container_gaps = gaps
         self._running_hints = {process.hint for process in pythons}
         running: dict[str, list[VariableSource]] = {}
+        self.running = []
         for process in sorted(pythons, key=lambda process: process.uid):
             path = self._resolve(process.hint, process.uid)
             if path and (path in self._environments or path in self.wanted):
+                self.running.append((process, path))
                 jobs = running.setdefault(path, [])
                 known = self._known[path]
                 known.uid, known.last_running = self.owners[path], int(time.time())

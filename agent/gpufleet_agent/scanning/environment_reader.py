@@ -12,6 +12,7 @@ from gpufleet_agent.layouts import identify
 from gpufleet_agent.layouts.base import Layout
 from gpufleet_agent.libraries.compilers import read_build_tools
 from gpufleet_agent.libraries.library import read_library
+from gpufleet_agent.libraries.links import read_links
 from gpufleet_agent.libraries.preloads import read_preloads
 from gpufleet_agent.scanning.library_folders import candidate_folders
 from gpufleet_agent.system import files, mounts, paths
@@ -63,6 +64,7 @@ def read_environment(
     environment.preloads.extend(read_preloads(environment, account.host_root))
     read_build_tools(environment, account.host_root)
     environment.folders.extend(candidate_folders(environment, sites, account.home))
+    read_links(environment, account.host_root)
     return environment
 
 

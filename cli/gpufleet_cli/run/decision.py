@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gpufleet_cli.run.command import Command, NotFollowedError
 from gpufleet_cli.run.imports import Imported, imported_by
@@ -69,13 +69,17 @@ def _quoted(path: str) -> str:
 
 
 def _decision_on(job: Job, judged: Judged, machine: Machine, is_alone: bool) -> Decision:
-    imported = imported_by(job, judged.sites)
-    is_aside = imported.is_plain and not is_alone
+    imported = imported_by(job, judged.sites, judged.imports)
+    is_named = any(verdict.framework in imported.names for verdict in judged.verdicts)
+    is_aside = not (is_alone or is_named or imported.is_open)
     verdicts = on_visible_gpus(judged.verdicts, machine.facts.gpus, job.variables)
     absent = imported.missing.intersection(package.name for package in GPU_PACKAGES)
     if not any(verdict.framework for verdict in verdicts) or absent:
         if unread := [verdict for verdict in verdicts if verdict.status == "unknown"]:
             return Decision(warning=_line(unread[0]))
+        if _is_tool(job) and not any(verdict.framework for verdict in verdicts):
+            why = f"{os.path.basename(job.scripts[0])} has no GPU framework, but may start a job"
+            return replace(_not_judged(why), is_aside=True)
         what = min(absent) if absent else "No GPU framework"
         return Decision(
             f"{what} is {'not ' if absent else ''}installed in {judged.path}, "
@@ -90,6 +94,11 @@ def _decision_on(job: Job, judged: Judged, machine: Machine, is_alone: bool) -> 
         return Decision(f"The job would {outcome}.", failing, is_aside=is_aside)
     worst = min(counted, key=lambda verdict: rank(verdict.status))
     return Decision(warning="" if worst.status == "ok" else _line(worst), is_aside=is_aside)
+
+
+def _is_tool(job: Job) -> bool:
+    """Return True for a console script, such as that of tox or Snakemake."""
+    return [os.path.basename(os.path.dirname(script)) for script in job.scripts[:1]] == ["bin"]
 
 
 def blocking(verdicts: Sequence[Verdict]) -> list[Verdict]:

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gpufleet_agent.system import files
@@ -45,7 +45,8 @@ class _Distribution(NamedTuple):
     extras: list[str]
 
 
-def imported_by(job: Job, sites: Sequence[str]) -> Imported:
+def imported_by(job: Job, sites: Sequence[str], known: Mapping[str, list[str]]) -> Imported:
+    """`known` has what some distributions import, which they need not declare."""
     listed = cached(("distributions", sites), lambda: dict(_distributions(sites)))
     installed = {name: _Distribution(*fields) for name, fields in listed.items()}
     roots = [*map(os.path.dirname, job.scripts), job.folder]
@@ -62,7 +63,7 @@ def imported_by(job: Job, sites: Sequence[str]) -> Imported:
     while waiting:
         if (name := waiting.pop()) in installed and name not in reached:
             reached.add(name)
-            waiting += installed[name].requires
+            waiting += [*installed[name].requires, *known.get(name, ())]
     provided = {module for name in reached for module in (name, *installed[name].modules)}
     missing = {
         name for name in unguarded - provided if not any(_files_of(s, [name]) for s in sites)
@@ -70,7 +71,8 @@ def imported_by(job: Job, sites: Sequence[str]) -> Imported:
     extras = {extra for name in named for extra in installed[name].extras}
     is_open = is_open or bool(missing) or not (job.scripts or job.code)
     is_plain = not (is_open or modules or starts_programs)
-    return Imported(modules | provided, extras, missing, is_open, is_plain)
+    frameworks = {framework for name in reached for framework in known.get(name, ())}
+    return Imported(modules | provided | frameworks, extras, missing, is_open, is_plain)
 
 
 def _distributions(sites: Sequence[str]) -> Iterator[tuple[str, tuple[list[str], ...]]]:

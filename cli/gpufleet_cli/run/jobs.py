@@ -60,6 +60,9 @@ def _next_steps(program: str, command: Command) -> Iterator[Job | Command]:
     elif name in wrappers.MANAGERS:
         if inner := wrappers.after_manager(name, command):
             yield inner
+    elif name == "gpufleet":
+        if list(arguments[:1]) == ["run"]:
+            yield wrappers.after_prefix(command)
     elif name in _SHELLS:
         yield from _in_shell(command)
     elif name == "py" and os.name == "nt":

@@ -24,6 +24,8 @@ class Judged(NamedTuple):
     verdicts: list[Verdict]
     # The folders that Python would import from, in order.
     sites: list[str]
+    # The frameworks and distributions that each add-on was seen to import.
+    imports: dict[str, list[str]]
 
 
 def read_machine(root: str) -> Machine:
@@ -40,22 +42,21 @@ def judge_job(job: Job, machine: Machine) -> Judged:
     home = job.variables.get("HOME", "") if os.name == "posix" else ""
     home = files.printable_path(home or os.path.expanduser("~"))
 
-    def compute() -> tuple[list[bytes], list[str]]:
-        verdicts, sites = _judge(path, variables, home, machine, activated=False)
-        return [verdict.SerializeToString() for verdict in verdicts], sites
+    def compute() -> tuple[list[bytes], list[str], dict[str, list[str]]]:
+        _, verdicts, sites, imports = _judge(path, variables, home, machine, activated=False)
+        return [verdict.SerializeToString() for verdict in verdicts], sites, imports
 
     hardware = machine.facts.SerializeToString(deterministic=True)
     key = path, sorted(variables.items()), home, machine.root, hardware
     # This way round, since fingerprints are recorded only in the thread that asks for them.
-    verdicts, sites = mounts.skipping_hung_mounts(lambda: cached(key, compute))
-    return Judged(path, list(map(Verdict.FromString, verdicts)), sites)
+    verdicts, sites, imports = mounts.skipping_hung_mounts(lambda: cached(key, compute))
+    return Judged(path, list(map(Verdict.FromString, verdicts)), sites, imports)
 
 
 def judge_after_activation(job: Job, judged: Judged, machine: Machine) -> Judged:
     variables = {name: files.printable_path(value) for name, value in job.variables.items()}
     home = files.printable_path(os.path.expanduser("~"))
-    verdicts, _ = _judge(judged.path, variables | _variables(job), home, machine, activated=True)
-    return judged._replace(verdicts=verdicts)
+    return _judge(judged.path, variables | _variables(job), home, machine, activated=True)
 
 
 def _variables(job: Job) -> dict[str, str]:
@@ -73,7 +74,7 @@ def _variables(job: Job) -> dict[str, str]:
 
 def _judge(
     path: str, variables: dict[str, str], home: str, machine: Machine, *, activated: bool
-) -> tuple[list[Verdict], list[str]]:
+) -> Judged:
     from gpufleet_agent.libraries.system import read_system
     from gpufleet_agent.scanning.environment_reader import read_environment
     from gpufleet_compat.judge.snapshot import judge
@@ -94,4 +95,6 @@ def _judge(
     snapshot.environments_probe.CopyFrom(files.read())
     sites = launches.Imports(environment, launches.activated(environment)).sites
     verdicts = [verdict for verdict in judge(snapshot) if verdict.framework or verdict.environment]
-    return verdicts, [site.path for site in sites]
+    listed = (each for site in reversed(sites) for each in site.distributions)
+    imports = {each.package.name: [*each.frameworks, *each.imports] for each in listed}
+    return Judged(path, verdicts, [site.path for site in sites], imports)

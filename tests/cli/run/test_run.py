@@ -116,6 +116,16 @@ def test_a_broken_framework_stops_only_the_jobs_that_may_import_it(station, good
     assert_refused(station.run("run", "good/bin/python", "train.py"), "tensorflow")
 
 
+def test_a_scripts_helpers_and_tools_do_not_stop_its_job(station, good, runnable):
+    tools = runnable("tools").path
+    write(tools / "bin/tool", f"#!{tools}/bin/python\nimport subprocess").chmod(0o755)
+    write(station.home / "train.py", JOB[1])
+    script = "tools/bin/python -c 'import json'\ntools/bin/tool train.py\ngood/bin/python train.py"
+    write(station.home / "job.sh", script).chmod(0o755)
+    assert_ran(station.run("run", "./job.sh"))
+    assert_refused(station.run("run", "./job.sh", CUDA_VISIBLE_DEVICES="-1"), "hides every GPU")
+
+
 def test_uv_run_is_judged_in_the_environment_that_uv_picks(station, good, bad):
     uv = require("uv", Path(sys.executable).parent)
     write(station.home / "train.py", JOB[1])

@@ -7,6 +7,7 @@ from gpufleet._internal import queries
 from gpufleet._internal.inputs.stack_files import joined
 from gpufleet._internal.rpc import ask
 from gpufleet_compat.described.text.package_lines import BASE_IMAGE, StackText
+from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Edit, FindReply, FindRequest, Selection
 from gpufleet_proto.verdicts_pb2 import Finding
 
@@ -37,10 +38,12 @@ def find(token: str | None, request: FindRequest, texts: Sequence[StackText]) ->
 
     def remaining(edited: Sequence[StackText]) -> Sequence[Finding]:
         after = answer(edited)
-        if _runs_somewhere(after) and len(after.doubts) <= len(reply.doubts):
-            is_degraded = after.gpus and after.gpus[0].status == "degraded"
-            return after.gpus[0].findings if is_degraded else []
-        return after.example.findings or [unknown("It runs nowhere.", fix=Fix(""))]
+        doubts = [unknown(doubt, fix=Fix("")) for doubt in after.doubts]
+        if _runs_somewhere(after):
+            return [*doubts, *(after.gpus[0].findings if after.gpus else ())]
+        if after.example.status in ("", "unknown"):
+            raise InputError("It is not known to run anywhere.")
+        return [*doubts, *after.example.findings]
 
     offer_edit(texts, reply.example.findings, _machines(token, request.selection), remaining)
     return reply

@@ -61,7 +61,7 @@ def findings_on_image(image: Image | None, verdict: Verdict) -> Iterator[Finding
     if "GeForce" in verdict.gpu and not is_older(image.demands_cuda, _STRICT_SINCE):
         yield finding(
             "broken",
-            "container-runtime",
+            "driver-too-old",
             f"The container toolkit will not start {image.name} on this driver.",
             evidence=[evidence],
             symptom=f"requirement error: unsatisfied condition: cuda>={image.demands_cuda}",
@@ -69,4 +69,4 @@ def findings_on_image(image: Image | None, verdict: Verdict) -> Iterator[Finding
         )
     else:
         summary = f"{image.name} starts on this driver only if it makes an exception for it."
-        yield unknown(summary, evidence, cause="container-runtime", fix=fix)
+        yield unknown(summary, evidence, cause="driver-too-old", fix=fix)

@@ -21,7 +21,7 @@ from gpufleet_compat.described.installation import resolve
 from gpufleet_compat.described.requirements.merging import merge
 from gpufleet_compat.described.requirements.ranges import can_be_met
 from gpufleet_compat.described.text.drafts import Draft
-from gpufleet_compat.described.text.images import with_build, with_older_cuda
+from gpufleet_compat.described.text.images import image_named, with_build, with_older_cuda
 from gpufleet_compat.described.text.mentions import Project
 from gpufleet_compat.described.text.package_lines import StackText
 from gpufleet_compat.described.text.pyproject import name_in
@@ -50,7 +50,7 @@ _PINNED_WITH_IT = re.compile(
 )
 _RELOCK = {"uv.lock": "uv lock", "poetry.lock": "poetry lock", "pixi.lock": "pixi lock"}
 
-# Returns what still keeps a stack from working, or nothing.
+# Returns the findings on a stack.
 Judge = Callable[[Sequence[StackText]], Sequence[Finding]]
 
 
@@ -68,14 +68,12 @@ def judge_with_edit(
     """Return the verdicts on the texts. Where just one is a project, its fixes are an edit."""
     verdicts = judge(texts)
     findings = [finding for verdict in verdicts for finding in verdict.findings]
-    doubts = {finding.summary for finding in findings if finding.status == "unknown"}
 
     def remaining(edited: Sequence[StackText]) -> list[Finding]:
         after = judge(edited)
         if {verdict.framework for verdict in after} != {verdict.framework for verdict in verdicts}:
             raise InputError("The edit loses a framework.")
-        left = (finding for verdict in after for finding in verdict.findings)
-        return [f for f in left if f.status != "ok" and f.summary not in doubts]
+        return [finding for verdict in after for finding in verdict.findings]
 
     machines = {Machine(system, v.compute_capability, v.driver_version) for v in verdicts}
     offer_edit(texts, findings, machines, remaining)
@@ -91,7 +89,12 @@ def offer_edit(
     """Make the fix of these findings an edit to the project's files, if one would mend them all."""
     faults = [finding for finding in findings if finding.status in _FAULTS]
     editable = [t for t in texts if t.source and t.lines and not (t.is_report or t.keys)]
-    if len(editable) != 1 or not (source := editable[0].source) or source.path in ("", "-"):
+    if (
+        not faults
+        or len(editable) != 1
+        or not (source := editable[0].source)
+        or source.path in ("", "-")
+    ):
         return
     stack = editable[0]
 
@@ -119,16 +122,20 @@ def _search(
     machines: Collection[Machine],
     judge: Callable[[StackText], Sequence[Finding]],
 ) -> Draft | None:
-    def remaining(draft: Draft) -> Sequence[Finding] | None:
+    def findings(files: dict[str, str]) -> Sequence[Finding] | None:
         try:
-            return judge(project.read(draft.files()))
+            return judge(project.read(files))
         except InputError:
             return None
 
+    # What could not be judged before stays so, but an edit may add no doubt of its own.
+    doubts = {f.summary for f in findings(project.files) or () if f.status == "unknown"}
+
     def completed(draft: Draft) -> Draft | None:
         for _ in range(_MAX_FOLLOW_UPS + 1):
-            if (left := remaining(draft)) is None:
+            if (after := findings(draft.files())) is None:
                 return None
+            left = [f for f in after if f.status != "ok" and f.summary not in doubts]
             if not left:
                 return draft
             if (further := _following(draft, left)) == draft:
@@ -160,12 +167,12 @@ def _drafts(
         for build in builds
     }
     kept = Draft(project, anchors[builds[0].framework])
-    if any(finding.cause == "container-runtime" for finding in faults):
-        image = project.lines.base_image
-        drivers = {machine.driver for machine in machines if machine.driver}
-        cudas = sorted(filter(None, map(nvidia.newest_cuda, drivers)), key=release_tuple)
-        if cudas and (older := with_older_cuda(image, cudas[-1])):
-            kept = replace(kept, replacements={image: older})
+    image = image_named(project.lines.base_image)
+    drivers = {machine.driver for machine in machines if machine.driver}
+    newest = max(filter(None, map(nvidia.newest_cuda, drivers)), key=release_tuple, default="")
+    if newest and is_older(newest, image.demands_cuda or "0"):
+        if older := with_older_cuda(image.name, newest):
+            kept = replace(kept, replacements={image.name: older})
             yield kept
     yield _following(kept, faults)
     for name in wanted:
@@ -318,7 +325,7 @@ def _set_fix(finding: Finding, draft: Draft) -> None:
     advice = f"Edit {paths} to ask for {asked}"
     if any(mention.is_conda for name in draft.by_pip for mention in project.mentions(name)):
         advice += ", with pip's build in place of conda's"
-    advice += ". It is judged to work then; no installer has tried it."
+    advice += ". Judged with that edit, it has no fault; no installer has tried it."
     for lock in project.locks:
         advice += f" Then renew {lock}"
         tool = _RELOCK.get(os.path.basename(lock))

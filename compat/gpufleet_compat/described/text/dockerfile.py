@@ -17,6 +17,8 @@ from gpufleet_proto.errors import InputError
 
 MAX_INSTRUCTIONS = 500
 MAX_INSTRUCTION_SIZE = 20_000
+# Each install looks at the packages before it. This limits their sum.
+MAX_PACKAGES_COMPARED = 30_000
 
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?([-+])([^{}$]*))?\})")
 _ASSIGNMENT = re.compile(r"""(\w+)(?:=("[^"]*"|'[^']*'|\S*))?""")
@@ -49,7 +51,15 @@ def read_dockerfile(source: Source, read: Callable[[Source], PackageLines]) -> S
     """`read` reads the project's files that it installs from."""
     arguments = {"TARGETARCH": "amd64", "TARGETPLATFORM": "linux/amd64", "TARGETOS": "linux"}
     stages: dict[str, _Stage] = {}
-    stage, numbered = None, []
+    numbered: list[_Stage] = []
+    stage, compared = None, 0
+
+    def count(installs: Installs) -> None:
+        nonlocal compared
+        compared += len(installs.lines.all()) + 1
+        if compared > MAX_PACKAGES_COMPARED:
+            raise InputError(f"{source.name} has too many installs. Give its image's `pip freeze`.")
+
     for keyword, rest in _instructions(source):
         text = _expanded(rest, stage.variables if stage and keyword != "FROM" else arguments)
         if keyword == "FROM":
@@ -66,10 +76,12 @@ def read_dockerfile(source: Source, read: Callable[[Source], PackageLines]) -> S
         elif keyword == "WORKDIR":
             stage.change_folder(text.strip("\"'"))
         elif keyword in ("COPY", "ADD"):
+            count(stage.installs)
             _copy(stage, text, {str(n): s for n, s in enumerate(numbered)} | stages)
         elif keyword == "RUN":
-            _run(stage, text, source, read)
-    stack = StackText(source.name, choices=[name for name in stages if not name.isdigit()])
+            _run(stage, text, source, read, partial(count, stage.installs))
+    # Unless one is asked for, only the last stage is the image.
+    stack = StackText(source.name, choices=[*stages] if source.chosen else [])
     chosen = (stages[name] for name in stages if re.sub(r"[_.]", "-", name) in source.chosen)
     stage = next(chosen, numbered[-1])
     stack.lines = stage.installs.lines + PackageLines([BASE_IMAGE + stage.image.name[:200]])
@@ -85,6 +97,8 @@ def read_dockerfile(source: Source, read: Callable[[Source], PackageLines]) -> S
 def _first_stage(base: str) -> _Stage:
     stage = _Stage(image_named(base))
     stage.installs.lines.packages += stage.image.packages
+    if version := re.search(r"nvidia/cuda:([\d.]+)", base):
+        stage.variables["CUDA_VERSION"] = version[1]
     if not stage.image.is_known:
         stage.installs.lines.add_unread(f"FROM {base}")
     return stage
@@ -141,7 +155,13 @@ def _copy(stage: _Stage, text: str, stages: dict[str, _Stage]) -> None:
         stage.copies += [(place, file), (posixpath.join(place, posixpath.basename(file)), file)]
 
 
-def _run(stage: _Stage, text: str, source: Source, read: Callable[[Source], PackageLines]) -> None:
+def _run(
+    stage: _Stage,
+    text: str,
+    source: Source,
+    read: Callable[[Source], PackageLines],
+    count: Callable[[], None],
+) -> None:
     for mount in re.findall(r"--mount=(\S+)", text):
         keys = dict(re.findall(r"(\w+)=([^,]*)", mount))
         if keys.get("type", "bind") == "bind" and "from" not in keys:
@@ -151,7 +171,7 @@ def _run(stage: _Stage, text: str, source: Source, read: Callable[[Source], Pack
     if re.fullmatch(r'\[\s*".*"\s*\]', text):
         text = re.sub(r'"\s*,\s*"', '" "', text[1:-1])
     locate = partial(_locate, stage, source)
-    Script(stage.installs, locate, read, stage.change_folder, stage.variables).follow(text)
+    Script(stage.installs, locate, read, stage.change_folder, stage.variables, count).follow(text)
 
 
 def _locate(stage: _Stage, source: Source, path: str) -> Source | None:

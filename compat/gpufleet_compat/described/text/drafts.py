@@ -82,6 +82,8 @@ class Draft:
             return mention.path, mention.start - 1, mention.end + 1, _toml_value(text)
         if mention.is_value:
             text = bounds or "*"
+        elif mention.is_conda and not self._is_shell(mention):
+            text = re.sub(r"==([\d.]+)\.\*$", r"=\1", text)
         elif self._is_shell(mention) and not (before[-1:] in ("'", '"') or after[:1] in ("'", '"')):
             text = text if re.fullmatch(r"[\w.=+-]+", text) else shlex.quote(text)
         return mention.path, mention.start, mention.end, text
@@ -91,7 +93,8 @@ class Draft:
         is_alone = re.fullmatch(r"""[\s"'-]*""", before) and not re.match(
             r"""["']?,? *["'\w]""", after
         )
-        if mention.is_value or (is_alone and not self._is_shell(mention)):
+        is_continued = after.strip("'\" ") == "\\\n"
+        if mention.is_value or (is_alone and (is_continued or not self._is_shell(mention))):
             return mention.path, start, end, ""
         quoted = before[-1:] in ("'", '"')
         tail = re.match(r"""[^"']*["'],? *""" if quoted else ",? *", after)

@@ -23,11 +23,12 @@ from gpufleet_compat.described.text.structured import (
     yaml_mapping,
 )
 from gpufleet_compat.described.text.toml_text import MAX_KEYS, MAX_LOCK_KEYS, toml_table
-from gpufleet_compat.frameworks import framework_of
+from gpufleet_compat.frameworks import FRAMEWORKS, framework_of
 from gpufleet_proto.errors import InputError
 
-MAX_CHOICES_TRIED = 30
+MAX_CHOICES_TRIED = 20
 
+_FRAMEWORK = re.compile("|".join(FRAMEWORKS), re.IGNORECASE)
 _COMMENT = re.compile(r"^[ \t]*(?://|#).*", re.MULTILINE)
 _TOML = re.compile(
     r"""^[ \t]*(?:\[\[?[A-Za-z][\w.-]*\]\]?[ \t]*(?:#.*)?$|[\w-]+ *= *["'[])""", re.MULTILINE
@@ -66,7 +67,7 @@ def parse_stack(
         has_framework = names_framework(stack.lines)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
-    if not (source.chosen or has_framework):
+    if not (source.chosen or has_framework) and _FRAMEWORK.search(text):
         # Projects often leave the choice between CUDA and the CPU to an extra.
         by_promise = sorted(choices, key=lambda c: (not re.search(r"gpu|cuda|cu\d", c), "cpu" in c))
         for choice in by_promise[:MAX_CHOICES_TRIED]:

@@ -19,7 +19,8 @@ _HARMLESS = re.compile(
     r"(?:rm|mkdir|ln|cp|mv|echo|printf|cd|chmod|chown|touch|cat|tee|sed|grep|ls|pwd|find|which|set"
     r"|export|unset|true|exit|test|\[|git|wget|curl|tar|unzip|gpg|useradd|adduser|usermod|groupadd"
     r"|addgroup|passwd|chpasswd|locale-gen|ldconfig|update-[\w-]+|add-apt-repository|apt-key|sync"
-    r"|dpkg-reconfigure|npm|rustup|virtualenv|jupyter|fi|done|esac|nvcc|huggingface-cli)(?: |$)"
+    r"|dpkg-reconfigure|npm|rustup|virtualenv|jupyter|fi|done|esac|nvcc|huggingface-cli|patch"
+    r"|sha\d+sum|md5sum|cmake|configure|popd|:)(?: |$)"
     r"|(?:pip|conda|uv|poetry|pixi) (?:cache|config|clean|init|list|freeze|check|info|show|venv"
     r"|activate|python|self|tool|shell|-+[vV]\w*|update (?:\S+ )*conda$)"
     r"|python (?:-c|-V|--version|-m (?:venv|ensurepip|virtualenv|compileall|ipykernel))\b"
@@ -30,7 +31,7 @@ _BOOTSTRAP = re.compile(
     r"(?i)(?:mini|ana)conda[\w.-]*\.sh|(?:mini|mamba)forge|get-pip\.py|astral\.sh/uv|pixi\.sh"
     r"|install\.python-poetry\.org|sh\.rustup\.rs|micro\.mamba\.pm"
 )
-_SYSTEM_CUDA = re.compile(r" (?:cuda-(?!keyring)|cuda\b(?!-)|(?:lib)?cudnn|libcublas|nvidia-cuda)")
+_SYSTEM_CUDA = re.compile(r" ((?:cuda(?!-keyring)|(?:lib)?cudnn|libcublas|nvidia-cuda)[\w.-]*)")
 _KEPT_OPTIONS = re.compile(
     r"-[ifrce]|--(?:(?:extra-)?index-url|find-links|requirement|constraint|editable)"
 )
@@ -128,19 +129,21 @@ class Script:
     read: Callable[[Source], PackageLines]
     change_folder: Callable[[str], None]
     variables: dict[str, str]
+    # Called before each command that may install, so that the work can be limited.
+    count: Callable[[], None]
 
     def follow(self, script: str) -> None:
         try:
             commands = list(_commands(script))
         except ValueError:
-            self.installs.lines.add_unread(script)
+            self._not_understood(script.split())
             return
         is_branching = any(words[0] in ("if", "case", "for", "while") for words in commands)
         is_bootstrap = bool(_BOOTSTRAP.search(script))
         for words in commands:
             words = _without_wrappers(words)
             text = " ".join(words)
-            if words[:1] == ["cd"]:
+            if words[:1] in (["cd"], ["pushd"]):
                 self.change_folder(words[-1])
             elif (
                 not words
@@ -157,11 +160,15 @@ class Script:
             elif re.fullmatch(r"(?:ba)?sh -\w*c", " ".join(words[:2])) and len(words) == 3:
                 self.follow(words[2])
             elif is_branching or re.search(r"[$`]", text) or not self._install(words):
-                self.installs.lines.add_unread(text)
+                self._not_understood(words)
+
+    def _not_understood(self, words: list[str]) -> None:
+        # Its later words may hold a password, and `find` sends the line to the server.
+        self.installs.lines.add_unread(" ".join(words[:3]) + " ..." * (len(words) > 3))
 
     def _system_packages(self, text: str) -> None:
-        if _SYSTEM_CUDA.search(text):
-            self.installs.lines.add_unread(text)
+        for package in _SYSTEM_CUDA.findall(text):
+            self.installs.lines.add_unread(f"the system's package {package}")
         if version := re.search(r" python(3\.\d+)", text):
             self.installs.python = version[1]
         elif re.search(r" python3\b", text):
@@ -169,6 +176,7 @@ class Script:
 
     def _install(self, words: list[str]) -> bool:
         """Record an install command. Return False if it is not understood."""
+        self.count()
         command, arguments = " ".join(words[:2]), words[2:]
         if command == "pip install":
             return self._pip(arguments)
@@ -267,6 +275,8 @@ def _without_wrappers(words: list[str]) -> list[str]:
     start = next((i for i, w in enumerate(words) if not re.fullmatch(wrapper, w)), len(words))
     if not (words := words[start:]):
         return []
+    if words[-1].endswith(")") and "(" not in words[-1][1:]:
+        words[-1] = words[-1][:-1]
     name = words[0].lstrip("(").rpartition("/")[2] or words[0]
     name = re.sub(r"^(python|pip)[\d.]*$", r"\1", re.sub("^(micro)?mamba$", "conda", name))
     words = [name, *words[1:]]

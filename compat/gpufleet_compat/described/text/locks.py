@@ -20,14 +20,20 @@ from gpufleet_proto.errors import InputError
 
 Table = Mapping[str, Any]
 
+MAX_VERSIONS = 50
+
 _PLATFORMS = {"linux": "linux", "windows": "win32"}
 
 
 def read_uv_lock(content: Table, source: Source) -> StackText:
     """Return what `uv sync` installs. The lock has the packages of every system and extra."""
     packages = content["package"]
-    if len(packages) > MAX_PACKAGES:
-        raise InputError(f"{source.name} has over {MAX_PACKAGES:,} packages.")
+    versions = Counter(package["name"] for package in packages)
+    if len(packages) > MAX_PACKAGES or max(versions.values(), default=0) > MAX_VERSIONS:
+        raise InputError(
+            f"{source.name} has over {MAX_PACKAGES:,} packages, or over {MAX_VERSIONS} versions of "
+            "one. Give what `uv export` prints."
+        )
     members = content.get("manifest", {}).get("members", ())
     roots = [p for p in packages if "." in (p["source"].get(k) for k in ("editable", "virtual"))]
     roots = roots or [package for package in packages if package["name"] in members]
@@ -48,7 +54,7 @@ def read_uv_lock(content: Table, source: Source) -> StackText:
 
 
 def _uv_choices(package: Table) -> dict[str, list[Table]]:
-    choices = defaultdict(list)
+    choices: dict[str, list[Table]] = defaultdict(list)
     for key in ("optional-dependencies", "dev-dependencies"):
         for name, needs in package.get(key, {}).items():
             choices[name] += needs

@@ -1,5 +1,6 @@
 """What every reader of text returns: lines that name packages, and a stack's other keys."""
 
+import re
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -42,7 +43,8 @@ class PackageLines:
 
     def add_unread(self, what: str) -> None:
         """Name something that may install anything, so that the verdict cannot be `ok`."""
-        self.packages.append(UNREAD + " ".join(what.split())[:200])
+        plain = re.sub(r"(?<=://)[^/\s]*@", "", what[:2000])
+        self.packages.append(UNREAD + " ".join(plain.split())[:200])
 
     @property
     def base_image(self) -> str:

@@ -72,7 +72,7 @@ class _Includes:
                 # As in pip, the flag alone decides: -r within a constraints file installs.
                 is_limit = included[1].lstrip("-")[0] == "c"
                 self._include(line, included[2].strip("'\""), source, is_limit)
-            elif local and (project := local_project(source, local[1], local[2] or "")):
+            elif local and (project := local_project(source, local[1], local[2] or "")) is not None:
                 self.lines += project
             elif is_constraint:
                 self.lines.constraints += package_items(line)

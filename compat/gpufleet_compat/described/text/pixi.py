@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
+from urllib.parse import unquote
 
 from packaging.utils import canonicalize_name
 
@@ -89,8 +90,6 @@ def _add_pypi(stack: StackText, name: str, spec: Table, markers: list[str]) -> N
 
 
 def read_pixi_lock(content: Table, source: Source) -> StackText:
-    from urllib.parse import unquote
-
     environments = content["environments"]
     stack = StackText(source.name, choices=[name.replace("_", "-") for name in environments])
     platforms = environments.get(_chosen(environments, source), {}).get("packages", {})
@@ -100,7 +99,7 @@ def read_pixi_lock(content: Table, source: Source) -> StackText:
     for platform, rows in platforms.items():
         marker = _TARGETS.get(subdirs.get(platform) or platform.replace("_", "-"))
         for row in rows if marker else ():
-            address = row.get("conda") or row["pypi"]
+            address = row.get("conda") or row.get("pypi") or " ".join(row.values())
             file = unquote(address.partition("#")[0].rpartition("/")[2])
             if "conda" in row and (conda := _CONDA_FILE.fullmatch(file)):
                 stack.lines.conda_packages.append(f"{' '.join(conda.groups())} ; {marker}")

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from packaging.utils import canonicalize_name
@@ -107,7 +107,8 @@ def _groups(content: Table) -> dict[str, list[Any]]:
 def _with_choices(lines: list[str], own: str, tables: list[Table], chosen: set[str]) -> list[str]:
     """Return the lines with those of the chosen extras and groups, which may name further ones."""
     pending: list[Any] = [*lines, *({"include-group": name} for name in sorted(chosen))]
-    result, seen = [], set()
+    result: list[str] = []
+    seen: set[str] = set()
     for item in pending:
         if isinstance(item, str) and name_in(item) != canonicalize_name(own or "-"):
             result.append(item)
@@ -156,8 +157,10 @@ def _from_uv_source(line: str, uv: Table, chosen: set[str], source: Source) -> I
             urls = (i["url"] for i in uv.get("index", ()) if i.get("name") == entry["index"])
             yield from _index_line(name, next(urls, entry["index"]), marker, condition)
         elif entry.get("workspace") or not entry.get("path", ".whl").endswith(".whl"):
-            # Its own requirements are in another pyproject.toml.
-            yield with_marker(f"-e {entry.get('path', name)}", marker, condition)
+            members = uv.get("workspace", {}).get("members", ())
+            folders = [entry["path"]] if "path" in entry else members
+            for own in _member_lines(line, folders, source):
+                yield with_marker(own, marker, condition)
         else:
             address = entry.get("git") or entry.get("url") or entry.get("path")
             yield with_marker(f"{name} @ {address}", marker, condition)
@@ -170,6 +173,17 @@ def _from_uv_source(line: str, uv: Table, chosen: set[str], source: Source) -> I
         ]
         own = [url for url in urls_in_order if FRAMEWORKS[name].indexes_in([url])[0]]
         yield from (with_marker(f"--index-url {url}", marker) for url in (own or urls_in_order)[:1])
+
+
+def _member_lines(line: str, folders: Sequence[str], source: Source) -> list[str]:
+    """Return the requirements of a package that is in one of the project's own folders."""
+    name, extras = _parts(line)
+    for folder in (folder.replace("*", name) for folder in folders):
+        file = source.beside(os.path.join(folder, "pyproject.toml"))
+        own = toml_table(file.text, file.name).get("project", {}).get("name", "") if file else ""
+        if name_in(own) == name_in(name):
+            return (local_project(source, folder, ",".join(extras)) or PackageLines()).packages
+    return [f"-e {name}"]
 
 
 def _index_line(name: str, url: str, *markers: str) -> Iterator[str]:
@@ -235,7 +249,7 @@ def _add_poetry_index(lines: PackageLines, poetry: Table, chosen: set[str]) -> N
         named = [entry for entry in entries if "source" in entry]
         for entry in named:
             markers = (given_choices(marker, chosen) for marker in _poetry_markers(entry))
-            url = urls.get(entry["source"].lower(), entry["source"])
+            url = urls.get(entry["source"].lower()) or entry["source"]
             lines.packages += _index_line(name, url, *markers)
         if not named:
             lines.packages += [f"--extra-index-url {url}" for url in primary if url]

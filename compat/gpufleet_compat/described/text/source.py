@@ -73,5 +73,7 @@ def is_lock(text: str) -> bool:
 def unwrapped(text: str) -> str:
     """Remove what comes with text copied from a page or a terminal: fences, colours, odd spaces."""
     text = re.sub(r"\x1b\[[\d;]*[mK]|[\ufeff\u200b]", "", text)
-    text = re.sub(r"\r\n?", "\n", re.sub("[\xa0\u202f]", " ", text))
+    # Longer runs of blanks would make some searches quadratic.
+    text = re.sub(r"(?<![ \t])([ \t]{100})[ \t]+", r"\1", re.sub("[\xa0\u202f]", " ", text))
+    text = re.sub(r"\r\n?", "\n", text)
     return re.sub(r"(?m)^```[\w-]*[ \t]*$", "", text).rstrip()

@@ -1,8 +1,9 @@
 """Parses TOML, within limits, with errors that name the cause."""
 
 import re
-import sys
 import unicodedata
+from importlib import import_module
+from importlib.util import find_spec
 from itertools import accumulate
 from typing import Any
 
@@ -21,18 +22,17 @@ _STRING_OR_COMMENT = re.compile(
 
 
 def toml_table(text: str, name: str, max_keys: int = MAX_KEYS) -> dict[str, Any]:
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
+    # pixi and uv write TOML 1.1, which Python reads by itself only from 3.15.
+    tomllib = import_module("tomli" if find_spec("tomli") else "tomllib")
     syntax = _STRING_OR_COMMENT.sub(lambda match: "\n" * match[0].count("\n"), text)
     if excess := _exceeded_limit(syntax, max_keys):
         raise InputError(f"{name} has {excess}. Is it the right file?")
     try:
-        return tomllib.loads(text)
+        table: dict[str, Any] = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         hint = _hint(str(error), syntax)
         raise InputError(f"{name} is not valid TOML: {str(error)[:200]}. {hint}") from None
+    return table
 
 
 def _exceeded_limit(syntax: str, max_keys: int) -> str | None:

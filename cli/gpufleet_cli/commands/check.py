@@ -35,6 +35,11 @@ _UNUSED = "cannot go with this described stack, as {}. Leave it out."
     "Packages from a project's folder or file, or from pip list.",
 )
 @repeated("--cpu-lacks", help="Such as avx.")
+@click.option(
+    "--require-gpu",
+    is_flag=True,
+    help="Exit with 1 also if it would run on the CPU. With no PATH, judge the active python.",
+)
 @scope_options
 @config_option
 @json_option
@@ -45,6 +50,7 @@ def command(
     exclude: Sequence[str],
     host_root: str,
     as_json: bool,
+    require_gpu: bool,
     **flags: Any,
 ) -> int:
     """Say which GPU stacks work, and how to fix those that do not.
@@ -66,6 +72,10 @@ def command(
         start_worker()
         from gpufleet._internal.checks import check_paths
 
+        if require_gpu and not paths:
+            from gpufleet_cli.run.requirement import python_on_path
+
+            paths = [python_on_path()]
         with progress() as show:
             result = check_paths(paths, exclude, host_root, show)
     else:
@@ -74,6 +84,10 @@ def command(
         print_json(**result.content())
     else:
         _show(result, narrowed=bool(paths))
+    if require_gpu:
+        from gpufleet_cli.run.requirement import status_requiring_gpu
+
+        return status_requiring_gpu(result)
     return exit_status(verdict.status for verdict in result.verdicts)
 
 

@@ -55,11 +55,16 @@ def check_machine(
     from gpufleet_compat.judge.snapshot import judge
 
     snapshot = read_this_machine(paths, exclude, host_root, on_progress)
+    verdicts = judge(snapshot)
+    if any(finding.steps for verdict in verdicts for finding in verdict.findings):
+        from gpufleet_compat.what_if.whole_fix import give_whole_fixes
+
+        give_whole_fixes(snapshot, verdicts)
     if not snapshot.next_boot.kernel:
-        return MachineCheck(snapshot, judge(snapshot), [])
+        return MachineCheck(snapshot, verdicts, [])
     from gpufleet_compat.what_if.next_boot import next_boot_risks
 
-    return MachineCheck(snapshot, judge(snapshot), next_boot_risks(snapshot))
+    return MachineCheck(snapshot, verdicts, next_boot_risks(snapshot))
 
 
 def check_paths(

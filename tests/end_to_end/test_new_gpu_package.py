@@ -104,7 +104,7 @@ def test_it_is_ok_only_if_its_files_tell_enough(station, env, files, status):
 def test_the_linked_runtime_gives_the_cuda_version_if_no_file_states_it(station, env):
     env.remove("gridflow-cu12").add(wheel("gridflow"))
     extension = next(env.site.glob("gridflow/_core.*"))
-    write(extension, elf("_core.so", ("libcudart.so.13",)))
+    write(extension, elf("_core.so", ("libcudart.so.13",), code=kernels_for(80)))
     assert outcome(station.verdict()) == "broken cuda-missing"
 
 

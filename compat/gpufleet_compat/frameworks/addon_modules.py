@@ -131,7 +131,7 @@ def loaded_modules(
                 selection.loaded.append(Loaded(module))
             elif module.use == CompiledModule.GUARDED and _holds_kernels(module):
                 # Code for one exact card is called on that card alone.
-                is_general = not all(target.endswith("a") for target in module.gpu_code.sass)
+                is_general = {target[-1:] for target in module.gpu_code.sass} != {"a"}
                 selection.loaded.append(Loaded(module, "degraded", judges_gpu_code=is_general))
         elif row.variable:
             by_cuda.setdefault(row, {})[match[1]] = module

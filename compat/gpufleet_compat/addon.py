@@ -7,7 +7,7 @@ from functools import cached_property
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.frameworks import FRAMEWORKS
-from gpufleet_compat.frameworks.addon_modules import Selection, loaded_modules
+from gpufleet_compat.frameworks.addon_modules import Loaded, Selection, loaded_modules
 from gpufleet_compat.frameworks.base import Framework
 from gpufleet_compat.loader.glibc import LibraryIndex
 from gpufleet_compat.model.launches import Imports, Launch
@@ -64,20 +64,33 @@ class Addon:
         """The modules that it would load in this launch."""
         stack = self.stack
         cuda = stack.needs.cuda if stack and stack.build.uses_cuda and self.host_has_gpu else None
-        return loaded_modules(self.distribution, cuda, self.launch.variables)
+        selection = loaded_modules(self.distribution, cuda, self.launch.variables)
+        for_gpu = [module for module in self.modules if _uses_cuda(module)]
+        is_chosen = any(loaded.module in for_gpu for loaded in selection.loaded)
+        # With no framework and no choice, any use of the GPU goes through that one module.
+        if len(for_gpu) == 1 and self.host_has_gpu and not (stack or is_chosen):
+            selection.loaded.append(
+                Loaded(for_gpu[0], "broken" if self._is_for_gpu else "degraded")
+            )
+        return selection
 
     @cached_property
     def uses_cuda(self) -> bool:
-        return any(has_gpu_code(module) or links_cuda(module) for module in self.modules)
+        """Whether it has kernels, or loads CUDA. A spare module that links CUDA does not count."""
+        loaded = [loaded.module for loaded in self.selection.loaded]
+        linking = self.modules if self._is_for_gpu else loaded
+        return any(map(has_gpu_code, self.modules)) or any(map(links_cuda, linking))
+
+    @property
+    def _is_for_gpu(self) -> bool:
+        return bool(re.search(r"gpu|cuda|-cu\d+", self.name))
 
     @property
     def needs_gpu(self) -> bool:
         """Whether a GPU is what it is installed for, and not only something that it may use."""
-        if re.search(r"(^|-)(gpu|cuda|cu\d+)", self.name):
-            return True
-        modules = [loaded.module for loaded in self.selection.loaded]
+        modules = [loaded.module for loaded in self.selection.loaded if loaded.status == "broken"]
         has_kernels = any(map(has_gpu_code, modules)) and self.name not in _ON_THE_CPU_BY_DEFAULT
-        return has_kernels or any(map(links_cuda, modules))
+        return self._is_for_gpu or has_kernels or any(map(links_cuda, modules))
 
 
 def addon_of(finding: Finding, verdict: Verdict) -> str:
@@ -93,6 +106,10 @@ def has_gpu_code(module: CompiledModule) -> bool:
 
 def links_cuda(module: CompiledModule) -> bool:
     return any(map(nvidia.is_nvidia_library, module.library.needed))
+
+
+def _uses_cuda(module: CompiledModule) -> bool:
+    return has_gpu_code(module) or links_cuda(module)
 
 
 def addons_of(

@@ -10,11 +10,13 @@ from gpufleet_proto.facts_pb2 import NextBoot, Probe, Snapshot, Transaction, Xid
 from gpufleet_proto.fleet_pb2 import Edit
 
 _OLDER_CUDNN = Edit(packages=["nvidia-cudnn-cu12==9.1.0.70"], environments=["vision"])
+_TORCH_ALONE = Edit(packages=["torch==2.7.1"], environments=["detection"])
 # By host: start, end and edit.
 _UPGRADES = {
     roles.OLD_CARD: (15, math.inf, Edit(driver="590.48.01")),
     roles.HARMLESS_UPGRADE: (25, math.inf, Edit(driver="570.133.07")),
     roles.OLDER_CUDNN: (35, 180, _OLDER_CUDNN),
+    roles.STALE_ADDON: (45, math.inf, _TORCH_ALONE),
 }
 _NEW_KERNEL, _NEW_KERNEL_SECONDS = "6.8.0-52-generic", 150
 _MEMORY_FAULT_SECONDS = 120

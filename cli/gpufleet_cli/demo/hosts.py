@@ -54,6 +54,7 @@ _SPECIAL_STACKS = {
     roles.NEWEST_CARD: [_VISION, _SPEECH, _NEWEST],
     roles.UNREADABLE_ENVIRONMENT: [_VISION, _DIFFUSION],
     roles.NO_GPU: [_TEACHING],
+    roles.STALE_ADDON: [_VISION, ("detection", "3.11", "torch==2.6.0 torchvision==0.21.0")],
 }
 
 
@@ -113,7 +114,7 @@ def _describe_computer(snapshot: Snapshot, number: int, rng: random.Random) -> N
 
 
 def _add_environment(snapshot: Snapshot, stack: _Stack, rng: random.Random) -> None:
-    name, python, package = stack
+    name, python, packages_text = stack
     os, owner = snapshot.host.os, f"user{rng.randint(1, 12):02}"
     home, interpreter, packages = (
         ("C:/Users", "Scripts/python.exe", "Lib/site-packages")
@@ -131,4 +132,4 @@ def _add_environment(snapshot: Snapshot, stack: _Stack, rng: random.Random) -> N
     )
     environment.interpreter.path = f"{path}/{interpreter}"
     site = environment.sites.add(path=f"{path}/{packages}", role=Site.OWN)
-    resolve(PackageLines([package]), os, python).apply_to(environment, site)
+    resolve(PackageLines(packages_text.split()), os, python).apply_to(environment, site)

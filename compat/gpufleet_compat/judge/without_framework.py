@@ -52,7 +52,7 @@ def judge_without_gpu_package(
         "cpu-only",
         "cpu-build",
         "Nothing in it uses a GPU.",
-        evidence=["None of its packages links CUDA or has GPU code."],
+        evidence=["None of its packages loads CUDA or has GPU code."],
         symptom="Programs run on the CPU",
         fix=Fix("Nothing, unless it should use a GPU: then install a GPU package."),
     )

@@ -127,11 +127,12 @@ def _used(addon: Addon, capability: str) -> list[_Used]:
     loaded = [one for one in addon.selection.loaded if one.module in own]
     if loaded:
         return [
-            _Used(one.module, "ok" if _is_optional(addon, one.module, own) else "broken")
+            _Used(one.module, "broken")
             for one in loaded
-            if one.judges_gpu_code
+            if one.judges_gpu_code and not _is_optional(addon, one.module, own)
             if not any(_stands_in_for(other, one.module, capability) for other in own)
         ]
+    own = [module for module in own if not _is_optional(addon, module, own)]
     if not own or addon.selection.absent:
         return []
     # Nothing shows which it picks, so the one that suits best counts. Beside a framework it may

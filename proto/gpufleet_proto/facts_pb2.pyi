@@ -319,7 +319,7 @@ class Package(_message.Message):
     def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., installer: _Optional[str] = ..., requires: _Optional[_Iterable[str]] = ..., build: _Optional[str] = ..., files_missing: bool = ...) -> None: ...
 
 class Environment(_message.Message):
-    __slots__ = ("path", "owner", "kind", "probe", "python_version", "interpreter", "sites", "variable_sources", "folders", "conda_packages", "last_changed", "manager", "preloads", "linked", "build_tools_probe", "build_tools")
+    __slots__ = ("path", "owner", "kind", "probe", "python_version", "interpreter", "sites", "variable_sources", "folders", "conda_packages", "last_changed", "manager", "project", "preloads", "linked", "build_tools_probe", "build_tools")
     PATH_FIELD_NUMBER: _ClassVar[int]
     OWNER_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
@@ -332,6 +332,7 @@ class Environment(_message.Message):
     CONDA_PACKAGES_FIELD_NUMBER: _ClassVar[int]
     LAST_CHANGED_FIELD_NUMBER: _ClassVar[int]
     MANAGER_FIELD_NUMBER: _ClassVar[int]
+    PROJECT_FIELD_NUMBER: _ClassVar[int]
     PRELOADS_FIELD_NUMBER: _ClassVar[int]
     LINKED_FIELD_NUMBER: _ClassVar[int]
     BUILD_TOOLS_PROBE_FIELD_NUMBER: _ClassVar[int]
@@ -348,11 +349,12 @@ class Environment(_message.Message):
     conda_packages: _containers.RepeatedCompositeFieldContainer[Package]
     last_changed: int
     manager: str
+    project: str
     preloads: _containers.RepeatedCompositeFieldContainer[Library]
     linked: _containers.RepeatedCompositeFieldContainer[Library]
     build_tools_probe: Probe
     build_tools: _containers.RepeatedCompositeFieldContainer[CompilerPart]
-    def __init__(self, path: _Optional[str] = ..., owner: _Optional[str] = ..., kind: _Optional[str] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., python_version: _Optional[str] = ..., interpreter: _Optional[_Union[Library, _Mapping]] = ..., sites: _Optional[_Iterable[_Union[Site, _Mapping]]] = ..., variable_sources: _Optional[_Iterable[_Union[VariableSource, _Mapping]]] = ..., folders: _Optional[_Iterable[_Union[Folder, _Mapping]]] = ..., conda_packages: _Optional[_Iterable[_Union[Package, _Mapping]]] = ..., last_changed: _Optional[int] = ..., manager: _Optional[str] = ..., preloads: _Optional[_Iterable[_Union[Library, _Mapping]]] = ..., linked: _Optional[_Iterable[_Union[Library, _Mapping]]] = ..., build_tools_probe: _Optional[_Union[Probe, _Mapping]] = ..., build_tools: _Optional[_Iterable[_Union[CompilerPart, _Mapping]]] = ...) -> None: ...
+    def __init__(self, path: _Optional[str] = ..., owner: _Optional[str] = ..., kind: _Optional[str] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., python_version: _Optional[str] = ..., interpreter: _Optional[_Union[Library, _Mapping]] = ..., sites: _Optional[_Iterable[_Union[Site, _Mapping]]] = ..., variable_sources: _Optional[_Iterable[_Union[VariableSource, _Mapping]]] = ..., folders: _Optional[_Iterable[_Union[Folder, _Mapping]]] = ..., conda_packages: _Optional[_Iterable[_Union[Package, _Mapping]]] = ..., last_changed: _Optional[int] = ..., manager: _Optional[str] = ..., project: _Optional[str] = ..., preloads: _Optional[_Iterable[_Union[Library, _Mapping]]] = ..., linked: _Optional[_Iterable[_Union[Library, _Mapping]]] = ..., build_tools_probe: _Optional[_Union[Probe, _Mapping]] = ..., build_tools: _Optional[_Iterable[_Union[CompilerPart, _Mapping]]] = ...) -> None: ...
 
 class Site(_message.Message):
     __slots__ = ("path", "role", "probe", "packages", "builds", "distributions_probe", "distributions")

@@ -11,9 +11,7 @@ from gpufleet_agent.environments.distributions.inventory import Inventory
 from gpufleet_agent.environments.distributions.records import Record, text_of
 from gpufleet_agent.system import files
 
-_CHANGES_SEARCH = re.compile(
-    r"path\.(?:insert|append|extend)\(|sys\.path *\+?=[^=]|addsitedir|meta_path"
-)
+_ADDS_FOLDER = re.compile(r"\bpath\.(?:insert|append|extend)\(|sys\.path *\+?=[^=]|addsitedir")
 _MOVES_SUBMODULES = re.compile(
     r"__path__ *(?::[^=\n]*)?\+?=[^=]|__path__\.(?:append|extend|insert)|meta_path|declare_namespace"
     r"|sys\.modules\[(?:__name__|f['\"]|[^\]\n]*[+%])[^\n]*\] *=[^=]|sys\.modules\.update"
@@ -29,6 +27,12 @@ def source_of(path: str) -> str:
     return text_of(path, files.MAX_TEXT_BYTES * 4)
 
 
+def is_redirected(module: str, inventory: Inventory) -> bool:
+    """Return whether a hook names the module's package, and so may serve any part of it."""
+    top = module.partition(".")[0]
+    return re.search(rf"['\"]{top}['\".]", inventory.finder.hooks) is not None
+
+
 def lacks_top_level(name: str, importer: Record, ran: list[str], inventory: Inventory) -> bool:
     """`ran` has the importer's files that its import runs."""
     providers = inventory.providers(name)
@@ -39,16 +43,17 @@ def lacks_top_level(name: str, importer: Record, ran: list[str], inventory: Inve
         inventory.finder.hooks, name
     ):
         return False
-    with_hooks = [r for r in inventory.records if any(".pth," in row for row in r.rows[:200])]
-    if any(_bundles(record, name) for record in with_hooks):
-        return False
+    if _ADDS_FOLDER.search(hooks := inventory.finder.hooks):
+        named = (r for r in inventory.records if any(_has_word(hooks, n) for n in r.import_names))
+        if any(_bundles(record, name) for record in named):
+            return False
     texts = [source_of(path) for path in ran[:_MAX_FILES_SEARCHED]]
     if any(
         "sys.modules" in text and re.search(rf"modules\W+['\"]{name}['\"]\] *=[^=]", text)
         for text in texts
     ):
         return False
-    if not any(map(_CHANGES_SEARCH.search, texts)):
+    if not any("meta_path" in text or _ADDS_FOLDER.search(text) for text in texts):
         return True
     # With the search path changed, only a requirement that is not installed is sure to be missed.
     required = {r.name for r in importer.requirements if not r.is_extra} - inventory.by_name.keys()
@@ -63,8 +68,6 @@ def lacks_submodule(parent: Module, child: str, inventory: Inventory) -> bool:
     parts = parent.name.split(".")
     above = (inventory.finder.find(".".join(parts[: n + 1])) for n in range(len(parts)))
     if any(_MOVES_SUBMODULES.search(source_of(m.path)) for m in above if m and m.is_source):
-        return False
-    if f"{parent.name}.{child}" in inventory.finder.hooks:
         return False
     names = [(f, n) for f in parent.folders for n in sorted(inventory.finder.listing(f))]
     # A compiled module can register submodules, and so can any file beside it.

@@ -90,7 +90,8 @@ class Finder:
         """The text of the .pth files and of the modules that they import at start-up."""
         texts = []
         for site in self._sites:
-            names = self.listing(site)
+            # virtualenv's hook names setuptools and distutils, and provides neither.
+            names = self.listing(site) - {"_virtualenv.pth"}
             for name in sorted(n for n in names if n.endswith(".pth"))[:_MAX_HOOKS]:
                 texts.append(text := text_of(f"{site}/{name}"))
                 for module in re.findall(r"(?:import |__import__\(['\"])(\w+)", text)[:8]:

@@ -139,6 +139,8 @@ class ImportGraph:
         inventory = self._inventory
         for (name, attribute), (importer, owner) in self._unresolved.items():
             self._check_time()
+            if absence.is_redirected(name, inventory):
+                continue
             parent, _, child = name.rpartition(".")
             if attribute and (module := self._finder.find(name)):
                 is_missing = absence.lacks_name(module, attribute, inventory)

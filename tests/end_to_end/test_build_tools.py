@@ -70,6 +70,8 @@ def test_an_nvcc_of_no_known_version_is_not_ok(bench):
     assert outcome(bench.verdict()) == "unknown build-tools"
     write(bench.bin.parent / "include/cuda.h", "#define CUDA_VERSION 10020\n")
     assert "does not know" in bench.verdict()["findings"][0]["summary"]
+    write(bench.bin / "nvcc", f'#!/bin/sh\nexec {bench.toolkit("12.4")}/bin/nvcc "$@"\n')
+    assert outcome(bench.verdict()) == "ok"
 
 
 def test_kernels_that_are_compiled_already_need_no_tools(bench):

@@ -112,6 +112,7 @@ def test_onnxruntime_for_another_cuda_than_torchs_is_broken_alone(station, env):
     verdict = verdict_on(station, "onnxruntime")
     assert outcome(verdict) == "broken cuda-missing"
     assert "run on the CPU" in verdict["findings"][0]["symptom"]
+    assert "onnxruntime-gpu==" in verdict["findings"][0]["fix"]
 
 
 def test_condas_gpu_build_of_onnxruntime_is_known_by_its_files(station, env):
@@ -159,6 +160,7 @@ def test_tensorrts_bindings_need_its_libraries(station, env):
     verdict = station.verdict()
     assert verdict["status"] == "broken"
     assert "libnvinfer.so.10" in verdict["findings"][0]["summary"]
+    assert "tensorrt-cu12==10.7.0" in verdict["findings"][0]["fix"]
     libraries = {"tensorrt_libs/libnvinfer.so.10": elf("libnvinfer.so.10", code=KERNELS)}
     env.add(distribution("tensorrt-cu12-libs", "10.7.0", libraries))
     assert outcome(station.verdict()) == "ok"

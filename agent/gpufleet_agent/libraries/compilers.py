@@ -105,13 +105,24 @@ def _header_paths(environment: Environment) -> Iterator[str]:
 
 
 def _nvcc_version(path: str, environment: Environment) -> str | None:
-    root = os.path.dirname(os.path.dirname(files.real_path(path)))
     by_conda = [p.version for p in environment.conda_packages if p.name.startswith("cuda-nvcc")]
     if by_conda and files.is_under(path, environment.path):
         return ".".join(by_conda[0].split(".")[:2])
+    # It may be a script that starts the real one.
+    started = re.search(r"\A#!.*^exec \"?(/[\w./-]+/nvcc)\b", _start_of(path), re.M | re.S)
+    for program in (started[1], path) if started else (path,):
+        root = os.path.dirname(os.path.dirname(files.real_path(program)))
+        stated = re.search(
+            r"#define CUDA_VERSION +(\d{4,5})\b", _start_of(f"{root}/include/cuda.h")
+        )
+        if version := toolkit_version(root) or (stated and cuda_release(int(stated[1]))):
+            return version
+    return None
+
+
+def _start_of(path: str) -> str:
     try:
-        with files.open_regular(f"{root}/include/cuda.h") as file:
-            stated = re.search(rb"#define CUDA_VERSION +(\d{4,5})\b", file.read(_HEADER_BYTES))
+        with files.open_regular(path) as file:
+            return file.read(_HEADER_BYTES).decode("ascii", "replace")
     except OSError:
-        stated = None
-    return toolkit_version(root) or (cuda_release(int(stated[1])) if stated else None)
+        return ""

@@ -5,7 +5,7 @@ from gpufleet_common.gpu_packages.declaration import GpuPackage, Search
 PACKAGE = GpuPackage(
     name="cudf",
     title="RAPIDS cuDF",
-    distributions=r"(?:lib|pylib)?cudf(?:-cu\d+)?",
+    distributions=r"(?:(?:lib|pylib)?cudf|libkvikio)(?:-cu\d+)?",
     libraries=r"cudf|rmm|kvikio|rapids_logger|nvcomp",
     main=(r"cudf(?:-cu\d+)?",),
     # The order of libcudf/load.py.

@@ -57,6 +57,8 @@ class GpuPackage(NamedTuple):
     used_after: str = ""
     # Whether it has no GPU code, and compiles every kernel with NVVM.
     compiles_with_nvvm: bool = False
+    # Whether it refuses a GPU that it has no machine code for, whatever PTX it has.
+    refuses_newer_gpus: bool = False
     # If one wheel serves CPU and GPU: pattern of the dependents that use a GPU where there is one.
     gpu_users: str = ""
     # What it prints when it cannot open the library {name}.

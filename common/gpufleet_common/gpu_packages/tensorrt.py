@@ -20,4 +20,6 @@ PACKAGE = GpuPackage(
         "tensorrt*/nv*parser*.dll",
     ),
     extensions=("tensorrt*/tensorrt",),
+    # Its builder stops with "Unsupported SM".
+    refuses_newer_gpus=True,
 )

@@ -34,7 +34,8 @@ class Generic(Framework):
         return install.build.distribution
 
     def installed_as(self, build: Build) -> str:
-        return build.distribution
+        # Bindings come as a requirement of the distribution that people ask for.
+        return build.distribution.removesuffix("-bindings")
 
     def needs(self, install: Install) -> Needs:
         build, package = install.build, self.package
@@ -54,7 +55,7 @@ class Generic(Framework):
             # None of these packages checks cuDNN's minor.
             cudnn=f"{cudnn}.0" if cudnn else build.cudnn_version or None,
             sass=build.sass or code.sass,
-            ptx=build.ptx or code.ptx,
+            ptx=() if package.refuses_newer_gpus else build.ptx or code.ptx,
             opens=opens,
             on_demand=package.on_demand,
             compiles_with_nvvm=package.compiles_with_nvvm,

@@ -28,7 +28,7 @@ def changes_of(entry):
 
 
 def history(lab):
-    return [entry for entry in lab.history(HistoryRequest()) if not entry.is_first_report]
+    return [entry for entry in lab.ask("History", HistoryRequest()) if not entry.is_first_report]
 
 
 def test_an_add_on_s_upgrade_raises_the_alert_until_it_is_undone(lab):

@@ -1,6 +1,10 @@
 """What the readers of ELF and PE files share."""
 
 import errno
+import io
+import os
+from collections.abc import Callable
+from functools import partial
 from typing import BinaryIO, NamedTuple
 
 # The largest seen is a tenth of this.
@@ -25,6 +29,13 @@ class Binary:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._size = file.seek(0, 2)
+        self._read: Callable[[int, int], bytes] = self._seek_and_read
+        if isinstance(file, io.FileIO) and hasattr(os, "pread"):
+            self._read = partial(os.pread, file.fileno())
+
+    def _seek_and_read(self, count: int, offset: int) -> bytes:
+        self._file.seek(offset)
+        return self._file.read(count)
 
     def _word(self, offset: int) -> int:
         return int.from_bytes(self._bytes(offset, 4), "little")
@@ -32,8 +43,7 @@ class Binary:
     def _bytes(self, offset: int, count: int) -> bytes:
         if count < 0 or offset < 0 or offset + count > self._size:
             raise damaged("it is cut short")
-        self._file.seek(offset)
-        content = self._file.read(count)
+        content = self._read(count, offset)
         if len(content) < count:
             raise damaged("it is cut short")
         return content

@@ -2,14 +2,14 @@
 
 import struct
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import takewhile
 from typing import BinaryIO, NamedTuple
 
 from gpufleet_agent.libraries.binary import Binary, damaged, foreign
 
 _PT_LOAD, _PT_DYNAMIC = 1, 2
-_DT_NEEDED, _DT_STRTAB, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 1, 5, 14, 15, 29
+_DT_NEEDED, DT_STRTAB, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 1, 5, 14, 15, 29
 DT_HASH, DT_SYMTAB, DT_GNU_HASH = 4, 6, 0x6FFFFEF5
 # Its name's offset, binding and type, section, address and size.
 SYMBOL = struct.Struct("<IBxHQQ")
@@ -24,6 +24,7 @@ _LOW_DIGIT = bytes(_DIGITS[byte % 33] for byte in range(256))
 _HIGH_DIGIT = bytes(_DIGITS[byte // 33] for byte in range(256))
 
 
+@lru_cache(maxsize=4096)
 def gnu_hash(name: bytes) -> int:
     """Return the hash `h * 33 + byte`. As a number in base 33, it needs no loop over the bytes."""
     value = 5381
@@ -96,8 +97,8 @@ class Elf(Binary):
         for index in chain:
             entry = self._bytes(self._table(DT_SYMTAB) + index * SYMBOL.size, SYMBOL.size)
             name_at, info, section, address, size = SYMBOL.unpack(entry)
-            start = self._table(_DT_STRTAB) + name_at
-            if section and self._at_most(start, len(name) + 1) == name + b"\0":
+            start = self._table(DT_STRTAB) + name_at
+            if section and self._read(len(name) + 1, start) == name + b"\0":
                 yield index, info, address, size
 
     @cached_property
@@ -114,8 +115,8 @@ class Elf(Binary):
             return []
         matches = []
         for start in range(index, index + _MAX_CHAIN, 16):
-            links = self._at_most(bucket_table + (buckets + start - first_symbol) * 4, 64)
-            for offset, link in enumerate(struct.unpack_from(f"<{len(links) // 4}I", links)):
+            links = self._read(64, bucket_table + (buckets + start - first_symbol) * 4)
+            for offset, link in enumerate(memoryview(links[: len(links) & ~3]).cast("I")):
                 if link | 1 == hashed | 1:
                     matches.append(start + offset)
                 if link & 1:
@@ -158,7 +159,7 @@ class Elf(Binary):
         return self._name(index, limit).decode("utf-8", "replace")
 
     def _name(self, index: int, limit: int) -> bytes:
-        start = self._table(_DT_STRTAB) + index
+        start = self._table(DT_STRTAB) + index
         for size in (256, limit):
             text, end, _ = self._at_most(start, size).partition(b"\0")
             if end:

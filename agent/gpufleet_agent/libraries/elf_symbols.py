@@ -5,7 +5,15 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from gpufleet_agent.libraries.binary import MAX_IMPORTS, MAX_SYMBOL_NAME_BYTES, Import, damaged
-from gpufleet_agent.libraries.elf import DT_GNU_HASH, DT_HASH, DT_SYMTAB, SYMBOL, Elf, gnu_hash
+from gpufleet_agent.libraries.elf import (
+    DT_GNU_HASH,
+    DT_HASH,
+    DT_STRTAB,
+    DT_SYMTAB,
+    SYMBOL,
+    Elf,
+    gnu_hash,
+)
 
 _DT_VERSYM, _DT_VERDEF, _DT_VERNEED = 0x6FFFFFF0, 0x6FFFFFFC, 0x6FFFFFFE
 _DT_PLTRELSZ, _DT_RELA, _DT_RELASZ, _DT_JMPREL, _DT_RELACOUNT = 2, 7, 8, 23, 0x6FFFFFF9
@@ -21,6 +29,7 @@ _MAX_NAMES_BYTES = 32 << 20
 _MAX_RELOCATIONS = 1 << 22
 _MAX_BLOOM_WORDS = 1 << 19
 _ROWS_AT_ONCE = 4096
+_WINDOW_BYTES = 4096
 
 
 class ElfSymbols(Elf):
@@ -28,12 +37,14 @@ class ElfSymbols(Elf):
         """Return the versions and then the symbols that it cannot be loaded without."""
         needs = self._version_needs
         imports = [Import(b"", *need[:2]) for need in needs.values() if not need[2]]
-        total = 0
+        table, count = self._version_table, self._count_to_search()
+        numbers = memoryview(self._bytes(table, count * 2) if table else bytes(count * 2)).cast("H")
+        total, no_version = 0, (b"", "", False)
         for index, name in self._undefined():
             total += len(name)
             if len(imports) == MAX_IMPORTS or total > _MAX_NAMES_BYTES:
                 raise damaged("it imports too many symbols")
-            version, library, _ = needs.get(self._version_of(index) & ~_HIDDEN, (b"", "", False))
+            version, library, _ = needs.get(numbers[index] & ~_HIDDEN, no_version)
             imports.append(Import(name, version, library, gnu_hash(name)))
         return imports
 
@@ -72,7 +83,7 @@ class ElfSymbols(Elf):
 
     def _defines(self, name: bytes, hashed: int, version: bytes) -> bool:
         for index, info, _, _ in self._definitions(name, hashed):
-            number = self._version_of(index)
+            number = self._version_of(index) if self._versions else 0
             own = self._versions.get(number & ~_HIDDEN)
             if version:
                 fits = own == version if own else not number & _HIDDEN
@@ -85,9 +96,17 @@ class ElfSymbols(Elf):
 
     def _undefined(self) -> Iterator[tuple[int, bytes]]:
         rows = enumerate(self._rows(DT_SYMTAB, SYMBOL, 0, self._count_to_search()))
-        for index, (name_at, info, section, _, _) in rows:
-            if name_at and not section and info >> 4 == _GLOBAL:
-                yield index, self._name(name_at, MAX_SYMBOL_NAME_BYTES)
+        start, window = 0, b""
+        # Linkers keep these names near each other, so most are in the part last read.
+        undefined = [(r[0], i) for i, r in rows if r[0] and not r[2] and r[1] >> 4 == _GLOBAL]
+        for name_at, index in sorted(undefined):
+            if (end := window.find(b"\0", name_at - start)) < 0:
+                start = name_at
+                window = self._at_most(self._table(DT_STRTAB) + start, _WINDOW_BYTES)
+                if (end := window.find(b"\0")) < 0:
+                    yield index, self._name(name_at, MAX_SYMBOL_NAME_BYTES)
+                    continue
+            yield index, window[name_at - start : end]
 
     def _count_to_search(self) -> int:
         """Return how many symbols may be undefined. Those come before the GNU hash table's."""

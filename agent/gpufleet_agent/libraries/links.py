@@ -1,6 +1,9 @@
 """Looks up each library's imports, and records those that depend on which copies are loaded."""
 
+import os
 from collections.abc import Iterator, Set
+from contextlib import suppress
+from itertools import islice
 
 from gpufleet_agent.libraries import native
 from gpufleet_agent.libraries.binary import Import
@@ -11,6 +14,7 @@ from gpufleet_proto.facts_pb2 import Environment, Library, Probe, Symbol
 from gpufleet_proto.libraries import is_driver_library
 
 _MAX_GROUPS = 256
+_MAX_BESIDE = 128
 _MAX_REPORTED_NAME = 1024
 _NOTHING: frozenset[Import] = frozenset()
 
@@ -24,7 +28,7 @@ def read_links(environment: Environment, host_root: str) -> None:
         for library in roots:
             library.symbols_probe.CopyFrom(files.unreadable(error))
         return
-    _Lookups(copies, environment.interpreter).record_doubtful()
+    _Lookups(copies, environment).record_doubtful()
     # An entry point is also one of its distribution's modules, and lies in a folder.
     for library in roots:
         if (first := copies.by_path[library.path]) is not library:
@@ -44,7 +48,9 @@ def _roots(environment: Environment) -> Iterator[Library]:
 
 
 class _Lookups:
-    def __init__(self, copies: Copies, interpreter: Library) -> None:
+    def __init__(self, copies: Copies, environment: Environment) -> None:
+        interpreter = environment.interpreter
+        self._sites = [site.path for site in environment.sites]
         self._copies, self._interpreter = copies, interpreter
         self._files: dict[str, SymbolFile] = {}
         # Python and what it links are in every library's scope.
@@ -78,8 +84,26 @@ class _Lookups:
         for symbol in wanted - anywhere:
             named = self._copies.by_name[paths.comparable(symbol.library)]
             definers[symbol] = [c.path for c in named if self._exported(c, frozenset([symbol]))]
+        self._look_beside(doubtful, definers)
         for path, symbols in doubtful.items():
             _record(self._copies.by_path[path], symbols, definers)
+
+    def _look_beside(
+        self, doubtful: dict[str, list[Import]], definers: dict[Import, list[str]]
+    ) -> None:
+        """Look for what is defined nowhere in each plug-in's own folder, where its host may lie."""
+        by_folder: dict[str, set[Import]] = {}
+        for path, symbols in doubtful.items():
+            undefined = {s for s in symbols if s not in definers}
+            if undefined and any(files.is_under(path, site) for site in self._sites):
+                by_folder.setdefault(os.path.dirname(path), set()).update(undefined)
+        for folder, undefined in by_folder.items():
+            beside = (p for p in files.paths_in(folder) if p not in self._copies.by_path)
+            beside = (p for p in beside if native.may_be_library(os.path.basename(p)))
+            for path in islice(beside, _MAX_BESIDE):
+                with suppress(OSError):
+                    for symbol in SymbolFile(path).exported(frozenset(undefined)):
+                        definers.setdefault(symbol, []).append(path)
 
     def _doubtful(self, library: Library) -> list[Import]:
         file = self._file(library)

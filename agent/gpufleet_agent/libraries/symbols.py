@@ -50,4 +50,5 @@ class SymbolFile:
     @contextmanager
     def _opened(self) -> Iterator[native.Symbols]:
         with files.open_regular(self._path) as file:
-            yield native.Symbols(file)
+            # Look-ups jump about, so a buffer would only be filled in vain.
+            yield native.Symbols(getattr(file, "raw", file))

@@ -92,6 +92,8 @@ class Importer:
         """Return whether an add-on expects the symbol of its framework."""
         if not self.stack or self.is_framework or symbol.name.startswith(("Py", "_Py")):
             return False
+        if fault.provider:
+            return self.framework_of(fault.provider.library.name) == self.stack.framework.name
         linked = (
             [symbol.library] if symbol.library else [*fault.user.needed, *fault.user.other_needed]
         )
@@ -179,7 +181,8 @@ def _for_other_framework(importer: Importer, stack: Stack) -> Fix:
     framework, name = stack.framework, importer.name
     python = importer.environment.python_version or None
     fitting = fitting_release(name, framework.name, stack.build.version, python, importer.os)
-    if not fitting:
+    # The very build that fails is no cure, whatever it declares.
+    if not fitting or fitting == f"{name}=={importer.version}":
         other = framework_for(name, importer.version)
         return Fix(
             f"Install a build of {name} for {stack.title} and its CUDA, or build it here from "

@@ -8,7 +8,7 @@ opened one needs, however indirectly.
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from gpufleet_compat.catalogue.nvidia import canonical_name
+from gpufleet_compat.catalogue.nvidia import canonical_name, library_of
 from gpufleet_compat.loader.glibc import LoadedLibrary, Opening, Process
 from gpufleet_compat.loader.windows import DllProcess
 from gpufleet_proto import paths
@@ -79,12 +79,13 @@ def faults_of(
             is_found = not named or _may_define(named, symbol)
         else:
             is_found = any(path in also_global for path in symbol.defined_in)
+            is_found |= _has_host_beside(process, user.library, symbol)
             is_found |= any(loaded.library.path in symbol.defined_in for loaded in visible)
             # Only what a plan has put in, or the catalogue, is not examined.
             suspects = [named] if named else scope if user.library.other_needed else []
             is_found |= any(_may_define(loaded, symbol) for loaded in suspects)
         if not is_found:
-            provider = named or _other_copy(symbol, visible)
+            provider = named or _other_copy(symbol, visible) or _by_prefix(symbol, scope)
             doubts = provider.doubts if provider else ()
             faults.append(LinkFault(scope[0], user.library, "", symbol, provider, doubts))
     return faults
@@ -108,6 +109,23 @@ def _may_define(loaded: LoadedLibrary, symbol: Symbol) -> bool:
     if library.symbols_probe.state == Probe.READ:
         return library.path in symbol.defined_in
     return not is_driver_library(library.name)
+
+
+def _has_host_beside(process: Process, plug_in: Library, symbol: Symbol) -> bool:
+    """Return whether its package has it in the same folder, and so opens that file globally."""
+    folder = paths.parent(plug_in.path)
+    is_beside = folder in map(paths.parent, symbol.defined_in)
+    return is_beside and any(
+        paths.is_under(folder, s.path) for s in process.files.environment.sites
+    )
+
+
+def _by_prefix(symbol: Symbol, scope: list[LoadedLibrary]) -> LoadedLibrary | None:
+    """Return the library that a symbol is named after, as ncclCommRegister is after libnccl."""
+    stems = {library_of(loaded.library.name).lower(): loaded for loaded in scope[1:]}
+    name = symbol.name.lstrip("_").lower()
+    fitting = (stem for stem in stems if len(stem) > 2 and name.startswith(stem))
+    return stems.get(max(fitting, key=len, default=""))
 
 
 def _other_copy(symbol: Symbol, visible: list[LoadedLibrary]) -> LoadedLibrary | None:

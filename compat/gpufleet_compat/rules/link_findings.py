@@ -110,10 +110,10 @@ def _newness(symbol: Symbol) -> tuple[bool, tuple[int, ...]]:
 
 def _lacks(importer: Importer, fault: LinkFault, symbol: Symbol) -> str:
     what = _readable(symbol.name) or symbol.version
-    if fault.provider:
-        return f"needs {what}, which this {fault.provider.library.name} lacks"
     if importer.stack and importer.takes_from_framework(fault, symbol):
         return f"was built for another {importer.stack.framework.title}, and needs {what}"
+    if fault.provider:
+        return f"needs {what}, which this {fault.provider.library.name} lacks"
     return f"needs {what}, which no loaded library has"
 
 
@@ -134,7 +134,7 @@ def _about_symbol(importer: Importer, faults: list[LinkFault], symbol: Symbol) -
     yield f"{fault.user.path} needs {symbol.name or symbol.version}{more if symbol.name else ''}."
     if fault.provider:
         yield _choice(importer, fault.provider)
-    elif importer.stack and importer.takes_from_framework(fault, symbol):
+    if importer.stack and importer.takes_from_framework(fault, symbol):
         yield f"{importer.stack.title} does not export it."
         for required in parse_requirements(importer.requires):
             if required.name == importer.stack.framework.name and required.specifier:

@@ -9,6 +9,7 @@ from threading import Lock
 
 from gpufleet_common.watched_packages import WATCHED
 from gpufleet_compat.catalogue.published_addons import PublishedAddon, PublishedModule
+from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.model.versions import is_older, minor_of
 from tools.catalogue import exports, projects, requirements, targets
 from tools.catalogue.binaries import Elf, open_library
@@ -60,7 +61,10 @@ ADDONS = {
     "cupy-cuda12x": _CUPY,
     "cupy-cuda13x": _CUPY,
     "onnxruntime-gpu": Addon(
-        "1.8", modules=r"onnxruntime/capi/(lib)?onnxruntime_providers_cuda\.\w+", platforms=_BOTH
+        "1.9",
+        modules=r"onnxruntime/capi/(lib)?onnxruntime_providers_cuda\.\w+",
+        platforms=_BOTH,
+        is_large=True,
     ),
     "xformers": Addon("0.0.16", "torch", r"xformers/_C\.so", is_large=True),
     "vllm": Addon("0.2.2", "torch", r"vllm/_C(_stable_libtorch)?\.[^/]*so", is_large=True),
@@ -88,11 +92,13 @@ def releases_of(name: str, index: str) -> list[Release]:
 
 def read(release: Release, index: str) -> PublishedAddon:
     addon = ADDONS[release.distribution]
+    declared = FRAMEWORKS.get(addon.framework)
     row = PublishedAddon(
         distribution=release.distribution,
         version=release.version,
         platform=release.platform,
         framework=addon.framework,
+        companion=release.distribution in (declared.companions if declared else ()),
         pythons=list(release.pythons),
         source=release.filename,
     )

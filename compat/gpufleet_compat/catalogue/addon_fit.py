@@ -1,6 +1,9 @@
 """Which release of an add-on goes with which release of its framework."""
 
+import re
 from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
 
@@ -9,8 +12,36 @@ from gpufleet_compat.catalogue.published_builds import published, releases
 from gpufleet_compat.model.requirements import parse_requirements
 from gpufleet_compat.model.versions import allows, is_older, minor_of, satisfies, tagged
 
-# PyTorch's index has these for each of its variants, under the same tags.
-ON_FRAMEWORK_INDEX = ("torchvision", "torchaudio")
+# The detail of a Distribution's probe, where the catalogue stands in for its files.
+FROM_CATALOGUE = "catalogue"
+
+
+class Tag(NamedTuple):
+    """What a local version such as pt28cu128 or cu12torch2.6cxx11abiFALSE says of a build."""
+
+    series: str
+    variant: str
+    new_abi: bool | None
+
+    @property
+    def is_known(self) -> bool:
+        return bool(self.series or self.variant)
+
+
+def tag_of(local: str) -> Tag:
+    series = re.search(r"(?:pt|torch)([12])\.?(\d+)", local)
+    variant = re.search(r"cpu|cu\d{3}(?!\d|torch)", local)
+    abi = re.search(r"cxx11abi(true|false)", local.lower())
+    return Tag(
+        ".".join(series.groups()) if series else "",
+        variant[0] if variant else "",
+        abi[1] == "true" if abi else None,
+    )
+
+
+def cuda_of_variant(variant: str) -> str:
+    """Return "11.8" for "cu118", and "" for what names no CUDA."""
+    return f"{variant[2:-1]}.{variant[-1]}" if re.fullmatch(r"cu\d{2,3}", variant) else ""
 
 
 def fitting_release(
@@ -23,9 +54,10 @@ def fitting_release(
         if row.framework == framework and not row.variant
         if is_made_for(row, version) and has_wheel_for(row, python)
     ]
-    if not rows:
+    # Triton must be the release that torch pins, which the catalogue does not record.
+    if not rows or addon == "triton":
         return None
-    variant = version.partition("+")[2] if addon in ON_FRAMEWORK_INDEX else ""
+    variant = version.partition("+")[2] if rows[-1].companion else ""
     on_pypi = published(framework, version, os)
     if on_pypi and on_pypi.variant == variant:
         variant = ""
@@ -55,17 +87,22 @@ def framework_for(addon: str, version: str) -> str | None:
 
 
 def rows_of(addon: str, os: str) -> list[PublishedAddon]:
-    """Return an add-on's builds. Those beside a framework are read for Linux alone."""
+    """Return an add-on's builds. A companion is read for Linux alone."""
     return addon_releases(addon, os) or [
-        row for row in addon_releases(addon, "linux") if addon in ON_FRAMEWORK_INDEX
+        row for row in addon_releases(addon, "linux") if row.companion
     ]
 
 
 def release_of(addon: str, version: str, os: str) -> PublishedAddon | None:
-    """Return the row of exactly this release, whatever its local tag."""
-    public = version.partition("+")[0]
-    rows = (row for row in rows_of(addon, os) if not row.variant)
-    return next((row for row in rows if allows(f"=={public}", row.version)), None)
+    """Return a release's row: the one whose variant starts its tag, or else PyPI's."""
+    public, _, local = version.partition("+")
+    rows = [row for row in rows_of(addon, os) if local.startswith(row.variant)]
+    for row in sorted(rows, key=lambda row: -len(row.variant)):
+        if row.first and not is_older(public, row.first) and not is_older(row.version, public):
+            return replace(row, version=public)
+        if allows(f"=={public}", row.version):
+            return row
+    return None
 
 
 def declared_range(row: PublishedAddon) -> str:
@@ -81,8 +118,8 @@ def declared_range(row: PublishedAddon) -> str:
 
 def missing_symbol(row: PublishedAddon, version: str) -> str | None:
     """Return a symbol that the add-on needs and this release of its framework lacks."""
-    lacking = row.missing_symbols.items()
-    return next((symbol for symbol, series in lacking if minor_of(version) in series), None)
+    names = {minor_of(version), tagged(minor_of(version), version.partition("+")[2])}
+    return next((name for name, lack in row.missing_symbols.items() if names & {*lack}), None)
 
 
 def is_made_for(row: PublishedAddon, version: str) -> bool:
@@ -90,7 +127,10 @@ def is_made_for(row: PublishedAddon, version: str) -> bool:
     bounds = declared_range(row)
     if not satisfies(version, bounds):
         return False
-    return _has_upper_bound(bounds) or not missing_symbol(row, version)
+    if not bounds and row.companion:
+        # One that forgot its pin is numbered like its framework.
+        return minor_of(version) == minor_of(row.version)
+    return not missing_symbol(row, version) or (_has_upper_bound(bounds) and row.was_read)
 
 
 def has_wheel_for(row: PublishedAddon, python: str | None) -> bool:

@@ -20,8 +20,24 @@ def known_failures(
             row.get("wheels_only") and not is_published
         ):
             continue
+        if row.get("conda_only") and is_published:
+            continue
         if "cuda" not in row or (cuda and satisfies(cuda, row["cuda"])):
             yield row
+
+
+def addon_failures(distribution: str, version: str) -> list[Row]:
+    """Return the rows for a release of an add-on. The caller checks each row's condition."""
+    return [
+        row
+        for row in json_file("known-addon-failures.json")
+        if row["distribution"] == distribution and satisfies(version, row.get("versions", ""))
+    ]
+
+
+def how_known(row: Row) -> str:
+    source: str = row["sources"][0]
+    return f"Reported at {source}" if source.startswith("https:") else f"We {source}."
 
 
 def avx_failures(framework: str) -> list[Row]:

@@ -25,6 +25,8 @@ class PublishedAddon:
     """One build, in the order of a line of the catalogue. CONTRIBUTING.md explains the fields."""
 
     distribution: str
+    # A documented row covers the releases from `first` to `version`.
+    first: str = ""
     version: str
     variant: str = ""
     platform: str
@@ -33,6 +35,8 @@ class PublishedAddon:
     glibc: str = ""
     modules: list[PublishedModule] = field(default_factory=list)
     framework: str = ""
+    # Whether its framework's own index has it for each variant, under the same tags.
+    companion: bool = False
     loads_with: list[str] = field(default_factory=list)
     missing_symbols: dict[str, list[str]] = field(default_factory=dict)
     requires: list[str] = field(default_factory=list)

@@ -61,6 +61,24 @@ def row_before(
     return rows[-1] if rows else None
 
 
+def variants_around(
+    distribution: str, version: str, os: str, variant: str | None
+) -> list[PublishedBuild]:
+    """Return a release's builds just below and above a variant that its index may go on with.
+
+    That is one that an earlier release had, if this one still has an older CUDA of that major.
+    """
+    rows = [row for row in releases(distribution, os) if row.cuda]
+    earlier = [row for row in rows if row.variant == variant and is_older(row.version, version)]
+    if not earlier:
+        return []
+    cuda = earlier[-1].cuda
+    own = [row for row in rows if series(row.version) == series(version)]
+    own.sort(key=lambda row: release_tuple(row.cuda))
+    below = [r for r in own if is_older(r.cuda, cuda) and prefix_matches(cuda[:2], r.cuda)]
+    return below and [below[-1], *[row for row in own if is_older(cuda, row.cuda)][:1]]
+
+
 def no_such_build_text(distribution: str, version: str, variant: str | None, os: str) -> str:
     rows = releases(distribution, os)
     same_series = [row for row in rows if variant and series(row.version) == series(version)]

@@ -5,8 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 
+from gpufleet_common.watched_packages import WATCHED
 from gpufleet_compat.catalogue.published_builds import PublishedBuild, published
 from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
+from gpufleet_compat.described.builds.addons import ResolvedAddon, bring_frameworks, candidates, doubt_on, resolve_addon
+from gpufleet_compat.described.builds.standalone import standalone_build
 from gpufleet_compat.described.builds.conda import conda_libraries
 from gpufleet_compat.described.builds.declared import (
     declared_ranges,
@@ -20,6 +23,7 @@ from gpufleet_compat.described.facts.environment import (
     gets_wheels,
     has_rules,
     install,
+    install_addons,
     install_conda_libraries,
 )
 from gpufleet_compat.described.requirements.merging import merge
@@ -28,7 +32,7 @@ from gpufleet_compat.described.text.package_lines import PackageLines
 from gpufleet_compat.frameworks import FRAMEWORKS, framework_of
 from gpufleet_compat.frameworks.base import Framework
 from gpufleet_compat.model.package_spec import CONDA_CUDAS, PackageSpec
-from gpufleet_compat.model.versions import intersect_ranges, is_older, prefix_matches
+from gpufleet_compat.model.versions import intersect_ranges, is_older, prefix_matches, tagged
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Environment, Site
 
@@ -44,6 +48,8 @@ class Installation:
     builds: list[ResolvedBuild] = field(default_factory=list)
     # The other packages that would change and that some rule reads, each with its version.
     packages: dict[str, PackageSpec] = field(default_factory=dict)
+    # The add-ons that would change, and the other packages that a known failure names.
+    addons: list[ResolvedAddon] = field(default_factory=list)
     # The versions of conda's "cuda" and "cudnn" that would be put in.
     libraries: dict[str, str] = field(default_factory=dict)
     not_judged: list[str] = field(default_factory=list)
@@ -94,8 +100,9 @@ class Installation:
             raise InputError(" ".join(self.missing_wheels.values()))
 
     def apply_to(self, environment: Environment, site: Site) -> None:
-        if self.builds or self.packages:
+        if self.builds or self.packages or self.addons:
             install(environment, site, self.builds, self.packages, self.os)
+        install_addons(site, self.addons, self.os, self.python)
         install_conda_libraries(environment, self.libraries, self.os)
 
 
@@ -115,6 +122,9 @@ def resolve(
     wanted, constraints = dict(merged.wanted), merged.constraints
     refuse_misspelt_framework(wanted)
     env = Installed(installed or Environment())
+    changing = {n: spec for n, spec in wanted.items() if framework_of(n) or not env.meets(spec, wanted)}
+    bring_frameworks(changing, os, merged.python, env.versions)
+    wanted |= changing
     result = Installation(os, merged.python, set(filter(None, map(framework_of, wanted))))
     if merged.assumed_python:
         result.assumed.append(f"The lines' conditions are for Python {merged.assumed_python}.")
@@ -129,6 +139,7 @@ def resolve(
     for build in Resolver(limits | needed, os, merged.python, nightly_is_early).builds():
         if not (_is_kept(build.framework, wanted, env) and env.has_extras_of(build)):
             result.builds.append(build)
+    judged = _add_addons(result, wanted, env)
     result.assumed += [f"{b.framework} version" for b in result.builds if b.version_is_assumed]
     result.assumed += [f"{b.framework} build" for b in result.builds if b.build_is_assumed]
 
@@ -151,10 +162,41 @@ def resolve(
     result.libraries = {
         key: package.release for key, package in libraries.items() if not env.meets(package, wanted)
     }
-    _list_not_judged(result, wanted, constraints, {package.name for package in libraries.values()})
+    _list_not_judged(result, wanted, constraints, judged | {p.name for p in libraries.values()})
     if lines and not result.gaps and wanted.keys() <= {"python", *result.not_judged}:
         result.gaps.append("None of the packages was judged.")
     return result
+
+
+def _add_addons(result: Installation, wanted: Mapping[str, PackageSpec], env: Installed) -> set[str]:
+    """Add the add-ons and standalone packages. Return the names that the catalogue covers."""
+    frameworks = {name: env.versions[name] for name in FRAMEWORKS if name in env.versions}
+    for build in result.builds:
+        variant = build.row.variant if build.row and "+" not in build.version else ""
+        frameworks[build.framework] = tagged(build.version, variant)
+    judged = set()
+    for name, spec in wanted.items():
+        if framework_of(name) or has_rules(name) or spec.kind != "release":
+            continue
+        addon = resolve_addon(spec, wanted, frameworks, result.os, result.python)
+        standalone = standalone_build(addon, result.os, result.python) if addon else None
+        is_covered = bool(standalone or (addon and addon.row and addon.row.framework in frameworks))
+        judged |= {name} if is_covered else set()
+        if env.meets(spec, wanted):
+            continue
+        if standalone:
+            result.builds.append(standalone)
+        elif addon and is_covered:
+            result.addons.append(addon)
+            result.assumed += [f"{name} version"] if addon.version_is_assumed else []
+            result.gaps += filter(None, [doubt_on(addon, frameworks)])
+        elif addon and spec.is_pinned:
+            result.addons.append(addon)
+        elif name in WATCHED:
+            # Where its version is left open, one that suits is assumed.
+            row = addon.row if addon else None
+            result.addons.append(ResolvedAddon(name, spec.release, row, spec.extras))
+    return judged
 
 
 def _narrow_to_companions(
@@ -169,7 +211,10 @@ def _narrow_to_companions(
         if not can_be_met(bounds):
             apart = f"'{companion.line}' is for {main.name} {series}, but '{main.line}' is given."
             is_certain = not is_older(framework.last_in_lockstep, series)
-            (result.conflicts if is_certain else result.gaps).append(apart)
+            if is_certain:
+                result.conflicts.append(apart)
+            elif not candidates(companion, result.os, result.python):
+                result.gaps.append(apart)
         elif not main.is_pinned:
             wanted[main.name] = replace(main, version="", bounds=bounds)
 
@@ -258,7 +303,7 @@ def _list_not_judged(
     result: Installation,
     wanted: Mapping[str, PackageSpec],
     constraints: Mapping[str, PackageSpec],
-    libraries: set[str],
+    judged: set[str],
 ) -> None:
     """Record the packages that no rule reads, and the gaps that they leave in the verdict."""
     chooses_build = any(
@@ -272,7 +317,7 @@ def _list_not_judged(
             return bool(package.release) and prefix_matches(package.release, result.python or "")
         return bool(
             framework_of(name)
-            or name in libraries
+            or name in judged
             or (package.kind == "release" and has_rules(name))
             or (chooses_build and name in (*CONDA_CUDAS, *for_cpu, "cudnn"))
         )

@@ -27,7 +27,7 @@ def snapshot_of(description: Description, installation: Installation, capability
         description = replace(description, cudnn=description.cudnn or NONE)
     snapshot = Snapshot(environments_probe=READ)
     snapshot.MergeFrom(description.machine or _described_machine(description, capability))
-    if installation.builds:
+    if installation.builds or installation.addons:
         environment = snapshot.environments.add(path=DESCRIBED, kind=DESCRIBED, probe=READ)
         environment.python_version = description.python or ""
         installation.apply_to(environment, environment.sites.add(path=_SITE, role=Site.OWN))
@@ -36,6 +36,9 @@ def snapshot_of(description: Description, installation: Installation, capability
         )
     rows = [build.row for build in installation.builds if build.row and build.row.cuda]
     snapshot.system.CopyFrom(_system_of(description.cuda, description.cudnn, rows, installation.os))
+    machine = description.machine
+    if glibc := machine.system.glibc_version if machine else description.glibc:
+        snapshot.system.glibc_version = glibc
     snapshot.assumed.extend(_left_out(description, installation))
     return snapshot
 

@@ -6,7 +6,7 @@ from packaging.requirements import Requirement
 
 from gpufleet_compat.catalogue import gpu_code
 from gpufleet_compat.catalogue.data_files import Row
-from gpufleet_compat.catalogue.known_failures import avx_failures, concerns_gpu, known_failures
+from gpufleet_compat.catalogue.known_failures import avx_failures, concerns_gpu, how_known, known_failures
 from gpufleet_compat.fixes import steps
 from gpufleet_compat.fixes.packages import replace_package
 from gpufleet_compat.host_gpu import HostGpu
@@ -47,11 +47,22 @@ def known_package_clashes(stack: Stack, _host_gpu: HostGpu) -> Iterator[Finding]
         if "package" in row:
             clash = Requirement(row["package"])
             copies = stack.install.imports.copies(clash.name)
+            if row.get("conda_only"):
+                yield from _conda_clash(stack, row, clash)
+                continue
             name, _, value = row.get("unless_variable", "").partition("=")
             spared = name and stack.launch.variables.get(name) == value
             if copies and satisfies(copies[0][1].version, str(clash.specifier)) and not spared:
                 fix = replace_package(stack, Requirement(row["install"]))
                 yield _finding(stack, row, where_from(stack, *copies[0]), fix)
+
+
+def _conda_clash(stack: Stack, row: Row, clash: Requirement) -> Iterator[Finding]:
+    listed = stack.install.imports.package(clash.name) if stack.is_described else None
+    for package in [listed] if listed else stack.environment.conda_packages:
+        if package.name == clash.name and satisfies(package.version, str(clash.specifier)):
+            fix = steps.fix(stack, f"Install {row['install']}.", steps.conda_install(row["install"]))
+            yield _finding(stack, row, f"It has {package.name} {package.version}.", fix)
 
 
 def known_gpu_failures(stack: Stack, host_gpu: HostGpu) -> Iterator[Finding]:
@@ -76,13 +87,11 @@ def _rows(stack: Stack) -> Iterator[Row]:
 
 
 def _finding(stack: Stack, row: Row, evidence: str, fix: Fix) -> Finding:
-    source = row["sources"][0]
-    how_known = f"Reported at {source}" if source.startswith("https:") else f"We {source}."
     return finding(
         row["status"],
         row["cause"],
         f"{stack.title}: {row['summary']}",
-        evidence=[evidence, how_known],
+        evidence=[evidence, how_known(row)],
         symptom=row["symptom"],
         fix=fix,
     )

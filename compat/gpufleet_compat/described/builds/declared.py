@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from gpufleet_compat.catalogue.data_files import json_file
 from gpufleet_compat.catalogue.known_failures import known_failures
+from gpufleet_compat.catalogue.published_addons import PublishedAddon
 from gpufleet_compat.catalogue.published_builds import PublishedBuild, releases
 from gpufleet_compat.described.requirements.markers import applies
 from gpufleet_compat.described.requirements.ranges import can_be_met, versions_in
@@ -14,7 +15,7 @@ from gpufleet_compat.model.versions import allows, intersect_ranges, satisfies
 
 
 def declared_ranges(
-    row: PublishedBuild, os: str, python: str | None, extras: Collection[str] = ()
+    row: PublishedBuild | PublishedAddon, os: str, python: str | None, extras: Collection[str] = ()
 ) -> dict[str, str]:
     """Return, by name, the range of each package that pip installs with this build."""
     python = python or next(iter(row.pythons), None)

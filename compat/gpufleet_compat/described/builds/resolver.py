@@ -5,8 +5,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
+from gpufleet_compat.catalogue.addon_fit import cuda_of_variant
 from gpufleet_compat.catalogue.published_builds import PublishedBuild, releases
-from gpufleet_compat.catalogue.release_search import newest, no_such_build_text, row_before, row_of
+from gpufleet_compat.catalogue.release_search import newest, no_such_build_text, row_before, row_of, variants_around
 from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
 from gpufleet_compat.described.builds.conda import conda_build_of
 from gpufleet_compat.described.builds.declared import declared_ranges, fits
@@ -116,6 +117,9 @@ class Resolver:
             if is_older(spec.version, rows[0].version):
                 cudnn = rows[0].cudnn and rows[0].cudnn.partition(".")[0]
                 return replace(rows[0], version=spec.version, cudnn=cudnn)
+        around = [] if own else variants_around(distribution, spec.version, self.os, variant)
+        if variant and len(around) == 2 and around[0].sass == around[1].sass:
+            return replace(around[0], variant=variant, cuda=cuda_of_variant(variant))
         return own
 
     def _doubt(self, spec: PackageSpec, distribution: str, variant: str | None) -> str:
@@ -129,6 +133,8 @@ class Resolver:
             return f"{distribution} {spec.version} is older than the catalogue"
         if spec.is_nightly:
             return "This nightly build is like no release in the catalogue"
+        if variants_around(distribution, spec.version, self.os, variant):
+            return f"The catalogue lacks {distribution} {tagged(spec.version, variant)}"
         version = spec.version or spec.bounds
         raise InputError(no_such_build_text(distribution, version, variant, self.os))
 

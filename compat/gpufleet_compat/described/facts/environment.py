@@ -3,11 +3,16 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
+from gpufleet_common.watched_packages import CAN_FAIL, WATCHED
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.known_failures import clashing_packages
 from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
+from gpufleet_compat.described.builds.addons import ResolvedAddon
+from gpufleet_compat.described.builds.declared import declared_ranges
 from gpufleet_compat.described.facts import synthetic
+from gpufleet_compat.described.facts.addons import distribution_of
 from gpufleet_compat.described.facts.synthetic import READ
 from gpufleet_compat.fixes.installing import PIP_COMPONENTS
 from gpufleet_compat.frameworks import FRAMEWORKS, framework_of
@@ -18,7 +23,7 @@ from gpufleet_compat.model.repeated_fields import remove_where
 from gpufleet_compat.model.requirements import parse_requirements
 from gpufleet_compat.model.versions import minor_of, satisfies
 from gpufleet_proto import paths
-from gpufleet_proto.facts_pb2 import Build, Environment, Folder, Package, Site, VariableSource
+from gpufleet_proto.facts_pb2 import Build, Distribution, Environment, Folder, Package, Site, VariableSource
 
 # No framework imports without these. They get no version, so that no rule faults them.
 _ALWAYS_INSTALLED = ("numpy", "protobuf")
@@ -66,6 +71,30 @@ def install(
     site.probe.CopyFrom(READ)
 
 
+def install_addons(site: Site, addons: Sequence[ResolvedAddon], os: str, python: str | None) -> None:
+    """Add the distributions beside the frameworks, in place of what has the same name."""
+    frameworks = [build.framework for build in site.builds]
+    for addon in addons:
+        distribution = distribution_of(addon, site, frameworks)
+        _put(site, distribution.package)
+        remove_where(site.distributions, partial(_is_named, addon.name))
+        if addon.name in CAN_FAIL or (addon.row and addon.row.framework):
+            site.distributions.append(distribution)
+    # What they require comes too, at a version that is assumed to suit.
+    for addon in addons:
+        ranges = declared_ranges(addon.row, os, python, addon.extras) if addon.row else {}
+        for name in sorted(ranges.keys() & WATCHED - set(FRAMEWORKS)):
+            old = next((package for package in site.packages if package.name == name), None)
+            is_listed = any(other.name == name for other in addons)
+            if not old or not (is_listed or has_rules(name) or satisfies(old.version, ranges[name])):
+                _put(site, Package(name=name))
+                remove_where(site.distributions, partial(_is_named, name))
+
+
+def _is_named(name: str, distribution: Distribution) -> bool:
+    return distribution.package.name == name
+
+
 def install_conda_libraries(environment: Environment, versions: Mapping[str, str], os: str) -> None:
     """Put conda's "cuda" and "cudnn" in the environment, first on its library path."""
     if not versions:
@@ -111,6 +140,8 @@ def _install_build(
         remove_where(environment.folders, lambda folder: paths.is_under(folder.path, build.path))
     remove_where(site.builds, lambda old: old.framework == resolved.framework)
     site.builds.append(build)
+    parts = re.compile(framework.package.distributions)
+    remove_where(site.distributions, lambda old: bool(parts.fullmatch(old.package.name)))
     row, record = resolved.row, synthetic.record_of(resolved)
     if not (row and record):
         return {}

@@ -35,7 +35,12 @@ def toolkit_libraries(cuda: str, os: str, label: str) -> list[Library]:
     names = list(nvidia.toolkit_files(known, os).values())
     if os == "linux" and not is_older(cuda, "12"):
         names.append(f"libcupti.so.{major}")
-    return [_library(name, label, cuda) for name in names]
+    if names and not is_older(cuda, "11.2"):
+        # NVRTC has kept one name for each major since then.
+        minor = 2 if major == 11 else 0
+        linux = f"libnvrtc.so.{major}.{minor}".removesuffix(".0")
+        names.append(linux if os == "linux" else f"nvrtc64_{major}{minor}_0.dll")
+    return [_library(name, label, cuda) for name in dict.fromkeys(names)]
 
 
 def cudnn_libraries(cudnn: str, os: str, label: str) -> list[Library]:

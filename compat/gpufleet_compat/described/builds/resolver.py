@@ -17,13 +17,15 @@ from gpufleet_compat.model.package_spec import PackageSpec
 from gpufleet_compat.model.versions import is_older, release_tuple, tagged
 from gpufleet_proto.errors import InputError
 
+_MAX_TYPED = 20
 _SPELLINGS = [name for framework in FRAMEWORKS.values() for name in framework.spellings]
 _LOOKALIKES = re.compile("|".join(framework.lookalikes for framework in FRAMEWORKS.values()))
 _OWN_TAG = re.compile(r"cpu|cu\d+|cuda[\d.a-z]+")
 
 
 def refuse_misspelt_framework(names: Collection[str]) -> None:
-    if any(map(framework_of, names)):
+    # A long list was not typed, and may hold any real name: conda's jxrlib is no typo.
+    if any(map(framework_of, names)) or len(names) > _MAX_TYPED:
         return
     for name in names:
         close = get_close_matches(name, _SPELLINGS, n=1, cutoff=0.8)

@@ -16,7 +16,9 @@ _LIBRARIES = {
     "torch": ("1.7", r"torch/lib/lib(c10|c10_cuda|torch_cpu)\.so"),
     "tensorflow": ("2.8", r"tensorflow/libtensorflow_framework\.so\.2"),
 }
-_NAMESPACES = re.compile(r"_Z[A-Z]*(3c10|2at|5torch|6caffe2|10tensorflow|3tsl|4absl)|(aoti_)?torch_")
+_NAMESPACES = re.compile(
+    r"_Z[A-Z]*(3c10|2at|5torch|6caffe2|10tensorflow|3tsl|4absl)|(aoti_)?torch_"
+)
 _reading = {framework: Lock() for framework in _LIBRARIES}
 
 

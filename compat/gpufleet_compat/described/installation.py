@@ -1,15 +1,24 @@
 """Works out what a list of packages would install, and which parts cannot be judged."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 
+from packaging.requirements import Requirement
+
 from gpufleet_common.watched_packages import WATCHED
+from gpufleet_compat.catalogue.data_files import Row
+from gpufleet_compat.catalogue.known_failures import known_failures
 from gpufleet_compat.catalogue.published_builds import PublishedBuild, published
 from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
-from gpufleet_compat.described.builds.addons import ResolvedAddon, bring_frameworks, candidates, doubt_on, resolve_addon
-from gpufleet_compat.described.builds.standalone import standalone_build
+from gpufleet_compat.described.builds.addons import (
+    ResolvedAddon,
+    bring_frameworks,
+    candidates,
+    doubt_on,
+    resolve_addon,
+)
 from gpufleet_compat.described.builds.conda import conda_libraries
 from gpufleet_compat.described.builds.declared import (
     declared_ranges,
@@ -19,6 +28,7 @@ from gpufleet_compat.described.builds.declared import (
 from gpufleet_compat.described.builds.gpu_packages import is_gpu_package
 from gpufleet_compat.described.builds.installed import Installed
 from gpufleet_compat.described.builds.resolver import Resolver, refuse_misspelt_framework
+from gpufleet_compat.described.builds.standalone import standalone_build
 from gpufleet_compat.described.facts.environment import (
     gets_wheels,
     has_rules,
@@ -32,7 +42,13 @@ from gpufleet_compat.described.text.package_lines import PackageLines
 from gpufleet_compat.frameworks import FRAMEWORKS, framework_of
 from gpufleet_compat.frameworks.base import Framework
 from gpufleet_compat.model.package_spec import CONDA_CUDAS, PackageSpec
-from gpufleet_compat.model.versions import intersect_ranges, is_older, prefix_matches, tagged
+from gpufleet_compat.model.versions import (
+    intersect_ranges,
+    is_older,
+    prefix_matches,
+    satisfies,
+    tagged,
+)
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Environment, Site
 
@@ -45,9 +61,13 @@ class Installation:
     python: str | None
     # The frameworks that the lines name, whether or not they would change.
     frameworks: set[str]
+    # Whether pip is yet to install it. What a description leaves open is assumed to suit.
+    is_new: bool = True
     builds: list[ResolvedBuild] = field(default_factory=list)
     # The other packages that would change and that some rule reads, each with its version.
     packages: dict[str, PackageSpec] = field(default_factory=dict)
+    # The ranges of those that are left open.
+    bounds: dict[str, str] = field(default_factory=dict)
     # The add-ons that would change, and the other packages that a known failure names.
     addons: list[ResolvedAddon] = field(default_factory=list)
     # The versions of conda's "cuda" and "cudnn" that would be put in.
@@ -92,6 +112,22 @@ class Installation:
             if not is_between(self.python, pythons[0], pythons[-1])
         }
 
+    def left_to_pip(self, framework: str) -> Iterator[Row]:
+        """Yield the known failures with the newest release of what a build needs, left open."""
+        for build in self.builds:
+            if build.framework != framework or not build.row or build.from_conda:
+                continue
+            declared = _declared_by(build, self)
+            for row in known_failures(
+                framework, build.version, os=self.os, cuda=build.row.cuda, is_published=True
+            ):
+                clash = Requirement(row.get("package", "none"))
+                if clash.name in declared and clash.name not in self.packages:
+                    bounds = intersect_ranges(declared[clash.name], self.bounds.get(clash.name, ""))
+                    newest = sample_versions(clash.name, bounds, self.python)[-1:]
+                    if newest and satisfies(newest[0], str(clash.specifier)):
+                        yield row
+
     def require_installable(self) -> None:
         """Raise InputError if pip would refuse the list."""
         if self.conflicts:
@@ -113,6 +149,7 @@ def resolve(
     installed: Environment | None = None,
     *,
     nightly_is_early: bool = False,
+    is_new: bool = True,
 ) -> Installation:
     """Work out what pip and conda would install, in a new environment or over `installed`.
 
@@ -122,10 +159,12 @@ def resolve(
     wanted, constraints = dict(merged.wanted), merged.constraints
     refuse_misspelt_framework(wanted)
     env = Installed(installed or Environment())
-    changing = {n: spec for n, spec in wanted.items() if framework_of(n) or not env.meets(spec, wanted)}
+    changing = {
+        n: spec for n, spec in wanted.items() if framework_of(n) or not env.meets(spec, wanted)
+    }
     bring_frameworks(changing, os, merged.python, env.versions)
     wanted |= changing
-    result = Installation(os, merged.python, set(filter(None, map(framework_of, wanted))))
+    result = Installation(os, merged.python, set(filter(None, map(framework_of, wanted))), is_new)
     if merged.assumed_python:
         result.assumed.append(f"The lines' conditions are for Python {merged.assumed_python}.")
     for framework in FRAMEWORKS.values():
@@ -168,7 +207,9 @@ def resolve(
     return result
 
 
-def _add_addons(result: Installation, wanted: Mapping[str, PackageSpec], env: Installed) -> set[str]:
+def _add_addons(
+    result: Installation, wanted: Mapping[str, PackageSpec], env: Installed
+) -> set[str]:
     """Add the add-ons and standalone packages. Return the names that the catalogue covers."""
     frameworks = {name: env.versions[name] for name in FRAMEWORKS if name in env.versions}
     for build in result.builds:
@@ -178,7 +219,7 @@ def _add_addons(result: Installation, wanted: Mapping[str, PackageSpec], env: In
     for name, spec in wanted.items():
         if framework_of(name) or has_rules(name) or spec.kind != "release":
             continue
-        addon = resolve_addon(spec, wanted, frameworks, result.os, result.python)
+        addon = resolve_addon(spec, wanted, frameworks, result.os, result.python, result.is_new)
         standalone = standalone_build(addon, result.os, result.python) if addon else None
         is_covered = bool(standalone or (addon and addon.row and addon.row.framework in frameworks))
         judged |= {name} if is_covered else set()
@@ -211,9 +252,12 @@ def _narrow_to_companions(
         if not can_be_met(bounds):
             apart = f"'{companion.line}' is for {main.name} {series}, but '{main.line}' is given."
             is_certain = not is_older(framework.last_in_lockstep, series)
-            if is_certain:
+            # Once both are installed, its symbols decide.
+            rows = candidates(companion, result.os, result.python)
+            is_compared = any(row.loads_with for row in rows) and companion.conda_build is None
+            if is_certain and (result.is_new or not is_compared):
                 result.conflicts.append(apart)
-            elif not candidates(companion, result.os, result.python):
+            elif not is_compared:
                 result.gaps.append(apart)
         elif not main.is_pinned:
             wanted[main.name] = replace(main, version="", bounds=bounds)
@@ -290,6 +334,7 @@ def _add_package(result: Installation, package: PackageSpec, installed_version: 
         result.packages[name] = package
         return
     result.assumed.append(f"{name} version")
+    result.bounds[name] = bounds
     # As where it is not named at all, a version that suits is assumed, if the range has one.
     frameworks = [(build.framework, build.version) for build in result.builds]
     is_left_open = frameworks and not installed_version and not name.startswith("nvidia-")

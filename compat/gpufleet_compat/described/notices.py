@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
+from gpufleet_compat.catalogue.known_failures import how_known
 from gpufleet_compat.described.description import NONE, Description
 from gpufleet_compat.described.installation import Installation
 from gpufleet_compat.described.known_releases import is_far_beyond_catalogue
+from gpufleet_compat.fixes import steps
 from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.model.findings import Fix, finding, unknown
 from gpufleet_compat.model.status import rank
+from gpufleet_proto.facts_pb2 import Environment
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 
 *_TITLES, _LAST_TITLE = (fw.title for fw in FRAMEWORKS.values() if fw.gpu_distributions)
@@ -47,6 +50,35 @@ def findings_on_python(installation: Installation, framework: str) -> Iterator[F
             "Use one of those. If you have it from conda or source, run gpufleet check on it."
         )
         yield unknown(summary, cause="package-conflict", fix=fix)
+
+
+def findings_on_open_versions(installation: Installation, framework: str) -> Iterator[Finding]:
+    """Yield a finding where the release that pip picks today is known to break the framework."""
+    for row in installation.left_to_pip(framework):
+        # Another package of the list, or an older Python, may hold it back.
+        is_certain = not installation.not_judged and not installation.addons
+        is_certain &= bool(installation.python) or "package_python" not in row
+        status = row["status"] if is_certain else "unknown" if row["status"] == "broken" else "ok"
+        summary = (
+            f"pip {'picks' if is_certain else 'may pick'} {row['package']}, as it is left open."
+        )
+        if not installation.is_new:
+            status, summary = (
+                "ok",
+                f"It is assumed to have {row['install']}. A new install may not.",
+            )
+        yield finding(
+            status,
+            row["cause"],
+            summary,
+            evidence=[f"{FRAMEWORKS[framework].title}: {row['summary']}", how_known(row)],
+            symptom=row["symptom"],
+            fix=steps.fix(
+                Environment(kind="described"),
+                f"Add {row['install']}.",
+                steps.install(row["install"]),
+            ),
+        )
 
 
 def findings_on_description(

@@ -8,6 +8,7 @@ from gpufleet_compat.described.installation import Installation, resolve
 from gpufleet_compat.described.notices import (
     add_findings,
     findings_on_description,
+    findings_on_open_versions,
     findings_on_python,
 )
 from gpufleet_compat.described.snapshot import snapshot_of
@@ -26,9 +27,11 @@ def judge_description(description: Description) -> list[Verdict]:
     not_judged = _not_judged(description, installation)
     common = list(findings_on_description(description, installation))
     for verdict in verdicts:
-        if verdict.framework and verdict.status in WORKING:
+        if verdict.framework in FRAMEWORKS and verdict.status in WORKING:
             framework, chip = verdict.framework, capabilities[-1]
             verdict.findings.extend(_needs_system_cuda(description, installation, chip, framework))
+        if verdict.framework in FRAMEWORKS and verdict.status in WORKING:
+            add_findings(verdict, [*findings_on_open_versions(installation, verdict.framework)])
         verdict.not_judged.extend(not_judged)
         add_findings(verdict, [*common, *findings_on_python(installation, verdict.framework)])
     return verdicts
@@ -36,7 +39,13 @@ def judge_description(description: Description) -> list[Verdict]:
 
 def _installation(description: Description, *, nightly_is_early: bool = False) -> Installation:
     os = "windows" if description.os == "windows" else "linux"
-    result = resolve(description.lines, os, description.python, nightly_is_early=nightly_is_early)
+    result = resolve(
+        description.lines,
+        os,
+        description.python,
+        nightly_is_early=nightly_is_early,
+        is_new=getattr(description, "is_new", False),
+    )
     # conda's CUDA and cuDNN have become the keys of those names, which a flag may have replaced.
     return replace(result, libraries={})
 

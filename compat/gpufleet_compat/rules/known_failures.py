@@ -6,7 +6,12 @@ from packaging.requirements import Requirement
 
 from gpufleet_compat.catalogue import gpu_code
 from gpufleet_compat.catalogue.data_files import Row
-from gpufleet_compat.catalogue.known_failures import avx_failures, concerns_gpu, how_known, known_failures
+from gpufleet_compat.catalogue.known_failures import (
+    avx_failures,
+    concerns_gpu,
+    how_known,
+    known_failures,
+)
 from gpufleet_compat.fixes import steps
 from gpufleet_compat.fixes.packages import replace_package
 from gpufleet_compat.host_gpu import HostGpu
@@ -61,7 +66,9 @@ def _conda_clash(stack: Stack, row: Row, clash: Requirement) -> Iterator[Finding
     listed = stack.install.imports.package(clash.name) if stack.is_described else None
     for package in [listed] if listed else stack.environment.conda_packages:
         if package.name == clash.name and satisfies(package.version, str(clash.specifier)):
-            fix = steps.fix(stack, f"Install {row['install']}.", steps.conda_install(row["install"]))
+            fix = steps.fix(
+                stack, f"Install {row['install']}.", steps.conda_install(row["install"])
+            )
             yield _finding(stack, row, f"It has {package.name} {package.version}.", fix)
 
 

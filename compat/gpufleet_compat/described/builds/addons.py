@@ -17,7 +17,7 @@ from gpufleet_compat.described.builds.declared import declared_ranges, fits
 from gpufleet_compat.described.requirements.ranges import can_be_met
 from gpufleet_compat.frameworks import FRAMEWORKS, framework_of
 from gpufleet_compat.model.package_spec import PackageSpec
-from gpufleet_compat.model.versions import allows, intersect_ranges, minor_of, tagged
+from gpufleet_compat.model.versions import allows, intersect_ranges, minor_of, satisfies, tagged
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,9 @@ class ResolvedAddon:
     follows_framework: bool = False
 
 
-def bring_frameworks(wanted: dict[str, PackageSpec], os: str, python: str | None, installed: Mapping[str, str]) -> None:
+def bring_frameworks(
+    wanted: dict[str, PackageSpec], os: str, python: str | None, installed: Mapping[str, str]
+) -> None:
     """Add to `wanted` the frameworks that its add-ons require, or narrow those left open."""
     specs = [spec for spec in wanted.values() if _is_from_pip(spec) and rows_of(spec.name, os)]
     # A companion has a release for every framework release, so it chooses last.
@@ -62,18 +64,26 @@ def resolve_addon(
     frameworks: Mapping[str, str],
     os: str,
     python: str | None,
+    is_new: bool,
 ) -> ResolvedAddon | None:
-    """Return the release for `spec`, given the version of each framework, or None with no row."""
+    """Return the release for `spec`, given the version of each framework, or None with no row.
+
+    One that is left open is taken to suit, unless it `is_new`: pip goes by what is declared.
+    """
     rows = candidates(spec, os, python)
     if not rows or not (_is_from_pip(spec) or rows[-1].companion):
         return None
     version = frameworks.get(rows[-1].framework, "")
+    main = wanted.get(rows[-1].framework)
+    on_index = bool(main and (main.indexes or main.variant))
+    if not spec.is_pinned and version:
+        by_pip = is_new and not on_index and _is_from_pip(spec) and bool(main)
+        allowed = [row for row in rows if satisfies(version, declared_range(row))] or rows
+        rows = allowed if by_pip else [row for row in rows if is_made_for(row, version)] or allowed
     if not spec.is_pinned:
         others = {name: other for name, other in wanted.items() if name != rows[-1].framework}
-        rows = [row for row in rows if not version or is_made_for(row, version)] or rows
         rows = [row for row in rows if fits(declared_ranges(row, os, python), others)] or rows
     row = rows[-1]
-    on_index = bool(row.framework in wanted and wanted[row.framework].indexes)
     is_its_own = bool(version) and is_made_for(row, version)
     is_rebuilt = row.companion or (on_index and spec.name == "xformers")
     return ResolvedAddon(

@@ -7,7 +7,13 @@ from difflib import get_close_matches
 
 from gpufleet_compat.catalogue.addon_fit import cuda_of_variant
 from gpufleet_compat.catalogue.published_builds import PublishedBuild, releases
-from gpufleet_compat.catalogue.release_search import newest, no_such_build_text, row_before, row_of, variants_around
+from gpufleet_compat.catalogue.release_search import (
+    newest,
+    no_such_build_text,
+    row_before,
+    row_of,
+    variants_around,
+)
 from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
 from gpufleet_compat.described.builds.conda import conda_build_of
 from gpufleet_compat.described.builds.declared import declared_ranges, fits

@@ -4,6 +4,7 @@ from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.addon_fit import (
     FROM_CATALOGUE,
     cuda_of_variant,
+    is_made_for,
     missing_symbol,
     tag_of,
 )
@@ -36,7 +37,7 @@ def distribution_of(addon: ResolvedAddon, site: Site, frameworks: list[str]) -> 
             facts = _module(module if is_pypis else _rebuilt(module, variant), site.path)
             if is_pypis and row.cuda and facts.gpu_code.sass:
                 facts.gpu_code.cuda_version = row.cuda
-            _add_missing_symbol(facts, row, build, addon)
+            _add_missing_symbol(facts, row, build)
             distribution.modules.append(facts)
     return distribution
 
@@ -61,10 +62,8 @@ def _rebuilt(module: PublishedModule, variant: str) -> PublishedModule:
     return PublishedModule(path=module.path, links=[runtime] if runtime else [])
 
 
-def _add_missing_symbol(
-    facts: CompiledModule, row: PublishedAddon, build: Build, addon: ResolvedAddon
-) -> None:
+def _add_missing_symbol(facts: CompiledModule, row: PublishedAddon, build: Build) -> None:
     variant = "cu" + build.cuda_version.replace(".", "")
     version = tagged(build.version.partition("+")[0], variant)
-    if not addon.follows_framework and (symbol := missing_symbol(row, version)):
+    if not is_made_for(row, version) and (symbol := missing_symbol(row, version)):
         facts.library.doubtful_symbols.add(name=symbol)

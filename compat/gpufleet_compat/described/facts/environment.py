@@ -8,6 +8,7 @@ from functools import partial
 from gpufleet_common.watched_packages import CAN_FAIL, WATCHED
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.known_failures import clashing_packages
+from gpufleet_compat.catalogue.published_builds import PublishedBuild
 from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
 from gpufleet_compat.described.builds.addons import ResolvedAddon
 from gpufleet_compat.described.builds.declared import declared_ranges
@@ -21,9 +22,17 @@ from gpufleet_compat.model import launches
 from gpufleet_compat.model.package_spec import PackageSpec
 from gpufleet_compat.model.repeated_fields import remove_where
 from gpufleet_compat.model.requirements import parse_requirements
-from gpufleet_compat.model.versions import minor_of, satisfies
+from gpufleet_compat.model.versions import is_older, minor_of, satisfies
 from gpufleet_proto import paths
-from gpufleet_proto.facts_pb2 import Build, Distribution, Environment, Folder, Package, Site, VariableSource
+from gpufleet_proto.facts_pb2 import (
+    Build,
+    Distribution,
+    Environment,
+    Folder,
+    Package,
+    Site,
+    VariableSource,
+)
 
 # No framework imports without these. They get no version, so that no rule faults them.
 _ALWAYS_INSTALLED = ("numpy", "protobuf")
@@ -68,10 +77,15 @@ def install(
                 _put(site, Package(name=name, version=package.version))
     if os == "linux":
         _install_wheels(environment, site, wheels)
+        for build in builds:
+            if build.row and FRAMEWORKS[build.framework].brings_cuda and not build.from_conda:
+                _link_to_jitlink(environment, site, build.row)
     site.probe.CopyFrom(READ)
 
 
-def install_addons(site: Site, addons: Sequence[ResolvedAddon], os: str, python: str | None) -> None:
+def install_addons(
+    site: Site, addons: Sequence[ResolvedAddon], os: str, python: str | None
+) -> None:
     """Add the distributions beside the frameworks, in place of what has the same name."""
     frameworks = [build.framework for build in site.builds]
     for addon in addons:
@@ -86,7 +100,9 @@ def install_addons(site: Site, addons: Sequence[ResolvedAddon], os: str, python:
         for name in sorted(ranges.keys() & WATCHED - set(FRAMEWORKS)):
             old = next((package for package in site.packages if package.name == name), None)
             is_listed = any(other.name == name for other in addons)
-            if not old or not (is_listed or has_rules(name) or satisfies(old.version, ranges[name])):
+            if not old or not (
+                is_listed or has_rules(name) or satisfies(old.version, ranges[name])
+            ):
                 _put(site, Package(name=name))
                 remove_where(site.distributions, partial(_is_named, name))
 
@@ -193,6 +209,24 @@ def _install_wheels(environment: Environment, site: Site, versions: Mapping[str,
         if folder := synthetic.pip_folder(site.path, name, versions[name], minor_of(cuda)):
             _remove_files_of(name, environment)
             environment.folders.append(folder)
+
+
+def _link_to_jitlink(environment: Environment, site: Site, row: PublishedBuild) -> None:
+    """Have a build's cuSPARSE need nvJitLink, which the library path may supply too old."""
+    if is_older(row.cuda or "0", "12.1"):
+        return
+    own = [folder for folder in environment.folders if paths.is_under(folder.path, site.path)]
+    libraries = {library.name: (folder, library) for folder in own for library in folder.libraries}
+    linker = f"libnvJitLink.so.{row.cuda.partition('.')[0]}"
+    if linker in libraries and "libcusparse.so.12" in libraries:
+        (folder, provider), (_, user) = libraries[linker], libraries["libcusparse.so.12"]
+        stated = provider.package.version
+        provider.jitlink_interface = minor_of(stated) or row.cuda
+        user.needed.append(linker)
+        user.jitlink_interface = row.cuda
+        # From 2.6 PyTorch opens its own copy by path.
+        user.has_runpath = is_older(row.version, "2.6")
+        (user.runpath if user.has_runpath else user.rpath).append(folder.path)
 
 
 def _remove_files_of(package: str, environment: Environment) -> None:

@@ -34,7 +34,7 @@ def toolkit_libraries(cuda: str, os: str, label: str) -> list[Library]:
     known = cuda if not same_major or not is_older(same_major[-1], cuda) else same_major[-1]
     names = list(nvidia.toolkit_files(known, os).values())
     if os == "linux" and not is_older(cuda, "12"):
-        names.append(f"libcupti.so.{major}")
+        names += [f"libcupti.so.{major}", f"libnvJitLink.so.{major}"]
     if names and not is_older(cuda, "11.2"):
         # NVRTC has kept one name for each major since then.
         minor = 2 if major == 11 else 0

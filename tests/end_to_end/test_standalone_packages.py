@@ -50,7 +50,8 @@ def onnxruntime(links=("libcublas.so.12", "libcudnn.so.9"), name="onnxruntime-gp
 
 
 def ctranslate2(cudnn=""):
-    name, own = "libctranslate2-0123abcd.so.4.4.0", (cudnn,) if cudnn else ()
+    name = "libctranslate2-0123abcd.so.4.4.0"
+    own = ("libgomp-0123abcd.so.1.0.0", *([cudnn] if cudnn else []))
     code = KERNELS + 'const char opened[] = "libcublas.so.12";'
     files = {
         "ctranslate2/__init__.py": "from ctranslate2 import _ext",

@@ -10,6 +10,7 @@ PACKAGE = GpuPackage(
     dlls=r"ctranslate2",
     for_cpu="ctranslate2",
     bundled=(
+        "ctranslate2.libs/libgomp*",
         "ctranslate2.libs/libcudnn*",
         "ctranslate2.libs/libctranslate2*",
         "ctranslate2/cudnn*.dll",

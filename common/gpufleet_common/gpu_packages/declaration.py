@@ -38,7 +38,7 @@ class GpuPackage(NamedTuple):
     # Pattern of those that are installed for the CPU too. They count only if their files use CUDA.
     for_cpu: str = ""
 
-    # The libraries that an import opens by path, in order, if they are there.
+    # The libraries of its wheels that an import loads, each after those that it needs.
     bundled: tuple[str, ...] = ()
     # The compiled modules that it then imports, without their suffix. Each must be there.
     extensions: tuple[str, ...] = ()

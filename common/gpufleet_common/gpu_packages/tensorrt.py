@@ -20,6 +20,6 @@ PACKAGE = GpuPackage(
         "tensorrt*/nv*parser*.dll",
     ),
     extensions=("tensorrt*/tensorrt",),
-    # Its builder stops with "Unsupported SM".
+    # Its builder stops with "Unsupported SM": https://github.com/NVIDIA/TensorRT/issues/2332
     refuses_newer_gpus=True,
 )

@@ -71,7 +71,7 @@ ROWS = (
         "WARNING[XFORMERS]: xFormers can't load C++/CUDA extensions",
     ),
     Row("xformers", r".*", None, "xformers/ops/fmha/flash3.py"),
-    Row("vllm", r"vllm/_C", "broken", "vllm/platforms/cuda.py"),
+    Row("vllm", r"vllm/_C(?:_stable_libtorch)?", "broken", "vllm/platforms/cuda.py"),
     Row("mmcv(?:-full)?", r"mmcv/_ext", "broken", "mmcv/utils/ext_loader.py"),
     Row("detectron2", r"detectron2/_C", "broken", "detectron2/layers/deform_conv.py"),
     Row("pytorch3d", r"pytorch3d/_C", "broken", "pytorch3d/ops/knn.py"),

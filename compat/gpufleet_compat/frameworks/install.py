@@ -20,9 +20,12 @@ class Install:
     def __post_init__(self) -> None:
         distribution = self.build.distribution
         record = self.imports.package(distribution)
-        names = (distribution, f"{distribution}-base", f"py{self.build.framework}")
+        names = {distribution, f"{distribution}-base", f"py{self.build.framework}"}
         if not record or record.installer not in ("pip", "uv"):
             by_conda = [p for p in self.environment.conda_packages if p.name in names]
+            # conda has cupy in cupy-core, and onnxruntime-gpu in onnxruntime.
+            names = {self.build.framework, f"{distribution}-core"}
+            by_conda = by_conda or [p for p in self.environment.conda_packages if p.name in names]
             self.conda_package = by_conda[-1] if by_conda else None
 
     @property

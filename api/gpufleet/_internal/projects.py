@@ -1,5 +1,6 @@
 """`find` and `plan` for packages that may come from a project's files."""
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -80,6 +81,8 @@ def plan(
     if lines.base_image:
         assumed.append(f"Of the image {lines.base_image}, only the packages are installed.")
         lines.packages = [line for line in lines.packages if not line.startswith(BASE_IMAGE)]
+    # Each environment keeps its Python.
+    lines.constraints = [line for line in lines.constraints if not re.match("python[<>=~!]", line)]
     edit.MergeFrom(Edit(**vars(lines)))
     result = queries.plan(token, selection, edit, safe_drivers, limit)
     result.summary.assumed.extend(assumed)

@@ -16,7 +16,7 @@ from gpufleet_proto.facts_pb2 import Snapshot
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 
 # From this release on, NVIDIA's images make no exception for GeForce cards on older drivers.
-_STRICT_SINCE = "12.6"
+_STRICT_SINCE = "12.5"
 
 
 def judge_stack(

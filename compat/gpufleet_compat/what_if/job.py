@@ -1,9 +1,12 @@
 """The packages that someone wants to run, as a new environment on any host."""
 
-from gpufleet_compat.described.description import version_of
+from gpufleet_compat.described.description import Description, version_of
 from gpufleet_compat.described.facts.synthetic import READ
 from gpufleet_compat.described.installation import resolve
 from gpufleet_compat.described.notices import ANY_FRAMEWORK, add_findings, findings_on_list
+from gpufleet_compat.described.snapshot import snapshot_of
+from gpufleet_compat.described.stack_verdicts import findings_on_image
+from gpufleet_compat.described.text.images import Image, image_named
 from gpufleet_compat.described.text.package_lines import PackageLines
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.judge.snapshot import judge
@@ -21,6 +24,7 @@ class Job:
     def __init__(self, lines: PackageLines, python: str) -> None:
         self._lines = lines
         self._python = version_of("python", python) if python else None
+        self._image = image_named(lines.base_image) if lines.base_image else None
         self._environments: dict[str, Environment] = {}
         if python and not lines:
             raise InputError("A Python is judged only with packages. Name the job's framework.")
@@ -39,6 +43,7 @@ class Job:
         self.assumed = ["python"] if lines and not installation.python else []
         self.assumed += installation.assumed
         self._gaps = list(findings_on_list(installation))
+        self._installation = installation
 
     def verdicts_on(self, host: Snapshot) -> dict[str, Verdict]:
         """Return the worst verdict on each GPU, by its id."""
@@ -48,8 +53,25 @@ class Job:
         snapshot.ClearField("environments_probe")
         if self._lines:
             snapshot.environments.append(self._environment(HostGpu(snapshot, None).os))
-        best_first = sorted(judge(snapshot), key=lambda verdict: -rank(verdict.status))
+        verdicts = self._in_image(snapshot, self._image) if self._image else judge(snapshot)
+        best_first = sorted(verdicts, key=lambda verdict: -rank(verdict.status))
         return {verdict.gpu_id: verdict for verdict in best_first}
+
+    def _in_image(self, snapshot: Snapshot, image: Image) -> list[Verdict]:
+        """Judge with the image's libraries in place of the host's."""
+        if HostGpu(snapshot, None).os == "windows":
+            detail = "A Linux image on a Windows host is not judged."
+            unread = Environment(path=_PATH, probe=Probe(state=Probe.UNREADABLE, detail=detail))
+            snapshot.environments[0].CopyFrom(unread)
+            return judge(snapshot)
+        inside = Description(cuda=image.cuda, cudnn=image.cudnn, image=image)
+        system = snapshot_of(inside, self._installation, "").system
+        system.default_folders[:] = [folder.path for folder in system.folders]
+        snapshot.system.CopyFrom(system)
+        verdicts = judge(snapshot)
+        for verdict in verdicts:
+            add_findings(verdict, list(findings_on_image(image, verdict)))
+        return verdicts
 
     def with_gaps(self, verdict: Verdict) -> Verdict:
         """Return a copy of a verdict with the findings on the package list added."""

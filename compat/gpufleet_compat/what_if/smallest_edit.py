@@ -89,12 +89,7 @@ def offer_edit(
     """Make the fix of these findings an edit to the project's files, if one would mend them all."""
     faults = [finding for finding in findings if finding.status in _FAULTS]
     editable = [t for t in texts if t.source and t.lines and not (t.is_report or t.keys)]
-    if (
-        not faults
-        or len(editable) != 1
-        or not (source := editable[0].source)
-        or source.path in ("", "-")
-    ):
+    if not faults or len(editable) != 1 or not (source := editable[0].source) or not source.path:
         return
     stack = editable[0]
 

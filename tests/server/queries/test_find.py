@@ -1,7 +1,10 @@
 """`find`, and the filters of the lists."""
 
+import json
+
 import pytest
 
+import gpufleet
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import XidEvent
@@ -213,3 +216,25 @@ def test_only_cards_that_a_job_can_have_are_offered(new_lab):
     (reply,) = lab.ask("Find", pb.FindRequest())
     assert {vacancy.uuid for vacancy in reply.gpus} == {card.uuid for card in cards[:3]}
     assert reply.left_out == {"no-gpu": 2, "mig": 1, "driver-stuck": 2}
+
+
+def test_a_project_that_runs_nowhere_gets_an_edit(fleet, tmp_path):
+    file = tmp_path / "requirements.txt"
+    file.write_text("tensorflow==2.18.1\n")
+    client = gpufleet.Client(fleet.admin)
+    (step,) = client.find(requirements=tmp_path)["example"]["findings"][0]["steps"]
+    assert step["value"] == "tensorflow[and-cuda]==2.18.1\n"
+    file.write_text(step["value"])
+    assert client.find(requirements=tmp_path)["total"]
+
+
+def test_a_dockerfile_runs_on_its_images_cuda(fleet, bare_station, tmp_path):
+    def find(image):
+        (tmp_path / "Dockerfile").write_text(f"FROM {image}\nRUN pip install tensorflow==2.18.1")
+        done = bare_station.run("find", str(tmp_path), "--json", GPUFLEET_TOKEN=fleet.admin)
+        return json.loads(done.stdout)
+
+    assert "pair" in [each["host"] for each in find("tensorflow/tensorflow:2.18.1-gpu")["gpus"]]
+    assert "pair" in [e["host"] for e in find("nvidia/cuda:12.8.1-cudnn-devel-ubuntu24.04")["gpus"]]
+    assert "pair" not in [e["host"] for e in find("nvidia/cuda:12.9.1-cudnn-devel-ubi9")["gpus"]]
+    assert find("python:3.11")["total"] == 0

@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gpufleet._internal.inputs.text_files import name_of, read_text
 from gpufleet_compat.described.text.lines import split_items
@@ -54,7 +55,9 @@ def _read_file(path: str, chosen: Sequence[str]) -> StackText:
     from gpufleet_compat.described.text.formats import parse_stack
 
     text = read_text(path, MAX_LOCK_SIZE)
-    return parse_stack(text, name_of(path), path, _read_if_there, chosen)
+    stack = parse_stack(text, name_of(path), path, _read_if_there, chosen)
+    # What comes through a pipe cannot be edited.
+    return stack if path != "-" and os.path.isfile(path) else replace(stack, source=None)
 
 
 def _read_if_there(path: str) -> str | None:

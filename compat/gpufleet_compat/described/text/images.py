@@ -26,6 +26,15 @@ _CUDA_TAGS = {
     "12.3.2": "-cudnn9",
     **dict.fromkeys(("12.2.2", "12.1.1", "11.8.0"), "-cudnn8"),
 }
+# The cuDNN in nvidia/cuda's images, by the start of their version, from NVIDIA's Dockerfiles.
+_CUDNNS = {
+    **{"9.0": "7.6", "9.2": "7.6", "10.0": "7.6", "10.1": "7.6", "11.0": "8.0", "11.1": "8.0"},
+    **{"11.2": "8.1", "11.3": "8.2", "11.4": "8.2", "11.5": "8.3", "11.6": "8.4", "11.7": "8.5"},
+    **{"11.8": "8.9", "12.0": "8.8", "12.1": "8.9", "12.2": "8.9", "12.3": "9.0", "12.4": "9.1"},
+    **{"12.5": "9.2", "12.6.0": "9.3", "12.6.1": "9.3", "12.6.2": "9.5", "12.6.3": "9.5"},
+    **{"12.8.0": "9.7", "12.8.1": "9.8", "12.9.0": "9.9", "12.9.1": "9.10"},
+    **{"13.0.0": "9.12", "13.0.1": "9.13", "13.0.2": "9.14"},
+}
 
 
 @dataclass(frozen=True)
@@ -55,7 +64,7 @@ def image_named(name: str) -> Image:
             name,
             # The base flavour has the runtime library alone.
             cuda="none" if "-base" in tag else cuda,
-            cudnn=(cudnn[1] or "9") if cudnn else "none",
+            cudnn=_cudnn_in(version, cudnn[1] or "9") if cudnn else "none",
             has_compiler="-devel" in tag,
             demands_cuda=cuda,
             system_python=system,
@@ -80,6 +89,11 @@ def image_named(name: str) -> Image:
     own = re.fullmatch(r"nvcr\.io/nvidia/(?:py)?(torch|tensorflow|jax)", repository)
     packages_in = (f"{own[1]} @ {name}",) if own else ()
     return Image(name, packages_in, None, None, has_compiler=True, is_known=bool(own))
+
+
+def _cudnn_in(version: str, major: str) -> str:
+    known = _CUDNNS.get(version) or _CUDNNS.get(minor_of(version), "")
+    return known if known.startswith(f"{major}.") else major
 
 
 def with_build(name: str, row: PublishedBuild) -> str:

@@ -41,7 +41,7 @@ def read_json_list(rows: list[Any], source: Source) -> StackText:
     """Read `pip list --format json` or `conda list --json`."""
     stack = StackText(source.name, is_report=True)
     for row in rows:
-        if not (isinstance(row, dict) and row.keys() >= {"name", "version"}):
+        if not (isinstance(row, dict) and all(_is_word(row.get(k)) for k in ("name", "version"))):
             raise InputError(
                 f"{source.name} must hold one object, like {EXAMPLE}, "
                 "or what `pip list --format json` prints."
@@ -50,6 +50,10 @@ def read_json_list(rows: list[Any], source: Source) -> StackText:
         line = f"{row['name']} {row['version']} {build}"
         stack.lines.packages.append(line.strip())
     return stack
+
+
+def _is_word(value: object) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch(r"[\w.+!-]+", value))
 
 
 def pip_lines(lines: list[str], source: Source) -> PackageLines:

@@ -7,6 +7,7 @@ from difflib import get_close_matches
 
 from gpufleet_compat.catalogue.gpu_names import Model, find_model, model_named
 from gpufleet_compat.catalogue.nvidia import parse_cudnn_version
+from gpufleet_compat.catalogue.systems import glibc_of
 from gpufleet_compat.described.builds.conda import conda_libraries
 from gpufleet_compat.described.requirements.merging import merge
 from gpufleet_compat.described.text.images import Image, image_named
@@ -66,6 +67,10 @@ class Description:
     machine: Snapshot | None = None
     # The container image that it runs in.
     image: Image | None = None
+    # That of the Linux release that `os` names.
+    glibc: str | None = None
+    # Whether its packages are yet to be installed, as those of a project's file are.
+    is_new: bool = False
 
 
 def describe(
@@ -104,6 +109,7 @@ def describe(
         has_gpu=has_gpu,
         lines=lines,
         image=image,
+        glibc=glibc_of(text_of("os", given["os"])) if "os" in given and not image else None,
         machine=None,  # Or mypy takes `versions` to fill it.
         cpu_lacks=_cpu_flags(given["cpu_lacks"]) if "cpu_lacks" in given else None,
         **versions,

@@ -36,11 +36,12 @@ def judge_stack(
         for text in texts
         for name in ([] if is_given else text.unknown_gpus)
     ]
+    is_new = any(text.lines and not (text.is_report or text.is_description) for text in texts)
     verdicts = []
     for gpu in gpus or [{}]:
         layers = [*(text.keys for text in texts), gpu, flags]
         layers += [{"os": machine.host.os}] if machine else []
-        description = replace(describe(layers, lines), machine=machine)
+        description = replace(describe(layers, lines), machine=machine, is_new=is_new)
         for verdict in judge_description(description):
             # What a report saw go wrong is no doubt once a cause has been found.
             open_points = doubts if verdict.status != "broken" else []

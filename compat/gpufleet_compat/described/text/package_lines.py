@@ -65,6 +65,8 @@ class StackText:
     unknown_gpus: list[str] = field(default_factory=list)
     # A program printed it about a machine, so it is nothing to edit.
     is_report: bool = False
+    # It is a stack's own keys, and no file that an installer reads.
+    is_description: bool = False
     # The extras, groups, environments or stages that could be chosen.
     choices: list[str] = field(default_factory=list)
     # Sentences on how it was read.

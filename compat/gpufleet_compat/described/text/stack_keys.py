@@ -13,7 +13,7 @@ _CONDA_LABELS = ("name", "prefix", "channels", "platforms")
 
 
 def read_keys(keys: dict[str, Any], source: Source) -> StackText:
-    stack = StackText(source.name, keys=keys)
+    stack = StackText(source.name, keys=keys, is_description="dependencies" not in keys)
     packages = keys.pop("packages", None)
     pip = [] if packages is None else split_items("packages", packages)
     if "dependencies" in keys:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from gpufleet_agent.daemon.debounce import Debouncer
+from gpufleet_agent.daemon.jobs import JobTracker
 from gpufleet_agent.daemon.reporter import TimedSnapshot
 from gpufleet_agent.environments.installer_logs import apt_transactions
 from gpufleet_agent.hardware.gpus import Hardware
@@ -28,6 +29,7 @@ class Observer:
         self._scanner = Scanner(scope, memory, lambda _subject: keep_alive())
         self._debouncer = Debouncer()
         self._gpus = GpuPoller(scope.host_root)
+        self._jobs = JobTracker()
         self._wait_for_installers()
         self._next_boot: NextBoot | None = None
         self._hardware_fingerprints: dict[str, str] = {}
@@ -67,7 +69,9 @@ class Observer:
         # Not reported yet: an installer may be at work, or NVML may have been slow just once.
         last = self._hardware
         self._hardware_changed = (now.gpus, now.driver) != (last.gpus, last.driver)
-        return HeartbeatRequest(readings=now.readings, activity=self._scanner.note_running())
+        activity = self._scanner.note_running()
+        jobs = self._jobs.jobs(self._scanner.running, *self._gpus.process_ids())
+        return HeartbeatRequest(readings=now.readings, activity=activity, jobs=jobs)
 
     def _wait_for_installers(self) -> None:
         owners = self._scanner.owners

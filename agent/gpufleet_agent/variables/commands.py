@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
+from gpufleet_agent.system import files
 from gpufleet_agent.variables import sources
 from gpufleet_agent.variables.shell import Shell, _Return
 from gpufleet_agent.variables.state import ShellState
@@ -71,12 +72,22 @@ class _Lister(Shell):
         ):
             is_all = text_of(part).strip('"') in _ALL_ARGUMENTS
             words += self._arguments if is_all else self._words.expand_all([part])
+        search_path, count = self.state.values.get("PATH", ""), len(self.commands)
         outcome = super()._command(node)
         match words:
             case ["conda" | "mamba" | "micromamba" | "." | "source", "activate", *_]:
                 self._activate(self.state.values.get("CONDA_PREFIX", UNKNOWABLE), node)
-            case ["shift", *count]:
-                is_plain = self._certain and not count
+            case ["." | "source", script] if script.endswith("bin/activate"):
+                del self.commands[count:]
+                # uv's script finds its own folder in ways that cannot be followed.
+                prefix = self._words.absolute(script).removesuffix("/bin/activate")
+                is_lost = self.state.values.get("PATH", "").startswith(UNKNOWABLE)
+                if is_lost and self._certain and files.is_file(f"{prefix}/pyvenv.cfg"):
+                    self.state.export(
+                        {"PATH": f"{prefix}/bin:{search_path}", "VIRTUAL_ENV": prefix}
+                    )
+            case ["shift", *places]:
+                is_plain = self._certain and not places
                 self._set_arguments(self._arguments[1:] if is_plain else [UNKNOWABLE] * 9)
             case [name, *_] if name not in self.functions:
                 self._note(words, node)

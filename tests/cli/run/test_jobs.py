@@ -5,11 +5,13 @@ import shlex
 import subprocess
 import sys
 import venv
+from pathlib import Path
 
 import pytest
 
 from gpufleet_cli.run.command import Command, NotFollowedError
 from gpufleet_cli.run.jobs import jobs_of
+from tests.support.programs import require
 from tests.support.trees import write
 
 REPORT = (
@@ -23,6 +25,10 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("jobs").resolve()
     for name in ("a", "b", "with space"):
         venv.create(folder / name, symlinks=True)
+    uv = require("uv", Path(sys.executable).parent)
+    subprocess.run(
+        [uv, "venv", "-q", "--relocatable", "-p", sys.executable, folder / "c"], check=True
+    )
     scripts = {
         "train.py": f"#!/usr/bin/env python\n{REPORT}",
         "sub/train.py": f"#!/usr/bin/env -S CUDA_VISIBLE_DEVICES=3 python -s\n{REPORT}",
@@ -61,6 +67,7 @@ def start(folder, line):
         "env -C sub ../b/bin/python train.py",
         "nice -n 5 timeout 60 nohup b/bin/python train.py",
         "./activates.sh 2 train.py",
+        "bash -c '. c/bin/activate && python train.py'",
         "sh passes-on.sh b/bin/python train.py",
         "bash -ec 'cd sub && CUDA_VISIBLE_DEVICES=4 ../b/bin/python train.py'",
         "bash -c '(export CUDA_VISIBLE_DEVICES=1); for i in 1; do python train.py; done'",

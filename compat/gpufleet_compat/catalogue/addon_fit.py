@@ -7,11 +7,16 @@ from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
 
-from gpufleet_compat.catalogue.published_addons import PublishedAddon, addon_releases
+from gpufleet_compat.catalogue.data_files import json_lines
+from gpufleet_compat.catalogue.published_addons import FILES, PublishedAddon, addon_releases
 from gpufleet_compat.catalogue.published_builds import published, releases
 from gpufleet_compat.model.requirements import parse_requirements
 from gpufleet_compat.model.versions import allows, is_older, minor_of, satisfies, tagged
 
+# The add-ons that their framework's own index has for each of its variants, under the same tags.
+ON_FRAMEWORK_INDEX = frozenset(
+    row["distribution"] for row in json_lines(FILES[True], containing='"companion":true')
+)
 # The detail of a Distribution's probe, where the catalogue stands in for its files.
 FROM_CATALOGUE = "catalogue"
 

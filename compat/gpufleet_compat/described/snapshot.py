@@ -37,7 +37,7 @@ def snapshot_of(description: Description, installation: Installation, capability
     rows = [build.row for build in installation.builds if build.row and build.row.cuda]
     snapshot.system.CopyFrom(_system_of(description.cuda, description.cudnn, rows, installation.os))
     machine = description.machine
-    if glibc := machine.system.glibc_version if machine else getattr(description, "glibc", None):
+    if glibc := machine.system.glibc_version if machine else description.glibc:
         snapshot.system.glibc_version = glibc
     snapshot.assumed.extend(_left_out(description, installation))
     return snapshot

@@ -44,7 +44,7 @@ def _installation(description: Description, *, nightly_is_early: bool = False) -
         os,
         description.python,
         nightly_is_early=nightly_is_early,
-        is_new=getattr(description, "is_new", False),
+        is_new=description.is_new,
     )
     # conda's CUDA and cuDNN have become the keys of those names, which a flag may have replaced.
     return replace(result, libraries={})

@@ -10,6 +10,7 @@ from gpufleet_compat.described.facts import synthetic
 from gpufleet_compat.described.facts.synthetic import READ
 from gpufleet_compat.described.installation import Installation
 from gpufleet_compat.loader.glibc import LIBRARY_PATH
+from gpufleet_compat.model.repeated_fields import remove_where
 from gpufleet_compat.model.versions import prefix_matches, release_tuple
 from gpufleet_proto.facts_pb2 import Driver, Probe, Site, Snapshot, SystemLibraries, VariableSource
 
@@ -36,7 +37,11 @@ def snapshot_of(description: Description, installation: Installation, capability
         )
     rows = [build.row for build in installation.builds if build.row and build.row.cuda]
     snapshot.system.CopyFrom(_system_of(description.cuda, description.cudnn, rows, installation.os))
-    machine = description.machine
+    image = description.image
+    if image and not image.has_compiler and description.cuda == image.cuda:
+        remove_where(snapshot.system.folders, lambda f: f.path.startswith("/usr/local/cuda"))
+    # An image has its own glibc.
+    machine = None if image else description.machine
     if glibc := machine.system.glibc_version if machine else description.glibc:
         snapshot.system.glibc_version = glibc
     snapshot.assumed.extend(_left_out(description, installation))

@@ -27,6 +27,8 @@ class Row(NamedTuple):
     # and the first release that makes do with another minor.
     variable: str = ""
     nearest_from: str = ""
+    # It tries each of the modules that match, and needs only one.
+    any_of: bool = False
 
 
 # The first row that matches a module counts.
@@ -71,6 +73,15 @@ ROWS = (
         "WARNING[XFORMERS]: xFormers can't load C++/CUDA extensions",
     ),
     Row("xformers", r".*", None, "xformers/ops/fmha/flash3.py"),
+    Row(
+        "torchcodec",
+        r"torchcodec/libtorchcodec(?:_custom_ops)?\d",
+        "broken",
+        "torchcodec/_core/ops.py",
+        "RuntimeError: Could not load libtorchcodec",
+        any_of=True,
+    ),
+    Row("torchcodec", r"torchcodec/libtorchcodec_\w+\d", None, "torchcodec/_core/ops.py"),
     Row("vllm", r"vllm/_C(?:_stable_libtorch)?", "broken", "vllm/platforms/cuda.py"),
     Row("mmcv(?:-full)?", r"mmcv/_ext", "broken", "mmcv/utils/ext_loader.py"),
     Row("detectron2", r"detectron2/_C", "broken", "detectron2/layers/deform_conv.py"),
@@ -101,6 +112,8 @@ class Loaded:
     symptom: str = ""
     # False if the package checks the card before it calls these kernels.
     judges_gpu_code: bool = True
+    # It is enough that one of the modules with this mark loads.
+    any_of: bool = False
 
 
 @dataclass
@@ -136,7 +149,7 @@ def loaded_modules(
         elif row.variable:
             by_cuda.setdefault(row, {})[match[1]] = module
         elif row.status:
-            selection.loaded.append(Loaded(module, row.status, row.symptom))
+            selection.loaded.append(Loaded(module, row.status, row.symptom, any_of=row.any_of))
     for row, modules in by_cuda.items():
         if cuda:
             _choose(selection, row, modules, distribution.package.version, cuda, variables)

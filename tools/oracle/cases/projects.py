@@ -59,9 +59,9 @@ INSTALLS = (
     _project("numpyro", "'jax[cuda12]' numpyro", "import numpyro"),
     _project("diffrax", "'jax[cuda12]' equinox diffrax", "import diffrax"),
     _project(
-        "keras-hub",
-        "'tensorflow[and-cuda]==2.18.1' keras-hub",
-        f"{_HIDE_GPU}; import keras_hub, tensorflow_text",
+        "tensorflow-text",
+        "'tensorflow[and-cuda]==2.18.1' tensorflow-text",
+        f"{_HIDE_GPU}; import tensorflow_text",
     ),
     _project(
         "tensorflow-probability",

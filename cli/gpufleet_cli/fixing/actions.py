@@ -42,7 +42,8 @@ def require_possible(environment: Environment, steps: Sequence[Step]) -> None:
 
 def files_written(environment: Environment, steps: Sequence[Step]) -> list[str]:
     """Return the files that are written in place, or lie outside the environment."""
-    written = [os.path.join(environment.path, "conda-meta", name) for name in ("history", "state")]
+    records = Path(environment.path, "conda-meta").glob("*")
+    written = [str(path) for path in records if path.suffix != ".json" and path.is_file()]
     written += [os.path.realpath(step.path) for step in steps if step.action == "edit"]
     if os_of(environment) == "linux":
         written.append(_script(environment))

@@ -26,7 +26,9 @@ def project_of(environment: Environment) -> str:
     """Return the folder of the project whose file governs the environment, or ""."""
     if environment.manager == "pixi":
         return re.split(r"[\\/]\.pixi[\\/]", environment.path)[0]
-    return paths.parent(environment.path) if environment.manager in ("uv-project", "poetry") else ""
+    if environment.manager in ("uv-project", "poetry"):
+        return environment.project or paths.parent(environment.path)
+    return ""
 
 
 def commands(environment: Environment, step: Step, os: str) -> list[Words]:

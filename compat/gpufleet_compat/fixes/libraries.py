@@ -7,6 +7,7 @@ from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.fixes import dlls, steps
 from gpufleet_compat.fixes.installing import PIP_COMPONENTS, from_pip, install_libraries
 from gpufleet_compat.fixes.library_paths import file_patterns, put_on_search_path
+from gpufleet_compat.fixes.standalone import for_standalone
 from gpufleet_compat.fixes.version_ranges import cudnn_suits, libraries_of, titles
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.loader.glibc import LIBRARY_PATH, LoadedLibrary
@@ -54,6 +55,9 @@ def stray_folders(stack: Stack, host_gpu: HostGpu) -> list[str]:
 
 
 def for_missing(stack: Stack, host_gpu: HostGpu) -> Fix:
+    nowhere = [name for name in missing_names(stack.load) if not stack.files.copies(name)]
+    if nowhere and (fix := for_standalone(stack, nowhere)):
+        return fix
     if stack.is_described:
         return _for_described_stack(stack, host_gpu, missing_names(stack.load))
     if stack.loads_dlls:

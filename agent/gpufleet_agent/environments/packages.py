@@ -14,7 +14,9 @@ from gpufleet_proto.facts_pb2 import Package
 
 _FRAMEWORKS = "|".join(package.distributions for package in GPU_PACKAGES)
 _SUPPORT = r"numpy|protobuf|keras|ml-dtypes|cuda-toolkit|nvidia-(?:cu|n[cv])[a-z0-9-]+"
-_FROM_CONDA = r"mkl|intel-openmp|cudatoolkit(?:-dev)?|cudnn|libcudnn|cuda-(?:version|cudart|nvcc|nvcc-tools)"
+_FROM_CONDA = (
+    r"mkl|intel-openmp|cudatoolkit(?:-dev)?|cudnn|libcudnn|cuda-(?:version|cudart|nvcc|nvcc-tools)"
+)
 _IS_FRAMEWORK = re.compile(_FRAMEWORKS)
 _IS_RELEVANT = re.compile(f"{_FRAMEWORKS}|{_SUPPORT}|{_FROM_CONDA}|{'|'.join(sorted(WATCHED))}")
 METADATA_FOLDER = re.compile(

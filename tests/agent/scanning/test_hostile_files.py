@@ -134,7 +134,10 @@ def test_a_hostile_file_costs_one_unknown_at_most(verdicts, case):
     verdict = verdicts[case]
     # The real loader cannot follow a loop either.
     is_gone = case.startswith("loop") and CASES[case][0] in BINARIES
-    assert verdict.status in (("broken", "unknown") if is_gone else ("ok", "unknown"))
+    if case.startswith("truncated-lib") or case == "truncated-_pywrap_tensorflow_internal.so":
+        assert verdict.status == "broken"
+    else:
+        assert verdict.status in (("broken", "unknown") if is_gone else ("ok", "unknown"))
     assert [finding.status for finding in verdict.findings].count("unknown") <= 1
     # Neither the worker's deadline nor its memory limit was reached.
     evidence = " ".join(line for finding in verdict.findings for line in finding.evidence)

@@ -8,23 +8,37 @@ import re
 
 from gpufleet_agent.environments.distributions.finder import Module
 from gpufleet_agent.environments.distributions.inventory import Inventory
-from gpufleet_agent.environments.distributions.records import Record, text_of
+from gpufleet_agent.environments.distributions.records import Record
 from gpufleet_agent.system import files
 
 _ADDS_FOLDER = re.compile(r"\bpath\.(?:insert|append|extend)\(|sys\.path *\+?=[^=]|addsitedir")
 _MOVES_SUBMODULES = re.compile(
     r"__path__ *(?::[^=\n]*)?\+?=[^=]|__path__\.(?:append|extend|insert)|meta_path|declare_namespace"
     r"|sys\.modules\[(?:__name__|f['\"]|[^\]\n]*[+%])[^\n]*\] *=[^=]|sys\.modules\.update"
+    r"|globals\(\)\.update\(.*(?:__dict__|vars\()"
 )
-_MAKES_NAMES = ("import *", "globals()", "locals()", "vars()", "exec(", "sys.modules", "setattr(")
-_HANDS_ITSELF_OVER = re.compile(
-    r"^(?!.*(?:[lL]ogg|__name__ ==|deprecat))\S.*\b__name__\b", re.MULTILINE
+_MAKES_NAMES = ("globals()", "locals()", "vars()", "exec(", "sys.modules", "setattr(")
+# A module's __getattr__, unless it only serves a table of deprecations, or a call given __name__.
+_HOOKS_NAMES = re.compile(
+    r"^[ \t]{0,16}(?:def __getattr__\((?!self)|__getattr__ *[=,](?!.*deprecat))"
+    r"|^(?!.*(?:[lL]ogg|__name__ ==|deprecat))\S.*\b__name__\b",
+    re.MULTILINE,
 )
+_STAR_IMPORT = re.compile(r"\bfrom +([\w.]{1,200}) +import *\*")
+_MIN_LAZY_IMPORTS = 20
+_MAX_STAR_IMPORTS = 32
 _MAX_FILES_SEARCHED = 400
+_MAX_MODULES_SEARCHED = 32
+_MAX_MODULE_BYTES = 32 << 20
+MAX_SOURCE_BYTES = 4 << 20
 
 
 def source_of(path: str) -> str:
-    return text_of(path, files.MAX_TEXT_BYTES * 4)
+    """Return a Python file's text. One that is gone has none. Raises OSError."""
+    try:
+        return files.read_start(path, MAX_SOURCE_BYTES).decode("utf-8", "replace") if path else ""
+    except FileNotFoundError:
+        return ""
 
 
 def is_redirected(module: str, inventory: Inventory) -> bool:
@@ -70,10 +84,9 @@ def lacks_submodule(parent: Module, child: str, inventory: Inventory) -> bool:
     if any(_MOVES_SUBMODULES.search(source_of(m.path)) for m in above if m and m.is_source):
         return False
     names = [(f, n) for f in parent.folders for n in sorted(inventory.finder.listing(f))]
-    # A compiled module can register submodules, and so can any file beside it.
-    if any(n.endswith((".so", ".pyd")) for _, n in names) and (
-        "import *" in (own := source_of(parent.path)) or _has_word(own, child)
-    ):
+    # A compiled module can register submodules, and so can any Python file in the package.
+    compiled = [f"{folder}/{name}" for folder, name in names if name.endswith((".so", ".pyd"))]
+    if len(compiled) > _MAX_MODULES_SEARCHED or any(_may_hold(path, child) for path in compiled):
         return False
     beside = [f"{folder}/{name}" for folder, name in names if name.endswith(".py")]
     texts = map(source_of, beside[:_MAX_FILES_SEARCHED])
@@ -84,24 +97,38 @@ def lacks_name(module: Module, name: str, inventory: Inventory) -> bool:
     """Return whether `from module import name` fails, given that it is no submodule."""
     if not module.path:
         return lacks_submodule(module, name, inventory)
-    text = source_of(module.path) if module.is_source else ""
-    if not text or name.startswith("__") or _has_word(text, name) or "import *" in text:
-        return False
-    # A lazy package lists all of its names again for type checkers.
-    listed = text.partition("\nif TYPE_CHECKING:")[2]
-    if listed.count("\n    from .") < 20:
-        if any(mark in text for mark in _MAKES_NAMES) or _HANDS_ITSELF_OVER.search(text):
+    sources = [module]
+    for source in sources:
+        text = source_of(source.path) if source.is_source else None
+        if text is None or name.startswith("__") or _has_word(text, name) or _makes_names(text):
             return False
-        if re.search(
-            r"^\s*(?:def __getattr__\((?!self)|__getattr__ *[=,](?!.*deprecat))", text, re.MULTILINE
-        ):
-            return False
+        for starred in _STAR_IMPORT.findall(text):
+            found = inventory.finder.find(source.absolute(starred))
+            if not found or len(sources) == _MAX_STAR_IMPORTS:
+                return False
+            if found not in sources:
+                sources.append(found)
     # Its package's other files may set the name on it.
     folder = os.path.dirname(module.path)
     beside = sorted(n for n in inventory.finder.listing(folder) if n.endswith(".py"))
     assigns = re.compile(rf"\.{name} *=[^=]|['\"]{name}['\"]")
     texts = (source_of(f"{folder}/{n}") for n in beside[:_MAX_FILES_SEARCHED])
     return not any(name in other and assigns.search(other) for other in texts)
+
+
+def _makes_names(text: str) -> bool:
+    """Return whether a module may have names that it does not spell out."""
+    # A lazy package lists all of its names again for type checkers.
+    if text.partition("\nif TYPE_CHECKING:")[2].count("\n    from .") >= _MIN_LAZY_IMPORTS:
+        return False
+    return any(mark in text for mark in _MAKES_NAMES) or _HOOKS_NAMES.search(text) is not None
+
+
+def _may_hold(binary: str, word: str) -> bool:
+    if not files.is_file(binary):
+        return False
+    is_large = files.status(binary).st_size > _MAX_MODULE_BYTES
+    return is_large or word.encode() in files.read_start(binary, _MAX_MODULE_BYTES)
 
 
 def _bundles(record: Record, name: str) -> bool:

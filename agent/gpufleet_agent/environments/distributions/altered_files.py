@@ -18,7 +18,7 @@ _BOILERPLATE_BYTES = 1024
 def altered_binaries(record: Record, inventory: Inventory) -> Iterator[AlteredFile]:
     """Yield those gone, cut short or another's. patchelf, strip and conda change sizes too."""
     for path, recorded in record.binaries.items():
-        size = _size(path)
+        size = _size(path, recorded)
         if size is None:
             if record.lists_what_was_installed and recorded:
                 yield AlteredFile(path=path, recorded_bytes=recorded)
@@ -40,7 +40,7 @@ def altered_sources(record: Record, inventory: Inventory) -> Iterator[AlteredFil
     if not record.lists_what_was_installed:
         return
     for path, recorded in record.sources.items():
-        if not recorded or ((size := _size(path)) is not None and size >= recorded):
+        if not recorded or ((size := _size(path, recorded)) is not None and size >= recorded):
             continue
         others = _sharing(record, path, inventory)
         if (
@@ -62,12 +62,12 @@ def _sharing(record: Record, path: str, inventory: Inventory) -> list[Record]:
     return [other for other in inventory.providers(top) if other is not record]
 
 
-def _size(path: str) -> int | None:
-    """Return None if the file is gone. Raises OSError if that cannot be told."""
+def _size(path: str, recorded: int | None) -> int | None:
+    """Return None if the file is gone. Whoever must read a closed file says so."""
     try:
         return files.status(path).st_size
-    except (FileNotFoundError, NotADirectoryError):
-        return None
+    except OSError:
+        return None if files.fingerprint_of(path) == files.ABSENT else recorded
 
 
 def _is_cut_short(path: str) -> bool:

@@ -26,6 +26,16 @@ class Module(NamedTuple):
     def is_source(self) -> bool:
         return self.path.endswith(".py")
 
+    def absolute(self, imported: str) -> str:
+        """Return the full name of what it imports, or "" if that climbs out of its package."""
+        below = imported.lstrip(".")
+        if not (level := len(imported) - len(below)):
+            return imported
+        package = self.name.split(".")[: None if self.folders else -1]
+        if level > len(package):
+            return ""
+        return ".".join(filter(None, [*package[: len(package) - level + 1], below]))
+
 
 class Finder:
     def __init__(self, sites: Sequence[str], python: str) -> None:

@@ -1,5 +1,6 @@
 """Follows what importing a distribution runs, to learn what it loads and what it lacks."""
 
+import os
 import time
 from collections import deque
 from collections.abc import Collection
@@ -15,7 +16,6 @@ from gpufleet_agent.environments.distributions.statements import Import, Reach, 
 from gpufleet_agent.system import files
 
 _MAX_FILES = 10_000
-_MAX_SOURCE_BYTES = 4 << 20
 _MAX_MISSING = 8
 
 
@@ -33,7 +33,7 @@ class _Source(NamedTuple):
 
 
 def _read_source(file: BinaryIO) -> _Source:
-    content = file.read(min(file.seek(0, 2) + file.seek(0), _MAX_SOURCE_BYTES))
+    content = file.read(min(os.fstat(file.fileno()).st_size, absence.MAX_SOURCE_BYTES))
     # Latin-1 is the quickest to decode, and only ASCII matters.
     text = content.removeprefix(b"\xef\xbb\xbf").decode("latin-1")
     return _Source(imports_in(text), may_open(text))
@@ -85,7 +85,7 @@ class ImportGraph:
         except FileNotFoundError:
             return
         for statement in source.imports:
-            name = _absolute(statement.module, module)
+            name = module.absolute(statement.module)
             if name and name.partition(".")[0] not in self._finder.standard:
                 self._statement(name, statement.names, min(reach, statement.reach), (module, owner))
         if source.may_open_libraries and owner is self._record and self._binaries:
@@ -153,13 +153,3 @@ class ImportGraph:
                 self.missing.append(Missing(name, attribute, importer.path))
                 if len(self.missing) == _MAX_MISSING:
                     return
-
-
-def _absolute(name: str, importer: Module) -> str:
-    below = name.lstrip(".")
-    if not (level := len(name) - len(below)):
-        return name
-    package = importer.name.split(".")[: None if importer.folders else -1]
-    if level > len(package):
-        return ""
-    return ".".join(filter(None, [*package[: len(package) - level + 1], below]))

@@ -130,7 +130,7 @@ class _Reader:
         for path, file in survey.altered.items():
             if not file.HasField("bytes"):
                 self.inventory.finder.assume_there(path)
-        if self._numpy and not (survey.is_framework or survey.is_nvidia_library):
+        if self._numpy and not survey.is_read_elsewhere:
             if survey.may_not_fit_numpy(self._numpy):
                 self._numpy_misfits.add(record)
         breaks_a_pin = survey.is_framework and survey.breaks_a_pin()
@@ -163,7 +163,7 @@ class _Reader:
         survey = self._surveys[record]
         if facts.altered_files or facts.missing_imports or facts.probe.state != Probe.READ:
             return True
-        if survey.is_framework or survey.is_nvidia_library:
+        if survey.is_read_elsewhere:
             # Listed for `imports`, which tells whose verdict another's fault belongs to.
             return record in self._graphs or record.name in CAN_FAIL
         is_addon = bool(self._builds.intersection(facts.frameworks))
@@ -175,19 +175,19 @@ class _Reader:
         stated = [r for r in record.requirements if record.name in CAN_FAIL or not r.is_extra]
         requires = without_repeats(r.text for r in stated if is_relevant(r.name))
         facts.package.requires.extend(requires[: 2 * _MAX_NAMES])
+        if survey.is_nvidia_library:
+            facts.frameworks.extend(self._users_of(record))
         with self._reading(record):
             imported = [declared_name(other.name) for other in graph.imports] if graph else []
             linked = survey.linked_packages if survey.uses_gpu and not survey.declared else []
             # As tensorflow-probability, which requires TensorFlow only in an extra.
             named = [n for n in survey.required_packages(with_extras=True) if n in record.name]
-            if survey.is_nvidia_library:
-                named = self._users_of(record)
             frameworks = dict.fromkeys([*linked, *imported, *survey.required_packages(), *named])
             facts.frameworks.extend(name for name in frameworks if name and name != survey.declared)
             uses = _uses(survey, graph)
             self._add_altered_files(facts, survey, uses)
             facts.missing_imports.extend(self._missing_imports(record))
-            if not (survey.is_framework or survey.is_nvidia_library):
+            if not survey.is_read_elsewhere:
                 self._add_modules(facts, survey, uses)
         error = self._errors.get(record)
         facts.probe.CopyFrom(files.unreadable(error) if error else files.read())

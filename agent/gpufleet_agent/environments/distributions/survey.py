@@ -43,14 +43,18 @@ class Survey:
     def __init__(self, record: Record, inventory: Inventory) -> None:
         self.record, self._inventory = record, inventory
         self.declared = declared_name(record.name)
-        # A Build has the libraries of these, and Environment.folders has NVIDIA's.
         self.is_framework = any(p.name == self.declared and not p.standalone for p in GPU_PACKAGES)
         self.is_nvidia_library = (
             record.name.startswith("nvidia-")
             and not self.declared
-            and set(record.import_names) <= {"nvidia", "cusparselt"}
+            and (not record.rows or set(record.import_names) <= {"nvidia", "cusparselt"})
             and not any(size and size > 4096 for size in record.sources.values())
         )
+
+    @property
+    def is_read_elsewhere(self) -> bool:
+        """Whether a Build or Environment.folders has its libraries."""
+        return self.is_framework or self.is_nvidia_library
 
     @cached_property
     def altered(self) -> dict[str, AlteredFile]:
@@ -67,7 +71,7 @@ class Survey:
         outlines = {}
         for path in self.record.binaries:
             if path not in self.altered and not self._inventory.finder.is_for_another_python(path):
-                with suppress(FileNotFoundError):
+                with suppress(OSError if self.is_read_elsewhere else FileNotFoundError):
                     outlines[path] = outline_of(path)
         return outlines
 
@@ -80,7 +84,7 @@ class Survey:
     @cached_property
     def uses_gpu(self) -> bool:
         """Whether its compiled code links CUDA or a declared package, or carries GPU code."""
-        if self.is_framework or self.is_nvidia_library:
+        if self.is_read_elsewhere:
             return False
         return any(map(self.is_for_gpu, self.outlines))
 

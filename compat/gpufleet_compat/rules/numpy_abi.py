@@ -27,10 +27,13 @@ def modules_fit_numpy(addon: Addon) -> Iterator[Finding]:
         if module.numpy_major < release_tuple(numpy.version)[0]
         or (module.oldest_numpy and is_older(numpy.version, module.oldest_numpy))
     ]
-    required = [module for module in misfits if module.use == CompiledModule.REQUIRED]
-    guarded = [module for module in misfits if module.use == CompiledModule.GUARDED]
-    if not (module := next(iter(required + guarded), None)):
+    if not misfits:
         return
+    required = [module for module in misfits if module.use == CompiledModule.REQUIRED]
+    module = (required or misfits)[0]
+    # It is of some use if it goes on without the module, or has others that do load.
+    has_others = any(other.use == CompiledModule.REQUIRED for other in addon.modules)
+    is_of_use = not required and (module.use == CompiledModule.GUARDED or has_others)
     if module.numpy_major < release_tuple(numpy.version)[0]:
         built_for, fix = f"NumPy {module.numpy_major}", _fix_older_build(addon, numpy.version)
         symptom = (
@@ -41,7 +44,7 @@ def modules_fit_numpy(addon: Addon) -> Iterator[Finding]:
         built_for, fix = f"NumPy {module.oldest_numpy} or later", _fix_newer_build(addon, module)
         symptom = "ImportError: numpy._core.multiarray failed to import"
     yield finding(
-        "broken" if required else "degraded",
+        "degraded" if is_of_use else "broken",
         "package-conflict",
         f"{addon.title} was built for {built_for}, and NumPy is {numpy.version}.",
         evidence=[

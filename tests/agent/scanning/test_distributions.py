@@ -162,6 +162,15 @@ def test_a_module_must_accept_the_installed_numpy(bare, code, numpy, fix):
     assert [(f.status, *steps(f)) for f in found] == ([("broken", fix)] if fix else [])
 
 
+@pytest.mark.parametrize(
+    ("requires", "statuses"), [("numpy", ["broken"]), ("numpy; extra == 'a'", [])]
+)
+def test_a_module_that_is_imported_later_counts_if_numpy_is_required(bare, requires, statuses):
+    contents = {"sci/__init__.py": "", f"sci/linalg{EXT}": elf("l", code=NUMPY_1)}
+    bare.numpy("2.2.6").add(distribution("sci", "1.0", contents, [requires]))
+    assert [found.status for found in faults(bare)] == statuses
+
+
 def test_an_addon_gets_numpy_1_unless_something_needs_2(env):
     module = {f"addon/a{EXT}": elf("a", code=NUMPY_1)}
     env.remove("numpy").numpy("2.2.6").add(addon("from . import a\n", module))

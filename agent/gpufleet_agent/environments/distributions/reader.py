@@ -83,7 +83,7 @@ class _Reader:
         self._errors = {record: record.error for record in self._surveys if record.error}
         self._for_gpu: set[Record] = set()
         self._suspects: set[Record] = set()
-        self._numpy_misfits: set[Record] = set()
+        self._numpy_misfits: dict[Record, list[str]] = {}
         self._graphs: dict[Record, ImportGraph] = {}
 
     def read(self) -> list[tuple[Record, Distribution]]:
@@ -130,11 +130,11 @@ class _Reader:
         for path, file in survey.altered.items():
             if not file.HasField("bytes"):
                 self.inventory.finder.assume_there(path)
-        if self._numpy and not survey.is_read_elsewhere:
-            if survey.may_not_fit_numpy(self._numpy):
-                self._numpy_misfits.add(record)
+        is_checked = record.binaries and record.name != "numpy" and not survey.is_read_elsewhere
+        if self._numpy and is_checked and (record in self._for_gpu or survey.may_use_numpy):
+            self._numpy_misfits[record] = survey.numpy_misfits(self._numpy)
         breaks_a_pin = survey.is_framework and survey.breaks_a_pin()
-        if is_damaged or survey.unmet or breaks_a_pin or record in self._numpy_misfits:
+        if is_damaged or survey.unmet or breaks_a_pin or self._numpy_misfits.get(record):
             self._suspects.add(record)
 
     def _may_use_gpu(self, survey: Survey) -> bool:
@@ -219,29 +219,28 @@ class _Reader:
 
     def _add_modules(self, facts: Distribution, survey: Survey, uses: dict[str, Reach]) -> None:
         record, outlines = survey.record, survey.outlines
-        is_for_gpu = bool(survey.declared or survey.uses_gpu or record.name in CAN_FAIL)
-        needed = {name.lower() for outline in outlines.values() for name in outline.needed}
-        opened = self._graphs[record].reached if record in self._graphs else {}
-        for path in dict.fromkeys([*(path for path in uses if path in outlines), *outlines]):
-            is_bundled = path not in opened and os.path.basename(path).lower() in needed
-            if is_bundled and not outlines[path].has_gpu_code:
-                continue
-            is_misfit = path in uses and record in self._numpy_misfits and numpy_abi_of(path)
-            if not (is_misfit or (is_for_gpu and (path in uses or survey.is_for_gpu(path)))):
-                continue
+        chosen = []
+        if survey.declared or survey.uses_gpu or record.name in CAN_FAIL:
+            needed = {name.lower() for outline in outlines.values() for name in outline.needed}
+            opened = self._graphs[record].reached if record in self._graphs else {}
+            for path in dict.fromkeys([*(path for path in uses if path in outlines), *outlines]):
+                is_bundled = path not in opened and os.path.basename(path).lower() in needed
+                if outlines[path].has_gpu_code or (
+                    not is_bundled and (path in uses or survey.is_for_gpu(path))
+                ):
+                    chosen.append(path)
+        # One misfit shows the fault. SciPy has none that `import scipy` loads.
+        misfit = max(self._numpy_misfits.get(record, ()), key=lambda p: uses.get(p, 0), default="")
+        if misfit not in uses and not survey.needs_numpy:
+            misfit = ""
+        for path in filter(None, dict.fromkeys([*chosen, misfit])):
             if len(facts.modules) == MAX_MODULES:
                 raise OSError(f"it has more than {MAX_MODULES} compiled modules that use a GPU")
             if library := read_library(paths.tidy(path)):
-                module = CompiledModule(library=library, use=_USES[uses.get(path)])
+                module = facts.modules.add(library=library, use=_USES[uses.get(path)])
                 module.gpu_code.CopyFrom(gpu_code_of(path))
-                if path in uses and (abi := numpy_abi_of(path)):
-                    module.numpy_major = abi.major
-                    if abi.oldest:
-                        module.oldest_numpy = abi.oldest
-                facts.modules.append(module)
-                # One is enough to show that a distribution with no GPU use does not fit.
-                if not is_for_gpu and module.use == CompiledModule.REQUIRED:
-                    return
+                if (path in uses or path == misfit) and (abi := numpy_abi_of(path)):
+                    module.MergeFrom(CompiledModule(numpy_major=abi.major, oldest_numpy=abi.oldest))
 
     def _missing_imports(self, record: Record) -> Iterator[MissingImport]:
         for missing in self._graphs[record].missing if record in self._graphs else ():

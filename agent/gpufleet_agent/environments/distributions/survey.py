@@ -111,16 +111,35 @@ class Survey:
                         return True
         return False
 
-    def may_not_fit_numpy(self, installed: tuple[int, ...]) -> bool:
-        """One NumPy builds a whole distribution, so the first module that uses it decides."""
-        names = {requirement.name for requirement in self.record.requirements}
-        if self.record.name == "numpy" or (self.record.requirements and "numpy" not in names):
-            return False
+    def numpy_misfits(self, installed: tuple[int, ...]) -> list[str]:
+        """Return its modules that refuse this NumPy."""
+        misfits = []
         for path in sorted(self.outlines, key=lambda path: self.record.binaries[path] or 0):
             if abi := numpy_abi_of(path):
                 oldest = tuple(map(int, (abi.oldest or "1").split(".")))
-                return abi.major < installed[0] or installed < oldest
-        return False
+                if abi.major < installed[0] or installed < oldest:
+                    misfits.append(path)
+                elif not misfits:
+                    # One NumPy builds a whole distribution.
+                    break
+        return misfits
+
+    @property
+    def may_use_numpy(self) -> bool:
+        """Whether it, or one of its requirements, names NumPy."""
+        required = (
+            self._inventory.by_name.get(r.name) for r in self.record.requirements if not r.is_extra
+        )
+        records = [self.record, *filter(None, required)]
+        return self.needs_numpy or any(
+            r.name == "numpy" for one in records for r in one.requirements
+        )
+
+    @property
+    def needs_numpy(self) -> bool:
+        """Whether it requires NumPy, or states no requirements at all."""
+        stated = self.record.requirements
+        return not stated or any(r.name == "numpy" and not r.is_extra for r in stated)
 
     def _parsed(self, text: str) -> Requirement | None:
         """Return a requirement, unless it is malformed or its marker leaves it out."""

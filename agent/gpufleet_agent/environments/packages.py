@@ -3,7 +3,7 @@
 import errno
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from itertools import islice
 
@@ -136,11 +136,12 @@ def size_of(path: str) -> int:
         return -1
 
 
-def conda_packages(prefix: str) -> list[Package]:
+def conda_packages(prefix: str, listed: Collection[str] = ()) -> list[Package]:
+    """Return conda's records of what matters to a GPU stack, and of the `listed` distributions."""
     packages = []
     for entry in files.names_in(f"{prefix}/conda-meta"):
         match = re.fullmatch(r"(.+)-([\w.+!]+)-([\w.]+)\.json", entry)
-        if match and _IS_RELEVANT.fullmatch(match[1]):
+        if match and (_IS_RELEVANT.fullmatch(match[1]) or match[1] in listed):
             package = Package(name=match[1], version=match[2], build=match[3], installer="conda")
             if _IS_FRAMEWORK.fullmatch(package.name):
                 package.requires.extend(_conda_requirements(f"{prefix}/conda-meta/{entry}"))

@@ -1,10 +1,9 @@
 """Reads all the facts of one environment."""
 
-import os
-import re
 
 from gpufleet_agent import variables
 from gpufleet_agent.environments.distributions.reader import links_gpu_libraries, read_distributions
+from gpufleet_agent.environments.managers import manager_of
 from gpufleet_agent.environments.packages import conda_packages
 from gpufleet_agent.environments.sites import SiteFolder, fixed_sites, variable_sites
 from gpufleet_agent.frameworks import READERS
@@ -15,7 +14,7 @@ from gpufleet_agent.libraries.library import read_library
 from gpufleet_agent.libraries.links import read_links
 from gpufleet_agent.libraries.preloads import read_preloads
 from gpufleet_agent.scanning.library_folders import candidate_folders
-from gpufleet_agent.system import files, mounts, paths
+from gpufleet_agent.system import files, mounts
 from gpufleet_proto.facts_pb2 import Environment, Library, Probe, Site, VariableSource
 from gpufleet_proto.scan_pb2 import Account
 
@@ -49,6 +48,8 @@ def read_environment(
     _read_builds(extra, extra + sites)
     sites += extra
     read_distributions(sites, layout.minor)
+    manager, project = manager_of(layout, [site.path for site in sites])
+    listed = {found.package.name for site in sites for found in site.facts.distributions}
     environment = Environment(
         path=path,
         kind=layout.kind,
@@ -57,9 +58,10 @@ def read_environment(
         interpreter=_interpreter(layout),
         sites=[site.facts for site in sites],
         variable_sources=sources,
-        conda_packages=conda_packages(path) if layout.kind == "conda" else [],
+        conda_packages=conda_packages(path, listed) if layout.kind == "conda" else [],
         last_changed=_last_changed(layout),
-        manager=_manager(layout),
+        manager=manager,
+        project=project,
     )
     environment.preloads.extend(read_preloads(environment, account.host_root))
     read_build_tools(environment, account.host_root)
@@ -95,18 +97,3 @@ def _interpreter(layout: Layout) -> Library | None:
 def _last_changed(layout: Layout) -> int:
     folders = [*layout.own_sites, f"{layout.path}/conda-meta"]
     return max(int(files.status(folder).st_mtime) for folder in folders if files.is_dir(folder))
-
-
-def _manager(layout: Layout) -> str:
-    if layout.kind == "conda":
-        if "/.pixi/envs/" in paths.comparable(layout.path):
-            return "pixi"
-        history = files.read_text_or_empty(f"{layout.path}/conda-meta/history")
-        by_conda = re.search(r"[/\\]conda(?:-script\.py|\.exe)? ", history)
-        by_micromamba = re.search(r"micromamba(?:\.exe)? ", history)
-        return "micromamba" if by_micromamba and not by_conda else "conda"
-    project, name = os.path.split(layout.path)
-    if name == ".venv" and files.exists(f"{project}/uv.lock"):
-        return "uv-project"
-    has_pip = any(files.is_dir(f"{site}/pip") for site in layout.own_sites + layout.base_sites)
-    return "uv" if layout.made_by_uv and not has_pip else "pip"

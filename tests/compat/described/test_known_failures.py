@@ -51,6 +51,10 @@ def row_applies(row, build, *, meets_condition=True):
         )
     else:
         keys["cpu_lacks"] = row["cpu_lacks"] if meets_condition else "avx512"
+    if row.get("conda_only"):
+        name, _, version = build.partition("+")[0].partition("==")
+        keys["conda"] = (f"{name}={version}=cuda", *packages[1:])
+        packages = []
     return any(
         row["summary"] in finding.summary
         and (finding.status, finding.cause) == (row["status"], row["cause"])
@@ -75,7 +79,7 @@ def test_a_row_applies_nowhere_else(row):
 def test_a_row_has_one_condition_and_says_how_it_is_known(row):
     assert sum(key in row for key in ("capability", "cpu_lacks", "package")) == 1
     assert row["sources"]
-    assert all(source.startswith(("https://", "ran ")) for source in row["sources"])
+    assert all(source.startswith(("https://", "ran ", "read ")) for source in row["sources"])
 
 
 def test_a_wildcard_is_version_enough():

@@ -15,7 +15,8 @@ def published_build_fits(addon: Addon) -> Iterator[Finding]:
         return
     row = release_of(addon.name, addon.package.version, addon.os)
     glibc = addon.files.system.glibc_version
-    if row and row.glibc and glibc and is_older(glibc, row.glibc):
+    is_wheel = not (addon.stack and addon.stack.install.conda_package)
+    if row and row.glibc and glibc and is_wheel and is_older(glibc, row.glibc):
         yield finding(
             "broken",
             "system-library",

@@ -84,6 +84,9 @@ def resolve_addon(
         others = {name: other for name, other in wanted.items() if name != rows[-1].framework}
         rows = [row for row in rows if fits(declared_ranges(row, os, python), others)] or rows
     row = rows[-1]
+    if not _is_from_pip(spec):
+        # conda builds it for the framework beside it, from the same source.
+        row = replace(row, modules=[], loads_with=[], missing_symbols={})
     is_its_own = bool(version) and is_made_for(row, version)
     is_rebuilt = row.companion or (on_index and spec.name == "xformers")
     return ResolvedAddon(

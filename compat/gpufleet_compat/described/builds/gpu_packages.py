@@ -27,11 +27,11 @@ def is_gpu_package(spec: PackageSpec, named_frameworks: Collection[str]) -> bool
         # A companion is released with its framework, for the same CUDA and GPUs.
         if spec.name in framework.companions:
             return framework.name not in named_frameworks
-        # One with no catalogue rows is judged only where it is installed.
-        if framework.package.extensions and re.fullmatch(
-            framework.package.distributions, spec.name
-        ):
-            return True
+        # A release with no row is judged only where it is installed.
+        package = framework.package
+        if package.standalone and re.fullmatch(package.distributions, spec.name):
+            if not re.fullmatch(package.for_cpu, spec.name):
+                return True
     if _NAMES.fullmatch(spec.name):
         return True
     words = " ".join([spec.name, spec.variant, *spec.extras])

@@ -16,7 +16,7 @@ from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Build, CompiledModule, Distribution, Package, Probe, Site
 
 
-def distribution_of(addon: ResolvedAddon, site: Site, frameworks: list[str]) -> Distribution:
+def distribution_of(addon: ResolvedAddon, site: Site, frameworks: list[str], os: str) -> Distribution:
     """Return an add-on as installed in `site`. `frameworks` are those that it may import."""
     row = addon.row
     build = next((b for b in site.builds if row and b.framework == row.framework), None)
@@ -35,6 +35,9 @@ def distribution_of(addon: ResolvedAddon, site: Site, frameworks: list[str]) -> 
         modules = row.modules or [PublishedModule(path=f"{addon.name.replace('-', '_')}/_C.so")]
         for module in modules if row.modules or row.missing_symbols else []:
             facts = _module(module if is_pypis else _rebuilt(module, variant), site.path)
+            if os != "linux":
+                # The row is of the Linux wheel, whose libraries have other names.
+                facts.library.ClearField("needed")
             if is_pypis and row.cuda and facts.gpu_code.sass:
                 facts.gpu_code.cuda_version = row.cuda
             _add_missing_symbol(facts, row, build)

@@ -89,7 +89,7 @@ def install_addons(
     """Add the distributions beside the frameworks, in place of what has the same name."""
     frameworks = [build.framework for build in site.builds]
     for addon in addons:
-        distribution = distribution_of(addon, site, frameworks)
+        distribution = distribution_of(addon, site, frameworks, os)
         _put(site, distribution.package)
         remove_where(site.distributions, partial(_is_named, addon.name))
         if addon.name in CAN_FAIL or (addon.row and addon.row.framework):

@@ -146,6 +146,8 @@ def test_a_folder_is_judged_as_its_installer_would_fill_it(files, version):
         (docker(PYTHON, "RUN pip install torch==2.5.1", "RUN pip install $MORE"), "$MORE"),
         (docker(PYTHON, "RUN pip install torch==2.5.1", "RUN pip install -r no.txt"), "-r"),
         (docker(PYTHON, "RUN if true; then pip install torch; fi"), "pip install torch"),
+        (docker(PYTHON, "RUN pip install --no-deps torch==2.5.1"), "--no-deps"),
+        (docker("FROM --platform=linux/arm64 python", "RUN pip install torch==2.5.1"), "arm64"),
         (docker("FROM lab/base:1", "RUN pip install torch==2.5.1"), "lab/base:1"),
         (docker("FROM nvcr.io/nvidia/pytorch:24.05-py3"), "pytorch:24.05-py3"),
         (docker(f"{PYTHON} AS a", "RUN pip install torch==2.5.1", PYTHON), ""),
@@ -218,9 +220,10 @@ NEW_GPU = ("--gpu", "RTX 5090")
         (
             {"pyproject.toml": project("torch==2.6.0", "torchvision==0.21.0")},
             NEW_GPU,
-            "torchvision==0.22.*",
+            "torchvision==0.22.0+cu128",
             "2.6.0",
         ),
+        ({"requirements.txt": "torch==2.6.0\nxformers==0.0.29.post3"}, NEW_GPU, "0.0.30", "29"),
         ({"pyproject.toml": samples.POETRY}, NEW_GPU, "whl/cu128", "whl/cu118"),
         ({"pixi.toml": samples.PIXI}, NEW_GPU, "[pypi-dependencies]", "pytorch-gpu"),
         (
@@ -269,6 +272,13 @@ def test_a_lock_is_edited_through_its_project():
     finding = check("uv.lock", gpu="RTX 5090")["findings"][0]
     assert {step["path"] for step in finding["steps"]} == {"pyproject.toml"}
     assert "uv lock" in finding["fix"]
+
+
+def test_an_edit_that_leaves_a_cost_says_so():
+    save({"requirements.txt": "tensorflow==2.10.1\nnumpy==2.0.1\n"})
+    finding = check(".", gpu="RTX 5090")["findings"][0]
+    assert [step["value"] for step in finding["steps"]] == ["numpy<2\n"]
+    assert "It leaves this" in finding["fix"]
 
 
 def test_no_edit_is_offered_where_none_would_help():

@@ -77,7 +77,7 @@ def check_paths(
     if paths and all(map(_is_projects_file, paths)):
         return check_stack(None, paths, host_root=host_root)
     machine = check_machine(paths, exclude, host_root, on_progress)
-    if len(paths) == 1 and not (machine.snapshot.environments or machine.snapshot.not_scanned):
+    if len(paths) == 1 and not machine.snapshot.environments:
         from gpufleet._internal.inputs.stack_files import project_files
 
         if project_files(paths[0]):

@@ -13,6 +13,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from gpufleet_compat.catalogue import gpu_code, nvidia
+from gpufleet_compat.catalogue.addon_fit import companions, fitting_release
 from gpufleet_compat.catalogue.published_builds import PublishedBuild, published, releases, series
 from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
 from gpufleet_compat.described.builds.declared import declared_ranges
@@ -27,7 +28,6 @@ from gpufleet_compat.described.text.package_lines import StackText
 from gpufleet_compat.described.text.pyproject import name_in
 from gpufleet_compat.fixes import steps
 from gpufleet_compat.frameworks import FRAMEWORKS
-from gpufleet_compat.frameworks.base import Framework
 from gpufleet_compat.model.package_spec import CONDA_CUDAS, PackageSpec
 from gpufleet_compat.model.versions import (
     dotted,
@@ -35,6 +35,7 @@ from gpufleet_compat.model.versions import (
     is_older,
     minor_of,
     release_tuple,
+    tagged,
 )
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.verdicts_pb2 import Finding, Step, Verdict
@@ -126,6 +127,10 @@ def _search(
     # What could not be judged before stays so, but an edit may add no doubt of its own.
     doubts = {f.summary for f in findings(project.files) or () if f.status == "unknown"}
 
+    is_broken = any(finding.status != "degraded" for finding in faults)
+    # Drafts that run at a cost, for want of a better one.
+    slower: list[Draft] = []
+
     def completed(draft: Draft) -> Draft | None:
         for _ in range(_MAX_FOLLOW_UPS + 1):
             if (after := findings(draft.files())) is None:
@@ -133,6 +138,8 @@ def _search(
             left = [f for f in after if f.status != "ok" and f.summary not in doubts]
             if not left:
                 return draft
+            if is_broken and all(finding.status == "degraded" for finding in left):
+                slower.append(replace(draft, caveat=left[0].summary))
             if (further := _following(draft, left)) == draft:
                 return None
             draft = further
@@ -143,7 +150,7 @@ def _search(
     for draft in _drafts(project, builds, faults, machines, os_):
         if draft.files() != project.files and (whole := completed(draft)):
             return whole
-    return None
+    return next(iter(slower), None)
 
 
 def _drafts(
@@ -275,8 +282,11 @@ def _switched(
     changes = dict.fromkeys(parts, "")
     # The new requirement takes the place of the old one, even under another name.
     changes[name_in(requirement) if name_in(requirement) in parts else parts[0]] = requirement
-    for name in filter(wanted.__contains__, framework.companions):
-        changes[name] = name + _companion_bounds(framework, name, row.version)
+    version = tagged(row.version, row.variant if index else None)
+    for name in companions(framework.name, [name for name in wanted if name not in parts]):
+        is_from_index = bool(index) and name in framework.companions
+        if wanted[name].specifier or is_from_index or wanted[name].conda_build is not None:
+            changes[name] = fitting_release(name, framework.name, version, None, os) or name
     by_pip = frozenset(changes)
     declared = declared_ranges(row, os, project.python, ())
     old = build.row and published(build.row.distribution, build.row.version, "linux")
@@ -302,16 +312,6 @@ def _any_cuda(name: str) -> str:
     return re.sub(r"-cu\d+$", "", name)
 
 
-def _companion_bounds(framework: Framework, name: str, version: str) -> str:
-    if is_older(framework.last_in_lockstep, minor_of(version)):
-        return ""
-    for own in (f"0.{minor}" for minor in range(60)), (minor_of(version),):
-        for each in own:
-            if framework.series_for(PackageSpec(name, version=each)) == minor_of(version):
-                return f"=={each}.*"
-    return ""
-
-
 def _set_fix(finding: Finding, draft: Draft) -> None:
     project, files = draft.project, draft.files()
     edits = [step for path, old in project.files.items() for step in _edits(path, old, files[path])]
@@ -320,7 +320,8 @@ def _set_fix(finding: Finding, draft: Draft) -> None:
     advice = f"Edit {paths} to ask for {asked}"
     if any(mention.is_conda for name in draft.by_pip for mention in project.mentions(name)):
         advice += ", with pip's build in place of conda's"
-    advice += ". Judged with that edit, it has no fault; no installer has tried it."
+    advice += ". That edit was judged, but no installer has tried it."
+    advice += f" It leaves this: {draft.caveat}" if draft.caveat else ""
     for lock in project.locks:
         advice += f" Then renew {lock}"
         tool = _RELOCK.get(os.path.basename(lock))

@@ -67,6 +67,8 @@ def read_dockerfile(source: Source, read: Callable[[Source], PackageLines]) -> S
             stage = deepcopy(stages.get(base.lower())) or _first_stage(base)
             stages[named[-1].lower() if named else f"{len(numbered)}"] = stage
             numbered.append(stage)
+            if platform := re.search(r"--platform=(?!linux/(?:amd64|x86_64)|\$)\S+", text):
+                stage.installs.lines.add_unread(platform[0])
         elif not stage:
             arguments |= _assignments(text, {})
         elif keyword in ("ARG", "ENV"):

@@ -30,6 +30,8 @@ class Draft:
     index: str = ""
     # Plain replacements, such as a base image.
     replacements: dict[str, str] = field(default_factory=dict)
+    # A cost that is left with these changes.
+    caveat: str = ""
 
     def requiring(self, requirements: dict[str, str]) -> "Draft":
         return replace(self, requirements=self.requirements | requirements)
@@ -157,7 +159,11 @@ class Draft:
                 anchor.path, text, f"{prefix}pypi-options", f'extra-index-urls = ["{self.index}"]\n'
             )
         else:
-            from_index = (each for each in self.by_pip if self.requirements.get(each))
+            from_index = (
+                each
+                for each, text in self.requirements.items()
+                if "+" in text or each == self.anchor
+            )
             keys = "".join(f'{each} = {{ index = "{name}" }}\n' for each in sorted(from_index))
             yield _under(anchor.path, text, "tool.uv.sources", keys)
             yield anchor.path, end, end, f"\n[[tool.uv.index]]\n{table}explicit = true\n"

@@ -9,8 +9,9 @@ from gpufleet_compat.described.requirements.parser import parse_packages
 from gpufleet_compat.described.requirements.ranges import can_be_met
 from gpufleet_compat.described.text.package_lines import PackageLines
 from gpufleet_compat.described.text.pip_lists import pip_lines
+from gpufleet_compat.described.text.pyproject import name_in
 from gpufleet_compat.described.text.source import Source
-from gpufleet_compat.frameworks import FRAMEWORKS
+from gpufleet_compat.frameworks import FRAMEWORKS, framework_of
 from gpufleet_compat.model.package_spec import PackageSpec
 from gpufleet_compat.model.versions import allows, intersect_ranges, tagged
 
@@ -214,9 +215,11 @@ class Script:
                 return False
             elif not option or _KEPT_OPTIONS.fullmatch(option):
                 lines.append(f"{option} {value}".strip())
+        # Without its dependencies, a framework lacks NVIDIA's wheels.
+        is_bare = "--no-deps" in arguments and any(framework_of(name_in(line)) for line in lines)
         upgrades = not {"-U", "--upgrade", "--force-reinstall", "-I"}.isdisjoint(arguments)
         self.installs.add(PackageLines(lines) + new, upgrades=upgrades)
-        return True
+        return not is_bare
 
     def _conda(self, arguments: list[str], *, is_file: bool) -> bool:
         new, names = PackageLines(), []

@@ -10,7 +10,8 @@ from packaging.utils import canonicalize_name
 from gpufleet_compat.described.text.conditions import with_marker
 from gpufleet_compat.described.text.package_lines import StackText
 from gpufleet_compat.described.text.source import Source
-from gpufleet_compat.frameworks import FRAMEWORKS
+from gpufleet_compat.frameworks import ALIASES, FRAMEWORKS, framework_of
+from gpufleet_compat.model.package_spec import CONDA_CUDAS
 from gpufleet_proto.errors import InputError
 
 Table = Mapping[str, Any]
@@ -57,6 +58,13 @@ def add_pixi_tables(stack: StackText, content: Table, source: Source) -> set[str
         options = feature.get("pypi-options", {})
         urls = [*options.get("extra-index-urls", ()), *filter(None, [options.get("index-url")])]
         stack.lines.packages += [f"--extra-index-url {url}" for url in urls]
+    # With CUDA among the system's requirements, the solver takes builds for that major or older.
+    cudas = [feature.get("system-requirements", {}).get("cuda") for feature in features]
+    is_said = any(line.startswith(CONDA_CUDAS) for line in stack.lines.conda_packages)
+    by_conda = (line.split()[0] for line in stack.lines.conda_packages)
+    has_build = any(framework_of(ALIASES.get(name, name)) for name in by_conda)
+    if (cuda := max(map(str, filter(None, cudas)), default="")) and has_build and not is_said:
+        stack.lines.conda_packages.append(f"cuda-version {cuda.partition('.')[0]}.*")
     return set(map(canonicalize_name, names))
 
 

@@ -1,6 +1,5 @@
 """Reads all the facts of one environment."""
 
-
 from gpufleet_agent import variables
 from gpufleet_agent.environments.distributions.reader import links_gpu_libraries, read_distributions
 from gpufleet_agent.environments.managers import manager_of

@@ -10,6 +10,7 @@ from itertools import count
 from sys import intern
 
 from gpufleet_agent import layouts
+from gpufleet_agent.environments.distributions import TOO_SLOW
 from gpufleet_agent.locators.walk import first_gaps, is_excluded
 from gpufleet_agent.scanning import known_environments, past_jobs, quota
 from gpufleet_agent.scanning.scope import Scope
@@ -235,7 +236,10 @@ class Scanner:
             self.fingerprints[subject] = {
                 intern(path): intern(value) for path, value in reply.fingerprints.items()
             }
-            (self._failed.add if reply.error else self._failed.discard)(subject)
+            was_slow = any(
+                s.distributions_probe.detail == TOO_SLOW for s in reply.environment.sites
+            )
+            (self._failed.add if reply.error or was_slow else self._failed.discard)(subject)
             if subject != SYSTEM:
                 self._store(subject, reply)
             elif reply.error:

@@ -32,7 +32,8 @@ def imports_are_installed(addon: Addon) -> Iterator[Finding]:
     first = missing[0]
     evidence = [f"{one.path} imports {_wanted(one)}, with no condition." for one in missing]
     if UNKNOWABLE in addon.launch.variables.get("PYTHONPATH", ""):
-        doubt = f"{addon.launch.last_to_set('PYTHONPATH')} sets PYTHONPATH in a way that only running can tell."
+        origin = addon.launch.last_to_set("PYTHONPATH")
+        doubt = f"{origin} sets PYTHONPATH in a way that only running can tell."
         summary = f"Whether {addon.title} finds {_wanted(first)} is not known."
         yield unknown(summary, *evidence, doubt, cause="package-conflict", fix=TRY_IT)
         return

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from gpufleet_agent.environments.distributions import binaries, reader
+from gpufleet_agent.environments.distributions import binaries, deadline, reader
 from gpufleet_agent.scanning.environment_reader import read_environment
 from gpufleet_agent.system import files
 from gpufleet_compat.judge.snapshot import judge
@@ -285,5 +285,5 @@ def test_a_file_that_is_shared_by_hard_link_is_read_once(tmp_path):
 def test_what_a_limit_cuts_off_is_unknown(env, monkeypatch, limit):
     env.add(addon("from . import a\n", {f"addon/a{EXT}": elf("a", code=kernels_for(86))}))
     assert faults(env) == []
-    monkeypatch.setattr(reader, limit, 0)
+    monkeypatch.setattr(deadline if limit == "MAX_SECONDS" else reader, limit, 0)
     assert {found.status for found in faults(env)} == {"unknown"}

@@ -13,9 +13,9 @@ from gpufleet_agent.system import files
 
 _ADDS_FOLDER = re.compile(r"\bpath\.(?:insert|append|extend)\(|sys\.path *\+?=[^=]|addsitedir")
 _MOVES_SUBMODULES = re.compile(
-    r"__path__ *(?::[^=\n]*)?\+?=[^=]|__path__\.(?:append|extend|insert)|meta_path|declare_namespace"
+    r"__path__ *(?::[^=\n]*)?\+?=[^=]|__path__\.(?:append|extend|insert)|meta_path"
     r"|sys\.modules\[(?:__name__|f['\"]|[^\]\n]*[+%])[^\n]*\] *=[^=]|sys\.modules\.update"
-    r"|globals\(\)\.update\(.*(?:__dict__|vars\()"
+    r"|declare_namespace|globals\(\)\.update\(.*(?:__dict__|vars\()"
 )
 _MAKES_NAMES = ("globals()", "locals()", "vars()", "exec(", "sys.modules", "setattr(")
 # A module's __getattr__, unless it only serves a table of deprecations, or a call given __name__.

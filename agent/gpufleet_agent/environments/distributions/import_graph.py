@@ -1,13 +1,13 @@
 """Follows what importing a distribution runs, to learn what it loads and what it lacks."""
 
 import os
-import time
 from collections import deque
 from collections.abc import Collection
 from typing import BinaryIO, NamedTuple
 
 from gpufleet_agent.environments.distributions import absence
 from gpufleet_agent.environments.distributions.binaries import ReadOnce
+from gpufleet_agent.environments.distributions.deadline import Deadline
 from gpufleet_agent.environments.distributions.finder import Module
 from gpufleet_agent.environments.distributions.inventory import Inventory
 from gpufleet_agent.environments.distributions.opened_libraries import may_open, opened_by, stem_of
@@ -46,7 +46,7 @@ class ImportGraph:
     """Raises OSError if a file that the import runs cannot be read, or at a limit."""
 
     def __init__(
-        self, record: Record, inventory: Inventory, entered: Collection[Record], deadline: float
+        self, record: Record, inventory: Inventory, entered: Collection[Record], deadline: Deadline
     ) -> None:
         """Of other distributions, only the files of those in `entered` are followed."""
         self._record, self._inventory, self._entered = record, inventory, entered
@@ -70,14 +70,10 @@ class ImportGraph:
         while self._pending:
             if len(self.reached) > _MAX_FILES:
                 raise OSError(f"importing it runs more than {_MAX_FILES:,} files")
-            self._check_time()
+            self._deadline.check()
             self._run(*self._pending.popleft())
         if self._inventory.python.startswith("3."):
             self._confirm_missing()
-
-    def _check_time(self) -> None:
-        if time.monotonic() > self._deadline:
-            raise OSError("the environment's files took too long to read")
 
     def _run(self, module: Module, owner: Record, reach: Reach) -> None:
         try:
@@ -138,7 +134,7 @@ class ImportGraph:
     def _confirm_missing(self) -> None:
         inventory = self._inventory
         for (name, attribute), (importer, owner) in self._unresolved.items():
-            self._check_time()
+            self._deadline.check()
             if absence.is_redirected(name, inventory):
                 continue
             parent, _, child = name.rpartition(".")

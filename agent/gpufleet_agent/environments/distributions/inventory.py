@@ -1,5 +1,6 @@
 """All of an environment's distributions, and which of them owns a file."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -7,11 +8,9 @@ from gpufleet_agent.environments.distributions.finder import Finder, Module
 from gpufleet_agent.environments.distributions.records import Record, records_in
 
 # Left in site-packages by careless packaging. Nobody imports them.
-_STRAY = frozenset(
-    """
-    benchmark benchmarks build ci conftest demo demos dev doc docs example examples experiments
-    notebooks samples script scripts setup src test testing tests third_party tools tutorials
-    """.split()
+_STRAY = re.compile(
+    r"benchmarks?|build|ci|conftest|demos?|dev|docs?|examples?|experiments|notebooks|samples"
+    r"|scripts?|setup|src|tests?|testing|third_party|tools|tutorials"
 )
 _MAX_DISTRIBUTIONS = 5000
 
@@ -46,7 +45,7 @@ class Inventory:
 
     def roots(self, record: Record) -> list[str]:
         """Return the modules that importing a distribution means."""
-        names = [name for name in record.import_names if name not in _STRAY]
+        names = [name for name in record.import_names if not _STRAY.fullmatch(name)]
         wanted = record.name.replace("-", "_")
         own = [name for name in names if name.lower() == wanted]
         own = own or [name for name in names if f"_{name.lower()}_" in f"_{wanted}_"]
@@ -63,7 +62,9 @@ class Inventory:
         inside = [p.removeprefix(start) for p in record.sources if p.startswith(start)]
         packages = [path.split("/")[:-1] for path in inside if path.endswith("/__init__.py")]
         depth = min(map(len, packages), default=0)
-        nearest = [parts for parts in packages if len(parts) == depth and parts[-1] not in _STRAY]
+        nearest = [
+            parts for parts in packages if len(parts) == depth and not _STRAY.fullmatch(parts[-1])
+        ]
         return [".".join([name, *parts]) for parts in nearest] if len(nearest) == 1 else []
 
     def _add(self, records: list[Record], site: str) -> None:
@@ -80,7 +81,7 @@ class Inventory:
 
     def _list_files(self, record: Record) -> None:
         try:
-            names = [name for name in record.import_names[:16] if name not in _STRAY]
+            names = [name for name in record.import_names[:16] if not _STRAY.fullmatch(name)]
             found = [path for name in names for path in self.finder.files_of(name)]
         except OSError as error:
             record.error = error

@@ -2,11 +2,11 @@
 
 import os
 import re
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from gpufleet_agent.environments.distributions.binaries import gpu_code_of, numpy_abi_of
+from gpufleet_agent.environments.distributions.deadline import Deadline, TooSlowError
 from gpufleet_agent.environments.distributions.import_graph import ImportGraph, Missing
 from gpufleet_agent.environments.distributions.inventory import Inventory
 from gpufleet_agent.environments.distributions.records import Record
@@ -17,10 +17,15 @@ from gpufleet_agent.environments.sites import SiteFolder
 from gpufleet_agent.libraries.library import read_library
 from gpufleet_agent.system import files, paths
 from gpufleet_common.watched_packages import CAN_FAIL
-from gpufleet_proto.facts_pb2 import CompiledModule, Distribution, MissingImport, Package, Probe
+from gpufleet_proto.facts_pb2 import (
+    CompiledModule,
+    Distribution,
+    MissingImport,
+    Package,
+    Probe,
+    Site,
+)
 
-# The worker has 30 s for the whole environment.
-MAX_SECONDS = 15
 MAX_BYTES = 384 << 10
 MAX_DISTRIBUTIONS = 200
 MAX_MODULES = 256
@@ -37,13 +42,17 @@ _SUREST_FIRST = (CompiledModule.REQUIRED, CompiledModule.GUARDED, CompiledModule
 
 
 def links_gpu_libraries(sites: Sequence[SiteFolder], python: str) -> bool:
-    """Return whether the compiled code of any distribution in these sites uses a GPU."""
+    """Return whether any distribution's compiled code uses a GPU. Raises OSError if too slow."""
+    deadline = Deadline()
     with files.recording():
-        inventory = Inventory([site.path for site in sites], python)
-        deadline = time.monotonic() + MAX_SECONDS / 2
+        inventory = Inventory(list(map(_slashed, sites)), python)
         for record in inventory.records:
+            try:
+                deadline.check()
+            except TooSlowError as error:
+                raise OSError(str(error)) from None
             with suppress(OSError):
-                if time.monotonic() < deadline and Survey(record, inventory).uses_gpu:
+                if Survey(record, inventory).uses_gpu:
                     return True
     _watch_unfinished(inventory)
     return False
@@ -55,27 +64,36 @@ def read_distributions(sites: Sequence[SiteFolder], python: str) -> None:
     # An installer changes the site folder, which is watched. These thousands of files are not.
     with files.recording():
         reader = _Reader(in_order, python)
-        listed = reader.read()
+        problems = {site: files.reason(error) for site, error in reader.inventory.errors.items()}
+        try:
+            listed = reader.read()
+        except TooSlowError as error:
+            listed = []
+            problems |= {_slashed(s): str(error) for s in sites if s.facts.role == Site.OWN}
     _watch_unfinished(reader.inventory)
-    problems = {site: files.reason(error) for site, error in reader.inventory.errors.items()}
-    by_path = {site.path: site.facts for site in sites}
-    for record, facts in _within_limits(listed):
-        if len(by_path[record.site].distributions) < MAX_DISTRIBUTIONS:
+    by_path = {_slashed(site): site.facts for site in sites}
+    for count, (record, facts) in enumerate(_within_limits(listed)):
+        if count < MAX_DISTRIBUTIONS:
             by_path[record.site].distributions.append(facts)
             _watch(facts)
         else:
-            problems[record.site] = f"{record.site} has over {MAX_DISTRIBUTIONS} GPU distributions"
+            problems[record.site] = f"it has over {MAX_DISTRIBUTIONS} distributions to report"
     for path, site in by_path.items():
         probe = files.unreadable(problems[path]) if path in problems else files.read()
         site.distributions_probe.CopyFrom(probe)
+
+
+def _slashed(site: SiteFolder) -> str:
+    """Return its path with the separator that RECORD has on every system."""
+    return site.path.replace(os.sep, "/")
 
 
 class _Reader:
     """Python code is read only for what uses a GPU, and for what shows a sign of trouble."""
 
     def __init__(self, sites: Sequence[SiteFolder], python: str) -> None:
-        self._deadline = time.monotonic() + MAX_SECONDS
-        self.inventory = Inventory([site.path for site in sites], python)
+        self._deadline = Deadline()
+        self.inventory = Inventory(list(map(_slashed, sites)), python)
         self._builds = {build.framework for site in sites for build in site.facts.builds}
         versions = [p.version for site in sites for p in site.facts.packages if p.name == "numpy"]
         self._numpy = tuple(map(int, re.findall(r"\d+", versions[0])[:2])) if versions else ()
@@ -119,8 +137,7 @@ class _Reader:
 
     def _look_at(self, survey: Survey) -> None:
         record = survey.record
-        if time.monotonic() > self._deadline:
-            raise OSError("the environment's files took too long to read")
+        self._deadline.check()
         if self._may_use_gpu(survey):
             self._for_gpu.add(record)
         is_damaged = any(not file.HasField("written_by") for file in survey.altered.values())
@@ -314,4 +331,4 @@ def _watch_unfinished(inventory: Inventory) -> None:
     """Watch the records that an installer is still writing: pip writes RECORD last."""
     for record in inventory.records:
         if record.folder.endswith(".dist-info") and not record.has_file_list:
-            files.record_fingerprint(record.folder)
+            files.record_fingerprint(paths.tidy(record.folder))

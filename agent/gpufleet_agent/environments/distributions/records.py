@@ -33,7 +33,7 @@ class Requirement(NamedTuple):
 
 @dataclass(eq=False)
 class Record:
-    """Paths are absolute, with `/` after the site folder. A size is None if not recorded."""
+    """Paths are absolute, with `/` on every system. A size is None if not recorded."""
 
     package: Package
     site: str

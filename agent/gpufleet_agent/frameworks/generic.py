@@ -72,7 +72,7 @@ def _matches(site: str, glob: str) -> list[str]:
 
 def _module(site: str, stem: str) -> str:
     """Return a compiled module's path, or the plainest that it could have if it is not there."""
-    found = _matches(site, f"{stem}.*{native.EXTENSION[1:]}")
+    found = _matches(site, f"{stem}.*{native.EXTENSION[1:]}") or _matches(site, f"{stem}.dll")
     return found[0] if found else files.join(site, stem.replace("*", "") + native.EXTENSION)
 
 

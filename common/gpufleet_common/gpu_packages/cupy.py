@@ -14,5 +14,6 @@ PACKAGE = GpuPackage(
     opens=("nvrtc",),
     on_demand=("cublas", "cufft", "curand", "cusolver", "cusparse"),
     search=Search("cupy/_environment.py", "pathfinder"),
+    finds_linked_dlls=True,
     not_opened="CuPy failed to load {name}, or DynamicLibNotFoundError, at the first computation",
 )

@@ -53,6 +53,8 @@ class GpuPackage(NamedTuple):
     opens: tuple[str, ...] = ()
     on_demand: tuple[str, ...] = ()
     search: Search | None = None
+    # Whether on Windows it looks for what it links under CUDA_PATH or on PATH, as Python does not.
+    finds_linked_dlls: bool = False
     # The framework that its own instructions say to import first, for its CUDA libraries.
     used_after: str = ""
     # Whether it has no GPU code, and compiles every kernel with NVVM.

@@ -20,6 +20,7 @@ PACKAGE = GpuPackage(
         "tensorrt*/nv*parser*.dll",
     ),
     extensions=("tensorrt*/tensorrt",),
+    finds_linked_dlls=True,
     # Its builder stops with "Unsupported SM": https://github.com/NVIDIA/TensorRT/issues/2332
     refuses_newer_gpus=True,
 )

@@ -16,6 +16,7 @@ from gpufleet_compat.model import launches
 from gpufleet_compat.model.versions import prefix_matches, release_tuple
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Build, GpuCode, Library, Probe
+from gpufleet_proto.variables import folders_in
 
 # How a library came to be loaded, when another package's import brought it.
 AFTER_IMPORT_OF = "an earlier import of "
@@ -88,6 +89,12 @@ class Generic(Framework):
     def load_dlls(
         self, process: DllProcess, install: Install, needs: Needs, variables: Mapping[str, str]
     ) -> LoadedLibrary:
+        if self.package.finds_linked_dlls:
+            toolkits = folders_in(variables.get("CUDA_PATH", ""), "windows")
+            process.added += [
+                *(paths.join(root, "bin") for root in toolkits),
+                *process.library_path,
+            ]
         caller = super().load_dlls(process, install, needs, variables)
         for name, missing in process.missing.items():
             if self._is_gpu_module(missing.caller):

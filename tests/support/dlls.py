@@ -21,9 +21,11 @@ def dll(imports=(), code="", delay_imports=(), version=None):
         def run(tool, *arguments, text=""):
             subprocess.run([tools + tool, *arguments], input=text.encode(), cwd=scratch, check=True)
 
-        inputs, code = [], f"{code} void anything(void) {{}}"
+        inputs, code = [], f"{code} void anything(void) {{}} void _Mtx_lock(void) {{}}"
         for index, name in enumerate([*imports, *delay_imports]):
-            write(Path(scratch, "def"), f'LIBRARY "{name}"\nEXPORTS\nf{index} == anything\n')
+            # The system has a real one of these.
+            export = "_Mtx_lock" if name.lower() == "msvcp140.dll" else "anything"
+            write(Path(scratch, "def"), f'LIBRARY "{name}"\nEXPORTS\nf{index} == {export}\n')
             run("dlltool", "-d", "def", "-l" if name in imports else "-y", f"{index}.a")
             inputs.append(f"{index}.a")
             code += f"void f{index}(void); void call{index}(void) {{ f{index}(); }}"

@@ -61,6 +61,8 @@ class Copies:
         self.by_name: dict[str, list[Library]] = {}
         # Those that are not among the roots.
         self.found: list[Library] = []
+        # The paths of Windows' own DLLs, of which it may pick another version by a manifest.
+        self.trusted: set[str] = set()
         for root in roots:
             self._add(root)
         for name in native.always_loaded():
@@ -90,6 +92,7 @@ class Copies:
     def _read(self, path: str, name: str | None = None) -> Library | None:
         if path not in self.by_path and (library := read_library(path, name=name)):
             if native.is_part_of_system(library, self._host.root):
+                self.trusted.add(path)
                 library.ClearField("needed")
                 library.ClearField("other_needed")
             self._add(library)

@@ -106,6 +106,8 @@ class _Lookups:
                         definers.setdefault(symbol, []).append(path)
 
     def _doubtful(self, library: Library) -> list[Import]:
+        if library.path in self._copies.trusted:
+            return []
         file = self._file(library)
         links_driver = any(map(is_driver_library, (*library.needed, *library.other_needed)))
         by_library: dict[str, list[Import]] = {}
@@ -157,6 +159,8 @@ class _Lookups:
     def _exported(self, library: Library, wanted: frozenset[Import]) -> Set[Import] | None:
         if library.probe.state != Probe.READ or library.symbols_probe.state == Probe.UNREADABLE:
             return None
+        if library.path in self._copies.trusted:
+            return wanted
         try:
             return self._file(library).exported(wanted) if wanted else _NOTHING
         except OSError as error:

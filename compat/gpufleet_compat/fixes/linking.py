@@ -139,6 +139,14 @@ def for_missing_library(importer: Importer, fault: LinkFault) -> Fix:
         return _for_missing_cuda(importer, name)
     if is_visual_cpp(name):
         return Fix("Install the Visual C++ Redistributable (x64); that takes an administrator.")
+    if re.match(r"(?:lib)?av(?:codec|device|filter|format|util)\b", name):
+        advice = "Install FFmpeg with its shared libraries."
+        if importer.environment.kind == "conda":
+            return importer.fix(advice, steps.conda_install("ffmpeg<8"))
+        if importer.os == "windows":
+            return Fix(advice)
+        step = steps.for_admin("apt-get", "install", "ffmpeg")
+        return importer.fix(f"{advice} On Debian and Ubuntu:", step)
     if name.startswith("libmkl"):
         return Fix(f"Install the release of MKL that has {name}.")
     if not is_system_library(name) or framework:

@@ -93,7 +93,12 @@ def _import(
         faults = faults_of(process, opening, global_scope, also_global)
         if faults := [f for fault in faults if (f := _as_known(addon, process, after, fault))]:
             failures.append((by_path[opening.roots[0]], faults))
-    return process, failures
+    alternatives = [failure for failure in failures if failure[0].any_of]
+    failures = [failure for failure in failures if not failure[0].any_of]
+    if alternatives and len(alternatives) == sum(module.any_of for module in modules):
+        # The one that finds its libraries is the one that was meant to load.
+        failures.append(min(alternatives, key=lambda failure: bool(failure[1][0].missing)))
+    return process, sorted(failures, key=lambda failure: rank(failure[0].status))
 
 
 def _as_known(

@@ -158,6 +158,35 @@ def test_the_frameworks_own_libraries_are_checked(tmp_path):
     assert list(found.steps[0].packages) == ["mkl<2024.1"]
 
 
+def test_a_library_with_no_versions_is_known_by_its_symbols_name(tmp_path):
+    nccl = link("libnccl.so.2", "ncclCommRegister")
+    needy = library("libtorch_cpu.so", ("new",), ("ncclCommRegister",), (nccl,), search("$ORIGIN"))
+    torch = {"torch/lib/libtorch_cpu.so": needy, "torch/lib/libnccl.so.2": library("libnccl.so.2")}
+    found = Installed(tmp_path, module("new"), torch=torch).finding()
+    assert (found.cause, "this libnccl.so.2 lacks" in found.summary) == ("cuda-missing", True)
+
+
+def test_a_plug_in_may_use_a_library_beside_it_that_it_does_not_link(tmp_path):
+    host = {"addon/libhost.so": library("libhost.so", ("get_host",))}
+    assert not Installed(tmp_path, module("get_host"), host).findings()
+
+
+@pytest.mark.parametrize("has_ffmpeg", [False, True])
+def test_one_of_several_alternatives_is_enough(tmp_path, has_ffmpeg):
+    installed, codec = (
+        Installed(tmp_path, module("new")),
+        {"torchcodec/__init__.py": "import torch"},
+    )
+    for major in (6, 7):
+        name, ffmpeg = f"libtorchcodec{major}.so", link(f"libavutil.so.9{major}")
+        links, flags = (TORCH, ffmpeg), search(str(tmp_path / "ffmpeg"))
+        codec[f"torchcodec/{name}"] = library(name, links=links, flags=flags)
+    installed.env.add(distribution("torchcodec", "0.2.1", codec))
+    if has_ffmpeg:
+        write(tmp_path / "ffmpeg" / ffmpeg[0], ffmpeg[1])
+    assert ["FFmpeg" in found.fix for found in installed.findings()] == [True] * (not has_ffmpeg)
+
+
 def test_a_library_that_its_package_opens_by_path_counts_as_loaded(tmp_path):
     own = link("libcore.so.1", "core")
     installed = Installed(

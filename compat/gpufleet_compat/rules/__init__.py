@@ -62,6 +62,8 @@ ADDON_IMPORT_RULES: list[Callable[[Addon], Iterable[Finding]]] = _rules(
     "addon_imports:imports_are_installed",
     "numpy_abi:modules_fit_numpy",
     "linking:modules_load",
+    "addon_builds:published_build_fits",
+    "known_addon_failures:known_package_clashes",
 )
 
 # For each distribution on a machine with a GPU, unless its framework is a CPU build.
@@ -70,4 +72,5 @@ ADDON_GPU_RULES: list[Callable[[Addon, HostGpu], Iterable[Finding]]] = _rules(
     "addon_gpu_code:driver_is_new_enough",
     "chosen_module:has_module_for_cuda",
     "build_tools:build_tools_are_there",
+    "known_addon_failures:known_gpu_failures",
 )

@@ -16,7 +16,7 @@ _UPGRADES = {
     roles.OLD_CARD: (15, math.inf, Edit(driver="590.48.01")),
     roles.HARMLESS_UPGRADE: (25, math.inf, Edit(driver="570.133.07")),
     roles.OLDER_CUDNN: (35, 180, _OLDER_CUDNN),
-    roles.STALE_ADDON: (45, math.inf, _TORCH_ALONE),
+    roles.STALE_ADDON: (-math.inf, math.inf, _TORCH_ALONE),
 }
 _NEW_KERNEL, _NEW_KERNEL_SECONDS = "6.8.0-52-generic", 150
 _MEMORY_FAULT_SECONDS = 120

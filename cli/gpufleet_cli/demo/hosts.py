@@ -66,6 +66,7 @@ def simulated_host(number: int) -> Snapshot:
     snapshot = Snapshot(
         gpus_probe=READ if gpu_count else Probe(state=Probe.ABSENT),
         environments_probe=READ,
+        reads_distributions=True,
         driver=driver_of(rng.choice(card.drivers) if gpu_count else "none", None),
     )
     snapshot.system.probe.CopyFrom(READ)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gpufleet_compat.addon import Addon, has_gpu_code
+from gpufleet_compat.catalogue.addon_fit import FROM_CATALOGUE
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.model.findings import TRY_IT, unknown
 from gpufleet_compat.model.launches import Imports
@@ -69,16 +70,17 @@ def _named(addon: Addon, findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _examined(addon: Addon, on_gpu: bool) -> list[str]:
-    if addon.is_described:
+    if addon.is_described or addon.distribution.probe.detail == FROM_CATALOGUE:
         return ["catalogue"]
     modules = [loaded.module for loaded in addon.selection.loaded]
     runs_cuda = bool(addon.is_framework and addon.stack and addon.stack.build.uses_cuda)
     compared = runs_cuda or any(m.library.symbols_probe.state == Probe.READ for m in modules)
+    judged = modules if addon.stack else addon.modules
     parts = {
         "files": True,
         "imports": True,
         "libraries, symbols": compared,
         "NumPy ABI": any(module.HasField("numpy_major") for module in modules),
-        "GPU code, driver": on_gpu and (runs_cuda or any(map(has_gpu_code, addon.modules))),
+        "GPU code, driver": on_gpu and (runs_cuda or any(map(has_gpu_code, judged))),
     }
     return [part for part, was_examined in parts.items() if was_examined]

@@ -37,6 +37,7 @@ def judge_stack(subject: StackWithAddons, host_gpu: HostGpu) -> Verdict:
         if was_read:
             # An add-on cannot do better on a card or a driver than its framework.
             failed = {found.cause for found in findings if found.status in ("broken", "degraded")}
+            failed |= {"ptx-jit"} if "gpu-too-new" in failed else set()
             on_card = addons.gpu_findings(host_gpu) if on_gpu else []
             findings += [*addons.import_findings, *unread_sites(stack.install.imports)]
             findings += [found for found in on_card if found.cause not in failed]
@@ -44,7 +45,7 @@ def judge_stack(subject: StackWithAddons, host_gpu: HostGpu) -> Verdict:
             _name_distribution(findings, stack, host_gpu)
         verdict = verdict_from(host_gpu, findings)
         if was_read:
-            _add_what_was_checked(verdict, subject, on_gpu)
+            _add_what_was_checked(verdict, subject, host_gpu, on_gpu)
         if was_read and stack.build.uses_cuda:
             _add_what_it_loads(verdict, stack, host_gpu)
     except Exception as error:
@@ -67,7 +68,9 @@ def rules_failed(environment: str, error: Exception) -> Finding:
     return unknown(RULES_FAILED, type(error).__name__, fix=report)
 
 
-def _add_what_was_checked(verdict: Verdict, subject: StackWithAddons, on_gpu: bool) -> None:
+def _add_what_was_checked(
+    verdict: Verdict, subject: StackWithAddons, host_gpu: HostGpu, on_gpu: bool
+) -> None:
     stack, addons = subject
     if not any(addon.is_framework for addon in addons.members):
         parts = "packages, libraries, GPU code, driver" if on_gpu else "packages"
@@ -75,7 +78,8 @@ def _add_what_was_checked(verdict: Verdict, subject: StackWithAddons, on_gpu: bo
         verdict.checked.append(f"{stack.build.framework} {stack.build.version}: {how}")
     verdict.checked.extend(addons.checked(on_gpu=on_gpu))
     probes = {site.distributions_probe.state for site in stack.environment.sites}
-    if probes == {Probe.NOT_COLLECTED} and not (stack.is_described or addons.members):
+    is_current = host_gpu.snapshot.reads_distributions or stack.is_described or addons.members
+    if probes == {Probe.NOT_COLLECTED} and not is_current:
         verdict.not_judged.append("add-ons, which its agent is too old to read")
 
 

@@ -7,7 +7,6 @@ from fnmatch import fnmatchcase
 
 from gpufleet_compat.described.installation import abridged, resolve
 from gpufleet_compat.described.text.package_lines import PackageLines
-from gpufleet_compat.diff.distributions import broken_addons
 from gpufleet_compat.diff.snapshots import JudgedSnapshot, changed_verdicts, key_of, with_was
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.model.environment_names import environment_name
@@ -15,12 +14,12 @@ from gpufleet_compat.model.status import WORKING
 from gpufleet_compat.what_if.cuda_edits import change_cudnn, change_toolkit
 from gpufleet_compat.what_if.driver_edits import change_driver, replace_gpus
 from gpufleet_compat.what_if.edit_parser import SINGLE_FIELDS, ParsedEdit, parse_edit
-from gpufleet_compat.what_if.linked_addons import linked_to_replaced
+from gpufleet_compat.what_if.linked_addons import add_missing_symbols, linked_to_replaced
 from gpufleet_proto import paths
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Environment, Probe, Site, Snapshot
 from gpufleet_proto.fleet_pb2 import Edit
-from gpufleet_proto.verdicts_pb2 import Verdict
+from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 
 # In place of an environment's path: the host itself.
 HOST = ""
@@ -77,10 +76,10 @@ class WhatIf:
         verdicts = differences(before, after)
         for path, names in edited.linked_addons.items():
             judged = (verdict for verdict in after.verdicts if verdict.environment == path)
-            broken = set().union(*map(broken_addons, judged))
+            broken = {f.distribution for v in judged for f in v.findings if _fails_to_load(f)}
             if in_doubt := [name for name in names if name not in broken]:
                 unjudged.setdefault(path, _linked_addons_text(in_doubt))
-                verdicts = [v for v in verdicts if v.environment != path or v.status not in WORKING]
+                verdicts = [v for v in verdicts if v.environment != path or not _heals(v)]
         return Prediction(applies, verdicts, unjudged, edited.releases)
 
     def applied_to(self, original: Snapshot) -> Snapshot:
@@ -104,6 +103,14 @@ class WhatIf:
                 for environment in snapshot.environments:
                     _install(environment, parsed, is_named, edited)
         return edited
+
+
+def _heals(verdict: Verdict) -> bool:
+    return verdict.status in WORKING and verdict.was != "ok"
+
+
+def _fails_to_load(finding: Finding) -> bool:
+    return finding.status in ("broken", "degraded") and finding.component != "gpu"
 
 
 def _linked_addons_text(names: list[str]) -> str:
@@ -189,6 +196,7 @@ def _install(
     installation.apply_to(environment, site)
     if linked := linked_to_replaced(earlier, environment):
         edited.linked_addons[path] = linked
+        add_missing_symbols(environment, linked)
     versions = {
         **installation.libraries,
         **{name: package.release for name, package in installation.packages.items()},

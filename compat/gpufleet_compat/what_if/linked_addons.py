@@ -1,14 +1,20 @@
 """The add-ons whose fate a change of packages leaves open.
 
-Their symbols were compared with the libraries that are installed. The catalogue does not list what
-another release defines.
+Their symbols were compared with the libraries that are installed. Of another release, the
+catalogue knows only some symbols that it lacks.
 """
 
 from gpufleet_compat.addon import links_framework
 from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.catalogue.addon_fit import (
+    FROM_CATALOGUE,
+    is_made_for,
+    missing_symbol,
+    release_of,
+)
 from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.model.launches import Imports, activated, os_of
-from gpufleet_compat.model.versions import minor_of
+from gpufleet_compat.model.versions import minor_of, tagged
 from gpufleet_proto.facts_pb2 import Build, Distribution, Environment, Probe
 
 
@@ -32,8 +38,11 @@ def linked_to_replaced(before: Environment, after: Environment) -> list[str]:
     def is_affected(distribution: Distribution) -> bool:
         compared = [m for m in distribution.modules if m.library.symbols_probe.state == Probe.READ]
         needed = {nvidia.library_of(name).lower() for m in compared for name in m.library.needed}
+        # The catalogue lists only the NVIDIA libraries that a module links.
+        is_catalogued = distribution.probe.detail == FROM_CATALOGUE
         return bool(compared) and (
             any(links_framework(distribution, one, os_of(after)) for one in frameworks)
+            or (is_catalogued and any(one.name in distribution.frameworks for one in frameworks))
             or not libraries.isdisjoint(name.removesuffix("lt") for name in needed)
         )
 
@@ -42,9 +51,31 @@ def linked_to_replaced(before: Environment, after: Environment) -> list[str]:
         distribution.package.name
         for site in new.sites
         for distribution in site.distributions
-        if not any(one.owns(distribution.package.name) for one in FRAMEWORKS.values())
+        if not any(one.owns(distribution.package.name) for one in frameworks)
         if is_affected(distribution) and distribution in earlier
     ]
+
+
+def add_missing_symbols(environment: Environment, names: list[str]) -> None:
+    """Give these add-ons the symbols that the catalogue knows their framework to lack."""
+    imports, os = Imports(environment, activated(environment)), os_of(environment)
+    builds = {build.framework: build for build in imports.builds() if build.uses_cuda}
+    for distribution in (one for site in imports.sites for one in site.distributions):
+        package = distribution.package
+        row = release_of(package.name, package.version, os) if package.name in names else None
+        if not (row and os == "linux" and (build := builds.get(row.framework))):
+            continue
+        variant = "cu" + build.cuda_version.replace(".", "")
+        version = tagged(build.version.partition("+")[0], variant)
+        if is_made_for(row, version) or not (symbol := missing_symbol(row, version)):
+            continue
+        read = tuple(f"/{module.path}" for module in row.modules)
+        for library in (module.library for module in distribution.modules):
+            if library.path.endswith(read):
+                # As in a module from the catalogue, which no library is then taken to satisfy.
+                library.ClearField("other_needed")
+                library.ClearField("doubtful_symbols")
+                library.doubtful_symbols.add(name=symbol)
 
 
 def _identity(build: Build) -> tuple[str, ...]:

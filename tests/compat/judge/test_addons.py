@@ -102,6 +102,14 @@ def test_a_plan_does_not_vouch_for_an_add_on_that_links_what_it_replaces(missing
     assert all(verdict.status == "broken" for verdict in prediction.verdicts)
 
 
+def test_a_plan_sees_an_add_on_that_the_catalogue_knows_to_break():
+    installed = reported(environment("vision", TORCH, "torchvision==0.21.0"))
+    prediction = WhatIf([Edit(packages=["torch==2.7.1"])]).predict(JudgedSnapshot(installed))
+    (verdict,) = prediction.verdicts
+    assert (verdict.was, verdict.status, prediction.not_judged) == ("ok", "broken", {})
+    assert verdict.findings[0].distribution == "torchvision"
+
+
 def test_a_plan_has_no_doubt_about_an_add_on_that_it_does_not_touch():
     assert not predicted([addon()], packages=["torch==2.7.1"]).not_judged
     assert not predicted([linked()], packages=[TORCH]).not_judged

@@ -26,8 +26,7 @@ def cached(key: object, compute: Callable[[], T]) -> T:
 
     `key` must hold everything else that the result depends on.
     """
-    # A reinstall can change the rules and keep the version.
-    whole = ascii((__version__, files.fingerprint_of(gpufleet_compat.__file__), sys.version, key))
+    whole = ascii((__version__, __file__, sys.version, key))
     folder = platformdirs.user_cache_path("gpufleet", appauthor=False) / "run"
     path = folder / f"{zlib.crc32(whole.encode()):08x}"
     with suppress(OSError, ValueError, EOFError, TypeError, zlib.error):
@@ -36,11 +35,20 @@ def cached(key: object, compute: Callable[[], T]) -> T:
             return cast(T, result)
     with files.recording() as read:
         computed = compute()
+        _record_own_files()
     # What was out of reach may be back at any moment.
     if files.HIDDEN not in read.values():
         with suppress(OSError):
             _store(path, marshal.dumps((whole, list(read.items()), cast(bytes, computed))))
     return computed
+
+
+def _record_own_files() -> None:
+    """Depend on gpufleet's code and data, which a checkout can change without a new version."""
+    own = [module for name, module in list(sys.modules.items()) if name.startswith("gpufleet")]
+    data = files.paths_in(os.path.join(os.path.dirname(gpufleet_compat.__file__), "data"))
+    for path in (*data, *filter(None, (getattr(module, "__file__", "") for module in own))):
+        files.record_fingerprint(path)
 
 
 def _load(path: Path) -> tuple[str, list[tuple[str, str]], object]:

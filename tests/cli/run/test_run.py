@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.programs import require
-from tests.support.trees import cudnn_files, write, write_all
+from tests.support.trees import cudnn_files, distribution, write, write_all
 from tests.support.workstation import assert_one_line_error
 from tools.stand_in import GPU_IS_LOST, Card
 
@@ -114,6 +114,13 @@ def test_a_broken_framework_stops_only_the_jobs_that_may_import_it(station, good
     assert_ran(station.run("run", "good/bin/python", "train.py"))
     write(station.home / "helper.py", "def load():\n    import tensorflow.keras")
     assert_refused(station.run("run", "good/bin/python", "train.py"), "tensorflow")
+
+
+def test_a_broken_add_on_stops_only_the_jobs_that_import_it(station, good):
+    code = {"vision/__init__.py": "import torch\nimport PIL\n"}
+    good.add(distribution("lab-vision", "1.0", code, ["torch", "pillow"]))
+    assert_ran(station.run("run", "good/bin/python", *JOB))
+    assert_refused(station.run("run", "good/bin/python", "-c", "import vision"), "lab-vision")
 
 
 def test_a_scripts_helpers_and_tools_do_not_stop_its_job(station, good, runnable):

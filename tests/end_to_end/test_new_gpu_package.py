@@ -70,7 +70,10 @@ def test_it_is_read_and_judged(station, env):
 
 @pytest.mark.parametrize("name", ["libcudart.so.12", "libnvrtc.so.12"])
 def test_a_missing_library_that_it_links_or_opens_breaks_it(station, env, name):
-    next(env.site.rglob(name)).unlink()
+    if "cudart" in name:
+        env.remove("nvidia-cuda-runtime-cu12")
+    else:
+        next(env.site.rglob(name)).unlink()
     verdict = station.verdict()
     assert outcome(verdict) == "broken cuda-missing"
     assert name in verdict["findings"][0]["summary"]
@@ -110,7 +113,7 @@ def test_the_linked_runtime_gives_the_cuda_version_if_no_file_states_it(station,
 
 def test_of_two_records_the_one_that_wrote_last_counts(station, env):
     env.add(wheel("gridflow-cu13", "libcudart.so.13", padding=1)).add(wheel())
-    assert outcome(station.verdict()) == "ok"
+    assert station.verdict()["status"] == "ok"
     env.add(wheel("gridflow-cu13")).add(wheel())
     assert station.verdict()["status"] == "unknown"
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from gpufleet._internal import queries
 from gpufleet._internal.inputs.stack_files import joined
 from gpufleet._internal.rpc import ask
-from gpufleet_compat.described.text.package_lines import BASE_IMAGE, StackText
+from gpufleet_compat.described.requirements.lines import BASE_IMAGE
+from gpufleet_compat.described.text.package_lines import StackText
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Edit, FindReply, FindRequest, Selection
 from gpufleet_proto.verdicts_pb2 import Finding

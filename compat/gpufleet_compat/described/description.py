@@ -9,10 +9,10 @@ from gpufleet_compat.catalogue.gpu_names import Model, find_model, model_named
 from gpufleet_compat.catalogue.nvidia import parse_cudnn_version
 from gpufleet_compat.catalogue.systems import glibc_of
 from gpufleet_compat.described.builds.conda import conda_libraries
+from gpufleet_compat.described.requirements.lines import PackageLines, text_of
 from gpufleet_compat.described.requirements.merging import merge
 from gpufleet_compat.described.text.images import Image, image_named
-from gpufleet_compat.described.text.lines import split_items, text_of
-from gpufleet_compat.described.text.package_lines import PackageLines
+from gpufleet_compat.described.text.lines import split_items
 from gpufleet_compat.described.text.structured import normalised_key
 from gpufleet_compat.model.versions import dotted, prefix_matches, release_tuple
 from gpufleet_proto.errors import InputError
@@ -110,7 +110,9 @@ def describe(
         lines=lines,
         image=image,
         glibc=glibc_of(text_of("os", given["os"])) if "os" in given and not image else None,
-        machine=None,  # Or mypy takes `versions` to fill it.
+        # Or mypy takes `versions` to fill these.
+        machine=None,
+        is_new=False,
         cpu_lacks=_cpu_flags(given["cpu_lacks"]) if "cpu_lacks" in given else None,
         **versions,
     )

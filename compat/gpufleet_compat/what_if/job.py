@@ -3,14 +3,20 @@
 from gpufleet_compat.described.description import Description, version_of
 from gpufleet_compat.described.facts.synthetic import READ
 from gpufleet_compat.described.installation import resolve
-from gpufleet_compat.described.notices import ANY_FRAMEWORK, add_findings, findings_on_list
+from gpufleet_compat.described.notices import (
+    ANY_FRAMEWORK,
+    add_findings,
+    findings_on_list,
+    findings_on_open_versions,
+)
+from gpufleet_compat.described.requirements.lines import PackageLines
 from gpufleet_compat.described.snapshot import snapshot_of
 from gpufleet_compat.described.stack_verdicts import findings_on_image
 from gpufleet_compat.described.text.images import Image, image_named
-from gpufleet_compat.described.text.package_lines import PackageLines
+from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.judge.snapshot import judge
-from gpufleet_compat.model.status import rank
+from gpufleet_compat.model.status import WORKING, rank
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Environment, Probe, Site, Snapshot
 from gpufleet_proto.verdicts_pb2 import Verdict
@@ -28,7 +34,7 @@ class Job:
         self._environments: dict[str, Environment] = {}
         if python and not lines:
             raise InputError("A Python is judged only with packages. Name the job's framework.")
-        installation = resolve(lines, "linux", self._python)
+        installation = resolve(lines, "linux", self._python, is_new=True)
         if lines and not installation.builds:
             raise InputError(
                 f"None of those packages is {ANY_FRAMEWORK}, so where they run cannot "
@@ -54,6 +60,10 @@ class Job:
         if self._lines:
             snapshot.environments.append(self._environment(HostGpu(snapshot, None).os))
         verdicts = self._in_image(snapshot, self._image) if self._image else judge(snapshot)
+        for verdict in verdicts:
+            if verdict.framework in FRAMEWORKS and verdict.status in WORKING:
+                left_open = findings_on_open_versions(self._installation, verdict.framework)
+                add_findings(verdict, list(left_open))
         best_first = sorted(verdicts, key=lambda verdict: -rank(verdict.status))
         return {verdict.gpu_id: verdict for verdict in best_first}
 
@@ -90,7 +100,7 @@ class Job:
         return self._environments[os]
 
     def _installed_on(self, os: str) -> Environment:
-        installation = resolve(self._lines, os, self._python)
+        installation = resolve(self._lines, os, self._python, is_new=True)
         installation.require_installable()
         if not installation.builds:
             raise InputError(f"The list installs no framework on {os.title()}.")

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 from gpufleet_compat.catalogue.published_builds import published
+from gpufleet_compat.described.requirements.lines import UNREAD, PackageLines
 from gpufleet_compat.described.requirements.markers import applies, likeliest_python, pythons_in
 from gpufleet_compat.described.requirements.parser import MAX_BOUNDS, parse_packages
 from gpufleet_compat.described.requirements.ranges import can_be_met
-from gpufleet_compat.described.text.package_lines import UNREAD, PackageLines
 from gpufleet_compat.frameworks import FRAMEWORKS, framework_of
 from gpufleet_compat.model.package_spec import PackageSpec
 from gpufleet_compat.model.versions import allows, intersect_ranges, minor_of, tagged

@@ -7,9 +7,8 @@ from urllib.parse import unquote
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
+from gpufleet_compat.described.requirements.lines import BASE_IMAGE, MAX_CHARACTERS, UNREAD, text_of
 from gpufleet_compat.described.requirements.markers import applies
-from gpufleet_compat.described.text.lines import MAX_CHARACTERS, text_of
-from gpufleet_compat.described.text.package_lines import BASE_IMAGE, UNREAD
 from gpufleet_compat.frameworks import ALIASES, FRAMEWORKS
 from gpufleet_compat.model.package_spec import CONDA_CUDAS, PackageSpec
 from gpufleet_proto.errors import InputError

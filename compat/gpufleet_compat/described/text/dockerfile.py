@@ -8,10 +8,10 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
 
+from gpufleet_compat.described.requirements.lines import BASE_IMAGE, MAX_CHARACTERS, PackageLines
 from gpufleet_compat.described.text.images import Image, image_named
 from gpufleet_compat.described.text.install_commands import Installs, Script
-from gpufleet_compat.described.text.lines import MAX_CHARACTERS
-from gpufleet_compat.described.text.package_lines import BASE_IMAGE, PackageLines, StackText
+from gpufleet_compat.described.text.package_lines import StackText
 from gpufleet_compat.described.text.source import Source
 from gpufleet_proto.errors import InputError
 

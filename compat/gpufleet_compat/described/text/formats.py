@@ -7,10 +7,11 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from gpufleet_compat.described.requirements.lines import PackageLines
 from gpufleet_compat.described.requirements.parser import parse_packages
 from gpufleet_compat.described.text import locks, pixi
 from gpufleet_compat.described.text.dockerfile import is_dockerfile, read_dockerfile
-from gpufleet_compat.described.text.package_lines import PackageLines, StackText
+from gpufleet_compat.described.text.package_lines import StackText
 from gpufleet_compat.described.text.pip_lists import read_json_list, read_list
 from gpufleet_compat.described.text.pyproject import read_pyproject
 from gpufleet_compat.described.text.reports import is_report, read_report

@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from gpufleet_compat.described.requirements.lines import PackageLines
 from gpufleet_compat.described.requirements.parser import parse_packages
 from gpufleet_compat.described.requirements.ranges import can_be_met
-from gpufleet_compat.described.text.package_lines import PackageLines
 from gpufleet_compat.described.text.pip_lists import pip_lines
 from gpufleet_compat.described.text.pyproject import name_in
 from gpufleet_compat.described.text.source import Source

@@ -7,6 +7,7 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from gpufleet_compat.described.requirements.lines import PackageLines
 from gpufleet_compat.described.text.conditions import (
     given_choices,
     poetry_ranges,
@@ -14,7 +15,7 @@ from gpufleet_compat.described.text.conditions import (
     with_marker,
 )
 from gpufleet_compat.described.text.lines import requirement_lines
-from gpufleet_compat.described.text.package_lines import PackageLines, StackText
+from gpufleet_compat.described.text.package_lines import StackText
 from gpufleet_compat.described.text.pixi import add_pixi_tables
 from gpufleet_compat.described.text.source import Source
 from gpufleet_compat.described.text.toml_text import toml_table
@@ -159,8 +160,8 @@ def _from_uv_source(line: str, uv: Table, chosen: set[str], source: Source) -> I
         elif entry.get("workspace") or not entry.get("path", ".whl").endswith(".whl"):
             members = uv.get("workspace", {}).get("members", ())
             folders = [entry["path"]] if "path" in entry else members
-            for own in _member_lines(line, folders, source):
-                yield with_marker(own, marker, condition)
+            for needed in _member_lines(line, folders, source):
+                yield with_marker(needed, marker, condition)
         else:
             address = entry.get("git") or entry.get("url") or entry.get("path")
             yield with_marker(f"{name} @ {address}", marker, condition)

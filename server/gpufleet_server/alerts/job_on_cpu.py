@@ -62,7 +62,7 @@ class JobMonitor:
 
     def _is_suspect(self, job: RunningJob) -> bool:
         is_busy = self._after <= job.busy_seconds < math.inf
-        return is_busy and not job.holds_gpu and not _chose_the_cpu(job)
+        return is_busy and not job.holds_gpu and not _hid_the_gpus(job)
 
     def _failures(
         self, host_id: str, digest: bytes, suspects: list[RunningJob]
@@ -98,12 +98,10 @@ def _key(job: RunningJob) -> Key:
     return hosts.sanitise(job.environment), hosts.sanitise(job.user), str(job.process_id)
 
 
-def _chose_the_cpu(job: RunningJob) -> bool:
+def _hid_the_gpus(job: RunningJob) -> bool:
     """Return True if the job hid the GPUs. An index that names none is a mistake, not a choice."""
     first = job.variables.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0].strip()
-    names_a_gpu = first[:1].isdigit() or first.startswith(("GPU-", "MIG-"))
-    is_jax_on_cpu = "jax" in job.frameworks and job.variables.get("JAX_PLATFORMS") == "cpu"
-    return not names_a_gpu or is_jax_on_cpu
+    return not (first[:1].isdigit() or first.startswith(("GPU-", "MIG-")))
 
 
 def _unusable(job: RunningJob, judged: JudgedSnapshot) -> list[Verdict]:
@@ -115,8 +113,10 @@ def _unusable(job: RunningJob, judged: JudgedSnapshot) -> list[Verdict]:
         statuses = {finding.status for finding in own}
         return bool(verdict.gpu) and "broken" in statuses and "cpu-only" not in statuses
 
+    # A framework can be told to use the CPU, as with JAX_PLATFORMS.
+    wanted = [f for f in job.frameworks if job.variables.get(f"{f.upper()}_PLATFORMS") != "cpu"]
     by_framework = judged.by_environment.get(job.environment, {})
-    loaded = [on_gpus for name, on_gpus in by_framework.items() if name in job.frameworks]
+    loaded = [on_gpus for name, on_gpus in by_framework.items() if name in wanted]
     return [verdict for on_gpus in loaded if all(map(fails, on_gpus)) for verdict in on_gpus]
 
 

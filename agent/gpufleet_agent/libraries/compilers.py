@@ -67,7 +67,7 @@ def read_build_tools(environment: Environment, host_root: str) -> None:
     builds = (build for site in environment.sites for build in site.builds)
     if sys.platform == "win32" or not any(build.uses_cuda for build in builds):
         return
-    settings = [source.variables for source in environment.variable_sources] or [{}]
+    settings = [dict(source.variables) for source in environment.variable_sources] or [{}]
     named = {
         word for values in settings for v in ("CC", "CXX") for word in values.get(v, "").split()[:1]
     }

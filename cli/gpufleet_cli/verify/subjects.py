@@ -30,7 +30,7 @@ class Subject:
     others: frozenset[str] = frozenset()
 
     def statuses(self, counts: Callable[[Finding], bool] = lambda _: True) -> list[str]:
-        """Return its status on each GPU, by the findings that count and are not on other add-ons."""
+        """Return its status on each GPU by findings that count, less those on other add-ons."""
         own = (
             [f.status for f in verdict.findings if f.distribution not in self.others and counts(f)]
             for verdict in self.verdicts

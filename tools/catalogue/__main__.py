@@ -23,7 +23,9 @@ ADDONS = CATALOGUE.with_name("addons-read.jsonl")
 @click.option(
     "--jobs", type=click.IntRange(1), default=3, show_default=True, help="Wheels at once."
 )
-def main(redo: tuple[str, ...], output: Path | None, of_addons: bool, index: str, jobs: int) -> None:
+def main(
+    redo: tuple[str, ...], output: Path | None, of_addons: bool, index: str, jobs: int
+) -> None:
     """Add a row for each release that has none, or read the named ones again."""
     output = output or (ADDONS if of_addons else CATALOGUE)
     names: Collection[str] = addons.ADDONS if of_addons else projects.PROJECTS
@@ -56,7 +58,12 @@ def main(redo: tuple[str, ...], output: Path | None, of_addons: bool, index: str
     sys.exit(1 if failed else 0)
 
 
-def _named(request: str, names: Collection[str], releases_of: Callable[[str, str], list[Release]], index: str) -> list[Release]:
+def _named(
+    request: str,
+    names: Collection[str],
+    releases_of: Callable[[str, str], list[Release]],
+    index: str,
+) -> list[Release]:
     name, _, version = request.partition("==")
     if name not in names:
         raise click.UsageError(f"{name} is not one of {', '.join(names)}")

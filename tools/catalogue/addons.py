@@ -67,7 +67,7 @@ ADDONS = {
         is_large=True,
     ),
     "xformers": Addon("0.0.16", "torch", r"xformers/_C\.so", is_large=True),
-    "vllm": Addon("0.2.2", "torch", r"vllm/_C(_stable_libtorch)?\.[^/]*so", is_large=True),
+    "vllm": Addon("0.2.3", "torch", r"vllm/_C(_stable_libtorch)?\.[^/]*so", is_large=True),
     "bitsandbytes": Addon(
         "0.39", "torch", r"bitsandbytes/libbitsandbytes_cuda\d+\.so", is_large=True
     ),
@@ -80,7 +80,7 @@ _FRAMEWORK_PIN = re.compile(r"(torch|tensorflow)[<>=~]")
 def releases_of(name: str, index: str) -> list[Release]:
     """Return the releases to read. A source archive counts only where there is no wheel."""
     addon, published = ADDONS[name], projects.on_index(name, index)
-    compiled = {release.version for release in published if release.platform != "any"}
+    compiled = {release.version for release in published if release.platform == "linux"}
     return [
         release
         for release in published
@@ -110,14 +110,16 @@ def read(release: Release, index: str) -> PublishedAddon:
         metadata = HeaderParser().parsestr(wheel.text(r"[^/]+\.dist-info/METADATA"))
         row.requires = requirements.relevant(metadata.get_all("Requires-Dist", []), _RELEVANT)
         paths = sorted(wheel.find(addon.modules)) if addon.modules else []
+        stated = _cuda_of(wheel) if paths else ""
         alike = (
+            stated,
             minor_of(row.version) if addon.is_large else row.version,
             *(re.sub(r"\.cp.*|-.*", "", path) for path in paths),
             *filter(_FRAMEWORK_PIN.match, row.requires),
         )
         key = (row.distribution, row.platform, *alike)
         code = _once(key, lambda: _read_code(wheel, paths, addon))
-        row.modules, row.cuda = code.modules, code.cuda or _cuda_of(wheel, code.modules)
+        row.modules, row.cuda = code.modules, code.cuda or stated
         # A wheel may ship cuDNN's main file alone, which then opens the system's parts.
         if own := re.search(r"cudnn(?:-\w+\.so\.|64_)(\d)", " ".join(wheel.find(".*cudnn.*"))):
             row.cudnn = own[1]
@@ -163,9 +165,9 @@ def _read_code(wheel: Wheel, paths: list[str], addon: Addon) -> _Code:
     return code
 
 
-def _cuda_of(wheel: Wheel, modules: list[PublishedModule]) -> str:
+def _cuda_of(wheel: Wheel) -> str:
     """Return the CUDA that a wheel states in its Python code, if it does."""
-    text = wheel.text(r"[^/]+/(version\.py|cpp_lib\.json)") if modules else ""
+    text = wheel.text(r"[^/]+/(version\.py|cpp_lib\.json)")
     if number := re.search(r'cuda"?\s*[=:] (\d{4,5})\b', text):
         major, minor = divmod(int(number[1]), 1000 if len(number[1]) == 5 else 100)
         return f"{major}.{minor // 10 if len(number[1]) == 5 else minor}"

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from tools.catalogue.wheel import Wheel
 
 _RELEVANT = re.compile(
-    r"numpy|protobuf|ml-dtypes|keras|nvidia-.+|cuda-toolkit|jax.*|tensorflow-(intel|cpu)"
+    r"numpy|protobuf|ml-dtypes|keras|nvidia-.+|cuda-toolkit|jax.*|triton|tensorflow-(intel|cpu)"
 )
 
 

@@ -91,6 +91,13 @@ def framework_for(addon: str, version: str) -> str | None:
     return f"{row.framework}=={fitting[-1]}" if fitting else None
 
 
+def cuda_of(row: PublishedAddon) -> str:
+    """Return the CUDA of PyPI's wheel. A companion's is that of the framework that it is for."""
+    wanted = framework_for(row.distribution, row.version) if row.companion else None
+    build = published(row.framework, wanted.partition("==")[2], "linux") if wanted else None
+    return row.cuda or (build.cuda if build and row.modules else "")
+
+
 def rows_of(addon: str, os: str) -> list[PublishedAddon]:
     """Return an add-on's builds. A companion is read for Linux alone."""
     return addon_releases(addon, os) or [
@@ -107,7 +114,10 @@ def release_of(addon: str, version: str, os: str) -> PublishedAddon | None:
             return replace(row, version=public)
         if allows(f"=={public}", row.version):
             return row
-    return None
+    # A standalone package is built alike within a series, and PyPI drops some of its releases.
+    alike = [row for row in rows if minor_of(row.version) == minor_of(public) and not row.first]
+    alike = [row for row in alike if row.modules and not row.framework]
+    return replace(alike[-1], version=public) if alike else None
 
 
 def declared_range(row: PublishedAddon) -> str:

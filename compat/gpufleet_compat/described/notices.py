@@ -62,11 +62,6 @@ def findings_on_open_versions(installation: Installation, framework: str) -> Ite
         summary = (
             f"pip {'picks' if is_certain else 'may pick'} {row['package']}, as it is left open."
         )
-        if not installation.is_new:
-            status, summary = (
-                "ok",
-                f"It is assumed to have {row['install']}. A new install may not.",
-            )
         yield finding(
             status,
             row["cause"],

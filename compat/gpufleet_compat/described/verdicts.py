@@ -31,10 +31,21 @@ def judge_description(description: Description) -> list[Verdict]:
             framework, chip = verdict.framework, capabilities[-1]
             verdict.findings.extend(_needs_system_cuda(description, installation, chip, framework))
         if verdict.framework in FRAMEWORKS and verdict.status in WORKING:
-            add_findings(verdict, [*findings_on_open_versions(installation, verdict.framework)])
+            _add_open_versions(verdict, installation)
         verdict.not_judged.extend(not_judged)
         add_findings(verdict, [*common, *findings_on_python(installation, verdict.framework)])
     return verdicts
+
+
+def _add_open_versions(verdict: Verdict, installation: Installation) -> None:
+    if installation.is_new:
+        add_findings(verdict, [*findings_on_open_versions(installation, verdict.framework)])
+        return
+    verdict.assumed.extend(
+        f"It has {row['install']}. pip may pick {row['package']}, with which it fails."
+        for row in installation.left_to_pip(verdict.framework)
+        if row["status"] == "broken"
+    )
 
 
 def _installation(description: Description, *, nightly_is_early: bool = False) -> Installation:

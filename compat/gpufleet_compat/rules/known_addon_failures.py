@@ -6,6 +6,7 @@ from packaging.requirements import Requirement
 
 from gpufleet_compat.addon import Addon
 from gpufleet_compat.catalogue.addon_fit import (
+    cuda_of,
     cuda_of_variant,
     fitting_release,
     release_of,
@@ -62,7 +63,7 @@ def _enforced_bounds(addon: Addon, row: Row) -> Iterator[Finding]:
 
 
 def _same_cuda(addon: Addon, row: Row) -> Iterator[Finding]:
-    """Report a companion that refuses a framework for another CUDA, to `same_cuda` numbers."""
+    """Report a companion whose CUDA differs in its first `same_cuda` numbers. 0 is for none."""
     stack, (version, _, variant) = addon.stack, addon.package.version.partition("+")
     if not (stack and stack.build.uses_cuda) or stack.install.conda_package:
         return
@@ -70,10 +71,12 @@ def _same_cuda(addon: Addon, row: Row) -> Iterator[Finding]:
     if not variant and addon.os == "linux" and not steps.is_condas(addon.environment, addon.name):
         is_from_source = addon.package.build.startswith("linux_") or "aarch" in addon.package.build
         on_pypi = None if is_from_source else release_of(addon.name, version, addon.os)
-    own, parts = on_pypi.cuda if on_pypi else cuda_of_variant(variant), row["same_cuda"]
+    own, parts = cuda_of(on_pypi) if on_pypi else cuda_of_variant(variant), row["same_cuda"]
     theirs = release_tuple(stack.needs.cuda or "")
-    if own and len(theirs) >= parts and release_tuple(own)[:parts] != theirs[:parts]:
-        why = f"It is built for CUDA {own}, and {stack.title} for {stack.needs.cuda}."
+    differs = own and len(theirs) >= parts and release_tuple(own)[:parts] != theirs[:parts]
+    if differs if parts else variant == "cpu":
+        built_for = f"CUDA {own}" if own else "the CPU"
+        why = f"It is built for {built_for}, and {stack.title} for CUDA {stack.needs.cuda}."
         wanted = _fitting(addon, addon.name)
         index = stack.framework.index_arguments(wanted)[-1:]
         step = steps.install(wanted, index="".join(index))

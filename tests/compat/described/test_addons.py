@@ -23,7 +23,7 @@ def worst(verdicts):
         ("torch==2.1.0+cu118 torchvision==0.16.0 torchaudio", {}, "ok"),
         ("torch==2.6.0 torchvision==0.22.0", {}, "broken package-conflict"),
         ("torch==2.6.0 torchtext==0.18.0", {}, "broken package-conflict"),
-        ("torch==2.4.0+cu118 torchaudio==2.4.0+cu121", {}, "broken package-conflict"),
+        ("torch==2.4.0+cu124 torchaudio==2.4.0+cu121", {}, "broken package-conflict"),
         # A pin is violated, and every symbol is there.
         ("tensorflow==2.18.1 tensorflow-text==2.19.0", {}, "ok"),
         ("tensorflow==2.18.1 tensorflow-text==2.17.0", {}, "broken package-conflict"),
@@ -43,7 +43,9 @@ def worst(verdicts):
         ("torch==2.6.0 vllm==99.0", {}, "unknown undetermined"),
         ("torch==2.6.0 sageattention", {}, "unknown undetermined"),
         ("transformers==4.40.0 tokenizers==0.15.2 torch==2.6.0", {}, "broken package-conflict"),
-        ("numba==0.60.0 numpy==2.2.6", {}, "broken package-conflict"),
+        ("torch==2.6.0 bitsandbytes==0.45.0", {}, "broken package-conflict"),
+        ("torch==2.6.0 torchvision==0.21.0+cpu", {}, "degraded cpu-build"),
+        ("torch==2.6.0 numba==0.60.0 numpy==2.2.6", {}, "broken package-conflict"),
         ("onnxruntime-gpu==1.22.0", {"cuda": "12.4", "cudnn": "9.1"}, "ok"),
         ("onnxruntime-gpu==1.22.0", {"cuda": "12.4", "cudnn": "8.9"}, "broken cudnn-missing"),
         ("onnxruntime-gpu==1.22.0 torch==2.6.0", {"cuda": "none", "cudnn": "none"}, "ok"),
@@ -90,8 +92,7 @@ def test_a_file_gets_the_numpy_that_pip_picks(text, python, expected):
 
 
 def test_a_description_says_which_numpy_it_assumes():
-    (note,) = verdict_on("tensorflow==2.20.0", python="3.12").findings
-    assert "numpy<2.6" in note.summary
+    assert "It has numpy<2.6." in " ".join(verdict_on("tensorflow==2.20.0", python="3.12").assumed)
 
 
 def test_which_release_fits():

@@ -133,4 +133,4 @@ def test_what_is_not_known_gets_a_hint_and_no_guess(stack, hint):
 
 
 def test_a_related_package_is_not_taken_for_a_misspelt_framework():
-    assert not verdict_on("tensorflow-hub", "torchvision").framework
+    assert not verdict_on("tensorflow-hub", "torchmetrics").framework

@@ -3,6 +3,7 @@
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.addon_fit import (
     FROM_CATALOGUE,
+    cuda_of,
     cuda_of_variant,
     is_made_for,
     missing_symbol,
@@ -16,7 +17,9 @@ from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Build, CompiledModule, Distribution, Package, Probe, Site
 
 
-def distribution_of(addon: ResolvedAddon, site: Site, frameworks: list[str], os: str) -> Distribution:
+def distribution_of(
+    addon: ResolvedAddon, site: Site, frameworks: list[str], os: str
+) -> Distribution:
     """Return an add-on as installed in `site`. `frameworks` are those that it may import."""
     row = addon.row
     build = next((b for b in site.builds if row and b.framework == row.framework), None)
@@ -31,10 +34,13 @@ def distribution_of(addon: ResolvedAddon, site: Site, frameworks: list[str], os:
     )
     if row and build:
         variant = tag_of(version.partition("+")[2]).variant
-        is_pypis = not (row.was_read and variant) or cuda_of_variant(variant) == row.cuda
+        is_pypis = not (row.was_read and variant) or cuda_of_variant(variant) == cuda_of(row)
         modules = row.modules or [PublishedModule(path=f"{addon.name.replace('-', '_')}/_C.so")]
         for module in modules if row.modules or row.missing_symbols else []:
             facts = _module(module if is_pypis else _rebuilt(module, variant), site.path)
+            if distribution.modules:
+                # A further module has kernels for some GPUs only, or is chosen by name.
+                facts.use = CompiledModule.ON_DEMAND
             if os != "linux":
                 # The row is of the Linux wheel, whose libraries have other names.
                 facts.library.ClearField("needed")
@@ -70,3 +76,5 @@ def _add_missing_symbol(facts: CompiledModule, row: PublishedAddon, build: Build
     version = tagged(build.version.partition("+")[0], variant)
     if not is_made_for(row, version) and (symbol := missing_symbol(row, version)):
         facts.library.doubtful_symbols.add(name=symbol)
+        # The release is what is wrong, whether or not its CUDA is there.
+        facts.library.ClearField("needed")

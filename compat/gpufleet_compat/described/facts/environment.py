@@ -8,7 +8,7 @@ from functools import partial
 from gpufleet_common.watched_packages import CAN_FAIL, WATCHED
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.known_failures import clashing_packages
-from gpufleet_compat.catalogue.published_builds import PublishedBuild
+from gpufleet_compat.catalogue.published_builds import PublishedBuild, published
 from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
 from gpufleet_compat.described.builds.addons import ResolvedAddon
 from gpufleet_compat.described.builds.declared import declared_ranges
@@ -92,7 +92,7 @@ def install_addons(
         distribution = distribution_of(addon, site, frameworks, os)
         _put(site, distribution.package)
         remove_where(site.distributions, partial(_is_named, addon.name))
-        if addon.name in CAN_FAIL or (addon.row and addon.row.framework):
+        if addon.version and (addon.name in CAN_FAIL or (addon.row and addon.row.framework)):
             site.distributions.append(distribution)
     # What they require comes too, at a version that is assumed to suit.
     for addon in addons:
@@ -167,6 +167,13 @@ def _install_build(
     if framework.native_distribution not in ("", record.name):
         _put(site, Package(name=framework.native_distribution, version=record.version))
 
+    if os == "linux" and not resolved.from_conda:
+        # Every variant pins the compiler that PyPI's does, which add-ons import too.
+        on_pypi = published(row.distribution, row.version, os) or row
+        if pin := declared_ranges(on_pypi, os, "3.11").get("triton", "").removeprefix("=="):
+            _put(site, Package(name="triton", version=pin))
+            remove_where(site.distributions, partial(_is_named, "triton"))
+
     # pip keeps what the new build accepts, and replaces the rest.
     wheels = synthetic.nvidia_wheels(replace(resolved, with_cuda=gets_wheels(resolved, os)))
     installed = {package.name: package.version for package in site.packages} | pending
@@ -217,6 +224,11 @@ def _link_to_jitlink(environment: Environment, site: Site, row: PublishedBuild) 
         return
     own = [folder for folder in environment.folders if paths.is_under(folder.path, site.path)]
     libraries = {library.name: (folder, library) for folder in own for library in folder.libraries}
+    # PyTorch opens NVRTC as well, and so supplies it to what is imported later.
+    nvrtc = f"libnvrtc.so.{row.cuda.partition('.')[0]}"
+    for build in site.builds:
+        if build.distribution == row.distribution and nvrtc in libraries:
+            build.entry_points[0].needed.extend({nvrtc} - {*build.entry_points[0].needed})
     linker = f"libnvJitLink.so.{row.cuda.partition('.')[0]}"
     if linker in libraries and "libcusparse.so.12" in libraries:
         (folder, provider), (_, user) = libraries[linker], libraries["libcusparse.so.12"]

@@ -11,9 +11,9 @@ from gpufleet_compat.catalogue.systems import glibc_of
 from gpufleet_compat.described.builds.conda import conda_libraries
 from gpufleet_compat.described.requirements.lines import PackageLines, text_of
 from gpufleet_compat.described.requirements.merging import merge
-from gpufleet_compat.described.text.images import Image, image_named
 from gpufleet_compat.described.text.lines import split_items
 from gpufleet_compat.described.text.structured import normalised_key
+from gpufleet_compat.frameworks.images import Image, image_named
 from gpufleet_compat.model.versions import dotted, prefix_matches, release_tuple
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Snapshot

@@ -12,8 +12,8 @@ from gpufleet_compat.described.notices import (
 from gpufleet_compat.described.requirements.lines import PackageLines
 from gpufleet_compat.described.snapshot import snapshot_of
 from gpufleet_compat.described.stack_verdicts import findings_on_image
-from gpufleet_compat.described.text.images import Image, image_named
 from gpufleet_compat.frameworks import FRAMEWORKS
+from gpufleet_compat.frameworks.images import Image, image_named
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_compat.model.status import WORKING, rank

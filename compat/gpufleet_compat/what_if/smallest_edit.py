@@ -22,12 +22,12 @@ from gpufleet_compat.described.installation import resolve
 from gpufleet_compat.described.requirements.merging import merge
 from gpufleet_compat.described.requirements.ranges import can_be_met
 from gpufleet_compat.described.text.drafts import Draft
-from gpufleet_compat.described.text.images import image_named, with_build, with_older_cuda
 from gpufleet_compat.described.text.mentions import Project
 from gpufleet_compat.described.text.package_lines import StackText
 from gpufleet_compat.described.text.pyproject import name_in
 from gpufleet_compat.fixes import steps
 from gpufleet_compat.frameworks import FRAMEWORKS
+from gpufleet_compat.frameworks.images import image_named, with_build, with_older_cuda
 from gpufleet_compat.model.package_spec import CONDA_CUDAS, PackageSpec
 from gpufleet_compat.model.versions import (
     dotted,

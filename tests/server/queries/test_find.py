@@ -164,11 +164,11 @@ def test_a_job_with_a_gpu_package_that_is_not_judged_is_never_ok(fleet, bare_sta
     def find(*packages):
         return bare_station.run("find", "torch==2.5.1", *packages, GPUFLEET_TOKEN=fleet.admin)
 
-    plain, with_vllm = find("pandas"), find("vllm")
-    assert (plain.returncode, with_vllm.returncode) == (0, 4)
+    plain, with_taichi = find("pandas"), find("taichi")
+    assert (plain.returncode, with_taichi.returncode) == (0, 4)
     assert "Not judged: pandas." in plain.stdout
-    assert "GPU packages that were not judged: vllm." in with_vllm.stdout
-    (reply,) = fleet.ask("Find", pb.FindRequest(packages=["torch==2.5.1", "vllm"]))
+    assert "GPU packages that were not judged: taichi." in with_taichi.stdout
+    (reply,) = fleet.ask("Find", pb.FindRequest(packages=["torch==2.5.1", "taichi"]))
     assert {vacancy.status for vacancy in reply.gpus} == {"unknown"}
 
 
@@ -179,7 +179,7 @@ def test_condas_packages_and_constraints_are_judged(fleet):
     assert "old" not in hosts(conda_packages=["pytorch=2.3.1", "pytorch-cuda=12.1"])
     assert "old" in hosts(conda_packages=["pytorch=2.3.1", "pytorch-cuda=11.8"])
     assert hosts(packages=["torch"], constraints=["torch==1.7.1"]) == {"old"}
-    tensorflow = {"packages": ["tensorflow==2.10.1"]}
+    tensorflow = {"packages": ["tensorflow==2.10.1", "numpy<2"]}
     assert not hosts(**tensorflow)
     assert "pair" in hosts(**tensorflow, conda_packages=["cudatoolkit=11.2", "cudnn=8.1.0"])
 
@@ -238,3 +238,10 @@ def test_a_dockerfile_runs_on_its_images_cuda(fleet, bare_station, tmp_path):
     assert "pair" in [e["host"] for e in find("nvidia/cuda:12.8.1-cudnn-devel-ubuntu24.04")["gpus"]]
     assert "pair" not in [e["host"] for e in find("nvidia/cuda:12.9.1-cudnn-devel-ubi9")["gpus"]]
     assert find("python:3.11")["total"] == 0
+
+
+def test_plan_takes_a_projects_folder(fleet, bare_station, tmp_path):
+    (tmp_path / "Dockerfile").write_text("FROM python:3.11\nRUN pip install torch==2.14.1")
+    done = bare_station.run("plan", str(tmp_path), "--json", GPUFLEET_TOKEN=fleet.admin)
+    changes = {(each["was"], each["status"]) for each in json.loads(done.stdout)["verdicts"]}
+    assert (done.returncode, changes) == (1, {("ok", "broken")})

@@ -8,10 +8,9 @@ from gpufleet_compat.catalogue.gpu_names import find_model
 from gpufleet_compat.described.text.package_lines import StackText
 from gpufleet_compat.described.text.pip_lists import read_list
 from gpufleet_compat.described.text.source import Source
+from gpufleet_compat.frameworks.reports import frameworks_report
 
 _MAX_GPUS = 64
-_TORCH = re.compile(r"(?m)^[ \t]*PyTorch version *: *(\S+)")
-_JAX = re.compile(r"(?m)^[ \t]*jax: +(\d\S*)\s+jaxlib: +(\d\S*)\s+numpy: +(\d\S*)")
 _SMI = re.compile(
     r"(?m)^[ \t]*(?:\| NVIDIA-SMI \d|GPU \d+: .*\(UUID|=+NVSMI LOG|(?:index, )?name, .*driver_v)"
 )
@@ -25,16 +24,15 @@ _DRIVER = re.compile(r"(?i)(?:driver|KMD) version *: *(\d+\.[\d.]*\d)")
 
 
 def is_report(text: str) -> bool:
-    return any(pattern.search(text) for pattern in (_TORCH, _JAX, _SMI))
+    return bool(_SMI.search(text) or frameworks_report(text))
 
 
 def read_report(source: Source) -> StackText:
     text = source.text
     stack = StackText(source.name)
-    if torch := _TORCH.search(text):
-        _add_collect_env(stack, text, torch[1])
-    elif jax := _JAX.search(text):
-        _add_jax(stack, text, *jax.groups())
+    if report := frameworks_report(text):
+        stack.lines.packages, stack.lines.conda_packages = report.packages, report.conda_packages
+        stack.assumed, stack.doubts = report.assumed, report.doubts
     elif "| NVIDIA-SMI" in text:
         # People paste a list of packages with it.
         stack = read_list(replace(source, text=_SMI_TABLE.sub("", text)))
@@ -91,31 +89,3 @@ def _gpu(name: str) -> dict[str, str]:
 
 def _plain(name: str) -> str:
     return re.sub(r"nvidia|\W", "", name.lower())
-
-
-def _add_collect_env(stack: StackText, text: str, version: str) -> None:
-    listed = re.findall(r"(?m)^[ \t]*\[pip3?\] +([\w.-]+)==(\S+)", text)
-    conda = re.search(r"(?m)^[ \t]*\[conda\] +(pytorch +(\S+) +(?!pypi)\S+)", text)
-    built_for = re.search(r"CUDA used to build PyTorch *: *(?:(\d+)\.(\d+)|(None))", text)
-    if conda and "+" not in version and version.startswith(conda[2]):
-        stack.lines.conda_packages.append(conda[1])
-    elif version[0].isdigit():
-        if built_for and "+" not in version:
-            version += "+cpu" if built_for[3] else f"+cu{built_for[1]}{built_for[2]}"
-        stack.lines.packages.append(f"torch=={version}")
-    else:
-        stack.lines.add_unread("PyTorch, which the report could not import")
-    stack.lines.packages += [f"{name}=={release}" for name, release in listed if name != "torch"]
-    if re.search(r"(?:Is )?CUDA available *: *False", text) and not (built_for and built_for[3]):
-        stack.doubts.append("The report says that CUDA is not available to PyTorch.")
-
-
-def _add_jax(stack: StackText, text: str, jax: str, jaxlib: str, numpy: str) -> None:
-    devices = re.search(r"(?m)^[ \t]*(?:jax\.devices|device info).*", text)
-    stack.lines.packages += [f"jaxlib=={jaxlib}", f"numpy=={numpy}"]
-    if devices and re.search(r"(?i)gpu|cuda|nvidia|tesla|quadro", devices[0]):
-        stack.lines.packages.append(f"jax[cuda]=={jax}")
-        stack.assumed.append("JAX lists a GPU, so it is taken to be that release's CUDA build.")
-    else:
-        stack.lines.packages.append(f"jax=={jax}")
-        stack.doubts.append("JAX lists no GPU, and the report does not say which build it is.")

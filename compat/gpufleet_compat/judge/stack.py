@@ -91,6 +91,9 @@ def _add_what_it_loads(verdict: Verdict, stack: Stack, host_gpu: HostGpu) -> Non
         verdict.cudnn_version = load.cudnn_version
     if stack.is_described:
         verdict.would_work.update(what_would_work(stack, host_gpu))
+        # The framework may take any toolkit, but an add-on that compiles with it does not.
+        if any(found.cause == "build-tools" for found in verdict.findings):
+            verdict.would_work.pop("cuda", None)
         return
     for name, loaded in load.process.loaded.items():
         if nvidia.is_nvidia_library(name) and name not in load.process.missing:

@@ -34,7 +34,7 @@ def _imported(environment: Environment) -> dict[str, Distribution]:
 
 def _facts(side: dict[str, Distribution], other: dict[str, Distribution]) -> dict[str, str]:
     """Return one side's facts. A fault on the other side alone shows what was, or is, sound."""
-    facts = {}
+    facts: dict[str, str] = {}
     for name, theirs in other.items():
         # One that is listed only for a fault is still there without it.
         if name in side or not _is_always_listed(theirs):

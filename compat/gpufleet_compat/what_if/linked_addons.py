@@ -72,7 +72,8 @@ def add_missing_symbols(environment: Environment, names: list[str]) -> None:
         read = tuple(f"/{module.path}" for module in row.modules)
         for library in (module.library for module in distribution.modules):
             if library.path.endswith(read):
-                # As in a module from the catalogue, which no library is then taken to satisfy.
+                # As a module from the catalogue does, it then names only CUDA's libraries.
+                library.needed[:] = list(filter(nvidia.is_nvidia_library, library.needed))
                 library.ClearField("other_needed")
                 library.ClearField("doubtful_symbols")
                 library.doubtful_symbols.add(name=symbol)

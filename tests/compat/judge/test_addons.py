@@ -102,8 +102,13 @@ def test_a_plan_does_not_vouch_for_an_add_on_that_links_what_it_replaces(missing
     assert all(verdict.status == "broken" for verdict in prediction.verdicts)
 
 
-def test_a_plan_sees_an_add_on_that_the_catalogue_knows_to_break():
+@pytest.mark.parametrize("was_read", [False, True])
+def test_a_plan_sees_an_add_on_that_the_catalogue_knows_to_break(was_read):
     installed = reported(environment("vision", TORCH, "torchvision==0.21.0"))
+    if was_read:
+        links = {"needed": ["libtorch_cpu.so"], "other_needed": ["libc.so.6"]}
+        compiled = module(path="/site/torchvision/_C.so", symbols_probe=READ, **links)
+        installed = reported(with_addons(addon("torchvision", "0.21.0", compiled)))
     prediction = WhatIf([Edit(packages=["torch==2.7.1"])]).predict(JudgedSnapshot(installed))
     (verdict,) = prediction.verdicts
     assert (verdict.was, verdict.status, prediction.not_judged) == ("ok", "broken", {})

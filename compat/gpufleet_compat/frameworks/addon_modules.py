@@ -29,6 +29,8 @@ class Row(NamedTuple):
     nearest_from: str = ""
     # It tries each of the modules that match, and needs only one.
     any_of: bool = False
+    # The first release for which the row no longer holds.
+    before: str = ""
 
 
 # The first row that matches a module counts.
@@ -80,6 +82,8 @@ ROWS = (
         "torchcodec/_core/ops.py",
         "RuntimeError: Could not load libtorchcodec",
         any_of=True,
+        # From then on it can be imported without FFmpeg, and still decodes images.
+        before="0.16",
     ),
     Row("torchcodec", r"torchcodec/libtorchcodec_\w+\d", None, "torchcodec/_core/ops.py"),
     Row("vllm", r"vllm/_C(?:_stable_libtorch)?", "broken", "vllm/platforms/cuda.py"),
@@ -132,7 +136,12 @@ def loaded_modules(
     distribution: Distribution, cuda: str | None, variables: Mapping[str, str]
 ) -> Selection:
     """Return the modules that it loads beside a framework for `cuda`, which is None on the CPU."""
-    rows = [row for row in ROWS if re.fullmatch(row.distribution, distribution.package.name)]
+    rows = [
+        row
+        for row in ROWS
+        if re.fullmatch(row.distribution, distribution.package.name)
+        if not row.before or is_older(distribution.package.version, row.before)
+    ]
     selection = Selection()
     by_cuda: dict[Row, dict[str, CompiledModule]] = {}
     for module in distribution.modules:

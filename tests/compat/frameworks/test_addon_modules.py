@@ -62,3 +62,9 @@ def test_a_row_overrules_them_whatever_the_files_suffix():
         "_C.cp311-win_amd64.pyd": "broken",
         "image.so": "degraded",
     }
+
+
+@pytest.mark.parametrize(("version", "count"), [("0.15.0", 1), ("0.16.0", 0), ("1.0.0", 0)])
+def test_a_row_ends_with_the_release_that_makes_its_module_optional(version, count):
+    modules = [module("torchcodec/libtorchcodec_custom_ops7.so", CompiledModule.GUARDED, ["x"])]
+    assert len(select("torchcodec", version, modules).loaded) == count

@@ -7,8 +7,8 @@ from gpufleet_compat.catalogue.addon_fit import fitting_release
 from gpufleet_compat.fixes import steps
 from gpufleet_compat.fixes.reinstalling import install_again
 from gpufleet_compat.model.findings import TRY_IT, Fix, finding, unknown
-from gpufleet_compat.model.requirements import parse_requirements
-from gpufleet_compat.model.versions import satisfies
+from gpufleet_compat.model.requirements import lowest_allowed, parse_requirements
+from gpufleet_compat.model.versions import is_older, satisfies
 from gpufleet_proto.facts_pb2 import MissingImport
 from gpufleet_proto.variables import UNKNOWABLE
 from gpufleet_proto.verdicts_pb2 import Finding
@@ -93,6 +93,14 @@ def _fix_release(addon: Addon, missing: MissingImport) -> Fix:
             if not satisfies(provider.version, str(required.specifier)):
                 wanted = f"{required.name}{required.specifier}"
                 return steps.fix(addon, f"Install {wanted}, as it asks.", steps.install(wanted))
+    lowest = lowest_allowed(missing.provider_requirements, "")
+    if lowest and is_older(lowest, provider.version) and not addon.is_framework:
+        # It is new enough, so it has dropped what was there.
+        later = f"{addon.name}>{addon.package.version.partition('+')[0] or 0}"
+        advice = f"Install a later {addon.name}. If there is none, an earlier {provider.name}."
+        return steps.fix(
+            addon, advice, steps.install(later, f"{provider.name}=={provider.version}")
+        )
     return Fix(
         f"Install a release of {addon.name} that is made for {provider.name} {provider.version}, "
         f"or a release of {provider.name} that has {_wanted(missing)}."

@@ -85,6 +85,18 @@ def test_a_requirement_that_is_imported_must_be_installed(env):
     assert steps(found) == [("install", "pillow>=5")]
 
 
+def test_a_package_in_a_namespace_is_followed(env):
+    contents = {"space/part/__init__.py": "import gone\n", "space/other/__init__.py": "import no\n"}
+    found = fault(env.add(distribution("space-part", "1.0", contents, ["torch"])))
+    assert found.evidence == [f"{env.site}/space/part/__init__.py imports gone, with no condition."]
+
+
+def test_an_addon_is_upgraded_past_what_its_requirement_dropped(env):
+    env.add(distribution("hub", "2.0", {"hub.py": "def f(x):\n    setattr(x, 'a', sys.modules)\n"}))
+    found = fault(env.add(addon("from hub import download\n", requires=["hub>=1"])))
+    assert steps(found) == [("install", "addon>1.0", "hub==2.0")]
+
+
 def test_the_name_of_a_package_is_never_guessed(env):
     assert steps(fault(env.add(addon("import undeclared\n")))) == []
 
@@ -200,7 +212,7 @@ def test_a_file_that_is_gone_or_cut_short(env, file, name, damage):
 
 
 def test_files_that_differ_for_a_good_reason_raise_no_alarm(env):
-    more = {f"addon/a{EXT}": elf("a", code=NUMPY_2 * 1) + bytes(999), "addon/b.py": "x = 1\n" * 9}
+    more = {f"addon/a{EXT}": elf("a", code=NUMPY_2) + bytes(999), "addon/b.py": "x = 1\n" * 9}
     more |= {"addon/tests.py": "x = 1\n", f"addon/unused{EXT}": elf("unused")}
     env.add(addon("from . import a, b\n", more))
     write_all(env.site, {f"addon/a{EXT}": elf("a"), "addon/b.py": "x = 2"})

@@ -84,6 +84,11 @@ def test_libraries_that_are_opened_by_name(source):
     assert opened_by(source, BINARIES) == OPENED[source]
 
 
+def test_a_loader_with_no_name_in_sight_may_open_the_only_library():
+    assert opened_by("CDLL(find())", {"liba": "liba.so"}) == {"liba.so": GUARDED}
+    assert opened_by("CDLL(find())", BINARIES) == {}
+
+
 @seeded
 @given(st.lists(st.sampled_from([*STATEMENTS, *OPENED]) | st.text("\"'\\\n (#\0:", max_size=5)))
 def test_no_text_makes_a_reader_fail(pieces):

@@ -17,7 +17,7 @@ _MOVES_SUBMODULES = re.compile(
     r"|sys\.modules\[(?:__name__|f['\"]|[^\]\n]*[+%])[^\n]*\] *=[^=]|sys\.modules\.update"
     r"|declare_namespace|globals\(\)\.update\(.*(?:__dict__|vars\()"
 )
-_MAKES_NAMES = ("globals()", "locals()", "vars()", "exec(", "sys.modules", "setattr(")
+_MAKES_NAMES = ("globals()", "locals()", "vars()", "exec(", "modules[__name__", "get(__name__")
 # A module's __getattr__, unless it only serves a table of deprecations, or a call given __name__.
 _HOOKS_NAMES = re.compile(
     r"^[ \t]{0,16}(?:def __getattr__\((?!self)|__getattr__ *[=,](?!.*deprecat))"

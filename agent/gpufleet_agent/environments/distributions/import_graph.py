@@ -54,7 +54,7 @@ class ImportGraph:
         self._binaries = {
             stem_of(path): path
             for path in record.binaries
-            if not self._finder.is_for_another_python(path)
+            if ".libs/" not in path and not self._finder.is_for_another_python(path)
         }
         # By path, in the order reached. LIKELY is only for compiled modules.
         self.reached: dict[str, Reach] = {}

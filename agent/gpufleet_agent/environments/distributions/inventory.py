@@ -53,7 +53,7 @@ class Inventory:
         return [root for name in names[:16] for root in self._packages_under(name, record)][:16]
 
     def _packages_under(self, name: str, record: Record) -> list[str]:
-        """Return `name`, or for a namespace package the distribution's packages in it."""
+        """Return `name`, or for a namespace package the distribution's package in it."""
         module = self.finder.find(name)
         if module and module.path:
             # A copy in an earlier site is another distribution's.
@@ -61,11 +61,8 @@ class Inventory:
         start = f"{record.site}/{name}/"
         inside = [p.removeprefix(start) for p in record.sources if p.startswith(start)]
         packages = [path.split("/")[:-1] for path in inside if path.endswith("/__init__.py")]
-        depth = min(map(len, packages), default=0)
-        nearest = [
-            parts for parts in packages if len(parts) == depth and not _STRAY.fullmatch(parts[-1])
-        ]
-        return [".".join([name, *parts]) for parts in nearest] if len(nearest) == 1 else []
+        named = [parts for parts in packages if parts and parts[-1] in record.name.split("-")]
+        return [".".join([name, *min(named, key=len)])] if named else []
 
     def _add(self, records: list[Record], site: str) -> None:
         if len(self.records) + len(records) > _MAX_DISTRIBUTIONS:

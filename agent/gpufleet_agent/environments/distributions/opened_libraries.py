@@ -28,7 +28,8 @@ def may_open(source: str) -> bool:
 def opened_by(source: str, binaries: Mapping[str, str]) -> dict[str, Reach]:
     """Return the paths that it opens. `binaries` has a distribution's paths by `stem_of`."""
     words = set(re.findall(r"(\w+)(?:\.so[\d.]*|\.dll|\.pyd)?['\"]", source))
-    if not any(stem in words or stem.rpartition("_")[0] in words for stem in binaries):
+    is_named = any(stem in words or stem.rpartition("_")[0] in words for stem in binaries)
+    if not (is_named or _only_library(binaries)):
         return {}
     try:
         with warnings.catch_warnings():
@@ -37,6 +38,12 @@ def opened_by(source: str, binaries: Mapping[str, str]) -> dict[str, Reach]:
         return _Run(tree, binaries).opened()
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return {}
+
+
+def _only_library(binaries: Mapping[str, str]) -> str | None:
+    """Return a distribution's one compiled file, if that is no extension module."""
+    libraries = [p for stem, p in binaries.items() if stem.startswith("lib") or p.endswith(".dll")]
+    return libraries[0] if len(libraries) == len(binaries) == 1 else None
 
 
 class _Run:
@@ -58,6 +65,9 @@ class _Run:
             stems = (stem_of(literal) + ending for ending in ("", *self._endings[:8]))
             if path := next(filter(None, map(self._binaries.get, stems)), None):
                 self._opened.setdefault(path, min(reach, *self._indirect))
+        # Its path is often worked out in another file.
+        if self._indirect and (only := _only_library(self._binaries)):
+            self._opened.setdefault(only, Reach.GUARDED)
         return self._opened
 
     def _block(self, statements: Iterable[ast.AST], reach: Reach, depth: int) -> None:

@@ -17,7 +17,9 @@ _MOVES_SUBMODULES = re.compile(
     r"|sys\.modules\[(?:__name__|f['\"]|[^\]\n]*[+%])[^\n]*\] *=[^=]|sys\.modules\.update"
     r"|declare_namespace|globals\(\)\.update\(.*(?:__dict__|vars\()"
 )
-_MAKES_NAMES = ("globals()", "locals()", "vars()", "exec(", "modules[__name__", "get(__name__")
+_MAKES_NAMES = re.compile(
+    r"(?:globals|locals|vars)\(\)(?!\.get\()|exec\((?!\))|modules(?:\[|\.get\()__name__"
+)
 # A module's __getattr__, unless it only serves a table of deprecations, or a call given __name__.
 _HOOKS_NAMES = re.compile(
     r"^[ \t]{0,16}(?:def __getattr__\((?!self)|__getattr__ *[=,](?!.*deprecat))"
@@ -121,7 +123,7 @@ def _makes_names(text: str) -> bool:
     # A lazy package lists all of its names again for type checkers.
     if text.partition("\nif TYPE_CHECKING:")[2].count("\n    from .") >= _MIN_LAZY_IMPORTS:
         return False
-    return any(mark in text for mark in _MAKES_NAMES) or _HOOKS_NAMES.search(text) is not None
+    return bool(_MAKES_NAMES.search(text) or _HOOKS_NAMES.search(text))
 
 
 def _may_hold(binary: str, word: str) -> bool:

@@ -1,4 +1,4 @@
-"""Remembers what was read from a file, so that its hard links in other environments cost nothing."""
+"""Remembers what was read from a file, so that its other hard links cost nothing."""
 
 from collections.abc import Hashable
 from typing import Generic, TypeVar

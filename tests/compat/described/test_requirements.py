@@ -70,6 +70,7 @@ def test_every_package_is_judged_or_named(lines):
         if "download.pytorch.org" not in line:
             name = line if line.startswith("-") else Requirement(line).name.lower()
             is_judged = name.removesuffix("lib") in result.frameworks or name in result.packages
+            is_judged |= any(addon.name == name and addon.row for addon in result.addons)
             assert is_judged or name in result.not_judged or f"{name} version" in result.assumed
 
 
@@ -154,16 +155,16 @@ def test_pip_keeps_condas_package_only_if_it_meets_pips_lines():
 @pytest.mark.parametrize(
     ("line", "name"),
     [
-        ("vllm==0.8.5", "vllm"),
-        ("cupy-cuda13x", "cupy-cuda13x"),
-        ("onnxruntime_gpu", "onnxruntime-gpu"),
+        ("sglang==0.4.6", "sglang"),
+        ("cupy-cuda102", "cupy-cuda102"),
+        ("onnxruntime_gpu==99.0", "onnxruntime-gpu"),
         ("spacy[cuda12x]", "spacy"),
         ("somelib==1.0+cu121", "somelib"),
         ("-e .", "-e ."),
         ("git+https://user1:secret@git.example/a.git", "git+https://git.example/a.git"),
         ("git+https://git.example/a.git#egg=mine", "mine"),
         ("pip install -r more.txt", "-r more.txt"),
-        ("numpy==1.26.4 xformers", "xformers"),
+        ("numpy==1.26.4 natten", "natten"),
     ],
 )
 def test_a_gpu_package_or_an_unread_line_makes_it_unknown(line, name):
@@ -174,7 +175,7 @@ def test_a_gpu_package_or_an_unread_line_makes_it_unknown(line, name):
 
 
 def test_other_packages_are_named_and_leave_it_ok():
-    others = ["gpustat", "nvidia-ml-py", "pandas", "torchvision", "triton"]
+    others = ["gpustat", "nvidia-ml-py", "pandas", "scipy", "transformers"]
     verdict = verdict_on("torch==2.5.1", "certifi @ file:///build/certifi", *others)
     assert (verdict.status, list(verdict.not_judged)) == ("ok", ["certifi", *others])
 
@@ -185,7 +186,7 @@ def test_other_packages_are_named_and_leave_it_ok():
         {},
         {"gpu": "T4", "packages": "pandas"},
         {"gpu": "T4", "packages": "numpy==2.0"},
-        {"gpu": "T4", "packages": "torchvision==0.20.1"},
+        {"gpu": "T4", "packages": "torchvision==99.0"},
         {"gpu": "T4", "packages": "torch; sys_platform == 'darwin'"},
         {"driver": "390", "cuda": "12.4"},
         {"packages": "tensorflow==2.10.1, cudnn<8"},

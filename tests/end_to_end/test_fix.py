@@ -63,10 +63,16 @@ def pip_env(station, cudnn=OLD):
     path = station.home / "env"
     call(station, sys.executable, "-m", "venv", "--without-pip", path)
     env = Env(path, PYTHON).tensorflow().pip_cuda(cudnn=cudnn)
-    (pip,) = Path(ensurepip.__file__).with_name("_bundled").glob("pip-*.whl")
-    with zipfile.ZipFile(pip) as wheel:
-        wheel.extractall(env.site)
+    unpack_pip(env.site)
     return env
+
+
+def unpack_pip(site):
+    """Install pip, in a tenth of ensurepip's time. Debian keeps its wheel apart."""
+    folders = (Path(ensurepip.__file__).with_name("_bundled"), Path("/usr/share/python-wheels"))
+    pip = next(wheel for folder in folders for wheel in folder.glob("pip-*.whl"))
+    with zipfile.ZipFile(pip) as wheel:
+        wheel.extractall(site)
 
 
 def uv_env(station, cudnn=OLD):
@@ -152,12 +158,16 @@ def test_one_fix_mends_it_and_undo_brings_back_every_file(station, make, program
     root = env.path.parent if make is uv_project else env.path
     before, broken = contents(root), outcome(station.verdict(env.path))
     assert broken.startswith("broken")
+    job = ("run", "--", env.path / "bin/python", "-c", "import tensorflow; print('started')")
+    assert f"gpufleet fix {env.path}" in station.run(*job).stderr
 
     status, report = fix(station, env, "--yes")
     assert (status, report["outcome"], report["error"]) == (0, "changed", None)
     assert program in report["commands"][0]
     assert outcome(station.verdict(env.path)) == "ok"
     assert "cudnn" in report["added"][0]
+    # This conda environment's Python is no program.
+    assert make is conda_env or station.run(*job).stdout == "started\n"
     if make is uv_project:
         assert "cu12>=9.3,<10" in (root / "pyproject.toml").read_text()
         assert NEW in (root / "uv.lock").read_text()

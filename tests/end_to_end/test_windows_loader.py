@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.cli.test_verify import TORCH, summary
+from tests.end_to_end.test_fix import unpack_pip
 from tests.support.dlls import (
     cuda_dlls,
     cudnn_dlls,
@@ -17,12 +18,13 @@ from tests.support.dlls import (
     windows_torch,
     windows_venv,
 )
-from tests.support.trees import write, write_all
+from tests.support.trees import distribution, pack_wheel, write, write_all
 from tests.support.wine import INSTALLED_AT, WindowsMachine
 from tests.support.workstation import outcome
 from tools.stand_in import Card
 
 UNZIPPED = r"C:\users\user01\cudnn-11.2-windows-x64-v8.1.1.33\cuda\bin"
+NUMPYS = ("1.26.4", "2.0.2")
 SPACED = "Zoë's (new) env"
 
 
@@ -134,6 +136,32 @@ def test_versions_come_from_the_dlls_that_would_load(verdicts):
         ("11.2", "8.2.1"),
         ("12.4", "9.1.0"),
     ]
+
+
+def test_fix_copies_dlls_and_undo_removes_them(machine, verdicts):
+    prefix = rf"C:\envs\{SPACED}"
+    before = sorted(machine.path(prefix).rglob("*"))
+    report = machine.json("fix", prefix, "--yes")
+    assert {step["action"] for step in report["steps"]} == {"copy"}
+    assert outcome(report["verdicts"][0]) == "ok"
+    report = machine.json("fix", prefix, "--undo", "--yes")
+    assert outcome(report["verdicts"][0]) == outcome(verdicts[SPACED])
+    assert sorted(machine.path(prefix).rglob("*")) == before
+
+
+def test_fix_runs_pip_with_a_bound_that_cmd_would_take_for_a_redirection(machine):
+    prefix, wheels = machine.path(r"C:\work\pip & co"), machine.path(r"C:\wheels")
+    machine.python("-m", "venv", "--without-pip", prefix, check=True)
+    files = tensorflow_210()
+    site = write_all(prefix / "Lib/site-packages", {k: files[k] for k in files if "numpy" not in k})
+    unpack_pip(site)
+    old, new = (distribution("numpy", v, {"numpy/version.py": f"version = '{v}'"}) for v in NUMPYS)
+    write_all(site, new)
+    pack_wheel(wheels, old)
+    report = machine.json("fix", prefix, "--yes", PIP_NO_INDEX=1, PIP_FIND_LINKS=wheels)
+    assert (report["removed"], report["added"]) == (["numpy 2.0.2"], ["numpy 1.26.4"]), report
+    assert machine.json("fix", prefix, "--undo", "--yes")["outcome"] == "undone"
+    assert "2.0.2" in (site / "numpy/version.py").read_text()
 
 
 def test_the_fixes_work_as_printed(machine, verdicts):

@@ -9,6 +9,7 @@ from gpufleet_cli.parsing.options import json_option, scope_options
 from gpufleet_cli.parsing.settings import config_option
 from gpufleet_cli.render.fix import FixView
 from gpufleet_cli.render.output import progress
+from gpufleet_compat.model.repeated_fields import remove_where
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Snapshot
 
@@ -45,10 +46,9 @@ def command(
         with progress() as show:
             snapshot = read_this_machine([place], exclude, host_root, show)
         (asked,) = scope_of([place], (), "").paths
-        if exact := [one for one in snapshot.environments if one.path == asked]:
-            others = Snapshot(environments=exact).environments
-            snapshot.ClearField("environments")
-            snapshot.environments.extend(others)
+        # A conda installation holds other environments.
+        if any(one.path == asked for one in snapshot.environments):
+            remove_where(snapshot.environments, lambda one: one.path != asked)
         return snapshot
 
     def agrees(question: str) -> bool:

@@ -15,6 +15,7 @@ from gpufleet_compat.fixes.installers import Words
 from gpufleet_compat.model.launches import os_of
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Environment
+from gpufleet_proto.text import printable
 from gpufleet_proto.verdicts_pb2 import Step
 
 
@@ -22,9 +23,13 @@ def lines(environment: Environment, step: Step) -> list[str]:
     """Return what a step does, as the commands that would do the same."""
     if step.action == "edit":
         return [f"In {step.path}, change {step.name} to {step.value}"]
-    if commands := _commands(environment, step):
-        return [quoting.line(os_of(environment), words) for words in commands]
-    return shell.lines(environment, os_of(environment), step)
+    system = os_of(environment)
+    quoted = [quoting.line(system, words) for words in _commands(environment, step)]
+    quoted = quoted or shell.lines(environment, system, step)
+    if all(map(quoting.is_safe, quoted)):
+        return quoted
+    # No shell could take this path, but none is used.
+    return [printable(f"({step.action} {' '.join(step.packages) or step.value})")]
 
 
 def require_possible(environment: Environment, steps: Sequence[Step]) -> None:

@@ -6,6 +6,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import click
+
 from gpufleet_cli.fixing import actions, guards, programs, undo
 from gpufleet_cli.fixing.programs import StepError
 from gpufleet_cli.fixing.undo import Backup
@@ -116,14 +118,18 @@ class Session:
             backup = Backup.take(self.path, written)
             try:
                 yield backup
-            except KeyboardInterrupt:
+            except (KeyboardInterrupt, click.Abort):
                 report.outcome = "interrupted"
+            except InputError as error:
+                # A refusal in a later round must still say what the earlier ones did.
+                report.outcome, report.error = "failed", str(error)
             finally:
                 backup.settle()
             report.removed, report.added = backup.changed_packages()
             if backup.after:
                 words = ["gpufleet", "fix", "--undo", self.path]
-                report.undo = quoting.line(os_of(Environment(path=self.path)), words)
+                line = quoting.line(os_of(Environment(path=self.path)), words)
+                report.undo = line if quoting.is_safe(line) else "gpufleet fix --undo PATH"
 
     def _take(
         self, environment: Environment, steps: Sequence[Step], backup: Backup, report: FixReport

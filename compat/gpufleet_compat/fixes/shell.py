@@ -62,7 +62,7 @@ def _braces(patterns: Sequence[str]) -> str:
     """Join patterns into one: a/lib/* and b/lib/* become {a,b}/lib/*."""
     if len(patterns) == 1:
         return patterns[0]
-    heads, slashes, tails = zip(*(pattern.partition("/") for pattern in patterns), strict=True)
-    if len({*tails}) == 1:
-        return "{" + ",".join(heads) + "}" + slashes[0] + tails[0]
+    parts = [pattern.partition("/") for pattern in patterns]
+    if len(endings := {slash + tail for _, slash, tail in parts}) == 1:
+        return "{" + ",".join(head for head, _, _ in parts) + "}" + endings.pop()
     return "{" + ",".join(patterns) + "}"

@@ -16,7 +16,7 @@ from gpufleet_proto.verdicts_pb2 import Step
 
 
 def fix(where: Stack | Addon | Environment, advice: str, *steps: Step) -> Fix:
-    """Return a Fix. It has only its advice if a step cannot be quoted safely."""
+    """Return a Fix. It has no commands if a step cannot be quoted safely."""
     if isinstance(where, Environment):
         environment, os = where, os_of(where)
     else:
@@ -28,9 +28,8 @@ def fix(where: Stack | Addon | Environment, advice: str, *steps: Step) -> Fix:
     if obstacle := obstacle_in_project(environment, unique):
         return Fix(f"{advice} {obstacle}")
     lines = [line for step in unique for line in shell.lines(environment, os, step)]
-    if not all(map(quoting.is_safe, lines)):
-        return Fix(advice)
-    return Fix(advice, tuple(dict.fromkeys(lines)), tuple(unique))
+    commands = dict.fromkeys(lines) if all(map(quoting.is_safe, lines)) else ()
+    return Fix(advice, tuple(commands), tuple(unique))
 
 
 def install(*requirements: str, index: str = "") -> Step:

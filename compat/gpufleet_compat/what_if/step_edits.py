@@ -4,6 +4,7 @@ from collections.abc import Collection
 from fnmatch import fnmatchcase
 
 from gpufleet_compat.described.facts.synthetic import READ
+from gpufleet_compat.described.requirements.ranges import versions_in
 from gpufleet_compat.fixes import shell
 from gpufleet_compat.fixes.installers import name_of
 from gpufleet_compat.frameworks import ALIASES
@@ -61,12 +62,22 @@ def _installed(snapshot: Snapshot, step: Step) -> Snapshot:
             )
     index = [f"--index-url {step.index}"] if step.index else []
     edit = Edit(environments=[environment.path])
-    (edit.conda_packages if step.conda else edit.packages).extend([*index, *step.packages])
+    if step.conda:
+        edit.conda_packages.extend(map(_at_newest, step.packages))
+    else:
+        edit.packages.extend([*index, *step.packages])
     try:
         return WhatIf([edit]).edited(snapshot, is_named=True).snapshot
     except InputError:
         # The catalogue does not know it. The installer may.
         return snapshot
+
+
+def _at_newest(spec: str) -> str:
+    """Return conda's spec with a closed range replaced by its newest version, as conda chooses."""
+    name = name_of(spec)
+    fitting = versions_in(spec.removeprefix(name)) if ">" in spec and "<" in spec else []
+    return f"{name}={fitting[-1]}" if fitting else spec
 
 
 def _already_met(environment: Environment, step: Step) -> set[str]:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpufleet_compat.fixes import steps
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_compat.what_if.step_edits import after
 from gpufleet_compat.what_if.whole_fix import give_whole_fixes, whole_fix
@@ -92,6 +93,14 @@ def test_condas_cpu_build_is_removed_by_conda(manager, removal, installation):
     assert whole.fix.commands[0] == removal
     assert any(installation in command for command in whole.fix.commands)
     assert statuses == ["ok"]
+
+
+def test_condas_cudnn_is_foreseen_from_its_range():
+    env = environment("a", "tensorflow==2.10.1", python="3.10")
+    env.kind = "conda"
+    step = steps.conda_install("cudatoolkit=11.2", "cudnn>=8.1,<9")
+    (verdict,) = judge(after(snapshot(env), step))
+    assert (verdict.cuda_version, verdict.cudnn_version[0]) == ("11.2", "8")
 
 
 def test_a_cpu_build_beside_a_gpu_build_is_left_as_it_is():

@@ -43,6 +43,8 @@ def judge_stack(subject: StackWithAddons, host_gpu: HostGpu) -> Verdict:
             findings += [found for found in on_card if found.cause not in failed]
         if stack.framework.package.standalone:
             _name_distribution(findings, stack, host_gpu)
+            # With its own files overwritten or gone, it never gets as far as CUDA.
+            findings.sort(key=lambda found: found.cause != "package-conflict")
         verdict = verdict_from(host_gpu, findings)
         if was_read:
             _add_what_was_checked(verdict, subject, host_gpu, on_gpu)

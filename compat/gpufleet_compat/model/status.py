@@ -26,6 +26,7 @@ Cause = Literal[
     "package-conflict",
     "system-library",
     "build-tools",
+    "container-runtime",
     "not-stack",
     "hardware-fault",
     "undetermined",

@@ -92,7 +92,7 @@ def test_the_forms_filter_and_plan(demo, browse):
     page.get_by_label("GPU", exact=True).select_option(label="GTX 1080 Ti")
     follow(page, page.get_by_role("button", name="Filter"))
     follow(page, page.locator(".tile", has_text="broken"))
-    assert page.locator("tbody th a").all_inner_texts() == ["demo-01"]
+    assert page.locator("tbody th a").all_inner_texts() == ["demo-01", "demo-13"]
     follow(page, page.get_by_role("link", name="Plan"))
     page.get_by_label("Host", exact=True).fill("demo-01")
     page.get_by_label("Install driver").fill("the old one")

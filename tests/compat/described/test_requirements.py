@@ -175,7 +175,7 @@ def test_a_gpu_package_or_an_unread_line_makes_it_unknown(line, name):
 
 
 def test_other_packages_are_named_and_leave_it_ok():
-    others = ["gpustat", "nvidia-ml-py", "pandas", "scipy", "transformers"]
+    others = ["gpustat", "nvidia-ml-py", "pandas", "seaborn", "transformers"]
     verdict = verdict_on("torch==2.5.1", "certifi @ file:///build/certifi", *others)
     assert (verdict.status, list(verdict.not_judged)) == ("ok", ["certifi", *others])
 

@@ -187,7 +187,8 @@ def test_a_hostile_file_costs_at_most_its_own_verdict(station, damage):
         info.unlink()
         os.mkfifo(info) if damage == "fifo" else info.symlink_to(info)
     statuses = {verdict["environment"]: verdict["status"] for verdict in station.verdicts()}
-    assert statuses == {str(bad.path): "unknown", str(good.path): "ok"}
+    expected = "broken" if damage == "truncated" else "unknown"
+    assert statuses == {str(bad.path): expected, str(good.path): "ok"}
 
 
 def test_an_environment_is_read_with_its_owners_rights_and_no_more(station):

@@ -3,6 +3,7 @@
 import ast
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 
 from gpufleet_agent.environments.distributions.binaries import outline_of
 from gpufleet_agent.environments.distributions.inventory import Inventory
@@ -71,7 +72,9 @@ def _size(path: str, recorded: int | None) -> int | None:
 
 
 def _is_cut_short(path: str) -> bool:
-    return files.is_file(path) and outline_of(path).is_cut_short
+    with suppress(OSError):
+        return outline_of(path).is_cut_short
+    return False
 
 
 def _ends_early(path: str, size: int) -> bool:

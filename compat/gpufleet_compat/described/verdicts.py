@@ -41,11 +41,11 @@ def _add_open_versions(verdict: Verdict, installation: Installation) -> None:
     if installation.is_new:
         add_findings(verdict, [*findings_on_open_versions(installation, verdict.framework)])
         return
-    verdict.assumed.extend(
-        f"It has {row['install']}. pip may pick {row['package']}, with which it fails."
-        for row in installation.left_to_pip(verdict.framework)
-        if row["status"] == "broken"
-    )
+    after_keys = len(verdict.assumed) - len(installation.assumed)
+    for row in installation.left_to_pip(verdict.framework):
+        if row["status"] == "broken":
+            open_to = f"pip may pick {row['package']}, with which it fails."
+            verdict.assumed.insert(after_keys, f"It has {row['install']}. {open_to}")
 
 
 def _installation(description: Description, *, nightly_is_early: bool = False) -> Installation:

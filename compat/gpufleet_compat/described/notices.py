@@ -9,7 +9,7 @@ from gpufleet_compat.described.known_releases import is_far_beyond_catalogue
 from gpufleet_compat.fixes import steps
 from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.model.findings import Fix, finding, unknown
-from gpufleet_compat.model.status import rank
+from gpufleet_compat.model.status import Status, rank
 from gpufleet_proto.facts_pb2 import Environment
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 
@@ -58,7 +58,8 @@ def findings_on_open_versions(installation: Installation, framework: str) -> Ite
         # Another package of the list, or an older Python, may hold it back.
         is_certain = not installation.not_judged and not installation.addons
         is_certain &= bool(installation.python) or "package_python" not in row
-        status = row["status"] if is_certain else "unknown" if row["status"] == "broken" else "ok"
+        in_doubt: Status = "unknown" if row["status"] == "broken" else "ok"
+        status: Status = row["status"] if is_certain else in_doubt
         summary = (
             f"pip {'picks' if is_certain else 'may pick'} {row['package']}, as it is left open."
         )

@@ -36,7 +36,8 @@ def test_a_clash_holds_at_both_ends_and_its_fix_ends_it(row):
     own = versions_in(row.get("versions", ">=0.1"))
     clash, fix = Requirement(row["package"]), Requirement(row["install"])
     other = versions_in(str(clash.specifier))[-1]
-    assert applies(row, own[0], other) and applies(row, own[-1], other)
+    assert applies(row, own[0], other)
+    assert applies(row, own[-1], other)
     for fixed in versions_in(str(fix.specifier)):
         if fix.name == row["distribution"]:
             assert not applies(row, fixed, other)

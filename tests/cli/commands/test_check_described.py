@@ -62,9 +62,9 @@ def test_included_files_and_constraints_count(bare_station):
 
 
 def test_what_could_not_be_judged_exits_with_4(bare_station):
-    result = bare_station.run("check", "-p", "cupy-cuda13x", "--driver", "535")
+    result = bare_station.run("check", "-p", "sageattention", "--driver", "535")
     assert (result.returncode, result.stdout.split(":")[0]) == (4, "unknown")
-    assert "Not judged: cupy-cuda13x." in result.stdout
+    assert "Not judged: sageattention." in result.stdout
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from gpufleet_compat.addon import Addon, has_gpu_code
 from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.catalogue.addon_fit import FROM_CATALOGUE
 from gpufleet_compat.fixes import steps
 from gpufleet_compat.frameworks.run_time_builds import RUN_TIME_BUILDS, RunTimeBuild
 from gpufleet_compat.host_gpu import HostGpu
@@ -23,7 +24,9 @@ def build_tools_are_there(addon: Addon, host_gpu: HostGpu) -> Iterator[Finding]:
     row, cuda = _row_of(addon), minor_of(addon.stack.needs.cuda if addon.stack else "")
     if not (row and cuda) or addon.os != "linux":
         return
-    if addon.is_described:
+    # `find` puts the catalogue's add-on in a new environment, where nothing was looked for.
+    is_new = addon.distribution.probe.detail == FROM_CATALOGUE
+    if addon.is_described or (is_new and not addon.environment.HasField("build_tools_probe")):
         if row.builds_with == "nvcc" and "cuda" not in host_gpu.snapshot.assumed:
             yield from _nvcc_fits(addon, host_gpu, row, cuda, _described_nvcc(addon))
         return

@@ -1,5 +1,7 @@
 """The packages that someone wants to run, as a new environment on any host."""
 
+import re
+
 from gpufleet_compat.described.description import Description, version_of
 from gpufleet_compat.described.facts.synthetic import READ
 from gpufleet_compat.described.installation import resolve
@@ -14,6 +16,7 @@ from gpufleet_compat.described.snapshot import snapshot_of
 from gpufleet_compat.described.stack_verdicts import findings_on_image
 from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.frameworks.images import Image, image_named
+from gpufleet_compat.frameworks.run_time_builds import RUN_TIME_BUILDS
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_compat.model.status import WORKING, rank
@@ -48,6 +51,9 @@ class Job:
         self.not_judged, self.doubts = installation.not_judged, installation.doubts
         self.assumed = ["python"] if lines and not installation.python else []
         self.assumed += installation.assumed
+        names = [addon.name for addon in installation.addons if addon.version]
+        if any(re.fullmatch(row.distribution, name) for row in RUN_TIME_BUILDS for name in names):
+            self.assumed.append("compilers")
         self._gaps = list(findings_on_list(installation))
         self._installation = installation
 

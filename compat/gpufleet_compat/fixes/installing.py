@@ -41,6 +41,8 @@ def install_libraries(
     if not libraries <= PIP_COMPONENTS.keys():
         advice = "Some of its own files are gone. Install it again."
         return steps.fix(stack, advice, steps.reinstall_framework(stack))
+    if not release_tuple(stack.needs.cuda or ""):
+        return Fix("Install the CUDA and cuDNN that it was built for. Its files do not say which.")
     conda_owns = stack.install.conda_package or (
         environment.kind == "conda"
         and any(package.name in ("cudatoolkit", "cudnn") for package in environment.conda_packages)

@@ -66,6 +66,7 @@ class Verdict(TypedDict):
     now: str | None
     not_judged: list[str]
     checked: list[str]
+    image: str | None
 
 
 class Host(TypedDict):

@@ -27,7 +27,7 @@ class Probe(_message.Message):
     def __init__(self, state: _Optional[_Union[Probe.State, str]] = ..., detail: _Optional[str] = ...) -> None: ...
 
 class Snapshot(_message.Message):
-    __slots__ = ("host", "gpus_probe", "gpus", "driver", "system", "environments_probe", "environments", "not_scanned", "activity", "assumed", "next_boot", "reads_distributions")
+    __slots__ = ("host", "gpus_probe", "gpus", "driver", "system", "environments_probe", "environments", "not_scanned", "activity", "assumed", "next_boot", "reads_distributions", "image_environments", "reads_images")
     HOST_FIELD_NUMBER: _ClassVar[int]
     GPUS_PROBE_FIELD_NUMBER: _ClassVar[int]
     GPUS_FIELD_NUMBER: _ClassVar[int]
@@ -40,6 +40,8 @@ class Snapshot(_message.Message):
     ASSUMED_FIELD_NUMBER: _ClassVar[int]
     NEXT_BOOT_FIELD_NUMBER: _ClassVar[int]
     READS_DISTRIBUTIONS_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_ENVIRONMENTS_FIELD_NUMBER: _ClassVar[int]
+    READS_IMAGES_FIELD_NUMBER: _ClassVar[int]
     host: Host
     gpus_probe: Probe
     gpus: _containers.RepeatedCompositeFieldContainer[Gpu]
@@ -52,7 +54,9 @@ class Snapshot(_message.Message):
     assumed: _containers.RepeatedScalarFieldContainer[str]
     next_boot: NextBoot
     reads_distributions: bool
-    def __init__(self, host: _Optional[_Union[Host, _Mapping]] = ..., gpus_probe: _Optional[_Union[Probe, _Mapping]] = ..., gpus: _Optional[_Iterable[_Union[Gpu, _Mapping]]] = ..., driver: _Optional[_Union[Driver, _Mapping]] = ..., system: _Optional[_Union[SystemLibraries, _Mapping]] = ..., environments_probe: _Optional[_Union[Probe, _Mapping]] = ..., environments: _Optional[_Iterable[_Union[Environment, _Mapping]]] = ..., not_scanned: _Optional[_Iterable[_Union[Gap, _Mapping]]] = ..., activity: _Optional[_Iterable[_Union[Activity, _Mapping]]] = ..., assumed: _Optional[_Iterable[str]] = ..., next_boot: _Optional[_Union[NextBoot, _Mapping]] = ..., reads_distributions: bool = ...) -> None: ...
+    image_environments: _containers.RepeatedCompositeFieldContainer[Environment]
+    reads_images: bool
+    def __init__(self, host: _Optional[_Union[Host, _Mapping]] = ..., gpus_probe: _Optional[_Union[Probe, _Mapping]] = ..., gpus: _Optional[_Iterable[_Union[Gpu, _Mapping]]] = ..., driver: _Optional[_Union[Driver, _Mapping]] = ..., system: _Optional[_Union[SystemLibraries, _Mapping]] = ..., environments_probe: _Optional[_Union[Probe, _Mapping]] = ..., environments: _Optional[_Iterable[_Union[Environment, _Mapping]]] = ..., not_scanned: _Optional[_Iterable[_Union[Gap, _Mapping]]] = ..., activity: _Optional[_Iterable[_Union[Activity, _Mapping]]] = ..., assumed: _Optional[_Iterable[str]] = ..., next_boot: _Optional[_Union[NextBoot, _Mapping]] = ..., reads_distributions: bool = ..., image_environments: _Optional[_Iterable[_Union[Environment, _Mapping]]] = ..., reads_images: bool = ...) -> None: ...
 
 class Host(_message.Message):
     __slots__ = ("probe", "name", "os", "os_version", "kernel", "architecture", "cpu_model", "cpu_count", "cpu_flags_probe", "cpu_flags", "memory_bytes", "disks", "simulated")
@@ -319,7 +323,7 @@ class Package(_message.Message):
     def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., installer: _Optional[str] = ..., requires: _Optional[_Iterable[str]] = ..., build: _Optional[str] = ..., files_missing: bool = ...) -> None: ...
 
 class Environment(_message.Message):
-    __slots__ = ("path", "owner", "kind", "probe", "python_version", "interpreter", "sites", "variable_sources", "folders", "conda_packages", "last_changed", "manager", "project", "preloads", "linked", "build_tools_probe", "build_tools")
+    __slots__ = ("path", "owner", "kind", "probe", "python_version", "interpreter", "sites", "variable_sources", "folders", "conda_packages", "last_changed", "manager", "project", "preloads", "linked", "build_tools_probe", "build_tools", "image")
     PATH_FIELD_NUMBER: _ClassVar[int]
     OWNER_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
@@ -337,6 +341,7 @@ class Environment(_message.Message):
     LINKED_FIELD_NUMBER: _ClassVar[int]
     BUILD_TOOLS_PROBE_FIELD_NUMBER: _ClassVar[int]
     BUILD_TOOLS_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
     path: str
     owner: str
     kind: str
@@ -354,7 +359,82 @@ class Environment(_message.Message):
     linked: _containers.RepeatedCompositeFieldContainer[Library]
     build_tools_probe: Probe
     build_tools: _containers.RepeatedCompositeFieldContainer[CompilerPart]
-    def __init__(self, path: _Optional[str] = ..., owner: _Optional[str] = ..., kind: _Optional[str] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., python_version: _Optional[str] = ..., interpreter: _Optional[_Union[Library, _Mapping]] = ..., sites: _Optional[_Iterable[_Union[Site, _Mapping]]] = ..., variable_sources: _Optional[_Iterable[_Union[VariableSource, _Mapping]]] = ..., folders: _Optional[_Iterable[_Union[Folder, _Mapping]]] = ..., conda_packages: _Optional[_Iterable[_Union[Package, _Mapping]]] = ..., last_changed: _Optional[int] = ..., manager: _Optional[str] = ..., project: _Optional[str] = ..., preloads: _Optional[_Iterable[_Union[Library, _Mapping]]] = ..., linked: _Optional[_Iterable[_Union[Library, _Mapping]]] = ..., build_tools_probe: _Optional[_Union[Probe, _Mapping]] = ..., build_tools: _Optional[_Iterable[_Union[CompilerPart, _Mapping]]] = ...) -> None: ...
+    image: Image
+    def __init__(self, path: _Optional[str] = ..., owner: _Optional[str] = ..., kind: _Optional[str] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., python_version: _Optional[str] = ..., interpreter: _Optional[_Union[Library, _Mapping]] = ..., sites: _Optional[_Iterable[_Union[Site, _Mapping]]] = ..., variable_sources: _Optional[_Iterable[_Union[VariableSource, _Mapping]]] = ..., folders: _Optional[_Iterable[_Union[Folder, _Mapping]]] = ..., conda_packages: _Optional[_Iterable[_Union[Package, _Mapping]]] = ..., last_changed: _Optional[int] = ..., manager: _Optional[str] = ..., project: _Optional[str] = ..., preloads: _Optional[_Iterable[_Union[Library, _Mapping]]] = ..., linked: _Optional[_Iterable[_Union[Library, _Mapping]]] = ..., build_tools_probe: _Optional[_Union[Probe, _Mapping]] = ..., build_tools: _Optional[_Iterable[_Union[CompilerPart, _Mapping]]] = ..., image: _Optional[_Union[Image, _Mapping]] = ...) -> None: ...
+
+class Image(_message.Message):
+    __slots__ = ("name", "other_names", "digest", "engine", "location", "variables", "system", "architecture", "cuda_compat", "read_while_running", "containers")
+    class VariablesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OTHER_NAMES_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    ENGINE_FIELD_NUMBER: _ClassVar[int]
+    LOCATION_FIELD_NUMBER: _ClassVar[int]
+    VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    SYSTEM_FIELD_NUMBER: _ClassVar[int]
+    ARCHITECTURE_FIELD_NUMBER: _ClassVar[int]
+    CUDA_COMPAT_FIELD_NUMBER: _ClassVar[int]
+    READ_WHILE_RUNNING_FIELD_NUMBER: _ClassVar[int]
+    CONTAINERS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    other_names: _containers.RepeatedScalarFieldContainer[str]
+    digest: str
+    engine: str
+    location: str
+    variables: _containers.ScalarMap[str, str]
+    system: SystemLibraries
+    architecture: str
+    cuda_compat: CudaCompat
+    read_while_running: bool
+    containers: _containers.RepeatedCompositeFieldContainer[Container]
+    def __init__(self, name: _Optional[str] = ..., other_names: _Optional[_Iterable[str]] = ..., digest: _Optional[str] = ..., engine: _Optional[str] = ..., location: _Optional[str] = ..., variables: _Optional[_Mapping[str, str]] = ..., system: _Optional[_Union[SystemLibraries, _Mapping]] = ..., architecture: _Optional[str] = ..., cuda_compat: _Optional[_Union[CudaCompat, _Mapping]] = ..., read_while_running: bool = ..., containers: _Optional[_Iterable[_Union[Container, _Mapping]]] = ...) -> None: ...
+
+class CudaCompat(_message.Message):
+    __slots__ = ("probe", "path", "driver_version", "cuda_version", "driver_branches")
+    PROBE_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    DRIVER_VERSION_FIELD_NUMBER: _ClassVar[int]
+    CUDA_VERSION_FIELD_NUMBER: _ClassVar[int]
+    DRIVER_BRANCHES_FIELD_NUMBER: _ClassVar[int]
+    probe: Probe
+    path: str
+    driver_version: str
+    cuda_version: str
+    driver_branches: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, probe: _Optional[_Union[Probe, _Mapping]] = ..., path: _Optional[str] = ..., driver_version: _Optional[str] = ..., cuda_version: _Optional[str] = ..., driver_branches: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Container(_message.Message):
+    __slots__ = ("user", "last_running", "is_running", "frameworks", "has_gpu_device", "uses_gpu", "variables", "driver_version")
+    class VariablesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    USER_FIELD_NUMBER: _ClassVar[int]
+    LAST_RUNNING_FIELD_NUMBER: _ClassVar[int]
+    IS_RUNNING_FIELD_NUMBER: _ClassVar[int]
+    FRAMEWORKS_FIELD_NUMBER: _ClassVar[int]
+    HAS_GPU_DEVICE_FIELD_NUMBER: _ClassVar[int]
+    USES_GPU_FIELD_NUMBER: _ClassVar[int]
+    VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    DRIVER_VERSION_FIELD_NUMBER: _ClassVar[int]
+    user: str
+    last_running: int
+    is_running: bool
+    frameworks: _containers.RepeatedScalarFieldContainer[str]
+    has_gpu_device: bool
+    uses_gpu: bool
+    variables: _containers.ScalarMap[str, str]
+    driver_version: str
+    def __init__(self, user: _Optional[str] = ..., last_running: _Optional[int] = ..., is_running: bool = ..., frameworks: _Optional[_Iterable[str]] = ..., has_gpu_device: bool = ..., uses_gpu: bool = ..., variables: _Optional[_Mapping[str, str]] = ..., driver_version: _Optional[str] = ...) -> None: ...
 
 class Site(_message.Message):
     __slots__ = ("path", "role", "probe", "packages", "builds", "distributions_probe", "distributions")

@@ -182,7 +182,12 @@ def test_a_library_whose_own_dependency_is_missing_does_not_load(station):
 def test_a_cudnn_without_its_parts_is_missing(station):
     env = working_env(station.home / "env")
     (env.site / "nvidia/cudnn/lib/libcudnn_ops.so.9").unlink()
-    assert outcome(station.verdict()) == "broken cudnn-missing"
+    verdict = station.verdict()
+    # The wheel's record also lists the file, and one step mends both findings.
+    assert outcome(verdict) == "broken cudnn-missing package-conflict"
+    (command,) = {line for finding in verdict["findings"] for line in finding["commands"]}
+    assert "--force-reinstall --no-deps" in command
+    assert "nvidia-cudnn-cu12" in command
 
 
 def test_numpy_2_in_the_user_site_breaks_a_conda_environment_but_not_a_venv(station):

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpufleet._internal.inputs.log_files import read_log
-from gpufleet_compat.logs import explain
+from gpufleet_compat.explanation import explain
 from gpufleet_proto.errors import InputError
 
 LOG = "C:\\Users\\Zoë\\模型> python run.py\r\nImportError: Could not find 'cudart64_90.dll'.\r\n"

@@ -9,7 +9,7 @@ from gpufleet._internal.inputs.text_files import name_of, opened
 from gpufleet_agent.system import runtime
 from gpufleet_cli.parsing.options import json_option
 from gpufleet_cli.render.output import print_json
-from gpufleet_compat.logs import explain
+from gpufleet_compat.explanation import explain
 from gpufleet_proto.errors import InputError
 
 
@@ -19,8 +19,8 @@ from gpufleet_proto.errors import InputError
 def command(file: str, as_json: bool) -> None:
     """Say what the errors in a log mean: what ended the program, then side issues.
 
-    It reads FILE, or standard input. The log may be of TensorFlow, PyTorch, JAX, nvidia-smi or
-    the kernel, or a saved notebook.
+    It reads FILE, or standard input. The log may be of TensorFlow, PyTorch, JAX, their add-ons,
+    a container runtime, nvidia-smi or the kernel, or a saved notebook.
     """
     if file == "-" and sys.stdin.isatty():
         click.echo(f"Paste the log, then press {runtime.END_OF_INPUT}.", err=True)

@@ -15,7 +15,7 @@ from typing import Any
 from gpufleet._internal.local_scan import scope_of
 from gpufleet_cli.trusted_paths import changeable_by_others
 from gpufleet_cli.verify.subjects import Subject
-from gpufleet_compat.logs import explain
+from gpufleet_compat.explanation import explain
 from gpufleet_compat.model.status import WORKING, rank
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Environment, Snapshot

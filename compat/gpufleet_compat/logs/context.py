@@ -44,6 +44,11 @@ _CLUES = {
         "successfully opened CUDA library {library}",
     ],
     "cuda": ["CUDA used to build PyTorch: {cuda}"],
+    "torch_release": [
+        "<Your installed torch==|Torch version: >{release}+{variant}",
+        "xFormers was built for: ... (you have {release}+{variant})",
+    ],
+    "tensorflow_release": ["TensorFlow version: {release}"],
     "routine": [
         "Adding visible gpu devices",
         "Device interconnect StreamExecutor",
@@ -66,6 +71,8 @@ PATTERNS = [pattern for patterns in _PATTERNS_BY_CLUE.values() for pattern in pa
 @dataclass(frozen=True)
 class Context:
     framework: str | None
+    # The framework's version, with its local tag.
+    release: str | None
     os: str
     wsl: bool
     capability: str | None
@@ -86,8 +93,11 @@ def context_of(matches: LogMatches) -> Context:
     latest = max(named, key=lambda name: by_clue[name][-1].position, default=None)
     loaded = cuda_releases(match.values["library"] for match in by_clue["loaded"])
     routine = [*by_clue["loaded"], *by_clue["routine"], *by_clue["gpu_used"]]
+    framework = "jax" if by_clue["jax"] else latest
+    release = latest_values(by_clue.get(f"{framework}_release", []))
     return Context(
-        framework="jax" if by_clue["jax"] else latest,
+        framework=framework,
+        release="+".join(release.values()) or None,
         os="windows" if by_clue["windows"] else "linux",
         wsl=bool(by_clue["wsl"]),
         capability=_capability(by_clue),

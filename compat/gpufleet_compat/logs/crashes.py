@@ -34,9 +34,7 @@ _INDIRECT = re.compile(
 # These two look at the source, where a line may be wrapped at any point.
 _NAME = rb"(?:[A-Za-z_][\w.\n]{0,160})?"
 _STARTS_LINE = re.compile(
-    rb"(?:\A|\n|Trace: |\]:? |\| |:\d\d(?:[.,]\d+)?Z? |\nE )(?:[ \t>|`\"*]|\xe2\x94\x82)*"
-    + _NAME
-    + rb"\Z"
+    rb"(?:\A|\n|\]:? |\| |:\d\d(?:[.,]\d+)?Z? |\nE )(?:[ \t>|`\"*]|\xe2\x94\x82)*" + _NAME + rb"\Z"
 )
 _ENDS_NAME = re.compile(rb"[A-Za-z\n]{5,34}?(?:[ \n]*:|[ \n]*\([ \n]*s|[ \t]*(?:\n|\Z))")
 _MESSAGE_ENDS = re.compile(
@@ -106,7 +104,7 @@ class Crashes:
         lead = chunk.source[max(0, at - 200) : at]
         if self._in_traceback and after.startswith(b":") and lead[-1:].isalpha():
             return True
-        line = _STARTS_LINE.search(lead)
+        line = _STARTS_LINE.search(lead) or re.search(rb"Trace:[\w.]*\Z", before)
         # A bare "Error:" starts many lines that Python never wrote.
         named = match[0] != b"Error" or lead.rstrip(b"\n")[-1:].isalpha()
         return bool(line) and named and (self._in_traceback or after.startswith((b":", b"(")))

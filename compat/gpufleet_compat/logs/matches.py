@@ -11,6 +11,7 @@ from gpufleet_compat.logs.patterns import MessagePattern
 
 _MAX_VARIANTS = 32
 _WORD = 8
+_LEAD = 3000
 # A notebook's traceback shows source code, which holds messages that were never printed.
 _OPEN_STRING = re.compile(
     rb"""(?:raise[\w.]+\(|\.warn(?:ing)?\(|msg=\(?|\dif)[-\d]*f?["'][^"':]{0,80}\Z"""
@@ -23,6 +24,8 @@ class LogMatch:
     quote: str
     # Where the match ends.
     position: int
+    # The text up to its end, squeezed and in lower case.
+    lead: str
 
 
 class LogMatches:
@@ -43,7 +46,9 @@ class LogMatches:
                 if len(variants) == _MAX_VARIANTS:
                     continue
                 values = {name: value.decode() for name, value in match.groupdict().items()}
-                variants[match.groups()] = LogMatch(values, chunk.quote(*match.span()), position)
+                quote = chunk.quote(*match.span())
+                lead = chunk.folded[max(0, match.end() - _LEAD) : match.end()].decode()
+                variants[match.groups()] = LogMatch(values, quote, position, lead)
 
     def of(self, patterns: Iterable[MessagePattern]) -> list[LogMatch]:
         """Return these patterns' matches, in log order."""

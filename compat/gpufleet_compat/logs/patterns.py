@@ -33,6 +33,7 @@ _VALUE_PATTERNS = {
     "targets": r"(?:(?:sm|compute)_(?:1\d\d|[2-9]\d)[af]?){1,32}",
     "major": r"1\d|[1-9]",
     "minor": r"\d",
+    "variant": r"cpu|cu(?:1\d\d|9\d)",
     "xid": r"\d{1,3}",
     "instructions": r"avx512[a-z_]{0,4}?|avx2?|fma|sse4\.[12]|sse[23]?",
 }

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from gpufleet_compat.logs.context import context_of
 from gpufleet_compat.logs.crashes import Crashes
 from gpufleet_compat.logs.matches import LogMatches
-from gpufleet_compat.logs.signature import Diagnosis, MatchedLog, Signature, not_stack
+from gpufleet_compat.logs.signature import Diagnosis, LoggedStack, MatchedLog, Signature, not_stack
 from gpufleet_compat.logs.unrecognised import diagnosis_of
 from gpufleet_compat.model.findings import Fix, finding
 from gpufleet_compat.model.status import Cause
@@ -16,8 +17,15 @@ _MAX_EVIDENCE = 8
 _ROLES = ("fatal", "side-issue", "notice")
 # Unlike the others, each of these causes stands for many unrelated things.
 _BROAD_CAUSES = ("not-stack", "package-conflict", None)
+# These lie with the machine or the program, in whichever package they surface.
+_OF_NO_PACKAGE = ("driver-", "no-gpu", "hardware-fault", "container-runtime", "not-stack")
 _REFUTED = not_stack("A message says that no GPU can be used, but the log then shows one in use.")
 _ROUTINE = not_stack("These are the usual messages of a framework that starts. None is an error.")
+
+
+class LogFinding(NamedTuple):
+    finding: Finding
+    stack: LoggedStack | None
 
 
 @dataclass
@@ -27,6 +35,9 @@ class _Candidate:
     ended_program: bool
     harmless: bool = False
     explained_by: tuple[Cause, ...] = ()
+    # Where its matches end.
+    positions: frozenset[int] = frozenset()
+    is_recognised: bool = True
     symptom: str = field(init=False)
 
     def __post_init__(self) -> None:
@@ -44,7 +55,7 @@ class _Candidate:
 
 def findings(
     signatures: Sequence[Signature], matches: LogMatches, crashes: Crashes
-) -> list[Finding]:
+) -> list[LogFinding]:
     """Return the findings ordered by role, and within a role in the order of `signatures`."""
     context = context_of(matches)
     candidates = [
@@ -53,10 +64,16 @@ def findings(
         if (own := matches.of(signature.patterns))
         if (candidate := _candidate(signature, MatchedLog(own, context), crashes))
     ]
+    # One line cannot be both a fault and harmless.
+    faults = {at for c in candidates if not c.harmless for at in c.positions}
+    candidates = [c for c in candidates if not (c.harmless and c.positions & faults)]
     crash = crashes.last()
     if crash and not any(candidate.ended_program for candidate in candidates):
         diagnosis, explained_by = diagnosis_of(crash)
-        candidates.append(_Candidate(diagnosis, [crash.quote], True, explained_by=explained_by))
+        is_known = any(crash.start <= at <= crash.end for at in faults)
+        candidates.append(
+            _Candidate(diagnosis, [crash.quote], True, False, explained_by, is_recognised=is_known)
+        )
     if not candidates and context.routine:
         candidates = [_Candidate(_ROUTINE, [context.routine], ended_program=False, harmless=True)]
     candidates = _one_per_cause(_without_symptoms(candidates))
@@ -68,14 +85,17 @@ def _candidate(signature: Signature, log: MatchedLog, crashes: Crashes) -> _Cand
     if not diagnosis:
         return None
     if log.context.wsl and diagnosis.cause.startswith("driver-"):
-        diagnosis = replace(diagnosis, fix=_wsl_fix(diagnosis))
+        diagnosis = replace(diagnosis, fix=_wsl_fix(diagnosis), stack=None)
+    if not (diagnosis.distribution or diagnosis.cause.startswith(_OF_NO_PACKAGE)):
+        diagnosis = replace(diagnosis, distribution=log.addon)
     evidence = [match.quote for match in log.matches]
     last = log.matches[-1].position
     harmless = diagnosis.status == "ok" and not signature.fatal
     ended = not harmless and _ended_program(signature, log, diagnosis, crashes)
     if signature.hides_gpu and not ended and log.context.gpu_used_at > last:
         return _Candidate(_REFUTED, evidence, ended_program=False, harmless=True)
-    return _Candidate(diagnosis, evidence, ended, harmless, signature.explained_by)
+    positions = frozenset(match.position for match in log.matches)
+    return _Candidate(diagnosis, evidence, ended, harmless, signature.explained_by, positions)
 
 
 def _wsl_fix(diagnosis: Diagnosis) -> Fix:
@@ -108,6 +128,8 @@ def _without_symptoms(candidates: list[_Candidate]) -> list[_Candidate]:
             earlier
             for earlier in kept
             if earlier.diagnosis.cause in candidate.explained_by and not earlier.harmless
+            # A mere warning, or a guess, does not explain an error that is not known.
+            if candidate.is_recognised or earlier.diagnosis.status == "broken"
         )
         if cause := min(causes, key=lambda c: c.diagnosis.status == "degraded", default=None):
             cause.absorb(candidate)
@@ -127,7 +149,7 @@ def _one_per_cause(candidates: list[_Candidate]) -> list[_Candidate]:
     return list(merged.values())
 
 
-def _finding(candidate: _Candidate) -> Finding:
+def _finding(candidate: _Candidate) -> LogFinding:
     diagnosis, ended = candidate.diagnosis, candidate.ended_program
     result = finding(
         "broken" if ended and diagnosis.status == "degraded" else diagnosis.status,
@@ -136,6 +158,7 @@ def _finding(candidate: _Candidate) -> Finding:
         evidence=list(dict.fromkeys(candidate.evidence))[:_MAX_EVIDENCE],
         symptom=candidate.symptom,
         fix=diagnosis.fix,
+        distribution=diagnosis.distribution,
     )
     result.role = candidate.role
-    return result
+    return LogFinding(result, diagnosis.stack)

@@ -1,8 +1,11 @@
 """A signature: the patterns of one message, and its diagnosis."""
 
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
+from gpufleet_compat.logs.addons import addon_in
 from gpufleet_compat.logs.context import Context, capability_in
 from gpufleet_compat.logs.matches import LogMatch, latest_values
 from gpufleet_compat.logs.patterns import expand_patterns
@@ -16,6 +19,7 @@ HIDES_GPU: tuple[Cause, ...] = (
     "driver-too-old",
     "driver-missing",
     "driver-stuck",
+    "container-runtime",
     "gpu-too-old",
     "cuda-missing",
     "cudnn-missing",
@@ -37,12 +41,33 @@ FAILS_ON_GPU: tuple[Cause, ...] = (
 
 
 @dataclass(frozen=True)
+class LoggedStack:
+    """What a log shows of the stack that printed it."""
+
+    framework: str
+    os: str
+    python: str | None
+    capability: str | None
+    driver: str | None
+    # Requirements for the versions that it names. Without any, the next three pick a build.
+    packages: tuple[str, ...]
+    built_for_cuda: str | None
+    built_for_cudnn: str | None = None
+    targets: tuple[str, ...] = ()
+    loaded_cudnn: str | None = None
+
+
+@dataclass(frozen=True)
 class Diagnosis:
     cause: Cause
     summary: str
     fix: Fix
     # "unknown" marks the likeliest cause of a message that has several.
     status: Status = "broken"
+    # Where the message names no add-on, the traceback may.
+    distribution: str | None = None
+    # If `judge` finds the same cause in this stack, its fix replaces `fix`.
+    stack: LoggedStack | None = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +85,27 @@ class MatchedLog:
     def capability(self) -> str | None:
         """The compute capability that the message names, or else the one in the context."""
         return capability_in(self.values) or self.context.capability
+
+    @property
+    def addon(self) -> str | None:
+        return next(filter(None, (addon_in(match.lead) for match in self.matches)), None)
+
+    def stack(self, **shown: Any) -> LoggedStack | None:
+        """Return the framework's stack, with the fields that the message itself gives."""
+        context = self.context
+        if not context.framework or self.addon:
+            return None
+        pythons = re.findall(r"python(3)\.?(\d\d?)[/\\]", self.matches[-1].lead)
+        stack = LoggedStack(
+            context.framework,
+            context.os,
+            ".".join(pythons[-1]) if pythons else None,
+            self.capability,
+            context.driver,
+            (f"{context.framework}=={context.release}",) if context.release else (),
+            context.cuda,
+        )
+        return replace(stack, **shown)
 
     def every(self, name: str) -> list[str]:
         return list(dict.fromkeys(m.values[name] for m in self.matches if name in m.values))
@@ -88,6 +134,13 @@ class Signature:
 
 def not_stack(summary: str, advice: str = "Nothing needs doing.", *commands: str) -> Diagnosis:
     return Diagnosis("not-stack", summary, Fix(advice, commands), "ok")
+
+
+def fault(
+    cause: Cause, summary: str, advice: str, *commands: str, of: str | None = None
+) -> Diagnosis:
+    """Return a definite diagnosis. `of` names the add-on that it is about."""
+    return Diagnosis(cause, summary, Fix(advice, commands), distribution=of)
 
 
 def set_variable(log: MatchedLog, name: str, value: str) -> str:

@@ -1,18 +1,21 @@
 """Diagnoses an exception whose message matches no signature."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from gpufleet_compat.logs.addons import addon_in
 from gpufleet_compat.logs.crashes import Crash
 from gpufleet_compat.logs.signature import FAILS_ON_GPU, HIDES_GPU, Diagnosis, not_stack
 from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.model.status import Cause
 
-# Exceptions of these types are about the program, whatever their message mentions.
-_ORDINARY_TYPE = re.compile(
-    r".{0,20}(?:key|index|type|value|name|attribute|syntax|notfound|permission|invalidargument"
-    r"|decode|division|outofrange|dataloss|notimplemented)error"
+# Python itself raises these, for a mistake in the line that it is running.
+_MISTAKE = re.compile(
+    r".{0,20}(?:key|index|type|name|attribute|syntax|indentation|unboundlocal|zerodivision"
+    r"|filenotfound)error"
 )
+# Such a line may fail only because the framework lists no GPU.
+_ASKS_FOR_GPU = re.compile(r"gpu|cuda|device")
 # The word CUDA alone says little: every complaint about a tensor on the GPU has it.
 _ABOUT_THE_STACK = re.compile(
     r"cuda(?:_?error|runtime|driver|init|version|setup|call|fail|toolkit|librar)"
@@ -31,19 +34,20 @@ _FRAMEWORK_LACKS = re.compile(
     r"'(?:(?:jax|jaxlib|flax|torch|torchvision|triton|keras|numpy|scipy|google\.protobuf)[.']"
     r"|tensorflow(?:\.|_estimator|_core))"
 )
-_NO_FRAMEWORK = re.compile(r".{0,20}error:nomodulenamed'?(?:tensorflow|torch|jax)(?:'|$)")
+_NO_PACKAGE = re.compile(r".{0,20}error:nomodulenamed(?:'[a-z]\w*(?<!_cuda)'|[a-z]+$)")
 
 _NOT_INSTALLED = not_stack(
-    "The Python that ran this has no such framework.",
-    "Activate the environment that has it, or install it. `gpufleet check` lists those that do.",
+    "The Python that ran this has no such package.",
+    "Activate the environment that has it, or install it. `gpufleet check` lists environments.",
 )
 _OWN_ERROR = not_stack(
-    "The program ended with an error of its own, not one of the GPU stack.",
+    "Python stopped at a line of the program itself, and not in an installed package.",
     "Look at the code and the data that the traceback points to. Reinstalling CUDA will not help.",
 )
+_INTERRUPTED = not_stack("The program was interrupted, as by Ctrl+C.")
 _UNKNOWN_ERROR = Diagnosis(
     "undetermined",
-    "The program ended with an error that may come from the GPU stack; the log does not show why.",
+    "The program ended with an error that gpufleet does not know. Its cause is open.",
     Fix("Check the environment itself.", ("gpufleet check",)),
     "unknown",
 )
@@ -66,16 +70,27 @@ _IMPORT_DEPTH = 4
 
 def diagnosis_of(crash: Crash) -> tuple[Diagnosis, tuple[Cause, ...]]:
     """Return the diagnosis, and the causes that explain it better if the log shows one."""
-    # A data loader's workers run the program's own code, on the CPU.
-    if crash.indirect and "dataloaderworker" not in crash.text:
-        return _UNKNOWN_ERROR, FAILS_ON_GPU
-    if _NO_FRAMEWORK.match(crash.text):
-        return _NOT_INSTALLED, ()
+    if crash.indirect:
+        return _UNKNOWN_ERROR, (*FAILS_ON_GPU, "build-tools")
+    if "keyboardinterrupt" in crash.text[:40]:
+        return _INTERRUPTED, ()
+    addon = addon_in(crash.traceback + crash.text)
     if _MISSING_SYMBOL.search(crash.text) or _packages_clash(crash):
-        return _CLASH, ("package-conflict",)
-    if _ABOUT_THE_STACK.search(crash.text[:300]) and not _ORDINARY_TYPE.match(crash.text):
-        return _UNKNOWN_ERROR, FAILS_ON_GPU + HIDES_GPU
-    return _OWN_ERROR, ()
+        return replace(_CLASH, distribution=addon), ("package-conflict",)
+    if _NO_PACKAGE.match(crash.text):
+        return _NOT_INSTALLED, ()
+    if _ABOUT_THE_STACK.search(crash.text[:300]):
+        return replace(_UNKNOWN_ERROR, distribution=addon), FAILS_ON_GPU + HIDES_GPU
+    if _is_programs_mistake(crash):
+        return _OWN_ERROR, ()
+    return replace(_UNKNOWN_ERROR, distribution=addon), ()
+
+
+def _is_programs_mistake(crash: Crash) -> bool:
+    frames = _frames_in(crash.traceback)
+    if not frames or frames[-1].installed or not _MISTAKE.match(crash.text):
+        return False
+    return not _ASKS_FOR_GPU.search(crash.traceback[frames[-1].end :])
 
 
 def _packages_clash(crash: Crash) -> bool:
@@ -90,6 +105,7 @@ def _packages_clash(crash: Crash) -> bool:
 class _Frame:
     installed: bool
     top_level: bool
+    end: int
 
 
 def _frames_in(text: str) -> list[_Frame]:
@@ -100,7 +116,7 @@ def _frames_in(text: str) -> list[_Frame]:
         # IPython names no function at a module's top level.
         top_level = bool(match["module"]) or not match["function"]
         installed = match[0].startswith(".py") and "-packages" in path
-        frames.append(_Frame(installed, top_level and not path.endswith(_RUNNERS)))
+        frames.append(_Frame(installed, top_level and not path.endswith(_RUNNERS), start))
     return frames
 
 

@@ -143,7 +143,7 @@ SAMPLES = {
     ),
     "misuse of a package": (
         in_package("fit", "AttributeError: 'list' object has no attribute 'shape'"),
-        "not-stack",
+        "undetermined",
         "fatal",
     ),
     "package wants another JAX": (
@@ -171,8 +171,12 @@ SAMPLES = {
         "package-conflict",
         "fatal",
     ),
-    "CUDA in passing": (traceback("RuntimeError: mask must be on CUDA"), "not-stack", "fatal"),
-    "cuDNN in passing": (traceback("RuntimeError: bad stride in cudnn_conv"), "not-stack", "fatal"),
+    "CUDA in passing": (traceback("RuntimeError: mask must be on CUDA"), "undetermined", "fatal"),
+    "cuDNN in passing": (
+        traceback("RuntimeError: bad stride in cudnn_conv"),
+        "undetermined",
+        "fatal",
+    ),
     "bad argument": (
         TF + "OP_REQUIRES failed at pad_op.cc:9 : INVALID_ARGUMENT: rank is 2",
         "not-stack",
@@ -294,7 +298,7 @@ SAMPLES = {
     ),
     "loader's worker": (
         traceback("RuntimeError: DataLoader worker (pid(s) 7) exited unexpectedly"),
-        "not-stack",
+        "undetermined",
         "fatal",
     ),
     "queue runner": (
@@ -302,7 +306,63 @@ SAMPLES = {
         "not-stack",
         "fatal",
     ),
-    "JAX's unfiltered trace": ("jax.UnfilteredStackTrace: TypeError: bad", "not-stack", "fatal"),
+    "JAX's unfiltered trace": ("jax.UnfilteredStackTrace: TypeError: bad", "undetermined", "fatal"),
     "zsh's SIGILL": ("zsh: illegal hardware instruction  python", "cpu-instructions", "fatal"),
+    "no container toolkit": (
+        'docker: could not select device driver "" with capabilities: [[gpu]].',
+        "container-runtime",
+        "fatal",
+    ),
+    "stale CDI specification": (
+        "Error: crun: cannot stat `/usr/lib64/libEGL_nvidia.so.550.78`: No such file or directory",
+        "container-runtime",
+        "fatal",
+    ),
+    "container loses its GPU": (
+        "Failed to initialize NVML: Unknown Error",
+        "container-runtime",
+        "side-issue",
+    ),
+    "container on a half upgraded host": (
+        "nvidia-container-cli: initialization error: nvml error: driver/library version mismatch",
+        "driver-mismatch",
+        "fatal",
+    ),
+    "old glibc": (
+        traceback("ImportError: /lib64/libc.so.6: version `GLIBC_2.32' not found (required by a)"),
+        "system-library",
+        "fatal",
+    ),
+    "slim image": (
+        traceback("ImportError: libGL.so.1: cannot open shared object file"),
+        "system-library",
+        "fatal",
+    ),
+    "no Python headers": (
+        "main.c:5:10: fatal error: Python.h: No such file or directory\n"
+        + traceback("CalledProcessError: Command '['/usr/bin/gcc', 'main.c']' returned non-zero"),
+        "build-tools",
+        "fatal",
+    ),
+    "no compiler, after a warning": (
+        NO_DEVICE + traceback("RuntimeError: Failed to find C compiler."),
+        "build-tools",
+        "fatal",
+    ),
+    "old ptxas ends the program": (
+        traceback("XlaRuntimeError: UNIMPLEMENTED: ptxas too old. Falling back to the driver"),
+        "cuda-compiler",
+        "fatal",
+    ),
+    "TensorRT drops a GPU": (
+        "Target GPU SM 61 is not supported by this TensorRT release",
+        "gpu-too-old",
+        "side-issue",
+    ),
+    "wrong shapes": (
+        in_package("fit", "RuntimeError: mat1 and mat2 shapes cannot be multiplied (1x2 and 3x4)"),
+        "not-stack",
+        "fatal",
+    ),
     "CUPTI": (not_loaded("cupti64_110.dll"), "not-stack", "notice"),
 }

@@ -1,6 +1,6 @@
 import pytest
 
-from gpufleet_compat.logs import explain
+from gpufleet_compat.explanation import explain
 from gpufleet_compat.model.status import Cause
 from tests.compat.logs.samples import (
     AVX_NOTICE,
@@ -60,7 +60,7 @@ def test_routine_lines_are_mentioned_only_when_there_is_nothing_else():
 
 def test_a_module_that_runs_a_program_is_not_being_imported():
     frame = '  File "/env/site-packages/tool/__main__.py", line 9, in <module>\n    main()\n'
-    assert causes_and_roles(traceback(frame + "TypeError: no len()")) == [("not-stack", "fatal")]
+    assert causes_and_roles(traceback(frame + "TypeError: no len()")) == [("undetermined", "fatal")]
 
 
 def test_repeats_do_not_hide_an_earlier_value():
@@ -118,8 +118,11 @@ RuntimeError: No CUDA GPUs are available"""
         (not_loaded("libcudart.so.11.0") + not_loaded("libcusolver.so.10"), "cudatoolkit=11.0"),
         (not_loaded("libcublas.so.12"), "tensorflow[and-cuda]"),
         (f"{TF}Couldn't open CUDA library libcudnn.so.7\n{TF}", "cudnn=7"),
-        (cudnn("9.1.0", "9.3.0"), "nvidia-cudnn-cu12>=9.3,<10"),
-        ("jaxlib version 0.4.20 is newer than and incompatible with jax", "jax==0.4.20"),
+        (cudnn("9.1.0", "9.3.0"), "nvidia-cudnn-cu12==9.3."),
+        (
+            "jaxlib version 0.4.23 is newer than and incompatible with jax version 0.4.20",
+            "jaxlib==0.4.20",
+        ),
     ],
 )
 def test_commands_use_the_versions_in_the_log(log, expected):

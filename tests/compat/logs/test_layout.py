@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpufleet_compat.logs import explain
+from gpufleet_compat.explanation import explain
 from gpufleet_compat.logs.chunks import PIECE, squeeze
 from gpufleet_compat.logs.signatures import SIGNATURES
 from tests.compat.logs.samples import SAMPLES
@@ -23,6 +23,7 @@ EXAMPLE_VALUES = {
     "sm": "86",
     "targets": "sm_70",
     "instructions": "AVX",
+    "variant": "cu126",
 }
 
 

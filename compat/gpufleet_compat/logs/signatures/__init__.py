@@ -1,9 +1,12 @@
 """Every known message, with causes before their symptoms and the driver before what needs it."""
 
 from gpufleet_compat.logs.signatures import (
+    addons,
     architecture,
+    build_tools,
     builds,
     compiler,
+    containers,
     cudnn,
     driver,
     hardware,
@@ -12,17 +15,23 @@ from gpufleet_compat.logs.signatures import (
     packages,
     program,
     symptoms,
+    system,
 )
 
 SIGNATURES = [
     *driver.SIGNATURES,
     *hardware.SIGNATURES,
+    *containers.SIGNATURES,
+    *system.SIGNATURES,
+    *addons.SIGNATURES,
     *architecture.SIGNATURES,
     *cudnn.SIGNATURES,
     *libraries.SIGNATURES,
     *packages.SIGNATURES,
     *builds.SIGNATURES,
     *compiler.SIGNATURES,
+    *build_tools.SIGNATURES,
+    *addons.SYMPTOMS,
     *program.SIGNATURES,
     *symptoms.SIGNATURES,
     *architecture.PTX_JIT,

@@ -18,15 +18,18 @@ def _gpu(capability: str | None) -> str:
 
 
 def too_old(log: MatchedLog) -> Diagnosis:
-    capability = log.capability
-    toolkits = nvidia.ptxas_range(capability) if capability else None
-    limit = f" CUDA itself supports it up to {toolkits[1]}." if toolkits and toolkits[1] else ""
     floor = f", which starts at {log.values['floor']}" if "floor" in log.values else ""
+    build = f"release of {log.addon}" if log.addon else "build"
     return Diagnosis(
         "gpu-too-old",
-        f"{_gpu(capability)} is too old for this build{floor}.",
-        Fix(f"Install an older build that supports this GPU, or use a newer GPU.{limit}"),
+        f"{_gpu(log.capability)} is too old for this build{floor}.",
+        Fix(f"Install an older {build} that supports this GPU, or use a newer GPU."),
+        stack=log.stack(targets=_targets(log)),
     )
+
+
+def _targets(log: MatchedLog) -> tuple[str, ...]:
+    return tuple(re.findall(r"sm_(\d+)", log.values.get("targets", "")))
 
 
 def needed_cuda(log: MatchedLog) -> str:
@@ -38,9 +41,7 @@ def too_new(log: MatchedLog) -> Diagnosis:
     summary = f"{_gpu(log.capability)} is newer than any that this build has code for."
     cuda = needed_cuda(log)
     advice = f"Install a build made for {cuda}. Upgrading the toolkit alone does not help."
-    if log.context.framework == "torch":
-        advice += " https://pytorch.org/get-started/locally/ lists them."
-    return Diagnosis("gpu-too-new", summary, Fix(advice))
+    return Diagnosis("gpu-too-new", summary, Fix(advice), stack=log.stack(targets=_targets(log)))
 
 
 def _outside_targets(log: MatchedLog) -> Diagnosis:
@@ -101,14 +102,13 @@ SIGNATURES = [
         "PyTorch no longer supports this GPU because it is too old",
         "minimum cuda capability <supported by this library|that we support> is {floor}",
         "lower than the minimum supported compute capability {floor}",
-        "too old to be supported by the triton GPU compiler",
         "is not compatible with devices with SM < {floor}",
-        "only supports Ampere GPUs or newer",
         "requires compute capability ... but is of",
         "CUDNN_STATUS_ARCH_MISMATCH",
         "CUDNN_STATUS_NOT_SUPPORTED_ARCH_MISMATCH",
         "requires .target sm_ ... or higher",
         "CUBLAS_STATUS_ARCH_MISMATCH",
+        "is not supported for the current GPU. Minimum capability:",
         "Your device is too old. We require compute capability",
         "does not have CUDA compute capability {floor}",
         "only supported on GPUs with compute capability <of at least |>{floor}",
@@ -120,6 +120,7 @@ SIGNATURES = [
         "which is of compute capability (CC) {capability}",
         "Minimum and Maximum cuda capability supported by this version of PyTorch",
         "does not include kernels for this GPU",
+        "Target GPU SM {sm} is not supported by this TensorRT release",
     ),
     Signature(
         too_new,

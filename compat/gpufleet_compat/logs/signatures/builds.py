@@ -1,5 +1,7 @@
 """A build made for another machine: one with no GPU, or with a newer processor."""
 
+from dataclasses import replace
+
 from gpufleet_compat.logs.signature import HIDES_GPU, Diagnosis, MatchedLog, Signature
 from gpufleet_compat.model.findings import Fix
 
@@ -7,6 +9,15 @@ from gpufleet_compat.model.findings import Fix
 def _cpu_build(name: str, advice: str, *commands: str) -> Diagnosis:
     summary = f"This build of {name} has no CUDA support."
     return Diagnosis("cpu-build", summary, Fix(advice, commands), "cpu-only")
+
+
+def _cpu_torch(log: MatchedLog) -> Diagnosis:
+    diagnosis = _cpu_build(
+        "PyTorch",
+        "Replace it with a CUDA build from https://pytorch.org/get-started/locally/. "
+        "On a machine with no NVIDIA GPU, make the program use the CPU.",
+    )
+    return replace(diagnosis, stack=log.stack() if log.context.release else None)
 
 
 def _lacks_instructions(log: MatchedLog) -> Diagnosis:
@@ -44,11 +55,7 @@ SIGNATURES = [
         fatal=True,
     ),
     Signature(
-        _cpu_build(
-            "PyTorch",
-            "Replace it with a CUDA build from https://pytorch.org/get-started/locally/. "
-            "On a machine with no NVIDIA GPU, make the program use the CPU.",
-        ),
+        _cpu_torch,
         "Torch not compiled with CUDA enabled",
         "PyTorch not compiled with CUDA support",
         "PyTorch is not linked with support for cuda devices",

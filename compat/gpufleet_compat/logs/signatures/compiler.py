@@ -1,5 +1,8 @@
 """ptxas and libdevice, which XLA and Triton need at run time."""
 
+import re
+
+from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.logs.signature import Diagnosis, MatchedLog, Signature
 from gpufleet_compat.logs.signatures.architecture import needed_cuda, too_old
 from gpufleet_compat.model.findings import Fix
@@ -9,6 +12,7 @@ _POINT_XLA = (
     "Install CUDA's compiler (pip: nvidia-cuda-nvcc-cu12; conda: cuda-nvcc) for the build's CUDA, "
     "or set XLA_FLAGS=--xla_gpu_cuda_data_dir= to a toolkit that has `bin/ptxas` and `nvvm`."
 )
+_FROM_PIP = re.compile(r"nvidia/cuda_nvcc/bin")
 _NO_LIBDEVICE = "XLA cannot find libdevice, so it cannot compile most programs for the GPU."
 _NO_PTXAS = "XLA cannot find a working ptxas, so it cannot compile for the GPU."
 
@@ -17,11 +21,25 @@ def _cannot_target(log: MatchedLog) -> Diagnosis:
     capability = log.capability
     if capability and is_older(capability, "5.0"):
         return too_old(log)
-    return Diagnosis(
-        "cuda-compiler",
-        "The CUDA compiler that was found is too old for this GPU or this build.",
-        Fix(f"Put the ptxas and nvcc of {needed_cuda(log)} first on PATH."),
-        "degraded",
+    summary = "The CUDA compiler that was found is too old for this GPU or this build."
+    return Diagnosis("cuda-compiler", summary, _newer_compiler(log), "degraded")
+
+
+def _newer_compiler(log: MatchedLog) -> Fix:
+    needed = needed_cuda(log)
+    if log.addon == "triton" or any("triton/" in match.lead[-300:] for match in log.matches):
+        return Fix(f"Triton brings its own ptxas. Install a PyTorch and its Triton for {needed}.")
+    if not any(_FROM_PIP.search(match.lead) for match in log.matches):
+        return Fix(
+            f"Put the ptxas and nvcc of {needed} first on PATH. If pip's nvidia-cuda-nvcc package "
+            "is installed, upgrade that, as XLA prefers it."
+        )
+    toolkits = nvidia.ptxas_range(log.capability) if log.capability else None
+    floor = f">={toolkits[0]}" if toolkits else ""
+    return Fix(
+        f"Upgrade pip's ptxas to that of {needed}. XLA prefers it, so a newer CUDA on the system "
+        "does not help. If another package pins it, upgrade that too.",
+        (f'python -m pip install --upgrade "nvidia-cuda-nvcc-cu12{floor}"',),
     )
 
 
@@ -74,18 +92,5 @@ SIGNATURES = [
             "degraded",
         ),
         "Can't find ptxas binary in",
-    ),
-    Signature(
-        Diagnosis(
-            "cuda-compiler",
-            "An extension needs nvcc, and no CUDA toolkit was found.",
-            Fix("Install the toolkit of the framework's CUDA release, and set CUDA_HOME to it."),
-        ),
-        "CUDA_HOME environment variable is not set",
-        "CUDA_HOME does not exist, unable to compile",
-        "CUDA was not found on the system, please set the CUDA_HOME",
-        "nvcc not found at '",
-        "No such file or directory: '<|/usr/local/cuda/bin/>nvcc",
-        fatal=True,
     ),
 ]

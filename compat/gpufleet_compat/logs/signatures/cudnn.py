@@ -3,6 +3,7 @@
 from gpufleet_compat.catalogue.nvidia import parse_cudnn_version
 from gpufleet_compat.logs.signature import Diagnosis, MatchedLog, Signature
 from gpufleet_compat.model.findings import Fix
+from gpufleet_compat.model.status import Cause
 from gpufleet_compat.model.versions import Numbers, dotted, release_tuple
 
 _REMOVE_COPIES = "Take other copies of cuDNN off LD_LIBRARY_PATH (on Windows, PATH)."
@@ -17,25 +18,13 @@ def _compare(loaded: Numbers, built: Numbers, log: MatchedLog, exact: bool) -> D
     major, minor = built[:2]
     wanted = f"{major}.{minor}" + ("" if exact else f" or a later {major}.x")
     summary = f"cuDNN {dotted(loaded)} was loaded, but this build needs {wanted}."
-    commands: tuple[str, ...] = ()
     if log.context.framework == "torch":
-        advice = f"PyTorch brings its own cuDNN. {_REMOVE_COPIES}"
+        advice, stack = f"PyTorch brings its own cuDNN. {_REMOVE_COPIES}", None
     else:
         advice = f"Install cuDNN {wanted}, for the same CUDA. {_REMOVE_COPIES}"
-        commands = _install(major, minor, log, exact)
-    too_old = loaded[:2] < built[:2]
-    return Diagnosis(
-        "cudnn-too-old" if too_old else "cudnn-mismatch", summary, Fix(advice, commands)
-    )
-
-
-def _install(major: int, minor: int, log: MatchedLog, exact: bool) -> tuple[str, ...]:
-    if exact or major < 7:
-        return ()
-    versions = f">={major}.{minor},<{major + 1}"
-    if major >= 9 and log.context.os == "linux" and not (log.context.cuda or "").startswith("13"):
-        return (f'pip install "nvidia-cudnn-cu12{versions}"',)
-    return (f'conda install -c conda-forge "cudnn{versions}"',)
+        stack = log.stack(loaded_cudnn=dotted(loaded), built_for_cudnn=f"{major}.{minor}")
+    cause: Cause = "cudnn-too-old" if loaded[:2] < built[:2] else "cudnn-mismatch"
+    return Diagnosis(cause, summary, Fix(advice), stack=stack)
 
 
 def _wrong_version(log: MatchedLog) -> Diagnosis:

@@ -33,17 +33,22 @@ def _mismatch(log: MatchedLog) -> Diagnosis:
 def too_old(log: MatchedLog) -> Diagnosis:
     context = log.context
     summary = "The driver is older than this build's CUDA needs."
+    driver, cuda = context.driver, log.values.get("cuda") or context.cuda
     if supported := log.values.get("found"):
         # The CUDA API writes 11.4 as 11040.
         major, rest = divmod(release_tuple(supported)[0], 1000)
         summary += f" It supports CUDA {major}.{rest // 10} at most."
-    elif context.driver and (ceiling := nvidia.newest_cuda(context.driver)):
-        summary += f" Driver {context.driver} supports CUDA {ceiling} at most."
-    cuda = log.values.get("cuda") or context.cuda
-    needed = nvidia.paired_driver(cuda, context.os) if cuda else None
-    target = f" to {needed} or later, for CUDA {cuda}" if needed else ""
-    advice = f"Upgrade the driver{target}, or install a build for an older CUDA."
-    return Diagnosis("driver-too-old", summary, Fix(advice))
+        driver = driver or nvidia.paired_driver(f"{major}.{rest // 10}", context.os)
+        # From CUDA 11 on, a driver refuses only a later major.
+        cuda = cuda or (str(major + 1) if major >= 11 else None)
+    elif driver and (ceiling := nvidia.newest_cuda(driver)):
+        summary += f" Driver {driver} supports CUDA {ceiling} at most."
+    demanded = log.values.get("cuda")
+    needed = nvidia.paired_driver(demanded, context.os) if demanded else None
+    target = f" to {needed} or later, for CUDA {demanded}" if needed else ""
+    advice = f"Upgrade the driver{target}, or use a build or an image for an older CUDA."
+    stack = log.stack(driver=driver, built_for_cuda=cuda) if driver and not demanded else None
+    return Diagnosis("driver-too-old", summary, Fix(advice), stack=stack)
 
 
 def _slow_compilation(log: MatchedLog) -> Diagnosis:
@@ -56,7 +61,12 @@ def _slow_compilation(log: MatchedLog) -> Diagnosis:
 
 
 def _absent(log: MatchedLog) -> Diagnosis:
-    if log.context.os == "windows":
+    if any("nvidia-container-cli" in match.lead[-200:] for match in log.matches):
+        advice = (
+            "If nvidia-smi fails on the host, install the NVIDIA driver there. If it works, use "
+            "Docker Engine: the snap, and Docker Desktop on Linux, do not see the host's driver."
+        )
+    elif log.context.os == "windows":
         advice = "Install the NVIDIA driver. It is not a part of the CUDA libraries."
     else:
         advice = (
@@ -122,6 +132,7 @@ SIGNATURES = [
         "cudaErrorInsufficientDriver",
         "CUDA_ERROR_INSUFFICIENT_DRIVER",
         "cuda runtime error (35)",
+        "CUDA initialization failure with error<:|> 35",
         "cudaErrorUnsupportedPtxVersion",
         "Creating a CUDA context requires CUDA driver {cuda}",
         "This container was built for NVIDIA Driver Release ... compatibility mode is UNAVAILABLE",
@@ -137,9 +148,9 @@ SIGNATURES = [
         "The CUDA linking API did not work",
         "XLA only uses the driver JIT if it cannot find ptxas",
         "API call is not supported in the installed CUDA driver",
-        "unsatisfied condition: cuda>={cuda}",
         explained_by=("driver-mismatch",),
     ),
+    Signature(too_old, "unsatisfied condition: cuda>={cuda}", fatal=True),
     Signature(
         _module(
             "Secure Boot refuses the NVIDIA kernel module, whose signature it does not trust.",
@@ -217,14 +228,6 @@ SIGNATURES = [
         "failed call to cuInit: ... UNKNOWN ERROR (303)",
         explained_by=("driver-drops-gpu", "driver-mismatch"),
         hides_gpu=True,
-    ),
-    Signature(
-        _module(
-            "The container runtime cannot hand the driver to the container.",
-            "Install the NVIDIA Container Toolkit on the host, and restart Docker.",
-        ),
-        "could not select device driver ... with capabilities: [[gpu",
-        fatal=True,
     ),
 ]
 

@@ -84,11 +84,18 @@ SIGNATURES = [
     ),
     Signature(
         Diagnosis(
-            "driver-missing",
+            "driver-stuck",
             "The GPUs sit behind an NVSwitch, and Fabric Manager is not running.",
-            Fix("Install and start nvidia-fabricmanager, in the driver's exact version."),
+            Fix(
+                "Install nvidia-fabricmanager in the driver's exact version, as it does not start "
+                "with any other, and start it; that takes root.",
+                ("systemctl status nvidia-fabricmanager",),
+            ),
         ),
         "Error 802: system not yet initialized",
         "CUDA_ERROR_SYSTEM_NOT_READY",
+        "cudaErrorSystemNotReady",
+        "CUDA <error:|failure 802|failure> 'system not yet initialized",
+        "fabric manager NVIDIA GPU driver interface version ... don't match",
     ),
 ]

@@ -2,7 +2,7 @@
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.logs.context import cuda_releases
-from gpufleet_compat.logs.signature import Diagnosis, MatchedLog, Signature, not_stack
+from gpufleet_compat.logs.signature import Diagnosis, MatchedLog, Signature, fault, not_stack
 from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.model.versions import is_older, release_tuple
 
@@ -23,6 +23,8 @@ _NOT_FOUND_AND_NEEDED = (
     "Unable to load any of {{library}",
     "{soname}<.*[0-9]|.*|> not found in the system path",
     "<cannot proceed|start> because {library} <was not found|is missing>",
+    "CuPy failed to load {library}",
+    "which depends on '{library}' which is missing",
     "nvrtc: error: failed to open {library}",
     "WinError 126] ... \\torch\\lib\\{library}",
 )
@@ -46,7 +48,19 @@ def _from_pip(log: MatchedLog) -> tuple[str, ...]:
     return (f'pip install "{extra}"',) if extra and log.context.os == "linux" else ()
 
 
+def _for_addon(needed: str, log: MatchedLog) -> Fix:
+    return Fix(
+        f"This build of {log.addon} needs that file from {needed}. {_path_advice(log)} If the "
+        f"machine or the framework has another major version, upgrade or change {log.addon} to a "
+        "build for that one."
+    )
+
+
 def _install_cuda(releases: list[str], log: MatchedLog) -> Fix:
+    if log.addon:
+        return _for_addon(
+            f"CUDA {release_tuple(releases[0])[0]}" if releases else "the toolkit", log
+        )
     if log.context.framework == "torch":
         advice = "Reinstall PyTorch with its dependencies, which hold the CUDA that it needs."
         return Fix(f"{advice} An extension must be built for that same CUDA.")
@@ -79,11 +93,11 @@ def _needed_cuda(log: MatchedLog) -> Diagnosis | None:
 
 
 def _tried_cuda(log: MatchedLog) -> Diagnosis | None:
-    return _cuda([name for name in _names(log) if not _optional(name)], log)
+    return _cuda([name for name in _names(log) if not _optional(name, log)], log)
 
 
-def _optional(name: str) -> bool:
-    return any(stem in name for stem in _OPTIONAL)
+def _optional(name: str, log: MatchedLog) -> bool:
+    return not log.addon and any(stem in name for stem in _OPTIONAL)
 
 
 def _cudnn(log: MatchedLog) -> Diagnosis | None:
@@ -91,18 +105,20 @@ def _cudnn(log: MatchedLog) -> Diagnosis | None:
     if not names:
         return None
     summary = f"The loader cannot find {', '.join(names)}."
-    if log.context.framework == "torch":
+    if log.context.framework == "torch" and not log.addon:
         advice = "Reinstall PyTorch with its dependencies, which hold the cuDNN that it needs."
         return Diagnosis("cudnn-missing", summary, Fix(f"{advice} {_path_advice(log)}"))
     major = release_tuple(names[0].rpartition("64_")[2].rpartition(".so.")[2])[:1]
     release = f"cuDNN {major[0]}" if major else "cuDNN"
+    if log.addon:
+        return Diagnosis("cudnn-missing", summary, _for_addon(release, log))
     commands = tuple(f"conda install -c conda-forge cudnn={m}" for m in major if 7 <= m <= 9)
     advice = f"Install {release}, which is not a part of CUDA; no other major version will do."
     return Diagnosis("cudnn-missing", summary, Fix(f"{advice} {_path_advice(log)}", commands))
 
 
 def _extras(log: MatchedLog) -> Diagnosis | None:
-    names = dict.fromkeys(nvidia.library_of(name) for name in _names(log) if _optional(name))
+    names = dict.fromkeys(nvidia.library_of(name) for name in _names(log) if _optional(name, log))
     if not names:
         return None
     return not_stack(
@@ -120,6 +136,16 @@ def unnamed(log: MatchedLog) -> Diagnosis:
             ("gpufleet check",),
         ),
     )
+
+
+_HIDDEN_FROM_JAX = fault(
+    "cuda-missing",
+    "JAX cannot load one of CUDA's libraries. Most often pip's copy is there, and another CUDA on "
+    "LD_LIBRARY_PATH hides a library that it needs.",
+    "Run without LD_LIBRARY_PATH. If that does not help, install the libraries with JAX's CUDA "
+    "extra, such as jax[cuda12].",
+    "unset LD_LIBRARY_PATH",
+)
 
 
 def _outdated(log: MatchedLog) -> Diagnosis:
@@ -177,7 +203,7 @@ SIGNATURES = [
         "nvrtc: error: failed to load builtins",
     ),
     Signature(
-        unnamed,
+        _HIDDEN_FROM_JAX,
         "Unable to load <CUDA|cuBLAS|cuFFT|cuSOLVER|cuSPARSE|cuPTI>.",
         explained_by=("driver-missing", "driver-mismatch"),
     ),

@@ -99,6 +99,12 @@ SIGNATURES = [
         "TensorFloat32 tensor cores for float32 matrix multiplication available but not enabled",
         "Constant folding an instruction is taking",
         "Failed to open libibverbs.so",
+        "async_io requires the dev libaio",
+        "Please specify the CUTLASS repo directory",
+        "sparse_attn requires a torch version",
+        "Some nodes were not assigned to the preferred execution providers",
+        "destroy_process_group() was not called before program exit",
+        "Your ONNX model has been generated with INT64 weights",
     ),
     Signature(
         not_stack("The kernel notes that NVIDIA's module is not its own. That is harmless."),

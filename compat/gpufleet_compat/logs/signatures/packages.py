@@ -1,22 +1,78 @@
 """Packages that do not fit each other."""
 
-from gpufleet_compat.logs.signature import Diagnosis, MatchedLog, Signature
-from gpufleet_compat.model.findings import Fix
-from gpufleet_compat.model.versions import release_tuple
+from dataclasses import replace
+
+from gpufleet_compat.logs.signature import Diagnosis, MatchedLog, Signature, fault, set_variable
+from gpufleet_compat.model.versions import minor_of, release_tuple
+
+# Add-ons whose source is on PyPI, and the variables that make them compile it.
+_BUILT_BY_PIP = {
+    "flash-attn": ["FLASH_ATTENTION_FORCE_BUILD"],
+    "mamba-ssm": ["MAMBA_FORCE_BUILD"],
+    "causal-conv1d": ["CAUSAL_CONV1D_FORCE_BUILD"],
+    "torch-scatter": [],
+    "torch-sparse": [],
+    "torch-cluster": [],
+}
 
 
 def _conflict(summary: str, advice: str, *commands: str) -> Diagnosis:
-    return Diagnosis("package-conflict", summary, Fix(advice, commands))
+    return fault("package-conflict", summary, advice, *commands)
 
 
 def _jaxlib(log: MatchedLog) -> Diagnosis:
     summary = "The versions of jax, jaxlib and the CUDA plugin do not fit each other."
-    if jaxlib := log.values.get("jaxlib"):
+    diagnosis = _conflict(summary, "Upgrade them together.", 'pip install --upgrade "jax[cuda12]"')
+    named = tuple(f"{name}=={version}" for name, version in log.values.items())
+    return replace(diagnosis, stack=log.stack(packages=named)) if len(named) == 2 else diagnosis
+
+
+def _other_torch(log: MatchedLog) -> Diagnosis:
+    name = log.addon
+    summary = f"{name or 'A companion package or an extension'} was built for another PyTorch."
+    if name in ("torchvision", "torchaudio", "torchtext", "torchcodec"):
+        advice = f"Uninstall torch and {name}, then install both in one command, from one index."
+    elif name == "vllm":
+        advice = "Install vllm into a fresh environment, and let it choose its own PyTorch."
+    else:
         advice = (
-            f"Install the jax and the plugin that go with jaxlib {jaxlib}, or upgrade them all."
+            "Install a release or a wheel of it for this PyTorch, its CUDA and its C++ ABI, which "
+            "may be an older one. Or build it from source against this PyTorch."
         )
-        return _conflict(summary, advice, f'pip install "jax=={jaxlib}"')
-    return _conflict(summary, "Upgrade them together.", 'pip install --upgrade "jax[cuda12]"')
+    if name in _BUILT_BY_PIP:
+        options = "--force-reinstall --no-deps --no-build-isolation --no-cache-dir"
+        # Without the variable, its setup.py downloads the same wheel again.
+        force = [set_variable(log, variable, "TRUE") for variable in _BUILT_BY_PIP[name]]
+        command = f"python -m pip install {options} --no-binary {name} {name}"
+        return _conflict(summary, advice, *force, command)
+    return _conflict(summary, advice)
+
+
+def _old_nccl(log: MatchedLog) -> Diagnosis:
+    commands = (
+        "python -m pip uninstall -y nvidia-nccl-cu11 nvidia-nccl-cu12 nvidia-nccl-cu13",
+        # This keeps the installed release, and fetches what it lacks.
+        "python -m pip install torch",
+    )
+    return _conflict(
+        "An older NCCL was loaded than the one that the framework was built with.",
+        "Most often two of pip's NCCL packages, such as nvidia-nccl-cu12 and nvidia-nccl-cu13, "
+        "have written the same file. Uninstall both, then install only the one that the framework "
+        "requires. Otherwise, take another NCCL off LD_LIBRARY_PATH.",
+        *(commands if log.context.framework == "torch" else ()),
+    )
+
+
+def _needs_keras_2(log: MatchedLog) -> Diagnosis:
+    release = log.context.release if log.context.framework == "tensorflow" else None
+    return _conflict(
+        "A package needs Keras 2, and TensorFlow from 2.16 on brings Keras 3.",
+        "Add tf-keras, which is Keras 2. Pin it to TensorFlow's minor version, or pip may upgrade "
+        "TensorFlow too.",
+        f'python -m pip install "tf-keras=={minor_of(release)}.*"'
+        if release
+        else "python -m pip install tf-keras",
+    )
 
 
 def _old_protobuf(log: MatchedLog) -> Diagnosis:
@@ -86,6 +142,7 @@ SIGNATURES = [
     Signature(
         _jaxlib,
         "jaxlib version {jaxlib} is newer than and incompatible with jax",
+        "jaxlib version {jaxlib} is newer than and incompatible with jax version {jax}",
         "but this version of jax requires version",
         "not compatible with the installed jaxlib version",
         "This version of jax requires jaxlib version",
@@ -97,20 +154,20 @@ SIGNATURES = [
         "Unexpected PJRT_ ... The plugin is likely built with",
     ),
     Signature(
-        _conflict(
-            "A companion package or an extension was built for another PyTorch.",
-            "Install torch and its companions in one command, from one index, and compile any "
-            "extension again.",
-        ),
+        _other_torch,
         "were compiled with different CUDA <major |>versions",
         "operator torchvision::nms does not exist",
         "partially initialized module 'torchvision' has no attribute 'extension",
         "Couldn't load custom C++ ops. This can happen if your PyTorch and torchvision",
         "Could not run 'torchvision::nms' with arguments from the 'CUDA' backend",
         "undefined symbol: _Z<N|NK|TIN|TVN><2at|3c10|5torch|6caffe2>",
-        "mismatches the version that was used to compile PyTorch",
-        "xFormers can't load C++/CUDA extensions",
+        "_OpNamespace' '_C' object has no attribute",
         "libtorch_cuda_<cu|cpp>.so: cannot open shared object file",
+        fatal=True,
+    ),
+    Signature(
+        _old_nccl,
+        "undefined symbol: nccl",
         fatal=True,
     ),
     Signature(
@@ -120,7 +177,7 @@ SIGNATURES = [
             "its nvidia-* packages match.",
             "pip check",
         ),
-        "undefined symbol: <__nvJitLink|nccl|cublas|cupti|cuda>",
+        "undefined symbol: <__nvJitLink|nvshmem|cublas|cupti|cuda>",
         "version lib<cublas|cusparse|cusolver|cufft|nvJitLink|cudart> ... not defined in file",
         fatal=True,
     ),
@@ -142,6 +199,12 @@ SIGNATURES = [
         fatal=True,
     ),
     Signature(
+        _needs_keras_2,
+        "Keras 3, but this is not yet supported in Transformers",
+        "No module named 'tf_keras'",
+        fatal=True,
+    ),
+    Signature(
         _conflict(
             "Keras or an add-on is made for another TensorFlow.",
             "Install the release of it that goes with this TensorFlow.",
@@ -152,26 +215,9 @@ SIGNATURES = [
         "No module named 'tensorflow.python.<keras|tools|platform>",
         "Keras cannot be imported. Check that it is installed",
         "Keras requires TensorFlow {needed} or higher",
-        "Keras 3, but this is not yet supported in Transformers",
         "cannot import name ... from 'tensorflow.<python|compat>",
         "module 'tensorflow.<python|compat.v2.__internal__>...has no attribute",
         "This version of TensorFlow Probability requires TensorFlow",
-        fatal=True,
-    ),
-    Signature(
-        _conflict(
-            "The system's C or C++ library is older than the build needs.",
-            "Install an older build, or one from conda-forge, which brings its own C++ library.",
-        ),
-        "version '<GLIBC|GLIBCXX|CXXABI>_{needed}' not found (required by",
-    ),
-    Signature(
-        _conflict(
-            "Microsoft's C++ run-time library is missing.",
-            "Install the Visual C++ Redistributable (x64).",
-        ),
-        "Could not find <the DLL(s) |>'msvcp140",
-        "Microsoft Visual C++ Redistributable is not installed",
         fatal=True,
     ),
     Signature(
@@ -193,6 +239,7 @@ SIGNATURES = [
         "is required for this version of SciPy (detected version",
         "is required for a normal functioning of this module, but found",
         "<pkg_resources.|pkg_resources.Contextual>VersionConflict:",
+        "Numba needs NumPy ... or <less|greater>",
         "HDF5 library version mismatched error",
         explained_by=("package-conflict",),
     ),

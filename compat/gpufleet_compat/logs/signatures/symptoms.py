@@ -20,6 +20,7 @@ _ANY_DRIVER_FAULT: tuple[Cause, ...] = (
     "driver-too-old",
     "driver-missing",
     "driver-stuck",
+    "container-runtime",
     "no-gpu",
 )
 # A warning about the compiler does not explain a library that fails.
@@ -111,13 +112,28 @@ SIGNATURES = [
             "driver-stuck",
             "The driver is loaded but does not work. Most often its nvidia_uvm module is stuck, as "
             "after a suspend, or was never loaded.",
-            "End the programs on the GPU and reload nvidia_uvm, or reboot.",
+            "End the programs on the GPU and reload nvidia_uvm (rmmod, then modprobe), or reboot.",
         ),
         "failed call to cuInit: CUDA_ERROR_UNKNOWN",
         "CUDA unknown error - this may be due to an incorrectly set up environment",
         "cuda runtime error (<30|999>) : unknown error",
         "_cuda_init() RuntimeError: CUDA error: unknown error",
+        "CUDA initialization failure with error<:|> 999",
+        "CUDA failure 999: unknown error",
+        "cudaErrorUnknown: unknown error",
         explained_by=tuple(cause for cause in _ANY_DRIVER_FAULT if cause != "driver-stuck"),
+        hides_gpu=True,
+    ),
+    Signature(
+        _likely(
+            "container-runtime",
+            "NVML cannot open the GPU. Most often a container has lost it, as happens when systemd "
+            "reloads on the host.",
+            "Restart the container. To keep the GPU, pass it by CDI (--device nvidia.com/gpu=all), "
+            "or upgrade the NVIDIA Container Toolkit.",
+        ),
+        "Failed to initialize NVML: Unknown Error",
+        explained_by=_ANY_DRIVER_FAULT,
         hides_gpu=True,
     ),
     Signature(
@@ -332,6 +348,7 @@ SIGNATURES = [
         "GPU device not found",
         "ValueError: Invalid CUDA 'device=",
         "No supported gpu backend found",
+        "RuntimeError: Failed to infer device type",
         "Could not find an active GPU backend",
         "Could not find Platform with name CUDA",
         "but your machine only has: []",

@@ -54,11 +54,11 @@ def check(
 def explain(text: str | bytes) -> types.ExplainResult:
     """Explain a log's errors: first what ended the program, then side issues."""
     from gpufleet._internal.inputs.log_files import read_log
-    from gpufleet_compat import logs
+    from gpufleet_compat import explanation
     from gpufleet_proto.as_json import as_plain
 
     content = text.encode(errors="replace") if isinstance(text, str) else text
-    return {"findings": as_plain(logs.explain(read_log(io.BytesIO(content), "The log")))}
+    return {"findings": as_plain(explanation.explain(read_log(io.BytesIO(content), "The log")))}
 
 
 if not TYPE_CHECKING:

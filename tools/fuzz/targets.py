@@ -25,10 +25,10 @@ from gpufleet_agent.variables.state import ShellState
 from gpufleet_compat.described.description import describe
 from gpufleet_compat.described.text.lines import requirement_lines
 from gpufleet_compat.described.verdicts import judge_description
+from gpufleet_compat.explanation import explain
 from gpufleet_compat.fixes.quoting import is_safe
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_compat.judge.stack import RULES_FAILED
-from gpufleet_compat.logs import explain
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Driver, Gpu, Library, Probe, Snapshot, VariableSource
 from gpufleet_proto.scan_pb2 import Account

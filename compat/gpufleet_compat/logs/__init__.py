@@ -8,11 +8,6 @@ from gpufleet_compat.logs.crashes import Crashes
 from gpufleet_compat.logs.matches import LogMatches
 from gpufleet_compat.logs.ranking import LogFinding, findings
 from gpufleet_compat.logs.signatures import SIGNATURES
-from gpufleet_proto.verdicts_pb2 import Finding
-
-
-def explain(parts: Iterable[str]) -> list[Finding]:
-    return [finding for finding, _ in diagnose(parts)]
 
 
 def diagnose(parts: Iterable[str]) -> list[LogFinding]:

@@ -11,19 +11,25 @@ import ssl
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from flask import Flask
 from tornado.httpserver import HTTPServer
-from tornado.httputil import HTTPServerRequest
+from tornado.httputil import HTTPHeaders, HTTPMessageDelegate, HTTPServerRequest
 from tornado.iostream import IOStream, SSLIOStream
 from tornado.wsgi import WSGIContainer
 
 THREADS = 16
 MAX_HEADER_BYTES = MAX_BODY_BYTES = 64 << 10
+# Only this path takes a larger body: pasted text, and the form's wrapping.
+PASTE_PATH = "/explain"
+MAX_PASTE_BYTES = 256 << 10
+MAX_PASTE_BODY_BYTES = MAX_PASTE_BYTES + 1024
+# Up to this size, a longer paste is read and dropped, so that the browser shows the refusal.
+_MAX_DROPPED_BYTES = 64 << 20
 # Leaves file descriptors for the agents. On Windows, select() also takes only 512.
 MAX_CONNECTIONS = 500
 # For a request's headers, for its body, and for a client that has stopped reading.
@@ -119,9 +125,37 @@ class _Server(HTTPServer):
         self._streams[stream] = address[0]
         super().handle_stream(stream, address)
 
+    def start_request(self, server_conn: object, request_conn: Any) -> HTTPMessageDelegate:
+        return _PasteLimit(super().start_request(server_conn, request_conn), request_conn)
+
     def on_close(self, server_conn: Any) -> None:
         self._streams.pop(server_conn.stream, None)
         super().on_close(server_conn)
+
+
+class _PasteLimit(HTTPMessageDelegate):
+    """Admits a paste's larger body. Of one that is too large, the app gets only the headers."""
+
+    def __init__(self, inner: HTTPMessageDelegate, connection: Any) -> None:
+        self._inner, self._connection, self._drops_body = inner, connection, False
+
+    def headers_received(self, start_line: Any, headers: HTTPHeaders) -> Awaitable[None] | None:
+        length = headers.get("Content-Length", "")
+        if start_line.path == PASTE_PATH and length.isdecimal() and len(length) < 12:
+            self._connection.set_max_body_size(_MAX_DROPPED_BYTES)
+            self._drops_body = int(length) > MAX_PASTE_BODY_BYTES
+            if self._drops_body:
+                headers.pop("Content-Type", None)
+        return self._inner.headers_received(start_line, headers)
+
+    def data_received(self, chunk: bytes) -> Awaitable[None] | None:
+        return None if self._drops_body else self._inner.data_received(chunk)
+
+    def finish(self) -> None:
+        self._inner.finish()
+
+    def on_connection_close(self) -> None:
+        self._inner.on_connection_close()
 
 
 def _with_tls(connection: socket.socket, context: ssl.SSLContext) -> ssl.SSLSocket | None:

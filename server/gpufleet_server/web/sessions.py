@@ -37,7 +37,7 @@ def sign_in(access: Access) -> ResponseReturnValue:
 
 
 def sign_out(access: Access) -> ResponseReturnValue:
-    _require_own_form()
+    require_own_form()
     if access.has_session():
         cookie, user = request.cookies[COOKIE], local_user()
         with access.database.writing() as connection:
@@ -52,7 +52,7 @@ def form(next_page: str, problem: str | None = None) -> str:
 
 
 def _sign_in_with_token(access: Access) -> ResponseReturnValue:
-    _require_own_form()
+    require_own_form()
     next_page, token = request.form.get("next", "/"), request.form.get("token", "")
     try:
         decode_token(token)
@@ -88,7 +88,8 @@ def _own_page(next_page: str) -> str:
     return next_page if _OWN_PAGE.fullmatch(next_page) else "/"
 
 
-def _require_own_form() -> None:
+def require_own_form() -> None:
+    """Refuse a POST that another site made the browser send."""
     if site := request.headers.get("Sec-Fetch-Site"):
         is_own = site in ("same-origin", "none")
     else:

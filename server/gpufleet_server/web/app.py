@@ -13,7 +13,8 @@ from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.metrics.exporter import CONTENT_TYPE, Exporter
 from gpufleet_server.web import formatting, manual_pages, query, sessions
 from gpufleet_server.web.access import FOR_PROGRAMS, Access
-from gpufleet_server.web.pages import PAGES
+from gpufleet_server.web.http_server import PASTE_PATH
+from gpufleet_server.web.pages import PAGES, explain
 
 _MAX_FORM_BYTES = 16 << 10
 _HEADERS = {
@@ -48,6 +49,7 @@ def create_app(fleet: Fleet, exporter: Exporter, access: Access) -> Flask:
     )
     app.add_url_rule("/sign-out", "sign_out", partial(sessions.sign_out, access), methods=["POST"])
     app.add_url_rule("/docs/<name>", "manual", manual_pages.show)
+    app.add_url_rule(PASTE_PATH, "explain", explain.show, methods=["GET", "POST"])
     for path, (endpoint, show) in PAGES.items():
         app.add_url_rule(path, endpoint, partial(show, fleet))
 

@@ -11,6 +11,7 @@ EACH_PAGE = [
     "/environment?host=demo-02&name=vision",
     "/alerts",
     "/plan?driver=590&host=demo-1*",
+    "/explain",
     "/?page=x",
 ]
 # The lowest contrast of any text against what lies behind it, as WCAG reckons it.

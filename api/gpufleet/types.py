@@ -67,6 +67,7 @@ class Verdict(TypedDict):
     not_judged: list[str]
     checked: list[str]
     image: str | None
+    users: list[str]
 
 
 class Host(TypedDict):

@@ -27,7 +27,7 @@ class Probe(_message.Message):
     def __init__(self, state: _Optional[_Union[Probe.State, str]] = ..., detail: _Optional[str] = ...) -> None: ...
 
 class Snapshot(_message.Message):
-    __slots__ = ("host", "gpus_probe", "gpus", "driver", "system", "environments_probe", "environments", "not_scanned", "activity", "assumed", "next_boot", "reads_distributions", "image_environments", "reads_images")
+    __slots__ = ("host", "gpus_probe", "gpus", "driver", "system", "environments_probe", "environments", "not_scanned", "activity", "assumed", "next_boot", "reads_distributions", "image_environments", "reads_images", "container_runtime")
     HOST_FIELD_NUMBER: _ClassVar[int]
     GPUS_PROBE_FIELD_NUMBER: _ClassVar[int]
     GPUS_FIELD_NUMBER: _ClassVar[int]
@@ -42,6 +42,7 @@ class Snapshot(_message.Message):
     READS_DISTRIBUTIONS_FIELD_NUMBER: _ClassVar[int]
     IMAGE_ENVIRONMENTS_FIELD_NUMBER: _ClassVar[int]
     READS_IMAGES_FIELD_NUMBER: _ClassVar[int]
+    CONTAINER_RUNTIME_FIELD_NUMBER: _ClassVar[int]
     host: Host
     gpus_probe: Probe
     gpus: _containers.RepeatedCompositeFieldContainer[Gpu]
@@ -56,7 +57,8 @@ class Snapshot(_message.Message):
     reads_distributions: bool
     image_environments: _containers.RepeatedCompositeFieldContainer[Environment]
     reads_images: bool
-    def __init__(self, host: _Optional[_Union[Host, _Mapping]] = ..., gpus_probe: _Optional[_Union[Probe, _Mapping]] = ..., gpus: _Optional[_Iterable[_Union[Gpu, _Mapping]]] = ..., driver: _Optional[_Union[Driver, _Mapping]] = ..., system: _Optional[_Union[SystemLibraries, _Mapping]] = ..., environments_probe: _Optional[_Union[Probe, _Mapping]] = ..., environments: _Optional[_Iterable[_Union[Environment, _Mapping]]] = ..., not_scanned: _Optional[_Iterable[_Union[Gap, _Mapping]]] = ..., activity: _Optional[_Iterable[_Union[Activity, _Mapping]]] = ..., assumed: _Optional[_Iterable[str]] = ..., next_boot: _Optional[_Union[NextBoot, _Mapping]] = ..., reads_distributions: bool = ..., image_environments: _Optional[_Iterable[_Union[Environment, _Mapping]]] = ..., reads_images: bool = ...) -> None: ...
+    container_runtime: ContainerRuntime
+    def __init__(self, host: _Optional[_Union[Host, _Mapping]] = ..., gpus_probe: _Optional[_Union[Probe, _Mapping]] = ..., gpus: _Optional[_Iterable[_Union[Gpu, _Mapping]]] = ..., driver: _Optional[_Union[Driver, _Mapping]] = ..., system: _Optional[_Union[SystemLibraries, _Mapping]] = ..., environments_probe: _Optional[_Union[Probe, _Mapping]] = ..., environments: _Optional[_Iterable[_Union[Environment, _Mapping]]] = ..., not_scanned: _Optional[_Iterable[_Union[Gap, _Mapping]]] = ..., activity: _Optional[_Iterable[_Union[Activity, _Mapping]]] = ..., assumed: _Optional[_Iterable[str]] = ..., next_boot: _Optional[_Union[NextBoot, _Mapping]] = ..., reads_distributions: bool = ..., image_environments: _Optional[_Iterable[_Union[Environment, _Mapping]]] = ..., reads_images: bool = ..., container_runtime: _Optional[_Union[ContainerRuntime, _Mapping]] = ...) -> None: ...
 
 class Host(_message.Message):
     __slots__ = ("probe", "name", "os", "os_version", "kernel", "architecture", "cpu_model", "cpu_count", "cpu_flags_probe", "cpu_flags", "memory_bytes", "disks", "simulated")
@@ -361,6 +363,40 @@ class Environment(_message.Message):
     build_tools: _containers.RepeatedCompositeFieldContainer[CompilerPart]
     image: Image
     def __init__(self, path: _Optional[str] = ..., owner: _Optional[str] = ..., kind: _Optional[str] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., python_version: _Optional[str] = ..., interpreter: _Optional[_Union[Library, _Mapping]] = ..., sites: _Optional[_Iterable[_Union[Site, _Mapping]]] = ..., variable_sources: _Optional[_Iterable[_Union[VariableSource, _Mapping]]] = ..., folders: _Optional[_Iterable[_Union[Folder, _Mapping]]] = ..., conda_packages: _Optional[_Iterable[_Union[Package, _Mapping]]] = ..., last_changed: _Optional[int] = ..., manager: _Optional[str] = ..., project: _Optional[str] = ..., preloads: _Optional[_Iterable[_Union[Library, _Mapping]]] = ..., linked: _Optional[_Iterable[_Union[Library, _Mapping]]] = ..., build_tools_probe: _Optional[_Union[Probe, _Mapping]] = ..., build_tools: _Optional[_Iterable[_Union[CompilerPart, _Mapping]]] = ..., image: _Optional[_Union[Image, _Mapping]] = ...) -> None: ...
+
+class ContainerRuntime(_message.Message):
+    __slots__ = ("probe", "programs", "cdi_specs", "has_oci_hook", "disables_require", "docker_version")
+    PROBE_FIELD_NUMBER: _ClassVar[int]
+    PROGRAMS_FIELD_NUMBER: _ClassVar[int]
+    CDI_SPECS_FIELD_NUMBER: _ClassVar[int]
+    HAS_OCI_HOOK_FIELD_NUMBER: _ClassVar[int]
+    DISABLES_REQUIRE_FIELD_NUMBER: _ClassVar[int]
+    DOCKER_VERSION_FIELD_NUMBER: _ClassVar[int]
+    probe: Probe
+    programs: _containers.RepeatedScalarFieldContainer[str]
+    cdi_specs: _containers.RepeatedCompositeFieldContainer[CdiSpec]
+    has_oci_hook: bool
+    disables_require: bool
+    docker_version: str
+    def __init__(self, probe: _Optional[_Union[Probe, _Mapping]] = ..., programs: _Optional[_Iterable[str]] = ..., cdi_specs: _Optional[_Iterable[_Union[CdiSpec, _Mapping]]] = ..., has_oci_hook: bool = ..., disables_require: bool = ..., docker_version: _Optional[str] = ...) -> None: ...
+
+class CdiSpec(_message.Message):
+    __slots__ = ("path", "probe", "devices", "libcuda", "missing_files", "enables_cuda_compat", "is_regenerated")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    PROBE_FIELD_NUMBER: _ClassVar[int]
+    DEVICES_FIELD_NUMBER: _ClassVar[int]
+    LIBCUDA_FIELD_NUMBER: _ClassVar[int]
+    MISSING_FILES_FIELD_NUMBER: _ClassVar[int]
+    ENABLES_CUDA_COMPAT_FIELD_NUMBER: _ClassVar[int]
+    IS_REGENERATED_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    probe: Probe
+    devices: _containers.RepeatedScalarFieldContainer[str]
+    libcuda: str
+    missing_files: _containers.RepeatedScalarFieldContainer[str]
+    enables_cuda_compat: bool
+    is_regenerated: bool
+    def __init__(self, path: _Optional[str] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., devices: _Optional[_Iterable[str]] = ..., libcuda: _Optional[str] = ..., missing_files: _Optional[_Iterable[str]] = ..., enables_cuda_compat: bool = ..., is_regenerated: bool = ...) -> None: ...
 
 class Image(_message.Message):
     __slots__ = ("name", "other_names", "digest", "engine", "location", "variables", "system", "architecture", "cuda_compat", "read_while_running", "containers")

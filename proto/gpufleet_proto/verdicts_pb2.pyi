@@ -6,7 +6,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Verdict(_message.Message):
-    __slots__ = ("host", "environment", "owner", "framework", "version", "gpu", "status", "findings", "gpu_id", "compute_capability", "driver_version", "cuda_version", "cudnn_version", "libraries", "assumed", "would_work", "environment_name", "last_changed", "last_running", "was", "host_id", "now", "not_judged", "checked", "image")
+    __slots__ = ("host", "environment", "owner", "framework", "version", "gpu", "status", "findings", "gpu_id", "compute_capability", "driver_version", "cuda_version", "cudnn_version", "libraries", "assumed", "would_work", "environment_name", "last_changed", "last_running", "was", "host_id", "now", "not_judged", "checked", "image", "users")
     class LibrariesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -46,6 +46,7 @@ class Verdict(_message.Message):
     NOT_JUDGED_FIELD_NUMBER: _ClassVar[int]
     CHECKED_FIELD_NUMBER: _ClassVar[int]
     IMAGE_FIELD_NUMBER: _ClassVar[int]
+    USERS_FIELD_NUMBER: _ClassVar[int]
     host: str
     environment: str
     owner: str
@@ -71,7 +72,8 @@ class Verdict(_message.Message):
     not_judged: _containers.RepeatedScalarFieldContainer[str]
     checked: _containers.RepeatedScalarFieldContainer[str]
     image: str
-    def __init__(self, host: _Optional[str] = ..., environment: _Optional[str] = ..., owner: _Optional[str] = ..., framework: _Optional[str] = ..., version: _Optional[str] = ..., gpu: _Optional[str] = ..., status: _Optional[str] = ..., findings: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., gpu_id: _Optional[str] = ..., compute_capability: _Optional[str] = ..., driver_version: _Optional[str] = ..., cuda_version: _Optional[str] = ..., cudnn_version: _Optional[str] = ..., libraries: _Optional[_Mapping[str, str]] = ..., assumed: _Optional[_Iterable[str]] = ..., would_work: _Optional[_Mapping[str, str]] = ..., environment_name: _Optional[str] = ..., last_changed: _Optional[int] = ..., last_running: _Optional[int] = ..., was: _Optional[str] = ..., host_id: _Optional[str] = ..., now: _Optional[str] = ..., not_judged: _Optional[_Iterable[str]] = ..., checked: _Optional[_Iterable[str]] = ..., image: _Optional[str] = ...) -> None: ...
+    users: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, host: _Optional[str] = ..., environment: _Optional[str] = ..., owner: _Optional[str] = ..., framework: _Optional[str] = ..., version: _Optional[str] = ..., gpu: _Optional[str] = ..., status: _Optional[str] = ..., findings: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., gpu_id: _Optional[str] = ..., compute_capability: _Optional[str] = ..., driver_version: _Optional[str] = ..., cuda_version: _Optional[str] = ..., cudnn_version: _Optional[str] = ..., libraries: _Optional[_Mapping[str, str]] = ..., assumed: _Optional[_Iterable[str]] = ..., would_work: _Optional[_Mapping[str, str]] = ..., environment_name: _Optional[str] = ..., last_changed: _Optional[int] = ..., last_running: _Optional[int] = ..., was: _Optional[str] = ..., host_id: _Optional[str] = ..., now: _Optional[str] = ..., not_judged: _Optional[_Iterable[str]] = ..., checked: _Optional[_Iterable[str]] = ..., image: _Optional[str] = ..., users: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Finding(_message.Message):
     __slots__ = ("cause", "summary", "evidence", "symptom", "fix", "status", "commands", "docs", "role", "gpu_id", "component", "distribution", "steps")

@@ -119,7 +119,7 @@ class Bench:
         verdicts = json.loads(check.stdout)["verdicts"]
         verdicts = [verdict for verdict in verdicts if verdict["environment"] == str(self.prefix)]
         if case.probe and verdicts:
-            done = self._python(case, "-c", case.probe)
+            done = self._offline(case, "python", "-c", case.probe)
             return ProbeComparison(case, verdicts, not done.returncode, done.stdout + done.stderr)
         verdicts = [verdict for verdict in verdicts if verdict["framework"] == install.framework]
         if len(verdicts) != 1:
@@ -137,17 +137,17 @@ class Bench:
     def _observe(self, install: Install, case: Case) -> Observation:
         answer = self.scratch / "answer.json"
         answer.unlink(missing_ok=True)
-        done = self._python(case, str(_OBSERVE), install.framework, str(answer))
+        settings = [f"{name}={value}" for name, value in _OBSERVING.items()]
+        observe = ["python", str(_OBSERVE), install.framework, str(answer)]
+        done = self._offline(case, "env", *settings, *observe)
         if not answer.exists():
             raise StepError(f"Its Python did not start: {done.stderr}")
         return Observation(done.stdout + done.stderr, **json.loads(answer.read_text()))
 
-    def _python(self, case: Case, *arguments: str) -> subprocess.CompletedProcess[str]:
-        settings = [f"{name}={value}" for name, value in _OBSERVING.items()]
-        # Some projects go online when they are imported.
-        offline = ["unshare", "--map-root-user", "--net"]
-        python = shlex.join([*offline, "env", *settings, "python", *arguments])
-        return self._bash("\n".join([case.login, _ACTIVATE, _ADD_DRIVER, python]))
+    def _offline(self, case: Case, *command: str) -> subprocess.CompletedProcess[str]:
+        """Run a command in the activated environment. Some projects go online when imported."""
+        offline = shlex.join(["unshare", "--map-root-user", "--net", *command])
+        return self._bash("\n".join([case.login, _ACTIVATE, _ADD_DRIVER, offline]))
 
     def _bash(self, script: str) -> subprocess.CompletedProcess[str]:
         try:

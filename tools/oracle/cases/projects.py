@@ -26,7 +26,7 @@ INSTALLS = (
     _project("lightning", "lightning", "import lightning"),
     _project("whisper", "openai-whisper", "import whisper"),
     _project("timm", "timm", "import timm; timm.create_model('resnet18')"),
-    _project("xformers", "xformers", "import xformers"),
+    _project("xformers", "xformers", "import xformers.ops"),
     _project("pyg", f"{_WITH_JIT} torch_geometric", "import torch_geometric.nn"),
     _project("fastai", f"{_WITH_JIT} fastai", "import fastai.vision.all"),
     _project("stable-baselines3", "'stable-baselines3[extra]'", "import stable_baselines3"),

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from gpufleet_proto import facts_pb2 as gpufleet__proto_dot_facts__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19gpufleet_proto/scan.proto\x12\x0bgpufleet.v1\x1a\x1agpufleet_proto/facts.proto\"\xeb\x01\n\x07\x41\x63\x63ount\x12\x0b\n\x03uid\x18\x01 \x01(\r\x12\x0b\n\x03gid\x18\x02 \x01(\r\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0c\n\x04home\x18\x04 \x01(\t\x12\r\n\x05shell\x18\x05 \x01(\t\x12\x11\n\tis_caller\x18\x06 \x01(\x08\x12\x36\n\tvariables\x18\x07 \x03(\x0b\x32#.gpufleet.v1.Account.VariablesEntry\x12\x11\n\thost_root\x18\x08 \x01(\t\x12\x0b\n\x03sid\x18\t \x01(\t\x1a\x30\n\x0eVariablesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xea\x02\n\x0bScanRequest\x12&\n\x06\x62\x65\x63ome\x18\x01 \x01(\x0b\x32\x14.gpufleet.v1.AccountH\x00\x12-\n\x04\x66ind\x18\x02 \x01(\x0b\x32\x1d.gpufleet.v1.ScanRequest.FindH\x00\x12-\n\x04read\x18\x03 \x01(\x0b\x32\x1d.gpufleet.v1.ScanRequest.ReadH\x00\x12\x15\n\x0bread_system\x18\x04 \x01(\x08H\x00\x12\x13\n\x0bhung_mounts\x18\x05 \x03(\x0c\x1aI\n\x04\x46ind\x12\r\n\x05roots\x18\x01 \x03(\t\x12\r\n\x05hints\x18\x02 \x03(\t\x12\x12\n\neverywhere\x18\x03 \x01(\x08\x12\x0f\n\x07\x65xclude\x18\x04 \x03(\t\x1aV\n\x04Read\x12\x0c\n\x04path\x18\x01 \x01(\t\x12.\n\tprocesses\x18\x02 \x03(\x0b\x32\x1b.gpufleet.v1.VariableSource\x12\x10\n\x08is_named\x18\x03 \x01(\x08\x42\x06\n\x04task\"\xe7\x03\n\tScanReply\x12*\n\ncandidates\x18\x01 \x03(\x0b\x32\x16.gpufleet.v1.Candidate\x12\x1e\n\x04gaps\x18\x02 \x03(\x0b\x32\x10.gpufleet.v1.Gap\x12-\n\x0b\x65nvironment\x18\x03 \x01(\x0b\x32\x18.gpufleet.v1.Environment\x12,\n\x06system\x18\x04 \x01(\x0b\x32\x1c.gpufleet.v1.SystemLibraries\x12>\n\x0c\x66ingerprints\x18\x05 \x03(\x0b\x32(.gpufleet.v1.ScanReply.FingerprintsEntry\x12\x16\n\x0enearest_folder\x18\x06 \x01(\t\x12\x13\n\x0bmount_point\x18\x07 \x01(\t\x12\r\n\x05\x65rror\x18\x08 \x01(\t\x12-\n\x0btransaction\x18\t \x01(\x0b\x32\x18.gpufleet.v1.Transaction\x12\x13\n\x0bhung_mounts\x18\n \x03(\x0c\x12<\n\x13packed_fingerprints\x18\x0b \x01(\x0b\x32\x1f.gpufleet.v1.PackedFingerprints\x1a\x33\n\x11\x46ingerprintsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"6\n\x12PackedFingerprints\x12\r\n\x05paths\x18\x01 \x03(\x0c\x12\x11\n\tchecksums\x18\x02 \x03(\x07\",\n\tCandidate\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\rJ\x04\x08\x03\x10\x04\"\xb9\x02\n\x0b\x41gentMemory\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x0e\n\x06\x64igest\x18\x02 \x01(\x0c\x12@\n\x0c\x65nvironments\x18\x03 \x03(\x0b\x32*.gpufleet.v1.AgentMemory.EnvironmentsEntry\x12\x1e\n\x04gpus\x18\x04 \x03(\x0b\x32\x10.gpufleet.v1.Gpu\x12\x0f\n\x07\x62oot_id\x18\x05 \x01(\t\x12\x15\n\rkernel_record\x18\x06 \x01(\x04\x12\x13\n\x0breported_at\x18\x07 \x01(\x03\x12\x15\n\rwatched_until\x18\x08 \x01(\x03\x1aR\n\x11\x45nvironmentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12,\n\x05value\x18\x02 \x01(\x0b\x32\x1d.gpufleet.v1.KnownEnvironment:\x02\x38\x01\"\xa9\x03\n\x10KnownEnvironment\x12\x0b\n\x03uid\x18\x01 \x01(\r\x12\r\n\x05owner\x18\x02 \x01(\t\x12\x0c\n\x04kind\x18\x03 \x01(\t\x12\x13\n\x0bmount_point\x18\x04 \x01(\t\x12\x41\n\nframeworks\x18\x05 \x03(\x0b\x32-.gpufleet.v1.KnownEnvironment.FrameworksEntry\x12\x14\n\x0clast_running\x18\x06 \x01(\x03\x12.\n\tprocesses\x18\x07 \x03(\x0b\x32\x1b.gpufleet.v1.VariableSource\x12\x1a\n\x12out_of_reach_since\x18\t \x01(\x03\x12,\n\x07scripts\x18\x0b \x01(\x0b\x32\x1b.gpufleet.v1.VariableSource\x12\x33\n\x0e\x66ormer_scripts\x18\x0c \x03(\x0b\x32\x1b.gpufleet.v1.VariableSource\x12\x0f\n\x07\x61rrival\x18\r \x01(\x04\x1a\x31\n\x0f\x46rameworksEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01J\x04\x08\x08\x10\tJ\x04\x08\n\x10\x0b\"*\n\x08Identity\x12\x0f\n\x07host_id\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19gpufleet_proto/scan.proto\x12\x0bgpufleet.v1\x1a\x1agpufleet_proto/facts.proto\"\xeb\x01\n\x07\x41\x63\x63ount\x12\x0b\n\x03uid\x18\x01 \x01(\r\x12\x0b\n\x03gid\x18\x02 \x01(\r\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0c\n\x04home\x18\x04 \x01(\t\x12\r\n\x05shell\x18\x05 \x01(\t\x12\x11\n\tis_caller\x18\x06 \x01(\x08\x12\x36\n\tvariables\x18\x07 \x03(\x0b\x32#.gpufleet.v1.Account.VariablesEntry\x12\x11\n\thost_root\x18\x08 \x01(\t\x12\x0b\n\x03sid\x18\t \x01(\t\x1a\x30\n\x0eVariablesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x87\x04\n\x0bScanRequest\x12&\n\x06\x62\x65\x63ome\x18\x01 \x01(\x0b\x32\x14.gpufleet.v1.AccountH\x00\x12-\n\x04\x66ind\x18\x02 \x01(\x0b\x32\x1d.gpufleet.v1.ScanRequest.FindH\x00\x12-\n\x04read\x18\x03 \x01(\x0b\x32\x1d.gpufleet.v1.ScanRequest.ReadH\x00\x12\x15\n\x0bread_system\x18\x04 \x01(\x08H\x00\x12\x15\n\x0blist_images\x18\n \x01(\tH\x00\x12\x38\n\nread_image\x18\x0b \x01(\x0b\x32\".gpufleet.v1.ScanRequest.ReadImageH\x00\x12\x13\n\x0bhung_mounts\x18\x05 \x03(\x0c\x1aI\n\x04\x46ind\x12\r\n\x05roots\x18\x01 \x03(\t\x12\r\n\x05hints\x18\x02 \x03(\t\x12\x12\n\neverywhere\x18\x03 \x01(\x08\x12\x0f\n\x07\x65xclude\x18\x04 \x03(\t\x1aV\n\x04Read\x12\x0c\n\x04path\x18\x01 \x01(\t\x12.\n\tprocesses\x18\x02 \x03(\x0b\x32\x1b.gpufleet.v1.VariableSource\x12\x10\n\x08is_named\x18\x03 \x01(\x08\x1aJ\n\tReadImage\x12(\n\x06source\x18\x01 \x01(\x0b\x32\x18.gpufleet.v1.ImageSource\x12\x13\n\x0b\x65nvironment\x18\x02 \x01(\tB\x06\n\x04task\"\xdd\x05\n\tScanReply\x12*\n\ncandidates\x18\x01 \x03(\x0b\x32\x16.gpufleet.v1.Candidate\x12\x1e\n\x04gaps\x18\x02 \x03(\x0b\x32\x10.gpufleet.v1.Gap\x12-\n\x0b\x65nvironment\x18\x03 \x01(\x0b\x32\x18.gpufleet.v1.Environment\x12,\n\x06system\x18\x04 \x01(\x0b\x32\x1c.gpufleet.v1.SystemLibraries\x12>\n\x0c\x66ingerprints\x18\x05 \x03(\x0b\x32(.gpufleet.v1.ScanReply.FingerprintsEntry\x12\x16\n\x0enearest_folder\x18\x06 \x01(\t\x12\x13\n\x0bmount_point\x18\x07 \x01(\t\x12\r\n\x05\x65rror\x18\x08 \x01(\t\x12-\n\x0btransaction\x18\t \x01(\x0b\x32\x18.gpufleet.v1.Transaction\x12\x13\n\x0bhung_mounts\x18\n \x03(\x0c\x12<\n\x13packed_fingerprints\x18\x0b \x01(\x0b\x32\x1f.gpufleet.v1.PackedFingerprints\x12,\n\x0cimage_places\x18\x14 \x03(\x0b\x32\x16.gpufleet.v1.Candidate\x12(\n\x06images\x18\x15 \x03(\x0b\x32\x18.gpufleet.v1.ImageSource\x12!\n\x05image\x18\x16 \x01(\x0b\x32\x12.gpufleet.v1.Image\x12\x32\n\x06stamps\x18\x17 \x03(\x0b\x32\".gpufleet.v1.ScanReply.StampsEntry\x12\x16\n\x0ehas_gpu_device\x18\x18 \x01(\x08\x1a\x33\n\x11\x46ingerprintsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a-\n\x0bStampsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xcd\x01\n\x0bImageSource\x12!\n\x05image\x18\x01 \x01(\x0b\x32\x12.gpufleet.v1.Image\x12\r\n\x05stamp\x18\x02 \x01(\t\x12\r\n\x05\x65rror\x18\x03 \x01(\t\x12\x0e\n\x06layers\x18\x04 \x03(\t\x12\x0f\n\x07process\x18\x05 \x01(\r\x12\r\n\x05hints\x18\x06 \x03(\t\x12\x14\n\x0cmount_points\x18\x07 \x03(\t\x12\x0c\n\x04home\x18\x08 \x01(\t\x12\x12\n\nentrypoint\x18\t \x03(\t\x12\x15\n\rcontainer_ids\x18\n \x03(\t\"6\n\x12PackedFingerprints\x12\r\n\x05paths\x18\x01 \x03(\x0c\x12\x11\n\tchecksums\x18\x02 \x03(\x07\",\n\tCandidate\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\rJ\x04\x08\x03\x10\x04\"\xb7\x03\n\x0b\x41gentMemory\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x0e\n\x06\x64igest\x18\x02 \x01(\x0c\x12@\n\x0c\x65nvironments\x18\x03 \x03(\x0b\x32*.gpufleet.v1.AgentMemory.EnvironmentsEntry\x12\x1e\n\x04gpus\x18\x04 \x03(\x0b\x32\x10.gpufleet.v1.Gpu\x12\x0f\n\x07\x62oot_id\x18\x05 \x01(\t\x12\x15\n\rkernel_record\x18\x06 \x01(\x04\x12\x13\n\x0breported_at\x18\x07 \x01(\x03\x12\x15\n\rwatched_until\x18\x08 \x01(\x03\x12\x34\n\x06images\x18\x14 \x03(\x0b\x32$.gpufleet.v1.AgentMemory.ImagesEntry\x1aR\n\x11\x45nvironmentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12,\n\x05value\x18\x02 \x01(\x0b\x32\x1d.gpufleet.v1.KnownEnvironment:\x02\x38\x01\x1a\x46\n\x0bImagesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12&\n\x05value\x18\x02 \x01(\x0b\x32\x17.gpufleet.v1.KnownImage:\x02\x38\x01\"\xcf\x01\n\nKnownImage\x12\x0b\n\x03uid\x18\x01 \x01(\r\x12\r\n\x05place\x18\x02 \x01(\t\x12!\n\x05image\x18\x03 \x01(\x0b\x32\x12.gpufleet.v1.Image\x12\x0f\n\x07read_as\x18\x04 \x01(\t\x12\r\n\x05\x66\x61\x63ts\x18\x05 \x01(\x0c\x12\x33\n\x06stamps\x18\x06 \x03(\x0b\x32#.gpufleet.v1.KnownImage.StampsEntry\x1a-\n\x0bStampsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xa9\x03\n\x10KnownEnvironment\x12\x0b\n\x03uid\x18\x01 \x01(\r\x12\r\n\x05owner\x18\x02 \x01(\t\x12\x0c\n\x04kind\x18\x03 \x01(\t\x12\x13\n\x0bmount_point\x18\x04 \x01(\t\x12\x41\n\nframeworks\x18\x05 \x03(\x0b\x32-.gpufleet.v1.KnownEnvironment.FrameworksEntry\x12\x14\n\x0clast_running\x18\x06 \x01(\x03\x12.\n\tprocesses\x18\x07 \x03(\x0b\x32\x1b.gpufleet.v1.VariableSource\x12\x1a\n\x12out_of_reach_since\x18\t \x01(\x03\x12,\n\x07scripts\x18\x0b \x01(\x0b\x32\x1b.gpufleet.v1.VariableSource\x12\x33\n\x0e\x66ormer_scripts\x18\x0c \x03(\x0b\x32\x1b.gpufleet.v1.VariableSource\x12\x0f\n\x07\x61rrival\x18\r \x01(\x04\x1a\x31\n\x0f\x46rameworksEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01J\x04\x08\x08\x10\tJ\x04\x08\n\x10\x0b\"*\n\x08Identity\x12\x0f\n\x07host_id\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,8 +36,14 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ACCOUNT_VARIABLESENTRY']._serialized_options = b'8\001'
   _globals['_SCANREPLY_FINGERPRINTSENTRY']._loaded_options = None
   _globals['_SCANREPLY_FINGERPRINTSENTRY']._serialized_options = b'8\001'
+  _globals['_SCANREPLY_STAMPSENTRY']._loaded_options = None
+  _globals['_SCANREPLY_STAMPSENTRY']._serialized_options = b'8\001'
   _globals['_AGENTMEMORY_ENVIRONMENTSENTRY']._loaded_options = None
   _globals['_AGENTMEMORY_ENVIRONMENTSENTRY']._serialized_options = b'8\001'
+  _globals['_AGENTMEMORY_IMAGESENTRY']._loaded_options = None
+  _globals['_AGENTMEMORY_IMAGESENTRY']._serialized_options = b'8\001'
+  _globals['_KNOWNIMAGE_STAMPSENTRY']._loaded_options = None
+  _globals['_KNOWNIMAGE_STAMPSENTRY']._serialized_options = b'8\001'
   _globals['_KNOWNENVIRONMENT_FRAMEWORKSENTRY']._loaded_options = None
   _globals['_KNOWNENVIRONMENT_FRAMEWORKSENTRY']._serialized_options = b'8\001'
   _globals['_ACCOUNT']._serialized_start=71
@@ -45,27 +51,39 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ACCOUNT_VARIABLESENTRY']._serialized_start=258
   _globals['_ACCOUNT_VARIABLESENTRY']._serialized_end=306
   _globals['_SCANREQUEST']._serialized_start=309
-  _globals['_SCANREQUEST']._serialized_end=671
-  _globals['_SCANREQUEST_FIND']._serialized_start=502
-  _globals['_SCANREQUEST_FIND']._serialized_end=575
-  _globals['_SCANREQUEST_READ']._serialized_start=577
-  _globals['_SCANREQUEST_READ']._serialized_end=663
-  _globals['_SCANREPLY']._serialized_start=674
-  _globals['_SCANREPLY']._serialized_end=1161
-  _globals['_SCANREPLY_FINGERPRINTSENTRY']._serialized_start=1110
-  _globals['_SCANREPLY_FINGERPRINTSENTRY']._serialized_end=1161
-  _globals['_PACKEDFINGERPRINTS']._serialized_start=1163
-  _globals['_PACKEDFINGERPRINTS']._serialized_end=1217
-  _globals['_CANDIDATE']._serialized_start=1219
-  _globals['_CANDIDATE']._serialized_end=1263
-  _globals['_AGENTMEMORY']._serialized_start=1266
-  _globals['_AGENTMEMORY']._serialized_end=1579
-  _globals['_AGENTMEMORY_ENVIRONMENTSENTRY']._serialized_start=1497
-  _globals['_AGENTMEMORY_ENVIRONMENTSENTRY']._serialized_end=1579
-  _globals['_KNOWNENVIRONMENT']._serialized_start=1582
-  _globals['_KNOWNENVIRONMENT']._serialized_end=2007
-  _globals['_KNOWNENVIRONMENT_FRAMEWORKSENTRY']._serialized_start=1946
-  _globals['_KNOWNENVIRONMENT_FRAMEWORKSENTRY']._serialized_end=1995
-  _globals['_IDENTITY']._serialized_start=2009
-  _globals['_IDENTITY']._serialized_end=2051
+  _globals['_SCANREQUEST']._serialized_end=828
+  _globals['_SCANREQUEST_FIND']._serialized_start=583
+  _globals['_SCANREQUEST_FIND']._serialized_end=656
+  _globals['_SCANREQUEST_READ']._serialized_start=658
+  _globals['_SCANREQUEST_READ']._serialized_end=744
+  _globals['_SCANREQUEST_READIMAGE']._serialized_start=746
+  _globals['_SCANREQUEST_READIMAGE']._serialized_end=820
+  _globals['_SCANREPLY']._serialized_start=831
+  _globals['_SCANREPLY']._serialized_end=1564
+  _globals['_SCANREPLY_FINGERPRINTSENTRY']._serialized_start=1466
+  _globals['_SCANREPLY_FINGERPRINTSENTRY']._serialized_end=1517
+  _globals['_SCANREPLY_STAMPSENTRY']._serialized_start=1519
+  _globals['_SCANREPLY_STAMPSENTRY']._serialized_end=1564
+  _globals['_IMAGESOURCE']._serialized_start=1567
+  _globals['_IMAGESOURCE']._serialized_end=1772
+  _globals['_PACKEDFINGERPRINTS']._serialized_start=1774
+  _globals['_PACKEDFINGERPRINTS']._serialized_end=1828
+  _globals['_CANDIDATE']._serialized_start=1830
+  _globals['_CANDIDATE']._serialized_end=1874
+  _globals['_AGENTMEMORY']._serialized_start=1877
+  _globals['_AGENTMEMORY']._serialized_end=2316
+  _globals['_AGENTMEMORY_ENVIRONMENTSENTRY']._serialized_start=2162
+  _globals['_AGENTMEMORY_ENVIRONMENTSENTRY']._serialized_end=2244
+  _globals['_AGENTMEMORY_IMAGESENTRY']._serialized_start=2246
+  _globals['_AGENTMEMORY_IMAGESENTRY']._serialized_end=2316
+  _globals['_KNOWNIMAGE']._serialized_start=2319
+  _globals['_KNOWNIMAGE']._serialized_end=2526
+  _globals['_KNOWNIMAGE_STAMPSENTRY']._serialized_start=1519
+  _globals['_KNOWNIMAGE_STAMPSENTRY']._serialized_end=1564
+  _globals['_KNOWNENVIRONMENT']._serialized_start=2529
+  _globals['_KNOWNENVIRONMENT']._serialized_end=2954
+  _globals['_KNOWNENVIRONMENT_FRAMEWORKSENTRY']._serialized_start=2893
+  _globals['_KNOWNENVIRONMENT_FRAMEWORKSENTRY']._serialized_end=2942
+  _globals['_IDENTITY']._serialized_start=2956
+  _globals['_IDENTITY']._serialized_end=2998
 # @@protoc_insertion_point(module_scope)

@@ -104,4 +104,4 @@ def _assumptions(stack: LoggedStack, packages: list[str], finding: Finding) -> I
         shown = {"GPU": stack.capability, "driver": stack.driver}
         if absent := [name for name, value in shown.items() if not value]:
             yield f"The log does not show the {' or the '.join(absent)}, so that was not judged."
-    yield "`gpufleet fix` on that machine works from what is really installed."
+    yield "On that machine, gpufleet fix works from what is really installed."

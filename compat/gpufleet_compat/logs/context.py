@@ -45,7 +45,7 @@ _CLUES = {
     ],
     "cuda": ["CUDA used to build PyTorch: {cuda}"],
     "torch_release": [
-        "<Your installed torch==|Torch version: >{release}+{variant}",
+        "<Your installed torch==|PyTorch version: >{release}+{variant}",
         "xFormers was built for: ... (you have {release}+{variant})",
     ],
     "tensorflow_release": ["TensorFlow version: {release}"],

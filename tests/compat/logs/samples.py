@@ -364,5 +364,10 @@ SAMPLES = {
         "not-stack",
         "fatal",
     ),
+    "NCCL's plugin": (
+        "/env/site-packages/vllm/a.py NCCL INFO libnccl-net.so: cannot open shared object file",
+        "not-stack",
+        "notice",
+    ),
     "CUPTI": (not_loaded("cupti64_110.dll"), "not-stack", "notice"),
 }

@@ -83,7 +83,8 @@ def test_a_release_that_was_never_published_keeps_the_general_advice():
             raised_in(
                 "deepspeed/a.py",
                 "torch/utils/cpp_extension.py",
-                error="ImportError: /conda/lib/libstdc++.so.6: version `GLIBCXX_3.4.30' not found",
+                error="ImportError: /conda/lib/libstdc++.so.6: version `GLIBCXX_3.4.30' not found"
+                " (required by op.so)",
             ),
             "deepspeed",
             "conda install",

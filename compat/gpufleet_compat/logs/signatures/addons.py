@@ -39,7 +39,7 @@ SIGNATURES = [
     Signature(_xformers, "xFormers can't load C++/CUDA extensions"),
     Signature(
         _removed_from_triton,
-        "No module named 'triton.<ops|common>",
+        "Error: No module named 'triton.<ops|common>",
         "cannot import name ... from 'triton.",
         fatal=True,
     ),

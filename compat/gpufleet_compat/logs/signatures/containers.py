@@ -18,7 +18,7 @@ SIGNATURES = [
         "could not select device driver ... with capabilities: [[<gpu|compute|utility>",
         "<unknown or invalid runtime name:|Unknown runtime specified> nvidia",
         "nvidia-container-runtime<|-hook>': executable file not found",
-        "no runtime for 'nvidia' is configured",
+        "sandbox runtime: no runtime for 'nvidia",
         "failed to discover GPU vendor from CDI",
         fatal=True,
     ),
@@ -30,8 +30,8 @@ SIGNATURES = [
         ),
         "unresolvable CDI devices",
         "failed to stat CDI host device",
-        "<cannot stat|failed to fulfil mount request:|error mounting> ... "
-        "<libcuda|libnvidia|_nvidia.so> ... no such file or directory",
+        "<crun: cannot stat|failed to fulfil mount request:|error mounting> ... "
+        "<libcuda.so|libnvidia|_nvidia.so> ... no such file or directory",
         fatal=True,
         explained_by=("driver-missing", "driver-mismatch"),
     ),

@@ -24,7 +24,7 @@ _NOT_FOUND_AND_NEEDED = (
     "{soname}<.*[0-9]|.*|> not found in the system path",
     "<cannot proceed|start> because {library} <was not found|is missing>",
     "CuPy failed to load {library}",
-    "which depends on '{library}' which is missing",
+    "which depends on '{library}' which is missing.",
     "nvrtc: error: failed to open {library}",
     "WinError 126] ... \\torch\\lib\\{library}",
 )
@@ -97,7 +97,8 @@ def _tried_cuda(log: MatchedLog) -> Diagnosis | None:
 
 
 def _optional(name: str, log: MatchedLog) -> bool:
-    return not log.addon and any(stem in name for stem in _OPTIONAL)
+    # NCCL looks for its plugins, such as libnccl-net.so, in any program.
+    return "nccl-" in name or (not log.addon and any(stem in name for stem in _OPTIONAL))
 
 
 def _cudnn(log: MatchedLog) -> Diagnosis | None:

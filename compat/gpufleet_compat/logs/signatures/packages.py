@@ -201,7 +201,7 @@ SIGNATURES = [
     Signature(
         _needs_keras_2,
         "Keras 3, but this is not yet supported in Transformers",
-        "No module named 'tf_keras'",
+        "Error: No module named 'tf_keras'",
         fatal=True,
     ),
     Signature(

@@ -35,8 +35,8 @@ def _old_glibc(log: MatchedLog) -> Diagnosis:
 
 
 SIGNATURES = [
-    Signature(_old_glibc, "version 'GLIBC_{needed}' not found"),
-    Signature(_old_libstdcxx, "version '<GLIBCXX|CXXABI>_{needed}' not found"),
+    Signature(_old_glibc, "version 'GLIBC_{needed}' not found (required by"),
+    Signature(_old_libstdcxx, "version '<GLIBCXX|CXXABI>_{needed}' not found (required by"),
     Signature(
         fault(
             "system-library",

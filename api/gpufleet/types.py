@@ -162,6 +162,34 @@ class CheckResult(EnvsResult, total=False):
     toolkits: list[Details]
 
 
+class UsageRow(TypedDict):
+    user: str | None
+    host: str | None
+    group: str | None
+    model: str | None
+    date: str | None
+    gpu_hours: float
+    busy_hours: float
+    held_hours: float
+    free_hours: float | None
+    unobserved_hours: float | None
+    energy_kwh: float
+    unmetered_hours: float
+    simulated: bool
+    retired: bool
+
+
+class UsageResult(TypedDict):
+    usage: list[UsageRow]
+    total: UsageRow | None
+    by: str
+    since: str
+    until: str
+    time_zone: str
+    counted_since: str | None
+    timeline: list[UsageRow]
+
+
 class ExplainResult(TypedDict):
     findings: list[Finding]
 

@@ -71,7 +71,7 @@ class ReportReply(_message.Message):
     def __init__(self, sequence: _Optional[int] = ..., digest: _Optional[bytes] = ..., identity: _Optional[_Union[EnrolReply, _Mapping]] = ...) -> None: ...
 
 class HeartbeatRequest(_message.Message):
-    __slots__ = ("origin", "digest", "readings", "activity", "xid_events", "interval_seconds", "jobs")
+    __slots__ = ("origin", "digest", "readings", "activity", "xid_events", "interval_seconds", "jobs", "counts_usage")
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     READINGS_FIELD_NUMBER: _ClassVar[int]
@@ -79,6 +79,7 @@ class HeartbeatRequest(_message.Message):
     XID_EVENTS_FIELD_NUMBER: _ClassVar[int]
     INTERVAL_SECONDS_FIELD_NUMBER: _ClassVar[int]
     JOBS_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_USAGE_FIELD_NUMBER: _ClassVar[int]
     origin: Origin
     digest: bytes
     readings: _containers.RepeatedCompositeFieldContainer[_facts_pb2.GpuReading]
@@ -86,7 +87,8 @@ class HeartbeatRequest(_message.Message):
     xid_events: _containers.RepeatedCompositeFieldContainer[_facts_pb2.XidEvent]
     interval_seconds: float
     jobs: _containers.RepeatedCompositeFieldContainer[RunningJob]
-    def __init__(self, origin: _Optional[_Union[Origin, _Mapping]] = ..., digest: _Optional[bytes] = ..., readings: _Optional[_Iterable[_Union[_facts_pb2.GpuReading, _Mapping]]] = ..., activity: _Optional[_Iterable[_Union[_facts_pb2.Activity, _Mapping]]] = ..., xid_events: _Optional[_Iterable[_Union[_facts_pb2.XidEvent, _Mapping]]] = ..., interval_seconds: _Optional[float] = ..., jobs: _Optional[_Iterable[_Union[RunningJob, _Mapping]]] = ...) -> None: ...
+    counts_usage: bool
+    def __init__(self, origin: _Optional[_Union[Origin, _Mapping]] = ..., digest: _Optional[bytes] = ..., readings: _Optional[_Iterable[_Union[_facts_pb2.GpuReading, _Mapping]]] = ..., activity: _Optional[_Iterable[_Union[_facts_pb2.Activity, _Mapping]]] = ..., xid_events: _Optional[_Iterable[_Union[_facts_pb2.XidEvent, _Mapping]]] = ..., interval_seconds: _Optional[float] = ..., jobs: _Optional[_Iterable[_Union[RunningJob, _Mapping]]] = ..., counts_usage: bool = ...) -> None: ...
 
 class RunningJob(_message.Message):
     __slots__ = ("process_id", "environment", "user", "frameworks", "age_seconds", "busy_seconds", "holds_gpu", "variables")
@@ -124,6 +126,61 @@ class HeartbeatReply(_message.Message):
     identity: EnrolReply
     addresses: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, report_wanted: bool = ..., identity: _Optional[_Union[EnrolReply, _Mapping]] = ..., addresses: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class UsageRecord(_message.Message):
+    __slots__ = ("run", "day", "sums")
+    class Sums(_message.Message):
+        __slots__ = ("uuid", "user", "busy_seconds", "held_seconds", "free_seconds", "joules", "unmetered_seconds")
+        UUID_FIELD_NUMBER: _ClassVar[int]
+        USER_FIELD_NUMBER: _ClassVar[int]
+        BUSY_SECONDS_FIELD_NUMBER: _ClassVar[int]
+        HELD_SECONDS_FIELD_NUMBER: _ClassVar[int]
+        FREE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+        JOULES_FIELD_NUMBER: _ClassVar[int]
+        UNMETERED_SECONDS_FIELD_NUMBER: _ClassVar[int]
+        uuid: str
+        user: str
+        busy_seconds: float
+        held_seconds: float
+        free_seconds: float
+        joules: float
+        unmetered_seconds: float
+        def __init__(self, uuid: _Optional[str] = ..., user: _Optional[str] = ..., busy_seconds: _Optional[float] = ..., held_seconds: _Optional[float] = ..., free_seconds: _Optional[float] = ..., joules: _Optional[float] = ..., unmetered_seconds: _Optional[float] = ...) -> None: ...
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    DAY_FIELD_NUMBER: _ClassVar[int]
+    SUMS_FIELD_NUMBER: _ClassVar[int]
+    run: str
+    day: int
+    sums: _containers.RepeatedCompositeFieldContainer[UsageRecord.Sums]
+    def __init__(self, run: _Optional[str] = ..., day: _Optional[int] = ..., sums: _Optional[_Iterable[_Union[UsageRecord.Sums, _Mapping]]] = ...) -> None: ...
+
+class CountUsageRequest(_message.Message):
+    __slots__ = ("origin", "records", "receipt")
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    RECORDS_FIELD_NUMBER: _ClassVar[int]
+    RECEIPT_FIELD_NUMBER: _ClassVar[int]
+    origin: Origin
+    records: _containers.RepeatedCompositeFieldContainer[UsageRecord]
+    receipt: str
+    def __init__(self, origin: _Optional[_Union[Origin, _Mapping]] = ..., records: _Optional[_Iterable[_Union[UsageRecord, _Mapping]]] = ..., receipt: _Optional[str] = ...) -> None: ...
+
+class CountUsageReply(_message.Message):
+    __slots__ = ("receipt", "all_wanted", "time")
+    RECEIPT_FIELD_NUMBER: _ClassVar[int]
+    ALL_WANTED_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    receipt: str
+    all_wanted: bool
+    time: float
+    def __init__(self, receipt: _Optional[str] = ..., all_wanted: bool = ..., time: _Optional[float] = ...) -> None: ...
+
+class SavedUsage(_message.Message):
+    __slots__ = ("host_id", "records")
+    HOST_ID_FIELD_NUMBER: _ClassVar[int]
+    RECORDS_FIELD_NUMBER: _ClassVar[int]
+    host_id: str
+    records: _containers.RepeatedCompositeFieldContainer[UsageRecord]
+    def __init__(self, host_id: _Optional[str] = ..., records: _Optional[_Iterable[_Union[UsageRecord, _Mapping]]] = ...) -> None: ...
 
 class GoodbyeRequest(_message.Message):
     __slots__ = ("origin", "reason")

@@ -427,6 +427,74 @@ class Vacancy(_message.Message):
     findings: _containers.RepeatedCompositeFieldContainer[_verdicts_pb2.Finding]
     def __init__(self, host: _Optional[str] = ..., gpu: _Optional[str] = ..., uuid: _Optional[str] = ..., compute_capability: _Optional[str] = ..., driver_version: _Optional[str] = ..., free_bytes: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., asleep: bool = ..., status: _Optional[str] = ..., findings: _Optional[_Iterable[_Union[_verdicts_pb2.Finding, _Mapping]]] = ...) -> None: ...
 
+class UsageRequest(_message.Message):
+    __slots__ = ("selection", "by", "since", "until", "month", "with_timeline")
+    SELECTION_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_FIELD_NUMBER: _ClassVar[int]
+    MONTH_FIELD_NUMBER: _ClassVar[int]
+    WITH_TIMELINE_FIELD_NUMBER: _ClassVar[int]
+    selection: Selection
+    by: str
+    since: str
+    until: str
+    month: str
+    with_timeline: bool
+    def __init__(self, selection: _Optional[_Union[Selection, _Mapping]] = ..., by: _Optional[str] = ..., since: _Optional[str] = ..., until: _Optional[str] = ..., month: _Optional[str] = ..., with_timeline: bool = ...) -> None: ...
+
+class UsageReply(_message.Message):
+    __slots__ = ("usage", "total", "by", "since", "until", "time_zone", "counted_since", "timeline")
+    USAGE_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_FIELD_NUMBER: _ClassVar[int]
+    TIME_ZONE_FIELD_NUMBER: _ClassVar[int]
+    COUNTED_SINCE_FIELD_NUMBER: _ClassVar[int]
+    TIMELINE_FIELD_NUMBER: _ClassVar[int]
+    usage: _containers.RepeatedCompositeFieldContainer[UsageRow]
+    total: UsageRow
+    by: str
+    since: str
+    until: str
+    time_zone: str
+    counted_since: str
+    timeline: _containers.RepeatedCompositeFieldContainer[UsageRow]
+    def __init__(self, usage: _Optional[_Iterable[_Union[UsageRow, _Mapping]]] = ..., total: _Optional[_Union[UsageRow, _Mapping]] = ..., by: _Optional[str] = ..., since: _Optional[str] = ..., until: _Optional[str] = ..., time_zone: _Optional[str] = ..., counted_since: _Optional[str] = ..., timeline: _Optional[_Iterable[_Union[UsageRow, _Mapping]]] = ...) -> None: ...
+
+class UsageRow(_message.Message):
+    __slots__ = ("user", "host", "group", "model", "date", "gpu_hours", "busy_hours", "held_hours", "free_hours", "unobserved_hours", "energy_kwh", "unmetered_hours", "simulated", "retired")
+    USER_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    DATE_FIELD_NUMBER: _ClassVar[int]
+    GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
+    BUSY_HOURS_FIELD_NUMBER: _ClassVar[int]
+    HELD_HOURS_FIELD_NUMBER: _ClassVar[int]
+    FREE_HOURS_FIELD_NUMBER: _ClassVar[int]
+    UNOBSERVED_HOURS_FIELD_NUMBER: _ClassVar[int]
+    ENERGY_KWH_FIELD_NUMBER: _ClassVar[int]
+    UNMETERED_HOURS_FIELD_NUMBER: _ClassVar[int]
+    SIMULATED_FIELD_NUMBER: _ClassVar[int]
+    RETIRED_FIELD_NUMBER: _ClassVar[int]
+    user: str
+    host: str
+    group: str
+    model: str
+    date: str
+    gpu_hours: float
+    busy_hours: float
+    held_hours: float
+    free_hours: float
+    unobserved_hours: float
+    energy_kwh: float
+    unmetered_hours: float
+    simulated: bool
+    retired: bool
+    def __init__(self, user: _Optional[str] = ..., host: _Optional[str] = ..., group: _Optional[str] = ..., model: _Optional[str] = ..., date: _Optional[str] = ..., gpu_hours: _Optional[float] = ..., busy_hours: _Optional[float] = ..., held_hours: _Optional[float] = ..., free_hours: _Optional[float] = ..., unobserved_hours: _Optional[float] = ..., energy_kwh: _Optional[float] = ..., unmetered_hours: _Optional[float] = ..., simulated: bool = ..., retired: bool = ...) -> None: ...
+
 class RetireHostRequest(_message.Message):
     __slots__ = ("host",)
     HOST_FIELD_NUMBER: _ClassVar[int]

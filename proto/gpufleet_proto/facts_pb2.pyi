@@ -575,20 +575,22 @@ class AlteredFile(_message.Message):
     def __init__(self, path: _Optional[str] = ..., recorded_bytes: _Optional[int] = ..., bytes: _Optional[int] = ..., written_by: _Optional[_Union[Package, _Mapping]] = ..., cut_short: bool = ..., use: _Optional[_Union[CompiledModule.Use, str]] = ...) -> None: ...
 
 class MissingImport(_message.Message):
-    __slots__ = ("module", "path", "unmet_requirements", "name", "provider", "provider_requirements")
+    __slots__ = ("module", "path", "unmet_requirements", "name", "provider", "provider_requirements", "built_for_python")
     MODULE_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     UNMET_REQUIREMENTS_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     PROVIDER_FIELD_NUMBER: _ClassVar[int]
     PROVIDER_REQUIREMENTS_FIELD_NUMBER: _ClassVar[int]
+    BUILT_FOR_PYTHON_FIELD_NUMBER: _ClassVar[int]
     module: str
     path: str
     unmet_requirements: _containers.RepeatedScalarFieldContainer[str]
     name: str
     provider: Package
     provider_requirements: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, module: _Optional[str] = ..., path: _Optional[str] = ..., unmet_requirements: _Optional[_Iterable[str]] = ..., name: _Optional[str] = ..., provider: _Optional[_Union[Package, _Mapping]] = ..., provider_requirements: _Optional[_Iterable[str]] = ...) -> None: ...
+    built_for_python: str
+    def __init__(self, module: _Optional[str] = ..., path: _Optional[str] = ..., unmet_requirements: _Optional[_Iterable[str]] = ..., name: _Optional[str] = ..., provider: _Optional[_Union[Package, _Mapping]] = ..., provider_requirements: _Optional[_Iterable[str]] = ..., built_for_python: _Optional[str] = ...) -> None: ...
 
 class Build(_message.Message):
     __slots__ = ("framework", "version", "distribution", "probe", "uses_cuda", "cuda_version", "cudnn_version", "sass", "ptx", "library_suffixes", "entry_points", "toolkit_path", "path", "preloads", "preloads_on_failure", "minimum_jaxlib", "checked_at_import", "uses_avx")

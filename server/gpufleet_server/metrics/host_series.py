@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from gpufleet_compat.catalogue import throttling
+from gpufleet_compat.model.hardware import secure_boot
 from gpufleet_proto.facts_pb2 import GpuReading
 from gpufleet_proto.verdicts_pb2 import Finding
 from gpufleet_server.fleet.host import HostView
@@ -92,6 +93,7 @@ class HostSeries:
             series["gpu_info"][gpu + labels(name=card.name, compute_capability=card.capability)] = 1
             if card.memory_bytes:
                 series["gpu_memory_total_bytes"][gpu] = card.memory_bytes
+        self._add_register(series)
         for shown in host.environments:
             place = label + labels(owner=shown.owner, environment=shown.name)
             for fault in shown.judged.stack.addon_faults:
@@ -113,6 +115,29 @@ class HostSeries:
                 series["environment_info"][identity + versions] = 1
                 series["environment_status"][identity + status] = 1
         return [_lines(family, series[family]) for family in INVENTORY]
+
+    def _add_register(self, series: defaultdict[str, dict[str, float]]) -> None:
+        facts, label = self._host.host_facts(), self.host_label
+        if facts.host.memory_bytes:
+            series["host_memory_total_bytes"][label] = facts.host.memory_bytes
+        if facts.host.HasField("machine"):
+            machine = facts.host.machine
+            names = ("maker", "model", "serial", "asset_tag", "bios_version")
+            texts = {name: getattr(machine, name) for name in names}
+            series["host_machine_info"][
+                label + labels(**texts, secure_boot=secure_boot(machine))
+            ] = 1
+        for card, gpu in zip(self._host.cards, facts.gpus, strict=True):
+            key, board = self._gpus[card.uuid], gpu.board
+            if gpu.HasField("board"):
+                which = labels(
+                    serial=board.serial, part_number=board.part_number, vbios=board.vbios
+                )
+                series["gpu_board_info"][key + which] = 1
+            if board.HasField("remapped_rows"):
+                series["gpu_remapped_rows"][key] = board.remapped_rows
+            if board.HasField("retired_pages"):
+                series["gpu_retired_pages"][key] = board.retired_pages
 
     def _new_readings(self, presence: str) -> list[str]:
         host, texts = self._host, [""] * len(READINGS)

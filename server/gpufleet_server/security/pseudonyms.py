@@ -19,6 +19,7 @@ _UNTOUCHED_FIELDS = {
     *("id", "host", "host_id", "name", "groups", "group", "kind", "state", "resolution", "tool"),
     *("status", "was", "now", "cause", "docs", "presence", "os", "os_version"),
     *("gpu", "gpu_id", "uuid", "bound_to", "cpu_flags", "cpu_model", "action", "component"),
+    *("maker", "model", "serial", "asset_tag", "part_number", "bios_version", "vbios", "slot"),
 }
 _PACKAGE_FIELDS = ("framework", "distribution", "what")
 # A package may be named after its author, as user1-kernels is. NVIDIA's and one-word names stay.

@@ -61,7 +61,7 @@ class Snapshot(_message.Message):
     def __init__(self, host: _Optional[_Union[Host, _Mapping]] = ..., gpus_probe: _Optional[_Union[Probe, _Mapping]] = ..., gpus: _Optional[_Iterable[_Union[Gpu, _Mapping]]] = ..., driver: _Optional[_Union[Driver, _Mapping]] = ..., system: _Optional[_Union[SystemLibraries, _Mapping]] = ..., environments_probe: _Optional[_Union[Probe, _Mapping]] = ..., environments: _Optional[_Iterable[_Union[Environment, _Mapping]]] = ..., not_scanned: _Optional[_Iterable[_Union[Gap, _Mapping]]] = ..., activity: _Optional[_Iterable[_Union[Activity, _Mapping]]] = ..., assumed: _Optional[_Iterable[str]] = ..., next_boot: _Optional[_Union[NextBoot, _Mapping]] = ..., reads_distributions: bool = ..., image_environments: _Optional[_Iterable[_Union[Environment, _Mapping]]] = ..., reads_images: bool = ..., container_runtime: _Optional[_Union[ContainerRuntime, _Mapping]] = ...) -> None: ...
 
 class Host(_message.Message):
-    __slots__ = ("probe", "name", "os", "os_version", "kernel", "architecture", "cpu_model", "cpu_count", "cpu_flags_probe", "cpu_flags", "memory_bytes", "disks", "simulated")
+    __slots__ = ("probe", "name", "os", "os_version", "kernel", "architecture", "cpu_model", "cpu_count", "cpu_flags_probe", "cpu_flags", "memory_bytes", "disks", "simulated", "machine")
     PROBE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OS_FIELD_NUMBER: _ClassVar[int]
@@ -75,6 +75,7 @@ class Host(_message.Message):
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     DISKS_FIELD_NUMBER: _ClassVar[int]
     SIMULATED_FIELD_NUMBER: _ClassVar[int]
+    MACHINE_FIELD_NUMBER: _ClassVar[int]
     probe: Probe
     name: str
     os: str
@@ -88,7 +89,42 @@ class Host(_message.Message):
     memory_bytes: int
     disks: _containers.RepeatedCompositeFieldContainer[Disk]
     simulated: bool
-    def __init__(self, probe: _Optional[_Union[Probe, _Mapping]] = ..., name: _Optional[str] = ..., os: _Optional[str] = ..., os_version: _Optional[str] = ..., kernel: _Optional[str] = ..., architecture: _Optional[str] = ..., cpu_model: _Optional[str] = ..., cpu_count: _Optional[int] = ..., cpu_flags_probe: _Optional[_Union[Probe, _Mapping]] = ..., cpu_flags: _Optional[_Iterable[str]] = ..., memory_bytes: _Optional[int] = ..., disks: _Optional[_Iterable[_Union[Disk, _Mapping]]] = ..., simulated: bool = ...) -> None: ...
+    machine: Machine
+    def __init__(self, probe: _Optional[_Union[Probe, _Mapping]] = ..., name: _Optional[str] = ..., os: _Optional[str] = ..., os_version: _Optional[str] = ..., kernel: _Optional[str] = ..., architecture: _Optional[str] = ..., cpu_model: _Optional[str] = ..., cpu_count: _Optional[int] = ..., cpu_flags_probe: _Optional[_Union[Probe, _Mapping]] = ..., cpu_flags: _Optional[_Iterable[str]] = ..., memory_bytes: _Optional[int] = ..., disks: _Optional[_Iterable[_Union[Disk, _Mapping]]] = ..., simulated: bool = ..., machine: _Optional[_Union[Machine, _Mapping]] = ...) -> None: ...
+
+class Machine(_message.Message):
+    __slots__ = ("maker", "model", "serial_probe", "serial", "asset_tag", "bios_version", "bios_date", "secure_boot", "memory_modules")
+    MAKER_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    SERIAL_PROBE_FIELD_NUMBER: _ClassVar[int]
+    SERIAL_FIELD_NUMBER: _ClassVar[int]
+    ASSET_TAG_FIELD_NUMBER: _ClassVar[int]
+    BIOS_VERSION_FIELD_NUMBER: _ClassVar[int]
+    BIOS_DATE_FIELD_NUMBER: _ClassVar[int]
+    SECURE_BOOT_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_MODULES_FIELD_NUMBER: _ClassVar[int]
+    maker: str
+    model: str
+    serial_probe: Probe
+    serial: str
+    asset_tag: str
+    bios_version: str
+    bios_date: str
+    secure_boot: bool
+    memory_modules: _containers.RepeatedCompositeFieldContainer[MemoryModule]
+    def __init__(self, maker: _Optional[str] = ..., model: _Optional[str] = ..., serial_probe: _Optional[_Union[Probe, _Mapping]] = ..., serial: _Optional[str] = ..., asset_tag: _Optional[str] = ..., bios_version: _Optional[str] = ..., bios_date: _Optional[str] = ..., secure_boot: bool = ..., memory_modules: _Optional[_Iterable[_Union[MemoryModule, _Mapping]]] = ...) -> None: ...
+
+class MemoryModule(_message.Message):
+    __slots__ = ("slot", "size_bytes", "part_number", "serial")
+    SLOT_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    PART_NUMBER_FIELD_NUMBER: _ClassVar[int]
+    SERIAL_FIELD_NUMBER: _ClassVar[int]
+    slot: str
+    size_bytes: int
+    part_number: str
+    serial: str
+    def __init__(self, slot: _Optional[str] = ..., size_bytes: _Optional[int] = ..., part_number: _Optional[str] = ..., serial: _Optional[str] = ...) -> None: ...
 
 class Disk(_message.Message):
     __slots__ = ("mount_point", "file_system", "total_bytes")
@@ -101,7 +137,7 @@ class Disk(_message.Message):
     def __init__(self, mount_point: _Optional[str] = ..., file_system: _Optional[str] = ..., total_bytes: _Optional[int] = ...) -> None: ...
 
 class Gpu(_message.Message):
-    __slots__ = ("probe", "name", "uuid", "compute_capability", "memory_bytes", "pci_address", "pci_device_id", "bound_to", "listed_by_nvml", "lost", "driver_model", "nvml_error", "recovery_action", "row_remap_failed", "compute_mode", "mig_enabled", "mig_instances", "unified_memory")
+    __slots__ = ("probe", "name", "uuid", "compute_capability", "memory_bytes", "pci_address", "pci_device_id", "bound_to", "listed_by_nvml", "lost", "driver_model", "nvml_error", "recovery_action", "row_remap_failed", "compute_mode", "mig_enabled", "mig_instances", "unified_memory", "board")
     PROBE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     UUID_FIELD_NUMBER: _ClassVar[int]
@@ -120,6 +156,7 @@ class Gpu(_message.Message):
     MIG_ENABLED_FIELD_NUMBER: _ClassVar[int]
     MIG_INSTANCES_FIELD_NUMBER: _ClassVar[int]
     UNIFIED_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    BOARD_FIELD_NUMBER: _ClassVar[int]
     probe: Probe
     name: str
     uuid: str
@@ -138,7 +175,28 @@ class Gpu(_message.Message):
     mig_enabled: bool
     mig_instances: int
     unified_memory: bool
-    def __init__(self, probe: _Optional[_Union[Probe, _Mapping]] = ..., name: _Optional[str] = ..., uuid: _Optional[str] = ..., compute_capability: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., pci_address: _Optional[str] = ..., pci_device_id: _Optional[int] = ..., bound_to: _Optional[str] = ..., listed_by_nvml: bool = ..., lost: bool = ..., driver_model: _Optional[str] = ..., nvml_error: _Optional[int] = ..., recovery_action: _Optional[str] = ..., row_remap_failed: bool = ..., compute_mode: _Optional[str] = ..., mig_enabled: bool = ..., mig_instances: _Optional[int] = ..., unified_memory: bool = ...) -> None: ...
+    board: Board
+    def __init__(self, probe: _Optional[_Union[Probe, _Mapping]] = ..., name: _Optional[str] = ..., uuid: _Optional[str] = ..., compute_capability: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., pci_address: _Optional[str] = ..., pci_device_id: _Optional[int] = ..., bound_to: _Optional[str] = ..., listed_by_nvml: bool = ..., lost: bool = ..., driver_model: _Optional[str] = ..., nvml_error: _Optional[int] = ..., recovery_action: _Optional[str] = ..., row_remap_failed: bool = ..., compute_mode: _Optional[str] = ..., mig_enabled: bool = ..., mig_instances: _Optional[int] = ..., unified_memory: bool = ..., board: _Optional[_Union[Board, _Mapping]] = ...) -> None: ...
+
+class Board(_message.Message):
+    __slots__ = ("serial_probe", "serial", "part_number", "vbios", "pcie_max_generation", "pcie_max_width", "remapped_rows", "retired_pages")
+    SERIAL_PROBE_FIELD_NUMBER: _ClassVar[int]
+    SERIAL_FIELD_NUMBER: _ClassVar[int]
+    PART_NUMBER_FIELD_NUMBER: _ClassVar[int]
+    VBIOS_FIELD_NUMBER: _ClassVar[int]
+    PCIE_MAX_GENERATION_FIELD_NUMBER: _ClassVar[int]
+    PCIE_MAX_WIDTH_FIELD_NUMBER: _ClassVar[int]
+    REMAPPED_ROWS_FIELD_NUMBER: _ClassVar[int]
+    RETIRED_PAGES_FIELD_NUMBER: _ClassVar[int]
+    serial_probe: Probe
+    serial: str
+    part_number: str
+    vbios: str
+    pcie_max_generation: int
+    pcie_max_width: int
+    remapped_rows: int
+    retired_pages: int
+    def __init__(self, serial_probe: _Optional[_Union[Probe, _Mapping]] = ..., serial: _Optional[str] = ..., part_number: _Optional[str] = ..., vbios: _Optional[str] = ..., pcie_max_generation: _Optional[int] = ..., pcie_max_width: _Optional[int] = ..., remapped_rows: _Optional[int] = ..., retired_pages: _Optional[int] = ...) -> None: ...
 
 class Driver(_message.Message):
     __slots__ = ("probe", "nvml", "library_version", "library_folder", "max_cuda_version", "module_probe", "module_version", "module_is_open", "libcuda_probe", "nvml_error", "deadline_per_card")

@@ -178,3 +178,24 @@ silences = Table(
     Column("ends_at", Double, nullable=False, index=True),
     Column("body", LargeBinary, nullable=False),
 )
+
+# Each card's time in each host. Retention leaves these alone.
+placements = Table(
+    "placements",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("host_id", ForeignKey("hosts.id"), nullable=False, index=True),
+    Column("started_at", Double, nullable=False),
+    Column("ended_at", Double),
+    # A Gpu, as it was last read.
+    Column("card", LargeBinary, nullable=False),
+)
+
+# The admin's own columns in the register.
+own_columns = Table(
+    "own_columns",
+    metadata,
+    # A host's id or a card's UUID, after "host " or "gpu ".
+    Column("subject", Text, primary_key=True),
+    Column("cells", JSON, nullable=False),
+)

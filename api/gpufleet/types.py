@@ -206,12 +206,33 @@ class HistoryResult(TypedDict):
     history: list[HistoryEntry]
 
 
+class StatusItem(TypedDict):
+    kind: str
+    hosts: list[str]
+    host_count: int
+    summary: str
+    next_step: str
+
+
+class StatusResult(TypedDict):
+    items: list[StatusItem]
+    hosts_by_kind: dict[str, int]
+    items_left_out: int
+    hosts: int
+    silenced_alerts: int
+    catalogue_date: str
+
+
+class _Rollout(TypedDict, total=False):
+    rollout: Details
+
+
 class _SafeDrivers(TypedDict, total=False):
     hosts: list[Details]
     best_branch: int | None
     best_branch_hosts: int
 
 
-class PlanResult(EnvsResult, _SafeDrivers):
+class PlanResult(EnvsResult, _SafeDrivers, _Rollout):
     summary: Details
     status: str

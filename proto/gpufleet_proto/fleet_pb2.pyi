@@ -208,23 +208,25 @@ class Edit(_message.Message):
     def __init__(self, driver: _Optional[str] = ..., remove_cuda: _Optional[str] = ..., cuda: _Optional[str] = ..., remove_cudnn: _Optional[str] = ..., cudnn: _Optional[str] = ..., gpu: _Optional[str] = ..., packages: _Optional[_Iterable[str]] = ..., environments: _Optional[_Iterable[str]] = ..., conda_packages: _Optional[_Iterable[str]] = ..., constraints: _Optional[_Iterable[str]] = ..., module: _Optional[str] = ...) -> None: ...
 
 class PlanRequest(_message.Message):
-    __slots__ = ("selection", "edit", "brief", "limit", "safe_drivers", "with_summary")
+    __slots__ = ("selection", "edit", "brief", "limit", "safe_drivers", "with_summary", "with_rollout")
     SELECTION_FIELD_NUMBER: _ClassVar[int]
     EDIT_FIELD_NUMBER: _ClassVar[int]
     BRIEF_FIELD_NUMBER: _ClassVar[int]
     LIMIT_FIELD_NUMBER: _ClassVar[int]
     SAFE_DRIVERS_FIELD_NUMBER: _ClassVar[int]
     WITH_SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    WITH_ROLLOUT_FIELD_NUMBER: _ClassVar[int]
     selection: Selection
     edit: Edit
     brief: bool
     limit: int
     safe_drivers: bool
     with_summary: bool
-    def __init__(self, selection: _Optional[_Union[Selection, _Mapping]] = ..., edit: _Optional[_Union[Edit, _Mapping]] = ..., brief: bool = ..., limit: _Optional[int] = ..., safe_drivers: bool = ..., with_summary: bool = ...) -> None: ...
+    with_rollout: bool
+    def __init__(self, selection: _Optional[_Union[Selection, _Mapping]] = ..., edit: _Optional[_Union[Edit, _Mapping]] = ..., brief: bool = ..., limit: _Optional[int] = ..., safe_drivers: bool = ..., with_summary: bool = ..., with_rollout: bool = ...) -> None: ...
 
 class HostPlan(_message.Message):
-    __slots__ = ("host", "verdicts", "driver_version", "safe_branches", "applies", "unlisted", "summary")
+    __slots__ = ("host", "verdicts", "driver_version", "safe_branches", "applies", "unlisted", "summary", "rollout")
     HOST_FIELD_NUMBER: _ClassVar[int]
     VERDICTS_FIELD_NUMBER: _ClassVar[int]
     DRIVER_VERSION_FIELD_NUMBER: _ClassVar[int]
@@ -232,6 +234,7 @@ class HostPlan(_message.Message):
     APPLIES_FIELD_NUMBER: _ClassVar[int]
     UNLISTED_FIELD_NUMBER: _ClassVar[int]
     SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    ROLLOUT_FIELD_NUMBER: _ClassVar[int]
     host: str
     verdicts: _containers.RepeatedCompositeFieldContainer[_verdicts_pb2.Verdict]
     driver_version: str
@@ -239,7 +242,8 @@ class HostPlan(_message.Message):
     applies: bool
     unlisted: Unlisted
     summary: PlanSummary
-    def __init__(self, host: _Optional[str] = ..., verdicts: _Optional[_Iterable[_Union[_verdicts_pb2.Verdict, _Mapping]]] = ..., driver_version: _Optional[str] = ..., safe_branches: _Optional[_Iterable[int]] = ..., applies: bool = ..., unlisted: _Optional[_Union[Unlisted, _Mapping]] = ..., summary: _Optional[_Union[PlanSummary, _Mapping]] = ...) -> None: ...
+    rollout: Rollout
+    def __init__(self, host: _Optional[str] = ..., verdicts: _Optional[_Iterable[_Union[_verdicts_pb2.Verdict, _Mapping]]] = ..., driver_version: _Optional[str] = ..., safe_branches: _Optional[_Iterable[int]] = ..., applies: bool = ..., unlisted: _Optional[_Union[Unlisted, _Mapping]] = ..., summary: _Optional[_Union[PlanSummary, _Mapping]] = ..., rollout: _Optional[_Union[Rollout, _Mapping]] = ...) -> None: ...
 
 class PlanSummary(_message.Message):
     __slots__ = ("assumed", "hosts", "applies", "counts", "packages_not_judged", "doubts")
@@ -309,7 +313,7 @@ class Unlisted(_message.Message):
     def __init__(self, tallies: _Optional[_Mapping[str, Unlisted.Tally]] = ..., hosts: _Optional[int] = ...) -> None: ...
 
 class Silence(_message.Message):
-    __slots__ = ("id", "host", "group", "kind", "owner", "environment", "reason", "started", "ends")
+    __slots__ = ("id", "host", "group", "kind", "owner", "environment", "reason", "started", "ends", "scheduled", "hosts")
     ID_FIELD_NUMBER: _ClassVar[int]
     HOST_FIELD_NUMBER: _ClassVar[int]
     GROUP_FIELD_NUMBER: _ClassVar[int]
@@ -319,6 +323,8 @@ class Silence(_message.Message):
     REASON_FIELD_NUMBER: _ClassVar[int]
     STARTED_FIELD_NUMBER: _ClassVar[int]
     ENDS_FIELD_NUMBER: _ClassVar[int]
+    SCHEDULED_FIELD_NUMBER: _ClassVar[int]
+    HOSTS_FIELD_NUMBER: _ClassVar[int]
     id: str
     host: str
     group: str
@@ -328,11 +334,164 @@ class Silence(_message.Message):
     reason: str
     started: int
     ends: int
-    def __init__(self, id: _Optional[str] = ..., host: _Optional[str] = ..., group: _Optional[str] = ..., kind: _Optional[str] = ..., owner: _Optional[str] = ..., environment: _Optional[str] = ..., reason: _Optional[str] = ..., started: _Optional[int] = ..., ends: _Optional[int] = ...) -> None: ...
+    scheduled: bool
+    hosts: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, id: _Optional[str] = ..., host: _Optional[str] = ..., group: _Optional[str] = ..., kind: _Optional[str] = ..., owner: _Optional[str] = ..., environment: _Optional[str] = ..., reason: _Optional[str] = ..., started: _Optional[int] = ..., ends: _Optional[int] = ..., scheduled: bool = ..., hosts: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ListSilencesRequest(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class StatusRequest(_message.Message):
+    __slots__ = ("selection", "all")
+    SELECTION_FIELD_NUMBER: _ClassVar[int]
+    ALL_FIELD_NUMBER: _ClassVar[int]
+    selection: Selection
+    all: bool
+    def __init__(self, selection: _Optional[_Union[Selection, _Mapping]] = ..., all: bool = ...) -> None: ...
+
+class StatusReply(_message.Message):
+    __slots__ = ("items", "hosts_by_kind", "items_left_out", "hosts", "silenced_alerts", "catalogue_date")
+    class HostsByKindEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    HOSTS_BY_KIND_FIELD_NUMBER: _ClassVar[int]
+    ITEMS_LEFT_OUT_FIELD_NUMBER: _ClassVar[int]
+    HOSTS_FIELD_NUMBER: _ClassVar[int]
+    SILENCED_ALERTS_FIELD_NUMBER: _ClassVar[int]
+    CATALOGUE_DATE_FIELD_NUMBER: _ClassVar[int]
+    items: _containers.RepeatedCompositeFieldContainer[StatusItem]
+    hosts_by_kind: _containers.ScalarMap[str, int]
+    items_left_out: int
+    hosts: int
+    silenced_alerts: int
+    catalogue_date: str
+    def __init__(self, items: _Optional[_Iterable[_Union[StatusItem, _Mapping]]] = ..., hosts_by_kind: _Optional[_Mapping[str, int]] = ..., items_left_out: _Optional[int] = ..., hosts: _Optional[int] = ..., silenced_alerts: _Optional[int] = ..., catalogue_date: _Optional[str] = ...) -> None: ...
+
+class StatusItem(_message.Message):
+    __slots__ = ("kind", "hosts", "host_count", "summary", "next_step")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    HOSTS_FIELD_NUMBER: _ClassVar[int]
+    HOST_COUNT_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    NEXT_STEP_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    hosts: _containers.RepeatedScalarFieldContainer[str]
+    host_count: int
+    summary: str
+    next_step: str
+    def __init__(self, kind: _Optional[str] = ..., hosts: _Optional[_Iterable[str]] = ..., host_count: _Optional[int] = ..., summary: _Optional[str] = ..., next_step: _Optional[str] = ...) -> None: ...
+
+class DriverSupport(_message.Message):
+    __slots__ = ("state", "summary", "fixed_in", "catalogue_date")
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    FIXED_IN_FIELD_NUMBER: _ClassVar[int]
+    CATALOGUE_DATE_FIELD_NUMBER: _ClassVar[int]
+    state: str
+    summary: str
+    fixed_in: str
+    catalogue_date: str
+    def __init__(self, state: _Optional[str] = ..., summary: _Optional[str] = ..., fixed_in: _Optional[str] = ..., catalogue_date: _Optional[str] = ...) -> None: ...
+
+class Rollout(_message.Message):
+    __slots__ = ("safe_now", "safe_once_idle", "safe_after_fixes", "never", "not_judged", "already_installed", "driver", "support")
+    SAFE_NOW_FIELD_NUMBER: _ClassVar[int]
+    SAFE_ONCE_IDLE_FIELD_NUMBER: _ClassVar[int]
+    SAFE_AFTER_FIXES_FIELD_NUMBER: _ClassVar[int]
+    NEVER_FIELD_NUMBER: _ClassVar[int]
+    NOT_JUDGED_FIELD_NUMBER: _ClassVar[int]
+    ALREADY_INSTALLED_FIELD_NUMBER: _ClassVar[int]
+    DRIVER_FIELD_NUMBER: _ClassVar[int]
+    SUPPORT_FIELD_NUMBER: _ClassVar[int]
+    safe_now: _containers.RepeatedCompositeFieldContainer[RolloutHost]
+    safe_once_idle: _containers.RepeatedCompositeFieldContainer[RolloutHost]
+    safe_after_fixes: _containers.RepeatedCompositeFieldContainer[RolloutHost]
+    never: _containers.RepeatedCompositeFieldContainer[RolloutHost]
+    not_judged: _containers.RepeatedCompositeFieldContainer[RolloutHost]
+    already_installed: _containers.RepeatedCompositeFieldContainer[RolloutHost]
+    driver: str
+    support: DriverSupport
+    def __init__(self, safe_now: _Optional[_Iterable[_Union[RolloutHost, _Mapping]]] = ..., safe_once_idle: _Optional[_Iterable[_Union[RolloutHost, _Mapping]]] = ..., safe_after_fixes: _Optional[_Iterable[_Union[RolloutHost, _Mapping]]] = ..., never: _Optional[_Iterable[_Union[RolloutHost, _Mapping]]] = ..., not_judged: _Optional[_Iterable[_Union[RolloutHost, _Mapping]]] = ..., already_installed: _Optional[_Iterable[_Union[RolloutHost, _Mapping]]] = ..., driver: _Optional[str] = ..., support: _Optional[_Union[DriverSupport, _Mapping]] = ...) -> None: ...
+
+class RolloutHost(_message.Message):
+    __slots__ = ("host", "host_id", "hostname", "os", "driver_version", "reasons", "fixes")
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    HOST_ID_FIELD_NUMBER: _ClassVar[int]
+    HOSTNAME_FIELD_NUMBER: _ClassVar[int]
+    OS_FIELD_NUMBER: _ClassVar[int]
+    DRIVER_VERSION_FIELD_NUMBER: _ClassVar[int]
+    REASONS_FIELD_NUMBER: _ClassVar[int]
+    FIXES_FIELD_NUMBER: _ClassVar[int]
+    host: str
+    host_id: str
+    hostname: str
+    os: str
+    driver_version: str
+    reasons: _containers.RepeatedScalarFieldContainer[str]
+    fixes: _containers.RepeatedCompositeFieldContainer[RolloutFix]
+    def __init__(self, host: _Optional[str] = ..., host_id: _Optional[str] = ..., hostname: _Optional[str] = ..., os: _Optional[str] = ..., driver_version: _Optional[str] = ..., reasons: _Optional[_Iterable[str]] = ..., fixes: _Optional[_Iterable[_Union[RolloutFix, _Mapping]]] = ...) -> None: ...
+
+class RolloutFix(_message.Message):
+    __slots__ = ("environment", "owner", "problem", "advice", "commands")
+    ENVIRONMENT_FIELD_NUMBER: _ClassVar[int]
+    OWNER_FIELD_NUMBER: _ClassVar[int]
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    ADVICE_FIELD_NUMBER: _ClassVar[int]
+    COMMANDS_FIELD_NUMBER: _ClassVar[int]
+    environment: str
+    owner: str
+    problem: str
+    advice: str
+    commands: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, environment: _Optional[str] = ..., owner: _Optional[str] = ..., problem: _Optional[str] = ..., advice: _Optional[str] = ..., commands: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class AnnounceRequest(_message.Message):
+    __slots__ = ("selection", "edit", "starts", "utc_offset_seconds", "notify", "silence_seconds", "digest")
+    SELECTION_FIELD_NUMBER: _ClassVar[int]
+    EDIT_FIELD_NUMBER: _ClassVar[int]
+    STARTS_FIELD_NUMBER: _ClassVar[int]
+    UTC_OFFSET_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    NOTIFY_FIELD_NUMBER: _ClassVar[int]
+    SILENCE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    selection: Selection
+    edit: Edit
+    starts: int
+    utc_offset_seconds: int
+    notify: bool
+    silence_seconds: int
+    digest: str
+    def __init__(self, selection: _Optional[_Union[Selection, _Mapping]] = ..., edit: _Optional[_Union[Edit, _Mapping]] = ..., starts: _Optional[int] = ..., utc_offset_seconds: _Optional[int] = ..., notify: bool = ..., silence_seconds: _Optional[int] = ..., digest: _Optional[str] = ...) -> None: ...
+
+class Announcement(_message.Message):
+    __slots__ = ("notices", "silence", "digest", "done")
+    NOTICES_FIELD_NUMBER: _ClassVar[int]
+    SILENCE_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    notices: _containers.RepeatedCompositeFieldContainer[Notice]
+    silence: Silence
+    digest: str
+    done: bool
+    def __init__(self, notices: _Optional[_Iterable[_Union[Notice, _Mapping]]] = ..., silence: _Optional[_Union[Silence, _Mapping]] = ..., digest: _Optional[str] = ..., done: bool = ...) -> None: ...
+
+class Notice(_message.Message):
+    __slots__ = ("owner", "subject", "text", "state")
+    OWNER_FIELD_NUMBER: _ClassVar[int]
+    SUBJECT_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    owner: str
+    subject: str
+    text: str
+    state: str
+    def __init__(self, owner: _Optional[str] = ..., subject: _Optional[str] = ..., text: _Optional[str] = ..., state: _Optional[str] = ...) -> None: ...
 
 class EndSilenceRequest(_message.Message):
     __slots__ = ("id",)

@@ -75,6 +75,11 @@ class FleetServiceStub(object):
                 request_serializer=gpufleet__proto_dot_fleet__pb2.FindRequest.SerializeToString,
                 response_deserializer=gpufleet__proto_dot_fleet__pb2.FindReply.FromString,
                 _registered_method=True)
+        self.Status = channel.unary_unary(
+                '/gpufleet.v1.FleetService/Status',
+                request_serializer=gpufleet__proto_dot_fleet__pb2.StatusRequest.SerializeToString,
+                response_deserializer=gpufleet__proto_dot_fleet__pb2.StatusReply.FromString,
+                _registered_method=True)
         self.AcceptAlert = channel.unary_unary(
                 '/gpufleet.v1.FleetService/AcceptAlert',
                 request_serializer=gpufleet__proto_dot_fleet__pb2.AcceptAlertRequest.SerializeToString,
@@ -84,6 +89,11 @@ class FleetServiceStub(object):
                 '/gpufleet.v1.FleetService/CreateSilence',
                 request_serializer=gpufleet__proto_dot_fleet__pb2.Silence.SerializeToString,
                 response_deserializer=gpufleet__proto_dot_fleet__pb2.Silence.FromString,
+                _registered_method=True)
+        self.AnnounceRollout = channel.unary_unary(
+                '/gpufleet.v1.FleetService/AnnounceRollout',
+                request_serializer=gpufleet__proto_dot_fleet__pb2.AnnounceRequest.SerializeToString,
+                response_deserializer=gpufleet__proto_dot_fleet__pb2.Announcement.FromString,
                 _registered_method=True)
         self.EndSilence = channel.unary_unary(
                 '/gpufleet.v1.FleetService/EndSilence',
@@ -158,6 +168,12 @@ class FleetServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Status(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def AcceptAlert(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -165,6 +181,12 @@ class FleetServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def CreateSilence(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AnnounceRollout(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -237,6 +259,11 @@ def add_FleetServiceServicer_to_server(servicer, server):
                     request_deserializer=gpufleet__proto_dot_fleet__pb2.FindRequest.FromString,
                     response_serializer=gpufleet__proto_dot_fleet__pb2.FindReply.SerializeToString,
             ),
+            'Status': grpc.unary_unary_rpc_method_handler(
+                    servicer.Status,
+                    request_deserializer=gpufleet__proto_dot_fleet__pb2.StatusRequest.FromString,
+                    response_serializer=gpufleet__proto_dot_fleet__pb2.StatusReply.SerializeToString,
+            ),
             'AcceptAlert': grpc.unary_unary_rpc_method_handler(
                     servicer.AcceptAlert,
                     request_deserializer=gpufleet__proto_dot_fleet__pb2.AcceptAlertRequest.FromString,
@@ -246,6 +273,11 @@ def add_FleetServiceServicer_to_server(servicer, server):
                     servicer.CreateSilence,
                     request_deserializer=gpufleet__proto_dot_fleet__pb2.Silence.FromString,
                     response_serializer=gpufleet__proto_dot_fleet__pb2.Silence.SerializeToString,
+            ),
+            'AnnounceRollout': grpc.unary_unary_rpc_method_handler(
+                    servicer.AnnounceRollout,
+                    request_deserializer=gpufleet__proto_dot_fleet__pb2.AnnounceRequest.FromString,
+                    response_serializer=gpufleet__proto_dot_fleet__pb2.Announcement.SerializeToString,
             ),
             'EndSilence': grpc.unary_unary_rpc_method_handler(
                     servicer.EndSilence,
@@ -495,6 +527,33 @@ class FleetService(object):
             _registered_method=True)
 
     @staticmethod
+    def Status(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gpufleet.v1.FleetService/Status',
+            gpufleet__proto_dot_fleet__pb2.StatusRequest.SerializeToString,
+            gpufleet__proto_dot_fleet__pb2.StatusReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def AcceptAlert(request,
             target,
             options=(),
@@ -538,6 +597,33 @@ class FleetService(object):
             '/gpufleet.v1.FleetService/CreateSilence',
             gpufleet__proto_dot_fleet__pb2.Silence.SerializeToString,
             gpufleet__proto_dot_fleet__pb2.Silence.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AnnounceRollout(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gpufleet.v1.FleetService/AnnounceRollout',
+            gpufleet__proto_dot_fleet__pb2.AnnounceRequest.SerializeToString,
+            gpufleet__proto_dot_fleet__pb2.Announcement.FromString,
             options,
             channel_credentials,
             insecure,

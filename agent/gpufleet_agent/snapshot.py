@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+from gpufleet_agent.hardware.container_runtime import read_container_runtime
 from gpufleet_agent.hardware.gpus import Hardware, read_gpus
 from gpufleet_agent.hardware.host import read_host
 from gpufleet_agent.hardware.next_boot import read_next_boot
 from gpufleet_agent.scanning.scanner import Scanner
 from gpufleet_agent.scanning.scope import Scope
-from gpufleet_proto.facts_pb2 import NextBoot, Snapshot
+from gpufleet_proto.facts_pb2 import ContainerRuntime, NextBoot, Snapshot
 from gpufleet_proto.scan_pb2 import AgentMemory
 
 
@@ -23,11 +24,16 @@ def take_snapshot(
         hardware = pool.submit(read_gpus, scope.host_root)
         scanner.scan()
     next_boot = read_next_boot(scope.host_root) if hardware.result().gpus else None
-    return assemble(scope, hardware.result(), next_boot, scanner)
+    runtime = read_container_runtime(scope.host_root)
+    return assemble(scope, hardware.result(), next_boot, runtime, scanner)
 
 
 def assemble(
-    scope: Scope, hardware: Hardware, next_boot: NextBoot | None, scanner: Scanner
+    scope: Scope,
+    hardware: Hardware,
+    next_boot: NextBoot | None,
+    runtime: ContainerRuntime,
+    scanner: Scanner,
 ) -> Snapshot:
     snapshot = Snapshot(
         host=read_host(scope.host_root),
@@ -35,6 +41,7 @@ def assemble(
         gpus=hardware.gpus,
         driver=hardware.driver,
         next_boot=next_boot,
+        container_runtime=runtime,
         reads_distributions=True,
     )
     scanner.fill(snapshot)

@@ -7,6 +7,7 @@ from gpufleet_agent.daemon.debounce import Debouncer
 from gpufleet_agent.daemon.jobs import JobTracker
 from gpufleet_agent.daemon.reporter import TimedSnapshot
 from gpufleet_agent.environments.installer_logs import apt_transactions
+from gpufleet_agent.hardware.container_runtime import read_container_runtime
 from gpufleet_agent.hardware.gpus import Hardware
 from gpufleet_agent.hardware.next_boot import read_next_boot
 from gpufleet_agent.hardware.poller import GpuPoller
@@ -19,7 +20,7 @@ from gpufleet_proto.facts_pb2 import Driver, NextBoot
 from gpufleet_proto.scan_pb2 import AgentMemory
 
 MAX_WAIT_AT_START_SECONDS = 60
-_HARDWARE = "the driver and the kernels"
+_HARDWARE = "the driver, the kernels and the container runtime"
 
 
 class Observer:
@@ -94,6 +95,7 @@ class Observer:
             self._memory.gpus.extend(gpu for gpu in hardware.gpus if gpu.uuid)
         with files.recording() as fingerprints:
             self._next_boot = read_next_boot(root) if hardware.gpus else None
+            self._runtime = read_container_runtime(root)
         self._hardware_fingerprints = dict(hardware.fingerprints)
         for path, fingerprint in fingerprints.items():
             # The kernel makes up the times of its own files, so they do not show changes.
@@ -111,5 +113,7 @@ class Observer:
         since = self._memory.reported_at
         transactions = [run for run in self._scanner.transactions.values() if run.time >= since]
         transactions += apt_transactions(self._scope.host_root, since)
-        snapshot = assemble(self._scope, self._hardware, self._next_boot, self._scanner)
+        snapshot = assemble(
+            self._scope, self._hardware, self._next_boot, self._runtime, self._scanner
+        )
         return TimedSnapshot(snapshot, transactions if since else [])

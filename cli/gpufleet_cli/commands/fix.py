@@ -5,6 +5,7 @@ import click
 from gpufleet._internal.local_scan import read_this_machine, scope_of
 from gpufleet_cli.exit_status import BROKEN, FINE, INTERRUPTED, exit_status
 from gpufleet_cli.fixing.session import Session
+from gpufleet_cli.outside_images import outside_images
 from gpufleet_cli.parsing.options import json_option, scope_options
 from gpufleet_cli.parsing.settings import config_option
 from gpufleet_cli.render.fix import FixView
@@ -44,7 +45,7 @@ def command(
 
     def read(place: str) -> Snapshot:
         with progress() as show:
-            snapshot = read_this_machine([place], exclude, host_root, show)
+            snapshot = outside_images(read_this_machine([place], exclude, host_root, show), place)
         (asked,) = scope_of([place], (), "").paths
         # A conda installation holds other environments.
         if any(one.path == asked for one in snapshot.environments):

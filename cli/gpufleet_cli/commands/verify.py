@@ -4,6 +4,7 @@ import click
 
 from gpufleet._internal.local_scan import read_this_machine
 from gpufleet_cli.exit_status import exit_status
+from gpufleet_cli.outside_images import outside_images
 from gpufleet_cli.parsing.options import DURATION, json_option, scope_options
 from gpufleet_cli.parsing.settings import config_option
 from gpufleet_cli.render.output import print_json, progress
@@ -29,7 +30,7 @@ def command(
     the CPU, or else with 4 if something was neither judged nor run.
     """
     with progress() as show:
-        snapshot = read_this_machine([path], exclude, host_root, show)
+        snapshot = outside_images(read_this_machine([path], exclude, host_root, show), path)
     environment = chosen_environment(snapshot, path)
     verdicts = [verdict for verdict in judge(snapshot) if verdict.environment == environment.path]
     subjects = list(subjects_of(snapshot, environment, verdicts))

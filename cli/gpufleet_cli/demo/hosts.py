@@ -5,6 +5,7 @@ import time
 import uuid
 
 from gpufleet_cli.demo import gpus, roles
+from gpufleet_cli.demo.images import add_images
 from gpufleet_compat.described.facts.synthetic import READ
 from gpufleet_compat.described.installation import resolve
 from gpufleet_compat.described.snapshot import driver_of
@@ -67,6 +68,7 @@ def simulated_host(number: int) -> Snapshot:
         gpus_probe=READ if gpu_count else Probe(state=Probe.ABSENT),
         environments_probe=READ,
         reads_distributions=True,
+        reads_images=True,
         driver=driver_of(rng.choice(card.drivers) if gpu_count else "none", None),
     )
     snapshot.system.probe.CopyFrom(READ)
@@ -86,6 +88,8 @@ def simulated_host(number: int) -> Snapshot:
     usual = [_VISION, *rng.sample(_COMMON, rng.randint(1, 2)), *rare]
     for stack in _SPECIAL_STACKS.get(number, usual):
         _add_environment(snapshot, stack, rng)
+    if number in roles.WITH_IMAGES:
+        add_images(snapshot, _TODAY)
     if number == roles.UNREADABLE_ENVIRONMENT:
         snapshot.environments.add(
             path="/nfs/user05/venvs/survey",
@@ -93,7 +97,7 @@ def simulated_host(number: int) -> Snapshot:
             kind="venv",
             probe=Probe(state=Probe.UNREADABLE, detail="Permission denied"),
         )
-        snapshot.not_scanned.add(path="/var/lib/docker", reason="containers are not scanned")
+        snapshot.not_scanned.add(path="/var/lib/containerd", reason="its images are not scanned")
     return snapshot
 
 

@@ -16,6 +16,7 @@ STALE_ADDON = 13
 NEW_KERNEL = 14
 NARROW_SLOT = 15
 UNPLUGGED = 16
+WITH_IMAGES = (RUNS_HOT, FAILING_MEMORY)
 
 
 def name_of(number: int) -> str:

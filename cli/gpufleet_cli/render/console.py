@@ -9,7 +9,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from gpufleet_compat.model.findings import advice_of
+from gpufleet_compat.model.findings import advice_and_dockerfile_lines
 from gpufleet_proto.text import ALIAS, printable
 from gpufleet_proto.verdicts_pb2 import Finding, Step
 
@@ -103,8 +103,9 @@ class Printer:
         if finding.symptom and finding.status != "unknown":
             self.line(plain("You will see: ", "dim"), finding.symptom, indent=4)
         if with_fix:
-            self.line(plain("Fix: ", "green"), advice_of(finding), indent=4)
-            for command in finding.commands:
+            advice, *for_dockerfile = advice_and_dockerfile_lines(finding)
+            self.line(plain("Fix: ", "green"), advice, indent=4)
+            for command in (*for_dockerfile, *finding.commands):
                 self.command(command, indent=6)
             for step in (step for step in finding.steps if step.action == "edit"):
                 self._edit(step)

@@ -76,6 +76,8 @@ _VERDICT: Columns[Verdict] = {
     ),
     "last_changed_utc": lambda verdict: _utc(verdict.last_changed),
     "last_running_utc": lambda verdict: _utc(verdict.last_running),
+    "image": lambda verdict: verdict.image,
+    "image_users": lambda verdict: ", ".join(verdict.users),
 }
 
 

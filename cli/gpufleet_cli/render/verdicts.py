@@ -12,6 +12,7 @@ from gpufleet_compat.addon import addon_of
 from gpufleet_compat.host_gpu import HostGpu, capability_of, name_of, short_model
 from gpufleet_compat.model.status import WORKING, rank
 from gpufleet_proto.facts_pb2 import Gpu, Snapshot
+from gpufleet_proto.images import name_and_path_in
 from gpufleet_proto.text import counted
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 
@@ -33,7 +34,7 @@ def show_machine(
     kits = [f"CUDA toolkit {kit.version or 'at ' + kit.path}" for kit in snapshot.system.toolkits]
     out.line(plain(snapshot.host.name, "bold"), f": {'; '.join([_hardware(snapshot), *kits])}")
     out.line()
-    if not snapshot.environments:
+    if not snapshot.environments and not snapshot.image_environments:
         out.line(f"No environment with {ANY_TITLE} was found.")
         if narrowed:
             out.line("Poetry, pipenv and conda keep theirs elsewhere: try with no path.")
@@ -167,8 +168,7 @@ def verdict_table(out: Printer, verdicts: Sequence[Verdict], *, with_host: bool 
                 status(verdict.status),
                 verdict.was,
                 verdict.host if with_host else "",
-                (verdict.environment_name if with_host else _from_home(verdict.environment))
-                or no_environment,
+                (verdict.environment_name if with_host else _place(verdict)) or no_environment,
                 verdict.owner if several_owners else "",
                 _framework(verdict),
                 gpus if several_gpus else "",
@@ -191,7 +191,7 @@ def verdict_details(out: Printer, verdicts: Sequence[Verdict], *, with_host: boo
         if not new:
             continue
         shown |= {(verdict.host, finding.SerializeToString()) for finding in new}
-        place = [verdict.host if with_host else "", verdict.environment, _framework(verdict), gpus]
+        place = [verdict.host if with_host else "", _in_full(verdict), _framework(verdict), gpus]
         out.line()
         out.line(status(verdict.status), plain(f"  {', '.join(filter(None, place))}", "bold"))
         out.findings(new)
@@ -203,7 +203,7 @@ def _show_checked(out: Printer, verdicts: Sequence[Verdict], *, with_host: bool 
     left_out: dict[str, dict[str, None]] = {}
     for verdict in verdicts:
         if verdict.environment and verdict.status in WORKING:
-            place = _from_home(verdict.environment)
+            place = _place(verdict)
             place = f"{verdict.environment_name} on {verdict.host}" if with_host else place
             names = (line.partition(" ")[0].rstrip(":") for line in verdict.checked)
             by_place.setdefault(place, {}).update(dict.fromkeys(names))
@@ -253,6 +253,19 @@ def _why(verdict: Verdict) -> str:
     doubt = "?" if verdict.status == "unknown" and worst.cause != "undetermined" else ""
     addon = addon_of(worst, verdict)
     return worst.cause + doubt + (f" ({addon})" if addon else "")
+
+
+def _place(verdict: Verdict) -> str:
+    if not verdict.image:
+        return _from_home(verdict.environment)
+    return _from_home(verdict.image) if verdict.image[0] == "/" else verdict.environment_name
+
+
+def _in_full(verdict: Verdict) -> str:
+    if not (in_image := name_and_path_in(verdict.environment)):
+        return verdict.environment
+    users = f" (run by {', '.join(verdict.users)})" if verdict.users else ""
+    return f"{in_image[1]} in the image {verdict.image}{users}"
 
 
 def _from_home(path: str) -> str:

@@ -10,6 +10,7 @@ from gpufleet_compat.diff.snapshots import (
 from gpufleet_compat.model.environment_names import environment_name
 from gpufleet_compat.model.status import rank
 from gpufleet_proto.facts_pb2 import Snapshot
+from gpufleet_proto.images import place_of
 from gpufleet_proto.verdicts_pb2 import Change, Verdict
 
 
@@ -47,10 +48,10 @@ def _paired_path(path: str, left: JudgedSnapshot, right: JudgedSnapshot) -> str:
     same_name = [
         env
         for env in left.environments.values()
-        if environment_name(env.path) == environment_name(path)
+        if environment_name(place_of(env)) == environment_name(path)
     ]
-    best = max(same_name, key=lambda env: (env.path == path, env.owner == owner), default=None)
-    return best.path if best else ""
+    best = max(same_name, key=lambda env: (place_of(env) == path, env.owner == owner), default=None)
+    return place_of(best) if best else ""
 
 
 def _by_position(original: Snapshot) -> Snapshot:
@@ -58,6 +59,7 @@ def _by_position(original: Snapshot) -> Snapshot:
     snapshot = Snapshot(
         host=original.host, gpus=original.gpus, driver=original.driver, system=original.system
     )
+    snapshot.container_runtime.CopyFrom(original.container_runtime)
     for position, gpu in enumerate(snapshot.gpus):
         gpu.pci_address = str(position)
     return snapshot

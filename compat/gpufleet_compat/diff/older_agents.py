@@ -1,4 +1,4 @@
-"""A Snapshot as an agent that reads no distributions would have reported it.
+"""A Snapshot as an agent that reads no distributions, or no containers, would have reported it.
 
 What a newer agent sees for the first time is more knowledge, and no change to the host.
 """
@@ -30,6 +30,15 @@ def as_older_agent_saw(newer: Snapshot, older: Snapshot) -> Snapshot:
     del seen.environments[:]
     seen.environments.extend(kept)
     return seen
+
+
+def reads_containers(snapshot: Snapshot) -> bool:
+    return snapshot.reads_images or snapshot.HasField("container_runtime")
+
+
+def without_containers(snapshot: Snapshot) -> Snapshot:
+    newer = ("image_environments", "reads_images", "container_runtime")
+    return Snapshot(**{f.name: value for f, value in snapshot.ListFields() if f.name not in newer})
 
 
 def _keep_known_packages(environment: Environment, earlier: Environment | None) -> None:

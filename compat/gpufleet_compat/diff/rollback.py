@@ -3,10 +3,11 @@
 import re
 from collections.abc import Sequence
 
+from gpufleet_compat.diff.containers import short_id
 from gpufleet_compat.diff.snapshots import JudgedSnapshot
-from gpufleet_compat.fixes import steps
+from gpufleet_compat.fixes import quoting, steps
 from gpufleet_compat.frameworks import FRAMEWORKS
-from gpufleet_proto.facts_pb2 import Environment
+from gpufleet_proto.facts_pb2 import Environment, Image
 from gpufleet_proto.verdicts_pb2 import Change
 
 _PLAIN = re.compile(r"[a-z0-9][\w.+-]*", re.ASCII)
@@ -26,6 +27,8 @@ def rollback(changes: Sequence[Change], working: JudgedSnapshot) -> dict[str, li
 
 
 def _for_environment(environment: Environment, changes: Sequence[Change]) -> list[str]:
+    if environment.HasField("image"):
+        return _for_image(environment.image, changes)
     by_conda = {(package.name, package.version) for package in environment.conda_packages}
     by_pip = {
         (package.name, package.version) for site in environment.sites for package in site.packages
@@ -55,6 +58,14 @@ def _for_environment(environment: Environment, changes: Sequence[Change]) -> lis
         by_index.setdefault(index[-1] if index else "", []).append(pin)
     needed += [steps.reinstall(*pins, index=index) for index, pins in by_index.items()]
     return list(steps.fix(environment, "", *needed).commands)
+
+
+def _for_image(image: Image, changes: Sequence[Change]) -> list[str]:
+    """Give the tag back to the earlier image, which its engine keeps until that is pruned."""
+    if image.engine not in ("docker", "podman") or all(c.what != "image" for c in changes):
+        return []
+    command = quoting.line("linux", [image.engine, "tag", short_id(image), image.name])
+    return [command] if quoting.is_safe(command) and _PLAIN.fullmatch(short_id(image)) else []
 
 
 def _family(name: str) -> str:

@@ -2,13 +2,19 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
 from gpufleet_compat.addon import addon_of
+from gpufleet_compat.diff.containers import image_facts, runtime_facts
 from gpufleet_compat.diff.distributions import breaks_more, broken_addons, distribution_facts
-from gpufleet_compat.diff.older_agents import as_older_agent_saw
+from gpufleet_compat.diff.older_agents import (
+    as_older_agent_saw,
+    reads_containers,
+    without_containers,
+)
 from gpufleet_compat.host_gpu import id_of, name_of, present_gpus
 from gpufleet_compat.judge.snapshot import judge, judge_gpus
 from gpufleet_compat.loader.windows import dll_path_of
@@ -16,6 +22,7 @@ from gpufleet_compat.model import launches
 from gpufleet_compat.model.status import FAILING
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Driver, Environment, NextBoot, Probe, Snapshot, Transaction
+from gpufleet_proto.images import every_environment, image_in, place_of
 from gpufleet_proto.verdicts_pb2 import Change, Verdict
 
 _DRIVER_STATES = {
@@ -45,11 +52,11 @@ class JudgedSnapshot:
 
     @cached_property
     def verdicts(self) -> list[Verdict]:
-        return judge(self.snapshot)
+        return judge(at_rest(self.snapshot))
 
     @cached_property
     def environments(self) -> dict[str, Environment]:
-        return {environment.path: environment for environment in self.snapshot.environments}
+        return {place_of(one): one for one in every_environment(self.snapshot)}
 
     @cached_property
     def gpu_verdicts(self) -> list[Verdict]:
@@ -75,11 +82,19 @@ class JudgedSnapshot:
         environment, framework, gpu_id = key
         if same_key := self.by_key.get(key):
             return [same_key]
-        frameworks = self.by_environment.get(environment, {})
+        frameworks = self.by_environment.get(environment) or self._in_same_image(environment)
         # An environment that cannot be read or started has one verdict in place of all.
         in_place = [verdict for verdict in frameworks.get("", []) if verdict.status != "cpu-only"]
         same = frameworks.get(framework) or in_place
         return [verdict for verdict in same if verdict.gpu_id == gpu_id] or same
+
+    def _in_same_image(self, place: str) -> dict[str, list[Verdict]]:
+        """Return its image's verdicts. A tag that is pulled anew may keep its Python elsewhere."""
+        frameworks: dict[str, list[Verdict]] = {}
+        if image := image_in(place):
+            for other, verdicts in self.by_environment.items():
+                frameworks |= verdicts if image_in(other) == image else {}
+        return frameworks
 
     def is_gone(self, key: VerdictKey) -> bool:
         """Return True if the framework or its environment was removed, and not merely unread."""
@@ -90,6 +105,8 @@ class JudgedSnapshot:
         if environment := self.environments.get(path):
             probes = [environment.probe, *(site.probe for site in environment.sites)]
             return all(probe.state != Probe.UNREADABLE for probe in probes)
+        if image_in(path) and not self.snapshot.reads_images:
+            return False
         return self._lists_every_environment
 
     @cached_property
@@ -107,6 +124,18 @@ class JudgedSnapshot:
         return any(id_of(gpu) == gpu_id not in slots and gpu.uuid not in uuids for gpu in then)
 
 
+def at_rest(snapshot: Snapshot) -> Snapshot:
+    """Return it with no container running. How one was started is no change to the host."""
+    images = (environment.image for environment in snapshot.image_environments)
+    if not any(container.is_running for image in images for container in image.containers):
+        return snapshot
+    snapshot = deepcopy(snapshot)
+    for environment in snapshot.image_environments:
+        for container in environment.image.containers:
+            container.is_running = False
+    return snapshot
+
+
 def key_of(verdict: Verdict) -> VerdictKey:
     return verdict.environment, verdict.framework, verdict.gpu_id
 
@@ -114,7 +143,9 @@ def key_of(verdict: Verdict) -> VerdictKey:
 def comparable(judged: JudgedSnapshot, other: JudgedSnapshot) -> JudgedSnapshot:
     """Return `judged`, less the facts that the agent of `other` was too old to collect."""
     if judged.snapshot.reads_distributions and not other.snapshot.reads_distributions:
-        return type(judged)(as_older_agent_saw(judged.snapshot, other.snapshot))
+        judged = type(judged)(as_older_agent_saw(judged.snapshot, other.snapshot))
+    if reads_containers(judged.snapshot) and not reads_containers(other.snapshot):
+        judged = type(judged)(without_containers(judged.snapshot))
     return judged
 
 
@@ -124,9 +155,10 @@ def changed_verdicts(before: JudgedSnapshot, after: JudgedSnapshot) -> list[Verd
     One that a newer agent merely knows better has not.
     """
     changed = _changed_verdicts(before, after)
-    if before.snapshot.reads_distributions == after.snapshot.reads_distributions:
+    then, now = comparable(before, after), comparable(after, before)
+    if then is before and now is after:
         return changed
-    alike = _changed_verdicts(comparable(before, after), comparable(after, before))
+    alike = _changed_verdicts(then, now)
     keys = set(map(key_of, alike))
     return [verdict for verdict in changed if key_of(verdict) in keys]
 
@@ -263,6 +295,7 @@ def _host_facts(snapshot: Snapshot) -> dict[str, str]:
             f"cuda toolkit\0{toolkit.path}": f"{toolkit.version} at {toolkit.path}".strip()
             for toolkit in snapshot.system.toolkits
         },
+        **runtime_facts(snapshot.container_runtime),
     }
 
 
@@ -351,6 +384,7 @@ def _environment_facts(environment: Environment) -> dict[str, str]:
         **{package.name: package.version for package in packages},
         **{name: value or "''" for name, value in launch.variables.items() if name != "PATH"},
         "PATH": _cuda_on_path(environment, launch),
+        **image_facts(environment.image),
     }
 
 

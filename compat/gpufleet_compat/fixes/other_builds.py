@@ -10,6 +10,7 @@ from gpufleet_compat.catalogue.published_builds import PublishedBuild, releases
 from gpufleet_compat.fixes import steps
 from gpufleet_compat.fixes.replacing import replace_framework
 from gpufleet_compat.frameworks.base import Framework
+from gpufleet_compat.frameworks.images import with_build
 from gpufleet_compat.host_gpu import HostGpu, host_gpus
 from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.model.versions import Numbers, dotted, is_older, minor_of, release_tuple
@@ -136,4 +137,6 @@ def switch_build(
     build = f"{stack.framework.title} {row.version} for CUDA {minor_of(row.cuda)}"
     needed, caveat = replace_framework(stack, row)
     advice = [f"Install {build}, which suits this GPU and driver.", caveat, alternatively]
+    if tag := with_build(stack.environment.image.name, row):
+        advice[0] = f"Use the tag {tag}, or install {build}, which suits this GPU and driver."
     return steps.fix(stack, " ".join(filter(None, advice)), *needed)

@@ -11,8 +11,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from gpufleet_compat.model.environment_names import environment_name
+from gpufleet_compat.model.repeated_fields import remove_where
 from gpufleet_proto import paths
-from gpufleet_proto.facts_pb2 import Environment, Snapshot
+from gpufleet_proto.facts_pb2 import Environment, Image, Snapshot
+from gpufleet_proto.images import every_environment, place_of, users_of
 from gpufleet_proto.rewriting import rewrite
 from gpufleet_proto.verdicts_pb2 import Verdict
 
@@ -56,6 +58,8 @@ class Identity(NamedTuple):
     # The names that were taken out of its paths. Empty for one that was left in.
     user: str = ""
     name: str = ""
+    # Those for whom its image has run.
+    users: tuple[str, ...] = ()
 
     def restore_text(self, text: str) -> str:
         return text.replace(_USER, self.user or _USER).replace(_NAME, self.name or _NAME)
@@ -66,6 +70,7 @@ class Identity(NamedTuple):
             rewrite(verdict, lambda _field, text: self.restore_text(text))
         if verdict.HasField("environment"):
             verdict.environment_name = environment_name(self.path)
+            verdict.users[:] = self.users
         if self.last_changed is not None:
             verdict.last_changed = self.last_changed
         return verdict
@@ -78,13 +83,15 @@ class NormalisedEnvironment:
         self._facts = facts = Environment()
         facts.CopyFrom(environment)
         facts.ClearField("last_changed")
+        if is_in_image := facts.HasField("image"):
+            _forget_past_containers(facts.image)
         self._serialised = facts.SerializeToString(deterministic=True)
-        folders = _named_folders(environment, self._serialised, host)
+        folders = [] if is_in_image else _named_folders(environment, self._serialised, host)
         names = {mark: name for _, name, mark in folders}
         changed = environment.last_changed if environment.HasField("last_changed") else None
-        self.identity = Identity(
-            environment.path, environment.owner, changed, names.get(_USER, ""), names.get(_NAME, "")
-        )
+        user, name, users = names.get(_USER, ""), names.get(_NAME, ""), users_of(environment)
+        place = place_of(environment)
+        self.identity = Identity(place, environment.owner, changed, user, name, tuple(users))
         self._folders = folders
         if self.identity.user:
             facts.owner = _USER
@@ -115,8 +122,14 @@ class NormalisedEnvironment:
         return blanked
 
 
+def _forget_past_containers(image: Image) -> None:
+    remove_where(image.containers, lambda container: not container.is_running)
+    for container in image.containers:
+        container.ClearField("last_running")
+
+
 def without_environments(snapshot: Snapshot) -> Snapshot:
-    left_out = ("environments", "activity")
+    left_out = ("environments", "image_environments", "activity")
     return Snapshot(
         **{f.name: value for f, value in snapshot.ListFields() if f.name not in left_out}
     )
@@ -126,7 +139,7 @@ def _names_a_gpu(snapshot: Snapshot) -> bool:
     """Return True if a variable, such as CUDA_VISIBLE_DEVICES, holds a UUID."""
     return any(
         "GPU-" in value
-        for environment in snapshot.environments
+        for environment in every_environment(snapshot)
         for source in environment.variable_sources
         for value in source.variables.values()
     )

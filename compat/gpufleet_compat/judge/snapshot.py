@@ -9,6 +9,7 @@ from gpufleet_compat.frameworks.install import Install
 from gpufleet_compat.host_gpu import HostGpu, host_gpus
 from gpufleet_compat.judge.addons import Addons
 from gpufleet_compat.judge.cache_key import NormalisedEnvironment, NormalisedHost
+from gpufleet_compat.judge.images import judge_in_image
 from gpufleet_compat.judge.other_launches import kernel_notices, reconsider_with_jobs
 from gpufleet_compat.judge.stack import (
     MAKE_READABLE,
@@ -27,8 +28,10 @@ from gpufleet_compat.model import launches
 from gpufleet_compat.model.findings import Fix, unknown
 from gpufleet_compat.model.launches import Imports, Launch
 from gpufleet_compat.model.status import WORKING
+from gpufleet_compat.rules.container_runtime import cdi_specs_fit
 from gpufleet_compat.stack import Stack
 from gpufleet_proto.facts_pb2 import Build, Environment, Probe, Snapshot
+from gpufleet_proto.images import activity_in, every_environment, place_of
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 
 
@@ -41,7 +44,7 @@ def judge(snapshot: Snapshot) -> list[Verdict]:
     verdicts = judge_with(
         snapshot, lambda host, environment: judge_environment(host.facts, environment.facts)
     )
-    last_running = {(run.environment, run.owner): run.last_running for run in snapshot.activity}
+    last_running = {(run.environment, run.owner): run.last_running for run in activity_in(snapshot)}
     for verdict in verdicts:
         if (verdict.environment, verdict.owner) in last_running:
             verdict.last_running = last_running[verdict.environment, verdict.owner]
@@ -55,7 +58,7 @@ def judge_with(
     """Normalise the facts, judge them and restore the names. The server passes in its cache."""
     host = NormalisedHost(snapshot)
     verdicts: list[Verdict] = []
-    for facts in snapshot.environments:
+    for facts in every_environment(snapshot):
         environment = NormalisedEnvironment(facts, host)
         verdicts += map(environment.identity.restore, verdicts_on(host, environment))
     on_gpus = judge_host(host.facts)
@@ -78,14 +81,20 @@ def judge_gpus(snapshot: Snapshot) -> list[Verdict]:
 def judge_host(host: Snapshot) -> list[Verdict]:
     """Return a verdict on each GPU of a normalised host."""
     unlisted = _unlisted_environments(host)
-    return [verdict_from(gpu, host_findings(gpu) + unlisted) for gpu in host_gpus(host)]
+    return [
+        verdict_from(gpu, [*host_findings(gpu), *cdi_specs_fit(gpu), *unlisted])
+        for gpu in host_gpus(host)
+    ]
 
 
 def judge_environment(host: Snapshot, environment: Environment) -> list[Verdict]:
     """Return a verdict on each framework and GPU, given normalised facts."""
-    verdicts = list(_environment_verdicts(host, environment, host_gpus(host)))
+    if environment.HasField("image"):
+        verdicts = judge_in_image(host, environment, _environment_verdicts)
+    else:
+        verdicts = list(_environment_verdicts(host, environment))
     for verdict in verdicts:
-        verdict.environment, verdict.owner = environment.path, environment.owner
+        verdict.environment, verdict.owner = place_of(environment), environment.owner
     return verdicts
 
 
@@ -111,10 +120,8 @@ def _unlisted_environments(snapshot: Snapshot) -> list[Finding]:
     return [unknown("Not every environment is listed.", probe.detail, fix=narrow)]
 
 
-def _environment_verdicts(
-    snapshot: Snapshot, environment: Environment, gpus: list[HostGpu]
-) -> Iterator[Verdict]:
-    files = LibraryIndex(snapshot.system, environment)
+def _environment_verdicts(snapshot: Snapshot, environment: Environment) -> Iterator[Verdict]:
+    files, gpus = LibraryIndex(snapshot.system, environment), host_gpus(snapshot)
 
     def imported(launch: Launch) -> _Imported:
         return _imported(environment, launch, files, gpus[0])

@@ -3,6 +3,7 @@
 import re
 
 from gpufleet_proto import paths
+from gpufleet_proto.images import name_and_path_in
 
 # Folder names that say nothing without the project's.
 _GENERIC = {".venv", "venv", "env", ".env", "default", ".conda", "virtualenv"}
@@ -10,6 +11,10 @@ _GENERIC = {".venv", "venv", "env", ".env", "default", ".conda", "virtualenv"}
 
 def environment_name(path: str) -> str:
     """Return a short name from the path alone, so that other environments cannot change it."""
+    if in_image := name_and_path_in(path):
+        image, inside = in_image
+        image = paths.name(image) if image.startswith("/") else image
+        return f"{image}#{paths.name(inside)}" if "/envs/" in inside else image
     if paths.is_windows(path):
         path = "/" + re.sub(r"^[A-Za-z]:/(?=.)", "", path.replace("\\", "/"))
         if site := re.search(r"(local-packages)?/python(\d)(\d+)[\w-]*/site-packages$", path, re.I):

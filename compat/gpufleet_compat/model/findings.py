@@ -1,5 +1,6 @@
 """Constructors for findings and their fixes."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
@@ -85,6 +86,11 @@ def unknown(
 def advice_of(finding: Finding) -> str:
     """Return a finding's fix without its commands."""
     return finding.fix.removesuffix("\n".join(finding.commands)).strip()
+
+
+def advice_and_dockerfile_lines(finding: Finding) -> list[str]:
+    """Return a finding's advice, followed by any lines that it gives for a Dockerfile."""
+    return re.split(r"\n(?=RUN |ENV )", advice_of(finding))
 
 
 def set_fix(finding: Finding, fix: Fix) -> None:

@@ -2,12 +2,13 @@
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.gpu_names import model_named
+from gpufleet_compat.containers import modes
 from gpufleet_compat.described.description import NONE
 from gpufleet_compat.described.facts import synthetic
 from gpufleet_compat.described.snapshot import driver_of
 from gpufleet_compat.host_gpu import all_folders, capability_of
 from gpufleet_compat.model.versions import prefix_matches
-from gpufleet_proto.facts_pb2 import Driver, Gpu, Snapshot
+from gpufleet_proto.facts_pb2 import CdiSpec, Driver, Gpu, Snapshot
 
 
 def replace_gpus(snapshot: Snapshot, name: str) -> None:
@@ -42,11 +43,26 @@ def change_driver(snapshot: Snapshot, version: str, module: str) -> None:
         is_libcuda = nvidia.library_of(library.name) == "cuda"
         if version and is_libcuda and prefix_matches(library.version, old):
             library.version = version
+    for spec in snapshot.container_runtime.cdi_specs if version not in ("", NONE) else ():
+        _after_upgrade(spec, version)
     needed = {_module_for(gpu) for gpu in _attached_gpus(snapshot)}
     no_module_suits_all = snapshot.host.os == "linux" and {"open", "proprietary"} <= needed
     if snapshot.driver.nvml == Driver.ANSWERED and (module or no_module_suits_all):
         snapshot.driver.module_is_open = module == "open" if module else was_open
         _unlist_unsupported(snapshot)
+
+
+def _after_upgrade(spec: CdiSpec, version: str) -> None:
+    """Bring a CDI spec to the next boot. It names the driver's files by their full version."""
+    if not (made_for := modes.driver_of(spec)):
+        return
+    if spec.is_regenerated:
+        spec.libcuda = spec.libcuda.replace(made_for, version)
+        del spec.missing_files[:]
+    elif not prefix_matches(made_for, version):
+        spec.missing_files[:] = dict.fromkeys([spec.libcuda, *spec.missing_files])
+    elif version == made_for:
+        spec.missing_files[:] = [path for path in spec.missing_files if made_for not in path]
 
 
 def _attached_gpus(snapshot: Snapshot) -> list[Gpu]:

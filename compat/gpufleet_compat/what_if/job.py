@@ -63,6 +63,8 @@ class Job:
         # The host's own environments have no bearing on a new one.
         snapshot.ClearField("environments")
         snapshot.ClearField("environments_probe")
+        if not self._image:
+            snapshot.ClearField("container_runtime")
         if self._lines:
             snapshot.environments.append(self._environment(HostGpu(snapshot, None).os))
         verdicts = self._in_image(snapshot, self._image) if self._image else judge(snapshot)

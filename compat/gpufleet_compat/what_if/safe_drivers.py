@@ -28,6 +28,9 @@ def try_branches(before: JudgedSnapshot, edited: Edited, module: str = "") -> di
     for branch in nvidia.branches(verified_only=True):
         snapshot = Snapshot()
         snapshot.CopyFrom(edited.snapshot)
+        # Every upgrade outdates a CDI spec, so that speaks against no branch.
+        for spec in snapshot.container_runtime.cdi_specs:
+            spec.is_regenerated = True
         change_driver(snapshot, str(branch), module)
         if driver_fails(snapshot):
             continue

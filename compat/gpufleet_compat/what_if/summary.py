@@ -10,6 +10,7 @@ from gpufleet_compat.model.status import NO_SAFE_DRIVER, NOT_JUDGED, OUTCOMES, g
 from gpufleet_compat.what_if.edits import Prediction, WhatIf
 from gpufleet_proto.facts_pb2 import Snapshot
 from gpufleet_proto.fleet_pb2 import PlanSummary
+from gpufleet_proto.images import every_environment, place_of
 from gpufleet_proto.text import counted
 from gpufleet_proto.verdicts_pb2 import Verdict
 
@@ -74,7 +75,7 @@ class Summariser:
 
 def summary_of(what_if: WhatIf, snapshot: Snapshot, prediction: Prediction) -> PlanSummary:
     """Return the summary of a plan for a single host."""
-    owners = {environment.path: environment.owner for environment in snapshot.environments}
+    owners = {place_of(one): one.owner for one in every_environment(snapshot)}
     subjects = [
         Subject(NOT_JUDGED, owners.get(path), [reason])
         for path, reason in prediction.not_judged.items()

@@ -103,8 +103,13 @@ def _is_in_doubt(verdict: Verdict, judged_in: JudgedSnapshot) -> bool:
     return (
         judged_in.was_read(verdict.environment)
         and all(build.probe.state != Probe.UNREADABLE for build in builds)
-        and judged_in.by_key["", "", verdict.gpu_id].status in WORKING
+        and _serves_the_host(judged_in.by_key["", "", verdict.gpu_id])
     )
+
+
+def _serves_the_host(on_gpu: Verdict) -> bool:
+    """Return True if a GPU works, if perhaps not for containers."""
+    return all(f.status in WORKING or f.cause == "container-runtime" for f in on_gpu.findings)
 
 
 def _doubts(verdict: Verdict) -> set[str]:
@@ -165,7 +170,11 @@ def _uncovered_filter(alerts: HostAlerts, judged: JudgedSnapshot) -> Callable[[V
         for key in alert.pending
         for verdict in judged.successors(key[:3])
     }
-    covered_gpus = {v.gpu_id for v in judged.gpu_verdicts if faults_in(v) or key_of(v) in covered}
+    covered_gpus = {
+        verdict.gpu_id
+        for verdict in judged.gpu_verdicts
+        if faults_in(verdict) or (key_of(verdict) in covered and not _serves_the_host(verdict))
+    }
     return lambda verdict: key_of(verdict) not in covered and verdict.gpu_id not in covered_gpus
 
 
@@ -187,6 +196,8 @@ def _worked_and_now_fail(
             earlier = then.by_key.get(key)
             # Another GPU that was there all along did not take the place of one that has gone.
             is_a_bystander = verdict.gpu_id != key[2] and ("", "", verdict.gpu_id) in then.by_key
+            # Nor did another environment of the same image.
+            is_a_bystander |= verdict.environment != key[0] and key_of(verdict) in then.by_key
             # That raises gpu-missing instead.
             lost_its_gpu = verdict.gpu_id in (key[2], "") and is_missing(snapshot_id, key[2])
             if earlier and earlier.status in WORKING and not is_a_bystander and not lost_its_gpu:
@@ -301,7 +312,8 @@ def _without_repeated_gpu_verdicts(regressions: list[_Regression]) -> list[_Regr
 
 def _summary(changed: list[Change], broken: list[Verdict]) -> str:
     names = {v.environment: v.environment_name for v in broken if v.environment}
-    what = f"{len(names)} environments" if len(names) > 1 else next(iter(names.values()), "the GPU")
+    gpu = "the GPU for containers" if all(map(_serves_the_host, broken)) else "the GPU"
+    what = f"{len(names)} environments" if len(names) > 1 else next(iter(names.values()), gpu)
     if not changed:
         return f"A change broke {what}."
     first, *rest = changed

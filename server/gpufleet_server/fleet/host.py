@@ -52,7 +52,11 @@ class HostView:
         self.groups, self.changed_at = groups, stored.taken_at
         self._privacy = privacy
         self.verdicts = HostVerdicts(snapshot)
-        self.users = frozenset(judged.owner for judged in self.verdicts.environments)
+        self.users = frozenset(
+            user
+            for judged in self.verdicts.environments
+            for user in (judged.owner, *judged.identity.users)
+        )
         self.os, self.is_simulated = snapshot.host.os, snapshot.host.simulated
         self.driver_version = HostGpu(snapshot, None).driver_version or ""
         self.cards = [
@@ -103,7 +107,7 @@ class HostView:
             for finding in verdict.findings:
                 if verdict.gpu_id:
                     finding.gpu_id = verdict.gpu_id
-                if finding.status == "broken":
+                if finding.status == "broken" and finding.cause != "container-runtime":
                     yield finding
 
     def _only_alerted(self, alerted: Sequence[Finding]) -> Iterator[Finding]:

@@ -12,6 +12,7 @@ from gpufleet_compat.diff.snapshots import changed_verdicts
 from gpufleet_proto.agent_pb2 import ReportRequest
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Activity
+from gpufleet_proto.images import activity_in, add_environment, every_environment
 from gpufleet_proto.limits import MAX_ENVIRONMENTS, MAX_GPUS, MAX_PAIRS
 from gpufleet_server.alerts import baselines
 from gpufleet_server.alerts.snapshot_change import SnapshotChange
@@ -31,7 +32,7 @@ def parse(received: bytes) -> ReportRequest:
         report = ReportRequest.FromString(received)
     except DecodeError:
         raise InputError("That is not a report.") from None
-    environments, gpus = len(report.snapshot.environments), len(report.snapshot.gpus)
+    environments, gpus = len(every_environment(report.snapshot)), len(report.snapshot.gpus)
     if environments > MAX_ENVIRONMENTS or gpus > MAX_GPUS or environments * gpus > MAX_PAIRS:
         raise InputError(
             f"A host may report {MAX_ENVIRONMENTS} environments and {MAX_GPUS} GPUs, and "
@@ -51,11 +52,12 @@ class PreparedReport:
         self.report, snapshot = report, report.snapshot
         self._start = host.snapshot_id, host.digest
         self.environments = snapshots.by_digest(snapshot)
-        if len(self.environments) < len(snapshot.environments):
+        if len(self.environments) < len(every_environment(snapshot)):
             # As it will be stored: one that is listed twice counts once.
             snapshot = copy.deepcopy(snapshot)
-            del snapshot.environments[:]
-            snapshot.environments.extend(self.environments.values())
+            del snapshot.environments[:], snapshot.image_environments[:]
+            for environment in self.environments.values():
+                add_environment(snapshot, environment)
         self.previous: snapshots.Stored | None = None
         self.before: CachedJudgedSnapshot | None = None
         if host.snapshot_id:
@@ -68,7 +70,7 @@ class PreparedReport:
         changed = changed_verdicts(self.before, self.after) if self.before else []
         self.changed_verdicts = [verdict.SerializeToString() for verdict in changed]
         self.columns = snapshots.columns_of(report, list(self.environments))
-        self.labels = hosts.environment_labels(host.environment_labels, snapshot.environments)
+        self.labels = hosts.environment_labels(host.environment_labels, self.environments.values())
 
     def starts_from(self, host: HostRow) -> bool:
         return self._start == (host.snapshot_id, host.digest)
@@ -99,7 +101,7 @@ def store(
         digest=report.digest,
         snapshot_id=snapshot_id,
         environment_labels=prepared.labels,
-        last_running=last_running(host.last_running, report.snapshot.activity, prepared.labels),
+        last_running=last_running(host.last_running, activity_in(report.snapshot), prepared.labels),
         hardware_id=host.hardware_id or hosts.sanitise(report.origin.hardware_id) or None,
         agent_version=hosts.sanitise(report.origin.agent_version),
     )

@@ -15,7 +15,7 @@ _MAX_LIST_BYTES = 128 << 10
 _LISTS = ("verdicts", "changes", "transactions", "rollback")
 _BRIEF_FIELDS = {
     *("host", "host_id", "environment", "environment_name", "owner", "framework", "version"),
-    *("gpu", "gpu_id", "status", "was", "now"),
+    *("gpu", "gpu_id", "status", "was", "now", "image", "users"),
 }
 
 _Item = TypeVar("_Item", Verdict, Change, str)

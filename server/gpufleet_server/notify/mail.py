@@ -64,8 +64,9 @@ class Mail(Channel):
     ) -> Iterator[tuple[str, Alert]]:
         by_owner: dict[str, list[Verdict]] = {}
         for verdict in alert.verdicts:
-            if verdict.owner in self._owners:
-                by_owner.setdefault(verdict.owner, []).append(verdict)
+            # Docker's images are all root's, so those who ran one are told too.
+            for owner in self._owners.keys() & {verdict.owner, *verdict.users}:
+                by_owner.setdefault(owner, []).append(verdict)
         for owner, verdicts in sorted(by_owner.items()):
             yield owner, _as_seen_by_owner(alert, verdicts, rollback)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from gpufleet_compat.diff.snapshots import change_text, transaction_text
 from gpufleet_compat.fixes.quoting import is_safe
-from gpufleet_compat.model.findings import advice_of
+from gpufleet_compat.model.findings import advice_and_dockerfile_lines
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_proto.text import ALIAS, printable
 from gpufleet_proto.verdicts_pb2 import Finding
@@ -119,7 +119,10 @@ def _environments(alert: Alert) -> str:
 def _findings(findings: Sequence[Finding]) -> Iterator[str | _Commands]:
     yield from dict.fromkeys(f"  {finding.summary}" for finding in findings)
     for finding in {finding.fix: finding for finding in findings if finding.fix}.values():
-        yield f"  Fix: {advice_of(finding)}"
+        advice, *for_dockerfile = advice_and_dockerfile_lines(finding)
+        yield f"  Fix: {advice}"
+        if for_dockerfile:
+            yield _Commands(for_dockerfile)
         if finding.commands:
             yield _Commands(finding.commands)
 

@@ -1,6 +1,7 @@
 """What changed on a host, and how two hosts or two dates differ."""
 
 from collections.abc import Iterable, Iterator
+from itertools import zip_longest
 from typing import TypeVar
 
 from sqlalchemy import Connection
@@ -10,6 +11,7 @@ from gpufleet_compat.diff.snapshots import JudgedSnapshot, changed_verdicts, cha
 from gpufleet_compat.judge.cache_key import without_environments
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.facts_pb2 import Environment, Transaction
+from gpufleet_proto.images import add_environment, every_environment, place_of, users_of
 from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.filters import Filter
@@ -70,11 +72,14 @@ def _reports(
             yield stored, CachedJudgedSnapshot(stored.report.snapshot)
             continue
         snapshot = without_environments(stored.report.snapshot)
-        loaded = zip(stored.environment_digests, stored.report.snapshot.environments, strict=True)
-        for digest, environment in loaded:
-            if environment.path == path:
-                snapshot.environments.append(environment)
-            seen.setdefault(digest, environment if environment.path == path else Environment())
+        # An older server kept images inside the report, where they have no digest.
+        for environment, digest in zip_longest(
+            every_environment(stored.report.snapshot), stored.environment_digests
+        ):
+            if is_wanted := place_of(environment) == path:
+                add_environment(snapshot, environment)
+            stand_in = Environment(image={} if environment.HasField("image") else None)
+            seen.setdefault(digest, environment if is_wanted else stand_in)
         yield stored, CachedJudgedSnapshot(snapshot)
 
 
@@ -94,7 +99,8 @@ def compare(fleet: Fleet, request: pb.CompareRequest) -> pb.Comparison:
 
 
 def _owners(*sides: JudgedSnapshot) -> set[str]:
-    return {environment.owner for side in sides for environment in side.snapshot.environments}
+    environments = (one for side in sides for one in side.environments.values())
+    return {user for one in environments for user in (one.owner, *users_of(one))}
 
 
 def _as_of(fleet: Fleet, host: HostView, side: pb.CompareRequest.Side) -> JudgedSnapshot:

@@ -11,6 +11,7 @@ from sqlalchemy import Connection, bindparam, insert, select, update
 from gpufleet_compat.model.environment_names import environment_name
 from gpufleet_proto.agent_pb2 import Origin
 from gpufleet_proto.facts_pb2 import Environment
+from gpufleet_proto.images import place_of
 from gpufleet_server.store.tables import hosts
 
 MAX_NAME_CHARACTERS = 253
@@ -102,7 +103,7 @@ def environment_labels(
     given: Mapping[str, str], environments: Iterable[Environment]
 ) -> dict[str, str]:
     """Return labels by path: unique among one owner's environments, and stable once given."""
-    owners = {environment.path: environment.owner for environment in environments}
+    owners = {place_of(environment): environment.owner for environment in environments}
     labels = {path: label for path, label in given.items() if path in owners}
     for path in sorted(owners.keys() - labels.keys()):
         name = environment_name(path)

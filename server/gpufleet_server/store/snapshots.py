@@ -10,6 +10,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from gpufleet_proto.agent_pb2 import ReportRequest
 from gpufleet_proto.digest import digest
 from gpufleet_proto.facts_pb2 import Environment, Snapshot
+from gpufleet_proto.images import add_environment, every_environment
 from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.store.engines import padded
 from gpufleet_server.store.tables import environments, snapshots, verdict_changes
@@ -30,7 +31,7 @@ class Stored:
 
 
 def by_digest(snapshot: Snapshot) -> dict[str, Environment]:
-    return {digest(environment).hex(): environment for environment in snapshot.environments}
+    return {digest(environment).hex(): environment for environment in every_environment(snapshot)}
 
 
 def save_environments(connection: Connection, given: Mapping[str, Environment]) -> None:
@@ -51,6 +52,7 @@ def columns_of(report: ReportRequest, environment_digests: list[str]) -> dict[st
     rest = ReportRequest()
     rest.CopyFrom(report)
     rest.snapshot.ClearField("environments")
+    rest.snapshot.ClearField("image_environments")
     rest.snapshot.ClearField("activity")
     packed = zlib.compress(rest.SerializeToString())
     return {"report": packed, "environment_digests": environment_digests}
@@ -71,12 +73,10 @@ def load(
     stored, preloaded = _stored(connection, snapshot_id), preloaded or {}
     wanted = [key for key in stored.environment_digests if key not in preloaded]
     rows = connection.execute(_FACTS, {"digests": padded(wanted)}).all() if wanted else ()
-    facts, into = {row[0]: row[1] for row in rows}, stored.report.snapshot.environments
+    facts = {row[0]: row[1] for row in rows}
     for key in stored.environment_digests:
-        if key in preloaded:
-            into.append(preloaded[key])
-        else:
-            into.add().ParseFromString(zlib.decompress(facts[key]))
+        one = preloaded.get(key) or Environment.FromString(zlib.decompress(facts[key]))
+        add_environment(stored.report.snapshot, one)
     return stored
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from gpufleet_compat.addon import addon_of
-from gpufleet_compat.diff.snapshots import JudgedSnapshot
+from gpufleet_compat.diff.snapshots import JudgedSnapshot, at_rest
 from gpufleet_compat.judge.cache_key import Identity, NormalisedEnvironment, NormalisedHost
 from gpufleet_compat.judge.snapshot import (
     gpus_listed_alone,
@@ -21,6 +21,7 @@ from gpufleet_compat.judge.snapshot import (
 )
 from gpufleet_compat.model.status import rank
 from gpufleet_proto.facts_pb2 import Environment, Snapshot
+from gpufleet_proto.images import add_environment, every_environment
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 
 
@@ -89,7 +90,7 @@ class CachedVerdicts:
         """Return the facts that were judged."""
         snapshot = Snapshot.FromString(self.host_key)
         if self._environment:
-            snapshot.environments.append(self._environment.facts())
+            add_environment(snapshot, self._environment.facts())
         return snapshot
 
 
@@ -121,7 +122,7 @@ class HostVerdicts:
         self.bare = EnvironmentVerdicts(_cached(host.key))
         # Reuse the cache's copy of the key, which other hosts share.
         host_key = self.bare.stack.host_key
-        normalised = (NormalisedEnvironment(facts, host) for facts in snapshot.environments)
+        normalised = (NormalisedEnvironment(facts, host) for facts in every_environment(snapshot))
         self.environments = [
             EnvironmentVerdicts(_cached(host_key, _shared(environment)), environment.identity)
             for environment in normalised
@@ -140,7 +141,7 @@ class CachedJudgedSnapshot(JudgedSnapshot):
 
     @cached_property
     def verdicts(self) -> list[Verdict]:
-        return judge_with(self.snapshot, _cached_verdicts)
+        return judge_with(at_rest(self.snapshot), _cached_verdicts)
 
 
 # An entry lasts as long as some host has it.

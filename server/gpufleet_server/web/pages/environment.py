@@ -5,6 +5,7 @@ from werkzeug.exceptions import NotFound
 
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import ListAlertsRequest, Selection
+from gpufleet_proto.images import every_environment
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.host import HostView
 from gpufleet_server.notify.alert_kinds import GPU_FAULT, GPU_MISSING
@@ -22,7 +23,7 @@ def show(fleet: Fleet) -> str:
     return render_template(
         "environment.html",
         worst=verdicts[0][0],
-        facts=judged.stack.snapshot().environments[0],
+        facts=every_environment(judged.stack.snapshot())[0],
         chains=[(v, gpus, stack_diagram.links_of(v, gpus)) for v, gpus in verdicts],
         titles=stack_diagram.TITLES,
         presence=fleet.presence(host.row),

@@ -1,0 +1,85 @@
+"""Verdicts on an environment in an image: the same rules, with the host's driver put in."""
+
+from collections.abc import Callable, Iterable
+
+from gpufleet_compat.containers.injection import LIBCUDA, with_driver
+from gpufleet_compat.containers.modes import Mode, modes_of
+from gpufleet_compat.fixes.images import fix_in_image
+from gpufleet_compat.host_gpu import HostGpu, host_gpus, id_of
+from gpufleet_compat.judge.stack import host_findings
+from gpufleet_compat.model.findings import set_fix
+from gpufleet_compat.model.status import WORKING, rank
+from gpufleet_compat.rules import container_runtime, images
+from gpufleet_proto.facts_pb2 import Environment, Probe, Snapshot
+from gpufleet_proto.verdicts_pb2 import Finding, Verdict
+
+_Judge = Callable[[Snapshot, Environment], Iterable[Verdict]]
+
+
+def judge_in_image(host: Snapshot, environment: Environment, judge: _Judge) -> list[Verdict]:
+    """Return what `judge` says inside a container, with what may keep that from starting."""
+    modes = modes_of(environment.image, host.container_runtime)
+    by_mode = [_in_mode(host, environment, mode, judge) for mode in modes]
+    return [_whichever_mode(alike) for alike in zip(*by_mode, strict=True)]
+
+
+def _in_mode(host: Snapshot, environment: Environment, mode: Mode, judge: _Judge) -> list[Verdict]:
+    image = environment.image
+    gpus = {id_of(one.gpu) if one.gpu else "": one for one in host_gpus(host)}
+    verdicts = list(judge(*with_driver(host, environment, mode)))
+    for verdict in verdicts:
+        host_gpu = gpus[verdict.gpu_id]
+        of_host, findings = host_findings(host_gpu), list(verdict.findings)
+        if not any(
+            found.cause == "driver-mismatch" and found.status == "broken" for found in findings
+        ):
+            findings += images.compat_suits_branch(
+                image, verdict.libraries.get(LIBCUDA, ""), host_gpu
+            )
+        for found in findings:
+            if found not in of_host:
+                set_fix(found, fix_in_image(found, verdict, environment))
+        # What stops the container from starting comes before what would fail inside it.
+        first = [*(f for f in findings if f in of_host), *images.is_for_this_cpu(image, host_gpu)]
+        is_cpu_build = any(found.cause == "cpu-build" for found in findings)
+        if host_gpu.gpu and not is_cpu_build and environment.probe.state != Probe.UNREADABLE:
+            first += _at_start(environment, verdict.framework, mode, host_gpu)
+            verdict.checked.append(f"image: as started by {mode.command}")
+        _set_findings(verdict, [*first, *(f for f in findings if f not in of_host)])
+        verdict.image = image.name
+    return verdicts
+
+
+def _at_start(
+    environment: Environment, framework: str, mode: Mode, host_gpu: HostGpu
+) -> list[Finding]:
+    image = environment.image
+    return [
+        *container_runtime.runtime_is_there(image, mode, host_gpu),
+        *images.conditions_are_met(image, mode, host_gpu),
+        *images.asks_for_cuda(image, mode, host_gpu),
+        *container_runtime.containers_have_gpu(image, framework, host_gpu),
+    ]
+
+
+def _whichever_mode(alike: tuple[Verdict, ...]) -> Verdict:
+    """Return the worst of one stack's verdicts, as `unknown` if it works in another mode."""
+    worst = min(alike, key=lambda verdict: rank(verdict.status))
+    if worst.status == "broken" and any(verdict.status != "broken" for verdict in alike):
+        works = any(verdict.status in WORKING for verdict in alike)
+        for found in worst.findings:
+            if found.status == "broken":
+                found.status = "unknown"
+                found.evidence.append(
+                    f"It {'works' if works else 'may work'} in the container toolkit's other mode. "
+                    "Which one its engine takes is not known."
+                )
+        _set_findings(worst, list(worst.findings))
+    return worst
+
+
+def _set_findings(verdict: Verdict, findings: list[Finding]) -> None:
+    ordered = Verdict(findings=sorted(findings, key=lambda found: rank(found.status)))
+    del verdict.findings[:]
+    verdict.MergeFrom(ordered)
+    verdict.status = verdict.findings[0].status if findings else "ok"

@@ -1,9 +1,9 @@
 """The facts that the rules see, which are also the key of the server's verdict cache.
 
 `judge` hides from the rules only what says *which* host or environment this is: the host's name,
-its GPUs' UUIDs, and the owner's and the environment's names in paths. It does so in `check` too, so
-a cached verdict cannot differ from a direct one. Any other fact, present or future, reaches the
-rules and is part of the key.
+its GPUs' UUIDs, the register's facts, and the owner's and the environment's names in paths. It does
+so in `check` too, so a cached verdict cannot differ from a direct one. Any other fact, present or
+future, reaches the rules and is part of the key.
 """
 
 import re
@@ -31,6 +31,9 @@ class NormalisedHost:
     def __init__(self, snapshot: Snapshot) -> None:
         self.facts = facts = without_environments(snapshot)
         facts.host.ClearField("name")
+        facts.host.ClearField("machine")
+        for gpu in facts.gpus:
+            gpu.ClearField("board")
         # It lists people's homes.
         facts.ClearField("not_scanned")
         if not _names_a_gpu(snapshot):

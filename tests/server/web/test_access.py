@@ -20,10 +20,12 @@ GUARDED = {
     "/environment": "?host=ws-07&owner=user1&name=vision",
     "/alerts": "",
     "/plan": "?branches=1",
+    "/explain": "",
     "/metrics": "",
     "/docs/causes.md": "",
 }
 PUBLIC = {"/healthz", "/sign-in", "/sign-out", "/static/<path:filename>"}
+NO_FLEET = {"/explain", "/docs/causes.md"}
 OWN_FORM = {"Sec_Fetch_Site": "same-origin"}
 
 
@@ -97,7 +99,7 @@ def test_every_route_opens_to_viewers_and_admins_alone(guarded):
             reply = ask(guarded, path + values, **headers)
             opens = may_read or (role, path, *headers) == ("metrics", "/metrics", "Authorization")
             assert reply.status == (200 if opens else 401), (role, path)
-            assert ("ws-07" in reply.text) == (opens and "docs" not in path), (role, path)
+            assert ("ws-07" in reply.text) == (opens and path not in NO_FLEET), (role, path)
             assert opens or reply.headers["WWW-Authenticate"] == "Bearer"
         assert ask(guarded, "/nowhere", **headers).status == (404 if may_read else 401)
         for route in PUBLIC:
@@ -112,6 +114,7 @@ def test_a_viewer_changes_nothing(guarded):
     assert {
         route.rule for route in guarded.routes if route.methods - {"GET", "HEAD", "OPTIONS"}
     } == {
+        "/explain",
         "/sign-in",
         "/sign-out",
     }
@@ -119,7 +122,10 @@ def test_a_viewer_changes_nothing(guarded):
     for path, values in GUARDED.items():
         assert ask(guarded, path + values, Authorization=viewer).status == 200
         for method in ("POST", "PUT", "PATCH", "DELETE"):
-            assert ask(guarded, path + values, method, Authorization=viewer).status == 405
+            refusal = 400 if (method, path) == ("POST", "/explain") else 405
+            assert ask(guarded, path + values, method, Authorization=viewer).status == refusal
+    pasted = ask(guarded, "/explain", form={"text": "driver: 390"}, Authorization=viewer)
+    assert pasted.status == 200
     assert guarded.alerts() == before
     assert "550.120" in ask(guarded, "/host?name=ws-07", Authorization=viewer).text
 

@@ -25,6 +25,7 @@ _WHICH = (chosen("hostname", "hosts"), chosen("owner", "owner"), chosen("framewo
 _CAUSE = chosen("cause", "cause")
 _STATUSES = in_group(having(promql.statuses(*_WHICH), _CAUSE))
 _WITH_VERSIONS = promql.with_versions(_STATUSES, *_WHICH)
+_IN_IMAGES = f"({_WITH_VERSIONS}) and on (hostname, owner, environment) {series('image_info')}"
 _NEEDS_ATTENTION = 'status=~"broken|unknown|degraded"'
 # Projects whose copies, on several hosts or of several owners, differ in a version.
 _PROJECT = "environment, framework"
@@ -66,6 +67,7 @@ def _environments() -> list[Panel]:
         *(panel.span(8).height(9) for panel in tallies),
         environment_listing("Every environment", _WITH_VERSIONS, "None matches").height(16),
         _addons().span(24).height(8),
+        environment_listing("Container images", _IN_IMAGES, "No image has a GPU package").height(8),
     ]
 
 

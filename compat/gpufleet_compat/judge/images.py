@@ -18,9 +18,11 @@ _Judge = Callable[[Snapshot, Environment], Iterable[Verdict]]
 
 def judge_in_image(host: Snapshot, environment: Environment, judge: _Judge) -> list[Verdict]:
     """Return what `judge` says inside a container, with what may keep that from starting."""
-    modes = modes_of(environment.image, host.container_runtime)
-    by_mode = [_in_mode(host, environment, mode, judge) for mode in modes]
-    return [_whichever_mode(alike) for alike in zip(*by_mode, strict=True)]
+    by_stack: dict[tuple[str, str], list[Verdict]] = {}
+    for mode in modes_of(environment.image, host.container_runtime):
+        for verdict in _in_mode(host, environment, mode, judge):
+            by_stack.setdefault((verdict.framework, verdict.gpu_id), []).append(verdict)
+    return list(map(_whichever_mode, by_stack.values()))
 
 
 def _in_mode(host: Snapshot, environment: Environment, mode: Mode, judge: _Judge) -> list[Verdict]:
@@ -62,7 +64,7 @@ def _at_start(
     ]
 
 
-def _whichever_mode(alike: tuple[Verdict, ...]) -> Verdict:
+def _whichever_mode(alike: list[Verdict]) -> Verdict:
     """Return the worst of one stack's verdicts, as `unknown` if it works in another mode."""
     worst = min(alike, key=lambda verdict: rank(verdict.status))
     if worst.status == "broken" and any(verdict.status != "broken" for verdict in alike):

@@ -13,6 +13,7 @@ from gpufleet_compat.model.findings import TRY_IT, unknown
 from gpufleet_compat.what_if.edits import WhatIf
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.facts_pb2 import Host
+from gpufleet_proto.images import every_environment
 from gpufleet_server.verdict_cache import cache
 from gpufleet_server.verdict_cache.cache import CachedJudgedSnapshot, HostVerdicts
 from tests.compat.what_if.test_edits import branches_for
@@ -67,6 +68,9 @@ def random_host(rng):
 def test_the_verdicts_are_those_of_judging_directly(seed):
     rng = random.Random(seed)
     for facts in [simulated_host(seed + 1), *(random_host(rng) for _ in range(4))]:
+        # When an image last ran is the server's to add, and decides only the order.
+        for installed in facts.image_environments:
+            installed.image.ClearField("containers")
         assert CachedJudgedSnapshot(facts).verdicts == judge(facts)
 
 
@@ -76,7 +80,7 @@ def test_no_rule_gives_another_verdict_on_the_real_names(seed):
         return sorted((v.environment, v.gpu_id, v.status, str(v.findings)) for v in verdicts)
 
     for facts in (simulated_host(seed + 1), random_host(random.Random(seed))):
-        raw = [v for installed in facts.environments for v in judge_environment(facts, installed)]
+        raw = [v for one in every_environment(facts) for v in judge_environment(facts, one)]
         assert outcomes(v for v in judge(facts) if v.environment) == outcomes(raw)
 
 

@@ -23,6 +23,7 @@ _DISTRIBUTIONS = {
     "selective_scan_cuda": "mamba-ssm",
     "tensorflow_addons": "tensorflow-addons",
     "tensorflow_io": "tensorflow-io",
+    "tensorflow_probability": "tensorflow-probability",
     "tensorflow_text": "tensorflow-text",
     "tensorrt": "tensorrt",
     "torch_cluster": "torch-cluster",

@@ -44,6 +44,11 @@ _OWN_ERROR = not_stack(
     "Python stopped at a line of the program itself, and not in an installed package.",
     "Look at the code and the data that the traceback points to. Reinstalling CUDA will not help.",
 )
+_LACKS_REQUIREMENT = Diagnosis(
+    "package-conflict",
+    "An installed package imports another that is not installed.",
+    Fix("Install the package that provides that module.", ("python -m pip check",)),
+)
 _INTERRUPTED = not_stack("The program was interrupted, as by Ctrl+C.")
 _UNKNOWN_ERROR = Diagnosis(
     "undetermined",
@@ -78,7 +83,8 @@ def diagnosis_of(crash: Crash) -> tuple[Diagnosis, tuple[Cause, ...]]:
     if _MISSING_SYMBOL.search(crash.text) or _packages_clash(crash):
         return replace(_CLASH, distribution=addon), ("package-conflict",)
     if _NO_PACKAGE.match(crash.text):
-        return _NOT_INSTALLED, ()
+        is_needed = _importing_a_package(_frames_in(crash.traceback))
+        return replace(_LACKS_REQUIREMENT, distribution=addon) if is_needed else _NOT_INSTALLED, ()
     if _ABOUT_THE_STACK.search(crash.text[:300]):
         return replace(_UNKNOWN_ERROR, distribution=addon), FAILS_ON_GPU + HIDES_GPU
     if _is_programs_mistake(crash):

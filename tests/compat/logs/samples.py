@@ -369,5 +369,10 @@ SAMPLES = {
         "not-stack",
         "notice",
     ),
+    "a package's requirement absent": (
+        in_package("<module>", "ModuleNotFoundError: No module named 'PIL'"),
+        "package-conflict",
+        "fatal",
+    ),
     "CUPTI": (not_loaded("cupti64_110.dll"), "not-stack", "notice"),
 }

@@ -8,16 +8,19 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
 from gpufleet_agent.environments.distributions import opened_libraries, records, statements
 from gpufleet_agent.environments.distributions.numpy_abi import numpy_abi
+from gpufleet_agent.images.image_files import open_image
 from gpufleet_agent.libraries import dll, shared_object
 from gpufleet_agent.libraries.binary import Import
 from gpufleet_agent.libraries.elf import gnu_hash
 from gpufleet_agent.libraries.fatbin import read_gpu_code
 from gpufleet_agent.libraries.ld_cache import cache_entries
 from gpufleet_agent.scanning.environment_reader import read_environment
+from gpufleet_agent.system import files
 from gpufleet_agent.system.windows import hive
 from gpufleet_agent.variables import batch
 from gpufleet_agent.variables.shell import Shell
@@ -102,6 +105,19 @@ def fatbin(content: bytes) -> None:
     read_gpu_code(io.BytesIO(content))
 
 
+def image_file(content: bytes) -> None:
+    with suppress(OSError), files.inside(open_image(io.BytesIO(content)).root):
+        paths = ["/"]
+        # Folders may form a loop.
+        for path in islice(paths, 200):
+            paths += files.paths_in(path)
+            files.real_path(path)
+            with suppress(OSError), files.open_regular(path) as file:
+                file.read(10_000)
+                file.seek(max(files.status(path).st_size - 10, 0))
+                file.read(10)
+
+
 def ld_cache(content: bytes) -> None:
     with suppress(OSError):
         cache_entries(content)
@@ -182,11 +198,12 @@ TARGETS: dict[str, Callable[[bytes], None]] = {
     target.__name__: target
     for target in (
         *(elf, pe, fatbin, ld_cache, registry_hive, shell_script, batch_file),
-        *(numpy_module, python_source, metadata),
+        *(numpy_module, python_source, metadata, image_file),
         *(environment, log, described_stack),
     )
 }
-# For ELF, PE, fatbins, NumPy's modules and hives, give a folder with a few small real files.
+# For ELF, PE, fatbins, NumPy's modules, images and hives,
+# give a folder with a few small real files.
 SEEDS = {
     "ld_cache": [b"glibc-ld.so.cache1.1\1" + bytes(80)],
     "python_source": [

@@ -35,6 +35,8 @@ class Card:
     # Readings and behaviour, by the names in driver.c. The card refuses what is left out.
     values: Mapping[str, int] = field(default_factory=lambda: {"celsius": 41}, hash=False)
     processes: Sequence[Process] = ()
+    # Its serial, part_number and vbios.
+    texts: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     @property
     def uuid(self) -> str:
@@ -66,6 +68,7 @@ class StandInDriver:
                 f"{card.uuid} {card.error} {card.ecc_errors} {card.name}"
             )
             lines += [f"value {name} {value}" for name, value in card.values.items()]
+            lines += [f"text {name} {text}" for name, text in card.texts.items()]
             lines += [f"process {p.kind} {p.pid} {p.memory_bytes}" for p in card.processes]
         self._replace("state", "\n".join(lines).encode() + b"\n")
 

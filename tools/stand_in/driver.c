@@ -5,6 +5,7 @@
  *   gpu 8 6 12884901888 00000000:01:00.0 GPU-1234 0 -1 NVIDIA GeForce RTX 3060
  *                               capability, bytes, bus id, UUID, error on opening, ECC errors, name
  *   value celsius 41            a reading of the GPU above; one that is left out is not supported
+ *   text serial 0324718012345   likewise its serial, part_number or vbios
  *   process C+G 4321 1048576    a process on it: kind, id and bytes (-1 for not available)
  *
  * These values set how a GPU behaves:
@@ -15,6 +16,8 @@
  *   field_error 16              what its live fields return; its name, UUID and address still come
  *   unified_memory 1            it has no memory figure
  *   mig_instances 2             MIG is on: it has that many instances, and no utilisation
+ *   serial_error 999            what asking for its serial returns
+ *   remapped_rows, retired_pages    how many, all for uncorrectable errors
  *   compute_mode, recovery_action, row_remap_failed, lifetime_ecc_errors    as NVML numbers them
  *
  * If there is a file `wakings`, NVML adds to it the bus id of each GPU that it attaches to. It adds
@@ -37,7 +40,7 @@ typedef struct {
     int major, minor, error, attached;
     unsigned long long bytes;
     long long ecc_errors;
-    char bus[32], uuid[64], name[96];
+    char bus[32], uuid[64], name[96], serial[30], part_number[80], vbios[32];
     int value_count, process_count;
     struct { char name[32]; long long value; } values[MAX_VALUES];
     struct { char kind[4]; unsigned pid; long long bytes; } processes[MAX_PROCESSES];
@@ -72,6 +75,9 @@ __attribute__((constructor)) static void read_state(void) {
                              &gpu->ecc_errors, gpu->name);
         if (!count) continue;
         gpu = &gpus[count - 1];
+        sscanf(line, "text serial %29[^\n]", gpu->serial);
+        sscanf(line, "text part_number %79[^\n]", gpu->part_number);
+        sscanf(line, "text vbios %31[^\n]", gpu->vbios);
         int v = gpu->value_count, p = gpu->process_count;
         if (v < MAX_VALUES)
             gpu->value_count += 2 == sscanf(line, "value %31s %lld", gpu->values[v].name,
@@ -193,6 +199,25 @@ int nvmlDeviceGetDriverModel(Gpu *gpu, unsigned *now, unsigned *pending) {
     return small_value_of(gpu, "driver_model", now);
 }
 
+static int text_of(int error, const char *text, char *to, unsigned size) {
+    if (error || !*text) return error ? error : NOT_SUPPORTED;
+    return strlen(text) < size ? copy(to, size, text) : INSUFFICIENT_SIZE;
+}
+int nvmlDeviceGetSerial(Gpu *gpu, char *to, unsigned size) {
+    return text_of(setting(gpu, "serial_error", 0), gpu->serial, to, size);
+}
+int nvmlDeviceGetBoardPartNumber(Gpu *gpu, char *to, unsigned size) { return text_of(0, gpu->part_number, to, size); }
+int nvmlDeviceGetVbiosVersion(Gpu *gpu, char *to, unsigned size) { return text_of(0, gpu->vbios, to, size); }
+/* Cause 1 is a double-bit error. A call with too little room learns how much is needed. */
+int nvmlDeviceGetRetiredPages(Gpu *gpu, int cause, unsigned *room, unsigned long long *addresses) {
+    unsigned capacity = *room;
+    int error = small_value_of(gpu, "retired_pages", room);
+    if (cause != 1) *room = 0;
+    if (error || *room > capacity) return error ? error : INSUFFICIENT_SIZE;
+    for (unsigned i = 0; i < *room; i++) addresses[i] = i + 1;
+    return 0;
+}
+
 #define READS(call, name) int call(Gpu *gpu, unsigned *to) { return small_value_of(gpu, name, to); }
 READS(nvmlDeviceGetPersistenceMode, "persistence_mode")
 READS(nvmlDeviceGetComputeMode, "compute_mode")
@@ -232,7 +257,8 @@ int nvmlDeviceGetMigDeviceHandleByIndex(Gpu *gpu, unsigned index, Gpu **to) {
     return *to = gpu, index < MIG_SLOTS - setting(gpu, "mig_instances", 0) ? NOT_FOUND : 0;
 }
 int nvmlDeviceGetRemappedRows(Gpu *gpu, unsigned *corrected, unsigned *uncorrected, unsigned *pending, unsigned *failed) {
-    *corrected = *uncorrected = *pending = 0;
+    *corrected = *pending = *failed = 0;
+    if (!small_value_of(gpu, "remapped_rows", uncorrected)) return *failed = setting(gpu, "row_remap_failed", 0), 0;
     return small_value_of(gpu, "row_remap_failed", failed);
 }
 /* The call succeeds, and each field has a result of its own. */

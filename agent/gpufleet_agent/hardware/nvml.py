@@ -12,10 +12,11 @@ from typing import Any
 import psutil
 
 from gpufleet_agent.hardware import pci
+from gpufleet_agent.hardware.host.machine import meaningful
 from gpufleet_agent.hardware.readings import reading_of
 from gpufleet_agent.system import files
 from gpufleet_agent.system.child_process import Child, ChildError, ChildHungError
-from gpufleet_proto.facts_pb2 import Driver, Gpu, GpuReading
+from gpufleet_proto.facts_pb2 import Board, Driver, Gpu, GpuReading
 
 # For each step. An idle card without persistence mode takes up to 3 s to start.
 DEADLINE_SECONDS = 15.0
@@ -182,6 +183,26 @@ def _gpu(raw: dict[str, Any]) -> Gpu:
         mig_enabled=raw["mig"],
         mig_instances=raw["mig_instances"],
         unified_memory=raw.get("unified", False),
+        board=_board(raw),
+    )
+
+
+def _board(raw: dict[str, Any]) -> Board:
+    if serial := meaningful(raw["serial"]):
+        probe = files.read()
+    elif raw["has_no_serial"] or raw["serial"] is not None:
+        probe = files.absent()
+    else:
+        probe = files.unreadable("NVML could not read it")
+    return Board(
+        serial_probe=probe,
+        serial=serial,
+        part_number=meaningful(raw["part_number"]),
+        vbios=meaningful(raw["vbios"]),
+        pcie_max_generation=raw["pcie_max_generation"],
+        pcie_max_width=raw["pcie_max_width"],
+        remapped_rows=raw["remapped_rows"],
+        retired_pages=raw["retired_pages"],
     )
 
 

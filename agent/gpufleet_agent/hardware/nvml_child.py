@@ -150,6 +150,12 @@ class _Nvml:
             "mig": mig and bool(mig[0]),
             "mig_instances": self._mig_instances(device) if mig and mig[0] else None,
             "row_remap_failed": rows and bool(rows[3]),
+            "remapped_rows": rows and rows[0] + rows[1],
+            "retired_pages": self._retired_pages(device),
+            "serial": get("Serial"),
+            "has_no_serial": self._errors.get("DeviceGetSerial") == _NOT_SUPPORTED,
+            "part_number": get("BoardPartNumber"),
+            "vbios": get("VbiosVersion"),
             "recovery_action": self._recovery_action(device),
             "computing": self._processes("Compute", device),
             "drawing": self._processes("Graphics", device),
@@ -164,6 +170,11 @@ class _Nvml:
             elif self._errors.get(call) != _NOT_FOUND:
                 return count or None
         return None if slots is None else count
+
+    def _retired_pages(self, device: Any) -> int | None:
+        causes = range(pynvml.NVML_PAGE_RETIREMENT_CAUSE_COUNT)
+        pages = [self._field("DeviceGetRetiredPages", device, cause) for cause in causes]
+        return None if None in pages else sum(map(len, pages))
 
     def _recovery_action(self, device: Any) -> int | None:
         values = self._field("DeviceGetFieldValues", device, [_RECOVERY_ACTION_FIELD])

@@ -1,4 +1,4 @@
-"""The machine itself: system, CPU, memory and disks."""
+"""The machine itself: maker, system, CPU, memory and disks."""
 
 import contextlib
 import socket
@@ -26,6 +26,7 @@ def read_host(root: str) -> Host:
         cpu_count=psutil.cpu_count(),
         memory_bytes=psutil.virtual_memory().total,
         disks=_disks(),
+        machine=native.machine(root),
     )
     host.MergeFrom(native.system_and_cpu(root))
     return host

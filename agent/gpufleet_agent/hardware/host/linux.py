@@ -8,8 +8,13 @@ from typing import Any
 
 import psutil
 
+from gpufleet_agent.hardware.host import smbios
+from gpufleet_agent.hardware.host.machine import machine_of
 from gpufleet_agent.system import files
-from gpufleet_proto.facts_pb2 import Host
+from gpufleet_proto.facts_pb2 import Host, Machine
+
+_SECURE_BOOT = "SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
+_MAX_TABLE_BYTES = 1 << 20
 
 
 def system_and_cpu(root: str) -> Host:
@@ -33,6 +38,38 @@ def _is_wsl(root: str) -> bool:
     """Detect WSL by the kernel's name or, since a custom kernel may have any, by /dev/dxg."""
     kernel = _value(f"{root}/proc/sys/kernel/osrelease") or platform.release()
     return "microsoft" in kernel.lower() or files.exists(f"{root}/dev/dxg")
+
+
+def machine(root: str) -> Machine:
+    """Describe the computer. Only root may read its serials and its table of memory modules."""
+    strings: dict[str, str | None] = {}
+    for name in smbios.STRINGS:
+        try:
+            content = files.read_start(f"{root}/sys/class/dmi/id/{name}", 4096)
+            strings[name] = content.decode(errors="replace")
+        except FileNotFoundError:
+            continue
+        except OSError:
+            strings[name] = None
+    found = machine_of(strings)
+    with contextlib.suppress(OSError):
+        table = files.read_start(f"{root}/sys/firmware/dmi/tables/DMI", _MAX_TABLE_BYTES)
+        found.memory_modules.extend(smbios.memory_modules_in(table))
+    found.MergeFrom(Machine(secure_boot=_secure_boot(f"{root}/sys/firmware")))
+    return found
+
+
+def _secure_boot(firmware: str) -> bool | None:
+    try:
+        # Four bytes of attributes come first.
+        value = files.read_start(f"{firmware}/efi/efivars/{_SECURE_BOOT}", 5)[4:]
+        return value == b"\1" if value else None
+    except FileNotFoundError:
+        # A container hides the whole folder, and the variables may not be mounted.
+        is_legacy_boot = files.exists(f"{firmware}/dmi") and not files.exists(f"{firmware}/efi")
+        return False if is_legacy_boot or files.paths_in(f"{firmware}/efi/efivars") else None
+    except OSError:
+        return None
 
 
 def local_partitions() -> list[Any]:

@@ -11,9 +11,10 @@ from typing import Any
 import psutil
 
 from gpufleet_agent.hardware.host import smbios
+from gpufleet_agent.hardware.host.machine import machine_of
 from gpufleet_agent.system import files
 from gpufleet_agent.system.windows import registry
-from gpufleet_proto.facts_pb2 import Host
+from gpufleet_proto.facts_pb2 import Host, Machine
 
 _FIRST_BUILD_OF_WINDOWS_11 = 22000
 _ARCHITECTURES = {"AMD64": "x86_64", "ARM64": "aarch64"}
@@ -62,12 +63,27 @@ def boot_id(root: str) -> str:
         return f"{winreg.QueryInfoKey(key)[2]:x}"
 
 
+def machine(root: str) -> Machine:
+    table, _ = _smbios_table()
+    found = machine_of(smbios.strings_in(table))
+    found.memory_modules.extend(smbios.memory_modules_in(table))
+    state = registry.values(r"HKLM\SYSTEM\CurrentControlSet\Control\SecureBoot\State")
+    if enabled := state.get("UEFISECUREBOOTENABLED"):
+        found.secure_boot = enabled == "1"
+    return found
+
+
 def board_uuid(root: str) -> str:
+    return smbios.uuid_in(*_smbios_table())
+
+
+def _smbios_table() -> tuple[bytes, tuple[int, int]]:
+    """Return the table and its version, or an empty one."""
     size = _kernel.GetSystemFirmwareTable(_SMBIOS, 0, None, 0)
     buffer = ctypes.create_string_buffer(size)
     if size <= 8 or not _kernel.GetSystemFirmwareTable(_SMBIOS, 0, buffer, size):
-        return ""
-    return smbios.uuid_in(buffer.raw[8:], (buffer.raw[1], buffer.raw[2]))
+        return b"", (0, 0)
+    return buffer.raw[8:], (buffer.raw[1], buffer.raw[2])
 
 
 def built_in_network_addresses(root: str) -> list[str]:

@@ -383,7 +383,7 @@ class Package(_message.Message):
     def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., installer: _Optional[str] = ..., requires: _Optional[_Iterable[str]] = ..., build: _Optional[str] = ..., files_missing: bool = ...) -> None: ...
 
 class Environment(_message.Message):
-    __slots__ = ("path", "owner", "kind", "probe", "python_version", "interpreter", "sites", "variable_sources", "folders", "conda_packages", "last_changed", "manager", "project", "preloads", "linked", "build_tools_probe", "build_tools", "image")
+    __slots__ = ("path", "owner", "kind", "probe", "python_version", "interpreter", "sites", "variable_sources", "folders", "conda_packages", "last_changed", "manager", "project", "preloads", "linked", "build_tools_probe", "build_tools", "modules", "image")
     PATH_FIELD_NUMBER: _ClassVar[int]
     OWNER_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
@@ -401,6 +401,7 @@ class Environment(_message.Message):
     LINKED_FIELD_NUMBER: _ClassVar[int]
     BUILD_TOOLS_PROBE_FIELD_NUMBER: _ClassVar[int]
     BUILD_TOOLS_FIELD_NUMBER: _ClassVar[int]
+    MODULES_FIELD_NUMBER: _ClassVar[int]
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     path: str
     owner: str
@@ -419,8 +420,9 @@ class Environment(_message.Message):
     linked: _containers.RepeatedCompositeFieldContainer[Library]
     build_tools_probe: Probe
     build_tools: _containers.RepeatedCompositeFieldContainer[CompilerPart]
+    modules: Modules
     image: Image
-    def __init__(self, path: _Optional[str] = ..., owner: _Optional[str] = ..., kind: _Optional[str] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., python_version: _Optional[str] = ..., interpreter: _Optional[_Union[Library, _Mapping]] = ..., sites: _Optional[_Iterable[_Union[Site, _Mapping]]] = ..., variable_sources: _Optional[_Iterable[_Union[VariableSource, _Mapping]]] = ..., folders: _Optional[_Iterable[_Union[Folder, _Mapping]]] = ..., conda_packages: _Optional[_Iterable[_Union[Package, _Mapping]]] = ..., last_changed: _Optional[int] = ..., manager: _Optional[str] = ..., project: _Optional[str] = ..., preloads: _Optional[_Iterable[_Union[Library, _Mapping]]] = ..., linked: _Optional[_Iterable[_Union[Library, _Mapping]]] = ..., build_tools_probe: _Optional[_Union[Probe, _Mapping]] = ..., build_tools: _Optional[_Iterable[_Union[CompilerPart, _Mapping]]] = ..., image: _Optional[_Union[Image, _Mapping]] = ...) -> None: ...
+    def __init__(self, path: _Optional[str] = ..., owner: _Optional[str] = ..., kind: _Optional[str] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., python_version: _Optional[str] = ..., interpreter: _Optional[_Union[Library, _Mapping]] = ..., sites: _Optional[_Iterable[_Union[Site, _Mapping]]] = ..., variable_sources: _Optional[_Iterable[_Union[VariableSource, _Mapping]]] = ..., folders: _Optional[_Iterable[_Union[Folder, _Mapping]]] = ..., conda_packages: _Optional[_Iterable[_Union[Package, _Mapping]]] = ..., last_changed: _Optional[int] = ..., manager: _Optional[str] = ..., project: _Optional[str] = ..., preloads: _Optional[_Iterable[_Union[Library, _Mapping]]] = ..., linked: _Optional[_Iterable[_Union[Library, _Mapping]]] = ..., build_tools_probe: _Optional[_Union[Probe, _Mapping]] = ..., build_tools: _Optional[_Iterable[_Union[CompilerPart, _Mapping]]] = ..., modules: _Optional[_Union[Modules, _Mapping]] = ..., image: _Optional[_Union[Image, _Mapping]] = ...) -> None: ...
 
 class ContainerRuntime(_message.Message):
     __slots__ = ("probe", "programs", "cdi_specs", "has_oci_hook", "disables_require", "docker_version")
@@ -529,6 +531,39 @@ class Container(_message.Message):
     variables: _containers.ScalarMap[str, str]
     driver_version: str
     def __init__(self, user: _Optional[str] = ..., last_running: _Optional[int] = ..., is_running: bool = ..., frameworks: _Optional[_Iterable[str]] = ..., has_gpu_device: bool = ..., uses_gpu: bool = ..., variables: _Optional[_Mapping[str, str]] = ..., driver_version: _Optional[str] = ...) -> None: ...
+
+class Modules(_message.Message):
+    __slots__ = ("loaded", "failures", "provided_by", "defaulted", "outcomes", "variables")
+    class VariablesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    LOADED_FIELD_NUMBER: _ClassVar[int]
+    FAILURES_FIELD_NUMBER: _ClassVar[int]
+    PROVIDED_BY_FIELD_NUMBER: _ClassVar[int]
+    DEFAULTED_FIELD_NUMBER: _ClassVar[int]
+    OUTCOMES_FIELD_NUMBER: _ClassVar[int]
+    VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    loaded: _containers.RepeatedScalarFieldContainer[str]
+    failures: _containers.RepeatedScalarFieldContainer[str]
+    provided_by: _containers.RepeatedScalarFieldContainer[str]
+    defaulted: _containers.RepeatedScalarFieldContainer[str]
+    outcomes: _containers.RepeatedCompositeFieldContainer[ModuleOutcome]
+    variables: _containers.ScalarMap[str, str]
+    def __init__(self, loaded: _Optional[_Iterable[str]] = ..., failures: _Optional[_Iterable[str]] = ..., provided_by: _Optional[_Iterable[str]] = ..., defaulted: _Optional[_Iterable[str]] = ..., outcomes: _Optional[_Iterable[_Union[ModuleOutcome, _Mapping]]] = ..., variables: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class ModuleOutcome(_message.Message):
+    __slots__ = ("words", "difference", "failures")
+    WORDS_FIELD_NUMBER: _ClassVar[int]
+    DIFFERENCE_FIELD_NUMBER: _ClassVar[int]
+    FAILURES_FIELD_NUMBER: _ClassVar[int]
+    words: _containers.RepeatedScalarFieldContainer[str]
+    difference: VariableSource
+    failures: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, words: _Optional[_Iterable[str]] = ..., difference: _Optional[_Union[VariableSource, _Mapping]] = ..., failures: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Site(_message.Message):
     __slots__ = ("path", "role", "probe", "packages", "builds", "distributions_probe", "distributions")
@@ -753,7 +788,7 @@ class Activity(_message.Message):
     def __init__(self, environment: _Optional[str] = ..., owner: _Optional[str] = ..., last_running: _Optional[int] = ...) -> None: ...
 
 class GpuReading(_message.Message):
-    __slots__ = ("uuid", "utilisation_ratio", "memory_used_bytes", "temperature_celsius", "power_watts", "uncorrected_ecc_errors", "corrected_ecc_errors", "power_limit_watts", "fan_ratio", "graphics_clock_mhz", "memory_clock_mhz", "throttle_reasons", "pcie_generation", "pcie_width", "pcie_max_generation", "pcie_max_width", "memory_bytes_by_user", "compute_processes", "asleep")
+    __slots__ = ("uuid", "utilisation_ratio", "memory_used_bytes", "temperature_celsius", "power_watts", "uncorrected_ecc_errors", "corrected_ecc_errors", "power_limit_watts", "fan_ratio", "graphics_clock_mhz", "memory_clock_mhz", "throttle_reasons", "pcie_generation", "pcie_width", "pcie_max_generation", "pcie_max_width", "memory_bytes_by_user", "compute_processes", "asleep", "slurm_jobs")
     class MemoryBytesByUserEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -780,6 +815,7 @@ class GpuReading(_message.Message):
     MEMORY_BYTES_BY_USER_FIELD_NUMBER: _ClassVar[int]
     COMPUTE_PROCESSES_FIELD_NUMBER: _ClassVar[int]
     ASLEEP_FIELD_NUMBER: _ClassVar[int]
+    SLURM_JOBS_FIELD_NUMBER: _ClassVar[int]
     uuid: str
     utilisation_ratio: float
     memory_used_bytes: int
@@ -799,7 +835,18 @@ class GpuReading(_message.Message):
     memory_bytes_by_user: _containers.ScalarMap[str, int]
     compute_processes: int
     asleep: bool
-    def __init__(self, uuid: _Optional[str] = ..., utilisation_ratio: _Optional[float] = ..., memory_used_bytes: _Optional[int] = ..., temperature_celsius: _Optional[float] = ..., power_watts: _Optional[float] = ..., uncorrected_ecc_errors: _Optional[int] = ..., corrected_ecc_errors: _Optional[int] = ..., power_limit_watts: _Optional[float] = ..., fan_ratio: _Optional[float] = ..., graphics_clock_mhz: _Optional[int] = ..., memory_clock_mhz: _Optional[int] = ..., throttle_reasons: _Optional[int] = ..., pcie_generation: _Optional[int] = ..., pcie_width: _Optional[int] = ..., pcie_max_generation: _Optional[int] = ..., pcie_max_width: _Optional[int] = ..., memory_bytes_by_user: _Optional[_Mapping[str, int]] = ..., compute_processes: _Optional[int] = ..., asleep: bool = ...) -> None: ...
+    slurm_jobs: _containers.RepeatedCompositeFieldContainer[SlurmJob]
+    def __init__(self, uuid: _Optional[str] = ..., utilisation_ratio: _Optional[float] = ..., memory_used_bytes: _Optional[int] = ..., temperature_celsius: _Optional[float] = ..., power_watts: _Optional[float] = ..., uncorrected_ecc_errors: _Optional[int] = ..., corrected_ecc_errors: _Optional[int] = ..., power_limit_watts: _Optional[float] = ..., fan_ratio: _Optional[float] = ..., graphics_clock_mhz: _Optional[int] = ..., memory_clock_mhz: _Optional[int] = ..., throttle_reasons: _Optional[int] = ..., pcie_generation: _Optional[int] = ..., pcie_width: _Optional[int] = ..., pcie_max_generation: _Optional[int] = ..., pcie_max_width: _Optional[int] = ..., memory_bytes_by_user: _Optional[_Mapping[str, int]] = ..., compute_processes: _Optional[int] = ..., asleep: bool = ..., slurm_jobs: _Optional[_Iterable[_Union[SlurmJob, _Mapping]]] = ...) -> None: ...
+
+class SlurmJob(_message.Message):
+    __slots__ = ("id", "user", "memory_bytes")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    user: str
+    memory_bytes: int
+    def __init__(self, id: _Optional[int] = ..., user: _Optional[str] = ..., memory_bytes: _Optional[int] = ...) -> None: ...
 
 class XidEvent(_message.Message):
     __slots__ = ("record", "xid", "pci_address", "recovery_action")

@@ -182,7 +182,7 @@ class Comparison(_message.Message):
     def __init__(self, changes: _Optional[_Iterable[_Union[_verdicts_pb2.Change, _Mapping]]] = ..., verdicts: _Optional[_Iterable[_Union[_verdicts_pb2.Verdict, _Mapping]]] = ...) -> None: ...
 
 class Edit(_message.Message):
-    __slots__ = ("driver", "remove_cuda", "cuda", "remove_cudnn", "cudnn", "gpu", "packages", "environments", "conda_packages", "constraints", "module")
+    __slots__ = ("driver", "remove_cuda", "cuda", "remove_cudnn", "cudnn", "gpu", "packages", "environments", "conda_packages", "constraints", "module", "remove_module", "default_module")
     DRIVER_FIELD_NUMBER: _ClassVar[int]
     REMOVE_CUDA_FIELD_NUMBER: _ClassVar[int]
     CUDA_FIELD_NUMBER: _ClassVar[int]
@@ -194,6 +194,8 @@ class Edit(_message.Message):
     CONDA_PACKAGES_FIELD_NUMBER: _ClassVar[int]
     CONSTRAINTS_FIELD_NUMBER: _ClassVar[int]
     MODULE_FIELD_NUMBER: _ClassVar[int]
+    REMOVE_MODULE_FIELD_NUMBER: _ClassVar[int]
+    DEFAULT_MODULE_FIELD_NUMBER: _ClassVar[int]
     driver: str
     remove_cuda: str
     cuda: str
@@ -205,7 +207,9 @@ class Edit(_message.Message):
     conda_packages: _containers.RepeatedScalarFieldContainer[str]
     constraints: _containers.RepeatedScalarFieldContainer[str]
     module: str
-    def __init__(self, driver: _Optional[str] = ..., remove_cuda: _Optional[str] = ..., cuda: _Optional[str] = ..., remove_cudnn: _Optional[str] = ..., cudnn: _Optional[str] = ..., gpu: _Optional[str] = ..., packages: _Optional[_Iterable[str]] = ..., environments: _Optional[_Iterable[str]] = ..., conda_packages: _Optional[_Iterable[str]] = ..., constraints: _Optional[_Iterable[str]] = ..., module: _Optional[str] = ...) -> None: ...
+    remove_module: str
+    default_module: str
+    def __init__(self, driver: _Optional[str] = ..., remove_cuda: _Optional[str] = ..., cuda: _Optional[str] = ..., remove_cudnn: _Optional[str] = ..., cudnn: _Optional[str] = ..., gpu: _Optional[str] = ..., packages: _Optional[_Iterable[str]] = ..., environments: _Optional[_Iterable[str]] = ..., conda_packages: _Optional[_Iterable[str]] = ..., constraints: _Optional[_Iterable[str]] = ..., module: _Optional[str] = ..., remove_module: _Optional[str] = ..., default_module: _Optional[str] = ...) -> None: ...
 
 class PlanRequest(_message.Message):
     __slots__ = ("selection", "edit", "brief", "limit", "safe_drivers", "with_summary", "with_rollout")

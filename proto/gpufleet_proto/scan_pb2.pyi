@@ -38,16 +38,18 @@ class Account(_message.Message):
 class ScanRequest(_message.Message):
     __slots__ = ("become", "find", "read", "read_system", "list_images", "read_image", "hung_mounts")
     class Find(_message.Message):
-        __slots__ = ("roots", "hints", "everywhere", "exclude")
+        __slots__ = ("roots", "hints", "everywhere", "exclude", "all_modules")
         ROOTS_FIELD_NUMBER: _ClassVar[int]
         HINTS_FIELD_NUMBER: _ClassVar[int]
         EVERYWHERE_FIELD_NUMBER: _ClassVar[int]
         EXCLUDE_FIELD_NUMBER: _ClassVar[int]
+        ALL_MODULES_FIELD_NUMBER: _ClassVar[int]
         roots: _containers.RepeatedScalarFieldContainer[str]
         hints: _containers.RepeatedScalarFieldContainer[str]
         everywhere: bool
         exclude: _containers.RepeatedScalarFieldContainer[str]
-        def __init__(self, roots: _Optional[_Iterable[str]] = ..., hints: _Optional[_Iterable[str]] = ..., everywhere: bool = ..., exclude: _Optional[_Iterable[str]] = ...) -> None: ...
+        all_modules: bool
+        def __init__(self, roots: _Optional[_Iterable[str]] = ..., hints: _Optional[_Iterable[str]] = ..., everywhere: bool = ..., exclude: _Optional[_Iterable[str]] = ..., all_modules: bool = ...) -> None: ...
     class Read(_message.Message):
         __slots__ = ("path", "processes", "is_named")
         PATH_FIELD_NUMBER: _ClassVar[int]

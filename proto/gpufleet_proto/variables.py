@@ -17,6 +17,7 @@ ALLOWED: Final[tuple[str, ...]] = (
     "CUDA_VISIBLE_DEVICES",
     "CXX",
     "DS_SKIP_CUDA_CHECK",
+    "EBPYTHONPREFIXES",
     "JAX_PLATFORMS",
     "JAX_SKIP_CUDA_CONSTRAINTS_CHECK",
     "LD_PRELOAD",

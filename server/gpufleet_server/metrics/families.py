@@ -14,6 +14,7 @@ INVENTORY = {
     "gpu_memory_total_bytes": "Its memory.",
     "environment_info": "A framework in an environment, and the CUDA and cuDNN that it loads.",
     "environment_status": "Its worst status over the host's GPUs.",
+    "image_info": "The container image that an environment lies in.",
     "addon_fault": "An add-on that is broken, degraded or could not be judged.",
 }
 STATUS = {

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from gpufleet_compat.catalogue import throttling
 from gpufleet_compat.model.hardware import secure_boot
 from gpufleet_proto.facts_pb2 import GpuReading
+from gpufleet_proto.images import name_and_path_in
 from gpufleet_proto.verdicts_pb2 import Finding
 from gpufleet_server.fleet.host import HostView
 from gpufleet_server.metrics.families import INVENTORY, READINGS
@@ -96,6 +97,8 @@ class HostSeries:
         self._add_register(series)
         for shown in host.environments:
             place = label + labels(owner=shown.owner, environment=shown.name)
+            if in_image := name_and_path_in(shown.path):
+                series["image_info"][place + labels(image=in_image[0])] = 1
             for fault in shown.judged.stack.addon_faults:
                 which = labels(
                     framework=host.shown_package(fault.framework),

@@ -88,6 +88,7 @@ class Host(TypedDict):
     next_boot: list[Finding]
     agent_version: str
     faults: list[Finding]
+    driver_support: Details | None
 
 
 class Alert(TypedDict):

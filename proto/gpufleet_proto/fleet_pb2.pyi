@@ -26,7 +26,7 @@ class Selection(_message.Message):
     def __init__(self, hosts: _Optional[_Iterable[str]] = ..., groups: _Optional[_Iterable[str]] = ..., owners: _Optional[_Iterable[str]] = ..., statuses: _Optional[_Iterable[str]] = ..., gpus: _Optional[_Iterable[str]] = ..., versions: _Optional[_Iterable[str]] = ..., presences: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class HostSummary(_message.Message):
-    __slots__ = ("id", "name", "status", "presence", "last_seen", "groups", "system", "gpus", "driver_version", "driver", "toolkits", "environments", "not_scanned", "readings", "next_boot", "agent_version", "faults")
+    __slots__ = ("id", "name", "status", "presence", "last_seen", "groups", "system", "gpus", "driver_version", "driver", "toolkits", "environments", "not_scanned", "readings", "next_boot", "agent_version", "faults", "driver_support")
     class EnvironmentsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -51,6 +51,7 @@ class HostSummary(_message.Message):
     NEXT_BOOT_FIELD_NUMBER: _ClassVar[int]
     AGENT_VERSION_FIELD_NUMBER: _ClassVar[int]
     FAULTS_FIELD_NUMBER: _ClassVar[int]
+    DRIVER_SUPPORT_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     status: str
@@ -68,7 +69,8 @@ class HostSummary(_message.Message):
     next_boot: _containers.RepeatedCompositeFieldContainer[_verdicts_pb2.Finding]
     agent_version: str
     faults: _containers.RepeatedCompositeFieldContainer[_verdicts_pb2.Finding]
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., status: _Optional[str] = ..., presence: _Optional[str] = ..., last_seen: _Optional[int] = ..., groups: _Optional[_Iterable[str]] = ..., system: _Optional[_Union[_facts_pb2.Host, _Mapping]] = ..., gpus: _Optional[_Iterable[_Union[_facts_pb2.Gpu, _Mapping]]] = ..., driver_version: _Optional[str] = ..., driver: _Optional[_Union[_facts_pb2.Driver, _Mapping]] = ..., toolkits: _Optional[_Iterable[_Union[_facts_pb2.Toolkit, _Mapping]]] = ..., environments: _Optional[_Mapping[str, int]] = ..., not_scanned: _Optional[_Iterable[_Union[_facts_pb2.Gap, _Mapping]]] = ..., readings: _Optional[_Iterable[_Union[_facts_pb2.GpuReading, _Mapping]]] = ..., next_boot: _Optional[_Iterable[_Union[_verdicts_pb2.Finding, _Mapping]]] = ..., agent_version: _Optional[str] = ..., faults: _Optional[_Iterable[_Union[_verdicts_pb2.Finding, _Mapping]]] = ...) -> None: ...
+    driver_support: DriverSupport
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., status: _Optional[str] = ..., presence: _Optional[str] = ..., last_seen: _Optional[int] = ..., groups: _Optional[_Iterable[str]] = ..., system: _Optional[_Union[_facts_pb2.Host, _Mapping]] = ..., gpus: _Optional[_Iterable[_Union[_facts_pb2.Gpu, _Mapping]]] = ..., driver_version: _Optional[str] = ..., driver: _Optional[_Union[_facts_pb2.Driver, _Mapping]] = ..., toolkits: _Optional[_Iterable[_Union[_facts_pb2.Toolkit, _Mapping]]] = ..., environments: _Optional[_Mapping[str, int]] = ..., not_scanned: _Optional[_Iterable[_Union[_facts_pb2.Gap, _Mapping]]] = ..., readings: _Optional[_Iterable[_Union[_facts_pb2.GpuReading, _Mapping]]] = ..., next_boot: _Optional[_Iterable[_Union[_verdicts_pb2.Finding, _Mapping]]] = ..., agent_version: _Optional[str] = ..., faults: _Optional[_Iterable[_Union[_verdicts_pb2.Finding, _Mapping]]] = ..., driver_support: _Optional[_Union[DriverSupport, _Mapping]] = ...) -> None: ...
 
 class Alert(_message.Message):
     __slots__ = ("id", "kind", "state", "host", "changes", "verdicts", "summary", "host_id", "groups", "started", "ended", "resolution", "transactions", "rollback", "findings", "silenced", "simulated", "users", "verdicts_left_out", "changes_left_out", "process_id")

@@ -39,11 +39,22 @@ def variable_sites(
     user_bases = [layouts.default_user_base(home)]
     for values in settings:
         added = paths.folders_in(values.get("PYTHONPATH", ""))
+        added += easybuild_sites(values, layout.minor, [*layout.own_sites, *layout.base_sites])
         places += [(path, Site.PYTHONPATH) for path in added]
         user_bases += paths.folders_in(values.get("PYTHONUSERBASE", ""))
     if layout.sees_user_site:
         places += [(layouts.user_site_under(base, layout.minor), Site.USER) for base in user_bases]
     return _read_sites(places, skip)
+
+
+def easybuild_sites(values: Mapping[str, str], minor: str, sites: Iterable[str]) -> list[str]:
+    """Return the folders that EasyBuild's sitecustomize.py adds, if Python would import it."""
+    prefixes = paths.folders_in(values.get("EBPYTHONPREFIXES", ""))
+    searched = [*paths.folders_in(values.get("PYTHONPATH", "")), *sites] if prefixes else []
+    script = next(filter(files.exists, (f"{folder}/sitecustomize.py" for folder in searched)), None)
+    if not script or "EBPYTHONPREFIXES" not in files.read_text_or_empty(script):
+        return []
+    return [layouts.user_site_under(prefix, minor) for prefix in prefixes]
 
 
 def _read_sites(places: list[tuple[str, Site.Role]], skip: Iterable[str]) -> list[SiteFolder]:

@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 import psutil
 
 from gpufleet_agent.system import accounts
-from gpufleet_proto.facts_pb2 import GpuReading
+from gpufleet_proto.facts_pb2 import GpuReading, SlurmJob
 
 # Per GPU. It keeps heartbeats small and limits the server's series.
 MAX_USERS = 8
@@ -45,6 +46,7 @@ def reading_of(raw: dict[str, Any]) -> GpuReading:
         corrected_ecc_errors=raw["corrected_ecc_errors"],
         # A process that does both is in both lists, with the same memory.
         memory_bytes_by_user=_by_user(drawing | (computing or {})),
+        slurm_jobs=_slurm_jobs(computing or {}),
         compute_processes=_count_computing(raw),
     )
 
@@ -76,6 +78,19 @@ def _by_user(processes: dict[int, int | None]) -> dict[str, int]:
     if rest := sizes.total() - sum(by_user.values()):
         by_user[OTHER_USERS] = rest
     return by_user
+
+
+def _slurm_jobs(processes: dict[int, int | None]) -> list[SlurmJob]:
+    sizes: Counter[tuple[int, str]] = Counter()
+    for pid, size in processes.items():
+        with suppress(psutil.Error, OSError):
+            job = psutil.Process(pid).environ().get("SLURM_JOB_ID", "")
+            if re.fullmatch("[0-9]{1,18}", job):
+                sizes[int(job), _user_of(pid)] += size or 0
+    return [
+        SlurmJob(id=job, user=user, memory_bytes=size or None)
+        for (job, user), size in sizes.most_common(MAX_USERS)
+    ]
 
 
 def _user_of(pid: int) -> str:

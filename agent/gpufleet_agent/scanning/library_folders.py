@@ -21,6 +21,7 @@ _CONDA_COMPILERS = ("cuda-nvcc-tools", "cuda-nvcc", "cudatoolkit-dev")
 def candidate_folders(environment: Environment, sites: list[SiteFolder], home: str) -> list[Folder]:
     builds = [build for site in environment.sites for build in site.builds]
     settings = [dict(source.variables) for source in environment.variable_sources]
+    settings += [dict(outcome.difference.variables) for outcome in environment.modules.outcomes]
     pip_roots = [root for site in sites for root in files.paths_in(f"{site.path}/nvidia")]
     toolkits = [root for values in settings for root in native.toolkits_named_by(values)]
 

@@ -3,8 +3,11 @@
 import sys
 
 if sys.platform == "win32":
-    from gpufleet_agent.variables.windows import variable_sources
+    from gpufleet_agent.variables import windows as _system
 else:
-    from gpufleet_agent.variables.linux import variable_sources
+    from gpufleet_agent.variables import linux as _system
 
-__all__ = ["variable_sources"]
+variable_sources = _system.variable_sources
+read_variables = _system.read_variables
+module_environments = _system.module_environments
+module_layout = _system.module_layout

@@ -9,16 +9,23 @@ from contextlib import contextmanager
 from gpufleet_agent.layouts.base import Layout
 from gpufleet_agent.system import files
 from gpufleet_agent.variables import sources
+from gpufleet_agent.variables.modules import provided
+from gpufleet_agent.variables.modules.available import Available
+from gpufleet_agent.variables.modules.outcomes import modules_of
+from gpufleet_agent.variables.modules.search import SiteChange, is_modulefile
 from gpufleet_agent.variables.shell import MENTIONS_LIBRARIES, Shell
 from gpufleet_agent.variables.state import ShellState
 from gpufleet_agent.variables.words import unquoted
-from gpufleet_proto.facts_pb2 import VariableSource
+from gpufleet_proto.facts_pb2 import Modules, VariableSource
 from gpufleet_proto.scan_pb2 import Account
 from gpufleet_proto.variables import UNKNOWABLE
 
 _DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 # A distribution's own scripts are full of what cannot be followed, and none of it matters.
-_WORTH_FOLLOWING = re.compile(f"{MENTIONS_LIBRARIES.pattern}|cuda|PYTHON[A-Z]|XLA_FLAGS", re.I)
+_WORTH_FOLLOWING = re.compile(
+    f"{MENTIONS_LIBRARIES.pattern}|cuda|PYTHON[A-Z]|XLA_FLAGS|LMOD_|mod.*/init/", re.I
+)
+_NO_CHANGE = SiteChange()
 _OTHER_SHELLS = {
     "fish": (".config/fish/config.fish",),
     "csh": (".cshrc", ".login"),
@@ -48,7 +55,81 @@ class _Recorder:
 
 
 def variable_sources(layout: Layout, account: Account, sites: list[str]) -> list[VariableSource]:
-    login = _login(account)
+    return _follow(layout, account, sites)[0]
+
+
+def read_variables(
+    layout: Layout, account: Account, sites: list[str]
+) -> tuple[list[VariableSource], Modules | None]:
+    """Return the sources of an environment's variables, and the facts of its modules."""
+    module = _module_at(layout.path, account) if layout.kind == "module" else None
+    found, state = _follow(layout, account, sites, module)
+    has_cuda = all(
+        any(files.is_dir(f"{site}/nvidia/{part}") for site in sites) for part in ("cublas", "cudnn")
+    )
+    modules = modules_of(
+        state,
+        lambda change: _follow(layout, account, sites, module, change)[1],
+        offers=not (has_cuda or module),
+    )
+    if module and modules:
+        modules.provided_by.extend([*module.parents, module.file.name])
+    return found, modules
+
+
+def module_environments(account: Account, under: list[str] | None) -> list[str]:
+    """Return the modulefiles that provide a GPU package: all, or those under some folders."""
+    state = _without_modules(account).state
+    if under == [account.home] and not account.is_caller:
+        # The site's own are found once, and not again for each user.
+        roots = state.values.get("MODULEPATH", "").split(":")
+        state.values["MODULEPATH"] = ":".join(r for r in roots if files.is_under(r, account.home))
+    return [
+        path
+        for path, sites in provided.providers(state)
+        if under is None
+        or any(
+            files.is_under(files.real_path(one), root) for one in (path, *sites) for root in under
+        )
+    ]
+
+
+def module_layout(path: str, account: Account) -> Layout | None:
+    """Return the layout of what a modulefile provides, if it is one. Raises OSError."""
+    if module := _module_at(path, account):
+        return provided.layout_of(_without_modules(account).state, module, account.home)
+    return None
+
+
+def _module_at(path: str, account: Account) -> Available | None:
+    return provided.locate(_without_modules(account).state, path) if is_modulefile(path) else None
+
+
+def _without_modules(account: Account, change: SiteChange = _NO_CHANGE) -> _Recorder:
+    """Return a login after `module purge`, as a job script would start."""
+    if account.is_caller and "MODULEPATH" not in account.variables:
+        # As under sudo or cron, which read no profile.
+        account = Account(name=account.name, home=account.home, host_root=account.host_root)
+    login = _login(account, change)
+    with login.step("module purge"):
+        provided.purge(login.state)
+    return login
+
+
+def _follow(
+    layout: Layout,
+    account: Account,
+    sites: list[str],
+    module: Available | None = None,
+    change: SiteChange = _NO_CHANGE,
+) -> tuple[list[VariableSource], ShellState]:
+    if module:
+        login = _without_modules(account, change)
+        login.kind = VariableSource.ACTIVATION
+        with login.step(f"module {module.file.name}"):
+            provided.load(login.state, module)
+        return login.sources, login.state
+    login = _login(account, change)
 
     def find_module(name: str) -> str | None:
         folders = (os.path.join(site, *name.split(".")) for site in sites)
@@ -61,10 +142,10 @@ def variable_sources(layout: Layout, account: Account, sites: list[str]) -> list
     if not sources.is_active(layout.path, account, login.state.values):
         _activate(activation, layout)
     kernels = sources.kernel_sources(layout.path, account, login.state.values)
-    return login.sources + activation.sources + kernels
+    return login.sources + activation.sources + kernels, shell.state
 
 
-def _login(account: Account) -> _Recorder:
+def _login(account: Account, change: SiteChange) -> _Recorder:
     shell_name = os.path.basename(account.shell)
     values = {"HOME": account.home, "PWD": account.home, "SHELL": account.shell}
     values |= {"USER": account.name, "LOGNAME": account.name}
@@ -72,10 +153,13 @@ def _login(account: Account) -> _Recorder:
     values |= {"PS1": "$ ", "-": "himBHs"}
     values["ZSH_VERSION" if shell_name == "zsh" else "BASH_VERSION"] = "5"
     login = _Recorder(Shell(ShellState(values, set())), VariableSource.LOGIN)
+    login.state.modules.change = change
     if account.is_caller:
+        login.state.modules.inherit(account.variables)
         with login.step("your shell's variables"):
             login.state.export(dict(account.variables))
         return login
+    login.state.exported |= {"HOME", "USER", "LOGNAME", "SHELL"}
     etc = f"{account.host_root}/etc"
     with login.step(f"{etc}/environment"):
         text = files.read_text_or_empty(f"{etc}/environment")

@@ -11,6 +11,8 @@ from tree_sitter import Language, Node, Parser
 from gpufleet_agent.locators.conda import conda_environments
 from gpufleet_agent.system import files
 from gpufleet_agent.variables import conditions
+from gpufleet_agent.variables.modules import command as modules
+from gpufleet_agent.variables.modules.script import NotUnderstoodError
 from gpufleet_agent.variables.state import ShellState
 from gpufleet_agent.variables.words import Words, text_of
 from gpufleet_proto.variables import UNKNOWABLE
@@ -22,6 +24,7 @@ MAX_DEPTH = 8
 # Code that cannot be followed raises a doubt only if it matches this.
 MENTIONS_LIBRARIES = re.compile(
     r"LD_LIBRARY_PATH|LD_PRELOAD|\b(?:module|ml|spack)\s+(?:load|add|restore)\b"
+    r"|\bmodule\s+(?:use|unuse|unload|rm|swap|switch|purge|reset)\b|(?m:^[ \t]*ml[ \t])|MODULEPATH"
 )
 _MAY_SET_LIBRARIES = re.compile(rf"{MENTIONS_LIBRARIES.pattern}|(?:^|\s)(?:source|\.)\s")
 _LARGE_SCRIPT_BYTES = 12 << 10
@@ -67,6 +70,8 @@ class Shell:
         self._steps = 0
 
     def source(self, path: str) -> None:
+        if modules.set_up(self.state, path):
+            return
         try:
             script = files.read_text(path, MAX_SCRIPT_BYTES)
         except OSError as error:
@@ -255,10 +260,12 @@ class Shell:
         if name in ("builtin", "command") and arguments:
             name, *arguments = arguments
         match [name, *arguments]:
-            case ["module" | "spack", "load" | "add" | "restore" | "switch" | "swap", *_]:
-                self._load_modules(node, arguments)
-            case ["ml", _, *_] | ["spack", "env", "activate", *_]:
-                self._load_modules(node, arguments)
+            case ["module" | "ml", *_]:
+                return self._module_command(node, name, nodes[len(nodes) - len(arguments) :])
+            case ["spack", "load", *_] | ["spack", "env", "activate", *_]:
+                self._lose_modules(node, arguments)
+            case ["-v", "module" | "ml"] | ["type", *_, "module" | "ml"]:
+                return bool(modules.tool_of(self.state)) or None
             case ["conda" | "mamba" | "micromamba" | "." | "source", "activate", *names]:
                 self._assign("CONDA_PREFIX", self._conda_prefix(names), node)
             case ["." | "source", path, *_]:
@@ -305,10 +312,19 @@ class Shell:
             self._assign("PWD", target, node)
         return succeeds
 
-    def _load_modules(self, node: Node, arguments: list[str]) -> None:
+    def _module_command(self, node: Node, program: str, arguments: list[Node]) -> bool | None:
+        words = self._words.expand_all(arguments)
+        try:
+            where = self._where(node)
+            return modules.run(self.state, [program, *words], where, certain=self._certain)
+        except NotUnderstoodError as error:
+            self._lose_modules(node, words, f", but {error}")
+            return None
+
+    def _lose_modules(self, node: Node, arguments: list[str], why: str = "") -> None:
         """Record a doubt that names the modules, so that loading another shows as a change."""
         named = " ".join(word for word in arguments[-8:] if _MODULE_NAME.fullmatch(word))
-        self.state.lose_track(f"{self._where(node)} loads an environment module ({named})")
+        self.state.lose_track(f"{self._where(node)} loads an environment module ({named}){why}")
 
     def _conda_prefix(self, names: list[str]) -> str:
         """Return the prefix that `conda activate` sets, for uses such as $CONDA_PREFIX/lib."""
@@ -320,6 +336,8 @@ class Shell:
         return next(filter(files.is_dir, matching), UNKNOWABLE)
 
     def _source_command(self, node: Node, path: str) -> None:
+        if modules.set_up(self.state, path):
+            return
         path = self._words.absolute(path)
         if UNKNOWABLE in path:
             if not _HARMLESS.search(text_of(node)):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from gpufleet_agent.environments.packages import installed_in
 from gpufleet_agent.libraries.shared_object import is_relevant, may_be_cuda
 from gpufleet_agent.system import files
+from gpufleet_agent.variables.modules.loaded import ModuleState
 from gpufleet_proto.variables import ALLOWED, SEARCH_PATHS, UNKNOWABLE, preloads_in
 
 MAX_VALUE_CHARACTERS = 16 << 10
@@ -23,9 +24,10 @@ class ShellState:
     values: dict[str, str]
     exported: set[str]
     doubts: list[str] = field(default_factory=list)
+    modules: ModuleState = field(default_factory=ModuleState)
 
     def copy(self) -> "ShellState":
-        return ShellState(dict(self.values), set(self.exported))
+        return ShellState(dict(self.values), set(self.exported), modules=self.modules.copy())
 
     def environment(self) -> dict[str, str]:
         """Return the exported variables that may be reported."""
@@ -57,6 +59,7 @@ class ShellState:
         for name in ("LD_LIBRARY_PATH", "PATH"):
             self.export({name: _either(self.values.get(name), None)})
         self.doubts.append(reason)
+        self.modules.is_incomplete = True
 
 
 def _only_adds_what_is_harmless(name: str, old: str | None, new: str | None) -> bool:

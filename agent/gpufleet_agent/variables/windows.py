@@ -16,7 +16,7 @@ from gpufleet_agent.system.windows.hive import Expandable, Key
 from gpufleet_agent.variables import sources
 from gpufleet_agent.variables.batch import GPU_RELATED, Batch, expanded
 from gpufleet_proto import variables
-from gpufleet_proto.facts_pb2 import VariableSource
+from gpufleet_proto.facts_pb2 import Modules, VariableSource
 from gpufleet_proto.scan_pb2 import Account
 
 _CONDA_FOLDERS = ("", "Library/mingw-w64/bin", "Library/usr/bin", "Library/bin", "Scripts", "bin")
@@ -142,3 +142,18 @@ def _script_text(script: str, prefix: str) -> str:
     """Return a script's text without the environment's name, which often mentions CUDA."""
     text = files.read_text_or_empty(script)
     return text.replace(prefix, "").replace(os.path.basename(prefix), "")
+
+
+def read_variables(
+    layout: Layout, account: Account, sites: list[str]
+) -> tuple[list[VariableSource], Modules | None]:
+    """Environment modules are followed only on Linux."""
+    return variable_sources(layout, account, sites), None
+
+
+def module_environments(_account: Account, _under: list[str] | None) -> list[str]:
+    return []
+
+
+def module_layout(_path: str, _account: Account) -> Layout | None:
+    return None

@@ -20,6 +20,8 @@ _EXPANSION = re.compile(r"\$\{(\w+|[-@*#])(:?[-+=]|##?|%%?|)(.*)\}", re.DOTALL)
 _PRINTS_MODULE_FILE = re.compile(
     r"import ([\w.]+)\s*;\s*print\(\s*\1\.(__file__|__path__\[0\])\s*\)"
 )
+# Lmod's profile reads its list of folders this way.
+_WITHOUT_COMMENTS = re.compile(r"\s*sed 's/#\.\*\$?//'\s*")
 
 
 def text_of(node: Node) -> str:
@@ -117,6 +119,12 @@ class Words:
 
     def _output_of(self, node: Node) -> str:
         commands = node.named_children
+        if len(commands) == 1 and commands[0].type == "pipeline":
+            first, *rest = commands[0].named_children
+            words = self.expand_all(first.named_children)
+            if len(words) == 2 and words[0] == "cat" and len(rest) == 1:
+                if _WITHOUT_COMMENTS.fullmatch(text_of(rest[0])) and files.exists(words[1]):
+                    return re.sub("#.*", "", files.read_text_or_empty(words[1])).rstrip("\n")
         if len(commands) != 1 or commands[0].type != "command":
             return UNKNOWABLE
         name = os.path.basename(self.expand(commands[0].child_by_field_name("name")))
@@ -134,6 +142,8 @@ class Words:
                 return platform.machine()
             case ["uname"] | ["uname", "-s"]:
                 return "Linux"
+            case ["addto", *words] if words:
+                return self._added_by_lmod(words)
             case ["pwd"]:
                 return self.folder
             case ["hostname"]:
@@ -145,6 +155,16 @@ class Words:
                     if files.exists(f"{folder}/__init__.py"):
                         return f"{folder}/__init__.py"
         return UNKNOWABLE
+
+    def _added_by_lmod(self, words: list[str]) -> str:
+        appends = words[0] == "--append" and len(words) > 1
+        name, *added = words[appends:]
+        if any(word.startswith("-") for word in (name, *added)):
+            return UNKNOWABLE
+        kept = [
+            old for old in self._state.values.get(name, "").split(":") if old not in ("", *added)
+        ]
+        return ":".join([*kept, *added] if appends else [*added, *kept])
 
 
 def _matching_paths(pattern: str) -> list[str]:

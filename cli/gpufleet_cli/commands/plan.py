@@ -29,6 +29,8 @@ from gpufleet_proto.fleet_pb2 import Edit, Selection
     "--cudnn", type=TEXT, help="Install this cuDNN on the host, over any of the same major."
 )
 @click.option("--remove-cudnn", type=TEXT, help="Remove the host's cuDNN of this version.")
+@click.option("--default-module", type=TEXT, help="Make this environment module the default.")
+@click.option("--remove-module", type=TEXT, help="Remove this environment module: CUDA/11.8.0.")
 @click.option("--gpu", type=TEXT, help="Replace every GPU with this model. It is not a filter.")
 @package_options("pip install these wherever their framework is.", "A project's folder or file.")
 @repeated("--environment", "environments", help="Install the packages in these instead.")

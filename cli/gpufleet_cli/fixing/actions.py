@@ -71,7 +71,7 @@ def carry_out(environment: Environment, step: Step) -> None:
         if commands := _commands(environment, step):
             for words in commands:
                 programs.run(words, environment)
-        elif step.action in ("set", "prepend"):
+        elif step.action in ("set", "prepend", "module"):
             _append(_script(environment), shell.export_statement(step))
         elif step.action == "edit":
             _edit(step)

@@ -68,6 +68,9 @@ def _activation_script(environment: Environment) -> str:
         lines += [f"export {shlex.quote(f'{name}={value}')}" for name, value in variables.items()]
         lines.append(f'export PATH={shlex.quote(prefix)}/bin:"$PATH"')
         scripts = conda_scripts(prefix)
+    elif environment.kind == "module":
+        loads = (shlex.join(["module", "load", name]) for name in environment.modules.provided_by)
+        lines += ["module purge", *(f"{load} || exit" for load in loads)]
     elif environment.kind == "venv":
         scripts = [f"{prefix}/bin/activate", f"{prefix}/bin/postactivate"]
     lines += [f". {shlex.quote(path)}" for path in scripts if files.exists(path)]

@@ -7,6 +7,7 @@ from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.fixes import dlls, steps
 from gpufleet_compat.fixes.installing import PIP_COMPONENTS, from_pip, install_libraries
 from gpufleet_compat.fixes.library_paths import file_patterns, put_on_search_path
+from gpufleet_compat.fixes.modules import by_modules
 from gpufleet_compat.fixes.standalone import for_standalone
 from gpufleet_compat.fixes.version_ranges import cudnn_suits, libraries_of, titles
 from gpufleet_compat.host_gpu import HostGpu
@@ -54,7 +55,15 @@ def stray_folders(stack: Stack, host_gpu: HostGpu) -> list[str]:
     return folders
 
 
+def _lacking(stack: Stack, host_gpu: HostGpu) -> set[str]:
+    cudnn = stack.load.cudnn
+    unsuitable = [] if not cudnn or cudnn_suits(stack, host_gpu, cudnn.library) else [cudnn]
+    return {*missing_names(stack.load), *(loaded.library.name for loaded in unsuitable)}
+
+
 def for_missing(stack: Stack, host_gpu: HostGpu) -> Fix:
+    if fix := by_modules(stack, lambda trial: _lacking(trial, host_gpu)):
+        return fix
     nowhere = [name for name in missing_names(stack.load) if not stack.files.copies(name)]
     if nowhere and (fix := for_standalone(stack, nowhere)):
         return fix
@@ -111,6 +120,8 @@ def for_wrong_copy(stack: Stack, host_gpu: HostGpu, chosen: LoadedLibrary) -> Fi
     name = chosen.library.name
     if stack.is_described:
         return _for_described_stack(stack, host_gpu, [name])
+    if fix := by_modules(stack, lambda trial: _lacking(trial, host_gpu)):
+        return fix
     better = [
         LoadedLibrary(copy, folder)
         for folder, copy in _usable_copies(stack, host_gpu, name).items()

@@ -19,7 +19,7 @@ def lines(environment: Environment, os: str, step: Step) -> list[str]:
     match step.action:
         case "set" | "prepend" if os == "windows":
             return [quoting.line(os, words) for words in saving_in_conda(environment, step)]
-        case "set" | "prepend":
+        case "set" | "prepend" | "module":
             script = activation_script(environment)
             target = script if script == LOGIN_SCRIPT else shlex.quote(script)
             folder = [f"mkdir -p {shlex.quote(paths.parent(script))}"]
@@ -46,6 +46,8 @@ def activation_script(environment: Environment) -> str:
 
 
 def export_statement(step: Step) -> str:
+    if step.action == "module":
+        return shlex.join(["module", *step.words])
     rest = f"${{{step.name}:+:${step.name}}}" if step.action == "prepend" else ""
     return f"export {step.name}={shlex.quote(step.value)}{rest}"
 

@@ -22,6 +22,10 @@ def fix(where: Stack | Addon | Environment, advice: str, *steps: Step) -> Fix:
     else:
         environment = where.environment
         os = where.install.os if isinstance(where, Stack) else where.os
+    if environment.kind == "module":
+        return Fix(
+            f"{advice} A module provides it, so that is for whoever keeps {environment.path}."
+        )
     removed = {name for s in steps if s.conda and s.action == "uninstall" for name in s.packages}
     routed = [part for step in steps for part in _by_installer(environment, step, removed)]
     unique = [step for index, step in enumerate(routed) if step not in routed[:index]]
@@ -62,6 +66,11 @@ def set_variable(name: str, value: str) -> Step:
 def prepend(name: str, folders: str) -> Step:
     """Put folders first in a search path whenever the environment is activated."""
     return Step(action="prepend", name=name, value=folders)
+
+
+def module(*arguments: str) -> Step:
+    """Run a `module` command whenever the environment is activated."""
+    return Step(action="module", words=arguments)
 
 
 def link(source: str, path: str) -> Step:

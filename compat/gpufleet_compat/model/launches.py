@@ -4,8 +4,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from gpufleet_proto import paths
-from gpufleet_proto.facts_pb2 import Build, Environment, Package, Site, VariableSource
-from gpufleet_proto.variables import folders_in
+from gpufleet_proto.facts_pb2 import (
+    Build,
+    Environment,
+    ModuleOutcome,
+    Package,
+    Site,
+    VariableSource,
+)
+from gpufleet_proto.variables import SEARCH_PATHS, folders_in
 
 
 @dataclass
@@ -47,6 +54,19 @@ def activated(environment: Environment) -> Launch:
     return Launch(_of_kind(environment, VariableSource.LOGIN, VariableSource.ACTIVATION))
 
 
+def after_module(environment: Environment, launch: Launch, outcome: ModuleOutcome) -> Launch:
+    """Return the launch after a `module` command, even if others came since it was worked out."""
+    source = VariableSource()
+    source.CopyFrom(outcome.difference)
+    for name in filter(source.variables.__contains__, SEARCH_PATHS):
+        sides = environment.modules.variables, launch.variables, source.variables
+        then, now, new = ([e for e in side.get(name, "").split(":") if e] for side in sides)
+        since = [entry for entry in now if entry not in then and entry not in new]
+        kept = [entry for entry in new if entry in now or entry not in then]
+        source.variables[name] = ":".join([*since, *kept])
+    return Launch([*launch.sources, source])
+
+
 def job_launches(environment: Environment) -> list[Launch]:
     return [Launch([source]) for source in _of_kind(environment, VariableSource.PROCESS)]
 
@@ -85,8 +105,15 @@ class Imports:
             base = variables.get("PYTHONUSERBASE", "")
             users = _with_role(environment.sites, Site.USER)
             self.sites += [site for site in users if _is_under_user_base(site.path, base)]
-        for role in (Site.OWN, Site.ADDED, Site.BASE):
-            self.sites += _with_role(environment.sites, role)
+        self.sites += _with_role(environment.sites, Site.OWN)
+        self.sites += _with_role(environment.sites, Site.ADDED)
+        for prefix in folders_in(variables.get("EBPYTHONPREFIXES", "")):
+            added = _with_role(environment.sites, Site.PYTHONPATH)
+            below = (
+                site for site in added if paths.is_under(site.path, f"{prefix.rstrip('/')}/lib")
+            )
+            self.sites += [site for site in below if site not in self.sites]
+        self.sites += _with_role(environment.sites, Site.BASE)
 
     def builds(self) -> list[Build]:
         first: dict[str, Build] = {}

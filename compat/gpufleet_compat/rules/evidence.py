@@ -48,6 +48,7 @@ def listed(names: list[str]) -> str:
 
 def where_it_looked(stack: Stack, missing: list[Missing]) -> Iterator[str]:
     yield f"Not found: {', '.join(library.name for library in missing)}."
+    yield from (f"{text[:1].upper()}{text[1:]}." for text in stack.environment.modules.failures)
     first = missing[0]
     copies = [library for _, library in stack.files.copies(first.name)]
     for copy in copies[:_MAX_LISTED]:

@@ -1,5 +1,6 @@
 """Validates and normalises an Edit, for the command, the page and the apt hook."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -15,7 +16,10 @@ from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Edit
 
 # The fields that take one value.
-SINGLE_FIELDS = ("driver", "module", "gpu", "cuda", "remove_cuda", "cudnn", "remove_cudnn")
+SINGLE_FIELDS = (
+    *("driver", "module", "gpu", "cuda", "remove_cuda", "cudnn", "remove_cudnn"),
+    *("default_module", "remove_module"),
+)
 MODULES = ("open", "proprietary", NONE)
 
 _VERSION_TITLES = {"driver": "Driver", "cuda": "CUDA", "cudnn": "cuDNN"}
@@ -79,6 +83,11 @@ def _normalised(name: str, value: str) -> str:
         raise InputError("It is given with no value. Give one, or leave it out.")
     if name == "gpu":
         return _gpu_name(value)
+    if name.endswith("_module"):
+        pattern = r"\w[\w.+/-]{0,200}" + ("/[\\w.+-]+" if name == "default_module" else "")
+        if not re.fullmatch(pattern, value):
+            raise InputError(f"'{value[:80]}' is no module's full name. Write it like CUDA/12.4.0.")
+        return value.removesuffix(".lua")
     if name == "module":
         if value.lower() not in MODULES:
             raise InputError(f"There is no module '{value[:80]}'. Give {', '.join(MODULES)}.")
@@ -116,6 +125,10 @@ def _host_changes(edit: Edit) -> Iterator[str]:
     if edit.module:
         becomes = "removed" if edit.module == NONE else f"the {edit.module} one"
         yield f"The driver's kernel module is {becomes}, from the next restart."
+    if edit.default_module:
+        yield f"The environment module {edit.default_module} becomes the default of its name."
+    if edit.remove_module:
+        yield f"The environment module {edit.remove_module} is removed."
     if edit.remove_cuda:
         yield f"The host's CUDA {edit.remove_cuda} is removed."
     if edit.cuda:

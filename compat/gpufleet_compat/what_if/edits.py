@@ -15,6 +15,7 @@ from gpufleet_compat.what_if.cuda_edits import change_cudnn, change_toolkit
 from gpufleet_compat.what_if.driver_edits import change_driver, replace_gpus
 from gpufleet_compat.what_if.edit_parser import SINGLE_FIELDS, ParsedEdit, parse_edit
 from gpufleet_compat.what_if.linked_addons import add_missing_symbols, linked_to_replaced
+from gpufleet_compat.what_if.module_edits import change_module
 from gpufleet_proto import paths
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Environment, Probe, Site, Snapshot
@@ -95,6 +96,10 @@ class WhatIf:
                 replace_gpus(snapshot, edit.gpu)
             if edit.driver or edit.module:
                 change_driver(snapshot, edit.driver, edit.module)
+            if edit.default_module:
+                edited.doubts |= change_module(snapshot, "default", edit.default_module)
+            if edit.remove_module:
+                edited.doubts |= change_module(snapshot, "remove", edit.remove_module)
             if edit.remove_cuda or edit.cuda:
                 change_toolkit(snapshot, edit.remove_cuda, edit.cuda)
             if edit.remove_cudnn or edit.cudnn:

@@ -32,6 +32,12 @@ def after(snapshot: Snapshot, step: Step) -> Snapshot:
             _remove(environment, {*map(name_of, step.packages)})
         case "set" | "prepend":
             _set_variable(environment, step)
+        case "module":
+            for outcome in environment.modules.outcomes:
+                if outcome.words == step.words:
+                    launch = launches.activated(environment)
+                    source = launches.after_module(environment, launch, outcome).sources[-1]
+                    environment.variable_sources.append(source)
         case "link" | "copy":
             _add_copies(edited, step)
     return edited

@@ -10,6 +10,7 @@ from gpufleet_proto.as_json import as_json
 DICTIONARIES = {
     verdicts_pb2.Change: types.Change,
     verdicts_pb2.Finding: types.Finding,
+    verdicts_pb2.Step: types.Step,
     verdicts_pb2.Verdict: types.Verdict,
     fleet_pb2.Alert: types.Alert,
     fleet_pb2.FindReply: types.FindResult,

@@ -113,7 +113,7 @@ def _sites_by_python(prefix: str) -> dict[str, list[str]]:
 
 def _has_entry(path: str) -> bool:
     """Return True if `path` exists, even as a dangling link."""
-    return files.is_dir(os.path.dirname(path)) and (os.path.islink(path) or files.is_there(path))
+    return files.is_dir(os.path.dirname(path)) and (files.is_link(path) or files.is_there(path))
 
 
 def _user_site(path: str, minor: str, home: str) -> Layout:

@@ -1,8 +1,9 @@
-"""A breadth-first search for environments under any name, within a budget."""
+"""A breadth-first search for environments and images under any name, within a budget."""
 
 import fnmatch
 import os
 import re
+import stat
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -10,8 +11,13 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice
 
-from gpufleet_agent.layouts import PREFIX_MARKS, PREFIX_SUBFOLDERS, is_environment
-from gpufleet_agent.locators import places
+from gpufleet_agent.layouts import (
+    PREFIX_MARKS,
+    PREFIX_SUBFOLDERS,
+    environment_of_interpreter,
+    is_environment,
+)
+from gpufleet_agent.locators import image_places, places
 from gpufleet_agent.system import files, mounts, paths
 from gpufleet_proto.facts_pb2 import Gap
 
@@ -31,7 +37,7 @@ _SKIPPED_NAMES = {
     *(".vscode", ".vscode-server", ".snapshot", ".zfs", ".wine", ".conda-pack", "huggingface"),
     *("$recycle.bin", "system volume information"),
 }
-_CONTAINER_STORES = ("/.local/share/containers", "/.local/share/docker", "/var/lib/docker")
+_LOGS = {"out", "err", "log"}
 _SYSTEM_FOLDERS = tuple(f"{paths.comparable(path)}/" for path in places.SYSTEM_FOLDERS)
 _USUAL_NAMES = (".venv", "venv", "env", ".pixi", "envs")
 
@@ -42,6 +48,8 @@ class Walk:
     exclude: Sequence[str] = ()
     follows_links_out: bool = False
     environments: list[str] = field(default_factory=list)
+    # Engines' stores, and images' files and folders.
+    image_places: list[str] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
 
     def run(self) -> None:
@@ -70,18 +78,19 @@ class Walk:
 
     def _visit(self, path: str) -> list[str]:
         """Record any environment at `path`, and return the subfolders to visit."""
-        if path.endswith(_CONTAINER_STORES):
-            self._gap(path, "containers are not scanned")
-            return []
         try:
-            entries = _entries(path)
-            inner = paths.folders_and_links(entries)
+            entries, inner = _listing(path, is_root=path in self.roots)
         except (FileNotFoundError, NotADirectoryError):
             return []
         except OSError as error:
             self._gap(path, error.strerror or "cannot be listed")
             return []
-        names = {entry.name.lower() for entry in entries}
+        names = {name.lower() for name in entries}
+        if not files.current_root():
+            if image_places.kind_of_folder(path, names):
+                self.image_places.append(path)
+                return []
+            self._note_image_files(path, entries)
         skipped = _SKIPPED_NAMES
         if (names & PREFIX_MARKS or path in self.roots) and is_environment(path):
             self.environments.append(path)
@@ -103,6 +112,14 @@ class Walk:
             if name.lower() not in skipped and (folder := self._folder(start + name, is_link)):
                 folders.append(folder)
         return sorted(folders)
+
+    def _note_image_files(self, folder: str, names: list[str]) -> None:
+        for name in names:
+            if name.lower().endswith(image_places.SUFFIXES):
+                path = files.real_path(files.join(folder, name))
+                is_inside = any(files.is_under(path, root) for root in self.roots)
+                if (is_inside or self.follows_links_out) and image_places.kind_of_file(path):
+                    self.image_places.append(path)
 
     def _folder(self, path: str, is_link: bool) -> str | None:
         if is_link:
@@ -143,14 +160,34 @@ def first_gaps(gaps: list[Gap], limit: int) -> list[Gap]:
     return [*gaps[: limit - 1], Gap(path=last.path, reason=reason)]
 
 
-def _entries(path: str) -> list[os.DirEntry[str]]:
+def environment_at(hint: str) -> str | None:
+    """Return the environment that a prefix, a site folder or an interpreter stands for."""
+    if not os.path.isabs(hint) or "\0" in hint or not files.exists(hint):
+        return None
+    path = environment_of_interpreter(hint) if files.is_file(hint) else files.real_path(hint)
+    return path if files.is_utf8(path + hint) and is_environment(path) else None
+
+
+def _listing(path: str, *, is_root: bool) -> tuple[list[str], list[tuple[str, bool]]]:
+    """Return the names in a folder, and (name, is_link) for each of its folders and links."""
+    if root := files.current_root():
+        kinds = root.kinds(path, MAX_ENTRIES)
+        inner = [name for name, kind in kinds.items() if kind in (stat.S_IFDIR, stat.S_IFLNK)]
+        return list(kinds), [(name, kinds[name] == stat.S_IFLNK) for name in inner]
     files.record_fingerprint(path)
     with os.scandir(paths.reach(path)) as listing:
         entries = list(islice(listing, _SAMPLE))
-        # A link count of 2 means no subfolders, so the rest need not be listed.
-        if len(entries) == _SAMPLE and files.status(path).st_nlink != 2:
+        if len(entries) == _SAMPLE and (is_root or not _holds_only_data(path, entries)):
             entries += islice(listing, MAX_ENTRIES + 1 - _SAMPLE)
-    return entries
+    return [entry.name for entry in entries], paths.folders_and_links(entries)
+
+
+def _holds_only_data(folder: str, sample: list[os.DirEntry[str]]) -> bool:
+    """Return True for files of a kind or two, with no subfolder. The rest need not be listed."""
+    kinds = {entry.name.lower().partition(".")[2].rpartition(".")[2] for entry in sample}
+    has_others = kinds & _LOGS or any(f".{kind}" in image_places.SUFFIXES for kind in kinds)
+    # A link count of 2 means no subfolders.
+    return len(kinds) <= 2 and not has_others and files.status(folder).st_nlink == 2
 
 
 def _is_cache(path: str) -> bool:

@@ -14,7 +14,12 @@ MAX_BYTES_OF_AN_OWNER = 24 << 20
 def split_fairly(
     sizes: Mapping[str, int], owners: Mapping[str, int]
 ) -> tuple[list[str], list[str]]:
-    """Return the paths that fit, and those that do not.
+    """Return the paths that fit, and those that do not."""
+    return split(in_fair_order(sizes, owners), sizes, MAX_ENVIRONMENTS, MAX_BYTES)
+
+
+def in_fair_order(sizes: Mapping[str, int], owners: Mapping[str, int]) -> list[str]:
+    """Return the paths in the order in which they get room.
 
     The owner who has taken least goes next. Each owner's paths go in the order of `sizes`.
     """
@@ -23,7 +28,7 @@ def split_fairly(
     for path, size in sizes.items():
         used[owners[path]] += max(size, MAX_BYTES // MAX_ENVIRONMENTS)
         turns[path] = used[owners[path]]
-    return split(sorted(turns, key=turns.__getitem__), sizes, MAX_ENVIRONMENTS, MAX_BYTES)
+    return sorted(turns, key=turns.__getitem__)
 
 
 def split(

@@ -13,6 +13,7 @@ from gpufleet_agent import layouts
 from gpufleet_agent.environments.distributions import TOO_SLOW
 from gpufleet_agent.locators.walk import first_gaps, is_excluded
 from gpufleet_agent.scanning import known_environments, past_jobs, quota
+from gpufleet_agent.scanning.image_scanner import CONTAINERS, ImageScanner
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.scanning.search_cache import SearchCache
 from gpufleet_agent.scanning.worker_client import WorkerClient
@@ -31,7 +32,7 @@ from gpufleet_proto.scan_pb2 import AgentMemory, KnownEnvironment, ScanReply, Sc
 
 MAX_GAPS = 100
 _NO_ROOM = "the host has more environments than a report holds; narrow the agent with --exclude"
-# The subject that stands for the loader's cache and the toolkits. Every other one is a path.
+# The subject that stands for the loader's cache and the toolkits. An environment's is its path.
 SYSTEM = "system libraries"
 
 
@@ -52,6 +53,8 @@ class Scanner:
         self._arrivals = count(1 + max((k.arrival for k in self._known.values()), default=0))
         self.owners: dict[str, int] = {path: known.uid for path, known in self._known.items()}
         self.owners[SYSTEM] = accounts.system_reader()
+        self._images = ImageScanner(scope, memory, self._workers)
+        self.owners |= self._images.subjects()
         self.fingerprints: dict[str, dict[str, str]] = {}
         # Subjects to read even if no fingerprint changed: new, unread, or newly seen running.
         self.wanted: set[str] = set(self.owners)
@@ -64,7 +67,6 @@ class Scanner:
         self._sizes: dict[str, int] = {}
         self._system = SystemLibraries()
         self._gaps: list[Gap] = []
-        self._container_gaps: list[Gap] = []
         self._paths_by_hint: dict[str, str | None] = {}
         self._running_hints: set[str] = set()
         self._unanswered_hints: set[str] = set()
@@ -112,7 +114,9 @@ class Scanner:
         for path in paths:
             snapshot.environments.add().MergeFromString(facts[path])
         snapshot.environments_probe.CopyFrom(files.read())
-        gaps = sorted(self._gaps + self._container_gaps, key=lambda gap: (len(gap.path), gap.path))
+        free_bytes = quota.MAX_BYTES - sum(sizes[path] for path in complete)
+        image_gaps = self._images.fill(snapshot, limit - len(paths), free_bytes)
+        gaps = sorted(self._gaps + image_gaps, key=lambda gap: (len(gap.path), gap.path))
         if unlisted := sorted(facts.keys() - paths):
             reason = f"{len(unlisted)} of {len(facts)} environments are not listed: {_NO_ROOM}"
             snapshot.environments_probe.CopyFrom(files.unreadable(reason))
@@ -127,7 +131,7 @@ class Scanner:
         return known.arrival if known and known.owner else math.inf, path
 
     def _discover(self, *, also_read: bool = False) -> None:
-        self.wanted |= self._failed
+        self.wanted |= self._failed | self._images.to_retry()
         if self._workers.retry_hung_mounts():
             for subject, fingerprints in self.fingerprints.items():
                 if files.HIDDEN in fingerprints.values():
@@ -137,10 +141,13 @@ class Scanner:
             gaps += reply.gaps
             for candidate in reply.candidates:
                 self._add(candidate.path, candidate.uid)
+            for place in reply.image_places:
+                if new := self._images.add(place.path, place.uid):
+                    self._add(new, place.uid)
             # Read now, while the worker with that owner's rights is running.
             if also_read:
                 self._read({c.path for c in reply.candidates if c.uid == uid} & self.wanted)
-        self._gaps, self._container_gaps = gaps, []
+        self._gaps = gaps
         # Resolving a hint needs a worker, so the result is kept while its process runs.
         resolved, self._unanswered_hints = self._running_hints - self._unanswered_hints, set()
         self._paths_by_hint = {
@@ -155,9 +162,9 @@ class Scanner:
             self.wanted.add(path)
 
     def _note_running(self) -> list[Activity]:
-        pythons, gaps = processes.running_pythons()
-        if gaps and not self._scope.paths:
-            self._container_gaps = gaps
+        pythons = processes.running_pythons()
+        if self._images.note_running():
+            self._add(CONTAINERS, -1)
         self._running_hints = {process.hint for process in pythons}
         running: dict[str, list[VariableSource]] = {}
         self.running = []
@@ -221,6 +228,8 @@ class Scanner:
         own_uid = accounts.own_uid()
         # Grouped by owner, to start few workers. Those read first get the owner's quota first.
         in_order = sorted(subjects, key=self._arrival)
+        images = list(filter(self._images.reads, in_order))
+        in_order = [subject for subject in in_order if not self._images.reads(subject)]
         for subject in sorted(in_order, key=lambda s: (self.owners[s] != own_uid, self.owners[s])):
             if subject == SYSTEM:
                 request = ScanRequest(read_system=True)
@@ -246,6 +255,14 @@ class Scanner:
                 self._system = SystemLibraries(probe=files.unreadable(reply.error))
             else:
                 self._system = reply.system
+        # Containers last, as only what their images lack is read of them.
+        for subject in sorted(images, key=lambda s: (s == CONTAINERS, self.owners[s])):
+            self.wanted.discard(subject)
+            if (fingerprints := self._images.read(subject)) is None:
+                del self.owners[subject]
+                self.fingerprints.pop(subject, None)
+            else:
+                self.fingerprints[subject] = fingerprints
 
     def _reserve_quota(self, subject: str, reply: ScanReply) -> bool:
         owner = self.owners[subject]

@@ -1,12 +1,13 @@
 """Where a scan looks, and with which account's rights."""
 
 import os
+import sys
 from dataclasses import dataclass
 
-from gpufleet_agent.locators import places
+from gpufleet_agent.locators import image_places, places
 from gpufleet_agent.locators.walk import is_excluded
 from gpufleet_agent.system import accounts, files
-from gpufleet_proto.facts_pb2 import Gap
+from gpufleet_proto.facts_pb2 import Gap, Image
 from gpufleet_proto.scan_pb2 import Account, ScanRequest
 
 
@@ -19,10 +20,22 @@ class Scope:
     host_root: str = ""
     # `check` judges the caller's own environments from the caller's variables.
     for_caller: bool = False
+    reads_images: bool = sys.platform == "linux"
+    # The store and the digest of each image that was named. Those stores are among `paths`.
+    named_images: tuple[tuple[str, str], ...] = ()
 
     def covers(self, path: str) -> bool:
         inside = not self.paths or any(files.is_under(path, root) for root in self.paths)
         return inside and not is_excluded(path, self.exclude)
+
+    def names_images_in(self, path: str) -> bool:
+        """Return True if the path is in a store of which only some images are wanted."""
+        return any(files.is_under(path, store) for store, _ in self.named_images)
+
+    def wants(self, image: Image) -> bool:
+        if self.names_images_in(image.location):
+            return (image.location, image.digest) in self.named_images
+        return True
 
     def account(self, uid: int) -> Account:
         """Return the account that reads `uid`'s files. `check` reads the system's as the caller."""
@@ -47,7 +60,7 @@ class Scope:
             for uid, home in homes.items()
         ]
         remote = list(filter(self.covers, places.network_mounts()))
-        shared = places.shared_folders()
+        shared = [*places.shared_folders(), *image_places.system_stores()]
         skipped = [*self.exclude, *remote, *homes.values()]
         searches.append((own_uid, ScanRequest.Find(roots=shared, exclude=skipped)))
         gaps = [

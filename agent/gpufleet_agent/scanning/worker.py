@@ -13,18 +13,22 @@ import encodings.utf_16_be
 import encodings.utf_16_le
 import encodings.utf_32  # noqa: F401
 import os
+import sys
 from collections.abc import Callable
 
 from gpufleet_agent.environments.installer_logs import conda_transaction
-from gpufleet_agent.layouts import environment_of_interpreter, is_environment
 from gpufleet_agent.libraries.system import read_system
-from gpufleet_agent.locators import LOCATORS, places
-from gpufleet_agent.locators.walk import Walk, is_excluded
+from gpufleet_agent.locators import LOCATORS, image_places, places
+from gpufleet_agent.locators.walk import Walk, environment_at, is_excluded
 from gpufleet_agent.scanning.environment_reader import read_environment
 from gpufleet_agent.scanning.packed_fingerprints import pack
 from gpufleet_agent.system import accounts, child_protocol, files, mounts, runtime
 from gpufleet_proto.facts_pb2 import Gap
 from gpufleet_proto.scan_pb2 import Account, Candidate, ScanReply, ScanRequest
+
+if sys.platform == "linux":
+    from gpufleet_agent.images.sources import images_at
+    from gpufleet_agent.scanning.image_reader import read_image
 
 MAX_MEMORY_BYTES = 1 << 30
 # For one search. Most environments hold no framework.
@@ -76,6 +80,13 @@ def _do(request: ScanRequest, account: Account) -> ScanReply:
             return _find(request.find, account)
         case "read":
             return _read(request.read, account)
+    if sys.platform == "linux":
+        if request.HasField("read_image"):
+            return read_image(request.read_image)
+        if place := request.list_images:
+            return ScanReply(
+                images=images_at(place), nearest_folder=_nearest(place, files.is_there)
+            )
     return ScanReply(system=read_system(account.host_root))
 
 
@@ -83,6 +94,7 @@ def _find(find: ScanRequest.Find, account: Account) -> ScanReply:
     reply = ScanReply()
     roots = [files.real_path(root) for root in find.roots]
     hints = list(find.hints)
+    image_hints = image_places.user_stores(account.home) if find.everywhere else []
     if find.everywhere:
         hints += [hint for locate in LOCATORS for hint in locate(account.home)]
     else:
@@ -90,23 +102,36 @@ def _find(find: ScanRequest.Find, account: Account) -> ScanReply:
             if not files.exists(root):
                 reply.gaps.append(Gap(path=asked, reason="it is not there, or out of reach"))
             elif files.is_file(root):
-                hints.append(asked)
+                (image_hints if image_places.kind_of_file(root) else hints).append(asked)
         installed = places.installed_pythons(account.home)
         hints += [p for p in installed if any(files.is_under(p, r) for r in roots)]
     walk = Walk(roots, find.exclude, follows_links_out=find.everywhere)
     walk.run()
     reply.gaps.extend(walk.gaps)
-    for hint in dict.fromkeys([*hints, *walk.environments]):
-        if not os.path.isabs(hint) or "\0" in hint or not files.exists(hint):
-            continue
-        path = environment_of_interpreter(hint) if files.is_file(hint) else files.real_path(hint)
-        if files.is_utf8(path + hint) and is_environment(path):
-            if not is_excluded(path, find.exclude):
-                reply.candidates.append(Candidate(path=path, uid=accounts.owner_of(path)))
+    _add_image_places(reply, [*image_hints, *walk.image_places], find)
+    for path in filter(None, map(environment_at, dict.fromkeys([*hints, *walk.environments]))):
+        if not is_excluded(path, find.exclude):
+            reply.candidates.append(Candidate(path=path, uid=accounts.owner_of(path)))
         if len(reply.candidates) == MAX_CANDIDATES:
             reply.gaps.append(Gap(path=files.printable_path(path), reason="too many environments"))
             break
     return reply
+
+
+def _add_image_places(reply: ScanReply, found: list[str], find: ScanRequest.Find) -> None:
+    for path in dict.fromkeys(map(files.real_path, found)):
+        if is_excluded(path, find.exclude):
+            continue
+        try:
+            if len(reply.image_places) == MAX_CANDIDATES:
+                reply.gaps.add(path=files.printable_path(path), reason="too many images")
+                return
+            if not files.is_utf8(path):
+                reply.gaps.add(path=files.printable_path(path), reason="its name is not UTF-8")
+            elif image_places.kind_of(path):
+                reply.image_places.add(path=path, uid=accounts.owner_of(path))
+        except OSError as error:
+            reply.gaps.add(path=files.printable_path(path), reason=error.strerror)
 
 
 def _read(read: ScanRequest.Read, account: Account) -> ScanReply:

@@ -19,19 +19,22 @@ class WorkerClient:
         self._scope = scope
         self._on_progress = on_progress
         self._child: Child | None = None
-        self._uid = -1
+        self._ids: tuple[int, int | None] = -1, None
         # For each hung mount, the worker that it blocked.
         self._blocked: dict[str, Child] = {}
 
-    def ask(self, uid: int, subject: str, request: ScanRequest) -> ScanReply:
+    def ask(
+        self, uid: int, subject: str, request: ScanRequest, gid: int | None = None
+    ) -> ScanReply:
         """Return a worker's reply. If the worker hangs or dies, only this reply has an error."""
         self._on_progress(subject)
         try:
-            if not self._child or uid != self._uid:
+            if not self._child or (uid, gid) != self._ids:
                 self.close()
-                self._child, self._uid = new_worker(), uid
+                self._child, self._ids = new_worker(), (uid, gid)
                 become = ScanRequest(become=self._scope.account(uid))
                 become.become.host_root = self._scope.host_root
+                become.become.gid = become.become.gid if gid is None else gid
                 if refusal := self._exchange(self._child, become, "starting").error:
                     raise ChildError(refusal)
             return self._exchange(self._child, request, subject)

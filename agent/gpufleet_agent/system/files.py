@@ -1,7 +1,8 @@
 """Bounded reads of files that any user controls.
 
 Every read goes through here and records the path's `stat` fingerprint, so the daemon can tell from
-`stat` alone whether reading again could give another answer.
+`stat` alone whether reading again could give another answer. Within `inside`, the same
+calls read another root, such as an image's.
 """
 
 import errno
@@ -16,6 +17,7 @@ from itertools import islice
 from typing import BinaryIO
 
 from gpufleet_agent.system import paths
+from gpufleet_agent.system.roots import Root, Status
 from gpufleet_proto.facts_pb2 import Probe
 
 if sys.platform == "win32":
@@ -34,10 +36,29 @@ HIDDEN = "hidden"
 
 _NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 _recorder: ContextVar[dict[str, str] | None] = ContextVar("fingerprints", default=None)
+_root: ContextVar[Root | None] = ContextVar("root", default=None)
+
+
+@contextmanager
+def inside(root: Root) -> Iterator[dict[str, str]]:
+    """Read every path in this block from `root`. Its fingerprints are kept from the host's."""
+    outer = _root.set(root)
+    try:
+        with recording() as fingerprints:
+            yield fingerprints
+    finally:
+        _root.reset(outer)
+
+
+def current_root() -> Root | None:
+    """Return the root that is being read, or None for the host's."""
+    return _root.get()
 
 
 def fingerprint_of(path: str) -> str:
     try:
+        if root := _root.get():
+            return hex(hash(root.node(path).status))
         return paths.fingerprint(path)
     except ValueError:
         return ABSENT
@@ -77,9 +98,10 @@ def exists(path: str) -> bool:
     return record_fingerprint(path) not in (ABSENT, HIDDEN)
 
 
-def status(path: str) -> os.stat_result:
-    """Return the path's `stat`. This and the next four functions record no fingerprint."""
-    return os.stat(paths.reach(path))
+def status(path: str) -> os.stat_result | Status:
+    """Return the path's `stat`. This and the next six functions record no fingerprint."""
+    root = _root.get()
+    return root.node(path).status if root else os.stat(paths.reach(path))
 
 
 def is_there(path: str) -> bool:
@@ -94,8 +116,25 @@ def is_file(path: str) -> bool:
     return stat.S_ISREG(_mode(path))
 
 
+def is_link(path: str) -> bool:
+    if not (root := _root.get()):
+        return os.path.islink(path)
+    try:
+        return stat.S_ISLNK(root.node(path, follow=False).status.st_mode)
+    except OSError:
+        return False
+
+
+def may_access(path: str, mode: int) -> bool:
+    """Answer as `os.access`. Any user may run an image, so there anyone's permission counts."""
+    if _root.get():
+        return bool(_mode(path) & mode * 0o111)
+    return is_there(path) and os.access(path, mode)
+
+
 def real_path(path: str) -> str:
-    return paths.real_path(path)
+    root = _root.get()
+    return root.real_path(path) if root else paths.real_path(path)
 
 
 def _mode(path: str) -> int:
@@ -115,8 +154,11 @@ def names_in(folder: str) -> list[str]:
     if record_fingerprint(folder) == ABSENT:
         return []
     try:
-        with os.scandir(paths.reach(folder)) as entries:
-            names = [entry.name for entry in islice(entries, MAX_FOLDER_ENTRIES + 1)]
+        if root := _root.get():
+            names = list(root.kinds(folder, MAX_FOLDER_ENTRIES))
+        else:
+            with os.scandir(paths.reach(folder)) as entries:
+                names = [entry.name for entry in islice(entries, MAX_FOLDER_ENTRIES + 1)]
     except NotADirectoryError:
         return []
     if len(names) > MAX_FOLDER_ENTRIES:
@@ -135,6 +177,12 @@ def paths_in(folder: str) -> list[str]:
 def open_regular(path: str) -> BinaryIO:
     if record_fingerprint(path) == ABSENT:
         raise FileNotFoundError(errno.ENOENT, "no such file", path)
+    return _open(path)
+
+
+def _open(path: str) -> BinaryIO:
+    if root := _root.get():
+        return root.open(path)
     descriptor = paths.open_if_regular(path)
     if descriptor is None:
         raise OSError(errno.EINVAL, "not a regular file", path)
@@ -143,11 +191,15 @@ def open_regular(path: str) -> BinaryIO:
 
 def read_start(path: str, limit: int) -> bytes:
     """Return up to `limit` bytes, and record no fingerprint. Raises OSError."""
-    descriptor = paths.open_if_regular(path)
-    if descriptor is None:
-        raise OSError(errno.EINVAL, "not a regular file", path)
-    with os.fdopen(descriptor, "rb") as file:
-        return file.read(min(os.fstat(descriptor).st_size, limit))
+    with _open(path) as file:
+        return start_of(file, limit)
+
+
+def start_of(file: BinaryIO, limit: int) -> bytes:
+    """Return up to `limit` bytes, with no buffer of that size if the file is smaller."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    return file.read(min(size, limit))
 
 
 def read_text(path: str, limit: int = MAX_TEXT_BYTES) -> str | None:

@@ -14,11 +14,11 @@ _FILE_TESTS: dict[str, Callable[[str], bool]] = {
     "-d": files.is_dir,
     "-f": files.is_file,
     "-e": files.is_there,
-    "-L": lambda path: files.fingerprint_of(path) != files.HIDDEN and os.path.islink(path),
+    "-L": lambda path: files.fingerprint_of(path) != files.HIDDEN and files.is_link(path),
     "-h": lambda path: _FILE_TESTS["-L"](path),
-    "-r": lambda path: files.is_there(path) and os.access(path, os.R_OK),
-    "-x": lambda path: files.is_there(path) and os.access(path, os.X_OK),
-    "-s": lambda path: files.is_file(path) and os.path.getsize(path) > 0,
+    "-r": lambda path: files.may_access(path, os.R_OK),
+    "-x": lambda path: files.may_access(path, os.X_OK),
+    "-s": lambda path: files.is_file(path) and files.status(path).st_size > 0,
 }
 _EXPRESSIONS = ("test_command", "unary_expression", "binary_expression")
 

@@ -54,7 +54,7 @@ def check_machine(
     from gpufleet._internal.local_scan import read_this_machine
     from gpufleet_compat.judge.snapshot import judge
 
-    snapshot = read_this_machine(paths, exclude, host_root, on_progress)
+    snapshot = read_this_machine(paths, exclude, host_root, on_progress, with_images=True)
     verdicts = judge(snapshot)
     if any(finding.steps for verdict in verdicts for finding in verdict.findings):
         from gpufleet_compat.what_if.whole_fix import give_whole_fixes
@@ -80,7 +80,7 @@ def check_paths(
     if len(paths) == 1 and not machine.snapshot.environments:
         from gpufleet._internal.inputs.stack_files import project_files
 
-        if project_files(paths[0]):
+        if project_files(paths[0]) and not machine.snapshot.image_environments:
             return check_stack(None, paths, host_root=host_root)
     return machine
 
@@ -89,8 +89,9 @@ def _is_projects_file(path: str) -> bool:
     if not os.path.exists(path):
         return path == "-" or (path.endswith("]") and os.path.exists(path.rpartition("[")[0]))
     from gpufleet_agent.layouts import is_interpreter
+    from gpufleet_agent.locators.image_places import kind_of_file
 
-    return not os.path.isdir(path) and not is_interpreter(path)
+    return not (os.path.isdir(path) or is_interpreter(path) or kind_of_file(path))
 
 
 def check_stack(

@@ -4,11 +4,14 @@ import os
 import stat
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from gpufleet._internal.image_names import images_named, no_such_image
 from gpufleet_agent import layouts, system
 from gpufleet_agent.layouts import enclosing_prefix, environment_of_interpreter
+from gpufleet_agent.locators.image_places import kind_of_file
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.snapshot import take_snapshot
 from gpufleet_agent.system import files, mounts
@@ -64,11 +67,18 @@ def read_this_machine(
     exclude: Sequence[str],
     host_root: str,
     on_progress: Callable[[str], None] = lambda _subject: None,
+    *,
+    with_images: bool = False,
 ) -> Snapshot:
+    """With images, a path may also be an image's file, or its name in the caller's stores."""
     paths = [match for path in paths for match in _expand_wildcards(path)]
-    scope = scope_of(paths, exclude, host_root, for_caller=True)
-    for path in paths:
-        mounts.skipping_hung_mounts(partial(_require_searchable, os.path.expanduser(path)))
+    named = {path: images_named(path) if with_images else [] for path in paths}
+    images = tuple(image for found in named.values() for image in found)
+    paths = [path for path in paths if not named[path]]
+    scope = scope_of([*paths, *(store for store, _ in images)], exclude, host_root, for_caller=True)
+    scope = replace(scope, reads_images=scope.reads_images and with_images, named_images=images)
+    for path in map(os.path.expanduser, paths):
+        mounts.skipping_hung_mounts(partial(_require_searchable, path, with_images))
     return take_snapshot(scope, on_progress)
 
 
@@ -98,10 +108,13 @@ def _expand_wildcards(path: str) -> list[str]:
     return [match for match in matches if os.path.isdir(match) or _is_interpreter(match)] or [path]
 
 
-def _require_searchable(path: str) -> None:
+def _require_searchable(path: str, with_images: bool) -> None:
     try:
         if stat.S_ISDIR(files.status(path).st_mode):
             os.scandir(reach(path)).close()
+        elif kind_of_file(path):
+            if not with_images:
+                raise InputError(f"{path} is an image. Judge it with `gpufleet check`.")
         elif not layouts.is_interpreter(path):
             raise InputError(
                 f"{path} is not an environment or a folder. For a described stack, "
@@ -110,5 +123,5 @@ def _require_searchable(path: str) -> None:
     except OSError as error:
         raise InputError(
             f"Cannot look in {path}: {error.strerror}. Give an environment, "
-            "or a folder that holds some."
+            "or a folder that holds some." + no_such_image(path) * with_images
         ) from None

@@ -29,7 +29,7 @@ def require_idle(path: str) -> None:
 
 
 def _processes_in(path: str) -> set[int]:
-    programs = [(python.pid, python.hint) for python in processes.running_pythons()[0]]
+    programs = [(python.pid, python.hint) for python in processes.running_pythons()]
     # Of other users' processes, only the command line can be read.
     for process in psutil.process_iter(["cmdline"]):
         program = (process.info["cmdline"] or [""])[0]

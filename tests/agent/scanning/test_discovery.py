@@ -137,13 +137,9 @@ def test_a_data_set_is_reported_as_not_scanned_but_its_venv_is_found(bare_statio
     for number in range(walk.MAX_SUBFOLDERS + 1):
         (data / str(number)).mkdir(parents=True)
     with_torch(Env.venv(data / ".venv"))
-    (bare_station.home / ".local/share/containers").mkdir(parents=True)
     report = bare_station.json("check", bare_station.home)
     assert [verdict["environment"] for verdict in report["verdicts"]] == [f"{data}/.venv"]
-    assert {os.path.basename(gap["path"]) for gap in report["not_scanned"]} == {
-        "data",
-        "containers",
-    }
+    assert {os.path.basename(gap["path"]) for gap in report["not_scanned"]} == {"data"}
 
 
 def test_a_walk_that_runs_out_of_budget_says_so(tmp_path, monkeypatch):

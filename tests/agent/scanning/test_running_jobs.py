@@ -17,6 +17,7 @@ from gpufleet_agent.system import processes
 from gpufleet_compat.diff.snapshots import JudgedSnapshot, changes
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_compat.model.launches import only_jobs_expired
+from gpufleet_agent.system.processes.hints import hint_in_maps
 from gpufleet_proto.digest import snapshot_digest
 from gpufleet_proto.facts_pb2 import Snapshot
 from gpufleet_proto.scan_pb2 import AgentMemory
@@ -230,9 +231,7 @@ def test_a_job_with_a_bare_command_is_known_by_the_framework_it_has_loaded(tmp_p
         stdout=subprocess.PIPE,
     ) as job:
         job.stdout.read(1)
-        hints = [
-            process.hint for process in processes.running_pythons()[0] if process.pid == job.pid
-        ]
+        hints = [process.hint for process in processes.running_pythons() if process.pid == job.pid]
         job.communicate(b"\n")
     assert hints == [str(tmp_path / hint)]
 
@@ -241,4 +240,4 @@ def test_a_job_with_a_bare_command_is_known_by_the_framework_it_has_loaded(tmp_p
 def test_a_framework_of_the_system_stands_for_the_program_that_loaded_it(prefix):
     library = f"{prefix}/lib/python3.11/site-packages/torch/lib/libc10.so"
     maps = f"00-01 r--p 0 fe:00 7 /usr/bin/python3.11\n02-03 r--p 0 fe:00 8    {library}\n"
-    assert processes.hint_in_maps(maps, "/usr/bin/python3.11") == "/usr/bin/python3.11"
+    assert hint_in_maps(maps, "/usr/bin/python3.11") == "/usr/bin/python3.11"

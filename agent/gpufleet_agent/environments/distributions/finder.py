@@ -92,7 +92,7 @@ class Finder:
                 path = f"{folder}/{entry}"
                 if "." in entry:
                     yield path
-                elif files.is_dir(path) and not os.path.islink(path):
+                elif files.is_dir(path) and not files.is_link(path):
                     pending.append(path)
 
     @cached_property

@@ -1,6 +1,5 @@
 """Follows what importing a distribution runs, to learn what it loads and what it lacks."""
 
-import os
 from collections import deque
 from collections.abc import Collection
 from typing import BinaryIO, NamedTuple
@@ -33,7 +32,7 @@ class _Source(NamedTuple):
 
 
 def _read_source(file: BinaryIO) -> _Source:
-    content = file.read(min(os.fstat(file.fileno()).st_size, absence.MAX_SOURCE_BYTES))
+    content = files.start_of(file, absence.MAX_SOURCE_BYTES)
     # Latin-1 is the quickest to decode, and only ASCII matters.
     text = content.removeprefix(b"\xef\xbb\xbf").decode("latin-1")
     return _Source(imports_in(text), may_open(text))

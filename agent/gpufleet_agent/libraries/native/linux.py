@@ -3,6 +3,7 @@
 import contextlib
 import os
 import platform
+import re
 from collections.abc import Iterator
 
 from gpufleet_agent.libraries import ld_cache
@@ -17,6 +18,8 @@ CONDA_ROOT = ""
 UNPACKED_IN = ("",)
 
 _MAX_CACHE_BYTES = 16 << 20
+_MAX_LIBC_BYTES = 8 << 20
+_GLIBC_BANNER = re.compile(rb"release version (\d+\.\d+)")
 
 
 def default_folders(root: str) -> list[str]:
@@ -27,7 +30,17 @@ def default_folders(root: str) -> list[str]:
 
 def glibc_version() -> str | None:
     with contextlib.suppress(ValueError, OSError):
+        if files.current_root():
+            return _glibc_version_in_files()
         return (os.confstr("CS_GNU_LIBC_VERSION") or "").partition(" ")[2] or None
+    return None
+
+
+def _glibc_version_in_files() -> str | None:
+    for folder in default_folders(""):
+        if files.is_file(libc := f"{folder}/libc.so.6"):
+            stated = _GLIBC_BANNER.search(files.read_start(libc, _MAX_LIBC_BYTES))
+            return stated[1].decode() if stated else None
     return None
 
 

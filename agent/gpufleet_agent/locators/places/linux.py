@@ -57,7 +57,7 @@ def user_sites(home: str) -> Iterator[str]:
 def shared_folders() -> list[str]:
     """Return the folders outside homes where people may keep environments."""
     shared = [f"/{name}" for name in files.names_in("/") if name not in _NOT_SHARED]
-    return [*shared, "/usr/local", *filter(files.is_there, ["/var/lib/docker"])]
+    return [*shared, "/usr/local"]
 
 
 def network_mounts() -> list[str]:

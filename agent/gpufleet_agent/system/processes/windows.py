@@ -18,7 +18,6 @@ import win32security
 from gpufleet_agent.system import accounts, files
 from gpufleet_agent.system.processes.base import PythonProcess, process_source
 from gpufleet_common.windows_acl import as_os_error
-from gpufleet_proto.facts_pb2 import Gap
 
 LIBRARY_PATH = "PATH"
 
@@ -30,7 +29,7 @@ _SYSTEM_TOOLS = re.compile(
 )
 
 
-def running_pythons() -> tuple[list[PythonProcess], list[Gap]]:
+def running_pythons() -> list[PythonProcess]:
     pythons = {}
     for pid in psutil.pids():
         try:
@@ -54,7 +53,7 @@ def running_pythons() -> tuple[list[PythonProcess], list[Gap]]:
             running.append(PythonProcess(program, launched.get(pid, pid), uid, source, parent))
         except (OSError, psutil.Error):
             continue
-    return running, []
+    return running
 
 
 def loaded_files(pid: int) -> str:

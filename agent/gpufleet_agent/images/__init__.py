@@ -1,0 +1,1 @@
+"""Opens container images as roots. Nothing is mounted, and no engine is asked."""

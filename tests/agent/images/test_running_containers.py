@@ -1,0 +1,138 @@
+"""Containers that really run: under podman, in a bare mount namespace, and after a chroot."""
+
+import os
+import subprocess
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from gpufleet_agent.scanning import known_environments, past_jobs
+from gpufleet_agent.system import processes
+from gpufleet_proto.facts_pb2 import Probe
+from tests.support.images import Podman, Scan, frameworks, squash, system_tree, torch_tree
+from tests.support.programs import require, require_root
+from tests.support.trees import Env, write
+
+PYTHON = "/opt/venv/bin/python"
+# It maps PyTorch's library if there is one, as an import would, and waits for the end of its input.
+JOB = r"""
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+int main(void) {
+    char byte;
+    int file = open("/opt/venv/lib/python3.11/site-packages/torch/lib/libtorch_cuda.so", O_RDONLY);
+    mmap(0, 4096, PROT_READ, MAP_PRIVATE, file, 0);
+    return write(1, "\n", 1) + read(0, &byte, 1) != 1;
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def python(tmp_path_factory):
+    require_root()
+    path = tmp_path_factory.mktemp("job") / "python"
+    command = [require("gcc"), "-static", "-xc", "-", "-o", path]
+    subprocess.run(command, input=JOB.encode(), check=True)
+    return path.read_bytes()
+
+
+def with_python(tree, python):
+    write(tree / PYTHON[1:], python).chmod(0o755)
+    return tree
+
+
+@contextmanager
+def running(command, **variables):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(list(map(str, command)), env=os.environ | variables, **pipes) as job:
+        assert job.stdout.readline() == b"\n"
+        yield job
+
+
+def in_namespace(tree, *steps):
+    script = " && ".join(['mount --rbind "$0" "$0"', 'cd "$0"', *steps, "pivot_root . usr"])
+    return [require("unshare"), "--mount", "sh", "-c", f"{script} && exec {PYTHON}", tree]
+
+
+@pytest.mark.parametrize("how", ["chroot", "namespace"])
+def test_a_container_of_no_known_engine_is_read_and_remembered(
+    open_folder, python, monkeypatch, how
+):
+    # Searches skip this folder, so only the process shows the root.
+    tree = with_python(torch_tree(open_folder / "node_modules/root"), python)
+    scan = Scan(open_folder)
+    assert not scan.by_name
+    chroot = [require("chroot"), "--userspec=54321:54322", tree, PYTHON]
+    command, user = (chroot, "54321") if how == "chroot" else (in_namespace(tree), "root")
+    with running(
+        command, CUDA_VISIBLE_DEVICES="", NVIDIA_REQUIRE_CUDA="cuda>=12.4", KEY="secret"
+    ) as job:
+        environment = scan.again().by_name[str(tree)]
+        assert job.pid not in [python.pid for python in processes.running_pythons()]
+        assert scan.again().asked == []
+        assert not Scan(write(open_folder / "elsewhere/a").parent).by_name
+    image, (container,) = environment.image, environment.image.containers
+    assert (environment.path, frameworks(environment)) == ("/opt/venv", {"torch": "2.5.1"})
+    assert (environment.owner, image.read_while_running) == (user, True)
+    assert image.variables["NVIDIA_REQUIRE_CUDA"] == "cuda>=12.4"
+    assert b"secret" not in environment.SerializeToString()
+    assert (container.is_running, container.frameworks) == (True, ["torch"])
+    assert (container.has_gpu_device, container.variables["CUDA_VISIBLE_DEVICES"]) == (False, "")
+
+    for later in (scan.again(), Scan(open_folder, memory=scan.memory)):
+        remembered = later.by_name[str(tree)]
+        (ended,) = remembered.image.containers
+        assert remembered.sites == environment.sites
+        assert (ended.is_running, ended.user) == (False, container.user)
+        assert 0 <= time.time() - ended.last_running < past_jobs.DAY_SECONDS + 600
+    monkeypatch.setattr(known_environments, "FORGET_AFTER_SECONDS", -1)
+    assert not scan.again().by_name
+
+
+def test_a_podman_container_counts_as_a_run_of_its_image(open_folder, python, started):
+    podman = started(Podman(open_folder / "store"))
+    podman.load("localhost/a:1", with_python(torch_tree(open_folder / "tree"), python))
+    libcuda = write(open_folder / "libcuda.so.550.54.14")
+    given = ["-i", "--user=54321", f"--volume={libcuda}:/usr/lib/{libcuda.name}"]
+    scan = Scan(podman.store)
+    with running(
+        podman.run_command("a:1", PYTHON, options=[*given, "--device=/dev/null:/dev/nvidia0"])
+    ):
+        (environment,) = scan.again().by_name.values()
+    (container,) = environment.image.containers
+    assert (environment.image.name, environment.image.read_while_running) == (
+        "localhost/a:1",
+        False,
+    )
+    assert (container.user, container.driver_version) == ("54321", "550.54.14")
+    assert (container.is_running, container.has_gpu_device) == (True, True)
+    assert not scan.again().by_name["localhost/a:1"].image.containers[0].is_running
+
+
+def test_packages_that_only_the_container_has_are_reported_apart(open_folder, python, started):
+    podman, plain = started(Podman(open_folder / "store")), system_tree(open_folder / "tree")
+    Env.venv(plain / "opt/venv")
+    podman.load("localhost/plain:1", with_python(plain, python))
+    mounted = Env.venv(open_folder / "venv").torch().pip_cuda()
+    options = ["-i", f"--volume={mounted.path}/lib:/opt/venv/lib"]
+    with running(podman.run_command("plain:1", PYTHON, options=options)):
+        ((name, environment),) = Scan(podman.store).by_name.items()
+    assert (name, frameworks(environment)) == ("localhost/plain:1 (container)", {"torch": "2.5.1"})
+    assert environment.image.engine == "podman"
+
+
+def test_an_apptainer_container_counts_as_a_run_of_its_file(open_folder, python):
+    tree = with_python(torch_tree(open_folder / "tree"), python)
+    file = squash(tree, open_folder / "images/a.sqsh")
+    with running(in_namespace(tree), APPTAINER_CONTAINER=str(file)):
+        ((name, environment),) = Scan(file.parent).by_name.items()
+    assert (name, environment.probe.state) == (str(file), Probe.READ)
+    assert [container.is_running for container in environment.image.containers] == [True]
+
+
+def test_a_service_with_mounts_of_its_own_is_no_container(open_folder, python):
+    tree = with_python(torch_tree(open_folder / "tree"), python)
+    with running([require("unshare"), "--mount", tree / PYTHON[1:]]) as job:
+        assert job.pid in [python.pid for python in processes.running_pythons()]

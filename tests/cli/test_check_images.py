@@ -1,0 +1,36 @@
+"""`check` on an image's file or name."""
+
+import pytest
+
+from tests.support.cdi import install_toolkit
+from tests.support.images import DockerStore, sif, torch_tree
+from tests.support.workstation import assert_one_line_error, outcome
+
+
+@pytest.fixture
+def tree(open_folder):
+    return torch_tree(open_folder / "tree")
+
+
+def test_a_file_is_judged_with_the_hosts_driver(station, tree):
+    file = sif(tree, station.home / "no-suffix")
+    verdict = station.verdict(file)
+    assert (verdict["image"], verdict["framework"], outcome(verdict)) == (str(file), "torch", "ok")
+    assert_one_line_error(station.run("fix", file), 2, "image")
+    station.install_driver("470.256.02")
+    assert outcome(station.verdict(file)) == "broken driver-too-old"
+
+
+def test_an_encrypted_file_is_unknown(station, tree):
+    done = station.run("check", sif(tree, station.home / "a.sif", file_system=5))
+    assert (done.returncode, "encrypted" in done.stdout) == (4, True)
+
+
+def test_a_name_or_an_id_picks_one_local_image(station, tree):
+    install_toolkit(station.root)
+    docker = DockerStore(station.home / ".local/share/docker")
+    digest = docker.add("lab/train:latest", tree)
+    docker.add("lab/train:old", tree)
+    for name in ("docker.io/lab/train", digest[7:19]):
+        assert station.verdict(name)["image"] == "lab/train:latest"
+    assert_one_line_error(station.run("check", "lab/train:new"), 2, "No local image")

@@ -55,6 +55,9 @@ def check_machine(
     from gpufleet_compat.judge.snapshot import judge
 
     snapshot = read_this_machine(paths, exclude, host_root, on_progress, with_images=True)
+    if paths and not snapshot.image_environments:
+        # It has no bearing on the environments that were asked about.
+        snapshot.ClearField("container_runtime")
     verdicts = judge(snapshot)
     if any(finding.steps for verdict in verdicts for finding in verdict.findings):
         from gpufleet_compat.what_if.whole_fix import give_whole_fixes

@@ -96,10 +96,9 @@ class Podman:
         packed.unlink()
         archive.rmdir()
 
-    def run_command(self, name, *command, options=()):
-        """Return the command that runs a container with no network and no cgroup of its own."""
-        plain = ["--rm", "--pull=never", "--network=none", "--cgroups=disabled", "--ulimit=host"]
-        return [*self.command, "run", *plain, *options, name, *command]
+    def container_root(self, name):
+        """Create a container and mount its root, as `podman run` does for its runtime."""
+        return self("mount", self("create", "--pull=never", "--network=none", name, "unused"))
 
     def close(self):
         self("rm", "--all", "--force", "--time", "0")
@@ -158,8 +157,14 @@ class Scan:
 
     def __init__(self, *paths, memory=None):
         self.memory, self.asked = memory or AgentMemory(), []
-        self.scanner = Scanner(Scope(tuple(map(str, paths))), self.memory, self.asked.append)
+        self._scope = Scope(tuple(map(str, paths)))
+        self.scanner = Scanner(self._scope, self.memory, self._note)
         self.scanner.scan()
+
+    def _note(self, subject):
+        # Other tests' Pythons are asked about too.
+        if not os.path.isabs(subject) or self._scope.covers(subject):
+            self.asked.append(subject)
 
     def again(self):
         """Do what the daemon would in its next few minutes."""

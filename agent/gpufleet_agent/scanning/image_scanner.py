@@ -71,10 +71,8 @@ class ImageScanner:
         """Look at the running containers. Return True if CONTAINERS is to be read."""
         running = self._tracker.running() if self._scope.reads_images else []
         self._running = [c for c in running if self._scope.covers(c.place)]
-        is_news = [self._note_runs(container) for container in self._running]
-        return (
-            any(is_news) or any(c.is_due for c in self._running) or self._state() != self._reported
-        )
+        is_news = [self._note_runs(c) or c.is_due for c in self._running]
+        return any(is_news) or self._state() != self._reported
 
     def read(self, subject: str) -> dict[str, str] | None:
         """Return the fingerprints that the subject depends on, or None if it is not to be watched."""

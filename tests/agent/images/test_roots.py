@@ -21,7 +21,7 @@ BLOCK = 4096
 
 
 def random_tree(path, seed):
-    """Files around the block size, holes, links, and a folder too large for one block of a table."""
+    """Files around the block size, holes, links, and a folder that spans blocks."""
     chance = random.Random(seed)
     folders = [path]
     for number in range(40):
@@ -62,6 +62,8 @@ def on_disk(tree):
         if path.is_symlink()
         else (path.read_bytes() if path.is_file() else None)
         for path in paths
+        # Overlayfs lists a whiteout in a folder that only one layer has.
+        if os.path.lexists(path)
     }
 
 

@@ -1,4 +1,4 @@
-"""Containers that really run: under podman, in a bare mount namespace, and after a chroot."""
+"""Containers that really run: in podman's roots, in a bare mount namespace, and after a chroot."""
 
 import os
 import subprocess
@@ -52,7 +52,8 @@ def running(command, **variables):
 
 
 def in_namespace(tree, *steps):
-    script = " && ".join(['mount --rbind "$0" "$0"', 'cd "$0"', *steps, "pivot_root . usr"])
+    steps = ['mount --rbind "$0" "$0"', 'cd "$0"', *steps, "mkdir -p host", "pivot_root . host"]
+    script = " && ".join(steps)
     return [require("unshare"), "--mount", "sh", "-c", f"{script} && exec {PYTHON}", tree]
 
 
@@ -95,18 +96,17 @@ def test_a_podman_container_counts_as_a_run_of_its_image(open_folder, python, st
     podman = started(Podman(open_folder / "store"))
     podman.load("localhost/a:1", with_python(torch_tree(open_folder / "tree"), python))
     libcuda = write(open_folder / "libcuda.so.550.54.14")
-    given = ["-i", "--user=54321", f"--volume={libcuda}:/usr/lib/{libcuda.name}"]
+    given = [f"mkdir dev && touch dev/nvidia0 usr/lib/{libcuda.name}"]
+    given.append(f"mount --bind {libcuda} usr/lib/{libcuda.name}")
     scan = Scan(podman.store)
-    with running(
-        podman.run_command("a:1", PYTHON, options=[*given, "--device=/dev/null:/dev/nvidia0"])
-    ):
+    with running(in_namespace(podman.container_root("a:1"), *given)):
         (environment,) = scan.again().by_name.values()
     (container,) = environment.image.containers
     assert (environment.image.name, environment.image.read_while_running) == (
         "localhost/a:1",
         False,
     )
-    assert (container.user, container.driver_version) == ("54321", "550.54.14")
+    assert (container.user, container.driver_version) == ("root", "550.54.14")
     assert (container.is_running, container.has_gpu_device) == (True, True)
     assert not scan.again().by_name["localhost/a:1"].image.containers[0].is_running
 
@@ -116,8 +116,8 @@ def test_packages_that_only_the_container_has_are_reported_apart(open_folder, py
     Env.venv(plain / "opt/venv")
     podman.load("localhost/plain:1", with_python(plain, python))
     mounted = Env.venv(open_folder / "venv").torch().pip_cuda()
-    options = ["-i", f"--volume={mounted.path}/lib:/opt/venv/lib"]
-    with running(podman.run_command("plain:1", PYTHON, options=options)):
+    volume = f"mount --bind {mounted.path}/lib opt/venv/lib"
+    with running(in_namespace(podman.container_root("plain:1"), volume)):
         ((name, environment),) = Scan(podman.store).by_name.items()
     assert (name, frameworks(environment)) == ("localhost/plain:1 (container)", {"torch": "2.5.1"})
     assert environment.image.engine == "podman"

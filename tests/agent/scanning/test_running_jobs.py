@@ -14,10 +14,10 @@ from gpufleet_agent.daemon.state import State, read_memory
 from gpufleet_agent.scanning.scanner import Scanner
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.system import processes
+from gpufleet_agent.system.processes.hints import hint_in_maps
 from gpufleet_compat.diff.snapshots import JudgedSnapshot, changes
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_compat.model.launches import only_jobs_expired
-from gpufleet_agent.system.processes.hints import hint_in_maps
 from gpufleet_proto.digest import snapshot_digest
 from gpufleet_proto.facts_pb2 import Snapshot
 from gpufleet_proto.scan_pb2 import AgentMemory

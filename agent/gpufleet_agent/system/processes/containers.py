@@ -71,7 +71,7 @@ class ProcessRoot:
             if mount.device == top.device and files.is_under(top.source, mount.source):
                 below = os.path.relpath(top.source, mount.source)
                 if top.kind != "overlay" or below != ".":
-                    return os.path.normpath(f"{mount.point}/{below}")
+                    return os.path.normpath(os.path.join(mount.point, below))
         upper = re.search(r"\bupperdir=(/[^,]*)", top.options)
         return upper[1] if upper else self.prefix
 
@@ -92,7 +92,7 @@ class ProcessRoot:
         return _ID.findall(" ".join(texts))
 
     def driver_version(self) -> str | None:
-        """Return the version of the libcuda mounted into it: "" for none, None if it is not shown."""
+        """Return the version of the libcuda mounted into it: "" for none, None if unknown."""
         mounted = " ".join(f"{mount.point} {mount.source}" for mount in self.mounts)
         if named := _LIBCUDA.search(mounted):
             return named[1]

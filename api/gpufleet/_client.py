@@ -15,7 +15,10 @@ from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.as_json import as_plain
 
 _PLURALS = {"status": "statuses"}
-_EDITS = ("driver", "module", "cuda", "remove_cuda", "cudnn", "remove_cudnn", "gpu")
+_EDITS = (
+    *("driver", "module", "cuda", "remove_cuda", "cudnn", "remove_cudnn", "gpu"),
+    *("default_module", "remove_module"),
+)
 
 
 class Client:
@@ -61,7 +64,8 @@ class Client:
     ) -> types.PlanResult:
         """Predict what a change would break or fix. Filters: host, group, owner.
 
-        The other changes are driver, module, cuda, remove_cuda, cudnn, remove_cudnn and gpu.
+        The other changes are driver, module, cuda, remove_cuda, cudnn, remove_cudnn, gpu,
+        default_module and remove_module.
         """
         edit = pb.Edit(
             **{name: flags.pop(name, None) for name in _EDITS},  # type: ignore[arg-type]

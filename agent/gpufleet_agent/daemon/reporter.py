@@ -113,6 +113,12 @@ class Reporter:
                 self._enrol(timed.snapshot.host.name)
                 self._send(timed, beat)
 
+    def count_usage(self, request: agent_pb2.CountUsageRequest) -> agent_pb2.CountUsageReply:
+        request.origin.CopyFrom(self._origin)
+        with self._lock:
+            reply: agent_pb2.CountUsageReply = self._call("CountUsage", request)
+        return reply
+
     def goodbye(self, reason: str) -> None:
         request = agent_pb2.GoodbyeRequest(origin=self._origin, reason=reason)
         with self._lock:

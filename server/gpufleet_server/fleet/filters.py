@@ -73,7 +73,7 @@ class Filter:
         """Raise InputError for a model that no host has."""
         names = {name for host in hosts for name in host.gpu_names} if self.selection.gpus else ()
         for typed in self.selection.gpus:
-            if not any(_is_model(name, typed) for name in names):
+            if not any(is_model(name, typed) for name in names):
                 raise unknown_name("GPU in the fleet", typed, map(short_model, names), "hosts")
 
     def hosts(self, hosts: Iterable[HostView]) -> list[HostView]:
@@ -117,11 +117,11 @@ class Filter:
 
     def _is_wanted_gpu(self, name: str, capability: str) -> bool:
         models = self.selection.gpus
-        is_named = not models or any(_is_model(name, typed) for typed in models)
+        is_named = not models or any(is_model(name, typed) for typed in models)
         return is_named and self._within("capability", capability)
 
 
-def _is_model(name: str, typed: str) -> bool:
+def is_model(name: str, typed: str) -> bool:
     """Return True if `typed` is part of the name, a pattern or, after "=", the whole model."""
     model, pattern = _compact(name), _compact(typed)
     is_whole = _unbranded(model) == _unbranded(pattern.removeprefix("="))

@@ -2,10 +2,8 @@
 
 from typing import NamedTuple
 
+from gpufleet_common.usage_meter import MAX_IDLE_RATIO
 from gpufleet_proto.agent_pb2 import HeartbeatRequest
-
-# A desktop keeps a GPU a few per cent busy.
-MAX_IDLE_RATIO = 0.1
 
 
 class Use(NamedTuple):

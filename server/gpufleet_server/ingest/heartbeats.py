@@ -12,6 +12,7 @@ from gpufleet_proto.limits import MAX_GPUS
 from gpufleet_server.alerts import agent_silent, gpu_fault
 from gpufleet_server.alerts.host_alerts import AlertContext
 from gpufleet_server.alerts.job_on_cpu import JobMonitor
+from gpufleet_server.ingest.heartbeat_usage import HeartbeatUsage
 from gpufleet_server.ingest.reports import last_running
 from gpufleet_server.store import hosts as host_store
 from gpufleet_server.store.database import Database
@@ -25,7 +26,7 @@ _MAX_INTERVAL_SECONDS = 24 * 3600
 
 class Heartbeats:
     def __init__(self, database: Database, alert_context: AlertContext, jobs: JobMonitor) -> None:
-        self._jobs = jobs
+        self._jobs, self.usage = jobs, HeartbeatUsage(database)
         self._database = database
         self._alert_context = alert_context
         self._waiting: dict[str, dict[str, object]] = {}
@@ -47,6 +48,7 @@ class Heartbeats:
             with self._lock:
                 self._waiting[host.id] = {"host": host.id, **columns}
         self._jobs.note(host, beat)
+        self.usage.note(host, beat)
         return bool(host.digest != beat.digest)
 
     def goodbye(self, host_id: str, reason: str) -> None:

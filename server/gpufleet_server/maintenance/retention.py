@@ -2,6 +2,7 @@
 
 Whatever its age, these stay: each host's state at the cutoff, the last working facts
 of every stack that does not work now, open alerts, and messages that are still to be sent.
+GPU-hours stay for at least two years.
 """
 
 import logging
@@ -11,6 +12,7 @@ from typing import Any
 from sqlalchemy import Column, Connection, Select, Table, delete, exists, func, select
 
 from gpufleet_server.notify.alert_kinds import SILENT
+from gpufleet_server.store import usage_sums
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.tables import (
     alerts,
@@ -39,6 +41,7 @@ def prune(database: Database, keep_seconds: float) -> None:
     if deleted:
         _prune_environments(database)
     ended = _prune_alerts(database, cutoff)
+    usage_sums.prune(database, time.time(), keep_seconds)
     with database.writing() as connection:
         connection.execute(delete(silences).where(silences.c.ends_at < cutoff))
     if deleted or ended:

@@ -11,7 +11,7 @@ from sqlalchemy import func, select
 from gpufleet_server.alerts import listing
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.host import HostView
-from gpufleet_server.metrics import families
+from gpufleet_server.metrics import families, usage_series
 from gpufleet_server.metrics.host_series import HostSeries, labels
 from gpufleet_server.metrics.server_metrics import ServerMetrics
 from gpufleet_server.runtime.pacing import paced
@@ -32,6 +32,7 @@ class Exporter:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._fleet, self._metrics, self._channels = fleet, metrics, channels
         self._series: dict[HostView, HostSeries] = {}
+        self._usage = usage_series.UsageSeries(fleet)
         self._lock = threading.Lock()
 
     def scrape(self) -> Iterator[bytes]:
@@ -57,6 +58,7 @@ class Exporter:
             _joined(families.STATUS, statuses),
             _joined(families.READINGS, readings),
             _joined(families.ALERTS, _alerts(by_host, silenced)),
+            _joined(usage_series.FAMILIES, [self._usage.lines()]),
             [generate_latest(self._metrics.registry)],
         )
 

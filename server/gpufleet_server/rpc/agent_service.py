@@ -8,9 +8,10 @@ from functools import partial
 import grpc
 
 from gpufleet_proto import agent_pb2 as pb
+from gpufleet_proto.errors import InputError
 from gpufleet_server.alerts import agent_silent, rules
 from gpufleet_server.alerts.host_alerts import AlertContext, HostAlerts
-from gpufleet_server.ingest import heartbeats, reports
+from gpufleet_server.ingest import heartbeats, reports, usage
 from gpufleet_server.ingest.heartbeats import Heartbeats
 from gpufleet_server.ingest.reports import PreparedReport
 from gpufleet_server.rpc.auth import Authoriser, for_roles, no_longer_valid
@@ -111,6 +112,13 @@ class AgentService:
         return pb.HeartbeatReply(
             report_wanted=is_wanted, identity=identity, addresses=self.addresses
         )
+
+    @for_roles("agent")
+    def CountUsage(self, request: pb.CountUsageRequest, caller: Caller) -> pb.CountUsageReply:
+        # A clone's records came with its disk, and are its original's.
+        if not host_identity.is_same_boot(caller.host, request.origin):
+            raise InputError("Send a heartbeat first, so that the server knows this machine.")
+        return usage.count(self.database, caller.host.id, request)
 
     @for_roles("agent")
     def Goodbye(self, request: pb.GoodbyeRequest, caller: Caller) -> pb.GoodbyeReply:

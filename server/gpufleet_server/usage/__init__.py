@@ -1,0 +1,1 @@
+"""The report of GPU-hours, which the RPC, the page and the metrics share."""

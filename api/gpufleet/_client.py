@@ -97,6 +97,29 @@ class Client:
         texts = read_packages(as_list(packages), as_list(requirements))
         return cast(types.FindResult, as_plain(projects.find(self._token, request, texts)))
 
+    def usage(
+        self,
+        *,
+        by: str = "user",
+        since: str | date | None = None,
+        until: str | date | None = None,
+        month: str | None = None,
+        user: Names = (),
+        timeline: bool = False,
+        **filters: Names,
+    ) -> types.UsageResult:
+        """Give GPU-hours by user, host, group or model. Filters: host, group, gpu."""
+        request = pb.UsageRequest(
+            selection=_selection(filters, "owner", "gpu"),
+            by=by,
+            since=str(since or ""),
+            until=str(until or ""),
+            month=month,
+            with_timeline=timeline,
+        )
+        request.selection.owners.extend(as_list(user))
+        return cast(types.UsageResult, as_plain(ask(self._token, "Usage", request)[0]))
+
 
 def _selection(filters: Mapping[str, Names], *allowed: str) -> pb.Selection:
     """Return these filters as a Selection. host and group are always allowed."""

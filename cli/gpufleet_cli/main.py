@@ -32,6 +32,7 @@ _COMMANDS = {
     "hosts": "List the fleet's workstations.",
     "envs": "List the verdicts on the fleet's environments.",
     "find": "List the idle GPUs on which a job would run.",
+    "usage": "Show GPU-hours by user, host, group or model.",
     "export": "Write the inventory as CSV or JSON.",
     "alerts": "List alerts, accept one, or test the channels.",
     "silence": "Hold back notifications for a while.",

@@ -49,6 +49,11 @@ class AgentServiceStub(object):
                 request_serializer=gpufleet__proto_dot_agent__pb2.HeartbeatRequest.SerializeToString,
                 response_deserializer=gpufleet__proto_dot_agent__pb2.HeartbeatReply.FromString,
                 _registered_method=True)
+        self.CountUsage = channel.unary_unary(
+                '/gpufleet.v1.AgentService/CountUsage',
+                request_serializer=gpufleet__proto_dot_agent__pb2.CountUsageRequest.SerializeToString,
+                response_deserializer=gpufleet__proto_dot_agent__pb2.CountUsageReply.FromString,
+                _registered_method=True)
         self.Goodbye = channel.unary_unary(
                 '/gpufleet.v1.AgentService/Goodbye',
                 request_serializer=gpufleet__proto_dot_agent__pb2.GoodbyeRequest.SerializeToString,
@@ -77,6 +82,12 @@ class AgentServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CountUsage(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Goodbye(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -100,6 +111,11 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     servicer.Heartbeat,
                     request_deserializer=gpufleet__proto_dot_agent__pb2.HeartbeatRequest.FromString,
                     response_serializer=gpufleet__proto_dot_agent__pb2.HeartbeatReply.SerializeToString,
+            ),
+            'CountUsage': grpc.unary_unary_rpc_method_handler(
+                    servicer.CountUsage,
+                    request_deserializer=gpufleet__proto_dot_agent__pb2.CountUsageRequest.FromString,
+                    response_serializer=gpufleet__proto_dot_agent__pb2.CountUsageReply.SerializeToString,
             ),
             'Goodbye': grpc.unary_unary_rpc_method_handler(
                     servicer.Goodbye,
@@ -188,6 +204,33 @@ class AgentService(object):
             '/gpufleet.v1.AgentService/Heartbeat',
             gpufleet__proto_dot_agent__pb2.HeartbeatRequest.SerializeToString,
             gpufleet__proto_dot_agent__pb2.HeartbeatReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CountUsage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gpufleet.v1.AgentService/CountUsage',
+            gpufleet__proto_dot_agent__pb2.CountUsageRequest.SerializeToString,
+            gpufleet__proto_dot_agent__pb2.CountUsageReply.FromString,
             options,
             channel_credentials,
             insecure,

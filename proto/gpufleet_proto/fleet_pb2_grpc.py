@@ -75,6 +75,11 @@ class FleetServiceStub(object):
                 request_serializer=gpufleet__proto_dot_fleet__pb2.FindRequest.SerializeToString,
                 response_deserializer=gpufleet__proto_dot_fleet__pb2.FindReply.FromString,
                 _registered_method=True)
+        self.Usage = channel.unary_unary(
+                '/gpufleet.v1.FleetService/Usage',
+                request_serializer=gpufleet__proto_dot_fleet__pb2.UsageRequest.SerializeToString,
+                response_deserializer=gpufleet__proto_dot_fleet__pb2.UsageReply.FromString,
+                _registered_method=True)
         self.Status = channel.unary_unary(
                 '/gpufleet.v1.FleetService/Status',
                 request_serializer=gpufleet__proto_dot_fleet__pb2.StatusRequest.SerializeToString,
@@ -163,6 +168,12 @@ class FleetServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Find(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Usage(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -258,6 +269,11 @@ def add_FleetServiceServicer_to_server(servicer, server):
                     servicer.Find,
                     request_deserializer=gpufleet__proto_dot_fleet__pb2.FindRequest.FromString,
                     response_serializer=gpufleet__proto_dot_fleet__pb2.FindReply.SerializeToString,
+            ),
+            'Usage': grpc.unary_unary_rpc_method_handler(
+                    servicer.Usage,
+                    request_deserializer=gpufleet__proto_dot_fleet__pb2.UsageRequest.FromString,
+                    response_serializer=gpufleet__proto_dot_fleet__pb2.UsageReply.SerializeToString,
             ),
             'Status': grpc.unary_unary_rpc_method_handler(
                     servicer.Status,
@@ -516,6 +532,33 @@ class FleetService(object):
             '/gpufleet.v1.FleetService/Find',
             gpufleet__proto_dot_fleet__pb2.FindRequest.SerializeToString,
             gpufleet__proto_dot_fleet__pb2.FindReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Usage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gpufleet.v1.FleetService/Usage',
+            gpufleet__proto_dot_fleet__pb2.UsageRequest.SerializeToString,
+            gpufleet__proto_dot_fleet__pb2.UsageReply.FromString,
             options,
             channel_credentials,
             insecure,

@@ -17,6 +17,7 @@ from gpufleet_server.data_dir import DataDir, LastStart
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.ingest.heartbeats import Heartbeats
 from gpufleet_server.ingest.recheck_alerts import AlertRecheck
+from gpufleet_server.ingest.usage import note_cards
 from gpufleet_server.maintenance.retention import prune, seconds_between_prunings
 from gpufleet_server.metrics.exporter import Exporter
 from gpufleet_server.metrics.server_metrics import ServerMetrics
@@ -82,6 +83,7 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
         fleet = Fleet(database, groups, settings.silent_after, privacy)
         jobs = job_on_cpu.JobMonitor(database, alert_context, settings.cpu_job_after)
         heartbeats = Heartbeats(database, alert_context, jobs)
+        stack.callback(attempt, partial(heartbeats.usage.store, everything=True))
         stack.callback(attempt, heartbeats.flush)
 
         rpc = grpc.server(ThreadPoolExecutor(THREADS, "rpc"), options=GRPC_OPTIONS)
@@ -118,6 +120,8 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
             (sweep_seconds, agent_silent.SilentAgentMonitor(fleet, alert_context).sweep),
             (sweep_seconds, partial(gpu_missing.sweep, fleet, alert_context)),
             (1, jobs.sweep),
+            (2, heartbeats.usage.store),
+            (2, partial(note_cards, database)),
             (0.5, recheck.resume),
         ]
         if keep := settings.keep_history:

@@ -16,6 +16,8 @@ DICTIONARIES = {
     fleet_pb2.FindReply: types.FindResult,
     fleet_pb2.HistoryEntry: types.HistoryEntry,
     fleet_pb2.HostSummary: types.Host,
+    fleet_pb2.UsageReply: types.UsageResult,
+    fleet_pb2.UsageRow: types.UsageRow,
     fleet_pb2.Vacancy: types.FreeGpu,
 }
 

@@ -18,6 +18,7 @@ from gpufleet_server.rpc.auth import Authoriser, for_roles
 from gpufleet_server.store import audit
 from gpufleet_server.store.credentials import READERS, Caller
 from gpufleet_server.store.database import Database
+from gpufleet_server.usage.report import usage
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,10 @@ class FleetService:
     @for_roles(*READERS)
     def Find(self, request: pb.FindRequest, _caller: Caller) -> pb.FindReply:
         return find.find(self.fleet, request)
+
+    @for_roles(*READERS)
+    def Usage(self, request: pb.UsageRequest, _caller: Caller) -> pb.UsageReply:
+        return usage(self.fleet, request)
 
     @for_roles(*READERS)
     def ListSilences(

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from flask.typing import ResponseReturnValue
 
 from gpufleet_server.fleet.cache import Fleet
-from gpufleet_server.web.pages import alerts, environment, environments, fleet, host, plan
+from gpufleet_server.web.pages import alerts, environment, environments, fleet, host, plan, usage
 
 PAGES: dict[str, tuple[str, Callable[[Fleet], ResponseReturnValue]]] = {
     "/": ("fleet", fleet.show),
@@ -13,5 +13,6 @@ PAGES: dict[str, tuple[str, Callable[[Fleet], ResponseReturnValue]]] = {
     "/environments": ("environments", environments.show),
     "/environment": ("environment", environment.show),
     "/alerts": ("alerts", alerts.show),
+    "/usage": ("usage", usage.show),
     "/plan": ("plan", plan.show),
 }

@@ -69,7 +69,8 @@ def read_variables(
     )
     modules = modules_of(
         state,
-        lambda change: _follow(layout, account, sites, module, change)[1],
+        # Only the server's plans ask what a change at the site would do.
+        None if account.is_caller else lambda c: _follow(layout, account, sites, module, c)[1],
         offers=not (has_cuda or module),
     )
     if module and modules:
@@ -79,6 +80,8 @@ def read_variables(
 
 def module_environments(account: Account, under: list[str] | None) -> list[str]:
     """Return the modulefiles that provide a GPU package: all, or those under some folders."""
+    if under == []:
+        return []
     state = _without_modules(account).state
     if under == [account.home] and not account.is_caller:
         # The site's own are found once, and not again for each user.

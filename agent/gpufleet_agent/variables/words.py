@@ -136,6 +136,9 @@ class Words:
                 return os.path.dirname(path.rstrip("/"))
             case ["realpath", path] | ["readlink", "-f", path] if path.startswith("/"):
                 return files.printable_path(files.real_path(path))
+            case ["readlink", path] if path.startswith("/"):
+                is_link = files.fingerprint_of(path) != files.HIDDEN and os.path.islink(path)
+                return files.printable_path(os.readlink(path)) if is_link else ""
             case ["echo", *words] if not "".join(words).startswith("-"):
                 return " ".join(words)
             case ["uname", "-m"] | ["arch"]:

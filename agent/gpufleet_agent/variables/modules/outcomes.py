@@ -25,16 +25,16 @@ _LIKELY_NAME = re.compile("cud|nvidia|nvhpc|nccl|tensorrt|gpu", re.IGNORECASE)
 
 
 def modules_of(
-    state: ShellState, activate: Callable[[SiteChange], ShellState], *, offers: bool
+    state: ShellState, activate: Callable[[SiteChange], ShellState] | None, *, offers: bool
 ) -> Modules | None:
     """Return the facts of an activated shell. `offers` adds the modules that have CUDA."""
     modules, variables = state.modules, state.environment()
-    outcomes = [
-        _outcome(variables, list(change), activate(change))
-        for change in islice(_site_changes(state), MAX_SITE_CHANGES)
-    ]
+    outcomes: list[ModuleOutcome] = []
+    if activate:
+        changes = islice(_site_changes(state), MAX_SITE_CHANGES)
+        outcomes += (_outcome(variables, list(change), activate(change)) for change in changes)
     outcomes += islice(_offers(state), MAX_OFFERED) if offers else []
-    if not (outcomes or modules.loaded or modules.failures):
+    if not (outcomes or modules.loaded or modules.failures or command.tool_of(state)):
         return None
     return Modules(
         loaded=[module.name for module in modules.loaded][:MAX_LISTED],

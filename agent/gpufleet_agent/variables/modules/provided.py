@@ -13,7 +13,7 @@ from gpufleet_agent.variables.modules.available import Available, available, own
 from gpufleet_agent.variables.modules.script import NotUnderstoodError
 from gpufleet_agent.variables.state import ShellState
 from gpufleet_common.gpu_packages import GPU_PACKAGES
-from gpufleet_proto.variables import folders_in, program_paths
+from gpufleet_proto.variables import folders_in
 
 
 def providers(state: ShellState) -> Iterator[tuple[str, list[str]]]:
@@ -72,7 +72,8 @@ def layout_of(state: ShellState, module: Available, home: str) -> Layout:
     stated = (match[1] for site in own if (match := re.search(r"/python(\d\.\d+)/", site)))
     minor = next(stated, "")
     names = [*([f"python{minor}"] if minor else []), "python3", "python"]
-    programs = (path for name in names for path in program_paths(name, state.values))
+    folders = folders_in(state.values.get("PATH", ""))
+    programs = (f"{folder.rstrip('/')}/{name}" for folder in folders for name in names)
     interpreter = next(filter(files.exists, programs), None)
     python = interpreter and layouts.identify(layouts.environment_of_interpreter(interpreter), home)
     if not python or (minor and python.minor != minor):
@@ -81,8 +82,11 @@ def layout_of(state: ShellState, module: Available, home: str) -> Layout:
         python = Layout("", "", minor, None, [])
     added = folders_in(state.values.get("PYTHONPATH", ""))
     added += easybuild_sites(state.values, python.minor, python.own_sites)
-    own = [site for site in own if site in added or files.real_path(site) in python.own_sites]
     own = [site if site in added else files.real_path(site) for site in own]
+    if not state.modules.failures:
+        own = [site for site in own if site in added or site in python.own_sites]
+    if not own:
+        raise OSError(f"the Python that {module.file.name} gives does not look in its folders")
     others = [site for site in (*added, *python.own_sites, *python.base_sites) if site not in own]
     return Layout(
         module.file.path,

@@ -16,6 +16,7 @@ _MODULES = {
     "idle": "idle",
     "capacity": "fleet.capacity",
     "burst": "fleet.burst",
+    "gpu-hours": "fleet.gpu_hours",
     "history": "fleet.history",
     "agent-soak": "agent_soak",
     "server-soak": "fleet.soak",

@@ -12,6 +12,7 @@ from pathlib import Path
 from gpufleet_agent.daemon.observer import Observer
 from gpufleet_agent.daemon.reporter import Reporter
 from gpufleet_agent.daemon.state import State
+from gpufleet_agent.daemon.usage import UsageCounter
 from gpufleet_agent.hardware.host import boot_id, hardware_id
 from gpufleet_agent.hardware.xids import MAX_EVENTS, KernelLog
 from gpufleet_agent.scanning.scope import Scope
@@ -53,6 +54,7 @@ class Agent:
             memory.boot_id, memory.kernel_record = boot, 0
         self._reporter = Reporter(self._state, boot, hardware_id(root), settings.join)
         self._reporter.enrol_if_new(files.printable_path(socket.gethostname()))
+        self._usage = UsageCounter(self._state, settings.heartbeat)
         self._kernel_log = KernelLog(root)
         self._events: list[XidEvent] = []
         self._beat: HeartbeatRequest | None = None
@@ -88,6 +90,7 @@ class Agent:
             if time.monotonic() >= self._next_beat:
                 self._next_beat = time.monotonic() + self._settings.heartbeat
                 self._beat, self._sent_at = self._observer.heartbeat(), 0
+                self._usage.sample(self._beat.readings)
             if time.monotonic() >= next_search:
                 self._observer.rediscover()
                 self._save_memory()
@@ -102,6 +105,9 @@ class Agent:
             stop.wait(min(pause, max(self._next_beat - time.monotonic(), 0.05)))
 
     def close(self, reason: str) -> None:
+        self._usage.save()
+        if self._sent_at and not self._failures:
+            self._usage.send(self._reporter.count_usage)
         self._send_goodbye(reason)
         self._save_memory()
         self._reporter.close()
@@ -144,9 +150,10 @@ class Agent:
         if self._failures:
             log.info("Reached the server again")
         self._failures = 0
+        self._usage.send(self._reporter.count_usage)
 
     def _send(self, beat: HeartbeatRequest) -> None:
-        beat.interval_seconds = self._settings.heartbeat
+        beat.interval_seconds, beat.counts_usage = self._settings.heartbeat, True
         del beat.xid_events[:]
         beat.xid_events.extend(self._events)
         self._reporter.send(self._observer.latest, beat)
@@ -161,6 +168,7 @@ class Agent:
         self._send_goodbye("sleep")
 
     def _on_wake(self) -> None:
+        self._usage.interrupt()
         self._asleep, self._next_beat, self._next_try = False, 0, 0
 
     def _send_goodbye(self, reason: str) -> None:

@@ -24,7 +24,7 @@ def needs_of(library: Library) -> list[str]:
     return [paths.comparable(name) for name in names if not is_driver_library(name)]
 
 
-class _System:
+class SystemLibraries:
     """The places that the loader searches last."""
 
     def __init__(self, root: str) -> None:
@@ -36,20 +36,25 @@ class _System:
             for name, path in native.cache_entries(root):
                 self.cache.setdefault(name, []).append(path)
 
-    def runs_programs(self) -> bool:
-        return all(
-            name in self.cache or any(files.is_file(f"{f}/{name}") for f in self.default_folders)
+    def paths_of(self, name: str) -> list[str]:
+        """Return where the loader would try, in order."""
+        return [*self.cache.get(name, ()), *(files.join(f, name) for f in self.default_folders)]
+
+    def or_this_machine(self) -> "SystemLibraries":
+        """Return it, unless it has no C library: such a root stands in for the hardware alone."""
+        runs_programs = all(
+            name in self.cache or any(map(files.is_file, self.paths_of(name)))
             for name in native.always_loaded()
         )
+        return self if runs_programs else SystemLibraries("")
 
 
 class Copies:
     """The libraries that are reached from some roots, by any search path of any launch."""
 
     def __init__(self, environment: Environment, roots: Iterable[Library], host_root: str) -> None:
-        self._environment, self._host = environment, _System(host_root)
-        # A root with no C library stands in for the hardware alone. No program could run on it.
-        self._c_library_root = self._host if self._host.runs_programs() else _System("")
+        self._environment, self._host = environment, SystemLibraries(host_root)
+        self._c_library_root = self._host.or_this_machine()
         self._shared = [*search_folders(environment.interpreter)]
         self._shared += native.searched_folders(environment)
         self._listings: dict[str, dict[str, str]] = {}

@@ -33,10 +33,13 @@ _WINDOW_BYTES = 4096
 
 
 class ElfSymbols(Elf):
+    def needed_versions(self) -> list[Import]:
+        """Return the versions that it cannot be loaded without."""
+        return [Import(b"", *need[:2]) for need in self._version_needs.values() if not need[2]]
+
     def imported(self) -> list[Import]:
         """Return the versions and then the symbols that it cannot be loaded without."""
-        needs = self._version_needs
-        imports = [Import(b"", *need[:2]) for need in needs.values() if not need[2]]
+        needs, imports = self._version_needs, self.needed_versions()
         table, count = self._version_table, self._count_to_search()
         numbers = memoryview(self._bytes(table, count * 2) if table else bytes(count * 2)).cast("H")
         total, no_version = 0, (b"", "", False)

@@ -1,11 +1,12 @@
 """Remembers what was read from a file, so that its other hard links cost nothing."""
 
-from collections.abc import Hashable
-from typing import Generic, TypeVar
+from collections.abc import Callable, Hashable
+from typing import BinaryIO, Generic, TypeVar
 
 from gpufleet_agent.system import files
 
 T = TypeVar("T")
+_MAX_FILES = 20_000
 
 
 def identity_of(path: str) -> Hashable:
@@ -32,3 +33,18 @@ class FileCache(Generic[T]):
             self._values, self._weight = {}, weight
         self._values[key] = value
         return value
+
+
+def read_once(read: Callable[[BinaryIO], T]) -> Callable[[str], T]:
+    """Return a reader of paths that remembers its answers, for as long as the worker lives."""
+    # In a tuple, as an answer may be None.
+    known: FileCache[tuple[T]] = FileCache(_MAX_FILES)
+
+    def read_path(path: str) -> T:
+        key = identity_of(path)
+        if (answer := known.get(key)) is None:
+            with files.open_regular(path) as file:
+                answer = known.put(key, (read(file),))
+        return answer[0]
+
+    return read_path

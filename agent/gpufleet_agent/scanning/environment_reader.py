@@ -46,7 +46,7 @@ def read_environment(
     extra = variable_sites(layout, account.home, settings, skip=[site.path for site in sites])
     _read_builds(extra, extra + sites)
     sites += extra
-    read_distributions(sites, layout.minor)
+    read_distributions(sites, layout.minor, account.host_root)
     manager, project = manager_of(layout, [site.path for site in sites])
     listed = {found.package.name for site in sites for found in site.facts.distributions}
     environment = Environment(

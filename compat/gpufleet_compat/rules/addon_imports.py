@@ -8,7 +8,7 @@ from gpufleet_compat.fixes import steps
 from gpufleet_compat.fixes.reinstalling import install_again
 from gpufleet_compat.model.findings import TRY_IT, Fix, finding, unknown
 from gpufleet_compat.model.requirements import lowest_allowed, parse_requirements
-from gpufleet_compat.model.versions import is_older, satisfies
+from gpufleet_compat.model.versions import is_older, minor_of, satisfies
 from gpufleet_proto.facts_pb2 import MissingImport
 from gpufleet_proto.variables import UNKNOWABLE
 from gpufleet_proto.verdicts_pb2 import Finding
@@ -30,6 +30,9 @@ def imports_are_installed(addon: Addon) -> Iterator[Finding]:
     if not missing:
         return
     first = missing[0]
+    if first.built_for_python:
+        yield _for_another_python(addon, first)
+        return
     evidence = [f"{one.path} imports {_wanted(one)}, with no condition." for one in missing]
     if UNKNOWABLE in addon.launch.variables.get("PYTHONPATH", ""):
         origin = addon.launch.last_to_set("PYTHONPATH")
@@ -48,6 +51,19 @@ def imports_are_installed(addon: Addon) -> Iterator[Finding]:
         if first.name
         else f"ModuleNotFoundError: No module named '{first.module}'",
         fix=_fix(addon, missing),
+        distribution=addon.name,
+    )
+
+
+def _for_another_python(addon: Addon, missing: MissingImport) -> Finding:
+    python = minor_of(addon.environment.python_version)
+    return finding(
+        "broken",
+        "package-conflict",
+        f"{addon.title} was built for Python {missing.built_for_python}, and this is {python}.",
+        evidence=[f"An import needs {missing.module}, and there is only {missing.path}."],
+        symptom=f"ImportError or ModuleNotFoundError for {missing.module}",
+        fix=install_again(addon, "Install it again, for this Python."),
         distribution=addon.name,
     )
 

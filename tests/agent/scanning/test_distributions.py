@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from gpufleet_agent.environments.distributions import binaries, deadline, reader
+from gpufleet_agent.environments.distributions import deadline, reader
+from gpufleet_agent.libraries import file_cache
 from gpufleet_agent.scanning.environment_reader import read_environment
 from gpufleet_agent.system import files
 from gpufleet_compat.judge.snapshot import judge
@@ -284,7 +285,7 @@ def test_few_of_an_addons_files_are_watched_and_its_removal_shows(env):
 
 def test_a_file_that_is_shared_by_hard_link_is_read_once(tmp_path):
     opened = []
-    read_once = binaries.ReadOnce(opened.append)
+    read_once = file_cache.read_once(opened.append)
     os.link(write(tmp_path / "a", "x"), tmp_path / "b")
     for path in ("a", "b"):
         read_once(str(tmp_path / path))

@@ -26,6 +26,11 @@ _HOOKS_NAMES = re.compile(
     r"|^(?!.*(?:[lL]ogg|__name__ ==|deprecat))\S.*\b__name__\b",
     re.MULTILINE,
 )
+# What a module does if its setting is none of those that it knows, such as a plug-in's name.
+_LAST_RESORT = re.compile(
+    r"""^elif .* == ['"].*:\n(?:(?:[ \t].*)?\n){1,200}?else:\n((?:(?:[ \t].*)?\n){1,200})""",
+    re.MULTILINE,
+)
 _STAR_IMPORT = re.compile(r"\bfrom +([\w.]{1,200}) +import *\*")
 _MIN_LAZY_IMPORTS = 20
 _MAX_STAR_IMPORTS = 32
@@ -123,6 +128,8 @@ def _makes_names(text: str) -> bool:
     # A lazy package lists all of its names again for type checkers.
     if text.partition("\nif TYPE_CHECKING:")[2].count("\n    from .") >= _MIN_LAZY_IMPORTS:
         return False
+    if last_resort := _LAST_RESORT.search(text):
+        text = text[: last_resort.start(1)] + text[last_resort.end(1) :]
     return bool(_MAKES_NAMES.search(text) or _HOOKS_NAMES.search(text))
 
 

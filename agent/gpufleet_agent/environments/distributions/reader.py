@@ -9,6 +9,7 @@ from gpufleet_agent.environments.distributions.binaries import gpu_code_of, nump
 from gpufleet_agent.environments.distributions.deadline import Deadline, TooSlowError
 from gpufleet_agent.environments.distributions.import_graph import ImportGraph, Missing
 from gpufleet_agent.environments.distributions.inventory import Inventory
+from gpufleet_agent.environments.distributions.link_doubts import LinkDoubts
 from gpufleet_agent.environments.distributions.records import Record
 from gpufleet_agent.environments.distributions.statements import Reach
 from gpufleet_agent.environments.distributions.survey import Survey, declared_name
@@ -30,6 +31,7 @@ MAX_BYTES = 384 << 10
 MAX_DISTRIBUTIONS = 200
 MAX_MODULES = 256
 _MAX_ALTERED_FILES = 8
+_MAX_DOUBTFUL_MODULES = 4
 _MAX_NAMES = 32
 _NAMES_A_FRAMEWORK = re.compile(r"torch|tensorflow|jax|(?:^|-)tf(?:-|$)")
 _USES = {
@@ -58,12 +60,12 @@ def links_gpu_libraries(sites: Sequence[SiteFolder], python: str) -> bool:
     return False
 
 
-def read_distributions(sites: Sequence[SiteFolder], python: str) -> None:
+def read_distributions(sites: Sequence[SiteFolder], python: str, host_root: str) -> None:
     """Fill in each site's `distributions`. `python` is "3.11"."""
     in_order = sorted(sites, key=lambda site: site.facts.role)
     # An installer changes the site folder, which is watched. These thousands of files are not.
     with files.recording():
-        reader = _Reader(in_order, python)
+        reader = _Reader(in_order, python, host_root)
         problems = {site: files.reason(error) for site, error in reader.inventory.errors.items()}
         try:
             listed = reader.read()
@@ -71,6 +73,8 @@ def read_distributions(sites: Sequence[SiteFolder], python: str) -> None:
             listed = []
             problems |= {_slashed(s): str(error) for s in sites if s.facts.role == Site.OWN}
     _watch_unfinished(reader.inventory)
+    for path in reader.links.libraries:
+        files.record_fingerprint(path)
     by_path = {_slashed(site): site.facts for site in sites}
     for count, (record, facts) in enumerate(_within_limits(listed)):
         if count < MAX_DISTRIBUTIONS:
@@ -91,9 +95,10 @@ def _slashed(site: SiteFolder) -> str:
 class _Reader:
     """Python code is read only for what uses a GPU, and for what shows a sign of trouble."""
 
-    def __init__(self, sites: Sequence[SiteFolder], python: str) -> None:
+    def __init__(self, sites: Sequence[SiteFolder], python: str, host_root: str) -> None:
         self._deadline = Deadline()
         self.inventory = Inventory(list(map(_slashed, sites)), python)
+        self.links = LinkDoubts(self.inventory, host_root)
         self._builds = {build.framework for site in sites for build in site.facts.builds}
         versions = [p.version for site in sites for p in site.facts.packages if p.name == "numpy"]
         self._numpy = tuple(map(int, re.findall(r"\d+", versions[0])[:2])) if versions else ()
@@ -102,7 +107,10 @@ class _Reader:
         self._for_gpu: set[Record] = set()
         self._suspects: set[Record] = set()
         self._numpy_misfits: dict[Record, list[str]] = {}
+        self._doubtful: dict[Record, set[str]] = {}
         self._graphs: dict[Record, ImportGraph] = {}
+        # What any distribution's import is sure to reach: `import PIL` loads no compiled code.
+        self._certain: set[str] = set()
 
     def read(self) -> list[tuple[Record, Distribution]]:
         for record, survey in self._surveys.items():
@@ -116,6 +124,7 @@ class _Reader:
                     graph = ImportGraph(record, self.inventory, self._suspects, self._deadline)
                     self._graphs[record] = graph
                     graph.follow()
+                    self._certain.update(p for p, r in graph.reached.items() if r == Reach.CERTAIN)
         listed = {}
         for record in self._surveys:
             if record in self._for_gpu or record in self._suspects or record in self._errors:
@@ -124,9 +133,19 @@ class _Reader:
             record: facts for record, facts in listed.items() if self._is_listed(record, facts)
         }
         for record in listed.keys() & self._graphs.keys():
-            imported = [other.name for other in self._graphs[record].imports if other in listed]
-            listed[record].imports.extend(sorted(imported))
+            imported = {*self._graphs[record].imports, *self._required_misfits(record)}
+            listed[record].imports.extend(sorted(other.name for other in imported & listed.keys()))
         return list(listed.items())
+
+    def _required_misfits(self, record: Record) -> list[Record]:
+        """Return a framework's requirements that were built for another NumPy.
+
+        It may import them late or under `try`, but Cython's ValueError passes `except ImportError`.
+        """
+        if not self._surveys[record].is_framework:
+            return []
+        names = {required.name for required in record.requirements if not required.is_extra}
+        return [r for r, misfits in self._numpy_misfits.items() if misfits and r.name in names]
 
     @contextmanager
     def _reading(self, record: Record) -> Iterator[None]:
@@ -150,8 +169,13 @@ class _Reader:
         is_checked = record.binaries and record.name != "numpy" and not survey.is_read_elsewhere
         if self._numpy and is_checked and (record in self._for_gpu or survey.may_use_numpy):
             self._numpy_misfits[record] = survey.numpy_misfits(self._numpy)
+        for path in survey.stranded:
+            self.inventory.finder.assume_there(path)
+        if not survey.is_read_elsewhere:
+            self._doubtful[record] = self.links.among(survey)
         breaks_a_pin = survey.is_framework and survey.breaks_a_pin()
-        if is_damaged or survey.unmet or breaks_a_pin or self._numpy_misfits.get(record):
+        may_not_load = self._numpy_misfits.get(record) or self._doubtful.get(record)
+        if is_damaged or survey.unmet or breaks_a_pin or survey.stranded or may_not_load:
             self._suspects.add(record)
 
     def _may_use_gpu(self, survey: Survey) -> bool:
@@ -159,6 +183,9 @@ class _Reader:
         if survey.declared or survey.is_nvidia_library or name in CAN_FAIL:
             return True
         if self._builds.intersection(survey.required_packages()) or _NAMES_A_FRAMEWORK.search(name):
+            return True
+        # Keras runs on a framework that it does not require.
+        if any(r.name == "keras" and not r.is_extra for r in survey.record.requirements):
             return True
         # Its files may now be those of a build for the CPU.
         return survey.uses_gpu or bool(survey.altered and re.search(r"-(?:gpu|cu)", name))
@@ -201,8 +228,9 @@ class _Reader:
             named = [n for n in survey.required_packages(with_extras=True) if n in record.name]
             frameworks = dict.fromkeys([*linked, *imported, *survey.required_packages(), *named])
             facts.frameworks.extend(name for name in frameworks if name and name != survey.declared)
-            uses = _uses(survey, graph)
+            uses = _uses(survey, graph, self._certain)
             self._add_altered_files(facts, survey, uses)
+            facts.missing_imports.extend(_stranded_modules(survey, uses))
             facts.missing_imports.extend(self._missing_imports(record))
             if not survey.is_read_elsewhere:
                 self._add_modules(facts, survey, uses)
@@ -246,6 +274,9 @@ class _Reader:
                     not is_bundled and (path in uses or survey.is_for_gpu(path))
                 ):
                     chosen.append(path)
+        else:
+            doubtful = self._doubtful.get(record, set()) & self._certain
+            chosen = [path for path in uses if path in doubtful][:_MAX_DOUBTFUL_MODULES]
         # One misfit shows the fault. SciPy has none that `import scipy` loads.
         misfit = max(self._numpy_misfits.get(record, ()), key=lambda p: uses.get(p, 0), default="")
         if misfit not in uses and not survey.needs_numpy:
@@ -289,11 +320,21 @@ class _Reader:
         return facts
 
 
-def _uses(survey: Survey, graph: ImportGraph | None) -> dict[str, Reach]:
+def _stranded_modules(survey: Survey, uses: dict[str, Reach]) -> Iterator[MissingImport]:
+    """Yield the first module that an import needs, and that is there for another Python only."""
+    for untagged in [path for path in survey.stranded if uses.get(path) == Reach.CERTAIN][:1]:
+        path, python = survey.stranded[untagged]
+        module = untagged.removeprefix(f"{survey.record.site}/").partition(".")[0].replace("/", ".")
+        yield MissingImport(module=module, path=paths.tidy(path), built_for_python=python)
+
+
+def _uses(survey: Survey, graph: ImportGraph | None, certain: set[str]) -> dict[str, Reach]:
     """Return how an import reaches each file, the libraries that its modules link included."""
     if not graph:
         return {}
     uses = dict(graph.reached)
+    own = (*survey.record.binaries, *survey.altered, *survey.stranded)
+    uses.update({path: Reach.CERTAIN for path in own if path in certain})
     by_name = {os.path.basename(path).lower(): path for path in survey.record.binaries}
     pending = [path for path in uses if path in survey.record.binaries]
     for path in pending:

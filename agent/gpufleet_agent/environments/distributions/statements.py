@@ -51,6 +51,8 @@ _FROM = re.compile(r"from +([\w.]{1,200}) +import\b(.*)", re.DOTALL | re.ASCII)
 _MODULE = re.compile(r"[A-Za-z_][\w.]{0,199}", re.ASCII)
 _KEYWORD = re.compile(r"\w*")
 _ASKS_FOR_GPU = re.compile(r"if [\w.]*(?:cuda|gpu)[\w.]*(?:\(\))?:", re.IGNORECASE)
+# NumPy, SciPy and scikit-learn import nothing while they are being built.
+_BEING_BUILT = re.compile(r"if __\w+_SETUP__:")
 _TYPE_CHECKING = re.compile(r"if (not )?[\w.]*TYPE_CHECKING *:")
 
 
@@ -97,6 +99,8 @@ def _of_condition(first: _Line, others: list[_Line], reach: Reach) -> Iterator[I
     otherwise = others[0].body if others and _keyword(others[0]) == "else" else []
     if for_types := _TYPE_CHECKING.fullmatch(first.text):
         yield from _imports(first.body if for_types[1] else otherwise, reach)
+    elif _BEING_BUILT.fullmatch(first.text):
+        yield from _imports(otherwise, reach)
     elif _ASKS_FOR_GPU.fullmatch(first.text):
         yield from _imports(first.body, min(reach, Reach.LIKELY))
     elif not re.search(r"\bnot\b|!=|\bNone\b|[<>]", first.text):

@@ -29,6 +29,7 @@ _LIBRARIES = {
     for package in GPU_PACKAGES
 }
 _DISTRIBUTIONS = [(re.compile(package.distributions), package) for package in GPU_PACKAGES]
+_TAGGED = re.compile(r"([\w/]+)\.(?:cpython-|cp)(\d)(\d+)[a-z]*-[\w-]+(\.so|\.pyd)")
 _MAX_BINARIES = 5000
 
 
@@ -74,6 +75,20 @@ class Survey:
                 with suppress(OSError if self.is_read_elsewhere else FileNotFoundError):
                     outlines[path] = outline_of(path)
         return outlines
+
+    @cached_property
+    def stranded(self) -> dict[str, tuple[str, str]]:
+        """Its modules that only another Python can load: the file and that Python, by module.
+
+        A module's key is the path that it would have if it were for any Python.
+        """
+        finder, stranded = self._inventory.finder, {}
+        for path in filter(finder.is_for_another_python, self.record.binaries):
+            if match := _TAGGED.fullmatch(path.removeprefix(f"{self.record.site}/")):
+                if not finder.find(match[1].replace("/", ".")):
+                    untagged = f"{self.record.site}/{match[1]}{match[4]}"
+                    stranded[untagged] = path, f"{match[2]}.{match[3]}"
+        return stranded
 
     @cached_property
     def linked_packages(self) -> list[str]:

@@ -69,7 +69,11 @@ ADDONS = {
     "xformers": Addon("0.0.16", "torch", r"xformers/_C\.so", is_large=True),
     "vllm": Addon("0.2.3", "torch", r"vllm/_C(_stable_libtorch)?\.[^/]*so", is_large=True),
     "bitsandbytes": Addon(
-        "0.39", "torch", r"bitsandbytes/libbitsandbytes_cuda\d+\.so", is_large=True
+        "0.39",
+        "torch",
+        r"bitsandbytes/libbitsandbytes_cuda\d+\.(so|dll)",
+        platforms=("linux", "windows", "any"),
+        is_large=True,
     ),
 }
 

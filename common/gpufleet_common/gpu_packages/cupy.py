@@ -12,6 +12,7 @@ PACKAGE = GpuPackage(
     cuda_files=("cupy/.data/_wheel.json",),
     # Linked until 13. Nearly every kernel is compiled at its first use.
     opens=("nvrtc",),
+    ptx_variable="CUPY_COMPILE_WITH_PTX",
     on_demand=("cublas", "cufft", "curand", "cusolver", "cusparse"),
     search=Search("cupy/_environment.py", "pathfinder"),
     finds_linked_dlls=True,

@@ -59,6 +59,8 @@ class GpuPackage(NamedTuple):
     used_after: str = ""
     # Whether it has no GPU code, and compiles every kernel with NVVM.
     compiles_with_nvvm: bool = False
+    # If it has NVRTC make machine code, even for an older GPU: the variable that asks for PTX.
+    ptx_variable: str = ""
     # Whether it refuses a GPU that it has no machine code for, whatever PTX it has.
     refuses_newer_gpus: bool = False
     # If one wheel serves CPU and GPU: pattern of the dependents that use a GPU where there is one.

@@ -133,7 +133,10 @@ def declared_range(row: PublishedAddon) -> str:
 
 def missing_symbol(row: PublishedAddon, version: str) -> str | None:
     """Return a symbol that the add-on needs and this release of its framework lacks."""
-    names = {minor_of(version), tagged(minor_of(version), version.partition("+")[2])}
+    variant = version.partition("+")[2]
+    if not variant and row.missing_symbols and (pypi := published(row.framework, version, "linux")):
+        variant = pypi.variant
+    names = {minor_of(version), tagged(minor_of(version), variant)}
     return next((name for name, lack in row.missing_symbols.items() if names & {*lack}), None)
 
 

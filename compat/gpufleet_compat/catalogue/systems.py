@@ -2,7 +2,7 @@
 
 import re
 
-# The first pattern that matches counts.
+# The first pattern that matches counts. Source: https://github.com/mayeut/pep600_compliance
 _GLIBC = {
     r"glibc[ -]?(2\.\d+)": "",
     r"ubuntu\D*16\.04": "2.23",
@@ -13,9 +13,11 @@ _GLIBC = {
     r"debian\D*10\b": "2.28",
     r"debian\D*11\b": "2.31",
     r"debian\D*12\b": "2.36",
+    r"debian\D*13\b": "2.41",
     r"(?:centos|rhel|red ?hat|rocky|alma)\D*7\b": "2.17",
     r"(?:centos|rhel|red ?hat|rocky|alma)\D*8\b": "2.28",
     r"(?:centos|rhel|red ?hat|rocky|alma)\D*9\b": "2.34",
+    r"(?:centos|rhel|red ?hat|rocky|alma)\D*10\b": "2.39",
 }
 
 

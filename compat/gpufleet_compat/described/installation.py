@@ -220,9 +220,10 @@ def _add_addons(
         if framework_of(name) or has_rules(name) or spec.kind != "release":
             continue
         addon = resolve_addon(spec, wanted, frameworks, result.os, result.python, result.is_new)
-        standalone = standalone_build(addon, result.os, result.python) if addon else None
+        standalone = standalone_build(addon, wanted, result.os, result.python) if addon else None
         is_covered = bool(standalone or (addon and addon.row and addon.row.framework in frameworks))
         judged |= {name} if is_covered else set()
+        judged |= {standalone.framework} if standalone else set()
         if env.meets(spec, wanted):
             continue
         if standalone:

@@ -97,6 +97,8 @@ def _system_of(
     if cuda and cuda != NONE:
         toolkit = _toolkit(cuda, builds)
         stated += synthetic.toolkit_libraries(toolkit, os, f"CUDA {toolkit}")
+        if "." not in cuda:
+            synthetic.leave_nvrtc_open(stated)
     if cuda != NONE:
         system.folders.append(synthetic.compiler("/usr/local/cuda", cuda or ""))
     if cudnn and cudnn != NONE:

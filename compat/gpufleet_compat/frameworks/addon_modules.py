@@ -79,16 +79,22 @@ ROWS = (
         "torchcodec",
         r"torchcodec/libtorchcodec(?:_custom_ops)?\d",
         "broken",
-        "torchcodec/_core/ops.py",
+        "torchcodec/_internally_replaced_utils.py",
         "RuntimeError: Could not load libtorchcodec",
         any_of=True,
         # From then on it can be imported without FFmpeg, and still decodes images.
         before="0.16",
     ),
-    Row("torchcodec", r"torchcodec/libtorchcodec_\w+\d", None, "torchcodec/_core/ops.py"),
+    Row(
+        "torchcodec",
+        r"torchcodec/libtorchcodec_\w+\d",
+        None,
+        "torchcodec/_internally_replaced_utils.py",
+    ),
     Row("vllm", r"vllm/_C(?:_stable_libtorch)?", "broken", "vllm/platforms/cuda.py"),
     Row("mmcv(?:-full)?", r"mmcv/_ext", "broken", "mmcv/utils/ext_loader.py"),
-    Row("detectron2", r"detectron2/_C", "broken", "detectron2/layers/deform_conv.py"),
+    # It goes on without its deformable and rotated operators.
+    Row("detectron2", r"detectron2/_C", "degraded", "detectron2/layers/deform_conv.py"),
     Row("pytorch3d", r"pytorch3d/_C", "broken", "pytorch3d/ops/knn.py"),
     Row(
         "torch-(?:scatter|sparse|cluster|spline-conv)",

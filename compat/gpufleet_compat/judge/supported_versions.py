@@ -4,6 +4,7 @@ from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.fixes.version_ranges import cuda_range, cudnn_range, cudnn_text, range_text
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.model.versions import is_older, minor_of, release_tuple
+from gpufleet_compat.rules.compiler import oldest_nvrtc
 from gpufleet_compat.rules.driver_library import driver_needed
 from gpufleet_compat.stack import Stack
 
@@ -23,6 +24,8 @@ def what_would_work(stack: Stack, host_gpu: HostGpu) -> dict[str, str]:
 def _toolkits(stack: Stack, host_gpu: HostGpu) -> str:
     """Return the CUDA range. A build that compiles everything also needs a ptxas for the GPU."""
     oldest, newest = cuda_range(stack)
+    if stack.framework.package.ptx_variable and not is_older(newest, oldest_nvrtc(host_gpu)):
+        oldest = max(oldest, oldest_nvrtc(host_gpu), key=release_tuple)
     ptxas = nvidia.ptxas_range(host_gpu.capability or "")
     if not stack.needs.compiles_everything or not ptxas or not is_older(oldest, ptxas[0]):
         return range_text(oldest, newest)

@@ -52,6 +52,7 @@ GPU_RULES: list[Rule] = _rules(
     "cudnn_links:unversioned_names_are_there",
     "compiler:compiler_is_there",
     "compiler:nvvm_is_there",
+    "compiler:nvrtc_knows_gpu",
     "standalone:loads_by_itself",
 )
 

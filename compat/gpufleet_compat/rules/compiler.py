@@ -1,4 +1,4 @@
-"""Whether XLA finds ptxas and libdevice, and Numba finds NVVM.
+"""Whether XLA finds ptxas and libdevice, Numba finds NVVM, and NVRTC knows the GPU.
 
 The order of their search changes between releases, so any copy within reach counts.
 """
@@ -82,6 +82,36 @@ def nvvm_is_there(stack: Stack, _host_gpu: HostGpu) -> Iterator[Finding]:
         symptom="NvvmSupportError: libNVVM cannot be found, or DynamicLibNotFoundError",
         fix=steps.fix(stack, "Install NVIDIA's compiler in this environment.", step),
     )
+
+
+def oldest_nvrtc(host_gpu: HostGpu) -> str:
+    """Return the first CUDA for the GPU's generation. Code for an earlier minor will do."""
+    generation = (host_gpu.capability or "").partition(".")[0]
+    releases = nvidia.ptxas_range(f"{generation}.0") if generation else None
+    return releases[0] if releases else "0"
+
+
+def nvrtc_knows_gpu(stack: Stack, host_gpu: HostGpu) -> Iterator[Finding]:
+    variable, nvrtc = stack.framework.package.ptx_variable, stack.load.chosen("nvrtc")
+    if not (variable and nvrtc):
+        return
+    library = nvrtc.library
+    release = minor_of(library.package.version or library.version)
+    first = oldest_nvrtc(host_gpu)
+    if "." not in release or not is_older(release, first):
+        return
+    if stack.launch.variables.get(variable, "") != "1":
+        advice = f"Have it make PTX, which the driver compiles. Or install CUDA {first} or later."
+        yield finding(
+            "broken",
+            "cuda-compiler",
+            f"The NVRTC of CUDA {release} cannot compile for {host_gpu.gpu_name}.",
+            evidence=[
+                f"{stack.title} compiles its kernels with {library.name}, of CUDA {release}."
+            ],
+            symptom="CUDA_ERROR_NO_BINARY_FOR_GPU: no kernel image is available for execution",
+            fix=steps.fix(stack, advice, steps.set_variable(variable, "1")),
+        )
 
 
 def _reachable_parts(stack: Stack, xla: Xla) -> list[CompilerPart]:

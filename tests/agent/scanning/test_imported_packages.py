@@ -38,13 +38,13 @@ def with_bundled(*needed):
     }
 
 
-def test_a_library_that_the_system_lacks(env, tmp_path, monkeypatch):
+def test_a_library_that_the_system_lacks(env, tmp_path):
     (verdict,) = judge(snapshot(read(env.add(package(with_bundled("libabsent.so.1"))))))
     (found,) = verdict.findings
     assert (verdict.framework, verdict.status, found.distribution) == ("torch", "broken", "imaging")
     assert found.symptom.startswith("ImportError: libabsent.so.1: cannot open")
     write(tmp_path / "lib/libabsent.so.1", elf("libabsent.so.1"))
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "lib"))
+    write(env.path / "bin/activate", f"export LD_LIBRARY_PATH={tmp_path}/lib")
     assert faults(env) == []
 
 
@@ -105,7 +105,7 @@ def test_names_that_only_a_plug_in_would_make_do_not_count(env, name, count):
     choice = (
         'if backend == "a":\n    from .a import *\nelif backend == "b":\n    from .b import *\n'
     )
-    choice += "else:\n    globals().update(plug_in())\n"
+    choice += "else:\n    globals().update(plug_in())\nkept.__module__ = __name__\n"
     backends = {"keras/__init__.py": choice, "keras/a.py": "", "keras/b.py": "kept = 1\n"}
     env.remove("addon").add(distribution("keras", "3.0", backends))
     env.add(distribution("hub", "1.0", {"hub.py": f"from keras import {name}\n"}, ["keras"]))

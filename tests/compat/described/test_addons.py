@@ -29,6 +29,11 @@ def worst(verdicts):
         ("tensorflow==2.18.1 tensorflow-text==2.17.0", {}, "broken package-conflict"),
         ("torch==2.7.0 xformers==0.0.28.post3", {}, "degraded package-conflict"),
         ("torch==2.6.0 flash-attn==2.8.2", {}, "broken package-conflict"),
+        ("torch==2.5.1 flash-attn==2.8.2", {}, "ok"),
+        ("torch==2.7.1 flash-attn==2.8.2", {"os": "Ubuntu 20.04"}, "broken system-library"),
+        ("torch==2.7.0+cu128 bitsandbytes==0.45.3", {"os": "windows"}, "ok"),
+        ("torch==2.8.0+cu129 bitsandbytes==0.45.5", {"os": "windows"}, "broken package-conflict"),
+        ("torch==2.9.0 xformers==0.0.33", {}, "degraded cuda-missing"),
         ("torch==2.6.0+cu126 flash-attn==2.8.2", {}, "ok"),
         ("torch==2.6.0 flash-attn==2.7.4.post1", {"gpu": "V100"}, "broken gpu-too-old"),
         ("torch==2.6.0 flash-attn==2.7.3+cu12torch2.4cxx11abiFALSE", {}, "broken package-conflict"),
@@ -51,6 +56,12 @@ def worst(verdicts):
         ("onnxruntime-gpu==1.22.0 torch==2.6.0", {"cuda": "none", "cudnn": "none"}, "ok"),
         ("cupy-cuda12x==13.3.0", {"cuda": "12.2", "gpu": "A100"}, "ok"),
         ("cupy-cuda12x==13.3.0", {"cuda": "11.8"}, "broken cuda-missing"),
+        ("cupy-cuda12x==13.4.1", {"cuda": "12.6", "gpu": "RTX 5080"}, "broken cuda-compiler"),
+        ("cupy-cuda12x==13.4.1", {"cuda": "12.8", "gpu": "RTX 5080"}, "ok"),
+        ("cupy-cuda12x==13.4.1", {"cuda": "12", "gpu": "RTX 5080"}, "ok"),
+        ("cupy-cuda12x==13.4.1", {"gpu": "RTX 5080"}, "ok"),
+        ("cupy-cuda12x[ctk]", {"gpu": "RTX 5080"}, "ok"),
+        ("cupy-cuda11x==13.4.1", {"cuda": "11.4", "gpu": "RTX 4090"}, "ok"),
         ("ctranslate2==4.5.0", {"cuda": "12.2", "cudnn": "8.9"}, "broken cudnn-missing"),
         ("ctranslate2==4.4.0", {"cuda": "12.2", "cudnn": "8.9"}, "ok"),
         ("tensorrt==10.7.0", {"gpu": "V100"}, "broken gpu-too-old"),
@@ -69,6 +80,12 @@ def test_an_addon_alone_brings_the_framework_that_it_pins():
     verdict = verdict_on("vllm==0.8.4")
     assert (verdict.framework, verdict.version, outcome(verdict)) == ("torch", "2.6.0", "ok")
     assert any(line.startswith("vllm 0.8.4") for line in verdict.checked)
+
+
+def test_numba_s_version_is_not_that_of_its_cuda_target():
+    verdict = verdict_on("numba-cuda==0.20.0", "numba==0.61.2")
+    assert (verdict.framework, verdict.version) == ("numba", "0.61.2")
+    assert "numba version" in verdict_on("numba-cuda==0.20.0").assumed
 
 
 def test_a_variant_that_never_existed_is_refused():
@@ -99,6 +116,7 @@ def test_which_release_fits():
     assert fitting_release("torchaudio", "torch", "2.6.0+cu124", "3.11") == "torchaudio==2.6.0"
     assert fitting_release("torchvision", "torch", "2.1.0+cu118") == "torchvision==0.16.0+cu118"
     assert fitting_release("tf-keras", "tensorflow", "2.18.1") == "tf-keras==2.18.0"
+    assert fitting_release("flash-attn", "torch", "2.6.0") == "flash-attn==2.7.4.post1"
     assert fitting_release("torchtext", "torch", "2.6.0") is None
     assert companions("torch", ["numpy", "xformers", "deepspeed"]) == ["xformers"]
     assert framework_for("torchvision", "0.22.0") == "torch==2.7.0"

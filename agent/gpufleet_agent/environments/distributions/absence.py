@@ -23,7 +23,7 @@ _MAKES_NAMES = re.compile(
 # A module's __getattr__, unless it only serves a table of deprecations, or a call given __name__.
 _HOOKS_NAMES = re.compile(
     r"^[ \t]{0,16}(?:def __getattr__\((?!self)|__getattr__ *[=,](?!.*deprecat))"
-    r"|^(?!.*(?:[lL]ogg|__name__ ==|deprecat))\S.*\b__name__\b",
+    r"|^(?!.*(?:[lL]ogg|__name__ ==|\.__module__ =|deprecat))\S.*\b__name__\b",
     re.MULTILINE,
 )
 # What a module does if its setting is none of those that it knows, such as a plug-in's name.

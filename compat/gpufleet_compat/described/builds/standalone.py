@@ -1,14 +1,21 @@
 """A standalone GPU package's row, as the build that the frameworks' rules judge."""
 
+import re
+from collections.abc import Mapping
+
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.published_builds import PublishedBuild
 from gpufleet_compat.catalogue.resolved_build import ResolvedBuild
-from gpufleet_compat.described.builds.addons import ResolvedAddon, standalone_of
+from gpufleet_compat.described.builds.addons import ResolvedAddon, candidates, standalone_of
 from gpufleet_compat.described.builds.declared import declared_ranges
+from gpufleet_compat.frameworks import FRAMEWORKS
+from gpufleet_compat.model.package_spec import PackageSpec
 from gpufleet_compat.model.versions import prefix_matches
 
 
-def standalone_build(addon: ResolvedAddon, os: str, python: str | None) -> ResolvedBuild | None:
+def standalone_build(
+    addon: ResolvedAddon, wanted: Mapping[str, PackageSpec], os: str, python: str | None
+) -> ResolvedBuild | None:
     """Return its build, or None if it is no standalone package or has no GPU code."""
     row, name = addon.row, standalone_of(addon.name)
     if not (row and name and (row.modules or row.cuda)):
@@ -36,7 +43,14 @@ def standalone_build(addon: ResolvedAddon, os: str, python: str | None) -> Resol
         source=row.source,
         was_read=row.was_read,
     )
-    return ResolvedBuild(name, row.version, build, version_is_assumed=addon.version_is_assumed)
+    version, is_assumed = row.version, addon.version_is_assumed
+    mains = FRAMEWORKS[name].package.main
+    if mains and not any(re.fullmatch(main, addon.name) for main in mains):
+        # numba-cuda has releases of its own, which are not Numba's.
+        spec = wanted.get(name) or PackageSpec(name)
+        rows = candidates(spec, os, python)
+        version, is_assumed = rows[-1].version if rows else spec.version, not spec.is_pinned
+    return ResolvedBuild(name, version, build, version_is_assumed=is_assumed)
 
 
 def _cuda_of(addon: ResolvedAddon, links: list[str]) -> str:

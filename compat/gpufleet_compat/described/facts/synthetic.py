@@ -43,6 +43,13 @@ def toolkit_libraries(cuda: str, os: str, label: str) -> list[Library]:
     return [_library(name, label, cuda) for name in dict.fromkeys(names)]
 
 
+def leave_nvrtc_open(libraries: list[Library]) -> None:
+    """Assume an NVRTC that knows the GPU, where any of its major may be meant."""
+    for library in libraries:
+        if nvidia.library_of(library.name) == "nvrtc":
+            library.ClearField("version")
+
+
 def cudnn_libraries(cudnn: str, os: str, label: str) -> list[Library]:
     major = release_tuple(cudnn)[0]
     names = [nvidia.cudnn_file(major, os, part) for part in ("", *nvidia.cudnn_parts(major))]
@@ -57,6 +64,7 @@ def compiler(root: str, version: str) -> Folder:
 def needed_libraries(row: PublishedBuild, os: str, label: str) -> list[Library]:
     """Return exactly the libraries that a build asks for."""
     libraries = toolkit_libraries(row.cuda or "0", os, label)
+    leave_nvrtc_open(libraries)
     libraries += cudnn_libraries(row.cudnn, os, label) if row.cudnn else []
     named = {library.name for library in libraries}
     others = [name for name in row.links if name not in named and nvidia.library_of(name) != "cuda"]

@@ -28,12 +28,16 @@ class Plan(NamedTuple):
     verdicts: list[Verdict]
     # None unless the safe driver branches were asked for.
     hosts: list[pb.HostPlan] | None
+    # None unless a driver is installed for everyone.
+    rollout: pb.Rollout | None = None
 
     def content(self) -> dict[str, object]:
         """Return what --json prints."""
         from gpufleet_compat.catalogue import nvidia
 
         content = {"summary": self.summary, "status": self.status, "verdicts": self.verdicts}
+        if self.rollout is not None:
+            return {**content, "rollout": self.rollout}
         if self.hosts is None:
             return content
         best, suited = nvidia.best_branch(host.safe_branches for host in self.hosts)
@@ -53,6 +57,7 @@ def plan(
         brief=bool(limit),
         limit=limit,
         with_summary=True,
+        with_rollout=True,
     )
     replies = ask(token, "Plan", request)
     # An older server would have ignored part of the request.
@@ -60,4 +65,6 @@ def plan(
         raise ServerError("The server is too old for this; upgrade it.")
     summary, hosts = replies[-1].summary, [reply for reply in replies if reply.host]
     verdicts = [verdict for host in hosts for verdict in host.verdicts]
-    return Plan(summary, status_of(summary), verdicts, hosts if request.safe_drivers else None)
+    rollout = replies[-1].rollout if replies[-1].HasField("rollout") else None
+    branches = hosts if request.safe_drivers else None
+    return Plan(summary, status_of(summary), verdicts, branches, rollout)

@@ -9,7 +9,7 @@ from gpufleet_cli.parsing.options import DURATION, TEXT, TIME, client_options
 from gpufleet_cli.parsing.unused_flags import refuse_before_subcommand
 from gpufleet_cli.render.fleet import show_silences
 from gpufleet_cli.render.output import print_result
-from gpufleet_proto.errors import InputError
+from gpufleet_proto.errors import InputError, ServerError
 from gpufleet_proto.fleet_pb2 import EndSilenceRequest, ListSilencesRequest, Silence
 
 
@@ -17,7 +17,7 @@ from gpufleet_proto.fleet_pb2 import EndSilenceRequest, ListSilencesRequest, Sil
 @client_options
 @click.pass_context
 def command(ctx: click.Context, token: str | None, as_json: bool) -> None:
-    """List the silences in force.
+    """List the silences in force, and those that are scheduled.
 
     A silenced alert is still recorded and listed. It is sent if it outlasts the silence.
     """
@@ -35,17 +35,28 @@ def command(ctx: click.Context, token: str | None, as_json: bool) -> None:
 @click.option("--owner", type=TEXT, help="A user's name.")
 @click.option("--environment", type=TEXT, help="A path, a short name or a pattern.")
 @click.option("--reason", type=TEXT, required=True, help="Why, for whoever finds it.")
+@click.option("--from", "start", type=TIME, help="When it starts, if not now.")
 @click.option("--for", "seconds", type=DURATION, help="How long, such as 2h.")
 @click.option("--until", type=TIME, help="When it ends, such as '2026-03-01 08:00'.")
 @client_options
 def add(
-    seconds: float | None, until: int | None, token: str | None, as_json: bool, **parts: Any
+    start: int | None,
+    seconds: float | None,
+    until: int | None,
+    token: str | None,
+    as_json: bool,
+    **parts: Any,
 ) -> None:
     """Hold back the alerts that match every part that you give."""
     if (seconds is None) == (until is None):
         raise InputError("A silence needs one end: give --for or --until.")
-    ends = until or math.ceil(time.time() + (seconds or 0))
-    silences = ask(token, "CreateSilence", Silence(ends=ends, **parts))
+    ends = until or math.ceil((start or time.time()) + (seconds or 0))
+    silence = Silence(started=start, scheduled=start is not None, ends=ends, **parts)
+    silences = ask(token, "CreateSilence", silence)
+    if start is not None and silences[0].started != start:
+        # An older server has started it now.
+        ask(token, "EndSilence", EndSilenceRequest(id=silences[0].id))
+        raise ServerError("The server is too old to schedule a silence; upgrade it.")
     print_result(as_json, show_silences, silences=silences)
 
 
@@ -53,6 +64,6 @@ def add(
 @click.argument("silence_id", metavar="ID", type=TEXT)
 @client_options
 def end(silence_id: str, token: str | None, as_json: bool) -> None:
-    """End a silence now."""
+    """End a silence now, or cancel one that is scheduled."""
     silences = ask(token, "EndSilence", EndSilenceRequest(id=silence_id))
     print_result(as_json, show_silences, silences=silences)

@@ -16,6 +16,11 @@ from gpufleet_proto.verdicts_pb2 import Change, Verdict
 
 # With more firing alerts than this, only the table is printed.
 _MAX_ALERTS_IN_FULL = 5
+_DRIVER_MARKS = {
+    "end-of-life": " (end-of-life)",
+    "insecure": " (insecure)",
+    "unknown": " (unlisted)",
+}
 
 
 def show_hosts(hosts: Sequence[HostSummary]) -> None:
@@ -31,7 +36,7 @@ def show_hosts(hosts: Sequence[HostSummary]) -> None:
                 host.name,
                 ", ".join(host.groups),
                 gpu_list(host.gpus) or "none",
-                host.driver_version,
+                host.driver_version + _DRIVER_MARKS.get(host.driver_support.state, ""),
                 ", ".join(
                     f"{host.environments[word]} {word}"
                     for word in sorted(host.environments, key=rank)
@@ -44,6 +49,8 @@ def show_hosts(hosts: Sequence[HostSummary]) -> None:
         ),
         dispensable=["Groups"],
     )
+    if marked := [host for host in hosts if host.driver_support.state in _DRIVER_MARKS]:
+        out.line(plain(f"Driver catalogue of {marked[0].driver_support.catalogue_date}.", "dim"))
 
 
 def _notes(host: HostSummary) -> list[str]:
@@ -122,9 +129,13 @@ def show_silences(silences: Sequence[Silence]) -> None:
         out.line("No silences.")
         return
     out.table(
-        ["Id", "Host", "Group", "Kind", "Owner", "Environment", "Ends", "Reason"],
+        ["Id", "Host", "Group", "Kind", "Owner", "Environment", "Starts", "Ends", "Reason"],
         (
-            [s.id, s.host, s.group, s.kind, s.owner, s.environment, local_time(s.ends), s.reason]
+            [
+                *(s.id, counted(len(s.hosts), "host") if s.hosts else s.host, s.group, s.kind),
+                *(s.owner, s.environment, local_time(s.started) if s.scheduled else ""),
+                *(local_time(s.ends), s.reason),
+            ]
             for s in silences
         ),
     )

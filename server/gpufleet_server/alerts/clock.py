@@ -84,4 +84,4 @@ def _reset_future_times(connection: Connection) -> None:
 
 def _future_silences(connection: Connection, limit: float) -> list[Silence]:
     bodies = connection.scalars(select(silences.c.body).where(silences.c.ends_at > limit))
-    return [silence for silence in map(Silence.FromString, bodies) if silence.started > limit]
+    return [s for s in map(Silence.FromString, bodies) if s.started > limit and not s.scheduled]

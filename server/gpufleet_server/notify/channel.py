@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
-from gpufleet_proto.fleet_pb2 import Alert
+from gpufleet_proto.fleet_pb2 import Alert, Notice
 from gpufleet_server.settings import Table
 
 # For a whole call. A mail takes several exchanges, and has twice as long.
@@ -46,6 +46,10 @@ class Channel(ABC):
     ) -> Iterator[tuple[str, Alert]]:
         """Yield each owner who is also notified, with their own view of the alert."""
         return iter(())
+
+    def send_notice(self, recipient: str, notice: Notice) -> None:
+        """Send a message that is about no alert, or raise DeliveryError."""
+        raise DeliveryError("it is no longer a mail channel")
 
     @abstractmethod
     def send(

@@ -33,6 +33,7 @@ class OwnerMailHistory:
         sent = select(outbox.c.body).where(
             outbox.c.channel == channel,
             outbox.c.recipient == owner,
+            outbox.c.alert_id.is_not(None),
             outbox.c.attempts > 0,
             outbox.c.sent_at > time.time() - REMEMBER_SECONDS,
         )

@@ -14,7 +14,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, select
 
 from gpufleet_proto.fleet_pb2 import Alert
-from gpufleet_server.notify import silences
+from gpufleet_server.notify import notices, silences
 from gpufleet_server.notify.channel import Channel
 from gpufleet_server.notify.deduplication import OwnerMailHistory
 from gpufleet_server.notify.outbox import is_firing, load
@@ -59,6 +59,16 @@ class Schedule:
         is_paused = any((row.paused_until or 0) > self._now for row in waiting)
         if waiting and not is_paused and not self.has_unaddressed_rows:
             self._fill(waiting)
+        self._add_notices()
+
+    def _add_notices(self) -> None:
+        """Add them after the alerts. No silence holds one back, and none waits for another."""
+        for row in notices.waiting(self._connection, self._channel.name):
+            if row.attempts > MANY_ATTEMPTS and self._now - row.created_at > GIVE_UP_SECONDS:
+                log.error("Gave up on '%s' for the channel %s", row.topic, row.channel)
+                self.needless.append(row.id)
+            elif row.due_at <= self._now:
+                self.messages.append(Message([row]))
 
     def _fill(self, waiting: Sequence[Any]) -> None:
         self._silences = silences.active(self._connection)

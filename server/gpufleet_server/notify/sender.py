@@ -10,7 +10,7 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, update
 
-from gpufleet_proto.fleet_pb2 import Alert
+from gpufleet_proto.fleet_pb2 import Alert, Notice
 from gpufleet_server.notify.channel import TIMEOUT_SECONDS, Channel, DeliveryError
 from gpufleet_server.notify.outbox import MAX_DELAY_SECONDS, firing_rows, load, readdress
 from gpufleet_server.notify.schedule import MANY_ATTEMPTS, Message, Schedule
@@ -91,6 +91,9 @@ class Sender:
 
     def _deliver(self, message: Message) -> None:
         recipient = message.rows[0].recipient
+        if message.rows[0].alert_id is None:
+            self.channel.send_notice(recipient, Notice.FromString(message.rows[0].body))
+            return
         with self.database.reading() as connection:
             due = load(connection, _ids([message]))
             still_open = []

@@ -14,9 +14,16 @@ from gpufleet_server.store.tables import silences
 
 MAX_SECONDS = 366 * 24 * 3600
 MAX_TEXT_CHARACTERS = 1000
+# The present minute may be given as a start.
+_LATE_SECONDS = 60
 
 
 def active(connection: Connection) -> list[Silence]:
+    return [s for s in unexpired(connection) if not s.scheduled or s.started <= time.time()]
+
+
+def unexpired(connection: Connection) -> list[Silence]:
+    """Return the silences in force, and those that are still to start."""
     query = (
         select(silences.c.body).where(silences.c.ends_at > time.time()).order_by(silences.c.ends_at)
     )
@@ -25,7 +32,7 @@ def active(connection: Connection) -> list[Silence]:
 
 def create(connection: Connection, silence: Silence, groups: Groups) -> Silence:
     matcher = (silence.host, silence.group, silence.kind, silence.owner, silence.environment)
-    if not any(matcher):
+    if not any(matcher) and not silence.hosts:
         raise InputError(
             "A silence needs a host, group, kind, owner or environment. For all, use --host '*'."
         )
@@ -34,16 +41,20 @@ def create(connection: Connection, silence: Silence, groups: Groups) -> Silence:
         raise InputError(f"A silence needs a reason, of at most {MAX_TEXT_CHARACTERS} characters.")
     if not 0 < silence.ends - time.time() <= MAX_SECONDS:
         raise InputError("A silence must end in the future, and within a year.")
+    if silence.scheduled and not time.time() - _LATE_SECONDS < silence.started < silence.ends:
+        raise InputError("A scheduled silence must start in the future, and before it ends.")
     groups.require(filter(None, [silence.group]))
     require_kinds(filter(None, [silence.kind]))
-    silence.id, silence.started = uuid.uuid4().hex[:12], int(time.time())
+    silence.id = uuid.uuid4().hex[:12]
+    if not silence.scheduled:
+        silence.started = int(time.time())
     body = silence.SerializeToString()
     connection.execute(insert(silences).values(id=silence.id, ends_at=silence.ends, body=body))
     return silence
 
 
 def end(connection: Connection, silence_id: str) -> Silence:
-    silence = next((s for s in active(connection) if s.id == silence_id), None)
+    silence = next((s for s in unexpired(connection) if s.id == silence_id), None)
     if not silence:
         raise InputError(f"There is no silence '{silence_id}'. `gpufleet silence` lists them.")
     silence.ends = int(time.time())
@@ -59,6 +70,7 @@ def is_silenced(alert: Alert, in_force: Iterable[Silence]) -> bool:
         silence
         for silence in in_force
         if not silence.host or name_matches(alert.host, [silence.host])
+        if not silence.hosts or alert.host in silence.hosts
         if silence.kind in ("", alert.kind) and silence.group in ("", *alert.groups)
     ]
     subjects = {(v.owner, v.environment, v.environment_name) for v in alert.verdicts}

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
+from gpufleet_compat.catalogue.driver_support import support_of
 from gpufleet_compat.host_gpu import name_of
 from gpufleet_compat.model.status import rank
 from gpufleet_compat.what_if.next_boot import next_boot_risks
@@ -165,6 +166,7 @@ def _summary(fleet: Fleet, host: HostView, alerted: Sequence[Finding]) -> pb.Hos
         next_boot=next_boot_risks(snapshot),
         agent_version=row.agent_version,
         faults=host.faults(alerted),
+        driver_support=support_of(host.driver_version, host.os) if host.driver_version else None,
     )
     for gpu in summary.gpus:
         gpu.name = name_of(gpu)

@@ -18,6 +18,7 @@ from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.filters import Filter
 from gpufleet_server.fleet.host import HostView
+from gpufleet_server.queries.rollout import Sorter, is_rollout
 from gpufleet_server.runtime.pacing import paced
 from gpufleet_server.verdict_cache.cache import (
     CachedJudgedSnapshot,
@@ -53,6 +54,8 @@ class HostResult:
     applies: bool = False
     effects: list[Effect] = field(default_factory=list)
     safe_branches: list[int] = field(default_factory=list)
+    # Why the effect on some part of it is not known.
+    not_judged: list[str] = field(default_factory=list)
 
 
 class Plan:
@@ -63,7 +66,7 @@ class Plan:
         self.asks_for_drivers = request.safe_drivers or not request.edit.ListFields()
         if self.asks_for_drivers and request.edit.HasField("driver"):
             raise FieldError("driver", "The search for safe drivers tries each one. Leave it out.")
-        what_if = self._what_if = WhatIf([request.edit])
+        what_if = self.what_if = WhatIf([request.edit])
         for error in what_if.edits[0].uncatalogued:
             raise error
         self.doubts = what_if.edits[0].doubts
@@ -111,18 +114,23 @@ class Plan:
         ):
             raise FieldError("environment", f"No environment there is called '{pattern[:200]}'.")
 
-    def _in_edit(self, host: HostView, judged: EnvironmentVerdicts) -> bool:
+    def in_edit(self, host: HostView, judged: EnvironmentVerdicts) -> bool:
         """Return True if the edit names this environment. A cached stack has no path to match."""
         return bool(self._edit.environments) and _is_named(self._edit.environments, host, judged)
 
     def _effects(self, host: HostView, targets: list[EnvironmentVerdicts]) -> HostResult:
-        results = [self._predict(judged.stack, self._in_edit(host, judged)) for judged in targets]
+        results = [self._predict(judged.stack, self.in_edit(host, judged)) for judged in targets]
         predictions = [prediction for prediction, _ in results]
         changed = [(judged, changes) for judged, (_, changes) in zip(targets, results, strict=True)]
         if not self._wanted.owners:
             changed.append((host.verdicts.bare, self._changes(_on_gpus_alone(predictions))))
         result = HostResult(host, any(prediction.applies for prediction in predictions))
         subjects = list(self._not_judged(host, targets, [p.not_judged for p in predictions]))
+        result.not_judged = [
+            f"An environment of {subject.owner}: {reason}" if subject.owner else reason
+            for subject in subjects
+            for reason in subject.reasons
+        ]
         for judged, changes in changed:
             for outcome, serialised, reasons in changes:
                 owner = self._alias(judged.owner)
@@ -133,7 +141,7 @@ class Plan:
         return result
 
     def _branches(self, host: HostView, targets: list[EnvironmentVerdicts]) -> HostResult:
-        results = [self._try(judged.stack, self._in_edit(host, judged)) for judged in targets]
+        results = [self._try(judged.stack, self.in_edit(host, judged)) for judged in targets]
         trials = [by_branch for by_branch, _ in results]
         safe = safe_branches(host.verdicts.bare.stack.snapshot(), trials)
         unjudged = [
@@ -165,7 +173,7 @@ class Plan:
     def _predict_stack(
         self, stack: CachedVerdicts, is_named: bool
     ) -> tuple[Prediction, list[_Change]]:
-        prediction = self._what_if.predict(
+        prediction = self.what_if.predict(
             CachedJudgedSnapshot(stack.snapshot()), is_named=is_named, judge=CachedJudgedSnapshot
         )
         own = [verdict for verdict in prediction.verdicts if verdict.environment]
@@ -177,8 +185,8 @@ class Plan:
         self, stack: CachedVerdicts, is_named: bool
     ) -> tuple[dict[int, Trial], set[str]]:
         before = CachedJudgedSnapshot(stack.snapshot())
-        edited = self._what_if.edited(before.snapshot, is_named=is_named)
-        return try_branches(before, edited, self._what_if.edits[0].edit.module), edited.releases
+        edited = self.what_if.edited(before.snapshot, is_named=is_named)
+        return try_branches(before, edited, self.what_if.edits[0].edit.module), edited.releases
 
     def _changes(self, verdicts: list[Verdict]) -> list[_Change]:
         return [
@@ -196,12 +204,14 @@ def plans(fleet: Fleet, request: pb.PlanRequest) -> Iterator[pb.HostPlan]:
     # Without the summary, an answer would read as if it covered the whole change.
     if plan.doubts and not request.with_summary:
         raise InputError(f"{plan.doubts[0]} Leave that out, or upgrade gpufleet to see the rest.")
+    sorter = Sorter(fleet, plan) if request.with_rollout and is_rollout(request) else None
+    results = sorter.adding(plan.hosts()) if sorter else plan.hosts()
     if request.limit and not plan.asks_for_drivers:
-        yield from _limited(list(plan.hosts()), request.limit)
+        yield from _limited(list(results), request.limit)
     else:
-        yield from map(_host_plan, plan.hosts())
+        yield from map(_host_plan, results)
     if request.with_summary:
-        yield pb.HostPlan(summary=plan.summary())
+        yield pb.HostPlan(summary=plan.summary(), rollout=sorter.rollout() if sorter else None)
 
 
 def by_outcome(results: Iterable[HostResult]) -> dict[str, list[Effect]]:

@@ -1,16 +1,20 @@
-"""Every host, with what needs attention first. It reads no Snapshot and decodes no verdict."""
+"""The fleet's status, and every host, with what needs attention first. It reads no Snapshot."""
 
 from collections import Counter
 from typing import Any, NamedTuple
 
 from flask import url_for
 
+from gpufleet_compat.catalogue.driver_support import support_of
 from gpufleet_compat.model.status import WORST_FIRST, rank
+from gpufleet_proto import status_text
+from gpufleet_proto.fleet_pb2 import StatusRequest
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.filters import Filter
 from gpufleet_server.fleet.host import HostView
 from gpufleet_server.queries import listings
 from gpufleet_server.queries.listings import HostMatch
+from gpufleet_server.status import report
 from gpufleet_server.web import filters, query
 from gpufleet_server.web.pages import alerts
 from gpufleet_server.web.search import Search
@@ -55,7 +59,14 @@ def _listed(fleet: Fleet) -> dict[str, Any]:
     else:
         alerted = kinds.keys() & {match.host.row.id for match in matches}
     link_parameters: dict[str, Any] = {key: query.texts(key) for key in alerts.KEYS}
+    # The other filters choose hosts or environments by what is wrong with them.
+    has_status = query.values().keys() <= {"group"}
     return {
+        "status": report.status(fleet, StatusRequest(selection=wanted.selection))
+        if has_status
+        else None,
+        "status_text": status_text,
+        "support_of": support_of,
         "total": len(matches),
         "counts": Counter(status for match in matches for status in match.statuses),
         "by_environment": wanted.narrows_environments,

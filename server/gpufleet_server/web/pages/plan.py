@@ -13,12 +13,14 @@ from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.described.text.formats import parse_text
 from gpufleet_compat.what_if import summary as plan_summary
 from gpufleet_compat.what_if.edit_parser import MODULES, SINGLE_FIELDS, FieldError, errors_in_field
+from gpufleet_proto import rollout_text
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Edit, PlanRequest, Selection
 from gpufleet_proto.text import counted
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.filters import Filter
 from gpufleet_server.queries import plan as planning
+from gpufleet_server.queries.rollout import Sorter, is_rollout
 from gpufleet_server.web import filters, formatting, query
 
 PAGE_SIZE = 100
@@ -71,7 +73,8 @@ def show(fleet: Fleet) -> tuple[str, int]:
 def _answer(fleet: Fleet) -> dict[str, Any]:
     request = _request(fleet)
     plan = planning.Plan(fleet, request)
-    hosts = _until_deadline(plan.hosts())
+    sorter = Sorter(fleet, plan) if is_rollout(request) else None
+    hosts = _until_deadline(sorter.adding(plan.hosts()) if sorter else plan.hosts())
     summary = plan.summary()
     if len(hosts) < plan.host_count:
         summary.doubts.append(
@@ -84,6 +87,9 @@ def _answer(fleet: Fleet) -> dict[str, Any]:
         "counts": [(c, plan_summary.count_text(c, summary.hosts)) for c in summary.counts],
         "caveats": plan_summary.caveats(summary),
         "command": _command(request),
+        "rollout": sorter.rollout() if sorter else None,
+        "rollout_text": rollout_text,
+        "page_size": PAGE_SIZE,
         **(
             _branches(hosts)
             if request.safe_drivers

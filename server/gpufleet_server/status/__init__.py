@@ -1,0 +1,1 @@
+"""What needs an admin's attention now, as one screen and as a weekly mail."""

@@ -1,0 +1,66 @@
+"""The fleet's status: its hosts' concerns, merged, worst first, and cut to one screen."""
+
+import glob
+import textwrap
+from itertools import chain, zip_longest
+
+from gpufleet_compat.catalogue.driver_support import catalogue_date
+from gpufleet_proto import fleet_pb2 as pb
+from gpufleet_proto.status_text import KINDS
+from gpufleet_server.alerts import listing
+from gpufleet_server.fleet.cache import Fleet
+from gpufleet_server.fleet.filters import Filter
+from gpufleet_server.runtime.pacing import paced
+from gpufleet_server.status.concerns import HOSTS, Concern, Concerns, quoted
+
+MAX_ITEMS = 9
+MAX_HOSTS = 3
+MAX_SUMMARY_CHARACTERS = 200
+
+
+def status(fleet: Fleet, request: pb.StatusRequest) -> pb.StatusReply:
+    hosts = fleet.select(
+        Filter(request.selection).refusing("status", "owners", "statuses", "software")
+    )
+    with fleet.database.reading() as connection:
+        listed = listing.listed(connection, None, {host.row.id for host in hosts})
+    alerts: dict[str, list[pb.Alert]] = {}
+    for alert in listed:
+        alerts.setdefault(alert.host_id, []).append(alert)
+    concerns = Concerns()
+    found: dict[Concern, list[str]] = {}
+    for host in paced(hosts):
+        own = [host.hidden(alert) for alert in alerts.get(host.row.id, ())]
+        for concern in dict.fromkeys(concerns.of(host, own, fleet.presence(host.row) == "silent")):
+            found.setdefault(concern, []).append(host.label)
+    by_kind: dict[str, list[Concern]] = {kind: [] for kind in KINDS}
+    for concern in sorted(found, key=lambda concern: (concern.rank, -len(found[concern]))):
+        by_kind[concern.kind].append(concern)
+    # The kinds take turns, so that a flood of one hides no other.
+    in_turn = [concern for turn in zip_longest(*by_kind.values()) for concern in turn if concern]
+    shown = set(in_turn if request.all else in_turn[:MAX_ITEMS])
+    return pb.StatusReply(
+        items=(_item(c, found[c], request.all) for c in chain(*by_kind.values()) if c in shown),
+        hosts_by_kind={
+            kind: len({name for concern in of_kind for name in found[concern]})
+            for kind, of_kind in by_kind.items()
+        },
+        items_left_out=len(found) - len(shown),
+        hosts=len(hosts),
+        silenced_alerts=sum(alert.silenced for alert in listed),
+        catalogue_date=catalogue_date(),
+    )
+
+
+def _item(concern: Concern, hosts: list[str], in_full: bool) -> pb.StatusItem:
+    flags = "".join(f" --host {quoted(glob.escape(name))}" for name in hosts[:MAX_HOSTS])
+    summary = concern.summary
+    if not in_full and len(summary) > MAX_SUMMARY_CHARACTERS:
+        summary = textwrap.shorten(summary, MAX_SUMMARY_CHARACTERS, placeholder=" ...")
+    return pb.StatusItem(
+        kind=concern.kind,
+        hosts=hosts if in_full else hosts[:MAX_HOSTS],
+        host_count=len(hosts),
+        summary=summary,
+        next_step=concern.next_step.replace(HOSTS, "" if hosts[MAX_HOSTS:] else flags),
+    )

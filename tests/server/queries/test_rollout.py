@@ -1,0 +1,189 @@
+"""Sorting hosts for a driver, the lists for Ansible, and the announcement."""
+
+import json
+import os
+import subprocess
+import time
+from datetime import datetime
+
+import pytest
+
+import gpufleet
+from gpufleet._internal.rpc import ask
+from gpufleet_cli.render.ansible_inventory import inventory_text
+from gpufleet_proto import fleet_pb2 as pb
+from gpufleet_proto.errors import InputError
+from gpufleet_proto.facts_pb2 import GpuReading, NextBoot, Probe
+from gpufleet_proto.rollout_text import LISTS
+from gpufleet_server.notify import silences
+from tests.server.notify.test_channels import BAD, GOOD, Mailbox
+from tests.server.web import visiting
+from tests.support.programs import require
+from tests.support.services import wait_until
+from tests.support.snapshots import READ, environment, gpu, snapshot, unreadable
+
+DRIVER = "570.211.01"
+KEPLER = [gpu("Tesla K80", "3.7")]
+
+
+def needs_cuda_13(owner):
+    return environment("newest", "torch==2.14.1", owner=owner, python="3.12")
+
+
+def add(lab, name, *environments, jobs=0, os="linux", driver="580.95.05", **facts):
+    facts = snapshot(*environments, name=name, driver=driver, **facts)
+    facts.host.os = os
+    agent = lab.host(facts)
+    if jobs is not None:
+        users = {"user2": 1} if jobs else {}
+        reading = {"compute_processes": jobs, "memory_bytes_by_user": users}
+        agent.beat(readings=[GpuReading(uuid=card.uuid, **reading) for card in facts.gpus])
+        wait_until(lambda: lab.ask("ListHosts", pb.Selection(hosts=[name]))[0].readings)
+    return agent
+
+
+def lists(lab, **flags):
+    rollout = gpufleet.Client(lab.admin).plan(driver=DRIVER, **flags)["rollout"]
+    return {name: [host["host"] for host in rollout[name]] for name in LISTS}, rollout
+
+
+def test_each_host_is_in_the_right_list(new_lab):
+    lab = new_lab()
+    add(lab, "busy", GOOD, jobs=1)
+    add(lab, "no-readings", GOOD, jobs=None)
+    add(lab, "off", GOOD).reporter.goodbye("shutdown")
+    add(lab, "breaks", GOOD, needs_cuda_13("user1"), jobs=None)
+    boot = NextBoot(probe=READ, kernel="6.9", module_probe=Probe(state=Probe.ABSENT))
+    add(lab, "no-headers", GOOD, next_boot=boot, jobs=None)
+    add(lab, "old-card", gpus=KEPLER, driver="470.256.02", jobs=None)
+    add(lab, "old-card-broken-already", gpus=KEPLER, jobs=None)
+    add(lab, "windows", os="windows", driver="566.36", jobs=None)
+    add(lab, "closed", GOOD, unreadable("other"))
+    add(lab, "done", GOOD, driver=DRIVER, jobs=None)
+    add(lab, "no-gpu", GOOD, gpus=[], driver="none", jobs=None)
+    add(lab, "idle", GOOD)
+    names, rollout = lists(lab)
+    assert names == {
+        "safe_now": ["idle"],
+        "safe_once_idle": ["busy", "no-readings", "off"],
+        "safe_after_fixes": ["breaks", "no-headers"],
+        "never": ["old-card", "old-card-broken-already", "windows"],
+        "not_judged": ["closed"],
+        "already_installed": ["done"],
+    }
+    (fix,) = rollout["safe_after_fixes"][0]["fixes"]
+    assert fix["commands"][0].startswith("/home/user1/newest/bin/python -m pip install torch==")
+    assert "580" not in fix["advice"]
+    assert rollout["support"]["state"] == "end-of-life"
+    page = visiting.ask(lab, f"/plan?driver={DRIVER}").text
+    assert "Safe after these fixes: 2" in page
+    assert fix["commands"][0] in page
+    # One owner's environments say nothing of the host.
+    assert "rollout" not in gpufleet.Client(lab.admin).plan(driver=DRIVER, owner="user1")
+
+
+def test_a_silent_host_is_not_known_to_be_idle(new_lab):
+    lab = new_lab()
+    add(lab, "ws-01", GOOD)
+    lab.restart(silent_after=0.01)
+    wait_until(lambda: lab.ask("ListHosts", pb.Selection())[0].presence == "silent")
+    names, _ = lists(lab)
+    assert (names["safe_now"], names["safe_once_idle"]) == ([], ["ws-01"])
+
+
+def test_ansible_takes_the_lists_and_every_name_as_text(tmp_path):
+    plain = ["ws-01", "no", "1e3", "ws.lab.example"]
+    odd = ["{{ 6 * 7 }}", "ws[1:3]", "ws:22", "-oX", "localhost", "all", "never", "127.1", "a b"]
+    hosts = [
+        pb.RolloutHost(host=name, hostname=name, host_id=f"id{number}", os="linux")
+        for number, name in enumerate(plain + odd)
+    ]
+    twin = pb.RolloutHost(host="twin", host_id="twin")
+    inventory = tmp_path / "rollout.yml"
+    inventory.write_text(inventory_text(pb.Rollout(driver="570.10", safe_now=hosts, never=[twin])))
+    # The debug module connects to nothing.
+    message = "msg='{{ [inventory_hostname, gpufleet_name, gpufleet_driver] | join(\"|\") }}'"
+    printed = subprocess.check_output(
+        [require("ansible"), "-i", inventory, "safe_now", "-o", "-m", "debug", "-a", message],
+        env={**os.environ, "HOME": str(tmp_path), "LC_ALL": "C.UTF-8"},
+        stdin=subprocess.DEVNULL,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    said = {json.loads(line.partition("=>")[2])["msg"] for line in printed.splitlines()}
+    assert said == {
+        f"{host.host if host.host in plain else host.host_id + '.invalid'}|{host.host}|570.10"
+        for host in hosts
+    }
+
+
+def test_owners_are_told_once_and_only_after_a_preview(new_lab, started, bare_station):
+    mailbox = started(Mailbox())
+    lab = new_lab(tables=mailbox.tables())
+    add(lab, "ws-01", needs_cuda_13("user1"), needs_cuda_13("user3"), jobs=None)
+    add(lab, "ws-02", GOOD, jobs=1)
+    add(lab, "ws-03", gpus=KEPLER, driver="470.256.02", jobs=None)
+    on = f"{datetime.fromtimestamp(time.time() + 86400):%Y-%m-%d %H:%M}"
+    flags = ["plan", "--driver", DRIVER, "--on", on, "--notify", "--silence", "4h"]
+    own = bare_station.folder / "hosts.yml"
+    own.write_text("all:\n")
+    assert bare_station.run(*flags, "--inventory", own, "--token", lab.admin).returncode == 2
+    assert own.read_text() == "all:\n"
+    assert bare_station.run(*flags, "--yes", "--token", lab.token("viewer")).returncode == 3
+    preview = bare_station.run(*flags, "--token", lab.admin).stdout
+    assert "To be sent to: user1, user2." in preview
+    assert "tell them yourself: user3." in preview
+    assert not lab.ask("ListSilences", pb.ListSilencesRequest())
+    for state in ("queued", "sent-before"):
+        printed = bare_station.run(*flags, "--yes", "--json", "--token", lab.admin).stdout
+        notices = json.loads(printed)["announcement"]["notices"]
+        assert [notice["state"] for notice in notices] == [state, state, "no-address"]
+    wait_until(lambda: len(mailbox.mails) == 2)
+    texts = {mail["To"]: mail.get_content() for mail in mailbox.mails}
+    assert all(line.strip() in preview for text in texts.values() for line in text.splitlines())
+    assert all(on in text and "user3" not in text for text in texts.values())
+    assert "/home/user1/newest/bin/python -m pip install" in texts["user1@lab.example"]
+    assert "ws-02" in texts["user2@lab.example"]
+    (silence,) = lab.ask("ListSilences", pb.ListSilencesRequest())
+    assert (silence.hosts, silence.ends - silence.started) == (["ws-01", "ws-02"], 4 * 3600)
+    covered = [silences.is_silenced(pb.Alert(host=name), [silence]) for name in ("ws-01", "ws-03")]
+    assert covered == [True, False]
+    actions = [a for a in lab.ask("ListActions", pb.ListActionsRequest()) if a.action == "announce"]
+    assert actions[-1].detail.endswith("mail to user1, user2")
+
+
+@pytest.mark.parametrize("hide_users", [False, True])
+def test_what_changed_after_the_preview_is_not_sent(new_lab, started, hide_users):
+    mailbox = started(Mailbox())
+    lab = new_lab(tables=mailbox.tables(), hide_users=hide_users)
+    add(lab, "ws-01", needs_cuda_13("user1"), jobs=None)
+    starts = int(time.time()) + 600
+    request = pb.AnnounceRequest(edit={"driver": DRIVER}, starts=starts, notify=True)
+    request.digest = ask(lab.admin, "AnnounceRollout", request)[0].digest
+    add(lab, "ws-02", needs_cuda_13("user2"), jobs=None)
+    (done,) = ask(lab.admin, "AnnounceRollout", request)
+    assert sorted(notice.state for notice in done.notices) == ["queued", "unsent"]
+    assert ("user1" in str(done)) != hide_users
+    wait_until(lambda: mailbox.mails)
+    assert [mail["To"] for mail in mailbox.mails] == ["user1@lab.example"]
+
+
+def test_a_scheduled_silence_waits_for_its_start_and_survives_a_restart(new_lab, monkeypatch):
+    lab = new_lab(silent_after=0.5)
+    lab.host(snapshot(GOOD), snapshot(BAD))
+    now = int(time.time())
+    wanted = pb.Silence(host="*", reason="x", scheduled=True, started=now + 600, ends=now + 900)
+    (silence,) = lab.ask("CreateSilence", wanted)
+    lab.restart()
+    wait_until(lambda: len(lab.alerts()) == 2)
+    assert lab.ask("ListSilences", pb.ListSilencesRequest()) == [silence]
+    assert not any(alert.silenced for alert in lab.alerts())
+    with monkeypatch.context() as patch:
+        patch.setattr(silences, "time", type("Later", (), {"time": lambda: now + 700}))
+        assert all(alert.silenced for alert in lab.alerts())
+    lab.ask("EndSilence", pb.EndSilenceRequest(id=silence.id))
+    assert not lab.ask("ListSilences", pb.ListSilencesRequest())
+    for start in (now - 3600, now + 901):
+        wanted.started = start
+        with pytest.raises(InputError, match="must start in the future"):
+            lab.ask("CreateSilence", wanted)

@@ -23,7 +23,7 @@ def read_environment(
 ) -> Environment | None:
     """Return the environment at `path`, or None if nothing in it uses a GPU. Raises OSError."""
     mounts.refuse_if_hung(path)
-    layout = identify(path, account.home)
+    layout = identify(path, account.home) or variables.module_layout(path, account)
     if not layout:
         if files.fingerprint_of(f"{path}/.") == files.HIDDEN:
             raise OSError(f"{path} cannot be entered")
@@ -40,9 +40,10 @@ def read_environment(
         if not links_gpu_libraries(own_sites, layout.minor):
             return None
 
-    sources = variables.variable_sources(layout, account, [site.path for site in sites])
+    sources, modules = variables.read_variables(layout, account, [site.path for site in sites])
     sources += processes
     settings = [source.variables for source in sources]
+    settings += [outcome.difference.variables for outcome in modules.outcomes] if modules else []
     extra = variable_sites(layout, account.home, settings, skip=[site.path for site in sites])
     _read_builds(extra, extra + sites)
     sites += extra
@@ -61,6 +62,7 @@ def read_environment(
         last_changed=_last_changed(layout),
         manager=manager,
         project=project,
+        modules=modules,
     )
     environment.preloads.extend(read_preloads(environment, account.host_root))
     read_build_tools(environment, account.host_root)
@@ -95,4 +97,5 @@ def _interpreter(layout: Layout) -> Library | None:
 
 def _last_changed(layout: Layout) -> int:
     folders = [*layout.own_sites, f"{layout.path}/conda-meta"]
-    return max(int(files.status(folder).st_mtime) for folder in folders if files.is_dir(folder))
+    times = (int(files.status(folder).st_mtime) for folder in folders if files.is_dir(folder))
+    return max(times, default=0)

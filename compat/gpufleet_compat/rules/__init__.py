@@ -25,6 +25,7 @@ HOST_RULES: list[Callable[[HostGpu], Iterable[Finding]]] = _rules(
 
 # With a GPU or without.
 IMPORT_RULES: list[Rule] = _rules(
+    "modules:module_loads",
     "packages:interpreter_is_there",
     "packages:dependencies_fit",
     "packages:ml_dtypes_fits_numpy",

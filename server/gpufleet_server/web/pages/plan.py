@@ -36,6 +36,8 @@ LABELS = {
     "remove_cuda": "Remove CUDA",
     "cudnn": "Install cuDNN",
     "remove_cudnn": "Remove cuDNN",
+    "default_module": "Default module",
+    "remove_module": "Remove module",
     "packages": "Install packages",
     "environment": "Into",
     "host": "Host",

@@ -31,6 +31,11 @@ class Client:
     def __init__(self, token: str | None = None) -> None:
         self._token = token or "".join(configured("token"))
 
+    def status(self, **filters: Names) -> types.StatusResult:
+        """List what needs attention, worst first. Filters: host, group."""
+        request = pb.StatusRequest(selection=_selection(filters), all=True)
+        return cast(types.StatusResult, as_plain(ask(self._token, "Status", request)[0]))
+
     def hosts(self, **filters: Names) -> types.HostsResult:
         """List the workstations. Filters: host, group, owner, status, presence, gpu, version."""
         selection = _selection(filters, "owner", "status", "presence", "gpu", "version")

@@ -29,6 +29,7 @@ _COMMANDS = {
     "docs": "Print what a cause means, or a page of the manual.",
     "fix": "Mend an environment with its own installer, or undo that.",
     "verify": "Really run an environment, and compare with its verdict.",
+    "status": "Say what needs attention now, worst first.",
     "hosts": "List the fleet's workstations.",
     "envs": "List the verdicts on the fleet's environments.",
     "find": "List the idle GPUs on which a job would run.",

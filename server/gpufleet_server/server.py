@@ -21,6 +21,7 @@ from gpufleet_server.ingest.usage import note_cards
 from gpufleet_server.maintenance.retention import prune, seconds_between_prunings
 from gpufleet_server.metrics.exporter import Exporter
 from gpufleet_server.metrics.server_metrics import ServerMetrics
+from gpufleet_server.metrics.status_series import StatusSeries
 from gpufleet_server.notify.registry import configured_channels
 from gpufleet_server.notify.sender import Sender
 from gpufleet_server.rpc.agent_service import AgentService
@@ -35,6 +36,7 @@ from gpufleet_server.runtime.background import attempt, repeating
 from gpufleet_server.security.pseudonyms import Privacy
 from gpufleet_server.security.tls import Certificates
 from gpufleet_server.settings import Groups, ServerSettings
+from gpufleet_server.status.weekly import WeeklyMail
 from gpufleet_server.store.database import Database
 from gpufleet_server.web.access import hostname_of
 from gpufleet_server.web.serving import serving_http
@@ -101,6 +103,7 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
         stack.callback(lambda: rpc.stop(grace=2).wait())
         stack.callback(health.close)
         advertised = list(settings.advertise) or addresses.reachable_addresses(grpc_address)
+        metrics.registry.register(StatusSeries(fleet))
         exporter = Exporter(fleet, metrics, [channel.name for channel in channels])
         http_url = stack.enter_context(
             serving_http(settings, fleet, exporter, certificates, advertised)
@@ -122,6 +125,7 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
             (1, jobs.sweep),
             (2, heartbeats.usage.store),
             (2, partial(note_cards, database)),
+            (sweep_seconds, WeeklyMail(fleet, channels).sweep),
             (0.5, recheck.resume),
         ]
         if keep := settings.keep_history:

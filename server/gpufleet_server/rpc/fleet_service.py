@@ -14,7 +14,9 @@ from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.notify import silences
 from gpufleet_server.notify.channel import DeliveryError
 from gpufleet_server.queries import find, history, listings, plan
+from gpufleet_server.queries.announcement import announce
 from gpufleet_server.rpc.auth import Authoriser, for_roles
+from gpufleet_server.status.report import status
 from gpufleet_server.store import audit
 from gpufleet_server.store.credentials import READERS, Caller
 from gpufleet_server.store.database import Database
@@ -61,12 +63,16 @@ class FleetService:
         return usage(self.fleet, request)
 
     @for_roles(*READERS)
+    def Status(self, request: pb.StatusRequest, _caller: Caller) -> pb.StatusReply:
+        return status(self.fleet, request)
+
+    @for_roles(*READERS)
     def ListSilences(
         self, _request: pb.ListSilencesRequest, _caller: Caller
     ) -> Iterator[pb.Silence]:
         with self.database.reading() as connection:
-            in_force = silences.active(connection)
-        yield from map(self.fleet.hidden, in_force)
+            unexpired = silences.unexpired(connection)
+        yield from map(self.fleet.hidden, unexpired)
 
     @for_roles("admin")
     def AcceptAlert(self, request: pb.AcceptAlertRequest, caller: Caller) -> pb.Alert:
@@ -88,6 +94,10 @@ class FleetService:
             what = ", ".join(f"{field.name} {value}" for field, value in silence.ListFields())
             audit.record(connection, caller.actor, "silence", what)
         return self.fleet.hidden(silence)
+
+    @for_roles("admin")
+    def AnnounceRollout(self, request: pb.AnnounceRequest, caller: Caller) -> pb.Announcement:
+        return announce(self.fleet, self.alert_context.channels, request, caller.actor)
 
     @for_roles("admin")
     def EndSilence(self, request: pb.EndSilenceRequest, caller: Caller) -> pb.Silence:

@@ -153,7 +153,8 @@ outbox = Table(
     "outbox",
     metadata,
     Column("id", Serial, primary_key=True),
-    Column("alert_id", ForeignKey("alerts.id"), nullable=False, index=True),
+    # Null if `body` is a Notice, whose `topic` is the key under which it is sent once.
+    Column("alert_id", ForeignKey("alerts.id"), index=True),
     Column("channel", Text, nullable=False),
     # An owner's name, "to:" and an admin's address, or empty for a channel with one receiver.
     Column("recipient", Text, nullable=False),

@@ -21,12 +21,13 @@ from tests.support.snapshots import environment, snapshot
 READERS, ADMINS = {"viewer", "admin"}, {"admin"}
 ALLOWED = {
     "Enrol": {"join"},
-    **{name: {"agent"} for name in ("Report", "Heartbeat", "Goodbye")},
+    **{name: {"agent"} for name in ("Report", "Heartbeat", "CountUsage", "Goodbye")},
     **dict.fromkeys(
         ("ListHosts", "ListVerdicts", "ListAlerts", "ListSilences", "History", "Compare", "Plan"),
         READERS,
     ),
     "Find": READERS,
+    "Usage": READERS,
     **dict.fromkeys(("RetireHost", "ListActions"), ADMINS),
     **dict.fromkeys(("AcceptAlert", "CreateSilence", "EndSilence", "TestChannels"), ADMINS),
 }

@@ -82,6 +82,8 @@ def _recall_identity(failed: Gpu, remembered: Sequence[Gpu]) -> None:
             for name in ("name", "uuid", "compute_capability", "memory_bytes"):
                 if known.HasField(name) and not failed.HasField(name):
                     setattr(failed, name, getattr(known, name))
+            if known.HasField("board") and known.uuid == failed.uuid:
+                failed.board.CopyFrom(known.board)
 
 
 def _recalled(card: Gpu, remembered: Sequence[Gpu]) -> Gpu:

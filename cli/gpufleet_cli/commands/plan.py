@@ -5,6 +5,7 @@ import click
 
 from gpufleet._internal import projects
 from gpufleet._internal.inputs.stack_files import read_packages
+from gpufleet_cli.commands.plan_rollout import RolloutFlags, rollout_options
 from gpufleet_cli.exit_status import exit_status
 from gpufleet_cli.parsing.options import (
     TEXT,
@@ -46,6 +47,7 @@ from gpufleet_proto.fleet_pb2 import Edit, Selection
     show_default=True,
     help="With a change, list this many of each outcome and count the rest. --json lists all.",
 )
+@rollout_options
 @selection_options
 @client_options
 def command(
@@ -65,18 +67,22 @@ def command(
 
     A PATH is a project's folder or file, whose packages are installed as with -r.
 
+    With --driver, it sorts the hosts by when they can take it, and can tell the owners.
+
     With no change named, it gives the driver branches that break nothing on each host. It exits
     with 1 if something would break, or else with 4 if something could not be judged.
     """
+    rollout = RolloutFlags.taken_from(change)
     texts = read_packages(packages, [*paths, *requirements])
     selection = Selection(hosts=hosts, groups=groups, owners=owners)
-    plan = projects.plan(
-        token, selection, Edit(**change), texts, safe_drivers, 0 if as_json else limit
-    )
+    edit = Edit(**change)
+    plan = projects.plan(token, selection, edit, texts, safe_drivers, 0 if as_json else limit)
     if as_json:
-        print_json(**plan.content())
-    elif plan.hosts is not None:
+        print_json(**plan.content(), **rollout.carry_out(token, selection, edit, plan, 0))
+        return exit_status([plan.status])
+    if plan.hosts is not None:
         show_branches(plan.summary, plan.hosts)
     else:
         show_effects(plan.summary, plan.verdicts)
+    rollout.carry_out(token, selection, edit, plan, limit)
     return exit_status([plan.status])

@@ -350,6 +350,9 @@ def _suspicion(change: Change, components: set[str], names: set[str]) -> int:
     is_the_subject = not components.isdisjoint(re.findall("[a-z]+", _COMPONENTS.get(what, what)))
     if what in DERIVED:
         return 1 + is_the_subject
+    # A module's variables change only because it does.
+    if what.startswith("module "):
+        return 3 + 2 * is_the_subject
     return 1 + 2 * is_the_subject + (what in names or change.after.lower() in names)
 
 
@@ -365,7 +368,16 @@ def _summary(environment: Environment | None) -> str:
 
 def _facts_of_both(old: Environment, new: Environment) -> tuple[dict[str, str], dict[str, str]]:
     before, after = distribution_facts(old, new)
-    return _with(_environment_facts(old), before), _with(_environment_facts(new), after)
+    then, now = _with(_environment_facts(old), before), _with(_environment_facts(new), after)
+    # An older agent did not follow modules, which is not the same as loading none.
+    if old.HasField("modules") and new.HasField("modules"):
+        return _module_facts(old) | then, _module_facts(new) | now
+    return then, now
+
+
+def _module_facts(environment: Environment) -> dict[str, str]:
+    loaded = environment.modules.loaded
+    return {f"module {name.rpartition('/')[0] or name}": name for name in loaded}
 
 
 def _with(facts: dict[str, str], more: dict[str, str]) -> dict[str, str]:

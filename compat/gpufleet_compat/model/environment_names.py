@@ -7,6 +7,8 @@ from gpufleet_proto.images import name_and_path_in
 
 # Folder names that say nothing without the project's.
 _GENERIC = {".venv", "venv", "env", ".env", "default", ".conda", "virtualenv"}
+# A modulefile is named by its version, which says nothing without its folder.
+_MODULEFILE = re.compile(r"([^/]+/[^/]+)\.lua$|/module(?:file)?s/(?:.*/)?([^/]+/\d[^/]*)$")
 
 
 def environment_name(path: str) -> str:
@@ -21,6 +23,8 @@ def environment_name(path: str) -> str:
             return f"{'store' if site[1] else 'user'}-python{site[2]}.{site[3]}"
     if user_site := re.search(r"/lib/(python[\d.]+)/site-packages$", path):
         return f"user-{user_site[1]}"
+    if module := _MODULEFILE.search(path):
+        return module[1] or module[2]
     parts = [part for part in path.replace("/.pixi/envs/", "/").split("/") if part] or ["/"]
     if len(parts) > 1 and parts[-2] == "bin":
         return f"system-{parts[-1]}"

@@ -157,6 +157,8 @@ class HostView:
                 by_alias = {self._privacy.alias(user): used for user, used in by_user.items()}
                 by_user.clear()
                 by_user.update(by_alias)
+            for job in (job for reading in readings for job in reading.slurm_jobs):
+                job.user = self._privacy.alias(job.user)
         return readings
 
     @property

@@ -10,7 +10,7 @@ from email.message import EmailMessage
 from email.utils import formatdate, make_msgid
 from typing import Any
 
-from gpufleet_proto.fleet_pb2 import Alert
+from gpufleet_proto.fleet_pb2 import Alert, Notice
 from gpufleet_proto.tokens import split_address
 from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.notify import deduplication
@@ -18,6 +18,7 @@ from gpufleet_server.notify.alert_size import without_lists
 from gpufleet_server.notify.channel import TIMEOUT_SECONDS, Channel, DeliveryError
 from gpufleet_server.notify.deadline import Deadline
 from gpufleet_server.notify.text import Wording
+from gpufleet_server.notify.weekly_time import weekly_time
 from gpufleet_server.settings import Table
 
 # No user's name has a colon.
@@ -40,7 +41,7 @@ class _Smtp(smtplib.SMTP):
 
 class Mail(Channel):
     type = "mail"
-    keys = ("to", "owners")
+    keys = ("to", "owners", "weekly")
 
     def __init__(self, name: str, table: Table, shared: Mapping[str, Any]) -> None:
         super().__init__(name, table, shared)
@@ -53,9 +54,12 @@ class Mail(Channel):
         self._sender = _address(smtp, smtp.text("from"))
         self._admins = [_address(table, text) for text in table.texts("to")]
         owners = Table("[owners]", shared.get("owners", {}) if table.flag("owners") else {})
-        self._owners = {owner: _address(owners, owners.text(owner)) for owner in owners.content}
-        if not self._admins and not self._owners:
+        self.owners = {owner: _address(owners, owners.text(owner)) for owner in owners.content}
+        if not self._admins and not self.owners:
             raise table.error("needs 'to', or 'owners = true' with an [owners] table.")
+        self.weekly = weekly_time(table, "weekly")
+        if self.weekly and not self._admins:
+            raise table.error("needs 'to', for its weekly status.")
         # Each admin gets a mail of their own, so that one full mailbox is retried alone.
         self.audience = [f"{_ADMIN}{address}" for address in dict.fromkeys(self._admins)]
 
@@ -65,7 +69,7 @@ class Mail(Channel):
         by_owner: dict[str, list[Verdict]] = {}
         for verdict in alert.verdicts:
             # Docker's images are all root's, so those who ran one are told too.
-            for owner in self._owners.keys() & {verdict.owner, *verdict.users}:
+            for owner in self.owners.keys() & {verdict.owner, *verdict.users}:
                 by_owner.setdefault(owner, []).append(verdict)
         for owner, verdicts in sorted(by_owner.items()):
             yield owner, _as_seen_by_owner(alert, verdicts, rollback)
@@ -73,9 +77,15 @@ class Mail(Channel):
     def send(
         self, recipient: str, alerts: Sequence[Alert], still_open: Sequence[Alert] = ()
     ) -> None:
-        is_owner = recipient in self._owners
-        if is_owner:
-            to = [self._owners[recipient]]
+        is_owner = recipient in self.owners
+        subject, parts = Wording(is_for_owner=is_owner).message(alerts, still_open)
+        if is_owner and deduplication.may_recur(alerts[0]) and not still_open:
+            parts += ["", deduplication.NOTES[alerts[0].state]]
+        self.send_notice(recipient, Notice(subject=subject, text="\n".join(parts)))
+
+    def send_notice(self, recipient: str, notice: Notice) -> None:
+        if recipient in self.owners:
+            to = [self.owners[recipient]]
         elif recipient in self.audience:
             to = [recipient.removeprefix(_ADMIN)]
         elif not recipient:
@@ -83,14 +93,11 @@ class Mail(Channel):
             to = self._admins or [self._sender]
         else:
             return  # The settings no longer name them.
-        subject, parts = Wording(is_for_owner=is_owner).message(alerts, still_open)
-        if is_owner and deduplication.may_recur(alerts[0]) and not still_open:
-            parts += ["", deduplication.NOTES[alerts[0].state]]
         mail = EmailMessage()
-        mail["Subject"], mail["From"], mail["To"] = subject, self._sender, ", ".join(to)
+        mail["Subject"], mail["From"], mail["To"] = notice.subject, self._sender, ", ".join(to)
         mail["Date"], mail["Auto-Submitted"] = formatdate(), "auto-generated"
         mail["Message-ID"] = make_msgid(domain=self._sender.rpartition("@")[2])
-        mail.set_content("\n".join(parts) + "\n", cte="quoted-printable")
+        mail.set_content(notice.text + "\n", cte="quoted-printable")
         with Deadline(2 * TIMEOUT_SECONDS) as deadline:
             try:
                 self._submit(mail, deadline)

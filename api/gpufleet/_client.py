@@ -46,6 +46,13 @@ class Client:
         selection = _selection(filters, "owner", "status", "gpu", "version")
         return {"verdicts": as_plain(ask(self._token, "ListVerdicts", selection))}
 
+    def register(
+        self, search: str = "", *, all: bool = False, **filters: Names
+    ) -> types.RegisterResult:
+        """List the computers and their cards, each with its history. Filters: host, group, gpu."""
+        request = pb.RegisterRequest(selection=_selection(filters, "gpu"), search=search, all=all)
+        return {"hosts": as_plain(ask(self._token, "Register", request))}
+
     def alerts(self, *, since: str | date | None = None, **filters: Names) -> types.AlertsResult:
         """List the open alerts, and those that ended `since`. Filters: host, group, owner."""
         alerts = queries.alerts(self._token, _selection(filters, "owner"), _time(since))

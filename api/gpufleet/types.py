@@ -149,6 +149,32 @@ class FindResult(TypedDict):
     most_memory_bytes: int
 
 
+class RegisteredGpu(TypedDict):
+    name: str
+    uuid: str | None
+    serial: str | None
+    state: str
+    facts: Details | None
+    pcie_generation: int | None
+    pcie_width: int | None
+    columns: dict[str, str]
+    history: list[Details]
+
+
+class RegisteredHost(TypedDict):
+    id: str
+    name: str
+    state: str
+    last_seen: int
+    system: Details | None
+    columns: dict[str, str]
+    gpus: list[RegisteredGpu]
+
+
+class RegisterResult(TypedDict):
+    hosts: list[RegisteredHost]
+
+
 class EnvsResult(TypedDict):
     verdicts: list[Verdict]
 

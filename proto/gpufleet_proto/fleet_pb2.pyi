@@ -660,6 +660,134 @@ class UsageRow(_message.Message):
     retired: bool
     def __init__(self, user: _Optional[str] = ..., host: _Optional[str] = ..., group: _Optional[str] = ..., model: _Optional[str] = ..., date: _Optional[str] = ..., gpu_hours: _Optional[float] = ..., busy_hours: _Optional[float] = ..., held_hours: _Optional[float] = ..., free_hours: _Optional[float] = ..., unobserved_hours: _Optional[float] = ..., energy_kwh: _Optional[float] = ..., unmetered_hours: _Optional[float] = ..., simulated: bool = ..., retired: bool = ...) -> None: ...
 
+class RegisterRequest(_message.Message):
+    __slots__ = ("selection", "search", "all")
+    SELECTION_FIELD_NUMBER: _ClassVar[int]
+    SEARCH_FIELD_NUMBER: _ClassVar[int]
+    ALL_FIELD_NUMBER: _ClassVar[int]
+    selection: Selection
+    search: str
+    all: bool
+    def __init__(self, selection: _Optional[_Union[Selection, _Mapping]] = ..., search: _Optional[str] = ..., all: bool = ...) -> None: ...
+
+class RegisteredHost(_message.Message):
+    __slots__ = ("id", "name", "state", "last_seen", "system", "columns", "gpus")
+    class ColumnsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    LAST_SEEN_FIELD_NUMBER: _ClassVar[int]
+    SYSTEM_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    name: str
+    state: str
+    last_seen: int
+    system: _facts_pb2.Host
+    columns: _containers.ScalarMap[str, str]
+    gpus: _containers.RepeatedCompositeFieldContainer[RegisteredGpu]
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., state: _Optional[str] = ..., last_seen: _Optional[int] = ..., system: _Optional[_Union[_facts_pb2.Host, _Mapping]] = ..., columns: _Optional[_Mapping[str, str]] = ..., gpus: _Optional[_Iterable[_Union[RegisteredGpu, _Mapping]]] = ...) -> None: ...
+
+class RegisteredGpu(_message.Message):
+    __slots__ = ("name", "uuid", "serial", "state", "facts", "pcie_generation", "pcie_width", "columns", "history")
+    class ColumnsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    UUID_FIELD_NUMBER: _ClassVar[int]
+    SERIAL_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    FACTS_FIELD_NUMBER: _ClassVar[int]
+    PCIE_GENERATION_FIELD_NUMBER: _ClassVar[int]
+    PCIE_WIDTH_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    uuid: str
+    serial: str
+    state: str
+    facts: _facts_pb2.Gpu
+    pcie_generation: int
+    pcie_width: int
+    columns: _containers.ScalarMap[str, str]
+    history: _containers.RepeatedCompositeFieldContainer[Placement]
+    def __init__(self, name: _Optional[str] = ..., uuid: _Optional[str] = ..., serial: _Optional[str] = ..., state: _Optional[str] = ..., facts: _Optional[_Union[_facts_pb2.Gpu, _Mapping]] = ..., pcie_generation: _Optional[int] = ..., pcie_width: _Optional[int] = ..., columns: _Optional[_Mapping[str, str]] = ..., history: _Optional[_Iterable[_Union[Placement, _Mapping]]] = ...) -> None: ...
+
+class Placement(_message.Message):
+    __slots__ = ("host", "host_id", "pci_address", "since", "until", "host_is_retired")
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    HOST_ID_FIELD_NUMBER: _ClassVar[int]
+    PCI_ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_FIELD_NUMBER: _ClassVar[int]
+    HOST_IS_RETIRED_FIELD_NUMBER: _ClassVar[int]
+    host: str
+    host_id: str
+    pci_address: str
+    since: int
+    until: int
+    host_is_retired: bool
+    def __init__(self, host: _Optional[str] = ..., host_id: _Optional[str] = ..., pci_address: _Optional[str] = ..., since: _Optional[int] = ..., until: _Optional[int] = ..., host_is_retired: bool = ...) -> None: ...
+
+class ImportColumnsRequest(_message.Message):
+    __slots__ = ("csv", "key", "save", "file_name")
+    CSV_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    SAVE_FIELD_NUMBER: _ClassVar[int]
+    FILE_NAME_FIELD_NUMBER: _ClassVar[int]
+    csv: str
+    key: str
+    save: bool
+    file_name: str
+    def __init__(self, csv: _Optional[str] = ..., key: _Optional[str] = ..., save: bool = ..., file_name: _Optional[str] = ...) -> None: ...
+
+class ImportColumnsReply(_message.Message):
+    __slots__ = ("keys", "columns", "rows", "matched", "edits", "notes", "saved")
+    class Edit(_message.Message):
+        __slots__ = ("line", "subject", "changes")
+        LINE_FIELD_NUMBER: _ClassVar[int]
+        SUBJECT_FIELD_NUMBER: _ClassVar[int]
+        CHANGES_FIELD_NUMBER: _ClassVar[int]
+        line: int
+        subject: str
+        changes: _containers.RepeatedCompositeFieldContainer[_verdicts_pb2.Change]
+        def __init__(self, line: _Optional[int] = ..., subject: _Optional[str] = ..., changes: _Optional[_Iterable[_Union[_verdicts_pb2.Change, _Mapping]]] = ...) -> None: ...
+    class Note(_message.Message):
+        __slots__ = ("line", "message", "skipped")
+        LINE_FIELD_NUMBER: _ClassVar[int]
+        MESSAGE_FIELD_NUMBER: _ClassVar[int]
+        SKIPPED_FIELD_NUMBER: _ClassVar[int]
+        line: int
+        message: str
+        skipped: bool
+        def __init__(self, line: _Optional[int] = ..., message: _Optional[str] = ..., skipped: bool = ...) -> None: ...
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    MATCHED_FIELD_NUMBER: _ClassVar[int]
+    EDITS_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
+    SAVED_FIELD_NUMBER: _ClassVar[int]
+    keys: _containers.RepeatedScalarFieldContainer[str]
+    columns: _containers.RepeatedScalarFieldContainer[str]
+    rows: int
+    matched: int
+    edits: _containers.RepeatedCompositeFieldContainer[ImportColumnsReply.Edit]
+    notes: _containers.RepeatedCompositeFieldContainer[ImportColumnsReply.Note]
+    saved: bool
+    def __init__(self, keys: _Optional[_Iterable[str]] = ..., columns: _Optional[_Iterable[str]] = ..., rows: _Optional[int] = ..., matched: _Optional[int] = ..., edits: _Optional[_Iterable[_Union[ImportColumnsReply.Edit, _Mapping]]] = ..., notes: _Optional[_Iterable[_Union[ImportColumnsReply.Note, _Mapping]]] = ..., saved: bool = ...) -> None: ...
+
 class RetireHostRequest(_message.Message):
     __slots__ = ("host",)
     HOST_FIELD_NUMBER: _ClassVar[int]

@@ -85,6 +85,11 @@ class FleetServiceStub(object):
                 request_serializer=gpufleet__proto_dot_fleet__pb2.StatusRequest.SerializeToString,
                 response_deserializer=gpufleet__proto_dot_fleet__pb2.StatusReply.FromString,
                 _registered_method=True)
+        self.Register = channel.unary_stream(
+                '/gpufleet.v1.FleetService/Register',
+                request_serializer=gpufleet__proto_dot_fleet__pb2.RegisterRequest.SerializeToString,
+                response_deserializer=gpufleet__proto_dot_fleet__pb2.RegisteredHost.FromString,
+                _registered_method=True)
         self.AcceptAlert = channel.unary_unary(
                 '/gpufleet.v1.FleetService/AcceptAlert',
                 request_serializer=gpufleet__proto_dot_fleet__pb2.AcceptAlertRequest.SerializeToString,
@@ -114,6 +119,11 @@ class FleetServiceStub(object):
                 '/gpufleet.v1.FleetService/RetireHost',
                 request_serializer=gpufleet__proto_dot_fleet__pb2.RetireHostRequest.SerializeToString,
                 response_deserializer=gpufleet__proto_dot_fleet__pb2.HostSummary.FromString,
+                _registered_method=True)
+        self.ImportColumns = channel.unary_unary(
+                '/gpufleet.v1.FleetService/ImportColumns',
+                request_serializer=gpufleet__proto_dot_fleet__pb2.ImportColumnsRequest.SerializeToString,
+                response_deserializer=gpufleet__proto_dot_fleet__pb2.ImportColumnsReply.FromString,
                 _registered_method=True)
         self.ListActions = channel.unary_stream(
                 '/gpufleet.v1.FleetService/ListActions',
@@ -185,6 +195,12 @@ class FleetServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Register(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def AcceptAlert(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -216,6 +232,12 @@ class FleetServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def RetireHost(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ImportColumns(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -280,6 +302,11 @@ def add_FleetServiceServicer_to_server(servicer, server):
                     request_deserializer=gpufleet__proto_dot_fleet__pb2.StatusRequest.FromString,
                     response_serializer=gpufleet__proto_dot_fleet__pb2.StatusReply.SerializeToString,
             ),
+            'Register': grpc.unary_stream_rpc_method_handler(
+                    servicer.Register,
+                    request_deserializer=gpufleet__proto_dot_fleet__pb2.RegisterRequest.FromString,
+                    response_serializer=gpufleet__proto_dot_fleet__pb2.RegisteredHost.SerializeToString,
+            ),
             'AcceptAlert': grpc.unary_unary_rpc_method_handler(
                     servicer.AcceptAlert,
                     request_deserializer=gpufleet__proto_dot_fleet__pb2.AcceptAlertRequest.FromString,
@@ -309,6 +336,11 @@ def add_FleetServiceServicer_to_server(servicer, server):
                     servicer.RetireHost,
                     request_deserializer=gpufleet__proto_dot_fleet__pb2.RetireHostRequest.FromString,
                     response_serializer=gpufleet__proto_dot_fleet__pb2.HostSummary.SerializeToString,
+            ),
+            'ImportColumns': grpc.unary_unary_rpc_method_handler(
+                    servicer.ImportColumns,
+                    request_deserializer=gpufleet__proto_dot_fleet__pb2.ImportColumnsRequest.FromString,
+                    response_serializer=gpufleet__proto_dot_fleet__pb2.ImportColumnsReply.SerializeToString,
             ),
             'ListActions': grpc.unary_stream_rpc_method_handler(
                     servicer.ListActions,
@@ -597,6 +629,33 @@ class FleetService(object):
             _registered_method=True)
 
     @staticmethod
+    def Register(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/gpufleet.v1.FleetService/Register',
+            gpufleet__proto_dot_fleet__pb2.RegisterRequest.SerializeToString,
+            gpufleet__proto_dot_fleet__pb2.RegisteredHost.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def AcceptAlert(request,
             target,
             options=(),
@@ -748,6 +807,33 @@ class FleetService(object):
             '/gpufleet.v1.FleetService/RetireHost',
             gpufleet__proto_dot_fleet__pb2.RetireHostRequest.SerializeToString,
             gpufleet__proto_dot_fleet__pb2.HostSummary.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ImportColumns(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gpufleet.v1.FleetService/ImportColumns',
+            gpufleet__proto_dot_fleet__pb2.ImportColumnsRequest.SerializeToString,
+            gpufleet__proto_dot_fleet__pb2.ImportColumnsReply.FromString,
             options,
             channel_credentials,
             insecure,

@@ -18,6 +18,8 @@ DICTIONARIES = {
     fleet_pb2.HostSummary: types.Host,
     fleet_pb2.UsageReply: types.UsageResult,
     fleet_pb2.UsageRow: types.UsageRow,
+    fleet_pb2.RegisteredGpu: types.RegisteredGpu,
+    fleet_pb2.RegisteredHost: types.RegisteredHost,
     fleet_pb2.Vacancy: types.FreeGpu,
 }
 

@@ -10,7 +10,8 @@ GPU_FAULT = "gpu-fault"
 SILENT = "agent-silent"
 NEXT_BOOT = "next-boot-risk"
 JOB_ON_CPU = "job-on-cpu"
-KINDS = (UPGRADE, GPU_MISSING, GPU_FAULT, SILENT, NEXT_BOOT, JOB_ON_CPU)
+MEMORY_MISSING = "memory-missing"
+KINDS = (UPGRADE, GPU_MISSING, GPU_FAULT, SILENT, NEXT_BOOT, JOB_ON_CPU, MEMORY_MISSING)
 
 
 def require_kinds(kinds: Iterable[str]) -> None:

@@ -13,7 +13,7 @@ from gpufleet_server.alerts.host_alerts import AlertContext
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.notify import silences
 from gpufleet_server.notify.channel import DeliveryError
-from gpufleet_server.queries import find, history, listings, plan
+from gpufleet_server.queries import column_import, find, history, listings, plan, register
 from gpufleet_server.queries.announcement import announce
 from gpufleet_server.rpc.auth import Authoriser, for_roles
 from gpufleet_server.status.report import status
@@ -105,6 +105,16 @@ class FleetService:
             silence = silences.end(connection, request.id)
             audit.record(connection, caller.actor, "end-silence", f"id {silence.id}")
         return self.fleet.hidden(silence)
+
+    @for_roles(*READERS)
+    def Register(self, request: pb.RegisterRequest, _caller: Caller) -> Iterator[pb.RegisteredHost]:
+        yield from register.entries(self.fleet, request)
+
+    @for_roles("admin")
+    def ImportColumns(
+        self, request: pb.ImportColumnsRequest, caller: Caller
+    ) -> pb.ImportColumnsReply:
+        return column_import.import_columns(self.fleet, request, caller.actor)
 
     @for_roles("admin")
     def RetireHost(self, request: pb.RetireHostRequest, caller: Caller) -> pb.HostSummary:

@@ -10,6 +10,7 @@ from itertools import chain
 from gpufleet_compat.addon import addon_of
 from gpufleet_compat.diff.containers import image_facts, runtime_facts
 from gpufleet_compat.diff.distributions import breaks_more, broken_addons, distribution_facts
+from gpufleet_compat.diff.hardware import hardware_changes
 from gpufleet_compat.diff.older_agents import (
     as_older_agent_saw,
     reads_containers,
@@ -222,6 +223,7 @@ def changes(
     before, after = comparable(before, after), comparable(after, before)
     selected = sorted({*before.environments, *after.environments} if only is None else only)
     diffs = host_changes(before.snapshot, after.snapshot)
+    diffs += hardware_changes(before.snapshot, after.snapshot)
     for path in filter(None, selected):
         diffs += environment_changes(before, path, after, path)
     failures = _new_failures(before, after, selected) if len(diffs) > 1 else {}

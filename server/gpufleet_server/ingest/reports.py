@@ -17,7 +17,7 @@ from gpufleet_proto.limits import MAX_ENVIRONMENTS, MAX_GPUS, MAX_PAIRS
 from gpufleet_server.alerts import baselines
 from gpufleet_server.alerts.snapshot_change import SnapshotChange
 from gpufleet_server.security import host_identity
-from gpufleet_server.store import hosts, snapshots
+from gpufleet_server.store import hosts, placements, snapshots
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.hosts import HostRow
 from gpufleet_server.verdict_cache.cache import CachedJudgedSnapshot
@@ -85,6 +85,7 @@ def store(
     taken_at = max(time.time() - max(age, 0), previous.taken_at if previous else host.enrolled_at)
     snapshots.save_environments(connection, prepared.environments)
     snapshot_id = snapshots.save(connection, host.id, taken_at, prepared.columns)
+    placements.record(connection, host.id, report.snapshot, taken_at)
     name = hosts.sanitise(report.snapshot.host.name) or "unnamed"
     if previous:
         label = hosts.label_for(connection, host, name)

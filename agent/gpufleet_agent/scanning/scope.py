@@ -63,6 +63,7 @@ class Scope:
         shared = [*places.shared_folders(), *image_places.system_stores()]
         skipped = [*self.exclude, *remote, *homes.values()]
         searches.append((own_uid, ScanRequest.Find(roots=shared, exclude=skipped)))
+        searches.append((own_uid, ScanRequest.Find(all_modules=True, exclude=self.exclude)))
         gaps = [
             Gap(path=mount, reason="a network file system, searched only through users' homes")
             for mount in dict.fromkeys(remote)

@@ -16,6 +16,7 @@ import os
 import sys
 from collections.abc import Callable
 
+from gpufleet_agent import variables
 from gpufleet_agent.environments.installer_logs import conda_transaction
 from gpufleet_agent.libraries.system import read_system
 from gpufleet_agent.locators import LOCATORS, image_places, places
@@ -109,6 +110,10 @@ def _find(find: ScanRequest.Find, account: Account) -> ScanReply:
     walk.run()
     reply.gaps.extend(walk.gaps)
     _add_image_places(reply, [*image_hints, *walk.image_places], find)
+    modules = variables.module_environments(account, None if find.all_modules else roots)
+    for path in modules[: MAX_CANDIDATES // 2]:
+        if not is_excluded(path, find.exclude):
+            reply.candidates.append(Candidate(path=path, uid=accounts.owner_of(path)))
     for path in filter(None, map(environment_at, dict.fromkeys([*hints, *walk.environments]))):
         if not is_excluded(path, find.exclude):
             reply.candidates.append(Candidate(path=path, uid=accounts.owner_of(path)))

@@ -82,5 +82,6 @@ def toolkits_named_by(variables: dict[str, str]) -> list[str]:
 
 def searched_folders(environment: Environment) -> Iterator[str]:
     """Yield the folders that the loader may search, besides those that the binaries name."""
-    for source in environment.variable_sources:
+    differences = (outcome.difference for outcome in environment.modules.outcomes)
+    for source in (*environment.variable_sources, *differences):
         yield from folders_in(source.variables.get("LD_LIBRARY_PATH", ""))

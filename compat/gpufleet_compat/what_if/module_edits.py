@@ -25,5 +25,5 @@ def _change(environment: Environment, action: str, name: str) -> str:
     else:
         is_affected = name.rpartition("/")[0] in modules.defaulted and name not in modules.loaded
     if is_affected or outcome:
-        return f"It loads {name.rpartition('/')[0] or name}, but its agent has not read what this change would give."
+        return f"What this change to {name} would give it is not among what its agent worked out."
     return ""

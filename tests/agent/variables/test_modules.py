@@ -197,10 +197,11 @@ def test_debians_profile_gives_the_module_path(tmp_path):
         ("1.lua", 'load("odd/1")', "{} loads itself"),
         ("1", "#%Module\nif {1} {\n\n  set a [exec touch ~/ran]\n}", "line 4 of {}"),
         ("1", "#%Module\nputs stdout {export LD_LIBRARY_PATH=/a}", "line 2 of {}"),
+        ("1", "\ufeff#%Module\n", "{} starts with a byte order mark"),
         ("1", "#%Module\n\nset a {never closed", "line 3 of {}"),
         ("1", "#%Module\nsource $ModulesCurrentModulefile", "line 2 of {}"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_what_is_not_understood_is_unknowable_and_named(tmp_path, name, code, why):
     path = write(tmp_path / "core/odd" / name, code)

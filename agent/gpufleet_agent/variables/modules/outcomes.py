@@ -18,6 +18,7 @@ from gpufleet_proto.facts_pb2 import ModuleOutcome, Modules, VariableSource
 from gpufleet_proto.variables import folders_in
 
 MAX_SITE_CHANGES = 24
+MAX_RELOADED = 600
 MAX_OFFERED = 24
 MAX_TRIED = 200
 MAX_LISTED = 300
@@ -31,7 +32,9 @@ def modules_of(
     modules, variables = state.modules, state.environment()
     outcomes: list[ModuleOutcome] = []
     if activate:
-        changes = islice(_site_changes(state), MAX_SITE_CHANGES)
+        # Each follows all the modules again.
+        limit = min(MAX_SITE_CHANGES, max(MAX_RELOADED // (len(modules.seen) + 1), 4))
+        changes = islice(_site_changes(state), limit)
         outcomes += (_outcome(variables, list(change), activate(change)) for change in changes)
     outcomes += islice(_offers(state), MAX_OFFERED) if offers else []
     if not (outcomes or modules.loaded or modules.failures or command.tool_of(state)):

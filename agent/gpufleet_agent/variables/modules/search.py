@@ -2,6 +2,7 @@
 
 import os
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -37,9 +38,13 @@ class SiteChange(NamedTuple):
 
 def read(path: str) -> str:
     try:
-        return files.read_text(path, MAX_FILE_BYTES) or ""
+        code = files.read_text(path, MAX_FILE_BYTES) or ""
+        # Decoding drops it, but neither tool does.
+        if code and files.read_start(path, len(BOM_UTF8)) == BOM_UTF8:
+            raise NotUnderstoodError(f"{path} starts with a byte order mark")
     except OSError as error:
-        raise NotUnderstoodError(f"{files.reason(error)}") from None
+        raise NotUnderstoodError(files.reason(error)) from None
+    return code
 
 
 def follow(path: str, call: Call) -> dict[str, str]:

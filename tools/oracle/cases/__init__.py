@@ -1,5 +1,5 @@
 """The environments that the oracle installs."""
 
-from tools.oracle.cases import addons, frameworks, projects
+from tools.oracle.cases import addons, frameworks, modules, projects
 
-INSTALLS = (*frameworks.INSTALLS, *addons.INSTALLS, *projects.INSTALLS)
+INSTALLS = (*frameworks.INSTALLS, *addons.INSTALLS, *projects.INSTALLS, *modules.INSTALLS)

@@ -11,6 +11,7 @@ import click
 from gpufleet._internal.local_scan import scope_of
 from gpufleet._internal.settings import default_dir
 from gpufleet_agent.daemon.agent import Agent, AgentSettings
+from gpufleet_cli.demo import register as demo_register
 from gpufleet_cli.demo.lab import MAX_HOSTS, running_lab
 from gpufleet_cli.parsing.options import agent_options, json_option, server_options
 from gpufleet_cli.parsing.settings import config_option
@@ -66,11 +67,13 @@ def command(
         server = stack.enter_context(running_server(server_settings(**flags)))
         folder = server.data_dir
         join = folder.persistent_token(server.database, "join", server.advertised)
-        folder.persistent_token(server.database, "admin", server.local_addresses)
+        admin = folder.persistent_token(server.database, "admin", server.local_addresses)
         local_join = decode_token(join)
         local_join.addresses[:] = server.local_addresses
         if demo:
+            demo_register.retire_a_host(local_join, admin, folder.path / "demo")
             stack.enter_context(running_lab(demo, local_join, folder.path / "demo"))
+            demo_register.import_columns(demo, admin)
         agent = Agent(
             AgentSettings(folder.path / "agent", scope, local_join, heartbeat, search_interval)
         )

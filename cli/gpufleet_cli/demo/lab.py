@@ -10,7 +10,7 @@ from pathlib import Path
 from gpufleet_agent.daemon.reporter import Reporter, TimedSnapshot
 from gpufleet_agent.daemon.state import State
 from gpufleet_cli.demo import events, load, roles
-from gpufleet_cli.demo.hosts import simulated_host
+from gpufleet_cli.demo.register import registered_host, with_parts_changed
 from gpufleet_proto.agent_pb2 import HeartbeatRequest, Token
 from gpufleet_proto.errors import ServerError
 
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 class SimulatedAgent:
     def __init__(self, number: int, reporter: Reporter) -> None:
         self._number, self._reporter = number, reporter
-        self._initial = simulated_host(number)
+        self._initial = registered_host(number)
         self._current = TimedSnapshot(self._initial)
         self._xids_sent = 0
         self._has_stopped = False
@@ -35,6 +35,7 @@ class SimulatedAgent:
         if self._has_stopped:
             return
         snapshot = events.upgraded(self._initial, self._number, seconds)
+        snapshot = with_parts_changed(snapshot, self._number, seconds)
         if snapshot != self._current.snapshot:
             self._current = TimedSnapshot(snapshot, events.transactions(self._number))
         xids = events.xid_events(snapshot, self._number, seconds)

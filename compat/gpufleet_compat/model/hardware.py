@@ -1,8 +1,10 @@
 """The register's facts in words, as commands, the page and exports give them."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from gpufleet_proto.facts_pb2 import Board, Host, Machine, Probe
+from gpufleet_proto.fleet_pb2 import RegisteredGpu, RegisteredHost
 
 _SERIAL_STATES = {Probe.READ: "read", Probe.ABSENT: "none", Probe.UNREADABLE: "unreadable"}
 
@@ -56,3 +58,45 @@ def disks_text(host: Host) -> str:
 
 def link_text(generation: int, width: int) -> str:
     return (f"Gen {generation} " * bool(generation) + f"x{width}" * bool(width)).strip()
+
+
+def host_facts(host: Host) -> dict[str, str]:
+    """Return what is known of a computer, by term."""
+    machine = host.machine
+    facts = {
+        "Maker": machine.maker,
+        "Model": machine.model,
+        "Serial": serial_text(machine),
+        "Asset tag": machine.asset_tag,
+        "BIOS": ", ".join(filter(None, [machine.bios_version, machine.bios_date])),
+        "Secure Boot": secure_boot(machine),
+        "CPU": host.cpu_model,
+        "Memory": ": ".join(filter(None, [memory_text(host), modules_text(host)])),
+        "Disks": disks_text(host),
+    }
+    return {term: text for term, text in facts.items() if text}
+
+
+def card_facts(gpu: RegisteredGpu) -> dict[str, str]:
+    """Return what is known of a card, by term."""
+    card, board = gpu.facts, gpu.facts.board
+    facts = {
+        "UUID": gpu.uuid,
+        "Memory": gibibytes(card.memory_bytes) if card.memory_bytes else "",
+        "Part number": board.part_number,
+        "VBIOS": board.vbios,
+        "PCIe link": link_text(gpu.pcie_generation, gpu.pcie_width),
+        "PCIe at most": link_text(board.pcie_max_generation, board.pcie_max_width),
+        "MIG instances": str(card.mig_instances) * card.HasField("mig_instances"),
+        "Remapped rows": str(board.remapped_rows) * board.HasField("remapped_rows"),
+        "Retired pages": str(board.retired_pages) * board.HasField("retired_pages"),
+    }
+    return {term: text for term, text in facts.items() if text}
+
+
+def own_headings(hosts: Iterable[RegisteredHost], *, of_cards: bool = True) -> list[str]:
+    """Return the headings of the admin's own columns, in alphabetical order."""
+    headings = set[str]()
+    for host in hosts:
+        headings.update(host.columns, *(gpu.columns for gpu in host.gpus if of_cards))
+    return sorted(headings, key=lambda heading: (heading.casefold(), heading))

@@ -82,7 +82,8 @@ def test_a_bundled_library_that_is_gone(env):
     "code", ["from . import core\n", "if __IM_SETUP__:\n    pass\nelse:\n    import im.core\n"]
 )
 def test_a_wheel_for_another_python(env, code):
-    found = fault(env.add(package({f"im/core{OLD_EXT}": elf("core")}, code)))
+    contents = {f"im/core{OLD_EXT}": elf("core"), "im/core/__init__.pyi": ""}
+    found = fault(env.add(package(contents, code)))
     assert found.summary == "imaging 4.8 was built for Python 3.10, and this is 3.11."
     assert steps(found) == [("reinstall", "imaging==4.8")]
 

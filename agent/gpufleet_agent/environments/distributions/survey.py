@@ -85,7 +85,9 @@ class Survey:
         finder, stranded = self._inventory.finder, {}
         for path in filter(finder.is_for_another_python, self.record.binaries):
             if match := _TAGGED.fullmatch(path.removeprefix(f"{self.record.site}/")):
-                if not finder.find(match[1].replace("/", ".")):
+                # A folder of its stubs, such as torch/_C, is no substitute.
+                other = finder.find(match[1].replace("/", "."))
+                if not (other and other.path):
                     untagged = f"{self.record.site}/{match[1]}{match[4]}"
                     stranded[untagged] = path, f"{match[2]}.{match[3]}"
         return stranded

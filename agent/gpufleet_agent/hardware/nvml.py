@@ -1,6 +1,7 @@
 """Queries NVML in a child process, and converts its answers to facts."""
 
 import marshal
+import math
 import os
 import re
 import time
@@ -64,16 +65,20 @@ class NvmlAnswer:
 
 
 def ask_nvml(
-    seconds: float = DEADLINE_SECONDS, only: Sequence[str] = (), cards_on_bus: int = 0
+    seconds: float = DEADLINE_SECONDS,
+    only: Sequence[str] = (),
+    cards_on_bus: int = 0,
+    within: float = math.inf,
 ) -> NvmlAnswer:
     """Ask NVML about every card, or only about those at the PCI addresses in `only`.
 
     It counts as hung when one step takes longer than `seconds`, however long they take together.
+    If they take longer than `within` together, nothing is known: it may only be slow.
     """
     extra = (cards_on_bus - 1) * _EXTRA_PER_CARD if cards_on_bus else _EXTRA_FOR_UNSEEN_CARDS
     try:
         with closing(Child("gpufleet_agent.hardware.nvml_child", os.environ)) as child:
-            raw = _run_steps(child, only, seconds, seconds * (1 + extra))
+            raw = _run_steps(child, only, seconds, seconds * (1 + extra), within)
     except ChildHungError:
         # The same words each time, so that a driver that stays hung is not a change.
         hung = files.unreadable("NVML does not answer")
@@ -94,17 +99,25 @@ def ask_nvml(
 
 
 def _run_steps(
-    child: Child, only: Sequence[str], card_seconds: float, all_cards_seconds: float
+    child: Child, only: Sequence[str], card_seconds: float, all_cards_seconds: float, within: float
 ) -> dict[str, Any]:
     def ask(seconds: float, *step: str | int, subject: str = "nvml") -> Any:
-        return marshal.loads(child.ask(marshal.dumps(step), subject, seconds))
+        left = max(deadline - time.monotonic(), 0)
+        try:
+            return marshal.loads(child.ask(marshal.dumps(step), subject, min(seconds, left)))
+        except ChildHungError:
+            if left < seconds:
+                raise ChildError(f"no answer within {within:g} s") from None
+            raise
 
+    deadline = math.inf
     try:
         raw: dict[str, Any] = ask(_LOAD_SECONDS, "load", subject="loading nvml")
     except ChildHungError as error:
         # The driver has not been asked yet, so this is a busy machine or a slow disk.
         raise ChildError("it took too long to load") from error
     started = time.monotonic()
+    deadline = started + within
     if "error" not in raw:
         raw |= ask(all_cards_seconds, "init", not only)
     if "error" in raw:

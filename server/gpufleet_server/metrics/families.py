@@ -27,6 +27,7 @@ READINGS = {
     "gpu_utilisation_ratio": "The share of the time in which a kernel ran.",
     "gpu_memory_used_bytes": "Its memory in use.",
     "gpu_user_memory_bytes": "Its memory in use by one user's processes.",
+    "gpu_slurm_job_info": "A Slurm job has a process on it.",
     "gpu_temperature_celsius": "Its temperature.",
     "gpu_power_watts": "The power that it draws.",
     "gpu_power_limit_watts": "The power that it may draw.",

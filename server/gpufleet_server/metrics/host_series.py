@@ -167,6 +167,9 @@ def _add_reading(texts: list[str], gpu: str, reading: GpuReading) -> None:
     if reading.throttle_reasons:
         reasons = throttling.reasons(reading.throttle_reasons)
         _add(texts, "gpu_throttled", {f'{gpu},reason="{reason}"': 1 for reason in reasons})
+    if jobs := reading.slurm_jobs[:MAX_USERS_PER_GPU]:
+        named = {gpu + labels(username=job.user, slurm_job=str(job.id)): 1 for job in jobs}
+        _add(texts, "gpu_slurm_job_info", named)
     if by_user := reading.memory_bytes_by_user:
         users = sorted(by_user)
         if len(users) > MAX_USERS_PER_GPU:

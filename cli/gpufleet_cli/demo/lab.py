@@ -10,8 +10,9 @@ from pathlib import Path
 from gpufleet_agent.daemon.reporter import Reporter, TimedSnapshot
 from gpufleet_agent.daemon.state import State
 from gpufleet_cli.demo import events, load, roles
+from gpufleet_cli.demo.past_usage import past_usage
 from gpufleet_cli.demo.register import registered_host, with_parts_changed
-from gpufleet_proto.agent_pb2 import HeartbeatRequest, Token
+from gpufleet_proto.agent_pb2 import CountUsageRequest, HeartbeatRequest, Token
 from gpufleet_proto.errors import ServerError
 
 # Each host holds three open files, and the usual limit is 1024.
@@ -52,6 +53,10 @@ class SimulatedAgent:
             self._reporter.goodbye("shutdown")
         self._has_stopped = self._number in (roles.SWITCHED_OFF, roles.UNPLUGGED)
 
+    def report_past_usage(self) -> None:
+        records = past_usage(self._initial, self._number, time.time())
+        self._reporter.count_usage(CountUsageRequest(records=records))
+
     def close(self) -> None:
         with suppress(ServerError):
             self._reporter.goodbye("shutdown")
@@ -67,9 +72,12 @@ def simulated_agents(count: int, join: Token, folder: Path) -> Iterator[list[Sim
         agents = []
         for number in range(1, count + 1):
             state = stack.enter_context(closing(State(folder / str(number))))
+            is_new = not state.identity.host_id
             agent = SimulatedAgent(number, Reporter(state, boot_id, None, join))
             agents.append(stack.enter_context(closing(agent)))
             agent.report(0)
+            if is_new:
+                agent.report_past_usage()
         yield agents
 
 

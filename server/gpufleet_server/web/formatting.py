@@ -86,6 +86,7 @@ def alert_name(kind: str) -> str:
     names = {
         alert_kinds.UPGRADE: "bad upgrade",
         alert_kinds.GPU_MISSING: "GPU missing",
+        alert_kinds.MEMORY_MISSING: "memory missing",
         alert_kinds.GPU_FAULT: "GPU fault",
         alert_kinds.SILENT: "silent",
         alert_kinds.NEXT_BOOT: "next boot at risk",

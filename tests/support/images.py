@@ -18,6 +18,7 @@ from tests.support.trees import Env, write
 
 # What enroot asks of mksquashfs.
 ENROOT = ("-comp", "lzo", "-noD")
+SIF_SYSTEM_AT = 36864
 
 
 def system_tree(path):
@@ -35,25 +36,23 @@ def torch_tree(path, *arguments):
 
 def squash(tree, path, *options):
     path.parent.mkdir(parents=True, exist_ok=True)
-    flags = ["-quiet", "-no-progress", "-noappend", "-processors", "1", "-mem", "64M"]
+    flags = ["-quiet", "-no-progress", "-noappend", "-mem", "64M"]
     command = [require("mksquashfs"), tree, path, *flags, *options]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     return path
 
 
-def sif(tree, path, *, file_system=1):
+def sif(tree, path, *options, file_system=1):
     """Lay out a SIF as Apptainer does: 48 descriptors, a definition file, then the system."""
-    squashed = squash(tree, path.with_suffix(".part"))
-    size, start = squashed.stat().st_size, 36864
+    squash(tree, path, "-offset", str(SIF_SYSTEM_AT), *options)
+    size, start = path.stat().st_size - SIF_SYSTEM_AT, SIF_SYSTEM_AT
     header = b"#!/usr/bin/env run-singularity\n\0SIF_MAGIC\0" + b"01\0" + b"02\0" + bytes(16)
     header += struct.pack("<8q", 0, 0, 46, 48, 4096, 48 * 585, 32176, size)
     descriptor = struct.Struct("<i?IIIqqq32x128xii3s373x")
     table = descriptor.pack(0x4001, True, 1, 0, 0, 32176, 0, 0, 0, 0, b"")
     table += descriptor.pack(0x4004, True, 2, 0, 0, start, size, size, file_system, 2, b"02")
-    with path.open("wb") as file, squashed.open("rb") as system:
-        file.write((header.ljust(4096, b"\0") + table).ljust(start, b"\0"))
-        shutil.copyfileobj(system, file)
-    squashed.unlink()
+    with path.open("r+b") as file:
+        file.write(header.ljust(4096, b"\0") + table)
     return path
 
 
@@ -113,15 +112,20 @@ class DockerStore:
         self.store, self._tags, self._numbers = store, {}, count()
         self._records = store / "image/overlay2"
 
+    def add_layer(self, tree):
+        """Return the id of a layer that several images can share."""
+        id_ = _sha256(f"layer {next(self._numbers)}")
+        diff = self.store / f"overlay2/{id_}/diff"
+        shutil.copytree(tree, diff, symlinks=True, copy_function=os.link)
+        return id_
+
     def add(self, name, *layers, variables=()):
-        digests, chain = [], ""
-        for layer in layers:
-            digests.append(_sha256(f"layer {next(self._numbers)}"))
-            chain = _sha256(f"sha256:{chain} sha256:{digests[-1]}") if chain else digests[-1]
-            cache_id = _sha256(chain)
-            write(self._records / f"layerdb/sha256/{chain}/cache-id", cache_id)
-            diff = self.store / f"overlay2/{cache_id}/diff"
-            shutil.copytree(layer, diff, symlinks=True, copy_function=os.link)
+        """Add an image of these trees or ids, the lowest first, and return its digest."""
+        ids = [layer if isinstance(layer, str) else self.add_layer(layer) for layer in layers]
+        digests, chain = [_sha256(id_) for id_ in ids], ""
+        for id_, digest in zip(ids, digests, strict=True):
+            chain = _sha256(f"sha256:{chain} sha256:{digest}") if chain else digest
+            write(self._records / f"layerdb/sha256/{chain}/cache-id", id_)
         config = _config(digests, variables, ())
         write(self._records / f"imagedb/content/sha256/{_sha256(config)}", config)
         self.tag(name, f"sha256:{_sha256(config)}")

@@ -5,7 +5,7 @@ import os
 import stat
 import sys
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import BinaryIO
@@ -26,16 +26,18 @@ _Place = tuple[str, ...]
 
 
 def folder_root(folder: str) -> Root:
-    return Root(_top([folder], is_overlay=False))
+    return Root(_top([folder], _Folders(is_overlay=False, listed={})))
 
 
-def overlay_root(layers: Sequence[str]) -> Root:
-    """Stack the layers, given from the top down. Raises OSError if one is missing."""
-    return Root(_top(layers, is_overlay=True))
+def overlay_root(layers: Sequence[str], listed: Mapping[str, Collection[_Place]] = {}) -> Root:
+    """Stack the layers, given from the top down. Raises OSError if one is missing.
+
+    `listed` has, for some layers, `.wh.` files that count as if they were there.
+    """
+    return Root(_top(layers, _Folders(is_overlay=True, listed=listed)))
 
 
-def _top(layers: Sequence[str], *, is_overlay: bool) -> Node:
-    folders = _Folders(is_overlay)
+def _top(layers: Sequence[str], folders: "_Folders") -> Node:
     found = [os.fstat(folders.descriptor((layer,))) for layer in layers]
     return _Entry(folders, [(layer,) for layer in layers], found[0])
 
@@ -43,8 +45,8 @@ def _top(layers: Sequence[str], *, is_overlay: bool) -> Node:
 class _Folders:
     """Opens folders a name at a time, so that none is left by a link, even a newly made one."""
 
-    def __init__(self, is_overlay: bool) -> None:
-        self.is_overlay = is_overlay
+    def __init__(self, *, is_overlay: bool, listed: Mapping[str, Collection[_Place]]) -> None:
+        self.is_overlay, self._listed = is_overlay, listed
         self._open: OrderedDict[_Place, int] = OrderedDict()
 
     def descriptor(self, place: _Place) -> int:
@@ -73,6 +75,15 @@ class _Folders:
                 return None
             raise
 
+    def has_list(self, folder: _Place) -> bool:
+        return bool(self._listed.get(folder[0]))
+
+    def lists(self, folder: _Place, mark: str) -> bool:
+        return (*folder[1:], mark) in self._listed.get(folder[0], ())
+
+    def has_mark(self, folder: _Place, mark: str) -> bool:
+        return self.lists(folder, mark) or self.status(folder, mark) is not None
+
     def __del__(self) -> None:
         for descriptor in self._open.values():
             os.close(descriptor)
@@ -92,7 +103,7 @@ class _Entry(Node):
         if self._folders.is_overlay and len(self._places[0]) > 1:
             for count, place in enumerate(self._places, 1):
                 marks = _marks(self._folders.path(place))
-                if marks.get("opaque") == b"y" or self._folders.status(place, _OPAQUE_FILE):
+                if marks.get("opaque") == b"y" or self._folders.has_mark(place, _OPAQUE_FILE):
                     return self._places[:count]
                 if "redirect" in marks:
                     raise OSError(errno.ENOTSUP, "a layer renames this folder")
@@ -100,12 +111,14 @@ class _Entry(Node):
 
     def kinds(self, limit: int) -> dict[str, int]:
         kinds: dict[str, int] = {}
-        for place in self._showing:
+        for depth, place in enumerate(self._showing):
             with os.scandir(self._folders.path(place)) as listing:
                 here = {entry.name: _kind(entry) for entry in islice(listing, limit + 1)}
             if len(here) > limit or not self._folders.is_overlay:
                 return here
             deleted = {name.removeprefix(_WHITEOUT) for name in here if name.startswith(_WHITEOUT)}
+            for above in filter(self._folders.has_list, self._showing[:depth]):
+                here = {n: k for n, k in here.items() if not self._folders.lists(above, _WHITEOUT + n)}
             kinds = dict.fromkeys(deleted, 0) | here | kinds
         return {name: kind for name, kind in kinds.items() if kind and not self._is_mark(name)}
 
@@ -123,7 +136,7 @@ class _Entry(Node):
                 places.append((*place, name))
                 if not is_folder:
                     break
-            if place is not self._showing[-1] and self._folders.status(place, _WHITEOUT + name):
+            if place is not self._showing[-1] and self._folders.has_mark(place, _WHITEOUT + name):
                 break
         return top and _Entry(self._folders, places, top)
 

@@ -4,6 +4,7 @@ import errno
 from typing import NamedTuple
 
 from gpufleet_agent.images.image_files import open_image
+from gpufleet_agent.images.layer_indexes import hides_marks, marks_in
 from gpufleet_agent.images.layers import folder_root, overlay_root
 from gpufleet_agent.images.squashfs import Squashfs
 from gpufleet_agent.images.stores import docker_images, podman_images
@@ -56,7 +57,10 @@ def open_source(source: ImageSource) -> OpenImage:
     if source.process:
         return OpenImage(folder_root(f"/proc/{source.process}/root"))
     if source.layers:
-        return OpenImage(overlay_root(source.layers))
+        # The lowest layer deletes nothing.
+        upper = zip(source.layers[:-1], source.layer_indexes, strict=False)
+        listed = {layer: marks_in(index) for layer, index in upper if hides_marks(layer)}
+        return OpenImage(overlay_root(source.layers, listed))
     if source.image.digest:
         raise OSError(errno.ENOENT, "it has no layers")
     if files.is_dir(location):

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from gpufleet_agent.images.variables import reported_variables
-from gpufleet_agent.system import accounts, files
+from gpufleet_agent.system import files
 from gpufleet_proto.facts_pb2 import Image
 from gpufleet_proto.scan_pb2 import ImageSource
 
@@ -31,7 +31,7 @@ def docker_images(store: str) -> list[ImageSource]:
     """Raises OSError if the store cannot be read."""
     containers = _docker_containers(store)
     sources: dict[str, ImageSource] = {}
-    with _records_of(store):
+    with _refusing_malformed():
         for driver in files.names_in(f"{store}/image"):
             tags: dict[str, list[str]] = {}
             listed = _load(f"{store}/image/{driver}/repositories.json", {})
@@ -46,7 +46,7 @@ def docker_images(store: str) -> list[ImageSource]:
                 source = sources[id_] = _source("docker", store, id_, tags.get(id_, []))
                 with _blaming(source):
                     config = _configure(source, f"{configs}/{id_}")
-                    source.layers.extend(_docker_layers(store, driver, config))
+                    _add_layers(source, _docker_layers(store, driver, config))
     for id_, (name, ids) in containers.items():
         # Its layers are in containerd's store. The record still names a running container.
         if id_ not in sources:
@@ -56,18 +56,18 @@ def docker_images(store: str) -> list[ImageSource]:
     return list(sources.values())
 
 
-def _docker_layers(store: str, driver: str, config: Any) -> list[str]:
-    layers: list[str] = []
+def _docker_layers(store: str, driver: str, config: Any) -> list[tuple[str, str]]:
+    layers: list[tuple[str, str]] = []
     chain = ""
     for diff in config["rootfs"]["diff_ids"][: MAX_LAYERS + 1]:
         chain = (
             hashlib.sha256(f"sha256:{chain} {diff}".encode()).hexdigest() if chain else _id(diff)
         )
-        record = f"{store}/image/{driver}/layerdb/sha256/{chain}/cache-id"
-        cache_id = files.read_start(record, 128).decode().strip()
+        record = f"{store}/image/{driver}/layerdb/sha256/{chain}"
+        cache_id = files.read_start(f"{record}/cache-id", 128).decode().strip()
         if not re.fullmatch(r"[\w-]+", cache_id):
             raise ValueError(cache_id)
-        layers.insert(0, f"{store}/{driver}/{cache_id}/diff")
+        layers.insert(0, (f"{store}/{driver}/{cache_id}/diff", f"{record}/tar-split.json.gz"))
     return layers
 
 
@@ -87,7 +87,7 @@ def podman_images(store: str) -> list[ImageSource]:
     """Raises OSError if the store cannot be read."""
     sources = []
     drivers = [name[:-7] for name in files.names_in(store) if name.endswith("-images")]
-    with _records_of(store):
+    with _refusing_malformed():
         for driver in drivers:
             images = {_id(i["id"]): i for i in _load(f"{store}/{driver}-images/images.json", [])}
             if images and driver not in ("overlay", "vfs"):
@@ -107,21 +107,21 @@ def podman_images(store: str) -> list[ImageSource]:
                     key = base64.b64encode(f"sha256:{id_}".encode()).decode()
                     with _blaming(source):
                         _configure(source, f"{store}/{driver}-images/{id_}/={key}")
-                        source.layers.extend(_podman_layers(store, driver, top, parents.get))
+                        _add_layers(source, _podman_layers(store, driver, top, parents.get))
     return sources
 
 
 def _podman_layers(
     store: str, driver: str, top: str, parent_of: Callable[[str, str], str | None]
-) -> Iterator[str]:
+) -> Iterator[tuple[str, str]]:
     if driver == "vfs":  # Each layer is a whole copy.
-        yield f"{store}/vfs/dir/{_id(top)}"
+        yield f"{store}/vfs/dir/{_id(top)}", ""
         return
     layer: str | None = top
     for _ in range(MAX_LAYERS + 1):
         if not layer:
             return
-        yield f"{store}/overlay/{_id(layer)}/diff"
+        yield f"{store}/overlay/{_id(layer)}/diff", f"{store}/overlay-layers/{layer}.tar-split.gz"
         if (layer := parent_of(layer, "?")) == "?":
             raise OSError(errno.ENOENT, "one of its layers is not in this store")
 
@@ -134,6 +134,14 @@ def _podman_containers(folder: str) -> dict[str, list[str]]:
                 ids = found.setdefault(container.get("image", ""), [])
                 ids += [_id(container["id"]), _id(container["layer"])]
     return found
+
+
+def _add_layers(source: ImageSource, layers: Iterable[tuple[str, str]]) -> None:
+    for folder, index in layers:
+        source.layers.append(folder)
+        source.layer_indexes.append(index)
+    if len(source.layers) > MAX_LAYERS:
+        raise OSError(errno.E2BIG, f"it has more than {MAX_LAYERS} layers")
 
 
 def _source(engine: str, store: str, id_: str, names: Iterable[str]) -> ImageSource:
@@ -168,8 +176,6 @@ def _blaming(source: ImageSource) -> Iterator[None]:
     """Put a failure down to this image alone."""
     try:
         yield
-        if len(source.layers) > MAX_LAYERS:
-            raise OSError(errno.E2BIG, f"it has more than {MAX_LAYERS} layers")
     except OSError as error:
         source.error = files.reason(error)
     except _MALFORMED:
@@ -177,10 +183,7 @@ def _blaming(source: ImageSource) -> Iterator[None]:
 
 
 @contextmanager
-def _records_of(store: str) -> Iterator[None]:
-    if accounts.owner_of(store) == 0 != accounts.own_uid():
-        # Its opaque folders would look like plain ones.
-        raise OSError(errno.EACCES, "only root can read root's images")
+def _refusing_malformed() -> Iterator[None]:
     try:
         yield
     except _MALFORMED:

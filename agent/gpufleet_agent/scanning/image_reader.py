@@ -23,7 +23,10 @@ from gpufleet_proto.variables import folders_in
 
 MAX_ENVIRONMENTS = 32
 # Large trees of a system, which hold no environment.
-_NOT_SEARCHED = ("/etc/", "/usr/local/cuda*/", "/usr/local/include/", "/usr/src/", "/var/lib/dpkg/")
+_NOT_SEARCHED = (
+    *("/etc/", "/usr/local/cuda*/", "/usr/local/include/", "/usr/src/"),
+    *("/var/cache/", "/var/lib/apt/", "/var/lib/dpkg/", "/var/log/", "/var/spool/"),
+)
 # What shows a change in an image that is a folder.
 _WATCHED = ("-packages", "/conda-meta", "/bin", "/ld.so.cache", "/environment", "/envs", ".sh")
 _MACHINES = {b"\x3e\0": "x86_64", b"\xb7\0": "aarch64", b"\x15\0": "ppc64le", b"\x03\0": "i686"}
@@ -64,7 +67,8 @@ def _survey(source: ImageSource) -> ScanReply:
     walk.run()
     hints = [*source.hints, *_hints(variables), *walk.environments]
     found = list(dict.fromkeys(filter(None, map(environment_at, hints))))
-    reply = ScanReply(gaps=walk.gaps)
+    # Many a squashfs holds only a data set.
+    reply = ScanReply(gaps=walk.gaps if found or _is_system(source) else [])
     if len(found) > MAX_ENVIRONMENTS:
         reply.gaps.add(path="/", reason=f"it has more than {MAX_ENVIRONMENTS} environments")
     for path in found[:MAX_ENVIRONMENTS]:
@@ -83,11 +87,15 @@ def _image_facts(source: ImageSource, variables: Mapping[str, str], found: list[
         cuda_compat=read_cuda_compat(),
         architecture=source.image.architecture or _architecture(found),
     )
-    marks = ("/bin", "/etc", "/lib", "/usr", APPTAINER_SCRIPTS)
-    if not (source.layers or source.process or any(map(files.is_dir, marks))):
+    if not _is_system(source):
         why = "it holds no system, so it runs on top of another image"
         image.system.probe.CopyFrom(files.unreadable(why))
     return image
+
+
+def _is_system(source: ImageSource) -> bool:
+    marks = ("/bin", "/etc", "/lib", "/usr", APPTAINER_SCRIPTS)
+    return bool(source.layers or source.process or any(map(files.is_dir, marks)))
 
 
 def _read(source: ImageSource, path: str) -> ScanReply:

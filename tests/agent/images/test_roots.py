@@ -4,6 +4,8 @@ import io
 import os
 import random
 import stat
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,9 +14,9 @@ from gpufleet_agent.images.image_files import open_image
 from gpufleet_agent.images.layers import folder_root, overlay_root
 from gpufleet_agent.images.sources import images_at, open_source
 from gpufleet_agent.system import files
-from tests.support.images import ENROOT, Podman, sif, squash
-from tests.support.programs import require_root
-from tests.support.trees import write, write_all
+from tests.support.images import ENROOT, Podman, sif, squash, torch_tree
+from tests.support.programs import require, require_root
+from tests.support.trees import Env, write, write_all
 from tools.fuzz.targets import image_file
 
 BLOCK = 4096
@@ -191,6 +193,18 @@ def test_layers_are_stacked_as_the_kernel_stacks_podmans(open_folder, started, s
             every = [f"/{a}{b}" for a in "abcd" for b in ("", "/a", "/b", "/c", "/d")]
             there = [path for path in every if files.is_there(path) or files.is_link(path)]
             assert there == sorted(expected)
+
+
+def test_opaque_folders_are_seen_with_only_the_services_capabilities(open_folder, started):
+    podman, low = started(Podman(open_folder / "store")), torch_tree(open_folder / "low")
+    high = write(open_folder / "high/opt/.wh..wh..opq").parents[1]
+    Env.venv(high / "opt/new").torch("2.6.0")
+    podman.load("localhost/a:1", low, high)
+    code = "import sys; from tests.support.images import Scan; "
+    code += "print(*(e.path for e in Scan(sys.argv[1]).snapshot.image_environments))"
+    command = [require("setpriv"), "--bounding-set=-sys_admin", "--inh-caps=-all", sys.executable]
+    command += ["-c", code, podman.store]
+    assert subprocess.check_output(command, cwd=Path(__file__).parents[3]) == b"/opt/new\n"
 
 
 def test_a_rootless_store_marks_an_opaque_folder_with_the_users_attribute(tmp_path):

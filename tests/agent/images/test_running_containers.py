@@ -57,7 +57,7 @@ def in_namespace(tree, *steps):
     return [require("unshare"), "--mount", "sh", "-c", f"{script} && exec {PYTHON}", tree]
 
 
-@pytest.mark.parametrize("how", ["chroot", "namespace"])
+@pytest.mark.parametrize("how", ["chroot", "namespace", "rootless"])
 def test_a_container_of_no_known_engine_is_read_and_remembered(
     open_folder, python, monkeypatch, how
 ):
@@ -67,6 +67,9 @@ def test_a_container_of_no_known_engine_is_read_and_remembered(
     assert not scan.by_name
     chroot = [require("chroot"), "--userspec=54321:54322", tree, PYTHON]
     command, user = (chroot, "54321") if how == "chroot" else (in_namespace(tree), "root")
+    if how == "rootless":
+        as_user = [require("setpriv"), "--reuid=54321", "--regid=65534", "--clear-groups"]
+        command, user = [*as_user, "unshare", "--map-root-user", chroot[0], tree, PYTHON], "54321"
     with running(
         command, CUDA_VISIBLE_DEVICES="", NVIDIA_REQUIRE_CUDA="cuda>=12.4", KEY="secret"
     ) as job:

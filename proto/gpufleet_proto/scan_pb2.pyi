@@ -133,7 +133,7 @@ class ScanReply(_message.Message):
     def __init__(self, candidates: _Optional[_Iterable[_Union[Candidate, _Mapping]]] = ..., gaps: _Optional[_Iterable[_Union[_facts_pb2.Gap, _Mapping]]] = ..., environment: _Optional[_Union[_facts_pb2.Environment, _Mapping]] = ..., system: _Optional[_Union[_facts_pb2.SystemLibraries, _Mapping]] = ..., fingerprints: _Optional[_Mapping[str, str]] = ..., nearest_folder: _Optional[str] = ..., mount_point: _Optional[str] = ..., error: _Optional[str] = ..., transaction: _Optional[_Union[_facts_pb2.Transaction, _Mapping]] = ..., hung_mounts: _Optional[_Iterable[bytes]] = ..., packed_fingerprints: _Optional[_Union[PackedFingerprints, _Mapping]] = ..., image_places: _Optional[_Iterable[_Union[Candidate, _Mapping]]] = ..., images: _Optional[_Iterable[_Union[ImageSource, _Mapping]]] = ..., image: _Optional[_Union[_facts_pb2.Image, _Mapping]] = ..., stamps: _Optional[_Mapping[str, str]] = ..., has_gpu_device: bool = ...) -> None: ...
 
 class ImageSource(_message.Message):
-    __slots__ = ("image", "stamp", "error", "layers", "process", "hints", "mount_points", "home", "entrypoint", "container_ids")
+    __slots__ = ("image", "stamp", "error", "layers", "process", "hints", "mount_points", "home", "entrypoint", "container_ids", "layer_indexes")
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     STAMP_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
@@ -144,6 +144,7 @@ class ImageSource(_message.Message):
     HOME_FIELD_NUMBER: _ClassVar[int]
     ENTRYPOINT_FIELD_NUMBER: _ClassVar[int]
     CONTAINER_IDS_FIELD_NUMBER: _ClassVar[int]
+    LAYER_INDEXES_FIELD_NUMBER: _ClassVar[int]
     image: _facts_pb2.Image
     stamp: str
     error: str
@@ -154,7 +155,8 @@ class ImageSource(_message.Message):
     home: str
     entrypoint: _containers.RepeatedScalarFieldContainer[str]
     container_ids: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, image: _Optional[_Union[_facts_pb2.Image, _Mapping]] = ..., stamp: _Optional[str] = ..., error: _Optional[str] = ..., layers: _Optional[_Iterable[str]] = ..., process: _Optional[int] = ..., hints: _Optional[_Iterable[str]] = ..., mount_points: _Optional[_Iterable[str]] = ..., home: _Optional[str] = ..., entrypoint: _Optional[_Iterable[str]] = ..., container_ids: _Optional[_Iterable[str]] = ...) -> None: ...
+    layer_indexes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, image: _Optional[_Union[_facts_pb2.Image, _Mapping]] = ..., stamp: _Optional[str] = ..., error: _Optional[str] = ..., layers: _Optional[_Iterable[str]] = ..., process: _Optional[int] = ..., hints: _Optional[_Iterable[str]] = ..., mount_points: _Optional[_Iterable[str]] = ..., home: _Optional[str] = ..., entrypoint: _Optional[_Iterable[str]] = ..., container_ids: _Optional[_Iterable[str]] = ..., layer_indexes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class PackedFingerprints(_message.Message):
     __slots__ = ("paths", "checksums")

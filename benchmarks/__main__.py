@@ -14,6 +14,7 @@ _MODULES = {
     "addons": "addons",
     "scan": "scan",
     "idle": "idle",
+    "images": "images",
     "capacity": "fleet.capacity",
     "burst": "fleet.burst",
     "gpu-hours": "fleet.gpu_hours",

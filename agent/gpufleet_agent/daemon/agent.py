@@ -7,10 +7,11 @@ import socket
 import threading
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from gpufleet_agent.daemon.observer import Observer
-from gpufleet_agent.daemon.reporter import Reporter
+from gpufleet_agent.daemon.reporter import GOODBYE_SECONDS, Reporter
 from gpufleet_agent.daemon.state import State
 from gpufleet_agent.daemon.usage import UsageCounter
 from gpufleet_agent.hardware.host import boot_id, hardware_id
@@ -107,7 +108,7 @@ class Agent:
     def close(self, reason: str) -> None:
         self._usage.save()
         if self._sent_at and not self._failures:
-            self._usage.send(self._reporter.count_usage)
+            self._usage.send(partial(self._reporter.count_usage, seconds=GOODBYE_SECONDS))
         self._send_goodbye(reason)
         self._save_memory()
         self._reporter.close()

@@ -113,10 +113,12 @@ class Reporter:
                 self._enrol(timed.snapshot.host.name)
                 self._send(timed, beat)
 
-    def count_usage(self, request: agent_pb2.CountUsageRequest) -> agent_pb2.CountUsageReply:
+    def count_usage(
+        self, request: agent_pb2.CountUsageRequest, seconds: float | None = None
+    ) -> agent_pb2.CountUsageReply:
         request.origin.CopyFrom(self._origin)
         with self._lock:
-            reply: agent_pb2.CountUsageReply = self._call("CountUsage", request)
+            reply: agent_pb2.CountUsageReply = self._call("CountUsage", request, seconds)
         return reply
 
     def goodbye(self, reason: str) -> None:

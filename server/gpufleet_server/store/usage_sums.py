@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, union_all
 from sqlalchemy.dialects import postgresql, sqlite
 
-from gpufleet_common.usage_meter import DAY, FIELDS
+from gpufleet_common.usage_meter import DAY, FIELDS, UNKNOWN_USER
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.engines import padded
 from gpufleet_server.store.usage_tables import usage_series, usage_sums
@@ -16,6 +16,8 @@ WEEK = 7
 SPANS = (7 * WEEK, WEEK, 1)
 # Whatever --keep-history says, so that a year can be compared with the one before.
 MIN_KEPT_DAYS = 2 * 366
+# A host's users after this many are not named.
+MAX_SERIES_PER_HOST = 5000
 
 # How many days, and the first of them.
 Block = tuple[int, int]
@@ -43,14 +45,18 @@ def add(
 ) -> None:
     """Add sums, given by day, model and user. The caller has locked the host."""
     ids = _series_ids(connection, host_id)
-    if new := {(model, user) for _, model, user in sums} - ids.keys():
+    unseen = sorted({(model, user) for _, model, user in sums} - ids.keys())
+    room = max(MAX_SERIES_PER_HOST - len(ids), 0)
+    unnamed = {(model, user): (model, user and UNKNOWN_USER) for model, user in unseen[room:]}
+    if new := {*unseen[:room], *unnamed.values()} - ids.keys():
         series = [{"host_id": host_id, "model": model, "user_name": user} for model, user in new]
         connection.execute(insert(usage_series), series)
         ids = _series_ids(connection, host_id)
     rows: dict[tuple[int, int, int], list[float]] = {}
     for (day, model, user), values in sums.items():
+        series_id = ids[unnamed.get((model, user), (model, user))]
         for span in SPANS:
-            add_to(rows, (span, start_of(day, span), ids[model, user]), values)
+            add_to(rows, (span, start_of(day, span), series_id), values)
     names = usage_sums.c.keys()
     parameters = [dict(zip(names, (*key, *row), strict=True)) for key, row in rows.items()]
     connection.execute(_upsert(connection.dialect.name), parameters)

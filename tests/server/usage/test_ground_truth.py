@@ -187,6 +187,15 @@ def test_hours_from_an_impossible_day_count_once_on_today(world, day):
     assert world.usage(since="today").total.gpu_hours == world.usage().total.gpu_hours == 1
 
 
+def test_users_beyond_a_hosts_limit_keep_their_hours(world, monkeypatch):
+    monkeypatch.setattr(usage_sums, "MAX_SERIES_PER_HOST", 2)
+    sums = [{"user": f"user{number}", "busy_seconds": HOUR} for number in range(1, 6)]
+    for run in "ab":
+        world.call(CountUsageRequest(records=[UsageRecord(run=run, sums=sums)]))
+    by_user = {row.user: row.gpu_hours for row in world.usage().usage}
+    assert by_user == {"user1": 2, "user2": 2, "(unknown)": 6}
+
+
 def test_a_card_is_unobserved_only_while_a_host_has_it(world):
     world.now += 2 * HOUR
     world.report("ws-01", CARDS[:1])

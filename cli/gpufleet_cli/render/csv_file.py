@@ -15,10 +15,10 @@ def write_csv(text: str, output: Path | None) -> None:
     if output and output != Path("-"):
         output.write_bytes(text.encode("utf-8-sig"))
     else:
-        click.echo(text.encode("utf-8-sig" if _prints_to_a_file() else "utf-8"), nl=False)
+        click.echo(text.encode("utf-8-sig" if prints_to_a_file() else "utf-8"), nl=False)
 
 
-def _prints_to_a_file() -> bool:
+def prints_to_a_file() -> bool:
     try:
         return stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode)
     except OSError:

@@ -166,7 +166,7 @@ class Search:
         names = [".version", ".modulerc", *[".modulerc.lua"] * self._is_lmod]
         if not self._is_lmod:
             names.reverse()
-        site = self._is_lmod and values.get("LMOD_MODULERCFILE", values.get("LMOD_MODULERC"))
+        site = self._is_lmod and values.get("LMOD_MODULERCFILE", values.get("LMOD_MODULERC", ""))
         etc = f"{values.get('MODULESHOME', '')}/{'../' * self._is_lmod}etc/rc"
         parts = name.split("/")
         for count in range(len(parts) + 1):

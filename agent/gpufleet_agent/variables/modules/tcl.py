@@ -93,7 +93,7 @@ class _Reader:
         text = ""
         for part in word:
             if isinstance(part, Variable):
-                index = "" if part.index is None else f"({self._expand(part.index, line)})"
+                index = "" if part.key is None else f"({self._expand(part.key, line)})"
                 if (value := self._get(part.name + index)) is None:
                     raise UnsupportedError
                 part = value

@@ -16,7 +16,7 @@ _PLAIN = re.compile(r".[\w/.:-]*", re.DOTALL)
 
 class Variable(NamedTuple):
     name: str
-    index: "Word | None"
+    key: "Word | None"
 
 
 class Command(NamedTuple):

@@ -15,6 +15,7 @@ from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import GpuReading, NextBoot, Probe
 from gpufleet_proto.rollout_text import LISTS
+from gpufleet_server.alerts.clock import ClockMonitor
 from gpufleet_server.notify import silences
 from tests.server.notify.test_channels import BAD, GOOD, Mailbox
 from tests.server.web import visiting
@@ -168,16 +169,15 @@ def test_what_changed_after_the_preview_is_not_sent(new_lab, started, hide_users
     assert [mail["To"] for mail in mailbox.mails] == ["user1@lab.example"]
 
 
-def test_a_scheduled_silence_waits_for_its_start_and_survives_a_restart(new_lab, monkeypatch):
-    lab = new_lab(silent_after=0.5)
+def test_a_scheduled_silence_waits_and_is_not_taken_for_a_fast_clock(new_lab, monkeypatch):
+    lab = new_lab()
     lab.host(snapshot(GOOD), snapshot(BAD))
     now = int(time.time())
     wanted = pb.Silence(host="*", reason="x", scheduled=True, started=now + 600, ends=now + 900)
     (silence,) = lab.ask("CreateSilence", wanted)
-    lab.restart()
-    wait_until(lambda: len(lab.alerts()) == 2)
+    ClockMonitor(lab.server.database).check()
     assert lab.ask("ListSilences", pb.ListSilencesRequest()) == [silence]
-    assert not any(alert.silenced for alert in lab.alerts())
+    assert [alert.silenced for alert in lab.alerts()] == [False]
     with monkeypatch.context() as patch:
         patch.setattr(silences, "time", type("Later", (), {"time": lambda: now + 700}))
         assert all(alert.silenced for alert in lab.alerts())

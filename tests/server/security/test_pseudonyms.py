@@ -39,6 +39,7 @@ def every_answer(lab):
         "Compare": pb.CompareRequest(one=then, other=now),
         "Plan": pb.PlanRequest(edit={"packages": ["nvidia-cudnn-cu12==9.3.0.75"]}),
         "Find": pb.FindRequest(),
+        "Status": pb.StatusRequest(all=True),
         "ListSilences": pb.ListSilencesRequest(),
         "ListActions": pb.ListActionsRequest(),
     }

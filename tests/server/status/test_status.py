@@ -85,8 +85,7 @@ def test_every_kind_is_listed_worst_first_with_a_next_step(new_lab, monkeypatch)
 def test_a_change_that_breaks_a_card_and_its_environments_is_one_line(new_lab):
     lab = new_lab()
     agent = lab.host(host(GOOD, gpus=PASCAL))
-    ran(agent, GOOD)
-    agent.report(host(GOOD, gpus=PASCAL, driver="595.71.05"))
+    ran(agent.report(host(GOOD, gpus=PASCAL, driver="595.71.05")), GOOD)
     wait_until(lambda: lab.ask("ListVerdicts", pb.Selection())[0].last_running)
     assert listed(lab) == [("alert", "ws-07")]
     lab.ask("CreateSilence", pb.Silence(host="*", reason="known", ends=int(time.time()) + 600))

@@ -1,5 +1,6 @@
 """Merges the GPUs from NVML, the PCI bus and NVML's earlier answers into one list."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -32,12 +33,12 @@ class Hardware:
     answer: NvmlAnswer
 
 
-def read_gpus(root: str, remembered: Sequence[Gpu] = ()) -> Hardware:
+def read_gpus(root: str, remembered: Sequence[Gpu] = (), within: float = math.inf) -> Hardware:
     try:
         cards, probe = pci.pci_cards(root), files.absent()
     except OSError as error:
         cards, probe = [], files.unreadable(error)
-    answer = ask_nvml(cards_on_bus=len(cards))
+    answer = ask_nvml(cards_on_bus=len(cards), within=within)
     driver = answer.driver
     driver.MergeFrom(pci.loaded_module(root))
     with files.recording() as fingerprints:

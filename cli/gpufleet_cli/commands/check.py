@@ -40,6 +40,18 @@ _UNUSED = "cannot go with this described stack, as {}. Leave it out."
     is_flag=True,
     help="Exit with 1 also if it would run on the CPU. With no PATH, judge the active python.",
 )
+@click.option(
+    "--driver-only",
+    is_flag=True,
+    help="Judge only the driver and the cards, in one line, as a health check for Slurm or NHC.",
+)
+@click.option(
+    "--wait",
+    type=click.FloatRange(0.01, 600),
+    default=0.5,
+    show_default=True,
+    help="With --driver-only, the seconds that the driver has to answer.",
+)
 @scope_options
 @config_option
 @json_option
@@ -51,6 +63,8 @@ def command(
     host_root: str,
     as_json: bool,
     require_gpu: bool,
+    driver_only: bool,
+    wait: float,
     **flags: Any,
 ) -> int:
     """Say which GPU stacks work, and how to fix those that do not.
@@ -65,6 +79,11 @@ def command(
     It exits with 1 if anything is broken, or else with 4 if anything could not be judged.
     """
     given = {key: value for key, value in flags.items() if value}
+    if driver_only:
+        if paths or stack or requirements or given or exclude:
+            raise InputError("--driver-only reads no environment or stack. Leave those out.")
+        return _check_driver(host_root, wait, as_json=as_json, require_gpu=require_gpu)
+    refuse_given(["wait"], "goes only with --driver-only. Leave it out.")
     if stack is None and not (requirements or given):
         from gpufleet_agent.scanning.prestart import start_worker
 
@@ -89,6 +108,23 @@ def command(
 
         return status_requiring_gpu(result)
     return exit_status(verdict.status for verdict in result.verdicts)
+
+
+def _check_driver(host_root: str, wait: float, *, as_json: bool, require_gpu: bool) -> int:
+    from gpufleet._internal.driver_check import check_driver
+
+    verdicts = check_driver(host_root, wait)
+    statuses = ["broken" if require_gpu and v.status == "cpu-only" else v.status for v in verdicts]
+    if as_json:
+        print_json(verdicts=verdicts)
+    else:
+        # One line, which Slurm can keep as the reason for draining a node.
+        lines = (
+            f"{verdict.status}: {verdict.findings[0].summary if verdict.findings else verdict.gpu}"
+            for verdict in sorted(verdicts, key=lambda v: (v.status != "broken", v.status == "ok"))
+        )
+        click.echo(" | ".join(dict.fromkeys(lines)))
+    return exit_status(statuses)
 
 
 def _check_described(

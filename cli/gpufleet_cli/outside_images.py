@@ -1,16 +1,27 @@
-"""Keeps images from the commands that change or run what they find."""
+"""Keeps the commands that change or run an environment out of unpacked images and their stores."""
 
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from gpufleet_agent.locators.image_places import kind_of
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Snapshot
 
 
 def outside_images(snapshot: Snapshot, path: str) -> Snapshot:
-    """Drop the images, whose paths are not the host's. Raises InputError if that leaves nothing."""
-    if snapshot.image_environments and not snapshot.environments:
-        raise InputError(
-            f"{path} is or holds an image, which gpufleet neither changes nor starts. "
-            "gpufleet check on it names the tag or the Dockerfile edit that would help."
-        )
-    snapshot.ClearField("image_environments")
+    """Return the facts that bear on the host's own environments.
+
+    Raises InputError for a path in an image, whose links and scripts would lead out of it.
+    """
+    asked = Path(os.path.abspath(os.path.expanduser(path)))
+    found = (Path(environment.path) for environment in snapshot.environments)
+    for folder in {parent for place in (asked, *found) for parent in (place, *place.parents)}:
+        with suppress(OSError):
+            if kind_of(str(folder)):
+                raise InputError(
+                    f"{folder} holds an image, which gpufleet neither changes nor starts. "
+                    "Judge it with `gpufleet check`."
+                )
     snapshot.ClearField("container_runtime")
     return snapshot

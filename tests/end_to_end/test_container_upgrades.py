@@ -5,9 +5,10 @@ import yaml
 
 from tests.support.apt import Apt
 from tests.support.cdi import LIBRARIES, install_toolkit, spec_for
+from tests.support.images import DockerStore, sif, torch_tree
 from tests.support.services import Agent, Server, wait_until
 from tests.support.trees import working_env, write
-from tests.support.workstation import outcome
+from tests.support.workstation import assert_one_line_error, outcome
 
 
 @pytest.fixture
@@ -51,3 +52,32 @@ def test_the_apt_hook_warns_of_a_spec_that_it_will_outdate(station):
     apt.hook("install")
     done = apt.install("libcuda1", "550.144.03-1")
     assert (done.returncode, "/etc/cdi/nvidia.yaml" in done.stderr) == (0, True), done.stderr
+
+
+def test_plan_predicts_an_image_s_failure_that_then_raises_the_alert(
+    station, started, server, receiver, tmp_path
+):
+    tree = torch_tree(tmp_path / "tree")
+    store = DockerStore(station.root / "var/lib/docker")
+    store.add("lab/train:v1", tree, variables=["NVIDIA_REQUIRE_CUDA=cuda>=12.8"])
+    sif(tree, station.home / "train.sif")
+    install_toolkit(station.root)
+    install_driver(station, "570.133.07")
+    started(Agent(station, server.token(), "--scan", str(store.store)))
+    wait_until(lambda: server.statuses() == {"lab/train:v1": "ok", "train.sif": "ok"})
+    (predicted,) = server.ask("plan", "--driver", "550.120")["verdicts"]
+    assert (predicted["image"], outcome(predicted)) == ("lab/train:v1", "broken driver-too-old")
+
+    install_driver(station, "550.120")
+    (alert,) = receiver.wait_for(1)
+    assert (alert["changes"][0]["what"], alert["verdicts"]) == ("driver", [predicted])
+
+
+@pytest.mark.parametrize(
+    ("command", "place"), [("fix", "root/opt/venv"), ("verify", "root"), ("fix", "train.sif")]
+)
+def test_nothing_is_changed_or_run_in_an_image(station, command, place):
+    tree = torch_tree(station.home / "root")
+    write(tree / ".singularity.d/runscript")
+    sif(tree, station.home / "train.sif")
+    assert_one_line_error(station.run(command, station.home / place), 2, "an image")

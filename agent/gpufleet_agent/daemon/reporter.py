@@ -71,6 +71,10 @@ class Reporter:
         # A goodbye can come from the thread that handles sleep events.
         self._lock = threading.RLock()
 
+    def pose_as(self, version: str) -> None:
+        """Report another release's number, as a simulated host does."""
+        self._origin.agent_version = version
+
     @property
     def address(self) -> str:
         return self._connection.address

@@ -27,6 +27,8 @@ ALLOWED = {
         READERS,
     ),
     "Find": READERS,
+    "Status": READERS,
+    "AnnounceRollout": ADMINS,
     "Usage": READERS,
     **dict.fromkeys(("RetireHost", "ListActions"), ADMINS),
     **dict.fromkeys(("AcceptAlert", "CreateSilence", "EndSilence", "TestChannels"), ADMINS),

@@ -73,7 +73,9 @@ def import_columns(
     wanted = _wanted_cells(matcher, sheet.rows, reply)
     database = fleet.database
     with database.writing(alone=True) if request.save else database.reading() as connection:
-        changed = _edit(register, own_columns.by_subject(connection), wanted, reply)
+        changed = _edit(
+            register, own_columns.by_subject(connection), wanted, reply, matcher.is_export
+        )
         if request.save:
             own_columns.replace(connection, changed)
             detail = (
@@ -81,7 +83,6 @@ def import_columns(
                 f"{len(changed)} changed; columns {', '.join(reply.columns)}"
             )
             audit.record(connection, actor, "import", detail)
-    reply.edits.sort(key=lambda edit: edit.line)
     return reply
 
 
@@ -107,7 +108,8 @@ class _Matcher:
         kinds = {index: _kind_of(heading, key) for index, heading in enumerate(headings)}
         self.keys = {index: kind for index, kind in kinds.items() if kind}
         self.own = {i: heading for i, heading in enumerate(headings) if heading and not kinds[i]}
-        if {"host_status", "serial_status"} <= {*headings}:
+        self.is_export = {"host_status", "serial_status"} <= {*headings}
+        if self.is_export:
             self._read_as_export()
         elif len(self.keys) > 1:
             self._keep_idle_names(sheet.rows)
@@ -242,18 +244,16 @@ def _edit(
     stored: dict[str, Cells],
     wanted: dict[_Subject, tuple[int, Cells]],
     reply: pb.ImportColumnsReply,
+    is_export: bool,
 ) -> dict[str, Cells]:
     """Return the new cells of each subject that changes, and list the changes in `reply`."""
     changed: dict[str, Cells] = {}
     spellings = {heading.casefold(): heading for cells in stored.values() for heading in cells}
-    for subject in sorted(wanted, key=lambda subject: subject.is_card):
-        line, given = wanted[subject]
+    for subject, (line, given) in wanted.items():
         cells = dict(stored.get(subject.key, {}))
-        # A card keeps following its host where the two agree, so its room changes when it moves.
-        inherited = (
-            changed.get(subject.host, stored.get(subject.host, {})) if subject.is_card else {}
-        )
-        before, shown = inherited | cells, register.shown(inherited | cells)
+        # An export repeats a host's cells for its cards. They do not become the cards' own.
+        before = stored.get(subject.host, {}) | cells if is_export else dict(cells)
+        shown = register.shown(before)
         edit = pb.ImportColumnsReply.Edit(line=line, subject=subject.title)
         for typed, text in given.items():
             heading = spellings.get(typed.casefold(), typed)

@@ -5,13 +5,13 @@ from collections.abc import Collection
 from typing import BinaryIO, NamedTuple
 
 from gpufleet_agent.environments.distributions import absence
-from gpufleet_agent.environments.distributions.binaries import ReadOnce
 from gpufleet_agent.environments.distributions.deadline import Deadline
 from gpufleet_agent.environments.distributions.finder import Module
 from gpufleet_agent.environments.distributions.inventory import Inventory
 from gpufleet_agent.environments.distributions.opened_libraries import may_open, opened_by, stem_of
 from gpufleet_agent.environments.distributions.records import Record
 from gpufleet_agent.environments.distributions.statements import Import, Reach, imports_in
+from gpufleet_agent.libraries.file_cache import read_once
 from gpufleet_agent.system import files
 
 _MAX_FILES = 10_000
@@ -38,7 +38,7 @@ def _read_source(file: BinaryIO) -> _Source:
     return _Source(imports_in(text), may_open(text))
 
 
-_source_of = ReadOnce(_read_source)
+_source_of = read_once(_read_source)
 
 
 class ImportGraph:

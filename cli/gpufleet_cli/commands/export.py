@@ -1,6 +1,3 @@
-import os
-import stat
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -14,29 +11,32 @@ from gpufleet_cli.parsing.options import (
     stack_options,
     status_option,
 )
-from gpufleet_cli.render import inventory
+from gpufleet_cli.render import inventory, register_table
+from gpufleet_cli.render.csv_file import prints_to_a_file, write_csv
 from gpufleet_cli.render.csv_text import as_csv
 from gpufleet_cli.render.output import json_text
+from gpufleet_cli.render.workbook import as_workbook
 from gpufleet_proto.errors import InputError
-from gpufleet_proto.fleet_pb2 import HostSummary, Selection
+from gpufleet_proto.fleet_pb2 import HostSummary, RegisterRequest, Selection
 from gpufleet_proto.verdicts_pb2 import Verdict
 
 _Filters = Mapping[str, Sequence[str]]
 # The fields of a Selection that select whole hosts.
 _HOST_FILTERS = ("hosts", "groups")
+_FORMATS = {".json": "json", ".xlsx": "xlsx"}
 
 
 @click.command("export")
 @click.option(
     "--format",
     "file_format",
-    type=click.Choice(["csv", "json"], case_sensitive=False),
-    help="By default CSV, unless the file's name ends in .json.",
+    type=click.Choice(["csv", "xlsx", "json"], case_sensitive=False),
+    help="By default CSV, unless the file's name ends in .xlsx or .json.",
 )
 @click.option(
     "--per",
     type=click.Choice(["environment", "gpu", "host"], case_sensitive=False),
-    help="What a row of CSV is. By default, an environment's framework on one GPU.",
+    help="What a row is. By default, an environment's framework on one GPU.",
 )
 @click.option("-o", "--output", type=FILE, help="Write this file, not standard output.")
 @selection_options
@@ -51,47 +51,49 @@ def command(
     as_json: bool,
     **selection: Sequence[str],
 ) -> None:
-    """Write the inventory as CSV or JSON.
+    """Write the inventory as CSV, a workbook or JSON.
 
     Filters select as those of `envs` do. With --per host or gpu they take a host whole, as those of
-    `hosts` do. In CSV, an apostrophe goes before any text that a spreadsheet would take for a
-    formula.
+    `hosts` do, and the rows have the register's columns. In CSV, an apostrophe goes before any text
+    that a spreadsheet would take for a formula, and in a file, before a serial that it would take
+    for a number. A workbook (.xlsx) needs neither.
     """
     output = None if output == Path("-") else output
-    if as_json and file_format == "csv":
-        raise InputError("Give either --json or --format csv.")
-    if output and output.suffix.lower() in (".xlsx", ".xls", ".ods"):
-        raise InputError(
-            f"It writes CSV, which spreadsheets open. Name the file {output.stem}.csv."
-        )
-    is_named_json = bool(output and output.suffix.lower() == ".json")
-    if as_json or file_format == "json" or (is_named_json and not file_format):
+    if as_json and file_format not in (None, "json"):
+        raise InputError(f"Give either --json or --format {file_format}.")
+    suffix = output.suffix.lower() if output else ""
+    file_format = "json" if as_json else file_format or _FORMATS.get(suffix, "csv")
+    if output and (suffix in (".xls", ".ods") or (suffix == ".xlsx") != (file_format == "xlsx")):
+        name = f"{output.stem}.{file_format}"
+        raise InputError(f"It writes CSV or .xlsx, which spreadsheets open. Name the file {name}.")
+    if file_format == "xlsx":
+        if not output:
+            raise InputError("A workbook needs a file. Add --output NAME.xlsx.")
+        content = as_workbook(*_table(token, per, selection))
+    elif file_format == "json":
         if per:
             raise InputError("--per is for CSV. JSON always has both hosts and verdicts.")
         hosts, verdicts = _hosts_and_verdicts(token, selection)
         content = f"{json_text(hosts=hosts, verdicts=verdicts)}\n".encode()
     else:
-        # Without a byte order mark Excel reads the system's own code page, but a program would
-        # take the mark for part of the first heading.
-        encoding = "utf-8-sig" if output or _prints_to_a_file() else "utf-8"
-        content = as_csv(*_table(token, per, selection)).encode(encoding)
+        table = _table(token, per, selection)
+        if per in ("host", "gpu") and (output or prints_to_a_file()):
+            table = register_table.with_digits_kept(table)
+        write_csv(as_csv(*table), output)
+        return
     if output:
         output.write_bytes(content)
     else:
         click.echo(content, nl=False)
 
 
-def _prints_to_a_file() -> bool:
-    try:
-        return stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode)
-    except OSError:
-        return False
-
-
 def _table(token: str | None, per: str | None, selection: _Filters) -> inventory.Table:
     if per in ("host", "gpu"):
         hosts = ask(token, "ListHosts", Selection(**selection))
-        return inventory.per_host(hosts) if per == "host" else inventory.per_gpu(hosts)
+        scope = Selection(hosts=selection["hosts"], groups=selection["groups"])
+        register = ask(token, "Register", RegisterRequest(selection=scope))
+        table = register_table.per_host if per == "host" else register_table.per_gpu
+        return table(hosts, register)
     is_narrowed = any(values for part, values in selection.items() if part not in _HOST_FILTERS)
     hosts, verdicts = _hosts_and_verdicts(token, selection)
     return inventory.per_verdict(hosts, verdicts, with_every_gpu=not is_narrowed)

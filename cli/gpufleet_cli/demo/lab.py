@@ -38,7 +38,10 @@ class SimulatedAgent:
         snapshot = events.upgraded(self._initial, self._number, seconds)
         snapshot = with_parts_changed(snapshot, self._number, seconds)
         if snapshot != self._current.snapshot:
-            self._current = TimedSnapshot(snapshot, events.transactions(self._number))
+            # No package manager swaps a card.
+            before, after = ([g.uuid for g in s.gpus] for s in (self._current.snapshot, snapshot))
+            runs = [] if before != after else events.transactions(self._number)
+            self._current = TimedSnapshot(snapshot, runs)
         xids = events.xid_events(snapshot, self._number, seconds)
         heartbeat = HeartbeatRequest(
             readings=load.readings(snapshot),

@@ -174,6 +174,14 @@ def test_the_host_is_described():
     assert "C:\\" in [disk.mount_point for disk in host.disks]
 
 
+def test_the_machine_is_read_from_the_firmware_table_and_the_registry(add_key):
+    assert not read_host("").machine.HasField("secure_boot")
+    add_key(r"Control\SecureBoot\State", {"UEFISecureBootEnabled": "1"})
+    machine = read_host("").machine
+    assert machine.secure_boot
+    assert machine.serial_probe.state in (Probe.READ, Probe.ABSENT)
+
+
 def test_the_boot_id_and_hardware_id_are_stable():
     assert (boot_id(""), hardware_id("")) == (boot_id(""), hardware_id(""))
     assert int(boot_id(""), 16)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from gpufleet_agent.environments.packages import installed_in
 from gpufleet_agent.libraries.shared_object import is_relevant, may_be_cuda
 from gpufleet_agent.system import files
-from gpufleet_agent.variables.modules.loaded import ModuleState
+from gpufleet_agent.variables.loaded_modules import ModuleState
 from gpufleet_proto.variables import ALLOWED, SEARCH_PATHS, UNKNOWABLE, preloads_in
 
 MAX_VALUE_CHARACTERS = 16 << 10

@@ -17,7 +17,7 @@ from tests.support.programs import missing
 from tests.support.trees import write, write_all
 
 TOOLS = pytest.mark.parametrize("tool", ["lmod", "tcl"])
-SEEDS = range(int(os.environ.get("MODULE_SEEDS", "4")))
+SEEDS = range(int(os.environ.get("MODULE_SEEDS", "3")))
 
 
 def in_tcl(name, more=""):

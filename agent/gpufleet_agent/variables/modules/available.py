@@ -7,8 +7,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from gpufleet_agent.system import files
+from gpufleet_agent.variables.loaded_modules import Loaded
 from gpufleet_agent.variables.modules import command, modulefile, search
-from gpufleet_agent.variables.modules.loaded import Loaded
 from gpufleet_agent.variables.modules.script import MAX_FILE_BYTES, NotUnderstoodError
 from gpufleet_agent.variables.modules.search import Modulefile
 from gpufleet_agent.variables.state import ShellState

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from gpufleet_agent.system import files
+from gpufleet_agent.variables.loaded_modules import Loaded
 from gpufleet_agent.variables.modules import modulefile
-from gpufleet_agent.variables.modules.loaded import Loaded
 from gpufleet_agent.variables.modules.script import LoadError, NotUnderstoodError
 from gpufleet_agent.variables.modules.session import Session
 from gpufleet_agent.variables.state import ShellState

@@ -4,8 +4,8 @@ import os
 from dataclasses import replace
 
 from gpufleet_agent.system import files
+from gpufleet_agent.variables.loaded_modules import Loaded
 from gpufleet_agent.variables.modules import search
-from gpufleet_agent.variables.modules.loaded import Loaded
 from gpufleet_agent.variables.modules.script import (
     LoadError,
     UnsupportedError,

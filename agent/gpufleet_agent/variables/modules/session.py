@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from gpufleet_agent.variables.modules.loaded import Loaded, ModuleState
+from gpufleet_agent.variables.loaded_modules import Loaded, ModuleState
 from gpufleet_agent.variables.modules.script import LoadError, NotUnderstoodError
 from gpufleet_agent.variables.modules.search import Search, SiteChange
 

@@ -444,18 +444,20 @@ class RolloutHost(_message.Message):
     def __init__(self, host: _Optional[str] = ..., host_id: _Optional[str] = ..., hostname: _Optional[str] = ..., os: _Optional[str] = ..., driver_version: _Optional[str] = ..., reasons: _Optional[_Iterable[str]] = ..., fixes: _Optional[_Iterable[_Union[RolloutFix, _Mapping]]] = ...) -> None: ...
 
 class RolloutFix(_message.Message):
-    __slots__ = ("environment", "owner", "problem", "advice", "commands")
+    __slots__ = ("environment", "owner", "problem", "advice", "commands", "users")
     ENVIRONMENT_FIELD_NUMBER: _ClassVar[int]
     OWNER_FIELD_NUMBER: _ClassVar[int]
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
     ADVICE_FIELD_NUMBER: _ClassVar[int]
     COMMANDS_FIELD_NUMBER: _ClassVar[int]
+    USERS_FIELD_NUMBER: _ClassVar[int]
     environment: str
     owner: str
     problem: str
     advice: str
     commands: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, environment: _Optional[str] = ..., owner: _Optional[str] = ..., problem: _Optional[str] = ..., advice: _Optional[str] = ..., commands: _Optional[_Iterable[str]] = ...) -> None: ...
+    users: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, environment: _Optional[str] = ..., owner: _Optional[str] = ..., problem: _Optional[str] = ..., advice: _Optional[str] = ..., commands: _Optional[_Iterable[str]] = ..., users: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class AnnounceRequest(_message.Message):
     __slots__ = ("selection", "edit", "starts", "utc_offset_seconds", "notify", "silence_seconds", "digest")

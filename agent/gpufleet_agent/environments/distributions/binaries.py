@@ -45,4 +45,3 @@ def _numpy_abi(file: BinaryIO) -> NumpyAbi | None:
 outline_of = read_once(_outline)
 gpu_code_of = read_once(read_gpu_code)
 numpy_abi_of = read_once(_numpy_abi)
-ReadOnce = read_once

@@ -21,4 +21,4 @@ def command(in_full: bool, token: str | None, as_json: bool, **selection: Sequen
     if as_json:
         print_json(**as_dictionary(reply))
     else:
-        show_status(reply)
+        show_status(reply, in_full)

@@ -83,8 +83,8 @@ def _notices(
     fixes: dict[str, _Fixes] = {}
     for entry in sorted([*rollout.safe_after_fixes, *rollout.not_judged], key=lambda e: e.host):
         for fix in entry.fixes:
-            if fix.owner:
-                fixes.setdefault(fix.owner, []).append((entry.host, fix))
+            for person in {fix.owner, *fix.users} - {""}:
+                fixes.setdefault(person, []).append((entry.host, fix))
     used: dict[str, list[str]] = {}
     restarting, recently = {entry.host_id for entry in ready}, time.time() - IN_USE_SECONDS
     for host in (host for host in fleet.hosts() if host.row.id in restarting):

@@ -136,6 +136,7 @@ class Sorter:
             problem=verdict.findings[0].summary,
             advice=advice.partition(_OTHER_DRIVER)[0],
             commands=commands,
+            users=verdict.users,
         )
 
     def _findings_after(self, bare: CachedVerdicts) -> list[Finding]:

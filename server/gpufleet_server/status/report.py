@@ -13,7 +13,7 @@ from gpufleet_server.fleet.filters import Filter
 from gpufleet_server.runtime.pacing import paced
 from gpufleet_server.status.concerns import HOSTS, Concern, Concerns, quoted
 
-MAX_ITEMS = 9
+MAX_ITEMS = 8
 MAX_HOSTS = 3
 MAX_SUMMARY_CHARACTERS = 200
 

@@ -46,7 +46,9 @@ def _large(station: Workstation, tree: Path, folder: Path, quick: bool) -> Figur
         subprocess.run(["cp", "-al", cuda, tempfile.mkdtemp(dir=copies)], check=True)
     image = sif(tree, folder / "large.sif", "-no-hardlinks", "-no-duplicates")
     assert {verdict["status"] for verdict in station.verdicts(image)} == {"ok"}
-    ours = median([times_of([station.program, "check", image], station.variables) for _ in range(3)])
+    ours = median(
+        [times_of([station.program, "check", image], station.variables) for _ in range(3)]
+    )
     has_room = shutil.disk_usage(folder).free > 2 * size
     output = ["-d", str(folder / "unpacked")] if has_room else ["-f", "-pf", "/dev/null"]
     started = time.perf_counter()

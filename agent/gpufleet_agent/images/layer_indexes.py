@@ -26,7 +26,10 @@ def hides_marks(layer: str) -> bool:
         return False
     with files.recording():
         status = files.read_text_or_empty("/proc/self/status")
-        is_hosts = files.read_text_or_empty("/proc/self/uid_map").split()[2:] in ([], ["4294967295"])
+        is_hosts = files.read_text_or_empty("/proc/self/uid_map").split()[2:] in (
+            [],
+            ["4294967295"],
+        )
     held = re.search(r"^CapEff:\s*(\w+)", status, re.MULTILINE)
     return not (is_hosts and held and int(held[1], 16) >> _CAP_SYS_ADMIN & 1)
 

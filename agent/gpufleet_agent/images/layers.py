@@ -118,7 +118,9 @@ class _Entry(Node):
                 return here
             deleted = {name.removeprefix(_WHITEOUT) for name in here if name.startswith(_WHITEOUT)}
             for above in filter(self._folders.has_list, self._showing[:depth]):
-                here = {n: k for n, k in here.items() if not self._folders.lists(above, _WHITEOUT + n)}
+                here = {
+                    n: k for n, k in here.items() if not self._folders.lists(above, _WHITEOUT + n)
+                }
             kinds = dict.fromkeys(deleted, 0) | here | kinds
         return {name: kind for name, kind in kinds.items() if kind and not self._is_mark(name)}
 

@@ -1,6 +1,7 @@
 """Lists the images at a place, and opens one."""
 
 import errno
+import sys
 from typing import NamedTuple
 
 from gpufleet_agent.images.image_files import open_image
@@ -13,6 +14,8 @@ from gpufleet_agent.system import files, mounts
 from gpufleet_agent.system.roots import Root
 from gpufleet_proto.facts_pb2 import Image
 from gpufleet_proto.scan_pb2 import ImageSource
+
+assert sys.platform == "linux"
 
 
 def images_at(place: str) -> list[ImageSource]:

@@ -75,7 +75,7 @@ class ImageScanner:
         return any(is_news) or self._state() != self._reported
 
     def read(self, subject: str) -> dict[str, str] | None:
-        """Return the fingerprints that the subject depends on, or None if it is not to be watched."""
+        """Return the fingerprints to watch for the subject, or None if there are none to watch."""
         if subject != CONTAINERS:
             return self._read_place(subject.removeprefix(_PLACE))
         for container in self._running:

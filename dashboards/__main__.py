@@ -5,9 +5,19 @@ from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from dashboards.boards import finished
 from dashboards.compatibility import compatibility
 from dashboards.fleet import fleet_overview
+from dashboards.gpus import gpus
 from dashboards.host import host
+from dashboards.register import register
+from dashboards.usage import usage
 
-_DASHBOARDS = {"fleet": fleet_overview, "compatibility": compatibility, "host": host}
+_DASHBOARDS = {
+    "fleet": fleet_overview,
+    "compatibility": compatibility,
+    "host": host,
+    "gpus": gpus,
+    "usage": usage,
+    "register": register,
+}
 
 
 def generated() -> dict[Path, str]:

@@ -17,7 +17,7 @@ _ANYTHING = "(?s:.*)"
 def board(
     title: str,
     uid: str,
-    variables: Sequence[dashboard.QueryVariable],
+    variables: Sequence[dashboard.QueryVariable | dashboard.CustomVariable],
     page: Link,
     rows: Mapping[str, Sequence[Panel]],
 ) -> dashboard.Dashboard:
@@ -36,13 +36,19 @@ def board(
         .include_vars(True)
         .keep_time(True)
     )
-    source = dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus")
+    # The provisioned one. Where it does not exist, Grafana takes another.
+    source = (
+        dashboard.DatasourceVariable("datasource")
+        .label("Data source")
+        .type("prometheus")
+        .current(model.VariableOption(text="gpufleet", value="gpufleet-prometheus"))
+    )
     built = (
         dashboard.Dashboard(title)
         .uid(uid)
         .tags([_TAG])
         .refresh("30s")
-        .time("now-24h", "now")
+        .time("now-30m", "now")
         .tooltip(model.DashboardCursorSync.CROSSHAIR)
         .variables([source, *variables, address])
         .link(others)
@@ -68,7 +74,7 @@ def finished(builder: dashboard.Dashboard) -> model.Dashboard:
 def one_of(name: str, title: str, metric: str, label: str) -> dashboard.QueryVariable:
     """Return a variable that takes one value of a label.
 
-    No variable depends on another: Grafana cannot parse `label_values` around a newline.
+    It depends on no other variable: Grafana cannot parse `label_values` around a newline.
     """
     query = f"label_values(gpufleet_{metric}, {label})"
     return (
@@ -95,3 +101,8 @@ def any_of(name: str, title: str, metric: str, label: str) -> dashboard.QueryVar
 
 def group_variable() -> dashboard.QueryVariable:
     return any_of("group", "Group", "host_group_info", "group")
+
+
+def carried_group() -> dashboard.QueryVariable:
+    """Return a hidden Group, so that it survives a visit to a dashboard that does not use it."""
+    return group_variable().hide(model.VariableHide.HIDE_VARIABLE)

@@ -6,17 +6,14 @@ from dashboards import links, promql
 from dashboards.boards import any_of, board, group_variable
 from dashboards.panels import (
     STATUS_COLOURS,
-    VERSION_COLUMNS,
     WARNING,
     Panel,
-    environment_listing,
-    listing,
     number,
     status_lanes,
     statuses_over_time,
-    tally,
 )
-from dashboards.promql import ENVIRONMENT, HOST, VERSIONS, chosen, having, in_group, series
+from dashboards.promql import ENVIRONMENT, HOST, chosen, having, in_group, series
+from dashboards.tables import VERSION_COLUMNS, environment_listing, listing, tally
 
 MAX_LANES = 40
 
@@ -27,10 +24,7 @@ _STATUSES = in_group(having(promql.statuses(*_WHICH), _CAUSE))
 _WITH_VERSIONS = promql.with_versions(_STATUSES, *_WHICH)
 _IN_IMAGES = f"({_WITH_VERSIONS}) and on (hostname, owner, environment) {series('image_info')}"
 _NEEDS_ATTENTION = 'status=~"broken|unknown|degraded"'
-# Projects whose copies, on several hosts or of several owners, differ in a version.
 _PROJECT = "environment, framework"
-_STACKS = f"count by ({_PROJECT}, {VERSIONS}) ({_WITH_VERSIONS})"
-_DRIFTING = f"count by ({_PROJECT}) ({_STACKS}) > 1"
 
 
 def compatibility() -> dashboard.Dashboard:
@@ -63,8 +57,13 @@ def _environments() -> list[Panel]:
             )
             for status, colour in STATUS_COLOURS.items()
         ),
-        number("Drifting", "Names whose copies differ in a version.", _DRIFTING, alarm=WARNING),
-        *(panel.span(8).height(9) for panel in tallies),
+        number(
+            "Drifting",
+            "Names whose copies differ in a version.",
+            f"group by ({_PROJECT}) ({_odd_ones()})",
+            alarm=WARNING,
+        ),
+        *(panel.span(span).height(9) for panel, span in zip(tallies, (10, 7, 7), strict=True)),
         environment_listing("Every environment", _WITH_VERSIONS, "None matches").height(16),
         _addons().span(24).height(8),
         environment_listing("Container images", _IN_IMAGES, "No image has a GPU package").height(8),
@@ -75,7 +74,9 @@ def _addons() -> Panel:
     faults = series("addon_fault", *_WHICH, _CAUSE)
     return listing(
         "Add-ons at fault",
-        in_group(promql.newest(faults, f"{ENVIRONMENT}, distribution", "status, cause")),
+        promql.ranked(
+            in_group(promql.newest(faults, f"{ENVIRONMENT}, distribution", "status, cause"))
+        ),
         {
             "distribution": "Add-on",
             "hostname": "Host",
@@ -88,6 +89,25 @@ def _addons() -> Panel:
         when_empty="No add-on has a fault",
         description="Packages beside a framework that are broken, degraded or unknown.",
     )
+
+
+def _odd_ones() -> str:
+    """Select the copies of a project with another version than most. In a tie, all are odd.
+
+    A version that is not known differs from none, and a tag such as +cu124 only repeats CUDA's.
+    """
+    odd = []
+    for label in VERSION_COLUMNS:
+        known = series("environment_info", *_WHICH, f'{label}!=""')
+        copies = f"{promql.newest(known, ENVIRONMENT, label)} and on ({ENVIRONMENT}) ({_STATUSES})"
+        copies = f'label_replace({copies}, "{label}", "$1", "{label}", "(.*)[+]cu.*")'
+        counts = f"count by ({_PROJECT}, {label}) ({copies})"
+        # With a tie, the second largest count is the largest, and none exceeds it.
+        two = f"topk by ({_PROJECT}) (2, {counts})"
+        second = f"min by ({_PROJECT}) ({two}) and count by ({_PROJECT}) ({counts}) > 1"
+        rare = f"{counts} <= on ({_PROJECT}) group_left () ({second})"
+        odd.append(f"({copies} and on ({_PROJECT}, {label}) ({rare}))")
+    return " or ".join(odd)
 
 
 def _drift() -> list[Panel]:
@@ -109,15 +129,11 @@ def _drift() -> list[Panel]:
         tally("CUDA", known("cuda_version"), {"cuda_version": "CUDA"}, "Environments"),
         tally("cuDNN", known("cudnn_version"), {"cudnn_version": "cuDNN"}, "Environments"),
     ]
-    # Against the most usual versions under that name. Where two are as usual, both are shown.
-    usual = f"{_STACKS} == on ({_PROJECT}) group_left () max by ({_PROJECT}) ({_STACKS})"
-    only_usual = f"({usual}) and on ({_PROJECT}) count by ({_PROJECT}) ({usual}) == 1"
-    odd = f"{_WITH_VERSIONS} unless on ({_PROJECT}, {VERSIONS}) ({only_usual})"
     return [
-        *(panel.span(6).height(9) for panel in tallies),
+        *(panel.span(span).height(9) for panel, span in zip(tallies, (5, 9, 5, 5), strict=True)),
         listing(
             "Odd ones out",
-            odd,
+            f"({_WITH_VERSIONS}) and on ({ENVIRONMENT}) ({_odd_ones()})",
             {
                 "environment": "Environment",
                 "hostname": "Host",
@@ -136,15 +152,15 @@ def _drift() -> list[Panel]:
 
 
 def _over_time() -> list[Panel]:
-    ranks = in_group(promql.worst_status(*_WHICH))
-    ever = f"{series('environment_status', *_WHICH, _CAUSE, _NEEDS_ATTENTION)}[$__range] @ end()"
-    # `@ end()` picks the same lanes at every step. The briefest problems matter most.
-    troubled = f"max by ({ENVIRONMENT}) (count_over_time({ever}))"
-    in_groups = in_group(troubled, at_end=True)
+    ranks = in_group(promql.worst_status(*_WHICH), promql.in_step)
+    ever = promql.in_range(series("environment_status", *_WHICH, _CAUSE, _NEEDS_ATTENTION))
+    # The briefest problems matter most.
+    troubled = f"max by ({ENVIRONMENT}) ({ever})"
+    in_groups = in_group(troubled, promql.in_range)
     return [
         statuses_over_time(
             "Environments by status",
-            f"count by (status) ({in_group(promql.worst_status(*_WHICH, _CAUSE))})",
+            f"count by (status) ({in_group(promql.worst_status(*_WHICH, _CAUSE), promql.in_step)})",
         ).span(24),
         status_lanes(
             "Environments that needed attention",

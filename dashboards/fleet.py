@@ -6,19 +6,30 @@ from dashboards import links, promql
 from dashboards.boards import board, group_variable
 from dashboards.panels import (
     ACCENT,
-    ENVIRONMENT_COLUMNS,
     NEUTRAL,
     STATUS_COLOURS,
     WARNING,
     Panel,
     coloured,
     graph,
-    listing,
     number,
     stacked,
     statuses_over_time,
 )
-from dashboards.promql import GPU, HOST, in_group, joined, labelled, newest, once, series
+from dashboards.promql import (
+    GPU,
+    HOST,
+    extended,
+    in_group,
+    joined,
+    labelled,
+    newest,
+    once,
+    rate,
+    series,
+)
+from dashboards.tables import ENVIRONMENT_COLUMNS, listing
+from gpufleet_compat.catalogue.nvidia import xid_needs
 
 _STATUSES = in_group(promql.statuses())
 _ALERTS = in_group(promql.alerts())
@@ -84,33 +95,43 @@ def _attention() -> list[Panel]:
             {"hostname": "Host", "kind": "Kind", "state": "State"},
             when_empty="No open alerts",
         )
-        .span(10)
+        .span(24)
         .height(8),
         listing(
             "GPUs to look at",
-            in_group(joined(_gpu_troubles(), GPU, "name", series("gpu_info"))),
+            in_group(extended(_gpu_troubles(), GPU, "name", series("gpu_info"))),
             {"hostname": "Host", "name": "GPU", "trouble": "Why", "uuid": "UUID"},
             when_empty="No GPU is in trouble",
-            description="XID events are of the last day. A power cap is normal, and left out.",
+            description="Worst first. XID events are of the last day. A power cap is left out.",
         )
-        .span(14)
+        .span(24)
         .height(8),
     ]
 
 
 def _gpu_troubles() -> str:
+    """Return a query for each GPU's troubles, whose value is 1 for the worst kind."""
     slowed = series("gpu_throttled", 'reason=~"thermal|hardware-slowdown|power-brake"')
     uncorrected = series("gpu_ecc_errors_total", 'type="uncorrected"')
-    recent_xids = f"{series('gpu_xid_last_timestamp_seconds')} > time() - 86400"
+    grave = "|".join(str(xid) for xid in range(1000) if xid_needs(xid) in ("reset", "hardware"))
+    grave_xids, other_xids = (
+        f"{series('gpu_xid_last_timestamp_seconds', matcher)} > time() - 86400"
+        for matcher in (f'xid=~"{grave}"', f'xid!~"{grave}"')
+    )
     # Some cards give up lanes at rest, so only a busy one's link counts.
     narrow = f"{series('gpu_pcie_width')} < {series('gpu_pcie_max_width')} / 2"
-    troubles = [
-        labelled(slowed, "trouble", "throttled: $1", "reason"),
+    worst_first = [
+        labelled(series("gpu_fault"), "trouble", "$1", "cause"),
         labelled(f"{uncorrected} > 0", "trouble", "uncorrected ECC errors"),
-        labelled(recent_xids, "trouble", "XID $1", "xid"),
+        labelled(grave_xids, "trouble", "XID $1", "xid"),
+        labelled(slowed, "trouble", "throttled: $1", "reason"),
         labelled(f"{narrow} and on ({GPU}) {_BUSY}", "trouble", "narrow PCIe link"),
+        labelled(other_xids, "trouble", "XID $1", "xid"),
     ]
-    return f"group by ({GPU}, trouble) ({' or '.join(troubles)})"
+    return " or ".join(
+        f"{rank} * group by ({GPU}, trouble) ({trouble})"
+        for rank, trouble in enumerate(worst_first, start=1)
+    )
 
 
 def _hosts() -> list[Panel]:
@@ -139,24 +160,30 @@ def _hosts() -> list[Panel]:
         .span(24)
         .height(16),
         statuses_over_time(
-            "Environments by status", f"count by (status) ({in_group(promql.worst_status())})"
-        ).span(12),
-        coloured(stacked(graph("GPUs in use", "none", use)), {"busy": ACCENT, "idle": NEUTRAL})
-        .decimals(0)
-        .span(12),
+            "Environments by status",
+            f"count by (status) ({in_group(promql.worst_status(), promql.in_step)})",
+        ),
+        coloured(
+            stacked(graph("GPUs in use", "none", use)), {"busy": ACCENT, "idle": NEUTRAL}
+        ).decimals(0),
+        graph(
+            "Hosts that need you, by reason",
+            "none",
+            {"{{kind}}": once(series("attention_hosts"), "kind")},
+            "As in `gpufleet status`, for all groups. The line for driver follows a rollout.",
+        ).decimals(0),
     ]
 
 
 def _server() -> list[Panel]:
     """Return the server's panels. Each server answers its own calls, so those are summed."""
-    calls = "rate(gpufleet_server_calls_total[$__rate_interval])"
-    times = "rate(gpufleet_server_call_duration_seconds_bucket[$__rate_interval])"
+    calls = rate("gpufleet_server_calls_total")
+    times = rate("gpufleet_server_call_duration_seconds_bucket")
     panels: list[Panel] = [
         listing(
             "Servers",
             _servers(),
             {"instance": "Server", "version": "Version", "health": "Health"},
-            when_empty="No server has answered in this range",
             description="One that cannot read its database gives no metrics.",
         ).height(8),
         graph("Calls, by result", "reqps", {"{{code}}": f"sum by (code) ({calls})"}),
@@ -173,7 +200,7 @@ def _server() -> list[Panel]:
         graph(
             "Processor",
             "percentunit",
-            _of_servers("rate(process_cpu_seconds_total[$__rate_interval])"),
+            _of_servers(rate("process_cpu_seconds_total")),
         ),
         graph("Memory", "bytes", _of_servers("process_resident_memory_bytes")),
     ]

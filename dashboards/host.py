@@ -3,17 +3,16 @@
 from grafana_foundation_sdk.builders import dashboard
 
 from dashboards import links, promql
-from dashboards.boards import board, one_of
+from dashboards.boards import any_of, board, carried_group, one_of
 from dashboards.panels import (
     ACCENT,
     DATA_SOURCE,
     NEUTRAL,
     WARNING,
     Panel,
-    environment_listing,
+    gauges,
     graph,
     lanes,
-    listing,
     moment,
     number,
     query,
@@ -23,16 +22,23 @@ from dashboards.panels import (
     status_word,
     word,
 )
-from dashboards.promql import ENVIRONMENT, GPU, HOST, VERSIONS, labelled, newest, once
+from dashboards.promql import ENVIRONMENT, GPU, HOST, VERSIONS, in_step, labelled, newest, once
+from dashboards.tables import Measure, environment_listing, listing
 
 _THIS = promql.chosen("hostname", "host")
-_CARD = "{{name}} {{card}}"
-_DASHED = [setting("custom.lineStyle", {"fill": "dash", "dash": [10, 10]})]
+_CARDS = promql.chosen("uuid", "gpu")
+_KNOWN = promql.series("host_info", _THIS)
+_CARD = "{{card}}"
+_DASHED = [
+    setting("custom.lineStyle", {"fill": "dash", "dash": [10, 10]}),
+    # They would crowd the cards out of the legend.
+    setting("custom.hideFrom", {"legend": True, "tooltip": False, "viz": False}),
+]
 
 
 def host() -> dashboard.Dashboard:
-    rows = {"": _summary(), "Readings": _readings(), "Health": _health()}
-    variables = [one_of("host", "Host", "host_info", "hostname")]
+    rows = {"": _tiles() + _gauges() + _summary(), "Readings": _readings(), "Health": _health()}
+    variables = [one_of("host", "Host", "host_info", "hostname"), _gpu_picker(), carried_group()]
     built = board("GPU host", links.HOST_UID, variables, links.CHOSEN_HOST_PAGE, rows)
     return built.annotations([*_annotations()])
 
@@ -41,51 +47,93 @@ def _own(name: str, *matchers: str) -> str:
     return promql.series(name, _THIS, *matchers)
 
 
+def _of_cards(name: str) -> str:
+    return _own(f"gpu_{name}", _CARDS)
+
+
 def _reading(name: str, *labels: str) -> str:
-    return _named(once(_own(f"gpu_{name}"), ", ".join([GPU, *labels])))
+    return promql.with_card(once(_of_cards(name), ", ".join([GPU, *labels])))
 
 
-def _named(expression: str) -> str:
-    """Add each card's model, and enough of its UUID to tell two of one model apart."""
-    with_model = promql.joined(expression, GPU, "name", _own("gpu_info"))
-    return f'label_replace({with_model}, "card", "$1", "uuid", "(.{{0,12}}).*")'
+def _gpu_picker() -> dashboard.QueryVariable:
+    """Return a variable whose values are the host's UUIDs, each shown with its model."""
+    cards = promql.with_card(_own("gpu_info"))
+    shown = f'group by (shown, uuid) (label_join({cards}, "shown", " ", "name", "card"))'
+    return (
+        any_of("gpu", "GPU", "gpu_info", "uuid")
+        .query(f"query_result({shown})")
+        .definition(f"query_result({shown})")
+        .regex('/shown="(?<text>.*)", ?uuid="(?<value>.*)"/')
+    )
 
 
-def _summary() -> list[Panel]:
+def _gauges() -> list[Panel]:
+    def share(part: str, whole: str) -> str:
+        return f"({_reading(part)}) / ({_reading(whole)})"
+
+    return [
+        gauges(title, unit, most, expression, _CARD)
+        for title, unit, most, expression in (
+            ("Utilisation now", "percentunit", 1, _reading("utilisation_ratio")),
+            ("Memory now", "percentunit", 1, share("memory_used_bytes", "memory_total_bytes")),
+            ("Temperature now", "celsius", 100, _reading("temperature_celsius")),
+            (
+                "Power now, of its limit",
+                "percentunit",
+                1,
+                share("power_watts", "power_limit_watts"),
+            ),
+        )
+    ]
+
+
+def _tiles() -> list[Panel]:
     status, presence = (newest(_own(f"host_{key}"), HOST, key) for key in ("status", "presence"))
     driver = newest(_own("host_info"), HOST, "driver_version")
     seen, changed = (
         once(_own(f"host_last_{key}_timestamp_seconds"), HOST) for key in ("seen", "change")
     )
-    gpus = newest(_own("gpu_info"), GPU, "name, compute_capability")
-    memory = once(_own("gpu_memory_total_bytes"), GPU)
-    environments = promql.with_versions(promql.statuses(_THIS), _THIS)
-    gpu_columns = {"hostname": "Host", "name": "GPU", "compute_capability": "Compute capability"}
     return [
         status_word("Status", "The worst of its verdicts.", status),
         word("Presence", "Online, off after a goodbye, or silent.", presence, "presence"),
         word("Driver", "The version of NVIDIA's driver.", driver, "driver_version"),
         moment("Last seen", "When its agent was last heard.", seen),
         moment("Last change", "When its agent last reported a change.", changed),
-        number("Open alerts", "By kind.", promql.alerts(_THIS), alarm=WARNING),
-        environment_listing("Environments", environments, "It has no environment").height(9),
+        number("Open alerts", "By kind.", promql.alerts(_THIS), alarm=WARNING, source=_KNOWN),
+    ]
+
+
+def _summary() -> list[Panel]:
+    gpus = newest(_of_cards("info"), GPU, "name, compute_capability")
+    memory = promql.measured(gpus, GPU, once(_of_cards("memory_total_bytes"), GPU))
+    environments = promql.with_versions(promql.statuses(_THIS), _THIS)
+    return [
+        environment_listing("Environments", environments, "It has no environment", _KNOWN).height(
+            9
+        ),
         listing(
             "GPUs",
-            f"{gpus} * on ({GPU}) group_left () {memory} or on ({GPU}) NaN * {gpus}",
-            {**gpu_columns, "Value": "Memory", "uuid": "UUID"},
+            [Measure("Memory", memory, "bytes", decimals=None)],
+            {
+                "hostname": "Host",
+                "name": "GPU",
+                "compute_capability": "Compute capability",
+                "uuid": "UUID",
+            },
             when_empty="It has no GPU",
+            source=_KNOWN,
         )
-        .override_by_name("Memory", [setting("unit", "bytes"), setting("noValue", "")])
-        .span(16)
+        .span(24)
         .height(7),
         listing(
             "Alerts",
             promql.alerts(_THIS),
             {"hostname": "Host", "kind": "Kind", "state": "State"},
             when_empty="No open alerts",
+            source=_KNOWN,
         )
-        .span(8)
-        .height(7),
+        .span(24)
+        .height(6),
         status_lanes(
             "Status over time",
             "Each environment's worst over the GPUs.",
@@ -97,11 +145,12 @@ def _summary() -> list[Panel]:
 
 def _against_limit(title: str, unit: str, name: str, limit: str, description: str = "") -> Panel:
     lines = {_CARD: _reading(name), f"{_CARD}, at most": _reading(limit)}
+    description = f"A dashed line is the card's limit. {description}".strip()
     return graph(title, unit, lines, description).override_by_query("B", _DASHED)
 
 
 def _readings() -> list[Panel]:
-    by_user = once(_own("gpu_user_memory_bytes"), f"{GPU}, username")
+    by_user = once(_of_cards("user_memory_bytes"), f"{GPU}, username")
     return [
         graph("Utilisation", "percentunit", {_CARD: _reading("utilisation_ratio")}).max(1),
         _against_limit("Memory", "bytes", "memory_used_bytes", "memory_total_bytes"),
@@ -110,7 +159,7 @@ def _readings() -> list[Panel]:
                 "Memory by user",
                 "bytes",
                 {"{{username}}": f"sum by (username) ({by_user})"},
-                "Over all of the host's GPUs.",
+                "Over the chosen GPUs.",
             )
         ),
         graph("Temperature", "celsius", {_CARD: _reading("temperature_celsius")}),
@@ -134,15 +183,16 @@ def _readings() -> list[Panel]:
 
 
 def _health() -> list[Panel]:
-    asleep = labelled(_reading("asleep"), "reason", "asleep")
+    asleep = labelled(in_step(_of_cards("asleep")), "reason", "asleep")
+    held_down = once(f"{in_step(_of_cards('throttled'))} or {asleep}", f"{GPU}, reason")
     return [
         lanes(
             "Throttled or asleep",
             "Why a card's clocks were held down. A power cap is normal under load.",
-            f"{_reading('throttled', 'reason')} or {asleep}",
+            promql.with_card(held_down),
             _CARD + ", {{reason}}",
         )
-        .no_value("Never, in this range")
+        .no_value("None recorded in this range")
         .height(6),
         graph(
             "ECC errors",
@@ -173,7 +223,7 @@ def _annotations() -> list[dashboard.AnnotationQuery]:
         new = f"{once(now, f'{subject}, {labels}')} unless on ({subject}, {labels}) {before}"
         return f"({new} and on ({subject}) {before}) * on (hostname) group_left () ({changed})"
 
-    xids = f"1000 * {once(_own('gpu_xid_last_timestamp_seconds'), f'{GPU}, xid')}"
+    xids = f"1000 * {once(_of_cards('xid_last_timestamp_seconds'), f'{GPU}, xid')}"
     return [
         _marks("Driver upgrades", replacing("host_info", HOST, "driver_version"), "New driver")
         .tag_keys("driver_version")

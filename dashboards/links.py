@@ -7,6 +7,9 @@ from grafana_foundation_sdk.builders import dashboard
 FLEET_UID = "gpufleet-fleet"
 COMPATIBILITY_UID = "gpufleet-compatibility"
 HOST_UID = "gpufleet-host"
+GPUS_UID = "gpufleet-gpus"
+USAGE_UID = "gpufleet-usage"
+REGISTER_UID = "gpufleet-register"
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ def _page(title: str, path: str) -> Link:
 
 
 def _dashboard(title: str, uid: str, variable: str, label: str) -> Link:
-    kept = "${datasource:queryparam}&${page:queryparam}&${__url_time_range}"
+    kept = "${datasource:queryparam}&${group:queryparam}&${page:queryparam}&${__url_time_range}"
     return Link(title, f"/d/{uid}?var-{variable}={_cell(label)}&{kept}")
 
 
@@ -49,4 +52,6 @@ ENVIRONMENT = [
 ]
 ALERTS = [_page("What changed, and how to undo it", "/alerts")]
 FLEET_PAGE = _page("gpufleet's page", "/")
+USAGE_PAGE = _page("Any period, on gpufleet's page", "/usage")
+REGISTER_PAGE = _page("Rooms and owners, on gpufleet's page", "/register")
 CHOSEN_HOST_PAGE = _page("This host on gpufleet's page", "/host?name=${host:percentencode}")

@@ -1,11 +1,10 @@
-"""The kinds of panel that the dashboards are made of, in one style."""
+"""The tiles, gauges and graphs that the dashboards are made of, in one style."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from string import ascii_uppercase
-from typing import Any
 
-from grafana_foundation_sdk.builders import common as common_builders
 from grafana_foundation_sdk.builders import (
+    bargauge,
     dashboard,
     prometheus,
     stat,
@@ -13,13 +12,13 @@ from grafana_foundation_sdk.builders import (
     table,
     timeseries,
 )
+from grafana_foundation_sdk.builders import common as common_builders
 from grafana_foundation_sdk.models import common
 from grafana_foundation_sdk.models import dashboard as model
-from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
-from dashboards import links, promql
+from dashboards import promql
 
-Panel = stat.Panel | statetimeline.Panel | table.Panel | timeseries.Panel
+Panel = bargauge.Panel | stat.Panel | statetimeline.Panel | table.Panel | timeseries.Panel
 
 DATA_SOURCE = common.DataSourceRef(type_val="prometheus", uid="${datasource}")
 STATUS_COLOURS = {
@@ -33,17 +32,7 @@ STATUS_COLOURS = {
 WARNING = "orange"
 ACCENT = "#00b8d9"
 NEUTRAL = "#808695"
-ENVIRONMENT_COLUMNS = {"owner": "Owner", "environment": "Environment", "framework": "Framework"}
-VERSION_COLUMNS = {"framework_version": "Version", "cuda_version": "CUDA", "cudnn_version": "cuDNN"}
-
-_LINKS = {
-    "hostname": links.HOST,
-    "environment": links.ENVIRONMENT,
-    "kind": links.ALERTS,
-    "owner": links.environments_with("owner"),
-    "cause": links.environments_with("cause"),
-}
-_COLOURS = {
+STATE_COLOURS = {
     "status": STATUS_COLOURS,
     "presence": {"silent": WARNING},
     "health": {"database failing": WARNING, "gives no metrics": WARNING},
@@ -53,13 +42,18 @@ _FLEET_POINTS = 200
 
 
 def number(
-    title: str, description: str, expression: str, *, alarm: str | None = None
+    title: str,
+    description: str,
+    expression: str,
+    *,
+    alarm: str | None = None,
+    source: str = promql.ANY_SERVER,
 ) -> stat.Panel:
     """Show how many series there are. With `alarm`, take that colour above zero."""
     steps = [model.Threshold(value=None, color="text")]
     steps += [model.Threshold(value=1, color=alarm)] if alarm else []
-    panel = _stat(title, description, query(promql.total(expression)))
-    return panel.thresholds(_thresholds(steps)).no_value("no server")
+    panel = _stat(title, description, query(promql.total(expression, source)))
+    return panel.thresholds(_thresholds(steps)).no_value("No data")
 
 
 def word(title: str, description: str, expression: str, label: str) -> stat.Panel:
@@ -67,9 +61,37 @@ def word(title: str, description: str, expression: str, label: str) -> stat.Pane
 
     The query supplies that word, because Grafana ignores "No value" in a tile that shows a name.
     """
-    named = f'label_replace({expression}, "{label}", "none", "{label}", "")'
+    named = promql.filled(expression, label, "none")
     panel = _stat(title, description, query(named).legend_format(f"{{{{{label}}}}}"))
+    for text, colour in STATE_COLOURS.get(label, {}).items():
+        panel.override_by_name(text, [fixed_colour(colour)])
     return panel.text_mode(common.BigValueTextMode.NAME)
+
+
+def amount(title: str, description: str, expression: str, unit: str) -> stat.Panel:
+    return _stat(title, description, query(expression)).unit(unit).decimals(0)
+
+
+def gauges(title: str, unit: str, most: float, expression: str, legend: str) -> bargauge.Panel:
+    """Show a bar for the present value of each series."""
+    return (
+        bargauge.Panel()
+        .title(title)
+        .datasource(DATA_SOURCE)
+        .with_target(query(expression).instant().legend_format(legend))
+        .reduce_options(common_builders.ReduceDataOptions().calcs(["lastNotNull"]))
+        .orientation(common.VizOrientation.HORIZONTAL)
+        .display_mode(common.BarGaugeDisplayMode.BASIC)
+        .name_placement(common.BarGaugeNamePlacement.LEFT)
+        .text(common_builders.VizTextDisplayOptions().title_size(12).value_size(18))
+        .color_scheme(dashboard.FieldColor().mode(model.FieldColorModeId.FIXED).fixed_color(ACCENT))
+        .unit(unit)
+        .decimals(0)
+        .min(0)
+        .max(most)
+        .span(6)
+        .height(5)
+    )
 
 
 def status_word(title: str, description: str, expression: str) -> stat.Panel:
@@ -78,74 +100,6 @@ def status_word(title: str, description: str, expression: str) -> stat.Panel:
 
 def moment(title: str, description: str, seconds: str) -> stat.Panel:
     return _stat(title, description, query(f"1000 * {seconds}")).unit("dateTimeFromNow")
-
-
-def listing(
-    title: str,
-    expression: str,
-    columns: Mapping[str, str],
-    *,
-    when_empty: str,
-    description: str = "",
-    most_first: bool = False,
-) -> table.Panel:
-    """Show a row for each series, sorted by its value and then by its columns from left to right.
-
-    `columns` gives the headings by label; "Value" is the value.
-    """
-    layout = {
-        "excludeByName": {"Time": True, "Value": "Value" not in columns},
-        "indexByName": {label: position for position, label in enumerate(columns)},
-        "renameByName": dict(columns),
-    }
-    # Grafana sorts by one column at a time, and keeps the order of ties.
-    keys = [label for label in columns if label not in ("status", "Value")][:2]
-    orders = [{"field": label, "desc": False} for label in reversed(keys)]
-    orders.append({"field": "Value", "desc": most_first})
-    panel = (
-        table.Panel()
-        .title(title)
-        .description(description)
-        .datasource(DATA_SOURCE)
-        .with_target(query(expression).instant().format(PromQueryFormat.TABLE))
-        .transformations([_transformation("sortBy", {"sort": [order]}) for order in orders])
-        .with_transformation(_transformation("organize", layout))
-        .filterable(True)
-        .min_width(90)
-        .footer(common_builders.TableFooterOptions().reducer([]).enable_pagination(True))
-        .no_value(when_empty)
-        # Otherwise the text for an empty table would fill empty cells, and their links.
-        .override_by_field_type("string", [setting("noValue", "")])
-    )
-    for label, heading in columns.items():
-        if settings := [*_colours_of(label), *_links_of(label, columns)]:
-            panel.override_by_name(heading, settings)
-    return panel
-
-
-def environment_listing(title: str, with_versions: str, when_empty: str) -> table.Panel:
-    columns = {"status": "Status", "hostname": "Host", **ENVIRONMENT_COLUMNS, **VERSION_COLUMNS}
-    return listing(
-        title,
-        promql.ranked(with_versions),
-        {**columns, "cause": "Cause"},
-        when_empty=when_empty,
-        description="Worst first. A name leads to the evidence and the fix. CUDA and cuDNN are the "
-        "copies that the loader would choose.",
-    ).span(24)
-
-
-def tally(title: str, expression: str, columns: Mapping[str, str], counting: str) -> table.Panel:
-    """Show how many series have each value of `columns`, as bars."""
-    counts = f"count by ({', '.join(columns)}) ({expression})"
-    bar = [
-        setting("custom.cellOptions", {"type": "gauge", "mode": "basic"}),
-        setting("color", {"mode": "fixed", "fixedColor": NEUTRAL}),
-        setting("min", 0),
-    ]
-    columns = {**columns, "Value": counting}
-    panel = listing(title, counts, columns, when_empty="None", most_first=True)
-    return panel.override_by_name(counting, bar)
 
 
 def graph(
@@ -181,13 +135,14 @@ def stacked(panel: timeseries.Panel) -> timeseries.Panel:
 
 
 def statuses_over_time(title: str, expression: str) -> timeseries.Panel:
-    panel = stacked(graph(title, "none", {"{{status}}": expression})).decimals(0)
+    description = "Each environment counts with its worst status between two points."
+    panel = stacked(graph(title, "none", {"{{status}}": expression}, description)).decimals(0)
     return coloured(panel, STATUS_COLOURS)
 
 
 def coloured(panel: timeseries.Panel, by_legend: Mapping[str, str]) -> timeseries.Panel:
     for legend, colour in by_legend.items():
-        panel.override_by_name(legend, [setting("color", {"mode": "fixed", "fixedColor": colour})])
+        panel.override_by_name(legend, [fixed_colour(colour)])
     return panel
 
 
@@ -229,6 +184,10 @@ def setting(name: str, value: object) -> model.DynamicConfigValue:
     return model.DynamicConfigValue(id_val=name, value=value)
 
 
+def fixed_colour(colour: str) -> model.DynamicConfigValue:
+    return setting("color", {"mode": "fixed", "fixedColor": colour})
+
+
 def _stat(title: str, description: str, target: prometheus.Dataquery) -> stat.Panel:
     return (
         stat.Panel()
@@ -248,10 +207,6 @@ def _thresholds(steps: list[model.Threshold]) -> dashboard.ThresholdsConfig:
     return dashboard.ThresholdsConfig().mode(model.ThresholdsMode.ABSOLUTE).steps(steps)
 
 
-def _transformation(name: str, options: Mapping[str, Any]) -> model.DataTransformerConfig:
-    return model.DataTransformerConfig(id_val=name, options=options)
-
-
 def _status_by_rank() -> model.ValueMap:
     return model.ValueMap(
         options={
@@ -259,23 +214,3 @@ def _status_by_rank() -> model.ValueMap:
             for status, rank in promql.RANKS.items()
         }
     )
-
-
-def _colours_of(label: str) -> Sequence[model.DynamicConfigValue]:
-    if label not in _COLOURS:
-        return []
-    colours = {text: model.ValueMappingResult(color=name) for text, name in _COLOURS[label].items()}
-    return [
-        setting("custom.cellOptions", {"type": "color-text"}),
-        setting("color", {"mode": "fixed", "fixedColor": "text"}),
-        setting("mappings", [model.ValueMap(options=colours)]),
-    ]
-
-
-def _links_of(label: str, columns: Mapping[str, str]) -> Sequence[model.DynamicConfigValue]:
-    """Return a column's links. An environment gets one only if the row names its host."""
-    if label not in _LINKS or (label == "environment" and "hostname" not in columns):
-        return []
-    built = [link.built().build() for link in _LINKS[label]]
-    values = [{"title": to.title, "url": to.url, "targetBlank": to.target_blank} for to in built]
-    return [setting("links", values)]

@@ -1,11 +1,14 @@
 """Queries that stay right when several servers are scraped, and for any name."""
 
+from collections.abc import Callable
+
 from gpufleet_compat.model.status import WORST_FIRST
 
 HOST = "hostname"
 GPU = "hostname, uuid"
 ENVIRONMENT = "hostname, owner, environment, framework"
 VERSIONS = "framework_version, cuda_version, cudnn_version"
+ANY_SERVER = "gpufleet_server_info"
 
 # 1 for the worst status, and so on.
 RANKS = {status: rank for rank, status in enumerate(WORST_FIRST, start=1)}
@@ -66,9 +69,28 @@ def with_versions(expression: str, *matchers: str) -> str:
     return joined(expression, ENVIRONMENT, VERSIONS, series("environment_info", *matchers))
 
 
+def in_step(selector: str) -> str:
+    """Select what exists at any time from a graph's point to the next, however briefly.
+
+    It looks ahead because Grafana puts the last point up to a step before the present.
+    """
+    return f"(max_over_time({selector}[$__interval] offset -$__interval) or {selector})"
+
+
+def in_range(selector: str) -> str:
+    """Count the samples in a graph's whole range, with the same result at every point."""
+    whole = f"{selector}[$__range] @ end()"
+    return f"(count_over_time({whole} offset -$__interval) or count_over_time({whole}))"
+
+
+def rate(selector: str) -> str:
+    """Return a counter's rate, even if scrapes are rarer than Grafana's data source says."""
+    return f"(rate({selector}[$__rate_interval]) or rate({selector}[5m]))"
+
+
 def worst_status(*matchers: str) -> str:
-    """Select each environment's rank. Cheaper over a long range than `statuses`."""
-    known = once(series("environment_status", *matchers), f"{ENVIRONMENT}, status")
+    """Select each environment's worst rank in each step of a graph."""
+    known = once(in_step(series("environment_status", *matchers)), f"{ENVIRONMENT}, status")
     return f"bottomk by ({ENVIRONMENT}) (1, {ranked(known)})"
 
 
@@ -86,14 +108,34 @@ def labelled(expression: str, label: str, text: str, source: str = "") -> str:
     return f'label_replace({expression}, "{label}", "{text}", "{source}", "(.*)")'
 
 
-def in_group(expression: str, *, at_end: bool = False) -> str:
+def filled(expression: str, label: str, text: str) -> str:
+    """Set a label to `text` where it is empty."""
+    return f'label_replace({expression}, "{label}", "{text}", "{label}", "")'
+
+
+def extended(left: str, subject: str, labels: str, selector: str) -> str:
+    """Add more labels, as `joined` does, but keep the subjects that have none."""
+    return f"({joined(left, subject, labels, selector)}) or on ({subject}) ({left})"
+
+
+def measured(subjects: str, subject: str, values: str) -> str:
+    """Give each of `subjects` its value, or NaN if it has none."""
+    known = f"({subjects}) * on ({subject}) group_left () ({values})"
+    return f"{known} or on ({subject}) NaN * ({subjects})"
+
+
+def with_card(expression: str) -> str:
+    """Add `card`: enough of a GPU's UUID to tell two of one model apart."""
+    return f'label_replace({expression}, "card", "$1", "uuid", "(.{{0,12}}).*")'
+
+
+def in_group(expression: str, when: Callable[[str], str] = str) -> str:
     """Keep the chosen groups' hosts. Only All matches `host_info`, which adds ungrouped hosts."""
     group = chosen("group", "group")
-    when = " @ end()" if at_end else ""
-    hosts = " or ".join(series(name, group) + when for name in ("host_group_info", "host_info"))
+    hosts = " or ".join(when(series(name, group)) for name in ("host_group_info", "host_info"))
     return f"({expression}) and on (hostname) ({hosts})"
 
 
-def total(expression: str) -> str:
-    """Count the series. With no server to ask it gives nothing, not a reassuring 0."""
-    return f"count({expression}) or 0 * max(gpufleet_server_info)"
+def total(expression: str, source: str = ANY_SERVER) -> str:
+    """Count the series. While `source` is absent it gives nothing, not a reassuring 0."""
+    return f"count({expression}) or 0 * max({source})"

@@ -64,6 +64,9 @@ services:
       - --config.file=/etc/prometheus/prometheus.yml
       - --storage.tsdb.path=/prometheus
       - --storage.tsdb.retention.time=90d
+      # An alert's "Source" link is this with /graph added, which Grafana takes for a title.
+      - --web.external-url=${GRAFANA_URL:-http://localhost:3000}/d/gpufleet-fleet
+      - --web.route-prefix=/
     volumes:
       - prometheus:/prometheus
       - for-prometheus:/etc/prometheus/gpufleet:ro

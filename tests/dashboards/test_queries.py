@@ -83,13 +83,15 @@ def test_the_fleets_numbers_and_what_needs_attention(scraped):
         ("demo-06", "gpu-fault", "firing"),
         ("demo-14", "next-boot-risk", "silenced"),
     ]
-    assert sorted(board.table("GPUs to look at", "Host", "Why")) == [
+    assert board.table("GPUs to look at", "Host", "Why") == [
+        ("demo-01", "driver-drops-gpu"),
+        ("demo-06", "hardware-fault"),
+        ("demo-06", "uncorrected ECC errors"),
         ("demo-03", "throttled: thermal"),
+        *[("demo-15", "narrow PCIe link")] * len(scraped.hosts["demo-15"].gpus),
         ("demo-04", "XID 13"),
         ("demo-04", "XID 31"),
         ("demo-06", "XID 94"),
-        ("demo-06", "uncorrected ECC errors"),
-        *[("demo-15", "narrow PCIe link")] * len(scraped.hosts["demo-15"].gpus),
     ]
     assert board.latest("Environments by status") == statuses
     assert board.latest("GPUs in use") == {"idle": idle, "busy": len(readings) - idle}
@@ -170,18 +172,12 @@ def test_environments_by_cause_owner_host_and_version(scraped):
 def test_drift_names_the_copies_that_differ_from_most(scraped):
     board = scraped.open("compatibility")
     assert board.table("Odd ones out", "Environment", "Host", "Version", "cuDNN") == [
-        ("diffusion", "demo-09", "2.5.1+cu124", scraped_cudnn(scraped, "demo-09", "diffusion")),
         ("vision", "demo-02", "2.18.1", "9.1.0"),
     ]
-    assert board.number("Drifting") == 2
+    assert board.number("Drifting") == 1
     # Of two that differ, neither is the usual one.
     pair = scraped.open("compatibility", hosts=["demo-02", "demo-04"], framework="tensorflow")
     assert pair.table("Odd ones out", "Host") == [("demo-02",), ("demo-04",)]
-
-
-def scraped_cudnn(scraped, host, name):
-    (verdict,) = (one for key, one in scraped.environments.items() if key[::2] == (host, name))
-    return verdict.cudnn_version
 
 
 def test_status_over_time_shows_the_upgrade(scraped):
@@ -224,7 +220,7 @@ def readings_by_legend(host):
             shown.setdefault(title, {})[legend] = pytest.approx(getattr(reading, field) * factor)
 
     for gpu in host.gpus:
-        card = f"{gpu.name} {gpu.uuid[:12]}"
+        card = gpu.uuid[:12]
         shown.setdefault("Memory", {})[f"{card}, at most"] = gpu.memory_bytes
         for reading in (one for one in host.readings if one.uuid == gpu.uuid):
             add("Utilisation", card, reading, "utilisation_ratio")
@@ -256,7 +252,7 @@ def test_a_hosts_readings_are_its_own_and_absent_where_it_has_none(scraped, name
     assert board.number("Last seen") / 1000 == pytest.approx(host.last_seen, abs=1)
     assert_same_rows_worst_first(board.table("Environments"), environment_rows(verdicts))
     assert sorted(board.table("GPUs")) == sorted(
-        (name, gpu.name, gpu.compute_capability, gpu.memory_bytes, gpu.uuid) for gpu in host.gpus
+        (name, gpu.name, gpu.compute_capability, gpu.uuid, gpu.memory_bytes) for gpu in host.gpus
     )
     assert board.latest("Status over time") == {
         f"{one.owner} {one.environment_name} {one.framework}": rank(one.status) + 1
@@ -326,7 +322,7 @@ def test_rows_lead_to_the_page_and_to_the_other_dashboards(scraped):
         parts = urlsplit(url)
         query = parse_qs(parts.query).items()
         chosen = {key[4:]: value for key, (value,) in query if key.startswith("var-")}
-        assert chosen["page"] == page
+        assert (chosen["page"], chosen["group"]) == (page, "$__all")
         return scraped.open(by_uid[parts.path.removeprefix("/d/")], **chosen)
 
     for row, (url,) in board.links("Needs attention", "Environment"):
@@ -377,3 +373,38 @@ def test_a_thousand_hosts_count_once_while_two_servers_disagree(scraped, tmp_pat
     assert len(compatibility["Environments that needed attention"]) == 40
     assert sum(count for _, count in compatibility["Drivers"]) == 950
     assert sorted(health for *_, health in fleet["Servers"]) == ["database failing", "works"]
+
+
+def test_the_gpu_picker_narrows_a_hosts_gauges_and_graphs(scraped):
+    host = scraped.hosts["demo-06"]
+    offered = scraped.open("host", host=host.name).picker("gpu")
+    assert offered == {gpu.uuid: f"{gpu.name} {gpu.uuid[:12]}" for gpu in host.gpus}
+    gpu = host.gpus[1]
+    (reading,) = (one for one in host.readings if one.uuid == gpu.uuid)
+    board = scraped.open("host", host=host.name, gpu=gpu.uuid)
+    expected = {
+        "Utilisation now": reading.utilisation_ratio,
+        "Memory now": reading.memory_used_bytes / gpu.memory_bytes,
+        "Temperature now": reading.temperature_celsius,
+        "Power now, of its limit": reading.power_watts / reading.power_limit_watts,
+    }
+    assert {title: board.number(title) for title in expected} == pytest.approx(expected)
+    assert set(re.findall(r"GPU-\w{8}", str(board.everything()))) == {gpu.uuid[:12]}
+
+
+def test_gpus_are_compared_across_hosts(scraped):
+    cards = [(host, gpu) for host in scraped.hosts.values() for gpu in host.gpus]
+    assert len(scraped.open("gpus").table("Every GPU")) == len(cards)
+    model = scraped.hosts["demo-06"].gpus[0].name
+    heat = {
+        (host.name, gpu.uuid[:12]): reading.temperature_celsius
+        for host, gpu in cards
+        for reading in host.readings
+        if (gpu.name, gpu.uuid) == (model, reading.uuid)
+    }
+    assert len({host for host, _ in heat}) > 1
+    board = scraped.open("gpus", model=model)
+    shown = board.table("Every GPU", "Host", "UUID", "Temperature")
+    assert {row[:2]: row[2] for row in shown} == pytest.approx(heat)
+    assert board.number("Hottest card, by model") == pytest.approx(max(heat.values()))
+    assert board.latest("Temperature").keys() == {" ".join(key) for key in heat}

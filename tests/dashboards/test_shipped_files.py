@@ -131,3 +131,25 @@ def test_every_kind_of_alert_has_a_rule_and_every_rule_is_seen_firing():
     }
     assert fired == {rule["alert"] for rule in rules if "alert" in rule}
     assert all(any(f'kind="{kind}"' in rule["expr"] for rule in rules) for kind in KINDS)
+
+
+def settings_of(panel, name):
+    overrides = panel["fieldConfig"]["overrides"]
+    chosen = (one["properties"] for one in overrides if one["matcher"]["options"] == name)
+    return {setting["id"]: setting["value"] for settings in chosen for setting in settings}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_table_wraps_long_names_and_shows_no_nan(name):
+    for panel in (panel for panel in panels_of(committed(name)) if panel["type"] == "table"):
+        assert settings_of(panel, "string")["custom.wrapText"]
+        for label, heading in panel["transformations"][-1]["options"]["renameByName"].items():
+            if label.startswith("Value"):
+                assert settings_of(panel, heading)["mappings"][0]["options"]["match"] == "null+nan"
+            elif label == "name":
+                assert settings_of(panel, heading).get("custom.width", 330) >= 330
+
+
+def test_a_silent_hosts_tile_has_a_colour():
+    (tile,) = (panel for panel in committed("host")["panels"] if panel["title"] == "Presence")
+    assert settings_of(tile, "silent")["color"]["fixedColor"] == "orange"

@@ -170,6 +170,8 @@ def test_prometheus_scrapes_the_server_over_tls_with_the_token_that_it_is_handed
         lambda: "hostname" in stack.get(f"{source['url']}/api/v1/query?query=gpufleet_host_info")
     )
     assert "GpufleetServerDown" in stack.get(f"{source['url']}/api/v1/rules")
+    flags = json.loads(stack.get(f"{source['url']}/api/v1/status/flags"))["data"]
+    assert flags["web.external-url"] == f"http://localhost:3000/d/{committed('fleet')['uid']}"
     assert "http://alertmanager:9093/" in stack.get(f"{source['url']}/api/v1/alertmanagers")
     assert "admin" in stack.get("http://alertmanager:9093/api/v2/receivers")
 

@@ -21,8 +21,9 @@ from tests.support.services import (
 )
 
 FOLDER = Path(__file__).parents[2] / "dashboards/grafana"
-NAMES = ("fleet", "compatibility", "host")
+NAMES = ("fleet", "compatibility", "host", "gpus", "usage", "register")
 ALL = "$__all"
+NONE = "-"
 
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -96,18 +97,49 @@ class Dashboard:
 
     def instant(self, title):
         (target,) = self.panels[title]["targets"]
+        return self._instant(target)
+
+    def _instant(self, target):
         assert target["instant"]
         reply = self._prometheus.api("query", query=self._query(target["expr"]), time=self._end)
         return [{**row["metric"], "Value": float(row["value"][1])} for row in reply["result"]]
+
+    def rows(self, title):
+        """Return a table's rows by label, with those of several queries merged."""
+        targets = self.panels[title]["targets"]
+        if len(targets) == 1:
+            return self.instant(title)
+        merged = {}
+        for target in targets:
+            for row in self._instant(target):
+                value = {f"Value #{target['refId']}": row.pop("Value")}
+                merged.setdefault(frozenset(row.items()), row).update(value)
+        return list(merged.values())
+
+    def note(self, title):
+        """Return what a table says in place of rows, if anything."""
+        return next((row["note"] for row in self.rows(title) if "note" in row), None)
+
+    def picker(self, variable):
+        """Return the texts by value of a variable that is filled from a query's result."""
+        spec = self._variables[variable]
+        rows = self._instant({"instant": True, "expr": spec["query"][len("query_result") :]})
+        pattern = spec["regex"].strip("/").replace("(?<", "(?P<")
+        lines = (", ".join(f'{k}="{v}"' for k, v in row.items() if k != "Value") for row in rows)
+        return {found["value"]: found["text"] for found in map(re.compile(pattern).search, lines)}
 
     def number(self, title):
         (row,) = self.instant(title)
         return row["Value"]
 
     def table(self, title, *headings):
-        """Return the cells under these headings, with the rows in display order."""
-        rows = self.instant(title)
-        *sorts, layout = (step["options"] for step in self.panels[title]["transformations"])
+        """Return the cells under these headings, with the rows in display order.
+
+        A dash, which stands for no value, is returned as an empty text.
+        """
+        rows = [row for row in self.rows(title) if "note" not in row]
+        steps = self.panels[title]["transformations"]
+        *sorts, layout = (step["options"] for step in steps if step["id"] != "merge")
         for (order,) in (options["sort"] for options in sorts):
             rows.sort(key=lambda row, by=order["field"]: row.get(by, ""), reverse=order["desc"])
         positions = layout["indexByName"]
@@ -116,6 +148,8 @@ class Dashboard:
         }
         shown = {label for row in rows for label in row if not layout["excludeByName"].get(label)}
         assert shown <= set(labels.values()), "a column has no heading"
+        del labels["Result"]
+        rows = [{label: cell for label, cell in row.items() if cell != NONE} for row in rows]
         return [
             tuple(row.get(labels[heading], "") for heading in headings or labels) for row in rows
         ]
@@ -177,7 +211,7 @@ class Dashboard:
 
     def everything(self):
         """Return what each panel shows, by title."""
-        readers = {"stat": self.instant, "table": self.table}
+        readers = {"stat": self.instant, "bargauge": self.instant, "table": self.table}
         return {
             title: readers.get(panel["type"], self.lines)(title)
             for title, panel in self.panels.items()

@@ -1,10 +1,10 @@
-# Copy to /etc/grafana/provisioning/dashboards, and the JSON files to the path below.
+# dashboards/install.py copies this to Grafana, and the JSON files to the path below.
 apiVersion: 1
 providers:
   - name: gpufleet
     folder: gpufleet
     type: file
-    # So that a new default for the Page variable can be saved.
-    allowUiUpdates: true
+    # An update of the files would discard what was saved. Save a copy instead.
+    allowUiUpdates: false
     options:
       path: /etc/grafana/gpufleet/dashboards

@@ -1,4 +1,4 @@
-# Copy to /etc/grafana/provisioning/datasources, unless Grafana already knows your Prometheus.
+# gpufleet's installer writes this once, and then leaves it for you to edit.
 apiVersion: 1
 datasources:
   - name: gpufleet

@@ -19,11 +19,11 @@ from pathlib import Path
 from benchmarks.figures import Figure
 from benchmarks.homes import TENSORFLOW, installed, station_with_two_gpus
 from benchmarks.usage import MIB, cpu_seconds, median, resident_bytes, times_of
+from tests.image_oracle import real_root
 from tests.support.images import SIF_SYSTEM_AT, DockerStore, sif, torch_tree
 from tests.support.programs import require, require_root
 from tests.support.services import Process, Server, wait_until
 from tests.support.workstation import Workstation
-from tools.image_oracle import real_root
 
 
 def measure(work: Path, quick: bool) -> Iterator[Figure]:

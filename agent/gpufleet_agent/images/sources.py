@@ -1,12 +1,14 @@
 """Lists the images at a place, and opens one."""
 
 import errno
-import sys
 from typing import NamedTuple
 
 from gpufleet_agent.images.image_files import open_image
 from gpufleet_agent.images.layer_indexes import hides_marks, marks_in
-from gpufleet_agent.images.layers import folder_root, overlay_root
+from gpufleet_agent.images.layers import (  # type: ignore[attr-defined, unused-ignore]
+    folder_root,
+    overlay_root,
+)
 from gpufleet_agent.images.squashfs import Squashfs
 from gpufleet_agent.images.stores import docker_images, podman_images
 from gpufleet_agent.locators import image_places
@@ -14,8 +16,6 @@ from gpufleet_agent.system import files, mounts
 from gpufleet_agent.system.roots import Root
 from gpufleet_proto.facts_pb2 import Image
 from gpufleet_proto.scan_pb2 import ImageSource
-
-assert sys.platform == "linux"
 
 
 def images_at(place: str) -> list[ImageSource]:

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -21,8 +20,6 @@ from gpufleet_agent.variables.images import APPTAINER_SCRIPTS, starting_state
 from gpufleet_proto.facts_pb2 import Image, VariableSource
 from gpufleet_proto.scan_pb2 import Account, ImageSource, ScanReply, ScanRequest
 from gpufleet_proto.variables import folders_in
-
-assert sys.platform == "linux"
 
 MAX_ENVIRONMENTS = 32
 # Large trees of a system, which hold no environment.

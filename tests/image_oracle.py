@@ -1,4 +1,4 @@
-"""python -m tools.image_oracle VENV CODE"""
+"""python -m tests.image_oracle VENV CODE"""
 
 import json
 import os

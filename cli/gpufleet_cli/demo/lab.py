@@ -29,6 +29,9 @@ class SimulatedAgent:
         self._current = TimedSnapshot(self._initial)
         self._xids_sent = 0
         self._has_stopped = False
+        if number == roles.SWITCHED_OFF:
+            # It missed the last upgrade.
+            reporter.pose_as("0.2.0")
         reporter.enrol_if_new(self._initial.host.name)
 
     def report(self, seconds: float) -> None:

@@ -11,13 +11,15 @@ from tests.support.wine import CACHE, CHECKOUT, cached
 from tests.support.workstation import assert_one_line_error
 
 # Between them these run every kind of statement: reports, alerts, the outbox, tokens, retention,
-# backups, restores, and the migrations from each release.
+# usage, backups, restores, and the migrations from each release.
 TESTS = [
     "tests/server/store/test_store.py",
     "tests/server/alerts/test_upgrade.py",
     "tests/server/maintenance/test_retention.py",
     "tests/server/maintenance/test_released.py",
     "tests/server/maintenance/test_restored_access.py",
+    "tests/server/usage/test_ground_truth.py::test_any_period_is_the_sum_of_its_days",
+    "tests/server/usage/test_views.py::test_rows_and_filters",
 ]
 # These are slow, and run no further statement on SQLite.
 LEFT_OUT = ["postgresql", "real_programs", "any_history", "no_database_to_ask", "b875df5"]

@@ -29,7 +29,8 @@ ALLOWED = {
     "Find": READERS,
     "Status": READERS,
     "AnnounceRollout": ADMINS,
-    "Usage": READERS,
+    **dict.fromkeys(("Usage", "Register"), READERS),
+    "ImportColumns": ADMINS,
     **dict.fromkeys(("RetireHost", "ListActions"), ADMINS),
     **dict.fromkeys(("AcceptAlert", "CreateSilence", "EndSilence", "TestChannels"), ADMINS),
 }

@@ -20,6 +20,7 @@ GUARDED = {
     "/environment": "?host=ws-07&owner=user1&name=vision",
     "/alerts": "",
     "/plan": "?branches=1",
+    "/usage": "?by=host",
     "/explain": "",
     "/metrics": "",
     "/docs/causes.md": "",

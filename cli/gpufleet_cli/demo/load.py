@@ -106,6 +106,11 @@ def _reading(snapshot: Snapshot, gpu: Gpu, now: float) -> GpuReading:
     if gpu.driver_model != "wddm":
         for job in jobs:
             reading.memory_bytes_by_user[job.environment.owner] += job.memory_bytes
+    if snapshot.host.name == roles.name_of(roles.SLURM_NODE):
+        for number, job in enumerate(jobs, 41_000 + 10 * list(snapshot.gpus).index(gpu)):
+            reading.slurm_jobs.add(
+                id=number, user=job.environment.owner, memory_bytes=job.memory_bytes
+            )
     is_first = gpu.uuid == snapshot.gpus[0].uuid
     if card.has_ecc:
         is_failing = is_first and snapshot.host.name == roles.name_of(roles.FAILING_MEMORY)

@@ -26,7 +26,6 @@ from gpufleet_compat.described.builds.declared import (
     sample_versions,
 )
 from gpufleet_compat.described.builds.gpu_packages import is_gpu_package
-from gpufleet_compat.described.builds.installed import Installed
 from gpufleet_compat.described.builds.resolver import Resolver, refuse_misspelt_framework
 from gpufleet_compat.described.builds.standalone import standalone_build
 from gpufleet_compat.described.facts.environment import (
@@ -36,6 +35,7 @@ from gpufleet_compat.described.facts.environment import (
     install_addons,
     install_conda_libraries,
 )
+from gpufleet_compat.described.installed import Installed
 from gpufleet_compat.described.requirements.merging import merge
 from gpufleet_compat.described.requirements.ranges import can_be_met, is_between
 from gpufleet_compat.described.text.package_lines import PackageLines

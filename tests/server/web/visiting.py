@@ -60,6 +60,8 @@ def ask(lab, path, method="GET", form=None, **headers):
 def crawled(lab, *starts, skipping="(?!)"):
     """Return every page that links lead to, by URL. Each must be this server's, and must open."""
     waiting, pages = {"/", *starts}, {}
+    # The usage page's filters and periods combine into thousands of addresses.
+    skipping += r"|/usage\?.*(&.*&|host=demo-(?!01)|user=user(?!01)\d\d)"
     while waiting:
         link = waiting.pop()
         assert re.match(r"/(?!/)", link), link

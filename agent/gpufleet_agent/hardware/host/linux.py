@@ -55,7 +55,8 @@ def machine(root: str) -> Machine:
     with contextlib.suppress(OSError):
         table = files.read_start(f"{root}/sys/firmware/dmi/tables/DMI", _MAX_TABLE_BYTES)
         found.memory_modules.extend(smbios.memory_modules_in(table))
-    found.MergeFrom(Machine(secure_boot=_secure_boot(f"{root}/sys/firmware")))
+    if (is_on := _secure_boot(f"{root}/sys/firmware")) is not None:
+        found.secure_boot = is_on
     return found
 
 

@@ -132,12 +132,12 @@ def _at_rest(kind: str, tree: Path, place: Path, settings: list[str]) -> None:
         DockerStore(place / "docker").add("real:1", tree, variables=settings)
     elif kind == "sif":
         write(tree / ".singularity.d/env/10-image.sh", "".join(f"export {s}\n" for s in settings))
-        sif(tree, place / "real.sif")
+        sif(tree, place / "real.sif", "-Xcompression-level", "1")
         shutil.rmtree(tree / ".singularity.d")
     else:
         write(tree / "etc/environment", "\n".join(settings))
         if kind == "squashfs":
-            squash(tree, place / "real.sqsh", *ENROOT)
+            squash(tree, place / "real.sqsh", *ENROOT, "-noF")
         else:
             _link(tree, place / "enroot/real")
         (tree / "etc/environment").unlink()

@@ -33,10 +33,12 @@ _WIDTHS = {
     "cuda_version": 90,
     "cudnn_version": 100,
     "secure_boot": 130,
+    "bios_version": 130,
+    "part_number": 180,
     "card": 135,
     "uuid": 370,
 }
-_LONG = {"name": 330, "cause": 220}
+_LONG = {"name": 330, "cause": 220, "environment": 220, "maker": 210}
 
 
 @dataclass(frozen=True)

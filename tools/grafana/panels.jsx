@@ -75,7 +75,7 @@ function Lanes({ frames, session, height }) {
   const share = (milliseconds) => `${(100 * milliseconds) / (to - from)}%`;
   return frames.map(({ fields: [time, value] }, lane) => (
     <div key={lane} style={{ display: "flex", height: Math.min(24, height / frames.length) }}>
-      <small style={{ width: 300 }}>{value.state.displayName}</small>
+      <small style={{ width: 360, whiteSpace: "nowrap", overflow: "hidden" }}>{value.state.displayName}</small>
       <svg shapeRendering="crispEdges" style={{ flex: 1, height: "85%" }}>
         {time.values.map((at, row) => (
           <rect

@@ -140,5 +140,5 @@ def _parts(wanted: Sequence[Block], ids: Sequence[int] | None, key: Any) -> Iter
     elif parts and ids:
         for start in range(0, len(ids), _IDS_PER_QUERY):
             # Written into the SQL, because there can be more than either database lets us bind.
-            batch = bindparam(None, ids[start : start + _IDS_PER_QUERY], literal_execute=True)
+            batch: Any = bindparam(None, ids[start : start + _IDS_PER_QUERY], literal_execute=True)
             yield [part.where(sums.series_id.in_(batch)) for part in parts]

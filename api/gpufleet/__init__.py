@@ -31,8 +31,8 @@ def check(
     """
     from gpufleet._internal import checks
     from gpufleet._internal.inputs.stack_files import read_stack_file
-    from gpufleet._internal.inputs.values import as_list
     from gpufleet._internal.settings import configured
+    from gpufleet_common.values import as_list
     from gpufleet_proto.as_json import as_plain
 
     paths = as_list(paths)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from gpufleet._internal import queries
-from gpufleet._internal.inputs.stack_files import joined
+from gpufleet_compat.questions.projects import joined
 from gpufleet._internal.rpc import ask
 from gpufleet_compat.described.requirements.lines import BASE_IMAGE
 from gpufleet_compat.described.text.package_lines import StackText

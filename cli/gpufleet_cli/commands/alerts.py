@@ -1,13 +1,14 @@
 from collections.abc import Sequence
+from functools import partial
 
 import click
 
-from gpufleet._internal import queries
 from gpufleet._internal.rpc import ask
 from gpufleet_cli.parsing.options import TEXT, TIME, client_options, repeated, selection_options
 from gpufleet_cli.parsing.unused_flags import refuse_before_subcommand
 from gpufleet_cli.render.fleet import show_alerts
 from gpufleet_cli.render.output import print_json, print_result, say
+from gpufleet_compat.questions import queries
 from gpufleet_proto.errors import ServerError
 from gpufleet_proto.fleet_pb2 import AcceptAlertRequest, Selection, TestChannelsRequest
 
@@ -29,7 +30,7 @@ def command(
     if ctx.invoked_subcommand:
         refuse_before_subcommand(ctx)
         return
-    alerts = queries.alerts(token, Selection(**selection), since)
+    alerts = queries.alerts(partial(ask, token), Selection(**selection), since)
     print_result(as_json, show_alerts, alerts=alerts)
 
 

@@ -1,13 +1,12 @@
 import os
 import re
 from collections.abc import Sequence
+from functools import partial
 
 import click
 
-from gpufleet._internal import projects
 from gpufleet._internal.inputs.stack_files import read_packages, split_choices
-from gpufleet._internal.inputs.values import parse_size
-from gpufleet._internal.queries import LIMIT
+from gpufleet._internal.rpc import ask
 from gpufleet_cli.exit_status import FINE, NOT_JUDGED
 from gpufleet_cli.parsing.options import (
     TEXT,
@@ -21,6 +20,9 @@ from gpufleet_cli.parsing.options import (
 from gpufleet_cli.parsing.unused_flags import StrictCommand
 from gpufleet_cli.render.find import show_free_gpus
 from gpufleet_cli.render.output import print_json
+from gpufleet_common.values import parse_size
+from gpufleet_compat.questions import projects
+from gpufleet_compat.questions.queries import LIMIT
 from gpufleet_proto.as_json import as_plain
 from gpufleet_proto.fleet_pb2 import FindRequest, Selection
 
@@ -89,7 +91,7 @@ def command(
     )
     typed = _packages([TEXT(word) for word in named if not _is_path(word)])
     texts = read_packages([*typed, *packages], [*filter(_is_path, named), *requirements])
-    reply = projects.find(token, request, texts)
+    reply = projects.find(partial(ask, token), request, texts)
     if as_json:
         print_json(**as_plain(reply))
     else:

@@ -1,15 +1,15 @@
 from collections.abc import Sequence
+from functools import partial
 
 import click
 
-from gpufleet._internal import queries
 from gpufleet._internal.rpc import ask
 from gpufleet_cli.parsing.options import TEXT, TIME, client_options, group_option, repeated
 from gpufleet_cli.parsing.unused_flags import refuse_given
 from gpufleet_cli.render.fleet import show_comparison, show_history
 from gpufleet_cli.render.output import print_json, print_result
-from gpufleet_proto.errors import InputError
-from gpufleet_proto.fleet_pb2 import CompareRequest, Selection
+from gpufleet_compat.questions import queries
+from gpufleet_proto.fleet_pb2 import Selection
 
 
 @click.command("history")
@@ -46,17 +46,13 @@ def command(
     as_json: bool,
 ) -> None:
     """Show what changed, newest first; or the difference between two dates or two hosts."""
-    hosts = [*names, *more_names]
+    hosts, server = [*names, *more_names], partial(ask, token)
     if start is None and end is None and not against:
-        entries = queries.history(token, Selection(hosts=hosts, groups=groups), since, limit)
+        entries = queries.history(server, Selection(hosts=hosts, groups=groups), since, limit)
         print_result(as_json, show_history, history=entries)
         return
-    if len(hosts) != 1 or (start is None and not against):
-        raise InputError("To compare, name one HOST and give --from TIME or --against OTHER.")
     refuse_given(["groups", "since", "limit"], "is for the list of changes, not for a comparison.")
-    before = CompareRequest.Side(host=against or hosts[0], time=start)
-    after = CompareRequest.Side(host=hosts[0], time=end)
-    (comparison,) = ask(token, "Compare", CompareRequest(one=before, other=after))
+    comparison = queries.compare(server, hosts, start, end, against)
     if as_json:
         print_json(changes=comparison.changes, verdicts=comparison.verdicts)
     else:

@@ -1,10 +1,11 @@
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import click
 
-from gpufleet._internal import projects
 from gpufleet._internal.inputs.stack_files import read_packages
+from gpufleet._internal.rpc import ask
 from gpufleet_cli.commands.plan_rollout import RolloutFlags, rollout_options
 from gpufleet_cli.exit_status import exit_status
 from gpufleet_cli.parsing.options import (
@@ -17,6 +18,7 @@ from gpufleet_cli.parsing.options import (
 from gpufleet_cli.parsing.unused_flags import StrictCommand
 from gpufleet_cli.render.output import print_json
 from gpufleet_cli.render.plans import show_branches, show_effects
+from gpufleet_compat.questions import projects
 from gpufleet_proto.fleet_pb2 import Edit, Selection
 
 
@@ -76,7 +78,9 @@ def command(
     texts = read_packages(packages, [*paths, *requirements])
     selection = Selection(hosts=hosts, groups=groups, owners=owners)
     edit = Edit(**change)
-    plan = projects.plan(token, selection, edit, texts, safe_drivers, 0 if as_json else limit)
+    plan = projects.plan(
+        partial(ask, token), selection, edit, texts, safe_drivers, 0 if as_json else limit
+    )
     if as_json:
         print_json(**plan.content(), **rollout.carry_out(token, selection, edit, plan, 0))
         return exit_status([plan.status])

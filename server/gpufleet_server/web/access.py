@@ -18,6 +18,7 @@ from gpufleet_server.store.database import Database
 from gpufleet_server.web import local_peer
 from gpufleet_server.web.http_server import ENDPOINTS
 
+API_PREFIX = "/api/"
 COOKIE = "gpufleet_session"
 FOR_PROGRAMS = {"health", "metrics"}
 # The endpoints that signing in needs. Any other, a new one included, is guarded.
@@ -40,7 +41,8 @@ class Access:
         self._refusals = RefusalLog()
 
     def guard(self) -> None:
-        if request.endpoint == "health":
+        # The API admits its callers as gRPC does.
+        if request.endpoint == "health" or request.path.startswith(API_PREFIX):
             return
         is_known = self._is_own_name(_host_name())
         if not self.needs_token:
@@ -50,7 +52,7 @@ class Access:
             return
         roles = ("metrics", *READERS) if request.endpoint == "metrics" else READERS
         header = request.headers.get("Authorization")
-        caller = self.caller_for(_bearer_token(header)) if header else None
+        caller = self.caller_for(bearer_token(header)) if header else None
         reason = refusal_reason(caller, roles) if header else "it has no token"
         if not reason:
             return
@@ -107,7 +109,7 @@ def _host_name() -> str:
     return hostname_of(request.headers.get("Host", "localhost"))
 
 
-def _bearer_token(header: str) -> str:
+def bearer_token(header: str) -> str:
     scheme, _, token = header.partition(" ")
     return token if scheme.lower() == "bearer" else header
 

@@ -9,11 +9,13 @@ from gpufleet_proto.errors import InputError
 from gpufleet_proto.tokens import join_address, split_address
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.metrics.exporter import Exporter
+from gpufleet_server.rpc.fleet_service import FleetService
 from gpufleet_server.runtime import addresses
 from gpufleet_server.security.tls import Certificates
 from gpufleet_server.settings import ServerSettings
 from gpufleet_server.web import http_server
 from gpufleet_server.web.access import Access, hostname_of
+from gpufleet_server.web.api import Api
 from gpufleet_server.web.app import create_app
 
 
@@ -24,12 +26,15 @@ def serving_http(
     exporter: Exporter,
     certificates: Certificates,
     advertised: list[str],
+    service: FleetService | None = None,
 ) -> Iterator[str]:
     host, port = split_address(settings.http_listen)
     needs_token = settings.http_access != "open"
     uses_tls = needs_token and not addresses.is_loopback(host)
     names = [host, socket.gethostname(), *advertised, *map(_checked, settings.http_host)]
     app = create_app(fleet, exporter, Access(fleet.database, needs_token, names))
+    if service:
+        app.before_request(Api(service).respond)
     tls = certificates.https_contexts() if uses_tls else None
     try:
         listener = http_server.listening_socket(host, port)

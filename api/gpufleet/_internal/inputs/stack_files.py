@@ -7,11 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpufleet._internal.inputs.text_files import name_of, read_text
-from gpufleet_compat.described.requirements.lines import PackageLines
-from gpufleet_compat.described.text.lines import split_items
 from gpufleet_compat.described.text.package_lines import StackText
 from gpufleet_compat.described.text.source import MAX_LOCK_SIZE
 from gpufleet_compat.described.text.structured import EXAMPLE
+from gpufleet_compat.questions.projects import typed
 from gpufleet_proto.errors import InputError
 
 LIST_PACKAGES = "List a package on each line, as `pip freeze` does."
@@ -95,21 +94,8 @@ def _read_folder(folder: str, chosen: Sequence[str]) -> StackText:
 
 def read_packages(packages: Sequence[str], paths: Sequence[str]) -> list[StackText]:
     """Read -p and each -r, where only packages may be given."""
-    texts = [StackText("-p", typed_lines(packages))] if packages else []
+    texts = typed(packages)
     texts += [read_stack_file(path, LIST_PACKAGES) for path in paths]
     for text in texts:
         text.only_packages()
     return texts
-
-
-def typed_lines(packages: Sequence[str]) -> PackageLines:
-    lines = PackageLines()
-    for text in packages:
-        if not (items := list(filter(None, split_items("packages", text)))):
-            raise InputError("-p names no package. Write it like -p tensorflow==2.18.1.")
-        lines.packages += items
-    return lines
-
-
-def joined(texts: Sequence[StackText]) -> PackageLines:
-    return sum((text.lines for text in texts), PackageLines())

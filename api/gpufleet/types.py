@@ -233,6 +233,43 @@ class HistoryResult(TypedDict):
     history: list[HistoryEntry]
 
 
+class CompareResult(EnvsResult):
+    changes: list[Change]
+
+
+class ExportResult(HostsResult, EnvsResult):
+    pass
+
+
+class Silence(TypedDict):
+    id: str
+    host: str | None
+    group: str | None
+    kind: str | None
+    owner: str | None
+    environment: str | None
+    reason: str
+    started: int
+    ends: int
+    scheduled: bool
+    hosts: list[str]
+
+
+class SilencesResult(TypedDict):
+    silences: list[Silence]
+
+
+class Action(TypedDict):
+    time: int
+    actor: str
+    action: str
+    detail: str
+
+
+class AuditResult(TypedDict):
+    actions: list[Action]
+
+
 class StatusItem(TypedDict):
     kind: str
     hosts: list[str]

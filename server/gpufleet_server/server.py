@@ -97,7 +97,8 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
         queue = ReportQueue(database)
         agents = AgentService(guard, database, alert_context, queue, heartbeats, settings.advertise)
         agents.add_to(rpc)
-        add_FleetServiceServicer_to_server(FleetService(guard, database, fleet, alert_context), rpc)
+        service = FleetService(guard, database, fleet, alert_context)
+        add_FleetServiceServicer_to_server(service, rpc)
         grpc_address = _bind_grpc(rpc, settings.listen, certificates)
         rpc.start()
         stack.callback(lambda: rpc.stop(grace=2).wait())
@@ -106,7 +107,7 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
         metrics.registry.register(StatusSeries(fleet))
         exporter = Exporter(fleet, metrics, [channel.name for channel in channels])
         http_url = stack.enter_context(
-            serving_http(settings, fleet, exporter, certificates, advertised)
+            serving_http(settings, fleet, exporter, certificates, advertised, service)
         )
         data_dir.record_start(LastStart(advertised, settings.database, http_url))
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
-from gpufleet._internal.inputs.values import parse_time
 from gpufleet_cli.parsing.settings import Decorated, config_option, setting
 from gpufleet_common.durations import parse_duration
+from gpufleet_common.values import parse_time
 from gpufleet_proto.errors import InputError
 
 DEFAULT_LISTEN = "0.0.0.0:7440"

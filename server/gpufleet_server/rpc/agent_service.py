@@ -1,5 +1,6 @@
 """The RPCs that agents call. The host comes from the credential, never from the request."""
 
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -119,6 +120,17 @@ class AgentService:
         if not host_identity.is_same_boot(caller.host, request.origin):
             raise InputError("Send a heartbeat first, so that the server knows this machine.")
         return usage.count(self.database, caller.host.id, request)
+
+    @for_roles("agent")
+    def Ping(self, _request: "pb.PingRequest", caller: Caller) -> "pb.PingReply":
+        host = caller.host
+        return pb.PingReply(
+            time=time.time(),
+            host=host.label,
+            last_seen=int(host.last_seen) if host.snapshot_id else None,
+            heartbeat_seconds=hosts.heartbeat_seconds(host),
+            said_goodbye=bool(host.goodbye),
+        )
 
     @for_roles("agent")
     def Goodbye(self, request: pb.GoodbyeRequest, caller: Caller) -> pb.GoodbyeReply:

@@ -193,3 +193,21 @@ class GoodbyeRequest(_message.Message):
 class GoodbyeReply(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class PingRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class PingReply(_message.Message):
+    __slots__ = ("time", "host", "last_seen", "heartbeat_seconds", "said_goodbye")
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    LAST_SEEN_FIELD_NUMBER: _ClassVar[int]
+    HEARTBEAT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    SAID_GOODBYE_FIELD_NUMBER: _ClassVar[int]
+    time: float
+    host: str
+    last_seen: int
+    heartbeat_seconds: float
+    said_goodbye: bool
+    def __init__(self, time: _Optional[float] = ..., host: _Optional[str] = ..., last_seen: _Optional[int] = ..., heartbeat_seconds: _Optional[float] = ..., said_goodbye: bool = ...) -> None: ...

@@ -59,6 +59,11 @@ class AgentServiceStub(object):
                 request_serializer=gpufleet__proto_dot_agent__pb2.GoodbyeRequest.SerializeToString,
                 response_deserializer=gpufleet__proto_dot_agent__pb2.GoodbyeReply.FromString,
                 _registered_method=True)
+        self.Ping = channel.unary_unary(
+                '/gpufleet.v1.AgentService/Ping',
+                request_serializer=gpufleet__proto_dot_agent__pb2.PingRequest.SerializeToString,
+                response_deserializer=gpufleet__proto_dot_agent__pb2.PingReply.FromString,
+                _registered_method=True)
 
 
 class AgentServiceServicer(object):
@@ -94,6 +99,13 @@ class AgentServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Ping(self, request, context):
+        """For `service status`. It changes nothing, and does not count as a sign of life.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AgentServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -121,6 +133,11 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     servicer.Goodbye,
                     request_deserializer=gpufleet__proto_dot_agent__pb2.GoodbyeRequest.FromString,
                     response_serializer=gpufleet__proto_dot_agent__pb2.GoodbyeReply.SerializeToString,
+            ),
+            'Ping': grpc.unary_unary_rpc_method_handler(
+                    servicer.Ping,
+                    request_deserializer=gpufleet__proto_dot_agent__pb2.PingRequest.FromString,
+                    response_serializer=gpufleet__proto_dot_agent__pb2.PingReply.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -258,6 +275,33 @@ class AgentService(object):
             '/gpufleet.v1.AgentService/Goodbye',
             gpufleet__proto_dot_agent__pb2.GoodbyeRequest.SerializeToString,
             gpufleet__proto_dot_agent__pb2.GoodbyeReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Ping(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gpufleet.v1.AgentService/Ping',
+            gpufleet__proto_dot_agent__pb2.PingRequest.SerializeToString,
+            gpufleet__proto_dot_agent__pb2.PingReply.FromString,
             options,
             channel_credentials,
             insecure,

@@ -1,4 +1,5 @@
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import click
@@ -16,9 +17,9 @@ from gpufleet_cli.render.csv_file import prints_to_a_file, write_csv
 from gpufleet_cli.render.csv_text import as_csv
 from gpufleet_cli.render.output import json_text
 from gpufleet_cli.render.workbook import as_workbook
+from gpufleet_compat.questions.queries import hosts_and_verdicts
 from gpufleet_proto.errors import InputError
-from gpufleet_proto.fleet_pb2 import HostSummary, RegisterRequest, Selection
-from gpufleet_proto.verdicts_pb2 import Verdict
+from gpufleet_proto.fleet_pb2 import RegisterRequest, Selection
 
 _Filters = Mapping[str, Sequence[str]]
 # The fields of a Selection that select whole hosts.
@@ -73,7 +74,7 @@ def command(
     elif file_format == "json":
         if per:
             raise InputError("--per is for CSV. JSON always has both hosts and verdicts.")
-        hosts, verdicts = _hosts_and_verdicts(token, selection)
+        hosts, verdicts = hosts_and_verdicts(partial(ask, token), Selection(**selection))
         content = f"{json_text(hosts=hosts, verdicts=verdicts)}\n".encode()
     else:
         table = _table(token, per, selection)
@@ -95,15 +96,5 @@ def _table(token: str | None, per: str | None, selection: _Filters) -> inventory
         table = register_table.per_host if per == "host" else register_table.per_gpu
         return table(hosts, register)
     is_narrowed = any(values for part, values in selection.items() if part not in _HOST_FILTERS)
-    hosts, verdicts = _hosts_and_verdicts(token, selection)
+    hosts, verdicts = hosts_and_verdicts(partial(ask, token), Selection(**selection))
     return inventory.per_verdict(hosts, verdicts, with_every_gpu=not is_narrowed)
-
-
-def _hosts_and_verdicts(
-    token: str | None, selection: _Filters
-) -> tuple[list[HostSummary], list[Verdict]]:
-    """Return the selected verdicts and their hosts, whatever each host's own status."""
-    verdicts = ask(token, "ListVerdicts", Selection(**selection))
-    scope = Selection(hosts=selection["hosts"], groups=selection["groups"])
-    host_ids = {verdict.host_id for verdict in verdicts}
-    return [host for host in ask(token, "ListHosts", scope) if host.id in host_ids], verdicts

@@ -26,7 +26,7 @@ _LOOKALIKES = {
     "`": "\N{MODIFIER LETTER GRAVE ACCENT}",
     "<": "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}",
 }
-_CUT = "...\nThe rest: gpufleet alerts"
+CUT = "...\nThe rest: gpufleet alerts"
 
 
 class Chat(Webhook):
@@ -50,7 +50,7 @@ class Chat(Webhook):
             part = markup.sub(lambda match: _LOOKALIKES[match[0]], part)
             part = html.escape(part, quote=False) if self._format == "slack" else part
             room -= len(part) + 1
-            shown.append(part if room >= 0 else _CUT)
+            shown.append(part if room >= 0 else CUT)
             if room < 0:
                 break
         self.post({"text": "\n".join(["```", *shown, "```"])})

@@ -2,13 +2,14 @@
 
 from gpufleet_proto.errors import InputError
 from gpufleet_server.notify.alert_kinds import require_kinds
+from gpufleet_server.notify.apprise_channel import AppriseChannel
 from gpufleet_server.notify.channel import Channel
 from gpufleet_server.notify.chat import Chat
 from gpufleet_server.notify.mail import Mail
 from gpufleet_server.notify.webhook import Webhook
 from gpufleet_server.settings import Groups, ServerSettings, Table
 
-TYPES: dict[str, type[Channel]] = {cls.type: cls for cls in (Webhook, Chat, Mail)}
+TYPES: dict[str, type[Channel]] = {cls.type: cls for cls in (Webhook, Chat, Mail, AppriseChannel)}
 
 
 def configured_channels(settings: ServerSettings, groups: Groups) -> list[Channel]:

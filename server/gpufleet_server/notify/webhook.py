@@ -20,7 +20,7 @@ from gpufleet_server.notify.channel import TIMEOUT_SECONDS, Channel, DeliveryErr
 from gpufleet_server.notify.deadline import Deadline
 from gpufleet_server.settings import Table
 
-_BAD_CONTENT = (400, 413, 422)
+BAD_CONTENT = (400, 413, 422)
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
@@ -85,7 +85,7 @@ class Webhook(Channel):
                 raise DeliveryError(
                     f"the receiver answered {error.code}",
                     retry_after=_seconds(error.headers.get("Retry-After", "")),
-                    rejects_content=error.code in _BAD_CONTENT,
+                    rejects_content=error.code in BAD_CONTENT,
                 ) from None
             except (OSError, http.client.HTTPException) as error:
                 raise DeliveryError(deadline.reason_for(getattr(error, "reason", error))) from None

@@ -124,7 +124,7 @@ def _peers(addresses: list[str]) -> Iterator[tuple[str, _Peer | str]]:
 
     def connect(address: str) -> None:
         try:
-            answers.put((address, _handshake(address)))
+            answers.put((address, handshake(address)))
         except (OSError, ValueError, InputError) as error:
             answers.put((address, (getattr(error, "strerror", "") or str(error)).lower()))
 
@@ -143,10 +143,13 @@ def auth_metadata(token: Token) -> tuple[tuple[str, str], ...]:
     return (("authorization", f"Bearer {token.secret}"),)
 
 
-def _handshake(address: str) -> _Peer:
-    """Fetch the certificates, unverified and sending nothing. The channel then checks the pin."""
+def handshake(address: str, authority: bytes | None = None) -> _Peer:
+    """Fetch the certificates, sending nothing. They are verified only if a CA is given."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    if authority:
+        context.load_verify_locations(cadata=authority)
+    else:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     context.set_alpn_protocols(["h2"])
     with (
         socket.create_connection(split_address(address), CONNECT_SECONDS) as plain,

@@ -9,8 +9,10 @@ from google.protobuf.message import Message
 
 from gpufleet_agent.system import runtime
 from gpufleet_common.private_files import private_folder, write_private
+from gpufleet_proto.agent_pb2 import Token
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.scan_pb2 import AgentMemory, Identity
+from gpufleet_proto.tokens import decode_token
 
 # An upper bound on the size of a stored identity.
 _IDENTITY_BYTES = 8 << 10
@@ -20,6 +22,17 @@ log = logging.getLogger(__name__)
 
 def has_joined(folder: Path) -> bool:
     return (folder / "identity.json").exists()
+
+
+def read_token(folder: Path) -> Token | None:
+    """Return the agent's credential, or None if it has not joined. It takes no lock."""
+    identity, path = Identity(), folder / "identity.json"
+    if not _load(path, identity):
+        raise InputError(
+            f"{path} cannot be read. Run this as root or an administrator. "
+            "If the file is damaged, restore it, or delete it and join again."
+        )
+    return decode_token(identity.token) if identity.token else None
 
 
 def read_memory(folder: Path) -> AgentMemory | None:

@@ -14,6 +14,7 @@ from gpufleet_agent.daemon.state import has_joined
 from gpufleet_cli.commands import agent
 from gpufleet_cli.installers import setup
 from gpufleet_cli.installers.manager import AGENT, SERVER, Manager, Service
+from gpufleet_cli.installers.status import checks_of, exit_status_of
 from gpufleet_cli.parsing.options import (
     ADDRESS,
     DEFAULT_LISTEN,
@@ -36,14 +37,15 @@ from gpufleet_proto.text import counted
 
 _SERVER_FLAGS = ("data_dir", "listen")
 
+_unit_dir_option = click.option(
+    "--unit-dir",
+    type=FOLDER,
+    default="/etc/systemd/system",
+    help="Where systemd's units are, if not in /etc/systemd/system.",
+)
 _service_options = combine_options(
     click.option("--server", is_flag=True, help="The server's service, not the agent's."),
-    click.option(
-        "--unit-dir",
-        type=FOLDER,
-        default="/etc/systemd/system",
-        help="Where systemd's units are, if not in /etc/systemd/system.",
-    ),
+    _unit_dir_option,
     json_option,
 )
 
@@ -115,6 +117,35 @@ def uninstall(server: bool, unit_dir: Path, as_json: bool) -> None:
         print_json(service=manager.name, removed=removed)
     else:
         say(f"{manager.name} {'is removed. Its folder stays' if removed else 'was not installed'}.")
+
+
+@command.command()
+@setting("--state-dir", type=FOLDER, help="The agent's folder, if it is not the service's.")
+@_unit_dir_option
+@json_option
+@config_option
+def status(state_dir: Path | None, unit_dir: Path, as_json: bool) -> int:
+    """Say why this workstation is not reporting, and what to do. Nothing is changed.
+
+    It checks the agent's service, and then the server's name, port and certificate, the clock, and
+    the token. It exits with 1 if the agent is not running or not heard, with 3 if the server is
+    out of reach or refuses, and with 4 if it cannot tell.
+    """
+    try:
+        manager = _manager_of(AGENT, unit_dir)
+    except (InputError, OSError):
+        manager = None
+    folder = state_dir or (manager.state_dir() if manager else None) or default_dir("agent")
+    server, checks = checks_of(manager, folder)
+    code = exit_status_of(checks)
+    if as_json:
+        print_json(reporting=not code, server=server, checks=[c._asdict() for c in checks])
+        return code
+    for check in checks:
+        say(f"{check.check:12} {check.status:8} {check.summary}")
+        if check.fix:
+            say(f"{'':12} {'fix':8} {check.fix}")
+    return code
 
 
 def _agent_service(flags: dict[str, Any]) -> Service:

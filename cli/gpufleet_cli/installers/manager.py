@@ -23,6 +23,11 @@ def command_line(*arguments: str, module: str = "gpufleet_cli") -> list[str]:
     return [sys.executable, "-I", "-m", module, *arguments]
 
 
+def state_dir_in(words: Sequence[str]) -> Path | None:
+    given = (word.partition("=")[2] for word in words if word.startswith("--state-dir="))
+    return next(map(Path, given), None)
+
+
 class Manager(Protocol):
     """Controls one service. The constructor raises InputError if this system cannot run it."""
 
@@ -40,6 +45,11 @@ class Manager(Protocol):
     def start(self) -> None: ...
 
     def stop(self) -> None: ...
+
+    def is_installed(self) -> bool: ...
+
+    def state_dir(self) -> Path | None:
+        """Return the folder that the installed agent was given, if that is known."""
 
     def is_running(self) -> bool: ...
 

@@ -2,12 +2,13 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 from importlib.resources import files
 from pathlib import Path
 
-from gpufleet_cli.installers.manager import SERVER, Service, command_line
+from gpufleet_cli.installers.manager import SERVER, Service, command_line, state_dir_in
 from gpufleet_common.private_files import private_folder
 from gpufleet_proto.errors import InputError
 
@@ -86,6 +87,17 @@ class Systemd:
         # A unit that is waiting to restart is not running, but must be stopped too.
         if self._unit.exists() or self.is_running():
             self._systemctl("stop")
+
+    def is_installed(self) -> bool:
+        return self._unit.exists()
+
+    def state_dir(self) -> Path | None:
+        try:
+            lines = re.findall(r"^ExecStart=(.*)", self._unit.read_text("utf-8"), re.M)
+            words = shlex.split(" ".join(lines).replace("%%", "%").replace("$$", "$"))
+        except (OSError, ValueError):
+            return None
+        return state_dir_in(words)
 
     def is_running(self) -> bool:
         return self._systemctl("show", "--property=SubState").strip() == "SubState=running"

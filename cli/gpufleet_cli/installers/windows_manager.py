@@ -1,5 +1,6 @@
 """A service under Windows' service manager."""
 
+import re
 import sys
 
 assert sys.platform == "win32"
@@ -8,6 +9,7 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import win32service
@@ -15,7 +17,7 @@ import winerror
 
 from gpufleet._internal.settings import system_file
 from gpufleet_agent.system import files
-from gpufleet_cli.installers.manager import AGENT, WINDOWS_LOG, Service, command_line
+from gpufleet_cli.installers.manager import AGENT, WINDOWS_LOG, Service, command_line, state_dir_in
 from gpufleet_common.private_files import private_folder, require_trusted_owner
 from gpufleet_common.windows_acl import as_os_error, let_only_administrators_change
 from gpufleet_proto.errors import InputError
@@ -95,6 +97,15 @@ class WindowsManager:
                 with self._opened() as handle, suppress(win32service.error):
                     win32service.ControlService(handle, win32service.SERVICE_CONTROL_STOP)
             time.sleep(0.2)
+
+    def is_installed(self) -> bool:
+        with self._opened() as handle:
+            return bool(handle)
+
+    def state_dir(self) -> Path | None:
+        with self._opened() as handle:
+            line = str(win32service.QueryServiceConfig(handle)[3]) if handle else ""
+        return state_dir_in([word.replace('"', "") for word in re.findall(r'"[^"]*"|\S+', line)])
 
     def is_running(self) -> bool:
         return self._state() in (win32service.SERVICE_START_PENDING, win32service.SERVICE_RUNNING)

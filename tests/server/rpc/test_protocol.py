@@ -21,7 +21,7 @@ from tests.support.snapshots import environment, snapshot
 READERS, ADMINS = {"viewer", "admin"}, {"admin"}
 ALLOWED = {
     "Enrol": {"join"},
-    **{name: {"agent"} for name in ("Report", "Heartbeat", "CountUsage", "Goodbye")},
+    **{name: {"agent"} for name in ("Report", "Heartbeat", "CountUsage", "Goodbye", "Ping")},
     **dict.fromkeys(
         ("ListHosts", "ListVerdicts", "ListAlerts", "ListSilences", "History", "Compare", "Plan"),
         READERS,

@@ -122,7 +122,7 @@ class AgentService:
         return usage.count(self.database, caller.host.id, request)
 
     @for_roles("agent")
-    def Ping(self, _request: "pb.PingRequest", caller: Caller) -> "pb.PingReply":
+    def Ping(self, _request: pb.PingRequest, caller: Caller) -> pb.PingReply:
         host = caller.host
         return pb.PingReply(
             time=time.time(),

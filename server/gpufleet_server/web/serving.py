@@ -26,15 +26,14 @@ def serving_http(
     exporter: Exporter,
     certificates: Certificates,
     advertised: list[str],
-    service: FleetService | None = None,
+    service: FleetService,
 ) -> Iterator[str]:
     host, port = split_address(settings.http_listen)
     needs_token = settings.http_access != "open"
     uses_tls = needs_token and not addresses.is_loopback(host)
     names = [host, socket.gethostname(), *advertised, *map(_checked, settings.http_host)]
     app = create_app(fleet, exporter, Access(fleet.database, needs_token, names))
-    if service:
-        app.before_request(Api(service).respond)
+    app.before_request(Api(service).respond)
     tls = certificates.https_contexts() if uses_tls else None
     try:
         listener = http_server.listening_socket(host, port)

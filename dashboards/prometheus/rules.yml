@@ -53,6 +53,13 @@ groups:
           summary: A job on {{ $labels.hostname }} runs on the CPU, as it cannot use a GPU.
           description: *look
 
+      - alert: GpufleetMemoryMissing
+        expr: gpufleet:alert_unsilenced{kind="memory-missing"}
+        labels: {severity: warning}
+        annotations:
+          summary: Some memory of {{ $labels.hostname }} has gone.
+          description: *look
+
       - alert: GpufleetAgentSilent
         expr: gpufleet:alert_unsilenced{kind="agent-silent"}
         labels: {severity: warning}

@@ -93,6 +93,24 @@ tests:
       - {eval_time: 2m, alertname: GpufleetJobOnCpu}
       - {eval_time: 3m, alertname: GpufleetJobOnCpu}
 
+  - name: memory-missing fires once while it is open, and not while silenced
+    interval: 1m
+    input_series:
+      - {series: 'gpufleet_alert_active{hostname="ws-07", kind="memory-missing", instance="a"}', values: _ 1 1 stale}
+      - {series: 'gpufleet_alert_active{hostname="ws-07", kind="memory-missing", instance="b"}', values: _ 1 1 stale}
+      - {series: 'gpufleet_alert_silenced{hostname="ws-07", kind="memory-missing"}', values: _ _ 1 stale}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: GpufleetMemoryMissing}
+      - eval_time: 1m
+        alertname: GpufleetMemoryMissing
+        exp_alerts:
+          - exp_labels: {hostname: ws-07, kind: memory-missing, severity: warning}
+            exp_annotations:
+              summary: Some memory of ws-07 has gone.
+              description: "For the details and the fix, run: gpufleet alerts"
+      - {eval_time: 2m, alertname: GpufleetMemoryMissing}
+      - {eval_time: 3m, alertname: GpufleetMemoryMissing}
+
   - name: agent-silent fires once while it is open, and not while silenced
     interval: 1m
     input_series:

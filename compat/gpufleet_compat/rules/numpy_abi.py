@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from gpufleet_compat.addon import Addon
 from gpufleet_compat.fixes import steps
+from gpufleet_compat.fixes.installers import project_of
 from gpufleet_compat.model.findings import TRY_IT, Fix, finding, unknown
 from gpufleet_compat.model.requirements import lowest_allowed, parse_requirements
 from gpufleet_compat.model.versions import is_older, release_tuple, satisfies
@@ -65,7 +66,9 @@ def _fix_older_build(addon: Addon, numpy: str) -> Fix:
         return steps.fix(addon, "Install NumPy 1.", steps.install("numpy<2"))
     advice = f"Install a later release of {addon.name}, built for NumPy 2."
     later = f"{addon.name}>{addon.package.version.partition('+')[0] or 0}"
-    return steps.fix(addon, advice, steps.install(later, f"numpy=={numpy}"))
+    # A project's lock holds NumPy where it is. A pin would replace the range in its file.
+    held = [] if project_of(addon.environment) else [f"numpy=={numpy}"]
+    return steps.fix(addon, advice, steps.install(later, *held))
 
 
 def _can_have_numpy_1(addon: Addon) -> bool:

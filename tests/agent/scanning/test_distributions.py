@@ -184,6 +184,13 @@ def test_a_module_that_is_imported_later_counts_if_numpy_is_required(bare, requi
     assert [found.status for found in faults(bare)] == statuses
 
 
+@pytest.mark.parametrize("lock", ["uv.lock", "poetry.lock"])
+def test_a_project_gets_no_pin_on_the_numpy_that_its_lock_holds(tmp_path, lock):
+    write(tmp_path / lock)
+    env = Env.venv(tmp_path / ".venv").numpy("2.2.6").add(imaging(NUMPY_1))
+    assert steps(fault(env)) == [("install", "imaging>4.8")]
+
+
 def test_an_addon_gets_numpy_1_unless_something_needs_2(env):
     module = {f"addon/a{EXT}": elf("a", code=NUMPY_1)}
     env.remove("numpy").numpy("2.2.6").add(addon("from . import a\n", module))

@@ -113,6 +113,5 @@ class Job:
         if not installation.builds:
             raise InputError(f"The list installs no framework on {os.title()}.")
         env = Environment(path=_PATH, kind="venv", probe=READ, python_version=installation.python)
-        env.interpreter.path = f"{_PATH}/bin/python"
         installation.apply_to(env, env.sites.add(path=f"{_PATH}/site-packages", role=Site.OWN))
         return env

@@ -9,7 +9,6 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
-from itertools import islice
 from typing import NamedTuple
 
 from gpufleet_compat.catalogue import gpu_code, nvidia
@@ -180,11 +179,8 @@ def _drafts(
     for name in wanted:
         if has_rules(name) and wanted[name].specifier:
             yield kept.requiring({name: name})
-    options = [
-        (build, list(islice(_other_builds(build, project, machines, os), MAX_BUILDS_TRIED)))
-        for build in builds
-    ]
-    for rank in range(MAX_BUILDS_TRIED):
+    options = [(build, _to_try(_other_builds(build, project, machines, os))) for build in builds]
+    for rank in range(max(len(rows) for _, rows in options)):
         every = kept
         for build, rows in options:
             if rank < len(rows):
@@ -245,6 +241,15 @@ def _other_builds(
         )
 
     return sorted(rows.values(), key=distance)
+
+
+def _to_try(rows: Sequence[PublishedBuild]) -> list[PublishedBuild]:
+    """Return the nearest builds, then the nearest for each other CUDA, which a host may have."""
+    tried = list(rows[:MAX_BUILDS_TRIED])
+    for row in rows[MAX_BUILDS_TRIED:]:
+        if all(minor_of(row.cuda) != minor_of(earlier.cuda) for earlier in tried):
+            tried.append(row)
+    return tried
 
 
 def _could_run(row: PublishedBuild, machine: Machine) -> bool:

@@ -228,6 +228,21 @@ def test_a_project_that_runs_nowhere_gets_an_edit(fleet, tmp_path):
     assert client.find(requirements=tmp_path)["total"]
 
 
+def test_the_edit_goes_past_the_near_builds_whose_cuda_no_host_has(fleet, tmp_path):
+    file = tmp_path / "requirements.txt"
+    file.write_text("tensorflow-gpu==1.15.0\n")
+    client = gpufleet.Client(fleet.admin)
+    (step,) = client.find(requirements=tmp_path)["example"]["findings"][0]["steps"]
+    assert step["action"] == "edit"
+    file.write_text(step["value"])
+    assert client.find(requirements=tmp_path)["total"]
+
+
+def test_a_fix_for_typed_packages_names_no_made_up_python(fleet):
+    example = gpufleet.Client(fleet.admin).find("tensorflow==2.18.1")["example"]
+    assert example["findings"][0]["commands"][0].startswith("python -m pip install")
+
+
 def test_a_dockerfile_runs_on_its_images_cuda(fleet, bare_station, tmp_path):
     def find(image):
         (tmp_path / "Dockerfile").write_text(f"FROM {image}\nRUN pip install tensorflow==2.18.1")

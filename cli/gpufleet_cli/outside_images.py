@@ -16,12 +16,19 @@ def outside_images(snapshot: Snapshot, path: str) -> Snapshot:
     """
     asked = Path(os.path.abspath(os.path.expanduser(path)))
     found = (Path(environment.path) for environment in snapshot.environments)
-    for folder in {parent for place in (asked, *found) for parent in (place, *place.parents)}:
-        with suppress(OSError):
-            if kind_of(str(folder)):
-                raise InputError(
-                    f"{folder} holds an image, which gpufleet neither changes nor starts. "
-                    "Judge it with `gpufleet check`."
-                )
+    if folder := image_around(asked, *found):
+        raise InputError(
+            f"{folder} holds an image, which gpufleet neither changes nor starts. "
+            "Judge it with `gpufleet check`."
+        )
     snapshot.ClearField("container_runtime")
     return snapshot
+
+
+def image_around(*places: Path) -> Path | None:
+    """Return the unpacked image or the store that holds one of these places, if any does."""
+    for folder in {parent for place in places for parent in (place, *place.parents)}:
+        with suppress(OSError):
+            if kind_of(str(folder)):
+                return folder
+    return None

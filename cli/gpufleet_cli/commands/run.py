@@ -30,13 +30,18 @@ def command(words: Sequence[str]) -> int:
     start = Command(words, variables_at_start(), os.getcwd())
     program = start.program()
     if not program:
-        hint = "Put env before it." if "=" in words[0] else "Check its name, its mode and PATH."
-        raise InputError(f"There is no program '{words[0]}' to run. {hint}")
+        raise InputError(f"There is no program '{words[0]}' to run. {_hint(words[0])}")
     if not system.IS_SUPPORTED:
         _say("unknown: the job was not judged, as gpufleet reads only Linux and Windows machines.")
     elif not _may_start(start):
         return BROKEN
     return become(program, words, dict(start.variables))
+
+
+def _hint(word: str) -> str:
+    if "=" in word:
+        return "Put env before it."
+    return "Put python before it." if word.endswith(".py") else "Check its name, its mode and PATH."
 
 
 def _may_start(start: Command) -> bool:

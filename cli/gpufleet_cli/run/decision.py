@@ -4,7 +4,9 @@ import os
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
+from gpufleet_cli.outside_images import image_around
 from gpufleet_cli.run.command import Command, NotFollowedError
 from gpufleet_cli.run.imports import Imported, imported_by
 from gpufleet_cli.run.jobs import Job, jobs_of
@@ -45,6 +47,9 @@ def _not_judged(why: str) -> Decision:
 
 
 def _decide_job(job: Job, machine: Machine, *, is_alone: bool) -> Decision:
+    # Its links and scripts lead out of the image, and the libraries that it gets are the host's.
+    if image := image_around(Path(job.interpreter).parent.resolve()):
+        return _not_judged(f"its Python is part of the image in {image}")
     judged = judge_job(job, machine)
     decision = _decision_on(job, judged, machine, is_alone)
     if decision.verdicts:

@@ -64,6 +64,16 @@ def test_it_refuses_with_the_cause_and_the_fix(station, bad, runnable):
     runnable("empty")
     assert_refused(station.run("run", "--", "empty/bin/python", *JOB), "torch is not installed")
     assert_one_line_error(station.run("run", "--", "A=1", "python"), 2, "Put env before it")
+    assert_one_line_error(station.run("run", "--", "train.py"), 2, "Put python before it")
+
+
+def test_a_python_inside_an_unpacked_image_is_not_judged_as_the_hosts(station, runnable):
+    runnable("sandbox/opt/env").torch().pip_cuda("12.4", "9.1.0.70")
+    write_all(station.home / "sandbox", {".singularity.d/runscript": "", "usr/bin/sh": ""})
+    (station.home / "link").symlink_to("sandbox/opt/env")
+    for env in ("sandbox/opt/env", "link"):
+        assert_ran(station.run("run", f"{env}/bin/python", *JOB), "unknown", "part of the image")
+    assert_one_line_error(station.run("fix", "sandbox/opt/env"), 2, "holds an image")
 
 
 def test_no_change_leaves_a_stale_ok(station, good):

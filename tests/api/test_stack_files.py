@@ -135,3 +135,11 @@ def test_any_content_is_read_or_refused(content):
     with pytest.MonkeyPatch.context() as patch, suppress(InputError):
         patch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(content)))
         read_stack_file("-")
+
+
+def test_a_gpu_name_that_is_cut_short_says_how_to_get_it(saved):
+    table = (
+        "| NVIDIA-SMI 470.256.02   Driver Version: 470.256.02   CUDA Version: 11.4 |\n"
+        "|   0  NVIDIA GeForce ...  Off  | 00000000:01:00.0  On |              N/A |\n"
+    )
+    assert "nvidia-smi -L" in check("--stack", saved(table))["findings"][0]["fix"]

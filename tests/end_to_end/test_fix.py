@@ -310,6 +310,7 @@ def test_even_root_is_refused_another_users_environment(station):
 def test_what_needs_root_is_printed_for_the_admin(station):
     env = uv_env(station, cudnn=NEW)
     assert fix(station, env, "--yes")[1]["outcome"] == "nothing-to-do"
+    assert "Nothing needs fixing" in station.run("fix", env.path).stdout
     station.add_pci_card(bound_to="nvidia")
     station.load_module("550.120")
     station.install_driver("580.65", init_result=VERSION_MISMATCH)
@@ -319,6 +320,9 @@ def test_what_needs_root_is_printed_for_the_admin(station):
 
 def test_a_folder_must_hold_exactly_one_environment(station):
     assert_one_line_error(station.run("fix", station.home), 2, "holds no environment")
+    file = write(station.home / "requirements.txt", "torch")
+    assert_one_line_error(station.run("fix", station.home), 2, "judges the project")
+    assert_one_line_error(station.run("fix", file), 2, "gpufleet check -r")
     for name in "ab":
         Env.venv(station.home / name).tensorflow()
     assert_one_line_error(station.run("fix", station.home), 2, "holds 2 environments")

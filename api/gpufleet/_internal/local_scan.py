@@ -117,8 +117,8 @@ def _require_searchable(path: str, with_images: bool) -> None:
                 raise InputError(f"{path} is an image. Judge it with `gpufleet check`.")
         elif not layouts.is_interpreter(path):
             raise InputError(
-                f"{path} is not an environment or a folder. For a described stack, "
-                "use --stack; for a list of packages, -r."
+                f"{path} is not an environment or a folder. Give one, or judge a described stack "
+                "with `gpufleet check --stack` and a list of packages with `gpufleet check -r`."
             )
     except OSError as error:
         raise InputError(

@@ -73,5 +73,8 @@ def _one_environment(snapshot: Snapshot, path: str, *, is_needed: bool) -> str:
     if len(found) > 1:
         raise InputError(f"{path} holds {len(found)} environments, such as {found[0]}. Name one.")
     if is_needed and not found:
-        raise InputError(f"{path} holds no environment. gpufleet check lists yours.")
+        from gpufleet._internal.inputs.stack_files import project_files
+
+        hint = ", and given this folder it judges the project" if project_files(path) else ""
+        raise InputError(f"{path} holds no environment. gpufleet check lists yours{hint}.")
     return found[0] if found else scope_of([path], (), "").paths[0]

@@ -76,7 +76,9 @@ class FixView:
         self._list("For the admin, as it needs root", report.for_admin)
         for line in (report.error or "").splitlines():
             out.line(plain(line, "red"))
-        if text := _OUTCOMES.get(report.outcome):
+        if report.outcome == "nothing-to-do" and {v.status for v in report.verdicts} == {"ok"}:
+            out.line("Nothing needs fixing.")
+        elif text := _OUTCOMES.get(report.outcome):
             out.line(text)
         if report.steps and report.outcome in ("failed", "interrupted"):
             done = f"{report.steps_done} of {len(report.steps)} steps were done"

@@ -33,9 +33,7 @@ def judge_stack(
         for doubt in text.doubts
     ]
     doubts += [
-        unknown(f"The report's GPU was not recognised: {name}.", fix=Fix("Name it with --gpu."))
-        for text in texts
-        for name in ([] if is_given else text.unknown_gpus)
+        _unknown_gpu(name) for text in texts for name in ([] if is_given else text.unknown_gpus)
     ]
     is_new = any(text.lines and not (text.is_report or text.is_description) for text in texts)
     verdicts = []
@@ -72,3 +70,10 @@ def findings_on_image(image: Image | None, verdict: Verdict) -> Iterator[Finding
     else:
         summary = f"{image.name} starts on this driver only if it makes an exception for it."
         yield unknown(summary, evidence, cause="driver-too-old", fix=fix)
+
+
+def _unknown_gpu(name: str) -> Finding:
+    if "..." in name:
+        advice = "Name it with --gpu. `nvidia-smi -L` prints the whole name."
+        return unknown(f"The report cuts the GPU's name short: {name}", fix=Fix(advice))
+    return unknown(f"The report's GPU was not recognised: {name}.", fix=Fix("Name it with --gpu."))

@@ -15,6 +15,9 @@ import ctypes, os, sys, time
 if "unloaded" not in sys.argv:
     ctypes.CDLL(os.environ["FRAMEWORK"])
 is_idle = "workers" in sys.argv and os.fork()
+if "loading" in sys.argv and not is_idle:
+    # PR_SET_NAME, as PyTorch's DataLoader calls it in each worker.
+    ctypes.CDLL(None).prctl(15, b"pt_data_worker")
 print(flush=True)
 while True:
     time.sleep(1 if is_idle else 0.02)
@@ -63,6 +66,7 @@ def test_only_the_job_that_fell_back_raises_an_alert(station, started, receiver)
     station.driver.set_state("580.95.05", [Card(processes=[Process(on_gpu.pid, 1 << 30)])])
     started(Job(broken, CUDA_VISIBLE_DEVICES=""))
     started(Job(broken, "unloaded"))
+    started(Job(broken, "workers", "loading"))
     started(Job(working))
     fell_back = started(Job(broken, "workers"))
     token = server.token()

@@ -24,6 +24,7 @@ from gpufleet_common.values import parse_size
 from gpufleet_compat.questions import projects
 from gpufleet_compat.questions.queries import LIMIT
 from gpufleet_proto.as_json import as_plain
+from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import FindRequest, Selection
 
 
@@ -91,7 +92,11 @@ def command(
     )
     typed = _packages([TEXT(word) for word in named if not _is_path(word)])
     texts = read_packages([*typed, *packages], [*filter(_is_path, named), *requirements])
-    reply = projects.find(partial(ask, token), request, texts)
+    try:
+        reply = projects.find(partial(ask, token), request, texts)
+    except InputError as error:
+        hints = [f"For the folder, write ./{word}." for word in typed if os.path.isdir(word)]
+        raise InputError(" ".join([str(error), *hints[:1]])) from None
     if as_json:
         print_json(**as_plain(reply))
     else:

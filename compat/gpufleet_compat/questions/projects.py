@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from gpufleet_compat.described.requirements.lines import BASE_IMAGE, PackageLines
@@ -42,7 +43,10 @@ def find(ask: Ask, request: FindRequest, texts: Sequence[StackText]) -> FindRepl
         reply: FindReply = ask("Find", whole)[0]
         return reply
 
-    reply = answer(texts)
+    try:
+        reply = answer(texts)
+    except InputError as error:
+        raise InputError(f"{error} {_edit_to_install(texts)}".strip()) from None
     reply.assumed.extend(sentence for text in texts for sentence in text.assumed)
     reply.doubts.extend(doubt for text in texts for doubt in text.doubts)
     if (
@@ -65,6 +69,21 @@ def find(ask: Ask, request: FindRequest, texts: Sequence[StackText]) -> FindRepl
 
     offer_edit(texts, reply.example.findings, _machines(ask, request.selection), remaining)
     return reply
+
+
+def _edit_to_install(texts: Sequence[StackText]) -> str:
+    """Return the edit after which a project's packages go together on some GPU, or ""."""
+    from gpufleet_compat.described.stack_verdicts import judge_stack
+    from gpufleet_compat.what_if.smallest_edit import judge_with_edit
+
+    if not any(text.source for text in texts):
+        return ""
+    with suppress(InputError):
+        for verdict in judge_with_edit(texts, "linux", lambda new: judge_stack(new, {}, None)):
+            for finding in verdict.findings:
+                if any(step.action == "edit" for step in finding.steps):
+                    return finding.fix
+    return ""
 
 
 def _runs_somewhere(reply: FindReply) -> bool:

@@ -32,6 +32,11 @@ def read_stack_file(path: str, if_empty: str = DESCRIBE_STACK) -> StackText:
     path, chosen = split_choices(path)
     if path != "-" and os.path.isdir(path):
         return _read_folder(path, chosen)
+    if path.endswith((".py", ".ipynb")):
+        raise InputError(
+            f"{name_of(path)} is a program, not a list of packages. Give its environment or its "
+            "project's folder, or start it with `gpufleet run`."
+        )
     stack = _read_file(path, chosen)
     if not (stack.keys or stack.lines or stack.gpus or stack.unknown_gpus):
         raise InputError(f"{name_of(path)} is empty, or names no package. {if_empty}")

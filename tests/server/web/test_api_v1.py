@@ -70,9 +70,9 @@ def lab(tmp_path_factory):
     with closing(Lab(tmp_path_factory.mktemp("api"), silent_after=3600, hide_users=True)) as lab:
         for name in ("ws-01", "ws-02", "ws-03"):
             host = lab.host(snapshot(environment(), name=name))
-            host.beat(readings=[{"uuid": host.latest.snapshot.gpus[0].uuid}], interval_seconds=3600)
             if name == "ws-01":
                 host.report(snapshot(environment(), name=name, driver="470.256.02"))
+            host.beat(readings=[{"uuid": host.latest.snapshot.gpus[0].uuid}], interval_seconds=3600)
         lab.ask("CreateSilence", pb.Silence(host="ws-03", reason="Holiday", ends=_in_a_day()))
         wait_until(lambda: all(host.readings for host in lab.ask("ListHosts", pb.Selection())))
         yield lab

@@ -118,7 +118,8 @@ def test_the_client_answers_as_the_commands_do(bare_station, lab):
     for command, answer in answers.items():
         assert answer == bare_station.json(*command.split(), GPUFLEET_TOKEN=token), command
         assert next(iter(answer.values())), command
-    assert answers["plan"].keys() == gpufleet.types.PlanResult.__annotations__.keys()
+    keys = answers["plan"].keys() | answers["plan --driver 590"].keys()
+    assert keys == gpufleet.types.PlanResult.__annotations__.keys()
 
 
 def test_the_client_finds_a_token_as_the_commands_do(bare_station, lab):

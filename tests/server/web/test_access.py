@@ -21,6 +21,7 @@ GUARDED = {
     "/alerts": "",
     "/plan": "?branches=1",
     "/usage": "?by=host",
+    "/register": "",
     "/explain": "",
     "/metrics": "",
     "/docs/causes.md": "",

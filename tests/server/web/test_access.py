@@ -10,6 +10,7 @@ from gpufleet_server.store import credentials, tables
 from gpufleet_server.web import serving
 from gpufleet_server.web.access import COOKIE
 from tests.server.web import visiting
+from tests.support.services import wait_until
 from tests.support.snapshots import OLD_CUDNN, TF, environment, snapshot
 
 # What each guarded route needs for a full answer. A new route must be put here or in PUBLIC.
@@ -89,6 +90,8 @@ def cookie_of(lab, token, **headers):
 def test_every_route_opens_to_viewers_and_admins_alone(guarded):
     rules = {route.rule.replace("<name>", "causes.md") for route in guarded.routes}
     assert rules == {*GUARDED, *PUBLIC}
+    # Cards are noted for usage a little after their report.
+    wait_until(lambda: "ws-07" in visiting.ask(guarded, "/usage?by=host").text)
     callers = [("none", {})]
     for role, token in tokens_of(guarded).items():
         callers += [

@@ -20,6 +20,9 @@ class NumpyAbi(NamedTuple):
     # The oldest NumPy that it accepts. Only NumPy 2's headers state it.
     oldest: str | None = None
 
+    def accepts(self, numpy: tuple[int, ...]) -> bool:
+        return numpy[0] <= self.major and numpy >= tuple(map(int, (self.oldest or "1").split(".")))
+
 
 def numpy_abi(file: BinaryIO) -> NumpyAbi | None:
     """Return None if an ELF or PE file does not use NumPy's C API. Raises OSError."""

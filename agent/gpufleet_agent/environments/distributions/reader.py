@@ -279,7 +279,9 @@ class _Reader:
             chosen = [path for path in uses if path in doubtful][:_MAX_DOUBTFUL_MODULES]
         # One misfit shows the fault. SciPy has none that `import scipy` loads.
         misfit = max(self._numpy_misfits.get(record, ()), key=lambda p: uses.get(p, 0), default="")
-        if misfit not in uses and not survey.needs_numpy:
+        is_unreached = misfit and misfit not in uses
+        # Beside modules that fit, it is a spare, such as h5py's for NumPy 2's strings.
+        if is_unreached and (not survey.needs_numpy or survey.has_module_for(self._numpy)):
             misfit = ""
         for path in filter(None, dict.fromkeys([*chosen, misfit])):
             if len(facts.modules) == MAX_MODULES:

@@ -133,13 +133,15 @@ class Survey:
         misfits = []
         for path in sorted(self.outlines, key=lambda path: self.record.binaries[path] or 0):
             if abi := numpy_abi_of(path):
-                oldest = tuple(map(int, (abi.oldest or "1").split(".")))
-                if abi.major < installed[0] or installed < oldest:
+                if not abi.accepts(installed):
                     misfits.append(path)
                 elif not misfits:
                     # One NumPy builds a whole distribution.
                     break
         return misfits
+
+    def has_module_for(self, numpy: tuple[int, ...]) -> bool:
+        return any(abi.accepts(numpy) for abi in filter(None, map(numpy_abi_of, self.outlines)))
 
     @property
     def may_use_numpy(self) -> bool:

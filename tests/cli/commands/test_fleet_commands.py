@@ -40,7 +40,7 @@ def cli(bare_station, started, receiver):
 
 
 def test_hosts_and_envs(cli):
-    assert "broken ws-02 2 x RTX 3060 550.120 1 broken, 1 ok now" in cli("hosts")
+    assert "broken ws-02 2 x RTX 3060 550.120 (end-of-life) 1 broken, 1 ok now" in cli("hosts")
     assert "ok ws-02 [bold]\\x1b[2J user1 tensorflow 2.18.1 2 x RTX 3060 12.5 9.3.0" in cli("envs")
     assert "pip install nvidia-cudnn-cu12==9.3.0.75" in cli("envs", "--status", "broken")
 

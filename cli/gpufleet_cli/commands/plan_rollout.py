@@ -9,11 +9,11 @@ from typing import Any
 
 import click
 
-from gpufleet._internal.queries import Plan
 from gpufleet._internal.rpc import ask
 from gpufleet_cli.parsing.options import DURATION, TIME, combine_options
 from gpufleet_cli.render import ansible_inventory
 from gpufleet_cli.render.rollout import show_outcome, show_preview, show_rollout
+from gpufleet_compat.questions.queries import Plan
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Announcement, AnnounceRequest, Edit, Rollout, Selection
 from gpufleet_proto.text import printable

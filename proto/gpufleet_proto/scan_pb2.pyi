@@ -51,14 +51,16 @@ class ScanRequest(_message.Message):
         all_modules: bool
         def __init__(self, roots: _Optional[_Iterable[str]] = ..., hints: _Optional[_Iterable[str]] = ..., everywhere: bool = ..., exclude: _Optional[_Iterable[str]] = ..., all_modules: bool = ...) -> None: ...
     class Read(_message.Message):
-        __slots__ = ("path", "processes", "is_named")
+        __slots__ = ("path", "processes", "is_named", "module")
         PATH_FIELD_NUMBER: _ClassVar[int]
         PROCESSES_FIELD_NUMBER: _ClassVar[int]
         IS_NAMED_FIELD_NUMBER: _ClassVar[int]
+        MODULE_FIELD_NUMBER: _ClassVar[int]
         path: str
         processes: _containers.RepeatedCompositeFieldContainer[_facts_pb2.VariableSource]
         is_named: bool
-        def __init__(self, path: _Optional[str] = ..., processes: _Optional[_Iterable[_Union[_facts_pb2.VariableSource, _Mapping]]] = ..., is_named: bool = ...) -> None: ...
+        module: str
+        def __init__(self, path: _Optional[str] = ..., processes: _Optional[_Iterable[_Union[_facts_pb2.VariableSource, _Mapping]]] = ..., is_named: bool = ..., module: _Optional[str] = ...) -> None: ...
     class ReadImage(_message.Message):
         __slots__ = ("source", "environment")
         SOURCE_FIELD_NUMBER: _ClassVar[int]
@@ -234,7 +236,7 @@ class KnownImage(_message.Message):
     def __init__(self, uid: _Optional[int] = ..., place: _Optional[str] = ..., image: _Optional[_Union[_facts_pb2.Image, _Mapping]] = ..., read_as: _Optional[str] = ..., facts: _Optional[bytes] = ..., stamps: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class KnownEnvironment(_message.Message):
-    __slots__ = ("uid", "owner", "kind", "mount_point", "frameworks", "last_running", "processes", "out_of_reach_since", "scripts", "former_scripts", "arrival")
+    __slots__ = ("uid", "owner", "kind", "mount_point", "frameworks", "last_running", "processes", "out_of_reach_since", "scripts", "former_scripts", "arrival", "module")
     class FrameworksEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -253,6 +255,7 @@ class KnownEnvironment(_message.Message):
     SCRIPTS_FIELD_NUMBER: _ClassVar[int]
     FORMER_SCRIPTS_FIELD_NUMBER: _ClassVar[int]
     ARRIVAL_FIELD_NUMBER: _ClassVar[int]
+    MODULE_FIELD_NUMBER: _ClassVar[int]
     uid: int
     owner: str
     kind: str
@@ -264,7 +267,8 @@ class KnownEnvironment(_message.Message):
     scripts: _facts_pb2.VariableSource
     former_scripts: _containers.RepeatedCompositeFieldContainer[_facts_pb2.VariableSource]
     arrival: int
-    def __init__(self, uid: _Optional[int] = ..., owner: _Optional[str] = ..., kind: _Optional[str] = ..., mount_point: _Optional[str] = ..., frameworks: _Optional[_Mapping[str, str]] = ..., last_running: _Optional[int] = ..., processes: _Optional[_Iterable[_Union[_facts_pb2.VariableSource, _Mapping]]] = ..., out_of_reach_since: _Optional[int] = ..., scripts: _Optional[_Union[_facts_pb2.VariableSource, _Mapping]] = ..., former_scripts: _Optional[_Iterable[_Union[_facts_pb2.VariableSource, _Mapping]]] = ..., arrival: _Optional[int] = ...) -> None: ...
+    module: str
+    def __init__(self, uid: _Optional[int] = ..., owner: _Optional[str] = ..., kind: _Optional[str] = ..., mount_point: _Optional[str] = ..., frameworks: _Optional[_Mapping[str, str]] = ..., last_running: _Optional[int] = ..., processes: _Optional[_Iterable[_Union[_facts_pb2.VariableSource, _Mapping]]] = ..., out_of_reach_since: _Optional[int] = ..., scripts: _Optional[_Union[_facts_pb2.VariableSource, _Mapping]] = ..., former_scripts: _Optional[_Iterable[_Union[_facts_pb2.VariableSource, _Mapping]]] = ..., arrival: _Optional[int] = ..., module: _Optional[str] = ...) -> None: ...
 
 class Identity(_message.Message):
     __slots__ = ("host_id", "token")

@@ -70,7 +70,7 @@ def _rollout(fleet: Fleet, request: pb.AnnounceRequest) -> pb.Rollout:
     if not is_rollout(asked):
         raise InputError("A rollout needs a driver to install, and cannot be narrowed by owner.")
     plan = Plan(fleet, asked)
-    sorter = Sorter(fleet, plan)
+    sorter = Sorter(fleet, plan.what_if, plan.in_edit)
     for _ in sorter.adding(plan.hosts()):
         pass
     return sorter.rollout()

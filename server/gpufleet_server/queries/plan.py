@@ -2,7 +2,7 @@
 
 from collections import ChainMap, Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache
 from operator import attrgetter
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.filters import Filter
 from gpufleet_server.fleet.host import HostView
+from gpufleet_server.queries.plan_results import Effect, HostResult
 from gpufleet_server.queries.rollout import Sorter, is_rollout
 from gpufleet_server.runtime.pacing import paced
 from gpufleet_server.verdict_cache.cache import (
@@ -27,35 +28,12 @@ from gpufleet_server.verdict_cache.cache import (
 )
 
 
-class Effect(NamedTuple):
-    """A change's effect on one environment or a host's driver, with verdicts decoded on demand."""
-
-    outcome: str
-    owner: str
-    host: HostView
-    judged: EnvironmentVerdicts
-    serialised: list[bytes]
-
-    def verdicts(self) -> list[Verdict]:
-        return self.host.of(self.judged, self.serialised)
-
-
 class _Change(NamedTuple):
     """Verdicts on one stack that have the same outcome."""
 
     outcome: str
     serialised: list[bytes]
     reasons: list[str]
-
-
-@dataclass
-class HostResult:
-    host: HostView
-    applies: bool = False
-    effects: list[Effect] = field(default_factory=list)
-    safe_branches: list[int] = field(default_factory=list)
-    # Why the effect on some part of it is not known.
-    not_judged: list[str] = field(default_factory=list)
 
 
 class Plan:
@@ -204,7 +182,11 @@ def plans(fleet: Fleet, request: pb.PlanRequest) -> Iterator[pb.HostPlan]:
     # Without the summary, an answer would read as if it covered the whole change.
     if plan.doubts and not request.with_summary:
         raise InputError(f"{plan.doubts[0]} Leave that out, or upgrade gpufleet to see the rest.")
-    sorter = Sorter(fleet, plan) if request.with_rollout and is_rollout(request) else None
+    sorter = (
+        Sorter(fleet, plan.what_if, plan.in_edit)
+        if request.with_rollout and is_rollout(request)
+        else None
+    )
     results = sorter.adding(plan.hosts()) if sorter else plan.hosts()
     if request.limit and not plan.asks_for_drivers:
         yield from _limited(list(results), request.limit)

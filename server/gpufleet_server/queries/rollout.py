@@ -1,12 +1,9 @@
 """Sorts the hosts of a plan for a driver by when each can take it."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from typing import TYPE_CHECKING
 
 from gpufleet_compat.catalogue import driver_support
 from gpufleet_compat.described.description import NONE
@@ -21,10 +18,8 @@ from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.verdicts_pb2 import Finding
 from gpufleet_server.fleet.cache import MISSED_HEARTBEATS, Fleet
 from gpufleet_server.fleet.host import HostView
-from gpufleet_server.verdict_cache.cache import CachedVerdicts
-
-if TYPE_CHECKING:
-    from gpufleet_server.queries.plan import Effect, HostResult, Plan
+from gpufleet_server.queries.plan_results import Effect, HostResult
+from gpufleet_server.verdict_cache.cache import CachedVerdicts, EnvironmentVerdicts
 
 # A reading this young is trusted, however often its agent usually calls.
 _FRESH_SECONDS = 30
@@ -41,9 +36,14 @@ def is_rollout(request: pb.PlanRequest) -> bool:
 
 
 class Sorter:
-    def __init__(self, fleet: Fleet, plan: Plan) -> None:
-        self._fleet, self._plan = fleet, plan
-        self._edit = plan.what_if.edits[0].edit
+    def __init__(
+        self,
+        fleet: Fleet,
+        what_if: WhatIf,
+        in_edit: Callable[[HostView, EnvironmentVerdicts], bool],
+    ) -> None:
+        self._fleet, self._what_if, self._in_edit = fleet, what_if, in_edit
+        self._edit, self._doubts = what_if.edits[0].edit, what_if.edits[0].doubts
         self._namesakes = Counter(host.row.name.casefold() for host in fleet.hosts())
         self._host_findings, self._fix = cache(self._findings_after), cache(self._tried_fix)
         self._systems: set[str] = set()
@@ -96,7 +96,7 @@ class Sorter:
             return "already_installed", [host_fault.summary for host_fault in host.faults(())], []
         breaks = [effect for effect in result.effects if effect.outcome == "break"]
         fixes = [*_boot_fixes(host), *map(self._fix_for, breaks)]
-        if doubts := [*self._plan.doubts, *result.not_judged, *_lacks_its_cards(host)]:
+        if doubts := [*self._doubts, *result.not_judged, *_lacks_its_cards(host)]:
             return "not_judged", doubts, fixes
         if fixes:
             return "safe_after_fixes", [], fixes
@@ -128,7 +128,7 @@ class Sorter:
         host, judged, verdict = effect.host, effect.judged, effect.verdicts()[0]
         advice, commands = advice_of(verdict.findings[0]), []
         if judged.path and not verdict.image:
-            tried = self._fix(judged.stack, self._plan.in_edit(host, judged))
+            tried = self._fix(judged.stack, self._in_edit(host, judged))
             advice, *commands = (host.shown_text(judged.identity.restore_text(t)) for t in tried)
         return pb.RolloutFix(
             environment=verdict.environment or None,
@@ -140,12 +140,12 @@ class Sorter:
         )
 
     def _findings_after(self, bare: CachedVerdicts) -> list[Finding]:
-        snapshot = self._plan.what_if.applied_to(bare.snapshot())
+        snapshot = self._what_if.applied_to(bare.snapshot())
         return [finding for gpu in host_gpus(snapshot) for finding in host_findings(gpu)]
 
     def _tried_fix(self, stack: CachedVerdicts, is_named: bool) -> list[str]:
         """Return the advice and the commands after which a stack is judged to work."""
-        snapshot = self._plan.what_if.edited(stack.snapshot(), is_named=is_named).snapshot
+        snapshot = self._what_if.edited(stack.snapshot(), is_named=is_named).snapshot
         for environment in snapshot.environments:
             whole = whole_fix(snapshot, environment)
             if whole.fix.commands and all(fault.status != "broken" for fault in whole.left):

@@ -219,8 +219,13 @@ def test_the_users_of_a_faulty_card_are_shown_unless_they_are_hidden(new_lab, ca
     assert not any("user7" in page.body for page in crawled(lab, skipping="status=|/plan").values())
 
 
-def test_on_a_phone_the_first_host_is_on_the_first_screen_and_the_filters_unfold(demo, browse):
+def test_on_a_phone_the_worst_is_on_the_first_screen_and_the_filters_unfold(demo, browse):
     page = browse(demo, viewport={"width": 360, "height": 640}, java_script_enabled=False)
+    box = page.locator(".attention li").first.bounding_box()
+    assert box["y"] + box["height"] < 640
+    assert page.locator(".attention").bounding_box()["width"] <= 360
+    # A list that was asked for has no status above it.
+    page.goto("/?status=broken")
     box = page.locator("tbody .verdict").first.bounding_box()
     assert box["y"] + box["height"] < 640
     assert not page.get_by_label("Owner").is_visible()

@@ -20,6 +20,7 @@ from gpufleet_proto.text import counted
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.filters import Filter
 from gpufleet_server.queries import plan as planning
+from gpufleet_server.queries.plan_results import HostResult
 from gpufleet_server.queries.rollout import Sorter, is_rollout
 from gpufleet_server.web import filters, formatting, query
 
@@ -75,7 +76,7 @@ def show(fleet: Fleet) -> tuple[str, int]:
 def _answer(fleet: Fleet) -> dict[str, Any]:
     request = _request(fleet)
     plan = planning.Plan(fleet, request)
-    sorter = Sorter(fleet, plan) if is_rollout(request) else None
+    sorter = Sorter(fleet, plan.what_if, plan.in_edit) if is_rollout(request) else None
     hosts = _until_deadline(sorter.adding(plan.hosts()) if sorter else plan.hosts())
     summary = plan.summary()
     if len(hosts) < plan.host_count:
@@ -137,7 +138,7 @@ def _asks_for_drivers(edit: Edit) -> bool:
     return False
 
 
-def _until_deadline(hosts: Iterable[planning.HostResult]) -> list[planning.HostResult]:
+def _until_deadline(hosts: Iterable[HostResult]) -> list[HostResult]:
     """Return the results that are ready within MAX_SECONDS."""
     if not _AT_ONCE.acquire(blocking=False):
         raise TooManyRequests("Other plans are being worked out. Try again in a few seconds.")
@@ -153,14 +154,14 @@ def _until_deadline(hosts: Iterable[planning.HostResult]) -> list[planning.HostR
         _AT_ONCE.release()
 
 
-def _effects(hosts: list[planning.HostResult]) -> dict[str, Any]:
+def _effects(hosts: list[HostResult]) -> dict[str, Any]:
     grouped = planning.by_outcome(hosts)
     page = query.paged([effect for group in grouped.values() for effect in group], PAGE_SIZE)
     rows = [row for effect in page.rows for row in formatting.group_alike(effect.verdicts())]
     return {"shows": "effects", "page": page, "rows": rows}
 
 
-def _branches(hosts: list[planning.HostResult]) -> dict[str, Any]:
+def _branches(hosts: list[HostResult]) -> dict[str, Any]:
     safe = [host.safe_branches for host in hosts]
     best, _ = nvidia.best_branch(safe)
     return {

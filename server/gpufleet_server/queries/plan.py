@@ -7,6 +7,7 @@ from functools import cache
 from operator import attrgetter
 from typing import NamedTuple
 
+from gpufleet_compat.model.findings import advice_of
 from gpufleet_compat.model.status import NO_SAFE_DRIVER, NOT_JUDGED, OUTCOMES, grouped_by_outcome
 from gpufleet_compat.what_if.edit_parser import FieldError
 from gpufleet_compat.what_if.edits import HOST, Prediction, WhatIf, matches_environment
@@ -103,10 +104,11 @@ class Plan:
         if not self._wanted.owners:
             changed.append((host.verdicts.bare, self._changes(_on_gpus_alone(predictions))))
         result = HostResult(host, any(prediction.applies for prediction in predictions))
-        subjects = list(self._not_judged(host, targets, [p.not_judged for p in predictions]))
+        unjudged = list(self._not_judged(host, targets, [p.not_judged for p in predictions]))
+        subjects = [subject for _, subject in unjudged]
         result.not_judged = [
-            f"An environment of {subject.owner}: {reason}" if subject.owner else reason
-            for subject in subjects
+            f"{host.shown(judged)[1]} ({subject.owner}): {reason}" if subject.owner else reason
+            for judged, subject in unjudged
             for reason in subject.reasons
         ]
         for judged, changes in changed:
@@ -126,7 +128,7 @@ class Plan:
             dict(ChainMap(*(by_branch[branch].not_judged for branch in safe)))
             for by_branch in trials
         ]
-        subjects = list(self._not_judged(host, targets, unjudged))
+        subjects = [subject for _, subject in self._not_judged(host, targets, unjudged)]
         if not safe:
             subjects.append(Subject(NO_SAFE_DRIVER, None, ()))
         releases = set().union(*(releases for _, releases in results))
@@ -135,12 +137,13 @@ class Plan:
 
     def _not_judged(
         self, host: HostView, targets: list[EnvironmentVerdicts], reasons: list[dict[str, str]]
-    ) -> Iterator[Subject]:
+    ) -> Iterator[tuple[EnvironmentVerdicts, Subject]]:
         for judged, by_path in zip(targets, reasons, strict=True):
             if own := [reason for path, reason in by_path.items() if path != HOST]:
-                yield self._subject(NOT_JUDGED, host, judged, own)
+                yield judged, self._subject(NOT_JUDGED, host, judged, own)
         if all(HOST in by_path for by_path in reasons):
-            yield self._subject(NOT_JUDGED, host, host.verdicts.bare, [reasons[0][HOST]])
+            bare = host.verdicts.bare
+            yield bare, self._subject(NOT_JUDGED, host, bare, [reasons[0][HOST]])
 
     def _subject(
         self, outcome: str, host: HostView, judged: EnvironmentVerdicts, reasons: list[str]
@@ -247,7 +250,9 @@ def _limited(results: list[HostResult], limit: int) -> Iterator[pb.HostPlan]:
 def _brief(verdict: Verdict) -> Verdict:
     verdict.ClearField("libraries")
     for finding in verdict.findings:
-        finding.CopyFrom(
-            Finding(cause=finding.cause, status=finding.status, summary=finding.summary)
-        )
+        brief = Finding(cause=finding.cause, status=finding.status, summary=finding.summary)
+        # A rollout shows these as they are. It works out an environment's own.
+        if verdict.image or not verdict.environment:
+            brief.fix = advice_of(finding)
+        finding.CopyFrom(brief)
     return verdict

@@ -9,7 +9,7 @@ from gpufleet_compat.catalogue import driver_support
 from gpufleet_compat.described.description import NONE
 from gpufleet_compat.host_gpu import host_gpus
 from gpufleet_compat.judge.stack import host_findings
-from gpufleet_compat.model.findings import advice_of
+from gpufleet_compat.model.findings import advice_and_dockerfile_lines, advice_of
 from gpufleet_compat.model.versions import release_tuple
 from gpufleet_compat.what_if.edits import WhatIf
 from gpufleet_compat.what_if.next_boot import next_boot_risks
@@ -126,7 +126,7 @@ class Sorter:
 
     def _fix_for(self, effect: Effect) -> pb.RolloutFix:
         host, judged, verdict = effect.host, effect.judged, effect.verdicts()[0]
-        advice, commands = advice_of(verdict.findings[0]), []
+        advice, *commands = advice_and_dockerfile_lines(verdict.findings[0])
         if judged.path and not verdict.image:
             tried = self._fix(judged.stack, self._in_edit(host, judged))
             advice, *commands = (host.shown_text(judged.identity.restore_text(t)) for t in tried)

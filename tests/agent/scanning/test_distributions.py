@@ -184,6 +184,17 @@ def test_a_module_that_is_imported_later_counts_if_numpy_is_required(bare, requi
     assert [found.status for found in faults(bare)] == statuses
 
 
+@pytest.mark.parametrize(("core", "statuses"), [("1.25", []), ("2.0", ["broken"])])
+def test_a_spare_module_for_a_newer_numpy_is_no_fault(bare, core, statuses):
+    contents = {
+        "hdf/__init__.py": "",
+        f"hdf/strings{EXT}": elf("s", code=NUMPY_2.replace("1.25", "2.0")),
+        f"hdf/core{EXT}": elf("c", code=NUMPY_2.replace("1.25", core) + "char big[1 << 16] = {1};"),
+    }
+    bare.numpy("1.26.4").add(distribution("hdf", "1.0", contents, ["numpy"]))
+    assert [found.status for found in faults(bare)] == statuses
+
+
 @pytest.mark.parametrize("lock", ["uv.lock", "poetry.lock"])
 def test_a_project_gets_no_pin_on_the_numpy_that_its_lock_holds(tmp_path, lock):
     write(tmp_path / lock)

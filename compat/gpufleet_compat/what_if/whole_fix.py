@@ -130,7 +130,13 @@ def _fix_from(start: _State, *, keeps_frameworks: bool) -> WholeFix:
     fix = steps.fix(start.snapshot.environments[0], advice, *needed)
     if not fix.steps:
         return WholeFix(left=start.faults, obstacle=fix.advice)
-    mended = [fault for fault in start.faults if _subject(fault) not in _subjects(left)]
+    # A second CPU build stops counting once the first is replaced, but it is not mended.
+    excused = {f.summary for v in end.verdicts for f in v.findings if f not in end.faults}
+    mended = [
+        fault
+        for fault in start.faults
+        if _subject(fault) not in _subjects(left) and fault.summary not in excused
+    ]
     return WholeFix(fix, mended, left)
 
 

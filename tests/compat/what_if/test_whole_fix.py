@@ -108,6 +108,14 @@ def test_a_cpu_build_beside_a_gpu_build_is_left_as_it_is():
     assert packages(whole) == [("install", "nvidia-cudnn-cu12==9.3.0.75")]
 
 
+def test_each_of_two_cpu_builds_is_given_its_own_fix():
+    machine = snapshot(environment("a", "torch==2.6.0+cpu", "jax==0.4.38"))
+    verdicts = judge(machine)
+    give_whole_fixes(machine, verdicts)
+    installed = {v.framework: v.findings[0].steps[-1].packages[0] for v in verdicts}
+    assert installed == {"torch": "torch==2.6.0", "jax": "jax[cuda12]==0.4.38"}
+
+
 def test_a_new_framework_makes_the_fix_of_its_libraries_needless():
     whole, statuses = fixed(environment("a", "tensorflow==2.18.1"), driver="470.256.02")
     # That release's own cuDNN fails with this glibc.

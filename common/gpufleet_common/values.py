@@ -10,18 +10,32 @@ from gpufleet_common.durations import parse_duration
 from gpufleet_proto.errors import InputError
 
 _MAX_BARE_GIBIBYTES = 400
+_LENGTH = re.compile(r"[0-9.]+ ?[a-z]+")
 
 
 def parse_time(text: str) -> int:
-    if re.fullmatch(r"[0-9.]+ ?[a-z]+", text.strip().lower()):
+    if _LENGTH.fullmatch(text.strip().lower()):
         return int(time.time() - parse_duration(text))
+    return _parse_date(text, "2026-03-01, '2026-03-01 14:30', or 7d for that long ago")
+
+
+def parse_future_time(text: str, after: float | None = None) -> int:
+    """Parse a time to come. "22:00" is the next such time, and "2h" is that much later."""
+    after = time.time() if after is None else after
+    if _LENGTH.fullmatch(text.strip().lower()):
+        return int(after + parse_duration(text))
+    if clock := re.fullmatch(r"([01]?[0-9]|2[0-3]):([0-5][0-9])", text.strip()):
+        day = datetime.date.fromtimestamp(after)
+        moment = datetime.datetime.combine(day, datetime.time(int(clock[1]), int(clock[2])))
+        return int((moment + datetime.timedelta(days=moment.timestamp() <= after)).timestamp())
+    return _parse_date(text, "22:00, '2026-03-01 22:00', or 2h for that much later")
+
+
+def _parse_date(text: str, examples: str) -> int:
     try:
         return int(datetime.datetime.fromisoformat(text.strip().replace("Z", "+00:00")).timestamp())
     except (ValueError, OverflowError):
-        raise InputError(
-            f"'{text}' is not a time. Write 2026-03-01, '2026-03-01 14:30', "
-            "or 7d for that long ago."
-        ) from None
+        raise InputError(f"'{text}' is not a time. Write {examples}.") from None
 
 
 def parse_size(text: str) -> int:

@@ -10,7 +10,7 @@ import click
 
 from gpufleet_cli.parsing.settings import Decorated, config_option, setting
 from gpufleet_common.durations import parse_duration
-from gpufleet_common.values import parse_time
+from gpufleet_common.values import parse_future_time, parse_time
 from gpufleet_proto.errors import InputError
 
 DEFAULT_LISTEN = "0.0.0.0:7440"
@@ -44,6 +44,7 @@ def _address(text: str) -> str:
 
 DURATION = Parsed("duration", parse_duration)
 TIME = Parsed("time", parse_time)
+FUTURE_TIME = Parsed("time", parse_future_time)
 ADDRESS = Parsed("host:port", _address)
 TEXT = Parsed("text", lambda text: os.fsencode(text).decode("utf-8", "replace"))
 FOLDER = Parsed("folder", lambda text: Path(text).expanduser())

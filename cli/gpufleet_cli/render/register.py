@@ -1,6 +1,6 @@
 """The register, and the preview of an import."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from gpufleet_cli.render.console import Printer, plain
 from gpufleet_cli.render.output import local_time
@@ -9,8 +9,8 @@ from gpufleet_compat.model import hardware
 from gpufleet_proto.fleet_pb2 import ImportColumnsReply, RegisteredGpu, RegisteredHost
 from gpufleet_proto.text import counted
 
-# With more cards than this, a search prints only the table.
-_MAX_CARDS_IN_FULL = 8
+# With more hosts or cards than this, a search prints only the table.
+_MAX_IN_FULL = 8
 
 
 def show_register(hosts: Sequence[RegisteredHost], *, with_history: bool) -> None:
@@ -31,29 +31,31 @@ def show_register(hosts: Sequence[RegisteredHost], *, with_history: bool) -> Non
             # A cell that is its host's is not repeated.
             cells = [_unless_same(gpu.columns.get(h, ""), host.columns.get(h)) for h in own]
             state = _unless_same(gpu.state, "installed")
-            rows.append([host.name, f"+ {short_model(gpu.name)}", _serial(gpu), state, "", *cells])
+            serial = hardware.card_serial_text(gpu)
+            rows.append([host.name, f"+ {short_model(gpu.name)}", serial, state, "", *cells])
     out.table(["Host", "Item", "Serial", "State", "Asset tag", *own], rows, ["Asset tag"])
     out.line()
     out.line(f"{counted(len(hosts), 'host')} and {counted(len(cards), 'card')}.")
-    if with_history and len(cards) <= _MAX_CARDS_IN_FULL:
-        for gpu in cards:
-            _card_details(out, gpu)
+    if with_history and max(len(hosts), len(cards)) <= _MAX_IN_FULL:
+        for host in hosts:
+            _facts(out, host.name, hardware.host_facts(host.system))
+            for gpu in host.gpus:
+                _card_details(out, gpu)
 
 
 def _unless_same(text: str, usual: str | None) -> str:
     return "" if text == usual else text
 
 
-def _serial(gpu: RegisteredGpu) -> str:
-    """Return the serial, or else why there is none and enough of the UUID to search for."""
-    return gpu.serial or f"{hardware.serial_text(gpu.facts.board)} {gpu.uuid[:12]}".strip()
+def _facts(out: Printer, title: str, facts: Mapping[str, str]) -> None:
+    out.line()
+    out.line(plain(title, "bold"))
+    for term, value in facts.items():
+        out.line(plain(f"{term}: ", "dim"), value, indent=2)
 
 
 def _card_details(out: Printer, gpu: RegisteredGpu) -> None:
-    out.line()
-    out.line(plain(f"{gpu.name} {gpu.serial}".strip(), "bold"))
-    for term, value in hardware.card_facts(gpu).items():
-        out.line(plain(f"{term}: ", "dim"), value, indent=2)
+    _facts(out, f"{gpu.name} {gpu.serial}".strip(), hardware.card_facts(gpu))
     for at in gpu.history:
         end = f"to {local_time(at.until)}" if at.HasField("until") else "on"
         where = f"{at.host}{' (retired)' * at.host_is_retired} {at.pci_address}".strip()

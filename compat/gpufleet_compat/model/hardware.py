@@ -18,6 +18,11 @@ def serial_text(part: Board | Machine) -> str:
     return part.serial or f"({serial_state(part)})"
 
 
+def card_serial_text(gpu: RegisteredGpu) -> str:
+    """Return the serial, or else why there is none and enough of the UUID to search for."""
+    return gpu.serial or f"{serial_text(gpu.facts.board)} {gpu.uuid[:12]}".strip()
+
+
 def secure_boot(machine: Machine) -> str:
     return ("on" if machine.secure_boot else "off") if machine.HasField("secure_boot") else ""
 

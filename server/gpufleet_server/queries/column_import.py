@@ -192,8 +192,13 @@ class _Matcher:
             is_elsewhere = hosts and cards[0].host not in {host.key for host in hosts[0]}
             remark = f"{cards[0].title} is not in {min(hosts[0]).title}." if is_elsewhere else ""
             return cards, own, remark
-        if not hosts or not self._of_cards.isdisjoint(unmatched):
+        if not hosts:
             raise _SkippedError(self._nothing_has(unmatched, cells))
+        if unknown := sorted(self._of_cards.intersection(unmatched)):
+            raise _SkippedError(
+                f"{self._nothing_has(unknown, cells)} That column names cards. If the row is "
+                f"about {min(hosts[0]).title} itself, clear that cell."
+            )
         if not (agreed := sorted(set.intersection(*hosts))):
             names = " and ".join(dict.fromkeys(subject.title for subject in everything))
             raise _SkippedError(f"Its cells name different hosts: {names}.")

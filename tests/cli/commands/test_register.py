@@ -15,10 +15,12 @@ from gpufleet._internal.rpc import ask
 from gpufleet_cli.demo import register as demo
 from gpufleet_cli.demo import roles
 from gpufleet_cli.demo.lab import simulated_agents
+from gpufleet_compat.model import hardware
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.errors import InputError, ServerError
 from gpufleet_proto.tokens import decode_token
 from gpufleet_server.queries.spreadsheet import read_sheet
+from tests.server.web import visiting
 from tests.support.lab import Lab
 from tests.support.register import card, computer
 from tests.support.workstation import Workstation
@@ -101,6 +103,7 @@ def test_each_row_that_is_left_out_says_why(unchanging):
 def test_an_unknown_card_is_not_taken_for_its_host(unchanging):
     reply = imported(unchanging, f"Host,Serial,Bought\nws-01,{SERIAL},2020\nws-02,555,2021")
     assert (reply.matched, [note.line for note in reply.notes]) == (1, [3])
+    assert "about ws-02 itself, clear that cell" in reply.notes[0].message
 
 
 def test_a_tag_or_serial_that_the_firmware_lacks_is_kept(unchanging):
@@ -192,6 +195,17 @@ def test_a_preview_then_a_save_then_exports_that_keep_every_digit(lab, tmp_path)
     station.run("export", "--per", "gpu", "-o", book)
     cells = ElementTree.fromstring(zipfile.ZipFile(book).read("xl/sheet.xml"))
     assert {SERIAL, "007", "=1+1", "550.120"} <= {text.text for text in cells.findall(".//{*}t")}
+
+
+def test_the_command_and_the_page_give_the_same_facts(unchanging, tmp_path):
+    text = Workstation(tmp_path).run("register", "ws-01", GPUFLEET_TOKEN=unchanging.admin).stdout
+    page = visiting.ask(unchanging, "/register?q=ws-01").text
+    (host,) = unchanging.ask("Register", pb.RegisterRequest(search="ws-01"))
+    facts = hardware.host_facts(host.system)
+    assert "Maker" in facts
+    for fact in (*facts, *facts.values(), "GPU-bbbbbbbb"):
+        assert fact in text
+        assert fact in page
 
 
 def test_the_demo_lab_has_a_register_with_history(open_folder, started):

@@ -10,6 +10,8 @@ EACH_PAGE = [
     "/host?name=demo-01",
     "/environment?host=demo-02&name=vision",
     "/alerts",
+    "/register",
+    "/usage?month=last",
     "/plan?driver=590&host=demo-1*",
     "/explain",
     "/?page=x",

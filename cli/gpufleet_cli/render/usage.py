@@ -55,7 +55,9 @@ def _notes(reply: UsageReply, subject: str) -> list[str]:
     notes = {
         f"{_number(total.free_hours)} hours were free and {_number(total.unobserved_hours)} were "
         "not observed. The total's energy includes that of free GPUs.": (
-            subject == "user" and total.HasField("free_hours")
+            subject == "user"
+            and bool(total.free_hours or total.unobserved_hours or reply.usage)
+            and total.HasField("free_hours")
         ),
         f"{UNKNOWN_USER} is use whose user could not be read, as on Windows.": (
             subject == "user" and any(row.user == UNKNOWN_USER for row in reply.usage)

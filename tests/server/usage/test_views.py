@@ -1,7 +1,10 @@
 """Usage as the client, the command, the page and the metrics give it, over real TLS."""
 
 import csv
+import html
 import os
+import re
+import shlex
 import time
 from datetime import date, datetime, timezone
 
@@ -84,6 +87,23 @@ def test_the_command_the_page_and_the_metrics(new_lab, bare_station):
     users = {row["user"] for row in lab.series("gpufleet_usage_user_gpu_seconds")}
     assert users == {"user1", ODD, "(unknown)"}
     assert 'gpufleet_usage_gpu_seconds{period="7d",state="busy"} 21600\n' in lab.metrics()
+
+
+def test_the_pages_command_saves_the_table_that_is_shown(new_lab, bare_station, tmp_path):
+    lab = used_lab(new_lab)
+    page = ask(lab, "/usage?by=host&since=7d&gpu=RTX+3060&group=vision")
+    command = html.unescape(re.search("<code>(gpufleet usage .*?)</code>", page.body)[1])
+    *words, _ = shlex.split(command)[1:]
+    bare_station.run(*words, tmp_path / "usage.csv", GPUFLEET_TOKEN=lab.admin)
+    rows = csv.DictReader((tmp_path / "usage.csv").read_text("utf-8-sig").splitlines())
+    assert [row["host"] for row in rows] == page.rows == ["ws-01"]
+
+
+def test_a_period_before_the_counting_is_not_said_to_be_observed(new_lab, bare_station):
+    lab = used_lab(new_lab)
+    text = bare_station.run("usage", "--month", "2020-01", GPUFLEET_TOKEN=lab.admin).stdout
+    assert "Nothing was counted before" in text
+    assert "0.0" not in text
 
 
 def test_hidden_users(new_lab):

@@ -1,9 +1,10 @@
 """GPU-hours over a period: a chart, and a table by user, host, group or model."""
 
+import shlex
 from typing import Any
 
 from gpufleet_common.usage_meter import UNKNOWN_USER
-from gpufleet_proto.fleet_pb2 import UsageRequest
+from gpufleet_proto.fleet_pb2 import UsageReply, UsageRequest
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.usage.report import SUBJECTS, usage
 from gpufleet_server.web import filters, query, usage_chart
@@ -43,4 +44,13 @@ def _answer(fleet: Fleet) -> dict[str, Any]:
         "page": page,
         "rows": [(row, usage_chart.parts_of(row, longest)) for row in page.rows],
         "unknown_user": UNKNOWN_USER,
+        "command": _command(reply),
     }
+
+
+def _command(reply: UsageReply) -> str:
+    """Return the command that saves this very table."""
+    words = ["--by", reply.by, "--since", reply.since, "--until", reply.until]
+    for name in ("user", *_FILTERS):
+        words += [word for text in query.texts(name) for word in (f"--{name}", text)]
+    return shlex.join(["gpufleet", "usage", *words, "-o", "usage.csv"])

@@ -26,6 +26,13 @@ _SYSTEM_LIBRARIES = re.compile(
     re.MULTILINE,
 )
 _ELSEWHERE = "/opt/elsewhere"
+# cuDNN opens its parts only when it is first used, and aborts if it cannot. An import hides that.
+_USE_CUDNN = """
+import ctypes
+for path in {line.split()[-1] for line in open("/proc/self/maps") if "/libcudnn.so" in line}:
+    for part in ("OpsInfer", "CnnInfer", "Graph", "Ops", "Cnn"):
+        assert not getattr(ctypes.CDLL(path), f"cudnn{part}VersionCheck", int)(), part
+"""
 
 
 @click.command()
@@ -38,7 +45,8 @@ def main(venv: Path, code: str, move: str, kinds: Sequence[str], scratch: str | 
     """Put a real environment into each kind of root, and compare verdicts with running CODE there.
 
     Each root is tried as it is, with a library moved off the loader's path, and with the image's
-    LD_LIBRARY_PATH naming it again. It needs root, and exits with 1 on any disagreement.
+    LD_LIBRARY_PATH naming it again. If CODE loads cuDNN, that then opens its parts, as a
+    convolution would. It needs root, and exits with 1 on any disagreement.
     """
     agreements = []
     with tempfile.TemporaryDirectory(prefix="image-oracle-", dir=scratch) as folder:
@@ -55,7 +63,7 @@ def main(venv: Path, code: str, move: str, kinds: Sequence[str], scratch: str | 
             for kind in kinds:
                 with _built(kind, tree, station, variables) as (subject, root):
                     outcomes = sorted(set(map(outcome, station.verdicts(subject))))
-                    command = _inside(root, station, variables, code)
+                    command = _inside(root, station, variables, code + _USE_CUDNN)
                     ran = subprocess.run(command, capture_output=True, text=True)
                 statuses = {text.split()[0] for text in outcomes}
                 agreements.append(statuses == {"broken" if ran.returncode else "ok"})

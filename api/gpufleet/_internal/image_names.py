@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from difflib import get_close_matches
 
 from gpufleet_agent.locators import image_places
 from gpufleet_agent.system import files
@@ -28,8 +29,11 @@ def no_such_image(name: str) -> str:
     """Return what to add to the error for a path that is not there."""
     if not _may_be_image(name):
         return ""
-    _, problems = _local_images()
-    return " No local image has that name either." + "".join(f" {text}." for text in problems)
+    images, problems = _local_images()
+    names = {_short(one): one for image in images for one in (image.name, *image.other_names)}
+    near = " or ".join(names[one] for one in get_close_matches(_short(name), names, cutoff=0.7))
+    unread = "".join(f" {text}." for text in problems)
+    return f" No local image has that name either.{unread}" + f" Did you mean {near}?" * bool(near)
 
 
 def _may_be_image(name: str) -> bool:

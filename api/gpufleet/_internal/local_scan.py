@@ -18,6 +18,9 @@ from gpufleet_agent.system import files, mounts
 from gpufleet_agent.system.paths import allow_network, reach
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Snapshot
+from gpufleet_proto.images import name_and_path_in
+
+_IS_AN_IMAGE = "{} is an image. Judge it with `gpufleet check`, which also says how to mend it."
 
 
 def scope_of(
@@ -72,7 +75,11 @@ def read_this_machine(
 ) -> Snapshot:
     """With images, a path may also be an image's file, or its name in the caller's stores."""
     paths = [match for path in paths for match in _expand_wildcards(path)]
-    named = {path: images_named(path) if with_images else [] for path in paths}
+    # Verdicts call an image's environment "docker://train:v1#/opt/conda".
+    paths = [(name_and_path_in(path) or (path,))[0] for path in paths]
+    named = {path: images_named(path) for path in paths}
+    if not with_images and (name := next(filter(named.get, named), None)):
+        raise InputError(_IS_AN_IMAGE.format(name))
     images = tuple(image for found in named.values() for image in found)
     paths = [path for path in paths if not named[path]]
     scope = scope_of([*paths, *(store for store, _ in images)], exclude, host_root, for_caller=True)
@@ -114,7 +121,7 @@ def _require_searchable(path: str, with_images: bool) -> None:
             os.scandir(reach(path)).close()
         elif kind_of_file(path):
             if not with_images:
-                raise InputError(f"{path} is an image. Judge it with `gpufleet check`.")
+                raise InputError(_IS_AN_IMAGE.format(path))
         elif not layouts.is_interpreter(path):
             raise InputError(
                 f"{path} is not an environment or a folder. Give one, or judge a described stack "

@@ -102,7 +102,7 @@ def command(
     if as_json:
         print_json(**result.content())
     else:
-        _show(result, narrowed=bool(paths))
+        _show(result, narrowed=any(os.path.isdir(os.path.expanduser(path)) for path in paths))
     if require_gpu:
         from gpufleet_cli.run.requirement import status_requiring_gpu
 

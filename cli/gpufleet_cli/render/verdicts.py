@@ -205,7 +205,7 @@ def _show_checked(out: Printer, verdicts: Sequence[Verdict], *, with_host: bool 
         if verdict.environment and verdict.status in WORKING:
             place = _place(verdict)
             place = f"{verdict.environment_name} on {verdict.host}" if with_host else place
-            names = (line.partition(" ")[0].rstrip(":") for line in verdict.checked)
+            names = map(_checked_name, verdict.checked)
             by_place.setdefault(place, {}).update(dict.fromkeys(names))
             for subject in verdict.not_judged:
                 left_out.setdefault(subject, {})[verdict.host] = None
@@ -217,6 +217,12 @@ def _show_checked(out: Printer, verdicts: Sequence[Verdict], *, with_host: bool 
         out.line()
     for line in lines:
         out.line(plain(line, "dim"))
+
+
+def _checked_name(line: str) -> str:
+    if line.startswith("image: "):
+        return line.removeprefix("image: ")
+    return line.partition(" ")[0].rstrip(":")
 
 
 def _first(names: Collection[str]) -> str:
@@ -265,7 +271,8 @@ def _in_full(verdict: Verdict) -> str:
     if not (in_image := name_and_path_in(verdict.environment)):
         return verdict.environment
     users = f" (run by {', '.join(verdict.users)})" if verdict.users else ""
-    return f"{in_image[1]} in the image {verdict.image}{users}"
+    inside = "" if in_image[1] == "/" else f"{in_image[1]} in "
+    return f"{inside}the image {verdict.image}{users}"
 
 
 def _from_home(path: str) -> str:

@@ -1,5 +1,7 @@
 """Fixes for an image: another tag, or lines for its Dockerfile. None is ever carried out."""
 
+from dataclasses import replace
+
 from gpufleet_compat.containers.conditions import newest_cuda
 from gpufleet_compat.containers.injection import LIBCUDA
 from gpufleet_compat.fixes import quoting, shell
@@ -11,6 +13,7 @@ from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Environment, Image, Probe
 from gpufleet_proto.verdicts_pb2 import Finding, Step, Verdict
 
+_OTHER_DRIVER = " Or keep it:"
 TRY_IMAGE = Fix("To be sure, start a container of it with the GPU, and try.")
 
 
@@ -36,6 +39,9 @@ def fix_in_image(finding: Finding, verdict: Verdict, environment: Environment) -
         doomed = ["-r", folder] if "compat" in folder.split("/") else [libcuda]
         advice = "Leave the driver's library to the host."
         return _in_dockerfile(image, advice, [f"RUN {quoting.line('linux', ['rm', *doomed])}"])
+    if finding.cause == "driver-too-old" and not fix.steps and _OTHER_DRIVER not in fix.advice:
+        advice = "Use a tag, or a base image and packages in its Dockerfile, for an older CUDA."
+        return replace(fix, advice=f"{advice}{_OTHER_DRIVER} {fix.advice}")
     # These can only be mended on the host.
     is_stub = "/stubs" in libcuda
     if finding.cause.startswith("driver-") and not (fix.steps or is_stub):
@@ -52,9 +58,13 @@ def _lines(environment: Environment, step: Step) -> list[str]:
 
 
 def _in_dockerfile(image: Image, advice: str, lines: list[str]) -> Fix:
+    # The other way is the host's driver, which no Dockerfile changes.
+    advice, *on_host = advice.partition(_OTHER_DRIVER)
     advice = f"{advice} Do that in the image's Dockerfile, and build it anew"
     if image.engine in ("apptainer", "enroot"):
         advice = f"{advice}; then convert it again"
+    advice = "".join([f"{advice}.", *on_host])
     if not lines or not all(map(quoting.is_safe, lines)):
-        return Fix(f"{advice}.")
-    return Fix("\n".join([f"{advice}. Add:", *lines]))
+        return Fix(advice)
+    lead = "For the Dockerfile:" if any(on_host) else "Add:"
+    return Fix("\n".join([f"{advice} {lead}", *lines]))

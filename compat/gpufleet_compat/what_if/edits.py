@@ -20,6 +20,7 @@ from gpufleet_proto import paths
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Environment, Probe, Site, Snapshot
 from gpufleet_proto.fleet_pb2 import Edit
+from gpufleet_proto.images import image_in
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 
 # In place of an environment's path: the host itself.
@@ -74,6 +75,9 @@ class WhatIf:
             getattr(parsed.edit, name) for parsed in self.edits for name in SINGLE_FIELDS
         )
         unjudged = not_judged(after, None if is_host_wide else edited.targets) | edited.doubts
+        # Of the host, only the GPUs and their driver reach into an image.
+        if not any(one.edit.gpu or one.edit.driver or one.edit.module for one in self.edits):
+            unjudged = {place: why for place, why in unjudged.items() if not image_in(place)}
         verdicts = differences(before, after)
         for path, names in edited.linked_addons.items():
             judged = (verdict for verdict in after.verdicts if verdict.environment == path)

@@ -2,10 +2,17 @@
 
 import json
 import os
+import pwd
+import re
 import subprocess
 
 import pytest
 
+from gpufleet._internal.local_scan import scope_of
+from gpufleet_agent.snapshot import take_snapshot
+from gpufleet_proto.facts_pb2 import Probe
+from gpufleet_proto.scan_pb2 import AgentMemory
+from tests.end_to_end.test_standalone_packages import cupy
 from tests.support.modules import really_run, set_up
 from tests.support.services import Agent, Server, wait_until
 from tests.support.trees import Env, cudnn_files, elf, toolkit, write, write_all
@@ -67,6 +74,17 @@ def test_the_fix_for_a_missing_cuda_loads_the_modules_that_have_it(station, site
     assert real["LOADEDMODULES"] == "CUDA/12.5:cuDNN/9.3"
 
 
+def test_a_package_that_searches_for_cuda_does_not_find_a_module_that_is_not_loaded(
+    station, site, logged_in
+):
+    write(site.parent / "CUDA/12.5/lib64/libnvrtc.so.12", elf("libnvrtc.so.12"))
+    env = Env.venv(station.home / "arrays").add(cupy(searches=True))
+    write(env.path / "bin/activate", "module load CUDA/11.8\n")
+    verdict = station.verdict(env.path, **logged_in)
+    assert outcome(verdict).startswith("broken cuda-missing")
+    assert "CUDA/12.5" in verdict["findings"][0]["fix"]
+
+
 def test_a_modulefile_that_is_not_understood_gives_unknown(station, site, logged_in):
     path = write(site / "odd/1.lua", '\nsource_sh("bash", "/opt/setup.sh")')
     verdict = station.verdict(venv(station, "module load odd").path, **logged_in)
@@ -109,6 +127,42 @@ def test_plan_predicts_a_new_default_and_then_it_raises_the_alert(station, site,
     )
 
 
+def test_removing_a_frameworks_own_module_is_predicted_and_raises_the_alert(
+    station, site, started, receiver
+):
+    path = provide_tensorflow(site, "PYTHONPATH")
+    server = started(Server(station, "--webhook", receiver.url))
+    started(Agent(station, server.token()))
+    wait_until(lambda: server.statuses() == {"TensorFlow/2.18.1": "ok"})
+    (predicted,) = server.ask("plan", "--remove-module", "TensorFlow/2.18.1")["verdicts"]
+    code = path.read_text()
+    path.unlink()
+    (alert,) = receiver.wait_for(1)
+    assert alert["summary"].endswith("module TensorFlow TensorFlow/2.18.1 to none.")
+    assert (outcome(predicted), alert["rollback"]) == ("broken package-conflict", [])
+    assert alert["verdicts"][0]["findings"] == predicted["findings"]
+    write(path, code)
+    assert receiver.wait_for(2)[1]["state"] == "resolved"
+
+
+def test_a_module_that_only_moved_or_is_long_gone_is_not_listed(station, site):
+    path = provide_tensorflow(site, "PYTHONPATH")
+    memory, scope = AgentMemory(), scope_of([str(station.home)], [], str(station.root))
+
+    def listed():
+        snapshot = take_snapshot(scope, memory=memory)
+        return {one.path: one.probe.state for one in snapshot.environments}
+
+    assert listed() == {str(path): Probe.READ}
+    moved = write(site / "TensorFlow/2.18.1.lua", f'load("GCC")\n{path.read_text()}')
+    path.unlink()
+    assert listed() == {str(moved): Probe.READ}
+    moved.unlink()
+    assert listed() == {str(moved): Probe.ABSENT}
+    memory.environments[str(moved)].out_of_reach_since -= 8 * 24 * 3600
+    assert listed() == {}
+
+
 @pytest.mark.parametrize(
     ("init_result", "wait", "status", "start"),
     [(0, 60, 0, "ok: "), (VERSION_MISMATCH, 60, 1, "broken: "), (-1, 0.2, 4, "unknown: ")],
@@ -121,12 +175,19 @@ def test_the_health_check_judges_only_the_driver(station, init_result, wait, sta
     assert done.stdout.startswith(start)
 
 
-def test_a_slurm_jobs_id_is_beside_its_gpu(station, started):
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, env={"SLURM_JOB_ID": "4711"}) as job:
+@pytest.mark.parametrize("hides", [False, True])
+def test_a_slurm_jobs_id_is_beside_its_gpu_and_its_user(station, started, hides):
+    # Root has no alias.
+    account = pwd.getpwuid(os.getuid()) if os.getuid() else pwd.getpwnam("nobody")
+    how = {"stdin": subprocess.PIPE, "env": {"SLURM_JOB_ID": "4711"}, "user": account.pw_uid}
+    with subprocess.Popen(["cat"], **how) as job:
         processes = [Process(job.pid, 1 << 30), Process(os.getpid(), 1 << 20)]
         station.driver.install(cards=[Card(processes=processes)])
-        server = started(Server(station, "--hide-users"))
+        server = started(Server(station, *["--hide-users"] * hides))
         started(Agent(station, server.token()))
         (series,) = wait_until(lambda: server.series("gpufleet_gpu_slurm_job_info"))
-        (by_user,) = server.series("gpufleet_gpu_user_memory_bytes")
-    assert (series["slurm_job"], series["username"]) == ("4711", by_user["username"])
+        users = [one["username"] for one in server.series("gpufleet_gpu_user_memory_bytes")]
+        (host,) = server.ask("hosts")["hosts"]
+    assert (series["slurm_job"], series["username"] in users) == ("4711", True)
+    assert re.fullmatch("user-[0-9a-f]{8}" if hides else account.pw_name, series["username"])
+    assert [one["user"] for one in host["readings"][0]["slurm_jobs"]] == [series["username"]]

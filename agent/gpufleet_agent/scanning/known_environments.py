@@ -4,10 +4,12 @@ import time
 from collections.abc import Sequence
 
 from gpufleet_agent.system import files
-from gpufleet_proto.facts_pb2 import Build, Environment, Site
+from gpufleet_proto.facts_pb2 import Build, Environment, Probe, Site
 from gpufleet_proto.scan_pb2 import KnownEnvironment, ScanReply
 
 FORGET_AFTER_SECONDS = 30 * 24 * 3600
+# Job scripts go on loading a module by name, so its removal is a failure for a while.
+REPORT_REMOVED_SECONDS = 7 * 24 * 3600
 
 
 def reconcile(
@@ -17,21 +19,36 @@ def reconcile(
 
     `anchors` are folders that nobody deletes along with an environment, such as a home.
     """
-    if reply.HasField("environment"):
+    is_removed = reply.environment.probe.state == Probe.ABSENT
+    if reply.HasField("environment") and not is_removed:
         return _remember(reply, known)
     problem = reply.error or (_why_out_of_reach(path, reply, known, anchors) if known.kind else "")
-    if not problem:
+    if not problem and not is_removed:
         return None
     known.out_of_reach_since = known.out_of_reach_since or int(time.time())
+    if not problem:
+        return None if is_long_removed(known) else _removed(path, known)
     if not reply.error and time.time() - known.out_of_reach_since > FORGET_AFTER_SECONDS:
         return None
     return unreadable(path, known, problem)
+
+
+def is_long_removed(known: KnownEnvironment) -> bool:
+    return time.time() - known.out_of_reach_since > REPORT_REMOVED_SECONDS
+
+
+def _removed(path: str, known: KnownEnvironment) -> Environment:
+    environment = unreadable(path, known, "its modulefile is gone")
+    environment.probe.CopyFrom(files.absent())
+    environment.modules.provided_by.append(known.module)
+    return environment
 
 
 def _remember(reply: ScanReply, known: KnownEnvironment) -> Environment:
     environment = reply.environment
     environment.owner = known.owner
     known.kind, known.mount_point, known.out_of_reach_since = environment.kind, reply.mount_point, 0
+    known.module = "".join(environment.modules.provided_by[-1:])
     known.frameworks.clear()
     for site in environment.sites:
         known.frameworks.update({build.framework: build.version for build in site.builds})

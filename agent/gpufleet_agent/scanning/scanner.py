@@ -23,6 +23,7 @@ from gpufleet_proto import limits
 from gpufleet_proto.facts_pb2 import (
     Activity,
     Gap,
+    Probe,
     Snapshot,
     SystemLibraries,
     Transaction,
@@ -137,6 +138,7 @@ class Scanner:
                 if files.HIDDEN in fingerprints.values():
                     self.wanted.add(subject)
         searches, gaps = mounts.skipping_hung_mounts(self._scope.searches)
+        subjects_before = set(self.owners)
         for uid, reply in self._searches.replies(searches):
             gaps += reply.gaps
             for candidate in reply.candidates:
@@ -148,6 +150,12 @@ class Scanner:
             if also_read:
                 self._read({c.path for c in reply.candidates if c.uid == uid} & self.wanted)
         self._gaps = gaps
+        # Whatever is new may be a removed module under another path.
+        has_news = bool(self.owners.keys() - subjects_before)
+        for path, known in self._known.items():
+            if known.module and known.out_of_reach_since:
+                if has_news or known_environments.is_long_removed(known):
+                    self.wanted.add(path)
         # Resolving a hint needs a worker, so the result is kept while its process runs.
         resolved, self._unanswered_hints = self._running_hints - self._unanswered_hints, set()
         self._paths_by_hint = {
@@ -234,8 +242,10 @@ class Scanner:
             if subject == SYSTEM:
                 request = ScanRequest(read_system=True)
             else:
-                jobs = self._copy_of_known(subject).processes
-                request = ScanRequest(read=ScanRequest.Read(path=subject, processes=jobs))
+                known = self._copy_of_known(subject)
+                read = ScanRequest.Read(path=subject, processes=known.processes)
+                request = ScanRequest(read=read)
+                request.read.module = known.module
                 request.read.is_named = self._scope.for_caller and subject in self._scope.paths
             reply = self._workers.ask(self.owners[subject], subject, request)
             if not self._reserve_quota(subject, reply):
@@ -293,7 +303,8 @@ class Scanner:
         )
         self.transactions.pop(path, None)
         if environment:
-            if reply.HasField("environment") and not self._scope.account(known.uid).is_caller:
+            was_read = environment.probe.state == Probe.READ
+            if was_read and not self._scope.account(known.uid).is_caller:
                 past_jobs.forget_if_scripts_changed(environment, known)
             self._environments[path] = environment.SerializeToString()
             if known != self._known[path]:

@@ -24,7 +24,7 @@ from gpufleet_agent.locators.walk import Walk, environment_at, is_excluded
 from gpufleet_agent.scanning.environment_reader import read_environment
 from gpufleet_agent.scanning.packed_fingerprints import pack
 from gpufleet_agent.system import accounts, child_protocol, files, mounts, runtime
-from gpufleet_proto.facts_pb2 import Gap
+from gpufleet_proto.facts_pb2 import Environment, Gap
 from gpufleet_proto.scan_pb2 import Account, Candidate, ScanReply, ScanRequest
 
 if sys.platform == "linux":
@@ -143,6 +143,9 @@ def _read(read: ScanRequest.Read, account: Account) -> ScanReply:
     environment = read_environment(read.path, account, list(read.processes), is_named=read.is_named)
     nearest = _nearest(read.path, files.is_there)
     mount_point = nearest and _nearest(nearest, _is_mount_point)
+    is_gone = not environment and nearest != read.path
+    if is_gone and read.module and not variables.has_module(read.module, account):
+        environment = Environment(path=read.path, kind="module", probe=files.absent())
     return ScanReply(
         environment=environment,
         nearest_folder=nearest,

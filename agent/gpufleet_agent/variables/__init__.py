@@ -11,3 +11,4 @@ variable_sources = _system.variable_sources
 read_variables = _system.read_variables
 module_environments = _system.module_environments
 module_layout = _system.module_layout
+has_module = _system.has_module

@@ -10,7 +10,7 @@ from gpufleet_agent.layouts.base import Layout
 from gpufleet_agent.system import files
 from gpufleet_agent.variables import sources
 from gpufleet_agent.variables.modules import provided
-from gpufleet_agent.variables.modules.available import Available
+from gpufleet_agent.variables.modules.available import Available, available
 from gpufleet_agent.variables.modules.outcomes import modules_of
 from gpufleet_agent.variables.modules.search import SiteChange, is_modulefile
 from gpufleet_agent.variables.shell import MENTIONS_LIBRARIES, Shell
@@ -102,6 +102,13 @@ def module_layout(path: str, account: Account) -> Layout | None:
     if module := _module_at(path, account):
         return provided.layout_of(_without_modules(account).state, module, account.home)
     return None
+
+
+def has_module(name: str, account: Account) -> bool:
+    """Return True if any modulefile has this name. None of them becomes a fingerprint."""
+    state = _without_modules(account).state
+    with files.recording():
+        return any(module.file.name == name for module in available(state))
 
 
 def _module_at(path: str, account: Account) -> Available | None:

@@ -155,5 +155,9 @@ def module_environments(_account: Account, _under: list[str] | None) -> list[str
     return []
 
 
+def has_module(_name: str, _account: Account) -> bool:
+    return False
+
+
 def module_layout(_path: str, _account: Account) -> Layout | None:
     return None

@@ -21,6 +21,7 @@ from gpufleet_compat.judge.snapshot import judge, judge_gpus
 from gpufleet_compat.loader.windows import dll_path_of
 from gpufleet_compat.model import launches
 from gpufleet_compat.model.status import FAILING
+from gpufleet_compat.rules.modules import removed_module
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Driver, Environment, NextBoot, Probe, Snapshot, Transaction
 from gpufleet_proto.images import every_environment, image_in, place_of
@@ -245,7 +246,12 @@ def environment_changes(
     before: JudgedSnapshot, old_path: str, after: JudgedSnapshot, new_path: str
 ) -> list[Change]:
     old, new = before.environments.get(old_path), after.environments.get(new_path)
-    if old and new and Probe.UNREADABLE not in (old.probe.state, new.probe.state):
+    removed = [removed_module(side) if side else "" for side in (old, new)]
+    if name := max(removed):
+        sides = zip((old, new), removed, strict=True)
+        then, now = (_module_facts([name] if side and not gone else []) for side, gone in sides)
+        diffs = list(_differences(then, now))
+    elif old and new and Probe.UNREADABLE not in (old.probe.state, new.probe.state):
         facts = ({}, {}) if old == new else _facts_of_both(old, new)
         folders = old_path, new_path
         diffs = list(_differences(*facts, folders))
@@ -373,12 +379,11 @@ def _facts_of_both(old: Environment, new: Environment) -> tuple[dict[str, str], 
     then, now = _with(_environment_facts(old), before), _with(_environment_facts(new), after)
     # An older agent did not follow modules, which is not the same as loading none.
     if old.HasField("modules") and new.HasField("modules"):
-        return _module_facts(old) | then, _module_facts(new) | now
+        return _module_facts(old.modules.loaded) | then, _module_facts(new.modules.loaded) | now
     return then, now
 
 
-def _module_facts(environment: Environment) -> dict[str, str]:
-    loaded = environment.modules.loaded
+def _module_facts(loaded: Iterable[str]) -> dict[str, str]:
     return {f"module {name.rpartition('/')[0] or name}": name for name in loaded}
 
 

@@ -158,10 +158,17 @@ class Generic(Framework):
         if own := _own_cudnn(install.build):
             process.loaded.pop(nvidia.canonical_name(own.name), None)
         search = self.package.search
-        if search and search.beyond_pip and install.build.preloads:
+        if search and search.beyond_pip and install.build.preloads and process.missing:
+            # These were read only to work out plans and fixes.
+            unloaded = launches.folders_of_other_modules(install.environment)
+            of_system = {folder.path.rstrip("/") for folder in process.files.system.folders}
             for name, missing in process.missing.items():
-                if copies := process.files.copies(name):
-                    doubt = f"its own search for CUDA may find {copies[0][1].path}"
+                if copies := [
+                    copy
+                    for folder, copy in process.files.copies(name)
+                    if folder in of_system or not any(paths.is_under(folder, u) for u in unloaded)
+                ]:
+                    doubt = f"its own search for CUDA may find {copies[0].path}"
                     process.missing[name] = replace(missing, doubts=(*missing.doubts, doubt))
 
 

@@ -29,6 +29,7 @@ from gpufleet_compat.model.findings import Fix, unknown
 from gpufleet_compat.model.launches import Imports, Launch
 from gpufleet_compat.model.status import WORKING
 from gpufleet_compat.rules.container_runtime import cdi_specs_fit
+from gpufleet_compat.rules.modules import module_is_removed, removed_module
 from gpufleet_compat.stack import Stack
 from gpufleet_proto.facts_pb2 import Build, Environment, Probe, Snapshot
 from gpufleet_proto.images import activity_in, every_environment, place_of
@@ -91,6 +92,8 @@ def judge_environment(host: Snapshot, environment: Environment) -> list[Verdict]
     """Return a verdict on each framework and GPU, given normalised facts."""
     if environment.HasField("image"):
         verdicts = judge_in_image(host, environment, _environment_verdicts)
+    elif removed_module(environment):
+        verdicts = list(_of_removed_module(host, environment))
     else:
         verdicts = list(_environment_verdicts(host, environment))
     for verdict in verdicts:
@@ -149,6 +152,15 @@ def _environment_verdicts(snapshot: Snapshot, environment: Environment) -> Itera
         if not verdicts and has_no_gpu_package(environment):
             verdicts.append(judge_without_gpu_package(environment, activated.alone, host_gpu))
         yield from verdicts
+
+
+def _of_removed_module(host: Snapshot, environment: Environment) -> Iterator[Verdict]:
+    builds = Imports(environment, launches.activated(environment)).builds()
+    for host_gpu in host_gpus(host):
+        for build in builds:
+            verdict = verdict_from(host_gpu, [module_is_removed(environment)])
+            verdict.framework, verdict.version = build.framework, build.version
+            yield verdict
 
 
 class _Imported(NamedTuple):

@@ -1,6 +1,6 @@
 """The ways in which an environment gets started, each with its variables and import order."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from gpufleet_proto import paths
@@ -52,6 +52,24 @@ def _of_kind(environment: Environment, *kinds: VariableSource.Kind) -> list[Vari
 
 def activated(environment: Environment) -> Launch:
     return Launch(_of_kind(environment, VariableSource.LOGIN, VariableSource.ACTIVATION))
+
+
+def folders_of_other_modules(environment: Environment) -> list[str]:
+    """Return the folders that only modules which activation does not load lead to."""
+
+    def named(variables: Mapping[str, str], *names: str) -> set[str]:
+        return {folder for name in names for folder in folders_in(variables.get(name, ""))}
+
+    modules, own = environment.modules, activated(environment).variables
+    names = "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH"
+    settings = [modules.variables, *(outcome.difference.variables for outcome in modules.outcomes)]
+    # A package may look beside an nvcc on PATH.
+    reached = named(own, *names) | set(map(paths.parent, named(own, "PATH"))) - {"/", ""}
+    return [
+        folder
+        for folder in set().union(*(named(variables, *names) for variables in settings))
+        if not any(paths.is_under(folder, root) for root in reached)
+    ]
 
 
 def after_module(environment: Environment, launch: Launch, outcome: ModuleOutcome) -> Launch:

@@ -1,7 +1,7 @@
 """Edits that remove an environment module, or make it the default, in a Snapshot."""
 
 from gpufleet_compat.model import launches
-from gpufleet_proto.facts_pb2 import Environment, Snapshot
+from gpufleet_proto.facts_pb2 import Environment, Probe, Snapshot
 
 
 def change_module(snapshot: Snapshot, action: str, name: str) -> dict[str, str]:
@@ -12,6 +12,9 @@ def change_module(snapshot: Snapshot, action: str, name: str) -> dict[str, str]:
 
 def _change(environment: Environment, action: str, name: str) -> str:
     modules = environment.modules
+    if action == "remove" and name in modules.provided_by[-1:]:
+        environment.probe.state = Probe.ABSENT
+        return ""
     outcome = next((one for one in modules.outcomes if one.words == [action, name]), None)
     if outcome and modules.variables == launches.activated(environment).variables:
         # Past jobs ran with the module as it was.

@@ -24,7 +24,7 @@ class Install:
         if not record or record.installer not in ("pip", "uv"):
             by_conda = [p for p in self.environment.conda_packages if p.name in names]
             # conda has cupy in cupy-core, and onnxruntime-gpu in onnxruntime.
-            names = {self.build.framework, f"{distribution}-core"}
+            names = {distribution.removesuffix("-gpu"), f"{distribution}-core"}
             by_conda = by_conda or [p for p in self.environment.conda_packages if p.name in names]
             self.conda_package = by_conda[-1] if by_conda else None
 

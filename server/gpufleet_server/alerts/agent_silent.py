@@ -91,4 +91,5 @@ class SilentAgentMonitor:
         elif self._is_overdue(host) and not host_alerts.open_alerts(SILENT):
             since = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(host.last_seen))
             summary = f"Its agent has been silent since {since}, with no shutdown or sleep."
-            host_alerts.raise_alert(Alert(kind=SILENT, summary=summary), [("agent",)])
+            alert = Alert(kind=SILENT, summary=summary, simulated=host_alerts.is_simulated())
+            host_alerts.raise_alert(alert, [("agent",)])

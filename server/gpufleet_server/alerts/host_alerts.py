@@ -17,7 +17,7 @@ from gpufleet_server.notify.alert_size import for_storage
 from gpufleet_server.notify.channel import Channel
 from gpufleet_server.security.pseudonyms import Privacy
 from gpufleet_server.settings import Groups
-from gpufleet_server.store import hosts
+from gpufleet_server.store import hosts, snapshots
 from gpufleet_server.store.database import after_commit
 from gpufleet_server.store.hosts import HostRow
 from gpufleet_server.store.tables import alerts
@@ -77,6 +77,13 @@ class HostAlerts:
             for row in self._open_rows
             if row.kind == kind
         ]
+
+    def is_simulated(self) -> bool:
+        """Return True if the host's last report says that it is one of the demo lab's."""
+        if not self.host.snapshot_id:
+            return False
+        report = snapshots.load_without_environments(self.connection, self.host.snapshot_id)
+        return report.snapshot.host.simulated
 
     def raise_alert(
         self, alert: Alert, pending: Iterable[Key], rollback: Mapping[str, list[str]] | None = None

@@ -91,7 +91,9 @@ class JobMonitor:
                     host_alerts.set_pending(alert, [], FIXED if job else FINISHED)
             for job, verdicts in failures:
                 if not host_alerts.host.retired_at and _is_news(host_alerts, job):
-                    host_alerts.raise_alert(_alert(host_alerts.host, job, verdicts), [_key(job)])
+                    new = _alert(host_alerts.host, job, verdicts)
+                    new.simulated = host_alerts.is_simulated()
+                    host_alerts.raise_alert(new, [_key(job)])
 
 
 def _key(job: RunningJob) -> Key:

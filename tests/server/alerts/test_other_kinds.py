@@ -90,6 +90,16 @@ def test_a_report_alone_ends_a_silence(new_lab, sequence):
     assert ("agent-silent", "mended") in lab.states()
 
 
+def test_only_a_simulated_hosts_silence_is_marked_as_simulated(new_lab):
+    lab = new_lab(silent_after=1)
+    for name in ("demo-01", "ws-01"):
+        facts = snapshot(name=name)
+        facts.host.simulated = name == "demo-01"
+        lab.host(facts)
+    wait_until(lambda: len(lab.alerts()) == 2)
+    assert {a.host: a.simulated for a in lab.alerts()} == {"demo-01": True, "ws-01": False}
+
+
 def test_an_accepted_silence_is_not_raised_again(new_lab):
     lab = new_lab(silent_after=0.4)
     lab.host(snapshot(name="retired"))

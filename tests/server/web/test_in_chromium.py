@@ -1,6 +1,6 @@
 import pytest
 
-from gpufleet_proto.fleet_pb2 import Selection
+from gpufleet_proto.fleet_pb2 import ImportColumnsRequest, Selection
 from tests.support.snapshots import OLD_CUDNN, TF, environment, snapshot
 
 EACH_PAGE = [
@@ -140,3 +140,16 @@ def test_a_browser_signs_in_over_tls_lands_where_it_was_going_and_signs_out(new_
     follow(page, page.get_by_role("button", name="Sign out"))
     assert page.context.cookies() == []
     assert page.goto("/host?name=实验室 1").status == 401
+
+
+def test_the_register_keeps_names_and_dates_on_one_line(new_lab, browse):
+    lab = new_lab()
+    lab.host(snapshot(name="ws-01-in-the-back-room"))
+    sheet = f"Host,Bought,Notes\nws-01-in-the-back-room,2024-03-15,{'long ' * 60}"
+    lab.ask("ImportColumns", ImportColumnsRequest(csv=sheet, save=True))
+    page = browse(lab, viewport={"width": 1280, "height": 700})
+    page.goto("/register")
+    lines = page.locator(".whole bdi").evaluate_all(
+        "all => all.map(e => e.getClientRects().length)"
+    )
+    assert set(lines) == {1}

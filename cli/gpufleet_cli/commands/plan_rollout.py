@@ -10,9 +10,9 @@ from typing import Any
 import click
 
 from gpufleet._internal.rpc import ask
-from gpufleet_cli.parsing.options import DURATION, TIME, combine_options
+from gpufleet_cli.parsing.options import DURATION, FUTURE_TIME, combine_options
 from gpufleet_cli.render import ansible_inventory
-from gpufleet_cli.render.rollout import show_outcome, show_preview, show_rollout
+from gpufleet_cli.render.rollout import show_notices, show_outcome, show_rollout
 from gpufleet_compat.questions.queries import Plan
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Announcement, AnnounceRequest, Edit, Rollout, Selection
@@ -24,7 +24,7 @@ rollout_options = combine_options(
         type=click.Path(dir_okay=False, path_type=Path),
         help="With --driver, write the hosts' lists to this file, as groups for Ansible.",
     ),
-    click.option("--on", type=TIME, help="When the rollout starts, such as '2026-03-01 22:00'."),
+    click.option("--on", type=FUTURE_TIME, help="When it starts: 22:00, or '2026-03-01 22:00'."),
     click.option("--notify", is_flag=True, help="Mail each affected owner what to do by then."),
     click.option("--silence", type=DURATION, help="Silence its hosts from then, such as for 4h."),
     click.option("--yes", is_flag=True, help="Notify and silence without asking."),
@@ -86,9 +86,12 @@ class RolloutFlags:
         self, token: str | None, request: AnnounceRequest, is_shown: bool
     ) -> Announcement:
         preview: Announcement = ask(token, "AnnounceRollout", request)[0]
+        has_work = preview.HasField("silence") or any(n.state == "unsent" for n in preview.notices)
         if is_shown:
-            show_preview(preview)
-        if not preview.HasField("silence") and all(n.state != "unsent" for n in preview.notices):
+            show_notices(preview)
+            if not (self.yes and has_work):
+                show_outcome(preview)
+        if not has_work:
             click.echo("There is nothing to send or to silence.", err=True)
             return preview
         can_ask = is_shown and sys.stdin and sys.stdin.isatty()

@@ -5,10 +5,11 @@ from typing import Any
 import click
 
 from gpufleet._internal.rpc import ask
-from gpufleet_cli.parsing.options import DURATION, TEXT, TIME, client_options
+from gpufleet_cli.parsing.options import DURATION, FUTURE_TIME, TEXT, client_options
 from gpufleet_cli.parsing.unused_flags import refuse_before_subcommand
 from gpufleet_cli.render.fleet import show_silences
 from gpufleet_cli.render.output import print_result
+from gpufleet_common.values import parse_future_time
 from gpufleet_proto.errors import InputError, ServerError
 from gpufleet_proto.fleet_pb2 import EndSilenceRequest, ListSilencesRequest, Silence
 
@@ -35,14 +36,16 @@ def command(ctx: click.Context, token: str | None, as_json: bool) -> None:
 @click.option("--owner", type=TEXT, help="A user's name.")
 @click.option("--environment", type=TEXT, help="A path, a short name or a pattern.")
 @click.option("--reason", type=TEXT, required=True, help="Why, for whoever finds it.")
-@click.option("--from", "start", type=TIME, help="When it starts, if not now.")
+@click.option(
+    "--from", "start", type=FUTURE_TIME, help="When it starts, if not now, such as 22:00."
+)
 @click.option("--for", "seconds", type=DURATION, help="How long, such as 2h.")
-@click.option("--until", type=TIME, help="When it ends, such as '2026-03-01 08:00'.")
+@click.option("--until", metavar="TIME", help="When it ends: 08:00, or '2026-03-01 08:00'.")
 @client_options
 def add(
     start: int | None,
     seconds: float | None,
-    until: int | None,
+    until: str | None,
     token: str | None,
     as_json: bool,
     **parts: Any,
@@ -50,7 +53,10 @@ def add(
     """Hold back the alerts that match every part that you give."""
     if (seconds is None) == (until is None):
         raise InputError("A silence needs one end: give --for or --until.")
-    ends = until or math.ceil((start or time.time()) + (seconds or 0))
+    if until is None:
+        ends = math.ceil((start or time.time()) + (seconds or 0))
+    else:
+        ends = parse_future_time(until, after=start)
     silence = Silence(started=start, scheduled=start is not None, ends=ends, **parts)
     silences = ask(token, "CreateSilence", silence)
     if start is not None and silences[0].started != start:

@@ -42,7 +42,7 @@ def _fix(out: Printer, fix: RolloutFix) -> None:
         out.command(command, indent=8)
 
 
-def show_preview(preview: Announcement) -> None:
+def show_notices(preview: Announcement) -> None:
     out = Printer()
     for notice in preview.notices:
         if notice.state != "sent-before":
@@ -51,7 +51,6 @@ def show_preview(preview: Announcement) -> None:
             out.line(plain(f"Subject: {notice.subject}", "bold"))
             for line in notice.text.split("\n"):
                 out.line(line, indent=2 if line else 0)
-    show_outcome(preview)
 
 
 def show_outcome(announcement: Announcement) -> None:

@@ -53,6 +53,19 @@ def create(connection: Connection, silence: Silence, groups: Groups) -> Silence:
     return silence
 
 
+def described(silence: Silence) -> str:
+    """Return a silence in words, for the audit log."""
+    parts = [
+        f"{field.name} {value}"
+        for field, value in silence.ListFields()
+        if field.name not in ("started", "ends", "scheduled")
+    ]
+    start, stop = (
+        time.strftime("%Y-%m-%d %H:%M", time.gmtime(at)) for at in (silence.started, silence.ends)
+    )
+    return ", ".join([*parts, f"from {start} to {stop} UTC"])
+
+
 def end(connection: Connection, silence_id: str) -> Silence:
     silence = next((s for s in unexpired(connection) if s.id == silence_id), None)
     if not silence:

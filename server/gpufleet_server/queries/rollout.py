@@ -98,10 +98,11 @@ class Sorter:
         fixes = [*_boot_fixes(host), *map(self._fix_for, breaks)]
         if doubts := [*self._doubts, *result.not_judged, *_lacks_its_cards(host)]:
             return "not_judged", doubts, fixes
+        costs = _downgrade(host.driver_version, driver)
         if fixes:
-            return "safe_after_fixes", [], fixes
+            return "safe_after_fixes", costs, fixes
         changed = (v for e in result.effects if e.outcome == "change" for v in e.verdicts())
-        costs = [
+        costs += [
             f"{verdict.environment_name} ({verdict.owner}) would be degraded."
             for verdict in changed
             if verdict.status == "degraded"
@@ -151,6 +152,13 @@ class Sorter:
             if whole.fix.commands and all(fault.status != "broken" for fault in whole.left):
                 return [whole.fix.advice, *whole.fix.commands]
         return [_NO_FIX]
+
+
+def _downgrade(installed: str, planned: str) -> list[str]:
+    """Return a remark if the planned driver is older. A branch stands for its latest release."""
+    wanted = release_tuple(planned)
+    is_older = wanted < release_tuple(installed)[: len(wanted)]
+    return [f"It has {installed}, so this is a downgrade."] if is_older else []
 
 
 def _lacks_its_cards(host: HostView) -> list[str]:

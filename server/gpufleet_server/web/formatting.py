@@ -20,6 +20,7 @@ from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.fleet.filters import PRESENCES
 from gpufleet_server.notify import alert_kinds
 from gpufleet_server.web import query
+from gpufleet_server.web.command_pages import page_of
 
 _LAST_TIME = 1 << 34
 _GROUP_KEY = attrgetter(
@@ -104,6 +105,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "capability": capability_of,
     "counted": counted,
     "framework": title_of,
+    "page_of": page_of,
     "gibibytes": gibibytes,
     "grouped": "{:,}".format,
     "model": short_model,

@@ -91,8 +91,7 @@ class FleetService:
                 setattr(request, name, self.fleet.revealed(getattr(request, name)))
         with self.database.writing() as connection:
             silence = silences.create(connection, request, self.fleet.groups)
-            what = ", ".join(f"{field.name} {value}" for field, value in silence.ListFields())
-            audit.record(connection, caller.actor, "silence", what)
+            audit.record(connection, caller.actor, "silence", silences.described(silence))
         return self.fleet.hidden(silence)
 
     @for_roles("admin")

@@ -30,7 +30,8 @@ def put_on_search_path(stack: Stack, sources: dict[str, list[str]]) -> list[Step
     site = paths.parent(stack.build.path)
     caller = stack.load.caller.library
     own = [f for f in caller.runpath or caller.rpath if f == paths.parent(caller.path)]
-    if not own or not own[0].startswith(site) or not all(sources.values()):
+    can_link = own and own[0].startswith(site) and all(sources.values())
+    if not can_link or not _askers_search(stack, own[0], sources):
         return [steps.prepend(LIBRARY_PATH, ":".join(sources))]
     pips = {
         f: m[1] for f in sources if (m := re.fullmatch(rf"{re.escape(site)}/nvidia/(\w+)/lib", f))
@@ -40,3 +41,15 @@ def put_on_search_path(stack: Stack, sources: dict[str, list[str]]) -> list[Step
         patterns = [f"{component}/lib/*.so*" for component in sorted(pips.values())]
         links.append(steps.link_into(own[0], f"{site}/nvidia", patterns))
     return links
+
+
+def _askers_search(stack: Stack, folder: str, sources: dict[str, list[str]]) -> bool:
+    """Return False if a library that misses one of `sources` would not see links in the folder."""
+    return not any(
+        missing.caller.has_runpath
+        and folder not in missing.caller.runpath
+        # One that is linked too is then loaded from that folder.
+        and paths.parent(missing.caller.path) not in sources
+        and any(place in sources for place, _ in stack.files.copies(name))
+        for name, missing in stack.load.process.missing.items()
+    )

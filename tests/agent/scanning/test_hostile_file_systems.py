@@ -41,7 +41,8 @@ def test_a_crowded_folder_is_not_listed_to_its_end(station):
     statuses, gaps = checked(station)
     assert statuses == {"good": "ok", "bad": "unknown"}
     assert list(gaps) == ["samples"]
-    assert len(walk._entries(str(station.home / "samples"))) == walk.MAX_ENTRIES + 1
+    names, _ = walk._listing(str(station.home / "samples"), is_root=False)
+    assert len(names) == walk.MAX_ENTRIES + 1
 
 
 def test_loops_of_links_end(station):

@@ -113,7 +113,8 @@ def fleet(tmp_path_factory):
         ({"remove_cuda": "10.0", "host": "ws-01"}, 0, "That would touch nothing"),
         ({"packages": "torch>=2.0", "owner": "user2"}, 0, "That would touch nothing"),
         ({"packages": "# new\ntorch>2.5.1,<2.7\npandas", "host": "ws-02"}, 0, "torch 2.6.0"),
-        ({"packages": "cupy-cuda13x", "host": "ws-02"}, 4, "cupy-cuda13x"),
+        ({"packages": "cupy-cuda13x", "host": "ws-02"}, 1, "needs driver 580"),
+        ({"packages": "cugraph-cu12", "host": "ws-02"}, 4, "cugraph-cu12"),
         ({"packages": CONDA_FILE, "host": "ws-old"}, 1, "Would break 1 environment"),
         ({"packages": "tensorflow==2.11.0", "environment": "DL", "host": "ws-win"}, 1, "user3 1"),
         ({"branches": "1", "host": "ws-01"}, 0, "ws-01 550.120 525 to 580"),
@@ -162,8 +163,8 @@ def test_the_command_that_the_page_offers_carries_condas_packages(fleet):
 
 
 def test_a_client_that_asks_for_no_summary_gets_no_answer_that_needs_one(fleet):
-    with pytest.raises(InputError, match="cupy-cuda13x"):
-        fleet.lab.ask("Plan", PlanRequest(edit={"packages": ["cupy-cuda13x"]}))
+    with pytest.raises(InputError, match="cugraph-cu12"):
+        fleet.lab.ask("Plan", PlanRequest(edit={"packages": ["cugraph-cu12"]}))
     assert all(
         plan.host for plan in fleet.lab.ask("Plan", PlanRequest(selection={"hosts": ["ws-02"]}))
     )
@@ -198,4 +199,5 @@ def test_the_hook_answers_as_the_server_does_for_its_machine(station, started):
         status, text = Asker(lab, station).every_way(fields)
         hook = apt.get(*words)
         assert (status, hook.returncode, f"Would break {broken} env" in text) == (1, 100, True)
-        assert text in " ".join(hook.stderr.split())
+        # A rollout's lists, which come last, are for a fleet.
+        assert text.partition(" Safe now:")[0] in " ".join(hook.stderr.split())

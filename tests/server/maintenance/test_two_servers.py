@@ -16,10 +16,12 @@ VISION = environment()
 
 def fleet_series(server):
     lines = get(f"http://{server.http}/metrics").splitlines()
+    # Each server sums up usage at moments of its own.
+    its_own = ("gpufleet_server", "gpufleet_usage")
     return [
         line
         for line in lines
-        if line.startswith("gpufleet_") and not line.startswith("gpufleet_server")
+        if line.startswith("gpufleet_") and not line.startswith(its_own)
     ]
 
 

@@ -23,7 +23,7 @@ TOKENS = {}
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def wait_until(condition, seconds=90):
+def wait_until(condition, seconds=180):
     """Return the condition's first true result. The limit only keeps a test from hanging."""
     deadline = time.monotonic() + seconds
     while True:

@@ -1,8 +1,9 @@
 """Images: the time to judge a large one, and the idle daemon's cost with many.
 
-The large one is a SIF with Apptainer's gzip. It holds a real TensorFlow with its CUDA and Python,
-and further copies of that CUDA up to 10 GB. The peer is `unsquashfs` on every core. If the disk
-lacks room for the result, that is discarded, which makes the peer faster.
+The large one is a SIF with Apptainer's gzip, at the quickest level to write. It holds a real
+TensorFlow with its CUDA and Python, and further copies of that CUDA up to 10 GB. The peer is
+`unsquashfs` on every core. If the disk lacks room for the result, that is discarded, which makes
+the peer faster.
 
 The daemon has its default settings, a real server and 50 distinct images of that TensorFlow in a
 Docker store. With --quick, a small made-up PyTorch stands in, and the first target does not apply.
@@ -44,7 +45,8 @@ def _large(station: Workstation, tree: Path, folder: Path, quick: bool) -> Figur
     (copies := tree / "usr/share").mkdir(exist_ok=True)
     while (size := _bytes_in(tree)) < (2e6 if quick else 10e9):
         subprocess.run(["cp", "-al", cuda, tempfile.mkdtemp(dir=copies)], check=True)
-    image = sif(tree, folder / "large.sif", "-no-hardlinks", "-no-duplicates")
+    options = ["-no-hardlinks", "-no-duplicates", "-Xcompression-level", "1"]
+    image = sif(tree, folder / "large.sif", *options)
     assert {verdict["status"] for verdict in station.verdicts(image)} == {"ok"}
     ours = median(
         [times_of([station.program, "check", image], station.variables) for _ in range(3)]

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gpufleet_proto.facts_pb2 import Snapshot
+from gpufleet_proto.facts_pb2 import Probe, Snapshot
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 
 if TYPE_CHECKING:
@@ -58,6 +58,12 @@ def check_machine(
     if paths and not snapshot.image_environments:
         # It has no bearing on the environments that were asked about.
         snapshot.ClearField("container_runtime")
+    named = {os.path.realpath(os.path.expanduser(path)) for path in paths}
+    gap = next((gap for gap in snapshot.not_scanned if gap.path in named), None)
+    if gap and not (snapshot.environments or snapshot.image_environments):
+        # Otherwise the GPU's own `ok` would be the whole answer.
+        detail = f"{gap.path} was not scanned: {gap.reason}."
+        snapshot.environments_probe.CopyFrom(Probe(state=Probe.UNREADABLE, detail=detail))
     verdicts = judge(snapshot)
     if any(finding.steps for verdict in verdicts for finding in verdict.findings):
         from gpufleet_compat.what_if.whole_fix import give_whole_fixes

@@ -119,7 +119,10 @@ def _unlisted_environments(snapshot: Snapshot) -> list[Finding]:
     probe = snapshot.environments_probe
     if probe.state != Probe.UNREADABLE:
         return []
-    narrow = Fix("Remove unused environments, or narrow the agent with --scan or --exclude.")
+    narrow = Fix(
+        "Mend what stopped the search. If there is too much to read, remove unused environments, "
+        "name fewer paths, or narrow the agent with --scan or --exclude."
+    )
     return [unknown("Not every environment is listed.", probe.detail, fix=narrow)]
 
 

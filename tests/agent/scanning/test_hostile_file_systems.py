@@ -45,6 +45,13 @@ def test_a_crowded_folder_is_not_listed_to_its_end(station):
     assert len(names) == walk.MAX_ENTRIES + 1
 
 
+def test_a_named_path_that_was_not_scanned_is_no_all_clear(station):
+    (station.home / "samples/more").mkdir(parents=True)
+    crowd(station.home / "samples", walk.MAX_ENTRIES + 1)
+    done = station.run("check", station.home / "samples")
+    assert (done.returncode, "samples was not scanned" in done.stdout) == (4, True)
+
+
 def test_loops_of_links_end(station):
     home = station.home
     good, looped = working_env(home / "good"), working_env(home / "looped")

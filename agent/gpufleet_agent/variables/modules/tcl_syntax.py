@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from gpufleet_agent.variables.modules.script import UnsupportedError
 
-_BETWEEN_COMMANDS = re.compile(r"(?:[\s;]+|\\\n|#(?:[^\n\\]|\\.)*+)*+", re.DOTALL)
-_BETWEEN_WORDS = re.compile(r"(?:[ \t\r]|\\\n)*+")
+_BETWEEN_COMMANDS = re.compile(r"(?:[\s;]+|\\\n|#(?:[^\n\\]|\\.)*)*", re.DOTALL)
+_BETWEEN_WORDS = re.compile(r"(?:[ \t\r]|\\\n)*")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 _VARIABLE = re.compile(r"\$(?:\{([^}]*)\}|((?:\w|::)+)(\()?)", re.ASCII)
 _ESCAPE = re.compile(r"\\(?:\n[ \t]*|.)", re.DOTALL)

@@ -18,11 +18,7 @@ def fleet_series(server):
     lines = get(f"http://{server.http}/metrics").splitlines()
     # Each server sums up usage at moments of its own.
     its_own = ("gpufleet_server", "gpufleet_usage")
-    return [
-        line
-        for line in lines
-        if line.startswith("gpufleet_") and not line.startswith(its_own)
-    ]
+    return [line for line in lines if line.startswith("gpufleet_") and not line.startswith(its_own)]
 
 
 def test_they_take_agents_alike_agree_send_each_alert_once_and_either_may_be_killed(

@@ -33,12 +33,14 @@ from tests.support.trees import (
 )
 
 BY_HAND = [{"LD_LIBRARY_PATH": "/opt/by-hand"}]
+# Its jobs run on the Python of the tests.
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 DAY, NOON = 24 * 3600, 1_772_452_800
 
 
 class Watched:
     def __init__(self, folder):
-        env = Env.venv(folder / "env")
+        env = Env.venv(folder / "env", PYTHON)
         env.add(tensorflow_wheel() | distribution("numpy", "1.26.4", {}))
         self.path = env.path
         (self.path / "bin/python").unlink()
@@ -196,7 +198,7 @@ def test_an_undated_job_from_a_release_is_kept_and_expires(env, days):
 def test_a_verdict_that_rests_on_a_job_gives_its_date_and_needs_no_lock(env, days, script, alone):
     cuda = toolkit(env.path.parent / "cuda", "12.5")
     write_all(cuda / "lib64", cudnn_files("9.3.0"))
-    Env(env.path).numpy().protobuf("5.29.5")
+    Env(env.path, PYTHON).numpy().protobuf("5.29.5")
     env.change_scripts(script)
     with closing(State(env.path.parent / "state")) as state:
         env.memory = state.memory

@@ -128,6 +128,11 @@ SAMPLES = {
     "NumPy 2": (traceback("AttributeError: _ARRAY_API not found"), "package-conflict", "fatal"),
     "out of memory": (traceback("RuntimeError: CUDA out of memory."), "not-stack", "fatal"),
     "own error": (NO_DEVICE + traceback("KeyError: 'cuda_id'"), "not-stack", "fatal"),
+    "another model's checkpoint": (
+        NO_DEVICE + traceback("NotFoundError: Key dense/bias not found in checkpoint"),
+        "not-stack",
+        "fatal",
+    ),
     "program's Xid": ("NVRM: Xid (PCI:0000:3b:00): 31, pid=9", "not-stack", "notice"),
     "TensorRT": (not_loaded("libnvinfer.so.7"), "not-stack", "notice"),
     "routine start": (GPU_IN_USE, "not-stack", "notice"),

@@ -260,6 +260,16 @@ SIGNATURES = [
     ),
     Signature(
         not_stack(
+            "The checkpoint does not fit the model that the program built.",
+            "Load the checkpoint that was saved from this model.",
+        ),
+        "not found in checkpoint",
+        "Assign requires shapes of both tensors to match",
+        "in loading state_dict for",
+        fatal=True,
+    ),
+    Signature(
+        not_stack(
             "The program uses an API that this major version of TensorFlow does not have.",
             "Use `tf.compat.v1`, or the TensorFlow that the program was written for.",
         ),

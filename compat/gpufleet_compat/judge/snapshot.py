@@ -132,15 +132,13 @@ def _environment_verdicts(snapshot: Snapshot, environment: Environment) -> Itera
     def imported(launch: Launch) -> _Imported:
         return _imported(environment, launch, files, gpus[0])
 
-    activation = launches.activated(environment)
-    activated = imported(activation)
+    activated = imported(launches.activated(environment))
     jobs = list(map(imported, launches.job_launches(environment)))
     kernels = list(map(imported, launches.jupyter_launches(environment)))
-    installed = Imports(environment, activation).builds()
-    unfamiliar = [build for build in installed if build.framework not in FRAMEWORKS]
+    unfamiliar = [build for build in activated.builds if build.framework not in FRAMEWORKS]
     for host_gpu in gpus:
         verdicts = [_without_rules(build, host_gpu) for build in unfamiliar]
-        if not installed and environment.probe.state == Probe.UNREADABLE:
+        if not activated.builds and environment.probe.state == Probe.UNREADABLE:
             unread = unknown("It could not be read.", environment.probe.detail, fix=MAKE_READABLE)
             verdicts.append(verdict_from(host_gpu, [unread]))
         for name, subject in activated.stacks.items():
@@ -169,6 +167,8 @@ def _of_removed_module(host: Snapshot, environment: Environment) -> Iterator[Ver
 class _Imported(NamedTuple):
     """What one launch imports: the frameworks by name, and each distribution that has none."""
 
+    # Those that have no rules too.
+    builds: list[Build]
     stacks: dict[str, StackWithAddons]
     alone: list[Addons]
 
@@ -177,15 +177,17 @@ def _imported(
     environment: Environment, launch: Launch, files: LibraryIndex, host_gpu: HostGpu
 ) -> _Imported:
     imports, os = Imports(environment, launch), host_gpu.os
+    builds = imports.builds()
     stacks = {
         build.framework: Stack(
             FRAMEWORKS[build.framework], Install(environment, imports, build, os), launch, files
         )
-        for build in imports.builds()
+        for build in builds
         if build.framework in FRAMEWORKS
     }
     addons = addons_of(environment, launch, files, os, stacks, host_has_gpu=not host_gpu.has_no_gpu)
     return _Imported(
+        builds,
         {
             name: StackWithAddons(stack, Addons([one for one in addons if one.stack is stack]))
             for name, stack in stacks.items()

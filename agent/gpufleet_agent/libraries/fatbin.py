@@ -65,11 +65,6 @@ def has_gpu_code(file: BinaryIO) -> bool:
         return False
 
 
-def read_section(section: BinaryIO) -> GpuCode:
-    """Return the targets, given only the section with the containers. Raises OSError."""
-    return _gpu_code(list(_Reader(section).containers(0, section.seek(0, 2))))
-
-
 def ordered(targets: Iterable[str]) -> list[str]:
     return sorted(set(targets), key=lambda target: (int(target.rstrip("af")), target))
 

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from gpufleet_proto import facts_pb2 as gpufleet__proto_dot_facts__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1agpufleet_proto/agent.proto\x12\x0bgpufleet.v1\x1a\x1agpufleet_proto/facts.proto\"K\n\x05Token\x12\x0e\n\x06secret\x18\x01 \x01(\t\x12\x11\n\taddresses\x18\x02 \x03(\t\x12\x11\n\tca_sha256\x18\x03 \x01(\x0c\x12\x0c\n\x04role\x18\x04 \x01(\t\"Z\n\x06Origin\x12\x0f\n\x07\x62oot_id\x18\x01 \x01(\t\x12\x18\n\x0bhardware_id\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x15\n\ragent_version\x18\x03 \x01(\tB\x0e\n\x0c_hardware_id\"F\n\x0c\x45nrolRequest\x12#\n\x06origin\x18\x01 \x01(\x0b\x32\x13.gpufleet.v1.Origin\x12\x11\n\thost_name\x18\x02 \x01(\t\"1\n\nEnrolReply\x12\x0f\n\x07host_id\x18\x01 \x01(\t\x12\x12\n\ncredential\x18\x02 \x01(\t\"\xc4\x01\n\rReportRequest\x12#\n\x06origin\x18\x01 \x01(\x0b\x32\x13.gpufleet.v1.Origin\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\'\n\x08snapshot\x18\x03 \x01(\x0b\x32\x15.gpufleet.v1.Snapshot\x12\x0e\n\x06\x64igest\x18\x04 \x01(\x0c\x12\x13\n\x0b\x61ge_seconds\x18\x05 \x01(\x01\x12.\n\x0ctransactions\x18\x06 \x03(\x0b\x32\x18.gpufleet.v1.Transaction\"Z\n\x0bReportReply\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x0e\n\x06\x64igest\x18\x02 \x01(\x0c\x12)\n\x08identity\x18\x03 \x01(\x0b\x32\x17.gpufleet.v1.EnrolReply\"\x9d\x02\n\x10HeartbeatRequest\x12#\n\x06origin\x18\x01 \x01(\x0b\x32\x13.gpufleet.v1.Origin\x12\x0e\n\x06\x64igest\x18\x02 \x01(\x0c\x12)\n\x08readings\x18\x03 \x03(\x0b\x32\x17.gpufleet.v1.GpuReading\x12\'\n\x08\x61\x63tivity\x18\x04 \x03(\x0b\x32\x15.gpufleet.v1.Activity\x12)\n\nxid_events\x18\x05 \x03(\x0b\x32\x15.gpufleet.v1.XidEvent\x12\x18\n\x10interval_seconds\x18\x06 \x01(\x01\x12%\n\x04jobs\x18\x07 \x03(\x0b\x32\x17.gpufleet.v1.RunningJob\x12\x14\n\x0c\x63ounts_usage\x18\x08 \x01(\x08\"\x82\x02\n\nRunningJob\x12\x12\n\nprocess_id\x18\x01 \x01(\r\x12\x13\n\x0b\x65nvironment\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x12\n\nframeworks\x18\x04 \x03(\t\x12\x13\n\x0b\x61ge_seconds\x18\x05 \x01(\x01\x12\x14\n\x0c\x62usy_seconds\x18\x06 \x01(\x01\x12\x11\n\tholds_gpu\x18\x07 \x01(\x08\x12\x39\n\tvariables\x18\x08 \x03(\x0b\x32&.gpufleet.v1.RunningJob.VariablesEntry\x1a\x30\n\x0eVariablesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"e\n\x0eHeartbeatReply\x12\x15\n\rreport_wanted\x18\x01 \x01(\x08\x12)\n\x08identity\x18\x02 \x01(\x0b\x32\x17.gpufleet.v1.EnrolReply\x12\x11\n\taddresses\x18\x03 \x03(\t\"\xe6\x01\n\x0bUsageRecord\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0b\n\x03\x64\x61y\x18\x02 \x01(\r\x12+\n\x04sums\x18\x03 \x03(\x0b\x32\x1d.gpufleet.v1.UsageRecord.Sums\x1a\x8f\x01\n\x04Sums\x12\x0c\n\x04uuid\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x14\n\x0c\x62usy_seconds\x18\x03 \x01(\x01\x12\x14\n\x0cheld_seconds\x18\x04 \x01(\x01\x12\x14\n\x0c\x66ree_seconds\x18\x05 \x01(\x01\x12\x0e\n\x06joules\x18\x06 \x01(\x01\x12\x19\n\x11unmetered_seconds\x18\x07 \x01(\x01\"t\n\x11\x43ountUsageRequest\x12#\n\x06origin\x18\x01 \x01(\x0b\x32\x13.gpufleet.v1.Origin\x12)\n\x07records\x18\x02 \x03(\x0b\x32\x18.gpufleet.v1.UsageRecord\x12\x0f\n\x07receipt\x18\x03 \x01(\t\"D\n\x0f\x43ountUsageReply\x12\x0f\n\x07receipt\x18\x01 \x01(\t\x12\x12\n\nall_wanted\x18\x02 \x01(\x08\x12\x0c\n\x04time\x18\x03 \x01(\x01\"H\n\nSavedUsage\x12\x0f\n\x07host_id\x18\x01 \x01(\t\x12)\n\x07records\x18\x02 \x03(\x0b\x32\x18.gpufleet.v1.UsageRecord\"E\n\x0eGoodbyeRequest\x12#\n\x06origin\x18\x01 \x01(\x0b\x32\x13.gpufleet.v1.Origin\x12\x0e\n\x06reason\x18\x02 \x01(\t\"\x0e\n\x0cGoodbyeReply\"\r\n\x0bPingRequest\"~\n\tPingReply\x12\x0c\n\x04time\x18\x01 \x01(\x01\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x16\n\tlast_seen\x18\x03 \x01(\x03H\x00\x88\x01\x01\x12\x19\n\x11heartbeat_seconds\x18\x04 \x01(\x01\x12\x14\n\x0csaid_goodbye\x18\x05 \x01(\x08\x42\x0c\n\n_last_seen2\x9d\x03\n\x0c\x41gentService\x12;\n\x05\x45nrol\x12\x19.gpufleet.v1.EnrolRequest\x1a\x17.gpufleet.v1.EnrolReply\x12>\n\x06Report\x12\x1a.gpufleet.v1.ReportRequest\x1a\x18.gpufleet.v1.ReportReply\x12G\n\tHeartbeat\x12\x1d.gpufleet.v1.HeartbeatRequest\x1a\x1b.gpufleet.v1.HeartbeatReply\x12J\n\nCountUsage\x12\x1e.gpufleet.v1.CountUsageRequest\x1a\x1c.gpufleet.v1.CountUsageReply\x12\x41\n\x07Goodbye\x12\x1b.gpufleet.v1.GoodbyeRequest\x1a\x19.gpufleet.v1.GoodbyeReply\x12\x38\n\x04Ping\x12\x18.gpufleet.v1.PingRequest\x1a\x16.gpufleet.v1.PingReplyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1agpufleet_proto/agent.proto\x12\x0bgpufleet.v1\x1a\x1agpufleet_proto/facts.proto\"K\n\x05Token\x12\x0e\n\x06secret\x18\x01 \x01(\t\x12\x11\n\taddresses\x18\x02 \x03(\t\x12\x11\n\tca_sha256\x18\x03 \x01(\x0c\x12\x0c\n\x04role\x18\x04 \x01(\t\"Z\n\x06Origin\x12\x0f\n\x07\x62oot_id\x18\x01 \x01(\t\x12\x18\n\x0bhardware_id\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x15\n\ragent_version\x18\x03 \x01(\tB\x0e\n\x0c_hardware_id\"F\n\x0c\x45nrolRequest\x12#\n\x06origin\x18\x01 \x01(\x0b\x32\x13.gpufleet.v1.Origin\x12\x11\n\thost_name\x18\x02 \x01(\t\"1\n\nEnrolReply\x12\x0f\n\x07host_id\x18\x01 \x01(\t\x12\x12\n\ncredential\x18\x02 \x01(\t\"\xc4\x01\n\rReportRequest\x12#\n\x06origin\x18\x01 \x01(\x0b\x32\x13.gpufleet.v1.Origin\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\'\n\x08snapshot\x18\x03 \x01(\x0b\x32\x15.gpufleet.v1.Snapshot\x12\x0e\n\x06\x64igest\x18\x04 \x01(\x0c\x12\x13\n\x0b\x61ge_seconds\x18\x05 \x01(\x01\x12.\n\x0ctransactions\x18\x06 \x03(\x0b\x32\x18.gpufleet.v1.Transaction\"u\n\x14PartialReportRequest\x12*\n\x06report\x18\x01 \x01(\x0b\x32\x1a.gpufleet.v1.ReportRequest\x12\x1b\n\x13\x65nvironment_digests\x18\x02 \x03(\x0c\x12\x14\n\x0c\x65nvironments\x18\x03 \x03(\x0c\"s\n\x0bReportReply\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x0e\n\x06\x64igest\x18\x02 \x01(\x0c\x12)\n\x08identity\x18\x03 \x01(\x0b\x32\x17.gpufleet.v1.EnrolReply\x12\x17\n\x0fmissing_digests\x18\x04 \x03(\x0c\"\x9d\x02\n\x10HeartbeatRequest\x12#\n\x06origin\x18\x01 \x01(\x0b\x32\x13.gpufleet.v1.Origin\x12\x0e\n\x06\x64igest\x18\x02 \x01(\x0c\x12)\n\x08readings\x18\x03 \x03(\x0b\x32\x17.gpufleet.v1.GpuReading\x12\'\n\x08\x61\x63tivity\x18\x04 \x03(\x0b\x32\x15.gpufleet.v1.Activity\x12)\n\nxid_events\x18\x05 \x03(\x0b\x32\x15.gpufleet.v1.XidEvent\x12\x18\n\x10interval_seconds\x18\x06 \x01(\x01\x12%\n\x04jobs\x18\x07 \x03(\x0b\x32\x17.gpufleet.v1.RunningJob\x12\x14\n\x0c\x63ounts_usage\x18\x08 \x01(\x08\"\x82\x02\n\nRunningJob\x12\x12\n\nprocess_id\x18\x01 \x01(\r\x12\x13\n\x0b\x65nvironment\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x12\n\nframeworks\x18\x04 \x03(\t\x12\x13\n\x0b\x61ge_seconds\x18\x05 \x01(\x01\x12\x14\n\x0c\x62usy_seconds\x18\x06 \x01(\x01\x12\x11\n\tholds_gpu\x18\x07 \x01(\x08\x12\x39\n\tvariables\x18\x08 \x03(\x0b\x32&.gpufleet.v1.RunningJob.VariablesEntry\x1a\x30\n\x0eVariablesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x84\x01\n\x0eHeartbeatReply\x12\x15\n\rreport_wanted\x18\x01 \x01(\x08\x12)\n\x08identity\x18\x02 \x01(\x0b\x32\x17.gpufleet.v1.EnrolReply\x12\x11\n\taddresses\x18\x03 \x03(\t\x12\x1d\n\x15takes_partial_reports\x18\x04 \x01(\x08\"\xe6\x01\n\x0bUsageRecord\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0b\n\x03\x64\x61y\x18\x02 \x01(\r\x12+\n\x04sums\x18\x03 \x03(\x0b\x32\x1d.gpufleet.v1.UsageRecord.Sums\x1a\x8f\x01\n\x04Sums\x12\x0c\n\x04uuid\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x14\n\x0c\x62usy_seconds\x18\x03 \x01(\x01\x12\x14\n\x0cheld_seconds\x18\x04 \x01(\x01\x12\x14\n\x0c\x66ree_seconds\x18\x05 \x01(\x01\x12\x0e\n\x06joules\x18\x06 \x01(\x01\x12\x19\n\x11unmetered_seconds\x18\x07 \x01(\x01\"t\n\x11\x43ountUsageRequest\x12#\n\x06origin\x18\x01 \x01(\x0b\x32\x13.gpufleet.v1.Origin\x12)\n\x07records\x18\x02 \x03(\x0b\x32\x18.gpufleet.v1.UsageRecord\x12\x0f\n\x07receipt\x18\x03 \x01(\t\"D\n\x0f\x43ountUsageReply\x12\x0f\n\x07receipt\x18\x01 \x01(\t\x12\x12\n\nall_wanted\x18\x02 \x01(\x08\x12\x0c\n\x04time\x18\x03 \x01(\x01\"H\n\nSavedUsage\x12\x0f\n\x07host_id\x18\x01 \x01(\t\x12)\n\x07records\x18\x02 \x03(\x0b\x32\x18.gpufleet.v1.UsageRecord\"E\n\x0eGoodbyeRequest\x12#\n\x06origin\x18\x01 \x01(\x0b\x32\x13.gpufleet.v1.Origin\x12\x0e\n\x06reason\x18\x02 \x01(\t\"\x0e\n\x0cGoodbyeReply\"\r\n\x0bPingRequest\"~\n\tPingReply\x12\x0c\n\x04time\x18\x01 \x01(\x01\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x16\n\tlast_seen\x18\x03 \x01(\x03H\x00\x88\x01\x01\x12\x19\n\x11heartbeat_seconds\x18\x04 \x01(\x01\x12\x14\n\x0csaid_goodbye\x18\x05 \x01(\x08\x42\x0c\n\n_last_seen2\x9d\x03\n\x0c\x41gentService\x12;\n\x05\x45nrol\x12\x19.gpufleet.v1.EnrolRequest\x1a\x17.gpufleet.v1.EnrolReply\x12>\n\x06Report\x12\x1a.gpufleet.v1.ReportRequest\x1a\x18.gpufleet.v1.ReportReply\x12G\n\tHeartbeat\x12\x1d.gpufleet.v1.HeartbeatRequest\x1a\x1b.gpufleet.v1.HeartbeatReply\x12J\n\nCountUsage\x12\x1e.gpufleet.v1.CountUsageRequest\x1a\x1c.gpufleet.v1.CountUsageReply\x12\x41\n\x07Goodbye\x12\x1b.gpufleet.v1.GoodbyeRequest\x1a\x19.gpufleet.v1.GoodbyeReply\x12\x38\n\x04Ping\x12\x18.gpufleet.v1.PingRequest\x1a\x16.gpufleet.v1.PingReplyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -44,34 +44,36 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ENROLREPLY']._serialized_end=361
   _globals['_REPORTREQUEST']._serialized_start=364
   _globals['_REPORTREQUEST']._serialized_end=560
-  _globals['_REPORTREPLY']._serialized_start=562
-  _globals['_REPORTREPLY']._serialized_end=652
-  _globals['_HEARTBEATREQUEST']._serialized_start=655
-  _globals['_HEARTBEATREQUEST']._serialized_end=940
-  _globals['_RUNNINGJOB']._serialized_start=943
-  _globals['_RUNNINGJOB']._serialized_end=1201
-  _globals['_RUNNINGJOB_VARIABLESENTRY']._serialized_start=1153
-  _globals['_RUNNINGJOB_VARIABLESENTRY']._serialized_end=1201
-  _globals['_HEARTBEATREPLY']._serialized_start=1203
-  _globals['_HEARTBEATREPLY']._serialized_end=1304
-  _globals['_USAGERECORD']._serialized_start=1307
-  _globals['_USAGERECORD']._serialized_end=1537
-  _globals['_USAGERECORD_SUMS']._serialized_start=1394
-  _globals['_USAGERECORD_SUMS']._serialized_end=1537
-  _globals['_COUNTUSAGEREQUEST']._serialized_start=1539
-  _globals['_COUNTUSAGEREQUEST']._serialized_end=1655
-  _globals['_COUNTUSAGEREPLY']._serialized_start=1657
-  _globals['_COUNTUSAGEREPLY']._serialized_end=1725
-  _globals['_SAVEDUSAGE']._serialized_start=1727
-  _globals['_SAVEDUSAGE']._serialized_end=1799
-  _globals['_GOODBYEREQUEST']._serialized_start=1801
-  _globals['_GOODBYEREQUEST']._serialized_end=1870
-  _globals['_GOODBYEREPLY']._serialized_start=1872
-  _globals['_GOODBYEREPLY']._serialized_end=1886
-  _globals['_PINGREQUEST']._serialized_start=1888
-  _globals['_PINGREQUEST']._serialized_end=1901
-  _globals['_PINGREPLY']._serialized_start=1903
-  _globals['_PINGREPLY']._serialized_end=2029
-  _globals['_AGENTSERVICE']._serialized_start=2032
-  _globals['_AGENTSERVICE']._serialized_end=2445
+  _globals['_PARTIALREPORTREQUEST']._serialized_start=562
+  _globals['_PARTIALREPORTREQUEST']._serialized_end=679
+  _globals['_REPORTREPLY']._serialized_start=681
+  _globals['_REPORTREPLY']._serialized_end=796
+  _globals['_HEARTBEATREQUEST']._serialized_start=799
+  _globals['_HEARTBEATREQUEST']._serialized_end=1084
+  _globals['_RUNNINGJOB']._serialized_start=1087
+  _globals['_RUNNINGJOB']._serialized_end=1345
+  _globals['_RUNNINGJOB_VARIABLESENTRY']._serialized_start=1297
+  _globals['_RUNNINGJOB_VARIABLESENTRY']._serialized_end=1345
+  _globals['_HEARTBEATREPLY']._serialized_start=1348
+  _globals['_HEARTBEATREPLY']._serialized_end=1480
+  _globals['_USAGERECORD']._serialized_start=1483
+  _globals['_USAGERECORD']._serialized_end=1713
+  _globals['_USAGERECORD_SUMS']._serialized_start=1570
+  _globals['_USAGERECORD_SUMS']._serialized_end=1713
+  _globals['_COUNTUSAGEREQUEST']._serialized_start=1715
+  _globals['_COUNTUSAGEREQUEST']._serialized_end=1831
+  _globals['_COUNTUSAGEREPLY']._serialized_start=1833
+  _globals['_COUNTUSAGEREPLY']._serialized_end=1901
+  _globals['_SAVEDUSAGE']._serialized_start=1903
+  _globals['_SAVEDUSAGE']._serialized_end=1975
+  _globals['_GOODBYEREQUEST']._serialized_start=1977
+  _globals['_GOODBYEREQUEST']._serialized_end=2046
+  _globals['_GOODBYEREPLY']._serialized_start=2048
+  _globals['_GOODBYEREPLY']._serialized_end=2062
+  _globals['_PINGREQUEST']._serialized_start=2064
+  _globals['_PINGREQUEST']._serialized_end=2077
+  _globals['_PINGREPLY']._serialized_start=2079
+  _globals['_PINGREPLY']._serialized_end=2205
+  _globals['_AGENTSERVICE']._serialized_start=2208
+  _globals['_AGENTSERVICE']._serialized_end=2621
 # @@protoc_insertion_point(module_scope)

@@ -60,15 +60,27 @@ class ReportRequest(_message.Message):
     transactions: _containers.RepeatedCompositeFieldContainer[_facts_pb2.Transaction]
     def __init__(self, origin: _Optional[_Union[Origin, _Mapping]] = ..., sequence: _Optional[int] = ..., snapshot: _Optional[_Union[_facts_pb2.Snapshot, _Mapping]] = ..., digest: _Optional[bytes] = ..., age_seconds: _Optional[float] = ..., transactions: _Optional[_Iterable[_Union[_facts_pb2.Transaction, _Mapping]]] = ...) -> None: ...
 
+class PartialReportRequest(_message.Message):
+    __slots__ = ("report", "environment_digests", "environments")
+    REPORT_FIELD_NUMBER: _ClassVar[int]
+    ENVIRONMENT_DIGESTS_FIELD_NUMBER: _ClassVar[int]
+    ENVIRONMENTS_FIELD_NUMBER: _ClassVar[int]
+    report: ReportRequest
+    environment_digests: _containers.RepeatedScalarFieldContainer[bytes]
+    environments: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, report: _Optional[_Union[ReportRequest, _Mapping]] = ..., environment_digests: _Optional[_Iterable[bytes]] = ..., environments: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
 class ReportReply(_message.Message):
-    __slots__ = ("sequence", "digest", "identity")
+    __slots__ = ("sequence", "digest", "identity", "missing_digests")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     IDENTITY_FIELD_NUMBER: _ClassVar[int]
+    MISSING_DIGESTS_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     digest: bytes
     identity: EnrolReply
-    def __init__(self, sequence: _Optional[int] = ..., digest: _Optional[bytes] = ..., identity: _Optional[_Union[EnrolReply, _Mapping]] = ...) -> None: ...
+    missing_digests: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, sequence: _Optional[int] = ..., digest: _Optional[bytes] = ..., identity: _Optional[_Union[EnrolReply, _Mapping]] = ..., missing_digests: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class HeartbeatRequest(_message.Message):
     __slots__ = ("origin", "digest", "readings", "activity", "xid_events", "interval_seconds", "jobs", "counts_usage")
@@ -118,14 +130,16 @@ class RunningJob(_message.Message):
     def __init__(self, process_id: _Optional[int] = ..., environment: _Optional[str] = ..., user: _Optional[str] = ..., frameworks: _Optional[_Iterable[str]] = ..., age_seconds: _Optional[float] = ..., busy_seconds: _Optional[float] = ..., holds_gpu: bool = ..., variables: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class HeartbeatReply(_message.Message):
-    __slots__ = ("report_wanted", "identity", "addresses")
+    __slots__ = ("report_wanted", "identity", "addresses", "takes_partial_reports")
     REPORT_WANTED_FIELD_NUMBER: _ClassVar[int]
     IDENTITY_FIELD_NUMBER: _ClassVar[int]
     ADDRESSES_FIELD_NUMBER: _ClassVar[int]
+    TAKES_PARTIAL_REPORTS_FIELD_NUMBER: _ClassVar[int]
     report_wanted: bool
     identity: EnrolReply
     addresses: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, report_wanted: bool = ..., identity: _Optional[_Union[EnrolReply, _Mapping]] = ..., addresses: _Optional[_Iterable[str]] = ...) -> None: ...
+    takes_partial_reports: bool
+    def __init__(self, report_wanted: bool = ..., identity: _Optional[_Union[EnrolReply, _Mapping]] = ..., addresses: _Optional[_Iterable[str]] = ..., takes_partial_reports: bool = ...) -> None: ...
 
 class UsageRecord(_message.Message):
     __slots__ = ("run", "day", "sums")

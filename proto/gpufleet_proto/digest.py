@@ -14,6 +14,11 @@ def digest(*messages: Message) -> bytes:
     return total.digest()
 
 
+def digest_of_bytes(serialised: bytes) -> bytes:
+    """Return what `digest` gives for the message that was serialised, deterministically."""
+    return hashlib.blake2b(serialised, digest_size=16).digest()
+
+
 def snapshot_digest(snapshot: Snapshot) -> bytes:
     copy = Snapshot()
     copy.CopyFrom(snapshot)

@@ -5,59 +5,44 @@ import math
 import time
 from collections.abc import Iterable, Mapping
 
-from google.protobuf.message import DecodeError
 from sqlalchemy import Connection
 
 from gpufleet_compat.diff.snapshots import changed_verdicts
-from gpufleet_proto.agent_pb2 import ReportRequest
-from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Activity
-from gpufleet_proto.images import activity_in, add_environment, every_environment
-from gpufleet_proto.limits import MAX_ENVIRONMENTS, MAX_GPUS, MAX_PAIRS
+from gpufleet_proto.images import activity_in, add_environment
 from gpufleet_server.alerts import baselines
 from gpufleet_server.alerts.snapshot_change import SnapshotChange
+from gpufleet_server.ingest.received import Received
 from gpufleet_server.security import host_identity
-from gpufleet_server.store import hosts, placements, snapshots
+from gpufleet_server.store import environments, hosts, placements, snapshots
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.hosts import HostRow
 from gpufleet_server.verdict_cache.cache import CachedJudgedSnapshot
 
-_MAX_DIGEST_BYTES = 64
-_MAX_SEQUENCE = 1 << 62
 
+class MissingEnvironmentsError(Exception):
+    """A partial report names environments that it does not carry, and that are not stored."""
 
-def parse(received: bytes) -> ReportRequest:
-    """Parse a report and check it against the limits."""
-    try:
-        report = ReportRequest.FromString(received)
-    except DecodeError:
-        raise InputError("That is not a report.") from None
-    environments, gpus = len(every_environment(report.snapshot)), len(report.snapshot.gpus)
-    if environments > MAX_ENVIRONMENTS or gpus > MAX_GPUS or environments * gpus > MAX_PAIRS:
-        raise InputError(
-            f"A host may report {MAX_ENVIRONMENTS} environments and {MAX_GPUS} GPUs, and "
-            f"{MAX_PAIRS:,} pairs of the two. Narrow the agent with --scan or --exclude."
-        )
-    if not 0 < report.sequence < _MAX_SEQUENCE or not report.HasField("snapshot"):
-        raise InputError("A report needs a Snapshot and a sequence number.")
-    if len(report.digest) > _MAX_DIGEST_BYTES:
-        raise InputError(f"A digest may have {_MAX_DIGEST_BYTES} bytes.")
-    return report
+    def __init__(self, digests: list[str]) -> None:
+        self.digests = digests
 
 
 class PreparedReport:
     """A report, judged and packed. That is the slow part, and holds no database connection."""
 
-    def __init__(self, database: Database, host: HostRow, report: ReportRequest) -> None:
-        self.report, snapshot = report, report.snapshot
+    def __init__(self, database: Database, host: HostRow, received: Received) -> None:
+        self.report = report = received.report
         self._start = host.snapshot_id, host.digest
-        self.environments = snapshots.by_digest(snapshot)
-        if len(self.environments) < len(every_environment(snapshot)):
-            # As it will be stored: one that is listed twice counts once.
-            snapshot = copy.deepcopy(snapshot)
-            del snapshot.environments[:], snapshot.image_environments[:]
-            for environment in self.environments.values():
-                add_environment(snapshot, environment)
+        self.facts = facts = environments.PackedEnvironments()
+        with database.autocommit() as connection:
+            facts.read(connection, received.digests)
+        facts.packed |= {key: received.packed(key) for key in received.carried if key not in facts}
+        if missing := [digest for digest in received.digests if digest not in facts]:
+            raise MissingEnvironmentsError(missing)
+        self.environments = {digest: facts[digest] for digest in received.digests}
+        snapshot = copy.deepcopy(report.snapshot)
+        for environment in self.environments.values():
+            add_environment(snapshot, environment)
         self.previous: snapshots.Stored | None = None
         self.before: CachedJudgedSnapshot | None = None
         if host.snapshot_id:
@@ -83,7 +68,7 @@ def store(
     report, previous = prepared.report, prepared.previous
     age = report.age_seconds if math.isfinite(report.age_seconds) else 0
     taken_at = max(time.time() - max(age, 0), previous.taken_at if previous else host.enrolled_at)
-    snapshots.save_environments(connection, prepared.environments)
+    environments.save(connection, prepared.facts.packed)
     snapshot_id = snapshots.save(connection, host.id, taken_at, prepared.columns)
     placements.record(connection, host.id, report.snapshot, taken_at)
     name = hosts.sanitise(report.snapshot.host.name) or "unnamed"
@@ -102,7 +87,9 @@ def store(
         digest=report.digest,
         snapshot_id=snapshot_id,
         environment_labels=prepared.labels,
-        last_running=last_running(host.last_running, activity_in(report.snapshot), prepared.labels),
+        last_running=last_running(
+            host.last_running, activity_in(prepared.after.snapshot), prepared.labels
+        ),
         hardware_id=host.hardware_id or hosts.sanitise(report.origin.hardware_id) or None,
         agent_version=hosts.sanitise(report.origin.agent_version),
     )

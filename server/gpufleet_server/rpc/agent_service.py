@@ -1,7 +1,7 @@
 """The RPCs that agents call. The host comes from the credential, never from the request."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +14,8 @@ from gpufleet_server.alerts import agent_silent, rules
 from gpufleet_server.alerts.host_alerts import AlertContext, HostAlerts
 from gpufleet_server.ingest import heartbeats, reports, usage
 from gpufleet_server.ingest.heartbeats import Heartbeats
-from gpufleet_server.ingest.reports import PreparedReport
+from gpufleet_server.ingest.received import Received, parse_partial, parse_whole
+from gpufleet_server.ingest.reports import MissingEnvironmentsError, PreparedReport
 from gpufleet_server.rpc.auth import Authoriser, for_roles, no_longer_valid
 from gpufleet_server.rpc.rate_limits import REPORT_THREADS
 from gpufleet_server.rpc.report_queue import ReportQueue
@@ -47,12 +48,14 @@ class AgentService:
             for method in _SERVICE.methods
         }
         # Reports have threads of their own, so that heartbeats never queue behind a thousand.
-        report = partial(self.Report)
-        vars(report)["experimental_thread_pool"] = ThreadPoolExecutor(REPORT_THREADS, "report")
-        # Declared as a stream of one, because gRPC reads a stream only when asked to.
-        handlers["Report"] = grpc.stream_unary_rpc_method_handler(
-            report, response_serializer=pb.ReportReply.SerializeToString
-        )
+        threads = ThreadPoolExecutor(REPORT_THREADS, "report")
+        for name in ("Report", "ReportPartial"):
+            report = partial(getattr(self, name))
+            vars(report)["experimental_thread_pool"] = threads
+            # Declared as a stream of one, because gRPC reads a stream only when asked to.
+            handlers[name] = grpc.stream_unary_rpc_method_handler(
+                report, response_serializer=pb.ReportReply.SerializeToString
+            )
         generic = grpc.method_handlers_generic_handler(_SERVICE.full_name, handlers)
         rpc.add_generic_rpc_handlers([generic])
         rpc.add_registered_method_handlers(_SERVICE.full_name, handlers)
@@ -69,13 +72,27 @@ class AgentService:
         return pb.EnrolReply(host_id=host_id, credential=secret)
 
     def Report(self, requests: Iterator[bytes], context: grpc.ServicerContext) -> pb.ReportReply:
+        return self._report(parse_whole, requests, context)
+
+    def ReportPartial(
+        self, requests: Iterator[bytes], context: grpc.ServicerContext
+    ) -> pb.ReportReply:
+        return self._report(parse_partial, requests, context)
+
+    def _report(
+        self,
+        parse: Callable[[bytes], Received],
+        requests: Iterator[bytes],
+        context: grpc.ServicerContext,
+    ) -> pb.ReportReply:
         """Take in one report: authenticate, judge, store, alert."""
         # 1. Authenticate, wait for a slot in the queue, and find out which machine is calling.
         with (
             self.guard.admitting(context, "Report", ("agent",), None) as caller,
-            self.queue.turn(caller, requests, context) as received,
+            self.queue.turn(caller, requests, context) as body,
         ):
-            report = reports.parse(received)
+            received = parse(body)
+            report, missing = received.report, []
             # A repeat may have come with a disk image, and then lists the source machine's GPUs.
             is_new = report.sequence > caller.host.sequence
             gpus = host_identity.listed_gpus(report.snapshot) if is_new else set()
@@ -85,7 +102,11 @@ class AgentService:
             while True:
                 # 2. Judge, with no connection or lock held. A repeat is not judged.
                 is_new = report.sequence > host.sequence
-                prepared = PreparedReport(self.database, host, report) if is_new else None
+                try:
+                    prepared = PreparedReport(self.database, host, received) if is_new else None
+                except MissingEnvironmentsError as error:
+                    missing = list(map(bytes.fromhex, error.digests))
+                    break
                 with self.database.writing() as connection:
                     alerts = self.alert_context.lock(connection, host.id)
                     host = alerts.host
@@ -101,7 +122,12 @@ class AgentService:
                     # 4. Alert. The Snapshot, its alerts and their messages commit together.
                     rules.evaluate(HostAlerts(connection, host, self.alert_context), change)
                     break
-            return pb.ReportReply(sequence=host.sequence, digest=host.digest, identity=identity)
+            return pb.ReportReply(
+                sequence=host.sequence,
+                digest=host.digest,
+                identity=identity,
+                missing_digests=missing,
+            )
 
     @for_roles("agent")
     def Heartbeat(self, request: pb.HeartbeatRequest, caller: Caller) -> pb.HeartbeatReply:
@@ -111,7 +137,10 @@ class AgentService:
         host, identity = host_identity.resolve_host(self.database, caller, request.origin, gpus)
         is_wanted = self.heartbeats.take(host, request)
         return pb.HeartbeatReply(
-            report_wanted=is_wanted, identity=identity, addresses=self.addresses
+            report_wanted=is_wanted,
+            identity=identity,
+            addresses=self.addresses,
+            takes_partial_reports=True,
         )
 
     @for_roles("agent")

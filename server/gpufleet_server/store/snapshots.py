@@ -5,19 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, bindparam, func, insert, select
-from sqlalchemy.dialects import postgresql, sqlite
 
 from gpufleet_proto.agent_pb2 import ReportRequest
-from gpufleet_proto.digest import digest
-from gpufleet_proto.facts_pb2 import Environment, Snapshot
-from gpufleet_proto.images import add_environment, every_environment
+from gpufleet_proto.facts_pb2 import Environment
+from gpufleet_proto.images import add_environment
 from gpufleet_proto.verdicts_pb2 import Verdict
-from gpufleet_server.store.engines import padded
-from gpufleet_server.store.tables import environments, snapshots, verdict_changes
+from gpufleet_server.store.environments import PackedEnvironments
+from gpufleet_server.store.tables import snapshots, verdict_changes
 
-_WANTED = environments.c.digest.in_(bindparam("digests", expanding=True))
-_PRESENT = select(environments.c.digest).where(_WANTED)
-_FACTS = select(environments.c.digest, environments.c.facts).where(_WANTED)
 _BY_ID = select(snapshots).where(snapshots.c.id == bindparam("id"))
 _SAVE = insert(snapshots)
 
@@ -30,36 +25,16 @@ class Stored:
     environment_digests: list[str]
 
 
-def by_digest(snapshot: Snapshot) -> dict[str, Environment]:
-    return {digest(environment).hex(): environment for environment in every_environment(snapshot)}
-
-
-def save_environments(connection: Connection, given: Mapping[str, Environment]) -> None:
-    """Store those of the environments, given by digest, that are not yet stored."""
-    wanted = {"digests": padded(list(given))}
-    present = set(connection.scalars(_PRESENT, wanted)) if given else set()
-    new = [
-        {"digest": key, "facts": zlib.compress(given[key].SerializeToString())}
-        for key in sorted(given.keys() - present)
-    ]
-    if new:
-        # Hosts that share a home may bring the same environment at the same moment.
-        upsert = sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert
-        connection.execute(upsert(environments).on_conflict_do_nothing(), new)
-
-
 def columns_of(report: ReportRequest, environment_digests: list[str]) -> dict[str, object]:
     rest = ReportRequest()
     rest.CopyFrom(report)
-    rest.snapshot.ClearField("environments")
-    rest.snapshot.ClearField("image_environments")
     rest.snapshot.ClearField("activity")
     packed = zlib.compress(rest.SerializeToString())
     return {"report": packed, "environment_digests": environment_digests}
 
 
 def save(connection: Connection, host_id: str, taken_at: float, columns: dict[str, object]) -> int:
-    """Store a Snapshot and return its id. Call `save_environments` first."""
+    """Store a Snapshot and return its id. Store its environments first."""
     row = {"host_id": host_id, "taken_at": taken_at, **columns}
     key = connection.execute(_SAVE, row).inserted_primary_key
     assert key
@@ -71,12 +46,10 @@ def load(
 ) -> Stored:
     """Load a Snapshot. Environments whose digests are in `preloaded` are not read again."""
     stored, preloaded = _stored(connection, snapshot_id), preloaded or {}
-    wanted = [key for key in stored.environment_digests if key not in preloaded]
-    rows = connection.execute(_FACTS, {"digests": padded(wanted)}).all() if wanted else ()
-    facts = {row[0]: row[1] for row in rows}
+    facts = PackedEnvironments()
+    facts.read(connection, [key for key in stored.environment_digests if key not in preloaded])
     for key in stored.environment_digests:
-        one = preloaded.get(key) or Environment.FromString(zlib.decompress(facts[key]))
-        add_environment(stored.report.snapshot, one)
+        add_environment(stored.report.snapshot, preloaded[key] if key in preloaded else facts[key])
     return stored
 
 

@@ -66,11 +66,11 @@ def held_up(monkeypatch):
     """Block reports of driver 470 just before they are judged, until `release` is set."""
     state = SimpleNamespace(hosts=[], release=threading.Event())
 
-    def prepare(database, host, report):
-        if report.snapshot.driver.library_version.startswith("470"):
+    def prepare(database, host, received):
+        if received.report.snapshot.driver.library_version.startswith("470"):
             state.hosts.append(host.name)
             state.release.wait(60)
-        return PreparedReport(database, host, report)
+        return PreparedReport(database, host, received)
 
     monkeypatch.setattr(agent_service, "PreparedReport", prepare)
     yield state

@@ -21,7 +21,8 @@ from tests.support.snapshots import environment, snapshot
 READERS, ADMINS = {"viewer", "admin"}, {"admin"}
 ALLOWED = {
     "Enrol": {"join"},
-    **{name: {"agent"} for name in ("Report", "Heartbeat", "CountUsage", "Goodbye", "Ping")},
+    **{name: {"agent"} for name in ("Report", "ReportPartial")},
+    **{name: {"agent"} for name in ("Heartbeat", "CountUsage", "Goodbye", "Ping")},
     **dict.fromkeys(
         ("ListHosts", "ListVerdicts", "ListAlerts", "ListSilences", "History", "Compare", "Plan"),
         READERS,

@@ -2,8 +2,7 @@
 
 from sqlalchemy import event
 
-from gpufleet_proto.facts_pb2 import Environment
-from gpufleet_server.store import snapshots
+from gpufleet_server.store import environments
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.engines import padded
 
@@ -19,6 +18,6 @@ def test_any_number_of_environments_is_looked_up_with_a_few_statements(tmp_path,
     with database.writing() as connection:
         event.listen(connection, "before_cursor_execute", lambda *call: statements.add(call[2]))
         for count in range(1, 101):
-            given = {str(number): Environment() for number in range(count)}
-            snapshots.save_environments(connection, given)
+            given = {str(number): b"" for number in range(count)}
+            environments.save(connection, given)
     assert len([text for text in statements if text.startswith("SELECT")]) == 8

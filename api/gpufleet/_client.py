@@ -6,7 +6,7 @@ from typing import cast
 
 from gpufleet import types
 from gpufleet._internal.inputs.stack_files import read_packages
-from gpufleet._internal.rpc import ask
+from gpufleet._internal.rpc import call
 from gpufleet._internal.settings import configured
 from gpufleet.types import Names
 from gpufleet_common.values import as_list
@@ -22,7 +22,7 @@ class Client:
     """
 
     def __init__(self, token: str | None = None) -> None:
-        self._ask = partial(ask, token or "".join(configured("token")))
+        self._ask = partial(call, token or "".join(configured("token")))
 
     def status(self, **filters: Names) -> types.StatusResult:
         """List what needs attention, worst first. Filters: host, group."""

@@ -4,10 +4,12 @@ Each check imports lazily, since loading the other's modules would double its ru
 """
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from gpufleet_common.work import step
 from gpufleet_proto.facts_pb2 import Probe, Snapshot
+from gpufleet_proto.text import counted
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 
 if TYPE_CHECKING:
@@ -49,12 +51,11 @@ def check_machine(
     paths: Sequence[str],
     exclude: Sequence[str],
     host_root: str,
-    on_progress: Callable[[str], None] = lambda _subject: None,
 ) -> MachineCheck:
     from gpufleet._internal.local_scan import read_this_machine
     from gpufleet_compat.judge.snapshot import judge
 
-    snapshot = read_this_machine(paths, exclude, host_root, on_progress, with_images=True)
+    snapshot = read_this_machine(paths, exclude, host_root, with_images=True)
     if paths and not snapshot.image_environments:
         # It has no bearing on the environments that were asked about.
         snapshot.ClearField("container_runtime")
@@ -64,6 +65,7 @@ def check_machine(
         # Otherwise the GPU's own `ok` would be the whole answer.
         detail = f"{gap.path} was not scanned: {gap.reason}."
         snapshot.environments_probe.CopyFrom(Probe(state=Probe.UNREADABLE, detail=detail))
+    step(f"Judging {counted(len(snapshot.environments), 'environment')}")
     verdicts = judge(snapshot)
     if any(finding.steps for verdict in verdicts for finding in verdict.findings):
         from gpufleet_compat.what_if.whole_fix import give_whole_fixes
@@ -80,12 +82,11 @@ def check_paths(
     paths: Sequence[str],
     exclude: Sequence[str],
     host_root: str,
-    on_progress: Callable[[str], None] = lambda _subject: None,
 ) -> MachineCheck | StackCheck:
     """Judge the environments at and under the paths, or else the project that they name."""
     if paths and all(map(_is_projects_file, paths)):
         return check_stack(None, paths, host_root=host_root)
-    machine = check_machine(paths, exclude, host_root, on_progress)
+    machine = check_machine(paths, exclude, host_root)
     if len(paths) == 1 and not machine.snapshot.environments:
         from gpufleet._internal.inputs.stack_files import project_files
 

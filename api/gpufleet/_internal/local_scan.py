@@ -3,7 +3,7 @@
 import os
 import stat
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,6 +16,7 @@ from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.snapshot import take_snapshot
 from gpufleet_agent.system import files, mounts
 from gpufleet_agent.system.paths import allow_network, reach
+from gpufleet_common.work import step
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Snapshot
 from gpufleet_proto.images import name_and_path_in
@@ -69,7 +70,6 @@ def read_this_machine(
     paths: Sequence[str],
     exclude: Sequence[str],
     host_root: str,
-    on_progress: Callable[[str], None] = lambda _subject: None,
     *,
     with_images: bool = False,
 ) -> Snapshot:
@@ -86,7 +86,7 @@ def read_this_machine(
     scope = replace(scope, reads_images=scope.reads_images and with_images, named_images=images)
     for path in map(os.path.expanduser, paths):
         mounts.skipping_hung_mounts(partial(_require_searchable, path, with_images))
-    return take_snapshot(scope, on_progress)
+    return take_snapshot(scope, lambda subject: step(f"Reading {subject}"))
 
 
 def read_agent_snapshot(scope: Scope, state_dir: Path) -> Snapshot:

@@ -1,21 +1,34 @@
 """Calls to the server, for the commands that ask about the fleet."""
 
+import errno
 import os
-from collections.abc import Iterator
-from contextlib import closing
+import select
+import sys
+import threading
+import time
+from collections.abc import Callable, Sized
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import grpc
 from google.protobuf.message import Message
 
 from gpufleet._internal.inputs.text_files import read_text
+from gpufleet._internal.progress import progress
 from gpufleet._internal.settings import config_dir, default_dir
 from gpufleet_common.connection import ServerConnection, auth_metadata
-from gpufleet_proto.errors import InputError
+from gpufleet_common.work import CALL_ID, Cancelled, Work
+from gpufleet_proto.errors import InputError, ServerError
+from gpufleet_proto.fleet_pb2 import ProgressReply, ProgressRequest
 from gpufleet_proto.fleet_pb2_grpc import FleetServiceStub
 from gpufleet_proto.tokens import decode_token
 
-CALL_SECONDS = 300
+# A call has no deadline for as long as it advances.
+STALL_SECONDS = 300
+_POLL_SECONDS = 0.5
+_POLL_TIMEOUT_SECONDS = 2
 
 
 def login_file() -> Path:
@@ -23,13 +36,83 @@ def login_file() -> Path:
 
 
 def ask(token_text: str | None, method: str, request: Message) -> list[Any]:
+    """Make a call for a command: show its progress, and end it if no one would read the answer."""
+    with progress("Waiting for the server") as work:
+        work.is_wanted = _is_output_read
+        return call(token_text, method, request, work)
+
+
+def call(
+    token_text: str | None, method: str, request: Message, work: Work | None = None
+) -> list[Any]:
     """Call a FleetService method, and return its replies: one, or all that it streams."""
     token = decode_token(token_text or _saved_token())
+    metadata = (*auth_metadata(token), (CALL_ID, os.urandom(8).hex()))
+    replies: list[Any] = []
+    # Closing the connection, as after Ctrl-C, cancels the call.
     with closing(ServerConnection(token)) as connection, connection.calling() as channel:
-        reply = getattr(FleetServiceStub(channel), method)(
-            request, CALL_SECONDS, auth_metadata(token)
-        )
-        return list(reply) if isinstance(reply, Iterator) else [reply]
+        stub = FleetServiceStub(channel)
+        rpc = getattr(stub, method)
+        is_stream = isinstance(rpc, grpc.UnaryStreamMultiCallable)
+        running = (rpc if is_stream else rpc.future)(request, metadata=metadata)
+        watch = _Watch(running, partial(stub.Progress, metadata=metadata), replies, work or Work())
+        watch.start()
+        try:
+            for reply in running if is_stream else [running.result()]:
+                replies.append(reply)
+        except (grpc.RpcError, grpc.FutureCancelledError):
+            if watch.failure:
+                raise watch.failure from None
+            raise
+        finally:
+            watch.ended.set()
+    return replies
+
+
+class _Watch(threading.Thread):
+    """Follows a call's progress, and cancels the call if it stalled or is no longer wanted."""
+
+    def __init__(
+        self, running: Any, ask_progress: Callable[..., ProgressReply], replies: Sized, work: Work
+    ) -> None:
+        super().__init__(daemon=True)
+        self._running, self._ask_progress = running, ask_progress
+        self._replies, self._work = replies, work
+        self.ended = threading.Event()
+        self.failure: Exception | None = None
+
+    def run(self) -> None:
+        reply, reached, stalled = ProgressReply(), (0, 0), 0.0
+        while not (self.failure or self.ended.wait(_POLL_SECONDS)):
+            started = time.monotonic()
+            # An older server has no such method, and a closed channel raises ValueError.
+            with suppress(grpc.RpcError, ValueError):
+                reply = self._ask_progress(ProgressRequest(), _POLL_TIMEOUT_SECONDS)
+            before, reached = reached, (reply.steps, len(self._replies))
+            # Not by the clock alone, which also runs while this process is suspended.
+            waited = _POLL_SECONDS + min(time.monotonic() - started, _POLL_TIMEOUT_SECONDS)
+            stalled = stalled + waited if reached == before else 0
+            if stalled >= STALL_SECONDS:
+                self.failure = ServerError(
+                    f"The server made no progress in {STALL_SECONDS} s. See its log."
+                )
+            try:
+                if reply.text or not self._replies:
+                    self._work.step(reply.text)
+                else:
+                    self._work.step("Received {} entries", len(self._replies))
+            except Cancelled:
+                self.failure = BrokenPipeError(errno.EPIPE, "No one reads the answer")
+        self._running.cancel()
+
+
+def _is_output_read() -> bool:
+    """Return False if standard output is a pipe whose reader has gone. Windows cannot tell."""
+    if sys.platform == "win32":
+        return True
+    output = select.poll()
+    output.register(1, 0)
+    return not any(events & (select.POLLERR | select.POLLHUP) for _, events in output.poll(0))
 
 
 def _saved_token() -> str:

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import click
 
+from gpufleet._internal.progress import progress
 from gpufleet._internal.settings import default_dir
 from gpufleet_cli.parsing.options import Parsed, data_dir_option, json_option, last_database_option
 from gpufleet_cli.parsing.settings import config_option
@@ -35,7 +36,8 @@ def command(file: Path, data_dir: Path | None, database: str | None, as_json: bo
     from gpufleet_server.maintenance.backup import back_up
 
     folder = data_dir or default_dir("server")
-    file, manifest = back_up(folder, database, file)
+    with progress("Backing up"):
+        file, manifest = back_up(folder, database, file)
     left_out = archive.left_out(folder)
     if as_json:
         print_json(file=str(file), bytes=file.stat().st_size, rows=manifest.rows, left_out=left_out)

@@ -4,11 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from gpufleet._internal.progress import progress
 from gpufleet_cli.exit_status import exit_status
 from gpufleet_cli.parsing.options import TEXT, json_option, package_options, repeated, scope_options
 from gpufleet_cli.parsing.settings import config_option
 from gpufleet_cli.parsing.unused_flags import StrictCommand, refuse_given
-from gpufleet_cli.render.output import print_json, progress
+from gpufleet_cli.render.output import print_json
 from gpufleet_proto.errors import InputError
 
 if TYPE_CHECKING:
@@ -95,8 +96,8 @@ def command(
             from gpufleet_cli.run.requirement import python_on_path
 
             paths = [python_on_path()]
-        with progress() as show:
-            result = check_paths(paths, exclude, host_root, show)
+        with progress("Reading this machine", quiet_seconds=0):
+            result = check_paths(paths, exclude, host_root)
     else:
         result = _check_described(paths, stack, requirements, given, host_root)
     if as_json:

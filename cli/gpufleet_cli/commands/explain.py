@@ -1,11 +1,13 @@
 import glob
 import os
 import sys
+from contextlib import nullcontext
 
 import click
 
 from gpufleet._internal.inputs.log_files import read_log
 from gpufleet._internal.inputs.text_files import name_of, opened
+from gpufleet._internal.progress import progress
 from gpufleet_agent.system import runtime
 from gpufleet_cli.parsing.options import json_option
 from gpufleet_cli.render.output import print_json
@@ -25,7 +27,9 @@ def command(file: str, as_json: bool) -> None:
     if file == "-" and sys.stdin.isatty():
         click.echo(f"Paste the log, then press {runtime.END_OF_INPUT}.", err=True)
     file = _expand_wildcards(file)
-    with opened(file) as stream:
+    # Someone may be typing, or a job may be printing to the same terminal.
+    showing = nullcontext() if file == "-" else progress(f"Reading {file}")
+    with opened(file) as stream, showing:
         findings = explain(read_log(stream, name_of(file)))
     if as_json:
         print_json(findings=findings)

@@ -3,13 +3,13 @@ import sys
 import click
 
 from gpufleet._internal.local_scan import read_this_machine, scope_of
+from gpufleet._internal.progress import progress
 from gpufleet_cli.exit_status import BROKEN, FINE, INTERRUPTED, exit_status
 from gpufleet_cli.fixing.session import Session
 from gpufleet_cli.outside_images import outside_images
 from gpufleet_cli.parsing.options import json_option, scope_options
 from gpufleet_cli.parsing.settings import config_option
 from gpufleet_cli.render.fix import FixView
-from gpufleet_cli.render.output import progress
 from gpufleet_compat.model.repeated_fields import remove_where
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Snapshot
@@ -44,8 +44,8 @@ def command(
         raise InputError("--force goes only with --undo. To go ahead unasked, give --yes.")
 
     def read(place: str) -> Snapshot:
-        with progress() as show:
-            snapshot = outside_images(read_this_machine([place], exclude, host_root, show), place)
+        with progress("Reading this machine", quiet_seconds=0):
+            snapshot = outside_images(read_this_machine([place], exclude, host_root), place)
         (asked,) = scope_of([place], (), "").paths
         # A conda installation holds other environments.
         if any(one.path == asked for one in snapshot.environments):

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import click
 
+from gpufleet._internal.progress import progress
 from gpufleet._internal.settings import default_dir
 from gpufleet_cli.parsing.options import data_dir_option, json_option
 from gpufleet_cli.parsing.settings import config_option
@@ -24,7 +25,8 @@ def command(url: str, data_dir: Path | None, as_json: bool) -> None:
     """
     from gpufleet_server.maintenance.move_database import move
 
-    moved = move(data_dir or default_dir("server"), url)
+    with progress("Moving the data"):
+        moved = move(data_dir or default_dir("server"), url)
     if as_json:
         print_json(source=moved.source, database=moved.target, rows=moved.rows)
     else:

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import click
 
+from gpufleet._internal.progress import progress
 from gpufleet._internal.settings import default_dir
 from gpufleet_cli.parsing.options import FILE, data_dir_option, json_option
 from gpufleet_cli.parsing.settings import config_option, setting
@@ -32,7 +33,8 @@ def command(
     """
     from gpufleet_server.maintenance.restore import restore
 
-    result = restore(file, data_dir or default_dir("server"), database, replace=replace)
+    with progress("Unpacking the backup"):
+        result = restore(file, data_dir or default_dir("server"), database, replace=replace)
     if as_json:
         print_json(
             database=result.database,

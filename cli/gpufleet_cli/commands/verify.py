@@ -3,14 +3,16 @@ from collections.abc import Sequence
 import click
 
 from gpufleet._internal.local_scan import read_this_machine
+from gpufleet._internal.progress import progress
 from gpufleet_cli.exit_status import exit_status
 from gpufleet_cli.outside_images import outside_images
 from gpufleet_cli.parsing.options import DURATION, json_option, scope_options
 from gpufleet_cli.parsing.settings import config_option
-from gpufleet_cli.render.output import print_json, progress
+from gpufleet_cli.render.output import print_json
 from gpufleet_cli.render.verify import show_runs
 from gpufleet_cli.verify.runner import Run, chosen_environment, has_kernel, run_subject
 from gpufleet_cli.verify.subjects import Subject, subjects_of
+from gpufleet_common.work import in_steps
 from gpufleet_compat.judge.snapshot import judge
 
 
@@ -29,12 +31,13 @@ def command(
     and runs a small kernel in each that it knows. It exits with 1 if a run fails, or silently uses
     the CPU, or else with 4 if something was neither judged nor run.
     """
-    with progress() as show:
-        snapshot = outside_images(read_this_machine([path], exclude, host_root, show), path)
+    with progress("Reading this machine", quiet_seconds=0):
+        snapshot = outside_images(read_this_machine([path], exclude, host_root), path)
     environment = chosen_environment(snapshot, path)
     verdicts = [verdict for verdict in judge(snapshot) if verdict.environment == environment.path]
     subjects = list(subjects_of(snapshot, environment, verdicts))
-    runs = [run_subject(environment, subject, timeout) for subject in subjects]
+    with progress("Running"):
+        runs = [run_subject(environment, s, timeout) for s in in_steps(subjects, "Ran {} packages")]
     if as_json:
         print_json(runs=[vars(run) for run in runs], verdicts=verdicts)
     else:

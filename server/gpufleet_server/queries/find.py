@@ -44,7 +44,7 @@ def find(fleet: Fleet, request: pb.FindRequest) -> pb.FindReply:
     job = Job(PackageLines.of(request), request.python)
     wanted = Filter(request.selection).refusing("find", "owners", "statuses", "software")
     search = _Search(fleet, job, wanted, request)
-    for host in paced(fleet.select(wanted)):
+    for host in paced(fleet.select(wanted), "Judged {} hosts"):
         search.add_host(host)
     left_out, failing = search.left_out, search.failing
     best = heapq.nsmallest(request.limit or DEFAULT_LIMIT, search.candidates, key=_best_first)

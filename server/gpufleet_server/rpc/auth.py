@@ -12,6 +12,7 @@ import grpc
 from grpc import StatusCode
 from sqlalchemy.exc import DBAPIError, TimeoutError
 
+from gpufleet_common.work import Cancelled
 from gpufleet_proto.errors import InputError
 from gpufleet_server.metrics.server_metrics import ServerMetrics
 from gpufleet_server.rpc.credential_cache import CredentialCache
@@ -60,7 +61,7 @@ class Authoriser:
             if isinstance(error, TimeoutError):
                 log.error("No connection to the database came free: %s", error)
             code, why = StatusCode.UNAVAILABLE, "its database is failing; see the server's log"
-        except GeneratorExit:
+        except (GeneratorExit, Cancelled):
             code = StatusCode.CANCELLED
             raise
         finally:

@@ -2,8 +2,11 @@
 
 import time
 import uuid
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import grpc
 
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.errors import InputError
@@ -16,11 +19,16 @@ from gpufleet_server.notify.channel import DeliveryError
 from gpufleet_server.queries import column_import, find, history, listings, plan, register
 from gpufleet_server.queries.announcement import announce
 from gpufleet_server.rpc.auth import Authoriser, for_roles
+from gpufleet_server.rpc.running_calls import RunningCalls, watched
 from gpufleet_server.status.report import status
 from gpufleet_server.store import audit
 from gpufleet_server.store.credentials import READERS, Caller
 from gpufleet_server.store.database import Database
 from gpufleet_server.usage.report import usage
+
+
+def _for_roles(*roles: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    return lambda method: watched(for_roles(*roles)(method))
 
 
 @dataclass(frozen=True)
@@ -29,44 +37,54 @@ class FleetService:
     database: Database
     fleet: Fleet
     alert_context: AlertContext
+    calls: RunningCalls = field(default_factory=RunningCalls)
 
-    @for_roles(*READERS)
+    def Progress(
+        self, request: pb.ProgressRequest, context: grpc.ServicerContext
+    ) -> pb.ProgressReply:
+        # That call's token was admitted. Asking about it takes none of the token's allowance.
+        if work := self.calls.work_named_in(context):
+            return pb.ProgressReply(text=work.text, steps=work.steps)
+        with self.guard.admitting(context, "Progress", READERS, request):
+            return pb.ProgressReply()
+
+    @_for_roles(*READERS)
     def ListHosts(self, request: pb.Selection, _caller: Caller) -> Iterator[pb.HostSummary]:
         yield from listings.host_summaries(self.fleet, request)
 
-    @for_roles(*READERS)
+    @_for_roles(*READERS)
     def ListVerdicts(self, request: pb.Selection, _caller: Caller) -> Iterator[Verdict]:
         yield from listings.verdicts(self.fleet, request)
 
-    @for_roles(*READERS)
+    @_for_roles(*READERS)
     def ListAlerts(self, request: pb.ListAlertsRequest, _caller: Caller) -> Iterator[pb.Alert]:
         yield from listings.alerts(self.fleet, request)
 
-    @for_roles(*READERS)
+    @_for_roles(*READERS)
     def History(self, request: pb.HistoryRequest, _caller: Caller) -> Iterator[pb.HistoryEntry]:
         yield from history.entries(self.fleet, request)
 
-    @for_roles(*READERS)
+    @_for_roles(*READERS)
     def Compare(self, request: pb.CompareRequest, _caller: Caller) -> pb.Comparison:
         return history.compare(self.fleet, request)
 
-    @for_roles(*READERS)
+    @_for_roles(*READERS)
     def Plan(self, request: pb.PlanRequest, _caller: Caller) -> Iterator[pb.HostPlan]:
         yield from plan.plans(self.fleet, request)
 
-    @for_roles(*READERS)
+    @_for_roles(*READERS)
     def Find(self, request: pb.FindRequest, _caller: Caller) -> pb.FindReply:
         return find.find(self.fleet, request)
 
-    @for_roles(*READERS)
+    @_for_roles(*READERS)
     def Usage(self, request: pb.UsageRequest, _caller: Caller) -> pb.UsageReply:
         return usage(self.fleet, request)
 
-    @for_roles(*READERS)
+    @_for_roles(*READERS)
     def Status(self, request: pb.StatusRequest, _caller: Caller) -> pb.StatusReply:
         return status(self.fleet, request)
 
-    @for_roles(*READERS)
+    @_for_roles(*READERS)
     def ListSilences(
         self, _request: pb.ListSilencesRequest, _caller: Caller
     ) -> Iterator[pb.Silence]:
@@ -74,7 +92,7 @@ class FleetService:
             unexpired = silences.unexpired(connection)
         yield from map(self.fleet.hidden, unexpired)
 
-    @for_roles("admin")
+    @_for_roles("admin")
     def AcceptAlert(self, request: pb.AcceptAlertRequest, caller: Caller) -> pb.Alert:
         request.environments[:] = map(self.fleet.revealed, list(request.environments))
         with self.database.writing() as connection:
@@ -83,7 +101,7 @@ class FleetService:
             audit.record(connection, caller.actor, "accept", what)
         return self.fleet.pseudonymised_alert(alert)
 
-    @for_roles("admin")
+    @_for_roles("admin")
     def CreateSilence(self, request: pb.Silence, caller: Caller) -> pb.Silence:
         listings.check_silence(self.fleet, request)
         for name in ("owner", "environment"):
@@ -94,28 +112,28 @@ class FleetService:
             audit.record(connection, caller.actor, "silence", silences.described(silence))
         return self.fleet.hidden(silence)
 
-    @for_roles("admin")
+    @_for_roles("admin")
     def AnnounceRollout(self, request: pb.AnnounceRequest, caller: Caller) -> pb.Announcement:
         return announce(self.fleet, self.alert_context.channels, request, caller.actor)
 
-    @for_roles("admin")
+    @_for_roles("admin")
     def EndSilence(self, request: pb.EndSilenceRequest, caller: Caller) -> pb.Silence:
         with self.database.writing() as connection:
             silence = silences.end(connection, request.id)
             audit.record(connection, caller.actor, "end-silence", f"id {silence.id}")
         return self.fleet.hidden(silence)
 
-    @for_roles(*READERS)
+    @_for_roles(*READERS)
     def Register(self, request: pb.RegisterRequest, _caller: Caller) -> Iterator[pb.RegisteredHost]:
         yield from register.entries(self.fleet, request)
 
-    @for_roles("admin")
+    @_for_roles("admin")
     def ImportColumns(
         self, request: pb.ImportColumnsRequest, caller: Caller
     ) -> pb.ImportColumnsReply:
         return column_import.import_columns(self.fleet, request, caller.actor)
 
-    @for_roles("admin")
+    @_for_roles("admin")
     def RetireHost(self, request: pb.RetireHostRequest, caller: Caller) -> pb.HostSummary:
         host = self.fleet.host_named(request.host)
         if request.host not in (host.row.label, host.row.id):
@@ -126,7 +144,7 @@ class FleetService:
             audit.record(connection, caller.actor, "retire", what)
         return listings.host_summary(self.fleet, host)
 
-    @for_roles("admin")
+    @_for_roles("admin")
     def ListActions(self, request: pb.ListActionsRequest, _caller: Caller) -> Iterator[pb.Action]:
         with self.database.reading() as connection:
             actions = audit.listed(connection, request.since, request.limit)
@@ -135,7 +153,7 @@ class FleetService:
             action.detail = self.fleet.privacy.text(action.detail, users)
         yield from actions
 
-    @for_roles("admin")
+    @_for_roles("admin")
     def TestChannels(
         self, request: pb.TestChannelsRequest, caller: Caller
     ) -> Iterator[pb.ChannelTest]:

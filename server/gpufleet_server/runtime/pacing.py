@@ -9,6 +9,8 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
+from gpufleet_common.work import in_steps
+
 T = TypeVar("T")
 
 WORK_SECONDS = 0.03
@@ -25,9 +27,10 @@ def record_heartbeat() -> None:
     _last_heartbeat = time.monotonic()
 
 
-def paced(items: Iterable[T]) -> Iterator[T]:
+def paced(items: Iterable[T], text: str = "", total: int | None = None) -> Iterator[T]:
+    """Yield the items as `in_steps` does, which stops a cancelled call, with pauses."""
     turn_ends = time.monotonic() + WORK_SECONDS
-    for item in items:
+    for item in in_steps(items, text, total):
         yield item
         if time.monotonic() > turn_ends:
             _yield_to_heartbeats()

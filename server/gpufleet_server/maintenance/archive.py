@@ -15,6 +15,7 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 from gpufleet_common.decoding import decode
 from gpufleet_common.private_files import write_private
+from gpufleet_common.work import step
 from gpufleet_proto import __version__
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.tokens import is_token
@@ -54,6 +55,7 @@ def write(file: Path, folder: Path, database: Database, addresses: list[str]) ->
         ):
             upgrade(target, revision_of(source) or "head")
             manifest = Manifest(int(time.time()), __version__, addresses, copy_rows(source, target))
+        step("Compressing")
         write_private(scratch / "zip", b"")
         with (scratch / "zip").open("r+b") as packed:
             with ZipFile(packed, "w", ZIP_DEFLATED, strict_timestamps=False) as archive:

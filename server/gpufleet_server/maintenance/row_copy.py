@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from sqlalchemy import JSON, Connection, MetaData, Table, delete, func, insert, select
 from sqlalchemy.exc import DBAPIError
 
+from gpufleet_common.work import step
 from gpufleet_proto.errors import InputError
 from gpufleet_server.store.health import reason_of
 from gpufleet_server.store.tables import metadata
@@ -38,12 +39,15 @@ def copy_rows(source: Connection, target: Connection) -> dict[str, int]:
     """Copy every row into empty tables, and return each table's row count."""
     copies = {table.name: table for table in tables_in(target)}
     counts = dict.fromkeys(copies, 0)
-    for table in tables_in(source):
+    tables = tables_in(source)
+    total = sum(source.scalar(select(func.count()).select_from(table)) or 0 for table in tables)
+    for table in tables:
         copy = copies[table.name]
         every_row = select(table).execution_options(yield_per=_BATCH_SIZE)
         for rows in source.execute(every_row).mappings().partitions():
             target.execute(insert(copy), [dict(row) for row in rows])
             counts[table.name] += len(rows)
+            step("Copied {} rows", sum(counts.values()), total)
         serial = copy.autoincrement_column
         if target.dialect.name == "postgresql" and serial is not None and counts[table.name]:
             sequence = func.pg_get_serial_sequence(copy.name, serial.name)

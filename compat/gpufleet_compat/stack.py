@@ -90,10 +90,12 @@ class Stack:
 
     @cached_property
     def load(self) -> Load:
-        return self.load_with()
+        return self._load(start(self.files, self.launch.variables, self.loads_dlls))
 
     def load_with(self, first: Sequence[str] = (), last: Sequence[str] = ()) -> Load:
         """Replay the loader with more folders on LD_LIBRARY_PATH, or PATH, to try out a fix."""
+        if not (first or last):
+            return self.load
         return self._load(start(self.files, self.launch.variables, self.loads_dlls, first, last))
 
     @property

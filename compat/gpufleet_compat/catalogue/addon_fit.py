@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
@@ -49,6 +50,7 @@ def cuda_of_variant(variant: str) -> str:
     return f"{variant[2:-1]}.{variant[-1]}" if re.fullmatch(r"cu\d{2,3}", variant) else ""
 
 
+@lru_cache(maxsize=1024)
 def fitting_release(
     addon: str, framework: str, version: str, python: str | None = None, os: str = "linux"
 ) -> str | None:
@@ -78,6 +80,7 @@ def companions(framework: str, installed: Iterable[str]) -> list[str]:
     ]
 
 
+@lru_cache(maxsize=1024)
 def framework_for(addon: str, version: str) -> str | None:
     """Return a requirement for the newest framework release that an add-on was made for."""
     row = release_of(addon, version, "linux")
@@ -105,6 +108,7 @@ def rows_of(addon: str, os: str) -> list[PublishedAddon]:
     ]
 
 
+@lru_cache(maxsize=1024)
 def release_of(addon: str, version: str, os: str) -> PublishedAddon | None:
     """Return a release's row: the one whose variant starts its tag, or else PyPI's."""
     public, _, local = version.partition("+")
@@ -120,6 +124,7 @@ def release_of(addon: str, version: str, os: str) -> PublishedAddon | None:
     return replace(alike[-1], version=public) if alike else None
 
 
+@lru_cache(maxsize=4096)
 def declared_range(row: PublishedAddon) -> str:
     """Return the releases of its framework that an add-on declares, without local tags."""
     bounds = (
@@ -163,5 +168,6 @@ def _is_tied(row: PublishedAddon) -> bool:
     return bool(row.missing_symbols) or _has_upper_bound(declared_range(row))
 
 
+@lru_cache(maxsize=1024)
 def _has_upper_bound(bounds: str) -> bool:
     return any(bound.operator in ("==", "~=", "<", "<=") for bound in SpecifierSet(bounds))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Literal
 
 from gpufleet_compat.model.versions import Numbers, is_older, release_tuple
@@ -14,6 +15,7 @@ _TEGRA = {(3, 2), (5, 3), (6, 2), (7, 2), (8, 7), (10, 1)}
 _TEGRA_UNIFIED = "13.2"
 
 
+@lru_cache(maxsize=256)
 def capability_of_target(target: str) -> Numbers:
     """Return (9, 0) for "90a"."""
     digits = re.match(r"\d{0,4}", target)

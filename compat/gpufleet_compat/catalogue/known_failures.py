@@ -1,7 +1,7 @@
 """Failures that follow from no rule, each with the report or the run that shows it."""
 
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, lru_cache
 
 from packaging.requirements import Requirement
 
@@ -9,24 +9,23 @@ from gpufleet_compat.catalogue.data_files import Row, json_file
 from gpufleet_compat.model.versions import satisfies
 
 
+@lru_cache(maxsize=1024)
 def known_failures(
     framework: str, version: str, *, os: str, cuda: str | None, is_published: bool
-) -> Iterator[Row]:
-    """Yield the rows for a build. The caller checks each row's GPU, CPU or package condition."""
-    for row in json_file("known-failures.json"):
-        if row["framework"] not in (framework, "any") or row.get("os", os) != os:
-            continue
-        if not satisfies(version, row.get("versions", "")) or (
-            row.get("wheels_only") and not is_published
-        ):
-            continue
-        if row.get("conda_only") and is_published:
-            continue
-        if "cuda" not in row or (cuda and satisfies(cuda, row["cuda"])):
-            yield row
+) -> Sequence[Row]:
+    """Return the rows for a build. The caller checks each row's GPU, CPU or package condition."""
+    return [
+        row
+        for row in json_file("known-failures.json")
+        if row["framework"] in (framework, "any") and row.get("os", os) == os
+        if satisfies(version, row.get("versions", ""))
+        if not row.get("conda_only" if is_published else "wheels_only")
+        if "cuda" not in row or (cuda and satisfies(cuda, row["cuda"]))
+    ]
 
 
-def addon_failures(distribution: str, version: str) -> list[Row]:
+@lru_cache(maxsize=1024)
+def addon_failures(distribution: str, version: str) -> Sequence[Row]:
     """Return the rows for a release of an add-on. The caller checks each row's condition."""
     return [
         row

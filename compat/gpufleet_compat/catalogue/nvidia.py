@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
@@ -69,6 +69,7 @@ def branches(*, verified_only: bool = False) -> list[int]:
     return [row["branch"] for row in _rows("driver_branches") if verified(row) or not verified_only]
 
 
+@lru_cache(maxsize=512)
 def branch_of(driver: str) -> int:
     """Return a driver's branch: 535 for Windows' 537.13. Beyond the table, it is the major."""
     major = (*release_tuple(driver), 0)[0]
@@ -99,12 +100,14 @@ def capability_of_pci_device(device_id: int) -> str | None:
     return None
 
 
+@lru_cache(maxsize=128)
 def ptxas_range(capability: str) -> tuple[str, str | None] | None:
     """Return the first and the last toolkit that can compile for a GPU."""
     rows = [row for row in _rows("ptxas_targets") if row["capability"] == capability]
     return (rows[0]["first"], rows[0]["last"]) if rows else None
 
 
+@lru_cache(maxsize=512)
 def cudnn_floor(cudnn: str, cuda: str) -> str | None:
     """Return the lowest compute capability that a cuDNN release supports, if that is certain."""
     if len(release_tuple(cudnn)) < 2:
@@ -179,7 +182,8 @@ def canonical_name(file_name: str) -> str:
     return lower.replace("cublaslt", "cublasLt").replace("nvjitlink", "nvJitLink")
 
 
-def toolkits_with(file_name: str) -> list[str]:
+@lru_cache(maxsize=256)
+def toolkits_with(file_name: str) -> Sequence[str]:
     """Return the CUDA releases that ship a file of this name."""
     file_name = canonical_name(file_name)
     os = "windows" if file_name.endswith(".dll") else "linux"
@@ -199,6 +203,7 @@ def is_cudnn(name: str) -> bool:
     return library_of(name).startswith("cudnn")
 
 
+@lru_cache(maxsize=1024)
 def is_nvidia_library(file_name: str) -> bool:
     return library_of(file_name).startswith(("cu", "nv", "nccl"))
 

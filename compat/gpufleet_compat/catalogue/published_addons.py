@@ -1,7 +1,7 @@
 """The catalogue of published add-ons and standalone GPU packages."""
 
 from dataclasses import dataclass, field
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 from gpufleet_compat.catalogue.data_files import json_lines
@@ -51,7 +51,7 @@ def addon_from(row: dict[str, Any], *, was_read: bool = True) -> PublishedAddon:
     return PublishedAddon(**{**row, "modules": modules}, was_read=was_read)
 
 
-@cache
+@lru_cache(maxsize=2048)
 def addon_releases(distribution: str, os: str) -> list[PublishedAddon]:
     """Return a distribution's builds, oldest first."""
     rows = [

@@ -1,9 +1,12 @@
 """Replacing a framework's build, together with the add-ons that are made for it."""
 
+from functools import lru_cache
+
 from gpufleet_compat.catalogue.addon_fit import ON_FRAMEWORK_INDEX, companions, fitting_release
 from gpufleet_compat.catalogue.published_builds import PublishedBuild
 from gpufleet_compat.fixes import steps
 from gpufleet_compat.fixes.installers import name_of
+from gpufleet_compat.frameworks.base import Framework
 from gpufleet_compat.model.package_spec import PackageSpec
 from gpufleet_compat.model.requirements import parse_requirements
 from gpufleet_compat.model.versions import allows, is_older, minor_of, release_tuple, tagged
@@ -52,12 +55,18 @@ def _release_for(stack: Stack, name: str, version: str) -> str | None:
     if name not in framework.companions or is_older(framework.last_in_lockstep, version):
         return wanted
     # Released in step with the framework, so its series is known even without a row.
-    every = (f"{major}.{minor}" for major in range(3) for minor in range(60))
-    fitting = (s for s in every if framework.series_for(PackageSpec(name, s)) == minor_of(version))
-    series = next(fitting, "")
+    series = _companion_series(framework, name, minor_of(version))
     if wanted and wanted.startswith(f"{name}=={series}."):
         return wanted
     return f"{name}=={series}.*" if series else name
+
+
+@lru_cache(maxsize=256)
+def _companion_series(framework: Framework, name: str, series: str) -> str:
+    every = (f"{major}.{minor}" for major in range(3) for minor in range(60))
+    return next(
+        (own for own in every if framework.series_for(PackageSpec(name, own)) == series), ""
+    )
 
 
 def _removals(

@@ -8,9 +8,10 @@ only the executable's.
 
 import copy
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import repeat
 from typing import NamedTuple
 
 from gpufleet_compat.catalogue.nvidia import canonical_name
@@ -25,8 +26,12 @@ CACHE = "ld.so.cache"
 EXECUTABLE = "the interpreter"
 BY_PATH = "a path in the framework's code"
 
+# A folder, and the search path that names it.
+Place = tuple[str, str]
 
-@dataclass(frozen=True)
+
+# Never changed, but not frozen: that would make each take three times as long to build.
+@dataclass(slots=True)
 class LoadedLibrary:
     library: Library
     # The folder, as the search path spells it, and which search path that was.
@@ -60,6 +65,16 @@ class Opening(NamedTuple):
     added: list[str]
 
 
+class _Links(NamedTuple):
+    """What the loader asks of a library again and again, which is slow to read from a message."""
+
+    library: Library
+    needs: list[str]
+    has_runpath: bool
+    rpath: list[Place]
+    runpath: list[Place]
+
+
 class LibraryIndex:
     """The libraries on the way to CUDA that one environment could see, by folder and name."""
 
@@ -68,9 +83,10 @@ class LibraryIndex:
         self.system_is_unread = system.probe.state in (Probe.UNREADABLE, Probe.NOT_COLLECTED)
         self.folders: list[Folder] = [*environment.folders, *system.folders]
         self.libraries = {
-            (folder.path.rstrip("/"), canonical_name(library.name)): library
+            (path, canonical_name(library.name)): library
             for folder in self.folders
-            for library in folder.libraries
+            for path in [folder.path.rstrip("/")]
+            for library in folder.libraries[:]
         }
         self.preloads = {library.path: library for library in environment.preloads}
         self.cached = {library.name: library for library in reversed(system.cache)}
@@ -79,6 +95,10 @@ class LibraryIndex:
             for folder in self.folders
             if folder.probe.state == Probe.UNREADABLE
         }
+        defaults = [(folder, "the default folders") for folder in system.default_folders]
+        self.last_places = [("", CACHE), *defaults]
+        # By `id`, as a message has no hash. Each entry keeps its library alive.
+        self._links: dict[int, _Links] = {}
 
     @cached_property
     def by_folder(self) -> dict[str, dict[str, Library]]:
@@ -97,8 +117,24 @@ class LibraryIndex:
     def whole(self) -> "WholeIndex":
         return WholeIndex(self.system, self.environment)
 
+    def links_of(self, library: Library) -> _Links:
+        if not (links := self._links.get(id(library))):
+            name, has_runpath = library.name, library.has_runpath
+            rpath = () if has_runpath else library.rpath[:]
+            links = self._links[id(library)] = _Links(
+                library,
+                list(map(canonical_name, self._needed(library))),
+                has_runpath,
+                list(zip(rpath, repeat(f"the RPATH of {name}"))),
+                list(zip(library.runpath[:], repeat(f"the RUNPATH of {name}"))),
+            )
+        return links
+
     def needs_of(self, library: Library) -> list[str]:
-        return [canonical_name(name) for name in library.needed]
+        return self.links_of(library).needs
+
+    def _needed(self, library: Library) -> list[str]:
+        return library.needed[:]
 
     def in_cache(self, name: str, caller: Library) -> Library | None:
         return self.cached.get(name)
@@ -109,11 +145,12 @@ class WholeIndex(LibraryIndex):
 
     def __init__(self, system: SystemLibraries, environment: Environment) -> None:
         super().__init__(system, environment)
-        self._cached_others = {lib.name: lib for lib in environment.linked if lib.is_cached}
-        self.by_path = {library.path: library for library in environment.linked}
+        linked = environment.linked[:]
+        self._cached_others = {library.name: library for library in linked if library.is_cached}
+        self.by_path = {library.path: library for library in linked}
         self.libraries = {key: self._with_symbols(lib) for key, lib in self.libraries.items()}
         self.cached = {name: self._with_symbols(lib) for name, lib in self.cached.items()}
-        for library in environment.linked:
+        for library in linked:
             if not library.is_cached or library.name not in self.cached:
                 key = paths.parent(library.path), canonical_name(library.name)
                 self.libraries.setdefault(key, library)
@@ -124,13 +161,14 @@ class WholeIndex(LibraryIndex):
         is_same = read and (read.real_path, read.version) == (library.real_path, library.version)
         return read if read and is_same else library
 
-    def needs_of(self, library: Library) -> list[str]:
-        others = () if is_driver_library(library.name) else library.other_needed
-        return [canonical_name(name) for name in (*library.needed, *others)]
+    def _needed(self, library: Library) -> list[str]:
+        others = [] if is_driver_library(library.name) else library.other_needed[:]
+        return library.needed[:] + others
 
     def in_cache(self, name: str, caller: Library) -> Library | None:
-        others = self._cached_others if name in caller.other_needed else {}
-        return self.cached.get(name) or others.get(name)
+        if library := self.cached.get(name):
+            return library
+        return self._cached_others.get(name) if name in caller.other_needed[:] else None
 
 
 class Process:
@@ -161,6 +199,12 @@ class Process:
         later = copy.copy(self)
         later.loaded, later.missing, later.openings = dict(self.loaded), {}, []
         return later
+
+    def adopt(self, trial: "Process") -> None:
+        """Take over what a `restarted` copy has loaded, while this one has loaded nothing."""
+        self.loaded, self.openings = trial.loaded, trial.openings
+        for name, missing in trial.missing.items():
+            self.missing.setdefault(name, missing)
 
     def preload(self, entries: Sequence[str]) -> None:
         """Load LD_PRELOAD's entries, and then what they need. One that is not there is skipped."""
@@ -209,7 +253,7 @@ class Process:
 
     def import_module(self, library: Library) -> None:
         """Replay the import of a compiled module, whose file name other packages may use too."""
-        if not any(loaded.library.path == library.path for loaded in self.loaded.values()):
+        if library.path not in [loaded.library.path for loaded in self.loaded.values()]:
             opened = LoadedLibrary(library, paths.parent(library.path), BY_PATH)
             self._add({library.path: opened}, self._finder_for(library))
 
@@ -220,7 +264,8 @@ class Process:
         """Replay `dlopen` with a bare name."""
         find = partial(self._find, at_import=False)
         if name not in self.loaded and (loaded := find(name, caller)):
-            self._add({name: replace(loaded, needed_by=None)}, find)
+            opened = LoadedLibrary(loaded.library, loaded.folder, loaded.via, None, loaded.doubts)
+            self._add({name: opened}, find)
         return self.loaded.get(name)
 
     def would_miss(self, name: str, caller: LoadedLibrary) -> Missing | None:
@@ -229,17 +274,17 @@ class Process:
         trial.open_name(name, caller)
         return trial.missing.get(name)
 
-    def search_path(self, caller: LoadedLibrary) -> Iterator[tuple[str, str]]:
-        """Yield each folder searched before the cache, with the search path that names it."""
-        if not caller.library.has_runpath:
+    def search_path(self, caller: LoadedLibrary) -> list[Place]:
+        """Return each folder searched before the cache, with the search path that names it."""
+        links_of = self.files.links_of
+        own, places = links_of(caller.library), []
+        if not own.has_runpath:
             link: LoadedLibrary | None = caller
             while link:
-                yield from _rpath(link.library)
+                places += links_of(link.library).rpath
                 link = link.needed_by
-            yield from _rpath(self.executable)
-        yield from ((folder, LIBRARY_PATH) for folder in self.library_path)
-        for folder in caller.library.runpath:
-            yield folder, f"the RUNPATH of {caller.library.name}"
+            places += links_of(self.executable).rpath
+        return [*places, *zip(self.library_path, repeat(LIBRARY_PATH)), *own.runpath]
 
     def _add(self, opened: Mapping[str, LoadedLibrary], find: "Finder") -> None:
         """Load libraries, and then breadth first all that they need."""
@@ -262,10 +307,9 @@ class Process:
         if name in self.preloaded:
             return self.preloaded[name]
         files, doubts = self.files, list(self._preload_doubts)
-        defaults = [(folder, "the default folders") for folder in files.system.default_folders]
         if isinstance(files, WholeIndex) and (library := files.by_path.get(name)):
             return LoadedLibrary(library, paths.parent(name), "its path", caller)
-        for folder, via in [*self.search_path(caller), ("", CACHE), *defaults]:
+        for folder, via in self.search_path(caller) + files.last_places:
             if via == CACHE:
                 library = files.in_cache(name, caller.library)
                 folder = paths.parent(library.path) if library else ""
@@ -277,7 +321,7 @@ class Process:
                 return LoadedLibrary(library, folder, via, caller, tuple(doubts))
             if UNKNOWABLE in folder:
                 doubts.append(f"part of {via} cannot be told by reading")
-            elif folder.rstrip("/") in files.unreadable:
+            elif files.unreadable and folder.rstrip("/") in files.unreadable:
                 doubts.append(files.unreadable[folder.rstrip("/")])
         return self._not_found(Missing(name, caller.library, at_import, tuple(doubts)))
 
@@ -289,11 +333,6 @@ class Process:
 
 
 Finder = Callable[[str, LoadedLibrary], LoadedLibrary | None]
-
-
-def _rpath(library: Library) -> Iterator[tuple[str, str]]:
-    if not library.has_runpath:
-        yield from ((folder, f"the RPATH of {library.name}") for folder in library.rpath)
 
 
 def library_path_of(value: str) -> list[str]:

@@ -50,11 +50,12 @@ def faults_of(
     also_global: Container[str] = (),
 ) -> list[LinkFault]:
     """Return the faults of the first kind that the loader meets. `also_global` holds paths."""
-    scope = scope_of(process, opening.roots)
     # What Python starts with is bound lazily.
     names = [name for name in opening.added if name not in process.preloaded]
     added = [process.loaded[name] for name in names if name in process.loaded]
-    if not (added and scope):
+    if not any(_may_fail(process, loaded.library) for loaded in added):
+        return []
+    if not (scope := scope_of(process, opening.roots)):
         return []
     for loaded in scope:
         library = loaded.library
@@ -89,6 +90,15 @@ def faults_of(
             doubts = provider.doubts if provider else ()
             faults.append(LinkFault(scope[0], user.library, "", symbol, provider, doubts))
     return faults
+
+
+def _may_fail(process: Process, library: Library) -> bool:
+    """Return False for a library that was read whole, and lacks no library or symbol."""
+    return (
+        bool(library.doubtful_symbols)
+        or Probe.UNREADABLE in (library.probe.state, library.symbols_probe.state)
+        or not process.missing.keys().isdisjoint(process.files.needs_of(library))
+    )
 
 
 def _missing(

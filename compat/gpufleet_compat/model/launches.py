@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import (
@@ -141,16 +142,21 @@ class Imports:
         return list(first.values())
 
     def package(self, name: str) -> Package | None:
-        return next((package for _, package in self.copies(name)), None)
+        copies = self._copies.get(name)
+        return copies[0][1] if copies else None
 
     def copies(self, name: str) -> list[tuple[Site, Package]]:
         """Return every importable copy of a package, starting with the one that Python imports."""
-        return [
-            (site, package)
-            for site in self.sites
-            for package in reversed(site.packages)
-            if package.name == name and not package.files_missing
-        ]
+        return self._copies.get(name, [])
+
+    @cached_property
+    def _copies(self) -> dict[str, list[tuple[Site, Package]]]:
+        copies: dict[str, list[tuple[Site, Package]]] = {}
+        for site in self.sites:
+            for package in site.packages[::-1]:
+                if not package.files_missing:
+                    copies.setdefault(package.name, []).append((site, package))
+        return copies
 
 
 def os_of(environment: Environment) -> str:

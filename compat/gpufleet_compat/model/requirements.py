@@ -13,6 +13,12 @@ def parse_requirements(requirements: Sequence[str]) -> Iterator[Requirement]:
     return filter(None, map(_requirement, requirements))
 
 
+@lru_cache(maxsize=1024)
+def requirement(text: str) -> Requirement:
+    """Parse one of the catalogue's requirements. The result is cached: do not modify it."""
+    return Requirement(text)
+
+
 @lru_cache(maxsize=4096)
 def _requirement(text: str) -> Requirement | None:
     try:

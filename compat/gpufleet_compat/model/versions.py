@@ -22,6 +22,7 @@ def dotted(parts: Numbers) -> str:
     return ".".join(map(str, parts))
 
 
+@lru_cache(maxsize=1024)
 def minor_of(version: str | None) -> str:
     """Return "11.2" for "11.2.152"."""
     return dotted(release_tuple(version or "")[:2])
@@ -31,6 +32,7 @@ def tagged(version: str, variant: str | None) -> str:
     return f"{version}+{variant}" if variant else version
 
 
+@lru_cache(maxsize=8192)
 def is_older(version: str, than: str) -> bool:
     """Return True if `version` is certainly older: "11" is not older than "11.2"."""
     ours, theirs = release_tuple(version), release_tuple(than)

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-from packaging.requirements import Requirement
-
 from gpufleet_compat.addon import Addon
 from gpufleet_compat.catalogue.addon_fit import (
     cuda_of,
@@ -16,7 +14,7 @@ from gpufleet_compat.catalogue.known_failures import addon_failures, concerns_gp
 from gpufleet_compat.fixes import steps
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.model.findings import Fix, finding
-from gpufleet_compat.model.requirements import parse_requirements
+from gpufleet_compat.model.requirements import parse_requirements, requirement
 from gpufleet_compat.model.versions import release_tuple, satisfies
 from gpufleet_proto.facts_pb2 import Probe
 from gpufleet_proto.verdicts_pb2 import Finding
@@ -25,7 +23,7 @@ from gpufleet_proto.verdicts_pb2 import Finding
 def known_package_clashes(addon: Addon) -> Iterator[Finding]:
     for row in _rows(addon):
         if "package" in row and _has(addon, row["package"]):
-            name = Requirement(row["package"]).name
+            name = requirement(row["package"]).name
             yield _finding(addon, row, _stated(addon, name), _install(addon, row["install"]))
         elif "without" in row and _lacks(addon, row["without"]):
             why = f"{row['without']} is not {'listed' if addon.is_described else 'installed'}."
@@ -91,7 +89,7 @@ def _version(addon: Addon, name: str) -> str:
 
 
 def _has(addon: Addon, text: str) -> bool:
-    required = Requirement(text)
+    required = requirement(text)
     return satisfies(_version(addon, required.name), str(required.specifier))
 
 

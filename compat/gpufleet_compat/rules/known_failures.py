@@ -1,6 +1,6 @@
 """The table of known failures, as findings."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from packaging.requirements import Requirement
 
@@ -16,6 +16,7 @@ from gpufleet_compat.fixes import steps
 from gpufleet_compat.fixes.packages import replace_package
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.model.findings import TRY_IT, Fix, finding, unknown
+from gpufleet_compat.model.requirements import requirement
 from gpufleet_compat.model.versions import satisfies
 from gpufleet_compat.rules.gpu_support import no_build_for_gpu
 from gpufleet_compat.rules.packages import where_from
@@ -50,7 +51,7 @@ def cpu_has_its_instructions(stack: Stack, host_gpu: HostGpu) -> Iterator[Findin
 def known_package_clashes(stack: Stack, _host_gpu: HostGpu) -> Iterator[Finding]:
     for row in _rows(stack):
         if "package" in row:
-            clash = Requirement(row["package"])
+            clash = requirement(row["package"])
             copies = stack.install.imports.copies(clash.name)
             if row.get("conda_only"):
                 yield from _conda_clash(stack, row, clash)
@@ -58,7 +59,7 @@ def known_package_clashes(stack: Stack, _host_gpu: HostGpu) -> Iterator[Finding]
             name, _, value = row.get("unless_variable", "").partition("=")
             spared = name and stack.launch.variables.get(name) == value
             if copies and satisfies(copies[0][1].version, str(clash.specifier)) and not spared:
-                fix = replace_package(stack, Requirement(row["install"]))
+                fix = replace_package(stack, requirement(row["install"]))
                 yield _finding(stack, row, where_from(stack, *copies[0]), fix)
 
 
@@ -83,7 +84,7 @@ def known_gpu_failures(stack: Stack, host_gpu: HostGpu) -> Iterator[Finding]:
             yield _finding(stack, row, card, no_build_for_gpu(stack, host_gpu))
 
 
-def _rows(stack: Stack) -> Iterator[Row]:
+def _rows(stack: Stack) -> Sequence[Row]:
     return known_failures(
         stack.framework.name,
         stack.build.version,

@@ -92,12 +92,14 @@ def _chosen_copies_come_first(stack: Stack) -> Iterator[Finding]:
 def unreadable_libraries(stack: Stack, *, own: bool) -> Iterator[Finding]:
     """Report the framework's `own` unread libraries, or NVIDIA's; not the driver's or Windows'."""
     for name, loaded in stack.load.process.loaded.items():
+        if loaded.was_read:
+            continue
         in_site = paths.is_under(loaded.library.path, paths.parent(stack.build.path))
         # conda keeps a framework's libraries in the prefix.
         is_covered = in_site or not stack.loads_dlls
         if nvidia.is_nvidia_library(name):
             is_covered = not own and nvidia.library_of(name) != "cuda"
-        if is_covered and not loaded.was_read:
+        if is_covered:
             fix = Fix("If the file is damaged, install its package again.")
             why = f"{loaded.library.probe.detail}."
             yield unknown(f"{name} could not be read.", why, component=component_of(name), fix=fix)

@@ -81,7 +81,9 @@ class Torch(Framework):
         open_entry_points(trial, first)
         if build.preloads_on_failure and any(nvidia.library_of(n) != "cuda" for n in trial.missing):
             preload(process, install, _PIP_LIBRARIES, needs.cuda)
-        open_entry_points(process, first)
+            open_entry_points(process, first)
+        else:
+            process.adopt(trial)
         preload(process, install, build.preloads, needs.cuda)
         entry = open_entry_points(process, build.entry_points)[-1]
         return process.loaded.get("libtorch_cuda.so", entry)

@@ -30,7 +30,7 @@ def rewrite(message: Message, change: Callable[[str, str], str]) -> None:
             value[:] = [change(field.name, item) for item in value]
 
 
-def replace_text(serialised: bytes, kind: Descriptor, pairs: Sequence[tuple[str, str]]) -> bytes:
+def replace_text(serialised: bytes, kind: type[Message], pairs: Sequence[tuple[str, str]]) -> bytes:
     """Return a message with each old text replaced by its new one in turn, in every string.
 
     It is `rewrite` for what protobuf itself has serialised, and several times as quick, since it
@@ -39,7 +39,8 @@ def replace_text(serialised: bytes, kind: Descriptor, pairs: Sequence[tuple[str,
     encoded = [(old.encode(), new.encode()) for old, new in pairs]
     if not any(old in serialised for old, _ in encoded):
         return serialised
-    return _replaced(serialised, _text_fields(kind), commonprefix([o for o, _ in encoded]), encoded)
+    start = commonprefix([old for old, _ in encoded]) or b""  # noqa: RUF071
+    return _replaced(serialised, _text_fields(kind.DESCRIPTOR), start, encoded)
 
 
 def _replaced(
@@ -80,8 +81,9 @@ def _replaced(
 @cache
 def _text_fields(kind: Descriptor) -> _TextFields:
     return {
-        field.number << 3 | _DELIMITED: field.message_type and _text_fields(field.message_type)
+        field.number << 3 | _DELIMITED: _text_fields(inner) if inner else None
         for field in kind.fields
+        for inner in [field.message_type]
         if field.type in (field.TYPE_STRING, field.TYPE_MESSAGE)
         if not (kind.GetOptions().map_entry and field.name == "key")
     }

@@ -50,7 +50,7 @@ def test_replacing_in_bytes_gives_what_rewriting_each_string_gives(kind, pairs):
 
     for seed in range(25):
         message = filled(random.Random(seed), kind())
-        replaced = replace_text(message.SerializeToString(), kind.DESCRIPTOR, pairs)
+        replaced = replace_text(message.SerializeToString(), kind, pairs)
         rewrite(message, change)
         assert kind.FromString(replaced) == message, seed
 
@@ -66,5 +66,5 @@ def test_replacing_in_bytes_gives_what_rewriting_each_string_gives(kind, pairs):
 )
 def test_fields_of_a_newer_release_are_kept_as_they_are(unknown):
     message = Environment.FromString(unknown + Environment(path="/user1").SerializeToString())
-    replaced = replace_text(message.SerializeToString(), message.DESCRIPTOR, [("user1", "u")])
+    replaced = replace_text(message.SerializeToString(), Environment, [("user1", "u")])
     assert replaced == Environment(path="/u").SerializeToString() + unknown

@@ -15,11 +15,12 @@ from gpufleet_compat.model.repeated_fields import remove_where
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Environment, Image, Snapshot
 from gpufleet_proto.images import every_environment, place_of, users_of
-from gpufleet_proto.rewriting import rewrite
+from gpufleet_proto.rewriting import replace_text
 from gpufleet_proto.verdicts_pb2 import Verdict
 
-# Placeholders for the owner's and the environment's names while the rules run.
-_USER, _NAME = "x6b1f04d9e27a83c5", "x93d7a0c54e18f62b"
+# Placeholders for the owner's and the environment's names while the rules run. They start alike, so
+# that one search finds both.
+_USER, _NAME = "x6b1f04d9e27a83c5", "x6b1f04d54e18f62b"
 # A name is left in if a shell would need it quoted, or if it may show what a folder holds.
 _PLAIN = re.compile(r"(?!.*(?:cuda|nvidia|stubs))[A-Za-z0-9][A-Za-z0-9_.-]*", re.IGNORECASE)
 _SIZE_BITS = 8
@@ -69,8 +70,9 @@ class Identity(NamedTuple):
 
     def restore(self, verdict: Verdict) -> Verdict:
         """Turn a verdict on the normalised environment into one on this, in place."""
-        if self.user or self.name:
-            rewrite(verdict, lambda _field, text: self.restore_text(text))
+        if names := [pair for pair in ((_USER, self.user), (_NAME, self.name)) if pair[1]]:
+            serialised = verdict.SerializeToString()
+            verdict.ParseFromString(replace_text(serialised, Verdict, names))
         if verdict.HasField("environment"):
             verdict.environment_name = environment_name(self.path)
             verdict.users[:] = self.users
@@ -83,7 +85,7 @@ class NormalisedEnvironment:
     """An environment's facts, less its identity."""
 
     def __init__(self, environment: Environment, host: NormalisedHost) -> None:
-        self._facts = facts = Environment()
+        facts = Environment()
         facts.CopyFrom(environment)
         facts.ClearField("last_changed")
         if is_in_image := facts.HasField("image"):
@@ -102,14 +104,8 @@ class NormalisedEnvironment:
 
     @cached_property
     def facts(self) -> Environment:
-        def replace_names(_field: str, text: str) -> str:
-            for parent, name, mark in self._folders:
-                text = text.replace(parent + name, parent + mark)
-            return text
-
-        if self._folders:
-            rewrite(self._facts, replace_names)
-        return self._facts
+        pairs = [(parent + name, parent + mark) for parent, name, mark in self._folders]
+        return Environment.FromString(replace_text(self._serialised, Environment, pairs))
 
     @property
     def key(self) -> bytes:

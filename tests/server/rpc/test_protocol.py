@@ -29,6 +29,7 @@ ALLOWED = {
     ),
     "Find": READERS,
     "Status": READERS,
+    "Progress": READERS,
     "AnnounceRollout": ADMINS,
     **dict.fromkeys(("Usage", "Register"), READERS),
     "ImportColumns": ADMINS,

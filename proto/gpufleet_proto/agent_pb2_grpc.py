@@ -44,6 +44,11 @@ class AgentServiceStub(object):
                 request_serializer=gpufleet__proto_dot_agent__pb2.ReportRequest.SerializeToString,
                 response_deserializer=gpufleet__proto_dot_agent__pb2.ReportReply.FromString,
                 _registered_method=True)
+        self.ReportPartial = channel.unary_unary(
+                '/gpufleet.v1.AgentService/ReportPartial',
+                request_serializer=gpufleet__proto_dot_agent__pb2.PartialReportRequest.SerializeToString,
+                response_deserializer=gpufleet__proto_dot_agent__pb2.ReportReply.FromString,
+                _registered_method=True)
         self.Heartbeat = channel.unary_unary(
                 '/gpufleet.v1.AgentService/Heartbeat',
                 request_serializer=gpufleet__proto_dot_agent__pb2.HeartbeatRequest.SerializeToString,
@@ -77,6 +82,13 @@ class AgentServiceServicer(object):
 
     def Report(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReportPartial(self, request, context):
+        """A call of its own, so that an older server cannot take it for a host with no environments.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -117,6 +129,11 @@ def add_AgentServiceServicer_to_server(servicer, server):
             'Report': grpc.unary_unary_rpc_method_handler(
                     servicer.Report,
                     request_deserializer=gpufleet__proto_dot_agent__pb2.ReportRequest.FromString,
+                    response_serializer=gpufleet__proto_dot_agent__pb2.ReportReply.SerializeToString,
+            ),
+            'ReportPartial': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReportPartial,
+                    request_deserializer=gpufleet__proto_dot_agent__pb2.PartialReportRequest.FromString,
                     response_serializer=gpufleet__proto_dot_agent__pb2.ReportReply.SerializeToString,
             ),
             'Heartbeat': grpc.unary_unary_rpc_method_handler(
@@ -193,6 +210,33 @@ class AgentService(object):
             target,
             '/gpufleet.v1.AgentService/Report',
             gpufleet__proto_dot_agent__pb2.ReportRequest.SerializeToString,
+            gpufleet__proto_dot_agent__pb2.ReportReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReportPartial(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gpufleet.v1.AgentService/ReportPartial',
+            gpufleet__proto_dot_agent__pb2.PartialReportRequest.SerializeToString,
             gpufleet__proto_dot_agent__pb2.ReportReply.FromString,
             options,
             channel_credentials,

@@ -25,6 +25,18 @@ class Selection(_message.Message):
     presences: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, hosts: _Optional[_Iterable[str]] = ..., groups: _Optional[_Iterable[str]] = ..., owners: _Optional[_Iterable[str]] = ..., statuses: _Optional[_Iterable[str]] = ..., gpus: _Optional[_Iterable[str]] = ..., versions: _Optional[_Iterable[str]] = ..., presences: _Optional[_Iterable[str]] = ...) -> None: ...
 
+class ProgressRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ProgressReply(_message.Message):
+    __slots__ = ("text", "steps")
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    steps: int
+    def __init__(self, text: _Optional[str] = ..., steps: _Optional[int] = ...) -> None: ...
+
 class HostSummary(_message.Message):
     __slots__ = ("id", "name", "status", "presence", "last_seen", "groups", "system", "gpus", "driver_version", "driver", "toolkits", "environments", "not_scanned", "readings", "next_boot", "agent_version", "faults", "driver_support")
     class EnvironmentsEntry(_message.Message):

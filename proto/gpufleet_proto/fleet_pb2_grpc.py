@@ -90,6 +90,11 @@ class FleetServiceStub(object):
                 request_serializer=gpufleet__proto_dot_fleet__pb2.RegisterRequest.SerializeToString,
                 response_deserializer=gpufleet__proto_dot_fleet__pb2.RegisteredHost.FromString,
                 _registered_method=True)
+        self.Progress = channel.unary_unary(
+                '/gpufleet.v1.FleetService/Progress',
+                request_serializer=gpufleet__proto_dot_fleet__pb2.ProgressRequest.SerializeToString,
+                response_deserializer=gpufleet__proto_dot_fleet__pb2.ProgressReply.FromString,
+                _registered_method=True)
         self.AcceptAlert = channel.unary_unary(
                 '/gpufleet.v1.FleetService/AcceptAlert',
                 request_serializer=gpufleet__proto_dot_fleet__pb2.AcceptAlertRequest.SerializeToString,
@@ -201,6 +206,13 @@ class FleetServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Progress(self, request, context):
+        """How far the running call has come that has the same token and `gpufleet-call` metadata.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def AcceptAlert(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -306,6 +318,11 @@ def add_FleetServiceServicer_to_server(servicer, server):
                     servicer.Register,
                     request_deserializer=gpufleet__proto_dot_fleet__pb2.RegisterRequest.FromString,
                     response_serializer=gpufleet__proto_dot_fleet__pb2.RegisteredHost.SerializeToString,
+            ),
+            'Progress': grpc.unary_unary_rpc_method_handler(
+                    servicer.Progress,
+                    request_deserializer=gpufleet__proto_dot_fleet__pb2.ProgressRequest.FromString,
+                    response_serializer=gpufleet__proto_dot_fleet__pb2.ProgressReply.SerializeToString,
             ),
             'AcceptAlert': grpc.unary_unary_rpc_method_handler(
                     servicer.AcceptAlert,
@@ -645,6 +662,33 @@ class FleetService(object):
             '/gpufleet.v1.FleetService/Register',
             gpufleet__proto_dot_fleet__pb2.RegisterRequest.SerializeToString,
             gpufleet__proto_dot_fleet__pb2.RegisteredHost.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Progress(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gpufleet.v1.FleetService/Progress',
+            gpufleet__proto_dot_fleet__pb2.ProgressRequest.SerializeToString,
+            gpufleet__proto_dot_fleet__pb2.ProgressReply.FromString,
             options,
             channel_credentials,
             insecure,

@@ -1,12 +1,7 @@
 """Compares two hosts, to show why something works on only one."""
 
-from gpufleet_compat.diff.snapshots import (
-    JudgedSnapshot,
-    comparable,
-    environment_changes,
-    host_changes,
-    with_was,
-)
+from gpufleet_compat.diff.changes import environment_changes, host_changes
+from gpufleet_compat.diff.snapshots import JudgedSnapshot, comparable, with_was
 from gpufleet_compat.model.environment_names import environment_name
 from gpufleet_compat.model.status import rank
 from gpufleet_proto.facts_pb2 import Snapshot

@@ -198,12 +198,12 @@ def _changed_verdicts(before: JudgedSnapshot, after: JudgedSnapshot) -> list[Ver
     changed = []
     for key, verdict in shown.items():
         predecessors = before.successors(key)
-        if predecessors and all(_differs(earlier, verdict) for earlier in predecessors):
+        if predecessors and all(differs(earlier, verdict) for earlier in predecessors):
             changed.append(with_was(verdict, predecessors[0].status))
     return changed + [with_was(new, "none") for new in newly_broken_distributions(before, after)]
 
 
-def _differs(earlier: Verdict, verdict: Verdict) -> bool:
+def differs(earlier: Verdict, verdict: Verdict) -> bool:
     return earlier.status != verdict.status or breaks_more(earlier, verdict)
 
 
@@ -337,7 +337,7 @@ def _new_failures(
         for verdict in chain.from_iterable(after.by_environment.get(path, {}).values()):
             earlier = before.successors(key_of(verdict))
             has_own_verdict = any(finding.distribution for finding in verdict.findings)
-            is_new = _differs(earlier[0], verdict) if earlier else has_own_verdict
+            is_new = differs(earlier[0], verdict) if earlier else has_own_verdict
             if verdict.status in FAILING and is_new:
                 known = broken_addons(earlier[0]) - {""} if earlier else set()
                 worst = min(verdict.findings, key=lambda found: addon_of(found, verdict) in known)

@@ -1,6 +1,6 @@
 """The alert for a GPU that has gone, with no other in its place."""
 
-from gpufleet_compat.diff.snapshots import host_changes
+from gpufleet_compat.diff.changes import host_changes
 from gpufleet_compat.host_gpu import id_of, name_of, present_gpus
 from gpufleet_compat.model.findings import Fix, finding
 from gpufleet_proto.facts_pb2 import Driver, Gpu, Probe

@@ -1,6 +1,6 @@
 """The alert for a host that works now, but will not after a restart."""
 
-from gpufleet_compat.diff.snapshots import NEXT_BOOT_FACTS, host_changes
+from gpufleet_compat.diff.changes import NEXT_BOOT_FACTS, host_changes
 from gpufleet_compat.what_if.next_boot import next_boot_risks
 from gpufleet_proto.facts_pb2 import Driver, Probe, Snapshot
 from gpufleet_proto.fleet_pb2 import Alert

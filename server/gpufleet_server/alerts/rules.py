@@ -7,6 +7,7 @@ from gpufleet_server.alerts import (
     memory_missing,
     next_boot,
     upgrade,
+    upgrade_pending,
 )
 from gpufleet_server.alerts.host_alerts import HostAlerts
 from gpufleet_server.alerts.snapshot_change import SnapshotChange
@@ -18,7 +19,7 @@ RULES = [
     gpu_fault.end_recovered,
     gpu_missing.end_returned,
     memory_missing.end_returned,
-    upgrade.end_fixed,
+    upgrade_pending.end_fixed,
     next_boot.end_averted,
     gpu_fault.raise_new,
     gpu_missing.raise_new,

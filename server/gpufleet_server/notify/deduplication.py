@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from sqlalchemy import Connection, select
 
-from gpufleet_compat.diff.snapshots import DERIVED
+from gpufleet_compat.diff.changes import DERIVED
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_server.notify.outbox import firing_rows
 from gpufleet_server.store.tables import outbox

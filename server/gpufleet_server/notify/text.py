@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from gpufleet_compat.diff.snapshots import change_text, transaction_text
+from gpufleet_compat.diff.changes import change_text, transaction_text
 from gpufleet_compat.fixes.quoting import is_safe
 from gpufleet_compat.model.findings import advice_and_dockerfile_lines
 from gpufleet_proto.fleet_pb2 import Alert

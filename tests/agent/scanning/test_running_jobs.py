@@ -15,7 +15,8 @@ from gpufleet_agent.scanning.scanner import Scanner
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.system import processes
 from gpufleet_agent.system.processes.hints import hint_in_maps
-from gpufleet_compat.diff.snapshots import JudgedSnapshot, changes
+from gpufleet_compat.diff.changes import changes
+from gpufleet_compat.diff.snapshots import JudgedSnapshot
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_compat.model.launches import only_jobs_expired
 from gpufleet_proto.digest import snapshot_digest

@@ -5,7 +5,8 @@ import re
 import pytest
 
 from gpufleet_compat.described.facts import synthetic
-from gpufleet_compat.diff.snapshots import JudgedSnapshot, change_text, changes
+from gpufleet_compat.diff.changes import change_text, changes
+from gpufleet_compat.diff.snapshots import JudgedSnapshot
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_compat.what_if.edits import WhatIf
 from gpufleet_proto.facts_pb2 import Driver, Environment, Site, VariableSource

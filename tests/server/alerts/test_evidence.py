@@ -6,7 +6,8 @@ import time
 import pytest
 from sqlalchemy import insert
 
-from gpufleet_compat.diff.snapshots import JudgedSnapshot, change_text, changed_verdicts, changes
+from gpufleet_compat.diff.changes import change_text, changes
+from gpufleet_compat.diff.snapshots import JudgedSnapshot, changed_verdicts
 from gpufleet_proto.as_json import as_json
 from gpufleet_proto.facts_pb2 import (
     Driver,

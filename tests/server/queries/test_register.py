@@ -4,8 +4,9 @@ import time
 
 import pytest
 
+from gpufleet_compat.diff.changes import change_text, changes
 from gpufleet_compat.diff.hardware import Memory
-from gpufleet_compat.diff.snapshots import JudgedSnapshot, change_text, changes
+from gpufleet_compat.diff.snapshots import JudgedSnapshot
 from gpufleet_compat.judge.cache_key import NormalisedHost
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.facts_pb2 import Board, Gpu

@@ -1,6 +1,8 @@
 """Helpers for text that is shown to people."""
 
 import re
+from collections.abc import Collection
+from itertools import islice
 
 # What a server that hides user names puts in place of one.
 ALIAS = re.compile(r"user-[0-9a-f]{8}")
@@ -14,3 +16,9 @@ def printable(text: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def abridged(names: Collection[str], limit: int = 8) -> str:
+    """List the first few names, followed by "and N more"."""
+    more = len(names) - limit
+    return ", ".join(islice(names, limit)) + (f" and {more:,} more" if more > 0 else "")

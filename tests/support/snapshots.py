@@ -1,8 +1,8 @@
 """Snapshots built from the catalogue, for tests of what happens once facts are in."""
 
 from gpufleet_compat.described.installation import resolve
+from gpufleet_compat.described.requirements.lines import PackageLines
 from gpufleet_compat.described.snapshot import driver_of
-from gpufleet_compat.described.text.package_lines import PackageLines
 from gpufleet_proto.facts_pb2 import Build, Environment, Gpu, Probe, Site, Snapshot
 
 READ, UNREADABLE = Probe(state=Probe.READ), Probe(state=Probe.UNREADABLE, detail="not mounted")

@@ -6,8 +6,9 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from gpufleet_agent.libraries.fatbin import ordered
 from gpufleet_compat.catalogue.published_builds import PublishedBuild
-from tools.catalogue import rows, targets
+from tools.catalogue import rows
 from tools.catalogue.__main__ import CATALOGUE
 
 DOCUMENTED_FILE = CATALOGUE.with_name("builds-documented.jsonl")
@@ -38,7 +39,7 @@ def test_every_row_is_complete():
         assert bool(row.cuda) == bool(row.sass), key
         assert re.fullmatch(r"(\d+\.\d)?", row.cuda), key
         assert row.bundled or bool(row.cuda) == bool(row.cudnn), key
-        assert (row.sass, row.ptx) == (targets.ordered(row.sass), targets.ordered(row.ptx)), key
+        assert (row.sass, row.ptx) == (ordered(row.sass), ordered(row.ptx)), key
         assert bool(row.minimum_jaxlib) == (row.distribution == "jax"), key
         assert all(map(Requirement, row.requires)), key
 

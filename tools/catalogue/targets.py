@@ -1,11 +1,15 @@
-"""The GPUs that a build has kernels for, from fatbin headers or from compiler flags."""
+"""The GPUs that a build has kernels for, from fatbin headers or from compiler flags.
+
+Unlike the agent's reader, this counts every container, and passes over bytes that it does not know.
+"""
 
 import re
 import struct
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from gpufleet_agent.libraries.fatbin import ordered
 from tools.catalogue.binaries import Library
 
 _MAGIC = struct.pack("<I", 0xBA55ED50)
@@ -18,10 +22,6 @@ _LETTERS = {0x100000: "a", 0x200000: "f"}
 class Targets(NamedTuple):
     sass: list[str]
     ptx: list[str]
-
-
-def ordered(targets: Iterable[str]) -> list[str]:
-    return sorted(set(targets), key=lambda target: (int(target.rstrip("af")), target))
 
 
 def from_flags(flags: str) -> Targets:

@@ -4,6 +4,7 @@ import re
 
 from packaging.version import Version
 
+from gpufleet_agent.libraries.fatbin import ordered
 from gpufleet_compat.catalogue.published_builds import PublishedBuild
 from tools.catalogue import machine_code, targets
 from tools.catalogue.binaries import Elf, Library, open_library
@@ -81,11 +82,11 @@ def _stated_targets(build_info: str, header: str) -> Targets:
     if listed := re.findall(r"'(sm|compute)_(\d+[af]?)'", build_info):
         # TensorFlow's compute_80 asks for the SASS as well as the PTX.
         return Targets(
-            targets.ordered(target for _, target in listed),
-            targets.ordered(target for kind, target in listed if kind == "compute"),
+            ordered(target for _, target in listed),
+            ordered(target for kind, target in listed if kind == "compute"),
         )
     # Up to 2.2 every listed capability has both.
-    both = targets.ordered(map("".join, re.findall(r'CudaVersion\("(\d+)\.(\d)"\)', header)))
+    both = ordered(map("".join, re.findall(r'CudaVersion\("(\d+)\.(\d)"\)', header)))
     return Targets(both, both)
 
 

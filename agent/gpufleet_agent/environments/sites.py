@@ -22,6 +22,11 @@ class SiteFolder:
     def path(self) -> str:
         return self.facts.path
 
+    @property
+    def slashed_path(self) -> str:
+        """The path with the separator that RECORD has on every system."""
+        return self.path.replace(os.sep, "/")
+
 
 def fixed_sites(layout: Layout) -> list[SiteFolder]:
     """Return the site folders that do not depend on who starts the environment, or how."""

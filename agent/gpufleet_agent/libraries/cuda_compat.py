@@ -4,7 +4,7 @@ import json
 import re
 from contextlib import suppress
 
-from gpufleet_agent.libraries.fatbin import sections
+from gpufleet_agent.libraries.sections import sections
 from gpufleet_agent.system import files
 from gpufleet_proto.facts_pb2 import CudaCompat
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import BinaryIO, NamedTuple
 
 from gpufleet_agent.libraries.binary import Binary, damaged
+from gpufleet_agent.libraries.sections import sections
 from gpufleet_agent.system import files
 from gpufleet_proto.facts_pb2 import GpuCode
 
@@ -29,7 +30,6 @@ _CUDA_OF_PTX |= {
     (6, minor): divmod(cuda, 10) for minor, cuda in enumerate((90, 91, 92, 100, 101, 102))
 }
 
-_MAX_NAMES_BYTES = 1 << 20
 _MAX_PADDING_BYTES = 4096
 _MAX_HEADERS = 200_000
 _MAX_TARGETS = 64
@@ -50,11 +50,6 @@ def read_gpu_code(file: BinaryIO) -> GpuCode:
         return _gpu_code(list(reader.containers(*reader.section())))
     except OSError as error:
         return GpuCode(probe=files.unreadable(error))
-
-
-def sections(file: BinaryIO) -> list[tuple[bytes, int, int]]:
-    """Return the name, offset and size of each section of an ELF or PE file. Raises OSError."""
-    return _Reader(file).sections()
 
 
 def has_gpu_code(file: BinaryIO) -> bool:
@@ -100,11 +95,8 @@ class _Reader(Binary):
 
     def section(self) -> tuple[int, int]:
         """Return the offset and size of the containers. The size is 0 if there are none."""
-        found = ((at, size) for name, at, size in self.sections() if name in _SECTION_NAMES)
+        found = ((at, size) for name, at, size in sections(self._file) if name in _SECTION_NAMES)
         return next(found, (0, 0))
-
-    def sections(self) -> list[tuple[bytes, int, int]]:
-        return self._pe_sections() if self._bytes(0, 2) == b"MZ" else self._elf_sections()
 
     def containers(self, position: int, size: int) -> Iterator[set[_Entry]]:
         end = position + size
@@ -154,26 +146,3 @@ class _Reader(Binary):
         if self._headers_read > _MAX_HEADERS:
             raise damaged(f"its GPU code has over {_MAX_HEADERS:,} parts")
         return self._bytes(position, size)
-
-    def _elf_sections(self) -> list[tuple[bytes, int, int]]:
-        header = self._bytes(0, 64)
-        magic, table, entry_size, count, names_index = struct.unpack("<6s34xQ10xHHH", header)
-        if magic != b"\x7fELF\x02\x01":
-            raise damaged("not a 64-bit ELF or PE file")
-        if not count:
-            return []
-        if entry_size != 64 or names_index >= count:
-            raise damaged("its section table is damaged")
-        rows = list(struct.iter_unpack("<I20xQQ24x", self._bytes(table, count * 64)))
-        _, offset, size = rows[names_index]
-        names = self._bytes(offset, min(size, _MAX_NAMES_BYTES))
-        return [(names[at : at + 16].partition(b"\0")[0], start, n) for at, start, n in rows]
-
-    def _pe_sections(self) -> list[tuple[bytes, int, int]]:
-        start = self._word(0x3C)
-        count, header_bytes = struct.unpack("<6xH12xH", self._bytes(start, 22))
-        table = self._bytes(start + 24 + header_bytes, count * 40)
-        return [
-            (name.rstrip(b"\0"), offset, min(in_memory or on_disk, on_disk))
-            for name, in_memory, on_disk, offset in struct.iter_unpack("<8sI4xII16x", table)
-        ]

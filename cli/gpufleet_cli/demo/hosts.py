@@ -8,8 +8,8 @@ from gpufleet_cli.demo import gpus, roles
 from gpufleet_cli.demo.images import add_images
 from gpufleet_compat.described.facts.synthetic import READ
 from gpufleet_compat.described.installation import resolve
+from gpufleet_compat.described.requirements.lines import PackageLines
 from gpufleet_compat.described.snapshot import driver_of
-from gpufleet_compat.described.text.package_lines import PackageLines
 from gpufleet_proto.facts_pb2 import Probe, Site, Snapshot
 
 _DAY = 86400

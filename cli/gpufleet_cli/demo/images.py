@@ -4,7 +4,7 @@ import hashlib
 
 from gpufleet_compat.described.facts.synthetic import READ
 from gpufleet_compat.described.installation import resolve
-from gpufleet_compat.described.text.package_lines import PackageLines
+from gpufleet_compat.described.requirements.lines import PackageLines
 from gpufleet_proto.facts_pb2 import Environment, Site, Snapshot
 
 # Engine, name, owner, packages and the CUDA that it demands.

@@ -25,7 +25,6 @@ from gpufleet_compat.described.builds.declared import (
     has_suitable_version,
     sample_versions,
 )
-from gpufleet_compat.described.builds.gpu_packages import is_gpu_package
 from gpufleet_compat.described.builds.resolver import Resolver, refuse_misspelt_framework
 from gpufleet_compat.described.builds.standalone import standalone_build
 from gpufleet_compat.described.facts.environment import (
@@ -36,12 +35,13 @@ from gpufleet_compat.described.facts.environment import (
     install_conda_libraries,
 )
 from gpufleet_compat.described.installed import Installed
+from gpufleet_compat.described.not_judged import gaps_left_by, packages_not_judged
+from gpufleet_compat.described.requirements.lines import PackageLines
 from gpufleet_compat.described.requirements.merging import merge
 from gpufleet_compat.described.requirements.ranges import can_be_met, is_between
-from gpufleet_compat.described.text.package_lines import PackageLines
 from gpufleet_compat.frameworks import FRAMEWORKS, framework_of
 from gpufleet_compat.frameworks.base import Framework
-from gpufleet_compat.model.package_spec import CONDA_CUDAS, PackageSpec
+from gpufleet_compat.model.package_spec import PackageSpec
 from gpufleet_compat.model.versions import (
     intersect_ranges,
     is_older,
@@ -51,8 +51,7 @@ from gpufleet_compat.model.versions import (
 )
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Environment, Site
-
-_MAX_NAMED = 8
+from gpufleet_proto.text import abridged as abridged
 
 
 @dataclass
@@ -201,7 +200,11 @@ def resolve(
     result.libraries = {
         key: package.release for key, package in libraries.items() if not env.meets(package, wanted)
     }
-    _list_not_judged(result, wanted, constraints, judged | {p.name for p in libraries.values()})
+    judged |= {package.name for package in libraries.values()}
+    rest = packages_not_judged(wanted, judged, result.python)
+    result.not_judged = [package.name for package in rest]
+    result.not_judged += [name for name in constraints if name not in wanted]
+    result.gaps += gaps_left_by(rest, result.frameworks)
     if lines and not result.gaps and wanted.keys() <= {"python", *result.not_judged}:
         result.gaps.append("None of the packages was judged.")
     return result
@@ -343,47 +346,3 @@ def _add_package(result: Installation, package: PackageSpec, installed_version: 
         return
     if versions := sample_versions(name, bounds, result.python):
         result.packages[name] = replace(package, version=versions[-1], bounds="")
-
-
-def _list_not_judged(
-    result: Installation,
-    wanted: Mapping[str, PackageSpec],
-    constraints: Mapping[str, PackageSpec],
-    judged: set[str],
-) -> None:
-    """Record the packages that no rule reads, and the gaps that they leave in the verdict."""
-    chooses_build = any(
-        framework_of(name) and package.conda_build is not None for name, package in wanted.items()
-    )
-    for_cpu = [framework.conda_cpu_package for framework in FRAMEWORKS.values()]
-
-    def is_judged(package: PackageSpec) -> bool:
-        name = package.name
-        if name == "python":
-            return bool(package.release) and prefix_matches(package.release, result.python or "")
-        return bool(
-            framework_of(name)
-            or name in judged
-            or (package.kind == "release" and has_rules(name))
-            or (chooses_build and name in (*CONDA_CUDAS, *for_cpu, "cudnn"))
-        )
-
-    rest = [package for package in wanted.values() if not is_judged(package)]
-    result.not_judged = [package.name for package in rest]
-    result.not_judged += [name for name in constraints if name not in wanted]
-    unread = [package.name for package in rest if package.kind == "unread"]
-    with_gpu_code = [
-        package.name
-        for package in rest
-        if package.kind in ("release", "url") and is_gpu_package(package, result.frameworks)
-    ]
-    if with_gpu_code:
-        result.gaps.append(f"GPU packages that were not judged: {abridged(with_gpu_code)}.")
-    if unread:
-        result.gaps.append(f"What these install was not read: {abridged(unread)}.")
-
-
-def abridged(names: list[str]) -> str:
-    """List the first few names, followed by "and N more"."""
-    more = len(names) - _MAX_NAMED
-    return ", ".join(names[:_MAX_NAMED]) + (f" and {more:,} more" if more > 0 else "")

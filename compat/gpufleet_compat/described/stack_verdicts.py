@@ -8,7 +8,7 @@ from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.described.description import describe
 from gpufleet_compat.described.notices import add_findings
 from gpufleet_compat.described.requirements.lines import PackageLines
-from gpufleet_compat.described.text.package_lines import StackText
+from gpufleet_compat.described.text.stack_text import StackText
 from gpufleet_compat.described.verdicts import judge_description
 from gpufleet_compat.frameworks.images import Image
 from gpufleet_compat.model.findings import Fix, finding, unknown

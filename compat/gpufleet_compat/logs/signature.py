@@ -12,18 +12,21 @@ from gpufleet_compat.logs.patterns import expand_patterns
 from gpufleet_compat.model.findings import Fix
 from gpufleet_compat.model.status import Cause, Status
 
-# What can hide a GPU from a framework, and what can make a visible GPU fail.
-HIDES_GPU: tuple[Cause, ...] = (
+DRIVER_FAULTS: tuple[Cause, ...] = (
     "driver-drops-gpu",
     "driver-mismatch",
     "driver-too-old",
     "driver-missing",
     "driver-stuck",
     "container-runtime",
+    "no-gpu",
+)
+# What can hide a GPU from a framework, and what can make a visible GPU fail.
+HIDES_GPU: tuple[Cause, ...] = (
+    *DRIVER_FAULTS,
     "gpu-too-old",
     "cuda-missing",
     "cudnn-missing",
-    "no-gpu",
     "cpu-build",
 )
 FAILS_ON_GPU: tuple[Cause, ...] = (
@@ -141,6 +144,12 @@ def fault(
 ) -> Diagnosis:
     """Return a definite diagnosis. `of` names the add-on that it is about."""
     return Diagnosis(cause, summary, Fix(advice, commands), distribution=of)
+
+
+def likely(cause: Cause, summary: str, advice: str = "") -> Diagnosis:
+    """Return the likeliest cause of a message that has several."""
+    advice = f"{advice} Checking the environment itself tells these apart.".lstrip()
+    return Diagnosis(cause, summary, Fix(advice, ("gpufleet check",)), "unknown")
 
 
 def set_variable(log: MatchedLog, name: str, value: str) -> str:

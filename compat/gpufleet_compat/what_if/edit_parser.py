@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.gpu_names import find_model, nearest_models
 from gpufleet_compat.described.description import NONE, version_of
-from gpufleet_compat.described.installation import abridged, resolve
+from gpufleet_compat.described.installation import resolve
 from gpufleet_compat.described.known_releases import catalogue_hint
-from gpufleet_compat.described.text.package_lines import PackageLines
+from gpufleet_compat.described.requirements.lines import PackageLines
 from gpufleet_compat.model.versions import prefix_matches, release_tuple
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Edit
+from gpufleet_proto.text import abridged
 
 # The fields that take one value.
 SINGLE_FIELDS = (

@@ -6,15 +6,11 @@ catalogue knows only some symbols that it lacks.
 
 from gpufleet_compat.addon import links_framework
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.catalogue.addon_fit import (
-    FROM_CATALOGUE,
-    is_made_for,
-    missing_symbol,
-    release_of,
-)
+from gpufleet_compat.catalogue.addon_fit import FROM_CATALOGUE, release_of
+from gpufleet_compat.described.facts.addons import symbol_lacking
 from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.model.launches import Imports, activated, os_of
-from gpufleet_compat.model.versions import minor_of, tagged
+from gpufleet_compat.model.versions import minor_of
 from gpufleet_proto.facts_pb2 import Build, Distribution, Environment, Probe
 
 
@@ -65,9 +61,7 @@ def add_missing_symbols(environment: Environment, names: list[str]) -> None:
         row = release_of(package.name, package.version, os) if package.name in names else None
         if not (row and os == "linux" and (build := builds.get(row.framework))):
             continue
-        variant = "cu" + build.cuda_version.replace(".", "")
-        version = tagged(build.version.partition("+")[0], variant)
-        if is_made_for(row, version) or not (symbol := missing_symbol(row, version)):
+        if not (symbol := symbol_lacking(row, build)):
             continue
         read = tuple(f"/{module.path}" for module in row.modules)
         for library in (module.library for module in distribution.modules):

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from gpufleet_agent.environments.distributions import deadline, reader
+from gpufleet_agent.environments.distributions import deadline, reader, selection
 from gpufleet_agent.libraries import file_cache
 from gpufleet_agent.scanning.environment_reader import read_environment
 from gpufleet_agent.system import files
@@ -316,5 +316,6 @@ def test_a_file_that_is_shared_by_hard_link_is_read_once(tmp_path):
 def test_what_a_limit_cuts_off_is_unknown(env, monkeypatch, limit):
     env.add(addon("from . import a\n", {f"addon/a{EXT}": elf("a", code=kernels_for(86))}))
     assert faults(env) == []
-    monkeypatch.setattr(deadline if limit == "MAX_SECONDS" else reader, limit, 0)
+    (module,) = (each for each in (deadline, reader, selection) if hasattr(each, limit))
+    monkeypatch.setattr(module, limit, 0)
     assert {found.status for found in faults(env)} == {"unknown"}

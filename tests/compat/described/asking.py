@@ -1,7 +1,7 @@
 """Judging a described stack in one call."""
 
 from gpufleet_compat.described.description import describe
-from gpufleet_compat.described.text.package_lines import PackageLines
+from gpufleet_compat.described.requirements.lines import PackageLines
 from gpufleet_compat.described.verdicts import judge_description
 from gpufleet_proto.verdicts_pb2 import Verdict
 

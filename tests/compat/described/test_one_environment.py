@@ -4,7 +4,7 @@ import pytest
 
 from gpufleet_compat.described.description import describe
 from gpufleet_compat.described.installation import resolve
-from gpufleet_compat.described.text.package_lines import PackageLines
+from gpufleet_compat.described.requirements.lines import PackageLines
 from gpufleet_compat.described.verdicts import judge_description
 from gpufleet_compat.diff.snapshots import JudgedSnapshot
 from gpufleet_compat.what_if.edits import WhatIf

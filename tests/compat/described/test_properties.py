@@ -9,7 +9,7 @@ from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.gpu_code import capability_of_target
 from gpufleet_compat.catalogue.published_builds import releases
 from gpufleet_compat.described.description import KEYS, describe
-from gpufleet_compat.described.text.package_lines import PackageLines
+from gpufleet_compat.described.requirements.lines import PackageLines
 from gpufleet_compat.described.verdicts import judge_description
 from gpufleet_compat.model.status import WORKING
 from gpufleet_compat.model.versions import dotted, release_tuple

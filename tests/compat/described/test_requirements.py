@@ -10,8 +10,8 @@ from packaging.requirements import Requirement
 from gpufleet_compat.catalogue.published_builds import releases
 from gpufleet_compat.described.description import version_of
 from gpufleet_compat.described.installation import resolve
+from gpufleet_compat.described.requirements.lines import PackageLines
 from gpufleet_compat.described.text.formats import parse_text
-from gpufleet_compat.described.text.package_lines import PackageLines
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_proto.errors import InputError
 from tests.compat.described.asking import outcome, verdict_on

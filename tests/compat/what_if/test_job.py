@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpufleet_compat.described.text.package_lines import PackageLines
+from gpufleet_compat.described.requirements.lines import PackageLines
 from gpufleet_compat.what_if.job import Job
 from gpufleet_proto.errors import InputError
 from tests.support.snapshots import OLD_CUDNN, TF, environment, snapshot

@@ -3,7 +3,7 @@
 import re
 from typing import BinaryIO, NamedTuple
 
-from gpufleet_agent.libraries.fatbin import sections
+from gpufleet_agent.libraries.sections import sections
 
 _MAX_BYTES = 64 << 20
 _CHUNK_BYTES = 1 << 20

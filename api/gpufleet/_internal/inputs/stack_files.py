@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpufleet._internal.inputs.text_files import name_of, read_text
-from gpufleet_compat.described.text.package_lines import StackText
 from gpufleet_compat.described.text.source import MAX_LOCK_SIZE
+from gpufleet_compat.described.text.stack_text import StackText
 from gpufleet_compat.described.text.structured import EXAMPLE
 from gpufleet_compat.questions.projects import typed
 from gpufleet_proto.errors import InputError

@@ -25,8 +25,7 @@ def distribution_of(
     build = next((b for b in site.builds if row and b.framework == row.framework), None)
     version = addon.version
     if addon.follows_framework and build and build.distribution:
-        variant = "cu" + build.cuda_version.replace(".", "") if build.uses_cuda else "cpu"
-        version = tagged(version, variant)
+        version = tagged(version, _variant_of(build) if build.uses_cuda else "cpu")
     distribution = Distribution(
         package=Package(name=addon.name, version=version, requires=row.requires if row else []),
         probe=Probe(state=Probe.READ, detail=FROM_CATALOGUE),
@@ -71,10 +70,18 @@ def _rebuilt(module: PublishedModule, variant: str) -> PublishedModule:
     return PublishedModule(path=module.path, links=[runtime] if runtime else [])
 
 
+def symbol_lacking(row: PublishedAddon, build: Build) -> str | None:
+    """Return a symbol that the add-on needs, and that the catalogue knows this build to lack."""
+    version = tagged(build.version.partition("+")[0], _variant_of(build))
+    return None if is_made_for(row, version) else missing_symbol(row, version)
+
+
+def _variant_of(build: Build) -> str:
+    return "cu" + build.cuda_version.replace(".", "")
+
+
 def _add_missing_symbol(facts: CompiledModule, row: PublishedAddon, build: Build) -> None:
-    variant = "cu" + build.cuda_version.replace(".", "")
-    version = tagged(build.version.partition("+")[0], variant)
-    if not is_made_for(row, version) and (symbol := missing_symbol(row, version)):
+    if symbol := symbol_lacking(row, build):
         facts.library.doubtful_symbols.add(name=symbol)
         # The release is what is wrong, whether or not its CUDA is there.
         facts.library.ClearField("needed")

@@ -10,8 +10,8 @@ from functools import partial
 
 from gpufleet_compat.described.requirements.lines import BASE_IMAGE, MAX_CHARACTERS, PackageLines
 from gpufleet_compat.described.text.install_commands import Installs, Script
-from gpufleet_compat.described.text.package_lines import StackText
 from gpufleet_compat.described.text.source import Source
+from gpufleet_compat.described.text.stack_text import StackText
 from gpufleet_compat.frameworks.images import Image, image_named
 from gpufleet_proto.errors import InputError
 

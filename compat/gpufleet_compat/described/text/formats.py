@@ -11,12 +11,12 @@ from gpufleet_compat.described.requirements.lines import PackageLines
 from gpufleet_compat.described.requirements.parser import parse_packages
 from gpufleet_compat.described.text import locks, pixi
 from gpufleet_compat.described.text.dockerfile import is_dockerfile, read_dockerfile
-from gpufleet_compat.described.text.package_lines import StackText
 from gpufleet_compat.described.text.pip_lists import read_json_list, read_list
 from gpufleet_compat.described.text.pyproject import read_pyproject
 from gpufleet_compat.described.text.reports import is_report, read_report
 from gpufleet_compat.described.text.source import ReadFile, Source, unwrapped
 from gpufleet_compat.described.text.stack_keys import read_keys
+from gpufleet_compat.described.text.stack_text import StackText
 from gpufleet_compat.described.text.structured import (
     MAX_LOCK_VALUES,
     json_value,

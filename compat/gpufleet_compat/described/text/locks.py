@@ -2,23 +2,20 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterator
 
 from packaging.utils import canonicalize_name
 
 from gpufleet_compat.described.requirements.markers import applies, pythons_in
 from gpufleet_compat.described.requirements.parser import MAX_PACKAGES, parse_packages
 from gpufleet_compat.described.text.conditions import given_choices, with_marker
-from gpufleet_compat.described.text.package_lines import StackText
 from gpufleet_compat.described.text.pyproject import add_python, default_groups, read_pyproject
 from gpufleet_compat.described.text.source import Source
-from gpufleet_compat.described.text.toml_text import toml_table
+from gpufleet_compat.described.text.stack_text import StackText
+from gpufleet_compat.described.text.toml_text import Table, toml_table
 from gpufleet_compat.frameworks import framework_of
 from gpufleet_compat.model.versions import allows, tagged
 from gpufleet_proto.errors import InputError
-
-Table = Mapping[str, Any]
 
 MAX_VERSIONS = 50
 

@@ -8,8 +8,8 @@ from gpufleet_compat.described.requirements.lines import PackageLines
 from gpufleet_compat.described.requirements.merging import merge
 from gpufleet_compat.described.requirements.parser import parse_packages
 from gpufleet_compat.described.text.formats import parse_stack
-from gpufleet_compat.described.text.package_lines import StackText
 from gpufleet_compat.described.text.source import Source, is_lock
+from gpufleet_compat.described.text.stack_text import StackText
 from gpufleet_compat.frameworks import ALIASES
 from gpufleet_proto.errors import InputError
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from gpufleet_compat.described.requirements.lines import PackageLines
 from gpufleet_compat.described.text.lines import package_items, requirement_lines
-from gpufleet_compat.described.text.package_lines import StackText
 from gpufleet_compat.described.text.pyproject import local_project
 from gpufleet_compat.described.text.source import Source
+from gpufleet_compat.described.text.stack_text import StackText
 from gpufleet_compat.described.text.structured import EXAMPLE
 from gpufleet_proto.errors import InputError
 

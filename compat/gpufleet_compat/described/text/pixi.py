@@ -1,20 +1,18 @@
 """Reads pixi.toml and pixi.lock."""
 
 import re
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 from urllib.parse import unquote
 
 from packaging.utils import canonicalize_name
 
 from gpufleet_compat.described.text.conditions import with_marker
-from gpufleet_compat.described.text.package_lines import StackText
 from gpufleet_compat.described.text.source import Source
+from gpufleet_compat.described.text.stack_text import StackText
+from gpufleet_compat.described.text.toml_text import Table
 from gpufleet_compat.frameworks import ALIASES, FRAMEWORKS, framework_of
 from gpufleet_compat.model.package_spec import CONDA_CUDAS
 from gpufleet_proto.errors import InputError
-
-Table = Mapping[str, Any]
 
 _LINUX, _WINDOWS = "sys_platform == 'linux'", "sys_platform == 'win32'"
 _TARGETS = {

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from packaging.utils import canonicalize_name
@@ -15,13 +15,11 @@ from gpufleet_compat.described.text.conditions import (
     with_marker,
 )
 from gpufleet_compat.described.text.lines import requirement_lines
-from gpufleet_compat.described.text.package_lines import StackText
 from gpufleet_compat.described.text.pixi import add_pixi_tables
 from gpufleet_compat.described.text.source import Source
-from gpufleet_compat.described.text.toml_text import toml_table
+from gpufleet_compat.described.text.stack_text import StackText
+from gpufleet_compat.described.text.toml_text import Table, toml_table
 from gpufleet_compat.frameworks import FRAMEWORKS, framework_of
-
-Table = Mapping[str, Any]
 
 _NAME = re.compile(r"\s*([\w.-]*)\s*(?:\[([^]]*)\])?")
 

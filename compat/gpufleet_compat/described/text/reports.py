@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from gpufleet_compat.catalogue.data_files import json_file
 from gpufleet_compat.catalogue.gpu_names import find_model
-from gpufleet_compat.described.text.package_lines import StackText
 from gpufleet_compat.described.text.pip_lists import read_list
 from gpufleet_compat.described.text.source import Source
+from gpufleet_compat.described.text.stack_text import StackText
 from gpufleet_compat.frameworks.reports import frameworks_report
 
 _MAX_GPUS = 64

@@ -3,9 +3,9 @@
 from typing import Any
 
 from gpufleet_compat.described.text.lines import requirement_lines, split_items
-from gpufleet_compat.described.text.package_lines import StackText
 from gpufleet_compat.described.text.pip_lists import pip_lines
 from gpufleet_compat.described.text.source import Source
+from gpufleet_compat.described.text.stack_text import StackText
 from gpufleet_proto.errors import InputError
 
 # conda's build is judged by its version and build string, wherever it comes from or goes.

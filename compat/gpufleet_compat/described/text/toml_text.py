@@ -2,12 +2,15 @@
 
 import re
 import unicodedata
+from collections.abc import Mapping
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import accumulate
 from typing import Any
 
 from gpufleet_proto.errors import InputError
+
+Table = Mapping[str, Any]
 
 MAX_KEYS = 20_000
 MAX_LOCK_KEYS = 500_000

@@ -14,6 +14,7 @@ from gpufleet_proto.tokens import MAX_MESSAGE_BYTES, join_address, split_address
 from gpufleet_server.alerts import agent_silent, gpu_missing, job_on_cpu
 from gpufleet_server.alerts.host_alerts import AlertContext
 from gpufleet_server.data_dir import DataDir, LastStart
+from gpufleet_server.fleet.background_judging import BackgroundJudging
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.ingest.heartbeats import Heartbeats
 from gpufleet_server.ingest.recheck_alerts import AlertRecheck
@@ -83,6 +84,7 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
         data_dir.warn_of_a_second_ca(database)
         stack.enter_context(database.watched())
         fleet = Fleet(database, groups, settings.silent_after, privacy)
+        stack.callback(fleet.verdicts.pool.close)
         jobs = job_on_cpu.JobMonitor(database, alert_context, settings.cpu_job_after)
         heartbeats = Heartbeats(database, alert_context, jobs)
         stack.callback(attempt, partial(heartbeats.usage.store, everything=True))
@@ -121,6 +123,9 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
             (REFRESH_SECONDS, credential_cache.refresh),
             # So that no query has much to catch up with.
             (1, fleet.catch_up),
+            (0.2, BackgroundJudging(fleet).resume),
+            (5, fleet.verdicts.pool.stop_if_idle),
+            (3600, fleet.verdicts.forget_unused),
             (sweep_seconds, agent_silent.SilentAgentMonitor(fleet, alert_context).sweep),
             (sweep_seconds, partial(gpu_missing.sweep, fleet, alert_context)),
             (1, jobs.sweep),

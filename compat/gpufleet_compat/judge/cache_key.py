@@ -1,9 +1,9 @@
 """The facts that the rules see, which are also the key of the server's verdict cache.
 
-`judge` hides from the rules only what says *which* host or environment this is: the host's name,
-its GPUs' UUIDs, the register's facts, and the owner's and the environment's names in paths. It does
-so in `check` too, so a cached verdict cannot differ from a direct one. Any other fact, present or
-future, reaches the rules and is part of the key.
+`judge` hides from the rules what says *which* host or environment this is: the host's name, its
+GPUs' UUIDs, and the owner's and the environment's names in paths. It also hides the facts that are
+only for the register, and the next boot. It does so in `check` too, so a cached verdict cannot
+differ from a direct one. Any other fact, present or future, reaches the rules and is in the key.
 """
 
 import re
@@ -14,7 +14,7 @@ from gpufleet_compat.model.environment_names import environment_name
 from gpufleet_compat.model.repeated_fields import remove_where
 from gpufleet_proto import paths
 from gpufleet_proto.facts_pb2 import Environment, Image, Snapshot
-from gpufleet_proto.images import every_environment, place_of, users_of
+from gpufleet_proto.images import add_environment, place_of, users_of
 from gpufleet_proto.rewriting import replace_text
 from gpufleet_proto.verdicts_pb2 import Verdict
 
@@ -23,30 +23,27 @@ from gpufleet_proto.verdicts_pb2 import Verdict
 _USER, _NAME = "x6b1f04d9e27a83c5", "x6b1f04d54e18f62b"
 # A name is left in if a shell would need it quoted, or if it may show what a folder holds.
 _PLAIN = re.compile(r"(?!.*(?:cuda|nvidia|stubs))[A-Za-z0-9][A-Za-z0-9_.-]*", re.IGNORECASE)
-_SIZE_BITS = 8
+_FOR_THE_REGISTER = ("machine", "kernel", "cpu_count", "memory_bytes", "disks")
 
 
 class NormalisedHost:
     """A host's facts, less its identity and its environments."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self.facts = facts = without_environments(snapshot)
-        facts.host.ClearField("name")
-        facts.host.ClearField("machine")
+        self.with_uuids = facts = without_environments(snapshot)
+        for field in ("name", *_FOR_THE_REGISTER):
+            facts.host.ClearField(field)
         for gpu in facts.gpus:
             gpu.ClearField("board")
+        facts.ClearField("next_boot")
         # It lists people's homes.
         facts.ClearField("not_scanned")
-        if not _names_a_gpu(snapshot):
-            for gpu in facts.gpus:
-                if gpu.pci_address:
-                    gpu.ClearField("uuid")
-        if facts.host.memory_bytes:
-            facts.host.memory_bytes = _rounded(facts.host.memory_bytes)
-        for disk in facts.host.disks:
-            if disk.total_bytes:
-                disk.total_bytes = _rounded(disk.total_bytes)
-        self.key = facts.SerializeToString(deterministic=True)
+        self.facts = Snapshot()
+        self.facts.CopyFrom(facts)
+        for gpu in self.facts.gpus:
+            if gpu.pci_address:
+                gpu.ClearField("uuid")
+        self.key = self.facts.SerializeToString(deterministic=True)
 
     @cached_property
     def folded(self) -> bytes:
@@ -91,6 +88,9 @@ class NormalisedEnvironment:
         if is_in_image := facts.HasField("image"):
             _forget_past_containers(facts.image)
         self._serialised = facts.SerializeToString(deterministic=True)
+        # CUDA_VISIBLE_DEVICES may name a GPU by its UUID.
+        self._names_a_gpu = b"GPU-" in self._serialised
+        self.host_facts = host.with_uuids if self._names_a_gpu else host.facts
         folders = [] if is_in_image else _named_folders(environment, self._serialised, host)
         names = {mark: name for _, name, mark in folders}
         changed = environment.last_changed if environment.HasField("last_changed") else None
@@ -109,16 +109,25 @@ class NormalisedEnvironment:
 
     @property
     def key(self) -> bytes:
-        """A digest that is equal only for equal `facts`, and far quicker to make than they are.
+        """Bytes that on one normalised host are equal only for equal facts, and quick to make.
 
         Serialised text cannot change its length, so names of other lengths give other keys.
         """
         blanked = self._serialised
+        if self._names_a_gpu:
+            blanked += " ".join(gpu.uuid for gpu in self.host_facts.gpus).encode()
         for parent, name, mark in self._folders:
             # No UTF-8 has these bytes.
             blank = (b"\xff" if mark == _USER else b"\xfe") * len(name)
             blanked = blanked.replace((parent + name).encode(), parent.encode() + blank)
         return blanked
+
+    def snapshot(self) -> Snapshot:
+        """Return the normalised host with this environment alone."""
+        snapshot = Snapshot()
+        snapshot.CopyFrom(self.host_facts)
+        add_environment(snapshot, self.facts)
+        return snapshot
 
 
 def _forget_past_containers(image: Image) -> None:
@@ -132,22 +141,6 @@ def without_environments(snapshot: Snapshot) -> Snapshot:
     return Snapshot(
         **{f.name: value for f, value in snapshot.ListFields() if f.name not in left_out}
     )
-
-
-def _names_a_gpu(snapshot: Snapshot) -> bool:
-    """Return True if a variable, such as CUDA_VISIBLE_DEVICES, holds a UUID."""
-    return any(
-        "GPU-" in value
-        for environment in every_environment(snapshot)
-        for source in environment.variable_sources
-        for value in source.variables.values()
-    )
-
-
-def _rounded(size: int) -> int:
-    """Round down by under 1%, since machines of one model differ by a few reserved pages."""
-    shift = max(size.bit_length() - _SIZE_BITS, 0)
-    return size >> shift << shift
 
 
 def _named_folders(

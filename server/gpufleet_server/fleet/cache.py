@@ -8,6 +8,7 @@ from operator import attrgetter
 
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Alert
+from gpufleet_server.fleet import loading
 from gpufleet_server.fleet.filters import Filter
 from gpufleet_server.fleet.host import HostView
 from gpufleet_server.fleet.row_cache import CachedRow, HostRowCache
@@ -15,9 +16,10 @@ from gpufleet_server.fleet.suggestions import unknown_name
 from gpufleet_server.runtime.pacing import paced
 from gpufleet_server.security.pseudonyms import AnyMessage, Privacy, is_shown_name
 from gpufleet_server.settings import Groups, name_matches
-from gpufleet_server.store import snapshots
+from gpufleet_server.store import stack_facts
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.hosts import HostRow
+from gpufleet_server.verdict_cache.cache import VerdictCache
 
 # A host is not silent until it misses this many heartbeats, however long their interval.
 MISSED_HEARTBEATS = 3
@@ -31,7 +33,7 @@ class Fleet:
     ) -> None:
         self.database, self.groups, self.privacy = database, groups, privacy
         self.silent_after = silent_after
-        self.row_cache = HostRowCache(database)
+        self.row_cache, self.verdicts = HostRowCache(database), VerdictCache(database)
         self._by_entry: dict[CachedRow, HostView] = {}
         self._entries: Sequence[CachedRow] = []
         self._in_order: list[HostView] = []
@@ -43,23 +45,30 @@ class Fleet:
         return self.catch_up()
 
     def catch_up(self) -> Sequence[HostView]:
-        """Return the hosts in the row cache, judging any that changed (after a start, all)."""
+        """Return the hosts in the row cache, reading any that changed (after a start, all)."""
         with self._lock:
             if (entries := self.row_cache.entries) is not self._entries:
                 known = self._by_entry
-                for entry in paced(entry for entry in entries if entry not in known):
-                    known[entry] = self._read(entry)
+                new = [entry for entry in entries if entry not in known]
+                for loaded in paced(loading.load(self.database, self.verdicts, new)):
+                    known[loaded.entry] = self._view(loaded)
                 self._by_entry = {entry: known[entry] for entry in entries}
                 self._in_order = sorted(self._by_entry.values(), key=attrgetter("sort_key"))
                 self._entries = entries
             return self._in_order
 
-    def _read(self, entry: CachedRow) -> HostView:
-        with self.database.reading() as connection:
-            stored = snapshots.load(connection, entry.row.snapshot_id)
-        # Judging takes long, so no connection is held meanwhile.
-        groups = self.groups.of(entry.row.name, entry.row.label)
-        return HostView(entry, stored, groups, self.privacy)
+    def judge_again(self, host: HostView) -> None:
+        """Replace a host's outdated verdicts. Queries get the old ones meanwhile."""
+        with self.database.autocommit() as connection:
+            (snapshot,) = stack_facts.of_hosts(connection, [host.row.snapshot_id]).values()
+        view = self._view(loading.judge(self.database, self.verdicts, host.entry, snapshot))
+        with self._lock:
+            if host.entry in self._by_entry:
+                self._by_entry[host.entry], self._entries = view, []
+
+    def _view(self, loaded: loading.Loaded) -> HostView:
+        groups = self.groups.of(loaded.entry.row.name, loaded.entry.row.label)
+        return HostView(loaded, self.verdicts, groups, self.privacy)
 
     def select(self, wanted: Filter, more_users: _Users = frozenset) -> list[HostView]:
         """Return the hosts with the wanted name, group, presence, GPU and driver.

@@ -12,11 +12,11 @@ from gpufleet_compat.model.status import rank
 from gpufleet_proto.agent_pb2 import HeartbeatRequest
 from gpufleet_proto.facts_pb2 import GpuReading, Snapshot
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
-from gpufleet_server.fleet.row_cache import CachedRow
+from gpufleet_server.fleet.loading import Loaded
 from gpufleet_server.security.pseudonyms import AnyMessage, Privacy
-from gpufleet_server.store import snapshots
 from gpufleet_server.store.hosts import HostRow
-from gpufleet_server.verdict_cache.cache import EnvironmentVerdicts, HostVerdicts
+from gpufleet_server.verdict_cache.cache import VerdictCache
+from gpufleet_server.verdict_cache.stacks import EnvironmentVerdicts, HostVerdicts
 
 
 class Card(NamedTuple):
@@ -44,14 +44,15 @@ class HostView:
     """
 
     def __init__(
-        self, entry: CachedRow, stored: snapshots.Stored, groups: list[str], privacy: Privacy
+        self, loaded: Loaded, cache: VerdictCache, groups: list[str], privacy: Privacy
     ) -> None:
+        entry, stored, self.is_outdated = loaded.entry, loaded.snapshot, loaded.is_outdated
         snapshot, row = stored.report.snapshot, entry.row
         self.entry, self.label = entry, row.label
         self.sort_key = natural_key(row.label)
         self.groups, self.changed_at = groups, stored.taken_at
         self._privacy = privacy
-        self.verdicts = HostVerdicts(snapshot)
+        self.verdicts = HostVerdicts(cache, stored.id, loaded.verdicts)
         self.users = frozenset(
             user
             for judged in self.verdicts.environments
@@ -175,6 +176,11 @@ class HostView:
         self, judged: EnvironmentVerdicts, serialised: Sequence[bytes] | None = None
     ) -> list[Verdict]:
         return list(map(self.hidden, _add_labels(self.row, judged.verdicts(serialised))))
+
+    def of_each(self, environments: Sequence[EnvironmentVerdicts]) -> Iterator[list[Verdict]]:
+        """Yield `of` each environment, with one query for all."""
+        source = self.verdicts.bare.stack.source
+        return map(self.of, environments, source.serialised(one.stack for one in environments))
 
 
 def natural_key(name: str) -> tuple[str, str]:

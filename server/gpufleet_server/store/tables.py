@@ -100,7 +100,7 @@ snapshots = Table(
     # A ReportRequest, less its Snapshot's environments.
     Column("report", LargeBinary, nullable=False),
     Column("environment_digests", JSON, nullable=False),
-    # Unused. Older releases cached something here.
+    # Unused. Older releases cached something here, and SQLite 3.34 cannot drop a column.
     Column("sketch", LargeBinary),
     Index(None, "host_id", "id"),
 )
@@ -110,6 +110,35 @@ environments = Table(
     metadata,
     Column("digest", Text, primary_key=True),
     Column("facts", LargeBinary, nullable=False),
+    # Its bytes before compression. Null if an older release stored it.
+    Column("size", Integer),
+)
+
+# This and the next two are a cache: what is missing is judged again. See verdict_cache/.
+verdicts = Table(
+    "verdicts",
+    metadata,
+    # A digest of the rules' version and the normalised facts.
+    Column("key", LargeBinary, primary_key=True),
+    Column("summaries", Text, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+)
+
+driver_intervals = Table(
+    "driver_intervals",
+    metadata,
+    Column("key", LargeBinary, primary_key=True),
+    Column("body", LargeBinary, nullable=False),
+)
+
+# The keys and summaries for each host's latest Snapshot, which are all that a restart reads.
+host_verdicts = Table(
+    "host_verdicts",
+    metadata,
+    Column("host_id", Text, primary_key=True),
+    Column("snapshot_id", BigInteger, nullable=False),
+    Column("rules", Text, nullable=False),
+    Column("body", LargeBinary, nullable=False),
 )
 
 verdict_changes = Table(
@@ -146,6 +175,14 @@ alerts = Table(
     Column("body", LargeBinary, nullable=False),
     # The body's undo commands, by environment.
     Column("rollback", JSON),
+    # As in `hosts`.
+    Column(
+        "revision",
+        BigInteger,
+        nullable=False,
+        server_default="0",
+        onupdate=literal_column("revision + 1"),
+    ),
     Index(None, "host_id", "ended_at"),
 )
 

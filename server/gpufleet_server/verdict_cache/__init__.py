@@ -1,5 +1,5 @@
-"""Judging each distinct stack once.
+"""Verdicts, judged once for each distinct stack and kept in the database.
 
-A fleet repeats a few environments, under different owners and names, on a few models of machine.
-`gpufleet_compat.judge.cache_key` defines what counts as the same.
+A stack is one normalised environment on one normalised host, as `gpufleet_compat.judge.cache_key`
+defines them. Memory holds only summaries. Full verdicts are read when they are shown.
 """

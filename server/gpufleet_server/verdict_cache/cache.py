@@ -1,208 +1,235 @@
-"""A host's verdicts, as references to cache entries that many hosts share."""
+"""The verdict cache: judging a host's Snapshot, and reading its stacks later."""
 
 import hashlib
-import threading
 import zlib
-from collections import deque
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
-from weakref import WeakValueDictionary
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
+from itertools import islice
+from typing import NamedTuple, TypeVar
 
-from gpufleet_compat.addon import addon_of
+from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
+
 from gpufleet_compat.diff.snapshots import JudgedSnapshot, at_rest
-from gpufleet_compat.judge.cache_key import Identity, NormalisedEnvironment, NormalisedHost
-from gpufleet_compat.judge.snapshot import (
-    gpus_listed_alone,
-    judge_environment,
-    judge_host,
-    judge_with,
-)
-from gpufleet_compat.model.status import rank
+from gpufleet_compat.judge.cache_key import NormalisedEnvironment, NormalisedHost
+from gpufleet_compat.judge.snapshot import judge, judge_with
 from gpufleet_proto.facts_pb2 import Environment, Snapshot
-from gpufleet_proto.images import add_environment, every_environment
-from gpufleet_proto.verdicts_pb2 import Finding, Verdict
+from gpufleet_proto.images import every_environment
+from gpufleet_proto.verdict_cache_pb2 import StoredHost, StoredStack
+from gpufleet_proto.verdicts_pb2 import Verdict
+from gpufleet_server.runtime.pool import Pool
+from gpufleet_server.store import stack_facts, verdicts
+from gpufleet_server.store.database import Database
+from gpufleet_server.store.hosts import HostRow
+from gpufleet_server.store.snapshots import Stored
+from gpufleet_server.verdict_cache import judging, results
+from gpufleet_server.verdict_cache.judging import Facts
+from gpufleet_server.verdict_cache.results import HeldResult, Results
+from gpufleet_server.verdict_cache.rules_version import rules_version
+from gpufleet_server.verdict_cache.stacks import CachedVerdicts as CachedVerdicts
+from gpufleet_server.verdict_cache.stacks import EnvironmentVerdicts as EnvironmentVerdicts
+from gpufleet_server.verdict_cache.stacks import HostVerdicts as HostVerdicts
+from gpufleet_server.verdict_cache.stacks import stored_stack
+from gpufleet_server.verdict_cache.summaries import NOT_YET_JUDGED
+from gpufleet_server.verdict_cache.summaries import VerdictSummary as VerdictSummary
+
+T = TypeVar("T")
+
+# How many environments' facts are in memory at a time.
+_FACTS_BATCH = 64
 
 
-class VerdictSummary(NamedTuple):
-    """What lists, filters and metrics need of a verdict."""
+class Judgement(NamedTuple):
+    """A host's stacks, with the results that may still have to be stored."""
 
-    framework: str
-    version: str
-    cuda_version: str
-    cudnn_version: str
-    gpu: str
-    compute_capability: str
-    status: str
-    cause: str
-    summary: str
+    host: StoredHost
+    held: dict[bytes, HeldResult]
 
 
-class AddonFault(NamedTuple):
-    """The worst finding on an add-on, over the GPUs."""
+class VerdictCache:
+    """No method that judges may be called with a connection held."""
 
-    framework: str
-    distribution: str
-    status: str
-    cause: str
+    def __init__(self, database: Database) -> None:
+        self._database, self.pool = database, Pool()
+        self._results = Results(database, self.pool)
 
+    def judge(
+        self,
+        facts: Snapshot,
+        digests: Sequence[str],
+        at_hand: Mapping[str, Environment],
+        earlier: StoredHost | None = None,
+    ) -> Judgement:
+        """Judge the environments with these digests on a host. Those not at hand are read.
 
-@dataclass(frozen=True, eq=False)
-class _SharedEnvironment:
-    """The one copy of a normalised environment's facts, compressed."""
-
-    compressed: bytes
-
-    def facts(self) -> Environment:
-        return Environment.FromString(zlib.decompress(self.compressed))
-
-
-class CachedVerdicts:
-    """The verdicts on one normalised environment on one normalised host.
-
-    With no environment they are on the GPUs alone: all of them, or those with the indexes `gpus`.
-    """
-
-    def __init__(
-        self, host_key: bytes, environment: _SharedEnvironment | None, gpus: frozenset[int] | None
-    ) -> None:
-        self.host_key, self._environment = host_key, environment
-        host = Snapshot.FromString(host_key)
-        on_gpus = judge_host(host)
-        if environment:
-            verdicts = judge_environment(host, environment.facts())
+        What `earlier` has on the same host's facts is reused. If those facts have changed, driver
+        intervals are made only for new environments, so that no alert waits for the others'.
+        """
+        host = NormalisedHost(facts)
+        serialised = host.with_uuids.SerializeToString(deterministic=True)
+        stored = StoredHost(facts_digest=key_of(serialised))
+        known = {stack.digest: stack for stack in earlier.stacks} if earlier else {}
+        is_same_host = earlier is not None and earlier.facts_digest == stored.facts_digest
+        stacks, bare = dict(known) if is_same_host else {}, key_of(host.key)
+        held: dict[bytes, HeldResult] = {}
+        jobs = {} if is_same_host else {bare: (Facts(serialised, None), earlier is None)}
+        wanted = [digest for digest in digests if digest not in stacks]
+        for batch in batches(wanted, _FACTS_BATCH) if wanted else [[]]:
+            for digest, environment in self._environments(batch, at_hand):
+                normalised = NormalisedEnvironment(environment, host)
+                key = key_of(bare, normalised.key)
+                stacks[digest] = stored_stack(key, "", digest, normalised.identity)
+                jobs[key] = Facts(serialised, environment.SerializeToString()), digest not in known
+            held |= self._results.get(jobs, partial(map, jobs.__getitem__))
+            jobs = {}
+        for digest in wanted:
+            stacks[digest].summaries = held[stacks[digest].key].result.summaries
+        stored.stacks.extend(stacks[digest] for digest in digests)
+        if earlier and is_same_host:
+            stored.MergeFrom(StoredHost(bare=earlier.bare, on_gpus=earlier.on_gpus))
         else:
-            verdicts = [v for index, v in enumerate(on_gpus) if gpus is None or index in gpus]
-        self.gpus_listed_alone = gpus_listed_alone(on_gpus, verdicts if environment else [])
-        # Bytes take far less memory than messages.
-        self.serialised = [verdict.SerializeToString() for verdict in verdicts]
-        # One for each framework and model of GPU, or more where such GPUs fare differently.
-        self.summaries = list(dict.fromkeys(map(_summary, verdicts)))
-        worst: dict[str, VerdictSummary] = {}
-        for summary in sorted(self.summaries, key=lambda summary: rank(summary.status)):
-            worst.setdefault(summary.framework, summary)
-        # For each framework, the worst over the GPUs.
-        self.worst = list(worst.values())
-        self.addon_faults = _addon_faults(verdicts)
+            stored.bare.CopyFrom(StoredStack(key=bare, summaries=held[bare].result.summaries))
+            stored.on_gpus.extend(judging.serialised_verdicts(held[bare].result.verdicts))
+        return Judgement(stored, held)
 
-    def snapshot(self) -> Snapshot:
-        """Return the facts that were judged."""
-        snapshot = Snapshot.FromString(self.host_key)
-        if self._environment:
-            add_environment(snapshot, self._environment.facts())
-        return snapshot
+    def not_yet_judged(self, snapshot: Stored) -> StoredHost:
+        """Return stacks whose summaries are `unknown`. Whoever reads their verdicts judges them."""
+        facts = snapshot.report.snapshot
+        host, inside = NormalisedHost(facts), stack_facts.images_inside(facts)
+        stored = self.judge(facts, [], {}, StoredHost()).host
+        for batch in batches([*snapshot.environment_digests, *inside], _FACTS_BATCH):
+            for digest, environment in self._environments(batch, inside):
+                normalised = NormalisedEnvironment(environment, host)
+                key = key_of(stored.bare.key, normalised.key)
+                stored.stacks.append(stored_stack(key, NOT_YET_JUDGED, digest, normalised.identity))
+        return stored
 
+    def _environments(
+        self, digests: list[str], at_hand: Mapping[str, Environment]
+    ) -> Iterator[tuple[str, Environment]]:
+        read = {}
+        if missing := [digest for digest in digests if digest not in at_hand]:
+            with self._database.autocommit() as connection:
+                read = stack_facts.of_environments(connection, missing)
+        for digest in digests:
+            is_read = digest in read
+            yield digest, Environment.FromString(read[digest]) if is_read else at_hand[digest]
 
-class EnvironmentVerdicts(NamedTuple):
-    """A cache entry bound to one environment or, with no path, to the host's GPUs and driver."""
+    def stored(self, connection: Connection, host: HostRow) -> StoredHost | None:
+        """Return the stacks of a host's latest Snapshot, perhaps as other rules judged them."""
+        found = verdicts.of_hosts(connection, [host.id]).get(host.id)
+        return found.host if found and found.snapshot_id == host.snapshot_id else None
 
-    stack: CachedVerdicts
-    identity: Identity = Identity()
+    def save(
+        self, connection: Connection, host_id: str, snapshot_id: int, judgement: Judgement
+    ) -> None:
+        results.save(connection, judgement.held)
+        row = verdicts.HostResult(snapshot_id, rules_version(), judgement.host)
+        verdicts.save_host(connection, host_id, row)
 
-    @property
-    def path(self) -> str:
-        return self.identity.path
+    def judged(self, snapshot: Snapshot) -> JudgedSnapshot:
+        """Return what `judge` would say, less `last_running`, which the server adds."""
+        return CachedJudgedSnapshot(snapshot, self._results)
 
-    @property
-    def owner(self) -> str:
-        return self.identity.owner
+    def serialised(self, stacks: Iterable[CachedVerdicts]) -> Iterator[list[bytes]]:
+        """Yield each stack's verdicts, which still have placeholders for names."""
+        for batch in batches(stacks, verdicts.BATCH_SIZE):
+            by_key = {stack.key: stack for stack in batch if stack.in_memory is None}
+            held = self._results.get(by_key, partial(self._jobs, by_key))
+            if not all(one.is_stored for one in held.values()):
+                with suppress(DBAPIError), self._database.writing() as connection:
+                    results.save(connection, held)
+            for stack in batch:
+                stored = held[stack.key].result.verdicts if stack.in_memory is None else b""
+                yield judging.serialised_verdicts(stored) if stored else stack.in_memory or []
 
-    def verdicts(self, serialised: Sequence[bytes] | None = None) -> list[Verdict]:
-        """Return the cached verdicts, or else the given ones, with this environment's names."""
-        chosen = self.stack.serialised if serialised is None else serialised
-        return [self.identity.restore(Verdict.FromString(verdict)) for verdict in chosen]
+    def _jobs(
+        self, by_key: Mapping[bytes, CachedVerdicts], keys: list[bytes]
+    ) -> Iterator[tuple[Facts, bool]]:
+        return ((facts, False) for facts in self._facts(by_key[key] for key in keys))
 
+    def driver_intervals(self, stacks: Iterable[CachedVerdicts]) -> Iterator[bytes]:
+        """Yield each stack's serialised DriverIntervals. Those that are missing are made now."""
+        decompress = cache(zlib.decompress)
+        for batch in batches(stacks, verdicts.BATCH_SIZE):
+            with self._database.autocommit() as connection:
+                found = verdicts.intervals(connection, [stack.key for stack in batch])
+            if missing := {stack.key: stack for stack in batch if stack.key not in found}:
+                made = self.map(judging.intervals_of, missing.values())
+                found |= (new := dict(zip(missing, made, strict=True)))
+                # An answer does not depend on room on the disk.
+                with suppress(DBAPIError), self._database.writing() as connection:
+                    verdicts.save_intervals(connection, new)
+            yield from (decompress(found[stack.key]) for stack in batch)
 
-class HostVerdicts:
-    """The cache entries that make up what `judge` would say of a Snapshot."""
+    def map(
+        self,
+        function: Callable[..., T],
+        stacks: Iterable[CachedVerdicts],
+        *others: Iterable[object],
+    ) -> Iterator[T]:
+        """Yield `function` of each stack's normalised Snapshot and its item of each of `others`.
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        host = NormalisedHost(snapshot)
-        self.bare = EnvironmentVerdicts(_cached(host.key))
-        # Reuse the cache's copy of the key, which other hosts share.
-        host_key = self.bare.stack.host_key
-        normalised = (NormalisedEnvironment(facts, host) for facts in every_environment(snapshot))
-        self.environments = [
-            EnvironmentVerdicts(_cached(host_key, _shared(environment)), environment.identity)
-            for environment in normalised
-        ]
-        # The environments that have verdicts, and then the GPUs that get a verdict of their own.
-        self.listed = [judged for judged in self.environments if judged.stack.summaries]
-        if not self.listed:
-            self.listed.append(self.bare)
-        elif gpus := frozenset.intersection(*(j.stack.gpus_listed_alone for j in self.listed)):
-            self.listed.append(EnvironmentVerdicts(_cached(host_key, None, gpus)))
+        It may run in another process.
+        """
+        arguments = zip(self._facts(stacks), *others, strict=False)
+        return self.pool.map(partial(judging.call_on_snapshot, function), arguments)
+
+    def snapshot(self, stack: CachedVerdicts) -> Snapshot:
+        return judging.snapshot_of(next(self._facts([stack])))
+
+    def _facts(self, stacks: Iterable[CachedVerdicts]) -> Iterator[Facts]:
+        for batch in batches(stacks, _FACTS_BATCH):
+            places = [(stack.snapshot_id, stack.digest) for stack in batch]
+            with self._database.autocommit() as connection:
+                found = stack_facts.of_stacks(connection, places)
+            yield from map(Facts._make, found)
+
+    def forget_unused(self) -> None:
+        """Delete the results that no host has. One that a report has just reused is made again."""
+        with self._database.read_snapshot() as connection:
+            unused = verdicts.unused_keys(connection)
+        for batch in batches(unused, verdicts.BATCH_SIZE):
+            with self._database.writing() as connection:
+                verdicts.forget(connection, batch)
 
 
 @dataclass(frozen=True)
 class CachedJudgedSnapshot(JudgedSnapshot):
-    """A JudgedSnapshot that uses the cache. It omits `last_running`, which the server adds."""
+    results: Results | None = None
+    # While these are held, judging the same stacks again needs no database.
+    _held: dict[bytes, HeldResult] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property
     def verdicts(self) -> list[Verdict]:
-        return judge_with(at_rest(self.snapshot), _cached_verdicts)
+        snapshot = at_rest(self.snapshot)
+        if not self.results:
+            return judge(snapshot)
+        host = NormalisedHost(snapshot)
+        bare, serialised = key_of(host.key), host.with_uuids.SerializeToString(deterministic=True)
+
+        def key(environment: NormalisedEnvironment) -> bytes:
+            return key_of(bare, environment.key)
+
+        by_key = {key(NormalisedEnvironment(one, host)): one for one in every_environment(snapshot)}
+
+        def jobs(keys: list[bytes]) -> Iterator[tuple[Facts, bool]]:
+            return ((Facts(serialised, by_key[key].SerializeToString()), False) for key in keys)
+
+        def verdicts_on(_: NormalisedHost, environment: NormalisedEnvironment) -> Iterator[Verdict]:
+            stored = self._held[key(environment)].result.verdicts
+            return map(Verdict.FromString, judging.serialised_verdicts(stored))
+
+        self._held.update(self.results.get(by_key, jobs))
+        return judge_with(snapshot, verdicts_on)
 
 
-# An entry lasts as long as some host has it.
-_environments: WeakValueDictionary[bytes, _SharedEnvironment] = WeakValueDictionary()
-_stacks: WeakValueDictionary[tuple[object, ...], CachedVerdicts] = WeakValueDictionary()
-# Keeps an entry made for a report alive until the fleet reads that host.
-_recent: deque[CachedVerdicts] = deque(maxlen=1000)
-_judging = threading.Lock()
+def key_of(*parts: bytes) -> bytes:
+    return hashlib.sha256(b"".join([rules_version().encode(), *parts])).digest()[:16]
 
 
-def _cached(
-    host_key: bytes,
-    environment: _SharedEnvironment | None = None,
-    gpus: frozenset[int] | None = None,
-) -> CachedVerdicts:
-    key = host_key, environment, gpus
-    if stack := _stacks.get(key):
-        return stack
-    # When many hosts take one upgrade, their reports all want the same new stacks at once.
-    with _judging:
-        if not (stack := _stacks.get(key)):
-            stack = _stacks[key] = CachedVerdicts(*key)
-            _recent.append(stack)
-    return stack
-
-
-def _shared(environment: NormalisedEnvironment) -> _SharedEnvironment:
-    if not (shared := _environments.get(key := hashlib.sha256(environment.key).digest())):
-        # Other keys may stand for the same facts.
-        facts = environment.facts.SerializeToString(deterministic=True)
-        new = _SharedEnvironment(zlib.compress(facts, 1))
-        shared = _environments[key] = _environments.setdefault(hashlib.sha256(facts).digest(), new)
-    return shared
-
-
-def _cached_verdicts(host: NormalisedHost, environment: NormalisedEnvironment) -> list[Verdict]:
-    stack = _cached(_cached(host.key).host_key, _shared(environment))
-    return list(map(Verdict.FromString, stack.serialised))
-
-
-def _addon_faults(verdicts: Sequence[Verdict]) -> tuple[AddonFault, ...]:
-    faults = [
-        AddonFault(verdict.framework, finding.distribution, finding.status, finding.cause)
-        for verdict in verdicts
-        for finding in verdict.findings
-        if addon_of(finding, verdict) and finding.status not in ("ok", "cpu-only")
-    ]
-    faults.sort(key=lambda fault: rank(fault.status))
-    return tuple({fault[:2]: fault for fault in reversed(faults)}.values())
-
-
-def _summary(verdict: Verdict) -> VerdictSummary:
-    worst = Finding() if verdict.status == "ok" else verdict.findings[0]
-    return VerdictSummary(
-        verdict.framework,
-        verdict.version,
-        verdict.cuda_version,
-        verdict.cudnn_version,
-        verdict.gpu,
-        verdict.compute_capability,
-        verdict.status,
-        worst.cause,
-        worst.summary,
-    )
+def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    rest = iter(items)
+    return iter(lambda: list(islice(rest, size)), [])

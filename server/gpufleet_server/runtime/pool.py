@@ -1,0 +1,125 @@
+"""Worker processes for judging, which would otherwise take the GIL from heartbeats."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager, suppress
+from itertools import chain, islice
+from typing import TypeVar
+
+from gpufleet_server.runtime.pacing import paced
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# The server's own process cannot keep more than three busy.
+WORKERS = min(os.cpu_count() or 1, 3)
+IDLE_SECONDS = 60
+# Fewer items than this take less time than starting the workers.
+SMALL_JOB = 32
+_CHUNK = 12
+_TURN_SECONDS = 0.2
+_NICENESS = 5
+
+
+class Pool:
+    """Starts its workers when there is much to do, so a small lab never has any."""
+
+    def __init__(self) -> None:
+        self._executor: ProcessPoolExecutor | None = None
+        self._lock, self._in_this_process = threading.Lock(), threading.Lock()
+        self._jobs, self._last_used = 0, 0.0
+
+    @property
+    def is_busy(self) -> bool:
+        return self._jobs > 0
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """Yield the results in order. Closing the iterator cancels the rest."""
+        rest = iter(items)
+        first = list(islice(rest, SMALL_JOB))
+        if not first:
+            return
+        is_small = len(first) < SMALL_JOB and not self.is_busy
+        if is_small and self._in_this_process.acquire(timeout=_TURN_SECONDS):
+            try:
+                results = _apply(function, paced(first))
+            finally:
+                self._in_this_process.release()
+            yield from results
+        else:
+            yield from paced(self._in_workers(function, chain(first, rest)))
+
+    def stop_if_idle(self) -> None:
+        self._stop(time.monotonic() - IDLE_SECONDS)
+
+    def close(self) -> None:
+        self._stop(None)
+
+    def _stop(self, idle_since: float | None) -> None:
+        with self._lock:
+            if idle_since is not None and (self._jobs or self._last_used > idle_since):
+                return
+            executor, self._executor = self._executor, None
+        if executor:
+            executor.shutdown(cancel_futures=True)
+
+    def _in_workers(
+        self, function: Callable[[Item], Result], items: Iterator[Item]
+    ) -> Iterator[Result]:
+        # Only a few chunks are queued at a time, so that a long query lets reports through.
+        queued: deque[Future[list[Result]]] = deque()
+        with self._workers() as executor:
+            try:
+                while chunk := list(islice(items, _CHUNK)):
+                    queued.append(executor.submit(_apply, function, chunk))
+                    if len(queued) > 2 * WORKERS:
+                        yield from queued.popleft().result()
+                while queued:
+                    yield from queued.popleft().result()
+            finally:
+                for future in queued:
+                    future.cancel()
+
+    @contextmanager
+    def _workers(self) -> Iterator[ProcessPoolExecutor]:
+        with self._lock:
+            # gRPC's threads do not survive a fork.
+            executor = self._executor = self._executor or ProcessPoolExecutor(
+                WORKERS, multiprocessing.get_context("spawn"), _start_worker
+            )
+            self._jobs += 1
+        try:
+            yield executor
+        except BrokenProcessPool:
+            with self._lock:
+                self._executor = None if self._executor is executor else self._executor
+            raise
+        finally:
+            with self._lock:
+                self._jobs, self._last_used = self._jobs - 1, time.monotonic()
+
+
+def _apply(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    return list(map(function, items))
+
+
+def _start_worker() -> None:
+    # Ctrl-C reaches the whole process group, and the server stops its workers itself.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    with suppress(AttributeError, OSError):
+        os.nice(_NICENESS)
+    threading.Thread(target=_exit_with_the_server, daemon=True).start()
+
+
+def _exit_with_the_server() -> None:
+    server = multiprocessing.parent_process()
+    assert server
+    server.join()
+    os._exit(0)

@@ -1,6 +1,7 @@
 """Cached verdicts are exactly those that judging each copy would give."""
 
 import random
+from contextlib import closing
 
 import pytest
 
@@ -12,10 +13,9 @@ from gpufleet_compat.judge.snapshot import judge, judge_environment
 from gpufleet_compat.model.findings import TRY_IT, unknown
 from gpufleet_compat.what_if.edits import WhatIf
 from gpufleet_proto import fleet_pb2 as pb
-from gpufleet_proto.facts_pb2 import Host
 from gpufleet_proto.images import every_environment
-from gpufleet_server.verdict_cache import cache
-from gpufleet_server.verdict_cache.cache import CachedJudgedSnapshot, HostVerdicts
+from gpufleet_server.store.database import Database
+from gpufleet_server.verdict_cache.cache import VerdictCache
 from tests.compat.what_if.test_edits import branches_for
 from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot, unreadable
 
@@ -39,6 +39,17 @@ NAMES = [
     "cuda-12",
     "-rf",
 ]
+
+
+@pytest.fixture
+def cache(tmp_path):
+    with closing(Database(f"sqlite:///{tmp_path}/db")) as database:
+        yield VerdictCache(database)
+
+
+def key_of(cache, facts):
+    (stack,) = cache.judge(facts, ["digest"], {"digest": facts.environments[0]}).host.stacks
+    return stack.key
 
 
 def random_host(rng):
@@ -65,13 +76,13 @@ def random_host(rng):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_the_verdicts_are_those_of_judging_directly(seed):
+def test_the_verdicts_are_those_of_judging_directly(cache, seed):
     rng = random.Random(seed)
     for facts in [simulated_host(seed + 1), *(random_host(rng) for _ in range(4))]:
         # When an image last ran is the server's to add, and decides only the order.
         for installed in facts.image_environments:
             installed.image.ClearField("containers")
-        assert CachedJudgedSnapshot(facts).verdicts == judge(facts)
+        assert cache.judged(facts).verdicts == judge(facts)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -84,37 +95,44 @@ def test_no_rule_gives_another_verdict_on_the_real_names(seed):
         assert outcomes(v for v in judge(facts) if v.environment) == outcomes(raw)
 
 
-def test_a_new_rule_sees_the_same_facts_in_check_and_on_the_server(monkeypatch):
+def test_a_new_rule_sees_the_same_facts_in_check_and_on_the_server(cache, monkeypatch):
     def echo_facts(judged, host_gpu):
         host, path = host_gpu.snapshot.host, judged.environment.path
-        facts = [host.kernel, host.memory_bytes >> 30, host.cpu_count, host.disks[0].file_system]
-        hidden = [host.name, host_gpu.gpu.uuid, "vision" in path]
-        yield unknown(" ".join(map(str, facts)), path, repr(hidden), fix=TRY_IT)
+        hidden = [host.name, host.kernel, host_gpu.gpu.uuid, "vision" in path]
+        yield unknown(host.cpu_model, path, repr(hidden), fix=TRY_IT)
 
-    monkeypatch.setattr(cache, "_stacks", {})
     monkeypatch.setattr(stack, "IMPORT_RULES", [echo_facts])
-    for kernel in ("5.4.0", "6.8.0"):
+    for model in ("Xeon", "Ryzen"):
         facts = snapshot(environment("vision"))
-        disks = [{"file_system": "ext4"}]
-        facts.host.MergeFrom(Host(kernel=kernel, memory_bytes=8 << 30, cpu_count=4, disks=disks))
+        facts.host.cpu_model, facts.host.kernel = model, "6.8.0"
         (verdict,) = judge(facts)
-        assert verdict.findings[0].summary == f"{kernel} 8 4 ext4"
+        assert verdict.findings[0].summary == model
         assert verdict.findings[0].evidence[0] == "/home/user1/vision"
-        assert CachedJudgedSnapshot(facts).verdicts == [verdict]
+        assert cache.judged(facts).verdicts == [verdict]
 
 
-def test_machines_that_differ_by_a_few_pages_of_memory_share_one_stack():
+def test_machines_that_differ_in_kernel_and_memory_share_one_stack(cache):
     hosts = [snapshot(environment()), snapshot(environment())]
-    hosts[0].host.memory_bytes, hosts[1].host.memory_bytes = 33_540_112_384, 33_540_096_000
-    assert HostVerdicts(hosts[0]).listed[0].stack is HostVerdicts(hosts[1]).listed[0].stack
+    hosts[0].host.memory_bytes, hosts[1].host.memory_bytes = 33_540_112_384, 67_080_096_000
+    hosts[1].host.kernel = hosts[1].next_boot.kernel = "6.8.0-60-generic"
+    assert key_of(cache, hosts[0]) == key_of(cache, hosts[1])
 
 
-def test_facts_that_hold_a_placeholder_keep_it():
+def test_a_variable_that_names_a_gpu_is_judged_on_each_hosts_own_cards(cache):
+    pinned = environment()
+    pinned.variable_sources.add(kind="LOGIN", variables={"CUDA_VISIBLE_DEVICES": "GPU-1"})
+    hosts = [snapshot(pinned, gpus=[gpu(uuid=uuid)]) for uuid in ("GPU-1", "GPU-2")]
+    judged = list(map(cache.judged, hosts))
+    assert [one.verdicts for one in judged] == list(map(judge, hosts))
+    assert [one.verdicts[0].status == "ok" for one in judged] == [True, False]
+
+
+def test_facts_that_hold_a_placeholder_keep_it(cache):
     facts = snapshot(environment("vision", TF, OLD_CUDNN))
     normalised = NormalisedEnvironment(facts.environments[0], NormalisedHost(facts)).facts
     facts.environments.append(normalised)
     assert {v.environment for v in judge(facts)} == {"/home/user1/vision", normalised.path}
-    assert CachedJudgedSnapshot(facts).verdicts == judge(facts)
+    assert cache.judged(facts).verdicts == judge(facts)
 
 
 def test_an_environment_that_is_listed_twice_counts_once(new_lab):
@@ -128,11 +146,11 @@ def test_an_environment_that_is_listed_twice_counts_once(new_lab):
     assert lab.alerts() == []
 
 
-def test_copies_under_other_names_on_other_hosts_share_one_stack():
-    first = HostVerdicts(snapshot(environment("vision", owner="user1"), name="ws-01"))
-    other = HostVerdicts(snapshot(environment("ocr", owner="user22"), gpus=[gpu(uuid="GPU-2")]))
-    older = HostVerdicts(snapshot(environment("vision", TF, OLD_CUDNN)))
-    assert first.listed[0].stack is other.listed[0].stack is not older.listed[0].stack
+def test_copies_under_other_names_on_other_hosts_share_one_stack(cache):
+    first = snapshot(environment("vision", owner="user1"), name="ws-01")
+    other = snapshot(environment("speech", owner="user2"), gpus=[gpu(uuid="GPU-2")])
+    older = snapshot(environment("vision", TF, OLD_CUDNN))
+    assert key_of(cache, first) == key_of(cache, other) != key_of(cache, older)
 
 
 def test_a_plan_is_that_of_editing_each_host(new_lab):

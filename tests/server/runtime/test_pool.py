@@ -1,0 +1,64 @@
+"""Real worker processes."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import closing
+from itertools import count
+
+import psutil
+import pytest
+
+from gpufleet_server.runtime import pool
+from gpufleet_server.runtime.pool import SMALL_JOB, Pool
+from tests.support.services import wait_until
+
+SERVER = """
+import time
+from gpufleet_server.runtime.pool import Pool
+pool = Pool()
+print(sum(pool.map(abs, range(100))), flush=True)
+time.sleep(600)
+"""
+
+
+def test_a_small_job_starts_no_process():
+    assert list(Pool().map(lambda _: os.getpid(), range(3))) == [os.getpid()] * 3
+
+
+def test_results_come_in_order_and_a_dropped_job_takes_no_more_items():
+    with closing(Pool()) as workers:
+        items = count(0, -1)
+        results = workers.map(abs, items)
+        assert [next(results) for _ in range(100)] == list(range(100))
+        results.close()
+        assert not workers.is_busy
+        assert next(items) > -300
+
+
+def test_workers_that_were_killed_or_idle_are_replaced(monkeypatch):
+    monkeypatch.setattr(pool, "IDLE_SECONDS", 0)
+    with closing(Pool()) as workers:
+        with pytest.raises(BrokenProcessPool):
+            list(workers.map(os._exit, [1] * SMALL_JOB))
+        pids = set(workers.map(os.readlink, ["/proc/self"] * SMALL_JOB))
+        assert pids and str(os.getpid()) not in pids
+        workers.stop_if_idle()
+        assert not any(psutil.pid_exists(int(pid)) for pid in pids)
+
+
+def test_workers_end_with_a_server_that_is_killed():
+    with subprocess.Popen([sys.executable, "-c", SERVER], stdout=subprocess.PIPE) as server:
+        assert server.stdout.readline() == b"4950\n"
+        children = psutil.Process(server.pid).children()
+        server.kill()
+    assert children
+
+    def has_ended(child):
+        try:
+            return child.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    wait_until(lambda: all(map(has_ended, children)))

@@ -1,10 +1,16 @@
 """One GPU of one host, with its driver: the input of the hardware rules."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, TypeVar
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_proto.facts_pb2 import Driver, Folder, Gpu, Probe, Snapshot
+from gpufleet_compat.catalogue.driver_sweep import ANY_DRIVER, DriverSweep, Results
+from gpufleet_compat.model.versions import prefix_matches
+from gpufleet_proto.facts_pb2 import Driver, Folder, Gpu, Library, Probe, Snapshot, SystemLibraries
+
+T = TypeVar("T")
 
 # What NVML says of a card that is kept from this process.
 _NO_PERMISSION = 4
@@ -17,6 +23,10 @@ class HostGpu:
     snapshot: Snapshot
     # None where no GPU can be listed.
     gpu: Gpu | None
+    # Set while every driver is tried in turn. No fix is then read.
+    sweep: DriverSweep | None = None
+    # The release whose libcuda the sweep's driver replaces.
+    replaced_driver: str | None = None
 
     @property
     def os(self) -> str:
@@ -38,7 +48,59 @@ class HostGpu:
 
     @property
     def driver_version(self) -> str | None:
+        """For sentences, and for `ask`. A rule that compared it directly would mislead `plan`."""
         return self.driver.library_version or self.driver.module_version or None
+
+    def ask(self, question: Callable[..., T], driver: str, *arguments: Hashable) -> T:
+        """Return `question(driver, *arguments)`: the only way to decide on a driver's version.
+
+        The answer may depend on its branch, and on how it compares with versions in `arguments`.
+        """
+        if self.sweep and driver == ANY_DRIVER:
+            return self.sweep.ask(question, *arguments)
+        return question(driver, *arguments)
+
+    def once(self, key: Hashable, function: Callable[..., T], *given: Any) -> T:
+        """Return `function(*given)`. A sweep keeps that for the drivers that it holds for."""
+        if self.sweep:
+            return self.sweep.once(self._results, key, function, *given)
+        return function(*given)
+
+    def findings(self, rule: Callable[..., Iterable[T]], *given: Any) -> list[T]:
+        """Apply a rule, as `once` does. The first argument must outlive the sweep."""
+        if self.sweep:
+            return self.sweep.once(self._results, (rule, id(given[0])), _listed, rule, given)
+        return list(rule(*given))
+
+    @cached_property
+    def _results(self) -> Results:
+        return {}
+
+    def release_of(self, libcuda: Library) -> str:
+        """Return the driver that a libcuda is of."""
+        old = self.replaced_driver
+        return ANY_DRIVER if old is not None and is_of_driver(libcuda, old) else libcuda.version
+
+    def in_container(self, system: SystemLibraries) -> "HostGpu":
+        """Return it as a container with these libraries sees it."""
+        return self.once(id(system), self._in_container, system)
+
+    def _in_container(self, system: SystemLibraries) -> "HostGpu":
+        inside = Snapshot()
+        inside.CopyFrom(self.snapshot)
+        inside.system.CopyFrom(system)
+        # The image's libraries, and not the host's distribution, decide what a fix can install.
+        inside.host.ClearField("os_version")
+        return replace(self, snapshot=inside, replaced_driver=None)
+
+    @cached_property
+    def model_facts(self) -> bytes:
+        """The card's facts, less those that say which one it is."""
+        card = Gpu()
+        card.CopyFrom(self.gpu or Gpu())
+        for name in ("uuid", "pci_address", "board"):
+            card.ClearField(name)
+        return card.SerializeToString()
 
     @cached_property
     def capability(self) -> str | None:
@@ -55,6 +117,10 @@ class HostGpu:
         unread = Probe.UNREADABLE in (self.snapshot.gpus_probe.state, self.driver.probe.state)
         not_collected = self.snapshot.gpus_probe.state == Probe.NOT_COLLECTED
         return not (self.gpu or driver_hides_them or unread or not_collected)
+
+
+def _listed(rule: Callable[..., Iterable[T]], given: tuple[Any, ...]) -> list[T]:
+    return list(rule(*given))
 
 
 def host_gpus(snapshot: Snapshot) -> list[HostGpu]:
@@ -85,6 +151,11 @@ def present_gpus(snapshot: Snapshot) -> list[Gpu]:
 
 def _has_error(gpu: Gpu) -> bool:
     return gpu.nvml_error not in (0, _NO_PERMISSION)
+
+
+def is_of_driver(library: Library, version: str) -> bool:
+    """Return True if it is that driver's libcuda, as far as its version tells."""
+    return nvidia.library_of(library.name) == "cuda" and prefix_matches(library.version, version)
 
 
 def all_folders(snapshot: Snapshot) -> list[Folder]:

@@ -6,6 +6,7 @@ A space means or, and a comma means and. Each term compares cuda, driver, arch o
 import operator
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.host_gpu import HostGpu
@@ -53,21 +54,14 @@ def newest_cuda(host_gpu: HostGpu) -> str | None:
 
 def is_met(condition: str, host_gpu: HostGpu) -> bool | None:
     """Return None if that depends on what is not known. Raises ValueError if it is malformed."""
-    driver = host_gpu.driver_version
-    facts = {
-        "cuda": newest_cuda(host_gpu),
-        # A plan may name only the branch, which stands for its latest release.
-        "driver": f"{driver}.9999" if driver and "." not in driver else driver,
-        "arch": host_gpu.capability,
-    }
     brands = next(found for names, found in _BRANDS if re.search(names, host_gpu.gpu_name, re.I))
-    answers = {_evaluate(condition, facts | {"brand": brand}) for brand in brands}
+    answers = {_evaluate(condition, host_gpu, brand) for brand in brands}
     return answers.pop() if len(answers) == 1 else None
 
 
-def _evaluate(condition: str, facts: Mapping[str, str | None]) -> bool | None:
+def _evaluate(condition: str, host_gpu: HostGpu, brand: str) -> bool | None:
     alternatives = [part.split(",") for part in condition.split(" ") if part] or [[]]
-    every = (_first((_holds(t, facts) for t in terms if t), False) for terms in alternatives)
+    every = (_first((_holds(t, host_gpu, brand) for t in ts if t), False) for ts in alternatives)
     return _first(every, True)
 
 
@@ -82,17 +76,40 @@ def _first(answers: Iterable[bool | None], deciding: bool) -> bool | None:
     return otherwise
 
 
-def _holds(term: str, facts: Mapping[str, str | None]) -> bool | None:
+def _holds(term: str, host_gpu: HostGpu, brand: str) -> bool | None:
+    name, sign, wanted = _parsed(term)
+    if name == "brand":
+        return bool(_OPERATORS[sign](brand, wanted))
+    if name == "arch":
+        return _compare(host_gpu.capability, sign, wanted)
+    if name == "cuda" and host_gpu.driver.max_cuda_version:
+        return _compare(host_gpu.driver.max_cuda_version, sign, wanted)
+    question = _compare_cuda if name == "cuda" else _compare_driver
+    return host_gpu.ask(question, host_gpu.driver_version or "", sign, wanted)
+
+
+@lru_cache(maxsize=1024)
+def _parsed(term: str) -> tuple[str, ...]:
     match = _TERM.fullmatch(term.lower())
-    if not match or match[1] not in facts:
+    if not match or match[1] not in ("cuda", "driver", "arch", "brand"):
         raise ValueError(term)
     name, sign, wanted = match.groups()
     if not (sign in ("=", "!=") if name == "brand" else _VERSION.fullmatch(wanted)):
         raise ValueError(term)
-    actual = facts[name] or ""
-    if name == "brand":
-        return bool(_OPERATORS[sign](actual, wanted))
-    if not _VERSION.fullmatch(actual):
+    return name, sign, wanted
+
+
+def _compare_cuda(driver: str, sign: str, wanted: str) -> bool | None:
+    return _compare(nvidia.newest_cuda(driver), sign, wanted)
+
+
+def _compare_driver(driver: str, sign: str, wanted: str) -> bool | None:
+    # A plan may name only the branch, which stands for its latest release.
+    return _compare(driver if "." in driver else f"{driver}.9999", sign, wanted)
+
+
+def _compare(actual: str | None, sign: str, wanted: str) -> bool | None:
+    if not actual or not _VERSION.fullmatch(actual):
         return None
     return bool(_OPERATORS[sign](_numbers(actual), _numbers(wanted)))
 

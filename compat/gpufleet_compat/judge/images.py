@@ -1,37 +1,37 @@
 """Verdicts on an environment in an image: the same rules, with the host's driver put in."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
-from gpufleet_compat.containers.injection import LIBCUDA, with_driver
+from gpufleet_compat.containers.injection import LIBCUDA, Injection, injection_of
 from gpufleet_compat.containers.modes import Mode, modes_of
 from gpufleet_compat.fixes.images import fix_in_image
-from gpufleet_compat.host_gpu import HostGpu, host_gpus, id_of
+from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.judge.stack import host_findings
 from gpufleet_compat.model.findings import set_fix
 from gpufleet_compat.model.status import WORKING, rank
 from gpufleet_compat.rules import container_runtime, images
-from gpufleet_proto.facts_pb2 import Environment, Probe, Snapshot
+from gpufleet_proto.facts_pb2 import Environment, Probe
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 
-_Judge = Callable[[Snapshot, Environment], Iterable[Verdict]]
+_Judge = Callable[[HostGpu, Injection], list[Verdict]]
 
 
-def judge_in_image(host: Snapshot, environment: Environment, judge: _Judge) -> list[Verdict]:
+def judge_in_image(environment: Environment, host_gpu: HostGpu, judge: _Judge) -> list[Verdict]:
     """Return what `judge` says inside a container, with what may keep that from starting."""
-    by_stack: dict[tuple[str, str], list[Verdict]] = {}
-    for mode in modes_of(environment.image, host.container_runtime):
-        for verdict in _in_mode(host, environment, mode, judge):
-            by_stack.setdefault((verdict.framework, verdict.gpu_id), []).append(verdict)
-    return list(map(_whichever_mode, by_stack.values()))
+    by_framework: dict[str, list[Verdict]] = {}
+    for mode in modes_of(environment.image, host_gpu.snapshot.container_runtime):
+        for verdict in _in_mode(environment, mode, host_gpu, judge):
+            by_framework.setdefault(verdict.framework, []).append(verdict)
+    return list(map(_whichever_mode, by_framework.values()))
 
 
-def _in_mode(host: Snapshot, environment: Environment, mode: Mode, judge: _Judge) -> list[Verdict]:
-    image = environment.image
-    gpus = {id_of(one.gpu) if one.gpu else "": one for one in host_gpus(host)}
-    verdicts = list(judge(*with_driver(host, environment, mode)))
+def _in_mode(
+    environment: Environment, mode: Mode, host_gpu: HostGpu, judge: _Judge
+) -> list[Verdict]:
+    image, of_host = environment.image, host_findings(host_gpu)
+    verdicts = judge(host_gpu, injection_of(environment, mode, host_gpu))
     for verdict in verdicts:
-        host_gpu = gpus[verdict.gpu_id]
-        of_host, findings = host_findings(host_gpu), list(verdict.findings)
+        findings = list(verdict.findings)
         if not any(
             found.cause == "driver-mismatch" and found.status == "broken" for found in findings
         ):
@@ -39,7 +39,7 @@ def _in_mode(host: Snapshot, environment: Environment, mode: Mode, judge: _Judge
                 image, verdict.libraries.get(LIBCUDA, ""), host_gpu
             )
         for found in findings:
-            if found not in of_host:
+            if not host_gpu.sweep and found not in of_host:
                 set_fix(found, fix_in_image(found, verdict, environment))
         # What stops the container from starting comes before what would fail inside it.
         first = [*(f for f in findings if f in of_host), *images.is_for_this_cpu(image, host_gpu)]

@@ -9,7 +9,7 @@ from gpufleet_compat.judge.addons import Addons, unread_sites
 from gpufleet_compat.judge.supported_versions import what_would_work
 from gpufleet_compat.model.findings import Fix, unknown
 from gpufleet_compat.model.status import rank
-from gpufleet_compat.rules import GPU_RULES, HOST_RULES, IMPORT_RULES
+from gpufleet_compat.rules import GPU_RULES, HOST_RULES, IMPORT_RULES, Rule
 from gpufleet_compat.rules.libraries import unreadable_libraries
 from gpufleet_compat.rules.packages import files_are_missing
 from gpufleet_compat.rules.standalone import left_on_the_cpu
@@ -47,9 +47,10 @@ def judge_stack(subject: StackWithAddons, host_gpu: HostGpu) -> Verdict:
             findings.sort(key=lambda found: found.cause != "package-conflict")
         verdict = verdict_from(host_gpu, findings)
         if was_read:
-            _add_what_was_checked(verdict, subject, host_gpu, on_gpu)
-        if was_read and stack.build.uses_cuda:
-            _add_what_it_loads(verdict, stack, host_gpu)
+            verdict.MergeFrom(host_gpu.once((_details, id(stack)), _details, subject, host_gpu))
+        # The framework may take any toolkit, but an add-on that compiles with it does not.
+        if stack.is_described and any(found.cause == "build-tools" for found in findings):
+            verdict.would_work.pop("cuda", None)
     except Exception as error:
         verdict = verdict_from(host_gpu, [rules_failed(stack.environment.path, error)])
     verdict.framework, verdict.version = stack.build.framework, stack.build.version
@@ -70,10 +71,10 @@ def rules_failed(environment: str, error: Exception) -> Finding:
     return unknown(RULES_FAILED, type(error).__name__, fix=report)
 
 
-def _add_what_was_checked(
-    verdict: Verdict, subject: StackWithAddons, host_gpu: HostGpu, on_gpu: bool
-) -> None:
-    stack, addons = subject
+def _details(subject: StackWithAddons, host_gpu: HostGpu) -> Verdict:
+    """Return the part of a verdict that says what was checked, and what gets loaded."""
+    (stack, addons), verdict = subject, Verdict()
+    on_gpu = bool(stack.build.uses_cuda and host_gpu.gpu)
     if not any(addon.is_framework for addon in addons.members):
         parts = "packages, libraries, GPU code, driver" if on_gpu else "packages"
         how = "catalogue" if stack.is_described else parts
@@ -83,6 +84,9 @@ def _add_what_was_checked(
     is_current = host_gpu.snapshot.reads_distributions or stack.is_described or addons.members
     if probes == {Probe.NOT_COLLECTED} and not is_current:
         verdict.not_judged.append("add-ons, which its agent is too old to read")
+    if stack.build.uses_cuda:
+        _add_what_it_loads(verdict, stack, host_gpu)
+    return verdict
 
 
 def _add_what_it_loads(verdict: Verdict, stack: Stack, host_gpu: HostGpu) -> None:
@@ -93,9 +97,6 @@ def _add_what_it_loads(verdict: Verdict, stack: Stack, host_gpu: HostGpu) -> Non
         verdict.cudnn_version = load.cudnn_version
     if stack.is_described:
         verdict.would_work.update(what_would_work(stack, host_gpu))
-        # The framework may take any toolkit, but an add-on that compiles with it does not.
-        if any(found.cause == "build-tools" for found in verdict.findings):
-            verdict.would_work.pop("cuda", None)
         return
     for name, loaded in load.process.loaded.items():
         if nvidia.is_nvidia_library(name) and name not in load.process.missing:
@@ -111,23 +112,31 @@ def _stack_findings(stack: Stack, host_gpu: HostGpu) -> list[Finding]:
         fix = run_check if stack.is_described else MAKE_READABLE
         return [unknown(f"{stack.title} could not be read.", f"{build.probe.detail}.", fix=fix)]
     # Its own libraries say where CUDA is looked for, so no search can be replayed without them.
-    if build.uses_cuda and (unread := list(unreadable_libraries(stack, own=True))):
+    if build.uses_cuda and (unread := host_gpu.once((_unread, id(stack)), _unread, stack)):
         return unread[:1]
-    findings = [finding for rule in IMPORT_RULES for finding in rule(stack, host_gpu)]
-    if on_cpu := left_on_the_cpu(stack, host_gpu):
+    findings = _apply(IMPORT_RULES, stack, host_gpu)
+    if on_cpu := host_gpu.once((left_on_the_cpu, id(stack)), left_on_the_cpu, stack, host_gpu):
         return [*findings, on_cpu]
     if build.uses_cuda or host_gpu.has_no_gpu:
         findings = host_findings(host_gpu) + findings
     # With no card known and no answer from the driver, what is missing may not matter.
     if build.uses_cuda and host_gpu.gpu:
-        findings += [finding for rule in GPU_RULES for finding in rule(stack, host_gpu)]
+        findings += _apply(GPU_RULES, stack, host_gpu)
     # A slow start does not matter on a GPU that the build cannot use at all.
     is_too_new = any((f.status, f.cause) == ("broken", "gpu-too-new") for f in findings)
     return [finding for finding in findings if not (is_too_new and finding.cause == "ptx-jit")]
 
 
+def _unread(stack: Stack) -> list[Finding]:
+    return list(unreadable_libraries(stack, own=True))
+
+
+def _apply(rules: list[Rule], stack: Stack, host_gpu: HostGpu) -> list[Finding]:
+    return [found for rule in rules for found in host_gpu.findings(rule, stack, host_gpu)]
+
+
 def host_findings(host_gpu: HostGpu) -> list[Finding]:
-    return [finding for rule in HOST_RULES for finding in rule(host_gpu)]
+    return [found for rule in HOST_RULES for found in host_gpu.findings(rule, host_gpu)]
 
 
 def verdict_from(host_gpu: HostGpu, findings: list[Finding]) -> Verdict:

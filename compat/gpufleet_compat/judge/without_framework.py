@@ -1,5 +1,7 @@
 """Verdicts on a distribution that has no framework, and on an environment with no GPU package."""
 
+from copy import deepcopy
+
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.judge.addons import Addons, unread_sites
 from gpufleet_compat.judge.stack import host_findings, rules_failed, verdict_from
@@ -32,6 +34,7 @@ def judge_alone(alone: Addons, host_gpu: HostGpu) -> Verdict | None:
 def _on_gpu(alone: Addons, host_gpu: HostGpu) -> list[Finding]:
     findings = host_findings(host_gpu) + (alone.gpu_findings(host_gpu) if host_gpu.gpu else [])
     if not alone.members[0].needs_gpu:
+        findings = deepcopy(findings)
         for found in findings:
             found.status = "cpu-only" if found.status == "broken" else found.status
     return findings

@@ -99,7 +99,7 @@ def driver_is_new_enough(addon: Addon, host_gpu: HostGpu) -> Iterator[Finding]:
         needs_jit = bool(capability) and _fit(module, capability) == "ptx"
         minimum = nvidia.paired_driver(cuda, os) if needs_jit else nvidia.minimum_driver(cuda, os)
         if minimum:
-            too_old, needed = is_older(driver, minimum), f"driver {minimum} or later"
+            too_old, needed = host_gpu.ask(is_older, driver, minimum), f"driver {minimum} or later"
         else:
             parts, ceiling = 2 if needs_jit else 1, host_gpu.driver.max_cuda_version or cuda
             too_old = release_tuple(ceiling)[:parts] < release_tuple(cuda)[:parts]

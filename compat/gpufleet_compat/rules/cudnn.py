@@ -69,10 +69,11 @@ def _is_for_this_cuda(stack: Stack, host_gpu: HostGpu) -> Iterator[Finding]:
             yield unknown(summary, stack.explain_choice(cudnn), cause="cudnn-mismatch", fix=TRY_IT)
         return
     # It carries a CUDA runtime of its own, which the driver must be able to run.
-    driver = nvidia.minimum_driver(theirs, host_gpu.driver_os)
-    driver_too_old = is_older(host_gpu.driver_version or "9999", driver or "0")
+    driver = nvidia.minimum_driver(theirs, host_gpu.driver_os) or "0"
+    needs_more = is_older(cuda, theirs) and is_older(cuda, "11")
     other_major = release_tuple(theirs)[:1] != release_tuple(cuda)[:1]
-    if other_major or (driver_too_old and is_older(cuda, theirs) and is_older(cuda, "11")):
+    version = host_gpu.driver_version or "9999"
+    if other_major or (needs_more and host_gpu.ask(is_older, version, driver)):
         summary = (
             f"{stack.title} is built for CUDA {minor_of(cuda)}, and its cuDNN for CUDA {theirs}."
         )

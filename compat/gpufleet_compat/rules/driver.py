@@ -66,19 +66,21 @@ def _supports_gpu(host_gpu: HostGpu) -> Iterator[Finding]:
     version = host_gpu.driver_version
     if not architecture or not version:
         return
-    branch, gpu = nvidia.branch_of(version), host_gpu.gpu_name
+    gpu, last = host_gpu.gpu_name, architecture.last_branch
     card = f"{gpu} is a {architecture.name} card, of compute capability {host_gpu.capability}."
     is_listed = host_gpu.gpu and host_gpu.gpu.listed_by_nvml
-    if architecture.last_branch and branch > architecture.last_branch:
+    if last and not host_gpu.ask(_is_before_branch, version, last + 1):
         yield finding(
             "broken",
             "driver-drops-gpu",
             f"Driver {version} no longer supports {gpu}.",
-            evidence=[card, f"The last driver branch for it is {architecture.last_branch}."],
+            evidence=[card, f"The last driver branch for it is {last}."],
             symptom=f"NVRM: The {version} NVIDIA driver will ignore this GPU",
-            fix=Fix(install_driver(host_gpu, f"a driver of branch {architecture.last_branch}")),
+            fix=Fix(install_driver(host_gpu, f"a driver of branch {last}")),
         )
-    elif architecture.verified and branch < architecture.first_branch:
+    elif architecture.verified and host_gpu.ask(
+        _is_before_branch, version, architecture.first_branch
+    ):
         yield finding(
             "broken",
             "driver-too-old",
@@ -98,6 +100,10 @@ def _supports_gpu(host_gpu: HostGpu) -> Iterator[Finding]:
                 symptom="nvidia-smi: No devices were found",
                 fix=Fix(install_driver(host_gpu, f"the driver's {architecture.module} module")),
             )
+
+
+def _is_before_branch(driver: str, branch: int) -> bool:
+    return nvidia.branch_of(driver) < branch
 
 
 def _only_lacks_nvml(host_gpu: HostGpu) -> bool:

@@ -9,7 +9,13 @@ from gpufleet_compat.fixes.other_builds import switch_build
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.loader.glibc import LoadedLibrary
 from gpufleet_compat.model.findings import TRY_IT, Fix, finding, unknown
-from gpufleet_compat.model.versions import is_older, minor_of, prefix_matches, release_tuple
+from gpufleet_compat.model.versions import (
+    Numbers,
+    is_older,
+    minor_of,
+    prefix_matches,
+    release_tuple,
+)
 from gpufleet_compat.stack import Stack
 from gpufleet_proto.facts_pb2 import Driver, Probe
 from gpufleet_proto.verdicts_pb2 import Finding
@@ -94,14 +100,14 @@ def _no_library(host_gpu: HostGpu) -> Finding:
 
 
 def _is_of_another_release(libcuda: LoadedLibrary, host_gpu: HostGpu) -> bool:
-    version = libcuda.library.version
+    version = host_gpu.release_of(libcuda.library)
     is_release = release_tuple(version)[:1] >= (300,) and host_gpu.driver_os == "linux"
-    return is_release and not prefix_matches(version, host_gpu.driver_version or "")
+    return is_release and not host_gpu.ask(prefix_matches, host_gpu.driver_version or "", version)
 
 
 def _is_forward_compatible(libcuda: LoadedLibrary, host_gpu: HostGpu) -> bool | None:
     """Return whether cuda-compat can run this libcuda on the card, or None if that is not known."""
-    if not is_older(host_gpu.driver_version or "", libcuda.library.version):
+    if not host_gpu.ask(is_older, host_gpu.driver_version or "", libcuda.library.version):
         return False
     name = host_gpu.gpu.name if host_gpu.gpu else ""
     answers = (answer for names, answer in _FORWARD_COMPATIBLE if re.search(names, name, re.I))
@@ -128,18 +134,21 @@ def driver_needed(stack: Stack, host_gpu: HostGpu) -> tuple[str | None, str]:
     return nvidia.minimum_driver(cuda, host_gpu.driver_os), f"It is built for CUDA {cuda}"
 
 
+def _cuda_major(driver: str) -> Numbers:
+    return release_tuple(nvidia.newest_cuda(driver) or "")[:1]
+
+
 def driver_is_new_enough(stack: Stack, host_gpu: HostGpu) -> Iterator[Finding]:
     version, cuda = effective_driver(stack, host_gpu), stack.needs.cuda
     # The rule on opened libraries reports a build whose CUDA is not known.
     if host_gpu.driver.probe.state == Probe.ASSUMED or not cuda:
         return
     minimum, why = driver_needed(stack, host_gpu)
-    ceiling = host_gpu.driver.max_cuda_version or nvidia.newest_cuda(version or "")
+    stated = host_gpu.driver.max_cuda_version
     if version and minimum:
-        too_old, needed = is_older(version, minimum), f"driver {minimum} or later"
-    elif ceiling:
-        too_old = release_tuple(ceiling)[:1] < release_tuple(cuda)[:1]
-        needed = f"a driver for CUDA {cuda}"
+        too_old, needed = host_gpu.ask(is_older, version, minimum), f"driver {minimum} or later"
+    elif major := release_tuple(stated)[:1] or host_gpu.ask(_cuda_major, version or ""):
+        too_old, needed = major < release_tuple(cuda)[:1], f"a driver for CUDA {cuda}"
     else:
         if host_gpu.driver.nvml == Driver.ANSWERED:
             fix = Fix("Compare with the CUDA version that nvidia-smi prints.", ("nvidia-smi",))
@@ -148,6 +157,7 @@ def driver_is_new_enough(stack: Stack, host_gpu: HostGpu) -> Iterator[Finding]:
         return
     if too_old:
         upgrade = install_driver(host_gpu, needed)
+        ceiling = stated or nvidia.newest_cuda(version or "")
         yield finding(
             "broken",
             "driver-too-old",

@@ -86,13 +86,17 @@ def asks_for_cuda(image: Image, mode: Mode, host_gpu: HostGpu) -> Iterator[Findi
         )
 
 
+def _is_of_branch(driver: str, *branches: int) -> bool:
+    return nvidia.branch_of(driver) in branches
+
+
 def compat_suits_branch(image: Image, libcuda: str, host_gpu: HostGpu) -> Iterator[Finding]:
     """Report a cuda-compat library that is loaded, though it is not for the host's branch."""
     compat, driver = image.cuda_compat, host_gpu.driver_version
     if not (compat.driver_branches and driver and libcuda == compat.path):
         return
     own = nvidia.branch_of(compat.driver_version)
-    if nvidia.branch_of(driver) not in (own, *compat.driver_branches):
+    if not host_gpu.ask(_is_of_branch, driver, own, *compat.driver_branches):
         branches = ", ".join(map(str, compat.driver_branches))
         yield finding(
             "broken",

@@ -1,14 +1,16 @@
 """Edits that change the GPUs, the driver or the kernel module in a Snapshot."""
 
+from collections.abc import Iterator
+
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.catalogue.gpu_names import model_named
 from gpufleet_compat.containers import modes
 from gpufleet_compat.described.description import NONE
 from gpufleet_compat.described.facts import synthetic
 from gpufleet_compat.described.snapshot import driver_of
-from gpufleet_compat.host_gpu import all_folders, capability_of
-from gpufleet_compat.model.versions import prefix_matches
-from gpufleet_proto.facts_pb2 import CdiSpec, Driver, Gpu, Snapshot
+from gpufleet_compat.host_gpu import HostGpu, all_folders, capability_of, is_of_driver
+from gpufleet_compat.model.versions import prefix_matches, release_tuple
+from gpufleet_proto.facts_pb2 import Driver, Gpu, Library, Snapshot
 
 
 def replace_gpus(snapshot: Snapshot, name: str) -> None:
@@ -38,13 +40,11 @@ def change_driver(snapshot: Snapshot, version: str, module: str) -> None:
         gpu.listed_by_nvml, gpu.bound_to = True, "nvidia"
         gpu.ClearField("nvml_error")
         gpu.ClearField("recovery_action")
-    in_folders = [library for folder in all_folders(snapshot) for library in folder.libraries]
-    for library in [*snapshot.system.cache, *in_folders]:
-        is_libcuda = nvidia.library_of(library.name) == "cuda"
-        if version and is_libcuda and prefix_matches(library.version, old):
+    for library in _libraries(snapshot) if version else ():
+        if is_of_driver(library, old):
             library.version = version
-    for spec in snapshot.container_runtime.cdi_specs if version not in ("", NONE) else ():
-        _after_upgrade(spec, version)
+    if version not in ("", NONE):
+        upgrade_cdi_specs(HostGpu(snapshot, None))
     needed = {_module_for(gpu) for gpu in _attached_gpus(snapshot)}
     no_module_suits_all = snapshot.host.os == "linux" and {"open", "proprietary"} <= needed
     if snapshot.driver.nvml == Driver.ANSWERED and (module or no_module_suits_all):
@@ -52,17 +52,31 @@ def change_driver(snapshot: Snapshot, version: str, module: str) -> None:
         _unlist_unsupported(snapshot)
 
 
-def _after_upgrade(spec: CdiSpec, version: str) -> None:
-    """Bring a CDI spec to the next boot. It names the driver's files by their full version."""
-    if not (made_for := modes.driver_of(spec)):
-        return
-    if spec.is_regenerated:
-        spec.libcuda = spec.libcuda.replace(made_for, version)
-        del spec.missing_files[:]
-    elif not prefix_matches(made_for, version):
-        spec.missing_files[:] = dict.fromkeys([spec.libcuda, *spec.missing_files])
-    elif version == made_for:
-        spec.missing_files[:] = [path for path in spec.missing_files if made_for not in path]
+def _libraries(snapshot: Snapshot) -> Iterator[Library]:
+    yield from snapshot.system.cache
+    for folder in all_folders(snapshot):
+        yield from folder.libraries
+    for environment in snapshot.environments:
+        yield from (*environment.preloads, *environment.linked)
+
+
+def upgrade_cdi_specs(host: HostGpu) -> None:
+    """Bring the CDI specs to the next boot. They name the driver's files by their full version."""
+    version = host.driver.library_version
+    for spec in host.snapshot.container_runtime.cdi_specs:
+        if not (made_for := modes.driver_of(spec)):
+            continue
+        if spec.is_regenerated:
+            spec.libcuda = spec.libcuda.replace(made_for, version)
+            del spec.missing_files[:]
+        elif not host.ask(prefix_matches, version, made_for):
+            spec.missing_files[:] = dict.fromkeys([spec.libcuda, *spec.missing_files])
+        elif host.ask(_is_same_release, version, made_for):
+            spec.missing_files[:] = [path for path in spec.missing_files if made_for not in path]
+
+
+def _is_same_release(driver: str, other: str) -> bool:
+    return release_tuple(driver) == release_tuple(other)
 
 
 def _attached_gpus(snapshot: Snapshot) -> list[Gpu]:

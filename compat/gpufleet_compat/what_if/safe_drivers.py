@@ -1,15 +1,23 @@
 """The driver branches that would break nothing."""
 
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.catalogue.driver_sweep import Position, position_of
 from gpufleet_compat.diff.snapshots import JudgedSnapshot
 from gpufleet_compat.host_gpu import host_gpus
-from gpufleet_compat.judge.stack import host_findings
 from gpufleet_compat.model.status import WORKING, newly_fails
-from gpufleet_compat.what_if.driver_edits import change_driver
-from gpufleet_compat.what_if.edits import Edited, differences, not_judged
+from gpufleet_compat.what_if.driver_outcomes import (
+    OtherDrivers,
+    Outcome,
+    Replayed,
+    fails_to_drive,
+    naming,
+)
+from gpufleet_compat.what_if.edits import Edited
 from gpufleet_proto.facts_pb2 import Snapshot
 
 
@@ -24,27 +32,38 @@ class Trial:
 
 def try_branches(before: JudgedSnapshot, edited: Edited, module: str = "") -> dict[int, Trial]:
     """Install each branch on top of the other changes. Leave out those that break something."""
-    trials = {}
-    for branch in nvidia.branches(verified_only=True):
-        snapshot = Snapshot()
-        snapshot.CopyFrom(edited.snapshot)
-        # Every upgrade outdates a CDI spec, so that speaks against no branch.
-        for spec in snapshot.container_runtime.cdi_specs:
-            spec.is_regenerated = True
-        change_driver(snapshot, str(branch), module)
-        if driver_fails(snapshot):
-            continue
-        after = JudgedSnapshot(snapshot)
-        if not any(
+    outcomes = OtherDrivers(before, Replayed(edited.snapshot), module).with_new_cdi_specs
+    return {
+        branch: Trial(
+            outcome.working_count, naming(str(branch), outcome.not_judged) | edited.doubts
+        )
+        for outcome, branches in safe_outcomes(outcomes)
+        for branch in branches
+    }
+
+
+def safe_outcomes(outcomes: Sequence[Outcome]) -> Iterator[tuple[Outcome, list[int]]]:
+    """Yield each outcome that runs every GPU and breaks nothing, with its branches, if any."""
+    ends = [bisect_left(_branches(), position_of(one.first)) for one in outcomes]
+    for outcome, start, end in zip(outcomes, ends, [*ends[1:], None], strict=True):
+        breaks = any(
             newly_fails(verdict) or (verdict.was in WORKING and verdict.status not in WORKING)
-            for verdict in differences(before, after)
-        ):
-            working = sum(verdict.status in WORKING for verdict in after.verdicts)
-            trials[branch] = Trial(working, not_judged(after) | edited.doubts)
-    return trials
+            for verdict in outcome.verdicts
+        )
+        if not (breaks or outcome.driver_fails) and (branches := _branches()[start:end]):
+            yield outcome, [int(position[0]) for position in branches]
+
+
+@cache
+def _branches() -> list[Position]:
+    return [position_of(str(branch)) for branch in nvidia.branches(verified_only=True)]
 
 
 def safe_branches(host: Snapshot, parts: Sequence[dict[int, Trial]]) -> list[int]:
+    return safe_among(parts, driver_fails(host))
+
+
+def safe_among(parts: Sequence[dict[int, Trial]], driver_has_failed: bool) -> list[int]:
     """Return the branches that suit every part of a host, such as each of its environments.
 
     Where the driver itself has failed nothing works now, so the branches that fix most are given.
@@ -54,14 +73,9 @@ def safe_branches(host: Snapshot, parts: Sequence[dict[int, Trial]]) -> list[int
         for branch in parts[0]
         if all(branch in trials for trials in parts)
     }
-    enough = max(working.values(), default=0) if driver_fails(host) else 0
+    enough = max(working.values(), default=0) if driver_has_failed else 0
     return [branch for branch, count in working.items() if count >= enough]
 
 
 def driver_fails(snapshot: Snapshot) -> bool:
-    """Return True if the driver cannot run one of the GPUs. A card's own fault does not count."""
-    return any(
-        finding.cause.startswith("driver-") and finding.cause != "driver-stuck"
-        for host_gpu in host_gpus(snapshot)
-        for finding in host_findings(host_gpu)
-    )
+    return fails_to_drive(host_gpus(snapshot))

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import nullcontext
+from functools import partial
 from itertools import count
 from types import SimpleNamespace
 
@@ -40,23 +41,23 @@ class SteppedServer:
 
     def report(self, *snapshots, transactions=()):
         for snapshot in snapshots:
-            name = snapshot.host.name
-            if name not in self._ids:
-                with self.database.writing() as connection:
-                    self._ids[name] = hosts.enrol(connection, name, Origin())
-            sequence = next(self._sequence)
-            request = ReportRequest(sequence=sequence, snapshot=snapshot, transactions=transactions)
-            self._call_as(self._ids[name], request)
+            self.call_for(snapshot, transactions)()
 
-    def _call_as(self, host_id, request):
-        """Call the real Report handler, with no socket and no credential."""
+    def call_for(self, snapshot, transactions=()):
+        """Return a call of the real Report handler, with no socket and no credential."""
+        name = snapshot.host.name
+        if name not in self._ids:
+            with self.database.writing() as connection:
+                self._ids[name] = hosts.enrol(connection, name, Origin())
+        host_id, sequence = self._ids[name], next(self._sequence)
+        request = ReportRequest(sequence=sequence, snapshot=snapshot, transactions=transactions)
         with self.database.reading() as connection:
             caller = SimpleNamespace(id=0, uses=None, host=hosts.by_id(connection, host_id))
         guard = SimpleNamespace(admitting=lambda *_: nullcontext(caller))
         queue = ReportQueue(self.database)
         service = AgentService(guard, self.database, self.alert_context, queue, None, [])
         context = SimpleNamespace(time_remaining=lambda: 20)
-        service.Report(iter([request.SerializeToString()]), context)
+        return partial(service.Report, iter([request.SerializeToString()]), context)
 
     def send(self, rounds=4, seconds=3):
         """Run every sender a few times, so many seconds apart."""

@@ -76,9 +76,9 @@ def store(
         label = hosts.label_for(connection, host, name)
     else:
         label = host_identity.label_for_new_host(connection, host, name, report.snapshot.host.os)
-    host = hosts.change(
+    host = hosts.changed(
         connection,
-        host.id,
+        host,
         last_seen=time.time(),
         goodbye=None,
         name=name,

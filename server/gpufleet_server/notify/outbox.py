@@ -20,6 +20,8 @@ from gpufleet_server.store.tables import alerts, outbox
 # The furthest that a lease or a back-off moves a row's due time.
 MAX_DELAY_SECONDS = 360
 
+_ADD = insert(outbox)
+
 
 def enqueue(
     connection: Connection,
@@ -40,12 +42,13 @@ def enqueue(
     now = time.time()
     shared = {"alert_id": alert.id, "topic": _topic(alert), "created_at": now, "due_at": now}
     if rows:
-        connection.execute(insert(outbox), [{**row, **shared, "attempts": 0} for row in rows])
+        connection.execute(_ADD, [{**row, **shared, "attempts": 0} for row in rows])
 
 
-def load(connection: Connection, ids: Sequence[int]) -> list[Alert]:
-    query = select(outbox.c.body).where(outbox.c.id.in_(ids)).order_by(outbox.c.id)
-    return [Alert.FromString(body) for body in connection.scalars(query)]
+def load(connection: Connection, ids: Sequence[int]) -> dict[int, bytes]:
+    """Return the bodies of those of these rows that still exist."""
+    query = select(outbox.c.id, outbox.c.body).where(outbox.c.id.in_(ids))
+    return dict(connection.execute(query).all())
 
 
 def is_firing(row: Row[Any]) -> bool:

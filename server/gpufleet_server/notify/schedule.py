@@ -121,7 +121,7 @@ class Schedule:
 
     def _alert(self, row: Row[Any]) -> Alert:
         """Load the row's alert, or an empty one if another server has just dropped the row."""
-        return next(iter(load(self._connection, [row.id])), Alert())
+        return Alert.FromString(load(self._connection, [row.id]).get(row.id, b""))
 
     def _is_to_owner(self, row: Row[Any]) -> bool:
         return row.recipient not in self._channel.audience

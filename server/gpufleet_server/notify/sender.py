@@ -3,8 +3,8 @@
 import logging
 import random
 import time
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,8 @@ from gpufleet_server.store.tables import alerts, outbox
 
 LEASE_SECONDS = 3 * TIMEOUT_SECONDS
 _MAX_BATCH = 25
+# One at a time, a busy server would spend most of a delivery waiting for the GIL.
+_AT_ONCE = 4
 
 log = logging.getLogger(__name__)
 
@@ -72,37 +74,51 @@ class Sender:
 
     def _send(self, batch: list[Message]) -> bool:
         """Return True if all were sent. Stop at a failure, or well before the lease runs out."""
-        stop_at, waiting, failure = time.monotonic() + TIMEOUT_SECONDS, deque(batch), None
+        stop_at = time.monotonic() + TIMEOUT_SECONDS
         sent: list[Message] = []
-        while waiting and not failure and time.monotonic() <= stop_at:
-            message = waiting.popleft()
+        untried: list[Message] = []
+        failures: list[tuple[Message, DeliveryError]] = []
+        with self.database.autocommit() as connection:
+            bodies = load(connection, _ids(batch))
+
+        def attempt(message: Message) -> None:
+            if failures or time.monotonic() > stop_at:
+                untried.append(message)
+                return
             try:
-                self._deliver(message)
+                self._deliver(message, bodies)
                 sent.append(message)
             except DeliveryError as error:
-                failure = message, error
-        untried = {"due_at": time.time(), "attempts": outbox.c.attempts - 1}
+                failures.append((message, error))
+
+        if len(batch) == 1:
+            attempt(batch[0])
+        else:
+            # A batch has at most one message for each host, so their order does not matter.
+            with ThreadPoolExecutor(_AT_ONCE, "sender") as threads:
+                list(threads.map(attempt, batch))
+        returned = {"due_at": time.time(), "attempts": outbox.c.attempts - 1}
         with self.database.writing() as connection:
             _mark(connection, _ids(sent), {"sent_at": time.time()})
-            _mark(connection, _ids(list(waiting)), untried)
-            if failure:
+            _mark(connection, _ids(untried), returned)
+            for failure in failures:
                 self._back_off(connection, *failure)
-        return not failure and not waiting
+        return len(sent) == len(batch)
 
-    def _deliver(self, message: Message) -> None:
+    def _deliver(self, message: Message, bodies: Mapping[int, bytes]) -> None:
         recipient = message.rows[0].recipient
         if message.rows[0].alert_id is None:
             self.channel.send_notice(recipient, Notice.FromString(message.rows[0].body))
             return
-        with self.database.reading() as connection:
-            due = load(connection, _ids([message]))
-            still_open = []
-            if self.channel.takes_digests and due and due[0].state == "resolved":
-                on_these_hosts = alerts.c.host_id.in_({row.host_id for row in message.rows})
-                # Only those already sent: the others may be silenced.
-                known = on_these_hosts, outbox.c.sent_at.is_not(None)
-                bodies = connection.scalars(firing_rows(self.channel.name, recipient).where(*known))
-                still_open = [Alert.FromString(body) for body in bodies]
+        due = [Alert.FromString(bodies[row]) for row in sorted(_ids([message])) if row in bodies]
+        still_open = []
+        if self.channel.takes_digests and due and due[0].state == "resolved":
+            on_these_hosts = alerts.c.host_id.in_({row.host_id for row in message.rows})
+            # Only those already sent: the others may be silenced.
+            known = on_these_hosts, outbox.c.sent_at.is_not(None)
+            with self.database.reading() as connection:
+                query = firing_rows(self.channel.name, recipient).where(*known)
+                still_open = list(map(Alert.FromString, connection.scalars(query)))
         if due:
             self.channel.send(recipient, [*map(self.hidden, due)], [*map(self.hidden, still_open)])
 

@@ -50,7 +50,7 @@ def resolve_host(
         if not clone and not _is_another_machine(connection, host, origin, gpus):
             # Its board may be new.
             hardware_id = sanitise(origin.hardware_id) or host.hardware_id
-            return ResolvedHost(host_store.change(connection, host.id, hardware_id=hardware_id))
+            return ResolvedHost(host_store.changed(connection, host, hardware_id=hardware_id))
         clone = clone or _new_clone(connection, host, origin)
         offered = tables.credentials.c.host_id == clone.id
         connection.execute(delete(tables.credentials).where(offered))

@@ -4,6 +4,7 @@ import hashlib
 import time
 import uuid
 from collections.abc import Iterable, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, insert, select, update
@@ -52,10 +53,14 @@ def locked(connection: Connection, host_id: str) -> HostRow:
     return connection.execute(_LOCK, {"host": host_id}).one()
 
 
-def change(connection: Connection, host_id: str, **columns: object) -> HostRow:
-    """Update the host's row, and return the new row."""
+def change(connection: Connection, host_id: str, **columns: object) -> None:
     connection.execute(_CHANGE, {"host": host_id, **columns})
-    return by_id(connection, host_id)
+
+
+def changed(connection: Connection, host: HostRow, **columns: object) -> HostRow:
+    """Update a locked host's row, and return it as it now is, but for its `revision`."""
+    change(connection, host.id, **columns)
+    return SimpleNamespace(**host._asdict() | columns)
 
 
 def heartbeat_seconds(host: HostRow) -> float:

@@ -1,6 +1,7 @@
 """Parses database URLs, and creates engines whose every wait has a time limit."""
 
 import os
+import re
 import socket
 import sqlite3
 import time
@@ -20,6 +21,7 @@ LOCK_SECONDS = 10
 OLDEST_SQLITE = (3, 34)
 # libpq takes these in a URL's query too.
 _PASSWORD_KEYS = ("password", "sslpassword")
+_AT_IN_PASSWORD = re.compile(r"://[^:/]*:[^@]*(?:@[^=]*|[?&](?:ssl)?password=[^@]*)@")
 PASSWORD_PLACES = (
     "Put it in ~/.pgpass or PGPASSWORD, or in a file of that form that the URL names: "
     "?passfile=FILE."
@@ -41,6 +43,9 @@ def parse_url(text: str, flag: str = "--database") -> URL:
     except (ArgumentError, ValueError):
         raise InputError(f"{flag} is not a URL. Write {_EXAMPLES}.") from None
     if url.get_backend_name() in ("postgresql", "postgres"):
+        # The rest of the password would be taken for the host, which messages show.
+        if _AT_IN_PASSWORD.search(text):
+            raise InputError(f"{flag} has an @ in its password. Write it as %40.")
         return url.set(drivername="postgresql+psycopg")
     if url.drivername != "sqlite" or url.database in (None, "", ":memory:"):
         raise InputError(f"{flag} must be {_EXAMPLES}.")

@@ -20,7 +20,8 @@ def judge(snapshot: Snapshot) -> list[Verdict]:
     that no other verdict shows. It is `unknown` if the list of environments is incomplete.
     """
     verdicts = judge_with(
-        snapshot, lambda host, environment: judge_environment(host.facts, environment.facts)
+        snapshot,
+        lambda _, environment: judge_environment(environment.host_facts, environment.facts),
     )
     last_running = {(run.environment, run.owner): run.last_running for run in activity_in(snapshot)}
     for verdict in verdicts:

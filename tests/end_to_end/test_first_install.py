@@ -1,20 +1,17 @@
 """The whole path, from the built wheel to Prometheus, on a real TensorFlow."""
 
-import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.support.programs import require
 from tests.support.services import Agent, Prometheus, Server, wait_until
+from tests.support.wine import CACHE, CHECKOUT, uv
 from tests.support.workstation import assert_one_line_error
 from tools.stand_in import Card
 
-CHECKOUT = Path(__file__).parents[2]
-CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "gpufleet-tests"
 SERVER_LIBRARIES = {
     "alembic",
     "cryptography",
@@ -38,6 +35,13 @@ def venv_with(folder, *requirements):
     return folder
 
 
+def quick_venv_with(folder, requirement):
+    """uv links the files from its cache, where pip would unpack and compile each."""
+    uv("venv", "--no-project", "--python", sys.executable, folder)
+    uv("pip", "install", "--python", folder, requirement)
+    return folder
+
+
 def installed(environment):
     (site,) = environment.glob("lib/python*/site-packages")
     return dict(path.stem.lower().split("-") for path in site.glob("*.dist-info"))
@@ -46,7 +50,7 @@ def installed(environment):
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")
-    subprocess.run([sys.executable, "-m", "uv", "build", "-q", "-o", folder, CHECKOUT], check=True)
+    uv("build", "-o", folder)
     return next(folder.glob("*.whl"))
 
 
@@ -98,8 +102,8 @@ def test_an_older_cudnn_over_a_real_tensorflow_alerts_and_resolves(
     station, started, receiver, wheel, real_tensorflow, tmp_path
 ):
     plain, full = (
-        venv_with(tmp_path / "plain", wheel),
-        venv_with(tmp_path / "full", f"{wheel}[server]"),
+        quick_venv_with(tmp_path / "plain", wheel),
+        quick_venv_with(tmp_path / "full", f"{wheel}[server]"),
     )
     assert not SERVER_LIBRARIES & installed(plain).keys()
     station.program = full / "bin/gpufleet"

@@ -14,7 +14,7 @@ PACKAGE = GpuPackage(
     opens=("nvrtc",),
     ptx_variable="CUPY_COMPILE_WITH_PTX",
     on_demand=("cublas", "cufft", "curand", "cusolver", "cusparse"),
-    search=Search("cupy/_environment.py", "pathfinder"),
+    search=Search("cupy/_environment.py", "pathfinder", since="14"),
     finds_linked_dlls=True,
     not_opened="CuPy failed to load {name}, or DynamicLibNotFoundError, at the first computation",
 )

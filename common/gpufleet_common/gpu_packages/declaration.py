@@ -14,6 +14,8 @@ class Search(NamedTuple):
     text: str
     # Whether it goes on to conda's prefix and to toolkits.
     beyond_pip: bool = True
+    # The first release that has it, by which a described stack goes. Without one, none has it.
+    since: str = ""
 
 
 class GpuPackage(NamedTuple):

@@ -30,6 +30,9 @@ def compiler_is_there(stack: Stack, host_gpu: HostGpu) -> Iterator[Finding]:
         return
     parts = _reachable_parts(stack, xla)
     assemblers = [part for part in parts if part.name == "ptxas"]
+    if stack.is_described and assemblers and assemblers[0].version:
+        # It takes the one that is named, whatever toolkit is assumed to lie behind that.
+        assemblers = [part for part in assemblers if part.version]
     fitting = [part for part in assemblers if _compiles_for(part, host_gpu.capability)]
     is_needed = xla.compiles != "rarely"
     has_other_way = xla.can_use_nvjitlink and stack.load.chosen("nvJitLink")

@@ -89,6 +89,10 @@ def build_of(resolved: ResolvedBuild, site: str) -> Build:
         build.sass.extend(row.sass)
         build.ptx.extend(row.ptx)
         build.library_suffixes.update(row.suffixes)
+        package = FRAMEWORKS[framework].package
+        since = package.search.since if package.search else ""
+        if since and not is_older(row.version, since):
+            build.preloads.extend(package.opens)
         folders = [f"{site}/nvidia/{folder}/lib" for folder in row.nvidia_folders] + [build.path]
         entry = build.entry_points.add(name=framework, path=paths.join(build.path, framework))
         entry.needed.extend(row.links)

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.frameworks import FRAMEWORKS
-from gpufleet_compat.frameworks.addon_modules import Loaded, Selection, loaded_modules
+from gpufleet_compat.frameworks.addon_modules import Failure, Loaded, Selection, loaded_modules
 from gpufleet_compat.frameworks.base import Framework
 from gpufleet_compat.loader.glibc import LibraryIndex
 from gpufleet_compat.model.launches import Imports, Launch
@@ -17,6 +17,7 @@ from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 
 # Their usual builds carry GPU code, which they run only if a program asks for it.
 _ON_THE_CPU_BY_DEFAULT = ("catboost", "lightgbm", "open3d", "taichi", "warp-lang", "xgboost")
+_NVIDIAS = re.compile(r"(lib)?(cu(blas|dnn|fft|file|rand|solver|sparse)|nccl|nv(jpeg|shmem))")
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,10 +70,18 @@ class Addon:
         is_chosen = any(loaded.module in for_gpu for loaded in selection.loaded)
         # With no framework and no choice, any use of the GPU goes through that one module.
         if len(for_gpu) == 1 and self.host_has_gpu and not (stack or is_chosen):
-            selection.loaded.append(
-                Loaded(for_gpu[0], "broken" if self._is_for_gpu else "degraded")
-            )
+            selection.loaded.append(Loaded(for_gpu[0], self._without_gpu_module))
         return selection
+
+    @cached_property
+    def candidates(self) -> list[Loaded]:
+        """Its own modules for a GPU, of which one must load, where nothing shows which it picks."""
+        is_chosen = any(_uses_cuda(loaded.module) for loaded in self.selection.loaded)
+        if self.stack or is_chosen or not (self.host_has_gpu and self.uses_cuda):
+            return []
+        for_gpu = [module for module in self.modules if _uses_cuda(module)]
+        own = [module for module in for_gpu if not is_nvidias(module)]
+        return [Loaded(module, self._without_gpu_module) for module in own or for_gpu]
 
     @cached_property
     def uses_cuda(self) -> bool:
@@ -84,6 +93,10 @@ class Addon:
     @property
     def _is_for_gpu(self) -> bool:
         return bool(re.search(r"gpu|cuda|-cu\d+", self.name))
+
+    @property
+    def _without_gpu_module(self) -> Failure:
+        return "broken" if self._is_for_gpu else "degraded"
 
     @property
     def needs_gpu(self) -> bool:
@@ -106,6 +119,11 @@ def has_gpu_code(module: CompiledModule) -> bool:
 
 def links_cuda(module: CompiledModule) -> bool:
     return any(map(nvidia.is_nvidia_library, module.library.needed))
+
+
+def is_nvidias(module: CompiledModule) -> bool:
+    """Return whether it is a copy of one of NVIDIA's libraries."""
+    return bool(_NVIDIAS.match(module.library.name))
 
 
 def _uses_cuda(module: CompiledModule) -> bool:

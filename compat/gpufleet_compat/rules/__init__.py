@@ -64,6 +64,7 @@ ADDON_IMPORT_RULES: list[Callable[[Addon], Iterable[Finding]]] = _rules(
     "addon_imports:imports_are_installed",
     "numpy_abi:modules_fit_numpy",
     "linking:modules_load",
+    "linking:some_gpu_module_loads",
     "addon_builds:published_build_fits",
     "known_addon_failures:known_package_clashes",
 )

@@ -67,6 +67,25 @@ def modules_load(addon: Addon) -> Iterator[Finding]:
     yield found
 
 
+def some_gpu_module_loads(addon: Addon) -> Iterator[Finding]:
+    """Report a distribution that picks among its modules for a GPU, if none of them can load."""
+    failures = []
+    for candidate in addon.candidates:
+        # Each in a process of its own, as one failure would hide the next.
+        process, failed = _import(addon, [candidate], None)
+        if not failed:
+            return
+        failures.append((process, *failed[0]))
+    if not failures:
+        return
+    # One that may load after all leaves the whole in doubt.
+    process, module, faults = max(failures, key=lambda failure: bool(failure[2][0].doubts))
+    found = link_finding(Importer.of_addon(addon, process), faults, module.status, module.symptom)
+    if len(failures) > 1:
+        found.evidence.append(f"Each of its {len(failures)} modules for a GPU has such a fault.")
+    yield found
+
+
 def _import(
     addon: Addon, modules: list[Loaded], after: Stack | None
 ) -> tuple[Process, list[tuple[Loaded, list[LinkFault]]]]:

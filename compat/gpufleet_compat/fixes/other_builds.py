@@ -127,6 +127,8 @@ def _runs_on_gpu(row: PublishedBuild, target: _Target, capability: str) -> bool:
 def switch_build(
     stack: Stack, host_gpu: HostGpu, *, otherwise: str, alternatively: str = ""
 ) -> Fix:
+    if host_gpu.sweep:
+        return Fix(otherwise)
     target, release = _target_and_release(stack, host_gpu)
     every_gpu = sorted({gpu.capability for gpu in host_gpus(host_gpu.snapshot) if gpu.capability})
     row = _nearest(target._replace(capabilities=(*every_gpu,)), release) or _nearest(

@@ -196,11 +196,8 @@ def _compiler_fix(stack: Stack, host_gpu: HostGpu, xla: Xla) -> Fix:
 
 
 def _driver_fits_ptxas(stack: Stack, host_gpu: HostGpu, ptxas: CompilerPart) -> Iterator[Finding]:
-    ceiling = nvidia.newest_cuda(effective_driver(stack, host_gpu) or "")
     release = minor_of(ptxas.version)
-    if not ceiling or not is_older(ceiling, release):
-        return
-    if release_tuple(ceiling)[0] == release_tuple(release)[0]:
+    if ceiling := host_gpu.ask(_earlier_minor, effective_driver(stack, host_gpu) or "", release):
         major, minor = release_tuple(ceiling)
         matching = steps.install(f"nvidia-cuda-nvcc-cu{major}<{major}.{minor + 1}")
         upgrade = install_driver(host_gpu, f"a driver for CUDA {release}")
@@ -214,3 +211,10 @@ def _driver_fits_ptxas(stack: Stack, host_gpu: HostGpu, ptxas: CompilerPart) -> 
             "XLA is disabling parallel compilation",
             fix=steps.fix(stack, advice, matching),
         )
+
+
+def _earlier_minor(driver: str, release: str) -> str | None:
+    """Return a driver's CUDA, if that is an earlier release of the same major."""
+    cuda = nvidia.newest_cuda(driver) or ""
+    is_same_major = release_tuple(cuda)[:1] == release_tuple(release)[:1]
+    return cuda if is_same_major and is_older(cuda, release) else None

@@ -117,6 +117,9 @@ def _write_inventory(path: Path, rollout: Rollout) -> None:
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Give another name.") from None
     click.echo(printable(f"Wrote {path}."), err=True)
+    if apart := ansible_inventory.set_apart(rollout):
+        groups = ", ".join(f"{group} ({count:,})" for group, count in apart.items())
+        click.echo(f"Downgrades and Windows hosts have groups of their own: {groups}.", err=True)
     if names := ansible_inventory.unaddressable(rollout):
         note = "These names are shared or are no address, so each host is listed by its id"
         click.echo(printable(f"{note}: {', '.join(names)}."), err=True)

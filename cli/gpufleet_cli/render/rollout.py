@@ -3,7 +3,7 @@
 from gpufleet_cli.render.console import Printer, plain
 from gpufleet_cli.render.output import local_time
 from gpufleet_proto.fleet_pb2 import Announcement, Rollout, RolloutFix
-from gpufleet_proto.rollout_text import LISTS, alike, support_text
+from gpufleet_proto.rollout_text import LISTS, alike, has_fixes_left_out, place_text, reasons_text, support_text
 from gpufleet_proto.text import counted
 
 _STATES = {
@@ -21,13 +21,13 @@ def show_rollout(rollout: Rollout, limit: int) -> None:
         if hosts or name == "safe_now":
             out.line(plain(f"{title}: {counted(len(hosts), 'host')}", "bold"))
         for names, first in alike(hosts[:limit]):
-            out.line(
-                ", ".join(names), ": " if first.reasons else "", " ".join(first.reasons), indent=2
-            )
+            out.line(": ".join(filter(None, [", ".join(names), reasons_text(first)])), indent=2)
             for fix in first.fixes:
                 _fix(out, fix)
         if more := len(hosts[limit:]):
             out.line(f"... and {more:,} more. Raise --limit, or use --inventory.", indent=2)
+    if has_fixes_left_out(rollout):
+        out.line("Only the first fixes are shown. Narrow it with --host or --group, or add --json.")
     if rollout.HasField("support"):
         out.line()
         style = "" if rollout.support.state == "supported" else "yellow"
@@ -35,7 +35,7 @@ def show_rollout(rollout: Rollout, limit: int) -> None:
 
 
 def _fix(out: Printer, fix: RolloutFix) -> None:
-    whose = f"{fix.environment} ({fix.owner}): " if fix.environment else ""
+    whose = f"{place_text(fix.environment)} ({fix.owner}): " if fix.environment else ""
     out.line(whose, fix.problem, indent=4)
     out.line(plain("Fix: ", "green"), fix.advice, indent=6)
     for command in fix.commands:

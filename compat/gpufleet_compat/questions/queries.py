@@ -7,6 +7,7 @@ from google.protobuf.message import Message
 
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.errors import InputError, ServerError
+from gpufleet_proto.rollout_text import MAX_FIXES
 from gpufleet_proto.verdicts_pb2 import Verdict
 
 # How many entries `history` and `find` list by default.
@@ -86,6 +87,7 @@ def plan(
         limit=limit,
         with_summary=True,
         with_rollout=True,
+        max_fixes=max(MAX_FIXES, limit // 10) if limit else 0,
     )
     replies = ask("Plan", request)
     # An older server would have ignored part of the request.

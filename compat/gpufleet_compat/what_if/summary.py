@@ -36,10 +36,10 @@ class Summariser:
         self._counts: dict[str, PlanSummary.Count] = defaultdict(PlanSummary.Count)
         self._reasons: dict[str, Counter[str]] = defaultdict(Counter)
 
-    def add_host(self, subjects: Iterable[Subject], applies: bool, releases: set[str]) -> None:
+    def add_host(self, subjects: Iterable[Subject], applies: bool, releases: Iterable[str]) -> None:
         self._hosts += 1
         self._applies |= applies
-        self._releases |= releases
+        self._releases.update(releases)
         outcomes = set()
         for outcome, owner, reasons in subjects:
             count = self._counts[outcome]
@@ -85,14 +85,14 @@ def summary_of(what_if: WhatIf, snapshot: Snapshot, prediction: Prediction) -> P
         for verdict in group:
             by_path[verdict.environment].append(verdict)
         subjects += [
-            Subject(outcome, owners.get(path), reasons_of(own)) for path, own in by_path.items()
+            Subject(outcome, owners.get(path), _reasons(own)) for path, own in by_path.items()
         ]
     summariser = Summariser(what_if)
     summariser.add_host(subjects, prediction.applies, prediction.releases)
     return summariser.summary()
 
 
-def reasons_of(verdicts: Iterable[Verdict]) -> list[str]:
+def _reasons(verdicts: Iterable[Verdict]) -> list[str]:
     return [verdict.findings[0].summary for verdict in verdicts if verdict.status != "ok"]
 
 

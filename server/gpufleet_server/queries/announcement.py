@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 from gpufleet_compat.fixes.quoting import is_safe
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.errors import InputError
+from gpufleet_proto.rollout_text import place_text
 from gpufleet_proto.text import counted, printable
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.notify import notices, silences
@@ -69,11 +70,8 @@ def _rollout(fleet: Fleet, request: pb.AnnounceRequest) -> pb.Rollout:
     asked = pb.PlanRequest(selection=request.selection, edit=request.edit, brief=True)
     if not is_rollout(asked):
         raise InputError("A rollout needs a driver to install, and cannot be narrowed by owner.")
-    plan = Plan(fleet, asked)
-    sorter = Sorter(fleet, plan.what_if, plan.in_edit)
-    for _ in sorter.adding(plan.hosts()):
-        pass
-    return sorter.rollout()
+    # Only mails need the fixes.
+    return Sorter(fleet, Plan(fleet, asked)).rollout(0 if request.notify else 1)
 
 
 def _notices(
@@ -114,7 +112,8 @@ def _lines(driver: str, when: str, fixes: _Fixes, used: list[str], hides: bool) 
     if fixes:
         yield from ("", "These environments of yours would stop working. Fix them by then:")
     for host, fix in fixes[:MAX_FIXES]:
-        yield from ("", f"{fix.environment} on {host}", f"  {fix.problem}", f"  Fix: {fix.advice}")
+        yield from ("", f"{place_text(fix.environment)} on {host}")
+        yield from (f"  {fix.problem}", f"  Fix: {fix.advice}")
         if all(map(is_safe, fix.commands)):
             yield from (f"    {command}" for command in fix.commands)
     if fixes[MAX_FIXES:]:

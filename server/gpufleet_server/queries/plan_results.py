@@ -3,22 +3,30 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gpufleet_proto.verdicts_pb2 import Verdict
+from gpufleet_compat.what_if.stack_plans import Change
 from gpufleet_server.fleet.host import HostView
-from gpufleet_server.verdict_cache.cache import EnvironmentVerdicts
+from gpufleet_server.verdict_cache.cache import CachedVerdicts, EnvironmentVerdicts
+
+
+class Target(NamedTuple):
+    """A stack to edit. It has no path, so it is told whether the edit names its environment."""
+
+    stack: CachedVerdicts
+    is_named: bool
 
 
 class Effect(NamedTuple):
-    """A change's effect on one environment or a host's driver, with verdicts decoded on demand."""
+    """The changes of one outcome to an environment or to a host's driver, in brief."""
 
-    outcome: str
     owner: str
     host: HostView
     judged: EnvironmentVerdicts
-    serialised: list[bytes]
+    target: Target
+    changes: tuple[Change, ...]
 
-    def verdicts(self) -> list[Verdict]:
-        return self.host.of(self.judged, self.serialised)
+    @property
+    def outcome(self) -> str:
+        return self.changes[0].outcome
 
 
 @dataclass

@@ -2,30 +2,27 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from collections.abc import Iterator
+from functools import partial
 
 from gpufleet_compat.catalogue import driver_support
 from gpufleet_compat.described.description import NONE
-from gpufleet_compat.host_gpu import host_gpus
-from gpufleet_compat.judge.stack import host_findings
-from gpufleet_compat.model.findings import advice_and_dockerfile_lines, advice_of
+from gpufleet_compat.model.environment_names import environment_name
+from gpufleet_compat.model.findings import advice_of
 from gpufleet_compat.model.versions import release_tuple
+from gpufleet_compat.what_if import stack_plans
 from gpufleet_compat.what_if.edits import WhatIf
 from gpufleet_compat.what_if.next_boot import next_boot_risks
-from gpufleet_compat.what_if.whole_fix import whole_fix
 from gpufleet_proto import fleet_pb2 as pb
-from gpufleet_proto.verdicts_pb2 import Finding
+from gpufleet_proto.rollout_text import LISTS
 from gpufleet_server.fleet.cache import MISSED_HEARTBEATS, Fleet
 from gpufleet_server.fleet.host import HostView
+from gpufleet_server.queries.plan import Plan
 from gpufleet_server.queries.plan_results import Effect, HostResult
-from gpufleet_server.verdict_cache.cache import CachedVerdicts, EnvironmentVerdicts
+from gpufleet_server.runtime.pacing import paced
 
 # A reading this young is trusted, however often its agent usually calls.
 _FRESH_SECONDS = 30
-# How the rules offer another driver, which is no fix for this one.
-_OTHER_DRIVER = " Or keep it:"
-_NO_FIX = "No fix was found. Move to a release that suits this driver, or remove it."
 
 
 def is_rollout(request: pb.PlanRequest) -> bool:
@@ -36,76 +33,79 @@ def is_rollout(request: pb.PlanRequest) -> bool:
 
 
 class Sorter:
-    def __init__(
-        self,
-        fleet: Fleet,
-        what_if: WhatIf,
-        in_edit: Callable[[HostView, EnvironmentVerdicts], bool],
-    ) -> None:
-        self._fleet, self._what_if, self._in_edit = fleet, what_if, in_edit
-        self._edit, self._doubts = what_if.edits[0].edit, what_if.edits[0].doubts
+    def __init__(self, fleet: Fleet, plan: Plan) -> None:
+        self._fleet, self._plan, self._edit = fleet, plan, plan.what_if.edits[0].edit
         self._namesakes = Counter(host.row.name.casefold() for host in fleet.hosts())
-        self._host_findings, self._fix = cache(self._findings_after), cache(self._tried_fix)
-        self._systems: set[str] = set()
         self._rollout = pb.Rollout(driver=self._edit.driver)
+        # By list, what would break. Each is a host's entry and an effect that needs a fix.
+        self._breaks: dict[str, list[tuple[pb.RolloutHost, Effect]]] = {name: [] for name in LISTS}
+        # A host with no GPU takes no driver. One whose GPUs could not be listed may.
+        results = [r for r in plan.hosts if r.host.cards or _lacks_its_cards(r.host)]
+        bare = list(dict.fromkeys(result.host.verdicts.bare.stack for result in results))
+        unfit = fleet.verdicts.map(partial(stack_plans.unfit_after, plan.what_if), bare)
+        self._unfit = dict(zip(bare, unfit, strict=True))
+        for result in paced(results, "Sorted {} hosts"):
+            self._add(result)
 
-    def adding(self, results: Iterable[HostResult]) -> Iterator[HostResult]:
-        """Yield each result, once its host has been sorted."""
-        for result in results:
-            # A host with no GPU takes no driver. One whose GPUs could not be listed may.
-            if result.host.cards or _lacks_its_cards(result.host):
-                self._add(result)
-            yield result
-
-    def rollout(self) -> pb.Rollout:
-        supports = [driver_support.support_of(self._edit.driver, os) for os in self._systems]
-        if supports:
+    def rollout(self, max_fixes: int = 0) -> pb.Rollout:
+        """Return the lists, once. With `max_fixes`, only the first so many breaks get a fix."""
+        rollout = self._rollout
+        systems = {host.os for name in LISTS if name != "never" for host in getattr(rollout, name)}
+        if supports := [driver_support.support_of(self._edit.driver, os) for os in systems]:
             worst = min(
                 supports, key=lambda s: (driver_support.WORST_FIRST.index(s.state), s.summary)
             )
-            self._rollout.support.CopyFrom(worst)
-        return self._rollout
+            rollout.support.CopyFrom(worst)
+        breaks = [one for listed in self._breaks.values() for one in listed]
+        shown = breaks[: max_fixes or None]
+        for entry, _ in breaks[len(shown) :]:
+            entry.fixes_left_out += 1
+        jobs = [(effect.target, effect.changes[0]) for _, effect in shown]
+        fixes = self._plan.map(partial(stack_plans.fix_after, self._plan.what_if), jobs)
+        for entry, effect in paced(shown, "Worked out {} fixes"):
+            entry.fixes.append(_fix(effect, next(fixes)))
+        return rollout
 
     def _add(self, result: HostResult) -> None:
         host = result.host
         name, reasons, fixes = self._place(result)
-        if name != "never":
-            self._systems.add(host.os)
-        getattr(self._rollout, name).add(
+        entry = getattr(self._rollout, name).add(
             host=host.label,
             host_id=host.row.id,
             hostname=host.row.name if self._namesakes[host.row.name.casefold()] == 1 else None,
             os=host.os,
             driver_version=host.driver_version or None,
+            is_downgrade=_is_downgrade(host.driver_version, self._edit.driver),
             reasons=dict.fromkeys(reasons),
             fixes=fixes,
         )
+        if name in ("not_judged", "safe_after_fixes"):
+            self._breaks[name] += [(entry, e) for e in result.effects if e.outcome == "break"]
 
     def _place(self, result: HostResult) -> tuple[str, list[str], list[pb.RolloutFix]]:
-        """Return a host's list, the reasons for that, and what must be done first."""
+        """Return a host's list, the reasons for that, and what its next kernel needs first."""
         host, driver = result.host, self._edit.driver
         if host.os == "wsl":
             return "never", ["WSL uses Windows' driver. Install none inside it."], []
         if host.os == "windows" and len(release_tuple(driver)) > 2:
             return "never", [f"{driver} is a Linux driver, and this host runs Windows."], []
-        after = self._host_findings(host.verdicts.bare.stack)
-        if unfit := [f for f in after if f.cause in ("driver-drops-gpu", "driver-too-old")]:
-            return "never", [host.shown_text(finding.summary) for finding in unfit], []
+        if unfit := self._unfit[host.verdicts.bare.stack]:
+            return "never", list(map(host.shown_text, unfit)), []
         is_only_change = len(self._edit.ListFields()) == 1
         if is_only_change and release_tuple(host.driver_version) == release_tuple(driver):
             return "already_installed", [host_fault.summary for host_fault in host.faults(())], []
-        breaks = [effect for effect in result.effects if effect.outcome == "break"]
-        fixes = [*_boot_fixes(host), *map(self._fix_for, breaks)]
-        if doubts := [*self._doubts, *result.not_judged, *_lacks_its_cards(host)]:
+        fixes = list(_boot_fixes(host))
+        if doubts := [*self._plan.doubts, *result.not_judged, *_lacks_its_cards(host)]:
             return "not_judged", doubts, fixes
-        costs = _downgrade(host.driver_version, driver)
-        if fixes:
+        costs = []
+        if _is_downgrade(host.driver_version, driver):
+            costs.append(f"It has {host.driver_version}, so this is a downgrade.")
+        if fixes or any(effect.outcome == "break" for effect in result.effects):
             return "safe_after_fixes", costs, fixes
-        changed = (v for e in result.effects if e.outcome == "change" for v in e.verdicts())
         costs += [
-            f"{verdict.environment_name} ({verdict.owner}) would be degraded."
-            for verdict in changed
-            if verdict.status == "degraded"
+            f"{_name(effect)} would be degraded."
+            for effect in result.effects
+            if effect.outcome == "change" and any(c.status == "degraded" for c in effect.changes)
         ]
         if obstacle := self._not_idle(host):
             return "safe_once_idle", [obstacle, *costs], []
@@ -125,40 +125,30 @@ class Sorter:
             return "A GPU gives no readings, so it is not known to be idle."
         return ""
 
-    def _fix_for(self, effect: Effect) -> pb.RolloutFix:
-        host, judged, verdict = effect.host, effect.judged, effect.verdicts()[0]
-        advice, *commands = advice_and_dockerfile_lines(verdict.findings[0])
-        if judged.path and not verdict.image:
-            tried = self._fix(judged.stack, self._in_edit(host, judged))
-            advice, *commands = (host.shown_text(judged.identity.restore_text(t)) for t in tried)
-        return pb.RolloutFix(
-            environment=verdict.environment or None,
-            owner=verdict.owner or None,
-            problem=verdict.findings[0].summary,
-            advice=advice.partition(_OTHER_DRIVER)[0],
-            commands=commands,
-            users=verdict.users,
-        )
 
-    def _findings_after(self, bare: CachedVerdicts) -> list[Finding]:
-        snapshot = self._what_if.applied_to(bare.snapshot())
-        return [finding for gpu in host_gpus(snapshot) for finding in host_findings(gpu)]
-
-    def _tried_fix(self, stack: CachedVerdicts, is_named: bool) -> list[str]:
-        """Return the advice and the commands after which a stack is judged to work."""
-        snapshot = self._what_if.edited(stack.snapshot(), is_named=is_named).snapshot
-        for environment in snapshot.environments:
-            whole = whole_fix(snapshot, environment)
-            if whole.fix.commands and all(fault.status != "broken" for fault in whole.left):
-                return [whole.fix.advice, *whole.fix.commands]
-        return [_NO_FIX]
+def _fix(effect: Effect, tried: list[str]) -> pb.RolloutFix:
+    identity = effect.judged.identity
+    problem, advice, *commands = map(identity.restore_text, [effect.changes[0].reason, *tried])
+    fix = pb.RolloutFix(
+        environment=identity.path or None,
+        owner=identity.owner or None,
+        problem=problem,
+        advice=advice,
+        commands=commands,
+        users=identity.users,
+    )
+    return effect.host.hidden(fix)
 
 
-def _downgrade(installed: str, planned: str) -> list[str]:
-    """Return a remark if the planned driver is older. A branch stands for its latest release."""
+def _name(effect: Effect) -> str:
+    path, label, owner = effect.host.shown(effect.judged)
+    return f"{label or environment_name(path)} ({owner})" if path else "A GPU"
+
+
+def _is_downgrade(installed: str, planned: str) -> bool:
+    """Return True if the planned driver is older. A branch stands for its latest release."""
     wanted = release_tuple(planned)
-    is_older = wanted < release_tuple(installed)[: len(wanted)]
-    return [f"It has {installed}, so this is a downgrade."] if is_older else []
+    return wanted < release_tuple(installed)[: len(wanted)]
 
 
 def _lacks_its_cards(host: HostView) -> list[str]:

@@ -16,8 +16,9 @@ from gpufleet_server.alerts.host_alerts import AlertContext
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.notify import silences
 from gpufleet_server.notify.channel import DeliveryError
-from gpufleet_server.queries import column_import, find, history, listings, plan, register
+from gpufleet_server.queries import column_import, find, history, listings, register
 from gpufleet_server.queries.announcement import announce
+from gpufleet_server.queries.plan_replies import plans
 from gpufleet_server.rpc.auth import Authoriser, for_roles
 from gpufleet_server.rpc.running_calls import RunningCalls, watched
 from gpufleet_server.status.report import status
@@ -70,7 +71,7 @@ class FleetService:
 
     @_for_roles(*READERS)
     def Plan(self, request: pb.PlanRequest, _caller: Caller) -> Iterator[pb.HostPlan]:
-        yield from plan.plans(self.fleet, request)
+        yield from plans(self.fleet, request)
 
     @_for_roles(*READERS)
     def Find(self, request: pb.FindRequest, _caller: Caller) -> pb.FindReply:

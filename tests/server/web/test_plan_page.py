@@ -17,15 +17,6 @@ def lab(new_lab):
     return lab
 
 
-def test_a_plan_that_runs_out_of_time_is_no_all_clear(lab, monkeypatch):
-    monkeypatch.setattr(plan, "MAX_SECONDS", -1)
-    for question in ("driver=590", "branches=1"):
-        reply = ask(lab, f"/plan?{question}")
-        assert "time for only the first 1 host" in reply.text
-        assert "notice is-ok" not in reply.body
-    assert "time for only" not in ask(lab, "/plan?driver=590&host=ws-01").text
-
-
 def test_a_plan_that_must_wait_keeps_its_form(lab, monkeypatch):
     monkeypatch.setattr(plan, "_AT_ONCE", threading.Semaphore(0))
     reply = ask(lab, "/plan?driver=590")

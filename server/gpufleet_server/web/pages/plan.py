@@ -2,8 +2,6 @@
 
 import shlex
 import threading
-import time
-from collections.abc import Iterable
 from typing import Any
 
 from flask import render_template
@@ -16,7 +14,6 @@ from gpufleet_compat.what_if.edit_parser import MODULES, SINGLE_FIELDS, FieldErr
 from gpufleet_proto import rollout_text
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Edit, PlanRequest, Selection
-from gpufleet_proto.text import counted
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.filters import Filter
 from gpufleet_server.queries import plan as planning
@@ -25,8 +22,7 @@ from gpufleet_server.queries.rollout import Sorter, is_rollout
 from gpufleet_server.web import filters, formatting, query
 
 PAGE_SIZE = 100
-# A plan judges each stack again. These keep it from holding up the agents and the scrapes.
-MAX_SECONDS = 10.0
+# A plan may judge every stack, and must leave threads for the other pages and the scrapes.
 _AT_ONCE = threading.BoundedSemaphore(2)
 
 LABELS = {
@@ -75,28 +71,31 @@ def show(fleet: Fleet) -> tuple[str, int]:
 
 def _answer(fleet: Fleet) -> dict[str, Any]:
     request = _request(fleet)
+    if not _AT_ONCE.acquire(blocking=False):
+        raise TooManyRequests("Other plans are being worked out. Try again in a few seconds.")
+    try:
+        return _worked_out(fleet, request)
+    finally:
+        _AT_ONCE.release()
+
+
+def _worked_out(fleet: Fleet, request: PlanRequest) -> dict[str, Any]:
     plan = planning.Plan(fleet, request)
-    sorter = Sorter(fleet, plan.what_if, plan.in_edit) if is_rollout(request) else None
-    hosts = _until_deadline(sorter.adding(plan.hosts()) if sorter else plan.hosts())
     summary = plan.summary()
-    if len(hosts) < plan.host_count:
-        summary.doubts.append(
-            f"There was time for only the first {counted(len(hosts), 'host')}, and the "
-            "others may fare differently. Name a host or a group, or use the command line."
-        )
+    rollout = Sorter(fleet, plan).rollout(rollout_text.MAX_FIXES) if is_rollout(request) else None
     return {
         "summary": summary,
         "status": plan_summary.status_of(summary),
         "counts": [(c, plan_summary.count_text(c, summary.hosts)) for c in summary.counts],
         "caveats": plan_summary.caveats(summary),
         "command": _command(request),
-        "rollout": sorter.rollout() if sorter else None,
+        "rollout": rollout,
         "rollout_text": rollout_text,
         "page_size": PAGE_SIZE,
         **(
-            _branches(hosts)
+            _branches(plan.hosts)
             if request.safe_drivers
-            else {"no_change": plan_summary.no_change(summary), **_effects(hosts)}
+            else {"no_change": plan_summary.no_change(summary), **_effects(plan)}
         ),
     }
 
@@ -138,26 +137,10 @@ def _asks_for_drivers(edit: Edit) -> bool:
     return False
 
 
-def _until_deadline(hosts: Iterable[HostResult]) -> list[HostResult]:
-    """Return the results that are ready within MAX_SECONDS."""
-    if not _AT_ONCE.acquire(blocking=False):
-        raise TooManyRequests("Other plans are being worked out. Try again in a few seconds.")
-    try:
-        done = []
-        deadline = time.monotonic() + MAX_SECONDS
-        for host in hosts:
-            done.append(host)
-            if time.monotonic() > deadline:
-                break
-        return done
-    finally:
-        _AT_ONCE.release()
-
-
-def _effects(hosts: list[HostResult]) -> dict[str, Any]:
-    grouped = planning.by_outcome(hosts)
+def _effects(plan: planning.Plan) -> dict[str, Any]:
+    grouped = planning.by_outcome(plan.hosts)
     page = query.paged([effect for group in grouped.values() for effect in group], PAGE_SIZE)
-    rows = [row for effect in page.rows for row in formatting.group_alike(effect.verdicts())]
+    rows = [row for own in plan.verdicts(page.rows) for row in formatting.group_alike(own)]
     return {"shows": "effects", "page": page, "rows": rows}
 
 

@@ -25,7 +25,8 @@ def alike(hosts: Sequence[RolloutHost]) -> list[tuple[list[str], RolloutHost]]:
     groups: dict[bytes, tuple[list[str], RolloutHost]] = {}
     for host in hosts:
         key = RolloutHost(
- reasons=host.reasons, fixes=host.fixes, fixes_left_out=host.fixes_left_out).SerializeToString()
+            reasons=host.reasons, fixes=host.fixes, fixes_left_out=host.fixes_left_out
+        ).SerializeToString()
         groups.setdefault(key, ([], host))[0].append(host.host)
     return list(groups.values())
 

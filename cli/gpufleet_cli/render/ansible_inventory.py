@@ -16,7 +16,8 @@ _HOSTNAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}")
 # Ansible's groups, and the names under which a playbook would reach the machine that runs it.
 _RESERVED = re.compile(
     rf"all|ungrouped|({'|'.join(LISTS)})(_windows)?(_downgrade)?"
-    r"|(ip6-)?(localhost|loopback)(?![\w-]).*|[0-9.]+", re.I
+    r"|(ip6-)?(localhost|loopback)(?![\w-]).*|[0-9.]+",
+    re.I,
 )
 
 

@@ -3,7 +3,14 @@
 from gpufleet_cli.render.console import Printer, plain
 from gpufleet_cli.render.output import local_time
 from gpufleet_proto.fleet_pb2 import Announcement, Rollout, RolloutFix
-from gpufleet_proto.rollout_text import LISTS, alike, has_fixes_left_out, place_text, reasons_text, support_text
+from gpufleet_proto.rollout_text import (
+    LISTS,
+    alike,
+    has_fixes_left_out,
+    place_text,
+    reasons_text,
+    support_text,
+)
 from gpufleet_proto.text import counted
 
 _STATES = {

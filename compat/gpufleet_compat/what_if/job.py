@@ -1,6 +1,8 @@
 """The packages that someone wants to run, as a new environment on any host."""
 
 import re
+from functools import lru_cache
+from typing import NamedTuple
 
 from gpufleet_compat.described.description import Description, version_of
 from gpufleet_compat.described.facts.synthetic import READ
@@ -17,14 +19,27 @@ from gpufleet_compat.described.stack_verdicts import findings_on_image
 from gpufleet_compat.frameworks import FRAMEWORKS
 from gpufleet_compat.frameworks.images import Image, image_named
 from gpufleet_compat.frameworks.run_time_builds import RUN_TIME_BUILDS
-from gpufleet_compat.host_gpu import HostGpu
+from gpufleet_compat.host_gpu import HostGpu, id_of
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_compat.model.status import WORKING, rank
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Environment, Probe, Site, Snapshot
+from gpufleet_proto.fleet_pb2 import FindRequest
 from gpufleet_proto.verdicts_pb2 import Verdict
 
 _PATH = "/new"
+
+
+class Outcome(NamedTuple):
+    """A job's verdict on one GPU."""
+
+    status: str
+    # Empty if it would run.
+    cause: str
+    serialised: bytes
+
+    def verdict(self) -> Verdict:
+        return Verdict.FromString(self.serialised)
 
 
 class Job:
@@ -115,3 +130,25 @@ class Job:
         env = Environment(path=_PATH, kind="venv", probe=READ, python_version=installation.python)
         installation.apply_to(env, env.sites.add(path=f"{_PATH}/site-packages", role=Site.OWN))
         return env
+
+
+def outcomes_on(request: bytes, host: Snapshot) -> dict[str, Outcome]:
+    """Judge the job of a serialised FindRequest on each GPU. It may run in a worker process."""
+    # No program can have the whole of a card that MIG has split.
+    split = {id_of(gpu) for gpu in host.gpus if gpu.mig_enabled}
+    return {
+        gpu_id: Outcome(v.status, _cause(v, gpu_id in split), v.SerializeToString())
+        for gpu_id, v in _job_of(request).verdicts_on(host).items()
+    }
+
+
+@lru_cache(maxsize=4)
+def _job_of(serialised: bytes) -> Job:
+    request = FindRequest.FromString(serialised)
+    return Job(PackageLines.of(request), request.python)
+
+
+def _cause(verdict: Verdict, is_split: bool) -> str:
+    if verdict.status in WORKING:
+        return "mig" if is_split else ""
+    return "undetermined" if verdict.status == "unknown" else verdict.findings[0].cause

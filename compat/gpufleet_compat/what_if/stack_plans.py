@@ -107,7 +107,7 @@ def verdicts_after(
 
 
 def fix_after(what_if: WhatIf, stack: Snapshot, is_named: bool, change: Change) -> list[str]:
-    """Return the advice, and then the commands, for what would break. An environment's are tried."""
+    """Return the advice and then the commands for what would break. An environment's are tried."""
     snapshot = what_if.edited(stack, is_named=is_named).snapshot
     advice, commands = _NO_FIX, []
     if change.in_environment and snapshot.environments:
@@ -147,7 +147,9 @@ def _in_brief(prediction: Prediction) -> StackEffect:
         prediction.applies,
         by_outcome(change for change in changes if change.in_environment),
         tuple(change for change in changes if not change.in_environment),
-        tuple((HOST if p == HOST else "environment", why) for p, why in prediction.not_judged.items()),
+        tuple(
+            (HOST if p == HOST else "environment", why) for p, why in prediction.not_judged.items()
+        ),
         frozenset(prediction.releases),
     )
 
@@ -171,5 +173,7 @@ def _gist(verdict: Verdict) -> Verdict:
     """Strip a verdict to what a table shows."""
     verdict.ClearField("libraries")
     for finding in verdict.findings:
-        finding.CopyFrom(Finding(cause=finding.cause, status=finding.status, summary=finding.summary))
+        finding.CopyFrom(
+            Finding(cause=finding.cause, status=finding.status, summary=finding.summary)
+        )
     return verdict

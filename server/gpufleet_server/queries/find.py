@@ -7,53 +7,47 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from gpufleet_compat.described.text.package_lines import PackageLines
-from gpufleet_compat.host_gpu import id_of
 from gpufleet_compat.model.status import WORKING, rank
-from gpufleet_compat.what_if.job import Job
+from gpufleet_compat.what_if.job import Job, Outcome, outcomes_on
 from gpufleet_proto import fleet_pb2 as pb
-from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.fleet.cache import MISSED_HEARTBEATS, Fleet
 from gpufleet_server.fleet.filters import Filter
 from gpufleet_server.fleet.gpu_use import Use
 from gpufleet_server.fleet.host import Card, HostView
 from gpufleet_server.queries.listings import card_faults
 from gpufleet_server.runtime.pacing import paced
-from gpufleet_server.store.hosts import HostRow
-from gpufleet_server.verdict_cache.cache import CachedVerdicts
+from gpufleet_server.verdict_cache.stacks import CachedVerdicts
 
 DEFAULT_LIMIT = 20
-
-
-class _Outcome(NamedTuple):
-    """The job's verdict on one GPU, shared by hosts with the same normalised facts."""
-
-    verdict: Verdict
-    # Empty if it would run.
-    cause: str
-    rank: int
 
 
 class _Candidate(NamedTuple):
     host: HostView
     card: Card
     use: Use
-    outcome: _Outcome
+    outcome: Outcome
 
 
 def find(fleet: Fleet, request: pb.FindRequest) -> pb.FindReply:
     job = Job(PackageLines.of(request), request.python)
     wanted = Filter(request.selection).refusing("find", "owners", "statuses", "software")
-    search = _Search(fleet, job, wanted, request)
-    for host in paced(fleet.select(wanted), "Judged {} hosts"):
-        search.add_host(host)
+    search, hosts = _Search(fleet, wanted, request), fleet.select(wanted)
+    # Hosts with the same normalised facts are judged once, and one that is offline not at all.
+    stacks = list(dict.fromkeys(host.verdicts.bare.stack for host in hosts if search.is_up(host)))
+    packages = pb.FindRequest(**vars(PackageLines.of(request)), python=request.python)
+    judged = fleet.verdicts.map(partial(outcomes_on, packages.SerializeToString()), stacks)
+    outcomes = dict(zip(paced(stacks, "Judged {} kinds of host"), judged, strict=True))
+    for host in paced(hosts):
+        search.add_host(host, outcomes)
     left_out, failing = search.left_out, search.failing
     best = heapq.nsmallest(request.limit or DEFAULT_LIMIT, search.candidates, key=_best_first)
+    example = failing.get(max(failing, key=left_out.__getitem__, default=""))
     return pb.FindReply(
         gpus=(_vacancy(candidate, job) for candidate in best),
         total=len(search.candidates),
         left_out={reason: count for reason, count in left_out.items() if count},
         judged=job.releases,
-        example=failing.get(max(failing, key=left_out.__getitem__, default="")),
+        example=example.verdict() if example else None,
         not_judged=job.not_judged,
         assumed=job.assumed,
         doubts=job.doubts,
@@ -62,22 +56,23 @@ def find(fleet: Fleet, request: pb.FindRequest) -> pb.FindReply:
 
 
 class _Search:
-    def __init__(self, fleet: Fleet, job: Job, wanted: Filter, request: pb.FindRequest) -> None:
+    def __init__(self, fleet: Fleet, wanted: Filter, request: pb.FindRequest) -> None:
         self._fleet, self._wanted = fleet, wanted
         self._free_bytes, self._count = request.free_bytes, request.count
-        self._outcomes_on = cache(partial(_outcomes, job))
+        # Asked once, so that the answer cannot change during the search.
+        self.is_up = cache(self._is_up)
         self._faults = card_faults(fleet)
         self.candidates: list[_Candidate] = []
         self.left_out: defaultdict[str, int] = defaultdict(int)
         # A verdict for each cause.
-        self.failing: dict[str, Verdict] = {}
+        self.failing: dict[str, Outcome] = {}
         self.most_memory_bytes = 0
 
-    def add_host(self, host: HostView) -> None:
+    def add_host(self, host: HostView, by_stack: dict[CachedVerdicts, dict[str, Outcome]]) -> None:
         """Keep each GPU as a candidate, or count it under the most lasting reason against it."""
         row, uses, left_out = host.entry.row, host.entry.uses, self.left_out
-        is_up, faults = self._is_up(row), self._faults.get(row.id, ())
-        outcomes, usable = self._outcomes_on(host.verdicts.bare.stack), []
+        is_up, faults = self.is_up(host), self._faults.get(row.id, ())
+        outcomes, usable = by_stack.get(host.verdicts.bare.stack, {}), []
         cards = [card for card in host.cards if self._wanted.gpu(card.name, card.capability)]
         for card in cards:
             self.most_memory_bytes = max(self.most_memory_bytes, card.memory_bytes)
@@ -92,8 +87,8 @@ class _Search:
             elif not (outcome := outcomes.get(card.gpu_id)):
                 left_out["no-gpu"] += 1
             elif outcome.cause:
-                if outcome.verdict.status not in WORKING:
-                    self.failing.setdefault(outcome.cause, outcome.verdict)
+                if outcome.status not in WORKING:
+                    self.failing.setdefault(outcome.cause, outcome)
                 left_out[outcome.cause] += 1
             elif not (use := uses.get(card.uuid)):
                 left_out["no-reading"] += 1
@@ -110,36 +105,21 @@ class _Search:
         else:
             left_out["too-few-on-host"] += len(usable)
 
-    def _is_up(self, row: HostRow) -> bool:
+    def _is_up(self, host: HostView) -> bool:
         """Return True if the host is online with fresh readings, a stricter test than silence."""
+        row = host.row
         allowed = MISSED_HEARTBEATS * (row.heartbeat_interval or self._fleet.silent_after)
         is_recent: bool = time.time() - row.last_seen <= max(allowed, 30)
         return is_recent and self._fleet.presence(row) == "online"
 
 
-def _outcomes(job: Job, bare: CachedVerdicts) -> dict[str, _Outcome]:
-    snapshot = bare.snapshot()
-    # No program can have the whole of a card that MIG has split.
-    split = {id_of(gpu) for gpu in snapshot.gpus if gpu.mig_enabled}
-    return {
-        gpu_id: _Outcome(verdict, _cause(verdict, gpu_id in split), rank(verdict.status))
-        for gpu_id, verdict in job.verdicts_on(snapshot).items()
-    }
-
-
-def _cause(verdict: Verdict, is_split: bool) -> str:
-    if verdict.status in WORKING:
-        return "mig" if is_split else ""
-    return "undetermined" if verdict.status == "unknown" else verdict.findings[0].cause
-
-
 def _best_first(candidate: _Candidate) -> tuple[int, int]:
-    return -candidate.outcome.rank, candidate.use.memory_bytes - candidate.card.memory_bytes
+    return -rank(candidate.outcome.status), candidate.use.memory_bytes - candidate.card.memory_bytes
 
 
 def _vacancy(candidate: _Candidate, job: Job) -> pb.Vacancy:
     host, card, use, outcome = candidate
-    verdict = job.with_gaps(outcome.verdict)
+    verdict = job.with_gaps(outcome.verdict())
     return pb.Vacancy(
         host=host.label,
         gpu=card.name,

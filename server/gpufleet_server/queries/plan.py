@@ -25,7 +25,7 @@ from gpufleet_server.fleet.filters import Filter
 from gpufleet_server.fleet.host import HostView
 from gpufleet_server.queries.plan_results import Effect, HostResult, Target
 from gpufleet_server.runtime.pacing import paced
-from gpufleet_server.verdict_cache.cache import EnvironmentVerdicts
+from gpufleet_server.verdict_cache.stacks import EnvironmentVerdicts
 
 T = TypeVar("T")
 
@@ -110,9 +110,9 @@ class Plan:
 
     def _target(self, host: HostView, judged: EnvironmentVerdicts) -> Target:
         is_named = bool(self._patterns) and _is_named(self._patterns, host, judged)
-        has_packages = not self._is_host_wide and not self.asks_for_drivers
-        # Packages alone leave an image, or an environment that is not named, as they leave the host.
-        if has_packages and (image_in(judged.path) or (self._patterns and not is_named)):
+        only_packages = not self._is_host_wide and not self.asks_for_drivers
+        # Packages reach no image, and no environment but those named, so the bare host stands in.
+        if only_packages and (image_in(judged.path) or (self._patterns and not is_named)):
             return Target(host.verdicts.bare.stack, False)
         return Target(judged.stack, is_named)
 
@@ -132,13 +132,17 @@ class Plan:
     ) -> list[HostResult]:
         """Evaluate each host, from what is found for its stacks in their intervals or by judging."""
         distinct = list(dict.fromkeys(t for targets in self._targets.values() for _, t in targets))
+        # What earlier rules stored cannot be compared with what these rules say.
+        outdated = {t for host, own in self._targets.items() if host.is_outdated for _, t in own}
         found: dict[Target, T] = {}
         if look_up:
-            intervals = self._verdicts.driver_intervals(target.stack for target in distinct)
-            results = map(cache(look_up), paced(intervals, "Looked up {} stacks", len(distinct)))
-            found = {t: result for t, result in zip(distinct, results, strict=True) if result}
+            current = [target for target in distinct if target not in outdated]
+            intervals = self._verdicts.driver_intervals(target.stack for target in current)
+            results = map(cache(look_up), paced(intervals, "Looked up {} stacks", len(current)))
+            found = {t: result for t, result in zip(current, results, strict=True) if result}
         rest = [target for target in distinct if target not in found]
-        stored = self._verdicts.serialised(target.stack for target in rest)
+        read = self._verdicts.serialised(t.stack for t in rest if t not in outdated)
+        stored = ([] if target in outdated else next(read) for target in rest)
         judged = self._judged(partial(judge, self.what_if), rest, stored)
         hosts = []
         for host, targets in paced(self._targets.items(), "Judged {} hosts"):
@@ -174,7 +178,9 @@ class Plan:
         self._summariser.add_host(subjects, result.applies, (r for o in found for r in o.releases))
         return result
 
-    def _branches(self, host: HostView, targets: _Targets, found: list[StackBranches]) -> HostResult:
+    def _branches(
+        self, host: HostView, targets: _Targets, found: list[StackBranches]
+    ) -> HostResult:
         safe = safe_among([one.trials for one in found], found[0].driver_fails)
         # Where branches give different reasons, the oldest's stands.
         unjudged = [

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpufleet_compat.what_if.stack_plans import Change
 from gpufleet_server.fleet.host import HostView
-from gpufleet_server.verdict_cache.cache import CachedVerdicts, EnvironmentVerdicts
+from gpufleet_server.verdict_cache.stacks import CachedVerdicts, EnvironmentVerdicts
 
 
 class Target(NamedTuple):

@@ -130,7 +130,7 @@ class Plan:
         look_up: Callable[[bytes], T | None] | None,
         judge: Callable[..., T],
     ) -> list[HostResult]:
-        """Evaluate each host, from what is found for its stacks in their intervals or by judging."""
+        """Evaluate each host, from what is looked up or else judged of its stacks."""
         distinct = list(dict.fromkeys(t for targets in self._targets.values() for _, t in targets))
         # What earlier rules stored cannot be compared with what these rules say.
         outdated = {t for host, own in self._targets.items() if host.is_outdated for _, t in own}

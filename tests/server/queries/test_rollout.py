@@ -9,10 +9,12 @@ import time
 from datetime import datetime
 
 import pytest
+import yaml
 
 import gpufleet
 from gpufleet._internal.rpc import ask
 from gpufleet_cli.render.ansible_inventory import inventory_text
+from gpufleet_cli.render.rollout import show_rollout
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import GpuReading, NextBoot, Probe
@@ -151,6 +153,34 @@ def test_ansible_takes_the_lists_and_every_name_as_text(tmp_path):
         f"{host.host if host.host in plain else host.host_id + '.invalid'}|{host.host}|570.10"
         for host in hosts
     }
+
+
+def test_ansibles_safe_groups_hold_no_downgrade_and_no_windows_host(new_lab):
+    lab = new_lab()
+    add(lab, "older", GOOD, driver="550.120", jobs=None)
+    add(lab, "newer", GOOD, jobs=None)
+    add(lab, "windows", os="windows", driver="566.36", jobs=None)
+    request = pb.PlanRequest(edit={"driver": "570"}, with_summary=True, with_rollout=True)
+    groups = yaml.load(inventory_text(lab.ask("Plan", request)[-1].rollout), yaml.BaseLoader)
+    assert {name: [*g["hosts"]] for name, g in groups["all"]["children"].items() if g["hosts"]} == {
+        "safe_once_idle": ["older"],
+        "safe_once_idle_downgrade": ["newer"],
+        "safe_once_idle_windows": ["windows"],
+    }
+
+
+def test_the_text_names_an_image_in_words_and_counts_the_fixes_left_out(capsys):
+    fix = pb.RolloutFix(environment="enroot:///data/train.sqsh#/opt/conda", owner="user1")
+    hosts = [
+        pb.RolloutHost(host="ws-01", fixes=[fix], fixes_left_out=1),
+        pb.RolloutHost(host="ws-02", fixes_left_out=3),
+    ]
+    show_rollout(pb.Rollout(safe_after_fixes=hosts), 10)
+    printed = capsys.readouterr().out
+    assert "/opt/conda in the image /data/train.sqsh (user1)" in printed
+    assert "ws-01: 1 more environment would break." in printed
+    assert "ws-02: 3 environments would break." in printed
+    assert "Only the first fixes are shown." in printed
 
 
 def test_owners_are_told_once_and_only_after_a_preview(new_lab, started, bare_station):

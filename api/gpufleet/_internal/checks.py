@@ -13,7 +13,7 @@ from gpufleet_proto.text import counted
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 
 if TYPE_CHECKING:
-    from gpufleet_compat.described.text.package_lines import StackText
+    from gpufleet_compat.described.text.stack_text import StackText
 
 _HARDWARE_KEYS = {"gpu", "compute_capability", "driver", "kernel_module", "cpu_lacks"}
 
@@ -52,14 +52,14 @@ def check_machine(
     exclude: Sequence[str],
     host_root: str,
 ) -> MachineCheck:
-    from gpufleet._internal.local_scan import read_this_machine
+    from gpufleet._internal.local_scan import read_this_machine, scope_of
     from gpufleet_compat.judge.snapshot import judge
 
     snapshot = read_this_machine(paths, exclude, host_root, with_images=True)
     if paths and not snapshot.image_environments:
         # It has no bearing on the environments that were asked about.
         snapshot.ClearField("container_runtime")
-    named = {os.path.realpath(os.path.expanduser(path)) for path in paths}
+    named = scope_of(paths, (), "").paths if snapshot.not_scanned else ()
     gap = next((gap for gap in snapshot.not_scanned if gap.path in named), None)
     if gap and not (snapshot.environments or snapshot.image_environments):
         # Otherwise the GPU's own `ok` would be the whole answer.

@@ -7,9 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from gpufleet_proto.errors import InputError
 from gpufleet_server.data_dir import DataDir
 from gpufleet_server.maintenance.backup import back_up
 from gpufleet_server.maintenance.move_database import move
+from gpufleet_server.store.engines import parse_url, redacted_url
 from tests.server.maintenance.rig import reaches, sql, step
 from tests.support.lab import Lab
 from tests.support.services import wait_until
@@ -79,3 +81,26 @@ def test_a_backup_lacks_the_password_that_the_server_was_given(new_lab, guarded)
     with zipfile.ZipFile(file) as archive:
         archive.extractall(lab.folder / "unpacked")
     assert files_with_the_password(lab.folder / "unpacked") == []
+    folder = lab.server.data_dir.path
+    assert files_with_the_password(folder) == ["server.json"]
+    assert (folder / "server.json").stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        f"postgresql://lab:a@{PASSWORD}@db/fleet",
+        f"postgresql://lab:a@{PASSWORD}/b?c@db/fleet",
+        f"postgresql://db:5432/fleet?user=lab&password=a@{PASSWORD}",
+    ],
+)
+def test_a_password_with_an_at_sign_is_not_shown_as_the_host(url):
+    with pytest.raises(InputError, match="%40") as refusal:
+        parse_url(url)
+    assert PASSWORD not in str(refusal.value)
+    assert PASSWORD not in redacted_url(parse_url(url.replace("a@", "a%40")))
+
+
+def test_an_at_sign_outside_the_password_is_taken():
+    url = parse_url("postgresql://lab@site:word@db/fleet?application_name=a@b")
+    assert (url.username, url.password, url.host) == ("lab@site", "word", "db")

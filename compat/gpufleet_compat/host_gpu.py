@@ -1,12 +1,12 @@
 """One GPU of one host, with its driver: the input of the hardware rules."""
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from typing import Any, TypeVar
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.catalogue.driver_sweep import ANY_DRIVER, DriverSweep, Results
+from gpufleet_compat.catalogue.driver_sweep import ANY_DRIVER, EVERY_DRIVER, DriverSweep, Results
 from gpufleet_compat.model.versions import prefix_matches
 from gpufleet_proto.facts_pb2 import Driver, Folder, Gpu, Library, Probe, Snapshot, SystemLibraries
 
@@ -27,6 +27,10 @@ class HostGpu:
     sweep: DriverSweep | None = None
     # The release whose libcuda the sweep's driver replaces.
     replaced_driver: str | None = None
+    # What `once` has worked out. With no sweep, it is kept for a later one.
+    results: Results | None = None
+    # Gets an item whenever the driver's facts are read.
+    _reads: list[None] = field(default_factory=list)
 
     @property
     def os(self) -> str:
@@ -44,6 +48,7 @@ class HostGpu:
 
     @property
     def driver(self) -> Driver:
+        self._reads.append(None)
         return self.snapshot.driver
 
     @property
@@ -60,21 +65,26 @@ class HostGpu:
             return self.sweep.ask(question, *arguments)
         return question(driver, *arguments)
 
-    def once(self, key: Hashable, function: Callable[..., T], *given: Any) -> T:
-        """Return `function(*given)`. A sweep keeps that for the drivers that it holds for."""
-        if self.sweep:
-            return self.sweep.once(self._results, key, function, *given)
-        return function(*given)
+    def once(self, function: Callable[..., T], subject: object, *others: Any) -> T:
+        """Return `function(subject, *others)`, kept for the drivers that it holds for.
 
-    def findings(self, rule: Callable[..., Iterable[T]], *given: Any) -> list[T]:
-        """Apply a rule, as `once` does. The first argument must outlive the sweep."""
+        `subject` must live as long as `results`, and determine `others`.
+        """
+        if self.results is None:
+            return function(subject, *others)
+        key = function, id(subject)
         if self.sweep:
-            return self.sweep.once(self._results, (rule, id(given[0])), _listed, rule, given)
-        return list(rule(*given))
+            return self.sweep.once(self.results, key, function, subject, *others)
+        reads, result = len(self._reads), function(subject, *others)
+        if len(self._reads) == reads:
+            self.results[key] = *EVERY_DRIVER, result
+        return result
 
-    @cached_property
-    def _results(self) -> Results:
-        return {}
+    def findings(self, rule: Callable[..., Iterable[T]], subject: object) -> Iterable[T]:
+        """Apply a rule to a stack or an add-on and this GPU, as `once` does."""
+        if self.results is None:
+            return rule(subject, self)
+        return self.once(_listing(rule), subject, self)
 
     def release_of(self, libcuda: Library) -> str:
         """Return the driver that a libcuda is of."""
@@ -83,7 +93,13 @@ class HostGpu:
 
     def in_container(self, system: SystemLibraries) -> "HostGpu":
         """Return it as a container with these libraries sees it."""
-        return self.once(id(system), self._in_container, system)
+        if id(system) not in self._containers:
+            self._containers[id(system)] = self._in_container(system)
+        return self._containers[id(system)]
+
+    @cached_property
+    def _containers(self) -> dict[int, "HostGpu"]:
+        return {}
 
     def _in_container(self, system: SystemLibraries) -> "HostGpu":
         inside = Snapshot()
@@ -113,14 +129,17 @@ class HostGpu:
     @property
     def has_no_gpu(self) -> bool:
         """Whether there is certainly no GPU. A mismatched kernel module shows that there is one."""
+        if self.gpu:
+            return False
         driver_hides_them = self.driver.nvml == Driver.VERSION_MISMATCH
         unread = Probe.UNREADABLE in (self.snapshot.gpus_probe.state, self.driver.probe.state)
         not_collected = self.snapshot.gpus_probe.state == Probe.NOT_COLLECTED
-        return not (self.gpu or driver_hides_them or unread or not_collected)
+        return not (driver_hides_them or unread or not_collected)
 
 
-def _listed(rule: Callable[..., Iterable[T]], given: tuple[Any, ...]) -> list[T]:
-    return list(rule(*given))
+@cache
+def _listing(rule: Callable[..., Iterable[T]]) -> Callable[..., list[T]]:
+    return lambda *given: list(rule(*given))
 
 
 def host_gpus(snapshot: Snapshot) -> list[HostGpu]:

@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 _FIRST: Position = (*[0] * MAX_NUMBERS, inf)
 _END: Position = (inf,)
+EVERY_DRIVER: Final = _FIRST, _END
 
 
 def position_of(version: str) -> Position:

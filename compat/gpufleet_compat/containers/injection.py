@@ -29,7 +29,7 @@ class Injection(NamedTuple):
 
 def injection_of(environment: Environment, mode: Mode, host_gpu: HostGpu) -> Injection:
     version, compat = host_gpu.driver.library_version, environment.image.cuda_compat
-    own = host_gpu.once((_own_releases, id(environment)), _own_releases, environment)
+    own = host_gpu.once(_own_releases, environment)
     # Of two copies in one folder, ldconfig links the newer.
     linked = own if version and mode.kind != "bind" else ()
     return Injection(

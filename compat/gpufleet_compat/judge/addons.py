@@ -28,7 +28,7 @@ class Addons:
             found
             for addon in self.members
             for rule in ADDON_GPU_RULES
-            for found in _named(addon, host_gpu.findings(rule, addon, host_gpu))
+            for found in _named(addon, host_gpu.findings(rule, addon))
         ]
 
     def checked(self, *, on_gpu: bool) -> list[str]:

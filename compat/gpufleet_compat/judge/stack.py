@@ -9,7 +9,7 @@ from gpufleet_compat.judge.addons import Addons, unread_sites
 from gpufleet_compat.judge.supported_versions import what_would_work
 from gpufleet_compat.model.findings import Fix, unknown
 from gpufleet_compat.model.status import rank
-from gpufleet_compat.rules import GPU_RULES, HOST_RULES, IMPORT_RULES, Rule
+from gpufleet_compat.rules import GPU_RULES, HOST_RULES, IMPORT_RULES
 from gpufleet_compat.rules.libraries import unreadable_libraries
 from gpufleet_compat.rules.packages import files_are_missing
 from gpufleet_compat.rules.standalone import left_on_the_cpu
@@ -38,7 +38,7 @@ def judge_stack(subject: StackWithAddons, host_gpu: HostGpu) -> Verdict:
             # An add-on cannot do better on a card or a driver than its framework.
             failed = {found.cause for found in findings if found.status in ("broken", "degraded")}
             failed |= {"ptx-jit"} if "gpu-too-new" in failed else set()
-            on_card = addons.gpu_findings(host_gpu) if on_gpu else []
+            on_card = host_gpu.once(Addons.gpu_findings, addons, host_gpu) if on_gpu else []
             findings += [*addons.import_findings, *unread_sites(stack.install.imports)]
             findings += [found for found in on_card if found.cause not in failed]
         if stack.framework.package.standalone:
@@ -47,7 +47,7 @@ def judge_stack(subject: StackWithAddons, host_gpu: HostGpu) -> Verdict:
             findings.sort(key=lambda found: found.cause != "package-conflict")
         verdict = verdict_from(host_gpu, findings)
         if was_read:
-            verdict.MergeFrom(host_gpu.once((_details, id(stack)), _details, subject, host_gpu))
+            verdict.MergeFrom(host_gpu.once(_details, subject, host_gpu))
         # The framework may take any toolkit, but an add-on that compiles with it does not.
         if stack.is_described and any(found.cause == "build-tools" for found in findings):
             verdict.would_work.pop("cuda", None)
@@ -112,16 +112,16 @@ def _stack_findings(stack: Stack, host_gpu: HostGpu) -> list[Finding]:
         fix = run_check if stack.is_described else MAKE_READABLE
         return [unknown(f"{stack.title} could not be read.", f"{build.probe.detail}.", fix=fix)]
     # Its own libraries say where CUDA is looked for, so no search can be replayed without them.
-    if build.uses_cuda and (unread := host_gpu.once((_unread, id(stack)), _unread, stack)):
+    if build.uses_cuda and (unread := host_gpu.once(_unread, stack)):
         return unread[:1]
-    findings = _apply(IMPORT_RULES, stack, host_gpu)
-    if on_cpu := host_gpu.once((left_on_the_cpu, id(stack)), left_on_the_cpu, stack, host_gpu):
+    findings = list(host_gpu.once(_import_findings, stack, host_gpu))
+    if on_cpu := host_gpu.once(left_on_the_cpu, stack, host_gpu):
         return [*findings, on_cpu]
     if build.uses_cuda or host_gpu.has_no_gpu:
         findings = host_findings(host_gpu) + findings
     # With no card known and no answer from the driver, what is missing may not matter.
     if build.uses_cuda and host_gpu.gpu:
-        findings += _apply(GPU_RULES, stack, host_gpu)
+        findings += [found for rule in GPU_RULES for found in host_gpu.findings(rule, stack)]
     # A slow start does not matter on a GPU that the build cannot use at all.
     is_too_new = any((f.status, f.cause) == ("broken", "gpu-too-new") for f in findings)
     return [finding for finding in findings if not (is_too_new and finding.cause == "ptx-jit")]
@@ -131,12 +131,16 @@ def _unread(stack: Stack) -> list[Finding]:
     return list(unreadable_libraries(stack, own=True))
 
 
-def _apply(rules: list[Rule], stack: Stack, host_gpu: HostGpu) -> list[Finding]:
-    return [found for rule in rules for found in host_gpu.findings(rule, stack, host_gpu)]
+def _import_findings(stack: Stack, host_gpu: HostGpu) -> list[Finding]:
+    return [found for rule in IMPORT_RULES for found in host_gpu.findings(rule, stack)]
 
 
 def host_findings(host_gpu: HostGpu) -> list[Finding]:
-    return [found for rule in HOST_RULES for found in host_gpu.findings(rule, host_gpu)]
+    return list(host_gpu.once(_host_findings, host_gpu))
+
+
+def _host_findings(host_gpu: HostGpu) -> list[Finding]:
+    return [found for rule in HOST_RULES for found in rule(host_gpu)]
 
 
 def verdict_from(host_gpu: HostGpu, findings: list[Finding]) -> Verdict:

@@ -7,7 +7,6 @@ from copy import deepcopy
 from gpufleet_compat.catalogue.driver_sweep import ANY_DRIVER, position_of
 from gpufleet_compat.described.description import NONE
 from gpufleet_compat.diff.snapshots import JudgedSnapshot
-from gpufleet_compat.host_gpu import host_gpus
 from gpufleet_compat.judge.cache_key import without_environments
 from gpufleet_compat.judge.snapshot import judge_environment
 from gpufleet_compat.what_if.driver_edits import change_driver
@@ -65,7 +64,7 @@ def trials_in(stored: DriverIntervals) -> dict[int, Trial]:
 
 def _judged(snapshot: Snapshot) -> tuple[JudgedSnapshot, DriverIntervals]:
     replayed = Replayed(snapshot)
-    now = replayed.judged_on(host_gpus(snapshot))
+    now = replayed.judged_on(replayed.gpus)
     others = OtherDrivers(now, replayed)
     stored = DriverIntervals(
         has_gpu=bool(snapshot.gpus),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gpufleet_compat.catalogue.driver_sweep import ANY_DRIVER, DriverSweep
 from gpufleet_compat.diff.snapshots import JudgedSnapshot, at_rest
-from gpufleet_compat.host_gpu import HostGpu, host_gpus
+from gpufleet_compat.host_gpu import HostGpu, host_gpus, id_of
 from gpufleet_compat.judge.cache_key import without_environments
 from gpufleet_compat.judge.environment import EnvironmentJudge
 from gpufleet_compat.judge.snapshot import gpus_listed_alone, judge_gpu, unlisted_environments
@@ -39,6 +39,8 @@ class Replayed:
         self.snapshot = snapshot = at_rest(snapshot)
         environments = every_environment(snapshot)
         self._judges = [EnvironmentJudge(snapshot.system, one) for one in environments]
+        # What the rules find with the present driver, without looking at it, holds for any.
+        self.gpus = [replace(gpu, results={}) for gpu in host_gpus(snapshot)]
 
     def judged_on(self, gpus: Sequence[HostGpu]) -> JudgedSnapshot:
         verdicts = [verdict for judge in self._judges for verdict in judge.verdicts(gpus)]
@@ -61,7 +63,13 @@ class OtherDrivers:
         host = without_environments(edited.snapshot)
         old = host.driver.library_version if host.gpus else None
         change_driver(host, ANY_DRIVER, module)
-        self._gpus = [replace(g, sweep=self._sweep, replaced_driver=old) for g in host_gpus(host)]
+        gpus = host_gpus(host)
+        are_same = list(map(_identity, gpus)) == list(map(_identity, edited.gpus))
+        known = [now.results for now in edited.gpus] if are_same else [{} for _ in gpus]
+        self._gpus = [
+            HostGpu(host, after.gpu, self._sweep, old, results)
+            for after, results in zip(gpus, known, strict=True)
+        ]
 
     @cached_property
     def outcomes(self) -> list[Outcome]:
@@ -88,6 +96,10 @@ class OtherDrivers:
             working = sum(verdict.status in WORKING for verdict in after.verdicts)
             changed = differences(self._before, after)
             yield Outcome(first, changed, not_judged(after), working, fails_to_drive(self._gpus))
+
+
+def _identity(host_gpu: HostGpu) -> tuple[str, str | None] | None:
+    return (id_of(host_gpu.gpu), host_gpu.capability) if host_gpu.gpu else None
 
 
 def naming(driver: str, reasons: Mapping[str, str]) -> dict[str, str]:

@@ -7,6 +7,7 @@ from functools import cache
 import pytest
 
 from gpufleet_compat.catalogue import nvidia
+from gpufleet_compat.described.facts.synthetic import cudnn_libraries, toolkit_libraries
 from gpufleet_compat.diff.snapshots import JudgedSnapshot
 from gpufleet_compat.host_gpu import host_gpus
 from gpufleet_compat.judge.environment import EnvironmentJudge
@@ -216,6 +217,42 @@ def assert_trials_are_right(facts, rng, count):
 @pytest.mark.parametrize("seed", range(50))
 def test_a_look_up_gives_what_predicting_afresh_gives(seed):
     assert_look_ups_are_right(random_stack(seed), random.Random(seed), 8)
+
+
+def with_cuda_compat():
+    return host(with_compat(image(), 535, 550), gpus=[gpu("A100", "8.0")])
+
+
+def with_newer_ptxas():
+    built = deepcopy(on_host("jax[cuda12]==0.4.30"))
+    for folder in built.folders:
+        for part in folder.compiler_parts:
+            part.version = "12.4.131"
+    return snapshot(built)
+
+
+def with_cudnn_for_a_later_cuda():
+    built = environment("one", "tensorflow-gpu==1.15.5", python="3.7")
+    libraries = [*toolkit_libraries("10.0", "linux", ""), *cudnn_libraries("7.6.5", "linux", "")]
+    for library in libraries:
+        library.built_for_cuda = "10.2"
+    facts = snapshot(built, gpus=[gpu("GeForce GTX 1080", "6.1")])
+    facts.system.cache.extend(libraries)
+    return facts
+
+
+@pytest.mark.parametrize(
+    ("make", "driver", "words"),
+    [
+        (with_cuda_compat, "545", "cuda-compat library, which does not support driver 545."),
+        (with_newer_ptxas, "535.54.03", "The driver is older than ptxas"),
+        (with_cudnn_for_a_later_cuda, "430.50", "and its cuDNN for CUDA 10.2"),
+    ],
+)
+def test_the_rules_that_seldom_read_the_driver(make, driver, words):
+    (verdict,) = prediction_in(driver_intervals(JudgedSnapshot(make())), driver).verdicts
+    assert words in verdict.findings[0].summary
+    assert_look_ups_are_right(make(), random.Random(0), 30)
 
 
 @pytest.mark.parametrize("seed", range(50, 70))

@@ -1,7 +1,9 @@
 """Messages as the JSON that commands print and webhooks send."""
 
-from collections.abc import Callable, Iterable, Mapping
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import islice
 from typing import Any
 
 from google.protobuf.message import Message
@@ -9,45 +11,69 @@ from google.protobuf.message_factory import GetMessageClass
 
 # `from` is a keyword in Python, so the fields have other names.
 _RENAMED = {"gpufleet.v1.Change.before": "from", "gpufleet.v1.Change.after": "to"}
+_ITEMS_PER_PIECE = 100
 
 _Convert = Callable[[Any], Any]
 
 
 def as_json(message: Message) -> dict[str, Any]:
     """Return every field by its name. Unlike in protobuf's mapping, absent is null, and 1 is 1."""
-    has = message.HasField
-    return {
-        key: None if has_presence and not has(name) else convert(getattr(message, name))
-        for key, name, has_presence, convert in _fields_of(message.DESCRIPTOR)
-    }
+    empty, collections, by_field = _layout_of(message.DESCRIPTOR)
+    # Most fields are not set, and asking for each of them takes twice as long.
+    fields = empty.copy()
+    for key, new in collections:
+        fields[key] = new()
+    for field, value in message.ListFields():
+        key, convert = by_field[field]
+        fields[key] = convert(value) if convert else value
+    return fields
 
 
 def as_plain(value: Any) -> Any:
     """Return messages, alone or in lists and dictionaries, as the values that JSON has."""
+    if value is None or isinstance(value, str | int | float):
+        return value
     if isinstance(value, Message):
         return as_json(value)
     if isinstance(value, Mapping):
         return {key: as_plain(item) for key, item in value.items()}
-    if isinstance(value, Iterable) and not isinstance(value, str):
-        return list(map(as_plain, value))
-    return value
+    return list(map(as_plain, value)) if isinstance(value, Iterable) else value
+
+
+def json_pieces(content: Mapping[str, object]) -> Iterator[str]:
+    """Yield one line of JSON in pieces, so that a long list is never converted all at once."""
+    encode = json.JSONEncoder(default=as_plain, check_circular=False).encode
+    yield "{"
+    for position, (key, value) in enumerate(content.items()):
+        yield f"{', ' * bool(position)}{encode(key)}: "
+        if isinstance(value, str) or not isinstance(value, Sequence):
+            yield encode(value)
+            continue
+        yield "["
+        items, comma = iter(value), ""
+        while batch := list(islice(items, _ITEMS_PER_PIECE)):
+            yield comma + encode(batch)[1:-1]
+            comma = ", "
+        yield "]"
+    yield "}\n"
 
 
 @cache
-def _fields_of(descriptor: Any) -> list[tuple[str, str, bool, _Convert]]:
-    empty = GetMessageClass(descriptor)()
-    return [
-        (
-            _RENAMED.get(field.full_name, field.name),
-            field.name,
-            field.has_presence,
-            _converter(field, getattr(empty, field.name)),
-        )
-        for field in descriptor.fields
-    ]
+def _layout_of(
+    descriptor: Any,
+) -> tuple[dict[str, Any], list[tuple[str, type]], dict[Any, tuple[str, _Convert | None]]]:
+    """Return an empty message's JSON, its lists and maps, and each field's key and converter."""
+    message, empty, by_field = GetMessageClass(descriptor)(), dict[str, Any](), {}
+    for field in descriptor.fields:
+        key, default = _RENAMED.get(field.full_name, field.name), getattr(message, field.name)
+        convert = _converter(field, default)
+        by_field[field] = key, convert
+        empty[key] = None if field.has_presence else convert(default) if convert else default
+    collections = [(key, type(v)) for key, v in empty.items() if isinstance(v, list | dict)]
+    return empty, collections, by_field
 
 
-def _converter(field: Any, default: Any) -> _Convert:
+def _converter(field: Any, default: Any) -> _Convert | None:
     if field.enum_type:
         values = field.enum_type.values
         words = {value.number: value.name.lower().replace("_", "-") for value in values}
@@ -57,9 +83,12 @@ def _converter(field: Any, default: Any) -> _Convert:
     if isinstance(default, bytes):
         return bytes.hex
     if isinstance(default, str | int | float):
-        return type(default)
+        return None
     if hasattr(default, "items"):
-        return lambda value: dict(sorted(value.items()))
+        return lambda value: {key: value[key] for key in sorted(value)}
     if field.type == field.TYPE_BYTES:
         return lambda value: [item.hex() for item in value]
-    return (lambda value: list(map(as_json, value))) if field.message_type else list
+    # A slice is quicker than iterating, which ends by raising IndexError.
+    if field.message_type:
+        return lambda value: list(map(as_json, value[:]))
+    return lambda value: value[:]

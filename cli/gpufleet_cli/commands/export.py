@@ -15,7 +15,7 @@ from gpufleet_cli.parsing.options import (
 from gpufleet_cli.render import inventory, register_table
 from gpufleet_cli.render.csv_file import prints_to_a_file, write_csv
 from gpufleet_cli.render.csv_text import as_csv
-from gpufleet_cli.render.output import json_text
+from gpufleet_cli.render.output import json_output, print_json
 from gpufleet_cli.render.workbook import as_workbook
 from gpufleet_compat.questions.queries import hosts_and_verdicts
 from gpufleet_proto.errors import InputError
@@ -70,22 +70,21 @@ def command(
     if file_format == "xlsx":
         if not output:
             raise InputError("A workbook needs a file. Add --output NAME.xlsx.")
-        content = as_workbook(*_table(token, per, selection))
+        output.write_bytes(as_workbook(*_table(token, per, selection)))
     elif file_format == "json":
         if per:
             raise InputError("--per is for CSV. JSON always has both hosts and verdicts.")
         hosts, verdicts = hosts_and_verdicts(partial(ask, token), Selection(**selection))
-        content = f"{json_text(hosts=hosts, verdicts=verdicts)}\n".encode()
+        if output:
+            with output.open("w", encoding="utf-8", newline="") as file:
+                file.writelines(json_output(hosts=hosts, verdicts=verdicts))
+        else:
+            print_json(hosts=hosts, verdicts=verdicts)
     else:
         table = _table(token, per, selection)
         if per in ("host", "gpu") and (output or prints_to_a_file()):
             table = register_table.with_digits_kept(table)
         write_csv(as_csv(*table), output)
-        return
-    if output:
-        output.write_bytes(content)
-    else:
-        click.echo(content, nl=False)
 
 
 def _table(token: str | None, per: str | None, selection: _Filters) -> inventory.Table:

@@ -3,25 +3,27 @@
 import json
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 
 import click
 
-from gpufleet_proto.as_json import as_plain
+from gpufleet_proto.as_json import as_plain, json_pieces
 from gpufleet_proto.text import printable
 
 # Indenting takes Python's slow encoder, and no one reads that much.
 _MAX_INDENTED = 1000
 
 
-def json_text(**content: object) -> str:
-    is_long = any(isinstance(v, list) and len(v) > _MAX_INDENTED for v in content.values())
-    return json.dumps(as_plain(content), indent=None if is_long else 2)
+def json_output(**content: object) -> Iterable[str]:
+    if any(isinstance(value, list) and len(value) > _MAX_INDENTED for value in content.values()):
+        return json_pieces(content)
+    return [f"{json.dumps(as_plain(content), indent=2)}\n"]
 
 
 def print_json(**content: object) -> None:
-    click.echo(json_text(**content))
+    # click.echo would search it all for colour codes.
+    sys.stdout.writelines(json_output(**content))
+    sys.stdout.flush()
 
 
 def print_result(as_json: bool, show: Callable[..., None], **content: object) -> None:
@@ -46,18 +48,3 @@ def ago(seconds: int) -> str:
         if age >= length:
             return f"{age // length:.0f} {unit} ago"
     return "now"
-
-
-@contextmanager
-def progress() -> Iterator[Callable[[str], None]]:
-    """Yield a function that shows what is being read, if standard error is a terminal."""
-    if not sys.stderr.isatty():
-        yield lambda _subject: None
-        return
-    try:
-        yield lambda subject: print(
-            f"\rReading {printable(subject)[-65:]:65}", end="", file=sys.stderr, flush=True
-        )
-    finally:
-        # Spaces, since an older Windows console shows escape codes as they are.
-        print(f"\r{'':73}\r", end="", file=sys.stderr, flush=True)

@@ -16,6 +16,7 @@ from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.filters import Filter
 from gpufleet_server.fleet.host import HostView, with_host_labels
+from gpufleet_server.runtime.pacing import paced
 from gpufleet_server.store import snapshots
 from gpufleet_server.verdict_cache.cache import CachedJudgedSnapshot
 
@@ -28,7 +29,7 @@ _OfEnvironment = TypeVar("_OfEnvironment", Verdict, Transaction)
 def entries(fleet: Fleet, request: pb.HistoryRequest) -> Iterator[pb.HistoryEntry]:
     wanted = Filter(request.selection).refusing("History", "owners", "statuses", "software")
     limit = min(request.limit or DEFAULT_ENTRIES, MAX_ENTRIES)
-    for host in fleet.select(wanted):
+    for host in paced(fleet.select(wanted), "Read the history of {} hosts"):
         yield from entries_of(fleet, host, limit, since=request.since)
 
 

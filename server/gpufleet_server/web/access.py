@@ -16,7 +16,7 @@ from gpufleet_server.store import credentials
 from gpufleet_server.store.credentials import READERS, Caller
 from gpufleet_server.store.database import Database
 from gpufleet_server.web import local_peer
-from gpufleet_server.web.http_server import ENDPOINTS
+from gpufleet_server.web.wsgi import ENDPOINTS
 
 API_PREFIX = "/api/"
 COOKIE = "gpufleet_session"

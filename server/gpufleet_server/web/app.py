@@ -1,6 +1,5 @@
 """The Flask app: its routes, common headers and error pages."""
 
-import io
 from functools import partial
 
 from flask import Flask, Response, g, make_response, render_template, request
@@ -55,10 +54,7 @@ def create_app(fleet: Fleet, exporter: Exporter, access: Access) -> Flask:
 
     @app.get("/metrics")
     def metrics() -> Response:
-        # In one piece, or Tornado would change threads for each and then hold the text twice.
-        text = io.BytesIO()
-        text.writelines(exporter.scrape())
-        return Response(text.getvalue(), content_type=CONTENT_TYPE)
+        return Response(exporter.scrape(), content_type=CONTENT_TYPE)
 
     @app.get("/healthz")
     def health() -> Response:

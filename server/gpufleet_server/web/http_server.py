@@ -1,7 +1,7 @@
 """Serves a WSGI app with Tornado, in a thread of its own.
 
-Tornado's event loop reads a whole request before the app gets a worker, and sends the reply after
-the worker is free again. So a slow or idle client costs a socket and no thread.
+Tornado's event loop reads a whole request before the app gets a worker, and sends each piece of the
+reply after the worker is free again. So a slow or idle client costs a socket and no thread.
 """
 
 import asyncio
@@ -18,9 +18,10 @@ from typing import Any
 
 from flask import Flask
 from tornado.httpserver import HTTPServer
-from tornado.httputil import HTTPHeaders, HTTPMessageDelegate, HTTPServerRequest
+from tornado.httputil import HTTPHeaders, HTTPMessageDelegate
 from tornado.iostream import IOStream, SSLIOStream
-from tornado.wsgi import WSGIContainer
+
+from gpufleet_server.web.wsgi import StreamingContainer
 
 THREADS = 16
 MAX_HEADER_BYTES = MAX_BODY_BYTES = 64 << 10
@@ -34,8 +35,6 @@ _MAX_DROPPED_BYTES = 64 << 20
 MAX_CONNECTIONS = 500
 # For a request's headers, for its body, and for a client that has stopped reading.
 TIMEOUT_SECONDS = 30
-# The key in the WSGI environment of the connection's two ends: the client's, then the server's.
-ENDPOINTS = "gpufleet.endpoints"
 
 # Called for each connection, so that a new certificate is used at once.
 TlsContext = Callable[[], ssl.SSLContext]
@@ -71,7 +70,7 @@ def serving(app: Flask, listener: socket.socket, tls: TlsContext | None) -> Iter
 
     async def serve() -> None:
         server = _Server(
-            _Container(app, workers),
+            StreamingContainer(app, workers, TIMEOUT_SECONDS),
             tls=tls,
             max_header_size=MAX_HEADER_BYTES,
             max_body_size=MAX_BODY_BYTES,
@@ -169,14 +168,3 @@ def _with_tls(connection: socket.socket, context: ssl.SSLContext) -> ssl.SSLSock
         return context.wrap_socket(connection, server_side=True, do_handshake_on_connect=False)
     except OSError:
         return None
-
-
-class _Container(WSGIContainer):
-    def environ(self, request: HTTPServerRequest) -> dict[str, Any]:
-        # Tornado raises on a port that is no number. The app reads the Host header itself.
-        request.host = "localhost"
-        environ, connection = super().environ(request), request.connection.stream.socket  # type: ignore[union-attr]
-        if connection:
-            with suppress(OSError):
-                environ[ENDPOINTS] = connection.getpeername(), connection.getsockname()
-        return environ

@@ -7,7 +7,7 @@ from gpufleet_cli.render.console import Printer, plain, status
 from gpufleet_cli.render.output import ago, local_time
 from gpufleet_cli.render.verdicts import gpu_list, verdict_details, verdict_table
 from gpufleet_compat.diff.alert_state import still_failing
-from gpufleet_compat.diff.snapshots import change_text, transaction_text
+from gpufleet_compat.diff.changes import change_text, transaction_text
 from gpufleet_compat.model.status import rank
 from gpufleet_proto.facts_pb2 import Transaction
 from gpufleet_proto.fleet_pb2 import Alert, Comparison, HistoryEntry, HostSummary, Silence

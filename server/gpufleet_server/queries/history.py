@@ -6,8 +6,9 @@ from typing import TypeVar
 
 from sqlalchemy import Connection
 
+from gpufleet_compat.diff.changes import changes
 from gpufleet_compat.diff.hosts import compare_hosts
-from gpufleet_compat.diff.snapshots import JudgedSnapshot, changed_verdicts, changes
+from gpufleet_compat.diff.snapshots import JudgedSnapshot, changed_verdicts
 from gpufleet_compat.judge.cache_key import without_environments
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.facts_pb2 import Environment, Transaction

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from gpufleet_compat.described.requirements.lines import BASE_IMAGE, PackageLines
 from gpufleet_compat.described.text.lines import split_items
-from gpufleet_compat.described.text.package_lines import StackText
+from gpufleet_compat.described.text.stack_text import StackText
 from gpufleet_compat.questions import queries
 from gpufleet_compat.questions.queries import Ask
 from gpufleet_proto.errors import InputError
@@ -15,7 +15,7 @@ from gpufleet_proto.fleet_pb2 import Edit, FindReply, FindRequest, Selection
 from gpufleet_proto.verdicts_pb2 import Finding
 
 if TYPE_CHECKING:
-    from gpufleet_compat.what_if.smallest_edit import Machine
+    from gpufleet_compat.what_if.project_edits import Machine
 
 
 def typed(packages: Sequence[str]) -> list[StackText]:
@@ -93,7 +93,7 @@ def _runs_somewhere(reply: FindReply) -> bool:
 
 def _machines(ask: Ask, selection: Selection) -> "set[Machine]":
     from gpufleet_compat.host_gpu import capability_of
-    from gpufleet_compat.what_if.smallest_edit import Machine
+    from gpufleet_compat.what_if.project_edits import Machine
 
     return {
         Machine(host.system.os, capability, host.driver_version)

@@ -5,13 +5,12 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.described.installation import abridged
 from gpufleet_compat.model.status import NO_SAFE_DRIVER, NOT_JUDGED, OUTCOMES, grouped_by_outcome
 from gpufleet_compat.what_if.edits import Prediction, WhatIf
 from gpufleet_proto.facts_pb2 import Snapshot
 from gpufleet_proto.fleet_pb2 import PlanSummary
 from gpufleet_proto.images import every_environment, place_of
-from gpufleet_proto.text import counted
+from gpufleet_proto.text import abridged, counted
 from gpufleet_proto.verdicts_pb2 import Verdict
 
 _MAX_REASONS = 10

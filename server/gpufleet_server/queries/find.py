@@ -6,7 +6,7 @@ from collections import defaultdict
 from functools import cache, partial
 from typing import NamedTuple
 
-from gpufleet_compat.described.text.package_lines import PackageLines
+from gpufleet_compat.described.requirements.lines import PackageLines
 from gpufleet_compat.model.status import WORKING, rank
 from gpufleet_compat.what_if.job import Job, Outcome, outcomes_on
 from gpufleet_proto import fleet_pb2 as pb

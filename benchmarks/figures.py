@@ -1,5 +1,7 @@
 """One result of a benchmark."""
 
+import traceback
+from collections.abc import Iterator
 from typing import NamedTuple
 
 
@@ -10,3 +12,13 @@ class Figure(NamedTuple):
     target: str = ""
     # None where there is no target.
     met: bool | None = None
+
+
+def titled(title: str, figures: Iterator[Figure]) -> Iterator[Figure]:
+    """Put a title before each figure. A failure becomes a missed one, so that the run goes on."""
+    try:
+        for figure in figures:
+            yield figure._replace(what=f"{title}: {figure.what}")
+    except Exception as error:
+        traceback.print_exc()
+        yield Figure(title, f"failed: {error!r:.200}", "", "no failure", False)

@@ -12,8 +12,10 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
+from benchmarks.usage import Times, median, times_of
 from tests.agent.hardware.test_readings import FULL
 from tests.support.programs import require, require_root
 from tests.support.services import Process, Server, wait_until
@@ -28,12 +30,12 @@ _FIRST_UID = 61001
 _LOCATIONS = ("venvs/{}", "projects/{}/.venv", ".virtualenvs/{}", "work/2026/{}/env", "{}")
 
 
-def installed(name: str, *requirements: str) -> Path:
-    """Return a cached venv that holds the requirements, with its bytecode."""
+def installed(name: str, *requirements: str, bytecode: bool = True) -> Path:
+    """Return a cached venv that holds the requirements."""
 
     def make(folder: Path) -> None:
         uv("venv", "--relocatable", "--python", sys.executable, folder)
-        uv("pip", "install", "--python", folder, "--compile-bytecode", *requirements)
+        uv("pip", "install", "--python", folder, *["--compile-bytecode"] * bytecode, *requirements)
 
     return Path(cached(name, " ".join([*requirements, sys.version]), make))
 
@@ -46,6 +48,16 @@ def station_with_two_gpus(work: Path) -> Workstation:
     # Or TensorFlow would look for a cloud's metadata service.
     station.variables["NO_GCE_CHECK"] = "true"
     return station
+
+
+@cache
+def tensorflow_import(work: Path) -> Times:
+    """Time `import tensorflow` and a listing of its GPUs: the median of three, after a first."""
+    python = installed("benchmark-tensorflow", TENSORFLOW) / "bin/python"
+    command = [require("unshare"), "--map-root-user", "--net", python, "-c", LIST_GPUS]
+    variables = station_with_two_gpus(work).variables
+    subprocess.run(command, env=variables, capture_output=True, check=True)
+    return median([times_of(command, variables) for _ in range(3)])
 
 
 class BusyWorkstation:

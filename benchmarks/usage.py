@@ -86,8 +86,21 @@ def _process_tree(pid: int) -> list[int]:
 
 
 def cpu_seconds(pid: int) -> float:
-    """Return the CPU time so far, including that of children that have ended."""
-    return float(sum(psutil.Process(pid).cpu_times()[:4]))
+    """Return the CPU time so far of a process and its descendants, running and ended."""
+    process, seconds = psutil.Process(pid), 0.0
+    for each in (process, *process.children(recursive=True)):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            seconds += sum(each.cpu_times()[:4])
+    return seconds
+
+
+def workers_bytes(pid: int) -> int:
+    """Return the memory of a process's descendants, each with its share of the pages it shares."""
+    total = 0
+    for child in psutil.Process(pid).children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            total += child.memory_full_info().pss
+    return total
 
 
 def _start(command: Command, variables: Mapping[str, str]) -> subprocess.Popen[bytes]:

@@ -1,243 +1,203 @@
-"""One server as its fleet grows to 10,000 hosts, beside a gRPC server that does nothing.
+"""One server with a varied fleet of 100, 1,000 and 10,000 hosts, on SQLite and on PostgreSQL.
 
-Each host has its own TLS connection, sends a heartbeat every 30 s, and changes an environment with
-a chance of 1% a minute. The load runs on the same machine. Queries are timed while it runs.
-It grows on SQLite. Then it is moved to PostgreSQL, and is cut down to each smaller size again.
+The fleet is that of `tests/support/varied_fleet`. Each size and database starts from a copy of the
+same first reports. The server's CPU and memory include its worker processes. Commands are whole
+processes, timed once. The parts, which `--skip` leaves out, are:
+
+    plans       each as the first query after a restart of its own, before any agent calls
+    json        the same with --json, which writes out every verdict that changes
+    steady      beside a gRPC server that does nothing. Each host has its own TLS connection, sends
+                a heartbeat every 30 s and GPU-hours every 5 minutes, and replaces an environment
+                with a chance of 1% a minute. This load runs on the same machine, and goes on during
+    queries     commands and the fleet page,
+    scrape      the CPU for /metrics, 15 s of heartbeats after the previous scrape,
+    prometheus  that scrape from plain gauges, and the server while Prometheus scrapes it, and
+    upgrade     a tenth of the hosts move to a driver under which CUDA 12 does not run.
+    rules       a restart on a copy of `compat` that differs by a comment, so no result is current
 """
 
-import subprocess
-import sys
+import shutil
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing
+from functools import cache, partial
 from pathlib import Path
 
-from sqlalchemy import func, select, update
+import psutil
+from sqlalchemy import func, select
 
-from benchmarks.figures import Figure
+import gpufleet_compat
+from benchmarks.figures import Figure, titled
+from benchmarks.fleet.kept import kept_fleet
 from benchmarks.fleet.load import Load
-from benchmarks.fleet.rig import Rig, Steady, running_rig, steady
-from benchmarks.usage import MIB, cpu_seconds, resident_bytes
+from benchmarks.fleet.peers import running_peer
+from benchmarks.fleet.rig import BREAKING_DRIVER, UNSENT, Rig, Steady, running_rig, steady
+from benchmarks.fleet.scrapes import beside_prometheus, scrape
+from benchmarks.fleet.server import Cost
+from benchmarks.homes import tensorflow_import
+from benchmarks.usage import cpu_seconds
 from gpufleet_proto.agent_pb2 import Token
 from gpufleet_proto.tokens import encode_token
 from gpufleet_server.data_dir import DataDir
-from gpufleet_server.notify.alert_kinds import SILENT, UPGRADE
-from gpufleet_server.store.database import Database
-from gpufleet_server.store.tables import alerts, hosts, outbox, snapshots
-from tests.support.lab import postgresql
-from tests.support.services import Prometheus, free_address, get
+from gpufleet_server.notify.alert_kinds import UPGRADE
+from gpufleet_server.store.tables import alerts, hosts, snapshots
+from tests.support.services import free_address
+from tests.support.varied_fleet import VariedHost
 
-_QUERIES = [
-    ("plan --driver 590", 5),
-    ("plan --driver 470", 5),
-    ("find torch==2.5.1 --memory 16G", 1),
-]
-# These write out every row.
-_LISTINGS = ["hosts", "plan --driver 590 --json"]
-_UNSENT = select(outbox.c.id).where(outbox.c.sent_at.is_(None)).limit(1)
+_PLANS = ["plan", "plan --driver 590", "plan --driver 470"]
+# With the seconds that each may take.
+_QUERIES = {"find torch==2.5.1 --memory 16G": 1, "hosts": 2, "status": 2}
+_PARTS = ("plans", "json", "steady", "queries", "scrape", "prometheus", "upgrade", "rules")
 
 
-def measure(work: Path, quick: bool) -> Iterator[Figure]:
-    sizes = (30, 100) if quick else (100, 1000, 10_000)
-    idle = _measure_empty_server(work, sizes)
-    with running_rig(work / "capacity") as rig, postgresql(durable=True) as new_database:
-        for size in sizes:
-            rig.load.grow_to(size)
-            yield from _named(rig, _everyday(rig, idle[size]))
-        yield from _named(rig, _scraped(rig))
-        yield from _named(rig, _disruptions(rig, first=0))
-        with closing(Database(_move_database(rig, new_database()))) as rig.database:
-            yield from _named(rig, _everyday(rig, idle[size]))
-            yield from _named(rig, _disruptions(rig, first=5))
-            for size in reversed(sizes[:-1]):
-                _cut_down(rig, size)
-                yield from _named(rig, _everyday(rig, idle[size]))
+def measure(
+    work: Path,
+    quick: bool,
+    sizes: Sequence[int] = (),
+    database: str = "",
+    skip: Collection[str] = (),
+) -> Iterator[Figure]:
+    assert set(skip) <= set(_PARTS), f"The parts are: {', '.join(_PARTS)}"
+    yield Figure("import tensorflow", str(tensorflow_import(work)))
+    for size in sizes or ((20,) if quick else (100, 1000, 10_000)):
+        yield from titled(f"{size:,} hosts", _first_reports(work, size))
+        for name in [database] if database else ["sqlite", "postgresql"]:
+            yield from titled(f"{size:,} hosts, {name}", _parts(work, size, name, skip))
 
 
-def _named(rig: Rig, figures: Iterator[Figure]) -> Iterator[Figure]:
-    fleet = (
-        f"{'SQLite' if rig.database.is_sqlite else 'PostgreSQL'}, {len(rig.load.agents):,} hosts"
-    )
-    return (figure._replace(what=f"{fleet}: {figure.what}") for figure in figures)
-
-
-def _move_database(rig: Rig, url: str) -> str:
-    done = rig.server.station.run("move-database", url, "--data-dir", rig.server.data, timeout=600)
-    assert done.returncode == 0, done.stderr
-    rig.load.wait(5)
-    rig.load.resume()
-    # Until each host has called again.
-    rig.load.wait(rig.load.interval)
-    return url
-
-
-def _cut_down(rig: Rig, size: int) -> None:
-    """Shrink the fleet and restart the server, so that memory is that of the smaller fleet."""
-    rig.load.pause()
-    rig.server.stop()
-    rig.load.shrink_to(size)
-    with rig.database.writing() as connection:
-        others = hosts.c.name > rig.load.agents[-1].station.name
-        connection.execute(update(hosts).where(others).values(retired_at=time.time()))
-    rig.server.start()
-    rig.load.resume()
-    rig.load.wait(rig.load.interval)
-
-
-def _everyday(rig: Rig, idle: Steady) -> Iterator[Figure]:
-    started, database = time.monotonic(), not rig.database.is_sqlite and rig.postgresql_cpu()
-    yield _within_limits("at rest", steady(rig.load, rig.pid, _window(len(rig.load.agents))), idle)
-    if database:
-        cores = (rig.postgresql_cpu() - database) / (time.monotonic() - started)
-        yield Figure("PostgreSQL's own processes", f"{cores:.2f} core")
-    yield from _queries(rig)
-
-
-def _scraped(rig: Rig) -> Iterator[Figure]:
-    yield _scrape_cost(rig)
-    yield from _while_scraped(rig)
-
-
-def _disruptions(rig: Rig, first: int) -> Iterator[Figure]:
-    """Measure a mass upgrade and a restart. Leave the fleet fixed, and the load paused."""
-    a_tenth = range(first, len(rig.load.agents), 10)
-    drivers = {number: rig.load.agents[number].station.driver for number in a_tenth}
-    rig.load.wait(5)
-    yield _mass_upgrade(rig, a_tenth)
-    yield _restart(rig)
-    rig.load.give_drivers(drivers)
-    rig.wait_until(lambda: not any(rig.load.agents[number].has_changes for number in a_tenth))
-    rig.wait_until(lambda: not rig.rows(_UNSENT))
-    yield _nothing_lost(rig)
-
-
-def _window(size: int) -> int:
-    return 30 if size > 1000 else 15
-
-
-def _within_limits(what: str, ours: Steady, idle: Steady | None = None) -> Figure:
-    is_met = ours.cores <= 1 and ours.mebibytes <= 1536 and ours.p99 < 0.25
-    peer = f"doing nothing: {idle}" if idle else ""
-    return Figure(
-        what, str(ours), peer, "1 core, 1.5 GiB, 250 ms", is_met and not ours.failed_calls
+def _first_reports(work: Path, size: int) -> Iterator[Figure]:
+    fleet = kept_fleet(work, size)
+    count = sum(len(host.recipes) for host in fleet.hosts)
+    distinct = len({recipe for host in fleet.hosts for recipe in host.recipes})
+    megabytes = sum(path.stat().st_size for path in fleet.data.glob("gpufleet.db*")) / 1e6
+    yield Figure(
+        f"first reports of {count:,} environments, {distinct:,} of them distinct",
+        f"{fleet.cpu_seconds:,.0f} s of CPU, {1000 * fleet.cpu_seconds / count:.1f} ms each; "
+        f"{megabytes:,.0f} MB stored",
     )
 
 
-def _measure_empty_server(work: Path, sizes: tuple[int, ...]) -> dict[int, Steady]:
-    folder, address, results = DataDir(work / "do-nothing"), free_address(), {}
+def _parts(work: Path, size: int, database: str, skip: Collection[str]) -> Iterator[Figure]:
+    idle = None if "steady" in skip else _doing_nothing(work, size)
+    with running_rig(work, kept_fleet(work, size), database) as rig:
+        # One import is the target up to 1,000 hosts, and it grows with the fleet from there.
+        imports = max(size // 1000, 1)
+        in_imports = partial(_in_imports, tensorflow_import(work).wall, imports)
+
+        def run(parts: dict[str, Iterator[Figure]]) -> Iterator[Figure]:
+            for name, figures in parts.items():
+                yield from () if name in skip else titled(name, figures)
+
+        def restart_and_run(lines: list[str]) -> Iterator[Figure]:
+            restarts = []
+            for line in lines:
+                restarts.append(rig.server.restart())
+                yield in_imports(line, rig.server.cost_of(line))
+            yield in_imports("a restart until a query answers, median", sorted(restarts)[1])
+
+        def with_new_rules() -> Iterator[Figure]:
+            _change_rules(rig)
+            yield in_imports("a restart until a query answers", rig.server.restart())
+
+        as_json = [f"{line} --json" for line in _PLANS]
+        yield from run({"plans": restart_and_run(_PLANS), "json": restart_and_run(as_json)})
+        under_load = {
+            "steady": _steady(rig, idle),
+            "queries": _queries(rig),
+            "scrape": scrape(rig),
+            "prometheus": beside_prometheus(rig),
+            "upgrade": _mass_upgrade(rig),
+        }
+        if under_load.keys() - set(skip):
+            yield Figure("every agent has connected", f"{rig.load.connect():.0f} s")
+            yield from run(under_load)
+            yield _nothing_lost(rig)
+        yield from run({"rules": with_new_rules()})
+
+
+def _in_imports(import_seconds: float, allowed: int, what: str, cost: Cost) -> Figure:
+    imports = cost.seconds / import_seconds
+    is_met = cost.is_answered and imports < allowed
+    return Figure(what, str(cost), f"{imports:.2f} imports", f"under {allowed}", is_met)
+
+
+def _change_rules(rig: Rig) -> None:
+    folder = rig.server.station.folder / "newer"
+    package = shutil.copytree(gpufleet_compat.__path__[0], folder / "gpufleet_compat")
+    with (package / "rules/__init__.py").open("a") as file:
+        file.write("# A later release.\n")
+    rig.server.variables = rig.server.variables | {"PYTHONPATH": str(folder)}
+
+
+@cache
+def _doing_nothing(work: Path, size: int) -> Steady:
+    folder, address = DataDir(work / "do-nothing"), free_address()
     pin = folder.authority.fingerprint
-    join = encode_token(Token(secret="any", addresses=[address], ca_sha256=pin, role="join"))
-    with _peer("do-nothing", folder.path, address) as pid, closing(Load(join)) as load:
-        for size in sizes:
-            load.grow_to(size)
-            results[size] = steady(load, pid, _window(size))
-    return results
+    token = encode_token(Token(secret="any", addresses=[address], ca_sha256=pin, role="join"))
+    joined = ((VariedHost(number), "any") for number in range(size))
+    with (
+        running_peer("do-nothing", folder.path, address) as pid,
+        closing(Load(token, joined)) as load,
+    ):
+        load.connect()
+        return steady(load, pid)
 
 
-@contextmanager
-def _peer(*arguments: object) -> Iterator[int]:
-    command = [sys.executable, "-m", "benchmarks.fleet.peers", *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        try:
-            assert process.stdout.readline() == b"ready\n"
-            yield process.pid
-        finally:
-            process.kill()
+def _steady(rig: Rig, idle: Steady | None) -> Iterator[Figure]:
+    started, before = time.monotonic(), _postgresql_cpu(rig)
+    ours = steady(rig.load, rig.server.pid)
+    is_met = ours.cores <= 1 and ours.mebibytes <= 1536 and ours.p99 < 0.25
+    peer, target = f"doing nothing: {idle}", "1 core, 1.5 GiB, 250 ms"
+    yield Figure("the server", str(ours), peer, target, is_met and not ours.failed_calls)
+    if not rig.database.is_sqlite:
+        cores = (_postgresql_cpu(rig) - before) / (time.monotonic() - started)
+        yield Figure("PostgreSQL's own processes", f"{cores:.2f} core")
+
+
+def _postgresql_cpu(rig: Rig) -> float:
+    if rig.database.is_sqlite:
+        return 0
+    with rig.database.reading() as connection:
+        own = connection.exec_driver_sql("SELECT pg_backend_pid()").scalar_one()
+        return cpu_seconds(psutil.Process(own).ppid())
 
 
 def _queries(rig: Rig) -> Iterator[Figure]:
-    for command, limit in _QUERIES:
-        seconds = rig.command_seconds(*command.split())
-        yield Figure(command, f"{seconds:.2f} s", "", f"{limit} s", seconds <= limit)
-    seconds = rig.page_seconds("/")
+    for line, limit in _QUERIES.items():
+        cost = rig.server.cost_of(line)
+        yield Figure(line, str(cost), "", f"{limit} s", cost.seconds <= limit)
+    seconds = rig.server.page_seconds("/")
     yield Figure("the fleet page", f"{seconds * 1000:.0f} ms", "", "300 ms", seconds <= 0.3)
-    for command in _LISTINGS:
-        yield Figure(command, f"{rig.command_seconds(*command.split()):.1f} s")
 
 
-def _scrape_cost(rig: Rig) -> Figure:
-    """Measure a scrape with the load paused, 15 s of heartbeats after the previous one."""
-    url, file = f"http://{rig.server.http}/metrics", rig.server.station.folder / "metrics.txt"
-    get(url)
-    rig.load.wait(15)
-    rig.load.pause()
-    ours, text = _cpu_of_scrape(rig.pid, url)
-    file.write_text(text, "utf-8")
-    with _peer("gauges", file, address := free_address()) as pid:
-        theirs, _ = _cpu_of_scrape(pid, f"http://{address}/metrics")
-        memory = resident_bytes(pid) / MIB
-    rig.load.resume()
-    series = text.count("\n") - text.count("\n#") - 1
-    return Figure(
-        f"a scrape of {series:,} series, {len(text) / MIB:.0f} MiB",
-        f"{ours:.2f} s of CPU",
-        f"gauges: {theirs:.2f} s, {theirs / ours:.0f} times as much, in {memory:,.0f} MiB",
-        "10 times cheaper",
-        theirs >= 10 * ours,
-    )
-
-
-def _cpu_of_scrape(pid: int, url: str) -> tuple[float, str]:
-    before, text = cpu_seconds(pid), get(url, seconds=120)
-    # The kernel counts in hundredths.
-    return max(cpu_seconds(pid) - before, 0.01), text
-
-
-def _while_scraped(rig: Rig) -> Iterator[Figure]:
-    size = len(rig.load.agents)
-    with closing(Prometheus(rig.server.station.folder, rig.server.http, interval="15s")) as scraper:
-        scraper.wait_for(f"count(gpufleet_host_info) == {size}")
-        yield _within_limits("scraped every 15 s", steady(rig.load, rig.pid, _window(size)))
-        (up,) = scraper.query("min_over_time(up[1m])")
-        (longest,) = scraper.query("max_over_time(scrape_duration_seconds[1m])")
+def _mass_upgrade(rig: Rig) -> Iterator[Figure]:
+    # Every ninth, so that hosts with images or a shared home have their share.
+    numbers = rig.breakable()[::9][: len(rig.load.agents) // 10]
+    broken, pid = [rig.load.agents[number] for number in numbers], rig.server.pid
+    cpu, started = cpu_seconds(pid), rig.load.give_drivers(dict.fromkeys(numbers, BREAKING_DRIVER))
+    # A report's alerts are committed before it is acknowledged.
+    rig.wait_until(lambda: not any(agent.has_changes for agent in broken))
+    cost, p99 = Cost(time.monotonic() - started, cpu_seconds(pid) - cpu), rig.load.p99()
+    ((raised,),) = rig.rows(select(func.count()).where(alerts.c.kind == UPGRADE))
+    count = sum(len(agent.host.recipes) for agent in broken)
     yield Figure(
-        "Prometheus's longest scrape",
-        f"{longest['value']:.1f} s",
+        f"a driver breaks {len(broken):,} hosts of {count:,} environments",
+        f"{raised:,} alerts in {cost}",
         "",
-        "none fails",
-        up["value"] == 1,
+        "all in 30 s",
+        cost.seconds <= 30 and raised >= len(broken),
     )
-
-
-def _count(rig: Rig, kind: str) -> int:
-    return rig.rows(select(func.count()).where(alerts.c.kind == kind))[0][0]
-
-
-def _mass_upgrade(rig: Rig, numbers: range) -> Figure:
-    """Move these hosts to driver 470, under which CUDA 12 does not run, and time the alerts."""
-    expected = _count(rig, UPGRADE) + len(numbers)
-    started, delivered_before = time.monotonic(), len(rig.receiver.bodies)
-    rig.load.latencies.clear()
-    rig.load.give_drivers(dict.fromkeys(numbers, "470.256.02"))
-    rig.wait_until(lambda: _count(rig, UPGRADE) >= expected)
-    raised = time.monotonic() - started
-    rig.wait_until(lambda: len(rig.receiver.bodies) >= delivered_before + len(numbers))
-    summary = f"raised in {raised:.0f} s, all at the webhook in {time.monotonic() - started:.0f} s"
-    if len(rig.load.latencies) > 1:
-        summary += f"; heartbeats' p99 {rig.load.p99() * 1000:,.0f} ms"
-    return Figure(
-        f"an upgrade breaks {len(numbers):,}", summary, "", "raised in 30 s", raised <= 30
-    )
-
-
-def _restart(rig: Rig) -> Figure:
-    """Time a restart, until each host has sent a heartbeat and a query has been answered."""
-    rig.load.spread()
-    started = time.monotonic()
-    rig.server.stop()
-    stopped = time.monotonic()
-    rig.server.start()
-    rig.wait_until(lambda: all(agent.last_heartbeat > stopped for agent in rig.load.agents))
-    rig.command_seconds("find")
-    seconds, silent = time.monotonic() - started, _count(rig, SILENT)
-    summary = f"all current in {seconds:.0f} s, {silent} silent alerts"
-    return Figure("a restart", summary, "", "120 s, none", seconds <= 120 and not silent)
+    if beats := len(rig.load.latencies):
+        meanwhile = f"{p99 * 1000:,.0f} ms of {beats:,}; {rig.load.errors.total()} calls repeated"
+        yield Figure("heartbeats' p99 meanwhile", meanwhile, "", "1 s", p99 < 1)
+    rig.wait_until(lambda: not rig.rows(UNSENT), 120)
+    yield Figure("all at the webhook", f"{time.monotonic() - started:.0f} s")
 
 
 def _nothing_lost(rig: Rig) -> Figure:
     rig.load.pause()
     by_host = select(hosts.c.name, func.count()).join(snapshots, snapshots.c.host_id == hosts.c.id)
     stored = dict(rig.rows(by_host.group_by(hosts.c.name)))
-    sent = {agent.station.name: agent.acknowledged for agent in rig.load.agents}
+    sent = {agent.host.name: agent.acknowledged for agent in rig.load.agents}
     lost = sum(max(count - stored.get(name, 0), 0) for name, count in sent.items())
     return Figure("reports", f"{lost} lost of {sum(sent.values()):,}", "", "none lost", not lost)

@@ -1,17 +1,18 @@
-"""Everyday queries on 1,000 hosts, before and after they are given a year of history.
+"""Everyday queries on 1,000 varied hosts, before and after they are given a year of history.
 
-Each host really breaks and is fixed once. Copies of those rows then make a change for each day and
-an ended alert, with its sent messages, for each week.
+Each Linux host really breaks and is fixed once. Copies of those rows then make a change for each
+day and an ended alert, with its sent messages, for each week.
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from sqlalchemy import text
 
 from benchmarks.figures import Figure
-from benchmarks.fleet.rig import Rig, running_rig
+from benchmarks.fleet.kept import kept_fleet
+from benchmarks.fleet.rig import BREAKING_DRIVER, UNSENT, Rig, running_rig
 
 _COMMANDS = ["hosts", "alerts", "envs --host ws-00007", "history ws-00007 --limit 1", "find"]
 _PAGES = ["/", "/alerts", "/host?name=ws-00007&changes=2", "/metrics"]
@@ -33,14 +34,20 @@ INSERT INTO outbox
 """
 
 
-def measure(work: Path, quick: bool) -> Iterator[Figure]:
-    size = 30 if quick else 1000
-    with running_rig(work / "history", changing_a_minute=0) as rig:
-        rig.load.grow_to(size)
-        for driver in ("470.256.02", "580.95.05"):
-            _move_to(rig, driver)
-        rig.wait_until(lambda: len(rig.receiver.bodies) >= 2 * size)
+def measure(work: Path, quick: bool, sizes: Sequence[int] = ()) -> Iterator[Figure]:
+    for size in sizes or [20 if quick else 1000]:
+        yield from _before_and_after(work, size)
+
+
+def _before_and_after(work: Path, size: int) -> Iterator[Figure]:
+    with running_rig(work, kept_fleet(work, size), changing_a_minute=0) as rig:
+        rig.load.connect()
+        drivers = {number: rig.load.agents[number].host.driver for number in rig.breakable()}
+        _move_to(rig, dict.fromkeys(drivers, BREAKING_DRIVER))
+        _move_to(rig, drivers)
+        rig.wait_until(lambda: not rig.rows(UNSENT))
         rig.load.pause()
+        rig.server.wait_until_idle()
         before = _seconds(rig)
         _age(rig, 3 * size)
         after = _seconds(rig)
@@ -57,16 +64,14 @@ def measure(work: Path, quick: bool) -> Iterator[Figure]:
         )
 
 
-def _move_to(rig: Rig, driver: str) -> None:
-    rig.load.give_drivers(dict.fromkeys(range(len(rig.load.agents)), driver))
-    rig.wait_until(lambda: not any(agent.has_changes for agent in rig.load.agents))
+def _move_to(rig: Rig, drivers: Mapping[int, str]) -> None:
+    rig.load.give_drivers(drivers)
+    rig.wait_until(rig.all_reported)
 
 
 def _seconds(rig: Rig) -> dict[str, float]:
-    commands = {
-        line: min(rig.command_seconds(*line.split()) for _ in range(3)) for line in _COMMANDS
-    }
-    return commands | {path: rig.page_seconds(path) for path in _PAGES}
+    commands = {line: min(rig.server.cost_of(line).seconds for _ in range(3)) for line in _COMMANDS}
+    return commands | {path: rig.server.page_seconds(path) for path in _PAGES}
 
 
 def _age(rig: Rig, ids: int) -> None:

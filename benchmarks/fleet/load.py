@@ -1,6 +1,5 @@
 """Many agents in one process, each on its own TLS connection, with the real agent's back-off."""
 
-import hashlib
 import heapq
 import math
 import queue
@@ -12,65 +11,17 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import partial
 
-import grpc
-from google.protobuf.wrappers_pb2 import BytesValue
-
-from benchmarks.fleet.facts import Workstation
+from benchmarks.fleet.agent import Agent, digest_of
 from gpufleet_common import connection
-from gpufleet_proto import agent_pb2 as pb
 from gpufleet_proto.errors import ServerError
 from gpufleet_proto.tokens import MAX_BACK_OFF_SECONDS, decode_token
 from gpufleet_server.server import allow_many_connections
+from tests.support.varied_fleet import VariedHost
 
 # Each has its own threads, so that neither waits here for the other.
 HEARTBEATS_AT_ONCE, REPORTS_AT_ONCE = 64, 48
-_SERVICE = "/gpufleet.v1.AgentService/"
-# The key of ReportRequest.snapshot: field 3, with a length.
-_SNAPSHOT_KEY = bytes([3 << 3 | 2])
-
-
-class Agent:
-    def __init__(self, number: int, join: pb.Token) -> None:
-        self.station, self.link = Workstation(number), connection.ServerConnection(join)
-        self._token = join
-        self._origin = pb.Origin(boot_id=f"boot-{number}", hardware_id=f"board-{number}")
-        self.has_changes, self.acknowledged, self._digest = True, 0, b""
-        self.last_heartbeat, self.failures, self.generation = 0.0, 0, 0
-        # The time of one heartbeat. As in the agent, a report or a retry does not shift the rest.
-        self.phase = time.monotonic()
-        self.lock = threading.Lock()
-
-    def send_heartbeat(self, interval: float) -> None:
-        if self._token.role == "join":
-            request = pb.EnrolRequest(origin=self._origin, host_name=self.station.name)
-            reply = self._call("Enrol", request.SerializeToString())
-            self._token = pb.Token(secret=pb.EnrolReply.FromString(reply).credential)
-        if self.has_changes:
-            self._report()
-        beat = pb.HeartbeatRequest(
-            origin=self._origin,
-            digest=self._digest,
-            readings=self.station.readings(),
-            interval_seconds=interval,
-        )
-        reply = self._call("Heartbeat", beat.SerializeToString())
-        assert not pb.HeartbeatReply.FromString(reply).report_wanted, "a report was lost"
-        self.last_heartbeat = time.monotonic()
-
-    def _report(self) -> None:
-        snapshot = self.station.snapshot()
-        digest = hashlib.sha256(snapshot).digest()[:16]
-        rest = pb.ReportRequest(origin=self._origin, sequence=self.acknowledged + 1, digest=digest)
-        field = _SNAPSHOT_KEY + BytesValue(value=snapshot).SerializeToString()[1:]
-        self._call("Report", rest.SerializeToString() + field, grpc.Compression.Gzip)
-        self.has_changes, self.acknowledged, self._digest = False, rest.sequence, digest
-
-    def _call(
-        self, method: str, request: bytes, compression: grpc.Compression | None = None
-    ) -> bytes:
-        with self.link.calling() as channel:
-            send = channel.unary_unary(_SERVICE + method)
-            return send(request, 20, connection.auth_metadata(self._token), compression=compression)
+# As 10,000 hosts do that each call within 30 s.
+_CONNECTIONS_A_SECOND = 333
 
 
 class Load:
@@ -80,14 +31,21 @@ class Load:
     the report of a change that was made just then.
     """
 
-    def __init__(self, join: str, interval: float = 30, changing_a_minute: float = 0.01) -> None:
+    def __init__(
+        self,
+        token: str,
+        joined: Iterable[tuple[VariedHost, str]],
+        interval: float = 30,
+        changing_a_minute: float = 0.01,
+    ) -> None:
+        """Take hosts that have joined, with their secrets. None calls before `connect`."""
         allow_many_connections()
         # Otherwise gRPC would put them all on one connection.
         if (own_connection := ("grpc.use_local_subchannel_pool", 1)) not in connection._OPTIONS:
             connection._OPTIONS.append(own_connection)
-        self._join, self.interval = decode_token(join), interval
-        self.changing_a_minute = changing_a_minute
-        self.agents: list[Agent] = []
+        self.interval, self.changing_a_minute = interval, changing_a_minute
+        link = partial(connection.ServerConnection, decode_token(token))
+        self.agents = [Agent(host, link(), secret) for host, secret in joined]
         self.latencies: list[float] = []
         self.errors: Counter[str] = Counter()
         self.running, self._closed = threading.Event(), False
@@ -102,26 +60,17 @@ class Load:
         for thread in self._threads:
             thread.start()
 
-    def grow_to(self, count: int) -> None:
-        """Add agents, wait until each has reported, and spread the heartbeats over the interval."""
-        # Nothing is measured meanwhile, so fewer heartbeats leave more time for joining.
-        usual, self.interval = self.interval, 5 * self.interval
-        while len(self.agents) < count:
-            first = len(self.agents)
-            self.agents += [Agent(n, self._join) for n in range(first, min(first + 6, count))]
-            self.wake(range(first, len(self.agents)))
-            while not all(agent.last_heartbeat for agent in self.agents[first:]):
-                self.wait(0.01)
-        self.interval = usual
+    def connect(self, limit: float = 120) -> float:
+        """Make every agent call, and return the seconds until all had. Then spread their calls."""
+        started = time.monotonic()
+        for number, agent in enumerate(self.agents):
+            agent.phase = started + number / _CONNECTIONS_A_SECOND
+            self._schedule(number, agent.phase)
+        while not all(agent.last_heartbeat for agent in self.agents):
+            assert time.monotonic() < started + limit, self.errors.most_common(3)
+            self.wait(0.2)
         self.spread()
-
-    def shrink_to(self, count: int) -> None:
-        """Drop all but the first `count` agents. The load must be paused."""
-        with self._lock:
-            self._timers.clear()
-        for agent in self.agents[count:]:
-            agent.link.close()
-        del self.agents[count:]
+        return time.monotonic() - started
 
     def wait(self, seconds: float) -> None:
         time.sleep(seconds)
@@ -129,7 +78,10 @@ class Load:
             raise RuntimeError("An agent has failed; see its traceback.")
 
     def p99(self) -> float:
-        return statistics.quantiles(list(self.latencies), n=100, method="inclusive")[-1]
+        latencies = list(self.latencies)
+        if len(latencies) < 2:
+            return max(latencies, default=0)
+        return statistics.quantiles(latencies, n=100, method="inclusive")[-1]
 
     def spread(self) -> None:
         for number, agent in enumerate(self.agents):
@@ -140,12 +92,20 @@ class Load:
         for number in numbers:
             self._schedule(number, time.monotonic())
 
-    def give_drivers(self, drivers: Mapping[int, str]) -> None:
-        """Set the drivers of these hosts, by number, and make them report at once."""
+    def give_drivers(self, drivers: Mapping[int, str]) -> float:
+        """Set the drivers of these hosts, by number, and make them report now. Return that time."""
+        # Real agents have done this work on processors of their own.
+        for number in drivers:
+            for recipe in self.agents[number].host.recipes:
+                digest_of(recipe)
+        self.latencies.clear()
+        self.errors.clear()
+        started = time.monotonic()
         for number, driver in drivers.items():
             with (agent := self.agents[number]).lock:
-                agent.station.driver, agent.has_changes = driver, True
+                agent.host.driver, agent.has_changes = driver, True
         self.wake(drivers)
+        return started
 
     def pause(self) -> None:
         """Stop scheduling calls, and wait until none is queued or under way."""
@@ -154,7 +114,7 @@ class Load:
         while self._unfinished:
             self.wait(0.1)
         # For the server's last batch of heartbeats.
-        self.wait(3)
+        self.wait(1)
 
     def resume(self) -> None:
         self.spread()
@@ -201,17 +161,18 @@ class Load:
         """Make the agent's calls, and return when it is next due."""
         is_heartbeat = not agent.has_changes
         if is_heartbeat and random.random() < self.changing_a_minute * self.interval / 60:
-            agent.station.change()
+            agent.host.change()
             agent.has_changes = True
         try:
             agent.send_heartbeat(self.interval)
+            if is_heartbeat:
+                self.latencies.append(time.monotonic() - due)
+            agent.count_usage_if_due(self.interval)
         except ServerError as error:
             self.errors[str(error)] += 1
             agent.failures += 1
             pause = min(2.0 ** min(agent.failures, 10), MAX_BACK_OFF_SECONDS)
             return time.monotonic() + random.uniform(pause / 2, pause)
         agent.failures = 0
-        if is_heartbeat:
-            self.latencies.append(time.monotonic() - due)
         beats = math.floor((time.monotonic() - agent.phase) / self.interval) + 1
         return agent.phase + beats * self.interval

@@ -1,8 +1,11 @@
 """The server's peers, each run as a process: python -m benchmarks.fleet.peers NAME ARGUMENTS"""
 
+import subprocess
 import sys
 import threading
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import grpc
@@ -14,11 +17,22 @@ from gpufleet_server.rpc.rate_limits import THREADS
 from gpufleet_server.server import GRPC_OPTIONS, allow_many_connections
 
 
+@contextmanager
+def running_peer(*arguments: object) -> Iterator[int]:
+    command = [sys.executable, "-m", "benchmarks.fleet.peers", *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout.readline() == b"ready\n"
+            yield process.pid
+        finally:
+            process.kill()
+
+
 def do_nothing(data_dir: str, address: str) -> None:
     """Answer every call with an empty message, over the same TLS."""
     allow_many_connections()
     empty = grpc.unary_unary_rpc_method_handler(lambda _request, _context: b"")
-    methods = dict.fromkeys(("Enrol", "Report", "Heartbeat"), empty)
+    methods = dict.fromkeys(("ReportPartial", "Heartbeat", "CountUsage"), empty)
     handlers = [grpc.method_handlers_generic_handler("gpufleet.v1.AgentService", methods)]
     server = grpc.server(ThreadPoolExecutor(THREADS), handlers, options=GRPC_OPTIONS)
     identity = DataDir(Path(data_dir)).authority.server_identity([])

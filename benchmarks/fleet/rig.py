@@ -1,22 +1,28 @@
-"""A real server under load, and what is measured of it from outside."""
+"""A server on a copy of a kept fleet, with that fleet's agents and a webhook."""
 
 import shutil
-import statistics
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import NamedTuple
 
-import psutil
-from sqlalchemy import Executable
+from sqlalchemy import Executable, select
 
+from benchmarks.fleet.kept import KeptFleet
 from benchmarks.fleet.load import Load
-from benchmarks.usage import MIB, cpu_seconds, resident_bytes
+from benchmarks.fleet.server import MeasuredServer, mebibytes_of, station_with
+from benchmarks.usage import cpu_seconds
 from gpufleet_server.store.database import Database
-from tests.support.services import Receiver, Server, get
-from tests.support.workstation import Workstation
+from gpufleet_server.store.tables import outbox
+from tests.support.lab import postgresql
+from tests.support.services import Receiver
+
+# CUDA 12 does not run under it.
+BREAKING_DRIVER = "470.256.02"
+UNSENT = select(outbox.c.id).where(outbox.c.sent_at.is_(None)).limit(1)
 
 
 class Steady(NamedTuple):
@@ -31,74 +37,62 @@ class Steady(NamedTuple):
         return f"{cost}, p99 {self.p99 * 1000:,.0f} ms{failed}"
 
 
-def steady(load: Load, pid: int, seconds: float) -> Steady:
-    """Measure the server under steady load. Memory is the highest of a sample each second."""
-    load.wait(3)
-    assert psutil.Process(pid).status() != psutil.STATUS_ZOMBIE, "the server has ended"
+def steady(load: Load, pid: int) -> Steady:
+    """Measure a server under steady load. Memory is the highest of a sample every 2 s."""
+    load.wait(2)
     load.latencies.clear()
     load.errors.clear()
-    started, cpu, peak = time.monotonic(), cpu_seconds(pid), 0
+    seconds = load.interval if len(load.agents) > 1000 else 12
+    started, cpu, peak = time.monotonic(), cpu_seconds(pid), 0.0
     while time.monotonic() - started < seconds:
-        load.wait(1)
-        peak = max(peak, resident_bytes(pid))
+        load.wait(2)
+        peak = max(peak, mebibytes_of(pid))
     cores = (cpu_seconds(pid) - cpu) / (time.monotonic() - started)
-    return Steady(cores, peak / MIB, load.p99(), load.errors.total())
-
-
-def seconds_of(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
+    return Steady(cores, peak, load.p99(), load.errors.total())
 
 
 @dataclass
 class Rig:
-    server: Server
+    server: MeasuredServer
     load: Load
     receiver: Receiver
     database: Database
-
-    @property
-    def pid(self) -> int:
-        return self.server.popen.pid
 
     def rows(self, query: Executable) -> list[tuple]:
         with self.database.reading() as connection:
             return list(map(tuple, connection.execute(query)))
 
-    def command_seconds(self, *arguments: str) -> float:
-        """Time a whole `gpufleet` process, including its output."""
-        token, started = self.server.admin, time.perf_counter()
-        done = self.server.station.run(*arguments, timeout=600, GPUFLEET_TOKEN=token)
-        assert done.returncode in (0, 1), done.stderr
-        assert done.stdout
-        return time.perf_counter() - started
+    def breakable(self) -> list[int]:
+        """Return the numbers of the Linux hosts whose driver works."""
+        hosts = (agent.host for agent in self.load.agents)
+        return [host.number for host in hosts if host.os == "linux" and not host.kernel_module]
 
-    def page_seconds(self, path: str) -> float:
-        url = f"http://{self.server.http}{path}"
-        return statistics.median(seconds_of(lambda: get(url)) for _ in range(7))
-
-    def postgresql_cpu(self) -> float:
-        """Return the CPU seconds of PostgreSQL's processes, running and ended."""
-        with self.database.reading() as connection:
-            own = connection.exec_driver_sql("SELECT pg_backend_pid()").scalar_one()
-            postmaster = psutil.Process(own).parent()
-        return sum(cpu_seconds(process.pid) for process in [postmaster, *postmaster.children()])
+    def all_reported(self) -> bool:
+        return not any(agent.has_changes for agent in self.load.agents)
 
     def wait_until(self, condition: Callable[[], object], seconds: float = 600) -> None:
         deadline = time.monotonic() + seconds
         while not condition():
             assert time.monotonic() < deadline, self.server.output()[-2000:]
-            self.load.wait(0.5)
+            self.load.wait(0.2)
 
 
 @contextmanager
-def running_rig(folder: Path, **rates: float) -> Iterator[Rig]:
-    shutil.rmtree(folder, ignore_errors=True)
+def running_rig(
+    work: Path, fleet: KeptFleet, database: str = "sqlite", **rates: float
+) -> Iterator[Rig]:
+    """Start a server. The fleet reaches PostgreSQL by `gpufleet move-database`."""
     with ExitStack() as stack:
+        folder = Path(mkdtemp(prefix="rig-", dir=work))
+        stack.callback(shutil.rmtree, folder)
+        station, url = station_with(folder, fleet.data), f"sqlite:///{folder}/server/gpufleet.db"
+        if database == "postgresql":
+            url = stack.enter_context(postgresql(durable=True))()
+            done = station.run("move-database", url, "--data-dir", folder / "server", timeout=600)
+            assert done.returncode == 0, done.stderr
         receiver = stack.enter_context(closing(Receiver()))
-        url = f"sqlite:///{folder}/gpufleet.db"
         flags = "--webhook", receiver.url, "--database", url
-        server = stack.enter_context(closing(Server(Workstation(folder), *flags)))
-        load = stack.enter_context(closing(Load(server.token(), **rates)))
+        server = stack.enter_context(closing(MeasuredServer(station, *flags)))
+        joined = zip(fleet.hosts, fleet.secrets, strict=True)
+        load = stack.enter_context(closing(Load(server.admin, joined, **rates)))
         yield Rig(server, load, receiver, stack.enter_context(closing(Database(url))))

@@ -4,7 +4,7 @@ from functools import cache
 
 from gpufleet_compat.catalogue.nvidia import library_of
 from gpufleet_compat.described.installation import resolve
-from gpufleet_compat.described.text.package_lines import PackageLines
+from gpufleet_compat.described.requirements.lines import PackageLines
 from gpufleet_compat.model.requirements import parse_requirements
 from gpufleet_compat.model.versions import is_older
 from gpufleet_proto.facts_pb2 import CompiledModule, Environment, Library, Probe, Site

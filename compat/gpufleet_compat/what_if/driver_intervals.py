@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Mapping
 from copy import deepcopy
 
-from gpufleet_compat.catalogue.driver_sweep import ANY_DRIVER, position_of
+from gpufleet_compat.catalogue.driver_sweep import ANY_DRIVER, MAX_INTERVALS, position_of
 from gpufleet_compat.described.description import NONE
 from gpufleet_compat.diff.snapshots import JudgedSnapshot
 from gpufleet_compat.judge.cache_key import without_environments
@@ -42,7 +42,7 @@ def judge_with_intervals(
 
 def prediction_in(stored: DriverIntervals, driver: str) -> Prediction | None:
     """Return in brief what installing a driver would do, or None if that has to be judged."""
-    if driver == NONE:
+    if driver == NONE or not stored.intervals:
         return None
     after = bisect_right(stored.intervals, position_of(driver), key=lambda i: position_of(i.first))
     interval = deepcopy(stored.intervals[after - 1])
@@ -72,15 +72,17 @@ def _judged(snapshot: Snapshot) -> tuple[JudgedSnapshot, DriverIntervals]:
         driver_fails=driver_fails(snapshot),
     )
     last = None
-    for outcome in others.outcomes:
+    for outcome in others.outcomes if len(others.outcomes) < MAX_INTERVALS else ():
         brief = list(map(_brief, outcome.verdicts)), _without_paths(outcome.not_judged)
         if brief != last:
             stored.intervals.add(first=outcome.first, verdicts=brief[0], not_judged=brief[1])
         last = brief
+    earlier = None
     for outcome, branches in safe_outcomes(others.with_new_cdi_specs):
-        alike = outcome.working_count, _without_paths(outcome.not_judged)
-        if not stored.safe or (stored.safe[-1].working_count, stored.safe[-1].not_judged) != alike:
-            stored.safe.add(working_count=alike[0], not_judged=alike[1])
+        trial = Trial(outcome.working_count, _without_paths(outcome.not_judged))
+        if trial != earlier:
+            stored.safe.add(working_count=trial.working_count, not_judged=trial.not_judged)
+        earlier = trial
         stored.safe[-1].branches.extend(branches)
     return now, stored
 

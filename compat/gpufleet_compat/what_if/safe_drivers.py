@@ -3,10 +3,8 @@
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 
-from gpufleet_compat.catalogue import nvidia
-from gpufleet_compat.catalogue.driver_sweep import Position, position_of
+from gpufleet_compat.catalogue.driver_sweep import branch_positions, position_of
 from gpufleet_compat.diff.snapshots import JudgedSnapshot
 from gpufleet_compat.host_gpu import host_gpus
 from gpufleet_compat.model.status import WORKING, newly_fails
@@ -44,23 +42,14 @@ def try_branches(before: JudgedSnapshot, edited: Edited, module: str = "") -> di
 
 def safe_outcomes(outcomes: Sequence[Outcome]) -> Iterator[tuple[Outcome, list[int]]]:
     """Yield each outcome that runs every GPU and breaks nothing, with its branches, if any."""
-    ends = [bisect_left(_branches(), position_of(one.first)) for one in outcomes]
+    ends = [bisect_left(branch_positions(), position_of(one.first)) for one in outcomes]
     for outcome, start, end in zip(outcomes, ends, [*ends[1:], None], strict=True):
         breaks = any(
             newly_fails(verdict) or (verdict.was in WORKING and verdict.status not in WORKING)
             for verdict in outcome.verdicts
         )
-        if not (breaks or outcome.driver_fails) and (branches := _branches()[start:end]):
+        if not (breaks or outcome.driver_fails) and (branches := branch_positions()[start:end]):
             yield outcome, [int(position[0]) for position in branches]
-
-
-@cache
-def _branches() -> list[Position]:
-    return [position_of(str(branch)) for branch in nvidia.branches(verified_only=True)]
-
-
-def safe_branches(host: Snapshot, parts: Sequence[dict[int, Trial]]) -> list[int]:
-    return safe_among(parts, driver_fails(host))
 
 
 def safe_among(parts: Sequence[dict[int, Trial]], driver_has_failed: bool) -> list[int]:

@@ -282,3 +282,11 @@ def test_environments_that_fare_alike_give_equal_bytes():
     assert one.SerializeToString(deterministic=True) == other.SerializeToString(deterministic=True)
     assert [interval.first for interval in one.intervals][-1] == "525.60.13.0.0"
     assert prediction_in(one, "none") is None
+
+
+def test_with_too_many_intervals_a_driver_is_judged_and_the_branches_are_still_known():
+    condition = " ".join(f"driver=400.{minor}.1.1.1" for minor in range(80)) + " driver>=560"
+    facts = host(image(NVIDIA_REQUIRE_CUDA=condition), driver="570.124.06")
+    stored = driver_intervals(JudgedSnapshot(facts))
+    assert prediction_in(stored, "580") is None
+    assert list(trials_in(stored)) == [b for b in nvidia.branches(verified_only=True) if b >= 560]

@@ -5,7 +5,7 @@ from gpufleet_agent.snapshot import take_snapshot
 from gpufleet_compat.diff.snapshots import JudgedSnapshot
 from gpufleet_compat.what_if.edit_parser import FieldError, parse_edit
 from gpufleet_compat.what_if.edits import WhatIf, matches_environment
-from gpufleet_compat.what_if.safe_drivers import safe_branches, try_branches
+from gpufleet_compat.what_if.safe_drivers import driver_fails, safe_among, try_branches
 from gpufleet_proto.fleet_pb2 import Edit
 from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot
 from tests.support.trees import Env, cudnn_files, toolkit, working_env, write, write_all
@@ -27,9 +27,8 @@ def effect(facts, **edit):
 
 
 def branches_for(facts, **edit):
-    return safe_branches(
-        facts, [try_branches(JudgedSnapshot(facts), WhatIf([Edit(**edit)]).edited(facts))]
-    )
+    trials = try_branches(JudgedSnapshot(facts), WhatIf([Edit(**edit)]).edited(facts))
+    return safe_among([trials], driver_fails(facts))
 
 
 @pytest.fixture

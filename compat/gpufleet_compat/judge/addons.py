@@ -72,7 +72,7 @@ def _named(addon: Addon, findings: Iterable[Finding]) -> list[Finding]:
 def _examined(addon: Addon, on_gpu: bool) -> list[str]:
     if addon.is_described or addon.distribution.probe.detail == FROM_CATALOGUE:
         return ["catalogue"]
-    modules = [loaded.module for loaded in addon.selection.loaded]
+    modules = [loaded.module for loaded in (*addon.selection.loaded, *addon.candidates)]
     runs_cuda = bool(addon.is_framework and addon.stack and addon.stack.build.uses_cuda)
     compared = runs_cuda or any(m.library.symbols_probe.state == Probe.READ for m in modules)
     judged = modules if addon.stack else addon.modules

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from gpufleet_compat.addon import Addon, has_gpu_code
+from gpufleet_compat.addon import Addon, has_gpu_code, is_nvidias
 from gpufleet_compat.catalogue import gpu_code, nvidia
 from gpufleet_compat.fixes.driver import install_driver
 from gpufleet_compat.frameworks.base import SYMPTOMS
@@ -20,7 +20,6 @@ from gpufleet_proto.facts_pb2 import CompiledModule, Probe
 from gpufleet_proto.verdicts_pb2 import Finding
 
 _FROM_BEST = {"machine-code": 0, "ptx": 1, "gpu-too-old": 2, "gpu-too-new": 2}
-_NVIDIAS = re.compile(r"(lib)?(cu(blas|dnn|fft|file|rand|solver|sparse)|nccl|nv(jpeg|shmem))")
 _NEWER_PTX = "the provided PTX was compiled with an unsupported toolchain"
 
 
@@ -123,7 +122,7 @@ def driver_is_new_enough(addon: Addon, host_gpu: HostGpu) -> Iterator[Finding]:
 def _used(addon: Addon, capability: str) -> list[_Used]:
     """Return the modules whose kernels it would run on this GPU."""
     # NVIDIA's libraries keep most of their kernels where no fatbin header shows them.
-    own = [m for m in addon.modules if has_gpu_code(m) and not _is_nvidias(m)]
+    own = [m for m in addon.modules if has_gpu_code(m) and not is_nvidias(m)]
     loaded = [one for one in addon.selection.loaded if one.module in own]
     if loaded:
         return [
@@ -164,10 +163,6 @@ def _stands_in_for(general: CompiledModule, special: CompiledModule, capability:
 def _majors(module: CompiledModule) -> set[int]:
     targets = module.gpu_code.sass or module.gpu_code.ptx
     return {gpu_code.capability_of_target(target)[0] for target in targets}
-
-
-def _is_nvidias(module: CompiledModule) -> bool:
-    return bool(_NVIDIAS.match(module.library.name))
 
 
 def _fit(module: CompiledModule, capability: str) -> gpu_code.Fit:

@@ -5,8 +5,8 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from gpufleet_compat.described.installation import abridged, resolve
-from gpufleet_compat.described.text.package_lines import PackageLines
+from gpufleet_compat.described.installation import resolve
+from gpufleet_compat.described.requirements.lines import PackageLines
 from gpufleet_compat.diff.snapshots import JudgedSnapshot, changed_verdicts, key_of, with_was
 from gpufleet_compat.host_gpu import HostGpu
 from gpufleet_compat.model.environment_names import environment_name
@@ -21,6 +21,7 @@ from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Environment, Probe, Site, Snapshot
 from gpufleet_proto.fleet_pb2 import Edit
 from gpufleet_proto.images import image_in
+from gpufleet_proto.text import abridged
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 
 # In place of an environment's path: the host itself.

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, TypeVar
 from gpufleet_compat.diff.snapshots import JudgedSnapshot
 from gpufleet_compat.judge.cache_key import NormalisedEnvironment, NormalisedHost
 from gpufleet_compat.judge.snapshot import gpus_listed_alone, judge_environment, judge_host
-from gpufleet_compat.what_if.driver_intervals import driver_intervals
+from gpufleet_compat.what_if.driver_intervals import driver_intervals, judge_with_intervals
+from gpufleet_proto.driver_intervals_pb2 import DriverIntervals
 from gpufleet_proto.facts_pb2 import Environment, Snapshot
 from gpufleet_proto.verdict_cache_pb2 import SerialisedVerdicts
 from gpufleet_proto.verdicts_pb2 import Verdict
@@ -29,19 +30,24 @@ def judge_stack(job: tuple[Facts, bool]) -> tuple[str, bytes, bytes | None]:
     """Return a stack's summaries, its verdicts and, if the job says so, its driver intervals."""
     facts, with_intervals = job
     host, on_gpus = _host(facts.host)
-    environment, verdicts = _environment(facts), on_gpus
-    if environment:
+    environment, verdicts, intervals = _environment(facts), on_gpus, None
+    if environment and with_intervals:
+        verdicts, made = judge_with_intervals(environment.host_facts, environment.facts)
+        intervals = _compressed(made)
+    elif environment:
         verdicts = judge_environment(environment.host_facts, environment.facts)
+    elif with_intervals:
+        intervals = intervals_of(host.facts)
     text = summaries.text_of(verdicts, gpus_listed_alone(on_gpus, verdicts if environment else []))
     body = SerialisedVerdicts(verdicts=[verdict.SerializeToString() for verdict in verdicts])
-    intervals = None
-    if with_intervals:
-        intervals = intervals_of(environment.snapshot() if environment else host.facts)
     return text, zlib.compress(body.SerializeToString(), 1), intervals
 
 
 def intervals_of(stack: Snapshot) -> bytes:
-    intervals = driver_intervals(JudgedSnapshot(stack))
+    return _compressed(driver_intervals(JudgedSnapshot(stack)))
+
+
+def _compressed(intervals: DriverIntervals) -> bytes:
     return zlib.compress(intervals.SerializeToString(deterministic=True), 1)
 
 

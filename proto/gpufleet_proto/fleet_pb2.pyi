@@ -7,6 +7,20 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class BatchRequest(_message.Message):
+    __slots__ = ("method", "request")
+    METHOD_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    method: str
+    request: bytes
+    def __init__(self, method: _Optional[str] = ..., request: _Optional[bytes] = ...) -> None: ...
+
+class Batch(_message.Message):
+    __slots__ = ("replies",)
+    REPLIES_FIELD_NUMBER: _ClassVar[int]
+    replies: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, replies: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
 class Selection(_message.Message):
     __slots__ = ("hosts", "groups", "owners", "statuses", "gpus", "versions", "presences")
     HOSTS_FIELD_NUMBER: _ClassVar[int]
@@ -226,7 +240,7 @@ class Edit(_message.Message):
     def __init__(self, driver: _Optional[str] = ..., remove_cuda: _Optional[str] = ..., cuda: _Optional[str] = ..., remove_cudnn: _Optional[str] = ..., cudnn: _Optional[str] = ..., gpu: _Optional[str] = ..., packages: _Optional[_Iterable[str]] = ..., environments: _Optional[_Iterable[str]] = ..., conda_packages: _Optional[_Iterable[str]] = ..., constraints: _Optional[_Iterable[str]] = ..., module: _Optional[str] = ..., remove_module: _Optional[str] = ..., default_module: _Optional[str] = ...) -> None: ...
 
 class PlanRequest(_message.Message):
-    __slots__ = ("selection", "edit", "brief", "limit", "safe_drivers", "with_summary", "with_rollout")
+    __slots__ = ("selection", "edit", "brief", "limit", "safe_drivers", "with_summary", "with_rollout", "max_fixes")
     SELECTION_FIELD_NUMBER: _ClassVar[int]
     EDIT_FIELD_NUMBER: _ClassVar[int]
     BRIEF_FIELD_NUMBER: _ClassVar[int]
@@ -234,6 +248,7 @@ class PlanRequest(_message.Message):
     SAFE_DRIVERS_FIELD_NUMBER: _ClassVar[int]
     WITH_SUMMARY_FIELD_NUMBER: _ClassVar[int]
     WITH_ROLLOUT_FIELD_NUMBER: _ClassVar[int]
+    MAX_FIXES_FIELD_NUMBER: _ClassVar[int]
     selection: Selection
     edit: Edit
     brief: bool
@@ -241,7 +256,8 @@ class PlanRequest(_message.Message):
     safe_drivers: bool
     with_summary: bool
     with_rollout: bool
-    def __init__(self, selection: _Optional[_Union[Selection, _Mapping]] = ..., edit: _Optional[_Union[Edit, _Mapping]] = ..., brief: bool = ..., limit: _Optional[int] = ..., safe_drivers: bool = ..., with_summary: bool = ..., with_rollout: bool = ...) -> None: ...
+    max_fixes: int
+    def __init__(self, selection: _Optional[_Union[Selection, _Mapping]] = ..., edit: _Optional[_Union[Edit, _Mapping]] = ..., brief: bool = ..., limit: _Optional[int] = ..., safe_drivers: bool = ..., with_summary: bool = ..., with_rollout: bool = ..., max_fixes: _Optional[int] = ...) -> None: ...
 
 class HostPlan(_message.Message):
     __slots__ = ("host", "verdicts", "driver_version", "safe_branches", "applies", "unlisted", "summary", "rollout")
@@ -438,7 +454,7 @@ class Rollout(_message.Message):
     def __init__(self, safe_now: _Optional[_Iterable[_Union[RolloutHost, _Mapping]]] = ..., safe_once_idle: _Optional[_Iterable[_Union[RolloutHost, _Mapping]]] = ..., safe_after_fixes: _Optional[_Iterable[_Union[RolloutHost, _Mapping]]] = ..., never: _Optional[_Iterable[_Union[RolloutHost, _Mapping]]] = ..., not_judged: _Optional[_Iterable[_Union[RolloutHost, _Mapping]]] = ..., already_installed: _Optional[_Iterable[_Union[RolloutHost, _Mapping]]] = ..., driver: _Optional[str] = ..., support: _Optional[_Union[DriverSupport, _Mapping]] = ...) -> None: ...
 
 class RolloutHost(_message.Message):
-    __slots__ = ("host", "host_id", "hostname", "os", "driver_version", "reasons", "fixes")
+    __slots__ = ("host", "host_id", "hostname", "os", "driver_version", "reasons", "fixes", "is_downgrade", "fixes_left_out")
     HOST_FIELD_NUMBER: _ClassVar[int]
     HOST_ID_FIELD_NUMBER: _ClassVar[int]
     HOSTNAME_FIELD_NUMBER: _ClassVar[int]
@@ -446,6 +462,8 @@ class RolloutHost(_message.Message):
     DRIVER_VERSION_FIELD_NUMBER: _ClassVar[int]
     REASONS_FIELD_NUMBER: _ClassVar[int]
     FIXES_FIELD_NUMBER: _ClassVar[int]
+    IS_DOWNGRADE_FIELD_NUMBER: _ClassVar[int]
+    FIXES_LEFT_OUT_FIELD_NUMBER: _ClassVar[int]
     host: str
     host_id: str
     hostname: str
@@ -453,7 +471,9 @@ class RolloutHost(_message.Message):
     driver_version: str
     reasons: _containers.RepeatedScalarFieldContainer[str]
     fixes: _containers.RepeatedCompositeFieldContainer[RolloutFix]
-    def __init__(self, host: _Optional[str] = ..., host_id: _Optional[str] = ..., hostname: _Optional[str] = ..., os: _Optional[str] = ..., driver_version: _Optional[str] = ..., reasons: _Optional[_Iterable[str]] = ..., fixes: _Optional[_Iterable[_Union[RolloutFix, _Mapping]]] = ...) -> None: ...
+    is_downgrade: bool
+    fixes_left_out: int
+    def __init__(self, host: _Optional[str] = ..., host_id: _Optional[str] = ..., hostname: _Optional[str] = ..., os: _Optional[str] = ..., driver_version: _Optional[str] = ..., reasons: _Optional[_Iterable[str]] = ..., fixes: _Optional[_Iterable[_Union[RolloutFix, _Mapping]]] = ..., is_downgrade: bool = ..., fixes_left_out: _Optional[int] = ...) -> None: ...
 
 class RolloutFix(_message.Message):
     __slots__ = ("environment", "owner", "problem", "advice", "commands", "users")

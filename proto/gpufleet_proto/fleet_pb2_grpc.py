@@ -135,6 +135,11 @@ class FleetServiceStub(object):
                 request_serializer=gpufleet__proto_dot_fleet__pb2.ListActionsRequest.SerializeToString,
                 response_deserializer=gpufleet__proto_dot_fleet__pb2.Action.FromString,
                 _registered_method=True)
+        self.InBatches = channel.unary_stream(
+                '/gpufleet.v1.FleetService/InBatches',
+                request_serializer=gpufleet__proto_dot_fleet__pb2.BatchRequest.SerializeToString,
+                response_deserializer=gpufleet__proto_dot_fleet__pb2.Batch.FromString,
+                _registered_method=True)
 
 
 class FleetServiceServicer(object):
@@ -261,6 +266,13 @@ class FleetServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def InBatches(self, request, context):
+        """Calls one of the methods above that stream, with its roles. Many times quicker for a long list.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_FleetServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -363,6 +375,11 @@ def add_FleetServiceServicer_to_server(servicer, server):
                     servicer.ListActions,
                     request_deserializer=gpufleet__proto_dot_fleet__pb2.ListActionsRequest.FromString,
                     response_serializer=gpufleet__proto_dot_fleet__pb2.Action.SerializeToString,
+            ),
+            'InBatches': grpc.unary_stream_rpc_method_handler(
+                    servicer.InBatches,
+                    request_deserializer=gpufleet__proto_dot_fleet__pb2.BatchRequest.FromString,
+                    response_serializer=gpufleet__proto_dot_fleet__pb2.Batch.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -905,6 +922,33 @@ class FleetService(object):
             '/gpufleet.v1.FleetService/ListActions',
             gpufleet__proto_dot_fleet__pb2.ListActionsRequest.SerializeToString,
             gpufleet__proto_dot_fleet__pb2.Action.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def InBatches(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/gpufleet.v1.FleetService/InBatches',
+            gpufleet__proto_dot_fleet__pb2.BatchRequest.SerializeToString,
+            gpufleet__proto_dot_fleet__pb2.Batch.FromString,
             options,
             channel_credentials,
             insecure,

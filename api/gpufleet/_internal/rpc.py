@@ -6,7 +6,7 @@ import select
 import sys
 import threading
 import time
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Iterable, Sized
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import Any
 
 import grpc
 from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
 
 from gpufleet._internal.inputs.text_files import read_text
 from gpufleet._internal.progress import progress
@@ -21,7 +22,7 @@ from gpufleet._internal.settings import config_dir, default_dir
 from gpufleet_common.connection import ServerConnection, auth_metadata
 from gpufleet_common.work import CALL_ID, Cancelled, Work
 from gpufleet_proto.errors import InputError, ServerError
-from gpufleet_proto.fleet_pb2 import ProgressReply, ProgressRequest
+from gpufleet_proto.fleet_pb2 import DESCRIPTOR, BatchRequest, ProgressReply, ProgressRequest
 from gpufleet_proto.fleet_pb2_grpc import FleetServiceStub
 from gpufleet_proto.tokens import decode_token
 
@@ -29,6 +30,7 @@ from gpufleet_proto.tokens import decode_token
 STALL_SECONDS = 300
 _POLL_SECONDS = 0.5
 _POLL_TIMEOUT_SECONDS = 2
+_METHODS = DESCRIPTOR.services_by_name["FleetService"].methods_by_name
 
 
 def login_file() -> Path:
@@ -48,24 +50,45 @@ def call(
     """Call a FleetService method, and return its replies: one, or all that it streams."""
     token = decode_token(token_text or _saved_token())
     metadata = (*auth_metadata(token), (CALL_ID, os.urandom(8).hex()))
-    replies: list[Any] = []
+    described = _METHODS[method]
     # Closing the connection, as after Ctrl-C, cancels the call.
     with closing(ServerConnection(token)) as connection, connection.calling() as channel:
         stub = FleetServiceStub(channel)
-        rpc = getattr(stub, method)
-        is_stream = isinstance(rpc, grpc.UnaryStreamMultiCallable)
-        running = (rpc if is_stream else rpc.future)(request, metadata=metadata)
-        watch = _Watch(running, partial(stub.Progress, metadata=metadata), replies, work or Work())
-        watch.start()
+        follow = partial(_followed, partial(stub.Progress, metadata=metadata), work or Work())
+        if not described.server_streaming:
+            future = getattr(stub, method).future(request, metadata=metadata)
+            return follow(future, lambda: [future.result()])
+        parse = GetMessageClass(described.output_type).FromString
+        wrapped = BatchRequest(method=method, request=request.SerializeToString())
+        batches = stub.InBatches(wrapped, metadata=metadata)
         try:
-            for reply in running if is_stream else [running.result()]:
-                replies.append(reply)
-        except (grpc.RpcError, grpc.FutureCancelledError):
-            if watch.failure:
-                raise watch.failure from None
-            raise
-        finally:
-            watch.ended.set()
+            return follow(batches, lambda: (parse(r) for batch in batches for r in batch.replies))
+        except grpc.RpcError as error:
+            if error.code() != grpc.StatusCode.UNIMPLEMENTED:
+                raise
+        # An older server has no batches.
+        stream = getattr(stub, method)(request, metadata=metadata)
+        return follow(stream, lambda: stream)
+
+
+def _followed(
+    ask_progress: Callable[..., ProgressReply],
+    work: Work,
+    running: Any,
+    receive: Callable[[], Iterable[Any]],
+) -> list[Any]:
+    """Receive a running call's replies, while a _Watch follows it."""
+    replies: list[Any] = []
+    watch = _Watch(running, ask_progress, replies, work)
+    watch.start()
+    try:
+        replies.extend(receive())
+    except (grpc.RpcError, grpc.FutureCancelledError):
+        if watch.failure:
+            raise watch.failure from None
+        raise
+    finally:
+        watch.ended.set()
     return replies
 
 

@@ -20,6 +20,7 @@ from gpufleet_server.queries import column_import, find, history, listings, regi
 from gpufleet_server.queries.announcement import announce
 from gpufleet_server.queries.plan_replies import plans
 from gpufleet_server.rpc.auth import Authoriser, for_roles
+from gpufleet_server.rpc.batches import in_batches
 from gpufleet_server.rpc.running_calls import RunningCalls, watched
 from gpufleet_server.status.report import status
 from gpufleet_server.store import audit
@@ -48,6 +49,11 @@ class FleetService:
             return pb.ProgressReply(text=work.text, steps=work.steps)
         with self.guard.admitting(context, "Progress", READERS, request):
             return pb.ProgressReply()
+
+    def InBatches(
+        self, request: pb.BatchRequest, context: grpc.ServicerContext
+    ) -> Iterator[pb.Batch]:
+        return in_batches(self, request, context)
 
     @_for_roles(*READERS)
     def ListHosts(self, request: pb.Selection, _caller: Caller) -> Iterator[pb.HostSummary]:

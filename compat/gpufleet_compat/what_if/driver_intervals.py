@@ -73,7 +73,7 @@ def _judged(snapshot: Snapshot) -> tuple[JudgedSnapshot, DriverIntervals]:
     )
     last = None
     for outcome in others.outcomes if len(others.outcomes) < MAX_INTERVALS else ():
-        brief = list(map(_brief, outcome.verdicts)), _without_paths(outcome.not_judged)
+        brief = list(map(in_brief, outcome.verdicts)), _without_paths(outcome.not_judged)
         if brief != last:
             stored.intervals.add(first=outcome.first, verdicts=brief[0], not_judged=brief[1])
         last = brief
@@ -98,10 +98,14 @@ def _already_installed(snapshot: Snapshot) -> str:
     return version if again == snapshot else ""
 
 
-def _brief(verdict: Verdict) -> Verdict:
+def in_brief(verdict: Verdict) -> Verdict:
+    """Return what a table of a plan shows."""
     brief = Verdict(
         environment=ENVIRONMENT if verdict.environment else None,
         framework=verdict.framework or None,
+        version=verdict.version or None,
+        cuda_version=verdict.cuda_version or None,
+        cudnn_version=verdict.cudnn_version or None,
         gpu=verdict.gpu or None,
         gpu_id=verdict.gpu_id or None,
         image=verdict.image or None,

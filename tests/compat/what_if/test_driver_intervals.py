@@ -160,6 +160,7 @@ def brief(prediction):
     verdicts = [
         (
             *(v.HasField("environment"), v.framework, v.gpu, v.gpu_id, v.image, v.status, v.was),
+            *(v.version, v.cuda_version, v.cudnn_version),
             [(f.status, f.cause, f.component, f.distribution, f.summary) for f in v.findings],
         )
         for v in prediction.verdicts

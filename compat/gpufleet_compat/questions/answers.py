@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 
 from gpufleet_common.values import as_list, parse_size, parse_time
-from gpufleet_compat.described.text.package_lines import StackText
+from gpufleet_compat.described.text.stack_text import StackText
 from gpufleet_compat.questions import projects, queries
 from gpufleet_compat.questions.queries import Ask
 from gpufleet_proto import fleet_pb2 as pb

@@ -27,8 +27,12 @@ class ForeignError(OSError):
 
 class Binary:
     def __init__(self, file: BinaryIO) -> None:
-        self._file = file
         self._size = file.seek(0, 2)
+        self.read_from(file)
+
+    def read_from(self, file: BinaryIO) -> None:
+        """Go on with the same file, opened anew, and keep what has been parsed of it."""
+        self._file = file
         self._read: Callable[[int, int], bytes] = self._seek_and_read
         if isinstance(file, io.FileIO) and hasattr(os, "pread"):
             self._read = partial(os.pread, file.fileno())

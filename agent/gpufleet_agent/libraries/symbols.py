@@ -21,6 +21,7 @@ class SymbolFile:
 
     def __init__(self, path: str) -> None:
         self._path, self._identity = path, identity_of(path)
+        self._binary: native.Symbols | None = None
 
     def imports(self) -> list[Import]:
         if (known := _imports.get(self._identity)) is None:
@@ -51,4 +52,7 @@ class SymbolFile:
     def _opened(self) -> Iterator[native.Symbols]:
         with files.open_regular(self._path) as file:
             # Look-ups jump about, so a buffer would only be filled in vain.
-            yield native.Symbols(getattr(file, "raw", file))
+            raw = getattr(file, "raw", file)
+            self._binary = self._binary or native.Symbols(raw)
+            self._binary.read_from(raw)
+            yield self._binary

@@ -14,8 +14,11 @@ from gpufleet_agent.system.child_protocol import LENGTH, framed
 MAX_FRAME_BYTES = 16 << 20
 
 # -I drops the user's site folder and PYTHONPATH, where gpufleet itself may be installed, so the
-# parent hands over its own import path.
-_BOOTSTRAP = "import sys; sys.path += sys.argv[2:]; __import__(sys.argv[1], fromlist='_').main()"
+# parent hands over its own import path. Imports and readers leave little garbage to look for.
+_BOOTSTRAP = (
+    "import gc, sys; gc.set_threshold(20_000); sys.path += sys.argv[2:]; "
+    "__import__(sys.argv[1], fromlist='_').main()"
+)
 _unreaped: dict[str, subprocess.Popen[bytes]] = {}
 
 

@@ -32,6 +32,7 @@ _LAST_RESORT = re.compile(
     re.MULTILINE,
 )
 _STAR_IMPORT = re.compile(r"\bfrom +([\w.]{1,200}) +import *\*")
+_BOUNDARY = re.compile(r"\b")
 _MIN_LAZY_IMPORTS = 20
 _MAX_STAR_IMPORTS = 32
 _MAX_FILES_SEARCHED = 400
@@ -50,8 +51,8 @@ def source_of(path: str) -> str:
 
 def is_redirected(module: str, inventory: Inventory) -> bool:
     """Return whether a hook names the module's package, and so may serve any part of it."""
-    top = module.partition(".")[0]
-    return re.search(rf"['\"]{top}['\".]", inventory.finder.hooks) is not None
+    top, hooks = module.partition(".")[0], inventory.finder.hooks
+    return top in hooks and re.search(rf"['\"]{top}['\".]", hooks) is not None
 
 
 def lacks_top_level(name: str, importer: Record, ran: list[str], inventory: Inventory) -> bool:
@@ -146,4 +147,8 @@ def _bundles(record: Record, name: str) -> bool:
 
 
 def _has_word(text: str, word: str) -> bool:
-    return word in text and re.search(rf"\b{re.escape(word)}\b", text) is not None
+    # A pattern for each word would take far longer to compile than this takes to search.
+    at = text.find(word)
+    while at >= 0 and not (_BOUNDARY.match(text, at) and _BOUNDARY.match(text, at + len(word))):
+        at = text.find(word, at + 1)
+    return at >= 0

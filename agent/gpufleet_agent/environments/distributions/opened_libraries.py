@@ -27,7 +27,7 @@ def may_open(source: str) -> bool:
 
 def opened_by(source: str, binaries: Mapping[str, str]) -> dict[str, Reach]:
     """Return the paths that it opens. `binaries` has a distribution's paths by `stem_of`."""
-    words = set(re.findall(r"(\w+)(?:\.so[\d.]*|\.dll|\.pyd)?['\"]", source))
+    words = set(re.findall(r"\b(\w+)(?:\.so[\d.]*|\.dll|\.pyd)?['\"]", source))
     is_named = any(stem in words or stem.rpartition("_")[0] in words for stem in binaries)
     if not (is_named or _only_library(binaries)):
         return {}

@@ -1,8 +1,9 @@
 """Which of its compiled modules an add-on loads, where its import statements do not show it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from gpufleet_compat.loader.windows import is_visual_cpp
@@ -142,12 +143,7 @@ def loaded_modules(
     distribution: Distribution, cuda: str | None, variables: Mapping[str, str]
 ) -> Selection:
     """Return the modules that it loads beside a framework for `cuda`, which is None on the CPU."""
-    rows = [
-        row
-        for row in ROWS
-        if re.fullmatch(row.distribution, distribution.package.name)
-        if not row.before or is_older(distribution.package.version, row.before)
-    ]
+    rows = _rows_for(distribution.package.name, distribution.package.version)
     selection = Selection()
     by_cuda: dict[Row, dict[str, CompiledModule]] = {}
     for module in distribution.modules:
@@ -169,6 +165,16 @@ def loaded_modules(
         if cuda:
             _choose(selection, row, modules, distribution.package.version, cuda, variables)
     return selection
+
+
+@lru_cache(maxsize=1024)
+def _rows_for(name: str, version: str) -> Sequence[Row]:
+    return [
+        row
+        for row in ROWS
+        if re.fullmatch(row.distribution, name)
+        if not row.before or is_older(version, row.before)
+    ]
 
 
 def _holds_kernels(module: CompiledModule) -> bool:

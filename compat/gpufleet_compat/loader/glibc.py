@@ -65,11 +65,7 @@ class Opening(NamedTuple):
     added: list[str]
 
 
-class _Links(NamedTuple):
-    """What the loader asks of a library again and again, which is slow to read from a message."""
-
-    library: Library
-    needs: list[str]
+class _SearchPaths(NamedTuple):
     has_runpath: bool
     rpath: list[Place]
     runpath: list[Place]
@@ -97,8 +93,10 @@ class LibraryIndex:
         }
         defaults = [(folder, "the default folders") for folder in system.default_folders]
         self.last_places = [("", CACHE), *defaults]
-        # By `id`, as a message has no hash. Each entry keeps its library alive.
-        self._links: dict[int, _Links] = {}
+        # A message's fields are slow to read, and it has no hash, so these go by its `id`. Each
+        # entry holds the library, so that no other can get that `id`.
+        self._needs: dict[int, tuple[Library, list[str]]] = {}
+        self._search_paths: dict[int, tuple[Library, _SearchPaths]] = {}
 
     @cached_property
     def by_folder(self) -> dict[str, dict[str, Library]]:
@@ -117,21 +115,20 @@ class LibraryIndex:
     def whole(self) -> "WholeIndex":
         return WholeIndex(self.system, self.environment)
 
-    def links_of(self, library: Library) -> _Links:
-        if not (links := self._links.get(id(library))):
+    def search_paths_of(self, library: Library) -> _SearchPaths:
+        if not (known := self._search_paths.get(id(library))):
             name, has_runpath = library.name, library.has_runpath
-            rpath = () if has_runpath else library.rpath[:]
-            links = self._links[id(library)] = _Links(
-                library,
-                list(map(canonical_name, self._needed(library))),
-                has_runpath,
-                list(zip(rpath, repeat(f"the RPATH of {name}"))),
-                list(zip(library.runpath[:], repeat(f"the RUNPATH of {name}"))),
-            )
-        return links
+            rpath = zip([] if has_runpath else library.rpath[:], repeat(f"the RPATH of {name}"))
+            runpath = zip(library.runpath[:], repeat(f"the RUNPATH of {name}"))
+            found = _SearchPaths(has_runpath, [*rpath], [*runpath])
+            known = self._search_paths[id(library)] = library, found
+        return known[1]
 
     def needs_of(self, library: Library) -> list[str]:
-        return self.links_of(library).needs
+        if not (known := self._needs.get(id(library))):
+            needs = [*map(canonical_name, self._needed(library))]
+            known = self._needs[id(library)] = library, needs
+        return known[1]
 
     def _needed(self, library: Library) -> list[str]:
         return library.needed[:]
@@ -276,14 +273,14 @@ class Process:
 
     def search_path(self, caller: LoadedLibrary) -> list[Place]:
         """Return each folder searched before the cache, with the search path that names it."""
-        links_of = self.files.links_of
-        own, places = links_of(caller.library), []
+        paths_of = self.files.search_paths_of
+        own, places = paths_of(caller.library), []
         if not own.has_runpath:
             link: LoadedLibrary | None = caller
             while link:
-                places += links_of(link.library).rpath
+                places += paths_of(link.library).rpath
                 link = link.needed_by
-            places += links_of(self.executable).rpath
+            places += paths_of(self.executable).rpath
         return [*places, *zip(self.library_path, repeat(LIBRARY_PATH)), *own.runpath]
 
     def _add(self, opened: Mapping[str, LoadedLibrary], find: "Finder") -> None:
@@ -292,9 +289,10 @@ class Process:
         opening = Opening(list(opened), list(opened))
         self.openings.append(opening)
         queue = deque(opened.values())
+        is_whole = isinstance(self.files, WholeIndex)
         while queue:
             caller = queue.popleft()
-            if isinstance(self.files, WholeIndex):
+            if is_whole:
                 library = caller.library
                 self.loaded.setdefault(canonical_name(library.soname or library.name), caller)
             for needed in self.files.needs_of(caller.library):

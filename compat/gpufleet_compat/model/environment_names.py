@@ -1,6 +1,7 @@
 """Short names for environments, as people would call them."""
 
 import re
+from functools import lru_cache
 
 from gpufleet_proto import paths
 from gpufleet_proto.images import name_and_path_in
@@ -11,6 +12,7 @@ _GENERIC = {".venv", "venv", "env", ".env", "default", ".conda", "virtualenv"}
 _MODULEFILE = re.compile(r"([^/]+/[^/]+)\.lua$|/module(?:file)?s/(?:.*/)?([^/]+/\d[^/]*)$")
 
 
+@lru_cache(maxsize=1024)
 def environment_name(path: str) -> str:
     """Return a short name from the path alone, so that other environments cannot change it."""
     if in_image := name_and_path_in(path):

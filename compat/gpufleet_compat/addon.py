@@ -140,7 +140,8 @@ def addons_of(
     host_has_gpu: bool = True,
 ) -> list[Addon]:
     """Return the distributions that a launch imports, given its stacks by framework."""
-    imports = Imports(environment, launch)
+    of_stacks = (stack.install.imports for stack in stacks.values())
+    imports = next(of_stacks, None) or Imports(environment, launch)
     visible = _visible(imports)
     homes = _homes({name: found for name, (_, found) in visible.items()}, stacks)
     return [

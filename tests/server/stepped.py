@@ -55,7 +55,9 @@ class SteppedServer:
             caller = SimpleNamespace(id=0, uses=None, host=hosts.by_id(connection, host_id))
         guard = SimpleNamespace(admitting=lambda *_: nullcontext(caller))
         queue = ReportQueue(self.database)
-        service = AgentService(guard, self.database, self.alert_context, queue, None, [])
+        service = AgentService(
+            guard, self.database, self.alert_context, self.fleet.verdicts, queue, None, []
+        )
         context = SimpleNamespace(time_remaining=lambda: 20)
         return partial(service.Report, iter([request.SerializeToString()]), context)
 

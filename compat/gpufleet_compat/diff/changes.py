@@ -65,6 +65,12 @@ def host_changes(before: Snapshot, after: Snapshot) -> list[Change]:
 def environment_changes(
     before: JudgedSnapshot, old_path: str, after: JudgedSnapshot, new_path: str
 ) -> list[Change]:
+    folders = old_path, new_path
+    verdicts = _by_framework(before, old_path), _by_framework(after, new_path)
+    # As after most changes to the host, and known without reading the environment.
+    is_same = old_path == new_path and before.has_same_facts(after, new_path)
+    if is_same and not _loaded_differences(*verdicts, folders, is_explained=False):
+        return []
     old, new = before.environments.get(old_path), after.environments.get(new_path)
     removed = [removed_module(side) if side else "" for side in (old, new)]
     if name := max(removed):
@@ -73,11 +79,9 @@ def environment_changes(
         diffs = list(_differences(then, now))
     elif old and new and Probe.UNREADABLE not in (old.probe.state, new.probe.state):
         facts = ({}, {}) if old == new else _facts_of_both(old, new)
-        folders = old_path, new_path
         diffs = list(_differences(*facts, folders))
         if not diffs and old != new and launches.only_jobs_expired(old, new):
             diffs.append(Change(what="past job's variables", before="remembered", after="expired"))
-        verdicts = _by_framework(before, old_path), _by_framework(after, new_path)
         diffs += _loaded_differences(*verdicts, folders, bool(diffs))
     else:
         diffs = list(_differences({"environment": _summary(old)}, {"environment": _summary(new)}))

@@ -1,59 +1,45 @@
 """Baselines: for each verdict that is not working, the last Snapshot in which it worked."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
-from sqlalchemy import bindparam, delete, insert, select
+from sqlalchemy import Connection, bindparam, delete, insert, select
 
 from gpufleet_compat.diff.snapshots import VerdictKey
 from gpufleet_compat.model.status import WORKING
-from gpufleet_proto.facts_pb2 import Environment
 from gpufleet_server.alerts.host_alerts import HostAlerts, Key
 from gpufleet_server.alerts.snapshot_change import SnapshotChange
-from gpufleet_server.store import snapshots
-from gpufleet_server.store.database import Database
 from gpufleet_server.store.tables import last_working
-from gpufleet_server.verdict_cache.cache import HostVerdicts
 
 # People uninstall a framework and then install another build of it. That is one upgrade.
 GONE_FOR_GOOD_SECONDS = 3600
 
 _KEY = ("environment", "framework", "gpu_id")
 _OF_HOST = select(last_working).where(last_working.c.host_id == bindparam("host_id"))
+_ADD = insert(last_working)
 _DELETE_STACK = delete(last_working).where(
     *(last_working.c[name] == bindparam(name) for name in ("host_id", "environment", "framework"))
 )
 _DELETE = _DELETE_STACK.where(last_working.c.gpu_id == bindparam("gpu_id"))
 
 
-def judge_ahead(
-    database: Database, host_id: str, preloaded: Mapping[str, Environment]
-) -> list[HostVerdicts]:
-    """Judge the host's baselines, so that alerts need not do so under the write lock.
-
-    Their verdicts stay cached for as long as the result is kept.
-    """
-    with database.reading() as connection:
-        ids = {row.snapshot_id for row in connection.execute(_OF_HOST, {"host_id": host_id})}
-    judged = []
-    for snapshot_id in ids:
-        with database.read_snapshot() as connection:
-            stored = snapshots.load(connection, snapshot_id, preloaded)
-        judged.append(HostVerdicts(stored.report.snapshot))
-    return judged
+def of_host(connection: Connection, host_id: str) -> dict[VerdictKey, tuple[int, float | None]]:
+    """Return each baseline's Snapshot id, and since when its verdict has been gone."""
+    return {
+        (row.environment, row.framework, row.gpu_id): (row.snapshot_id, row.gone_since)
+        for row in connection.execute(_OF_HOST, {"host_id": host_id})
+    }
 
 
 def update(alerts: HostAlerts, change: SnapshotChange) -> dict[VerdictKey, int]:
     """Update the stored baselines for this Snapshot, and return their Snapshot ids."""
     after, host = change.after, {"host_id": alerts.host.id}
-    # The Snapshot's id, and since when the verdict has been gone.
-    stored: dict[VerdictKey, tuple[int, float | None]] = {
-        (row.environment, row.framework, row.gpu_id): (row.snapshot_id, row.gone_since)
-        for row in alerts.connection.execute(_OF_HOST, host)
-    }
+    stored = of_host(alerts.connection, alerts.host.id)
     wanted: dict[VerdictKey, tuple[int, float | None]] = {}
     for key, (snapshot_id, gone_since) in stored.items():
         long_gone = gone_since and change.time - gone_since > GONE_FOR_GOOD_SECONDS
-        if not long_gone and not any(v.status in WORKING for v in after.successors(key)):
+        if change.leaves_alone(key[0]):
+            wanted[key] = stored[key]
+        elif not long_gone and not any(v.status in WORKING for v in after.successors(key)):
             wanted[key] = snapshot_id, (gone_since or change.time) if after.is_gone(key) else None
     earlier = change.before.by_key if change.before else {}
     for key, verdict in earlier.items():
@@ -68,7 +54,7 @@ def update(alerts: HostAlerts, change: SnapshotChange) -> dict[VerdictKey, int]:
         if stored.get(key) != wanted[key]
     ]
     if new:
-        alerts.connection.execute(insert(last_working), new)
+        alerts.connection.execute(_ADD, new)
     return {key: snapshot_id for key, (snapshot_id, _) in wanted.items()}
 
 

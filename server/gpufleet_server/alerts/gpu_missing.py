@@ -25,7 +25,7 @@ def end_returned(alerts: HostAlerts, change: SnapshotChange) -> None:
     )
     count = len(present_gpus(snapshot)) if was_read else 0
     for alert in alerts.open_alerts(GPU_MISSING):
-        note_present_state(alert.body, change.after)
+        note_present_state(alert.body, change)
         # The key holds how many there were, so that a replacement fixes it too.
         alerts.set_pending(alert, [key for key in alert.pending if count < int(key[1])])
 

@@ -29,6 +29,7 @@ FIXED = "mended"
 
 # Building a statement costs more than running it, so those of every report are built once.
 _OPEN = select(alerts).where(alerts.c.host_id == bindparam("host"), alerts.c.ended_at.is_(None))
+_PENDING = _OPEN.with_only_columns(alerts.c.pending).where(alerts.c.kind == bindparam("kind"))
 _RAISE = insert(alerts)
 
 log = logging.getLogger(__name__)
@@ -140,6 +141,11 @@ class HostAlerts:
     def _log(self, level: int, alert: Alert, text: str) -> None:
         write = partial(log.log, level, "Alert %s on %s", alert.id[:8], printable(text))
         after_commit(self.connection, write)
+
+
+def pending_keys(connection: Connection, host_id: str, kind: str) -> list[Key]:
+    lists = connection.scalars(_PENDING, {"host": host_id, "kind": kind})
+    return [tuple(key) for keys in lists for key in keys]
 
 
 def _drop_needless_rollback(alert: OpenAlert, pending: Sequence[Key]) -> None:

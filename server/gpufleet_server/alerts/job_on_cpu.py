@@ -15,13 +15,14 @@ from gpufleet_proto.text import counted
 from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.alerts import listing
 from gpufleet_server.alerts.host_alerts import FIXED, AlertContext, HostAlerts, Key
+from gpufleet_server.alerts.judged_report import ReportJudge
 from gpufleet_server.alerts.present_state import ACCEPTED
 from gpufleet_server.notify.alert_kinds import JOB_ON_CPU
-from gpufleet_server.store import hosts, snapshots
+from gpufleet_server.store import hosts
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.hosts import HostRow
 from gpufleet_server.store.tables import alerts
-from gpufleet_server.verdict_cache.cache import CachedJudgedSnapshot
+from gpufleet_server.verdict_cache.cache import VerdictCache
 
 FINISHED = "finished"
 # For each host. One user's sweep of a hundred small jobs needs no hundred messages.
@@ -32,7 +33,10 @@ _MAX_JOBS = 64
 class JobMonitor:
     """Raises and ends the alert from the latest heartbeats, outside their RPCs."""
 
-    def __init__(self, database: Database, alert_context: AlertContext, after: float) -> None:
+    def __init__(
+        self, database: Database, alert_context: AlertContext, after: float, verdicts: VerdictCache
+    ) -> None:
+        self._verdicts = verdicts
         self._database, self._alert_context, self._after = database, alert_context, after
         self._waiting: dict[str, tuple[bytes, Sequence[RunningJob]]] = {}
         self._lock = threading.Lock()
@@ -68,12 +72,12 @@ class JobMonitor:
         self, host_id: str, digest: bytes, suspects: list[RunningJob]
     ) -> list[tuple[RunningJob, list[Verdict]]] | None:
         """Return the jobs that cannot use a GPU, or None if their Snapshot has yet to come."""
-        with self._database.read_snapshot() as connection:
+        with self._database.autocommit() as connection:
             host = hosts.by_id(connection, host_id)
-            if not host.snapshot_id or host.digest != digest:
-                return None
-            stored = snapshots.load(connection, host.snapshot_id)
-        judged = CachedJudgedSnapshot(stored.report.snapshot)
+        if not host.snapshot_id or host.digest != digest:
+            return None
+        paths = {job.environment for job in suspects}
+        _, judged = ReportJudge(self._database, self._verdicts).latest(host, paths.__contains__)
         return [(job, verdicts) for job in suspects if (verdicts := _unusable(job, judged))]
 
     def _evaluate(

@@ -1,7 +1,6 @@
 """The alert for a host that works now, but will not after a restart."""
 
 from gpufleet_compat.diff.changes import NEXT_BOOT_FACTS, host_changes
-from gpufleet_compat.what_if.next_boot import next_boot_risks
 from gpufleet_proto.facts_pb2 import Driver, Probe, Snapshot
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_server.alerts.host_alerts import HostAlerts
@@ -16,16 +15,14 @@ def end_averted(alerts: HostAlerts, change: SnapshotChange) -> None:
     snapshot = change.after.snapshot
     for alert in alerts.open_alerts(NEXT_BOOT):
         had_no_module = _NO_MODULE in alert.pending[0]
-        if _can_be_judged(snapshot, had_no_module) and not next_boot_risks(snapshot):
+        if _can_be_judged(snapshot, had_no_module) and not change.next_boot_risks:
             alerts.set_pending(alert, [])
 
 
 def raise_new(alerts: HostAlerts, change: SnapshotChange) -> None:
     snapshot = change.after.snapshot
-    risks = next_boot_risks(snapshot)
-    if not risks or alerts.open_alerts(NEXT_BOOT):
-        return
-    if change.before and next_boot_risks(change.before.snapshot):
+    risks = change.next_boot_risks
+    if not change.puts_next_boot_at_risk or alerts.open_alerts(NEXT_BOOT):
         return
     changed = host_changes(change.before.snapshot, snapshot) if change.before else []
     runs = [run for run in change.transactions if not run.environment]

@@ -35,8 +35,6 @@ from gpufleet_server.alerts.upgrade_pending import (
     serves_the_host,
 )
 from gpufleet_server.notify.alert_kinds import UPGRADE
-from gpufleet_server.store import snapshots
-from gpufleet_server.verdict_cache.cache import CachedJudgedSnapshot
 
 
 def raise_new(alerts: HostAlerts, change: SnapshotChange) -> None:
@@ -45,11 +43,7 @@ def raise_new(alerts: HostAlerts, change: SnapshotChange) -> None:
         return
     before, after = change.before, change.after
 
-    @cache
-    def as_of(snapshot_id: int) -> JudgedSnapshot:
-        if snapshot_id == change.before_id:
-            return before
-        return CachedJudgedSnapshot(snapshots.load(alerts.connection, snapshot_id).report.snapshot)
+    as_of = change.as_of
 
     @cache
     def seen_as_of(snapshot_id: int) -> JudgedSnapshot:
@@ -79,7 +73,7 @@ def raise_new(alerts: HostAlerts, change: SnapshotChange) -> None:
         regressions[key_of(verdict)] = Regression(verdict, "none", change.before_id)
     if regressions:
         in_order = [regressions[key] for key in after.by_key if key in regressions]
-        alert, undo = alert_on(alerts, change, in_order, as_of)
+        alert, undo = alert_on(alerts, change, in_order)
         alerts.raise_alert(
             alert, [(*key, *sorted(as_before.get(key, ()))) for key in regressions], undo
         )
@@ -132,6 +126,8 @@ def _merely_expired(
 ) -> bool:
     """Return True if it worked only with a past job's variables, which the agent has forgotten."""
     then, path = as_of(regression.snapshot_id), regression.verdict.environment
+    if then.has_same_facts(after, path):
+        return False
     old, new = then.environments.get(path), after.environments.get(path)
     if not old or not new or old.variable_sources == new.variable_sources:
         return False
@@ -157,9 +153,9 @@ def _were_in_doubt_and_now_fail(before: JudgedSnapshot, after: JudgedSnapshot) -
 
     @cache
     def was_changed(path: str) -> bool:
-        old, new = before.environments[path], after.environments[path]
-        if old == new:
+        if before.has_same_facts(after, path):
             return bool(_running_system_changes(before, after))
+        old, new = before.environments[path], after.environments[path]
         packages = {p.name for side in (old, new) for site in side.sites for p in site.packages}
         packages |= {p.name for side in (old, new) for p in side.conda_packages}
         listed = (one for side in (old, new) for site in side.sites for one in site.distributions)

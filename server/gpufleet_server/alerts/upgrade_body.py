@@ -1,6 +1,5 @@
 """What an upgrade alert says: the changes, what they broke, and how to undo them."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from gpufleet_compat.diff.changes import (
@@ -9,9 +8,6 @@ from gpufleet_compat.diff.changes import (
     changes,
 )
 from gpufleet_compat.diff.rollback import rollback
-from gpufleet_compat.diff.snapshots import (
-    JudgedSnapshot,
-)
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_proto.verdicts_pb2 import Change, Verdict
 from gpufleet_server.alerts.host_alerts import HostAlerts
@@ -31,10 +27,7 @@ class Regression(NamedTuple):
 
 
 def alert_on(
-    alerts: HostAlerts,
-    change: SnapshotChange,
-    regressions: list[Regression],
-    as_of: Callable[[int], JudgedSnapshot],
+    alerts: HostAlerts, change: SnapshotChange, regressions: list[Regression]
 ) -> tuple[Alert, dict[str, list[str]]]:
     """Return the alert, and its undo commands by environment."""
     paths_by_baseline: dict[int, set[str]] = {}
@@ -43,9 +36,9 @@ def alert_on(
     by_content: dict[bytes, Change] = {}
     undo: dict[str, list[str]] = {}
     for snapshot_id, paths in sorted(paths_by_baseline.items(), reverse=True):
-        diff = changes(as_of(snapshot_id), change.after, paths)
+        diff = changes(change.as_of(snapshot_id), change.after, paths)
         by_content |= {c.SerializeToString(): c for c in diff if c.what not in NEXT_BOOT_FACTS}
-        undo = rollback(diff, as_of(snapshot_id)) | undo
+        undo = rollback(diff, change.as_of(snapshot_id)) | undo
     changed = list(by_content.values())
     listed = _without_repeated_gpu_verdicts(regressions)
     verdicts = with_host_labels(alerts.host, [regression.verdict for regression in listed])

@@ -24,13 +24,15 @@ _BROKEN = "broken:"
 def end_fixed(alerts: HostAlerts, change: SnapshotChange) -> None:
     for alert in alerts.open_alerts(UPGRADE):
         keys = (_with_addons_first_seen(key, change) for key in alert.pending)
-        pending = [key for key in keys if not _is_fixed(key, change.after)]
+        pending = [
+            key for key in keys if change.leaves_alone(key[0]) or not _is_fixed(key, change.after)
+        ]
         # With its environments gone, only the GPU's verdict says why the alert is still open.
         listed = {verdict.environment for verdict in alert.body.verdicts}
         if listed.isdisjoint(key[0] for key in pending):
             on_gpus = (new for key in pending for new in change.after.successors(key[:3]))
             alert.body.verdicts.extend(with_host_labels(alerts.host, on_gpus))
-        note_present_state(alert.body, change.after)
+        note_present_state(alert.body, change)
         alerts.set_pending(alert, pending)
 
 

@@ -5,17 +5,21 @@ from collections import deque
 
 from gpufleet_server.alerts import listing, rules
 from gpufleet_server.alerts.host_alerts import AlertContext
+from gpufleet_server.alerts.judged_report import ReportJudge
 from gpufleet_server.alerts.snapshot_change import SnapshotChange
-from gpufleet_server.store import hosts, snapshots
+from gpufleet_server.store import hosts
 from gpufleet_server.store.database import Database
-from gpufleet_server.verdict_cache.cache import CachedJudgedSnapshot
+from gpufleet_server.verdict_cache.cache import VerdictCache
 
 # So that thousands of alerts hold up neither the start nor a stop.
 _SECONDS_AT_A_TIME = 1.0
 
 
 class AlertRecheck:
-    def __init__(self, database: Database, alert_context: AlertContext) -> None:
+    def __init__(
+        self, database: Database, alert_context: AlertContext, verdicts: VerdictCache
+    ) -> None:
+        self._verdicts = verdicts
         self._database, self._alert_context = database, alert_context
         self._host_ids: deque[str] | None = None
 
@@ -31,13 +35,15 @@ class AlertRecheck:
             self._host_ids.pop()
 
     def _recheck(self, host_id: str) -> None:
-        with self._database.read_snapshot() as connection:
-            stored = snapshots.load(connection, hosts.by_id(connection, host_id).snapshot_id)
-        judged = CachedJudgedSnapshot(stored.report.snapshot)
-        judged.verdicts  # noqa: B018 - Judged before the lock is taken.
-        with self._database.writing() as connection:
-            alerts = self._alert_context.lock(connection, host_id)
-            # A newer report has been evaluated already.
-            if alerts.host.snapshot_id == stored.id:
-                change = SnapshotChange(stored, judged, judged, stored.taken_at, [], is_news=False)
-                rules.evaluate(alerts, change)
+        # A report that comes meanwhile evaluates only what it changes, so start again.
+        while True:
+            judge = ReportJudge(self._database, self._verdicts)
+            with self._database.autocommit() as connection:
+                host = hosts.by_id(connection, host_id)
+            stored, judged = judge.latest(host, lambda _place: True)
+            change = SnapshotChange(stored, judged, judged, stored.taken_at, [], is_news=False)
+            with self._database.writing() as connection:
+                alerts = self._alert_context.lock(connection, host_id)
+                if alerts.host.snapshot_id == stored.id:
+                    rules.evaluate(alerts, change)
+                    return

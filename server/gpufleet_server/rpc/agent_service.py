@@ -12,7 +12,8 @@ from gpufleet_proto import agent_pb2 as pb
 from gpufleet_proto.errors import InputError
 from gpufleet_server.alerts import agent_silent, rules
 from gpufleet_server.alerts.host_alerts import AlertContext, HostAlerts
-from gpufleet_server.ingest import heartbeats, reports, usage
+from gpufleet_server.alerts.judged_report import ReportJudge
+from gpufleet_server.ingest import heartbeats, usage
 from gpufleet_server.ingest.heartbeats import Heartbeats
 from gpufleet_server.ingest.received import Received, parse_partial, parse_whole
 from gpufleet_server.ingest.reports import MissingEnvironmentsError, PreparedReport
@@ -24,6 +25,7 @@ from gpufleet_server.security import host_identity
 from gpufleet_server.store import audit, credentials, hosts
 from gpufleet_server.store.credentials import Caller
 from gpufleet_server.store.database import Database
+from gpufleet_server.verdict_cache.cache import VerdictCache
 
 _SERVICE = pb.DESCRIPTOR.services_by_name["AgentService"]
 
@@ -33,6 +35,7 @@ class AgentService:
     guard: Authoriser
     database: Database
     alert_context: AlertContext
+    verdicts: VerdictCache
     queue: ReportQueue
     heartbeats: Heartbeats
     # Only those that the admin named: guessed ones could lead an agent away from one that works.
@@ -89,21 +92,21 @@ class AgentService:
         # 1. Authenticate, wait for a slot in the queue, and find out which machine is calling.
         with (
             self.guard.admitting(context, "Report", ("agent",), None) as caller,
-            self.queue.turn(caller, requests, context) as body,
+            self.queue.turn(caller, requests, context) as turn,
         ):
-            received = parse(body)
+            received = parse(turn.body)
             report, missing = received.report, []
             # A repeat may have come with a disk image, and then lists the source machine's GPUs.
             is_new = report.sequence > caller.host.sequence
             gpus = host_identity.listed_gpus(report.snapshot) if is_new else set()
             host, identity = host_identity.resolve_host(self.database, caller, report.origin, gpus)
-            with self.database.autocommit() as connection:
-                host = hosts.by_id(connection, host.id)
+            judge = ReportJudge(self.database, self.verdicts)
+            prepare = partial(PreparedReport, judge, received, turn.take_large_slot)
             while True:
                 # 2. Judge, with no connection or lock held. A repeat is not judged.
                 is_new = report.sequence > host.sequence
                 try:
-                    prepared = PreparedReport(self.database, host, received) if is_new else None
+                    prepared = prepare(host) if is_new else None
                 except MissingEnvironmentsError as error:
                     missing = list(map(bytes.fromhex, error.digests))
                     break
@@ -118,9 +121,11 @@ class AgentService:
                     if not prepared or not prepared.starts_from(host):
                         continue  # Another server or a restore has changed the host meanwhile.
                     # 3. Store.
-                    host, change = reports.store(connection, host, prepared)
+                    host = prepared.store(connection, host)
                     # 4. Alert. The Snapshot, its alerts and their messages commit together.
-                    rules.evaluate(HostAlerts(connection, host, self.alert_context), change)
+                    rules.evaluate(
+                        HostAlerts(connection, host, self.alert_context), prepared.change
+                    )
                     break
             return pb.ReportReply(
                 sequence=host.sequence,

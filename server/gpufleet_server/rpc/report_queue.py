@@ -7,9 +7,10 @@ its agent, which has it on disk, tries again.
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import NoReturn
+from functools import cache
+from typing import NamedTuple, NoReturn
 
 import grpc
 
@@ -21,15 +22,21 @@ from gpufleet_server.store.hosts import HostRow
 
 # Received, or being received. Each may have 16 MiB.
 MAX_IN_MEMORY = 8
-# More would be no faster under the GIL, and would crowd out heartbeats.
-MAX_AT_WORK = 2
-# Only one larger report is processed at a time, so the other slot stays free for the rest.
+# Enough to keep the judging workers busy. More would only crowd out heartbeats.
+MAX_AT_WORK = 4
+# Only one larger report is processed at a time, so the other slots stay free for the rest.
 LARGE_BYTES = 1 << 20
 # An agent gives a call 20 s. A report stops waiting when only this much is left.
 UNREAD_UNTIL_SECONDS_LEFT = 15.0
 WAITING_UNTIL_SECONDS_LEFT = 12.0
 # For a caller that sets a later deadline, or none.
 MAX_CALL_SECONDS = 30.0
+
+
+class Turn(NamedTuple):
+    body: bytes
+    # Waits for the one slot for large reports. A partial report can be short, and yet much work.
+    take_large_slot: Callable[[], None]
 
 
 class ReportQueue:
@@ -44,16 +51,23 @@ class ReportQueue:
     @contextmanager
     def turn(
         self, caller: Caller, requests: Iterator[bytes], context: grpc.ServicerContext
-    ) -> Iterator[bytes]:
+    ) -> Iterator[Turn]:
         """Wait for a slot, and yield the report. Raise OverLimitError if none comes in time."""
         deadline = time.monotonic() + min(context.time_remaining(), MAX_CALL_SECONDS)
-        with ExitStack() as held:
+        with ExitStack() as held, ExitStack() as large, ExitStack() as at_work:
 
-            def take(slots: threading.Semaphore, seconds_left: float) -> None:
+            def take(stack: ExitStack, slots: threading.Semaphore, seconds_left: float) -> None:
                 if not slots.acquire(timeout=max(deadline - seconds_left - time.monotonic(), 0)):
+                    large.close()
                     held.close()
                     self._refuse(caller.host)
-                held.callback(slots.release)
+                stack.callback(slots.release)
+
+            @cache
+            def take_large_slot() -> None:
+                at_work.close()
+                take(large, self._large, WAITING_UNTIL_SECONDS_LEFT)
+                take(at_work, self._at_work, WAITING_UNTIL_SECONDS_LEFT)
 
             # An agent repeats a report that is slow or stuck, which must not take a second slot.
             with self._lock:
@@ -62,12 +76,13 @@ class ReportQueue:
             if is_waiting:
                 self._refuse(caller.host)
             held.callback(self._senders.remove, caller.id)
-            take(self._in_memory, UNREAD_UNTIL_SECONDS_LEFT)
+            take(held, self._in_memory, UNREAD_UNTIL_SECONDS_LEFT)
             report = _receive(requests, context)
             if len(report) > LARGE_BYTES:
-                take(self._large, WAITING_UNTIL_SECONDS_LEFT)
-            take(self._at_work, WAITING_UNTIL_SECONDS_LEFT)
-            yield report
+                take_large_slot()
+            else:
+                take(at_work, self._at_work, WAITING_UNTIL_SECONDS_LEFT)
+            yield Turn(report, take_large_slot)
 
     def _refuse(self, host: HostRow) -> NoReturn:
         # An agent sends no heartbeat while its report waits, and must not be called silent.

@@ -11,7 +11,7 @@ from gpufleet_server.store.engines import padded
 from gpufleet_server.store.tables import environments
 
 _WANTED = environments.c.digest.in_(bindparam("digests", expanding=True))
-_PRESENT = select(environments.c.digest).where(_WANTED)
+_SIZES = select(environments.c.digest, environments.c.size).where(_WANTED)
 _FACTS = select(environments.c.digest, environments.c.facts).where(_WANTED)
 # Hosts that share a home may bring the same environment at the same moment.
 _ADD = {
@@ -44,13 +44,14 @@ class PackedEnvironments(Mapping[str, Environment]):
             self.packed.update(connection.execute(_FACTS, {"digests": padded(wanted)}).all())
 
 
-def present(connection: Connection, digests: Collection[str]) -> set[str]:
-    wanted = {"digests": padded(list(digests))}
-    return set(connection.scalars(_PRESENT, wanted)) if digests else set()
+def sizes(connection: Connection, digests: Collection[str]) -> dict[str, int]:
+    """Return the uncompressed size of each that is stored, or 0 if an older release stored it."""
+    rows = connection.execute(_SIZES, {"digests": padded(list(digests))}) if digests else ()
+    return {digest: size or 0 for digest, size in rows}
 
 
-def save(connection: Connection, packed: Mapping[str, bytes]) -> None:
-    """Store those of the environments that are not yet stored."""
-    if new := sorted(packed.keys() - present(connection, packed)):
-        rows = [{"digest": digest, "facts": packed[digest]} for digest in new]
+def save(connection: Connection, given: Mapping[str, tuple[bytes, int]]) -> None:
+    """Store those that are not yet stored. Each is given compressed, with its size before."""
+    if new := sorted(given.keys() - sizes(connection, given)):
+        rows = [{"digest": key, "facts": given[key][0], "size": given[key][1]} for key in new]
         connection.execute(_ADD[connection.dialect.name], rows)

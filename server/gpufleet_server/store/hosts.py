@@ -3,7 +3,7 @@
 import hashlib
 import time
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,8 +11,6 @@ from sqlalchemy import Connection, bindparam, insert, select, update
 
 from gpufleet_compat.model.environment_names import environment_name
 from gpufleet_proto.agent_pb2 import Origin
-from gpufleet_proto.facts_pb2 import Environment
-from gpufleet_proto.images import place_of
 from gpufleet_server.store.tables import hosts
 
 MAX_NAME_CHARACTERS = 253
@@ -104,16 +102,14 @@ def with_suffix(connection: Connection, name: str, host_id: str) -> str:
     return f"{name}~{host_id}" if holder and holder.id != host_id else short
 
 
-def environment_labels(
-    given: Mapping[str, str], environments: Iterable[Environment]
-) -> dict[str, str]:
-    """Return labels by path: unique among one owner's environments, and stable once given."""
-    owners = {place_of(environment): environment.owner for environment in environments}
+def environment_labels(given: Mapping[str, str], owners: Mapping[str, str]) -> dict[str, str]:
+    """Return labels for the paths of `owners`: unique for each owner, and stable once given."""
     labels = {path: label for path, label in given.items() if path in owners}
+    taken = {(owners[path], label) for path, label in labels.items()}
     for path in sorted(owners.keys() - labels.keys()):
-        name = environment_name(path)
-        taken = any(
-            label == name and owners[other] == owners[path] for other, label in labels.items()
-        )
-        labels[path] = f"{name}~{hashlib.sha256(path.encode()).hexdigest()[:6]}" if taken else name
+        label = environment_name(path)
+        if (owners[path], label) in taken:
+            label += f"~{hashlib.sha256(path.encode()).hexdigest()[:6]}"
+        labels[path] = label
+        taken.add((owners[path], label))
     return labels

@@ -37,6 +37,12 @@ def record(connection: Connection, host_id: str, snapshot: Snapshot, time: float
         connection.execute(_ADD, row)
 
 
+def shows_same_cards(before: Snapshot, after: Snapshot) -> bool:
+    """Return True if recording `after` would change nothing that recording `before` has left."""
+    then, now = ((s.gpus, s.gpus_probe, s.driver.nvml, s.host.os) for s in (before, after))
+    return then == now
+
+
 def cards_held(earlier: Mapping[str, Gpu], snapshot: Snapshot) -> dict[str, Gpu]:
     """Return a host's cards by UUID, given those it had. One that is merely unread stays."""
     held = {uuid: card for uuid, card in earlier.items() if _may_be_there(card, snapshot)}

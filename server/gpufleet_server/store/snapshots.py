@@ -3,18 +3,25 @@
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from sqlalchemy import Connection, bindparam, func, insert, select
+from sqlalchemy import Connection, Row, bindparam, func, insert, select
 
 from gpufleet_proto.agent_pb2 import ReportRequest
 from gpufleet_proto.facts_pb2 import Environment
 from gpufleet_proto.images import add_environment
 from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.store.environments import PackedEnvironments
-from gpufleet_server.store.tables import snapshots, verdict_changes
+from gpufleet_server.store.tables import hosts, snapshots, verdict_changes
 
 _BY_ID = select(snapshots).where(snapshots.c.id == bindparam("id"))
+_LATEST = (
+    select(snapshots, hosts.c.digest)
+    .join(hosts, hosts.c.snapshot_id == snapshots.c.id)
+    .where(hosts.c.id == bindparam("host"))
+)
 _SAVE = insert(snapshots)
+_SAVE_VERDICT = insert(verdict_changes)
 
 
 @dataclass(frozen=True)
@@ -45,7 +52,7 @@ def load(
     connection: Connection, snapshot_id: int, preloaded: Mapping[str, Environment] | None = None
 ) -> Stored:
     """Load a Snapshot. Environments whose digests are in `preloaded` are not read again."""
-    stored, preloaded = _stored(connection, snapshot_id), preloaded or {}
+    stored, preloaded = load_packed(connection, snapshot_id), preloaded or {}
     facts = PackedEnvironments()
     facts.read(connection, [key for key in stored.environment_digests if key not in preloaded])
     for key in stored.environment_digests:
@@ -54,11 +61,21 @@ def load(
 
 
 def load_without_environments(connection: Connection, snapshot_id: int) -> ReportRequest:
-    return _stored(connection, snapshot_id).report
+    return load_packed(connection, snapshot_id).report
 
 
-def _stored(connection: Connection, snapshot_id: int) -> Stored:
-    row = connection.execute(_BY_ID, {"id": snapshot_id}).one()
+def load_packed(connection: Connection, snapshot_id: int) -> Stored:
+    """Load a Snapshot with only the digests of its environments."""
+    return _stored(connection.execute(_BY_ID, {"id": snapshot_id}).one())
+
+
+def latest_packed(connection: Connection, host_id: str) -> tuple[Stored | None, bytes | None]:
+    """Return a host's latest Snapshot as `load_packed` does, and the digest in its row."""
+    row = connection.execute(_LATEST, {"host": host_id}).first()
+    return (_stored(row), row.digest) if row else (None, None)
+
+
+def _stored(row: Row[Any]) -> Stored:
     report = ReportRequest.FromString(zlib.decompress(row.report))
     return Stored(row.id, row.taken_at, report, row.environment_digests)
 
@@ -80,7 +97,7 @@ def first_id(connection: Connection, host_id: str) -> int:
 def save_verdict_changes(connection: Connection, snapshot_id: int, verdicts: list[bytes]) -> None:
     if verdicts:
         rows = [{"snapshot_id": snapshot_id, "verdict": verdict} for verdict in verdicts]
-        connection.execute(insert(verdict_changes), rows)
+        connection.execute(_SAVE_VERDICT, rows)
 
 
 def verdict_changes_of(connection: Connection, snapshot_id: int) -> list[Verdict]:

@@ -7,6 +7,7 @@ from gpufleet_compat.rules import GPU_RULES, cudnn
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Driver, Transaction
 from gpufleet_proto.fleet_pb2 import AcceptAlertRequest, Selection
+from gpufleet_server.fleet import loading
 from gpufleet_server.verdict_cache import cache
 from tests.support.snapshots import (
     OLD_CUDNN,
@@ -36,8 +37,8 @@ def changes_of(alert):
 
 
 def without_the_cudnn_rule(monkeypatch):
-    # Other rules come with another process, which has judged nothing yet.
-    monkeypatch.setattr(cache, "_stacks", {})
+    for module in (cache, loading):
+        monkeypatch.setattr(module, "rules_version", lambda: "without cuDNN's")
     monkeypatch.setattr(
         stack, "GPU_RULES", [rule for rule in GPU_RULES if rule is not cudnn.cudnn_fits]
     )

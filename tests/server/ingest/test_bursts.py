@@ -6,7 +6,6 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from types import SimpleNamespace
-from weakref import WeakValueDictionary
 
 import pytest
 from sqlalchemy import event
@@ -25,7 +24,7 @@ from gpufleet_server.notify.webhook import Webhook
 from gpufleet_server.rpc import agent_service, report_queue
 from gpufleet_server.store import engines, health, tables
 from gpufleet_server.store.database import Database
-from gpufleet_server.verdict_cache import cache
+from gpufleet_server.verdict_cache import cache, results
 from tests.server.maintenance.rig import reaches
 from tests.support.services import wait_until
 from tests.support.snapshots import environment, snapshot, unreadable
@@ -66,11 +65,11 @@ def held_up(monkeypatch):
     """Block reports of driver 470 just before they are judged, until `release` is set."""
     state = SimpleNamespace(hosts=[], release=threading.Event())
 
-    def prepare(database, host, received):
+    def prepare(judge, received, if_large, host):
         if received.report.snapshot.driver.library_version.startswith("470"):
             state.hosts.append(host.name)
             state.release.wait(60)
-        return PreparedReport(database, host, received)
+        return PreparedReport(judge, received, if_large, host)
 
     monkeypatch.setattr(agent_service, "PreparedReport", prepare)
     yield state
@@ -100,7 +99,9 @@ def test_a_burst_is_bounded_and_those_told_to_wait_lose_nothing(new_lab, monkeyp
     with ThreadPoolExecutor(places) as pool:
         monkeypatch.setattr(report_queue, "WAITING_UNTIL_SECONDS_LEFT", 0)
         sent = [pool.submit(hosts[n].report, facts(n, "470.256.02")) for n in range(places)]
-        wait_until(lambda: len(received) == places and len(held_up.hosts) >= 2)
+        wait_until(
+            lambda: len(received) == places and len(held_up.hosts) >= report_queue.MAX_AT_WORK
+        )
         monkeypatch.setattr(report_queue, "UNREAD_UNTIL_SECONDS_LEFT", CALL_SECONDS)
         for number in range(places, len(hosts)):
             with pytest.raises(ServerError, match="is busy"):
@@ -170,19 +171,19 @@ def test_a_report_is_judged_with_no_connection_held(new_lab, monkeypatch):
     lab, held, judged_with = new_lab(), Counter(), []
     host = lab.host(snapshot(environment(), driver="550.54.14"))
     host.report(snapshot(unreadable(), driver="550.54.15"))
-    judge = cache.CachedVerdicts.__init__
+    judge = results.judge_stack
 
     def judging(*given):
         if threading.current_thread().name.startswith("report"):
             judged_with.append(held[threading.get_ident()])
-        judge(*given)
+        return judge(*given)
 
     engine = lab.server.database.engine
     event.listen(engine, "checkout", lambda *_: held.update([threading.get_ident()]))
     event.listen(engine, "checkin", lambda *_: held.subtract([threading.get_ident()]))
-    monkeypatch.setattr(cache.CachedVerdicts, "__init__", judging)
-    # As after a restart, so that the last working facts have to be judged too.
-    monkeypatch.setattr(cache, "_stacks", WeakValueDictionary())
+    monkeypatch.setattr(results, "judge_stack", judging)
+    # As after an upgrade, so that the last working facts have to be judged too.
+    monkeypatch.setattr(cache, "rules_version", lambda: "newer")
     host.report(snapshot(environment(), driver="470.256.02"))
     assert len(lab.alerts()) == 1
     assert set(judged_with) == {0}

@@ -18,6 +18,6 @@ def test_any_number_of_environments_is_looked_up_with_a_few_statements(tmp_path,
     with database.writing() as connection:
         event.listen(connection, "before_cursor_execute", lambda *call: statements.add(call[2]))
         for count in range(1, 101):
-            given = {str(number): b"" for number in range(count)}
+            given = {str(number): (b"", 0) for number in range(count)}
             environments.save(connection, given)
     assert len([text for text in statements if text.startswith("SELECT")]) == 8

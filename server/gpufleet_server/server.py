@@ -85,7 +85,9 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
         stack.enter_context(database.watched())
         fleet = Fleet(database, groups, settings.silent_after, privacy)
         stack.callback(fleet.verdicts.pool.close)
-        jobs = job_on_cpu.JobMonitor(database, alert_context, settings.cpu_job_after)
+        jobs = job_on_cpu.JobMonitor(
+            database, alert_context, settings.cpu_job_after, fleet.verdicts
+        )
         heartbeats = Heartbeats(database, alert_context, jobs)
         stack.callback(attempt, partial(heartbeats.usage.store, everything=True))
         stack.callback(attempt, heartbeats.flush)
@@ -97,7 +99,9 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
             HealthService(rpc, database),
         )
         queue = ReportQueue(database)
-        agents = AgentService(guard, database, alert_context, queue, heartbeats, settings.advertise)
+        agents = AgentService(
+            guard, database, alert_context, fleet.verdicts, queue, heartbeats, settings.advertise
+        )
         agents.add_to(rpc)
         service = FleetService(guard, database, fleet, alert_context)
         add_FleetServiceServicer_to_server(service, rpc)
@@ -113,7 +117,7 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
         )
         data_dir.record_start(LastStart(advertised, settings.database, http_url))
 
-        recheck = AlertRecheck(database, alert_context)
+        recheck = AlertRecheck(database, alert_context, fleet.verdicts)
         attempt(recheck.resume)
         sweep_seconds = min(settings.silent_after / 4, 15)
         # Each is (seconds between runs, task).

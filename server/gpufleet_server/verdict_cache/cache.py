@@ -61,6 +61,8 @@ class VerdictCache:
         digests: Sequence[str],
         at_hand: Mapping[str, Environment],
         earlier: StoredHost | None = None,
+        *,
+        with_intervals: bool = True,
     ) -> Judgement:
         """Judge the environments with these digests on a host. Those not at hand are read.
 
@@ -74,14 +76,21 @@ class VerdictCache:
         is_same_host = earlier is not None and earlier.facts_digest == stored.facts_digest
         stacks, bare = dict(known) if is_same_host else {}, key_of(host.key)
         held: dict[bytes, HeldResult] = {}
-        jobs = {} if is_same_host else {bare: (Facts(serialised, None), earlier is None)}
+        jobs = (
+            {}
+            if is_same_host
+            else {bare: (Facts(serialised, None), with_intervals and not earlier)}
+        )
         wanted = [digest for digest in digests if digest not in stacks]
         for batch in batches(wanted, _FACTS_BATCH) if wanted else [[]]:
             for digest, environment in self._environments(batch, at_hand):
                 normalised = NormalisedEnvironment(environment, host)
                 key = key_of(bare, normalised.key)
                 stacks[digest] = stored_stack(key, "", digest, normalised.identity)
-                jobs[key] = Facts(serialised, environment.SerializeToString()), digest not in known
+                jobs[key] = (
+                    Facts(serialised, environment.SerializeToString()),
+                    with_intervals and digest not in known,
+                )
             held |= self._results.get(jobs, partial(map, jobs.__getitem__))
             jobs = {}
         for digest in wanted:

@@ -70,6 +70,8 @@ def test_every_rpc_lets_in_its_roles_and_no_other(new_lab):
         method.name: {role for role, token in tokens.items() if is_let_in(token, stub, method)}
         for module, name, stub in services
         for method in module.DESCRIPTOR.services_by_name[name].methods
+        # It has the roles of the method that it calls: see test_batches.py.
+        if method.name != "InBatches"
     }
     assert admitted == ALLOWED
 

@@ -4,23 +4,21 @@ The server runs these functions in worker processes, so they take and return pla
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from gpufleet_compat.diff.snapshots import JudgedSnapshot, key_of
-from gpufleet_compat.host_gpu import host_gpus
+from gpufleet_compat.diff.snapshots import JudgedSnapshot
 from gpufleet_compat.judge.snapshot import judge_with
-from gpufleet_compat.judge.stack import host_findings
 from gpufleet_compat.model.findings import advice_and_dockerfile_lines
 from gpufleet_compat.model.status import grouped_by_outcome
-from gpufleet_compat.what_if.driver_intervals import prediction_in, trials_in
+from gpufleet_compat.what_if.driver_intervals import ENVIRONMENT, in_brief, prediction_in, trials_in
 from gpufleet_compat.what_if.edits import HOST, Prediction, WhatIf
 from gpufleet_compat.what_if.safe_drivers import Trial, driver_fails, try_branches
 from gpufleet_compat.what_if.whole_fix import whole_fix
 from gpufleet_proto.driver_intervals_pb2 import DriverIntervals
 from gpufleet_proto.facts_pb2 import Snapshot
-from gpufleet_proto.verdicts_pb2 import Finding, Verdict
+from gpufleet_proto.verdicts_pb2 import Verdict
 
 # How the rules offer another driver, which is no fix for this one.
 _OTHER_DRIVER = " Or keep it:"
@@ -32,12 +30,12 @@ class Change(NamedTuple):
 
     outcome: str
     in_environment: bool
-    framework: str
     gpu_id: str
     status: str
-    was: str
     # The summary of its worst finding. Empty if it would be ok.
     reason: str
+    # The verdict as `in_brief` gives it, serialised.
+    brief: bytes
 
 
 class StackEffect(NamedTuple):
@@ -47,7 +45,7 @@ class StackEffect(NamedTuple):
     # The environment's changes, in a group for each outcome.
     groups: tuple[tuple[Change, ...], ...]
     on_gpus: tuple[Change, ...]
-    # By HOST or anything else for the environment, why it could not be judged.
+    # By HOST or ENVIRONMENT, why it could not be judged.
     not_judged: tuple[tuple[str, str], ...]
     releases: frozenset[str]
 
@@ -76,13 +74,14 @@ def effect_on(
     what_if: WhatIf, stack: Snapshot, is_named: bool, verdicts: Sequence[bytes]
 ) -> StackEffect:
     """Judge an edit's effect. `verdicts` are the environment's present ones, if they are known."""
-    return _in_brief(what_if.predict(_JudgedEarlier(stack, verdicts), is_named=is_named))
+    prediction = what_if.predict(_JudgedEarlier(stack, verdicts), is_named=is_named)
+    return _effect(replace(prediction, verdicts=list(map(in_brief, prediction.verdicts))))
 
 
 def effect_in(driver: str, intervals: bytes) -> StackEffect | None:
     """Look a driver's effect up. Return None if it has to be judged."""
     prediction = prediction_in(DriverIntervals.FromString(intervals), driver)
-    return _in_brief(prediction) if prediction else None
+    return _effect(prediction) if prediction else None
 
 
 def branches_on(
@@ -99,11 +98,11 @@ def branches_in(intervals: bytes) -> StackBranches:
 
 
 def verdicts_after(
-    what_if: WhatIf, is_brief: bool, stack: Snapshot, is_named: bool, changes: Sequence[Change]
+    what_if: WhatIf, stack: Snapshot, is_named: bool, changes: Sequence[Change]
 ) -> list[bytes]:
     """Return the whole verdicts that these changes stand for, serialised."""
     verdicts = _verdicts(what_if.edited(stack, is_named=is_named).snapshot, changes)
-    return [(_gist(verdict) if is_brief else verdict).SerializeToString() for verdict in verdicts]
+    return [verdict.SerializeToString() for verdict in verdicts]
 
 
 def fix_after(what_if: WhatIf, stack: Snapshot, is_named: bool, change: Change) -> list[str]:
@@ -120,16 +119,6 @@ def fix_after(what_if: WhatIf, stack: Snapshot, is_named: bool, change: Change) 
     return [advice.partition(_OTHER_DRIVER)[0], *commands]
 
 
-def unfit_after(what_if: WhatIf, host: Snapshot) -> list[str]:
-    """Return why the planned driver cannot run the host's GPUs, if it cannot."""
-    return [
-        finding.summary
-        for gpu in host_gpus(what_if.applied_to(host))
-        for finding in host_findings(gpu)
-        if finding.cause in ("driver-drops-gpu", "driver-too-old")
-    ]
-
-
 def by_outcome(changes: Iterable[Change]) -> tuple[tuple[Change, ...], ...]:
     groups: dict[str, list[Change]] = {}
     for change in changes:
@@ -137,9 +126,9 @@ def by_outcome(changes: Iterable[Change]) -> tuple[tuple[Change, ...], ...]:
     return tuple(map(tuple, groups.values()))
 
 
-def _in_brief(prediction: Prediction) -> StackEffect:
+def _effect(prediction: Prediction) -> StackEffect:
     changes = [
-        Change(outcome, bool(v.environment), v.framework, v.gpu_id, v.status, v.was, _reason(v))
+        Change(outcome, bool(v.environment), v.gpu_id, v.status, _reason(v), v.SerializeToString())
         for outcome, group in grouped_by_outcome(prediction.verdicts).items()
         for v in group
     ]
@@ -148,7 +137,7 @@ def _in_brief(prediction: Prediction) -> StackEffect:
         by_outcome(change for change in changes if change.in_environment),
         tuple(change for change in changes if not change.in_environment),
         tuple(
-            (HOST if p == HOST else "environment", why) for p, why in prediction.not_judged.items()
+            (HOST if p == HOST else ENVIRONMENT, why) for p, why in prediction.not_judged.items()
         ),
         frozenset(prediction.releases),
     )
@@ -162,18 +151,9 @@ def _verdicts(snapshot: Snapshot, changes: Sequence[Change]) -> list[Verdict]:
     after = JudgedSnapshot(snapshot)
     # The changes are all the environment's, or all on GPUs alone.
     listed = [*([] if changes[0].in_environment else after.gpu_verdicts), *after.verdicts]
-    by_key = {(bool(v.environment), *key_of(v)[1:]): v for v in listed}
-    verdicts = [by_key[c.in_environment, c.framework, c.gpu_id] for c in changes]
-    for verdict, change in zip(verdicts, changes, strict=True):
-        verdict.was = change.was
+    by_key = {(bool(v.environment), v.framework, v.gpu_id): v for v in listed}
+    verdicts = []
+    for brief in (Verdict.FromString(change.brief) for change in changes):
+        verdicts.append(by_key[bool(brief.environment), brief.framework, brief.gpu_id])
+        verdicts[-1].was = brief.was
     return verdicts
-
-
-def _gist(verdict: Verdict) -> Verdict:
-    """Strip a verdict to what a table shows."""
-    verdict.ClearField("libraries")
-    for finding in verdict.findings:
-        finding.CopyFrom(
-            Finding(cause=finding.cause, status=finding.status, summary=finding.summary)
-        )
-    return verdict

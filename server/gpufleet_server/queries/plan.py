@@ -1,7 +1,7 @@
 """What a change would do to the fleet.
 
 Each distinct stack's effect is first found in brief: looked up in its driver intervals, or else
-judged in the pool. Whole verdicts are made afterwards, and only those that are shown.
+judged in the pool. A table needs no more. Whole verdicts are made afterwards, if asked for.
 """
 
 from collections import Counter
@@ -76,8 +76,11 @@ class Plan:
         return summary
 
     def verdicts(self, effects: Sequence[Effect]) -> Iterator[list[Verdict]]:
-        """Yield the whole verdicts of each effect."""
-        judge = partial(stack_plans.verdicts_after, self.what_if, self._is_brief)
+        """Yield the verdicts of each effect: in brief if that was asked for, or else judged."""
+        if self._is_brief:
+            yield from (effect.brief_verdicts() for effect in paced(effects))
+            return
+        judge = partial(stack_plans.verdicts_after, self.what_if)
         found = self.map(judge, [(effect.target, effect.changes) for effect in effects])
         for effect in paced(effects, "Judged {} environments that would change"):
             yield effect.host.of(effect.judged, next(found))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpufleet_compat.what_if.stack_plans import Change
+from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.fleet.host import HostView
 from gpufleet_server.verdict_cache.stacks import CachedVerdicts, EnvironmentVerdicts
 
@@ -27,6 +28,12 @@ class Effect(NamedTuple):
     @property
     def outcome(self) -> str:
         return self.changes[0].outcome
+
+    def brief_verdicts(self) -> list[Verdict]:
+        names = Verdict(environment=self.judged.path or None, owner=self.judged.owner or None)
+        # Of serialised fields, the later replace the earlier.
+        named = [change.brief + names.SerializeToString() for change in self.changes]
+        return self.host.of(self.judged, named)
 
 
 @dataclass

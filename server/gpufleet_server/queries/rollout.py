@@ -7,6 +7,8 @@ from functools import partial
 
 from gpufleet_compat.catalogue import driver_support
 from gpufleet_compat.described.description import NONE
+from gpufleet_compat.host_gpu import host_gpus
+from gpufleet_compat.judge.stack import host_findings
 from gpufleet_compat.model.environment_names import environment_name
 from gpufleet_compat.model.findings import advice_of
 from gpufleet_compat.model.versions import release_tuple
@@ -14,6 +16,7 @@ from gpufleet_compat.what_if import stack_plans
 from gpufleet_compat.what_if.edits import WhatIf
 from gpufleet_compat.what_if.next_boot import next_boot_risks
 from gpufleet_proto import fleet_pb2 as pb
+from gpufleet_proto.facts_pb2 import Snapshot
 from gpufleet_proto.rollout_text import LISTS
 from gpufleet_server.fleet.cache import MISSED_HEARTBEATS, Fleet
 from gpufleet_server.fleet.host import HostView
@@ -40,12 +43,9 @@ class Sorter:
         # By list, what would break. Each is a host's entry and an effect that needs a fix.
         self._breaks: dict[str, list[tuple[pb.RolloutHost, Effect]]] = {name: [] for name in LISTS}
         # A host with no GPU takes no driver. One whose GPUs could not be listed may.
-        results = [r for r in plan.hosts if r.host.cards or _lacks_its_cards(r.host)]
-        bare = list(dict.fromkeys(result.host.verdicts.bare.stack for result in results))
-        unfit = fleet.verdicts.map(partial(stack_plans.unfit_after, plan.what_if), bare)
-        self._unfit = dict(zip(bare, unfit, strict=True))
-        for result in paced(results, "Sorted {} hosts"):
-            self._add(result)
+        for result in paced(plan.hosts, "Sorted {} hosts"):
+            if result.host.cards or _lacks_its_cards(result.host):
+                self._add(result)
 
     def rollout(self, max_fixes: int = 0) -> pb.Rollout:
         """Return the lists, once. With `max_fixes`, only the first so many breaks get a fix."""
@@ -89,12 +89,13 @@ class Sorter:
             return "never", ["WSL uses Windows' driver. Install none inside it."], []
         if host.os == "windows" and len(release_tuple(driver)) > 2:
             return "never", [f"{driver} is a Linux driver, and this host runs Windows."], []
-        if unfit := self._unfit[host.verdicts.bare.stack]:
-            return "never", list(map(host.shown_text, unfit)), []
+        facts = host.host_facts()
+        if unfit := list(_unfit(self._plan.what_if.applied_to(facts))):
+            return "never", unfit, []
         is_only_change = len(self._edit.ListFields()) == 1
         if is_only_change and release_tuple(host.driver_version) == release_tuple(driver):
             return "already_installed", [host_fault.summary for host_fault in host.faults(())], []
-        fixes = list(_boot_fixes(host))
+        fixes = list(_boot_fixes(facts))
         if doubts := [*self._plan.doubts, *result.not_judged, *_lacks_its_cards(host)]:
             return "not_judged", doubts, fixes
         costs = []
@@ -151,15 +152,22 @@ def _is_downgrade(installed: str, planned: str) -> bool:
     return wanted < release_tuple(installed)[: len(wanted)]
 
 
+def _unfit(facts: Snapshot) -> Iterator[str]:
+    """Yield why the driver cannot run the host's GPUs."""
+    for finding in (finding for gpu in host_gpus(facts) for finding in host_findings(gpu)):
+        if finding.cause in ("driver-drops-gpu", "driver-too-old"):
+            yield finding.summary
+
+
 def _lacks_its_cards(host: HostView) -> list[str]:
     """Return why the verdicts on a host's GPUs are missing, if it lists none but may have some."""
     summaries = () if host.cards else host.verdicts.bare.stack.worst
     return [host.shown_text(s.summary) for s in summaries if s.status != "cpu-only"]
 
 
-def _boot_fixes(host: HostView) -> Iterator[pb.RolloutFix]:
+def _boot_fixes(facts: Snapshot) -> Iterator[pb.RolloutFix]:
     """Yield what would stop a new module from loading as well: no headers, or no signature."""
-    for risk in next_boot_risks(host.host_facts()):
+    for risk in next_boot_risks(facts):
         if risk.cause == "driver-missing":
             yield pb.RolloutFix(
                 problem=risk.summary, advice=advice_of(risk), commands=risk.commands

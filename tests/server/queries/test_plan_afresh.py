@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from contextlib import closing
+from operator import attrgetter
 
 import pytest
 
@@ -47,10 +48,19 @@ def comparable(verdicts):
     return sorted(verdicts, key=lambda v: (v.environment, v.framework, v.gpu_id))
 
 
+def row_of(verdict):
+    place = attrgetter("host", "environment", "environment_name", "owner", "image", "gpu")
+    result = attrgetter("framework", "version", "cuda_version", "cudnn_version", "status", "was")
+    why = attrgetter("status", "cause", "summary", "distribution")
+    return place(verdict), result(verdict), list(map(why, verdict.findings))
+
+
 def assert_as_afresh(lab, hosts, edit):
     what_if, counts = WhatIf([edit]), Counter()
     *plans, last = lab.ask("Plan", PlanRequest(edit=edit, with_summary=True))
-    for plan, host in zip(plans, hosts, strict=True):
+    tables = lab.ask("Plan", PlanRequest(edit=edit, brief=True))
+    for plan, table, host in zip(plans, tables, hosts, strict=True):
+        assert list(map(row_of, table.verdicts)) == list(map(row_of, plan.verdicts))
         prediction = what_if.predict(host)
         for count in summary_of(what_if, host.snapshot, prediction).counts:
             counts[count.outcome] += count.environments + count.hosts_alone

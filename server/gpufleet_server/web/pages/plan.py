@@ -110,7 +110,9 @@ def _request(fleet: Fleet) -> PlanRequest:
         with errors_in_field("packages"):
             edit.MergeFrom(Edit(**vars(parse_text(packages.replace("\r\n", "\n")))))
     edit.environments.extend(filter(None, [_text("environment")]))
-    return PlanRequest(selection=_selection(fleet), edit=edit, safe_drivers=_asks_for_drivers(edit))
+    return PlanRequest(
+        selection=_selection(fleet), edit=edit, brief=True, safe_drivers=_asks_for_drivers(edit)
+    )
 
 
 def _text(key: str) -> str:

@@ -12,7 +12,7 @@ import pytest
 from gpufleet._internal import rpc
 from gpufleet_common.work import Cancelled, Work, in_steps, step
 from gpufleet_proto.errors import ServerError
-from gpufleet_proto.fleet_pb2 import Selection, StatusRequest
+from gpufleet_proto.fleet_pb2 import FindRequest, Selection
 from gpufleet_proto.tokens import split_address
 from gpufleet_server.fleet.cache import Fleet
 from tests.support.services import wait_until
@@ -120,7 +120,7 @@ def test_a_closed_http_connection_stops_the_server(lab, held, path, caplog):
     assert not [record for record in caplog.records if record.levelname == "ERROR"]
 
 
-def test_only_a_call_that_does_not_advance_is_given_up(lab, held, monkeypatch):
+def test_a_call_that_advances_has_no_deadline(lab, held, monkeypatch):
     monkeypatch.setattr(rpc, "_POLL_SECONDS", 0.01)
     monkeypatch.setattr(rpc, "STALL_SECONDS", 1)
     work = Work()
@@ -133,10 +133,14 @@ def test_only_a_call_that_does_not_advance_is_given_up(lab, held, monkeypatch):
 
     work.is_wanted = release_when_the_limit_has_passed
     assert len(rpc.call(lab.admin, "ListHosts", Selection(), work)) == 1
-    held.released.clear()
+
+
+def test_a_call_that_does_not_advance_is_given_up(lab, held, monkeypatch):
     held.advances = False
     monkeypatch.setattr(rpc, "STALL_SECONDS", 0.1)
+    # So that the call is not given up before the server has begun.
+    work = Work(lambda: held.started.wait(60))
     with pytest.raises(ServerError, match="no progress"):
-        lab.ask("Status", StatusRequest())
+        rpc.call(lab.admin, "Find", FindRequest(), work)
     held.advances = True
     wait_until(held.cancelled.is_set)

@@ -45,13 +45,21 @@ def changes(
     selected = sorted({*before.environments, *after.environments} if only is None else only)
     diffs = host_changes(before.snapshot, after.snapshot)
     diffs += hardware_changes(before.snapshot, after.snapshot)
+    drivers = before.snapshot.driver.library_version, after.snapshot.driver.library_version
     for path in filter(None, selected):
-        diffs += environment_changes(before, path, after, path)
+        in_it = environment_changes(before, path, after, path)
+        diffs += (change for change in in_it if not _is_the_drivers_file(change, *drivers))
     failures = _new_failures(before, after, selected) if len(diffs) > 1 else {}
     return sorted(
         diffs,
         key=lambda change: -_suspicion(change, *failures.get(change.environment, (set(), set()))),
     )
+
+
+def _is_the_drivers_file(change: Change, old: str, new: str) -> bool:
+    """Return True for a library named after the driver's release, as libcuda.so.550.120 is."""
+    stem = change.before.removesuffix(f".so.{old}")
+    return stem != change.before and change.after == f"{stem}.so.{new}"
 
 
 def host_changes(before: Snapshot, after: Snapshot) -> list[Change]:
@@ -67,10 +75,11 @@ def environment_changes(
 ) -> list[Change]:
     folders = old_path, new_path
     verdicts = _by_framework(before, old_path), _by_framework(after, new_path)
-    # As after most changes to the host, and known without reading the environment.
-    is_same = old_path == new_path and before.has_same_facts(after, new_path)
-    if is_same and not _loaded_differences(*verdicts, folders, is_explained=False):
-        return []
+    if old_path == new_path and before.has_same_facts(after, new_path):
+        diffs = _loaded_differences(*verdicts, folders, is_explained=False)
+        for change in diffs:
+            change.environment = new_path
+        return diffs
     old, new = before.environments.get(old_path), after.environments.get(new_path)
     removed = [removed_module(side) if side else "" for side in (old, new)]
     if name := max(removed):
@@ -104,7 +113,7 @@ def _differences(
     old: Mapping[str, str], new: Mapping[str, str], folders: tuple[str, str] = ("", "")
 ) -> Iterator[Change]:
     """Yield the facts that differ, other than by the two environments' own `folders`."""
-    for key in {**old, **new}:
+    for key in () if old == new else {**old, **new}:
         if new.get(key, "") not in (was := old.get(key, ""), was.replace(*folders)):
             what = key.partition("\0")[0]
             yield Change(what=what, before=old.get(key) or None, after=new.get(key) or None)
@@ -257,6 +266,6 @@ def _loaded_differences(
         versions = [{"cuda": v.cuda_version, "cudnn": v.cudnn_version} for v in (old, new)]
         by_name |= {change.what: change for change in _differences(versions[0], versions[1])}
         if not is_explained:
-            files = _differences(dict(sorted(old.libraries.items())), new.libraries, folders)
+            files = _differences(dict(sorted(old.libraries.items())), dict(new.libraries), folders)
             by_name |= {change.what: change for change in list(files)[:_MAX_FILES]}
     return list(by_name.values())

@@ -17,6 +17,7 @@ from gpufleet_server.store.database import Database
 from gpufleet_server.store.environments import PackedEnvironments
 from gpufleet_server.store.hosts import HostRow
 from gpufleet_server.verdict_cache.cache import Judgement, VerdictCache
+from gpufleet_server.verdict_cache.judging import serialised_verdicts
 from gpufleet_server.verdict_cache.stacks import HostVerdicts
 
 
@@ -119,10 +120,15 @@ class ReportJudge:
             bare=judgement.host.bare, stacks=[replaced.get(stack.digest, stack) for stack in stacks]
         )
         entries = HostVerdicts(self.cache, stored.id, wanted).environments
-        bodies = self.cache.serialised(entry.stack for entry in entries)
-        verdicts = [
-            v for entry, body in zip(entries, bodies, strict=True) for v in entry.verdicts(body)
-        ]
+        # Reading through the cache would store what was just judged, in a transaction of its own.
+        held = judgement.held
+        read = self.cache.serialised([e.stack for e in entries if e.stack.key not in held])
+        verdicts = []
+        for entry in entries:
+            one = held.get(entry.stack.key)
+            verdicts += entry.verdicts(
+                serialised_verdicts(one.result.verdicts) if one else next(read)
+            )
         on_gpus = list(map(Verdict.FromString, judgement.host.on_gpus))
         for verdict in (*verdicts, *on_gpus):
             verdict.host = host.host.name

@@ -36,9 +36,11 @@ def alert_on(
     by_content: dict[bytes, Change] = {}
     undo: dict[str, list[str]] = {}
     for snapshot_id, paths in sorted(paths_by_baseline.items(), reverse=True):
-        diff = changes(change.as_of(snapshot_id), change.after, paths)
+        then = change.as_of(snapshot_id)
+        diff = changes(then, change.after, paths)
         by_content |= {c.SerializeToString(): c for c in diff if c.what not in NEXT_BOOT_FACTS}
-        undo = rollback(diff, change.as_of(snapshot_id)) | undo
+        to_undo = [c for c in diff if not then.has_same_facts(change.after, c.environment)]
+        undo = rollback(to_undo, then) | undo
     changed = list(by_content.values())
     listed = _without_repeated_gpu_verdicts(regressions)
     verdicts = with_host_labels(alerts.host, [regression.verdict for regression in listed])

@@ -59,7 +59,9 @@ class PreparedReport:
 
         then = judge.stacks(previous, earlier) if previous else None
         now = judge.cache.judge(facts, received.digests, judge.facts, then and then.host)
-        self._judgement = now
+        # After an upgrade, `now` reuses what was judged for `then`, and that must be stored too.
+        reused = then.held if then and then.host.facts_digest == now.host.facts_digest else {}
+        self._judgement = now = now._replace(held=reused | now.held)
         age = report.age_seconds if math.isfinite(report.age_seconds) else 0
         taken_at = max(
             time.time() - max(age, 0), previous.taken_at if previous else host.enrolled_at

@@ -18,7 +18,7 @@ from gpufleet_server.store.database import Database
 from gpufleet_server.store.tables import alerts, outbox
 
 LEASE_SECONDS = 3 * TIMEOUT_SECONDS
-_MAX_BATCH = 25
+_BATCH_SIZE = 20
 # One at a time, a busy server would spend most of a delivery waiting for the GIL.
 _AT_ONCE = 4
 
@@ -36,7 +36,8 @@ class Sender:
     def send_what_is_due(self) -> None:
         messages = self._due_messages()
         # A long queue is leased and marked in batches, which saves most of its writes to the disk.
-        size = 1 if self.channel.takes_digests else min(1 + len(messages) // 20, _MAX_BATCH)
+        is_long = len(messages) >= _BATCH_SIZE and not self.channel.takes_digests
+        size = _BATCH_SIZE if is_long else 1
         for start in range(0, len(messages), size):
             batch = messages[start : start + size]
             # A receiver that is down would make every further row wait out its timeout too.

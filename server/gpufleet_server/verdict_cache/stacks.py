@@ -74,7 +74,20 @@ class EnvironmentVerdicts(NamedTuple):
         """Return the stored verdicts, or else the given ones, with this environment's names."""
         if serialised is None:
             (serialised,) = self.stack.source.serialised([self.stack])
-        return [self.identity.restore(Verdict.FromString(verdict)) for verdict in serialised]
+        verdicts = list(map(Verdict.FromString, serialised))
+        # Those on GPUs of one model differ only in `gpu_id`, and copying is far quicker.
+        restored: dict[bytes, Verdict] = {}
+        for verdict in verdicts:
+            gpu = Verdict(gpu_id=verdict.gpu_id if verdict.HasField("gpu_id") else None)
+            verdict.ClearField("gpu_id")
+            twin = restored.setdefault(verdict.SerializeToString(deterministic=True), verdict)
+            if twin is verdict:
+                self.identity.restore(verdict)
+            else:
+                verdict.CopyFrom(twin)
+                verdict.ClearField("gpu_id")
+            verdict.MergeFrom(gpu)
+        return verdicts
 
 
 class HostVerdicts:

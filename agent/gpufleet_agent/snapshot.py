@@ -25,17 +25,16 @@ def take_snapshot(
         scanner.scan()
     next_boot = read_next_boot(scope.host_root) if hardware.result().gpus else None
     runtime = read_container_runtime(scope.host_root)
-    return assemble(scope, hardware.result(), next_boot, runtime, scanner)
+    snapshot = host_snapshot(scope, hardware.result(), next_boot, runtime)
+    scanner.fill(snapshot)
+    return snapshot
 
 
-def assemble(
-    scope: Scope,
-    hardware: Hardware,
-    next_boot: NextBoot | None,
-    runtime: ContainerRuntime,
-    scanner: Scanner,
+def host_snapshot(
+    scope: Scope, hardware: Hardware, next_boot: NextBoot | None, runtime: ContainerRuntime
 ) -> Snapshot:
-    snapshot = Snapshot(
+    """Return a Snapshot with all but what a Scanner reads."""
+    return Snapshot(
         host=read_host(scope.host_root),
         gpus_probe=hardware.probe,
         gpus=hardware.gpus,
@@ -44,5 +43,3 @@ def assemble(
         container_runtime=runtime,
         reads_distributions=True,
     )
-    scanner.fill(snapshot)
-    return snapshot

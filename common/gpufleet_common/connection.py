@@ -33,6 +33,10 @@ class DeniedError(RefusedError):
     """The server knows this secret, but it has been revoked or is of another role."""
 
 
+class TooOldError(ServerError):
+    """The server does not have this call."""
+
+
 class UnavailableError(ServerError):
     """A reachable server failed the call. Another server may succeed."""
 
@@ -89,7 +93,7 @@ class ServerConnection:
         if code == grpc.StatusCode.PERMISSION_DENIED:
             return DeniedError(f"{server} refuses: {details}")
         if code == grpc.StatusCode.UNIMPLEMENTED:
-            return ServerError(f"{server} failed: it is too old for this; upgrade it.")
+            return TooOldError(f"{server} failed: it is too old for this; upgrade it.")
         self._failed = [*(other for other in self._failed if other != self.address), self.address]
         # gRPC's message chains those of its layers, and the last is the most specific.
         reason = details.rpartition(": ")[2] if "last error" in details else details

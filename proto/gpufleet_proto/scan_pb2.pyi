@@ -177,7 +177,7 @@ class Candidate(_message.Message):
     def __init__(self, path: _Optional[str] = ..., uid: _Optional[int] = ...) -> None: ...
 
 class AgentMemory(_message.Message):
-    __slots__ = ("sequence", "digest", "environments", "gpus", "boot_id", "kernel_record", "reported_at", "watched_until", "images")
+    __slots__ = ("sequence", "digest", "environments", "gpus", "boot_id", "kernel_record", "reported_at", "watched_until", "images", "changes_to")
     class EnvironmentsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -201,6 +201,7 @@ class AgentMemory(_message.Message):
     REPORTED_AT_FIELD_NUMBER: _ClassVar[int]
     WATCHED_UNTIL_FIELD_NUMBER: _ClassVar[int]
     IMAGES_FIELD_NUMBER: _ClassVar[int]
+    CHANGES_TO_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     digest: bytes
     environments: _containers.MessageMap[str, KnownEnvironment]
@@ -210,7 +211,8 @@ class AgentMemory(_message.Message):
     reported_at: int
     watched_until: int
     images: _containers.MessageMap[str, KnownImage]
-    def __init__(self, sequence: _Optional[int] = ..., digest: _Optional[bytes] = ..., environments: _Optional[_Mapping[str, KnownEnvironment]] = ..., gpus: _Optional[_Iterable[_Union[_facts_pb2.Gpu, _Mapping]]] = ..., boot_id: _Optional[str] = ..., kernel_record: _Optional[int] = ..., reported_at: _Optional[int] = ..., watched_until: _Optional[int] = ..., images: _Optional[_Mapping[str, KnownImage]] = ...) -> None: ...
+    changes_to: bytes
+    def __init__(self, sequence: _Optional[int] = ..., digest: _Optional[bytes] = ..., environments: _Optional[_Mapping[str, KnownEnvironment]] = ..., gpus: _Optional[_Iterable[_Union[_facts_pb2.Gpu, _Mapping]]] = ..., boot_id: _Optional[str] = ..., kernel_record: _Optional[int] = ..., reported_at: _Optional[int] = ..., watched_until: _Optional[int] = ..., images: _Optional[_Mapping[str, KnownImage]] = ..., changes_to: _Optional[bytes] = ...) -> None: ...
 
 class KnownImage(_message.Message):
     __slots__ = ("uid", "place", "image", "read_as", "facts", "stamps")

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from gpufleet_agent.daemon.reporter import TimedSnapshot
+from gpufleet_agent.daemon.timed_snapshot import TimedSnapshot
 from gpufleet_proto.facts_pb2 import Snapshot, Transaction
 from gpufleet_proto.tokens import decode_token, encode_token
 from tests.support.programs import require
@@ -108,6 +108,7 @@ def test_a_change_made_while_the_agent_was_stopped_has_apts_time(station, server
 )
 def test_a_change_missed_while_stopped_is_dated_by_the_last_install(apt_run, pip_run, age):
     snapshot = Snapshot(environments=[{"last_changed": pip_run}])
-    timed = TimedSnapshot(snapshot, [Transaction(time=apt_run)], wall_time=9000, monotonic_time=0)
+    timed = TimedSnapshot(snapshot, [Transaction(time=apt_run)])
+    timed.wall_time, timed.monotonic_time = 9000, 0
     timed.date_by_installers(since=1000)
     assert timed.monotonic_time == -age

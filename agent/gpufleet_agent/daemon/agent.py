@@ -13,6 +13,7 @@ from pathlib import Path
 from gpufleet_agent.daemon.observer import Observer
 from gpufleet_agent.daemon.reporter import GOODBYE_SECONDS, Reporter
 from gpufleet_agent.daemon.state import State
+from gpufleet_agent.daemon.timed_snapshot import TimedSnapshot
 from gpufleet_agent.daemon.usage import UsageCounter
 from gpufleet_agent.hardware.host import boot_id, hardware_id
 from gpufleet_agent.hardware.xids import MAX_EVENTS, KernelLog
@@ -69,6 +70,10 @@ class Agent:
         if memory.reported_at:
             since = max(memory.reported_at, memory.watched_until - _MAX_SETTLING_SECONDS)
             self._observer.latest.date_by_installers(since)
+
+    @property
+    def latest(self) -> TimedSnapshot:
+        return self._observer.latest
 
     @property
     def snapshot(self) -> Snapshot:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from gpufleet_agent.daemon.debounce import Debouncer
 from gpufleet_agent.daemon.jobs import JobTracker
-from gpufleet_agent.daemon.reporter import TimedSnapshot
+from gpufleet_agent.daemon.timed_snapshot import TimedSnapshot
 from gpufleet_agent.environments.installer_logs import apt_transactions
 from gpufleet_agent.hardware.container_runtime import read_container_runtime
 from gpufleet_agent.hardware.gpus import Hardware
@@ -13,7 +13,7 @@ from gpufleet_agent.hardware.next_boot import read_next_boot
 from gpufleet_agent.hardware.poller import GpuPoller
 from gpufleet_agent.scanning.scanner import SYSTEM, Scanner
 from gpufleet_agent.scanning.scope import Scope
-from gpufleet_agent.snapshot import assemble
+from gpufleet_agent.snapshot import host_snapshot
 from gpufleet_agent.system import files
 from gpufleet_proto.agent_pb2 import HeartbeatRequest
 from gpufleet_proto.facts_pb2 import Driver, NextBoot
@@ -61,7 +61,6 @@ class Observer:
     def rediscover(self) -> None:
         self._scanner.discover()
         self._scanner.wanted |= self._debouncer.poller.unseen & self._scanner.owners.keys()
-        self._debouncer.poller.unseen.clear()
         self._update_latest()
 
     def heartbeat(self) -> HeartbeatRequest:
@@ -113,7 +112,6 @@ class Observer:
         since = self._memory.reported_at
         transactions = [run for run in self._scanner.transactions.values() if run.time >= since]
         transactions += apt_transactions(self._scope.host_root, since)
-        snapshot = assemble(
-            self._scope, self._hardware, self._next_boot, self._runtime, self._scanner
-        )
-        return TimedSnapshot(snapshot, transactions if since else [])
+        snapshot = host_snapshot(self._scope, self._hardware, self._next_boot, self._runtime)
+        packed = self._scanner.fill_packed(snapshot)
+        return TimedSnapshot(snapshot, transactions if since else [], packed)

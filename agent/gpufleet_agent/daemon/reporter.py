@@ -3,9 +3,6 @@
 import contextlib
 import logging
 import threading
-import time
-from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import grpc
@@ -14,19 +11,30 @@ from google.protobuf.message import Message
 from gpufleet_agent.daemon.enrolment import Enrolment
 from gpufleet_agent.daemon.report_queue import ReportQueue
 from gpufleet_agent.daemon.state import State
+from gpufleet_agent.daemon.timed_snapshot import TimedSnapshot as TimedSnapshot
+from gpufleet_agent.daemon.whole_reports import CUT, whole_report
+from gpufleet_agent.scanning.packed_environments import PackedEnvironment
 from gpufleet_common.connection import (
     DeniedError,
     RefusedError,
     ServerConnection,
+    TooOldError,
     UnavailableError,
     auth_metadata,
 )
 from gpufleet_proto import __version__, agent_pb2
-from gpufleet_proto.agent_pb2 import EnrolReply, HeartbeatRequest, Origin, ReportRequest, Token
+from gpufleet_proto.agent_pb2 import (
+    EnrolReply,
+    HeartbeatRequest,
+    Origin,
+    PartialReportRequest,
+    ReportReply,
+    ReportRequest,
+    Token,
+)
 from gpufleet_proto.agent_pb2_grpc import AgentServiceStub
-from gpufleet_proto.digest import snapshot_digest
 from gpufleet_proto.errors import InputError, ServerError
-from gpufleet_proto.facts_pb2 import Snapshot, Transaction
+from gpufleet_proto.images import every_environment
 from gpufleet_proto.text import printable
 from gpufleet_proto.tokens import MAX_MESSAGE_BYTES
 
@@ -34,26 +42,10 @@ CALL_SECONDS = 20
 GOODBYE_SECONDS = 2
 # How long after a failover the agent tries its preferred server again.
 RETURN_SECONDS = 600
+# New environments up to this size go at once. Of more, the server is first asked which it lacks.
+MAX_UNASKED_BYTES = 32 << 10
 
 log = logging.getLogger(__name__)
-
-
-@dataclass
-class TimedSnapshot:
-    snapshot: Snapshot
-    transactions: Sequence[Transaction] = ()
-    wall_time: int = field(default_factory=lambda: int(time.time()))
-    monotonic_time: float = field(default_factory=time.monotonic)
-
-    def __post_init__(self) -> None:
-        self.digest = snapshot_digest(self.snapshot)
-
-    def date_by_installers(self, since: float) -> None:
-        """Backdate a change made while the agent was off to the last install after `since`."""
-        times = [transaction.time for transaction in self.transactions]
-        times += [environment.last_changed for environment in self.snapshot.environments]
-        unwatched = [moment for moment in times if since < moment <= self.wall_time]
-        self.monotonic_time -= self.wall_time - max(unwatched, default=self.wall_time)
 
 
 class Reporter:
@@ -66,8 +58,11 @@ class Reporter:
         self._origin = Origin(boot_id=boot_id, hardware_id=hardware_id, agent_version=__version__)
         self._enrolment = Enrolment(state, join)
         self._connection = ServerConnection(self._enrolment.token)
-        self._queue = ReportQueue(state.folder / "queue", boot_id)
-        self._acknowledged = state.memory.digest if self._enrolment.has_joined else b""
+        self._queue = ReportQueue(state.folder, boot_id)
+        is_known = self._enrolment.has_joined
+        self._acknowledged = state.memory.digest.removesuffix(CUT) if is_known else b""
+        # The environments of the last report that this run delivered.
+        self._delivered: set[bytes] = set()
         # A goodbye can come from the thread that handles sleep events.
         self._lock = threading.RLock()
 
@@ -92,10 +87,7 @@ class Reporter:
         with self._lock:
             queued = self._queue.changes
             if timed.digest != (queued[-1].digest if queued else self._acknowledged):
-                report = ReportRequest(
-                    snapshot=timed.snapshot, digest=timed.digest, transactions=timed.transactions
-                )
-                self._queue.add(report, time.monotonic() - timed.monotonic_time)
+                self._queue.add(timed)
                 # The next change is explained by the package managers' runs since this one.
                 self._state.memory.reported_at = timed.wall_time
 
@@ -114,7 +106,7 @@ class Reporter:
                         f"{refusal} The join token that this agent has had will not undo that."
                     ) from None
                 # The server has forgotten this host, or an admin has given it a new token.
-                self._enrol(timed.snapshot.host.name)
+                self._enrol(timed.rest.host.name)
                 self._send(timed, beat)
 
     def count_usage(
@@ -155,17 +147,15 @@ class Reporter:
         """Drop the queued reports, which belong to the previous host identity."""
         self._queue.remove(*self._queue.changes)
         self._state.memory.digest = self._acknowledged = b""
+        self._delivered = set()
 
     def _send(self, timed: TimedSnapshot, beat: HeartbeatRequest) -> None:
         beat.origin.CopyFrom(self._origin)
-        beat.digest = timed.digest
-        self._deliver(timed)
-        reply = self._call("Heartbeat", beat)
+        reply = self._deliver_and_beat(timed, beat)
         if reply.identity.credential:
             self._adopt(reply.identity)
-            self._deliver(timed)
-            reply = self._call("Heartbeat", beat)
-        if reply.report_wanted:
+            reply = self._deliver_and_beat(timed, beat)
+        if reply.report_wanted or (reply.takes_partial_reports and beat.digest != timed.digest):
             self._acknowledged = b""
             self._deliver(timed)
         first = self._enrolment.token.addresses[0]
@@ -174,11 +164,20 @@ class Reporter:
         has_moved = first != self._enrolment.token.addresses[0]
         self._connection.prefer_first_address(after=0 if has_moved else RETURN_SECONDS)
 
+    def _deliver_and_beat(
+        self, timed: TimedSnapshot, beat: HeartbeatRequest
+    ) -> agent_pb2.HeartbeatReply:
+        self._deliver(timed)
+        was_cut = self._state.memory.digest == timed.digest + CUT
+        beat.digest = timed.digest + CUT if was_cut else timed.digest
+        reply: agent_pb2.HeartbeatReply = self._call("Heartbeat", beat)
+        return reply
+
     def _deliver(self, timed: TimedSnapshot) -> None:
         failures = 0
         self.enqueue(timed)
         while not self.has_sent(timed):
-            if (report := self._queue.first()) and not self._report(report):
+            if (report := self._queue.first()) and not self._report(report, timed):
                 failures += 1
             if failures > 3:
                 raise ServerError(
@@ -190,18 +189,16 @@ class Reporter:
                 # Do not loop forever if queued files can be written but not read back.
                 failures += not report
 
-    def _report(self, report: ReportRequest) -> bool:
+    def _report(self, request: PartialReportRequest, latest: TimedSnapshot) -> bool:
         """Send the queue's first report. Return False if the server's state forces a retry."""
-        memory, queued = self._state.memory, self._queue.changes
+        memory, queued, report = self._state.memory, self._queue.changes, request.report
         if report.digest == self._acknowledged:
             self._queue.remove(queued[0])
             return True
         report.origin.CopyFrom(self._origin)
         report.sequence = memory.sequence + 1
         try:
-            if report.ByteSize() > MAX_MESSAGE_BYTES:
-                raise InputError(f"A report may be {MAX_MESSAGE_BYTES >> 20} MiB at most.")
-            reply = self._call("Report", report, compression=grpc.Compression.Gzip)
+            reply = self._send_report(request, latest)
         except InputError as error:
             if len(queued) == 1:
                 raise
@@ -212,8 +209,9 @@ class Reporter:
             self._adopt(reply.identity)
             return False
         memory.sequence = reply.sequence
-        if reply.digest == report.digest:
-            memory.digest = self._acknowledged = report.digest
+        if reply.digest.removesuffix(CUT) == report.digest:
+            memory.digest, self._acknowledged = reply.digest, report.digest
+            self._delivered = set(queued[0].environment_digests)
             # In this order, so that a kill between the two neither loses nor repeats it.
             self._state.save_memory()
             self._queue.remove(queued[0])
@@ -221,8 +219,44 @@ class Reporter:
         if reply.digest != memory.digest:
             # This folder came back from a backup, and the server has newer reports.
             self._queue.remove(*(change for change in queued[:-1] if change.from_an_earlier_run))
-        memory.digest = self._acknowledged = reply.digest
+        memory.digest, self._acknowledged = reply.digest, reply.digest.removesuffix(CUT)
         return False
+
+    def _send_report(self, request: PartialReportRequest, latest: TimedSnapshot) -> ReportReply:
+        """Send a report with the environments that the server lacks, or to an older one all."""
+
+        def packed(digest: bytes) -> PackedEnvironment:
+            return latest.environments.get(digest) or self._queue.environments.get(digest)
+
+        if every_environment(request.report.snapshot):
+            return self._call_with_report("Report", request.report)  # An earlier release's.
+        digests = list(request.environment_digests)
+        # Before the first report, another host of a shared home may have sent any of them.
+        wanted = set(digests) - self._delivered if self._delivered else set()
+        # The disk is read only for what the server asks for.
+        wanted &= latest.environments.keys()
+        if sum(len(packed(digest).compressed) for digest in wanted) > MAX_UNASKED_BYTES:
+            wanted = set()
+        while True:
+            request.environments[:] = [packed(digest).compressed for digest in wanted]
+            try:
+                reply = self._call_with_report("ReportPartial", request)
+            except TooOldError:
+                whole = whole_report(request.report, list(map(packed, digests)))
+                return self._call_with_report("Report", whole)
+            if reply.identity.credential or not reply.missing_digests:
+                return reply
+            if not (missing := set(reply.missing_digests).intersection(digests) - wanted):
+                raise ServerError(f"The server at {self.address} loses the environments it gets.")
+            wanted |= missing
+
+    def _call_with_report(
+        self, method: str, request: ReportRequest | PartialReportRequest
+    ) -> ReportReply:
+        if request.ByteSize() > MAX_MESSAGE_BYTES:
+            raise InputError(f"A report may be {MAX_MESSAGE_BYTES >> 20} MiB at most.")
+        reply: ReportReply = self._call(method, request, compression=grpc.Compression.Gzip)
+        return reply
 
     def _call(
         self, method: str, request: Message, seconds: float | None = None, **options: Any
@@ -230,17 +264,17 @@ class Reporter:
         """Make an RPC. All are safe to repeat, so a second server is tried at once."""
 
         def call() -> Any:
+            report = request.report if isinstance(request, PartialReportRequest) else request
+            if isinstance(report, ReportRequest) and self._queue.changes:
+                report.age_seconds = self._queue.age_of_first()
             with self._connection.calling() as channel:
                 send = getattr(AgentServiceStub(channel), method)
                 metadata = auth_metadata(self._enrolment.token)
                 return send(request, seconds or CALL_SECONDS, metadata, **options)
 
-        started = time.monotonic()
         try:
             return call()
         except UnavailableError:
             if len(self._enrolment.token.addresses) == 1:
                 raise
-        if isinstance(request, ReportRequest):
-            request.age_seconds += time.monotonic() - started
         return call()

@@ -1,51 +1,50 @@
 """Detects changes by polling `stat` fingerprints.
 
-An environment depends on over a hundred paths, too many to check at every poll. So each poll checks
+An environment depends on hundreds of paths, too many to check at every poll. So each poll checks
 the hot paths: those that installers touch, and those outside the environment, such as start-up
-files. The rest change only by hand, and environments take turns for them. Once anything has
-changed, every path is checked, so that the parts of one change are reported together.
+files. The rest change only by hand, and environments take turns for them. One with a changed path
+has all of its paths checked, at every poll until it is read.
 """
 
 import contextlib
 import threading
-import time
 from collections import deque
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
-from pathlib import PurePath
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 
+from gpufleet_agent.daemon.watched_paths import WatchedPaths
 from gpufleet_agent.system import files, mounts
 
 # Every path is checked within this many polls.
 POLLS_PER_ROUND = 20
 MIN_PATHS_PER_POLL = 150
-MAX_HIDDEN_SECONDS = 3600.0
+# Checked out of turn after a change, so that on most hosts all its parts are reported together.
+PATHS_AFTER_A_CHANGE = 2000
 _STAT_SECONDS = 1.0
-_TOUCHED_BY_INSTALLERS = ("-packages", "conda-meta")
+# Of the paths of an edit by hand, how many are looked at in every other environment.
+_SAMPLE = 3
 
-
-@dataclass
-class _Watched:
-    subject: str
-    owner: int
-    fingerprints: Mapping[str, str]
-    hot_paths: dict[str, str]
-    # The new fingerprint of each path that differed at the last poll.
-    differing: dict[str, str] = field(default_factory=dict)
-    # For each path that the daemon sees and the worker did not, a hash of its permissions.
-    hidden: dict[str, int] = field(default_factory=dict)
-    since: float = field(default_factory=time.monotonic)
+# The uids of those who depend on some paths.
+Owners = tuple[int, ...]
 
 
 class StatPoller:
     def __init__(self) -> None:
-        # Subjects that the daemon may not stat, as under root squashing. They are read on a timer.
-        self.unseen: set[str] = set()
-        self._watched: dict[str, _Watched] = {}
-        # By owner: a thread that is still waiting for their files.
-        self._blocked: dict[int, threading.Thread] = {}
+        self._watched: dict[str, WatchedPaths] = {}
+        # Each hot path once, and the fingerprint that it had last.
+        self._hot_paths: dict[Owners, list[str]] = {}
+        self._last: dict[str, str] = {}
+        # A thread that is still waiting for their files.
+        self._blocked: dict[Owners, threading.Thread] = {}
         self._turn = 0
         self._paths_due = 0.0
+        # The hard-linked files that were found unchanged in this round.
+        self._intact: set[str] = set()
+
+    @property
+    def unseen(self) -> set[str]:
+        """Return the subjects that the daemon may not stat, as under root squashing."""
+        return {watched.subject for watched in self._watched.values() if watched.is_unseen}
 
     def changed(
         self,
@@ -55,96 +54,108 @@ class StatPoller:
         in_full: bool = False,
     ) -> dict[str, dict[str, str]]:
         """Return the new fingerprint of each path that differs, by subject."""
-        self._watched = {
-            s: self._watch(s, owners.get(s, -1), paths) for s, paths in fingerprints.items()
-        }
-        if not (in_full or self._differences()):
-            self._poll_all(self._next_turn())
-        if in_full or self._differences():
-            self._poll_all(fingerprints)
-        return self._differences()
-
-    def _differences(self) -> dict[str, dict[str, str]]:
-        return {w.subject: w.differing for w in self._watched.values() if w.differing}
-
-    def _watch(self, subject: str, owner: int, fingerprints: Mapping[str, str]) -> _Watched:
-        if (known := self._watched.get(subject)) and known.fingerprints is fingerprints:
-            return known
-        hot_paths = {
-            path: fingerprint
-            for path, fingerprint in fingerprints.items()
-            if not files.is_under(path, subject)
-            or (path.endswith(_TOUCHED_BY_INSTALLERS) and fingerprint != files.ABSENT)
-        }
-        return _Watched(subject, owner, fingerprints, hot_paths)
-
-    def _next_turn(self) -> set[str]:
-        cold_counts = [
-            (s, len(w.fingerprints) - len(w.hot_paths)) for s, w in self._watched.items()
-        ]
-        share = max(MIN_PATHS_PER_POLL, sum(count for _, count in cold_counts) / POLLS_PER_ROUND)
+        self._watch(fingerprints, owners)
+        everyone, hot = list(self._watched.values()), self._poll_hot_paths()
+        known = {watched for watched in everyone if watched.differing}
+        share = max(MIN_PATHS_PER_POLL, sum(w.cold_count for w in everyone) / POLLS_PER_ROUND)
         # A poll that exceeds its share leaves the next one less.
         self._paths_due = min(self._paths_due, 0) + share
-        chosen: set[str] = set()
-        while self._paths_due > 0 and len(chosen) < len(cold_counts):
-            self._turn = (self._turn + 1) % len(cold_counts)
-            subject, count = cold_counts[self._turn]
-            chosen.add(subject)
-            self._paths_due -= count
+        for watched in everyone if in_full else ():
+            watched.is_due = True
+        due = [watched for watched in everyone if watched.is_due or watched.differing]
+        self._check(dict.fromkeys(due + self._next_turn(everyone)), hot)
+        if news := [watched for watched in everyone if watched.differing and watched not in known]:
+            self._look_for_the_same_edits(news, [w for w in everyone if not w.differing])
+            self._paths_due += PATHS_AFTER_A_CHANGE
+            due = [watched for watched in everyone if watched.is_due]
+            self._check(dict.fromkeys(due + self._next_turn(everyone)), hot)
+        return {watched.subject: watched.differing for watched in everyone if watched.differing}
+
+    def _watch(
+        self, fingerprints: Mapping[str, Mapping[str, str]], owners: Mapping[str, int]
+    ) -> None:
+        before, self._watched = self._watched, {}
+        for subject, by_path in fingerprints.items():
+            watched = before.get(subject)
+            if not watched or watched.fingerprints is not by_path:
+                watched = WatchedPaths(subject, owners.get(subject, -1), by_path)
+            self._watched[subject] = watched
+        if self._watched == before:
+            return
+        by_owner: dict[int, set[str]] = {}
+        for watched in self._watched.values():
+            by_owner.setdefault(watched.owner, set()).update(watched.hot_paths)
+        owners_of: dict[str, Owners] = {}
+        for owner in sorted(by_owner):
+            owners_of |= {path: (*owners_of.get(path, ()), owner) for path in by_owner[owner]}
+        self._hot_paths = {}
+        for path, group in owners_of.items():
+            self._hot_paths.setdefault(group, []).append(path)
+        self._last = {path: self._last[path] for path in owners_of if path in self._last}
+
+    def _poll_hot_paths(self) -> dict[str, str]:
+        """Return their fingerprints, and make due the subjects of those that have changed."""
+        found: dict[str, str] = {}
+
+        def poll(hot_paths: list[str]) -> None:
+            found.update({path: files.fingerprint_of(path) for path in hot_paths})
+
+        self._run((group, partial(poll, hot)) for group, hot in self._hot_paths.items())
+        current = found.copy()
+        if moved := {path for path, now in current.items() if self._last.get(path) != now}:
+            self._last |= current
+            for watched in self._watched.values():
+                watched.is_due |= not moved.isdisjoint(watched.hot_paths)
+        return current
+
+    def _next_turn(self, everyone: list[WatchedPaths]) -> list[WatchedPaths]:
+        chosen: list[WatchedPaths] = []
+        while self._paths_due > 0 and len(chosen) < len(everyone):
+            self._turn = (self._turn + 1) % len(everyone)
+            if not self._turn:
+                self._intact = set()
+            chosen.append(everyone[self._turn])
+            self._paths_due -= chosen[-1].cold_count
         return chosen
 
-    def _poll_all(self, in_full: Collection[str]) -> None:
-        """Poll every subject, in a thread so that a slow file system blocks only one owner."""
-        self._blocked = {uid: thread for uid, thread in self._blocked.items() if thread.is_alive()}
-        by_owner: dict[int, list[_Watched]] = {}
-        for watched in self._watched.values():
-            if watched.owner not in self._blocked:
-                by_owner.setdefault(watched.owner, []).append(watched)
-        waiting, current = deque(by_owner.values()), dict[str, str]()
+    def _check(self, subjects: Iterable[WatchedPaths], hot: Mapping[str, str]) -> None:
+        self._run(((w.owner,), partial(w.check, hot, self._intact)) for w in subjects)
 
-        def poll_owners(owners_begun: list[int]) -> None:
+    def _look_for_the_same_edits(
+        self, changed: list[WatchedPaths], others: list[WatchedPaths]
+    ) -> None:
+        """Find where else an edit by hand has reached, through hard links or a wildcard."""
+        below, former = set[str](), set[str]()
+        for watched in changed:
+            if watched.differing.keys().isdisjoint(watched.hot_paths):
+                below.update(path.removeprefix(watched.subject) for path in watched.differing)
+                former.update(f for p, f in watched.fingerprints.items() if p in watched.differing)
+        if sample := set(sorted(below, key=len)[:_SAMPLE]):
+            former.discard(files.ABSENT)
+            self._run(((w.owner,), partial(w.check_like, sample, former)) for w in others)
+
+    def _run(self, tasks: Iterable[tuple[Owners, Callable[[], None]]]) -> None:
+        """Run them in a thread, so that a slow file system blocks only those who depend on it."""
+        self._blocked = {key: thread for key, thread in self._blocked.items() if thread.is_alive()}
+        grouped: dict[Owners, list[Callable[[], None]]] = {}
+        for owners, task in tasks:
+            if owners not in self._blocked:
+                grouped.setdefault(owners, []).append(task)
+        waiting = deque(grouped.items())
+
+        def work(begun: list[Owners]) -> None:
             with contextlib.suppress(IndexError):
-                while subjects := waiting.popleft():
-                    owners_begun.append(subjects[0].owner)
-                    for watched in subjects:
-                        self._poll(watched, watched.subject in in_full, current)
+                while True:
+                    owners, their_tasks = waiting.popleft()
+                    begun.append(owners)
+                    for task in their_tasks:
+                        task()
 
         while waiting:
-            begun: list[int] = []
-            poller = threading.Thread(target=poll_owners, args=(begun,), daemon=True)
+            begun: list[Owners] = []
+            poller = threading.Thread(target=work, args=(begun,), daemon=True)
             poller.start()
             poller.join(_STAT_SECONDS)
             # The next thread skips a hung mount, so this one can be abandoned.
             if poller.is_alive() and begun and not mounts.mark_hung_mounts(poller.is_alive):
                 self._blocked[begun[-1]] = poller
-
-    def _poll(self, watched: _Watched, in_full: bool, current: dict[str, str]) -> None:
-        differing = {}
-        for path, fingerprint in (watched.fingerprints if in_full else watched.hot_paths).items():
-            now = current.get(path) or current.setdefault(path, files.fingerprint_of(path))
-            if now == fingerprint:
-                continue
-            # The worker had other rights, so the two can differ with nothing changed.
-            if files.HIDDEN not in (now, fingerprint):
-                differing[path] = now
-            elif now == files.HIDDEN or (
-                (in_full or path not in watched.hidden) and _may_be_readable(watched, path)
-            ):
-                self.unseen.add(watched.subject)
-        watched.differing = differing
-
-
-def _may_be_readable(watched: _Watched, path: str) -> bool:
-    """Return True if a path that the worker could not read may now be readable.
-
-    That is, its or a parent's permissions changed, or an hour has passed, in which its owner may
-    have joined a group.
-    """
-    permissions, real = [files.fingerprint_of(path)], files.real_path(path)
-    for parent in {*PurePath(path).parents, *PurePath(real).parents}:
-        with contextlib.suppress(OSError):
-            status = files.status(str(parent))
-            permissions.append(f"{parent} {status.st_mode} {status.st_uid} {status.st_gid}")
-    checksum = hash(frozenset(permissions))
-    is_old = time.monotonic() - watched.since > MAX_HIDDEN_SECONDS
-    return watched.hidden.setdefault(path, checksum) != checksum or is_old

@@ -1,13 +1,13 @@
 """Counts GPU-hours whether or not a server answers, and keeps the sums until it surely has them."""
 
 import logging
-import sys
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from google.protobuf.message import DecodeError
 
+from gpufleet_agent.daemon import clock
 from gpufleet_agent.daemon.state import State
 from gpufleet_common import usage_meter
 from gpufleet_common.private_files import write_private
@@ -24,16 +24,9 @@ _EARLY_BEATS = (1, 2, 4, 7)
 log = logging.getLogger(__name__)
 
 
-def _uptime() -> float:
-    """Return a time that nobody sets, and that goes on while the machine sleeps."""
-    if sys.platform == "linux":
-        return time.clock_gettime(time.CLOCK_BOOTTIME)
-    return time.monotonic()
-
-
 class UsageCounter:
     def __init__(
-        self, state: State, heartbeat: float, uptime: Callable[[], float] = _uptime
+        self, state: State, heartbeat: float, uptime: Callable[[], float] = clock.uptime
     ) -> None:
         self._state, self._path = state, state.folder / "usage"
         self._longest_gap, self._uptime = usage_meter.longest_gap(heartbeat), uptime

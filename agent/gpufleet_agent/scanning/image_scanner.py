@@ -5,11 +5,12 @@ from collections import Counter
 
 from gpufleet_agent.scanning import known_images, quota
 from gpufleet_agent.scanning.image_reading import ImageReading
+from gpufleet_agent.scanning.packed_environments import PackedEnvironment
 from gpufleet_agent.scanning.running_containers import ContainerTracker, RunningContainer
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.scanning.worker_client import WorkerClient
 from gpufleet_proto import __version__
-from gpufleet_proto.facts_pb2 import Gap, Image, Snapshot
+from gpufleet_proto.facts_pb2 import Gap, Image
 from gpufleet_proto.scan_pb2 import AgentMemory, ImageSource, KnownImage, ScanRequest
 
 MAX_IMAGES_OF_AN_OWNER = 1000
@@ -42,6 +43,7 @@ class ImageScanner:
         self._tracker = ContainerTracker()
         self._running: list[RunningContainer] = []
         self._reported: list[bytes] = []
+        self._reports: dict[str, known_images.ImageReport] = {}
 
     @staticmethod
     def reads(subject: str) -> bool:
@@ -86,9 +88,8 @@ class ImageScanner:
         self._reported = self._state()
         return None
 
-    def fill(self, snapshot: Snapshot, max_count: int, free_bytes: int) -> list[Gap]:
-        """Add the images that fit, and return what was not scanned."""
-        snapshot.reads_images = self._scope.reads_images
+    def report(self, max_count: int, free_bytes: int) -> tuple[list[PackedEnvironment], list[Gap]]:
+        """Return the environments of the images that fit, and what was not scanned."""
         gaps = [Gap(path=place, reason=reason) for place, reason in self._gaps.items()]
         reports, taken = {}, Counter[tuple[int, str]]()
         # Those at rest first, so that a container cannot take their names.
@@ -98,22 +99,23 @@ class ImageScanner:
                 count = taken[known.uid, known.image.name]
                 name = known.image.name + (f" ({count})" if count > 1 else "")
                 running = [c.facts for c in self._running if c.images[-1:] == [key]]
-                reports[key] = name, known_images.report(known, name, running)
-        sizes = {key: facts.ByteSize() for key, (_, facts) in reports.items()}
+                reports[key] = known_images.report(known, name, running, self._reports.get(key))
+        self._reports = reports
+        sizes = {key: sum(map(quota.size_of, one.environments)) for key, one in reports.items()}
         fitting = set()
         for key in quota.in_fair_order(sizes, {key: self._known[key].uid for key in sizes}):
-            name, facts = reports[key]
-            if sizes[key] <= free_bytes and len(facts.image_environments) <= max_count:
+            name, count = reports[key].header.name, len(reports[key].environments)
+            if sizes[key] <= free_bytes and count <= max_count:
                 free_bytes -= sizes[key]
-                max_count -= len(facts.image_environments)
+                max_count -= count
                 fitting.add(key)
             else:
                 gaps.append(Gap(path=name, reason="the host has more images than a report holds"))
-        for key, (_, facts) in reports.items():
-            if key in fitting:
-                snapshot.image_environments.extend(facts.image_environments)
-                gaps += facts.not_scanned
-        return gaps
+        environments = []
+        for key in filter(fitting.__contains__, reports):
+            environments += reports[key].environments
+            gaps += reports[key].gaps
+        return environments, gaps
 
     def _state(self) -> list[bytes]:
         shown = (c for c in self._running if any(map(self._has_facts, c.images)))

@@ -50,9 +50,12 @@ def _remember(reply: ScanReply, known: KnownEnvironment) -> Environment:
     known.kind, known.mount_point, known.out_of_reach_since = environment.kind, reply.mount_point, 0
     known.module = "".join(environment.modules.provided_by[-1:])
     known.frameworks.clear()
-    for site in environment.sites:
-        known.frameworks.update({build.framework: build.version for build in site.builds})
+    known.frameworks.update(frameworks_of(environment))
     return environment
+
+
+def frameworks_of(environment: Environment) -> dict[str, str]:
+    return {build.framework: build.version for site in environment.sites for build in site.builds}
 
 
 def unreadable(path: str, known: KnownEnvironment, reason: str) -> Environment:

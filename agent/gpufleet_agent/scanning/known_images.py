@@ -3,16 +3,26 @@
 import time
 import zlib
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
 from gpufleet_agent.scanning import known_environments
+from gpufleet_agent.scanning.packed_environments import PackedEnvironment, pack
 from gpufleet_agent.scanning.past_jobs import DAY_SECONDS
 from gpufleet_agent.system import accounts
-from gpufleet_proto.facts_pb2 import Container, Environment, Image, Snapshot
+from gpufleet_proto.facts_pb2 import Container, Environment, Gap, Image, Snapshot
 from gpufleet_proto.scan_pb2 import KnownEnvironment, KnownImage
 
 MAX_USERS = 32
+
+
+class ImageReport(NamedTuple):
+    # What it was made from.
+    header: Image
+    checksum: int
+    environments: list[PackedEnvironment]
+    gaps: list[Gap]
 
 
 def facts_of(known: KnownImage) -> Snapshot:
@@ -32,9 +42,7 @@ def unreadable(path: str, before: Snapshot, reason: str) -> Environment:
     known = KnownEnvironment(kind="image")
     for environment in before.image_environments:
         if path in ("/", environment.path):
-            known.frameworks.update(
-                {b.framework: b.version for site in environment.sites for b in site.builds}
-            )
+            known.frameworks.update(known_environments.frameworks_of(environment))
     return known_environments.unreadable(path, known, reason)
 
 
@@ -57,7 +65,9 @@ def has_expired(known: KnownImage) -> bool:
     return known.image.read_while_running and is_old
 
 
-def report(known: KnownImage, name: str, running: Iterable[Container]) -> Snapshot:
+def report(
+    known: KnownImage, name: str, running: Iterable[Container], last: ImageReport | None
+) -> ImageReport:
     """Return its facts under its present names, with the state of its running containers."""
     header = Image()
     header.CopyFrom(known.image)
@@ -67,10 +77,13 @@ def report(known: KnownImage, name: str, running: Iterable[Container]) -> Snapsh
     by_user = {container.user: container for container in telling}
     for run in header.containers:
         run.MergeFrom(by_user.get(run.user, Container()))
+    owner = accounts.account_of(known.uid).name
+    checksum = hash((owner, known.facts))
+    if last and (last.header, last.checksum) == (header, checksum):
+        return last
     facts = facts_of(known)
     for environment in facts.image_environments:
-        environment.owner = accounts.account_of(known.uid).name
+        environment.owner = owner
         environment.image.MergeFrom(header)
-    for gap in facts.not_scanned:
-        gap.path = f"{name}: {gap.path}"
-    return facts
+    gaps = [Gap(path=f"{name}: {gap.path}", reason=gap.reason) for gap in facts.not_scanned]
+    return ImageReport(header, checksum, list(map(pack, facts.image_environments)), gaps)

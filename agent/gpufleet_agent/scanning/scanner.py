@@ -1,19 +1,19 @@
 """Holds this machine's environments as last read, and the fingerprints that each depends on."""
 
 import math
-import os
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from copy import deepcopy
 from itertools import count
-from sys import intern
 
-from gpufleet_agent import layouts
 from gpufleet_agent.environments.distributions import TOO_SLOW
-from gpufleet_agent.locators.walk import first_gaps, is_excluded
+from gpufleet_agent.locators.walk import first_gaps
 from gpufleet_agent.scanning import known_environments, past_jobs, quota
+from gpufleet_agent.scanning.fingerprints import Fingerprints
+from gpufleet_agent.scanning.hint_resolver import HintResolver
 from gpufleet_agent.scanning.image_scanner import CONTAINERS, ImageScanner
+from gpufleet_agent.scanning.packed_environments import PackedEnvironment, pack, unpack_into
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_agent.scanning.search_cache import SearchCache
 from gpufleet_agent.scanning.worker_client import WorkerClient
@@ -56,21 +56,19 @@ class Scanner:
         self.owners[SYSTEM] = accounts.system_reader()
         self._images = ImageScanner(scope, memory, self._workers)
         self.owners |= self._images.subjects()
-        self.fingerprints: dict[str, dict[str, str]] = {}
+        self.fingerprints: dict[str, Mapping[str, str]] = {}
         # Subjects to read even if no fingerprint changed: new, unread, or newly seen running.
         self.wanted: set[str] = set(self.owners)
         self.transactions: dict[str, Transaction] = {}
         # The Pythons that were last seen running, each with its environment.
         self.running: list[tuple[PythonProcess, str]] = []
         self._failed: set[str] = set()
-        # Serialised, which takes a fifth of the memory.
-        self._environments: dict[str, bytes] = {}
+        self._environments: dict[str, PackedEnvironment] = {}
+        # What each takes of its owner's quota.
         self._sizes: dict[str, int] = {}
         self._system = SystemLibraries()
         self._gaps: list[Gap] = []
-        self._paths_by_hint: dict[str, str | None] = {}
-        self._running_hints: set[str] = set()
-        self._unanswered_hints: set[str] = set()
+        self._hints = HintResolver(scope, self._workers, self.owners, self._add)
         self._searches = SearchCache(self._workers)
         # Environments whose jobs have newer dates than were last reported.
         self._renewed: set[str] = set()
@@ -95,15 +93,18 @@ class Scanner:
             self._read(subjects)
 
     def fill(self, snapshot: Snapshot) -> None:
-        """Add the environments to a Snapshot that has its GPUs, noting any that do not fit."""
+        """Add what was read to a Snapshot that has its GPUs, noting what does not fit."""
+        unpack_into(snapshot, self.fill_packed(snapshot))
+
+    def fill_packed(self, snapshot: Snapshot) -> list[PackedEnvironment]:
+        """Do as `fill`, but return the environments instead of adding them."""
         by_arrival = sorted(self._environments, key=self._arrival)
-        sizes = {path: len(self._environments[path]) for path in by_arrival}
+        sizes = {path: quota.size_of(self._environments[path]) for path in by_arrival}
         complete, left_out = quota.split_fairly(sizes, self.owners)
         facts = {path: self._environments[path] for path in complete}
         for path in left_out:
-            unread = known_environments.unreadable(path, self._known[path], _NO_ROOM)
-            facts[path] = unread.SerializeToString()
-            sizes[path] = len(facts[path])
+            facts[path] = pack(known_environments.unreadable(path, self._known[path], _NO_ROOM))
+            sizes[path] = facts[path].size
         limit = min(limits.MAX_ENVIRONMENTS, limits.MAX_PAIRS // max(len(snapshot.gpus), 1))
         named, _ = quota.split(
             sorted(left_out, key=self._arrival),
@@ -112,11 +113,10 @@ class Scanner:
             quota.MAX_BYTES_OF_NAMES,
         )
         paths = sorted([*complete, *named][:limit])
-        for path in paths:
-            snapshot.environments.add().MergeFromString(facts[path])
         snapshot.environments_probe.CopyFrom(files.read())
         free_bytes = quota.MAX_BYTES - sum(sizes[path] for path in complete)
-        image_gaps = self._images.fill(snapshot, limit - len(paths), free_bytes)
+        snapshot.reads_images = self._scope.reads_images
+        in_images, image_gaps = self._images.report(limit - len(paths), free_bytes)
         gaps = sorted(self._gaps + image_gaps, key=lambda gap: (len(gap.path), gap.path))
         if unlisted := sorted(facts.keys() - paths):
             reason = f"{len(unlisted)} of {len(facts)} environments are not listed: {_NO_ROOM}"
@@ -125,6 +125,7 @@ class Scanner:
         snapshot.system.CopyFrom(self._system)
         snapshot.not_scanned.extend(first_gaps(gaps, MAX_GAPS))
         snapshot.activity.extend(self._activity(paths))
+        return [facts[path] for path in paths] + in_images
 
     def _arrival(self, path: str) -> tuple[float, str]:
         """Return a sort key that puts known environments first, oldest first."""
@@ -135,7 +136,7 @@ class Scanner:
         self.wanted |= self._failed | self._images.to_retry()
         if self._workers.retry_hung_mounts():
             for subject, fingerprints in self.fingerprints.items():
-                if files.HIDDEN in fingerprints.values():
+                if any(value == files.HIDDEN for _, value in fingerprints.items()):
                     self.wanted.add(subject)
         searches, gaps = mounts.skipping_hung_mounts(self._scope.searches)
         subjects_before = set(self.owners)
@@ -156,13 +157,7 @@ class Scanner:
             if known.module and known.out_of_reach_since:
                 if has_news or known_environments.is_long_removed(known):
                     self.wanted.add(path)
-        # Resolving a hint needs a worker, so the result is kept while its process runs.
-        resolved, self._unanswered_hints = self._running_hints - self._unanswered_hints, set()
-        self._paths_by_hint = {
-            hint: path
-            for hint, path in self._paths_by_hint.items()
-            if hint in resolved and (path is None or path in self.owners)
-        }
+        self._hints.forget_ended()
 
     def _add(self, path: str, uid: int) -> None:
         if self.owners.get(path) != uid:
@@ -170,15 +165,12 @@ class Scanner:
             self.wanted.add(path)
 
     def _note_running(self) -> list[Activity]:
-        pythons = processes.running_pythons()
         if self._images.note_running():
             self._add(CONTAINERS, -1)
-        self._running_hints = {process.hint for process in pythons}
         running: dict[str, list[VariableSource]] = {}
         self.running = []
-        for process in sorted(pythons, key=lambda process: process.uid):
-            path = self._resolve(process.hint, process.uid)
-            if path and (path in self._environments or path in self.wanted):
+        for process, path in self._hints.resolve(processes.running_pythons(), self._environments):
+            if path in self._environments or path in self.wanted:
                 self.running.append((process, path))
                 jobs = running.setdefault(path, [])
                 known = self._known[path]
@@ -200,30 +192,6 @@ class Scanner:
         if self._renewed and abs(time.time() - self._dates_sent_at) >= past_jobs.DAY_SECONDS:
             self.wanted |= self._renewed & self.owners.keys()
             self._renewed, self._dates_sent_at = set(), time.time()
-
-    def _resolve(self, hint: str, uid: int) -> str | None:
-        # Most jobs run in a known environment, which needs no worker to resolve.
-        prefix = os.path.dirname(hint) if layouts.is_interpreter(hint) else hint
-        if prefix != hint and os.path.basename(prefix) in ("bin", "Scripts"):
-            prefix = os.path.dirname(prefix)
-        if prefix in self._environments:
-            return prefix
-        if is_excluded(hint, self._scope.exclude):
-            return None
-        if hint not in self._paths_by_hint:
-            self._paths_by_hint[hint] = None
-            # Under fixed paths nothing new is wanted, so the running worker will do.
-            run_as_uid = accounts.own_uid() if self._scope.paths else uid
-            request = ScanRequest(find=ScanRequest.Find(hints=[hint]))
-            reply = self._workers.ask(run_as_uid, hint, request)
-            if reply.error or reply.hung_mounts:
-                self._unanswered_hints.add(hint)
-            for candidate in reply.candidates:
-                if candidate.path in self.owners or self._scope.covers(candidate.path):
-                    self._add(candidate.path, candidate.uid)
-                    self._paths_by_hint[hint] = candidate.path
-        path = self._paths_by_hint[hint]
-        return path if path in self.owners else None
 
     def _activity(self, paths: Iterable[str]) -> list[Activity]:
         return [
@@ -248,13 +216,12 @@ class Scanner:
                 request.read.module = known.module
                 request.read.is_named = self._scope.for_caller and subject in self._scope.paths
             reply = self._workers.ask(self.owners[subject], subject, request)
-            if not self._reserve_quota(subject, reply):
+            fingerprints = Fingerprints(subject, reply.fingerprints)
+            if not self._reserve_quota(subject, reply, fingerprints):
                 reply = ScanReply(error="its owner's environments are too many or too large")
+                fingerprints = Fingerprints(subject, {})
             self.wanted.discard(subject)
-            # Many subjects depend on the same paths, and most fingerprints are "absent".
-            self.fingerprints[subject] = {
-                intern(path): intern(value) for path, value in reply.fingerprints.items()
-            }
+            self.fingerprints[subject] = fingerprints
             was_slow = any(
                 s.distributions_probe.detail == TOO_SLOW for s in reply.environment.sites
             )
@@ -268,20 +235,22 @@ class Scanner:
         # Containers last, as only what their images lack is read of them.
         for subject in sorted(images, key=lambda s: (s == CONTAINERS, self.owners[s])):
             self.wanted.discard(subject)
-            if (fingerprints := self._images.read(subject)) is None:
+            if (watched := self._images.read(subject)) is None:
                 del self.owners[subject]
                 self.fingerprints.pop(subject, None)
             else:
-                self.fingerprints[subject] = fingerprints
+                self.fingerprints[subject] = watched
 
-    def _reserve_quota(self, subject: str, reply: ScanReply) -> bool:
+    def _reserve_quota(self, subject: str, reply: ScanReply, fingerprints: Fingerprints) -> bool:
         owner = self.owners[subject]
         self._sizes = {
             s: size for s, size in self._sizes.items() if s in self.owners and s != subject
         }
         used = sum(size for s, size in self._sizes.items() if self.owners[s] == owner)
-        if subject == SYSTEM or used + reply.ByteSize() <= quota.MAX_BYTES_OF_AN_OWNER:
-            self._sizes[subject] = reply.ByteSize()
+        size = quota.size_of(pack(reply.environment)) + reply.transaction.ByteSize()
+        size += fingerprints.size + len(reply.error)
+        if subject == SYSTEM or used + size <= quota.MAX_BYTES_OF_AN_OWNER:
+            self._sizes[subject] = size
         return subject in self._sizes
 
     def _copy_of_known(self, path: str) -> KnownEnvironment:
@@ -306,7 +275,7 @@ class Scanner:
             was_read = environment.probe.state == Probe.READ
             if was_read and not self._scope.account(known.uid).is_caller:
                 past_jobs.forget_if_scripts_changed(environment, known)
-            self._environments[path] = environment.SerializeToString()
+            self._environments[path] = pack(environment)
             if known != self._known[path]:
                 self._known[path].CopyFrom(known)
             if reply.HasField("transaction"):

@@ -104,9 +104,12 @@ def command(
     # After any prompt, which Ctrl-C must end.
     stop = stop_signal()
     agent = Agent(AgentSettings(state_dir, scope, join, heartbeat, search_interval))
-    gpus, environments = len(agent.snapshot.gpus), len(agent.snapshot.environments)
+    # One at a time, as the daemon would keep the memory that all of them take at once.
+    unpacked = (packed.unpack() for packed in agent.latest.environments.values())
+    environments = sum(not environment.HasField("image") for environment in unpacked)
+    gpus = len(agent.latest.rest.gpus)
     summary = f"{counted(gpus, 'GPU')} and {counted(environments, 'environment')}"
-    for gap in agent.snapshot.not_scanned:
+    for gap in agent.latest.rest.not_scanned:
         if gap.path in scope.paths:
             log.warning("Not scanned: %s", printable(f"{gap.path}: {gap.reason}"))
     if once:

@@ -11,7 +11,7 @@ import pytest
 from gpufleet_agent.libraries.native.linux import default_folders
 from gpufleet_agent.locators import image_places
 from gpufleet_agent.scanning import image_reading
-from gpufleet_proto.facts_pb2 import Probe, Snapshot
+from gpufleet_proto.facts_pb2 import Probe
 from tests.support.images import (
     ENROOT,
     DockerStore,
@@ -219,9 +219,8 @@ def test_images_that_do_not_fit_a_report_are_named(home, tree):
     docker = DockerStore(home / "docker")
     for name in ("a:1", "b:1"):
         docker.add(name, tree)
-    gaps = Scan(home).scanner._images.fill(snapshot := Snapshot(), 1, 1 << 20)
-    (environment,), (gap,) = snapshot.image_environments, gaps
-    assert {environment.image.name, gap.path} == {"a:1", "b:1"}
+    (environment,), (gap,) = Scan(home).scanner._images.report(1, 1 << 20)
+    assert {environment.unpack().image.name, gap.path} == {"a:1", "b:1"}
 
 
 def test_stores_that_the_engines_settings_move_are_found(home):

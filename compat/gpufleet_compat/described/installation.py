@@ -51,7 +51,6 @@ from gpufleet_compat.model.versions import (
 )
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Environment, Site
-from gpufleet_proto.text import abridged as abridged
 
 
 @dataclass

@@ -14,8 +14,7 @@ from gpufleet_compat.described.text.drafts import Draft
 from gpufleet_compat.described.text.mentions import Project
 from gpufleet_compat.described.text.stack_text import StackText
 from gpufleet_compat.fixes import steps
-from gpufleet_compat.what_if.project_edits import Machine as Machine
-from gpufleet_compat.what_if.project_edits import candidate_drafts, with_fixes_of
+from gpufleet_compat.what_if.project_edits import Machine, candidate_drafts, with_fixes_of
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.verdicts_pb2 import Finding, Step, Verdict
 

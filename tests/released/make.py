@@ -9,7 +9,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from gpufleet_agent.daemon.reporter import TimedSnapshot
+from gpufleet_agent.daemon.timed_snapshot import TimedSnapshot
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.as_json import as_json
 from gpufleet_server.maintenance.backup import back_up

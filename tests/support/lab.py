@@ -10,8 +10,9 @@ from pathlib import Path
 import psycopg
 
 from gpufleet._internal.rpc import ask
-from gpufleet_agent.daemon.reporter import Reporter, TimedSnapshot
+from gpufleet_agent.daemon.reporter import Reporter
 from gpufleet_agent.daemon.state import State
+from gpufleet_agent.daemon.timed_snapshot import TimedSnapshot
 from gpufleet_proto.agent_pb2 import HeartbeatRequest
 from gpufleet_proto.fleet_pb2 import ListAlertsRequest
 from gpufleet_proto.tokens import decode_token

@@ -74,7 +74,7 @@ class WatchedPaths:
         by_folder: dict[str, list[str]] = {}
         for path in inside:
             by_folder.setdefault(os.path.dirname(path), []).append(path)
-        inodes, folders = {}, {}
+        inodes, folders = dict[str, str](), dict[str, str]()
         for folder, paths_in_it in by_folder.items():
             # Before the files, so that a change meanwhile shows.
             fingerprint = expected.get(folder) or files.fingerprint_of(folder)

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from gpufleet_agent.daemon.reporter import Reporter, TimedSnapshot
+from gpufleet_agent.daemon.reporter import Reporter
 from gpufleet_agent.daemon.state import State
+from gpufleet_agent.daemon.timed_snapshot import TimedSnapshot
 from gpufleet_cli.demo import events, load, roles
 from gpufleet_cli.demo.past_usage import past_usage
 from gpufleet_cli.demo.register import registered_host, with_parts_changed

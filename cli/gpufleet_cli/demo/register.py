@@ -5,8 +5,9 @@ from contextlib import closing
 from pathlib import Path
 
 from gpufleet._internal.rpc import ask
-from gpufleet_agent.daemon.reporter import Reporter, TimedSnapshot
+from gpufleet_agent.daemon.reporter import Reporter
 from gpufleet_agent.daemon.state import State
+from gpufleet_agent.daemon.timed_snapshot import TimedSnapshot
 from gpufleet_cli.demo import gpus, roles
 from gpufleet_cli.demo.hosts import simulated_host
 from gpufleet_compat.described.facts.synthetic import READ

@@ -11,8 +11,9 @@ import sys
 import time
 from pathlib import Path
 
-from gpufleet_agent.daemon.reporter import Reporter, TimedSnapshot
+from gpufleet_agent.daemon.reporter import Reporter
 from gpufleet_agent.daemon.state import State
+from gpufleet_agent.daemon.timed_snapshot import TimedSnapshot
 from gpufleet_proto.agent_pb2 import HeartbeatRequest
 from gpufleet_proto.errors import ServerError
 from gpufleet_proto.facts_pb2 import Snapshot

@@ -13,7 +13,7 @@ import pytest
 
 from gpufleet_agent.daemon import report_queue
 from gpufleet_agent.daemon.agent import Agent, AgentSettings
-from gpufleet_agent.daemon.reporter import TimedSnapshot
+from gpufleet_agent.daemon.timed_snapshot import TimedSnapshot
 from gpufleet_agent.scanning.scope import Scope
 from gpufleet_proto.errors import ServerError
 from gpufleet_proto.tokens import MAX_BACK_OFF_SECONDS, decode_token

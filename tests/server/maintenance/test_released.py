@@ -6,8 +6,9 @@ from contextlib import closing
 import pytest
 
 from gpufleet._internal.rpc import ask
-from gpufleet_agent.daemon.reporter import Reporter, TimedSnapshot
+from gpufleet_agent.daemon.reporter import Reporter
 from gpufleet_agent.daemon.state import State
+from gpufleet_agent.daemon.timed_snapshot import TimedSnapshot
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.agent_pb2 import HeartbeatRequest
 from gpufleet_proto.tokens import decode_token

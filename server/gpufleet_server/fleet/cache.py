@@ -24,6 +24,8 @@ from gpufleet_server.verdict_cache.cache import VerdictCache
 # A host is not silent until it misses this many heartbeats, however long their interval.
 MISSED_HEARTBEATS = 3
 
+_READ = "Read {} hosts"
+
 _Users = Callable[[], Iterable[str]]
 
 
@@ -50,7 +52,9 @@ class Fleet:
             if (entries := self.row_cache.entries) is not self._entries:
                 known = self._by_entry
                 new = [entry for entry in entries if entry not in known]
-                for loaded in paced(loading.load(self.database, self.verdicts, new)):
+                for loaded in paced(
+                    loading.load(self.database, self.verdicts, new), _READ, len(new)
+                ):
                     known[loaded.entry] = self._view(loaded)
                 self._by_entry = {entry: known[entry] for entry in entries}
                 self._in_order = sorted(self._by_entry.values(), key=attrgetter("sort_key"))
@@ -70,15 +74,17 @@ class Fleet:
         groups = self.groups.of(loaded.entry.row.name, loaded.entry.row.label)
         return HostView(loaded, self.verdicts, groups, self.privacy)
 
-    def select(self, wanted: Filter, more_users: _Users = frozenset) -> list[HostView]:
+    def select(
+        self, wanted: Filter, more_users: _Users = frozenset, among: Sequence[HostView] = ()
+    ) -> list[HostView]:
         """Return the hosts with the wanted name, group, presence, GPU and driver.
 
         Raises InputError for a name that matches nothing. `more_users` returns users who count as
-        owners though they have no environment.
+        owners though they have no environment. `among` is what `hosts` has just returned.
         """
         selection = wanted.selection
         self.groups.require(selection.groups)
-        hosts = self.hosts()
+        hosts = among or self.hosts()
         wanted.require_gpus(hosts)
         users = cache(more_users)
         wanted.owners = {

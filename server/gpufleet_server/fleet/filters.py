@@ -11,10 +11,10 @@ from gpufleet_compat.model.status import WORST_FIRST
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Selection
 from gpufleet_proto.verdicts_pb2 import Verdict
-from gpufleet_server.fleet.host import HostView
+from gpufleet_server.fleet.host import HostView, ShownEnvironment
 from gpufleet_server.fleet.suggestions import unknown_name
 from gpufleet_server.fleet.version_ranges import VersionRanges
-from gpufleet_server.verdict_cache.cache import VerdictSummary
+from gpufleet_server.verdict_cache.summaries import VerdictSummary
 
 MAX_TERMS = 1000
 PRESENCES = ("online", "silent", "off")
@@ -89,6 +89,11 @@ class Filter:
 
     def owner(self, name: str) -> bool:
         return not self.owners or name in self.owners
+
+    def owned(self, host: HostView) -> list[ShownEnvironment]:
+        if not self.owners:
+            return host.environments
+        return [shown for shown in host.environments if shown.owner in self.owners]
 
     def status(self, status: str) -> bool:
         return not self.statuses or status in self.statuses

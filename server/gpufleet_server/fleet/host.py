@@ -9,8 +9,10 @@ from typing import NamedTuple
 from gpufleet_compat.host_gpu import HostGpu, capability_of, id_of, name_of
 from gpufleet_compat.judge.cache_key import without_environments
 from gpufleet_compat.model.status import rank
+from gpufleet_compat.what_if.next_boot import next_boot_risks
 from gpufleet_proto.agent_pb2 import HeartbeatRequest
-from gpufleet_proto.facts_pb2 import GpuReading, Snapshot
+from gpufleet_proto.facts_pb2 import GpuReading, Probe, Snapshot
+from gpufleet_proto.fleet_pb2 import HostSummary
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 from gpufleet_server.fleet.loading import Loaded
 from gpufleet_server.security.pseudonyms import AnyMessage, Privacy
@@ -48,7 +50,7 @@ class HostView:
     ) -> None:
         entry, stored, self.is_outdated = loaded.entry, loaded.snapshot, loaded.is_outdated
         snapshot, row = stored.report.snapshot, entry.row
-        self.entry, self.label = entry, row.label
+        self.entry, self.id, self.label = entry, row.id, row.label
         self.sort_key = natural_key(row.label)
         self.groups, self.changed_at = groups, stored.taken_at
         self._privacy = privacy
@@ -70,6 +72,11 @@ class HostView:
         self.environments = [
             ShownEnvironment(*self.shown(judged), judged) for judged in listed if judged.path
         ]
+        self.failing = [
+            shown
+            for shown in self.environments
+            if any(s.status in ("broken", "unknown") for s in shown.judged.stack.worst)
+        ]
         self.environment_counts = Counter(
             summary.status for shown in self.environments for summary in shown.judged.stack.worst
         )
@@ -78,6 +85,29 @@ class HostView:
         facts.system.ClearField("cache")
         facts.system.ClearField("folders")
         self._host_facts = facts.SerializeToString()
+        summary = self._new_summary(self.hidden(facts))
+        self.waiting_kernel = "" if summary.next_boot else _other_kernel(facts)
+        self._summary, self._has_faults = summary.SerializeToString(), bool(summary.faults)
+
+    def _new_summary(self, facts: Snapshot) -> HostSummary:
+        return HostSummary(
+            id=self.id,
+            name=self.label,
+            groups=self.groups,
+            system=facts.host,
+            gpus=facts.gpus,
+            driver_version=self.driver_version or None,
+            driver=facts.driver,
+            toolkits=facts.system.toolkits,
+            environments=self.environment_counts,
+            not_scanned=facts.not_scanned,
+            next_boot=next_boot_risks(facts),
+            faults=self._judged_faults(),
+        )
+
+    def summary(self) -> HostSummary:
+        """Return the part of its summary that changes only with its Snapshot."""
+        return HostSummary.FromString(self._summary)
 
     @property
     def row(self) -> HostRow:
@@ -89,7 +119,8 @@ class HostView:
 
     def faults(self, alerted: Sequence[Finding]) -> list[Finding]:
         """Return the findings that keep its cards from working, each with its card's `gpu_id`."""
-        return [*self._judged_faults(), *self._only_alerted(alerted)]
+        judged = self.summary().faults if self._has_faults else ()
+        return [*judged, *self._only_alerted(alerted)] if judged or alerted else []
 
     def gpu_verdicts(self, alerted: Sequence[Finding]) -> list[Verdict]:
         """Return the verdicts on GPUs alone, adding the faults that only alerts record."""
@@ -113,7 +144,7 @@ class HostView:
 
     def _only_alerted(self, alerted: Sequence[Finding]) -> Iterator[Finding]:
         """Yield the alerted faults that no verdict has. One with no `gpu_id` matches any card."""
-        known = list(self._judged_faults()) if alerted else []
+        known = self.faults(()) if alerted else []
         for fault in alerted:
             if not any(j.cause == fault.cause and fault.gpu_id in ("", j.gpu_id) for j in known):
                 yield self.hidden(copy.deepcopy(fault))
@@ -152,7 +183,7 @@ class HostView:
 
     def readings(self) -> list[GpuReading]:
         """Return the latest readings, however old."""
-        readings = list(HeartbeatRequest.FromString(self.row.readings or b"").readings)
+        readings = HeartbeatRequest.FromString(self.row.readings or b"").readings[:]
         if self._privacy.hides:
             for by_user in (reading.memory_bytes_by_user for reading in readings):
                 by_alias = {self._privacy.alias(user): used for user, used in by_user.items()}
@@ -181,6 +212,13 @@ class HostView:
         """Yield `of` each environment, with one query for all."""
         source = self.verdicts.bare.stack.source
         return map(self.of, environments, source.serialised(one.stack for one in environments))
+
+
+def _other_kernel(facts: Snapshot) -> str:
+    """Return the kernel that a restart would start, if it is not the running one."""
+    boot, running = facts.next_boot, facts.host.kernel
+    is_other = boot.probe.state == Probe.READ and running and boot.kernel != running
+    return boot.kernel if is_other else ""
 
 
 def natural_key(name: str) -> tuple[str, str]:

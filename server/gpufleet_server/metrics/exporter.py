@@ -8,11 +8,11 @@ from prometheus_client import disable_created_metrics
 from prometheus_client.exposition import generate_latest
 from sqlalchemy import func, select
 
-from gpufleet_server.alerts import listing
+from gpufleet_server.alerts import listing, outlines
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.host import HostView
 from gpufleet_server.metrics import families, usage_series
-from gpufleet_server.metrics.host_series import HostSeries, labels
+from gpufleet_server.metrics.host_series import HostSeries
 from gpufleet_server.metrics.server_metrics import ServerMetrics
 from gpufleet_server.runtime.pacing import paced
 from gpufleet_server.store.tables import outbox
@@ -39,8 +39,8 @@ class Exporter:
         """Return the text in chunks, or raise before the first if the database is unreadable."""
         # A scrape without the fleet would end every alert in Prometheus.
         hosts = self._fleet.hosts()
+        kinds = outlines.kinds_of(outlines.of_hosts(self._fleet.database, hosts))
         with self._fleet.database.reading() as connection:
-            silenced = listing.open_kinds(connection)
             alerted = listing.card_faults(connection)
             waiting = {row[0]: row[1] for row in connection.execute(_WAITING)}
         for channel in self._channels:
@@ -50,31 +50,20 @@ class Exporter:
             known, by_host, statuses, readings = self._series, {}, [], []
             for host in paced(hosts):
                 series = by_host[host] = known.get(host) or HostSeries(host)
-                statuses.append(series.status(alerted.get(host.row.id, ())))
+                statuses.append(series.status(alerted.get(host.id, ())))
                 readings.append(series.readings(self._fleet.presence(host.row)))
             self._series = by_host
         return chain(
             _joined(families.INVENTORY, [series.inventory for series in by_host.values()]),
             _joined(families.STATUS, statuses),
             _joined(families.READINGS, readings),
-            _joined(families.ALERTS, _alerts(by_host, silenced)),
+            _joined(
+                families.ALERTS,
+                [s.alerts(kinds[h.id]) for h, s in by_host.items() if h.id in kinds],
+            ),
             _joined(usage_series.FAMILIES, [self._usage.lines()]),
             [generate_latest(self._metrics.registry)],
         )
-
-
-def _alerts(
-    by_host: dict[HostView, HostSeries], silenced: dict[tuple[str, str], bool]
-) -> list[list[str]]:
-    by_id = {host.row.id: series for host, series in by_host.items()} if silenced else {}
-    lines = []
-    for (host_id, kind), is_silenced in sorted(silenced.items()):
-        if series := by_id.get(host_id):
-            rest = f"{{{series.host_label}{labels(kind=kind)}}} 1\n"
-            lines.append(
-                ["gpufleet_alert_active" + rest, ("gpufleet_alert_silenced" + rest) * is_silenced]
-            )
-    return lines
 
 
 def _joined(names: dict[str, str], by_host: list[list[str]]) -> Iterator[bytes]:

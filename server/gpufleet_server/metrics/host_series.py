@@ -55,8 +55,8 @@ class HostSeries:
 
     def __init__(self, host: HostView) -> None:
         self._host = host
-        self.host_label = labels(hostname=host.label)[1:]
-        self._gpus = {card.uuid: self.host_label + labels(uuid=card.uuid) for card in host.cards}
+        self._label = labels(hostname=host.label)[1:]
+        self._gpus = {card.uuid: self._label + labels(uuid=card.uuid) for card in host.cards}
         self.inventory = self._inventory()
         self._judged_status = self._status(())
         self._readings: list[str] = []
@@ -70,12 +70,20 @@ class HostSeries:
         host = self._host
         uuids = {card.gpu_id: card.uuid for card in host.cards}
         faults = {
-            self.host_label
-            + labels(uuid=uuids.get(fault.gpu_id, fault.gpu_id), cause=fault.cause): 1
+            self._label + labels(uuid=uuids.get(fault.gpu_id, fault.gpu_id), cause=fault.cause): 1
             for fault in host.faults(alerted)
         }
-        status = {self.host_label + labels(status=host.status_with(alerted)): 1}
+        status = {self._label + labels(status=host.status_with(alerted)): 1}
         return [_lines("host_status", status), _lines("gpu_fault", faults)]
+
+    def alerts(self, kinds: Mapping[str, bool]) -> list[str]:
+        """Return the alerts' lines, given for each open kind whether it is silenced."""
+        active = {self._label + labels(kind=kind): silenced for kind, silenced in kinds.items()}
+        silenced = {key: 1 for key in active if active[key]}
+        return [
+            _lines("alert_active", dict.fromkeys(active, 1)),
+            _lines("alert_silenced", silenced),
+        ]
 
     def readings(self, presence: str) -> list[str]:
         if (now := (self._host.row.revision, presence)) != self._readings_as_of:
@@ -84,7 +92,7 @@ class HostSeries:
 
     def _inventory(self) -> list[str]:
         series: defaultdict[str, dict[str, float]] = defaultdict(dict)
-        host, label = self._host, self.host_label
+        host, label = self._host, self._label
         series["host_info"][label + labels(os=host.os, driver_version=host.driver_version)] = 1
         series["host_last_change_timestamp_seconds"][label] = host.changed_at
         series["host_group_info"] = {label + labels(group=group): 1 for group in host.groups}
@@ -120,11 +128,11 @@ class HostSeries:
         return [_lines(family, series[family]) for family in INVENTORY]
 
     def _add_register(self, series: defaultdict[str, dict[str, float]]) -> None:
-        facts, label = self._host.host_facts(), self.host_label
-        if facts.host.memory_bytes:
-            series["host_memory_total_bytes"][label] = facts.host.memory_bytes
-        if facts.host.HasField("machine"):
-            machine = facts.host.machine
+        facts, label = self._host.summary(), self._label
+        if facts.system.memory_bytes:
+            series["host_memory_total_bytes"][label] = facts.system.memory_bytes
+        if facts.system.HasField("machine"):
+            machine = facts.system.machine
             names = ("maker", "model", "serial", "asset_tag", "bios_version")
             texts = {name: getattr(machine, name) for name in names}
             series["host_machine_info"][
@@ -144,8 +152,8 @@ class HostSeries:
 
     def _new_readings(self, presence: str) -> list[str]:
         host, texts = self._host, [""] * len(READINGS)
-        _add(texts, "host_presence", {f'{self.host_label},presence="{presence}"': 1})
-        _add(texts, "host_last_seen_timestamp_seconds", {self.host_label: host.row.last_seen})
+        _add(texts, "host_presence", {f'{self._label},presence="{presence}"': 1})
+        _add(texts, "host_last_seen_timestamp_seconds", {self._label: host.row.last_seen})
         if presence != "online":
             return texts
         for gpu, reading in {self._gpus.get(r.uuid): r for r in host.readings()}.items():

@@ -1,39 +1,39 @@
-"""Answers about the fleet as it is now. The commands and the page both render these."""
+"""The hosts and the verdicts that a Selection chooses. The commands and the page render these."""
 
-from collections.abc import Collection, Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 from gpufleet_compat.catalogue.driver_support import support_of
-from gpufleet_compat.host_gpu import name_of
+from gpufleet_compat.model.findings import Fix, unknown
 from gpufleet_compat.model.status import rank
-from gpufleet_compat.what_if.next_boot import next_boot_risks
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 from gpufleet_server.alerts import listing
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.filters import Filter
-from gpufleet_server.fleet.host import HostView, ShownEnvironment
-from gpufleet_server.fleet.suggestions import unknown_name
-from gpufleet_server.notify.alert_kinds import GPU_FAULT, GPU_MISSING, NEXT_BOOT
+from gpufleet_server.fleet.host import HostView, ShownEnvironment, with_host_labels
+from gpufleet_server.queries.alerts import check_silence as check_silence
+from gpufleet_server.queries.alerts import selected
+from gpufleet_server.runtime.lazy_list import LazyList
 from gpufleet_server.runtime.pacing import paced
-from gpufleet_server.settings import name_matches
-from gpufleet_server.verdict_cache.cache import CachedVerdicts, VerdictSummary
+from gpufleet_server.verdict_cache.summaries import Summaries, VerdictSummary
+
+alerts = selected
 
 
 class HostMatch(NamedTuple):
     host: HostView
     # The findings of its open alerts on cards.
     alerted: Sequence[Finding]
+    status: str
     # What a filter on status looks at: the host's own, or those of the chosen environments.
     statuses: Collection[str]
 
-    @property
-    def status(self) -> str:
-        return self.host.status_with(self.alerted)
-
     def shown_status(self, wanted: Filter) -> str:
         """Return the worst of the statuses that the filter asks for, or else the host's own."""
+        if not wanted.statuses:
+            return self.status
         return min(wanted.statuses.intersection(self.statuses), key=rank, default=self.status)
 
 
@@ -45,50 +45,55 @@ class EnvironmentMatch(NamedTuple):
     status: str
     outcomes: list[VerdictSummary]
 
-    def verdicts(self) -> list[Verdict]:
-        chosen = {(v.framework, v.gpu, v.status) for v in self.outcomes}
-        verdicts = self.host.of(self.environment.judged)
-        return [v for v in verdicts if (v.framework, v.gpu, v.status) in chosen]
+    @property
+    def verdict_count(self) -> int:
+        return sum(outcome.gpus for outcome in self.outcomes)
 
 
-def hosts_of_any_status(fleet: Fleet, wanted: Filter) -> list[HostMatch]:
-    """Return the hosts that pass all but the filter on status, so that the page can count them."""
-    hosts, alerted = fleet.select(wanted), card_faults(fleet)
-    matching = cache(lambda stack: list(filter(wanted.stack, stack.summaries)))
+class VerdictKey(NamedTuple):
+    host: HostView
+    # None for a verdict on a GPU alone.
+    match: EnvironmentMatch | None
+    # Among that match's verdicts, or else among the host's on GPUs alone.
+    position: int
+
+
+def host_matches(fleet: Fleet, hosts: Iterable[HostView], wanted: Filter) -> list[HostMatch]:
+    """Return those of the selected hosts that pass all but the filter on status."""
+    alerted = card_faults(fleet)
+    matching = cache(lambda shared: list(filter(wanted.stack, shared.each)))
 
     @cache
-    def worst(stack: CachedVerdicts) -> set[str]:
+    def worst(shared: Summaries) -> set[str]:
         """Return each wanted framework's worst status over the wanted GPUs."""
-        best_first = sorted(matching(stack), key=lambda summary: -rank(summary.status))
+        best_first = sorted(matching(shared), key=lambda summary: -rank(summary.status))
         return set({summary.framework: summary.status for summary in best_first}.values())
 
     matches = []
-    for host in paced(hosts):
-        faults = alerted.get(host.row.id, ())
-        statuses: Collection[str] = (host.status_with(faults),)
+    for host in paced(hosts) if wanted.narrows_environments else hosts:
+        faults = alerted.get(host.id, ())
+        status = host.status_with(faults)
+        statuses: Collection[str] = (status,)
         if wanted.narrows_environments:
-            stacks = {shown.judged.stack for shown in _owned(host, wanted)}
-            outcomes = [outcome for stack in stacks for outcome in matching(stack)]
+            stacks = {shown.judged.stack.shared for shown in wanted.owned(host)}
+            outcomes = [outcome for shared in stacks for outcome in matching(shared)]
             if not outcomes or not wanted.every_framework(outcomes):
                 continue
-            statuses = {status for stack in stacks for status in worst(stack)}
+            statuses = {status for shared in stacks for status in worst(shared)}
             chosen = {"", *(c.gpu_id for c in host.cards if wanted.gpu(c.name, c.capability))}
             if any(fault.gpu_id in chosen for fault in faults):
                 statuses = {"broken"}
-        matches.append(HostMatch(host, faults, statuses))
+        matches.append(HostMatch(host, faults, status, statuses))
     return matches
 
 
-def environments_of_any_status(fleet: Fleet, wanted: Filter) -> list[EnvironmentMatch]:
-    """Return the environments that pass all but the filter on status."""
-    return _environments(fleet.select(wanted), wanted)
+def environment_matches(hosts: Iterable[HostView], wanted: Filter) -> list[EnvironmentMatch]:
+    """Return the selected hosts' environments that pass all but the filter on status."""
 
-
-def _environments(hosts: list[HostView], wanted: Filter) -> list[EnvironmentMatch]:
     @cache
-    def by_status(stack: CachedVerdicts) -> list[tuple[str, list[VerdictSummary]]]:
+    def by_status(shared: Summaries) -> list[tuple[str, list[VerdictSummary]]]:
         """Return a stack's wanted outcomes, for each framework and status."""
-        matching = list(filter(wanted.stack, stack.summaries))
+        matching = list(filter(wanted.stack, shared.each))
         if not wanted.every_framework(matching):
             return []
         groups: dict[tuple[str, str], list[VerdictSummary]] = {}
@@ -99,77 +104,112 @@ def _environments(hosts: list[HostView], wanted: Filter) -> list[EnvironmentMatc
     return [
         EnvironmentMatch(host, shown, status, outcomes)
         for host in paced(hosts)
-        for shown in _owned(host, wanted)
-        for status, outcomes in by_status(shown.judged.stack)
+        for shown in wanted.owned(host)
+        for status, outcomes in by_status(shown.judged.stack.shared)
     ]
 
 
-def _owned(host: HostView, wanted: Filter) -> list[ShownEnvironment]:
-    if not wanted.owners:
-        return host.environments
-    return [shown for shown in host.environments if shown.owner in wanted.owners]
+def verdicts_of(fleet: Fleet, matches: Sequence[EnvironmentMatch]) -> Iterator[list[Verdict]]:
+    """Yield each match's verdicts, with one query for many."""
+    stored = fleet.verdicts.serialised(match.environment.judged.stack for match in matches)
+    for match, serialised in zip(matches, stored, strict=True):
+        chosen = {_outcome_of(summary) for summary in match.outcomes}
+        verdicts = match.host.of(match.environment.judged, serialised)
+        verdicts = [verdict for verdict in verdicts if _outcome_of(verdict) in chosen]
+        # They differ if the summaries are still those of other rules.
+        yield verdicts if len(verdicts) == match.verdict_count else _being_judged(match)
 
 
-def verdicts(fleet: Fleet, selection: pb.Selection) -> Iterator[Verdict]:
-    """Yield verdicts lazily: those of environments in use first, those on GPUs alone last."""
+def _outcome_of(verdict: Verdict | VerdictSummary) -> tuple[str, str, str, str]:
+    return verdict.framework, verdict.gpu, verdict.compute_capability, verdict.status
+
+
+def _being_judged(match: EnvironmentMatch) -> list[Verdict]:
+    judged = match.environment.judged
+    verdicts = (
+        Verdict(
+            environment=judged.path,
+            owner=judged.owner,
+            framework=outcome.framework,
+            version=outcome.version,
+            gpu=outcome.gpu or None,
+            status="unknown",
+            findings=[unknown("It is still being judged.", fix=Fix("Ask again in a minute."))],
+        )
+        for outcome in match.outcomes
+        for _ in range(outcome.gpus)
+    )
+    return list(map(match.host.hidden, with_host_labels(match.host.row, verdicts)))
+
+
+def verdicts(fleet: Fleet, selection: pb.Selection) -> LazyList[VerdictKey, Verdict]:
+    """Return the verdicts: those of environments in use first, those on GPUs alone last."""
     wanted = Filter(selection)
-    hosts = fleet.select(wanted)
-    matches = [match for match in _environments(hosts, wanted) if wanted.status(match.status)]
-    for match in sorted(matches, key=_in_use_first):
-        yield from match.verdicts()
-    if wanted.narrows_environments:
-        return
-    alerted = card_faults(fleet)
-    for host in hosts:
-        for verdict in host.gpu_verdicts(alerted.get(host.row.id, ())):
+    hosts, alerted = fleet.select(wanted), card_faults(fleet)
+    matches = [match for match in environment_matches(hosts, wanted) if wanted.status(match.status)]
+    keys = [
+        VerdictKey(match.host, match, position)
+        for match in paced(sorted(matches, key=_in_use_first))
+        for position in range(match.verdict_count)
+    ]
+
+    def on_gpus(host: HostView) -> list[Verdict]:
+        return host.gpu_verdicts(alerted.get(host.id, ()))
+
+    for host in () if wanted.narrows_environments else paced(hosts):
+        for position, verdict in enumerate(on_gpus(host)):
             if wanted.status(verdict.status) and wanted.stack(verdict):
-                yield verdict
+                keys.append(VerdictKey(host, None, position))
+
+    def load(batch: list[VerdictKey]) -> Iterator[Verdict]:
+        distinct = {id(key.match): key.match for key in batch if key.match}
+        read = dict(zip(distinct, verdicts_of(fleet, list(distinct.values())), strict=True))
+        for host, match, position in batch:
+            yield (read[id(match)] if match else on_gpus(host))[position]
+
+    return LazyList(keys, load)
 
 
 def _in_use_first(match: EnvironmentMatch) -> tuple[int, int, str]:
-    judged = match.environment.judged
-    last_running = match.host.row.last_running.get(judged.path, 0)
-    return -last_running, -(judged.identity.last_changed or 0), judged.path
+    identity = match.environment.judged.identity
+    last_running = match.host.row.last_running.get(identity.path, 0)
+    return -last_running, -(identity.last_changed or 0), identity.path
 
 
-def host_summaries(fleet: Fleet, selection: pb.Selection) -> Iterator[pb.HostSummary]:
-    wanted = Filter(selection)
-    for match in hosts_of_any_status(fleet, wanted):
-        if wanted.any_status(match.statuses):
-            summary = _summary(fleet, match.host, match.alerted)
-            summary.status = match.shown_status(wanted)
-            yield summary
+def host_summaries(fleet: Fleet, selection: pb.Selection) -> LazyList[HostMatch, pb.HostSummary]:
+    wanted, support = Filter(selection), cache(support_of)
+    matches = host_matches(fleet, fleet.select(wanted), wanted)
+
+    def summary(match: HostMatch) -> pb.HostSummary:
+        return _summary(fleet, match.host, match.alerted, match.shown_status(wanted), support)
+
+    return LazyList([m for m in matches if wanted.any_status(m.statuses)], partial(map, summary))
 
 
 def host_summary(fleet: Fleet, host: HostView) -> pb.HostSummary:
-    return _summary(fleet, host, card_faults(fleet).get(host.row.id, ()))
+    alerted = card_faults(fleet).get(host.id, ())
+    return _summary(fleet, host, alerted, host.status_with(alerted), support_of)
 
 
-def _summary(fleet: Fleet, host: HostView, alerted: Sequence[Finding]) -> pb.HostSummary:
-    row, snapshot = host.row, host.host_facts()
-    presence = fleet.presence(row)
-    summary = pb.HostSummary(
-        id=row.id,
-        name=row.label,
-        status=host.status_with(alerted),
-        presence=presence,
-        last_seen=int(row.last_seen),
-        groups=host.groups,
-        system=snapshot.host,
-        gpus=snapshot.gpus,
-        driver_version=host.driver_version or None,
-        driver=snapshot.driver,
-        toolkits=snapshot.system.toolkits,
-        environments=host.environment_counts,
-        not_scanned=snapshot.not_scanned,
-        readings=host.readings() if presence == "online" else [],
-        next_boot=next_boot_risks(snapshot),
-        agent_version=row.agent_version,
-        faults=host.faults(alerted),
-        driver_support=support_of(host.driver_version, host.os) if host.driver_version else None,
-    )
-    for gpu in summary.gpus:
-        gpu.name = name_of(gpu)
+def _summary(
+    fleet: Fleet,
+    host: HostView,
+    alerted: Sequence[Finding],
+    status: str,
+    support: Callable[[str, str], pb.DriverSupport],
+) -> pb.HostSummary:
+    row, summary = host.row, host.summary()
+    summary.status, summary.last_seen = status, int(row.last_seen)
+    summary.agent_version = row.agent_version or ""
+    summary.presence = presence = fleet.presence(row)
+    if presence == "online":
+        summary.readings.extend(host.readings())
+    if host.driver_version:
+        summary.driver_support.CopyFrom(support(host.driver_version, host.os))
+    if alerted:
+        summary.faults.extend(host.faults(alerted)[len(summary.faults) :])
+    for gpu, name in zip(summary.gpus[:], host.gpu_names, strict=True):
+        gpu.name = name
     return summary
 
 
@@ -177,70 +217,3 @@ def card_faults(fleet: Fleet) -> dict[str, list[Finding]]:
     """Return the findings of open alerts on cards, by host id. These need no new Snapshot."""
     with fleet.database.reading() as connection:
         return listing.card_faults(connection)
-
-
-def alerts(fleet: Fleet, request: pb.ListAlertsRequest) -> Iterator[pb.Alert]:
-    """Yield alerts, newest first. In each, the verdicts that the filter asked for come first."""
-    wanted = Filter(request.selection).refusing("Alerts", "statuses")
-    hosts = {host.row.id: host for host in fleet.select(wanted, lambda: _users(fleet))}
-    since = request.ended_since if request.HasField("ended_since") else None
-    with fleet.database.reading() as connection:
-        listed = listing.listed(connection, since, hosts)
-
-    def is_wanted(verdict: Verdict) -> bool:
-        return wanted.owner(verdict.owner) and wanted.software(verdict)
-
-    def concerns_gpu_users(alert: pb.Alert) -> bool:
-        """Return True for a card or driver alert on a host with a wanted GPU environment."""
-        if alert.kind not in (GPU_FAULT, GPU_MISSING, NEXT_BOOT):
-            return False
-        stacks = [shown.judged.stack for shown in _owned(hosts[alert.host_id], wanted)]
-        on_gpu = [s for stack in stacks for s in stack.summaries if s.cause != "cpu-build"]
-        matching = list(filter(wanted.software, on_gpu))
-        return bool(matching) and wanted.every_framework(matching)
-
-    for alert in listed:
-        hosts[alert.host_id].hidden(alert)
-        if wanted.narrows_environments and not concerns_gpu_users(alert):
-            ran_there = not wanted.narrows_software and any(map(wanted.owner, alert.users))
-            matching = list(filter(is_wanted, alert.verdicts))
-            if not (ran_there or (matching and wanted.every_framework(matching))):
-                continue
-            alert.verdicts.sort(key=lambda verdict: not is_wanted(verdict))
-        yield alert
-
-
-def _users(fleet: Fleet) -> set[str]:
-    """Return the shown names of the GPUs' current users and of those in any stored alert."""
-    with fleet.database.reading() as connection:
-        recorded = listing.listed(connection, 0)
-    names = {verdict.owner for alert in recorded for verdict in alert.verdicts}
-    names.update(user for alert in recorded for user in alert.users)
-    readings = (reading for host in paced(fleet.hosts()) for reading in host.readings())
-    running = {user for reading in readings for user in reading.memory_bytes_by_user}
-    return running | set(map(fleet.privacy.alias, names))
-
-
-def open_alert_kinds(fleet: Fleet) -> dict[str, dict[str, bool]]:
-    """Return, by host id and kind, whether every such open alert is silenced."""
-    kinds: dict[str, dict[str, bool]] = {}
-    with fleet.database.reading() as connection:
-        for (host_id, kind), is_silenced in sorted(listing.open_kinds(connection).items()):
-            kinds.setdefault(host_id, {})[kind] = is_silenced
-    return kinds
-
-
-def check_silence(fleet: Fleet, silence: pb.Silence) -> None:
-    """Raise InputError for a name that matches nothing, and spell the rest as alerts do."""
-    hosts = fleet.hosts()
-    if silence.host and silence.host != "*":
-        named = fleet.named(silence.host)
-        if not name_matches(named[0].label, [silence.host]):
-            silence.host = named[0].label if len(named) == 1 else silence.host.strip()
-    if silence.owner:
-        silence.owner = min(fleet.owners_named(silence.owner, lambda: _users(fleet)))
-    if silence.environment and silence.environment != "*":
-        shown = (environment for host in hosts for environment in host.environments)
-        names = {name for environment in shown for name in (environment.name, environment.path)}
-        if not any(name_matches(name, [silence.environment]) for name in names):
-            raise unknown_name("environment", silence.environment, names, "envs")

@@ -8,21 +8,21 @@ from gpufleet_server.runtime.pacing import paced
 Key = TypeVar("Key")
 Item = TypeVar("Item")
 
-_BATCH_SIZE = 256
-
 
 class LazyList(Sequence[Item], Generic[Key, Item]):
     """Counting and slicing load nothing. `load` may leave out an item that has been deleted."""
 
-    def __init__(self, keys: list[Key], load: Callable[[list[Key]], Iterable[Item]]) -> None:
-        self.keys, self._load = keys, load
+    def __init__(
+        self, keys: list[Key], load: Callable[[list[Key]], Iterable[Item]], batch_size: int = 256
+    ) -> None:
+        self.keys, self._load, self.batch_size = keys, load, batch_size
 
     def __len__(self) -> int:
         return len(self.keys)
 
     def __iter__(self) -> Iterator[Item]:
-        starts = range(0, len(self.keys), _BATCH_SIZE)
-        return paced(item for at in starts for item in self._load(self.keys[at : at + _BATCH_SIZE]))
+        for start in paced(range(0, len(self.keys), self.batch_size)):
+            yield from self._load(self.keys[start : start + self.batch_size])
 
     @overload
     def __getitem__(self, index: int) -> Item: ...
@@ -33,10 +33,11 @@ class LazyList(Sequence[Item], Generic[Key, Item]):
     def __getitem__(self, index: int | slice) -> "Item | LazyList[Key, Item]":
         if isinstance(index, slice):
             return self.with_keys(self.keys[index])
-        return list(self._load([self.keys[index]]))[0]
+        (item,) = self._load([self.keys[index]])
+        return item
 
     def with_keys(self, keys: Iterable[Key]) -> "LazyList[Key, Item]":
-        return LazyList(list(keys), self._load)
+        return LazyList(list(keys), self._load, self.batch_size)
 
     def sort(self, *, key: Callable[[Item], Any]) -> None:
         ranks = list(map(key, self))

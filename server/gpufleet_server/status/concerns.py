@@ -2,20 +2,19 @@
 
 import shlex
 import time
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import date
+from functools import lru_cache
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from gpufleet_compat.catalogue import driver_support
 from gpufleet_compat.model.findings import advice_of
 from gpufleet_compat.model.versions import is_older
-from gpufleet_compat.what_if.next_boot import next_boot_risks
 from gpufleet_proto import __version__
-from gpufleet_proto.facts_pb2 import Probe
-from gpufleet_proto.fleet_pb2 import Alert
-from gpufleet_proto.verdicts_pb2 import Finding
-from gpufleet_server.fleet.host import HostView
+from gpufleet_server.alerts.outlines import Outline, Outlines
+from gpufleet_server.fleet.cache import Fleet
+from gpufleet_server.fleet.host import HostView, ShownEnvironment
 from gpufleet_server.notify.alert_kinds import (
     GPU_FAULT,
     GPU_MISSING,
@@ -24,6 +23,7 @@ from gpufleet_server.notify.alert_kinds import (
     SILENT,
     UPGRADE,
 )
+from gpufleet_server.runtime.pacing import paced
 
 # An environment is in use if it has run within this time.
 IN_USE_SECONDS = 7 * 86400
@@ -42,62 +42,76 @@ class Concern(NamedTuple):
     rank: int = 0
 
 
-class _Facts(NamedTuple):
-    faults: list[Finding]
-    waiting_kernel: str
+class _Circumstances(NamedTuple):
+    """What a host's concerns depend on, apart from its Snapshot."""
+
+    alerts: Sequence[Outline]
+    # Those of its environments that are broken or not judged, and have run lately.
+    in_use: list[ShownEnvironment]
+    is_silent: bool
+    agent_version: str | None
+    today: date
 
 
 # A HostView is replaced when its facts change.
-_facts: WeakKeyDictionary[HostView, _Facts] = WeakKeyDictionary()
+_known: WeakKeyDictionary[HostView, tuple[tuple[object, ...], list[Concern]]] = WeakKeyDictionary()
 
 
-class Concerns:
-    """Finds hosts' concerns at one moment."""
+def of_hosts(
+    fleet: Fleet, hosts: Iterable[HostView], outlines: Outlines
+) -> Iterator[tuple[HostView, list[Concern]]]:
+    """Yield each host's concerns. They are worked out again only if its circumstances differ."""
+    recently, today = time.time() - IN_USE_SECONDS, date.today()
+    for host in paced(hosts, "Looked at {} hosts"):
+        row = host.entry.row
+        runs = row.last_running
+        in_use = [one for one in host.failing if runs.get(one.judged.identity.path, 0) >= recently]
+        is_silent = fleet.presence(row) == "silent"
+        now = outlines.get(host, ()), in_use, is_silent, row.agent_version, today
+        if not (known := _known.get(host)) or known[0] != now:
+            known = _known[host] = now, list(dict.fromkeys(_of_host(host, _Circumstances(*now))))
+        yield host, known[1]
 
-    def __init__(self) -> None:
-        self._recently = time.time() - IN_USE_SECONDS
-        self._of_driver = cache(_of_driver)
 
-    def of(self, host: HostView, alerts: Sequence[Alert], is_silent: bool) -> Iterator[Concern]:
-        """Yield a host's concerns. `alerts` are its open ones, silenced or not."""
-        if not (facts := _facts.get(host)):
-            facts = _facts[host] = _Facts(host.faults(()), _waiting_kernel(host))
-        yield from _of_alerts(alerts)
-        on_cards = [f for alert in alerts if alert.kind != NEXT_BOOT for f in _findings(alert)]
-        for fault in facts.faults:
-            if not any(f.cause == fault.cause and f.gpu_id in ("", fault.gpu_id) for f in on_cards):
-                kind = "reboot" if fault.cause == _NEEDS_A_RESTART else "gpu"
-                yield Concern(kind, fault.summary, advice_of(fault))
-        yield from self._of_environments(host, alerts, {fault.cause for fault in facts.faults})
-        if facts.waiting_kernel and not any(f.cause == _NEEDS_A_RESTART for f in facts.faults):
-            summary = f"Kernel {facts.waiting_kernel} is installed, and waits for a restart."
-            yield Concern("reboot", summary, "Restart when no job is running.", 2)
-        if is_silent and not any(alert.kind == SILENT and alert.silenced for alert in alerts):
-            step = "Check its power, network and agent. If it is gone: `gpufleet retire HOST`"
-            yield Concern("silent", "It stopped reporting, with no shutdown or sleep.", step)
-        if host.driver_version:
-            yield from self._of_driver(host.driver_version, host.os)
-        if is_older(version := host.row.agent_version or "0", __version__):
-            summary = f"Agent {version} is older than the server, so it may check less."
-            yield Concern("agent", summary, f"Upgrade to {__version__}: `gpufleet docs install`")
+def _of_host(host: HostView, now: _Circumstances) -> Iterator[Concern]:
+    alerts, faults = now.alerts, host.faults(())
+    causes = {fault.cause for fault in faults}
+    yield from _of_alerts(alerts)
+    on_cards = {pair for alert in alerts if alert.kind != NEXT_BOOT for pair in alert.causes}
+    for fault in faults:
+        if on_cards.isdisjoint([(fault.cause, ""), (fault.cause, fault.gpu_id)]):
+            kind = "reboot" if fault.cause == _NEEDS_A_RESTART else "gpu"
+            yield Concern(kind, fault.summary, advice_of(fault))
+    yield from _of_environments(host, now, causes)
+    if host.waiting_kernel and _NEEDS_A_RESTART not in causes:
+        summary = f"Kernel {host.waiting_kernel} is installed, and waits for a restart."
+        yield Concern("reboot", summary, "Restart when no job is running.", 2)
+    if now.is_silent and not any(alert.kind == SILENT and alert.silenced for alert in alerts):
+        step = "Check its power, network and agent. If it is gone: `gpufleet retire HOST`"
+        yield Concern("silent", "It stopped reporting, with no shutdown or sleep.", step)
+    if host.is_outdated:
+        summary = "It is still to be judged by this server's rules, so its verdicts may change."
+        yield Concern("unknown", summary, "Wait: the server is judging each host in turn.", -1)
+    if host.driver_version:
+        yield from _of_driver(host.driver_version, host.os, now.today)
+    yield from _of_agent(now.agent_version or "0")
 
-    def _of_environments(
-        self, host: HostView, alerts: Sequence[Alert], host_causes: set[str]
-    ) -> Iterator[Concern]:
-        alerted = {verdict.environment for alert in alerts for verdict in alert.verdicts}
-        for path, name, owner, judged in host.environments:
-            if host.row.last_running.get(judged.path, 0) < self._recently or path in alerted:
-                continue
-            own = [summary for summary in judged.stack.worst if summary.cause not in host_causes]
-            # `worst` has the worst first.
-            if own and own[0].status in ("broken", "unknown"):
-                why = host.shown_text(judged.identity.restore_text(own[0].summary))
-                kind = "environment" if own[0].status == "broken" else "unknown"
-                listing = f"gpufleet envs{HOSTS} --owner {quoted(owner)} --status {own[0].status}"
-                yield Concern(kind, f"{name} ({owner}): {why}", f"For the fix: `{listing}`")
-        if any(summary.status == "unknown" for summary in host.verdicts.bare.stack.worst):
-            why = host.shown_text(host.verdicts.bare.stack.worst[0].summary)
-            yield Concern("unknown", why, f"For the fix: `gpufleet envs{HOSTS} --status unknown`")
+
+def _of_environments(
+    host: HostView, now: _Circumstances, host_causes: set[str]
+) -> Iterator[Concern]:
+    alerted = {path for alert in now.alerts for path in alert.environments}
+    for path, name, owner, judged in now.in_use:
+        own = [summary for summary in judged.stack.worst if summary.cause not in host_causes]
+        # `worst` has the worst first.
+        if path not in alerted and own and own[0].status in ("broken", "unknown"):
+            why = host.shown_text(judged.identity.restore_text(own[0].summary))
+            kind = "environment" if own[0].status == "broken" else "unknown"
+            listing = f"gpufleet envs{HOSTS} --owner {quoted(owner)} --status {own[0].status}"
+            yield Concern(kind, f"{name} ({owner}): {why}", f"For the fix: `{listing}`")
+    if any(summary.status == "unknown" for summary in host.verdicts.bare.stack.worst):
+        why = host.shown_text(host.verdicts.bare.stack.worst[0].summary)
+        yield Concern("unknown", why, f"For the fix: `gpufleet envs{HOSTS} --status unknown`")
 
 
 def quoted(word: str) -> str:
@@ -105,39 +119,34 @@ def quoted(word: str) -> str:
     return "NAME" if "`" in word or not word.isprintable() else shlex.quote(word)
 
 
-def _of_alerts(alerts: Sequence[Alert]) -> Iterator[Concern]:
-    upgraded = {v.environment for a in alerts if a.kind == UPGRADE for v in a.verdicts}
+def _of_alerts(alerts: Sequence[Outline]) -> Iterator[Concern]:
+    upgraded = {path for alert in alerts if alert.kind == UPGRADE for path in alert.environments}
     for alert in alerts:
-        is_explained = alert.kind == JOB_ON_CPU and any(
-            verdict.environment in upgraded for verdict in alert.verdicts
-        )
+        is_explained = alert.kind == JOB_ON_CPU and not upgraded.isdisjoint(alert.environments)
         if alert.silenced or alert.kind == SILENT or is_explained:
             continue
-        kind, findings = _KIND_OF_ALERT.get(alert.kind, "alert"), _findings(alert)
-        if {finding.cause for finding in findings} == {_NEEDS_A_RESTART} and kind == "alert":
-            yield Concern("reboot", findings[0].summary, advice_of(findings[0]))
-        elif kind != "alert" and findings and findings[0].fix:
-            yield Concern(kind, alert.summary, advice_of(findings[0]), alert.kind == NEXT_BOOT)
+        kind = _KIND_OF_ALERT.get(alert.kind, "alert")
+        if {cause for cause, _ in alert.causes} == {_NEEDS_A_RESTART} and kind == "alert":
+            yield Concern("reboot", alert.finding, alert.advice)
+        elif kind != "alert" and alert.advice:
+            yield Concern(kind, alert.summary, alert.advice, alert.kind == NEXT_BOOT)
         else:
-            what = "the fix, or the way back" if alert.rollback else "the fix"
+            what = "the fix, or the way back" if alert.has_rollback else "the fix"
             step = f"For {what}: `gpufleet alerts{HOSTS}`"
             yield Concern(kind, alert.summary, step, alert.kind != UPGRADE)
 
 
-def _findings(alert: Alert) -> list[Finding]:
-    return [*alert.findings, *(f for verdict in alert.verdicts for f in verdict.findings[:1])]
+@lru_cache(maxsize=256)
+def _of_agent(version: str) -> list[Concern]:
+    if not is_older(version, __version__):
+        return []
+    summary = f"Agent {version} is older than the server, so it may check less."
+    return [Concern("agent", summary, f"Upgrade to {__version__}: `gpufleet docs install`")]
 
 
-def _waiting_kernel(host: HostView) -> str:
-    """Return the kernel that a restart would start, if it is another and is not known to fail."""
-    facts = host.host_facts()
-    boot, running = facts.next_boot, facts.host.kernel
-    is_other = boot.probe.state == Probe.READ and running and boot.kernel != running
-    return boot.kernel if is_other and not next_boot_risks(facts) else ""
-
-
-def _of_driver(version: str, os: str) -> list[Concern]:
-    support = driver_support.support_of(version, os)
+@lru_cache(maxsize=1024)
+def _of_driver(version: str, os: str, today: date) -> list[Concern]:
+    support = driver_support.support_of(version, os, today)
     if support.state == "supported":
         return []
     rank = driver_support.WORST_FIRST.index(support.state)

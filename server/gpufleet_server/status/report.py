@@ -2,16 +2,20 @@
 
 import glob
 import textwrap
+from collections import defaultdict
+from collections.abc import Sequence
 from itertools import chain, zip_longest
 
 from gpufleet_compat.catalogue.driver_support import catalogue_date
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.status_text import KINDS
-from gpufleet_server.alerts import listing
+from gpufleet_server.alerts import outlines
+from gpufleet_server.alerts.outlines import Outlines
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.filters import Filter
-from gpufleet_server.runtime.pacing import paced
-from gpufleet_server.status.concerns import HOSTS, Concern, Concerns, quoted
+from gpufleet_server.fleet.host import HostView
+from gpufleet_server.status import concerns
+from gpufleet_server.status.concerns import HOSTS, Concern, quoted
 
 MAX_ITEMS = 8
 MAX_HOSTS = 3
@@ -22,32 +26,31 @@ def status(fleet: Fleet, request: pb.StatusRequest) -> pb.StatusReply:
     hosts = fleet.select(
         Filter(request.selection).refusing("status", "owners", "statuses", "software")
     )
-    with fleet.database.reading() as connection:
-        listed = listing.listed(connection, None, {host.row.id for host in hosts})
-    alerts: dict[str, list[pb.Alert]] = {}
-    for alert in listed:
-        alerts.setdefault(alert.host_id, []).append(alert)
-    concerns = Concerns()
-    found: dict[Concern, list[str]] = {}
-    for host in paced(hosts):
-        own = [host.hidden(alert) for alert in alerts.get(host.row.id, ())]
-        for concern in dict.fromkeys(concerns.of(host, own, fleet.presence(host.row) == "silent")):
-            found.setdefault(concern, []).append(host.label)
+    return status_of(fleet, hosts, outlines.of_hosts(fleet.database, hosts), in_full=request.all)
+
+
+def status_of(
+    fleet: Fleet, hosts: Sequence[HostView], alerts: Outlines, *, in_full: bool = False
+) -> pb.StatusReply:
+    found: defaultdict[Concern, list[str]] = defaultdict(list)
+    for host, own in concerns.of_hosts(fleet, hosts, alerts):
+        for concern in own:
+            found[concern].append(host.label)
     by_kind: dict[str, list[Concern]] = {kind: [] for kind in KINDS}
     for concern in sorted(found, key=lambda concern: (concern.rank, -len(found[concern]))):
         by_kind[concern.kind].append(concern)
     # The kinds take turns, so that a flood of one hides no other.
     in_turn = [concern for turn in zip_longest(*by_kind.values()) for concern in turn if concern]
-    shown = set(in_turn if request.all else in_turn[:MAX_ITEMS])
+    shown = set(in_turn if in_full else in_turn[:MAX_ITEMS])
     return pb.StatusReply(
-        items=(_item(c, found[c], request.all) for c in chain(*by_kind.values()) if c in shown),
+        items=(_item(c, found[c], in_full) for c in chain(*by_kind.values()) if c in shown),
         hosts_by_kind={
             kind: len({name for concern in of_kind for name in found[concern]})
             for kind, of_kind in by_kind.items()
         },
         items_left_out=len(found) - len(shown),
         hosts=len(hosts),
-        silenced_alerts=sum(alert.silenced for alert in listed),
+        silenced_alerts=sum(alert.silenced for own in alerts.values() for alert in own),
         catalogue_date=catalogue_date(),
     )
 

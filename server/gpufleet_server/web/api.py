@@ -1,10 +1,11 @@
 """/api/v1: the read-only commands' JSON over HTTP, from the methods that serve gRPC."""
 
-import json
+import copy
 import logging
 import threading
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any, NoReturn, cast
 from urllib.parse import urlencode
 
@@ -13,17 +14,28 @@ from flask import Response, request
 from google.protobuf.message import Message
 from werkzeug import exceptions
 
-from gpufleet_proto.as_json import as_plain
+from gpufleet_proto.as_json import json_pieces
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.tokens import decode_token
+from gpufleet_server.fleet.cache import Fleet
+from gpufleet_server.queries import alerts, listings
 from gpufleet_server.rpc.fleet_service import FleetService
 from gpufleet_server.store.credentials import READERS
 from gpufleet_server.web.access import API_PREFIX, bearer_token
 from gpufleet_server.web.api_parameters import ENDPOINTS, MAX_ITEMS, Endpoint
 from gpufleet_server.web.http_server import THREADS
+from gpufleet_server.web.spool import spooled
 
 # The other threads are left for the page, scrapes and health checks.
 MAX_AT_ONCE = THREADS // 2
+# A longer answer is sent as it is read, so a failure can only cut it short.
+MAX_BUFFERED_ITEMS = 100
+# The methods whose replies can be counted and paged without being read.
+_LISTED: dict[str, Callable[[Fleet, Any], Sequence[Message]]] = {
+    "ListHosts": listings.host_summaries,
+    "ListVerdicts": listings.verdicts,
+    "ListAlerts": alerts.selected,
+}
 _ROOT = f"{API_PREFIX}v1/"
 _ERRORS: dict[grpc.StatusCode, type[exceptions.HTTPException]] = {
     grpc.StatusCode.UNAUTHENTICATED: exceptions.Unauthorized,
@@ -90,23 +102,33 @@ class Api:
         if request.method not in ("GET", "HEAD"):
             raise exceptions.MethodNotAllowed(["GET", "HEAD"], "The API only reads. Use GET.")
 
-        def ask(method: str, message: Message) -> list[Any]:
-            reply = getattr(self._service, method)(message, context)
-            replies = reply if isinstance(reply, Iterator) else [reply]
-            # Copies, as over gRPC: the server may keep a message, and an answer may add to it.
-            return [type(one).FromString(one.SerializeToString()) for one in replies]
-
         if not self._places.acquire(blocking=False):
             raise exceptions.TooManyRequests(f"It answers {MAX_AT_ONCE} at once. Try again.")
-        try:
+        with ExitStack() as held:
+            held.callback(self._places.release)
             flags = endpoint.parse(request.args.to_dict(flat=False))
             offset, size = flags.pop("offset", 0), flags.pop(endpoint.size, endpoint.default_limit)
             if endpoint.default_limit:
                 # One more shows whether there is a next page.
                 flags["limit"] = offset + size + 1
-            return _page(endpoint, endpoint.answer(ask, **flags), offset, size)
-        finally:
-            self._places.release()
+            ask = partial(self._ask, context, held)
+            response = _page(endpoint, endpoint.answer(ask, **flags), offset, size)
+            if response.is_streamed:
+                response.call_on_close(held.pop_all().close)
+            return response
+
+    def _ask(
+        self, context: grpc.ServicerContext, held: ExitStack, method: str, message: Message
+    ) -> Any:
+        """Return a method's replies. Those of a stream are read only as they are sent."""
+        if listed := _LISTED.get(method):
+            with self._service.guard.admitting(context, method, READERS, message):
+                return listed(self._service.fleet, message)
+        reply = getattr(self._service, method)(message, context)
+        if isinstance(reply, Iterator):
+            return held.enter_context(spooled(reply))
+        # A copy, as over gRPC: the server may keep a message, and an answer may add to it.
+        return [copy.deepcopy(reply)]
 
 
 def _page(endpoint: Endpoint, answer: dict[str, Any], offset: int, size: int | None) -> Response:
@@ -117,7 +139,8 @@ def _page(endpoint: Endpoint, answer: dict[str, Any], offset: int, size: int | N
         name = endpoint.size.replace("_", "-")
         raise InputError(f"There are over {MAX_ITEMS:,} items. Add {name}=1000, or a filter.")
     end = offset + (size or MAX_ITEMS)
-    response = _json(as_plain(answer | {key: items[offset:end] for key, items in lists.items()}))
+    content = answer | {key: items[offset:end] for key, items in lists.items()}
+    response = _json(content, is_long=min(total, end) - offset > MAX_BUFFERED_ITEMS)
     if not endpoint.default_limit:
         response.headers["X-Total-Count"] = str(total)
     if end < total:
@@ -126,5 +149,6 @@ def _page(endpoint: Endpoint, answer: dict[str, Any], offset: int, size: int | N
     return response
 
 
-def _json(content: object, status: int = 200) -> Response:
-    return Response(f"{json.dumps(content)}\n", status, content_type="application/json")
+def _json(content: dict[str, Any], status: int = 200, *, is_long: bool = False) -> Response:
+    pieces = json_pieces(content)
+    return Response(pieces if is_long else "".join(pieces), status, content_type="application/json")

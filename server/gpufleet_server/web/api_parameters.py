@@ -85,6 +85,18 @@ def _history(ask: queries.Ask, **flags: Any) -> answers.Answer:
     return answers.compare(ask, start=flags.pop("from", None), end=flags.pop("to", None), **flags)
 
 
+def _export(ask: queries.Ask, **filters: Any) -> answers.Answer:
+    """Answer as `answers.export` does, without reading the verdicts to learn their hosts."""
+    verdicts: Any = answers.envs(ask, **filters)["verdicts"]
+    scope = {name: filters[name] for name in filters.keys() & _HOSTS}
+    hosts: Any = answers.hosts(ask, **scope)["hosts"]
+    ids = {key.host.id for key in verdicts.keys}
+    return {
+        "hosts": hosts.with_keys(m for m in hosts.keys if m.host.id in ids),
+        "verdicts": verdicts,
+    }
+
+
 def _status(ask: queries.Ask, all: bool = True, **filters: Any) -> answers.Answer:
     """Answer in full whatever `all` says, as --json does."""
     return answers.status(ask, **filters)
@@ -99,7 +111,7 @@ ENDPOINTS = {
     "status": Endpoint(_status, ("items",), {**_HOSTS, "all": _flag}),
     "hosts": Endpoint(answers.hosts, ("hosts",), {**_STACKS, "presence": _texts}),
     "envs": Endpoint(answers.envs, ("verdicts",), _STACKS),
-    "export": Endpoint(answers.export, ("hosts", "verdicts"), _STACKS),
+    "export": Endpoint(_export, ("hosts", "verdicts"), _STACKS),
     "register": Endpoint(
         answers.register, ("hosts",), {**_HOSTS, "gpu": _texts, "search": _text, "all": _flag}
     ),

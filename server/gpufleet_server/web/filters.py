@@ -1,5 +1,7 @@
 """Turns a URL's filters into a Selection, and lists the choices that the filter form offers."""
 
+from collections.abc import Sequence
+
 from werkzeug.exceptions import NotFound
 
 from gpufleet_compat.host_gpu import short_model
@@ -37,10 +39,18 @@ def host_named(fleet: Fleet, name: str) -> HostView:
 
 
 def choices(fleet: Fleet) -> dict[str, list[str]]:
+    return choices_among(fleet.hosts())
+
+
+def choices_among(hosts: Sequence[HostView]) -> dict[str, list[str]]:
     """Return the GPUs, groups and owners that the forms offer."""
-    hosts = fleet.hosts()
     names = {name for gpu_names in {host.gpu_names for host in hosts} for name in gpu_names}
-    owners = {owner for host in hosts for owner in host.owners if owner}
+    owners: set[str] = set()
+    for host in hosts:
+        owners.update(host.owners)
+        if len(owners) > _MAX_SUGGESTED_OWNERS + 1:
+            break
+    owners.discard("")
     return {
         # "=" asks for that model alone: an RTX 3060 is not an RTX 3060 Ti.
         "gpus": sorted({f"={short_model(name)}" for name in names}, key=natural_key),

@@ -93,7 +93,7 @@ def paged(rows: Sequence[T], size: int) -> Paged[T]:
     last = max(1, -(-len(rows) // size))
     wanted = min(number("page", 1), last)
     skipped = (wanted - 1) * size
-    return Paged(rows[skipped : skipped + size], wanted, last, skipped, len(rows))
+    return Paged(list(rows[skipped : skipped + size]), wanted, last, skipped, len(rows))
 
 
 def form_and_answer(

@@ -9,8 +9,8 @@ from gpufleet_proto.images import every_environment
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.host import HostView
 from gpufleet_server.notify.alert_kinds import GPU_FAULT, GPU_MISSING
-from gpufleet_server.queries import listings
-from gpufleet_server.verdict_cache.cache import EnvironmentVerdicts
+from gpufleet_server.queries import alerts
+from gpufleet_server.verdict_cache.stacks import EnvironmentVerdicts
 from gpufleet_server.web import filters, formatting, query, stack_diagram
 from gpufleet_server.web.pages.host import timeline
 
@@ -19,7 +19,7 @@ def show(fleet: Fleet) -> str:
     host = filters.host_named(fleet, query.required("host"))
     judged = _environment_named(host, query.required("name"), query.text("owner"))
     verdicts = formatting.group_alike(host.of(judged))
-    alerts = listings.alerts(fleet, ListAlertsRequest(selection=Selection(hosts=[host.row.id])))
+    on_host = alerts.selected(fleet, ListAlertsRequest(selection=Selection(hosts=[host.row.id])))
     return render_template(
         "environment.html",
         worst=verdicts[0][0],
@@ -29,7 +29,7 @@ def show(fleet: Fleet) -> str:
         presence=fleet.presence(host.row),
         last_seen=host.row.last_seen,
         # A working stack is of no use on a failing card.
-        faults=[alert for alert in alerts if alert.kind in (GPU_FAULT, GPU_MISSING)],
+        faults=[alert for alert in on_host if alert.kind in (GPU_FAULT, GPU_MISSING)],
         **timeline(fleet, host, judged.path),
     )
 

@@ -1,6 +1,7 @@
 """The fleet's status, and every host, with what needs attention first. It reads no Snapshot."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from flask import url_for
@@ -8,7 +9,7 @@ from flask import url_for
 from gpufleet_compat.catalogue.driver_support import support_of
 from gpufleet_compat.model.status import WORST_FIRST, rank
 from gpufleet_proto import status_text
-from gpufleet_proto.fleet_pb2 import StatusRequest
+from gpufleet_server.alerts import outlines
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.filters import Filter
 from gpufleet_server.fleet.host import HostView
@@ -35,43 +36,46 @@ class Row(NamedTuple):
 
 
 def show(fleet: Fleet) -> tuple[str, int]:
+    hosts = fleet.hosts()
     return query.form_and_answer(
-        "fleet.html", lambda: _listed(fleet), choices=filters.choices(fleet)
+        "fleet.html", lambda: _listed(fleet, hosts), choices=filters.choices_among(hosts)
     )
 
 
-def _listed(fleet: Fleet) -> dict[str, Any]:
+def _listed(fleet: Fleet, every_host: Sequence[HostView]) -> dict[str, Any]:
     query.only(*filters.KEYS, "q", "page")
-    wanted, kinds = Filter(filters.selection(*filters.KEYS)), listings.open_alert_kinds(fleet)
+    wanted = Filter(filters.selection(*filters.KEYS))
+    hosts = fleet.select(wanted, among=every_host)
+    open_alerts = outlines.of_hosts(fleet.database, hosts)
+    kinds = outlines.kinds_of(open_alerts)
     search = Search(fleet, kinds)
-    matches = list(filter(search.finds_host, listings.hosts_of_any_status(fleet, wanted)))
+    matches = search.hosts(listings.host_matches(fleet, hosts, wanted))
     presences = {match.host: fleet.presence(match.host.row) for match in matches}
+    loud = {host for host, own in open_alerts.items() if not all(one.silenced for one in own)}
+    ranks = {status: rank(status) for status in WORST_FIRST}
 
     def urgency(match: HostMatch) -> tuple[bool, bool, int]:
-        status, host = match.status, match.host
-        is_quiet = all(kinds.get(host.row.id, {}).values()) and presences[host] != "silent"
-        return status != "broken", is_quiet, rank(status)
+        is_quiet = match.host not in loud and presences[match.host] != "silent"
+        return match.status != "broken", is_quiet, ranks[match.status]
 
-    chosen = sorted((match for match in matches if wanted.any_status(match.statuses)), key=urgency)
-    page = query.paged(chosen, PAGE_SIZE)
+    chosen = [m for m in matches if wanted.any_status(m.statuses)] if wanted.statuses else matches
+    page = query.paged(sorted(chosen, key=urgency), PAGE_SIZE)
     if wanted.narrows_environments or search.words:
-        alerted = {alert.host_id for alert in alerts.matching(fleet, search)}
+        alerted_count = len({alert.host_id for alert in alerts.matching(fleet, every_host)})
     else:
-        alerted = kinds.keys() & {match.host.row.id for match in matches}
+        alerted_count = len(open_alerts)
     link_parameters: dict[str, Any] = {key: query.texts(key) for key in alerts.KEYS}
     # The other filters choose hosts or environments by what is wrong with them.
     has_status = query.values().keys() <= {"group"}
     return {
-        "status": report.status(fleet, StatusRequest(selection=wanted.selection))
-        if has_status
-        else None,
+        "status": report.status_of(fleet, hosts, open_alerts) if has_status else None,
         "status_text": status_text,
         "support_of": support_of,
         "total": len(matches),
         "counts": Counter(status for match in matches for status in match.statuses),
         "by_environment": wanted.narrows_environments,
         "presence_counts": Counter(presences.values()),
-        "alerted_count": len(alerted),
+        "alerted_count": alerted_count,
         "alerts_link": url_for("alerts", **link_parameters),
         "alert_kinds": kinds,
         "page": page,

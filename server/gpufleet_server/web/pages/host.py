@@ -11,7 +11,7 @@ from gpufleet_proto.fleet_pb2 import ListAlertsRequest, Selection
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.filters import Filter
 from gpufleet_server.fleet.host import Card, HostView
-from gpufleet_server.queries import history, listings
+from gpufleet_server.queries import alerts, history, listings
 from gpufleet_server.web import filters, query
 from gpufleet_server.web.pages import environments
 
@@ -33,9 +33,7 @@ def show(fleet: Fleet) -> str:
     host = filters.host_named(fleet, query.required("name"))
     summary, selection = listings.host_summary(fleet, host), Selection(hosts=[host.row.id])
     readings = {reading.uuid: reading for reading in summary.readings}
-    matches = environments.worst_first(
-        listings.environments_of_any_status(fleet, Filter(selection))
-    )
+    matches = environments.worst_first(listings.environment_matches([host], Filter(selection)))
     gpu_findings = [finding for verdict in host.gpu_verdicts(()) for finding in verdict.findings]
     return render_template(
         "host.html",
@@ -50,10 +48,10 @@ def show(fleet: Fleet) -> str:
             for gpu, card in zip(summary.gpus, host.cards, strict=True)
         ],
         slowed_by=_slowed_by,
-        rows=[environments.row_of(fleet, match) for match in matches[: environments.PAGE_SIZE]],
+        rows=list(environments.rows_of(fleet, matches[: environments.PAGE_SIZE])),
         row_count=len(matches),
         findings=list({f.summary: f for f in [*summary.faults, *gpu_findings]}.values()),
-        alerts=list(listings.alerts(fleet, ListAlertsRequest(selection=selection))),
+        alerts=list(alerts.selected(fleet, ListAlertsRequest(selection=selection))),
         **timeline(fleet, host),
     )
 

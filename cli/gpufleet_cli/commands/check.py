@@ -1,5 +1,6 @@
 import os
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -114,7 +115,8 @@ def command(
 def _check_driver(host_root: str, wait: float, *, as_json: bool, require_gpu: bool) -> int:
     from gpufleet._internal.driver_check import check_driver
 
-    verdicts = check_driver(host_root, wait)
+    with progress("Asking the driver"):
+        verdicts = check_driver(host_root, wait)
     statuses = ["broken" if require_gpu and v.status == "cpu-only" else v.status for v in verdicts]
     if as_json:
         print_json(verdicts=verdicts)
@@ -148,7 +150,10 @@ def _check_described(
             )
     refuse_given(["exclude"], _UNUSED.format("no environments are looked for"))
     file = None if stack is None else read_stack_file(stack)
-    described = check_stack(file, [*paths, *requirements], flags, host_root)
+    named = [*paths, *requirements]
+    # Someone may be typing it.
+    with nullcontext() if "-" in named else progress("Judging the stack"):
+        described = check_stack(file, named, flags, host_root)
     if not described.read_this_machine:
         refuse_given(["host_root"], _UNUSED.format("this machine is not read"))
     return described

@@ -6,6 +6,7 @@ from functools import partial
 import click
 
 from gpufleet._internal.inputs.stack_files import read_packages, split_choices
+from gpufleet._internal.progress import progress
 from gpufleet._internal.rpc import ask
 from gpufleet_cli.exit_status import FINE, NOT_JUDGED
 from gpufleet_cli.parsing.options import (
@@ -93,7 +94,9 @@ def command(
     typed = _packages([TEXT(word) for word in named if not _is_path(word)])
     texts = read_packages([*typed, *packages], [*filter(_is_path, named), *requirements])
     try:
-        reply = projects.find(partial(ask, token), request, texts)
+        # For a project it may ask many times, to try edits.
+        with progress("Trying the packages"):
+            reply = projects.find(partial(ask, token), request, texts)
     except InputError as error:
         hints = [f"For the folder, write ./{word}." for word in typed if os.path.isdir(word)]
         raise InputError(" ".join([str(error), *hints[:1]])) from None

@@ -12,7 +12,9 @@ from gpufleet_compat.what_if.edits import Edited, WhatIf
 from gpufleet_compat.what_if.safe_drivers import driver_fails, safe_among, try_branches
 from gpufleet_compat.what_if.summary import summary_of
 from gpufleet_proto.fleet_pb2 import Edit, PlanRequest
+from gpufleet_server.fleet.host import HostView
 from gpufleet_server.runtime import pool
+from gpufleet_server.verdict_cache.cache import VerdictCache
 from tests.support.lab import Lab
 from tests.support.varied_fleet import VariedHost
 
@@ -75,6 +77,17 @@ def test_an_edit(fleet, monkeypatch, edit):
     # One of them is judged in worker processes.
     monkeypatch.setattr(pool, "SMALL_JOB", 1 if edit.driver == "none" else 1000)
     assert assert_as_afresh(*fleet, edit) or edit.cuda
+
+
+def test_nothing_that_earlier_rules_stored_is_used(fleet, monkeypatch):
+    def refusing(_cache, stacks):
+        assert not list(stacks)
+        return iter(())
+
+    monkeypatch.setattr(HostView, "is_outdated", property(lambda _host: True), raising=False)
+    monkeypatch.setattr(VerdictCache, "driver_intervals", refusing)
+    monkeypatch.setattr(VerdictCache, "serialised", refusing)
+    assert assert_as_afresh(*fleet, Edit(driver="470"))
 
 
 def test_the_safe_drivers(fleet):

@@ -20,7 +20,7 @@ import shutil
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -31,7 +31,7 @@ from benchmarks.figures import Figure, titled
 from benchmarks.fleet.kept import kept_fleet
 from benchmarks.fleet.load import Load
 from benchmarks.fleet.peers import running_peer
-from benchmarks.fleet.rig import BREAKING_DRIVER, UNSENT, Rig, Steady, running_rig, steady
+from benchmarks.fleet.rig import BREAKING_DRIVER, UNSENT, Rig, running_rig, steady
 from benchmarks.fleet.scrapes import beside_prometheus, scrape
 from benchmarks.fleet.server import Cost
 from benchmarks.homes import tensorflow_import
@@ -61,6 +61,8 @@ def measure(
     yield Figure("import tensorflow", str(tensorflow_import(work)))
     for size in sizes or ((20,) if quick else (100, 1000, 10_000)):
         yield from titled(f"{size:,} hosts", _first_reports(work, size))
+        if "steady" not in skip:
+            yield from titled(f"{size:,} hosts", _doing_nothing(work, size))
         for name in [database] if database else ["sqlite", "postgresql"]:
             yield from titled(f"{size:,} hosts, {name}", _parts(work, size, name, skip))
 
@@ -78,7 +80,6 @@ def _first_reports(work: Path, size: int) -> Iterator[Figure]:
 
 
 def _parts(work: Path, size: int, database: str, skip: Collection[str]) -> Iterator[Figure]:
-    idle = None if "steady" in skip else _doing_nothing(work, size)
     with running_rig(work, kept_fleet(work, size), database) as rig:
         # One import is the target up to 1,000 hosts, and it grows with the fleet from there.
         imports = max(size // 1000, 1)
@@ -102,7 +103,7 @@ def _parts(work: Path, size: int, database: str, skip: Collection[str]) -> Itera
         as_json = [f"{line} --json" for line in _PLANS]
         yield from run({"plans": restart_and_run(_PLANS), "json": restart_and_run(as_json)})
         under_load = {
-            "steady": _steady(rig, idle),
+            "steady": _steady(rig),
             "queries": _queries(rig),
             "scrape": scrape(rig),
             "prometheus": beside_prometheus(rig),
@@ -129,8 +130,7 @@ def _change_rules(rig: Rig) -> None:
     rig.server.variables = rig.server.variables | {"PYTHONPATH": str(folder)}
 
 
-@cache
-def _doing_nothing(work: Path, size: int) -> Steady:
+def _doing_nothing(work: Path, size: int) -> Iterator[Figure]:
     folder, address = DataDir(work / "do-nothing"), free_address()
     pin = folder.authority.fingerprint
     token = encode_token(Token(secret="any", addresses=[address], ca_sha256=pin, role="join"))
@@ -140,15 +140,15 @@ def _doing_nothing(work: Path, size: int) -> Steady:
         closing(Load(token, joined)) as load,
     ):
         load.connect()
-        return steady(load, pid)
+        yield Figure("steady: a gRPC server that does nothing", str(steady(load, pid)))
 
 
-def _steady(rig: Rig, idle: Steady | None) -> Iterator[Figure]:
+def _steady(rig: Rig) -> Iterator[Figure]:
     started, before = time.monotonic(), _postgresql_cpu(rig)
     ours = steady(rig.load, rig.server.pid)
     is_met = ours.cores <= 1 and ours.mebibytes <= 1536 and ours.p99 < 0.25
-    peer, target = f"doing nothing: {idle}", "1 core, 1.5 GiB, 250 ms"
-    yield Figure("the server", str(ours), peer, target, is_met and not ours.failed_calls)
+    target = "1 core, 1.5 GiB, 250 ms"
+    yield Figure("the server", str(ours), "", target, is_met and not ours.failed_calls)
     if not rig.database.is_sqlite:
         cores = (_postgresql_cpu(rig) - before) / (time.monotonic() - started)
         yield Figure("PostgreSQL's own processes", f"{cores:.2f} core")

@@ -1,5 +1,6 @@
 """Many agents in one process, each on its own TLS connection, with the real agent's back-off."""
 
+import gc
 import heapq
 import math
 import queue
@@ -60,8 +61,10 @@ class Load:
         for thread in self._threads:
             thread.start()
 
-    def connect(self, limit: float = 120) -> float:
+    def connect(self, limit: float = 300) -> float:
         """Make every agent call, and return the seconds until all had. Then spread their calls."""
+        # A collection that walked the whole fleet here would count as the server's latency.
+        gc.freeze()
         started = time.monotonic()
         for number, agent in enumerate(self.agents):
             agent.phase = started + number / _CONNECTIONS_A_SECOND

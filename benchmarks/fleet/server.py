@@ -91,8 +91,9 @@ class MeasuredServer(Server):
         return statistics.median(times)
 
     def wait_until_idle(self) -> None:
-        """Wait for a second in which it takes under a fifth of a core."""
-        before = float("-inf")
-        while (now := cpu_seconds(self.pid)) - before > 0.2:
-            before = now
+        """Wait for a second in which it takes under a fifth of a core, or else for a minute."""
+        for _ in range(60):
+            before = cpu_seconds(self.pid)
             time.sleep(1)
+            if cpu_seconds(self.pid) - before < 0.2:
+                return

@@ -17,6 +17,7 @@ _MODULES = {
     "addons": "addons",
     "scan": "scan",
     "idle": "idle",
+    "many-environments": "many_environments",
     "images": "images",
     "capacity": "fleet.capacity",
     "burst": "fleet.burst",

@@ -40,7 +40,7 @@ def measure(work: Path, quick: bool) -> Iterator[Figure]:
         # Past the first heartbeat, and so that the time ends after the last search.
         time.sleep(5)
         pids = agent.popen.pid, exporter.popen.pid
-        cpu_before, sent_before = list(map(cpu_seconds, pids)), _bytes_sent_to(server.address)
+        cpu_before, sent_before = list(map(cpu_seconds, pids)), bytes_sent_to(server.address)
         samples, started, scrapes = [], time.monotonic(), 0
         while (passed := time.monotonic() - started) < seconds:
             if passed >= scrapes * SCRAPE_SECONDS:
@@ -54,7 +54,7 @@ def measure(work: Path, quick: bool) -> Iterator[Figure]:
             for pid, before in zip(pids, cpu_before, strict=True)
         )
         own, peers = map(_anonymous_mib, pids)
-        per_beat = (_bytes_sent_to(server.address) - sent_before) / (seconds // HEARTBEAT_SECONDS)
+        per_beat = (bytes_sent_to(server.address) - sent_before) / (seconds // HEARTBEAT_SECONDS)
     own_sizes, peer_sizes = zip(*samples, strict=True)
     mean, peer_mean = statistics.mean(own_sizes), statistics.mean(peer_sizes)
     what = f"idle daemon, {seconds // 60} min"
@@ -82,7 +82,7 @@ def _anonymous_mib(pid: int) -> float:
     return float(memory.rss - memory.shared) / MIB
 
 
-def _bytes_sent_to(address: str) -> int:
+def bytes_sent_to(address: str) -> int:
     """Return the kernel's count of bytes sent on the long-lived connection to `address`."""
     command = [require("ss"), "--tcp", "--info", "--numeric", "dst", address]
     return sum(

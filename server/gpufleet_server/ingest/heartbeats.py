@@ -4,8 +4,6 @@ import math
 import threading
 import time
 
-from sqlalchemy import bindparam, update
-
 from gpufleet_proto.agent_pb2 import HeartbeatRequest
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.limits import MAX_GPUS
@@ -16,8 +14,8 @@ from gpufleet_server.ingest.heartbeat_usage import HeartbeatUsage
 from gpufleet_server.ingest.reports import last_running
 from gpufleet_server.store import hosts as host_store
 from gpufleet_server.store.database import Database
+from gpufleet_server.store.heartbeats import Beat, save
 from gpufleet_server.store.hosts import HostRow
-from gpufleet_server.store.tables import hosts
 
 MAX_BYTES = 512 << 10
 MAX_XID_SERIES = 64
@@ -29,24 +27,25 @@ class Heartbeats:
         self._jobs, self.usage = jobs, HeartbeatUsage(database)
         self._database = database
         self._alert_context = alert_context
-        self._waiting: dict[str, dict[str, object]] = {}
+        self._waiting: dict[str, Beat] = {}
         self._lock = threading.Lock()
         self._flushing = threading.Lock()
 
     def take(self, host: HostRow, beat: HeartbeatRequest) -> bool:
         """Record a heartbeat. Return True if the server's Snapshot differs from the agent's."""
         interval = beat.interval_seconds if math.isfinite(beat.interval_seconds) else 0
-        columns: dict[str, object] = {
-            "last_seen": time.time(),
-            "heartbeat_interval": min(max(interval, 0), _MAX_INTERVAL_SECONDS),
-            "readings": gpu_fault.readings_to_store(host, beat),
-            "last_running": last_running(host.last_running, beat.activity, host.environment_labels),
-        }
+        stored = Beat(
+            host.id,
+            time.time(),
+            float(min(max(interval, 0), _MAX_INTERVAL_SECONDS)),
+            gpu_fault.readings_to_store(host, beat),
+            last_running(host.last_running, beat.activity, host.environment_labels),
+        )
         if affects_alerts(host, beat):
-            self._write_now(host.id, beat, columns)
+            self._write_now(beat, stored)
         else:
             with self._lock:
-                self._waiting[host.id] = {"host": host.id, **columns}
+                self._waiting[host.id] = stored
         self._jobs.note(host, beat)
         self.usage.note(host, beat)
         return bool(host.digest != beat.digest)
@@ -63,11 +62,11 @@ class Heartbeats:
                 batch, self._waiting = self._waiting, {}
             if batch:
                 with self._database.writing() as connection:
-                    # In one order, so that two servers cannot deadlock.
-                    rows = [batch[host_id] for host_id in sorted(batch)]
-                    connection.execute(update(hosts).where(hosts.c.id == bindparam("host")), rows)
+                    save(connection, list(batch.values()))
 
-    def _write_now(self, host_id: str, beat: HeartbeatRequest, columns: dict[str, object]) -> None:
+    def _write_now(self, beat: HeartbeatRequest, stored: Beat) -> None:
+        columns = stored._asdict()
+        host_id = columns.pop("id")
         with self._lock:
             self._waiting.pop(host_id, None)
         with self._database.writing() as connection:

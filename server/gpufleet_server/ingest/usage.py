@@ -23,6 +23,8 @@ REMEMBERED_DAYS = usage_meter.KEPT_DAYS + 5
 UNKNOWN_MODEL = "(unknown)"
 
 _HOSTS_PER_SWEEP = 100
+# Reports wait for each transaction.
+_HOSTS_PER_TRANSACTION = 10
 _IS_HOST = usage_hosts.c.host_id == bindparam("host")
 _STATE = select(usage_hosts).where(_IS_HOST)
 _CHANGE = update(usage_hosts).where(_IS_HOST)
@@ -86,11 +88,11 @@ def store(
 def note_cards(database: Database) -> None:
     """Record the cards of hosts with a new Snapshot. One that sends no sums still has its cards."""
     with database.reading() as connection:
-        host_ids = connection.scalars(_WITH_NEW_SNAPSHOTS).all()
-    if host_ids:
+        # In one order, so that two servers cannot deadlock.
+        host_ids = sorted(connection.scalars(_WITH_NEW_SNAPSHOTS))
+    for start in range(0, len(host_ids), _HOSTS_PER_TRANSACTION):
         with database.writing() as connection:
-            # In one order, so that two servers cannot deadlock.
-            for host_id in sorted(host_ids):
+            for host_id in host_ids[start : start + _HOSTS_PER_TRANSACTION]:
                 _current_state(connection, host_store.locked(connection, host_id))
 
 
@@ -142,12 +144,11 @@ def _current_state(connection: Connection, host: HostRow) -> Any:
         return state
     columns: dict[str, object] = {"snapshot_id": host.snapshot_id, "cards": [], "simulated": False}
     if host.snapshot_id:
-        snapshot = snapshots.load_without_environments(connection, host.snapshot_id).snapshot
-        is_latest = tables.snapshots.c.id == host.snapshot_id
-        taken_at = connection.scalar(select(tables.snapshots.c.taken_at).where(is_latest))
+        stored = snapshots.load_packed(connection, host.snapshot_id)
+        snapshot = stored.report.snapshot
         cards = {sanitise(gpu.uuid or id_of(gpu)): sanitise(name_of(gpu)) for gpu in snapshot.gpus}
         is_first = not (state and state.snapshot_id)
-        stays = _stays(state.cards if state else [], cards, 0 if is_first else taken_at or 0)
+        stays = _stays(state.cards if state else [], cards, 0 if is_first else stored.taken_at)
         columns |= {"cards": stays, "simulated": snapshot.host.simulated}
     if state:
         connection.execute(_CHANGE, key | columns)

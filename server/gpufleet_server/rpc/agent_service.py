@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import grpc
 
@@ -18,7 +19,7 @@ from gpufleet_server.ingest.heartbeats import Heartbeats
 from gpufleet_server.ingest.received import Received, parse_partial, parse_whole
 from gpufleet_server.ingest.reports import MissingEnvironmentsError, PreparedReport
 from gpufleet_server.rpc.auth import Authoriser, for_roles, no_longer_valid
-from gpufleet_server.rpc.rate_limits import REPORT_THREADS
+from gpufleet_server.rpc.rate_limits import REPORT_THREADS, USAGE_THREADS
 from gpufleet_server.rpc.report_queue import ReportQueue
 from gpufleet_server.runtime.pacing import record_heartbeat
 from gpufleet_server.security import host_identity
@@ -28,6 +29,7 @@ from gpufleet_server.store.database import Database
 from gpufleet_server.verdict_cache.cache import VerdictCache
 
 _SERVICE = pb.DESCRIPTOR.services_by_name["AgentService"]
+_REPORTS = ("Report", "ReportPartial")
 
 
 @dataclass(frozen=True)
@@ -42,23 +44,21 @@ class AgentService:
     addresses: Sequence[str]
 
     def add_to(self, rpc: grpc.Server) -> None:
-        handlers = {
-            method.name: grpc.unary_unary_rpc_method_handler(
-                getattr(self, method.name),
-                getattr(pb, method.input_type.name).FromString,
-                getattr(pb, method.output_type.name).SerializeToString,
-            )
-            for method in _SERVICE.methods
-        }
-        # Reports have threads of their own, so that heartbeats never queue behind a thousand.
-        threads = ThreadPoolExecutor(REPORT_THREADS, "report")
-        for name in ("Report", "ReportPartial"):
-            report = partial(getattr(self, name))
-            vars(report)["experimental_thread_pool"] = threads
-            # Declared as a stream of one, because gRPC reads a stream only when asked to.
-            handlers[name] = grpc.stream_unary_rpc_method_handler(
-                report, response_serializer=pb.ReportReply.SerializeToString
-            )
+        # Calls that write have threads of their own, so that heartbeats never queue behind them.
+        threads = dict.fromkeys(_REPORTS, ThreadPoolExecutor(REPORT_THREADS, "report"))
+        threads["CountUsage"] = ThreadPoolExecutor(USAGE_THREADS, "usage")
+        handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {}
+        for method in _SERVICE.methods:
+            name, answer = method.name, partial(getattr(self, method.name))
+            if name in threads:
+                vars(answer)["experimental_thread_pool"] = threads[name]
+            parse = getattr(pb, method.input_type.name).FromString
+            serialise = getattr(pb, method.output_type.name).SerializeToString
+            if name in _REPORTS:
+                # Declared as a stream of one, because gRPC reads a stream only when asked to.
+                handlers[name] = grpc.stream_unary_rpc_method_handler(answer, None, serialise)
+            else:
+                handlers[name] = grpc.unary_unary_rpc_method_handler(answer, parse, serialise)
         generic = grpc.method_handlers_generic_handler(_SERVICE.full_name, handlers)
         rpc.add_generic_rpc_handlers([generic])
         rpc.add_registered_method_handlers(_SERVICE.full_name, handlers)

@@ -14,6 +14,8 @@ from gpufleet_server.runtime.pool import WORKERS
 _HOSTS_AT_A_TIME = 16
 # So that a stop is not held up.
 _SECONDS_AT_A_TIME = 1.0
+# In a burst the workers are idle for moments, and one batch would hold up its alerts for seconds.
+_QUIET_SECONDS = 3.0
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +26,7 @@ class BackgroundJudging:
         self._seen: Sequence[HostView] = []
         self._done: WeakSet[HostView] = WeakSet()
         self._waiting: deque[HostView] = deque()
+        self._not_before = 0.0
 
     def resume(self) -> None:
         """Work for one time slice, unless reports or queries need the workers."""
@@ -33,7 +36,9 @@ class BackgroundJudging:
             if outdated := sum(host.is_outdated for host in self._waiting):
                 log.info("Judging %d hosts by this release's rules, in the background", outdated)
         stop_at, pool = time.monotonic() + _SECONDS_AT_A_TIME, self._fleet.verdicts.pool
-        while self._waiting and time.monotonic() < stop_at and not pool.is_busy:
+        if pool.is_busy:
+            self._not_before = time.monotonic() + _QUIET_SECONDS
+        while self._waiting and self._not_before < time.monotonic() < stop_at and not pool.is_busy:
             count = min(len(self._waiting), _HOSTS_AT_A_TIME)
             batch = [self._waiting.popleft() for _ in range(count)]
             try:

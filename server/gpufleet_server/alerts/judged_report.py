@@ -103,7 +103,7 @@ class ReportJudge:
         host = stored.report.snapshot
         inside = stack_facts.images_inside(host)
         for digest, environment in inside.items():
-            self.facts.packed[digest] = zlib.compress(environment.SerializeToString())
+            self.facts.packed.setdefault(digest, zlib.compress(environment.SerializeToString()))
         digests = [one for one in (*stored.environment_digests, *inside) if one not in skipped]
         return self.cache.judge(host, digests, self.facts, earlier, with_intervals=False)
 

@@ -13,7 +13,7 @@ from gpufleet_proto.facts_pb2 import Activity, Snapshot
 from gpufleet_proto.images import activity_in, image_in
 from gpufleet_proto.verdict_cache_pb2 import StoredHost
 from gpufleet_server.alerts import baselines
-from gpufleet_server.alerts.host_alerts import pending_keys
+from gpufleet_server.alerts.host_alerts import Key, pending_keys
 from gpufleet_server.alerts.judged_report import ReportJudge, unit_of
 from gpufleet_server.alerts.snapshot_change import SnapshotChange
 from gpufleet_server.ingest.received import Received, check_size
@@ -21,6 +21,7 @@ from gpufleet_server.notify.alert_kinds import UPGRADE
 from gpufleet_server.security import host_identity
 from gpufleet_server.store import environments, hosts, placements, snapshots
 from gpufleet_server.store.hosts import HostRow
+from gpufleet_server.verdict_cache.cache import Judgement, key_of
 
 # With more to judge than this, a report counts as large.
 LARGE_ENVIRONMENTS = 50
@@ -51,51 +52,34 @@ class PreparedReport:
             earlier = judge.cache.stored(connection, host) if previous else None
             last_worked = baselines.of_host(connection, host.id) if previous else {}
             pending = pending_keys(connection, host.id, UPGRADE) if last_worked else []
-        is_same_host = previous and earlier and _key(previous.report.snapshot) == _key(facts)
+        is_same_host = earlier and earlier.bare.key == key_of(NormalisedHost(facts).key)
         to_judge = self._sizes.keys() if is_same_host else received.digests
-        if len(to_judge) > LARGE_ENVIRONMENTS:
+        if is_large := len(to_judge) > LARGE_ENVIRONMENTS:
             if_large()
         self._gather(received, to_judge)
 
         then = judge.stacks(previous, earlier) if previous else None
-        now = judge.cache.judge(facts, received.digests, judge.facts, then and then.host)
+        # With so many, their driver intervals would make the call outlast its deadline.
+        now = judge.cache.judge(
+            facts, received.digests, judge.facts, then and then.host, with_intervals=not is_large
+        )
         # After an upgrade, `now` reuses what was judged for `then`, and that must be stored too.
         reused = then.held if then and then.host.facts_digest == now.host.facts_digest else {}
         self._judgement = now = now._replace(held=reused | now.held)
+        self._columns = snapshots.columns_of(report, received.digests)
+        self._changed_verdicts: list[bytes] = []
+
         age = report.age_seconds if math.isfinite(report.age_seconds) else 0
         taken_at = max(
             time.time() - max(age, 0), previous.taken_at if previous else host.enrolled_at
         )
         # What `now` did not judge is as in the previous Snapshot, and can be judged again from it.
         new = snapshots.Stored(previous.id if previous else 0, taken_at, report, received.digests)
-        self._columns = snapshots.columns_of(report, received.digests)
-        self._changed_verdicts: list[bytes] = []
-        if not previous or not then:
+        if previous and then:
+            self.change = self._compare(previous, then, new, last_worked, pending)
+        else:
             after = judge.report(new, now, lambda _place: False)
             self.change = SnapshotChange(None, None, after, taken_at, report.transactions)
-            return
-
-        # A failure that no alert covers may be due for one, though it has not changed.
-        uncovered = last_worked.keys() - {key[:3] for key in pending}
-        untouched = _untouched(previous.report.snapshot, then.host, facts, now.host)
-        untouched -= {unit_of(key[0]) for key in uncovered}
-        before, after = (
-            judge.report(stored, judgement, lambda place: unit_of(place) not in untouched)
-            for stored, judgement in ((previous, then), (new, now))
-        )
-        ids = {snapshot_id for key, (snapshot_id, _) in last_worked.items() if _fails(key, after)}
-        by_id = {key: self._baseline(key, untouched) for key in ids - {previous.id}}
-        self.change = SnapshotChange(
-            previous, before, after, taken_at, report.transactions, True, untouched, by_id
-        )
-        # As agents of other releases saw them. While these are kept, their verdicts stay cached.
-        self._comparable = [
-            judged
-            for other in (before, *by_id.values())
-            for judged in (comparable(after, other), comparable(other, after))
-            if judged.by_key
-        ]
-        self._changed_verdicts = [v.SerializeToString() for v in changed_verdicts(before, after)]
 
     def starts_from(self, host: HostRow) -> bool:
         return self._start[0] == host.snapshot_id and self._start[1] in (None, host.digest)
@@ -141,6 +125,37 @@ class PreparedReport:
         if missing := [digest for digest in digests if digest not in facts]:
             raise MissingEnvironmentsError(missing)
 
+    def _compare(
+        self,
+        previous: snapshots.Stored,
+        then: Judgement,
+        new: snapshots.Stored,
+        last_worked: Mapping[VerdictKey, tuple[int, float | None]],
+        pending: Iterable[Key],
+    ) -> SnapshotChange:
+        now = self._judgement
+        untouched = _untouched(previous.report.snapshot, then.host, new.report.snapshot, now.host)
+        # A failure that no alert covers may be due for one, though it has not changed.
+        untouched -= {unit_of(key[0]) for key in last_worked.keys() - {key[:3] for key in pending}}
+        before, after = (
+            self._judge.report(stored, judgement, lambda place: unit_of(place) not in untouched)
+            for stored, judgement in ((previous, then), (new, now))
+        )
+        ids = {snapshot_id for key, (snapshot_id, _) in last_worked.items() if _fails(key, after)}
+        by_id = {snapshot_id: self._baseline(snapshot_id, untouched) for snapshot_id in ids}
+        # As agents of other releases saw them. While these are kept, their verdicts stay cached.
+        self._comparable = [
+            judged
+            for other in (before, *by_id.values())
+            for judged in (comparable(after, other), comparable(other, after))
+            if judged.by_key
+        ]
+        self._changed_verdicts = [v.SerializeToString() for v in changed_verdicts(before, after)]
+        runs = new.report.transactions
+        return SnapshotChange(
+            previous, before, after, new.taken_at, runs, untouched=untouched, baselines=by_id
+        )
+
     def _baseline(self, snapshot_id: int, untouched: Set[str]) -> JudgedSnapshot:
         judge = self._judge
         with judge.database.autocommit() as connection:
@@ -171,10 +186,6 @@ def _sizes_of_new(
     if missing := [digest for digest in new if digest not in sizes]:
         raise MissingEnvironmentsError(missing)
     return {digest: sizes[digest] for digest in new}
-
-
-def _key(host: Snapshot) -> bytes:
-    return NormalisedHost(host).key
 
 
 def _untouched(before: Snapshot, then: StoredHost, after: Snapshot, now: StoredHost) -> set[str]:

@@ -46,7 +46,7 @@ class PackedEnvironments(Mapping[str, Environment]):
 
 def sizes(connection: Connection, digests: Collection[str]) -> dict[str, int]:
     """Return the uncompressed size of each that is stored, or 0 if an older release stored it."""
-    rows = connection.execute(_SIZES, {"digests": padded(list(digests))}) if digests else ()
+    rows = connection.execute(_SIZES, {"digests": padded(list(digests))}).all() if digests else ()
     return {digest: size or 0 for digest, size in rows}
 
 

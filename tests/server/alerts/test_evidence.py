@@ -27,6 +27,7 @@ from tests.server.alerts.test_upgrade import ACCEPTED, FIRING, FIXED, bad, good
 from tests.server.notify.test_channels import Mailbox
 from tests.server.stepped import SteppedServer
 from tests.support.snapshots import READ, TF, UNREADABLE, environment, gpu, snapshot, unreadable
+from tests.support.varied_fleet import VariedHost
 
 CPU_BUILD = environment("cpu", "tensorflow-cpu==2.18.1")
 MISMATCHED = {"driver": "570.133.07", "module": "550.120"}
@@ -322,3 +323,14 @@ def test_a_large_alert_is_cut_but_reaches_every_owner(tmp_path, monkeypatch, sta
     server.send()
     firing, resolved = (mail for mail in mailbox.mails if mail["To"] == "user2@lab.example")
     assert ("Fix: " in firing.get_content(), "resolved" in resolved["Subject"]) == (True, True)
+
+
+def test_the_drivers_own_file_is_no_change_in_each_environment():
+    def with_driver(version):
+        host = VariedHost(0)
+        host.driver, host.recipes = version, host.recipes[:2]
+        return JudgedSnapshot(host.snapshot())
+
+    before, after = with_driver("570.133.07"), with_driver("580.95.05")
+    assert any("570.133.07" in str(verdict.libraries) for verdict in before.verdicts)
+    assert {change.what for change in changes(before, after)} == {"driver", "kernel module"}

@@ -15,9 +15,10 @@ from gpufleet_agent.daemon import reporter
 from gpufleet_agent.daemon.reporter import CALL_SECONDS
 from gpufleet_common.connection import ServerConnection, auth_metadata
 from gpufleet_proto import fleet_pb2 as pb
+from gpufleet_proto.agent_pb2 import CountUsageRequest
 from gpufleet_proto.errors import ServerError
 from gpufleet_server import server as server_module
-from gpufleet_server.ingest import recheck_alerts
+from gpufleet_server.ingest import recheck_alerts, reports, usage
 from gpufleet_server.ingest.reports import PreparedReport
 from gpufleet_server.notify.channel import DeliveryError
 from gpufleet_server.notify.webhook import Webhook
@@ -240,3 +241,32 @@ def test_a_database_that_fails_while_open_alerts_are_rechecked_does_not_end_the_
     wait_until(lambda: len(tried) == 3)
     assert tried[0] == tried[2] != tried[1]
     assert len(lab.alerts()) == 2
+
+
+def test_a_short_report_with_much_to_judge_waits_as_a_large_one(new_lab, monkeypatch, held_up):
+    lab, home = new_lab(), [environment(name) for name in "abc"]
+    stuck, sharing = lab.host(facts(0)), lab.host(snapshot(*home))
+    monkeypatch.setattr(reports, "LARGE_ENVIRONMENTS", 2)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(stuck.report, large(0, "470.256.02"))
+        wait_until(lambda: held_up.hosts)
+        allow_waits_of(monkeypatch, 0)
+        sharing.report(snapshot(*home, environment("d")))
+        with pytest.raises(ServerError, match="is busy"):
+            sharing.report(snapshot(*home, driver="460.91.03"))
+        held_up.release.set()
+    sharing.beat()
+    assert sorted(alert.host for alert in lab.alerts()) == ["ws-0", "ws-07"]
+
+
+def test_counts_of_usage_that_wait_for_the_database_hold_up_no_heartbeat(new_lab, monkeypatch):
+    monkeypatch.setattr(server_module, "THREADS", 1)
+    lab, began, release = new_lab(), threading.Event(), threading.Event()
+    counting, beating = lab.host(facts(0)), lab.host(facts(1))
+    monkeypatch.setattr(usage, "store", lambda *_, **__: began.set() or (release.wait(60) and ""))
+    with ThreadPoolExecutor(1) as pool:
+        counted = pool.submit(counting.reporter.count_usage, CountUsageRequest())
+        assert began.wait(60)
+        beating.beat()
+        assert not counted.done()
+        release.set()

@@ -100,3 +100,12 @@ def test_what_does_not_match_its_digest_or_the_limits_is_refused(new_lab, monkey
     with pytest.raises(InputError, match="by a digest"):
         call(host, "ReportPartial", PartialReportRequest(report=request(1, WORKS)))
     assert partial(host, 1, [WORKS]).missing_digests == [digest(WORKS)]
+
+
+def test_a_host_cannot_outgrow_the_limit_one_environment_at_a_time(new_lab, monkeypatch):
+    host = new_lab().host()
+    monkeypatch.setattr(received, "MAX_FACTS_BYTES", WORKS.ByteSize() * 3 // 2)
+    partial(host, 1, [WORKS], [WORKS])
+    with pytest.raises(InputError, match="A host's environments may have"):
+        partial(host, 2, [WORKS, OTHER], [OTHER])
+    assert partial(host, 2, [OTHER], [OTHER]).sequence == 2

@@ -1,6 +1,7 @@
 """Predicts what works now but will fail after a restart."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 from gpufleet_compat.host_gpu import host_gpus
 from gpufleet_compat.model.findings import Fix, finding
@@ -68,10 +69,15 @@ def _module_will_not_load(boot: NextBoot, driver: Driver) -> Iterator[Finding]:
         yield _risk(boot, "driver-mismatch", summary, versions, fix)
 
 
+@lru_cache(maxsize=64)
+def _installing(driver: str) -> WhatIf:
+    return WhatIf([Edit(driver=driver)])
+
+
 def _dropped_gpus(snapshot: Snapshot) -> Iterator[Finding]:
     boot = snapshot.next_boot
     try:
-        rebooted = WhatIf([Edit(driver=boot.module_version)]).applied_to(snapshot)
+        rebooted = _installing(boot.module_version).applied_to(snapshot)
     except InputError:
         return
     working = {gpu.pci_address for gpu in snapshot.gpus if gpu.listed_by_nvml}

@@ -72,18 +72,19 @@ class HostView:
         self.environments = [
             ShownEnvironment(*self.shown(judged), judged) for judged in listed if judged.path
         ]
-        self.failing = [
-            shown
+        # Those that are broken or not judged, by their real paths.
+        self.failing = {
+            shown.judged.path: shown
             for shown in self.environments
             if any(s.status in ("broken", "unknown") for s in shown.judged.stack.worst)
-        ]
+        }
         self.environment_counts = Counter(
             summary.status for shown in self.environments for summary in shown.judged.stack.worst
         )
         self.owners = frozenset(shown.owner for shown in self.environments)
+        snapshot.system.ClearField("cache")
+        snapshot.system.ClearField("folders")
         facts = without_environments(snapshot)
-        facts.system.ClearField("cache")
-        facts.system.ClearField("folders")
         self._host_facts = facts.SerializeToString()
         summary = self._new_summary(self.hidden(facts))
         self.waiting_kernel = "" if summary.next_boot else _other_kernel(facts)
@@ -133,7 +134,7 @@ class HostView:
         return list(by_card.values())
 
     def _judged_faults(self) -> Iterator[Finding]:
-        if self._status != "broken":
+        if self._status != "broken" or self.verdicts.bare.stack.worst[0].status != "broken":
             return
         for verdict in self.of(self.verdicts.bare):
             for finding in verdict.findings:

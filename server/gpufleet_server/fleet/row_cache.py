@@ -27,10 +27,14 @@ class CachedRow:
     __slots__ = ("row", "uses")
 
     def __init__(self, row: HostRow) -> None:
+        self.row: HostRow = row
         self.update(row)
 
     def update(self, row: HostRow) -> None:
-        self.row: HostRow = row
+        # The labels change only with the Snapshot. Sharing their paths halves a row's memory.
+        labels, runs = self.row.environment_labels, row.last_running
+        runs = {path: runs[path] for path in labels if path in runs}
+        self.row = row._replace(environment_labels=labels, last_running=runs)
         # Parsed as each row changes, so that `find` need not parse every host's readings.
         self.uses = gpu_usage(row.readings)
 

@@ -1,17 +1,18 @@
 """What changed on a host, and how two hosts or two dates differ."""
 
 from collections.abc import Iterable, Iterator
-from itertools import zip_longest
+from functools import cache
 from typing import TypeVar
 
 from sqlalchemy import Connection
+from sqlalchemy.exc import NoResultFound
 
 from gpufleet_compat.diff.changes import changes
 from gpufleet_compat.diff.hosts import compare_hosts
 from gpufleet_compat.diff.snapshots import JudgedSnapshot, changed_verdicts
 from gpufleet_compat.judge.cache_key import without_environments
 from gpufleet_proto import fleet_pb2 as pb
-from gpufleet_proto.facts_pb2 import Environment, Transaction
+from gpufleet_proto.facts_pb2 import Transaction
 from gpufleet_proto.images import add_environment, every_environment, place_of, users_of
 from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.fleet.cache import Fleet
@@ -19,7 +20,7 @@ from gpufleet_server.fleet.filters import Filter
 from gpufleet_server.fleet.host import HostView, with_host_labels
 from gpufleet_server.runtime.pacing import paced
 from gpufleet_server.store import snapshots
-from gpufleet_server.verdict_cache.cache import CachedJudgedSnapshot
+from gpufleet_server.store.environments import PackedEnvironments
 
 DEFAULT_ENTRIES = 20
 MAX_ENTRIES = 1000
@@ -31,7 +32,8 @@ def entries(fleet: Fleet, request: pb.HistoryRequest) -> Iterator[pb.HistoryEntr
     wanted = Filter(request.selection).refusing("History", "owners", "statuses", "software")
     limit = min(request.limit or DEFAULT_ENTRIES, MAX_ENTRIES)
     for host in paced(fleet.select(wanted), "Read the history of {} hosts"):
-        yield from entries_of(fleet, host, limit, since=request.since)
+        if host.changed_at >= request.since:
+            yield from entries_of(fleet, host, limit, since=request.since)
 
 
 def entries_of(
@@ -39,50 +41,63 @@ def entries_of(
 ) -> list[pb.HistoryEntry]:
     """Return a host's newest entries; with a `path`, those on the host or that environment."""
     history: list[pb.HistoryEntry] = []
+    reader = _Reader(fleet, path)
     with fleet.database.read_snapshot() as connection:
-        ids = snapshots.newest_ids(connection, host.row.id, MAX_ENTRIES + 1)
-        reports = _reports(connection, ids, path)
-        newer, after = next(reports)
-        for _ in range(MAX_ENTRIES):
-            if newer.taken_at < since or len(history) == limit:
-                break
-            entry = pb.HistoryEntry(host=host.row.label, time=int(newer.taken_at))
-            if not (previous := next(reports, None)):
-                entry.is_first_report = True
-                history.append(entry)
-                break
-            before = previous[1]
-            if before.snapshot != after.snapshot:
-                entry.changes.extend(changes(before, after))
+        newest, *earlier = snapshots.newest_ids(connection, host.id, MAX_ENTRIES + 1)
+        newer = snapshots.load_packed(connection, newest)
+    for older_id in paced([*earlier, None][:MAX_ENTRIES]):
+        if newer.taken_at < since or len(history) == limit:
+            break
+        entry = pb.HistoryEntry(host=host.label, time=int(newer.taken_at))
+        if older_id is None:
+            entry.is_first_report = True
+            return [*history, entry]
+        try:
+            with fleet.database.read_snapshot() as connection:
+                older = snapshots.load_packed(connection, older_id)
+                before, after = reader.sides(connection, older, newer)
                 verdicts = snapshots.verdict_changes_of(connection, newer.id)
-                entry.verdicts.extend(with_host_labels(host.row, _about(path, verdicts)))
-                entry.transactions.extend(_about(path, newer.report.transactions))
-            if entry.changes or entry.verdicts:
-                history.append(host.hidden(entry, _owners(before, after)))
-            newer, after = previous
+        except NoResultFound:
+            # It has just been pruned.
+            break
+        if before.snapshot != after.snapshot:
+            entry.changes.extend(changes(before, after))
+            entry.verdicts.extend(with_host_labels(host.row, _about(path, verdicts)))
+            entry.transactions.extend(_about(path, newer.report.transactions))
+        if entry.changes or entry.verdicts:
+            history.append(host.hidden(entry, _owners(before, after)))
+        newer = older
     return history
 
 
-def _reports(
-    connection: Connection, ids: list[int], path: str | None
-) -> Iterator[tuple[snapshots.Stored, JudgedSnapshot]]:
-    """Yield each report. With a `path`, other environments are dropped and read only once."""
-    seen: dict[str, Environment] = {}
-    for snapshot_id in ids:
-        stored = snapshots.load(connection, snapshot_id, seen)
-        if path is None:
-            yield stored, CachedJudgedSnapshot(stored.report.snapshot)
-            continue
+class _Reader:
+    """Reads the environments in which two reports can differ, or only the one at `path`."""
+
+    def __init__(self, fleet: Fleet, path: str | None) -> None:
+        self._fleet, self._path, self._facts = fleet, path, PackedEnvironments()
+        self._place_of = cache(lambda digest: place_of(self._facts[digest]))
+
+    def sides(
+        self, connection: Connection, older: snapshots.Stored, newer: snapshots.Stored
+    ) -> tuple[JudgedSnapshot, JudgedSnapshot]:
+        digests = {*older.environment_digests} | {*newer.environment_digests}
+        # Names are hidden by the owners of all environments.
+        if older.report.snapshot == newer.report.snapshot and not self._fleet.privacy.hides:
+            digests -= {*older.environment_digests} & {*newer.environment_digests}
+        self._facts.read(connection, digests)
+        if self._path is not None:
+            digests = {digest for digest in digests if self._place_of(digest) == self._path}
+        return self._judged(older, digests), self._judged(newer, digests)
+
+    def _judged(self, stored: snapshots.Stored, digests: set[str]) -> JudgedSnapshot:
         snapshot = without_environments(stored.report.snapshot)
+        for digest in filter(digests.__contains__, stored.environment_digests):
+            add_environment(snapshot, self._facts[digest])
         # An older server kept images inside the report, where they have no digest.
-        for environment, digest in zip_longest(
-            every_environment(stored.report.snapshot), stored.environment_digests
-        ):
-            if is_wanted := place_of(environment) == path:
+        for environment in every_environment(stored.report.snapshot):
+            if self._path in (None, place_of(environment)):
                 add_environment(snapshot, environment)
-            stand_in = Environment(image={} if environment.HasField("image") else None)
-            seen.setdefault(digest, environment if is_wanted else stand_in)
-        yield stored, CachedJudgedSnapshot(snapshot)
+        return self._fleet.verdicts.judged(snapshot)
 
 
 def _about(path: str | None, items: Iterable[_OfEnvironment]) -> list[_OfEnvironment]:
@@ -112,4 +127,4 @@ def _as_of(fleet: Fleet, host: HostView, side: pb.CompareRequest.Side) -> Judged
             # Times are shown cut to the second, and a time that was shown should find its report.
             ids = snapshots.newest_ids(connection, host.row.id, 1, until=side.time + 0.999)
             ids = ids or [snapshots.first_id(connection, host.row.id)]
-        return CachedJudgedSnapshot(snapshots.load(connection, ids[0]).report.snapshot)
+        return fleet.verdicts.judged(snapshots.load(connection, ids[0]).report.snapshot)

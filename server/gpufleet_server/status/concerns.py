@@ -14,7 +14,7 @@ from gpufleet_compat.model.versions import is_older
 from gpufleet_proto import __version__
 from gpufleet_server.alerts.outlines import Outline, Outlines
 from gpufleet_server.fleet.cache import Fleet
-from gpufleet_server.fleet.host import HostView, ShownEnvironment
+from gpufleet_server.fleet.host import HostView
 from gpufleet_server.notify.alert_kinds import (
     GPU_FAULT,
     GPU_MISSING,
@@ -46,8 +46,8 @@ class _Circumstances(NamedTuple):
     """What a host's concerns depend on, apart from its Snapshot."""
 
     alerts: Sequence[Outline]
-    # Those of its environments that are broken or not judged, and have run lately.
-    in_use: list[ShownEnvironment]
+    # The paths of its failing environments that have run lately.
+    in_use: list[str]
     is_silent: bool
     agent_version: str | None
     today: date
@@ -65,7 +65,7 @@ def of_hosts(
     for host in paced(hosts, "Looked at {} hosts"):
         row = host.entry.row
         runs = row.last_running
-        in_use = [one for one in host.failing if runs.get(one.judged.identity.path, 0) >= recently]
+        in_use = [path for path in host.failing if runs.get(path, 0) >= recently] if runs else []
         is_silent = fleet.presence(row) == "silent"
         now = outlines.get(host, ()), in_use, is_silent, row.agent_version, today
         if not (known := _known.get(host)) or known[0] != now:
@@ -101,7 +101,7 @@ def _of_environments(
     host: HostView, now: _Circumstances, host_causes: set[str]
 ) -> Iterator[Concern]:
     alerted = {path for alert in now.alerts for path in alert.environments}
-    for path, name, owner, judged in now.in_use:
+    for path, name, owner, judged in map(host.failing.__getitem__, now.in_use):
         own = [summary for summary in judged.stack.worst if summary.cause not in host_causes]
         # `worst` has the worst first.
         if path not in alerted and own and own[0].status in ("broken", "unknown"):

@@ -1,6 +1,7 @@
 """The fleet's status: its hosts' concerns, merged, worst first, and cut to one screen."""
 
 import glob
+import heapq
 import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from gpufleet_server.alerts.outlines import Outlines
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.filters import Filter
 from gpufleet_server.fleet.host import HostView
+from gpufleet_server.runtime.pacing import paced
 from gpufleet_server.status import concerns
 from gpufleet_server.status.concerns import HOSTS, Concern, quoted
 
@@ -36,23 +38,29 @@ def status_of(
     for host, own in concerns.of_hosts(fleet, hosts, alerts):
         for concern in own:
             found[concern].append(host.label)
-    by_kind: dict[str, list[Concern]] = {kind: [] for kind in KINDS}
-    for concern in sorted(found, key=lambda concern: (concern.rank, -len(found[concern]))):
-        by_kind[concern.kind].append(concern)
+    by_kind: dict[str, list[tuple[Concern, list[str]]]] = {kind: [] for kind in KINDS}
+    for entry in found.items():
+        by_kind[entry[0].kind].append(entry)
+    most = len(found) if in_full else MAX_ITEMS
+    worst = [heapq.nsmallest(most, entries, _urgency) for entries in by_kind.values()]
     # The kinds take turns, so that a flood of one hides no other.
-    in_turn = [concern for turn in zip_longest(*by_kind.values()) for concern in turn if concern]
-    shown = set(in_turn if in_full else in_turn[:MAX_ITEMS])
+    shown = set([entry[0] for turn in zip_longest(*worst) for entry in turn if entry][:most])
     return pb.StatusReply(
-        items=(_item(c, found[c], in_full) for c in chain(*by_kind.values()) if c in shown),
+        items=(_item(*entry, in_full) for entry in paced(chain(*worst)) if entry[0] in shown),
         hosts_by_kind={
-            kind: len({name for concern in of_kind for name in found[concern]})
-            for kind, of_kind in by_kind.items()
+            kind: len({name for _, names in entries for name in names})
+            for kind, entries in by_kind.items()
         },
         items_left_out=len(found) - len(shown),
         hosts=len(hosts),
         silenced_alerts=sum(alert.silenced for own in alerts.values() for alert in own),
         catalogue_date=catalogue_date(),
     )
+
+
+def _urgency(entry: tuple[Concern, list[str]]) -> tuple[int, int]:
+    concern, hosts = entry
+    return concern.rank, -len(hosts)
 
 
 def _item(concern: Concern, hosts: list[str], in_full: bool) -> pb.StatusItem:

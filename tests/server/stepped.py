@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 from gpufleet_proto.agent_pb2 import Origin, ReportRequest
 from gpufleet_proto.fleet_pb2 import AcceptAlertRequest
-from gpufleet_server.alerts import agent_silent, listing
+from gpufleet_server.alerts import agent_silent, listing, stored
 from gpufleet_server.alerts.host_alerts import AlertContext
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.notify.registry import configured_channels
@@ -70,8 +70,7 @@ class SteppedServer:
 
     def alerts(self):
         """Return the open and ended alerts, oldest first."""
-        with self.database.reading() as connection:
-            return listing.listed(connection, 0)[::-1]
+        return list(stored.listed(self.database, 0))[::-1]
 
     def states(self):
         return [(alert.kind, alert.resolution or alert.state) for alert in self.alerts()]

@@ -1,8 +1,8 @@
-"""Listing alerts, and accepting one."""
+"""What open alerts are about, and accepting one."""
 
 from collections.abc import Collection
 
-from sqlalchemy import ColumnElement, Connection, or_, select
+from sqlalchemy import Connection, select
 
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import AcceptAlertRequest, Alert
@@ -10,46 +10,12 @@ from gpufleet_proto.verdicts_pb2 import Finding
 from gpufleet_server.alerts import baselines, gpu_fault
 from gpufleet_server.alerts.host_alerts import AlertContext, HostAlerts, OpenAlert
 from gpufleet_server.alerts.present_state import ACCEPTED
-from gpufleet_server.notify import silences
 from gpufleet_server.notify.alert_kinds import GPU_FAULT, GPU_MISSING, UPGRADE
 from gpufleet_server.store.tables import alerts
 
-_FEW_HOSTS = 100
 
-
-def listed(
-    connection: Connection,
-    ended_since: float | None = None,
-    host_ids: Collection[str] | None = None,
-) -> list[Alert]:
-    """Return the open alerts and those that ended since `ended_since`, newest first."""
-    wanted: list[ColumnElement[bool]] = [alerts.c.ended_at.is_(None)]
-    if ended_since is not None:
-        wanted.append(alerts.c.ended_at >= ended_since)
-    query = select(*alerts.c["host_id", "pending", "body"]).where(or_(*wanted))
-    if host_ids is not None and len(host_ids) <= _FEW_HOSTS:
-        query = query.where(alerts.c.host_id.in_(list(host_ids)))
-    matching, active_silences = [], silences.active(connection)
-    for host_id, pending, body in connection.execute(query.order_by(alerts.c.started_at.desc())):
-        if host_ids is None or host_id in host_ids:
-            matching.append(alert := Alert.FromString(body))
-            if pending and alert.kind == GPU_FAULT:
-                gpu_fault.drop_recovered(alert, pending)
-            if active_silences and alert.state == "firing":
-                alert.silenced = silences.is_silenced(alert, active_silences)
-    return matching
-
-
-def open_kinds(connection: Connection) -> dict[tuple[str, str], bool]:
-    """Return by host id and kind whether all open alerts are silenced, reading bodies if needed."""
-    if not silences.active(connection):
-        query = select(alerts.c.host_id, alerts.c.kind).where(alerts.c.ended_at.is_(None))
-        return dict.fromkeys(connection.execute(query), False)
-    silenced: dict[tuple[str, str], bool] = {}
-    for alert in listed(connection):
-        key = alert.host_id, alert.kind
-        silenced[key] = silenced.get(key, True) and alert.silenced
-    return silenced
+def alerted_hosts(connection: Connection) -> set[str]:
+    return set(connection.scalars(select(alerts.c.host_id).where(alerts.c.ended_at.is_(None))))
 
 
 def pending_by_host(connection: Connection, kind: str) -> dict[str, list[list[str]]]:

@@ -27,7 +27,7 @@ class AlertRecheck:
         """Recheck hosts for one time slice. A host that fails moves to the back of the queue."""
         if self._host_ids is None:
             with self._database.reading() as connection:
-                self._host_ids = deque(sorted({key for key, _ in listing.open_kinds(connection)}))
+                self._host_ids = deque(sorted(listing.alerted_hosts(connection)))
         stop_at = time.monotonic() + _SECONDS_AT_A_TIME
         while self._host_ids and time.monotonic() < stop_at:
             self._host_ids.rotate(-1)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from gpufleet._internal.progress import progress
 from gpufleet._internal.rpc import ask
 from gpufleet_cli.parsing.options import (
     FILE,
@@ -70,7 +71,9 @@ def command(
     if file_format == "xlsx":
         if not output:
             raise InputError("A workbook needs a file. Add --output NAME.xlsx.")
-        output.write_bytes(as_workbook(*_table(token, per, selection)))
+        with progress("Writing the workbook"):
+            content = as_workbook(*_table(token, per, selection))
+        output.write_bytes(content)
     elif file_format == "json":
         if per:
             raise InputError("--per is for CSV. JSON always has both hosts and verdicts.")
@@ -81,10 +84,12 @@ def command(
         else:
             print_json(hosts=hosts, verdicts=verdicts)
     else:
-        table = _table(token, per, selection)
-        if per in ("host", "gpu") and (output or prints_to_a_file()):
-            table = register_table.with_digits_kept(table)
-        write_csv(as_csv(*table), output)
+        with progress("Writing the table"):
+            table = _table(token, per, selection)
+            if per in ("host", "gpu") and (output or prints_to_a_file()):
+                table = register_table.with_digits_kept(table)
+            text = as_csv(*table)
+        write_csv(text, output)
 
 
 def _table(token: str | None, per: str | None, selection: _Filters) -> inventory.Table:

@@ -10,8 +10,7 @@ from gpufleet_cli.parsing.options import (
     stack_options,
     status_option,
 )
-from gpufleet_cli.render.fleet import show_hosts
-from gpufleet_cli.render.output import print_result
+from gpufleet_cli.render.output import print_json
 from gpufleet_proto.fleet_pb2 import Selection
 
 
@@ -24,4 +23,9 @@ from gpufleet_proto.fleet_pb2 import Selection
 def command(token: str | None, as_json: bool, **selection: Sequence[str]) -> None:
     """List the fleet's workstations, with their GPUs, driver and worst status."""
     hosts = ask(token, "ListHosts", Selection(**selection))
-    print_result(as_json, show_hosts, hosts=hosts)
+    if as_json:
+        print_json(hosts=hosts)
+    else:
+        from gpufleet_cli.render.hosts import show_hosts
+
+        show_hosts(hosts)

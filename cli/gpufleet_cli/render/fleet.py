@@ -1,68 +1,20 @@
-"""Hosts, alerts, silences and history."""
+"""Alerts, silences and history."""
 
 import shlex
 from collections.abc import Sequence
 
 from gpufleet_cli.render.console import Printer, plain, status
-from gpufleet_cli.render.output import ago, local_time
-from gpufleet_cli.render.verdicts import gpu_list, verdict_details, verdict_table
+from gpufleet_cli.render.output import local_time
+from gpufleet_cli.render.verdicts import verdict_details, verdict_table
 from gpufleet_compat.diff.alert_state import still_failing
 from gpufleet_compat.diff.changes import change_text, transaction_text
-from gpufleet_compat.model.status import rank
 from gpufleet_proto.facts_pb2 import Transaction
-from gpufleet_proto.fleet_pb2 import Alert, Comparison, HistoryEntry, HostSummary, Silence
+from gpufleet_proto.fleet_pb2 import Alert, Comparison, HistoryEntry, Silence
 from gpufleet_proto.text import counted
 from gpufleet_proto.verdicts_pb2 import Change, Verdict
 
 # With more firing alerts than this, only the table is printed.
 _MAX_ALERTS_IN_FULL = 5
-_DRIVER_MARKS = {
-    "end-of-life": " (end-of-life)",
-    "insecure": " (insecure)",
-    "unknown": " (unlisted)",
-}
-
-
-def show_hosts(hosts: Sequence[HostSummary]) -> None:
-    out = Printer()
-    if not hosts:
-        out.line("No host matches, or none has reported yet.")
-        return
-    out.table(
-        ["Status", "Host", "Groups", "GPUs", "Driver", "Environments", "Seen", "Note"],
-        (
-            [
-                status(host.status),
-                host.name,
-                ", ".join(host.groups),
-                gpu_list(host.gpus) or "none",
-                host.driver_version + _DRIVER_MARKS.get(host.driver_support.state, ""),
-                ", ".join(
-                    f"{host.environments[word]} {word}"
-                    for word in sorted(host.environments, key=rank)
-                )
-                or "none",
-                ago(host.last_seen) + ("" if host.presence == "online" else f" ({host.presence})"),
-                ", ".join(_notes(host)),
-            ]
-            for host in sorted(hosts, key=lambda host: rank(host.status))
-        ),
-        dispensable=["Groups"],
-    )
-    if marked := [host for host in hosts if host.driver_support.state in _DRIVER_MARKS]:
-        out.line(plain(f"Driver catalogue of {marked[0].driver_support.catalogue_date}.", "dim"))
-
-
-def _notes(host: HostSummary) -> list[str]:
-    unscanned = f"{counted(len(host.not_scanned), 'place')} not scanned"
-    faults = ", ".join(dict.fromkeys(fault.cause for fault in host.faults))
-    notes = {
-        faults: host.faults,
-        "simulated": host.system.simulated,
-        "next boot at risk": host.next_boot,
-        unscanned: host.not_scanned,
-    }
-    return [note for note, applies in notes.items() if applies]
 
 
 def show_alerts(alerts: Sequence[Alert]) -> None:

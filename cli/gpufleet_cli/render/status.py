@@ -26,12 +26,12 @@ def show_status(status: StatusReply, in_full: bool) -> None:
     rows = sum(-(-cell_len(line) // width) for line in (headline, *summaries, *steps, footnote))
     if sys.stdout.isatty() and not in_full and rows >= height:
         summaries = [_cut(summary, width) for summary in summaries]
-    click.secho(headline, bold=True)
+    lines = [click.style(headline, bold=True)]
     for item, label, summary, step in zip(status.items, labels, summaries, steps, strict=True):
         colour = _COLOURS.get(item.kind, "yellow")
-        click.echo(click.style(printable(label), colour, bold=True) + summary[len(label) :])
-        click.echo(_with_commands(step))
-    click.echo(_with_commands(printable(footnote)))
+        lines.append(click.style(printable(label), colour, bold=True) + summary[len(label) :])
+        lines.append(_with_commands(step))
+    click.echo("\n".join([*lines, _with_commands(printable(footnote))]))
 
 
 def _cut(line: str, width: int) -> str:

@@ -1,17 +1,17 @@
 """Prints verdicts: a summary table, then what is wrong and how to fix it."""
 
 import os
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from itertools import islice
 
 from gpufleet_cli.render.console import Printer, plain, status
+from gpufleet_cli.render.gpus import count_names, gpu_list
 from gpufleet_cli.render.output import ago
 from gpufleet_common.gpu_packages import ANY_TITLE
 from gpufleet_compat.addon import addon_of
-from gpufleet_compat.host_gpu import HostGpu, capability_of, name_of, short_model
+from gpufleet_compat.host_gpu import HostGpu, short_model
 from gpufleet_compat.model.status import WORKING, rank
-from gpufleet_proto.facts_pb2 import Gpu, Snapshot
+from gpufleet_proto.facts_pb2 import Snapshot
 from gpufleet_proto.images import name_and_path_in
 from gpufleet_proto.text import counted
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
@@ -134,15 +134,6 @@ def show_log_findings(findings: Sequence[Finding]) -> None:
             out.line()
 
 
-def gpu_list(gpus: Iterable[Gpu], *, with_capability: bool = False) -> str:
-    def label(gpu: Gpu) -> str:
-        capability = capability_of(gpu) if with_capability else None
-        name = short_model(name_of(gpu))
-        return f"{name} (compute capability {capability})" if capability else name
-
-    return _count_names(map(label, gpus))
-
-
 def verdict_table(out: Printer, verdicts: Sequence[Verdict], *, with_host: bool = False) -> None:
     in_environments = [verdict for verdict in verdicts if verdict.environment]
     several_owners = with_host or len({verdict.owner for verdict in in_environments}) > 1
@@ -237,15 +228,9 @@ def _grouped(verdicts: Sequence[Verdict]) -> list[tuple[Verdict, str]]:
         stack = (verdict.host, verdict.environment, verdict.framework, verdict.gpu)
         groups.setdefault((*stack, verdict.status, verdict.was, _why(verdict)), []).append(verdict)
     return [
-        (group[0], _count_names(short_model(verdict.gpu) for verdict in group if verdict.gpu))
+        (group[0], count_names(short_model(verdict.gpu) for verdict in group if verdict.gpu))
         for group in groups.values()
     ]
-
-
-def _count_names(names: Iterable[str]) -> str:
-    return ", ".join(
-        name if count == 1 else f"{count} x {name}" for name, count in Counter(names).items()
-    )
 
 
 def _framework(verdict: Verdict) -> str:

@@ -4,6 +4,7 @@ import copy
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from gpufleet_compat.host_gpu import HostGpu, capability_of, id_of, name_of
@@ -52,7 +53,7 @@ class HostView:
         snapshot, row = stored.report.snapshot, entry.row
         self.entry, self.id, self.label = entry, row.id, row.label
         self.sort_key = natural_key(row.label)
-        self.groups, self.changed_at = groups, stored.taken_at
+        self.groups, self.changed_at = _shared(tuple(groups)), stored.taken_at
         self._privacy = privacy
         self.verdicts = HostVerdicts(cache, stored.id, loaded.verdicts)
         self.users = frozenset(
@@ -66,7 +67,7 @@ class HostView:
             Card(g.uuid or id_of(g), id_of(g), name_of(g), capability_of(g) or "", g.memory_bytes)
             for g in snapshot.gpus
         ]
-        self.gpu_names = tuple(card.name for card in self.cards)
+        self.gpu_names = _shared(tuple(card.name for card in self.cards))
         listed = self.verdicts.listed
         self._status = min((s.status for judged in listed for s in judged.stack.worst), key=rank)
         self.environments = [
@@ -213,6 +214,12 @@ class HostView:
         """Yield `of` each environment, with one query for all."""
         source = self.verdicts.bare.stack.source
         return map(self.of, environments, source.serialised(one.stack for one in environments))
+
+
+@lru_cache(maxsize=1024)
+def _shared(names: tuple[str, ...]) -> tuple[str, ...]:
+    """Return one copy for all hosts. A pass over the fleet mostly waits for memory."""
+    return names
 
 
 def _other_kernel(facts: Snapshot) -> str:

@@ -84,7 +84,7 @@ class Register:
     def __init__(self, fleet: Fleet, *, with_retired: bool) -> None:
         self._fleet, views = fleet, fleet.hosts()
         self._users = fleet.users()
-        self._hosts = {view.row.id: self._in_fleet(view) for view in paced(views)}
+        self._hosts = {view.row.id: self._in_fleet(view) for view in paced(views, "Read {} hosts")}
         with fleet.database.read_snapshot() as connection:
             self._stays = placements.by_uuid(connection)
             self._columns = own_columns.by_subject(connection)
@@ -106,7 +106,7 @@ class Register:
     def hosts(self) -> Iterator[pb.RegisteredHost]:
         cards: dict[str, list[pb.RegisteredGpu]] = {}
         held: dict[str, list[Stay]] = {}
-        for uuid, stays in paced(self._stays.items()):
+        for uuid, stays in paced(self._stays.items(), "Read {} cards"):
             history = self._history(stays)
             for stay in self._last_places(stays, history):
                 if not stay.ended_at:

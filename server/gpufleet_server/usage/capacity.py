@@ -56,9 +56,8 @@ def stays(counted: Iterable[Host], start: float, end: float, now: float) -> Iter
         for card, model, since, until in host.cards:
             stay = Stay(max(since, first), min(until or last, last), host_id, model)
             # A PCI address names a card only within its host.
-            by_card.setdefault(card if card.startswith("GPU-") else (host_id, card), []).append(
-                stay
-            )
+            key = card if card.startswith("GPU-") else (host_id, card)
+            by_card.setdefault(key, []).append(stay)
     for claims in by_card.values():
         for since, until, host_id, model in claims if len(claims) == 1 else _in_turn(claims):
             if (since := max(since, start)) < (until := min(until, end)):

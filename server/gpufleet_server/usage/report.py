@@ -2,6 +2,7 @@
 
 import time
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
@@ -65,7 +66,9 @@ class Report:
             if oldest > first:
                 first, self._reply.counted_since = oldest, str(date_of(oldest))
             stays = capacity.stays(counted, first * DAY, (last + 1) * DAY, now)
-            self._stays = [stay for stay in paced(stays) if wanted.has(stay.host_id, stay.model)]
+            self._stays = list(paced(stays))
+            if wanted.series is not None:
+                self._stays = [s for s in self._stays if wanted.has(s.host_id, s.model)]
             # Days with no sums add nothing, and let longer blocks serve.
             end = usage_sums.start_of(last, SPANS[0]) + SPANS[0] - 1 if last >= newest else last
             blocks = list(usage_sums.blocks(first, end))
@@ -99,17 +102,22 @@ class Report:
     def _take(self, rows: Iterable[Any]) -> None:
         simulated = {host.id for host in self._hosts.values() if host.simulated}
         shown = cache(self._wanted.shown)
-        for host_id, model, user, busy, held, free, joules, unmetered in paced(rows):
+        by_cards, by_user = defaultdict[Any, list[Any]](list), defaultdict[str, list[Any]](list)
+        for host_id, model, user, busy, held, free, joules, unmetered in paced(
+            rows, "Read {} sums"
+        ):
             sums = busy, held, free, joules, unmetered, 0, host_id in simulated
-            add_to(self._by_cards, (host_id, model), sums)
+            by_cards[host_id, model].append(sums)
             if user:
-                add_to(self._by_user, shown(user), sums)
+                by_user[shown(user)].append(sums)
+        self._by_cards = {key: _total(parts) for key, parts in paced(by_cards.items())}
+        self._by_user = {user: _total(parts) for user, parts in by_user.items()}
         if self._wanted.users:
             return
-        present: dict[tuple[str, str], _Sums] = {}
+        present = defaultdict[tuple[str, str], float](float)
         for since, until, host_id, model in self._stays:
-            add_to(present, (host_id, model), [until - since])
-        for key, (seconds,) in present.items():
+            present[host_id, model] += until - since
+        for key, seconds in present.items():
             row = self._by_cards.setdefault(key, [*_NOTHING[:-1], key[0] in simulated])
             row[-2] = _unobserved(seconds, row)
 
@@ -209,7 +217,7 @@ def _models(models: set[str], typed: str) -> list[str]:
 
 
 def _total(rows: Iterable[_Sums]) -> _Sums:
-    return [sum(column) for column in zip(_NOTHING, *rows, strict=True)]
+    return list(map(sum, zip(_NOTHING, *rows, strict=True)))
 
 
 def _unobserved(seconds: float, sums: Sequence[float]) -> float:

@@ -54,6 +54,8 @@ def choices_among(hosts: Sequence[HostView]) -> dict[str, list[str]]:
     return {
         # "=" asks for that model alone: an RTX 3060 is not an RTX 3060 Ti.
         "gpus": sorted({f"={short_model(name)}" for name in names}, key=natural_key),
-        "groups": sorted({group for host in hosts for group in host.groups}, key=natural_key),
+        "groups": sorted(
+            {group for own in {host.groups for host in hosts} for group in own}, key=natural_key
+        ),
         "owners": sorted(owners, key=natural_key) if len(owners) <= _MAX_SUGGESTED_OWNERS else [],
     }

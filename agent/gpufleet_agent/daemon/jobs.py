@@ -5,6 +5,7 @@ those that started it, and no other job gets the time for which it was busy ther
 """
 
 import math
+import sys
 import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
@@ -48,7 +49,9 @@ class _Followed:
     def is_alive(self) -> bool:
         """Return False once it has ended, even if it is a zombie or another has its id."""
         with suppress(OSError, psutil.Error):
-            return self.process.is_running() and self.process.status() != psutil.STATUS_ZOMBIE
+            # Windows has no zombies, and lists every process to tell the status of one.
+            is_zombie = sys.platform != "win32" and self.process.status() == psutil.STATUS_ZOMBIE
+            return self.process.is_running() and not is_zombie
         return False
 
     def sample(self) -> None:

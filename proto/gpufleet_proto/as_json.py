@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from itertools import islice
 from typing import Any
 
 from google.protobuf.message import Message
@@ -11,7 +10,6 @@ from google.protobuf.message_factory import GetMessageClass
 
 # `from` is a keyword in Python, so the fields have other names.
 _RENAMED = {"gpufleet.v1.Change.before": "from", "gpufleet.v1.Change.after": "to"}
-_ITEMS_PER_PIECE = 100
 
 _Convert = Callable[[Any], Any]
 
@@ -31,30 +29,36 @@ def as_json(message: Message) -> dict[str, Any]:
 
 def as_plain(value: Any) -> Any:
     """Return messages, alone or in lists and dictionaries, as the values that JSON has."""
-    if value is None or isinstance(value, str | int | float):
-        return value
     if isinstance(value, Message):
         return as_json(value)
+    if value is None or isinstance(value, (str, int, float)):
+        return value
     if isinstance(value, Mapping):
         return {key: as_plain(item) for key, item in value.items()}
     return list(map(as_plain, value)) if isinstance(value, Iterable) else value
 
 
-def json_pieces(content: Mapping[str, object]) -> Iterator[str]:
+_ENCODER = json.JSONEncoder(default=as_plain, check_circular=False)
+
+
+def json_line(value: object) -> str:
+    return _ENCODER.encode(value)
+
+
+def json_pieces(
+    content: Mapping[str, object], encode_item: Callable[[Any], str] = json_line
+) -> Iterator[str]:
     """Yield one line of JSON in pieces, so that a long list is never converted all at once."""
-    encode = json.JSONEncoder(default=as_plain, check_circular=False).encode
     yield "{"
     for position, (key, value) in enumerate(content.items()):
-        yield f"{', ' * bool(position)}{encode(key)}: "
-        if isinstance(value, str) or not isinstance(value, Sequence):
-            yield encode(value)
-            continue
-        yield "["
-        items, comma = iter(value), ""
-        while batch := list(islice(items, _ITEMS_PER_PIECE)):
-            yield comma + encode(batch)[1:-1]
-            comma = ", "
-        yield "]"
+        yield f"{', ' if position else ''}{json_line(key)}: "
+        if isinstance(value, Sequence) and not isinstance(value, str):
+            yield "["
+            for index, item in enumerate(value):
+                yield f", {encode_item(item)}" if index else encode_item(item)
+            yield "]"
+        else:
+            yield json_line(value)
     yield "}\n"
 
 

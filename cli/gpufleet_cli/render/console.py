@@ -26,7 +26,9 @@ _MAX_WRAPPED_ROWS = 300
 class Printer:
     def __init__(self) -> None:
         # In a pipe nothing is wrapped, so that each line can be searched for whole.
-        self._console = Console(width=None if sys.stdout.isatty() else 10_000, highlight=False, emoji=False)
+        self._console = Console(
+            width=None if sys.stdout.isatty() else 10_000, highlight=False, emoji=False
+        )
 
     def line(self, *parts: str | Text, indent: int = 0) -> None:
         text = Text.assemble(*map(_as_text, parts))

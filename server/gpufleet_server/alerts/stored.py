@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from functools import partial
 
-from sqlalchemy import bindparam, or_, select
+from sqlalchemy import ColumnElement, bindparam, or_, select
 
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_server.alerts import gpu_fault
@@ -33,7 +33,7 @@ def listed(
     with_open: bool = True,
 ) -> Alerts:
     """Return the open alerts and those that ended since `ended_since`, newest first."""
-    states = [alerts.c.ended_at.is_(None)] if with_open else []
+    states: list[ColumnElement[bool]] = [alerts.c.ended_at.is_(None)] if with_open else []
     if ended_since is not None:
         states.append(alerts.c.ended_at >= ended_since)
     query = select(alerts.c.id, alerts.c.host_id).where(or_(*states))

@@ -27,13 +27,15 @@ class CachedRow:
     __slots__ = ("row", "uses")
 
     def __init__(self, row: HostRow) -> None:
-        self.row: HostRow = row
+        self.row: HostRow = row._replace(last_running={})
         self.update(row)
 
     def update(self, row: HostRow) -> None:
-        # The labels change only with the Snapshot. Sharing their paths halves a row's memory.
-        labels, runs = self.row.environment_labels, row.last_running
-        runs = {path: runs[path] for path in labels if path in runs}
+        # The labels change only with the Snapshot. Sharing their paths saves memory.
+        labels, known = self.row.environment_labels, self.row.last_running
+        runs = {path: row.last_running[path] for path in labels if path in row.last_running}
+        # Equal times stay one object, which callers can compare by identity.
+        runs = known if runs == known else runs
         self.row = row._replace(environment_labels=labels, last_running=runs)
         # Parsed as each row changes, so that `find` need not parse every host's readings.
         self.uses = gpu_usage(row.readings)

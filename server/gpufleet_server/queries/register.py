@@ -1,14 +1,15 @@
 """The register: what the lab owns, where each card is, and where it has been."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from sqlalchemy import select
 
 from gpufleet_compat.host_gpu import capability_of, name_of
 from gpufleet_proto import fleet_pb2 as pb
-from gpufleet_proto.facts_pb2 import Gpu, GpuReading, Snapshot
+from gpufleet_proto.facts_pb2 import Gpu, GpuReading
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.filters import Filter
 from gpufleet_server.fleet.host import HostView, natural_key
@@ -25,10 +26,13 @@ _NAMES_A_PERSON = re.compile(
 
 
 class _Host(NamedTuple):
+    """Its messages are parsed at each use, since those of a whole fleet take far more memory."""
+
     row: HostRow
-    facts: Snapshot
     state: str
-    readings: list[GpuReading]
+    # Gives its `system` and `gpus`.
+    facts: Callable[[], pb.HostSummary]
+    readings: Callable[[], list[GpuReading]] = list
 
     @property
     def name(self) -> str:
@@ -92,35 +96,34 @@ class Register:
             self._retired = {row.id: row for row in connection.execute(query)}
             for row in sorted(self._retired.values(), key=lambda row: natural_key(row.name)):
                 if with_retired and row.snapshot_id:
-                    facts = snapshots.load_without_environments(
-                        connection, row.snapshot_id
-                    ).snapshot
-                    fleet.privacy.hidden(facts.host, self._users)
-                    self._hosts[row.id] = _Host(row, facts, RETIRED, [])
+                    report = snapshots.load_without_environments(connection, row.snapshot_id)
+                    system = fleet.privacy.hidden(report.snapshot.host, self._users)
+                    facts = pb.HostSummary(system=system, gpus=report.snapshot.gpus)
+                    parse = partial(pb.HostSummary.FromString, facts.SerializeToString())
+                    self._hosts[row.id] = _Host(row, RETIRED, parse)
 
     def _in_fleet(self, view: HostView) -> _Host:
         state = self._fleet.presence(view.row)
-        readings = view.readings() if state == "online" else []
-        return _Host(view.row, view.host_facts(), state, readings)
+        return _Host(view.row, state, view.summary, view.readings if state == "online" else list)
 
     def hosts(self) -> Iterator[pb.RegisteredHost]:
-        cards: dict[str, list[pb.RegisteredGpu]] = {}
+        cards: dict[str, list[tuple[str, Stay]]] = {}
         held: dict[str, list[Stay]] = {}
         for uuid, stays in paced(self._stays.items(), "Read {} cards"):
-            history = self._history(stays)
-            for stay in self._last_places(stays, history):
+            for stay in self._last_places(stays, self._history(stays)):
                 if not stay.ended_at:
                     held.setdefault(stay.host_id, []).append(stay)
                 if stay.host_id in self._hosts:
-                    cards.setdefault(stay.host_id, []).append(self._card(uuid, stay, history))
+                    cards.setdefault(stay.host_id, []).append((uuid, stay))
         for host_id, host in self._hosts.items():
-            gpus = [*cards.get(host_id, ()), *self._without_history(host, held.get(host_id, []))]
+            gpus = [self._card(uuid, stay) for uuid, stay in cards.get(host_id, ())]
+            gpus += self._without_history(host, held.get(host_id, []))
             entry = pb.RegisteredHost(
                 id=host_id,
                 name=host.name,
                 state=host.state,
                 last_seen=int(host.row.last_seen),
-                system=host.facts.host,
+                system=host.facts().system,
                 columns=self.shown(self._columns.get(own_columns.of_host(host_id), {})),
                 gpus=sorted(gpus, key=lambda gpu: (gpu.state == REMOVED, gpu.facts.pci_address)),
             )
@@ -149,7 +152,7 @@ class Register:
         if stay.ended_at or not (row := self._row(stay)):
             return stay.ended_at or stay.started_at
         host = self._hosts.get(stay.host_id)
-        gpus = host.facts.gpus if host else [stay.card]
+        gpus = host.facts().gpus if host else [stay.card]
         is_listed = any(gpu.uuid == stay.card.uuid and gpu.listed_by_nvml for gpu in gpus)
         return float(row.last_seen if is_listed else stay.started_at)
 
@@ -189,7 +192,8 @@ class Register:
         now = [stay for stay, at in zip(stays, history, strict=True) if not at.HasField("until")]
         return now or [stays[-1]._replace(ended_at=history[-1].until)]
 
-    def _card(self, uuid: str, stay: Stay, history: list[pb.Placement]) -> pb.RegisteredGpu:
+    def _card(self, uuid: str, stay: Stay) -> pb.RegisteredGpu:
+        history = self._history(self._stays[uuid])
         host, card = self._hosts[stay.host_id], stay.card
         for earlier in self._stays[uuid]:
             card = placements.with_known_serial(card, earlier.card)
@@ -199,16 +203,16 @@ class Register:
         if stay.ended_at:
             gpu.state = REMOVED
             return gpu
-        if any(now.lost and placements.could_be(now, card) for now in host.facts.gpus):
+        if any(now.lost and placements.could_be(now, card) for now in host.facts().gpus):
             gpu.state = "lost"
-        for reading in host.readings:
+        for reading in host.readings():
             if reading.uuid == uuid and reading.pcie_width:
                 gpu.pcie_generation, gpu.pcie_width = reading.pcie_generation, reading.pcie_width
         return gpu
 
     def _without_history(self, host: _Host, held: list[Stay]) -> Iterator[pb.RegisteredGpu]:
         """Yield the cards that no driver has named here, such as one given to a virtual machine."""
-        for gpu in host.facts.gpus:
+        for gpu in host.facts().gpus:
             stays = self._stays.get(gpu.uuid, []) if gpu.uuid else held
             if not any(
                 stay.host_id == host.row.id and placements.could_be(gpu, stay.card)

@@ -1,8 +1,9 @@
 """What needs attention on one host. Whatever an alert or a fault explains is not said again."""
 
+import math
 import shlex
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from functools import lru_cache
 from typing import NamedTuple
@@ -53,8 +54,16 @@ class _Circumstances(NamedTuple):
     today: date
 
 
+class _Known(NamedTuple):
+    concerns: list[Concern]
+    circumstances: _Circumstances
+    # The times that gave `in_use`, and the oldest of those in it.
+    last_running: Mapping[str, int]
+    oldest_run: float
+
+
 # A HostView is replaced when its facts change.
-_known: WeakKeyDictionary[HostView, tuple[tuple[object, ...], list[Concern]]] = WeakKeyDictionary()
+_known: WeakKeyDictionary[HostView, _Known] = WeakKeyDictionary()
 
 
 def of_hosts(
@@ -63,14 +72,21 @@ def of_hosts(
     """Yield each host's concerns. They are worked out again only if its circumstances differ."""
     recently, today = time.time() - IN_USE_SECONDS, date.today()
     for host in paced(hosts, "Looked at {} hosts"):
-        row = host.entry.row
+        row, known = host.entry.row, _known.get(host)
         runs = row.last_running
-        in_use = [path for path in host.failing if runs.get(path, 0) >= recently] if runs else []
+        if known and known.last_running is runs and known.oldest_run >= recently:
+            in_use = known.circumstances.in_use
+        else:
+            in_use = [path for path in host.failing if runs.get(path, 0) >= recently]
         is_silent = fleet.presence(row) == "silent"
         now = outlines.get(host, ()), in_use, is_silent, row.agent_version, today
-        if not (known := _known.get(host)) or known[0] != now:
-            known = _known[host] = now, list(dict.fromkeys(_of_host(host, _Circumstances(*now))))
-        yield host, known[1]
+        is_same = known and known.circumstances == now
+        if not (known and is_same and known.last_running is runs):
+            new = _Circumstances(*now)
+            own = known.concerns if known and is_same else [*dict.fromkeys(_of_host(host, new))]
+            oldest = min(map(runs.__getitem__, in_use), default=math.inf)
+            known = _known[host] = _Known(own, new, runs, oldest)
+        yield host, known.concerns
 
 
 def _of_host(host: HostView, now: _Circumstances) -> Iterator[Concern]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from contextlib import suppress
 from functools import partial
@@ -44,9 +44,13 @@ class StreamingContainer(WSGIContainer):
         stream, reply = connection.stream, _Reply()
         # A scrape that timed out still prepares the text for the next.
         work = Work(lambda: request.path == "/metrics" or not stream.closed())
-        run = partial(asyncio.get_running_loop().run_in_executor, self.executor, work.context().run)
+        loop, context = asyncio.get_running_loop(), work.context()
+
+        def run(step: Callable[[], bytes]) -> Awaitable[bytes]:
+            return loop.run_in_executor(self.executor, context.run, step)
+
         try:
-            piece = await run(reply.begin, self.wsgi_application, self.environ(request))
+            piece = await run(partial(reply.begin, self.wsgi_application, self.environ(request)))
             sent = connection.write_headers(reply.start_line, reply.headers, piece)
             while not reply.is_complete:
                 await asyncio.wait_for(sent, self._seconds_per_piece)

@@ -52,7 +52,7 @@ def _listed(fleet: Fleet, every_host: Sequence[HostView]) -> dict[str, Any]:
     matches = search.hosts(listings.host_matches(fleet, hosts, wanted))
     presences = {match.host: fleet.presence(match.host.row) for match in matches}
     loud = {host for host, own in open_alerts.items() if not all(one.silenced for one in own)}
-    ranks = {status: rank(status) for status in WORST_FIRST}
+    ranks: dict[str, int] = {status: rank(status) for status in WORST_FIRST}
 
     def urgency(match: HostMatch) -> tuple[bool, bool, int]:
         is_quiet = match.host not in loud and presences[match.host] != "silent"

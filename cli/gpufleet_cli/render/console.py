@@ -31,15 +31,20 @@ class Printer:
         )
 
     def line(self, *parts: str | Text, indent: int = 0) -> None:
+        if not self._console.is_terminal:
+            # Rich is slow for each line, and has nothing to add here.
+            texts = (part.plain if isinstance(part, Text) else printable(part) for part in parts)
+            print(" " * indent + "".join(texts))
+            return
         text = Text.assemble(*map(_as_text, parts))
-        if self._console.is_terminal and indent:
-            self._console.print(Padding(text, (0, 0, 0, indent), expand=False))
-        else:
-            self._console.print(Text(" " * indent) + text)
+        self._console.print(Padding(text, (0, 0, 0, indent), expand=False) if indent else text)
 
     def command(self, command: str, indent: int) -> None:
         """Print a shell command unwrapped, so that it can be pasted."""
-        self._console.print(plain(" " * indent + command, "bold"), soft_wrap=True)
+        if self._console.is_terminal:
+            self._console.print(plain(" " * indent + command, "bold"), soft_wrap=True)
+        else:
+            self.line(command, indent=indent)
 
     def table(
         self,

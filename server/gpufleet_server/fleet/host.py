@@ -210,11 +210,6 @@ class HostView:
     ) -> list[Verdict]:
         return list(map(self.hidden, _add_labels(self.row, judged.verdicts(serialised))))
 
-    def of_each(self, environments: Sequence[EnvironmentVerdicts]) -> Iterator[list[Verdict]]:
-        """Yield `of` each environment, with one query for all."""
-        source = self.verdicts.bare.stack.source
-        return map(self.of, environments, source.serialised(one.stack for one in environments))
-
 
 @lru_cache(maxsize=1024)
 def _shared(names: tuple[str, ...]) -> tuple[str, ...]:

@@ -134,13 +134,16 @@ class AgentService:
                 missing_digests=missing,
             )
 
-    @for_roles("agent")
-    def Heartbeat(self, request: pb.HeartbeatRequest, caller: Caller) -> pb.HeartbeatReply:
-        record_heartbeat()
-        heartbeats.check_limits(request)
-        gpus = {reading.uuid for reading in request.readings}
-        host, identity = host_identity.resolve_host(self.database, caller, request.origin, gpus)
-        is_wanted = self.heartbeats.take(host, request)
+    def Heartbeat(
+        self, request: pb.HeartbeatRequest, context: grpc.ServicerContext
+    ) -> pb.HeartbeatReply:
+        with self.guard.admitting(context, "Heartbeat", ("agent",), request) as caller:
+            record_heartbeat()
+            self.queue.heartbeat_delay.note(context.time_remaining())
+            heartbeats.check_limits(request)
+            gpus = {reading.uuid for reading in request.readings}
+            host, identity = host_identity.resolve_host(self.database, caller, request.origin, gpus)
+            is_wanted = self.heartbeats.take(host, request)
         return pb.HeartbeatReply(
             report_wanted=is_wanted,
             identity=identity,

@@ -14,6 +14,7 @@ from typing import NamedTuple, NoReturn
 
 import grpc
 
+from gpufleet_server.rpc.heartbeat_delay import HeartbeatDelay
 from gpufleet_server.rpc.rate_limits import OverLimitError
 from gpufleet_server.store import hosts
 from gpufleet_server.store.credentials import Caller
@@ -47,6 +48,7 @@ class ReportQueue:
         self._large = threading.Semaphore()
         self._senders: set[int] = set()
         self._lock = threading.Lock()
+        self.heartbeat_delay = HeartbeatDelay()
 
     @contextmanager
     def turn(
@@ -82,6 +84,7 @@ class ReportQueue:
                 take_large_slot()
             else:
                 take(at_work, self._at_work, WAITING_UNTIL_SECONDS_LEFT)
+            self.heartbeat_delay.wait_while_late()
             yield Turn(report, take_large_slot)
 
     def _refuse(self, host: HostRow) -> NoReturn:

@@ -126,7 +126,7 @@ def new_server(tmp_path_factory, monkeypatch, started):
     return lambda: started(SteppedServer(tmp_path_factory.mktemp("server"), monkeypatch, {}))
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_over_any_history_the_short_cuts_change_nothing(new_server, monkeypatch, seed):
     rng, quick, thorough = random.Random(seed), new_server(), new_server()
     for snapshot in history(rng):

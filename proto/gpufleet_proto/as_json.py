@@ -45,7 +45,9 @@ def json_line(value: object) -> str:
     return _ENCODER.encode(value)
 
 
-def json_pieces(content: Mapping[str, object]) -> Iterator[str]:
+def json_pieces(
+    content: Mapping[str, object], encode_item: Callable[[Any], str] = json_line
+) -> Iterator[str]:
     """Yield one line of JSON in pieces, so that a long list is never converted all at once."""
     yield "{"
     for position, (key, value) in enumerate(content.items()):
@@ -53,7 +55,7 @@ def json_pieces(content: Mapping[str, object]) -> Iterator[str]:
         if isinstance(value, Sequence) and not isinstance(value, str):
             yield "["
             for index, item in enumerate(value):
-                yield f", {json_line(item)}" if index else json_line(item)
+                yield f", {encode_item(item)}" if index else encode_item(item)
             yield "]"
         else:
             yield json_line(value)

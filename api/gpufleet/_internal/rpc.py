@@ -32,29 +32,46 @@ _POLL_SECONDS = 0.5
 _POLL_TIMEOUT_SECONDS = 2
 _METHODS = DESCRIPTOR.services_by_name["FleetService"].methods_by_name
 
+_Convert = Callable[[Any], Any]
+
+
+def _same(reply: Any) -> Any:
+    return reply
+
 
 def login_file() -> Path:
     return config_dir() / "token"
 
 
-def ask(token_text: str | None, method: str, request: Message) -> list[Any]:
+def ask(
+    token_text: str | None, method: str, request: Message, convert: _Convert = _same
+) -> list[Any]:
     """Make a call for a command: show its progress, and end it if no one would read the answer."""
     with progress("Waiting for the server") as work:
         work.is_wanted = _is_output_read
-        return call(token_text, method, request, work)
+        return call(token_text, method, request, work, convert)
 
 
 def call(
-    token_text: str | None, method: str, request: Message, work: Work | None = None
+    token_text: str | None,
+    method: str,
+    request: Message,
+    work: Work | None = None,
+    convert: _Convert = _same,
 ) -> list[Any]:
-    """Call a FleetService method, and return its replies: one, or all that it streams."""
+    """Call a FleetService method, and return its replies: one, or all that it streams.
+
+    Each goes through `convert` as it arrives, while the server makes the next.
+    """
     token = decode_token(token_text or _saved_token())
     metadata = (*auth_metadata(token), (CALL_ID, os.urandom(8).hex()))
     described = _METHODS[method]
     # Closing the connection, as after Ctrl-C, cancels the call.
     with closing(ServerConnection(token)) as connection, connection.calling() as channel:
         stub = FleetServiceStub(channel)
-        follow = partial(_followed, partial(stub.Progress, metadata=metadata), work or Work())
+        follow = partial(
+            _followed, partial(stub.Progress, metadata=metadata), work or Work(), convert
+        )
         if not described.server_streaming:
             future = getattr(stub, method).future(request, metadata=metadata)
             return follow(future, lambda: [future.result()])
@@ -74,6 +91,7 @@ def call(
 def _followed(
     ask_progress: Callable[..., ProgressReply],
     work: Work,
+    convert: _Convert,
     running: Any,
     receive: Callable[[], Iterable[Any]],
 ) -> list[Any]:
@@ -82,7 +100,7 @@ def _followed(
     watch = _Watch(running, ask_progress, replies, work)
     watch.start()
     try:
-        replies.extend(receive())
+        replies.extend(map(convert, receive()))
     except (grpc.RpcError, grpc.FutureCancelledError):
         if watch.failure:
             raise watch.failure from None

@@ -9,8 +9,9 @@ from gpufleet_cli.parsing.options import (
     stack_options,
     status_option,
 )
-from gpufleet_cli.render.output import print_json
+from gpufleet_cli.render.output import print_json_list
 from gpufleet_cli.render.verdicts import show_fleet_verdicts
+from gpufleet_proto.as_json import json_line
 from gpufleet_proto.fleet_pb2 import Selection
 
 
@@ -24,8 +25,8 @@ def command(token: str | None, as_json: bool, **selection: Sequence[str]) -> Non
 
     Narrowed by any filter, it also gives each one's evidence and fix.
     """
-    verdicts = ask(token, "ListVerdicts", Selection(**selection))
+    request = Selection(**selection)
     if as_json:
-        print_json(verdicts=verdicts)
+        print_json_list("verdicts", ask(token, "ListVerdicts", request, json_line))
     else:
-        show_fleet_verdicts(verdicts, in_full=any(selection.values()))
+        show_fleet_verdicts(ask(token, "ListVerdicts", request), in_full=any(selection.values()))

@@ -10,7 +10,9 @@ from gpufleet_cli.parsing.options import (
     stack_options,
     status_option,
 )
-from gpufleet_cli.render.output import print_json
+from gpufleet_cli.render.hosts import show_hosts
+from gpufleet_cli.render.output import print_json_list
+from gpufleet_proto.as_json import json_line
 from gpufleet_proto.fleet_pb2 import Selection
 
 
@@ -22,10 +24,8 @@ from gpufleet_proto.fleet_pb2 import Selection
 @client_options
 def command(token: str | None, as_json: bool, **selection: Sequence[str]) -> None:
     """List the fleet's workstations, with their GPUs, driver and worst status."""
-    hosts = ask(token, "ListHosts", Selection(**selection))
+    request = Selection(**selection)
     if as_json:
-        print_json(hosts=hosts)
+        print_json_list("hosts", ask(token, "ListHosts", request, json_line))
     else:
-        from gpufleet_cli.render.hosts import show_hosts
-
-        show_hosts(hosts)
+        show_hosts(ask(token, "ListHosts", request))

@@ -21,8 +21,20 @@ def json_output(**content: object) -> Iterable[str]:
 
 
 def print_json(**content: object) -> None:
+    _write(json_output(**content))
+
+
+def print_json_list(key: str, lines: list[str]) -> None:
+    """Print a list whose items `json_line` has converted, as they came from the server."""
+    if len(lines) > _MAX_INDENTED:
+        _write(json_pieces({key: lines}, str))
+    else:
+        print_json(**{key: list(map(json.loads, lines))})
+
+
+def _write(pieces: Iterable[str]) -> None:
     # click.echo would search it all for colour codes.
-    sys.stdout.writelines(json_output(**content))
+    sys.stdout.writelines(pieces)
     sys.stdout.flush()
 
 

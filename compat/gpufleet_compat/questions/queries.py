@@ -26,7 +26,10 @@ def history(
     ask: Ask, selection: pb.Selection, since: int | None, limit: int
 ) -> list[pb.HistoryEntry]:
     request = pb.HistoryRequest(selection=selection, since=since, limit=limit)
-    return sorted(ask("History", request), key=lambda entry: -entry.time)
+    entries = ask("History", request)
+    # In place: for /api/v1, they are in a file.
+    entries.sort(key=lambda entry: -entry.time)
+    return entries
 
 
 def compare(

@@ -13,13 +13,9 @@ from gpufleet_server.alerts import listing
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.filters import Filter
 from gpufleet_server.fleet.host import HostView, ShownEnvironment, with_host_labels
-from gpufleet_server.queries.alerts import check_silence as check_silence
-from gpufleet_server.queries.alerts import selected
 from gpufleet_server.runtime.lazy_list import LazyList
 from gpufleet_server.runtime.pacing import paced
 from gpufleet_server.verdict_cache.summaries import Summaries, VerdictSummary
-
-alerts = selected
 
 
 class HostMatch(NamedTuple):

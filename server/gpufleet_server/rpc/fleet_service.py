@@ -16,12 +16,13 @@ from gpufleet_server.alerts.host_alerts import AlertContext
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.notify import silences
 from gpufleet_server.notify.channel import DeliveryError
-from gpufleet_server.queries import column_import, find, history, listings, register
+from gpufleet_server.queries import alerts, column_import, find, history, listings, register
 from gpufleet_server.queries.announcement import announce
 from gpufleet_server.queries.plan_replies import plans
 from gpufleet_server.rpc.auth import Authoriser, for_roles
 from gpufleet_server.rpc.batches import in_batches
 from gpufleet_server.rpc.running_calls import RunningCalls, watched
+from gpufleet_server.runtime.pacing import paced
 from gpufleet_server.status.report import status
 from gpufleet_server.store import audit
 from gpufleet_server.store.credentials import READERS, Caller
@@ -57,15 +58,15 @@ class FleetService:
 
     @_for_roles(*READERS)
     def ListHosts(self, request: pb.Selection, _caller: Caller) -> Iterator[pb.HostSummary]:
-        yield from listings.host_summaries(self.fleet, request)
+        yield from paced(listings.host_summaries(self.fleet, request), "Listed {} hosts")
 
     @_for_roles(*READERS)
     def ListVerdicts(self, request: pb.Selection, _caller: Caller) -> Iterator[Verdict]:
-        yield from listings.verdicts(self.fleet, request)
+        yield from paced(listings.verdicts(self.fleet, request), "Listed {} verdicts")
 
     @_for_roles(*READERS)
     def ListAlerts(self, request: pb.ListAlertsRequest, _caller: Caller) -> Iterator[pb.Alert]:
-        yield from listings.alerts(self.fleet, request)
+        yield from paced(alerts.selected(self.fleet, request), "Listed {} alerts")
 
     @_for_roles(*READERS)
     def History(self, request: pb.HistoryRequest, _caller: Caller) -> Iterator[pb.HistoryEntry]:
@@ -110,7 +111,7 @@ class FleetService:
 
     @_for_roles("admin")
     def CreateSilence(self, request: pb.Silence, caller: Caller) -> pb.Silence:
-        listings.check_silence(self.fleet, request)
+        alerts.check_silence(self.fleet, request)
         for name in ("owner", "environment"):
             if getattr(request, name):
                 setattr(request, name, self.fleet.revealed(getattr(request, name)))

@@ -9,7 +9,7 @@ from sqlalchemy import delete
 
 from gpufleet_cli.render import output
 from gpufleet_proto import fleet_pb2 as pb
-from gpufleet_proto.as_json import as_plain, json_pieces
+from gpufleet_proto.as_json import as_plain, json_line, json_pieces
 from gpufleet_proto.facts_pb2 import Activity
 from gpufleet_server.alerts import stored
 from gpufleet_server.fleet import background_judging, loading
@@ -128,7 +128,9 @@ def test_json_in_pieces_is_the_json_of_the_whole(count, capsys):
     content = {"hosts": hosts, "status": "ok", "gpus": pb.HostSummary(gpus=CARDS).gpus}
     assert "".join(json_pieces(content)) == f"{json.dumps(as_plain(content))}\n"
     output.print_json(hosts=hosts)
-    assert json.loads(capsys.readouterr().out) == as_plain({"hosts": hosts})
+    expected = capsys.readouterr().out
+    output.print_json_list("hosts", list(map(json_line, hosts)))
+    assert capsys.readouterr().out == expected
 
 
 def test_a_broken_environment_needs_attention_only_while_it_is_in_use(new_lab, monkeypatch):

@@ -13,8 +13,10 @@ from gpufleet_server.store.database import Database
 from gpufleet_server.verdict_cache.cache import VerdictCache, batches
 from gpufleet_server.verdict_cache.rules_version import rules_version
 
-# A query waits for this many environments to be judged. Any more are judged in the background.
+# In a small lab, a query waits for this many environments to be judged. The rest, and all of a
+# larger fleet, are judged in the background.
 JUDGED_AT_ONCE = 500
+_SMALL_LAB = 50
 _BATCH_SIZE = 128
 
 
@@ -28,7 +30,7 @@ class Loaded(NamedTuple):
 
 
 def load(database: Database, cache: VerdictCache, entries: Sequence[CachedRow]) -> Iterator[Loaded]:
-    allowance = JUDGED_AT_ONCE
+    allowance = JUDGED_AT_ONCE if len(entries) <= _SMALL_LAB else 0
     for batch in batches(entries, _BATCH_SIZE):
         with database.autocommit() as connection:
             stored = stack_facts.of_hosts(connection, [entry.row.snapshot_id for entry in batch])

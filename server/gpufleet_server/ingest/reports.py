@@ -21,7 +21,8 @@ from gpufleet_server.notify.alert_kinds import UPGRADE
 from gpufleet_server.security import host_identity
 from gpufleet_server.store import environments, hosts, placements, snapshots
 from gpufleet_server.store.hosts import HostRow
-from gpufleet_server.verdict_cache.cache import Judgement, key_of
+from gpufleet_server.verdict_cache.cache import Judgement
+from gpufleet_server.verdict_cache.rules_version import key_of
 
 # With more to judge than this, a report counts as large.
 LARGE_ENVIRONMENTS = 50

@@ -1,39 +1,31 @@
 """The verdict cache: judging a host's Snapshot, and reading its stacks later."""
 
-import hashlib
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
-from gpufleet_compat.diff.snapshots import JudgedSnapshot, at_rest
+from gpufleet_compat.diff.snapshots import JudgedSnapshot
 from gpufleet_compat.judge.cache_key import NormalisedEnvironment, NormalisedHost
-from gpufleet_compat.judge.snapshot import judge, judge_with
 from gpufleet_proto.facts_pb2 import Environment, Snapshot
-from gpufleet_proto.images import every_environment
 from gpufleet_proto.verdict_cache_pb2 import StoredHost, StoredStack
-from gpufleet_proto.verdicts_pb2 import Verdict
 from gpufleet_server.runtime.pool import Pool
 from gpufleet_server.store import stack_facts, verdicts
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.hosts import HostRow
 from gpufleet_server.store.snapshots import Stored
 from gpufleet_server.verdict_cache import judging, results
+from gpufleet_server.verdict_cache.judged_snapshot import CachedJudgedSnapshot
 from gpufleet_server.verdict_cache.judging import Facts
 from gpufleet_server.verdict_cache.results import HeldResult, Results
-from gpufleet_server.verdict_cache.rules_version import rules_version
-from gpufleet_server.verdict_cache.stacks import CachedVerdicts as CachedVerdicts
-from gpufleet_server.verdict_cache.stacks import EnvironmentVerdicts as EnvironmentVerdicts
-from gpufleet_server.verdict_cache.stacks import HostVerdicts as HostVerdicts
-from gpufleet_server.verdict_cache.stacks import stored_stack
+from gpufleet_server.verdict_cache.rules_version import key_of, rules_version
+from gpufleet_server.verdict_cache.stacks import CachedVerdicts, stored_stack
 from gpufleet_server.verdict_cache.summaries import NOT_YET_JUDGED
-from gpufleet_server.verdict_cache.summaries import VerdictSummary as VerdictSummary
 
 T = TypeVar("T")
 
@@ -76,11 +68,8 @@ class VerdictCache:
         is_same_host = earlier is not None and earlier.facts_digest == stored.facts_digest
         stacks, bare = dict(known) if is_same_host else {}, key_of(host.key)
         held: dict[bytes, HeldResult] = {}
-        jobs = (
-            {}
-            if is_same_host
-            else {bare: (Facts(serialised, None), with_intervals and not earlier)}
-        )
+        bare_job = Facts(serialised, None), with_intervals and not earlier
+        jobs = {} if is_same_host else {bare: bare_job}
         wanted = [digest for digest in digests if digest not in stacks]
         for batch in batches(wanted, _FACTS_BATCH) if wanted else [[]]:
             for digest, environment in self._environments(batch, at_hand):
@@ -107,7 +96,7 @@ class VerdictCache:
         """Return stacks whose summaries are `unknown`. Whoever reads their verdicts judges them."""
         facts = snapshot.report.snapshot
         host, inside = NormalisedHost(facts), stack_facts.images_inside(facts)
-        stored = self.judge(facts, [], {}, StoredHost()).host
+        stored = self.judge(facts, [], {}, with_intervals=False).host
         for batch in batches([*snapshot.environment_digests, *inside], _FACTS_BATCH):
             for digest, environment in self._environments(batch, inside):
                 normalised = NormalisedEnvironment(environment, host)
@@ -203,40 +192,6 @@ class VerdictCache:
         for batch in batches(unused, verdicts.BATCH_SIZE):
             with self._database.writing() as connection:
                 verdicts.forget(connection, batch)
-
-
-@dataclass(frozen=True)
-class CachedJudgedSnapshot(JudgedSnapshot):
-    results: Results | None = None
-    # While these are held, judging the same stacks again needs no database.
-    _held: dict[bytes, HeldResult] = field(default_factory=dict, init=False, compare=False)
-
-    @cached_property
-    def verdicts(self) -> list[Verdict]:
-        snapshot = at_rest(self.snapshot)
-        if not self.results:
-            return judge(snapshot)
-        host = NormalisedHost(snapshot)
-        bare, serialised = key_of(host.key), host.with_uuids.SerializeToString(deterministic=True)
-
-        def key(environment: NormalisedEnvironment) -> bytes:
-            return key_of(bare, environment.key)
-
-        by_key = {key(NormalisedEnvironment(one, host)): one for one in every_environment(snapshot)}
-
-        def jobs(keys: list[bytes]) -> Iterator[tuple[Facts, bool]]:
-            return ((Facts(serialised, by_key[key].SerializeToString()), False) for key in keys)
-
-        def verdicts_on(_: NormalisedHost, environment: NormalisedEnvironment) -> Iterator[Verdict]:
-            stored = self._held[key(environment)].result.verdicts
-            return map(Verdict.FromString, judging.serialised_verdicts(stored))
-
-        self._held.update(self.results.get(by_key, jobs))
-        return judge_with(snapshot, verdicts_on)
-
-
-def key_of(*parts: bytes) -> bytes:
-    return hashlib.sha256(b"".join([rules_version().encode(), *parts])).digest()[:16]
 
 
 def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:

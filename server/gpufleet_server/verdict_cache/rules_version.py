@@ -21,3 +21,8 @@ def rules_version() -> str:
             if "__pycache__" not in file.parts and file.is_file():
                 total.update(file.read_bytes())
     return total.hexdigest()[:16]
+
+
+def key_of(*facts: bytes) -> bytes:
+    """Return the key under which today's rules store their result for these facts."""
+    return hashlib.sha256(b"".join([rules_version().encode(), *facts])).digest()[:16]

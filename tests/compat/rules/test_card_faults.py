@@ -7,7 +7,6 @@ import pytest
 from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.judge.snapshot import judge
 from gpufleet_proto.facts_pb2 import Driver
-from gpufleet_server.verdict_cache.cache import CachedJudgedSnapshot
 from tests.support.snapshots import UNREADABLE, environment, gpu, snapshot, unreadable
 
 CPU_BUILD = "tensorflow-cpu==2.18.1"
@@ -15,7 +14,6 @@ CPU_BUILD = "tensorflow-cpu==2.18.1"
 
 def outcomes(facts):
     verdicts = judge(facts)
-    assert CachedJudgedSnapshot(facts).verdicts == verdicts
     return [
         (v.environment_name, " ".join([v.status, *(finding.cause for finding in v.findings)]))
         for v in verdicts

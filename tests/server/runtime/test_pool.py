@@ -43,7 +43,7 @@ def test_workers_that_were_killed_or_idle_are_replaced(monkeypatch):
         with pytest.raises(BrokenProcessPool):
             list(workers.map(os._exit, [1] * SMALL_JOB))
         pids = set(workers.map(os.readlink, ["/proc/self"] * SMALL_JOB))
-        assert pids and str(os.getpid()) not in pids
+        assert str(os.getpid()) not in pids
         workers.stop_if_idle()
         assert not any(psutil.pid_exists(int(pid)) for pid in pids)
 

@@ -13,7 +13,7 @@ from gpufleet_compat.model.findings import TRY_IT, unknown
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_server.fleet import background_judging, loading
 from gpufleet_server.store import tables
-from gpufleet_server.verdict_cache import cache, judging, results
+from gpufleet_server.verdict_cache import cache, judging, results, rules_version
 from gpufleet_server.verdict_cache.cache import VerdictCache
 from tests.support.services import wait_until
 from tests.support.snapshots import OLD_CUDNN, TF, environment, snapshot
@@ -114,7 +114,7 @@ def test_new_rules_replace_the_stored_verdicts(new_lab, monkeypatch, in_backgrou
     lab.host(snapshot(environment()))
     assert statuses(lab) == ["ok"]
     go = hold_the_background(monkeypatch) if in_background else None
-    for module in (cache, loading):
+    for module in (cache, loading, rules_version):
         monkeypatch.setattr(module, "rules_version", lambda: "newer")
     monkeypatch.setattr(stack, "IMPORT_RULES", [lambda *_: [unknown("A new doubt.", fix=TRY_IT)]])
     lab.restart()

@@ -8,7 +8,7 @@ from gpufleet_proto.errors import InputError
 from gpufleet_proto.facts_pb2 import Driver, Transaction
 from gpufleet_proto.fleet_pb2 import AcceptAlertRequest, Selection
 from gpufleet_server.fleet import loading
-from gpufleet_server.verdict_cache import cache
+from gpufleet_server.verdict_cache import cache, rules_version
 from tests.support.snapshots import (
     OLD_CUDNN,
     TF,
@@ -37,7 +37,7 @@ def changes_of(alert):
 
 
 def without_the_cudnn_rule(monkeypatch):
-    for module in (cache, loading):
+    for module in (cache, loading, rules_version):
         monkeypatch.setattr(module, "rules_version", lambda: "without cuDNN's")
     monkeypatch.setattr(
         stack, "GPU_RULES", [rule for rule in GPU_RULES if rule is not cudnn.cudnn_fits]

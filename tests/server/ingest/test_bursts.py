@@ -26,7 +26,7 @@ from gpufleet_server.rpc import agent_service, heartbeat_delay, report_queue
 from gpufleet_server.rpc.heartbeat_delay import MAX_PAUSE_SECONDS, HeartbeatDelay
 from gpufleet_server.store import engines, health, tables
 from gpufleet_server.store.database import Database
-from gpufleet_server.verdict_cache import cache, results
+from gpufleet_server.verdict_cache import results, rules_version
 from tests.server.maintenance.rig import reaches
 from tests.support.services import wait_until
 from tests.support.snapshots import environment, snapshot, unreadable
@@ -185,7 +185,7 @@ def test_a_report_is_judged_with_no_connection_held(new_lab, monkeypatch):
     event.listen(engine, "checkin", lambda *_: held.subtract([threading.get_ident()]))
     monkeypatch.setattr(results, "judge_stack", judging)
     # As after an upgrade, so that the last working facts have to be judged too.
-    monkeypatch.setattr(cache, "rules_version", lambda: "newer")
+    monkeypatch.setattr(rules_version, "rules_version", lambda: "newer")
     host.report(snapshot(environment(), driver="470.256.02"))
     assert len(lab.alerts()) == 1
     assert set(judged_with) == {0}

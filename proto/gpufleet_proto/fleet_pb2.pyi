@@ -260,7 +260,7 @@ class PlanRequest(_message.Message):
     def __init__(self, selection: _Optional[_Union[Selection, _Mapping]] = ..., edit: _Optional[_Union[Edit, _Mapping]] = ..., brief: bool = ..., limit: _Optional[int] = ..., safe_drivers: bool = ..., with_summary: bool = ..., with_rollout: bool = ..., max_fixes: _Optional[int] = ...) -> None: ...
 
 class HostPlan(_message.Message):
-    __slots__ = ("host", "verdicts", "driver_version", "safe_branches", "applies", "unlisted", "summary", "rollout")
+    __slots__ = ("host", "verdicts", "driver_version", "safe_branches", "applies", "unlisted", "summary", "not_judged", "rollout")
     HOST_FIELD_NUMBER: _ClassVar[int]
     VERDICTS_FIELD_NUMBER: _ClassVar[int]
     DRIVER_VERSION_FIELD_NUMBER: _ClassVar[int]
@@ -268,6 +268,7 @@ class HostPlan(_message.Message):
     APPLIES_FIELD_NUMBER: _ClassVar[int]
     UNLISTED_FIELD_NUMBER: _ClassVar[int]
     SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    NOT_JUDGED_FIELD_NUMBER: _ClassVar[int]
     ROLLOUT_FIELD_NUMBER: _ClassVar[int]
     host: str
     verdicts: _containers.RepeatedCompositeFieldContainer[_verdicts_pb2.Verdict]
@@ -276,8 +277,9 @@ class HostPlan(_message.Message):
     applies: bool
     unlisted: Unlisted
     summary: PlanSummary
+    not_judged: _containers.RepeatedScalarFieldContainer[str]
     rollout: Rollout
-    def __init__(self, host: _Optional[str] = ..., verdicts: _Optional[_Iterable[_Union[_verdicts_pb2.Verdict, _Mapping]]] = ..., driver_version: _Optional[str] = ..., safe_branches: _Optional[_Iterable[int]] = ..., applies: bool = ..., unlisted: _Optional[_Union[Unlisted, _Mapping]] = ..., summary: _Optional[_Union[PlanSummary, _Mapping]] = ..., rollout: _Optional[_Union[Rollout, _Mapping]] = ...) -> None: ...
+    def __init__(self, host: _Optional[str] = ..., verdicts: _Optional[_Iterable[_Union[_verdicts_pb2.Verdict, _Mapping]]] = ..., driver_version: _Optional[str] = ..., safe_branches: _Optional[_Iterable[int]] = ..., applies: bool = ..., unlisted: _Optional[_Union[Unlisted, _Mapping]] = ..., summary: _Optional[_Union[PlanSummary, _Mapping]] = ..., not_judged: _Optional[_Iterable[str]] = ..., rollout: _Optional[_Union[Rollout, _Mapping]] = ...) -> None: ...
 
 class PlanSummary(_message.Message):
     __slots__ = ("assumed", "hosts", "applies", "counts", "packages_not_judged", "doubts")

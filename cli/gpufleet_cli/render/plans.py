@@ -4,9 +4,14 @@ from collections.abc import Sequence
 
 from gpufleet_cli.render.console import Printer, plain
 from gpufleet_cli.render.verdicts import verdict_table
-from gpufleet_compat.catalogue import nvidia
 from gpufleet_compat.model.status import grouped_by_outcome
-from gpufleet_compat.what_if.summary import best_branch_text, caveats, count_text, no_change
+from gpufleet_compat.what_if.summary import (
+    best_branch_text,
+    branches_text,
+    caveats,
+    count_text,
+    no_change,
+)
 from gpufleet_proto.fleet_pb2 import HostPlan, PlanSummary
 from gpufleet_proto.verdicts_pb2 import Verdict
 
@@ -25,8 +30,8 @@ def show_branches(summary: PlanSummary, plans: Sequence[HostPlan]) -> None:
     if plans:
         rows = []
         for plan in plans:
-            branches = nvidia.branch_ranges(plan.safe_branches)
-            rows.append([plan.host, plan.driver_version or "none", branches or "none"])
+            branches = branches_text(plan.safe_branches, plan.not_judged)
+            rows.append([plan.host, plan.driver_version or "none", branches])
         out.table(["Host", "Driver", "Branches that break nothing"], rows)
         out.line()
     if best := best_branch_text([plan.safe_branches for plan in plans]):

@@ -131,6 +131,15 @@ def count_text(count: PlanSummary.Count, host_count: int) -> str:
     return f"{lead} {'; and '.join(parts)}{where}"
 
 
+def branches_text(safe: Sequence[int], not_judged: Sequence[str]) -> str:
+    """Return a host's safe branches, with what they do not vouch for."""
+    text = nvidia.branch_ranges(safe) or "none"
+    if not not_judged:
+        return text
+    more = f" And {len(not_judged) - 1:,} more." if len(not_judged) > 1 else ""
+    return f"{text}. Not judged: {not_judged[0]}{more}"
+
+
 def best_branch_text(safe_by_host: Sequence[Iterable[int]]) -> str:
     best, suited = nvidia.best_branch(safe_by_host)
     if not best:

@@ -26,6 +26,8 @@ from gpufleet_server.verdict_cache.rules_version import key_of
 
 # With more to judge than this, a report counts as large.
 LARGE_ENVIRONMENTS = 50
+# With more new environments, making their driver intervals could outlast the call's deadline.
+MAX_WITH_INTERVALS = 300
 
 
 class MissingEnvironmentsError(Exception):
@@ -55,14 +57,14 @@ class PreparedReport:
             pending = pending_keys(connection, host.id, UPGRADE) if last_worked else []
         is_same_host = earlier and earlier.bare.key == key_of(NormalisedHost(facts).key)
         to_judge = self._sizes.keys() if is_same_host else received.digests
-        if is_large := len(to_judge) > LARGE_ENVIRONMENTS:
+        if len(to_judge) > LARGE_ENVIRONMENTS:
             if_large()
         self._gather(received, to_judge)
 
         then = judge.stacks(previous, earlier) if previous else None
-        # With so many, their driver intervals would make the call outlast its deadline.
+        has_time = len(self._sizes) <= MAX_WITH_INTERVALS
         now = judge.cache.judge(
-            facts, received.digests, judge.facts, then and then.host, with_intervals=not is_large
+            facts, received.digests, judge.facts, then and then.host, with_intervals=has_time
         )
         # After an upgrade, `now` reuses what was judged for `then`, and that must be stored too.
         reused = then.held if then and then.host.facts_digest == now.host.facts_digest else {}

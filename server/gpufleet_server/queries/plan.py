@@ -169,11 +169,7 @@ class Plan:
                 for changes in stack_plans.by_outcome(_on_gpus_alone(found))
             ]
         unjudged = list(self._not_judged(host, targets, [one.not_judged for one in found]))
-        result.not_judged = [
-            f"{host.shown(judged)[1]} ({subject.owner}): {reason}" if subject.owner else reason
-            for judged, subject in unjudged
-            for reason in subject.reasons
-        ]
+        result.not_judged = _why_not_judged(host, unjudged)
         subjects = [subject for _, subject in unjudged] + [
             self._subject(e.outcome, host, e.judged, {c.reason for c in e.changes if c.reason})
             for e in result.effects
@@ -186,15 +182,16 @@ class Plan:
     ) -> HostResult:
         safe = safe_among([one.trials for one in found], found[0].driver_fails)
         # Where branches give different reasons, the oldest's stands.
-        unjudged = [
+        reasons = [
             {p: why for b in reversed(safe) for p, why in one.trials[b].not_judged.items()}.items()
             for one in found
         ]
-        subjects = [subject for _, subject in self._not_judged(host, targets, unjudged)]
+        unjudged = list(self._not_judged(host, targets, reasons))
+        subjects = [subject for _, subject in unjudged]
         if not safe:
             subjects.append(Subject(NO_SAFE_DRIVER, None, ()))
         self._summariser.add_host(subjects, True, (r for one in found for r in one.releases))
-        return HostResult(host, safe_branches=safe)
+        return HostResult(host, safe_branches=safe, not_judged=_why_not_judged(host, unjudged))
 
     def _not_judged(
         self, host: HostView, targets: _Targets, reasons: Sequence[Collection[tuple[str, str]]]
@@ -236,4 +233,14 @@ def _on_gpus_alone(found: list[StackEffect]) -> list[Change]:
         change
         for change in found[0].on_gpus
         if all(any(other.gpu_id == change.gpu_id for other in one.on_gpus) for one in found)
+    ]
+
+
+def _why_not_judged(
+    host: HostView, unjudged: Iterable[tuple[EnvironmentVerdicts, Subject]]
+) -> list[str]:
+    return [
+        f"{host.shown(judged)[1]} ({subject.owner}): {reason}" if subject.owner else reason
+        for judged, subject in unjudged
+        for reason in subject.reasons
     ]

@@ -36,6 +36,7 @@ def _host_plans(plan: Plan, results: list[HostResult]) -> Iterator[pb.HostPlan]:
             driver_version=result.host.driver_version or None,
             applies=result.applies,
             safe_branches=result.safe_branches,
+            not_judged=result.not_judged if plan.asks_for_drivers else (),
             verdicts=[verdict for _ in result.effects for verdict in next(verdicts)],
         )
 

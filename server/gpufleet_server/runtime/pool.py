@@ -1,5 +1,6 @@
 """Worker processes for judging, which would otherwise take the GIL from heartbeats."""
 
+import logging
 import multiprocessing
 import os
 import signal
@@ -26,6 +27,8 @@ SMALL_JOB = 32
 _CHUNK = 12
 _TURN_SECONDS = 0.2
 _NICENESS = 5
+
+log = logging.getLogger(__name__)
 
 
 class Pool:
@@ -73,16 +76,28 @@ class Pool:
     def _in_workers(
         self, function: Callable[[Item], Result], items: Iterator[Item]
     ) -> Iterator[Result]:
+        chunks: deque[list[Item]] = deque()
+        try:
+            yield from self._by_chunk(function, items, chunks)
+        except BrokenProcessPool:
+            log.warning("A worker was killed, perhaps for lack of memory. Its work is done again.")
+            yield from self._by_chunk(function, chain(*chunks, items), deque())
+
+    def _by_chunk(
+        self, function: Callable[[Item], Result], items: Iterator[Item], chunks: deque[list[Item]]
+    ) -> Iterator[Result]:
+        """Yield the results. `chunks` holds the items that were taken and have none yet."""
         # Only a few chunks are queued at a time, so that a long query lets reports through.
         queued: deque[Future[list[Result]]] = deque()
         with self._workers() as executor:
             try:
-                while chunk := list(islice(items, _CHUNK)):
-                    queued.append(executor.submit(_apply, function, chunk))
-                    if len(queued) > 2 * WORKERS:
+                while (chunk := list(islice(items, _CHUNK))) or queued:
+                    if chunk:
+                        chunks.append(chunk)
+                        queued.append(executor.submit(_apply, function, chunk))
+                    if not chunk or len(queued) > 2 * WORKERS:
                         yield from queued.popleft().result()
-                while queued:
-                    yield from queued.popleft().result()
+                        chunks.popleft()
             finally:
                 for future in queued:
                     future.cancel()

@@ -4,7 +4,7 @@ import random
 
 from gpufleet_compat.diff.snapshots import JudgedSnapshot
 from gpufleet_compat.what_if.edits import WhatIf
-from gpufleet_compat.what_if.summary import summary_of
+from gpufleet_compat.what_if.summary import branches_text, summary_of
 from gpufleet_proto.fleet_pb2 import Edit, PlanRequest
 from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot, unreadable
 
@@ -60,3 +60,15 @@ def test_its_summary_hides_users(new_lab):
     assert [count.environments for count in reply.summary.counts] == [1, 1]
     assert "user1" not in str(reply)
     assert "user2" not in str(reply)
+
+
+def test_a_hosts_safe_branches_name_what_was_not_judged(new_lab):
+    lab = new_lab()
+    lab.host(snapshot(environment(), name="ws-01"))
+    lab.host(snapshot(environment(), unreadable("locked", "user3"), name="ws-02"))
+    whole, partly = lab.ask("Plan", PlanRequest())
+    assert not whole.not_judged
+    assert partly.not_judged == ["locked (user3): TensorFlow could not be read."]
+    assert branches_text(partly.safe_branches, partly.not_judged) == (
+        f"{branches_text(whole.safe_branches, [])}. Not judged: {partly.not_judged[0]}"
+    )

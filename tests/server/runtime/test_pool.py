@@ -37,6 +37,15 @@ def test_results_come_in_order_and_a_dropped_job_takes_no_more_items():
         assert next(items) > -300
 
 
+def test_the_work_of_a_killed_worker_is_done_again():
+    with closing(Pool()) as workers:
+        pid = next(workers.map(os.readlink, ["/proc/self"] * SMALL_JOB))
+        results = workers.map(abs, range(500))
+        first = [next(results) for _ in range(20)]
+        psutil.Process(int(pid)).kill()
+        assert [*first, *results] == list(range(500))
+
+
 def test_workers_that_were_killed_or_idle_are_replaced(monkeypatch):
     monkeypatch.setattr(pool, "IDLE_SECONDS", 0)
     with closing(Pool()) as workers:

@@ -152,7 +152,7 @@ def _branches(hosts: list[HostResult]) -> dict[str, Any]:
     return {
         "shows": "branches",
         "best": plan_summary.best_branch_text(safe),
-        "ranges": nvidia.branch_ranges,
+        "branches_text": plan_summary.branches_text,
         "page": query.paged(sorted(hosts, key=lambda host: best in host.safe_branches), PAGE_SIZE),
     }
 

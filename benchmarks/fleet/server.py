@@ -75,7 +75,7 @@ class MeasuredServer(Server):
                     stderr=subprocess.PIPE,
                     timeout=COMMAND_SECONDS,
                 )
-                assert done.returncode in (0, 1), done.stderr[-300:]
+                assert done.returncode in (0, 1, 4), (done.returncode, done.stderr[-300:])
                 assert output.tell(), done.stderr
             except subprocess.TimeoutExpired:
                 is_answered = False

@@ -72,8 +72,11 @@ class Load:
         while not all(agent.last_heartbeat for agent in self.agents):
             assert time.monotonic() < started + limit, self.errors.most_common(3)
             self.wait(0.2)
-        self.spread()
-        return time.monotonic() - started
+        seconds = time.monotonic() - started
+        # Handshakes are slow, and the heartbeats that queued behind them are not the steady load.
+        self.pause()
+        self.resume()
+        return seconds
 
     def wait(self, seconds: float) -> None:
         time.sleep(seconds)

@@ -11,7 +11,7 @@ import psutil
 
 from benchmarks.usage import MIB, cpu_seconds, workers_bytes
 from gpufleet._internal.rpc import ask
-from gpufleet_proto.fleet_pb2 import FindRequest
+from gpufleet_proto.fleet_pb2 import Selection
 from tests.support.services import Server, get
 from tests.support.trees import write
 from tests.support.workstation import Workstation
@@ -53,12 +53,12 @@ class MeasuredServer(Server):
         return self.popen.pid
 
     def restart(self) -> Cost:
-        """Time a start, until a search of the whole fleet is answered."""
+        """Time a start, until every host has been listed."""
         token = self.admin
         self.stop()
         started = time.perf_counter()
         self.start()
-        ask(token, "Find", FindRequest(packages=["torch==2.5.1"]))
+        ask(token, "ListHosts", Selection())
         return Cost(time.perf_counter() - started, cpu_seconds(self.pid))
 
     def cost_of(self, line: str) -> Cost:

@@ -1,5 +1,6 @@
 import pytest
 
+from gpufleet_server.status import concerns
 from tests.support.lab import Lab, postgresql
 
 
@@ -25,3 +26,11 @@ def new_lab(open_folder, started):
 def lab(new_lab, database_url):
     """A Lab on each database in turn."""
     return new_lab(database=database_url)
+
+
+@pytest.fixture(autouse=True)
+def no_remembered_driver_support():
+    """Some tests replace the catalogue, which a running server never sees change."""
+    concerns._of_driver.cache_clear()
+    yield
+    concerns._of_driver.cache_clear()

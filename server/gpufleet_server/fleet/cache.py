@@ -16,7 +16,7 @@ from gpufleet_server.fleet.suggestions import unknown_name
 from gpufleet_server.runtime.pacing import paced
 from gpufleet_server.security.pseudonyms import AnyMessage, Privacy, is_shown_name
 from gpufleet_server.settings import Groups, name_matches
-from gpufleet_server.store import stack_facts
+from gpufleet_server.store import snapshots
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.hosts import HostRow
 from gpufleet_server.verdict_cache.cache import VerdictCache
@@ -64,7 +64,7 @@ class Fleet:
     def judge_again(self, host: HostView) -> None:
         """Replace a host's outdated verdicts. Queries get the old ones meanwhile."""
         with self.database.autocommit() as connection:
-            (snapshot,) = stack_facts.of_hosts(connection, [host.row.snapshot_id]).values()
+            (snapshot,) = snapshots.load_each(connection, [host.row.snapshot_id]).values()
         view = self._view(loading.judge(self.database, self.verdicts, host.entry, snapshot))
         with self._lock:
             if host.entry in self._by_entry:

@@ -33,7 +33,7 @@ def load(database: Database, cache: VerdictCache, entries: Sequence[CachedRow]) 
     allowance = JUDGED_AT_ONCE if len(entries) <= _SMALL_LAB else 0
     for batch in batches(entries, _BATCH_SIZE):
         with database.autocommit() as connection:
-            stored = stack_facts.of_hosts(connection, [entry.row.snapshot_id for entry in batch])
+            stored = snapshots.load_each(connection, [entry.row.snapshot_id for entry in batch])
             results = verdicts.of_hosts(connection, [entry.row.id for entry in batch])
         for entry in batch:
             snapshot, result = stored[entry.row.snapshot_id], results.get(entry.row.id)

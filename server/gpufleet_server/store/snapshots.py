@@ -1,7 +1,7 @@
 """Snapshots, with each distinct environment stored once."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +11,12 @@ from gpufleet_proto.agent_pb2 import ReportRequest
 from gpufleet_proto.facts_pb2 import Environment
 from gpufleet_proto.images import add_environment
 from gpufleet_proto.verdicts_pb2 import Verdict
+from gpufleet_server.store.engines import padded
 from gpufleet_server.store.environments import PackedEnvironments
 from gpufleet_server.store.tables import hosts, snapshots, verdict_changes
 
 _BY_ID = select(snapshots).where(snapshots.c.id == bindparam("id"))
+_BY_IDS = select(snapshots).where(snapshots.c.id.in_(bindparam("ids", expanding=True)))
 _LATEST = (
     select(snapshots, hosts.c.digest)
     .join(hosts, hosts.c.snapshot_id == snapshots.c.id)
@@ -67,6 +69,12 @@ def load_without_environments(connection: Connection, snapshot_id: int) -> Repor
 def load_packed(connection: Connection, snapshot_id: int) -> Stored:
     """Load a Snapshot with only the digests of its environments."""
     return _stored(connection.execute(_BY_ID, {"id": snapshot_id}).one())
+
+
+def load_each(connection: Connection, snapshot_ids: Collection[int]) -> dict[int, Stored]:
+    """Load many Snapshots by id, as `load_packed` does."""
+    rows = connection.execute(_BY_IDS, {"ids": padded(list(snapshot_ids))})
+    return {row.id: _stored(row) for row in rows}
 
 
 def latest_packed(connection: Connection, host_id: str) -> tuple[Stored | None, bytes | None]:

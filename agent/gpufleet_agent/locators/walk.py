@@ -4,7 +4,6 @@ import fnmatch
 import os
 import re
 import stat
-import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -19,6 +18,7 @@ from gpufleet_agent.layouts import (
 )
 from gpufleet_agent.locators import image_places, places
 from gpufleet_agent.system import files, mounts, paths
+from gpufleet_agent.system.deadline import Deadline
 from gpufleet_proto.facts_pb2 import Gap
 
 MAX_DEPTH = 10
@@ -58,14 +58,14 @@ class Walk:
         self.gaps = first_gaps(roots_first, MAX_GAPS)
 
     def _walk(self) -> None:
-        deadline = time.monotonic() + MAX_SECONDS
+        deadline = Deadline(MAX_SECONDS)
         queue = deque((root, 0) for root in self.roots)
         seen: set[str] = set()
         while queue:
             path, depth = queue.popleft()
             if path in seen or is_excluded(path, self.exclude):
                 continue
-            if len(seen) >= MAX_FOLDERS or time.monotonic() > deadline:
+            if len(seen) >= MAX_FOLDERS or deadline.has_passed:
                 for root in self.roots:
                     self._gap(root, f"too large to search below depth {depth - 1}")
                 return

@@ -1,6 +1,5 @@
 """Asks a worker for one image's facts, an environment at a time."""
 
-import time
 from collections.abc import Mapping
 
 import psutil
@@ -8,6 +7,7 @@ import psutil
 from gpufleet_agent.environments.distributions import TOO_SLOW
 from gpufleet_agent.scanning import known_images
 from gpufleet_agent.scanning.worker_client import WorkerClient
+from gpufleet_agent.system.deadline import Deadline
 from gpufleet_proto.digest import digest
 from gpufleet_proto.facts_pb2 import Snapshot
 from gpufleet_proto.scan_pb2 import ImageSource, KnownImage, ScanReply, ScanRequest
@@ -22,7 +22,7 @@ class ImageReading:
         self, workers: WorkerClient, uid: int, gid: int | None, source: ImageSource
     ) -> None:
         self._workers, self._uid, self._gid, self._source = workers, uid, gid, source
-        self._deadline = time.monotonic() + MAX_SECONDS
+        self._deadline = Deadline(MAX_SECONDS, workers.cpu_time)
         # The answer to `survey`.
         self.reply = ScanReply()
         self.fingerprints: dict[str, str] = {}
@@ -47,7 +47,7 @@ class ImageReading:
         if self.reply.error:
             facts.image_environments.append(known_images.unreadable("/", before, self.reply.error))
         for path in sorted(stamps):
-            if facts.ByteSize() > MAX_FACTS_BYTES or time.monotonic() > self._deadline:
+            if facts.ByteSize() > MAX_FACTS_BYTES or self._deadline.has_passed:
                 reply = ScanReply(
                     error="the image's environments are too large or too slow to read"
                 )

@@ -52,6 +52,10 @@ class WorkerClient:
         mounts.hung.update(self._blocked)
         return bool(before - mounts.hung)
 
+    def cpu_time(self) -> float:
+        """Return the seconds of CPU that the present worker has used."""
+        return self._child.cpu_time() if self._child else 0
+
     def close(self) -> None:
         if self._child:
             self._child.close()
@@ -59,7 +63,7 @@ class WorkerClient:
 
     def _exchange(self, child: Child, request: ScanRequest, subject: str) -> ScanReply:
         request.hung_mounts.extend(map(os.fsencode, mounts.hung))
-        answer = child.ask(request.SerializeToString(), subject, DEADLINE_SECONDS)
+        answer = child.ask(request.SerializeToString(), subject, DEADLINE_SECONDS, is_work=True)
         reply = ScanReply.FromString(answer)
         for point in set(map(os.fsdecode, reply.hung_mounts)) - mounts.hung:
             self._blocked[point] = child

@@ -6,12 +6,19 @@ import subprocess
 import sys
 import threading
 from collections.abc import Mapping
+from functools import cached_property
+from itertools import count
 from queue import Empty, SimpleQueue
+
+import psutil
 
 from gpufleet_agent.system import runtime
 from gpufleet_agent.system.child_protocol import LENGTH, framed
+from gpufleet_agent.system.deadline import Deadline
 
 MAX_FRAME_BYTES = 16 << 20
+# How often, in the time allowed, a slow child's CPU time is read.
+_CHECKS = 6
 
 # -I drops the user's site folder and PYTHONPATH, where gpufleet itself may be installed, so the
 # parent hands over its own import path. Imports and readers leave little garbage to look for.
@@ -48,9 +55,10 @@ class Child:
         # Windows cannot wait on a pipe with a deadline, so a thread does the waiting.
         threading.Thread(target=self._exchange_frames, name="child", daemon=True).start()
 
-    def ask(self, request: bytes, subject: str, seconds: float) -> bytes:
+    def ask(self, request: bytes, subject: str, seconds: float, *, is_work: bool = False) -> bytes:
         """Send a request and return the reply, or raise ChildHungError after `seconds`.
 
+        With `is_work`, a child that is still using the CPU then has until a Deadline of `seconds`.
         A child stuck in the kernel survives its kill. Until it exits, `subject` is refused at once,
         so that stuck children cannot pile up.
         """
@@ -60,13 +68,38 @@ class Child:
         _unreaped.pop(subject, None)
         self._requests.put(request)
         try:
-            reply = self._replies.get(timeout=seconds)
+            reply = self._while_working(seconds) if is_work else self._replies.get(timeout=seconds)
         except Empty:
             _unreaped[subject] = self._process
             raise ChildHungError(f"no answer in {seconds:g} s") from None
         if isinstance(reply, ChildError):
             raise reply
         return reply
+
+    def cpu_time(self) -> float:
+        try:
+            return sum(sum(process.cpu_times()[:2]) for process in self._processes)
+        except psutil.Error:
+            return 0
+
+    @cached_property
+    def _processes(self) -> list[psutil.Process]:
+        # On Windows, a venv's python.exe only starts another.
+        process = psutil.Process(self._process.pid)
+        return [process, *process.children()]
+
+    def _while_working(self, seconds: float) -> bytes | ChildError:
+        pause = seconds / _CHECKS
+        with contextlib.suppress(Empty):
+            return self._replies.get(timeout=pause)
+        deadline = Deadline(seconds, self.cpu_time)
+        for checks in count(2):
+            before = self.cpu_time()
+            with contextlib.suppress(Empty):
+                return self._replies.get(timeout=pause)
+            if deadline.has_passed or (checks >= _CHECKS and self.cpu_time() == before):
+                break
+        raise Empty
 
     @property
     def has_exited(self) -> bool:
@@ -94,11 +127,11 @@ class Child:
                 except OSError:
                     self._replies.put(ChildError("the reading process died"))
 
-    def _read(self, count: int) -> bytes:
-        if count > MAX_FRAME_BYTES:
+    def _read(self, size: int) -> bytes:
+        if size > MAX_FRAME_BYTES:
             raise ChildError(f"the answer is larger than {MAX_FRAME_BYTES:,} bytes")
         assert self._process.stdout
-        received: bytes = self._process.stdout.read(count)
-        if len(received) < count:
+        received: bytes = self._process.stdout.read(size)
+        if len(received) < size:
             raise BrokenPipeError
         return received

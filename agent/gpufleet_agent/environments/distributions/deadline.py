@@ -1,8 +1,7 @@
 """The time that reading one environment's distributions may take."""
 
-import time
-
 from gpufleet_agent.environments.distributions import TOO_SLOW
+from gpufleet_agent.system import deadline
 
 # The worker has 30 s for the whole environment.
 MAX_SECONDS = 20
@@ -12,10 +11,10 @@ class TooSlowError(Exception):
     """Not an OSError, which would be put down to one distribution."""
 
 
-class Deadline:
+class Deadline(deadline.Deadline):
     def __init__(self) -> None:
-        self._end = time.monotonic() + MAX_SECONDS
+        super().__init__(MAX_SECONDS)
 
     def check(self) -> None:
-        if time.monotonic() >= self._end:
+        if self.has_passed:
             raise TooSlowError(TOO_SLOW)

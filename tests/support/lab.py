@@ -16,6 +16,7 @@ from gpufleet_agent.daemon.timed_snapshot import TimedSnapshot
 from gpufleet_proto.agent_pb2 import HeartbeatRequest
 from gpufleet_proto.fleet_pb2 import ListAlertsRequest
 from gpufleet_proto.tokens import decode_token
+from gpufleet_server.runtime.pool import Pool
 from gpufleet_server.server import running_server
 from gpufleet_server.settings import ServerSettings
 from tests.support.programs import require
@@ -143,3 +144,8 @@ def postgresql(durable=False):
     finally:
         run("pg_ctl", "-m", "immediate", "stop")
         shutil.rmtree(folder)
+
+
+def without_workers(monkeypatch):
+    """Judge in this process, whatever else is under way. A worker would not see what is patched."""
+    monkeypatch.setattr(Pool, "_in_workers", lambda _pool, function, items: map(function, items))

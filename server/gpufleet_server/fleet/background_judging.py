@@ -55,4 +55,4 @@ class BackgroundJudging:
                 list(threads.map(self._fleet.judge_again, outdated))
         current = (host.verdicts for host in hosts if not host.is_outdated)
         stacks = (judged.stack for host in current for judged in (host.bare, *host.environments))
-        deque(self._fleet.verdicts.driver_intervals(stacks), maxlen=0)
+        self._fleet.verdicts.make_missing_intervals(stacks)

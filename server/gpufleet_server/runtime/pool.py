@@ -25,7 +25,9 @@ IDLE_SECONDS = 60
 # Fewer items than this take less time than starting the workers.
 SMALL_JOB = 32
 _CHUNK = 12
-_TURN_SECONDS = 0.2
+# With more small jobs at once than this, a burst has begun. It lasts until there is a pause.
+_SMALL_JOBS_AT_ONCE = 2
+_PAUSE_SECONDS = 0.5
 _NICENESS = 5
 
 log = logging.getLogger(__name__)
@@ -36,7 +38,8 @@ class Pool:
 
     def __init__(self) -> None:
         self._executor: ProcessPoolExecutor | None = None
-        self._lock, self._in_this_process = threading.Lock(), threading.Lock()
+        self._lock = threading.Lock()
+        self._in_this_process = threading.Semaphore(_SMALL_JOBS_AT_ONCE)
         self._jobs, self._last_used = 0, 0.0
 
     @property
@@ -49,8 +52,9 @@ class Pool:
         first = list(islice(rest, SMALL_JOB))
         if not first:
             return
-        is_small = len(first) < SMALL_JOB and not self.is_busy
-        if is_small and self._in_this_process.acquire(timeout=_TURN_SECONDS):
+        is_burst = self.is_busy or time.monotonic() < self._last_used + _PAUSE_SECONDS
+        is_small = len(first) < SMALL_JOB and not is_burst
+        if is_small and self._in_this_process.acquire(blocking=False):
             try:
                 results = _apply(function, paced(first))
             finally:

@@ -9,6 +9,7 @@ from gpufleet_proto.facts_pb2 import Driver, Transaction
 from gpufleet_proto.fleet_pb2 import AcceptAlertRequest, Selection
 from gpufleet_server.fleet import loading
 from gpufleet_server.verdict_cache import cache, rules_version
+from tests.support.lab import without_workers
 from tests.support.snapshots import (
     OLD_CUDNN,
     TF,
@@ -39,6 +40,7 @@ def changes_of(alert):
 def without_the_cudnn_rule(monkeypatch):
     for module in (cache, loading, rules_version):
         monkeypatch.setattr(module, "rules_version", lambda: "without cuDNN's")
+    without_workers(monkeypatch)
     monkeypatch.setattr(
         stack, "GPU_RULES", [rule for rule in GPU_RULES if rule is not cudnn.cudnn_fits]
     )

@@ -28,6 +28,7 @@ from gpufleet_server.store import engines, health, tables
 from gpufleet_server.store.database import Database
 from gpufleet_server.verdict_cache import results, rules_version
 from tests.server.maintenance.rig import reaches
+from tests.support.lab import without_workers
 from tests.support.services import wait_until
 from tests.support.snapshots import environment, snapshot, unreadable
 
@@ -183,6 +184,7 @@ def test_a_report_is_judged_with_no_connection_held(new_lab, monkeypatch):
     engine = lab.server.database.engine
     event.listen(engine, "checkout", lambda *_: held.update([threading.get_ident()]))
     event.listen(engine, "checkin", lambda *_: held.subtract([threading.get_ident()]))
+    without_workers(monkeypatch)
     monkeypatch.setattr(results, "judge_stack", judging)
     # As after an upgrade, so that the last working facts have to be judged too.
     monkeypatch.setattr(rules_version, "rules_version", lambda: "newer")

@@ -20,6 +20,7 @@ from gpufleet_server.verdict_cache.stacks import EnvironmentVerdicts
 from tests.server.stepped import SteppedServer
 from tests.support.addon_facts import addon, module, with_addons
 from tests.support.image_facts import host, image, running
+from tests.support.lab import without_workers
 from tests.support.snapshots import OLD_CUDNN, TF, UNREADABLE, environment, gpu, unreadable
 
 
@@ -121,6 +122,7 @@ def outcome(server):
 
 @pytest.fixture
 def new_server(tmp_path_factory, monkeypatch, started):
+    without_workers(monkeypatch)
     # No alert needs them, and they would take most of the time.
     monkeypatch.setattr(judging, "intervals_of", lambda _stack: None)
     return lambda: started(SteppedServer(tmp_path_factory.mktemp("server"), monkeypatch, {}))

@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
 from itertools import count
@@ -25,6 +27,23 @@ time.sleep(600)
 
 def test_a_small_job_starts_no_process():
     assert list(Pool().map(lambda _: os.getpid(), range(3))) == [os.getpid()] * 3
+
+
+def test_small_jobs_go_to_the_workers_when_several_come_at_once():
+    started, release = threading.Semaphore(0), threading.Event()
+
+    def held(_):
+        started.release()
+        return release.wait(120)
+
+    with closing(Pool()) as workers, ThreadPoolExecutor(2) as threads:
+        jobs = [threads.submit(list, workers.map(held, [0])) for _ in range(2)]
+        assert all(started.acquire(timeout=120) for _ in jobs)
+        try:
+            assert list(workers.map(os.readlink, ["/proc/self"])) != [str(os.getpid())]
+        finally:
+            release.set()
+        assert [job.result() for job in jobs] == [[True], [True]]
 
 
 def test_results_come_in_order_and_a_dropped_job_takes_no_more_items():

@@ -17,6 +17,7 @@ from gpufleet_proto.images import every_environment
 from gpufleet_server.store.database import Database
 from gpufleet_server.verdict_cache.cache import VerdictCache
 from tests.compat.what_if.test_edits import branches_for
+from tests.support.lab import without_workers
 from tests.support.snapshots import OLD_CUDNN, TF, environment, gpu, snapshot, unreadable
 
 PACKAGES = [
@@ -101,6 +102,7 @@ def test_a_new_rule_sees_the_same_facts_in_check_and_on_the_server(cache, monkey
         hidden = [host.name, host.kernel, host_gpu.gpu.uuid, "vision" in path]
         yield unknown(host.cpu_model, path, repr(hidden), fix=TRY_IT)
 
+    without_workers(monkeypatch)
     monkeypatch.setattr(stack, "IMPORT_RULES", [echo_facts])
     for model in ("Xeon", "Ryzen"):
         facts = snapshot(environment("vision"))

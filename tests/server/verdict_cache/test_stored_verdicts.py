@@ -15,6 +15,7 @@ from gpufleet_server.fleet import background_judging, loading
 from gpufleet_server.store import tables
 from gpufleet_server.verdict_cache import cache, judging, results, rules_version
 from gpufleet_server.verdict_cache.cache import VerdictCache
+from tests.support.lab import without_workers
 from tests.support.services import wait_until
 from tests.support.snapshots import OLD_CUDNN, TF, environment, snapshot
 from tests.support.varied_fleet import VariedHost
@@ -26,6 +27,7 @@ CACHE = (tables.verdicts, tables.driver_intervals, tables.host_verdicts)
 def judged(monkeypatch):
     """The jobs of the stacks that are judged from now on."""
     jobs = []
+    without_workers(monkeypatch)
     monkeypatch.setattr(
         results, "judge_stack", lambda job: jobs.append(job) or judging.judge_stack(job)
     )
@@ -116,6 +118,7 @@ def test_new_rules_replace_the_stored_verdicts(new_lab, monkeypatch, in_backgrou
     go = hold_the_background(monkeypatch) if in_background else None
     for module in (cache, loading, rules_version):
         monkeypatch.setattr(module, "rules_version", lambda: "newer")
+    without_workers(monkeypatch)
     monkeypatch.setattr(stack, "IMPORT_RULES", [lambda *_: [unknown("A new doubt.", fix=TRY_IT)]])
     lab.restart()
     if go:

@@ -9,6 +9,7 @@ from functools import partial
 
 import grpc
 
+from gpufleet_common import heap
 from gpufleet_proto.fleet_pb2_grpc import add_FleetServiceServicer_to_server
 from gpufleet_proto.tokens import MAX_MESSAGE_BYTES, join_address, split_address
 from gpufleet_server.alerts import agent_silent, gpu_missing, job_on_cpu
@@ -77,6 +78,7 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
     alert_context, metrics = AlertContext(channels, groups, privacy), ServerMetrics()
     # A full collection walks the whole fleet, and holds up every call meanwhile.
     gc.set_threshold(20_000, 20, 100)
+    heap.share_one_heap()
     allow_many_connections()
     with ExitStack() as stack:
         database = data_dir.open_database(settings.database)

@@ -11,12 +11,12 @@ from gpufleet._internal.local_scan import scope_of
 from gpufleet._internal.settings import default_dir
 from gpufleet_agent.daemon.agent import Agent, AgentSettings
 from gpufleet_agent.daemon.state import has_joined
-from gpufleet_agent.system import runtime
 from gpufleet_cli.parsing.options import FOLDER, Parsed, agent_options, json_option
 from gpufleet_cli.parsing.settings import Decorated, config_option, setting
 from gpufleet_cli.parsing.unused_flags import was_typed
 from gpufleet_cli.render.output import print_json
 from gpufleet_cli.serving import start_logging, stop_signal
+from gpufleet_common import heap
 from gpufleet_proto.agent_pb2 import Token
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.text import counted, printable
@@ -94,7 +94,8 @@ def command(
     Run it as root, or as a Windows service, to cover every user. It reads each one's files with
     that user's rights, and runs nothing of theirs.
     """
-    runtime.keep_heap_small()
+    heap.share_one_heap()
+    heap.return_freed_buffers()
     start_logging()
     if once:
         logging.getLogger(Agent.__module__).setLevel(logging.WARNING)

@@ -36,17 +36,6 @@ def try_to_lock(file: IO[str]) -> bool:
     return True
 
 
-def keep_heap_small() -> None:
-    """Stop glibc from giving each thread a heap, and from keeping large freed buffers."""
-    import ctypes
-
-    trim_threshold, mmap_threshold, arena_max = -1, -3, -8
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(trim_threshold, 64 << 10)
-        mallopt(mmap_threshold, 64 << 10)
-        mallopt(arena_max, 1)
-
-
 def limit_memory(max_bytes: int) -> None:
     _, hard = resource.getrlimit(resource.RLIMIT_DATA)
     limit = max_bytes if hard == resource.RLIM_INFINITY else min(hard, max_bytes)

@@ -51,10 +51,6 @@ def try_to_lock(file: IO[str]) -> bool:
     return True
 
 
-def keep_heap_small() -> None:
-    """Do nothing: the Windows heap needs no tuning."""
-
-
 def limit_memory(max_bytes: int) -> None:
     with as_os_error():
         job: Any = win32job.CreateJobObject(None, "")  # type: ignore[func-returns-value]

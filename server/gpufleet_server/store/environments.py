@@ -4,20 +4,15 @@ import zlib
 from collections.abc import Collection, Iterator, Mapping
 
 from sqlalchemy import Connection, bindparam, select
-from sqlalchemy.dialects import postgresql, sqlite
 
 from gpufleet_proto.facts_pb2 import Environment
 from gpufleet_server.store.engines import padded
 from gpufleet_server.store.tables import environments
+from gpufleet_server.store.upserts import add_missing
 
 _WANTED = environments.c.digest.in_(bindparam("digests", expanding=True))
 _SIZES = select(environments.c.digest, environments.c.size).where(_WANTED)
 _FACTS = select(environments.c.digest, environments.c.facts).where(_WANTED)
-# Hosts that share a home may bring the same environment at the same moment.
-_ADD = {
-    "sqlite": sqlite.insert(environments).on_conflict_do_nothing(),
-    "postgresql": postgresql.insert(environments).on_conflict_do_nothing(),
-}
 
 
 class PackedEnvironments(Mapping[str, Environment]):
@@ -52,6 +47,6 @@ def sizes(connection: Connection, digests: Collection[str]) -> dict[str, int]:
 
 def save(connection: Connection, given: Mapping[str, tuple[bytes, int]]) -> None:
     """Store those that are not yet stored. Each is given compressed, with its size before."""
-    if new := sorted(given.keys() - sizes(connection, given)):
-        rows = [{"digest": key, "facts": given[key][0], "size": given[key][1]} for key in new]
-        connection.execute(_ADD[connection.dialect.name], rows)
+    new = given.keys() - sizes(connection, given)
+    rows = [{"digest": key, "facts": given[key][0], "size": given[key][1]} for key in new]
+    add_missing(connection, environments, rows)

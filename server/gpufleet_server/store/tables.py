@@ -27,6 +27,13 @@ metadata = MetaData(
     }
 )
 
+
+def _revision() -> Column[int]:
+    """Return the change cursor: a cache is current while it holds this revision of the row."""
+    following = literal_column("revision + 1", BigInteger)
+    return Column("revision", BigInteger, nullable=False, server_default="0", onupdate=following)
+
+
 hosts = Table(
     "hosts",
     metadata,
@@ -35,14 +42,7 @@ hosts = Table(
     # The name, made unique. The first host to have a name keeps it plain.
     Column("label", Text, nullable=False, unique=True),
     Column("enrolled_at", Double, nullable=False),
-    # The change cursor: a cache is current while it holds this revision of the row.
-    Column(
-        "revision",
-        BigInteger,
-        nullable=False,
-        server_default="0",
-        onupdate=literal_column("revision + 1"),
-    ),
+    _revision(),
     Column("retired_at", Double),
     Column("hardware_id", Text, index=True),
     # The host whose credential it came with, on a copy of that one's disk.
@@ -175,14 +175,7 @@ alerts = Table(
     Column("body", LargeBinary, nullable=False),
     # The body's undo commands, by environment.
     Column("rollback", JSON),
-    # As in `hosts`.
-    Column(
-        "revision",
-        BigInteger,
-        nullable=False,
-        server_default="0",
-        onupdate=literal_column("revision + 1"),
-    ),
+    _revision(),
     Index(None, "host_id", "ended_at"),
 )
 

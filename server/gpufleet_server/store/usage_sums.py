@@ -5,11 +5,11 @@ from functools import cache
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, union_all
-from sqlalchemy.dialects import postgresql, sqlite
 
 from gpufleet_common.usage_meter import DAY, FIELDS, UNKNOWN_USER
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.engines import padded
+from gpufleet_server.store.upserts import insert_for
 from gpufleet_server.store.usage_tables import usage_series, usage_sums
 
 WEEK = 7
@@ -117,7 +117,7 @@ def _series_ids(connection: Connection, host_id: str) -> dict[tuple[str, str], i
 
 @cache
 def _upsert(dialect: str) -> Any:
-    statement = (sqlite.insert if dialect == "sqlite" else postgresql.insert)(usage_sums)
+    statement = insert_for(dialect, usage_sums)
     added = {name: usage_sums.c[name] + statement.excluded[name] for name in FIELDS}
     return statement.on_conflict_do_update(index_elements=usage_sums.primary_key, set_=added)
 

@@ -2,37 +2,24 @@
 
 import zlib
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import BindParameter, Connection, Select, Table, bindparam, delete, select
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy import BindParameter, Connection, Executable, Select, bindparam, delete, select
 
 from gpufleet_proto.verdict_cache_pb2 import StoredHost
 from gpufleet_server.store.engines import padded
 from gpufleet_server.store.hosts import IN_FLEET
 from gpufleet_server.store.tables import driver_intervals, host_verdicts, hosts, verdicts
+from gpufleet_server.store.upserts import add_missing, insert_for
 
 BATCH_SIZE = 512
 
-_INSERT: dict[str, Any] = {"sqlite": sqlite.insert, "postgresql": postgresql.insert}
 _KEYS: BindParameter[Any] = bindparam("keys", expanding=True)
 _VERDICTS = select(verdicts).where(verdicts.c.key.in_(_KEYS))
 _INTERVALS = select(driver_intervals).where(driver_intervals.c.key.in_(_KEYS))
+_WITH_INTERVALS = _INTERVALS.with_only_columns(driver_intervals.c.key)
 _HOSTS = select(host_verdicts).where(host_verdicts.c.host_id.in_(_KEYS))
-# Building a statement costs more than running it.
-_ADD = {
-    (dialect, table): insert(table).on_conflict_do_nothing()
-    for dialect, insert in _INSERT.items()
-    for table in (verdicts, driver_intervals)
-}
-_REPLACE_HOST = {
-    dialect: (new := insert(host_verdicts)).on_conflict_do_update(
-        index_elements=["host_id"],
-        set_={name: new.excluded[name] for name in ("snapshot_id", "rules", "body")},
-        where=host_verdicts.c.snapshot_id <= new.excluded.snapshot_id,
-    )
-    for dialect, insert in _INSERT.items()
-}
 
 
 class Result(NamedTuple):
@@ -59,6 +46,10 @@ def intervals(connection: Connection, keys: Sequence[bytes]) -> dict[bytes, byte
     return {row[0]: row[1] for row in _rows(connection, _INTERVALS, keys)}
 
 
+def keys_with_intervals(connection: Connection, keys: Sequence[bytes]) -> set[bytes]:
+    return {row[0] for row in _rows(connection, _WITH_INTERVALS, keys)}
+
+
 def of_hosts(connection: Connection, host_ids: Sequence[str]) -> dict[str, HostResult]:
     return {
         host_id: HostResult(snapshot_id, rules, StoredHost.FromString(zlib.decompress(body)))
@@ -73,26 +64,30 @@ def _rows(connection: Connection, query: Select[Any], keys: Sequence[object]) ->
 
 def save_results(connection: Connection, given: Mapping[bytes, Result]) -> None:
     rows = [{"key": key, "summaries": r.summaries, "body": r.verdicts} for key, r in given.items()]
-    _add(connection, verdicts, rows)
+    add_missing(connection, verdicts, rows)
     save_intervals(connection, {key: r.intervals for key, r in given.items() if r.intervals})
 
 
 def save_intervals(connection: Connection, given: Mapping[bytes, bytes]) -> None:
-    _add(connection, driver_intervals, [{"key": key, "body": body} for key, body in given.items()])
-
-
-def _add(connection: Connection, table: Table, rows: list[dict[str, Any]]) -> None:
-    if rows:
-        # In one order, or hosts that share a home could deadlock on PostgreSQL.
-        rows.sort(key=lambda row: row["key"])
-        connection.execute(_ADD[connection.dialect.name, table], rows)
+    rows = [{"key": key, "body": body} for key, body in given.items()]
+    add_missing(connection, driver_intervals, rows)
 
 
 def save_host(connection: Connection, host_id: str, result: HostResult) -> None:
     """Replace a host's row, unless that is for a later Snapshot."""
     body = zlib.compress(result.host.SerializeToString(), 1)
     row = {"host_id": host_id, "snapshot_id": result.snapshot_id, "rules": result.rules}
-    connection.execute(_REPLACE_HOST[connection.dialect.name], {**row, "body": body})
+    connection.execute(_replace_host(connection.dialect.name), {**row, "body": body})
+
+
+@cache
+def _replace_host(dialect: str) -> Executable:
+    new = insert_for(dialect, host_verdicts)
+    return new.on_conflict_do_update(
+        index_elements=["host_id"],
+        set_={name: new.excluded[name] for name in ("snapshot_id", "rules", "body")},
+        where=host_verdicts.c.snapshot_id <= new.excluded.snapshot_id,
+    )
 
 
 def unused_keys(connection: Connection) -> list[bytes]:

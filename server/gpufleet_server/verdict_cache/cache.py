@@ -154,13 +154,23 @@ class VerdictCache:
         for batch in batches(stacks, verdicts.BATCH_SIZE):
             with self._database.autocommit() as connection:
                 found = verdicts.intervals(connection, [stack.key for stack in batch])
-            if missing := {stack.key: stack for stack in batch if stack.key not in found}:
-                made = self.map(judging.intervals_of, missing.values())
-                found |= (new := dict(zip(missing, made, strict=True)))
-                # An answer does not depend on room on the disk.
-                with suppress(DBAPIError), self._database.writing() as connection:
-                    verdicts.save_intervals(connection, new)
+            found |= self._new_intervals(stack for stack in batch if stack.key not in found)
             yield from (decompress(found[stack.key]) for stack in batch)
+
+    def make_missing_intervals(self, stacks: Iterable[CachedVerdicts]) -> None:
+        for batch in batches(stacks, verdicts.BATCH_SIZE):
+            with self._database.autocommit() as connection:
+                found = verdicts.keys_with_intervals(connection, [stack.key for stack in batch])
+            self._new_intervals(stack for stack in batch if stack.key not in found)
+
+    def _new_intervals(self, stacks: Iterable[CachedVerdicts]) -> dict[bytes, bytes]:
+        if not (by_key := {stack.key: stack for stack in stacks}):
+            return {}
+        made = dict(zip(by_key, self.map(judging.intervals_of, by_key.values()), strict=True))
+        # An answer does not depend on room on the disk.
+        with suppress(DBAPIError), self._database.writing() as connection:
+            verdicts.save_intervals(connection, made)
+        return made
 
     def map(
         self,

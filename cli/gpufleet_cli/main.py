@@ -131,11 +131,7 @@ def main() -> None:
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     # Imports leave no garbage, and looking for it would take a tenth of a command's time.
     gc.set_threshold(20_000)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
-        # In a pipe, Windows would use a code page that cannot encode every path.
-        if sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ:
-            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    _set_up_output()
     try:
         status = _run()
         for stream in filter(None, (sys.stdout, sys.stderr)):
@@ -148,6 +144,20 @@ def main() -> None:
     # This skips the last collection, as the process is about to end.
     gc.freeze()
     sys.exit(status)
+
+
+def _set_up_output() -> None:
+    output = sys.stdout
+    if not isinstance(output, io.TextIOWrapper):
+        return
+    # With PYTHONUNBUFFERED, a write that a closing pipe cuts short would pass for a whole one.
+    if isinstance(output.buffer, io.FileIO):
+        file = io.FileIO(output.fileno(), "w", closefd=False)
+        sys.stdout = output = io.TextIOWrapper(io.BufferedWriter(file), output.encoding)
+    output.reconfigure(errors="backslashreplace", line_buffering=True)
+    # In a pipe, Windows would use a code page that cannot encode every path.
+    if sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ:
+        output.reconfigure(encoding="utf-8", errors="backslashreplace")
 
 
 def _run() -> int:

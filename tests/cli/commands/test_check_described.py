@@ -89,3 +89,19 @@ def test_a_closed_pipe_is_not_taken_for_a_broken_stack(bare_station, flags):
     status = subprocess.call(command, env=bare_station.variables, stdout=writer, stderr=writer)
     os.close(writer)
     assert status == 141
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+@pytest.mark.parametrize("flags", [(), ("--json",)])
+def test_a_pipe_that_closes_in_the_middle_of_a_write_is_noticed(bare_station, unbuffered, flags):
+    with subprocess.Popen(
+        [bare_station.program, "docs", "reference", *flags],
+        env=bare_station.variables | {"PYTHONUNBUFFERED": unbuffered},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        bufsize=0,
+        pipesize=4096,
+    ) as process:
+        assert process.stdout.read(1)
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 141)

@@ -1,6 +1,7 @@
 """Real processes on loopback, stopped by their ids."""
 
 import json
+import random
 import signal
 import socket
 import subprocess
@@ -8,6 +9,8 @@ import threading
 import time
 import urllib.parse
 import urllib.request
+from collections import deque
+from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -20,6 +23,7 @@ RULES = Path(__file__).parents[2] / "dashboards/prometheus/rules.yml"
 # By HTTP address, a function that gives a token of the gpufleet server there.
 TOKENS = {}
 
+_reservations = deque()
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -37,10 +41,22 @@ def wait_until(condition, seconds=180):
 
 
 def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        address = f"127.0.0.1:{listener.getsockname()[1]}"
-    TOKENS.pop(address, None)
-    return address
+    """Return an address that stays free while a slow server starts or restarts.
+
+    The system gives out no port below 32768 by itself. The UDP port of the same number is held
+    for a while, which keeps the tests in other processes from choosing it.
+    """
+    for port in random.SystemRandom().sample(range(20000, 32768), 100):
+        with suppress(OSError), ExitStack() as stack:
+            reservation = stack.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+            reservation.bind(("127.0.0.1", port))
+            socket.create_server(("127.0.0.1", port)).close()
+            _reservations.append(stack.pop_all())
+            if len(_reservations) > 50:
+                _reservations.popleft().close()
+            TOKENS.pop(address := f"127.0.0.1:{port}", None)
+            return address
+    raise OSError("No port is free.")
 
 
 def signed(url, headers):

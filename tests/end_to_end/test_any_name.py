@@ -37,7 +37,7 @@ def fleet(tmp_path_factory):
         missing("The right to give a process its own host name")
     station = Workstation(tmp_path_factory.mktemp("names"))
     working_env(station.home / ALL_AT_ONCE)
-    with closing(Lab(station.folder, silent_after=3600)) as lab, ExitStack() as stack:
+    with closing(Lab(station.folder)) as lab, ExitStack() as stack:
         agent = [*unshare, sys.executable, "-c", _RENAME, ALL_AT_ONCE, station.program, "agent"]
         agent += ["--join", lab.token("join"), "--scan", station.home]
         agent += ["--state-dir", station.folder / "real"]

@@ -30,6 +30,8 @@ class Lab:
             "data_dir": folder / "server",
             "listen": free_address(),
             "http_listen": "127.0.0.1:0",
+            # Hosts send no heartbeats by themselves, and a lab may last as long as its module.
+            "silent_after": 3000,
             **settings,
         }
         self.start()

@@ -35,14 +35,16 @@ def needs_cuda_13(owner):
     return environment("newest", "torch==2.14.1", owner=owner, python="3.12")
 
 
-def add(lab, name, *environments, jobs=0, os="linux", driver="580.95.05", **facts):
+def add(lab, name, *environments, jobs=0, os="linux", driver="580.95.05", interval=600, **facts):
     facts = snapshot(*environments, name=name, driver=driver, **facts)
     facts.host.os = os
     agent = lab.host(facts)
     if jobs is not None:
         users = {"user2": 1} if jobs else {}
         reading = {"compute_processes": jobs, "memory_bytes_by_user": users}
-        agent.beat(readings=[GpuReading(uuid=card.uuid, **reading) for card in facts.gpus])
+        readings = [GpuReading(uuid=card.uuid, **reading) for card in facts.gpus]
+        # With no interval, a reading counts for only 30 s.
+        agent.beat(readings=readings, interval_seconds=interval)
         wait_until(lambda: lab.ask("ListHosts", pb.Selection(hosts=[name]))[0].readings)
     return agent
 
@@ -122,7 +124,7 @@ def test_a_silence_for_tonight_ends_tomorrow_and_is_audited_in_words(new_lab, ba
 
 def test_a_silent_host_is_not_known_to_be_idle(new_lab):
     lab = new_lab()
-    add(lab, "ws-01", GOOD)
+    add(lab, "ws-01", GOOD, interval=0)
     lab.restart(silent_after=0.01)
     wait_until(lambda: lab.ask("ListHosts", pb.Selection())[0].presence == "silent")
     names, _ = lists(lab)

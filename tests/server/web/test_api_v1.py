@@ -67,7 +67,7 @@ LOCAL |= {"key", "yes", "inventory", "on", "notify", "silence"}
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
-    with closing(Lab(tmp_path_factory.mktemp("api"), silent_after=3600, hide_users=True)) as lab:
+    with closing(Lab(tmp_path_factory.mktemp("api"), hide_users=True)) as lab:
         for name in ("ws-01", "ws-02", "ws-03"):
             host = lab.host(snapshot(environment(), name=name))
             if name == "ws-01":

@@ -80,7 +80,8 @@ def test_a_terminal_is_asked_for_the_token_and_told_that_reading_has_begun(stati
     token, command = server.token(), [station.program, *agent(station, "--join-file", "-")]
     with closing(Terminal(list(map(str, command)), station.variables)) as terminal:
         wait_until(lambda: "Join token:" in terminal.shown())
-        time.sleep(0.5)  # Echo goes off after the prompt, and drops what was typed before.
+        # Echo goes off after the prompt, and drops what was typed before.
+        wait_until(lambda: not terminal.echoes())
         terminal.type(f"{token}\n")
         wait_until(lambda: "Watching" in terminal.shown())
         assert "Reading this machine" in terminal.shown()

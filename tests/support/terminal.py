@@ -4,6 +4,7 @@ import os
 import pty
 import select
 import subprocess
+import termios
 from contextlib import closing, suppress
 
 from tests.support.services import wait_until
@@ -26,6 +27,10 @@ class Terminal:
 
     def type(self, keys):
         os.write(self._keyboard, keys.encode())
+
+    def echoes(self):
+        _, _, _, local_modes, *_ = termios.tcgetattr(self._keyboard)
+        return bool(local_modes & termios.ECHO)
 
     def shown(self):
         # Reading fails once the program has ended.

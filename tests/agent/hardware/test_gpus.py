@@ -123,7 +123,9 @@ def test_a_hung_driver_is_a_fact_and_leaves_no_child_behind(on_path):
     driver = ask_nvml(seconds=1).driver
     assert driver.nvml == Driver.HUNG
     assert [verdict.status for verdict in judge(Snapshot(driver=driver))] == ["broken"]
-    assert set(psutil.Process().children()) <= before
+    # One that is slow to die is reaped only at the next attempt.
+    new = set(psutil.Process().children()) - before
+    wait_until(lambda: all(child.status() == psutil.STATUS_ZOMBIE for child in new))
 
 
 def test_a_hung_child_ends_when_its_parent_is_killed(on_path):

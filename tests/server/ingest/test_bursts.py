@@ -155,7 +155,6 @@ def test_a_sender_that_stalls_or_sends_nonsense_gives_its_place_back(new_lab, mo
     lab, never = new_lab(), threading.Event()
     host = lab.host(facts(0))
     token = host.reporter._enrolment.token
-    monkeypatch.setattr(report_queue, "MAX_CALL_SECONDS", 0.2)
 
     def answer_to(requests):
         with closing(ServerConnection(token)) as link, link.calling() as channel:
@@ -163,7 +162,9 @@ def test_a_sender_that_stalls_or_sends_nonsense_gives_its_place_back(new_lab, mo
             return send.future(requests, metadata=auth_metadata(token)).code().name
 
     assert answer_to(iter([b"\xff"])) == answer_to(iter([])) == "INVALID_ARGUMENT"
-    assert answer_to(iter(never.wait, True)) == "CANCELLED"
+    with monkeypatch.context() as patch:
+        patch.setattr(report_queue, "MAX_CALL_SECONDS", 0.2)
+        assert answer_to(iter(never.wait, True)) == "CANCELLED"
     never.set()
     wait_until(lambda: reaches(host, facts(0, "470.256.02")))
     assert len(lab.alerts()) == 1

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import threading
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -123,13 +124,16 @@ def test_a_closed_http_connection_stops_the_server(lab, held, path, caplog):
 def test_a_call_that_advances_has_no_deadline(lab, held, monkeypatch):
     monkeypatch.setattr(rpc, "_POLL_SECONDS", 0.01)
     monkeypatch.setattr(rpc, "STALL_SECONDS", 1)
+    # Only the intervals count towards the limit, and not how slowly each poll is answered.
+    monkeypatch.setattr(rpc, "time", SimpleNamespace(monotonic=lambda: 0))
     work = Work()
 
     def release_when_the_limit_has_passed():
         # Each of the client's steps stands for at least one interval.
         if work.steps > 110:
+            monkeypatch.setattr(rpc, "STALL_SECONDS", 600)
             held.released.set()
-        return True
+        return held.started.wait(60)
 
     work.is_wanted = release_when_the_limit_has_passed
     assert len(rpc.call(lab.admin, "ListHosts", Selection(), work)) == 1

@@ -1,5 +1,7 @@
 import pytest
 
+from gpufleet_server.alerts.agent_silent import SilentAgentMonitor
+from gpufleet_server.ingest.heartbeats import Heartbeats
 from gpufleet_server.status import concerns
 from tests.support.lab import Lab, postgresql
 
@@ -26,6 +28,32 @@ def new_lab(open_folder, started):
 def lab(new_lab, database_url):
     """A Lab on each database in turn."""
     return new_lab(database=database_url)
+
+
+@pytest.fixture
+def sweep(monkeypatch):
+    """Servers look for silent hosts only when this is called, and then the latest one does.
+
+    So a short `silent_after` cannot run out between two steps of a test.
+    """
+    latest, look = {}, SilentAgentMonitor.sweep
+
+    def remember(kind):
+        def init(self, *arguments):
+            real_init(self, *arguments)
+            latest[kind] = self
+
+        real_init = kind.__init__
+        monkeypatch.setattr(kind, "__init__", init)
+
+    def sweep():
+        latest[Heartbeats].flush()
+        look(latest[SilentAgentMonitor])
+
+    remember(Heartbeats)
+    remember(SilentAgentMonitor)
+    monkeypatch.setattr(SilentAgentMonitor, "sweep", lambda _self: None)
+    return sweep
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,3 @@
-import time
-
 import pytest
 
 from gpufleet_proto.agent_pb2 import ReportRequest
@@ -67,27 +65,28 @@ def test_uncorrected_ecc_errors_alert_when_their_count_grows(lab):
     assert lab.states() == [("gpu-fault", "accepted"), ("gpu-fault", "firing")]
 
 
-def test_only_an_agent_that_stops_without_a_goodbye_is_silent(new_lab, database_url):
-    lab = new_lab(database=database_url, silent_after=2)
+def test_only_an_agent_that_stops_without_a_goodbye_is_silent(new_lab, database_url, sweep):
+    lab = new_lab(database=database_url, silent_after=0.4)
     for reason in ("shutdown", "sleep"):
         lab.host(snapshot(name=reason)).reporter.goodbye(reason)
     crashed = lab.host(snapshot(name="crashed"))
-    (alert,) = wait_until(lab.alerts)
+    (alert,) = wait_until(lambda: sweep() or lab.alerts())
     assert (alert.kind, alert.host) == ("agent-silent", "crashed")
     presences = {host.name: host.presence for host in lab.ask("ListHosts", Selection())}
     assert presences == {"crashed": "silent", "shutdown": "off", "sleep": "off"}
     crashed.beat(interval_seconds=600)
-    wait_until(lambda: lab.states() == [("agent-silent", "mended")])
+    sweep()
+    assert lab.states() == [("agent-silent", "mended")]
 
 
 @pytest.mark.parametrize("sequence", [1, 2], ids=["again", "new"])
-def test_a_report_alone_ends_a_silence(new_lab, sequence):
-    lab = new_lab(silent_after=1)
+def test_a_report_alone_ends_a_silence(new_lab, sweep, sequence):
+    lab = new_lab(silent_after=0.4)
     host = lab.host(snapshot())
-    wait_until(lab.alerts)
+    wait_until(lambda: sweep() or lab.alerts())
     origin, facts = host.reporter._origin, snapshot(driver="570.86.15")
     host.reporter._call("Report", ReportRequest(origin=origin, sequence=sequence, snapshot=facts))
-    assert ("agent-silent", "mended") in lab.states()
+    assert lab.states() == [("agent-silent", "mended")]
 
 
 def test_only_a_simulated_hosts_silence_is_marked_as_simulated(new_lab):
@@ -96,17 +95,17 @@ def test_only_a_simulated_hosts_silence_is_marked_as_simulated(new_lab):
         facts = snapshot(name=name)
         facts.host.simulated = name == "demo-01"
         lab.host(facts)
-    wait_until(lambda: len(lab.alerts()) == 2)
+    wait_until(lambda: len({alert.host for alert in lab.alerts()}) == 2)
     assert {a.host: a.simulated for a in lab.alerts()} == {"demo-01": True, "ws-01": False}
 
 
-def test_an_accepted_silence_is_not_raised_again(new_lab):
+def test_an_accepted_silence_is_not_raised_again(new_lab, sweep):
     lab = new_lab(silent_after=0.4)
     lab.host(snapshot(name="retired"))
-    lab.ask("AcceptAlert", AcceptAlertRequest(id=wait_until(lab.alerts)[0].id))
+    (alert,) = wait_until(lambda: sweep() or lab.alerts())
+    lab.ask("AcceptAlert", AcceptAlertRequest(id=alert.id))
     lab.host(snapshot(name="later"))
-    wait_until(lambda: ("agent-silent", "firing") in lab.states())
-    time.sleep(0.3)
+    wait_until(lambda: sweep() or ("agent-silent", "firing") in lab.states())
     assert sorted(alert.host for alert in lab.alerts()) == ["later", "retired"]
 
 
@@ -124,10 +123,11 @@ def test_a_kernel_without_the_module_warns_before_the_restart(lab):
     assert lab.states() == [("next-boot-risk", "mended")]
 
 
-def test_agents_that_are_still_backing_off_after_a_restart_are_not_silent(new_lab, started):
+def test_agents_that_are_still_backing_off_after_a_restart_are_not_silent(new_lab, started, sweep):
     earlier = new_lab()
     earlier.host(snapshot(name="backing-off"))
     earlier.close()
     lab = Lab(earlier.folder / "later", data_dir=earlier.server.data_dir.path, silent_after=0.4)
     started(lab).host(snapshot(name="heard-and-lost"))
-    assert [alert.host for alert in wait_until(lab.alerts)] == ["heard-and-lost"]
+    (alert,) = wait_until(lambda: sweep() or lab.alerts())
+    assert alert.host == "heard-and-lost"

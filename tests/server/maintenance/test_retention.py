@@ -1,4 +1,6 @@
 import time
+from types import SimpleNamespace
+from unittest.mock import patch
 
 from sqlalchemy import func, select
 
@@ -23,7 +25,8 @@ def kept(lab, host):
 
 
 def forget_until(lab, moment):
-    retention.prune(lab.server.database, time.time() - moment)
+    with patch.object(retention, "time", SimpleNamespace(time=lambda: moment)):
+        retention.prune(lab.server.database, 0)
 
 
 def test_old_changes_go_with_what_only_they_used_and_recent_ones_are_still_explained(lab):
@@ -32,8 +35,7 @@ def test_old_changes_go_with_what_only_they_used_and_recent_ones_are_still_expla
     lab.ask("CreateSilence", pb.Silence(host="*", reason="lasting", ends=int(time.time()) + 3600))
     (over,) = lab.ask("CreateSilence", pb.Silence(host="*", reason="r", ends=int(time.time()) + 99))
     lab.ask("EndSilence", pb.EndSilenceRequest(id=over.id))
-    time.sleep(0.5)
-    cutoff = time.time() - 0.25
+    cutoff = time.time()
     host.report(step(3, GOOD, driver=BROKEN), step(4, GOOD))
     forget_until(lab, cutoff)
     assert (kept(lab, host), kept(lab, idle)) == ([2, 3, 4], [0])
@@ -86,10 +88,11 @@ def test_the_setting_forgets_by_itself_but_not_a_message_that_is_still_to_be_sen
     assert (kept(lab, host), count(lab, tables.outbox)) == ([2], 0)
 
 
-def test_a_silence_that_was_accepted_is_remembered_while_it_lasts(new_lab):
+def test_a_silence_that_was_accepted_is_remembered_while_it_lasts(new_lab, sweep):
     lab = new_lab(silent_after=0.4)
     host = lab.host(step(0))
-    lab.ask("AcceptAlert", pb.AcceptAlertRequest(id=wait_until(lab.alerts)[0].id))
+    (alert,) = wait_until(lambda: sweep() or lab.alerts())
+    lab.ask("AcceptAlert", pb.AcceptAlertRequest(id=alert.id))
     forget_until(lab, time.time())
     assert lab.states() == [("agent-silent", "accepted")]
     host.reporter.goodbye("shutdown")

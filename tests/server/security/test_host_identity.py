@@ -1,7 +1,6 @@
 """Nothing that happens to a machine merges it with another, or raises a false upgrade alert."""
 
 import shutil
-import time
 
 import pytest
 
@@ -82,28 +81,32 @@ def test_a_reinstalled_machine_takes_its_name_back_and_starts_afresh(lab):
 
 
 def test_two_systems_on_one_machine_keep_their_names_and_neither_is_called_silent(
-    new_lab, monkeypatch
+    new_lab, monkeypatch, sweep
 ):
     monkeypatch.setattr(agent_silent, "MAX_BACK_OFF_SECONDS", -3600)
-    lab = new_lab(silent_after=2)
+    lab = new_lab(silent_after=0.4)
     under_windows = snapshot()
     under_windows.host.os = "windows"
     linux = lab.host(snapshot(GOOD), hardware_id="board")
     # It is switched off at the wall, so it says no goodbye.
     windows = lab.host(under_windows, boot_id="windows", hardware_id="board")
     names = list(fleet(lab))
-    wait_until(lambda: windows.beat() or fleet(lab)["ws-07"].presence == "off")
+    windows.beat(interval_seconds=600)
+    wait_until(lambda: sweep() or fleet(lab)["ws-07"].presence == "off")
     windows.reporter.goodbye("shutdown")
     linux.boot("again", hardware_id="board")
     linux.beat(interval_seconds=600)
+    sweep()
     assert {name: row.presence for name, row in fleet(lab).items()} == dict(
         zip(names, ["online", "off"], strict=True)
     )
     assert lab.states() == []
 
 
+@pytest.mark.usefixtures("sweep")
 def test_a_card_that_turns_up_in_another_host_was_moved(new_lab):
-    lab = new_lab(silent_after=4)
+    # The setting also says how often the server looks for missing cards.
+    lab = new_lab(silent_after=1)
     moved = gpu(slot=2, uuid="GPU-moved")
     giver = lab.host(snapshot(GOOD, gpus=[FIRST, moved]))
     taker = lab.host(snapshot(GOOD, gpus=[SECOND], name="ws-08"))
@@ -129,10 +132,10 @@ def test_a_retired_host_leaves_every_view_and_its_name_goes_to_its_replacement(l
     assert statuses(lab) == {"ws-07": "ok", "ws-07~": "broken"}
 
 
-def test_a_server_that_was_away_gives_agents_time_to_come_back(new_lab):
+def test_a_server_that_was_away_gives_agents_time_to_come_back(new_lab, sweep):
     lab = new_lab()
     lab.host(snapshot())
     lab.restart(silent_after=0.4)
     wait_until(lambda: fleet(lab)["ws-07"].presence == "silent")
-    time.sleep(1)
+    sweep()
     assert lab.states() == []

@@ -74,7 +74,7 @@ def test_every_kind_is_listed_worst_first_with_a_next_step(new_lab, monkeypatch)
         *(("unknown", name) for name in ("closed", "unlisted")),
         ("agent", "old"),
     ]
-    wait_until(lambda: listed(lab) == expected, 20)
+    wait_until(lambda: listed(lab) == expected)
     reply = status(lab, all=True)
     assert all(item.next_step for item in reply.items)
     assert "plan --driver 580 --host ended`" in reply.items[6].next_step
@@ -94,11 +94,11 @@ def test_a_change_that_breaks_a_card_and_its_environments_is_one_line(new_lab):
     assert listed(lab) == [("gpu", "ws-07")]
 
 
-def test_a_silent_host_is_one_line_and_one_that_is_off_is_none(new_lab):
+def test_a_silent_host_is_one_line_and_one_that_is_off_is_none(new_lab, sweep):
     lab = new_lab(silent_after=0.5)
     lab.host(host(name="off")).reporter.goodbye("shutdown")
     lab.host(host(name="unplugged"))
-    wait_until(lab.alerts)
+    wait_until(lambda: sweep() or lab.alerts())
     assert listed(lab) == [("silent", "unplugged")]
 
 

@@ -42,6 +42,6 @@ def command(file: Path, data_dir: Path | None, database: str | None, as_json: bo
     if as_json:
         print_json(file=str(file), bytes=file.stat().st_size, rows=manifest.rows, left_out=left_out)
         return
-    say(f"Backed up {counted(manifest.rows['hosts'], 'host')} and the CA to {file}")
+    say(f"Backed up {counted(manifest.hosts, 'host')} and the CA to {file}")
     if left_out:
         say(f"Left out, as they may hold a token or a password: {', '.join(left_out)}")

@@ -30,7 +30,7 @@ def command(url: str, data_dir: Path | None, as_json: bool) -> None:
     if as_json:
         print_json(source=moved.source, database=moved.target, rows=moved.rows)
     else:
-        say(f"Moved {counted(moved.rows['hosts'], 'host')} to {moved.target}")
+        say(f"Moved {counted(moved.hosts, 'host')} to {moved.target}")
         say(
             f"The server uses it from now on. Keep {moved.source.removeprefix('sqlite:///')}, "
             "which leads there, until 'database' in the server's settings names it."

@@ -19,7 +19,7 @@ from gpufleet_common.work import step
 from gpufleet_proto import __version__
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.tokens import is_token
-from gpufleet_server.maintenance.row_copy import copy_rows
+from gpufleet_server.maintenance.row_copy import copy_rows, count_hosts
 from gpufleet_server.store.database import Database, revision_of, upgrade
 from gpufleet_server.store.engines import sqlite_url
 
@@ -43,6 +43,8 @@ class Manifest:
     version: str
     addresses: list[str]
     rows: dict[str, int]
+    # Those in the fleet. Unlike `rows`, it leaves out the retired and those that never reported.
+    hosts: int
 
 
 def write(file: Path, folder: Path, database: Database, addresses: list[str]) -> Manifest:
@@ -54,7 +56,8 @@ def write(file: Path, folder: Path, database: Database, addresses: list[str]) ->
             copy.writing() as target,
         ):
             upgrade(target, revision_of(source) or "head")
-            manifest = Manifest(int(time.time()), __version__, addresses, copy_rows(source, target))
+            made_at, rows = int(time.time()), copy_rows(source, target)
+            manifest = Manifest(made_at, __version__, addresses, rows, count_hosts(target))
         step("Compressing")
         write_private(scratch / "zip", b"")
         with (scratch / "zip").open("r+b") as packed:
@@ -159,7 +162,9 @@ def _manifest_of(archive: ZipFile, file: Path) -> Manifest:
     if data["format"] > FORMAT:
         raise too_new_error(file)
     addresses = list(map(str, data["addresses"]))
-    return Manifest(int(data["made_at"]), str(data["version"]), addresses, dict(data["rows"]))
+    rows = dict(data["rows"])
+    hosts = int(data.get("hosts", rows["hosts"]))
+    return Manifest(int(data["made_at"]), str(data["version"]), addresses, rows, hosts)
 
 
 def too_new_error(file: Path) -> InputError:

@@ -17,6 +17,7 @@ from gpufleet_proto.errors import InputError
 from gpufleet_server.data_dir import DataDir
 from gpufleet_server.maintenance.row_copy import (
     copy_rows,
+    count_hosts,
     delete_rows,
     is_empty,
     tables_in,
@@ -32,6 +33,7 @@ class Moved:
     source: str
     target: str
     rows: dict[str, int]
+    hosts: int
     needs_password: bool
 
 
@@ -56,8 +58,8 @@ def move(data_dir: Path, target_url: str) -> Moved:
             wrap_database_errors(f"Cannot move the data to {target.name}"),
         ):
             needs_password = _used_password(target)
-            rows = _transfer(source, target, target_url)
-    return Moved(source.name, target.name, rows, needs_password)
+            rows, hosts = _transfer(source, target, target_url)
+    return Moved(source.name, target.name, rows, hosts, needs_password)
 
 
 def _used_password(database: Database) -> bool:
@@ -66,14 +68,15 @@ def _used_password(database: Database) -> bool:
         return bool(psycopg_connection.pgconn.used_password)
 
 
-def _transfer(source: Database, target: Database, url: str) -> dict[str, int]:
+def _transfer(source: Database, target: Database, url: str) -> tuple[dict[str, int], int]:
+    """Return each table's row count, and the number of hosts in the fleet."""
     is_copied = False
     try:
         with source.writing() as old:
             with target.writing(alone=True) as new:
                 if not is_empty(new):
                     raise InputError(f"The database {target.name} is in use. Name an empty one.")
-                rows = copy_rows(old, new)
+                counts = copy_rows(old, new), count_hosts(new)
                 audit.record(new, audit.local_actor(), "move-database", f"to {target.name}")
             is_copied = True
             _mark_moved(old, url)
@@ -83,7 +86,7 @@ def _transfer(source: Database, target: Database, url: str) -> dict[str, int]:
             with target.writing(alone=True) as new:
                 delete_rows(new)
         raise
-    return rows
+    return counts
 
 
 def _mark_moved(old: Connection, url: str) -> None:

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sqlalchemy import JSON, Connection, MetaData, Table, delete, func, insert, select
+from sqlalchemy import JSON, Connection, MetaData, Table, delete, func, insert, inspect, select
 from sqlalchemy.exc import DBAPIError
 
 from gpufleet_common.work import step
 from gpufleet_proto.errors import InputError
 from gpufleet_server.store.health import reason_of
-from gpufleet_server.store.tables import metadata
+from gpufleet_server.store.tables import hosts, metadata
 
 _BATCH_SIZE = 500
 
@@ -28,6 +28,15 @@ def tables_in(connection: Connection) -> list[Table]:
 def is_empty(connection: Connection) -> bool:
     tables = tables_in(connection)
     return not any(connection.execute(select(table).limit(1)).first() for table in tables)
+
+
+def count_hosts(connection: Connection) -> int:
+    """Return how many hosts `gpufleet hosts` would list."""
+    count = select(func.count()).select_from(hosts).where(hosts.c.snapshot_id.is_not(None))
+    # The first schema has no retired hosts.
+    if any(column["name"] == "retired_at" for column in inspect(connection).get_columns("hosts")):
+        count = count.where(hosts.c.retired_at.is_(None))
+    return connection.scalar(count) or 0
 
 
 def delete_rows(connection: Connection) -> None:

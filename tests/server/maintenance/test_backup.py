@@ -117,6 +117,19 @@ def test_a_busy_servers_backup_brings_its_fleet_to_a_new_machine_and_the_other_k
     assert (resolved["id"], resolved["state"]) == (firing["id"], "resolved")
 
 
+@pytest.mark.parametrize("command", ["backup", "move-database"])
+def test_only_the_hosts_that_are_listed_are_counted(new_lab, bare_station, request, command):
+    lab = new_lab()
+    for name in ("kept", "retired"):
+        lab.host(step(0, name=name))
+    lab.ask("RetireHost", pb.RetireHostRequest(host="retired"))
+    lab.host()  # It has joined, and never reported.
+    assert len(lab.ask("ListHosts", pb.Selection())) == 1
+    to = lab.folder if command == "backup" else request.getfixturevalue("new_postgresql_database")()
+    done = bare_station.run(command, to, "--data-dir", lab.server.data_dir.path)
+    assert " 1 host " in done.stdout, done.stderr
+
+
 def test_a_restore_under_a_running_server_takes_a_flag_and_can_be_undone(lab, database_url):
     def drivers():
         return [(row.name, row.driver_version) for row in lab.ask("ListHosts", pb.Selection())]
@@ -136,19 +149,21 @@ def test_a_restore_under_a_running_server_takes_a_flag_and_can_be_undone(lab, da
     assert actions(lab.admin) == ["backup", "restore", "restore"]
 
 
-def test_a_restore_does_not_make_a_running_server_call_hosts_silent(new_lab):
+def test_a_restore_does_not_make_a_running_server_call_hosts_silent(new_lab, sweep):
     lab = new_lab(silent_after=0.4)
     host = lab.host(step(0))
-    wait_until(lab.alerts)
+    wait_until(lambda: sweep() or lab.alerts())
     host.beat(interval_seconds=10)
+    sweep()
     with lab.server.database.writing() as connection:
         connection.execute(tables.hosts.update().values(last_seen=1, goodbye="for the backup"))
     file, _ = back_up(lab.server.data_dir.path, None, lab.folder)
     rewrite(file, "UPDATE hosts SET goodbye = NULL; DELETE FROM alerts")
     restore(file, lab.server.data_dir.path, None, replace=True)
-    # Its alert shows that the server has checked for silent hosts since.
+    sweep()
     lab.host(step(0, name="stopped"))
-    assert [alert.host for alert in wait_until(lab.alerts)] == ["stopped"]
+    (alert,) = wait_until(lambda: sweep() or lab.alerts())
+    assert alert.host == "stopped"
 
 
 @pytest.mark.parametrize("damage", ["header", "pages"])

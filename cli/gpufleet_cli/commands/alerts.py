@@ -6,7 +6,7 @@ import click
 from gpufleet._internal.rpc import ask
 from gpufleet_cli.parsing.options import TEXT, TIME, client_options, repeated, selection_options
 from gpufleet_cli.parsing.unused_flags import refuse_before_subcommand
-from gpufleet_cli.render.fleet import show_alerts
+from gpufleet_cli.render.alerts import show_alerts
 from gpufleet_cli.render.output import print_json, print_result, say
 from gpufleet_compat.questions import queries
 from gpufleet_proto.errors import ServerError

@@ -6,7 +6,7 @@ import click
 from gpufleet._internal.rpc import ask
 from gpufleet_cli.parsing.options import TEXT, TIME, client_options, group_option, repeated
 from gpufleet_cli.parsing.unused_flags import refuse_given
-from gpufleet_cli.render.fleet import show_comparison, show_history
+from gpufleet_cli.render.history import show_comparison, show_history
 from gpufleet_cli.render.output import print_json, print_result
 from gpufleet_compat.questions import queries
 from gpufleet_proto.fleet_pb2 import Selection

@@ -7,8 +7,8 @@ import click
 from gpufleet._internal.rpc import ask
 from gpufleet_cli.parsing.options import DURATION, FUTURE_TIME, TEXT, client_options
 from gpufleet_cli.parsing.unused_flags import refuse_before_subcommand
-from gpufleet_cli.render.fleet import show_silences
 from gpufleet_cli.render.output import print_result
+from gpufleet_cli.render.silences import show_silences
 from gpufleet_common.values import parse_future_time
 from gpufleet_proto.errors import InputError, ServerError
 from gpufleet_proto.fleet_pb2 import EndSilenceRequest, ListSilencesRequest, Silence

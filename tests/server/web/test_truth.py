@@ -5,7 +5,8 @@ import time
 
 import pytest
 
-from gpufleet_cli.render.fleet import show_alerts, show_history
+from gpufleet_cli.render.alerts import show_alerts
+from gpufleet_cli.render.history import show_history
 from gpufleet_cli.render.hosts import show_hosts
 from gpufleet_cli.render.output import local_time
 from gpufleet_proto import fleet_pb2 as pb

@@ -1,17 +1,16 @@
-"""Alerts, silences and history."""
+"""Prints alerts: a table, then what changed and what it broke."""
 
 import shlex
 from collections.abc import Sequence
 
 from gpufleet_cli.render.console import Printer, plain, status
+from gpufleet_cli.render.history import print_changes, subject_of
 from gpufleet_cli.render.output import local_time
 from gpufleet_cli.render.verdicts import verdict_details, verdict_table
 from gpufleet_compat.diff.alert_state import still_failing
-from gpufleet_compat.diff.changes import change_text, transaction_text
-from gpufleet_proto.facts_pb2 import Transaction
-from gpufleet_proto.fleet_pb2 import Alert, Comparison, HistoryEntry, Silence
+from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_proto.text import counted
-from gpufleet_proto.verdicts_pb2 import Change, Verdict
+from gpufleet_proto.verdicts_pb2 import Verdict
 
 # With more firing alerts than this, only the table is printed.
 _MAX_ALERTS_IN_FULL = 5
@@ -37,7 +36,7 @@ def show_alerts(alerts: Sequence[Alert]) -> None:
 def _alert_details(out: Printer, alert: Alert) -> None:
     out.line()
     out.line(plain(f"{alert.id[:8]} on {alert.host}", "bold"))
-    _changes(out, alert.changes, alert.transactions)
+    print_changes(out, alert.changes, alert.transactions)
     if alert.changes_left_out:
         more = counted(alert.changes_left_out, "more change")
         out.line(f"and {more}: gpufleet history {shlex.quote(alert.host)}", indent=2)
@@ -65,7 +64,7 @@ def _alerted_table(out: Printer, verdicts: Sequence[Verdict]) -> None:
     if same := [verdict for verdict in verdicts if verdict.now in ("", verdict.status)]:
         verdict_table(out, same, with_host=True)
     for subject, owner, then, now in dict.fromkeys(
-        (_subject(v), v.owner, v.status, v.now) for v in verdicts if v.now not in ("", v.status)
+        (subject_of(v), v.owner, v.status, v.now) for v in verdicts if v.now not in ("", v.status)
     ):
         whose = f" ({owner})" if owner else ""
         out.line(f"{subject}{whose}: was {then}, now ", status(now))
@@ -73,64 +72,3 @@ def _alerted_table(out: Printer, verdicts: Sequence[Verdict]) -> None:
 
 def _state(alert: Alert) -> str:
     return alert.resolution or ("silenced" if alert.silenced else alert.state)
-
-
-def show_silences(silences: Sequence[Silence]) -> None:
-    out = Printer()
-    if not silences:
-        out.line("No silences.")
-        return
-    out.table(
-        ["Id", "Host", "Group", "Kind", "Owner", "Environment", "Starts", "Ends", "Reason"],
-        (
-            [
-                *(s.id, counted(len(s.hosts), "host") if s.hosts else s.host, s.group, s.kind),
-                *(s.owner, s.environment, local_time(s.started) if s.scheduled else ""),
-                *(local_time(s.ends), s.reason),
-            ]
-            for s in silences
-        ),
-    )
-
-
-def show_history(entries: Sequence[HistoryEntry]) -> None:
-    out = Printer()
-    if not entries:
-        out.line("No changes.")
-    for entry in entries:
-        heading = plain(f"{local_time(entry.time)}  {entry.host}", "bold")
-        out.line(heading, ": first report" if entry.is_first_report else "")
-        _changes(out, entry.changes, entry.transactions)
-        for subject, was, now in dict.fromkeys(
-            (_subject(v), v.was, v.status) for v in entry.verdicts
-        ):
-            out.line(f"{subject}: {was} -> ", status(now), indent=2)
-
-
-def _subject(verdict: Verdict) -> str:
-    stack = f"{verdict.environment_name} {verdict.framework}" if verdict.environment else "driver"
-    return f"{stack} on {verdict.gpu}" if verdict.gpu else stack
-
-
-def show_comparison(comparison: Comparison, left: str, right: str) -> None:
-    out = Printer()
-    if not comparison.changes and not comparison.verdicts:
-        out.line("No difference.")
-    if comparison.changes:
-        rows = (
-            [c.what, c.before or "none", c.after or "none", c.environment]
-            for c in comparison.changes
-        )
-        out.table(["What", plain(left).plain, plain(right).plain, "Environment"], rows)
-    if comparison.verdicts:
-        out.line()
-        verdict_table(out, comparison.verdicts, with_host=True)
-        verdict_details(out, comparison.verdicts)
-
-
-def _changes(out: Printer, changes: Sequence[Change], transactions: Sequence[Transaction]) -> None:
-    for change in changes:
-        out.line(change_text(change), indent=2)
-    for run in transactions:
-        when = f"{local_time(run.time)}, " if run.time else ""
-        out.line(when, transaction_text(run), indent=2)

@@ -28,7 +28,7 @@ def command(url: str | None, data_dir: Path | None, database: str | None, as_jso
     Run it on the server's machine.
     """
     from gpufleet_server.data_dir import DataDir
-    from gpufleet_server.maintenance.row_copy import wrap_database_errors
+    from gpufleet_server.maintenance.database_errors import wrap_database_errors
     from gpufleet_server.security import sign_ins
 
     if url and not re.fullmatch(r"https?://[^/?#\s]+/?", url):

@@ -140,7 +140,7 @@ def revoke(ids: Sequence[str], data_dir: Path | None, database: str | None, as_j
 
 @contextmanager
 def _closing_database(database: "Database") -> Iterator["Database"]:
-    from gpufleet_server.maintenance.row_copy import wrap_database_errors
+    from gpufleet_server.maintenance.database_errors import wrap_database_errors
 
     with closing(database), wrap_database_errors(f"Cannot use the database {database.name}"):
         yield database

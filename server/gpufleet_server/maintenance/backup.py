@@ -11,7 +11,7 @@ from sqlalchemy.exc import DBAPIError
 from gpufleet_proto.errors import InputError
 from gpufleet_server.data_dir import DataDir
 from gpufleet_server.maintenance import archive
-from gpufleet_server.maintenance.row_copy import wrap_database_errors
+from gpufleet_server.maintenance.database_errors import wrap_database_errors
 from gpufleet_server.store import audit
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.health import reason_of

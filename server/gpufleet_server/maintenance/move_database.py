@@ -15,13 +15,13 @@ from sqlalchemy.exc import DBAPIError
 
 from gpufleet_proto.errors import InputError
 from gpufleet_server.data_dir import DataDir
+from gpufleet_server.maintenance.database_errors import wrap_database_errors
 from gpufleet_server.maintenance.row_copy import (
     copy_rows,
     count_hosts,
     delete_rows,
     is_empty,
     tables_in,
-    wrap_database_errors,
 )
 from gpufleet_server.store import audit
 from gpufleet_server.store.database import MOVED, Database

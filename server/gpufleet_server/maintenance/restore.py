@@ -22,13 +22,9 @@ from gpufleet_server.data_dir import (
 )
 from gpufleet_server.maintenance import archive
 from gpufleet_server.maintenance.backup import timestamped_path
+from gpufleet_server.maintenance.database_errors import wrap_database_errors
 from gpufleet_server.maintenance.revocations import Revocations
-from gpufleet_server.maintenance.row_copy import (
-    copy_rows,
-    delete_rows,
-    is_empty,
-    wrap_database_errors,
-)
+from gpufleet_server.maintenance.row_copy import copy_rows, delete_rows, is_empty
 from gpufleet_server.security.ca import CertificateAuthority
 from gpufleet_server.store import audit
 from gpufleet_server.store.database import DamagedError, Database, NewerError

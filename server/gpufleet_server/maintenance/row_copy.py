@@ -1,14 +1,8 @@
 """Copying every row between two databases of one revision, SQLite or PostgreSQL."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from sqlalchemy import JSON, Connection, MetaData, Table, delete, func, insert, inspect, select
-from sqlalchemy.exc import DBAPIError
 
 from gpufleet_common.work import step
-from gpufleet_proto.errors import InputError
-from gpufleet_server.store.health import reason_of
 from gpufleet_server.store.tables import hosts, metadata
 
 _BATCH_SIZE = 500
@@ -64,11 +58,3 @@ def copy_rows(source: Connection, target: Connection) -> dict[str, int]:
             highest = func.greatest(func.max(serial), func.nextval(sequence))
             target.execute(select(func.setval(sequence, highest)))
     return counts
-
-
-@contextmanager
-def wrap_database_errors(what: str) -> Iterator[None]:
-    try:
-        yield
-    except DBAPIError as error:
-        raise InputError(f"{what}: {reason_of(error)}. Nothing was changed.") from None

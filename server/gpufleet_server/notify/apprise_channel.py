@@ -12,8 +12,7 @@ from typing import Any
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_server.notify.channel import TIMEOUT_SECONDS, Channel, DeliveryError
-from gpufleet_server.notify.chat import CUT, MAX_CHARACTERS
-from gpufleet_server.notify.text import Wording
+from gpufleet_server.notify.text import CUT, MAX_CHAT_CHARACTERS, Wording, cut_to
 from gpufleet_server.notify.webhook import BAD_CONTENT
 from gpufleet_server.settings import Table
 
@@ -57,20 +56,16 @@ class AppriseChannel(Channel):
                 "ntfys://HOST/TOPIC, and install any package that Apprise needs for that service."
             )
         self._is_fenced = found["service"] in _FENCED
-        self._room = min(found["room"], MAX_CHARACTERS)
+        self._room = min(found["room"], MAX_CHAT_CHARACTERS)
 
     def send(
         self, recipient: str, alerts: Sequence[Alert], still_open: Sequence[Alert] = ()
     ) -> None:
         wording = Wording(can_carry=lambda command: not _MARKUP.search(command))
         subject, parts = wording.message(alerts, still_open)
-        title, shown = _as_text(subject), []
+        title = _as_text(subject)
         room = self._room - len(f"```\n{title}\n\n{CUT}\n```")
-        for part in map(_as_text, parts):
-            room -= len(part) + 1
-            shown.append(part if room >= 0 else CUT)
-            if room < 0:
-                break
+        shown = cut_to(room, map(_as_text, parts))
         if self._is_fenced:
             title, shown = "", ["```", title, "", *shown, "```"]
         kind = "success" if alerts[0].state == "resolved" else "warning"

@@ -12,11 +12,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from gpufleet_proto.fleet_pb2 import Alert
-from gpufleet_server.notify.text import Wording
+from gpufleet_server.notify.text import MAX_CHAT_CHARACTERS, Wording, cut_to
 from gpufleet_server.notify.webhook import Webhook
 from gpufleet_server.settings import Table
 
-MAX_CHARACTERS = 3500
 _SLACK_HOSTS = ("hooks.slack.com", "hooks.slack-gov.com")
 _FENCE = "`(?=``)"
 # The text that each service would treat as markup.
@@ -26,7 +25,6 @@ _LOOKALIKES = {
     "`": "\N{MODIFIER LETTER GRAVE ACCENT}",
     "<": "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}",
 }
-CUT = "...\nThe rest: gpufleet alerts"
 
 
 class Chat(Webhook):
@@ -45,12 +43,9 @@ class Chat(Webhook):
         markup = _MARKUP[self._format]
         wording = Wording(can_carry=lambda command: not markup.search(command))
         subject, parts = wording.message(alerts, still_open)
-        shown, room = [], MAX_CHARACTERS
-        for part in (subject, "", *parts):
-            part = markup.sub(lambda match: _LOOKALIKES[match[0]], part)
-            part = html.escape(part, quote=False) if self._format == "slack" else part
-            room -= len(part) + 1
-            shown.append(part if room >= 0 else CUT)
-            if room < 0:
-                break
+        shown = cut_to(MAX_CHAT_CHARACTERS, map(self._as_text, (subject, "", *parts)))
         self.post({"text": "\n".join(["```", *shown, "```"])})
+
+    def _as_text(self, part: str) -> str:
+        part = _MARKUP[self._format].sub(lambda match: _LOOKALIKES[match[0]], part)
+        return html.escape(part, quote=False) if self._format == "slack" else part

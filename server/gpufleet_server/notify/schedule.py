@@ -64,7 +64,7 @@ class Schedule:
     def _add_notices(self) -> None:
         """Add them after the alerts. No silence holds one back, and none waits for another."""
         for row in notices.waiting(self._connection, self._channel.name):
-            if row.attempts > MANY_ATTEMPTS and self._now - row.created_at > GIVE_UP_SECONDS:
+            if self._is_hopeless(row):
                 log.error("Gave up on '%s' for the channel %s", row.topic, row.channel)
                 self.needless.append(row.id)
             elif row.due_at <= self._now:
@@ -84,7 +84,7 @@ class Schedule:
             ):
                 continue
             first, *followers = rows
-            if first.attempts > MANY_ATTEMPTS and self._now - first.created_at > GIVE_UP_SECONDS:
+            if self._is_hopeless(first):
                 log.error("Gave up on alert %s for the channel %s", first.alert_id, first.channel)
                 self.needless.append(first.id)
             elif self._ordering_key(first) in under_way:
@@ -122,6 +122,9 @@ class Schedule:
     def _alert(self, row: Row[Any]) -> Alert:
         """Load the row's alert, or an empty one if another server has just dropped the row."""
         return Alert.FromString(load(self._connection, [row.id]).get(row.id, b""))
+
+    def _is_hopeless(self, row: Row[Any]) -> bool:
+        return bool(row.attempts > MANY_ATTEMPTS and self._now - row.created_at > GIVE_UP_SECONDS)
 
     def _is_to_owner(self, row: Row[Any]) -> bool:
         return row.recipient not in self._channel.audience

@@ -2,7 +2,7 @@
 
 import textwrap
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from gpufleet_compat.diff.changes import change_text, transaction_text
@@ -15,6 +15,8 @@ from gpufleet_proto.verdicts_pb2 import Finding
 LEFT_OUT = (
     "(The commands cannot be shown here unchanged. gpufleet check on that host prints the fix.)"
 )
+CUT = "...\nThe rest: gpufleet alerts"
+MAX_CHAT_CHARACTERS = 3500
 _MAX_CHANGES = 20
 _MAX_SUBJECT_CHARACTERS = 200
 _NAMES_TO_A_LINE = 20
@@ -102,6 +104,17 @@ class Wording:
         for alert in sorted(alerts, key=lambda alert: alert.host):
             what = alert.resolution or _environments(alert) or alert.summary
             yield f"  {alert.host} ({alert.id[:8]}): {what}"
+
+
+def cut_to(characters: int, parts: Iterable[str]) -> list[str]:
+    """Return the parts that fit, each on a line of its own, and then CUT if some do not."""
+    shown: list[str] = []
+    for part in parts:
+        characters -= len(part) + 1
+        if characters < 0:
+            return [*shown, CUT]
+        shown.append(part)
+    return shown
 
 
 def _still_open(alerts: Sequence[Alert]) -> Iterator[str]:

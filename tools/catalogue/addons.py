@@ -4,7 +4,6 @@ import posixpath
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from email.parser import HeaderParser
 from threading import Lock
 
 from gpufleet_common.watched_packages import WATCHED
@@ -111,8 +110,7 @@ def read(release: Release, index: str) -> PublishedAddon:
     if tag := re.search(r"manylinux_(\d+)_(\d+)", release.filename):
         row.glibc = f"{tag[1]}.{tag[2]}"
     with open_wheel(release.url) as wheel:
-        metadata = HeaderParser().parsestr(wheel.text(r"[^/]+\.dist-info/METADATA"))
-        row.requires = requirements.relevant(metadata.get_all("Requires-Dist", []), _RELEVANT)
+        row.requires = requirements.of_wheel(wheel, _RELEVANT)
         paths = sorted(wheel.find(addon.modules)) if addon.modules else []
         stated = _cuda_of(wheel) if paths else ""
         alike = (

@@ -14,9 +14,9 @@ _RELEVANT = re.compile(
 )
 
 
-def of_wheel(wheel: Wheel) -> list[str]:
+def of_wheel(wheel: Wheel, names: re.Pattern[str] = _RELEVANT) -> list[str]:
     metadata = HeaderParser().parsestr(wheel.text(r"[^/]+\.dist-info/METADATA"))
-    return relevant(metadata.get_all("Requires-Dist", []))
+    return relevant(metadata.get_all("Requires-Dist", []), names)
 
 
 def relevant(lines: Iterable[str], names: re.Pattern[str] = _RELEVANT) -> list[str]:

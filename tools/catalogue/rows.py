@@ -14,16 +14,15 @@ Row = PublishedBuild | PublishedAddon
 
 
 def load(path: Path) -> list[PublishedBuild]:
-    if not path.exists():
-        return []
-    return [
-        PublishedBuild(**json.loads(line)) for line in path.read_text(encoding="utf-8").splitlines()
-    ]
+    return [PublishedBuild(**json.loads(line)) for line in _lines(path)]
 
 
 def load_addons(path: Path) -> list[PublishedAddon]:
-    lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
-    return [addon_from(json.loads(line)) for line in lines]
+    return [addon_from(json.loads(line)) for line in _lines(path)]
+
+
+def _lines(path: Path) -> list[str]:
+    return path.read_text(encoding="utf-8").splitlines() if path.exists() else []
 
 
 def save(path: Path, rows: Iterable[Row]) -> None:

@@ -1,8 +1,7 @@
 """Prints verdicts: a summary table, then what is wrong and how to fix it."""
 
 import os
-from collections.abc import Collection, Sequence
-from itertools import islice
+from collections.abc import Sequence
 
 from gpufleet_cli.render.console import Printer, plain, status
 from gpufleet_cli.render.gpus import count_names, gpu_list
@@ -13,7 +12,7 @@ from gpufleet_compat.host_gpu import HostGpu, short_model
 from gpufleet_compat.model.status import WORKING, rank
 from gpufleet_proto.facts_pb2 import Snapshot
 from gpufleet_proto.images import name_and_path_in
-from gpufleet_proto.text import counted
+from gpufleet_proto.text import abridged, counted
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 
 _MAX_GAPS = 5
@@ -200,10 +199,17 @@ def _show_checked(out: Printer, verdicts: Sequence[Verdict], *, with_host: bool 
             by_place.setdefault(place, {}).update(dict.fromkeys(names))
             for subject in verdict.not_judged:
                 left_out.setdefault(subject, {})[verdict.host] = None
-    lines = [f"Checked in {place}: {_first(names)}." for place, names in by_place.items() if names]
+    lines = [
+        f"Checked in {place}: {abridged(names, _MAX_CHECKED)}."
+        for place, names in by_place.items()
+        if names
+    ]
     if len(lines) > _MAX_CHECKED:
         lines[_MAX_CHECKED:] = ["For what was checked in the others, add --json."]
-    lines += [f"Not checked on {_first(hosts)}: {what}." for what, hosts in left_out.items()]
+    lines += [
+        f"Not checked on {abridged(hosts, _MAX_CHECKED)}: {what}."
+        for what, hosts in left_out.items()
+    ]
     if lines:
         out.line()
     for line in lines:
@@ -214,11 +220,6 @@ def _checked_name(line: str) -> str:
     if line.startswith("image: "):
         return line.removeprefix("image: ")
     return line.partition(" ")[0].rstrip(":")
-
-
-def _first(names: Collection[str]) -> str:
-    more = len(names) - _MAX_CHECKED
-    return ", ".join(islice(names, _MAX_CHECKED)) + (f" and {more} more" if more > 0 else "")
 
 
 def _grouped(verdicts: Sequence[Verdict]) -> list[tuple[Verdict, str]]:

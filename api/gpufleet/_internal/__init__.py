@@ -1,1 +1,1 @@
-"""What the public API and the commands share. It is private, and prints nothing."""
+"""What the public API and the commands share. It is private, and prints only progress."""

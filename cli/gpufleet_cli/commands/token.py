@@ -44,8 +44,8 @@ def command() -> None:
     "--role",
     type=click.Choice(_ROLES, case_sensitive=False),
     default="join",
-    help="join enrols agents, metrics reads only /metrics, viewer reads everything, admin also "
-    "accepts and silences alerts.",
+    help="join enrols agents, metrics reads only /metrics, viewer reads all but the audit log, "
+    "admin reads that too and makes changes, such as silences.",
 )
 @click.option(
     "--expires",

@@ -158,7 +158,7 @@ server_options = combine_options(
     setting(
         "--keep-history",
         type=Parsed("duration", _retention_seconds),
-        help="Forget changes and ended alerts that are older than this. By default, none.",
+        help="Forget changes and ended alerts that are older than this. By default, all are kept.",
     ),
     setting("--hide-users", is_flag=True, help="Show an alias in place of each user's name."),
     setting("--tls-cert", type=FILE, help="The lab's own certificate and its chain, as PEM."),

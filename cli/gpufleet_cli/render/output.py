@@ -1,4 +1,4 @@
-"""Printing that needs no library: JSON, and plain lines."""
+"""Printing without Rich, which is slow to import: JSON, and plain lines."""
 
 import json
 import sys

@@ -1,1 +1,1 @@
-"""Verifies by running. This is the only code that starts an environment, always as the caller."""
+"""`gpufleet verify`: runs an environment's packages, always as the caller."""

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 from gpufleet_proto.agent_pb2 import Origin, ReportRequest
 from gpufleet_proto.fleet_pb2 import AcceptAlertRequest
-from gpufleet_server.alerts import agent_silent, listing, stored
+from gpufleet_server.alerts import acceptance, agent_silent, stored
 from gpufleet_server.alerts.host_alerts import AlertContext
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.notify.registry import configured_channels
@@ -78,7 +78,7 @@ class SteppedServer:
     def accept(self, alert, *environments):
         request = AcceptAlertRequest(id=alert.id, environments=environments)
         with self.database.writing() as connection:
-            listing.accept(connection, self.alert_context, request)
+            acceptance.accept(connection, self.alert_context, request)
 
     def close(self):
         self.database.close()

@@ -13,14 +13,14 @@ from gpufleet_compat.host_gpu import id_of, name_of, present_gpus
 from gpufleet_compat.model.findings import Fix, finding
 from gpufleet_compat.model.status import WORKING, Cause
 from gpufleet_proto.agent_pb2 import HeartbeatRequest
-from gpufleet_proto.facts_pb2 import Driver, Gpu, GpuReading, Snapshot, XidEvent
+from gpufleet_proto.facts_pb2 import Driver, GpuReading, Snapshot, XidEvent
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 from gpufleet_server.alerts.host_alerts import HostAlerts, Key, OpenAlert
+from gpufleet_server.alerts.readings import last_readings, new_ecc_errors, new_events, users_of
 from gpufleet_server.alerts.snapshot_change import SnapshotChange
 from gpufleet_server.notify.alert_kinds import GPU_FAULT, GPU_MISSING
 from gpufleet_server.store import snapshots
-from gpufleet_server.store.hosts import HostRow
 
 # A pending key is (GPU id, _EVENT), which a restart ends, or (GPU id, _VERDICT, how many GPUs
 # there were), which ends when the card or its replacement works.
@@ -133,47 +133,6 @@ def evaluate_heartbeat(alerts: HostAlerts, beat: HeartbeatRequest) -> None:
         elif snapshot.driver.nvml != Driver.ANSWERED:
             # The driver's recovery will not prove that this card has recovered.
             _extend(alerts, alert, [*alert.pending, (gpu_id, _EVENT)], [fault])
-
-
-def last_counted_record(host: HostRow, beat: HeartbeatRequest) -> int:
-    """Return the last kernel log record that was counted in the heartbeat's boot."""
-    return (host.kernel_record or 0) if host.boot_id == beat.origin.boot_id else 0
-
-
-def new_events(host: HostRow, beat: HeartbeatRequest) -> list[XidEvent]:
-    """Return the XID events, except those sent again after a lost reply."""
-    counted = last_counted_record(host, beat)
-    return [event for event in beat.xid_events if event.record > counted or not event.record]
-
-
-def new_ecc_errors(host: HostRow, beat: HeartbeatRequest) -> list[GpuReading]:
-    """Return the readings whose count of uncorrected errors has grown."""
-    counts = _ecc_counts(host, beat)
-    return [r for r in beat.readings if r.uncorrected_ecc_errors > counts.get(r.uuid, 0)]
-
-
-def readings_to_store(host: HostRow, beat: HeartbeatRequest) -> bytes:
-    """Serialise the readings, keeping the last ECC count if absent, or old errors look new."""
-    stored, counts = HeartbeatRequest(readings=beat.readings), _ecc_counts(host, beat)
-    for reading in stored.readings:
-        if reading.uuid in counts and not reading.HasField("uncorrected_ecc_errors"):
-            reading.uncorrected_ecc_errors = counts[reading.uuid]
-    return stored.SerializeToString()
-
-
-def last_readings(host: HostRow) -> Sequence[GpuReading]:
-    return HeartbeatRequest.FromString(host.readings or b"").readings
-
-
-def users_of(gpus: Iterable[Gpu], readings: Iterable[GpuReading]) -> list[str]:
-    uuids = {gpu.uuid for gpu in gpus}
-    return sorted({user for r in readings if r.uuid in uuids for user in r.memory_bytes_by_user})
-
-
-def _ecc_counts(host: HostRow, beat: HeartbeatRequest) -> dict[str, int]:
-    """Return the last ECC error counts by UUID. The driver resets them at each boot."""
-    earlier = last_readings(host) if host.boot_id == beat.origin.boot_id else []
-    return {r.uuid: r.uncorrected_ecc_errors for r in earlier if r.uncorrected_ecc_errors}
 
 
 def _end_events(alerts: HostAlerts, gpu_id: str | None) -> None:

@@ -6,7 +6,7 @@ from gpufleet_compat.model.findings import Fix, finding
 from gpufleet_proto.facts_pb2 import Driver, Gpu, Probe
 from gpufleet_proto.fleet_pb2 import Alert
 from gpufleet_proto.verdicts_pb2 import Finding
-from gpufleet_server.alerts import gpu_fault, listing
+from gpufleet_server.alerts import gpu_fault, listing, readings
 from gpufleet_server.alerts.host_alerts import AlertContext, HostAlerts
 from gpufleet_server.alerts.present_state import note_present_state
 from gpufleet_server.alerts.snapshot_change import SnapshotChange
@@ -57,7 +57,7 @@ def raise_new(alerts: HostAlerts, change: SnapshotChange) -> None:
         findings=[_gone_finding(gpu, evidence) for gpu in gone.values()],
         changes=host_changes(change.before.snapshot, change.after.snapshot),
         verdicts=with_host_labels(alerts.host, failing),
-        users=gpu_fault.users_of(gone.values(), gpu_fault.last_readings(alerts.host)),
+        users=readings.users_of(gone.values(), readings.last_readings(alerts.host)),
         started=int(change.time),
         simulated=change.after.snapshot.host.simulated,
     )

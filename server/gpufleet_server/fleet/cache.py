@@ -23,6 +23,8 @@ from gpufleet_server.verdict_cache.cache import VerdictCache
 
 # A host is not silent until it misses this many heartbeats, however long their interval.
 MISSED_HEARTBEATS = 3
+# A reading this young is trusted, however often its agent usually calls.
+_FRESH_SECONDS = 30
 
 _READ = "Read {} hosts"
 
@@ -156,6 +158,12 @@ class Fleet:
         age = time.time() - row.last_seen
         is_silent = age > self.silent_after and age > self.silence_threshold(row)
         return "silent" if is_silent else "online"
+
+    def has_fresh_readings(self, row: HostRow) -> bool:
+        """Return True if the host is online and was heard lately, a stricter test than silence."""
+        allowed = MISSED_HEARTBEATS * (row.heartbeat_interval or self.silent_after)
+        is_recent: bool = time.time() - row.last_seen <= max(allowed, _FRESH_SECONDS)
+        return is_recent and self.presence(row) == "online"
 
 
 def _named(hosts: Sequence[HostView], pattern: str) -> list[HostView]:

@@ -7,7 +7,7 @@ import time
 from gpufleet_proto.agent_pb2 import HeartbeatRequest
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.limits import MAX_GPUS
-from gpufleet_server.alerts import agent_silent, gpu_fault
+from gpufleet_server.alerts import agent_silent, gpu_fault, readings
 from gpufleet_server.alerts.host_alerts import AlertContext
 from gpufleet_server.alerts.job_on_cpu import JobMonitor
 from gpufleet_server.ingest.heartbeat_usage import HeartbeatUsage
@@ -38,7 +38,7 @@ class Heartbeats:
             host.id,
             time.time(),
             float(min(max(interval, 0), _MAX_INTERVAL_SECONDS)),
-            gpu_fault.readings_to_store(host, beat),
+            readings.readings_to_store(host, beat),
             last_running(host.last_running, beat.activity, host.environment_labels),
         )
         if affects_alerts(host, beat):
@@ -86,9 +86,9 @@ def check_limits(beat: HeartbeatRequest) -> None:
 
 def _xid_columns(host: HostRow, beat: HeartbeatRequest) -> dict[str, object]:
     """Return the updated XID counts. An event sent again after a lost reply counts once."""
-    counted = gpu_fault.last_counted_record(host, beat)
+    counted = readings.last_counted_record(host, beat)
     totals = {(address, xid): (count, last) for address, xid, count, last in host.xids or ()}
-    new = gpu_fault.new_events(host, beat)
+    new = readings.new_events(host, beat)
     for event in new:
         key = host_store.sanitise(event.pci_address), event.xid
         totals[key] = totals.pop(key, (0, 0))[0] + 1, time.time()
@@ -102,5 +102,5 @@ def affects_alerts(host: HostRow, beat: HeartbeatRequest) -> bool:
     """Return True if the heartbeat may change an alert, and so must be stored before the reply."""
     is_new_boot = host.boot_id != host_store.sanitise(beat.origin.boot_id)
     return bool(
-        host.goodbye or is_new_boot or beat.xid_events or gpu_fault.new_ecc_errors(host, beat)
+        host.goodbye or is_new_boot or beat.xid_events or readings.new_ecc_errors(host, beat)
     )

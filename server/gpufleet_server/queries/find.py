@@ -1,7 +1,6 @@
 """Where a job can run now: GPUs that are idle, have room, and would run its packages."""
 
 import heapq
-import time
 from collections import defaultdict
 from functools import cache, partial
 from typing import NamedTuple
@@ -10,7 +9,7 @@ from gpufleet_compat.described.requirements.lines import PackageLines
 from gpufleet_compat.model.status import WORKING, rank
 from gpufleet_compat.what_if.job import Job, Outcome, outcomes_on
 from gpufleet_proto import fleet_pb2 as pb
-from gpufleet_server.fleet.cache import MISSED_HEARTBEATS, Fleet
+from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.filters import Filter
 from gpufleet_server.fleet.gpu_use import Use
 from gpufleet_server.fleet.host import Card, HostView
@@ -57,10 +56,10 @@ def find(fleet: Fleet, request: pb.FindRequest) -> pb.FindReply:
 
 class _Search:
     def __init__(self, fleet: Fleet, wanted: Filter, request: pb.FindRequest) -> None:
-        self._fleet, self._wanted = fleet, wanted
+        self._wanted = wanted
         self._free_bytes, self._count = request.free_bytes, request.count
         # Asked once, so that the answer cannot change during the search.
-        self.is_up = cache(self._is_up)
+        self.is_up = cache(lambda host: fleet.has_fresh_readings(host.row))
         self._faults = card_faults(fleet)
         self.candidates: list[_Candidate] = []
         self.left_out: defaultdict[str, int] = defaultdict(int)
@@ -104,13 +103,6 @@ class _Search:
             self.candidates += usable
         else:
             left_out["too-few-on-host"] += len(usable)
-
-    def _is_up(self, host: HostView) -> bool:
-        """Return True if the host is online with fresh readings, a stricter test than silence."""
-        row = host.row
-        allowed = MISSED_HEARTBEATS * (row.heartbeat_interval or self._fleet.silent_after)
-        is_recent: bool = time.time() - row.last_seen <= max(allowed, 30)
-        return is_recent and self._fleet.presence(row) == "online"
 
 
 def _best_first(candidate: _Candidate) -> tuple[int, int]:

@@ -1,6 +1,5 @@
 """Sorts the hosts of a plan for a driver by when each can take it."""
 
-import time
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
@@ -18,14 +17,11 @@ from gpufleet_compat.what_if.next_boot import next_boot_risks
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.facts_pb2 import Snapshot
 from gpufleet_proto.rollout_text import LISTS
-from gpufleet_server.fleet.cache import MISSED_HEARTBEATS, Fleet
+from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.fleet.host import HostView
 from gpufleet_server.queries.plan import Plan
 from gpufleet_server.queries.plan_results import Effect, HostResult
 from gpufleet_server.runtime.pacing import paced
-
-# A reading this young is trusted, however often its agent usually calls.
-_FRESH_SECONDS = 30
 
 
 def is_rollout(request: pb.PlanRequest) -> bool:
@@ -114,10 +110,9 @@ class Sorter:
 
     def _not_idle(self, host: HostView) -> str:
         row, uses = host.row, host.entry.uses
-        if (presence := self._fleet.presence(row)) == "off":
+        if self._fleet.presence(row) == "off":
             return "It is off."
-        allowed = MISSED_HEARTBEATS * (row.heartbeat_interval or 0)
-        if presence == "silent" or time.time() - row.last_seen > max(allowed, _FRESH_SECONDS):
+        if not self._fleet.has_fresh_readings(row):
             return "It is silent, so it is not known to be idle."
         if any(use.is_busy for use in uses.values()):
             users = sorted({user for r in host.readings() for user in r.memory_bytes_by_user})

@@ -11,7 +11,7 @@ import grpc
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.verdicts_pb2 import Verdict
-from gpufleet_server.alerts import listing, retirement
+from gpufleet_server.alerts import acceptance, retirement
 from gpufleet_server.alerts.host_alerts import AlertContext
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.notify import silences
@@ -104,7 +104,7 @@ class FleetService:
     def AcceptAlert(self, request: pb.AcceptAlertRequest, caller: Caller) -> pb.Alert:
         request.environments[:] = map(self.fleet.revealed, list(request.environments))
         with self.database.writing() as connection:
-            alert = listing.accept(connection, self.alert_context, request)
+            alert = acceptance.accept(connection, self.alert_context, request)
             what = ", ".join([f"alert {alert.id} on {alert.host}", *request.environments])
             audit.record(connection, caller.actor, "accept", what)
         return self.fleet.pseudonymised_alert(alert)

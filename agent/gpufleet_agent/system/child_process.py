@@ -78,7 +78,9 @@ class Child:
 
     def cpu_time(self) -> float:
         try:
-            return sum(sum(process.cpu_times()[:2]) for process in self._processes)
+            # Wine answers `cpu_times` of any process with the caller's own.
+            threads = [thread for process in self._processes for thread in process.threads()]
+            return sum(thread.user_time + thread.system_time for thread in threads)
         except psutil.Error:
             return 0
 

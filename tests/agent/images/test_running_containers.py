@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import time
 from contextlib import contextmanager
 
@@ -9,6 +10,7 @@ import pytest
 
 from gpufleet_agent.scanning import known_environments, past_jobs
 from gpufleet_agent.system import processes
+from gpufleet_agent.system.processes import containers
 from gpufleet_proto.facts_pb2 import Probe
 from tests.support.images import Podman, Scan, frameworks, squash, system_tree, torch_tree
 from tests.support.programs import require, require_root
@@ -139,3 +141,30 @@ def test_a_service_with_mounts_of_its_own_is_no_container(open_folder, python):
     tree = with_python(torch_tree(open_folder / "tree"), python)
     with running([require("unshare"), "--mount", tree / PYTHON[1:]]) as job:
         assert job.pid in [python.pid for python in processes.running_pythons()]
+
+
+def test_an_agent_with_mounts_of_its_own_does_not_take_the_host_for_a_container():
+    require_root()
+    listing = (
+        f"from {containers.__name__} import other_roots\n"
+        "print(*(pid for root in other_roots() for pid in root.pids))"
+    )
+    command = [require("unshare"), "--mount", sys.executable, "-c", listing]
+    assert str(os.getpid()) not in subprocess.check_output(command, text=True).split()
+
+
+@pytest.mark.parametrize(
+    ("table", "is_container"),
+    [
+        ("", False),
+        ("5 4 0:6 / / rw - devtmpfs devtmpfs rw", False),
+        ("5 4 0:999 / / rw - overlay overlay rw", True),
+    ],
+    ids=["a kernel thread", "kdevtmpfs", "a container"],
+)
+def test_the_kernels_own_roots_are_no_containers(monkeypatch, table, is_container):
+    key_of, table_of = containers._key_of, containers._table_of
+    monkeypatch.setattr(containers, "_key_of", lambda p: ("mnt:[1]", "/") if p == 2 else key_of(p))
+    monkeypatch.setattr(containers, "_table_of", lambda p: table if p == 2 else table_of(p))
+    found = containers.other_root(2)
+    assert bool(found and (found.is_whole_container or not found.top)) is is_container

@@ -22,6 +22,7 @@ _MAY_HOLD_LIBCUDA = re.compile(r"/libcuda\.so|/usr/local/nvidia|/usr/lib/wsl")
 _ALLOWS_GPUS = re.compile(r"^(?:a \S+|c (?:195|\*):\S+) rw", re.MULTILINE)
 # The device and the folder that are mounted on `/`.
 _TOP = re.compile(r"^\d+ \d+ (\S+ \S+) / ", re.MULTILINE)
+_SANDBOX_KINDS = ("tmpfs", "proc", "devtmpfs")
 _ENGINE_FILES = ("/etc/hostname", "/run/.containerenv")
 
 
@@ -55,9 +56,9 @@ class ProcessRoot:
 
     @property
     def is_whole_container(self) -> bool:
-        """False for the sandboxes of browsers, services, snaps and flatpaks."""
+        """False for the sandboxes of browsers, services, snaps, flatpaks and the kernel."""
         is_snap = any(mount.point.startswith("/var/lib/snapd/") for mount in self.mounts)
-        return bool(self.top and self.top.kind not in ("tmpfs", "proc") and not is_snap)
+        return bool(self.top and self.top.kind not in _SANDBOX_KINDS and not is_snap)
 
     def inside(self, path: str) -> str:
         """Return one of its processes' paths as that process sees it."""
@@ -133,6 +134,9 @@ def other_root(pid: int) -> ProcessRoot | None:
             with suppress(OSError):
                 if tops[-1:] == _TOP.findall(_table_of(host))[-1:]:
                     return None
+    elif key[1] == "/":
+        # Kernel threads keep the root from before the boot, which also shows as `/`.
+        return None
     return ProcessRoot(key, _mounts_in(table), [pid])
 
 

@@ -73,7 +73,8 @@ def _judged(snapshot: Snapshot) -> tuple[JudgedSnapshot, DriverIntervals]:
     )
     last = None
     for outcome in others.outcomes if len(others.outcomes) < MAX_INTERVALS else ():
-        brief = list(map(in_brief, outcome.verdicts)), _without_paths(outcome.not_judged)
+        verdicts = [*outcome.verdicts, *outcome.left_broken]
+        brief = list(map(in_brief, verdicts)), _without_paths(outcome.not_judged)
         if brief != last:
             stored.intervals.add(first=outcome.first, verdicts=brief[0], not_judged=brief[1])
         last = brief

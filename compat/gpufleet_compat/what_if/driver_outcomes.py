@@ -15,7 +15,7 @@ from gpufleet_compat.judge.snapshot import gpus_listed_alone, judge_gpu, unliste
 from gpufleet_compat.judge.stack import host_findings
 from gpufleet_compat.model.status import WORKING
 from gpufleet_compat.what_if.driver_edits import change_driver, upgrade_cdi_specs
-from gpufleet_compat.what_if.edits import differences, not_judged
+from gpufleet_compat.what_if.edits import differences, left_broken, not_judged
 from gpufleet_proto.facts_pb2 import ContainerRuntime, Snapshot
 from gpufleet_proto.images import every_environment
 from gpufleet_proto.verdicts_pb2 import Verdict
@@ -27,6 +27,8 @@ class Outcome(NamedTuple):
     first: str
     # Those that change, each with `was`. Their evidence and fixes are not to be shown.
     verdicts: list[Verdict]
+    # These rule no branch out: where the driver has failed, the one that mends most is wanted.
+    left_broken: list[Verdict]
     not_judged: dict[str, str]
     working_count: int
     driver_fails: bool
@@ -95,7 +97,8 @@ class OtherDrivers:
             after = self._edited.judged_on(self._gpus)
             working = sum(verdict.status in WORKING for verdict in after.verdicts)
             changed = differences(self._before, after)
-            yield Outcome(first, changed, not_judged(after), working, fails_to_drive(self._gpus))
+            left, fails = left_broken(self._before, after, changed), fails_to_drive(self._gpus)
+            yield Outcome(first, changed, left, not_judged(after), working, fails)
 
 
 def _identity(host_gpu: HostGpu) -> tuple[str, str | None] | None:

@@ -26,6 +26,7 @@ from gpufleet_proto.verdicts_pb2 import Finding, Verdict
 
 # In place of an environment's path: the host itself.
 HOST = ""
+UNSUITABLE_DRIVER = frozenset({"driver-too-old", "driver-drops-gpu"})
 
 
 @dataclass
@@ -48,7 +49,7 @@ class Prediction:
     """What the change does to one Snapshot."""
 
     applies: bool
-    # The verdicts whose status changes, each with `was`.
+    # The verdicts that change, each with `was`.
     verdicts: list[Verdict]
     # By environment or HOST, why it could not be judged.
     not_judged: dict[str, str]
@@ -80,6 +81,7 @@ class WhatIf:
         if not any(one.edit.gpu or one.edit.driver or one.edit.module for one in self.edits):
             unjudged = {place: why for place, why in unjudged.items() if not image_in(place)}
         verdicts = differences(before, after)
+        verdicts += left_broken(before, after, verdicts)
         for path, names in edited.linked_addons.items():
             judged = (verdict for verdict in after.verdicts if verdict.environment == path)
             broken = {f.distribution for v in judged for f in v.findings if _fails_to_load(f)}
@@ -152,6 +154,26 @@ def differences(before: JudgedSnapshot, after: JudgedSnapshot) -> list[Verdict]:
         and key_of(verdict) not in listed
         and not before.successors(key_of(verdict))
     ]
+
+
+def left_broken(
+    before: JudgedSnapshot, after: JudgedSnapshot, changed: Iterable[Verdict]
+) -> list[Verdict]:
+    """Return the other verdicts whose faults are gone, but which the driver does not suit.
+
+    A host that waits for a restart has nothing that works, and yet not every driver is safe for it.
+    """
+    listed, found = set(map(key_of, changed)), []
+    for verdict in after.verdicts:
+        if (causes := _broken_by(verdict)) & UNSUITABLE_DRIVER and key_of(verdict) not in listed:
+            earlier = list(map(_broken_by, before.successors(key_of(verdict))))
+            if earlier and all(gone and gone.isdisjoint(causes) for gone in earlier):
+                found.append(with_was(verdict, "broken"))
+    return found
+
+
+def _broken_by(verdict: Verdict) -> set[str]:
+    return {finding.cause for finding in verdict.findings if finding.status == "broken"}
 
 
 def not_judged(judged: JudgedSnapshot, only: set[str] | None = None) -> dict[str, str]:

@@ -12,7 +12,7 @@ from gpufleet_compat.model.environment_names import environment_name
 from gpufleet_compat.model.findings import advice_of
 from gpufleet_compat.model.versions import release_tuple
 from gpufleet_compat.what_if import stack_plans
-from gpufleet_compat.what_if.edits import WhatIf
+from gpufleet_compat.what_if.edits import UNSUITABLE_DRIVER, WhatIf
 from gpufleet_compat.what_if.next_boot import next_boot_risks
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.facts_pb2 import Snapshot
@@ -150,7 +150,7 @@ def _is_downgrade(installed: str, planned: str) -> bool:
 def _unfit(facts: Snapshot) -> Iterator[str]:
     """Yield why the driver cannot run the host's GPUs."""
     for finding in (finding for gpu in host_gpus(facts) for finding in host_findings(gpu)):
-        if finding.cause in ("driver-drops-gpu", "driver-too-old"):
+        if finding.cause in UNSUITABLE_DRIVER:
             yield finding.summary
 
 

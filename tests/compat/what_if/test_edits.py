@@ -256,3 +256,23 @@ def test_where_the_driver_has_failed_the_safe_branches_are_those_that_fix_it():
 def test_a_plan_says_that_it_takes_another_packages_release_on_trust():
     assumed = parse_edit(Edit(packages=["numpy==99"])).assumed
     assert assumed[-1].startswith("numpy==99: taken to exist, and to work unless known to fail.")
+
+
+@pytest.mark.parametrize("failure", [{"module": "525.60.13"}, {"driver": "none"}])
+@pytest.mark.parametrize(
+    ("driver", "after"),
+    [
+        ("470", ("broken", "driver-too-old")),
+        ("580", ("ok",)),
+        ("590", ("broken", "driver-drops-gpu")),
+    ],
+)
+def test_a_failed_driver_does_not_make_every_other_one_safe(failure, driver, after):
+    facts = snapshot(environment("speech", "torch==2.6.0"), gpus=[PASCAL], **failure)
+    assert effect(facts, driver=driver) == [("speech", "broken", *after)]
+    assert 580 in branches_for(facts)
+
+
+def test_what_would_stay_broken_anyway_is_not_blamed_on_the_driver():
+    facts = snapshot(environment("vision", TF, OLD_CUDNN), module="525.60.13")
+    assert effect(facts, driver="470") == []

@@ -23,6 +23,8 @@ _OPTIONS = [
     ("grpc.enable_http_proxy", 0),
     ("grpc.max_receive_message_length", 4 * MAX_MESSAGE_BYTES),
 ]
+# How gRPC begins to say that a call was cut off.
+_CUT_OFF = ("Cancelling all calls", "Stream removed", "Socket closed")
 
 
 class RefusedError(ServerError):
@@ -97,6 +99,8 @@ class ServerConnection:
         self._failed = [*(other for other in self._failed if other != self.address), self.address]
         # gRPC's message chains those of its layers, and the last is the most specific.
         reason = details.rpartition(": ")[2] if "last error" in details else details
+        if reason.startswith(_CUT_OFF):
+            reason = "it stopped, or the connection was lost, before it answered. Try again"
         return UnavailableError(f"{server} failed: {' '.join(reason.split()).rstrip('.')}.")
 
     def _dial(self) -> grpc.Channel:

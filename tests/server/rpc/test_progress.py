@@ -110,6 +110,15 @@ def test_a_command_that_ends_or_is_not_read_stops_the_server(
         assert (process.stderr.read().strip(), process.wait()) == (b"", status)
 
 
+def test_a_command_says_that_the_server_stopped(lab, held, variables):
+    with subprocess.Popen([GPUFLEET, "hosts"], env=variables, stderr=subprocess.PIPE) as process:
+        wait_until(held.started.is_set)
+        lab.stop()
+        message = process.stderr.read().decode()
+    assert process.returncode == 3
+    assert "it stopped, or the connection was lost, before it answered. Try again." in message
+
+
 @pytest.mark.parametrize("path", ["/plan?driver=590", "/api/v1/envs"])
 def test_a_closed_http_connection_stops_the_server(lab, held, path, caplog):
     address = lab.server.http_url.partition("://")[2]

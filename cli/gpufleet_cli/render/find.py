@@ -12,7 +12,7 @@ _NO_CAUSE = ("undetermined", "not-stack")
 _REASONS = {
     "busy": "busy",
     "offline": "on hosts that are off or silent",
-    "too-little-memory": "with too little memory free",
+    "too-little-memory": "with too little memory",
     "too-few-on-host": "on hosts with too few",
     "no-reading": "whose load or memory is not known",
     "hardware-fault": "with a hardware fault",

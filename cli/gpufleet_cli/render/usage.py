@@ -52,9 +52,10 @@ def as_table(reply: UsageReply, timeline: bool) -> tuple[list[str], list[list[st
 
 def _notes(reply: UsageReply, subject: str) -> list[str]:
     total: UsageRow = reply.total
+    energy = " The total's energy includes that of free GPUs." if reply.usage else ""
     notes = {
         f"{_number(total.free_hours)} hours were free and {_number(total.unobserved_hours)} were "
-        "not observed. The total's energy includes that of free GPUs.": (
+        f"not observed.{energy}": (
             subject == "user"
             and bool(total.free_hours or total.unobserved_hours or reply.usage)
             and total.HasField("free_hours")

@@ -26,7 +26,7 @@ class BackgroundJudging:
         self._seen: Sequence[HostView] = []
         self._done: WeakSet[HostView] = WeakSet()
         self._waiting: deque[HostView] = deque()
-        self._not_before = 0.0
+        self._not_before, self._had_outdated = 0.0, False
 
     def resume(self) -> None:
         """Work for one time slice, unless reports or queries need the workers."""
@@ -35,6 +35,9 @@ class BackgroundJudging:
             self._waiting.extend(host for host in hosts if host not in self._done)
             if outdated := sum(host.is_outdated for host in self._waiting):
                 log.info("Judging %d hosts by this release's rules, in the background", outdated)
+            elif self._had_outdated:
+                log.info("Every host has been judged by this release's rules")
+            self._had_outdated = bool(outdated)
         stop_at, pool = time.monotonic() + _SECONDS_AT_A_TIME, self._fleet.verdicts.pool
         if pool.is_busy:
             self._not_before = time.monotonic() + _QUIET_SECONDS

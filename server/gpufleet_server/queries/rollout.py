@@ -46,11 +46,11 @@ class Sorter:
     def rollout(self, max_fixes: int = 0) -> pb.Rollout:
         """Return the lists, once. With `max_fixes`, only the first so many breaks get a fix."""
         rollout = self._rollout
-        systems = {host.os for name in LISTS if name != "never" for host in getattr(rollout, name)}
-        if supports := [driver_support.support_of(self._edit.driver, os) for os in systems]:
-            worst = min(
-                supports, key=lambda s: (driver_support.WORST_FIRST.index(s.state), s.summary)
-            )
+        hosts = (host for name in LISTS if name != "never" for host in getattr(rollout, name))
+        # Of equally bad states, that of the commonest system is given.
+        systems = Counter(host.os for host in hosts).most_common()
+        if supports := [driver_support.support_of(self._edit.driver, os) for os, _ in systems]:
+            worst = min(supports, key=lambda s: driver_support.WORST_FIRST.index(s.state))
             rollout.support.CopyFrom(worst)
         breaks = [one for listed in self._breaks.values() for one in listed]
         shown = breaks[: max_fixes or None]

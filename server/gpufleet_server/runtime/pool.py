@@ -108,6 +108,8 @@ class Pool:
 
     @contextmanager
     def _workers(self) -> Iterator[ProcessPoolExecutor]:
+        # After a SIGKILL, multiprocessing's helper removes our semaphores, and need not say so.
+        os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
         with self._lock:
             # gRPC's threads do not survive a fork.
             executor = self._executor = self._executor or ProcessPoolExecutor(

@@ -128,7 +128,7 @@ def test_the_command_takes_a_requirements_file_as_windows_saves_it(fleet, bare_s
     assert [vacancy["host"] for vacancy in answer["gpus"]] == ["pair", "pair"]
     text = bare_station.run(*arguments, GPUFLEET_TOKEN=fleet.admin).stdout
     assert "18.0 of 24 GiB" in text
-    assert "6 GPUs left out: 4 with too little memory free, 2 busy." in text
+    assert "6 GPUs left out: 4 with too little memory, 2 busy." in text
 
 
 def test_with_an_owner_a_hosts_status_is_that_of_their_environments(new_lab):

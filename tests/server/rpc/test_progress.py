@@ -113,7 +113,7 @@ def test_a_command_that_ends_or_is_not_read_stops_the_server(
 def test_a_command_says_that_the_server_stopped(lab, held, variables):
     with subprocess.Popen([GPUFLEET, "hosts"], env=variables, stderr=subprocess.PIPE) as process:
         wait_until(held.started.is_set)
-        lab.stop()
+        lab.restart()
         message = process.stderr.read().decode()
     assert process.returncode == 3
     assert "it stopped, or the connection was lost, before it answered. Try again." in message

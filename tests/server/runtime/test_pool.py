@@ -77,10 +77,12 @@ def test_workers_that_were_killed_or_idle_are_replaced(monkeypatch):
 
 
 def test_workers_end_with_a_server_that_is_killed():
-    with subprocess.Popen([sys.executable, "-c", SERVER], stdout=subprocess.PIPE) as server:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", SERVER], **pipes) as server:
         assert server.stdout.readline() == b"4950\n"
         children = psutil.Process(server.pid).children()
         server.kill()
+        assert server.stderr.read() == b""
     assert children
 
     def has_ended(child):

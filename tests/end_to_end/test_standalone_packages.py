@@ -175,3 +175,17 @@ def test_cudf_opens_the_libraries_of_its_other_wheels_first(station, env):
     assert verdict_on(station, "cudf")["status"] == "broken"
     env.add(distribution("librmm-cu12", "26.2", {"librmm/lib64/librmm.so": elf("librmm.so")}))
     assert outcome(verdict_on(station, "cudf")) == "ok"
+
+
+@pytest.mark.parametrize(
+    ("requires", "expected"), [("cuda-pathfinder>=1.5", "ok"), ("numpy", "degraded")]
+)
+def test_a_package_with_nvidias_pathfinder_finds_pips_libraries(station, env, requires, expected):
+    files = {
+        "collectives/__init__.py": "",
+        "collectives/lib/libep.so": elf("libep.so", ("libnccl.so.2",), code=KERNELS),
+    }
+    env.add(distribution("collectives", "0.1", files, requires=[requires]))
+    nccl = {"nvidia/nccl/lib/libnccl.so.2": elf("libnccl.so.2")}
+    env.add(distribution("nvidia-nccl-cu12", "2.30.7", nccl))
+    assert verdict_on(station, "collectives")["status"] == expected

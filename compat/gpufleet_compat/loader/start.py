@@ -49,7 +49,7 @@ class Shipped:
     """Finds a library that no search path reaches, but that a distribution may open by its path.
 
     A wheel does not ship a library for nothing, so its code is taken to open it first. NVIDIA's
-    wheels have no code, and count only if `requires` names them.
+    wheels have no code, and count only if `requires` names them, or NVIDIA's library that finds them.
     """
 
     def __init__(
@@ -67,7 +67,7 @@ class Shipped:
     def _may_use(self, owner: str) -> bool:
         required = {requirement.name for requirement in parse_requirements(self._requires)}
         if owner.startswith("nvidia-"):
-            return bool({owner, "cuda-toolkit"} & required)
+            return bool({owner, "cuda-toolkit", "cuda-pathfinder"} & required)
         # A framework's libraries are loaded by importing it, which is replayed.
         frameworks = (package for package in GPU_PACKAGES if not package.standalone)
         return not any(re.fullmatch(package.distributions, owner) for package in frameworks)

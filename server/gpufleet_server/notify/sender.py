@@ -21,6 +21,8 @@ LEASE_SECONDS = 3 * TIMEOUT_SECONDS
 _BATCH_SIZE = 20
 # One at a time, a busy server would spend most of a delivery waiting for the GIL.
 _AT_ONCE = 4
+# So that a stop is not held up.
+_SECONDS_AT_A_TIME = 1.0
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +36,13 @@ class Sender:
     hidden: Callable[[Alert], Alert] = lambda alert: alert
 
     def send_what_is_due(self) -> None:
+        # A host's next message is due as soon as its last is sent.
+        stop_at = time.monotonic() + _SECONDS_AT_A_TIME
+        while self._send_one_for_each_host() and time.monotonic() < stop_at:
+            pass
+
+    def _send_one_for_each_host(self) -> bool:
+        """Return True if there were messages, and none failed."""
         messages = self._due_messages()
         # A long queue is leased and marked in batches, which saves most of its writes to the disk.
         is_long = len(messages) >= _BATCH_SIZE and not self.channel.takes_digests
@@ -42,7 +51,8 @@ class Sender:
             batch = messages[start : start + size]
             # A receiver that is down would make every further row wait out its timeout too.
             if self._lease(_ids(batch)) and not self._send(batch):
-                return
+                return False
+        return bool(messages)
 
     def _due_messages(self) -> list[Message]:
         """Return the messages to send now, after dropping needless rows, which affects them."""

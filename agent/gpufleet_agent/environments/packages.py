@@ -13,7 +13,9 @@ from gpufleet_common.watched_packages import WATCHED
 from gpufleet_proto.facts_pb2 import Package
 
 _FRAMEWORKS = "|".join(package.distributions for package in GPU_PACKAGES)
-_SUPPORT = r"numpy|protobuf|keras|ml-dtypes|cuda-(?:toolkit|pathfinder)|nvidia-(?:cu|n[cv])[a-z0-9-]+"
+_SUPPORT = (
+    r"numpy|protobuf|keras|ml-dtypes|cuda-(?:toolkit|pathfinder)|nvidia-(?:cu|n[cv])[a-z0-9-]+"
+)
 _FROM_CONDA = (
     r"mkl|intel-openmp|cudatoolkit(?:-dev)?|cudnn|libcudnn|cuda-(?:version|cudart|nvcc|nvcc-tools)"
 )

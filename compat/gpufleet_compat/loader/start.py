@@ -49,7 +49,7 @@ class Shipped:
     """Finds a library that no search path reaches, but that a distribution may open by its path.
 
     A wheel does not ship a library for nothing, so its code is taken to open it first. NVIDIA's
-    wheels have no code, and count only if `requires` names them, or NVIDIA's library that finds them.
+    wheels have no code, and count only if `requires` names them, or NVIDIA's loader for them.
     """
 
     def __init__(

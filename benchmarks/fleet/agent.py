@@ -79,9 +79,11 @@ class Agent:
         self.last_heartbeat = time.monotonic()
         self._beats += 1
 
-    def count_usage_if_due(self, interval: float) -> None:
-        if self._beats % _HEARTBEATS_FOR_EACH_COUNT:
-            return
+    @property
+    def is_count_due(self) -> bool:
+        return not self._beats % _HEARTBEATS_FOR_EACH_COUNT
+
+    def count_usage(self, interval: float) -> None:
         seconds = (self._beats - self.host.number) * interval / 2
         busy = {"user": self.host.users[0], "busy_seconds": seconds, "joules": 250 * seconds}
         free = {"free_seconds": seconds, "joules": 20 * seconds}

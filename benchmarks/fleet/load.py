@@ -10,6 +10,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from benchmarks.fleet.agent import Agent, digest_of
@@ -19,8 +20,8 @@ from gpufleet_proto.tokens import MAX_BACK_OFF_SECONDS, decode_token
 from gpufleet_server.server import allow_many_connections
 from tests.support.varied_fleet import VariedHost
 
-# Each has its own threads, so that neither waits here for the other.
-HEARTBEATS_AT_ONCE, REPORTS_AT_ONCE = 64, 48
+# Each has its own threads, so that none waits here for another agent's slow call.
+HEARTBEATS_AT_ONCE, REPORTS_AT_ONCE, COUNTS_AT_ONCE = 64, 48, 16
 # As 10,000 hosts do that each call within 30 s.
 _CONNECTIONS_A_SECOND = 333
 
@@ -56,6 +57,7 @@ class Load:
         # By whether the agent has changes to report.
         self._due = {news: queue.SimpleQueue[tuple[float, int] | None]() for news in (False, True)}
         self._queues = [self._due[False]] * HEARTBEATS_AT_ONCE + [self._due[True]] * REPORTS_AT_ONCE
+        self._counts = ThreadPoolExecutor(COUNTS_AT_ONCE)
         tasks = [self._dispatch, *(partial(self._work, waiting) for waiting in self._queues)]
         self._threads = [threading.Thread(target=task, daemon=True) for task in tasks]
         for thread in self._threads:
@@ -133,6 +135,7 @@ class Load:
             waiting.put(None)
         for thread in self._threads:
             thread.join()
+        self._counts.shutdown(cancel_futures=True)
         for agent in self.agents:
             agent.link.close()
 
@@ -173,7 +176,8 @@ class Load:
             agent.send_heartbeat(self.interval)
             if is_heartbeat:
                 self.latencies.append(time.monotonic() - due)
-            agent.count_usage_if_due(self.interval)
+            if agent.is_count_due:
+                self._counts.submit(self._count_usage, agent)
         except ServerError as error:
             self.errors[str(error)] += 1
             agent.failures += 1
@@ -182,3 +186,10 @@ class Load:
         agent.failures = 0
         beats = math.floor((time.monotonic() - agent.phase) / self.interval) + 1
         return agent.phase + beats * self.interval
+
+    def _count_usage(self, agent: Agent) -> None:
+        with agent.lock:
+            try:
+                agent.count_usage(self.interval)
+            except ServerError as error:
+                self.errors[str(error)] += 1

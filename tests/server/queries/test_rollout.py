@@ -43,7 +43,6 @@ def add(lab, name, *environments, jobs=0, os="linux", driver="580.95.05", interv
         users = {"user2": 1} if jobs else {}
         reading = {"compute_processes": jobs, "memory_bytes_by_user": users}
         readings = [GpuReading(uuid=card.uuid, **reading) for card in facts.gpus]
-        # With no interval, a reading counts for only 30 s.
         agent.beat(readings=readings, interval_seconds=interval)
         wait_until(lambda: lab.ask("ListHosts", pb.Selection(hosts=[name]))[0].readings)
     return agent

@@ -9,8 +9,7 @@ import statistics
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 from benchmarks.fleet.agent import Agent, digest_of
@@ -20,10 +19,12 @@ from gpufleet_proto.tokens import MAX_BACK_OFF_SECONDS, decode_token
 from gpufleet_server.server import allow_many_connections
 from tests.support.varied_fleet import VariedHost
 
-# Each has its own threads, so that none waits here for another agent's slow call.
-HEARTBEATS_AT_ONCE, REPORTS_AT_ONCE, COUNTS_AT_ONCE = 64, 48, 16
+# Each kind of call has its own threads, so that none waits here for another agent's slow call.
+_THREADS = {"heartbeat": 64, "report": 48, "count": 48}
 # As 10,000 hosts do that each call within 30 s.
 _CONNECTIONS_A_SECOND = 333
+
+_Calls = queue.SimpleQueue[Callable[[], None] | None]
 
 
 class Load:
@@ -53,11 +54,9 @@ class Load:
         self.running, self._closed = threading.Event(), False
         self.running.set()
         self._timers: list[tuple[float, int, int]] = []
-        self._lock, self._unfinished = threading.Lock(), 0
-        # By whether the agent has changes to report.
-        self._due = {news: queue.SimpleQueue[tuple[float, int] | None]() for news in (False, True)}
-        self._queues = [self._due[False]] * HEARTBEATS_AT_ONCE + [self._due[True]] * REPORTS_AT_ONCE
-        self._counts = ThreadPoolExecutor(COUNTS_AT_ONCE)
+        self._lock, self._unfinished = threading.RLock(), 0
+        self._due = {kind: _Calls() for kind in _THREADS}
+        self._queues = [self._due[kind] for kind, count in _THREADS.items() for _ in range(count)]
         tasks = [self._dispatch, *(partial(self._work, waiting) for waiting in self._queues)]
         self._threads = [threading.Thread(target=task, daemon=True) for task in tasks]
         for thread in self._threads:
@@ -135,7 +134,6 @@ class Load:
             waiting.put(None)
         for thread in self._threads:
             thread.join()
-        self._counts.shutdown(cancel_futures=True)
         for agent in self.agents:
             agent.link.close()
 
@@ -152,19 +150,26 @@ class Load:
                 while self._timers and self._timers[0][0] <= now:
                     due, number, generation = heapq.heappop(self._timers)
                     if generation == self.agents[number].generation:
-                        self._due[self.agents[number].has_changes].put((due, number))
-                        self._unfinished += 1
+                        kind = "report" if self.agents[number].has_changes else "heartbeat"
+                        self._submit(kind, partial(self._take_turn, number, due))
             time.sleep(0.002)
 
-    def _work(self, waiting: queue.SimpleQueue[tuple[float, int] | None]) -> None:
-        while (task := waiting.get()) and not self._closed:
-            due, number = task
-            with (agent := self.agents[number]).lock:
-                generation, next_due = agent.generation, self._serve(agent, due)
-                if generation == agent.generation:
-                    self._schedule(number, next_due)
+    def _submit(self, kind: str, call: Callable[[], None]) -> None:
+        with self._lock:
+            self._unfinished += 1
+        self._due[kind].put(call)
+
+    def _work(self, waiting: _Calls) -> None:
+        while (call := waiting.get()) and not self._closed:
+            call()
             with self._lock:
                 self._unfinished -= 1
+
+    def _take_turn(self, number: int, due: float) -> None:
+        with (agent := self.agents[number]).lock:
+            generation, next_due = agent.generation, self._serve(agent, due)
+            if generation == agent.generation:
+                self._schedule(number, next_due)
 
     def _serve(self, agent: Agent, due: float) -> float:
         """Make the agent's calls, and return when it is next due."""
@@ -177,7 +182,7 @@ class Load:
             if is_heartbeat:
                 self.latencies.append(time.monotonic() - due)
             if agent.is_count_due:
-                self._counts.submit(self._count_usage, agent)
+                self._submit("count", partial(self._count_usage, agent))
         except ServerError as error:
             self.errors[str(error)] += 1
             agent.failures += 1

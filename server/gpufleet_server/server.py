@@ -18,8 +18,10 @@ from gpufleet_server.data_dir import DataDir, LastStart
 from gpufleet_server.fleet.background_judging import BackgroundJudging
 from gpufleet_server.fleet.cache import Fleet
 from gpufleet_server.ingest.heartbeats import Heartbeats
+from gpufleet_server.ingest.intake import Intake
 from gpufleet_server.ingest.recheck_alerts import AlertRecheck
 from gpufleet_server.ingest.usage import note_cards
+from gpufleet_server.ingest.usage_calls import UsageCalls
 from gpufleet_server.maintenance.retention import prune, seconds_between_prunings
 from gpufleet_server.metrics.exporter import Exporter
 from gpufleet_server.metrics.server_metrics import ServerMetrics
@@ -100,10 +102,9 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
             Authoriser(database, metrics, credential_cache),
             HealthService(rpc, database),
         )
-        queue = ReportQueue(database)
-        agents = AgentService(
-            guard, database, alert_context, fleet.verdicts, queue, heartbeats, settings.advertise
-        )
+        queue, intake = ReportQueue(database), Intake(database, alert_context, fleet.verdicts)
+        usage = UsageCalls(database, fleet.row_cache)
+        agents = AgentService(guard, database, queue, intake, heartbeats, usage, settings.advertise)
         agents.add_to(rpc)
         service = FleetService(guard, database, fleet, alert_context)
         add_FleetServiceServicer_to_server(service, rpc)

@@ -11,6 +11,7 @@ from gpufleet_proto.fleet_pb2 import AcceptAlertRequest
 from gpufleet_server.alerts import acceptance, agent_silent, stored
 from gpufleet_server.alerts.host_alerts import AlertContext
 from gpufleet_server.fleet.cache import Fleet
+from gpufleet_server.ingest.intake import Intake
 from gpufleet_server.notify.registry import configured_channels
 from gpufleet_server.notify.sender import Sender
 from gpufleet_server.rpc.agent_service import AgentService
@@ -34,6 +35,7 @@ class SteppedServer:
         self.senders = [Sender(self.database, channel, WINDOW) for channel in channels]
         self.fleet = Fleet(self.database, groups, 120, privacy)
         self.watch = agent_silent.SilentAgentMonitor(self.fleet, self.alert_context)
+        self._intake = Intake(self.database, self.alert_context, self.fleet.verdicts)
         self._ids, self._sequence = {}, count(1)
 
     def move_clock(self, seconds):
@@ -55,9 +57,7 @@ class SteppedServer:
             caller = SimpleNamespace(id=0, uses=None, host=hosts.by_id(connection, host_id))
         guard = SimpleNamespace(admitting=lambda *_: nullcontext(caller))
         queue = ReportQueue(self.database)
-        service = AgentService(
-            guard, self.database, self.alert_context, self.fleet.verdicts, queue, None, []
-        )
+        service = AgentService(guard, self.database, queue, self._intake, None, None, [])
         context = SimpleNamespace(time_remaining=lambda: 20)
         return partial(service.Report, iter([request.SerializeToString()]), context)
 

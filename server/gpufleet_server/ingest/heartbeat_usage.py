@@ -5,15 +5,11 @@ import threading
 import time
 from dataclasses import dataclass, field
 
-from sqlalchemy import select
-
 from gpufleet_common.usage_meter import BEATS_PER_COUNT, Meter, longest_gap
 from gpufleet_proto.agent_pb2 import HeartbeatRequest, UsageRecord
 from gpufleet_server.ingest import usage
 from gpufleet_server.store.database import Database
-from gpufleet_server.store.engines import padded
 from gpufleet_server.store.hosts import HostRow, heartbeat_seconds
-from gpufleet_server.store.tables import hosts
 
 # Reports wait while a batch is stored.
 _BATCH_SIZE = 50
@@ -56,13 +52,11 @@ class HeartbeatUsage:
         with self._storing:
             due = self._due(everything)
             for start in range(0, len(due), _BATCH_SIZE):
-                batch = dict(due[start : start + _BATCH_SIZE])
-                # A restored backup may lack a host. In one order, or two servers could deadlock.
-                known = select(hosts.c.id).where(hosts.c.id.in_(padded(list(batch))))
+                batch = due[start : start + _BATCH_SIZE]
+                counts = [usage.Count(host, list(one.unstored.values())) for host, one in batch]
                 with self._database.writing() as connection:
-                    for host_id in sorted(connection.scalars(known)):
-                        usage.store(connection, host_id, list(batch[host_id].unstored.values()))
-                for counted in batch.values():
+                    usage.store(connection, counts)
+                for _, counted in batch:
                     counted.unstored.clear()
 
     def _due(self, everything: bool) -> list[tuple[str, _Counted]]:

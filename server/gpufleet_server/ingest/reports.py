@@ -1,4 +1,4 @@
-"""Judges a report and then stores it. `AgentService` runs the two steps."""
+"""Judges a report and then stores it. `Intake` runs the two steps."""
 
 import math
 import time

@@ -9,6 +9,7 @@ import urllib.error
 import urllib.request
 from collections.abc import Mapping, Sequence
 from email.utils import mktime_tz, parsedate_tz
+from functools import cached_property
 from typing import Any, ClassVar
 from urllib.parse import unquote, urlsplit
 
@@ -62,11 +63,15 @@ class Webhook(Channel):
         if not usable or not text.isascii() or " " in text:
             raise InputError(f"The URL of the channel '{name}' must look like https://HOST/PATH.")
         self._url = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
-        self._opener = urllib.request.build_opener(_NoRedirects, _DeadlineHandler)
         self._headers = {"Content-Type": "application/json", "User-Agent": "gpufleet"}
         if url.username:
             login = unquote(f"{url.username}:{url.password or ''}")
             self._headers["Authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
+
+    # Not in `__init__`: a new channel is pickled for the workers, and a TLS context cannot be.
+    @cached_property
+    def _opener(self) -> urllib.request.OpenerDirector:
+        return urllib.request.build_opener(_NoRedirects, _DeadlineHandler)
 
     def send(
         self, recipient: str, alerts: Sequence[Alert], still_open: Sequence[Alert] = ()

@@ -11,13 +11,11 @@ import grpc
 
 from gpufleet_proto import agent_pb2 as pb
 from gpufleet_proto.errors import InputError
-from gpufleet_server.alerts import agent_silent, rules
-from gpufleet_server.alerts.host_alerts import AlertContext, HostAlerts
-from gpufleet_server.alerts.judged_report import ReportJudge
-from gpufleet_server.ingest import heartbeats, usage
+from gpufleet_server.ingest import heartbeats
 from gpufleet_server.ingest.heartbeats import Heartbeats
+from gpufleet_server.ingest.intake import Intake
 from gpufleet_server.ingest.received import Received, parse_partial, parse_whole
-from gpufleet_server.ingest.reports import MissingEnvironmentsError, PreparedReport
+from gpufleet_server.ingest.usage_calls import UsageCalls
 from gpufleet_server.rpc.auth import Authoriser, for_roles, no_longer_valid
 from gpufleet_server.rpc.rate_limits import REPORT_THREADS, USAGE_THREADS
 from gpufleet_server.rpc.report_queue import ReportQueue
@@ -26,7 +24,6 @@ from gpufleet_server.security import host_identity
 from gpufleet_server.store import audit, credentials, hosts
 from gpufleet_server.store.credentials import Caller
 from gpufleet_server.store.database import Database
-from gpufleet_server.verdict_cache.cache import VerdictCache
 
 _SERVICE = pb.DESCRIPTOR.services_by_name["AgentService"]
 _REPORTS = ("Report", "ReportPartial")
@@ -36,10 +33,10 @@ _REPORTS = ("Report", "ReportPartial")
 class AgentService:
     guard: Authoriser
     database: Database
-    alert_context: AlertContext
-    verdicts: VerdictCache
     queue: ReportQueue
+    intake: Intake
     heartbeats: Heartbeats
+    usage: UsageCalls
     # Only those that the admin named: guessed ones could lead an agent away from one that works.
     addresses: Sequence[str]
 
@@ -88,51 +85,19 @@ class AgentService:
         requests: Iterator[bytes],
         context: grpc.ServicerContext,
     ) -> pb.ReportReply:
-        """Take in one report: authenticate, judge, store, alert."""
-        # 1. Authenticate, wait for a slot in the queue, and find out which machine is calling.
         with (
             self.guard.admitting(context, "Report", ("agent",), None) as caller,
             self.queue.turn(caller, requests, context) as turn,
         ):
             received = parse(turn.body)
-            report, missing = received.report, []
+            report = received.report
             # A repeat may have come with a disk image, and then lists the source machine's GPUs.
             is_new = report.sequence > caller.host.sequence
             gpus = host_identity.listed_gpus(report.snapshot) if is_new else set()
             host, identity = host_identity.resolve_host(self.database, caller, report.origin, gpus)
-            judge = ReportJudge(self.database, self.verdicts)
-            prepare = partial(PreparedReport, judge, received, turn.take_large_slot)
-            while True:
-                # 2. Judge, with no connection or lock held. A repeat is not judged.
-                is_new = report.sequence > host.sequence
-                try:
-                    prepared = prepare(host) if is_new else None
-                except MissingEnvironmentsError as error:
-                    missing = list(map(bytes.fromhex, error.digests))
-                    break
-                with self.database.writing() as connection:
-                    alerts = self.alert_context.lock(connection, host.id)
-                    host = alerts.host
-                    if host.retired_at:
-                        break  # Its agent's next call is refused.
-                    if report.sequence <= host.sequence:
-                        agent_silent.record_contact(alerts)
-                        break
-                    if not prepared or not prepared.starts_from(host):
-                        continue  # Another server or a restore has changed the host meanwhile.
-                    # 3. Store.
-                    host = prepared.store(connection, host)
-                    # 4. Alert. The Snapshot, its alerts and their messages commit together.
-                    rules.evaluate(
-                        HostAlerts(connection, host, self.alert_context), prepared.change
-                    )
-                    break
-            return pb.ReportReply(
-                sequence=host.sequence,
-                digest=host.digest,
-                identity=identity,
-                missing_digests=missing,
-            )
+            reply = self.intake.take(host, received, turn.take_large_slot)
+            reply.MergeFrom(pb.ReportReply(identity=identity))
+        return reply
 
     def Heartbeat(
         self, request: pb.HeartbeatRequest, context: grpc.ServicerContext
@@ -156,7 +121,7 @@ class AgentService:
         # A clone's records came with its disk, and are its original's.
         if not host_identity.is_same_boot(caller.host, request.origin):
             raise InputError("Send a heartbeat first, so that the server knows this machine.")
-        return usage.count(self.database, caller.host.id, request)
+        return self.usage.count(caller.host.id, request)
 
     @for_roles("agent")
     def Ping(self, _request: pb.PingRequest, caller: Caller) -> pb.PingReply:

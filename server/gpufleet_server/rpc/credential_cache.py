@@ -1,7 +1,7 @@
-"""Authenticates routine heartbeats with no query, from the cached rows of hosts.
+"""Authenticates routine heartbeats and GPU-hours with no query, from the cached rows of hosts.
 
 A query for each would be most of the server's work. Whenever the cache could be behind, or the
-heartbeat is not routine, the database is asked after all.
+call is not routine, the database is asked after all.
 """
 
 import time
@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from sqlalchemy import func, select
 
-from gpufleet_proto.agent_pb2 import HeartbeatRequest
+from gpufleet_proto.agent_pb2 import CountUsageRequest, HeartbeatRequest
 from gpufleet_server.fleet.row_cache import HostRowCache
 from gpufleet_server.ingest import heartbeats
 from gpufleet_server.security import host_identity
@@ -20,7 +20,7 @@ from gpufleet_server.store.database import Database
 from gpufleet_server.store.tables import credentials
 
 REFRESH_SECONDS = 2
-# A revoked agent's heartbeats, but never its reports, may be accepted for this long.
+# A revoked agent's heartbeats and GPU-hours, but never its reports, may be accepted for this long.
 MAX_AGE_SECONDS = 10
 
 _REVOKED = select(func.count(credentials.c.revoked_at), func.max(credentials.c.revoked_at))
@@ -55,7 +55,9 @@ class CredentialCache:
 
     def caller(self, secret: str, request: object) -> Caller | None:
         known, now = self._known.get(hashed(secret)), time.monotonic()
-        if not known or not isinstance(request, HeartbeatRequest) or self._database.problem():
+        if not isinstance(request, HeartbeatRequest | CountUsageRequest):
+            return None
+        if not known or self._database.problem():
             return None
         caller, host_id, last_call = known
         # The cache is recent, and was made after whatever the agent's last call wrote.
@@ -63,10 +65,9 @@ class CredentialCache:
             return None
         entry = self._row_cache.entry(host_id)
         host = entry and entry.row
-        is_routine = (
-            host
-            and host.digest == request.digest
-            and host_identity.is_same_boot(host, request.origin)
-            and not heartbeats.affects_alerts(host, request)
+        if not host or not host_identity.is_same_boot(host, request.origin):
+            return None
+        is_routine = isinstance(request, CountUsageRequest) or (
+            host.digest == request.digest and not heartbeats.affects_alerts(host, request)
         )
         return replace(caller, host=host) if is_routine else None

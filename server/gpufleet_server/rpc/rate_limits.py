@@ -14,8 +14,8 @@ THREADS = 32
 MAX_OTHERS_AT_ONCE = 16
 # In addition to THREADS. Most only wait; report_queue.py bounds how many hold a report.
 REPORT_THREADS = 32
-# In addition too. Each call writes, so any more would only wait, each with a connection.
-USAGE_THREADS = 4
+# In addition too. The calls that wait are stored together, by one of these.
+USAGE_THREADS = 32
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
-"""Worker processes for judging, which would otherwise take the GIL from heartbeats."""
+"""Worker processes, for work that would otherwise take the GIL from heartbeats."""
 
 import logging
 import multiprocessing
 import os
+import queue
 import signal
 import threading
 import time
@@ -12,6 +13,7 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
+from logging.handlers import QueueHandler
 from typing import TypeVar
 
 from gpufleet_server.runtime.pacing import paced
@@ -19,7 +21,7 @@ from gpufleet_server.runtime.pacing import paced
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# The server's own process cannot keep more than three busy.
+# Each takes up to 100 MiB.
 WORKERS = min(os.cpu_count() or 1, 3)
 IDLE_SECONDS = 60
 # Fewer items than this take less time than starting the workers.
@@ -31,6 +33,8 @@ _PAUSE_SECONDS = 0.5
 _NICENESS = 5
 
 log = logging.getLogger(__name__)
+# In a worker, what it has logged. It goes to the server with the next result.
+_logged: queue.SimpleQueue[logging.LogRecord] | None = None
 
 
 class Pool:
@@ -46,17 +50,27 @@ class Pool:
     def is_busy(self) -> bool:
         return self._jobs > 0
 
+    @property
+    def is_in_burst(self) -> bool:
+        return self.is_busy or time.monotonic() < self._last_used + _PAUSE_SECONDS
+
+    def in_worker(self, function: Callable[[Item], Result], item: Item) -> Result:
+        (result,) = self._in_workers(function, iter([item]))
+        return result
+
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Yield the results in order. Closing the iterator cancels the rest."""
+        if _logged:
+            yield from map(function, items)
+            return
         rest = iter(items)
         first = list(islice(rest, SMALL_JOB))
         if not first:
             return
-        is_burst = self.is_busy or time.monotonic() < self._last_used + _PAUSE_SECONDS
-        is_small = len(first) < SMALL_JOB and not is_burst
+        is_small = len(first) < SMALL_JOB and not self.is_in_burst
         if is_small and self._in_this_process.acquire(blocking=False):
             try:
-                results = _apply(function, paced(first))
+                results = list(map(function, paced(first)))
             finally:
                 self._in_this_process.release()
             yield from results
@@ -92,7 +106,7 @@ class Pool:
     ) -> Iterator[Result]:
         """Yield the results. `chunks` holds the items that were taken and have none yet."""
         # Only a few chunks are queued at a time, so that a long query lets reports through.
-        queued: deque[Future[list[Result]]] = deque()
+        queued: deque[Future[tuple[list[Result], list[logging.LogRecord]]]] = deque()
         with self._workers() as executor:
             try:
                 while (chunk := list(islice(items, _CHUNK))) or queued:
@@ -100,7 +114,9 @@ class Pool:
                         chunks.append(chunk)
                         queued.append(executor.submit(_apply, function, chunk))
                     if not chunk or len(queued) > 2 * WORKERS:
-                        yield from queued.popleft().result()
+                        results, records = queued.popleft().result()
+                        _log_here(records)
+                        yield from results
                         chunks.popleft()
             finally:
                 for future in queued:
@@ -127,11 +143,25 @@ class Pool:
                 self._jobs, self._last_used = self._jobs - 1, time.monotonic()
 
 
-def _apply(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    return list(map(function, items))
+def _apply(
+    function: Callable[[Item], Result], items: Iterable[Item]
+) -> tuple[list[Result], list[logging.LogRecord]]:
+    assert _logged
+    results = list(map(function, items))
+    return results, [_logged.get() for _ in range(_logged.qsize())]
+
+
+def _log_here(records: Iterable[logging.LogRecord]) -> None:
+    for record in records:
+        if (logger := logging.getLogger(record.name)).isEnabledFor(record.levelno):
+            logger.handle(record)
 
 
 def _start_worker() -> None:
+    global _logged
+    _logged = queue.SimpleQueue()
+    logging.getLogger().addHandler(QueueHandler(_logged))
+    logging.getLogger("gpufleet_server").setLevel(logging.INFO)
     # Ctrl-C reaches the whole process group, and the server stops its workers itself.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     with suppress(AttributeError, OSError):

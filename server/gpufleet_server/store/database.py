@@ -16,6 +16,7 @@ from sqlalchemy import URL, Connection, inspect
 from sqlalchemy.exc import DBAPIError, OperationalError
 
 from gpufleet_proto.errors import InputError
+from gpufleet_server.runtime.background import repeating
 from gpufleet_server.store import health
 from gpufleet_server.store.engines import (
     LOCK_SECONDS,
@@ -112,6 +113,17 @@ class Database:
     def watched(self) -> AbstractContextManager[None]:
         """Monitor the database in this context: keep `problem` current, and log failures."""
         return self._health.watching(self._probe, lambda before: self._sockets.cut_off(before))
+
+    def cutting_off_long_waits(self) -> AbstractContextManager[None]:
+        """Bound the waits for PostgreSQL, in a process in which nothing is `watched`."""
+        return repeating(
+            health.PROBE_SECONDS,
+            lambda: self._sockets.cut_off(time.monotonic() - health.CUT_OFF_SECONDS),
+        )
+
+    def note_a_workers_write(self) -> None:
+        """Keep a probe that has waited for it from blaming another program."""
+        self._health.wrote()
 
     def problem(self) -> str | None:
         """Return why reports cannot be stored now, in words that anyone may see. No query runs."""

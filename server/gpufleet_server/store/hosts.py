@@ -3,7 +3,7 @@
 import hashlib
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,6 +11,7 @@ from sqlalchemy import Connection, bindparam, insert, select, update
 
 from gpufleet_compat.model.environment_names import environment_name
 from gpufleet_proto.agent_pb2 import Origin
+from gpufleet_server.store.engines import padded
 from gpufleet_server.store.tables import hosts
 
 MAX_NAME_CHARACTERS = 253
@@ -19,6 +20,11 @@ HostRow = Any  # A row of `hosts`, whose columns SQLAlchemy cannot type.
 IN_FLEET = (hosts.c.snapshot_id.is_not(None), hosts.c.retired_at.is_(None))
 _BY_ID = select(hosts).where(hosts.c.id == bindparam("host"))
 _LOCK = _BY_ID.with_for_update()
+_EACH = select(*hosts.c["id", "enrolled_at", "snapshot_id"]).where(
+    hosts.c.id.in_(bindparam("ids", expanding=True))
+)
+# In one order, so that two transactions cannot deadlock.
+_LOCK_EACH = _EACH.order_by(hosts.c.id.collate("C")).with_for_update()
 _CHANGE = update(hosts).where(hosts.c.id == bindparam("host"))
 
 
@@ -49,6 +55,12 @@ def by_id(connection: Connection, host_id: str) -> HostRow:
 def locked(connection: Connection, host_id: str) -> HostRow:
     """Lock the row until the transaction ends. On SQLite the transaction itself is the lock."""
     return connection.execute(_LOCK, {"host": host_id}).one()
+
+
+def locked_each(connection: Connection, host_ids: Collection[str]) -> dict[str, HostRow]:
+    """Lock those that exist, and return their `id`, `enrolled_at` and `snapshot_id`."""
+    query = _EACH if connection.dialect.name == "sqlite" else _LOCK_EACH
+    return {row.id: row for row in connection.execute(query, {"ids": padded(list(host_ids))})}
 
 
 def change(connection: Connection, host_id: str, **columns: object) -> None:

@@ -20,6 +20,21 @@ def add_missing(connection: Connection, table: Table, rows: list[dict[str, Any]]
         connection.execute(_add(connection.dialect.name, table), rows)
 
 
+def replace_rows(connection: Connection, table: Table, rows: list[dict[str, Any]]) -> None:
+    """Insert the rows, each in place of any with its key. No two may have the same key."""
+    if rows:
+        connection.execute(_replace(connection.dialect.name, table), rows)
+
+
+@cache
+def _replace(dialect: str, table: Table) -> sqlite.Insert | postgresql.Insert:
+    new = insert_for(dialect, table)
+    others = {
+        column.name: new.excluded[column.name] for column in table.c if not column.primary_key
+    }
+    return new.on_conflict_do_update(index_elements=table.primary_key, set_=others)
+
+
 # Building a statement costs more than running it.
 @cache
 def _add(dialect: str, table: Table) -> sqlite.Insert | postgresql.Insert:

@@ -1,6 +1,6 @@
 """Daily sums of GPU time. Each is also added to its week and to its seven weeks."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -21,10 +21,13 @@ MAX_SERIES_PER_HOST = 5000
 
 # How many days, and the first of them.
 Block = tuple[int, int]
+# By day, model and user.
+Sums = dict[tuple[int, str, str], list[float]]
 
 _FIRST_MONDAY = 4
 _IDS_PER_QUERY = 20_000
-_SERIES = select(usage_series).where(usage_series.c.host_id == bindparam("host"))
+_SERIES = select(usage_series).where(usage_series.c.host_id.in_(bindparam("ids", expanding=True)))
+_ADD_SERIES = insert(usage_series)
 _DAYS = select(usage_sums.c.day).where(usage_sums.c.days == 1).limit(1)
 
 
@@ -40,23 +43,26 @@ def blocks(first: int, last: int, spans: Sequence[int] = SPANS) -> Iterator[Bloc
         first += span
 
 
-def add(
-    connection: Connection, host_id: str, sums: Mapping[tuple[int, str, str], Sequence[float]]
-) -> None:
-    """Add sums, given by day, model and user. The caller has locked the host."""
-    ids = _series_ids(connection, host_id)
-    unseen = sorted({(model, user) for _, model, user in sums} - ids.keys())
-    room = max(MAX_SERIES_PER_HOST - len(ids), 0)
-    unnamed = {(model, user): (model, user and UNKNOWN_USER) for model, user in unseen[room:]}
-    if new := {*unseen[:room], *unnamed.values()} - ids.keys():
-        series = [{"host_id": host_id, "model": model, "user_name": user} for model, user in new]
-        connection.execute(insert(usage_series), series)
-        ids = _series_ids(connection, host_id)
+def add(connection: Connection, by_host: Mapping[str, Sums]) -> None:
+    """Add these hosts' sums. The caller has locked the hosts."""
+    if not by_host:
+        return
+    ids, new, unnamed = _series_ids(connection, by_host), list[dict[str, str]](), {}
+    for host_id, sums in by_host.items():
+        unseen = sorted({(model, user) for _, model, user in sums} - ids[host_id].keys())
+        room = max(MAX_SERIES_PER_HOST - len(ids[host_id]), 0)
+        unnamed[host_id] = {key: (key[0], key[1] and UNKNOWN_USER) for key in unseen[room:]}
+        wanted = {*unseen[:room], *unnamed[host_id].values()} - ids[host_id].keys()
+        new += ({"host_id": host_id, "model": model, "user_name": user} for model, user in wanted)
+    if new:
+        connection.execute(_ADD_SERIES, new)
+        ids = _series_ids(connection, by_host)
     rows: dict[tuple[int, int, int], list[float]] = {}
-    for (day, model, user), values in sums.items():
-        series_id = ids[unnamed.get((model, user), (model, user))]
-        for span in SPANS:
-            add_to(rows, (span, start_of(day, span), series_id), values)
+    for host_id, sums in by_host.items():
+        for (day, model, user), values in sums.items():
+            series_id = ids[host_id][unnamed[host_id].get((model, user), (model, user))]
+            for span in SPANS:
+                add_to(rows, (span, start_of(day, span), series_id), values)
     names = usage_sums.c.keys()
     parameters = [dict(zip(names, (*key, *row), strict=True)) for key, row in rows.items()]
     connection.execute(_upsert(connection.dialect.name), parameters)
@@ -110,9 +116,13 @@ def prune(database: Database, now: float, keep_seconds: float) -> None:
             connection.execute(delete(usage_sums).where(*is_old))
 
 
-def _series_ids(connection: Connection, host_id: str) -> dict[tuple[str, str], int]:
-    rows = connection.execute(_SERIES, {"host": host_id})
-    return {(row.model, row.user_name): row.id for row in rows}
+def _series_ids(
+    connection: Connection, host_ids: Iterable[str]
+) -> dict[str, dict[tuple[str, str], int]]:
+    ids: dict[str, dict[tuple[str, str], int]] = {host_id: {} for host_id in host_ids}
+    for series_id, host_id, model, user in connection.execute(_SERIES, {"ids": padded(list(ids))}):
+        ids[host_id][model, user] = series_id
+    return ids
 
 
 @cache

@@ -15,6 +15,7 @@ from gpufleet_proto.facts_pb2 import GpuReading
 from gpufleet_proto.fleet_pb2 import UsageRequest
 from gpufleet_server.ingest import usage as ingest
 from gpufleet_server.ingest.heartbeat_usage import HeartbeatUsage
+from gpufleet_server.ingest.usage_calls import UsageCalls
 from gpufleet_server.maintenance.row_copy import copy_rows, delete_rows
 from gpufleet_server.store import hosts, usage_sums
 from gpufleet_server.store.database import Database
@@ -36,6 +37,7 @@ class World:
         self.server = SteppedServer(folder, monkeypatch, {}, url)
         monkeypatch.setattr(time, "time", lambda: self.now + self.step)
         self.database = self.server.database
+        self.calls = UsageCalls(self.database, self.server.fleet.row_cache)
         self.host_id = self.report("ws-01", CARDS)
 
     def report(self, name, cards):
@@ -49,7 +51,7 @@ class World:
         return UsageCounter(state, HEARTBEAT, lambda: self.now)
 
     def call(self, request, host_id=None):
-        return ingest.count(self.database, host_id or self.host_id, request)
+        return self.calls.count(host_id or self.host_id, request)
 
     def busy(self, day, hours, run="a"):
         sums = [{"uuid": CARDS[0].uuid, "user": "user1", "busy_seconds": hours * HOUR}]

@@ -26,10 +26,9 @@ class ProbeComparison:
         return [finding for finding in findings if finding["status"] not in ("ok", "cpu-only")]
 
     def disagreements(self) -> list[str]:
-        if self.works:
-            alarms = [f for f in self.findings if f["status"] == "broken"]
-            return [f"it works, and the verdict says: {f['summary']}" for f in alarms]
         faults = [f for f in self.findings if f["status"] in ("broken", "degraded")]
+        if self.works:
+            return [f"it works, and the verdict says: {f['summary']}" for f in faults]
         if not faults or self.case.blames not in json.dumps(faults):
             last_line = self.log.strip().rpartition("\n")[2]
             return [f"no finding names {self.case.blames or 'a fault'}; the run shows: {last_line}"]

@@ -151,3 +151,4 @@ def postgresql(durable=False):
 def without_workers(monkeypatch):
     """Judge in this process, whatever else is under way. A worker would not see what is patched."""
     monkeypatch.setattr(Pool, "_in_workers", lambda _pool, function, items: map(function, items))
+    monkeypatch.setattr(Pool, "in_worker", lambda *_: None)

@@ -18,11 +18,11 @@ from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.agent_pb2 import CountUsageRequest
 from gpufleet_proto.errors import ServerError
 from gpufleet_server import server as server_module
-from gpufleet_server.ingest import recheck_alerts, reports, usage
+from gpufleet_server.ingest import intake, recheck_alerts, reports, usage
 from gpufleet_server.ingest.reports import PreparedReport
 from gpufleet_server.notify.channel import DeliveryError
 from gpufleet_server.notify.webhook import Webhook
-from gpufleet_server.rpc import agent_service, heartbeat_delay, report_queue
+from gpufleet_server.rpc import heartbeat_delay, report_queue
 from gpufleet_server.rpc.heartbeat_delay import MAX_PAUSE_SECONDS, HeartbeatDelay
 from gpufleet_server.store import engines, health, tables
 from gpufleet_server.store.database import Database
@@ -74,7 +74,8 @@ def held_up(monkeypatch):
             state.release.wait(60)
         return PreparedReport(judge, received, if_large, host)
 
-    monkeypatch.setattr(agent_service, "PreparedReport", prepare)
+    without_workers(monkeypatch)
+    monkeypatch.setattr(intake, "PreparedReport", prepare)
     yield state
     state.release.set()
 
@@ -267,7 +268,7 @@ def test_counts_of_usage_that_wait_for_the_database_hold_up_no_heartbeat(new_lab
     monkeypatch.setattr(server_module, "THREADS", 1)
     lab, began, release = new_lab(), threading.Event(), threading.Event()
     counting, beating = lab.host(facts(0)), lab.host(facts(1))
-    monkeypatch.setattr(usage, "store", lambda *_, **__: began.set() or (release.wait(60) and ""))
+    monkeypatch.setattr(usage, "store", lambda *_: began.set() or [release.wait(60) and ""])
     with ThreadPoolExecutor(1) as pool:
         counted = pool.submit(counting.reporter.count_usage, CountUsageRequest())
         assert began.wait(60)

@@ -4,6 +4,7 @@ import pytest
 
 from gpufleet_common.connection import RefusedError
 from gpufleet_proto import fleet_pb2 as pb
+from gpufleet_proto.agent_pb2 import CountUsageRequest
 from gpufleet_server import server
 from gpufleet_server.rpc import credential_cache
 from gpufleet_server.security import tokens
@@ -46,7 +47,7 @@ def test_readings_faults_and_a_return_from_sleep_all_arrive(cached_host):
     assert lab.states() == [("gpu-fault", "firing")]
 
 
-def test_once_it_is_revoked_neither_its_heartbeats_nor_its_reports_are_taken(cached_host):
+def test_once_it_is_revoked_none_of_its_calls_is_taken(cached_host):
     lab, host, _ = cached_host
     last_accepted = host.latest
     with lab.server.database.writing() as connection:
@@ -59,6 +60,8 @@ def test_once_it_is_revoked_neither_its_heartbeats_nor_its_reports_are_taken(cac
             return True
 
     wait_until(is_refused)
+    with pytest.raises(RefusedError):
+        host.reporter.count_usage(CountUsageRequest())
     with pytest.raises(RefusedError):
         host.report(snapshot(driver="570.133.07"))
     assert summary(lab).driver_version == last_accepted.snapshot.driver.library_version

@@ -104,7 +104,6 @@ class AgentService:
     ) -> pb.HeartbeatReply:
         with self.guard.admitting(context, "Heartbeat", ("agent",), request) as caller:
             record_heartbeat()
-            self.queue.heartbeat_delay.note(context.time_remaining())
             heartbeats.check_limits(request)
             gpus = {reading.uuid for reading in request.readings}
             host, identity = host_identity.resolve_host(self.database, caller, request.origin, gpus)

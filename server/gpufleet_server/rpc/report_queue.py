@@ -14,7 +14,6 @@ from typing import NamedTuple, NoReturn
 
 import grpc
 
-from gpufleet_server.rpc.heartbeat_delay import HeartbeatDelay
 from gpufleet_server.rpc.rate_limits import OverLimitError
 from gpufleet_server.store import hosts
 from gpufleet_server.store.credentials import Caller
@@ -23,7 +22,7 @@ from gpufleet_server.store.hosts import HostRow
 
 # Received, or being received. Each may have 16 MiB.
 MAX_IN_MEMORY = 8
-# Enough to keep the judging workers busy. More would only crowd out heartbeats.
+# Enough to keep the workers busy.
 MAX_AT_WORK = 4
 # Only one larger report is processed at a time, so the other slots stay free for the rest.
 LARGE_BYTES = 1 << 20
@@ -48,7 +47,6 @@ class ReportQueue:
         self._large = threading.Semaphore()
         self._senders: set[int] = set()
         self._lock = threading.Lock()
-        self.heartbeat_delay = HeartbeatDelay()
 
     @contextmanager
     def turn(
@@ -84,7 +82,6 @@ class ReportQueue:
                 take_large_slot()
             else:
                 take(at_work, self._at_work, WAITING_UNTIL_SECONDS_LEFT)
-            self.heartbeat_delay.wait_while_late()
             yield Turn(report, take_large_slot)
 
     def _refuse(self, host: HostRow) -> NoReturn:

@@ -22,8 +22,7 @@ from gpufleet_server.ingest import intake, recheck_alerts, reports, usage
 from gpufleet_server.ingest.reports import PreparedReport
 from gpufleet_server.notify.channel import DeliveryError
 from gpufleet_server.notify.webhook import Webhook
-from gpufleet_server.rpc import heartbeat_delay, report_queue
-from gpufleet_server.rpc.heartbeat_delay import MAX_PAUSE_SECONDS, HeartbeatDelay
+from gpufleet_server.rpc import report_queue
 from gpufleet_server.store import engines, health, tables
 from gpufleet_server.store.database import Database
 from gpufleet_server.verdict_cache import results, rules_version
@@ -275,22 +274,3 @@ def test_counts_of_usage_that_wait_for_the_database_hold_up_no_heartbeat(new_lab
         beating.beat()
         assert not counted.done()
         release.set()
-
-
-@pytest.mark.parametrize(
-    ("waited", "stop_after", "pause"), [(0.001, 9, 0), (3, 9, MAX_PAUSE_SECONDS), (3, 0.3, 0.4)]
-)
-def test_a_report_gives_way_to_late_heartbeats_for_a_while(monkeypatch, waited, stop_after, pause):
-    delay, clock = HeartbeatDelay(), SimpleNamespace(now=0.0)
-
-    def sleep(seconds):
-        clock.now += seconds
-        if clock.now < stop_after:
-            delay.note(CALL_SECONDS - waited)
-
-    fake = SimpleNamespace(monotonic=lambda: clock.now, sleep=sleep)
-    monkeypatch.setattr(heartbeat_delay, "time", fake)
-    for _ in range(20):
-        sleep(0)
-    delay.wait_while_late()
-    assert clock.now == pytest.approx(pause, abs=0.05)

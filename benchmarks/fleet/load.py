@@ -20,7 +20,7 @@ from gpufleet_server.server import allow_many_connections
 from tests.support.varied_fleet import VariedHost
 
 # Each kind of call has its own threads, so that none waits here for another agent's slow call.
-_THREADS = {"heartbeat": 64, "report": 48, "count": 48}
+_THREADS = {"heartbeat": 64, "report": 1000, "count": 48}
 # As 10,000 hosts do that each call within 30 s.
 _CONNECTIONS_A_SECOND = 333
 

@@ -102,7 +102,7 @@ def running_server(settings: ServerSettings) -> Iterator[RunningServer]:
             Authoriser(database, metrics, credential_cache),
             HealthService(rpc, database),
         )
-        queue, intake = ReportQueue(database), Intake(database, alert_context, fleet.verdicts)
+        queue, intake = ReportQueue(heartbeats), Intake(database, alert_context, fleet.verdicts)
         usage = UsageCalls(database, fleet.row_cache)
         agents = AgentService(guard, database, queue, intake, heartbeats, usage, settings.advertise)
         agents.add_to(rpc)

@@ -56,7 +56,8 @@ class SteppedServer:
         with self.database.reading() as connection:
             caller = SimpleNamespace(id=0, uses=None, host=hosts.by_id(connection, host_id))
         guard = SimpleNamespace(admitting=lambda *_: nullcontext(caller))
-        queue = ReportQueue(self.database)
+        guard.confirmed = guard.admitting
+        queue = ReportQueue(None)
         service = AgentService(guard, self.database, queue, self._intake, None, None, [])
         context = SimpleNamespace(time_remaining=lambda: 20)
         return partial(service.Report, iter([request.SerializeToString()]), context)

@@ -28,6 +28,7 @@ class Heartbeats:
         self._database = database
         self._alert_context = alert_context
         self._waiting: dict[str, Beat] = {}
+        self._contacts: set[str] = set()
         self._lock = threading.Lock()
         self._flushing = threading.Lock()
 
@@ -50,6 +51,11 @@ class Heartbeats:
         self.usage.note(host, beat)
         return bool(host.digest != beat.digest)
 
+    def note_contact(self, host_id: str) -> None:
+        """Record that a host has called, though nothing that it sent was taken."""
+        with self._lock:
+            self._contacts.add(host_id)
+
     def goodbye(self, host_id: str, reason: str) -> None:
         self.flush()
         with self._database.writing() as connection:
@@ -60,9 +66,13 @@ class Heartbeats:
         with self._flushing:
             with self._lock:
                 batch, self._waiting = self._waiting, {}
+                contacts, self._contacts = self._contacts, set()
             if batch:
                 with self._database.writing() as connection:
                     save(connection, list(batch.values()))
+            if contacts:
+                with self._database.writing() as connection:
+                    host_store.mark_seen(connection, contacts)
 
     def _write_now(self, beat: HeartbeatRequest, stored: Beat) -> None:
         columns = stored._asdict()

@@ -17,6 +17,7 @@ from gpufleet_server.ingest.intake import Intake
 from gpufleet_server.ingest.received import Received, parse_partial, parse_whole
 from gpufleet_server.ingest.usage_calls import UsageCalls
 from gpufleet_server.rpc.auth import Authoriser, for_roles, no_longer_valid
+from gpufleet_server.rpc.credential_cache import UNREAD_REPORT
 from gpufleet_server.rpc.rate_limits import REPORT_THREADS, USAGE_THREADS
 from gpufleet_server.rpc.report_queue import ReportQueue
 from gpufleet_server.runtime.pacing import record_heartbeat
@@ -86,8 +87,9 @@ class AgentService:
         context: grpc.ServicerContext,
     ) -> pb.ReportReply:
         with (
-            self.guard.admitting(context, "Report", ("agent",), None) as caller,
-            self.queue.turn(caller, requests, context) as turn,
+            self.guard.admitting(context, "Report", ("agent",), UNREAD_REPORT) as waiting,
+            self.queue.turn(waiting, requests, context) as turn,
+            self.guard.confirmed(context, ("agent",)) as caller,
         ):
             received = parse(turn.body)
             report = received.report

@@ -44,11 +44,11 @@ class Authoriser:
     ) -> Iterator[Caller]:
         started, code, why = time.monotonic(), StatusCode.UNKNOWN, ""
         try:
-            secret = _secret_in(context)
-            cached = self._cache.caller(secret, request) if "agent" in roles else None
-            caller = cached or self._caller(secret, roles, context)
-            caching = nullcontext() if cached else self._cache.caching(secret, caller, started)
-            with caching, self._limits.within(caller):
+            cached = self._cache.caller(_secret_in(context), request) if "agent" in roles else None
+            with (
+                nullcontext(cached) if cached else self.confirmed(context, roles) as caller,
+                self._limits.within(caller),
+            ):
                 yield caller
             code = StatusCode.OK
         except RefusalError as error:
@@ -69,6 +69,14 @@ class Authoriser:
         if code != StatusCode.OK:
             # A status travels in a header, which has little room.
             context.abort(code, why[:1000])
+
+    @contextmanager
+    def confirmed(self, context: grpc.ServicerContext, roles: Sequence[str]) -> Iterator[Caller]:
+        """Yield the caller as the database has it now. It goes inside `admitting`."""
+        secret, asked_at = _secret_in(context), time.monotonic()
+        caller = self._caller(secret, roles, context)
+        with self._cache.caching(secret, caller, asked_at):
+            yield caller
 
     def _caller(self, secret: str, roles: Sequence[str], context: grpc.ServicerContext) -> Caller:
         with self._database.autocommit() as connection:

@@ -1,4 +1,4 @@
-"""Authenticates routine heartbeats and GPU-hours with no query, from the cached rows of hosts.
+"""Authenticates agents' routine calls with no query, from the cached rows of hosts.
 
 A query for each would be most of the server's work. Whenever the cache could be behind, or the
 call is not routine, the database is asked after all.
@@ -17,11 +17,14 @@ from gpufleet_server.ingest import heartbeats
 from gpufleet_server.security import host_identity
 from gpufleet_server.store.credentials import Caller, hashed
 from gpufleet_server.store.database import Database
+from gpufleet_server.store.hosts import HostRow
 from gpufleet_server.store.tables import credentials
 
 REFRESH_SECONDS = 2
 # A revoked agent's heartbeats and GPU-hours, but never its reports, may be accepted for this long.
 MAX_AGE_SECONDS = 10
+# In place of the request, for a place in the queue. In its turn, the database is asked.
+UNREAD_REPORT = object()
 
 _REVOKED = select(func.count(credentials.c.revoked_at), func.max(credentials.c.revoked_at))
 
@@ -55,8 +58,6 @@ class CredentialCache:
 
     def caller(self, secret: str, request: object) -> Caller | None:
         known, now = self._known.get(hashed(secret)), time.monotonic()
-        if not isinstance(request, HeartbeatRequest | CountUsageRequest):
-            return None
         if not known or self._database.problem():
             return None
         caller, host_id, last_call = known
@@ -65,9 +66,13 @@ class CredentialCache:
             return None
         entry = self._row_cache.entry(host_id)
         host = entry and entry.row
-        if not host or not host_identity.is_same_boot(host, request.origin):
-            return None
-        is_routine = isinstance(request, CountUsageRequest) or (
-            host.digest == request.digest and not heartbeats.affects_alerts(host, request)
-        )
-        return replace(caller, host=host) if is_routine else None
+        return replace(caller, host=host) if host and _is_routine(host, request) else None
+
+
+def _is_routine(host: HostRow, request: object) -> bool:
+    if isinstance(request, HeartbeatRequest):
+        is_news = host.digest != request.digest or heartbeats.affects_alerts(host, request)
+        return not is_news and host_identity.is_same_boot(host, request.origin)
+    if isinstance(request, CountUsageRequest):
+        return host_identity.is_same_boot(host, request.origin)
+    return request is UNREAD_REPORT

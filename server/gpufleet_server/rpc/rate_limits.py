@@ -12,8 +12,9 @@ from gpufleet_server.store.credentials import Caller
 THREADS = 32
 # Queries and enrolments together, so that threads are always left for agents.
 MAX_OTHERS_AT_ONCE = 16
-# In addition to THREADS. Most only wait; report_queue.py bounds how many hold a report.
-REPORT_THREADS = 32
+# In addition to THREADS: as many as report_queue.py lets hold a report, and a few to refuse the
+# rest. More would take the GIL from heartbeats when hundreds have to be refused at once.
+REPORT_THREADS = 12
 # In addition too. The calls that wait are stored together, by one of these.
 USAGE_THREADS = 32
 

@@ -14,10 +14,9 @@ from typing import NamedTuple, NoReturn
 
 import grpc
 
+from gpufleet_server.ingest.heartbeats import Heartbeats
 from gpufleet_server.rpc.rate_limits import OverLimitError
-from gpufleet_server.store import hosts
 from gpufleet_server.store.credentials import Caller
-from gpufleet_server.store.database import Database
 from gpufleet_server.store.hosts import HostRow
 
 # Received, or being received. Each may have 16 MiB.
@@ -26,9 +25,11 @@ MAX_IN_MEMORY = 8
 MAX_AT_WORK = 4
 # Only one larger report is processed at a time, so the other slots stay free for the rest.
 LARGE_BYTES = 1 << 20
-# An agent gives a call 20 s. A report stops waiting when only this much is left.
-UNREAD_UNTIL_SECONDS_LEFT = 15.0
-WAITING_UNTIL_SECONDS_LEFT = 12.0
+# An agent gives a call 20 s. A report stops waiting when only this much is left. They are short,
+# since each refusal doubles the agent's pause, and the last alert of a burst waits for that.
+UNREAD_UNTIL_SECONDS_LEFT = 6.0
+WAITING_UNTIL_SECONDS_LEFT = 4.0
+LARGE_UNTIL_SECONDS_LEFT = 12.0
 # For a caller that sets a later deadline, or none.
 MAX_CALL_SECONDS = 30.0
 
@@ -40,8 +41,8 @@ class Turn(NamedTuple):
 
 
 class ReportQueue:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, heartbeats: Heartbeats) -> None:
+        self._heartbeats = heartbeats
         self._in_memory = threading.Semaphore(MAX_IN_MEMORY)
         self._at_work = threading.Semaphore(MAX_AT_WORK)
         self._large = threading.Semaphore()
@@ -66,7 +67,7 @@ class ReportQueue:
             @cache
             def take_large_slot() -> None:
                 at_work.close()
-                take(large, self._large, WAITING_UNTIL_SECONDS_LEFT)
+                take(large, self._large, LARGE_UNTIL_SECONDS_LEFT)
                 take(at_work, self._at_work, WAITING_UNTIL_SECONDS_LEFT)
 
             # An agent repeats a report that is slow or stuck, which must not take a second slot.
@@ -86,9 +87,7 @@ class ReportQueue:
 
     def _refuse(self, host: HostRow) -> NoReturn:
         # An agent sends no heartbeat while its report waits, and must not be called silent.
-        if time.time() - host.last_seen > hosts.heartbeat_seconds(host):
-            with self._database.writing() as connection:
-                hosts.change(connection, host.id, last_seen=time.time())
+        self._heartbeats.note_contact(host.id)
         raise OverLimitError("it is working through other reports. Try again.")
 
 

@@ -20,9 +20,8 @@ HostRow = Any  # A row of `hosts`, whose columns SQLAlchemy cannot type.
 IN_FLEET = (hosts.c.snapshot_id.is_not(None), hosts.c.retired_at.is_(None))
 _BY_ID = select(hosts).where(hosts.c.id == bindparam("host"))
 _LOCK = _BY_ID.with_for_update()
-_EACH = select(*hosts.c["id", "enrolled_at", "snapshot_id"]).where(
-    hosts.c.id.in_(bindparam("ids", expanding=True))
-)
+_IS_LISTED = hosts.c.id.in_(bindparam("ids", expanding=True))
+_EACH = select(*hosts.c["id", "enrolled_at", "snapshot_id"]).where(_IS_LISTED)
 # In one order, so that two transactions cannot deadlock.
 _LOCK_EACH = _EACH.order_by(hosts.c.id.collate("C")).with_for_update()
 _CHANGE = update(hosts).where(hosts.c.id == bindparam("host"))
@@ -61,6 +60,11 @@ def locked_each(connection: Connection, host_ids: Collection[str]) -> dict[str, 
     """Lock those that exist, and return their `id`, `enrolled_at` and `snapshot_id`."""
     query = _EACH if connection.dialect.name == "sqlite" else _LOCK_EACH
     return {row.id: row for row in connection.execute(query, {"ids": padded(list(host_ids))})}
+
+
+def mark_seen(connection: Connection, host_ids: Collection[str]) -> None:
+    ids = padded(list(locked_each(connection, host_ids)))
+    connection.execute(update(hosts).where(_IS_LISTED), {"ids": ids, "last_seen": time.time()})
 
 
 def change(connection: Connection, host_id: str, **columns: object) -> None:

@@ -80,8 +80,8 @@ def held_up(monkeypatch):
 
 
 def allow_waits_of(monkeypatch, seconds):
-    for name in ("UNREAD_UNTIL_SECONDS_LEFT", "WAITING_UNTIL_SECONDS_LEFT"):
-        monkeypatch.setattr(report_queue, name, CALL_SECONDS - seconds)
+    for name in ("UNREAD", "WAITING", "LARGE"):
+        monkeypatch.setattr(report_queue, f"{name}_UNTIL_SECONDS_LEFT", CALL_SECONDS - seconds)
 
 
 def test_a_burst_is_bounded_and_those_told_to_wait_lose_nothing(new_lab, monkeypatch, held_up):
@@ -97,6 +97,9 @@ def test_a_burst_is_bounded_and_those_told_to_wait_lose_nothing(new_lab, monkeyp
         received.append(receive(*given))
         return received[-1]
 
+    def last_seen():
+        return {host.name: host.last_seen for host in lab.ask("ListHosts", pb.Selection())}
+
     monkeypatch.setattr(report_queue, "_receive", receiving)
     places = report_queue.MAX_IN_MEMORY
     with ThreadPoolExecutor(places) as pool:
@@ -111,8 +114,7 @@ def test_a_burst_is_bounded_and_those_told_to_wait_lose_nothing(new_lab, monkeyp
                 hosts[number].report(facts(number, "470.256.02"))
         idle.beat()
         assert (len(received), len(held_up.hosts)) == (places, report_queue.MAX_AT_WORK)
-        seen = {host.name: host.last_seen for host in lab.ask("ListHosts", pb.Selection())}
-        assert seen[f"ws-{places}"] > seen["ws-0"] + 90
+        wait_until(lambda: last_seen()[f"ws-{places}"] > last_seen()["ws-0"] + 90)
         held_up.release.set()
     assert [call.exception() for call in sent] == [None] * places
     for host in hosts[places:]:

@@ -1,6 +1,7 @@
 """Heartbeats that skip the database must miss nothing that the others would see."""
 
 import pytest
+from sqlalchemy import literal, null, select
 
 from gpufleet_common.connection import RefusedError
 from gpufleet_proto import fleet_pb2 as pb
@@ -45,6 +46,16 @@ def test_readings_faults_and_a_return_from_sleep_all_arrive(cached_host):
     settle()
     host.beat(xid_events=[{"record": 1, "xid": 79, "pci_address": "0000:01:00"}])
     assert lab.states() == [("gpu-fault", "firing")]
+
+
+def test_no_report_is_taken_on_the_word_of_the_cache(cached_host, monkeypatch):
+    lab, host, _ = cached_host
+    monkeypatch.setattr(credential_cache, "_REVOKED", select(literal(0), null()))
+    with lab.server.database.writing() as connection:
+        tokens.revoke(connection, [host.state.identity.token])
+    with pytest.raises(RefusedError):
+        host.report(snapshot(driver="570.133.07"))
+    assert summary(lab).driver_version == snapshot().driver.library_version
 
 
 def test_once_it_is_revoked_none_of_its_calls_is_taken(cached_host):

@@ -20,7 +20,7 @@ from gpufleet_server.alerts import agent_silent, rules
 from gpufleet_server.alerts.host_alerts import AlertContext, HostAlerts
 from gpufleet_server.alerts.judged_report import ReportJudge
 from gpufleet_server.ingest.received import Received
-from gpufleet_server.ingest.reports import MissingEnvironmentsError, PreparedReport
+from gpufleet_server.ingest.reports import MissingEnvironmentsError, PreparedReport, seems_large
 from gpufleet_server.store.database import Database
 from gpufleet_server.store.hosts import HostRow
 from gpufleet_server.verdict_cache.cache import VerdictCache
@@ -79,8 +79,10 @@ class Intake:
                 return self._server.take(host, received, if_large)
             finally:
                 self._in_this_process.release()
+        # A worker that only judges needs half the memory of one that opens the database.
+        is_for_a_worker = not seems_large(received) and not database.problem()
         job = database.engine.url, self._alert_context, host, received
-        if not database.problem() and (reply := pool.in_worker(_take_in_worker, job)):
+        if is_for_a_worker and (reply := pool.in_worker(_take_in_worker, job)):
             database.note_a_workers_write()
             return reply
         return self._server.take(host, received, if_large)

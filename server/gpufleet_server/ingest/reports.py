@@ -176,6 +176,11 @@ class PreparedReport:
         )
 
 
+def seems_large(received: Received) -> bool:
+    """Guess with no query. A report that carries no environment has mostly changed the host."""
+    return len(received.carried or received.digests) > LARGE_ENVIRONMENTS
+
+
 def _sizes_of_new(
     connection: Connection, received: Received, previous: snapshots.Stored | None
 ) -> dict[str, int]:

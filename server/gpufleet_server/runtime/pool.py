@@ -21,7 +21,7 @@ from gpufleet_server.runtime.pacing import paced
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Each takes up to 100 MiB.
+# Each takes 40 to 90 MiB.
 WORKERS = min(os.cpu_count() or 1, 3)
 IDLE_SECONDS = 60
 # Fewer items than this take less time than starting the workers.

@@ -72,8 +72,9 @@ def test_random_histories_leave_the_same(tmp_path_factory, monkeypatch, request,
 
 def test_a_large_report_is_left_to_the_server(taken_here, lab):
     many = [environment(f"e{number}") for number in range(reports.LARGE_ENVIRONMENTS + 1)]
-    lab.host(step(0, VISION), step(1, *many), step(2, *many, VISION))
-    assert set(taken_here) == {1}
+    host = lab.host(step(0, VISION), step(1, *many), step(2, *many, VISION))
+    host.report(step(3, *many, environment("new"), driver=BROKEN), step(4, *many))
+    assert (set(taken_here), len(lab.alerts())) == ({1, 3, 4}, 1)
 
 
 def test_a_killed_worker_is_replaced(taken_here, lab):

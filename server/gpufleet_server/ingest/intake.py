@@ -21,9 +21,10 @@ from gpufleet_server.alerts.host_alerts import AlertContext, HostAlerts
 from gpufleet_server.alerts.judged_report import ReportJudge
 from gpufleet_server.ingest.received import Received
 from gpufleet_server.ingest.reports import MissingEnvironmentsError, PreparedReport, seems_large
-from gpufleet_server.store.database import Database
+from gpufleet_server.store.database import Database, revisions
 from gpufleet_server.store.hosts import HostRow
 from gpufleet_server.verdict_cache.cache import VerdictCache
+from gpufleet_server.verdict_cache.rules_version import rules_version
 
 # With more reports at once than this, a burst has begun.
 _AT_ONCE = 2
@@ -68,7 +69,7 @@ class Intake:
         self, database: Database, alert_context: AlertContext, verdicts: VerdictCache
     ) -> None:
         self._server = _Server(database, alert_context, verdicts)
-        self._alert_context = pickle.dumps(alert_context)
+        self._alert_context, self._release = pickle.dumps(alert_context), _release()
         self._in_this_process = threading.Semaphore(_AT_ONCE)
 
     def take(self, host: HostRow, received: Received, if_large: Callable[[], None]) -> ReportReply:
@@ -81,7 +82,7 @@ class Intake:
                 self._in_this_process.release()
         # A worker that only judges needs half the memory of one that opens the database.
         is_for_a_worker = not seems_large(received) and not database.problem()
-        job = database.engine.url, self._alert_context, host, received
+        job = self._release, database.engine.url, self._alert_context, host, received
         if is_for_a_worker and (reply := pool.in_worker(_take_in_worker, job)):
             database.note_a_workers_write()
             return reply
@@ -92,18 +93,25 @@ class _LargeReportError(Exception):
     pass
 
 
-def _take_in_worker(job: tuple[URL, bytes, HostRow, Received]) -> ReportReply | None:
+def _take_in_worker(job: tuple[str, URL, bytes, HostRow, Received]) -> ReportReply | None:
     """Return None to leave the report to the server.
 
     That shares a large one among all the workers, and it alone accounts for the database's health.
     """
-    url, alert_context, host, received = job
+    release, url, alert_context, host, received = job
+    # Between an upgrade of the files and the server's restart, a new worker has the new code.
+    if release != _release():
+        return None
     try:
         server = _server_in_worker(url, alert_context)
         with server.database.cutting_off_long_waits():
             return server.take(host, received, _refuse_large)
     except (_LargeReportError, DBAPIError, InputError):
         return None
+
+
+def _release() -> str:
+    return f"{rules_version()} {revisions()[-1]}"
 
 
 def _refuse_large() -> NoReturn:

@@ -13,16 +13,23 @@ from gpufleet_server.fleet.row_cache import HostRowCache
 from gpufleet_server.ingest import usage
 from gpufleet_server.store.database import Database
 
+MAX_GROUP = 32
 # The first of a group waits for others, and only in a large fleet is that worth a noticeable time.
 _SECONDS_PER_HOST = 50e-6
 _MAX_SECONDS = 0.5
+# A larger call is stored alone, so that its cost counts against its own agent's allowance.
+_SMALL_RECORDS, _SMALL_SUMS = 3, 200
+
+# The host's earlier receipt, or why the count was refused.
+_Outcome = Future[str | InputError]
+_Group = list[tuple[usage.Count, _Outcome]]
 
 
 class UsageCalls:
     def __init__(self, database: Database, row_cache: HostRowCache) -> None:
         self._database, self._row_cache = database, row_cache
-        self._waiting: list[tuple[usage.Count, Future[str | InputError]]] = []
-        self._lock, self._storing = threading.Lock(), threading.Lock()
+        self._waiting: _Group = []
+        self._arrival, self._storing = threading.Condition(), threading.Lock()
 
     def count(self, host_id: str, request: CountUsageRequest) -> CountUsageReply:
         records = request.records
@@ -31,22 +38,32 @@ class UsageCalls:
                 f"Send at most {MAX_RECORDS} records of usage at once, each with a name, a day, "
                 f"and up to {MAX_SUMS:,} sums that are possible in a day."
             )
-        receipt, outcome = os.urandom(8).hex(), Future[str | InputError]()
-        with self._lock:
-            is_first = not self._waiting
-            self._waiting.append((usage.Count(host_id, records, receipt), outcome))
-        if is_first:
-            time.sleep(min(len(self._row_cache.entries) * _SECONDS_PER_HOST, _MAX_SECONDS))
+        count, outcome = usage.Count(host_id, records, os.urandom(8).hex()), _Outcome()
+        if len(records) <= _SMALL_RECORDS and sum(len(r.sums) for r in records) <= _SMALL_SUMS:
+            self._join_a_group(count, outcome)
+        else:
             with self._storing:
-                self._store()
+                self._store([(count, outcome)])
         if isinstance(earlier := outcome.result(), InputError):
             raise earlier
         all_wanted = request.receipt not in ("", earlier)
-        return CountUsageReply(receipt=receipt, all_wanted=all_wanted, time=time.time())
+        return CountUsageReply(receipt=count.receipt, all_wanted=all_wanted, time=time.time())
 
-    def _store(self) -> None:
-        with self._lock:
-            group, self._waiting = self._waiting, []
+    def _join_a_group(self, count: usage.Count, outcome: _Outcome) -> None:
+        seconds = min(len(self._row_cache.entries) * _SECONDS_PER_HOST, _MAX_SECONDS)
+        with self._arrival:
+            self._waiting.append((count, outcome))
+            if len(self._waiting) >= MAX_GROUP:
+                self._arrival.notify()
+            if len(self._waiting) > 1:
+                return
+            self._arrival.wait(seconds)
+        with self._storing:
+            with self._arrival:
+                group, self._waiting = self._waiting, []
+            self._store(group)
+
+    def _store(self, group: _Group) -> None:
         try:
             with self._database.writing() as connection:
                 results = usage.store(connection, [count for count, _ in group])

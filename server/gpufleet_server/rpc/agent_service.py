@@ -15,10 +15,10 @@ from gpufleet_server.ingest import heartbeats
 from gpufleet_server.ingest.heartbeats import Heartbeats
 from gpufleet_server.ingest.intake import Intake
 from gpufleet_server.ingest.received import Received, parse_partial, parse_whole
-from gpufleet_server.ingest.usage_calls import UsageCalls
+from gpufleet_server.ingest.usage_calls import MAX_GROUP, UsageCalls
 from gpufleet_server.rpc.auth import Authoriser, for_roles, no_longer_valid
 from gpufleet_server.rpc.credential_cache import UNREAD_REPORT
-from gpufleet_server.rpc.rate_limits import REPORT_THREADS, USAGE_THREADS
+from gpufleet_server.rpc.rate_limits import REPORT_THREADS
 from gpufleet_server.rpc.report_queue import ReportQueue
 from gpufleet_server.runtime.pacing import record_heartbeat
 from gpufleet_server.security import host_identity
@@ -44,7 +44,7 @@ class AgentService:
     def add_to(self, rpc: grpc.Server) -> None:
         # Calls that write have threads of their own, so that heartbeats never queue behind them.
         threads = dict.fromkeys(_REPORTS, ThreadPoolExecutor(REPORT_THREADS, "report"))
-        threads["CountUsage"] = ThreadPoolExecutor(USAGE_THREADS, "usage")
+        threads["CountUsage"] = ThreadPoolExecutor(MAX_GROUP, "usage")
         handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {}
         for method in _SERVICE.methods:
             name, answer = method.name, partial(getattr(self, method.name))

@@ -48,13 +48,15 @@ class CredentialCache:
 
     @contextmanager
     def caching(self, secret: str, caller: Caller, asked_at: float) -> Iterator[None]:
-        """Wrap a call whose credential was read as active after `asked_at`; cache it on success."""
+        """Wrap a call whose credential was read as active after `asked_at`, and then cache that."""
         known, key = self._known, hashed(secret)
         known.pop(key, None)
-        yield
-        # If some credential has been revoked meanwhile, `known` is no longer in use.
-        if caller.host and caller.uses != 0 and asked_at > self._cleared_at:
-            known[key] = replace(caller, host=None), caller.host.id, time.monotonic()
+        try:
+            yield
+        finally:
+            # If some credential has been revoked meanwhile, `known` is no longer in use.
+            if caller.host and caller.uses != 0 and asked_at > self._cleared_at:
+                known[key] = replace(caller, host=None), caller.host.id, time.monotonic()
 
     def caller(self, secret: str, request: object) -> Caller | None:
         known, now = self._known.get(hashed(secret)), time.monotonic()

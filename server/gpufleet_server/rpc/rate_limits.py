@@ -15,8 +15,6 @@ MAX_OTHERS_AT_ONCE = 16
 # In addition to THREADS: as many as report_queue.py lets hold a report, and a few to refuse the
 # rest. More would take the GIL from heartbeats when hundreds have to be refused at once.
 REPORT_THREADS = 12
-# In addition too. The calls that wait are stored together, by one of these.
-USAGE_THREADS = 32
 
 
 @dataclass(frozen=True)

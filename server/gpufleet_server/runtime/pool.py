@@ -38,7 +38,7 @@ _logged: queue.SimpleQueue[logging.LogRecord] | None = None
 
 
 class Pool:
-    """Starts its workers when there is much to do, so a small lab never has any."""
+    """Starts its workers only for a large job, or for several jobs at once."""
 
     def __init__(self) -> None:
         self._executor: ProcessPoolExecutor | None = None

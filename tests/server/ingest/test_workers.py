@@ -77,6 +77,12 @@ def test_a_large_report_is_left_to_the_server(taken_here, lab):
     assert (set(taken_here), len(lab.alerts())) == ({1, 3, 4}, 1)
 
 
+def test_a_worker_of_another_release_stores_nothing(taken_here, new_lab, monkeypatch):
+    monkeypatch.setattr(intake, "rules_version", lambda: "before the upgrade")
+    new_lab().host(step(0, VISION))
+    assert set(taken_here) == {0}
+
+
 def test_a_killed_worker_is_replaced(taken_here, lab):
     earlier = psutil.Process().children()
     host = lab.host(step(0, VISION))

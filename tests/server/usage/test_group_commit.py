@@ -13,7 +13,7 @@ from gpufleet_common.usage_meter import DAY
 from gpufleet_proto.agent_pb2 import CountUsageRequest, UsageRecord
 from gpufleet_proto.errors import InputError
 from gpufleet_proto.fleet_pb2 import UsageRequest
-from gpufleet_server.ingest import usage
+from gpufleet_server.ingest import usage, usage_calls
 from gpufleet_server.ingest.usage_calls import UsageCalls
 from gpufleet_server.store import tables, usage_records
 from gpufleet_server.usage.report import Report
@@ -101,3 +101,19 @@ def test_calls_that_wait_share_a_transaction_and_its_outcome(new_server, monkeyp
     later = [OperationalError] * 3 if fails else [type(None), InputError, type(None)]
     assert [type(call.exception()) for call in sent] == [type(None), *later]
     assert hours(server, "user")[0] == ("user1", "", 1 if fails else 3)
+
+
+def test_neither_a_large_call_nor_a_full_group_waits(new_server, monkeypatch):
+    (server, ids), small = new_server(), record("a", ["user1"], 3600)
+    monkeypatch.setattr(usage_calls, "MAX_GROUP", 2)
+    for name in ("_SECONDS_PER_HOST", "_MAX_SECONDS"):
+        monkeypatch.setattr(usage_calls, name, 120)
+    assert server.fleet.hosts()
+    calls = UsageCalls(server.database, server.fleet.row_cache)
+    with ThreadPoolExecutor(2) as threads:
+        first = threads.submit(calls.count, ids["ws-1"], CountUsageRequest(records=[small]))
+        wait_until(lambda: calls._waiting)
+        calls.count(ids["ws-2"], CountUsageRequest(records=[small] * 9))
+        assert (first.done(), hours(server, "user")[0][2]) == (False, 1)
+        threads.submit(calls.count, ids["ws-3"], CountUsageRequest(records=[small])).result(60)
+    assert hours(server, "user")[0][2] == 3

@@ -23,6 +23,8 @@ def start_logging() -> None:
     logging.basicConfig(format=log_format, datefmt="%Y-%m-%d %H:%M:%S")
     for package in ("gpufleet_agent", "gpufleet_cli", "gpufleet_server"):
         logging.getLogger(package).setLevel(logging.INFO)
+    # It warns of each lost connection, and the server says so once.
+    logging.getLogger("psycopg").setLevel(logging.ERROR)
 
 
 def _logs_to_journal() -> bool:

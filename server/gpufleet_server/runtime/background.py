@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
+from gpufleet_common.work import Cancelled
+
 _PAUSE_AFTER_FAILURE_SECONDS = 2
 
 log = logging.getLogger(__name__)
@@ -34,6 +36,8 @@ def attempt(task: Callable[[], object]) -> bool:
     try:
         task()
         return True
+    except Cancelled:
+        pass  # The server is stopping.
     except DBAPIError:
         pass  # The database logs its own failures, once.
     except SQLAlchemyError as error:

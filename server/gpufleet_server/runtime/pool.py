@@ -5,17 +5,19 @@ import multiprocessing
 import os
 import queue
 import signal
+import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import CancelledError, Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, islice
 from logging.handlers import QueueHandler
 from typing import TypeVar
 
+from gpufleet_common.work import Cancelled
 from gpufleet_server.runtime.pacing import paced
 
 Item = TypeVar("Item")
@@ -44,7 +46,7 @@ class Pool:
         self._executor: ProcessPoolExecutor | None = None
         self._lock = threading.Lock()
         self._in_this_process = threading.Semaphore(_SMALL_JOBS_AT_ONCE)
-        self._jobs, self._last_used = 0, 0.0
+        self._jobs, self._last_used, self._is_closed = 0, 0.0, False
 
     @property
     def is_busy(self) -> bool:
@@ -81,6 +83,8 @@ class Pool:
         self._stop(time.monotonic() - IDLE_SECONDS)
 
     def close(self) -> None:
+        """Stop the workers. Jobs that still need them raise Cancelled."""
+        self._is_closed = True
         self._stop(None)
 
     def _stop(self, idle_since: float | None) -> None:
@@ -98,7 +102,6 @@ class Pool:
         try:
             yield from self._by_chunk(function, items, chunks)
         except BrokenProcessPool:
-            log.warning("A worker was killed, perhaps for lack of memory. Its work is done again.")
             yield from self._by_chunk(function, chain(*chunks, items), deque())
 
     def _by_chunk(
@@ -112,7 +115,8 @@ class Pool:
                 while (chunk := list(islice(items, _CHUNK))) or queued:
                     if chunk:
                         chunks.append(chunk)
-                        queued.append(executor.submit(_apply, function, chunk))
+                        with _ctrl_c_blocked():
+                            queued.append(executor.submit(_apply, function, chunk))
                     if not chunk or len(queued) > 2 * WORKERS:
                         results, records = queued.popleft().result()
                         _log_here(records)
@@ -127,6 +131,8 @@ class Pool:
         # After a SIGKILL, multiprocessing's helper removes our semaphores, and need not say so.
         os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
         with self._lock:
+            if self._is_closed:
+                raise Cancelled
             # gRPC's threads do not survive a fork.
             executor = self._executor = self._executor or ProcessPoolExecutor(
                 WORKERS, multiprocessing.get_context("spawn"), _start_worker
@@ -134,13 +140,29 @@ class Pool:
             self._jobs += 1
         try:
             yield executor
-        except BrokenProcessPool:
+        except (CancelledError, RuntimeError) as error:
             with self._lock:
-                self._executor = None if self._executor is executor else self._executor
+                if self._is_closed:
+                    raise Cancelled from None
+                if isinstance(error, BrokenProcessPool) and self._executor is executor:
+                    log.warning(
+                        "A worker was killed, perhaps for lack of memory. Others take over."
+                    )
+                    self._executor = None
             raise
         finally:
             with self._lock:
                 self._jobs, self._last_used = self._jobs - 1, time.monotonic()
+
+
+@contextmanager
+def _ctrl_c_blocked() -> Iterator[None]:
+    """A worker that starts meanwhile inherits this, and so prints no traceback as it starts."""
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
+        yield
 
 
 def _apply(
@@ -162,9 +184,10 @@ def _start_worker() -> None:
     _logged = queue.SimpleQueue()
     logging.getLogger().addHandler(QueueHandler(_logged))
     logging.getLogger("gpufleet_server").setLevel(logging.INFO)
-    # Ctrl-C reaches the whole process group, and the server stops its workers itself.
+    # The server stops its workers itself, so signals to its whole process group must not.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     with suppress(AttributeError, OSError):
+        os.setpgrp()
         os.nice(_NICENESS)
     threading.Thread(target=_exit_with_the_server, daemon=True).start()
 

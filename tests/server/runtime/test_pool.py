@@ -12,6 +12,7 @@ from itertools import count
 import psutil
 import pytest
 
+from gpufleet_common.work import Cancelled
 from gpufleet_server.runtime import pool
 from gpufleet_server.runtime.pool import SMALL_JOB, Pool
 from tests.support.services import wait_until
@@ -22,6 +23,26 @@ from gpufleet_server.runtime.pool import Pool
 pool = Pool()
 print(sum(pool.map(abs, range(100))), flush=True)
 time.sleep(600)
+"""
+
+# Ctrl-C comes again and again from the start. SIGTERM comes once every worker has started.
+SIGNALLED = """
+import os, signal, sys, threading, time
+from gpufleet_server.runtime import pool
+number, workers = getattr(signal, sys.argv[1]), pool.Pool()
+signal.signal(number, lambda *_: None)
+def send():
+    while True:
+        os.killpg(0, number)
+        time.sleep(0.01)
+started = set()
+while number == signal.SIGTERM and len(started) < pool.WORKERS:
+    started.update(workers.map(os.readlink, ["/proc/self"] * 500))
+threading.Thread(target=send, daemon=True).start()
+list(workers.map(time.sleep, [0.005] * 100))
+workers.close()
+print("done", flush=True)
+signal.signal(number, signal.SIG_IGN)
 """
 
 
@@ -56,13 +77,33 @@ def test_results_come_in_order_and_a_dropped_job_takes_no_more_items():
         assert next(items) > -300
 
 
-def test_the_work_of_a_killed_worker_is_done_again():
+def test_the_work_of_a_killed_worker_is_done_again(caplog):
     with closing(Pool()) as workers:
         pid = next(workers.map(os.readlink, ["/proc/self"] * SMALL_JOB))
-        results = workers.map(abs, range(500))
-        first = [next(results) for _ in range(20)]
+        jobs = [workers.map(abs, range(5000)) for _ in range(2)]
+        firsts = [next(job) for job in jobs]
         psutil.Process(int(pid)).kill()
-        assert [*first, *results] == list(range(500))
+        wait_until(lambda: not psutil.pid_exists(int(pid)))
+        for first, job in zip(firsts, jobs, strict=True):
+            assert [first, *job] == list(range(5000))
+    assert caplog.text.count("A worker was killed") == 1
+
+
+def test_jobs_are_cancelled_when_the_pool_closes():
+    workers = Pool()
+    under_way = workers.map(abs, count())
+    next(under_way)
+    workers.close()
+    for job in (under_way, workers.map(abs, count())):
+        with pytest.raises(Cancelled):
+            list(job)
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_a_signal_to_the_servers_process_group_does_not_reach_its_workers(name):
+    command = [sys.executable, "-c", SIGNALLED, name]
+    done = subprocess.run(command, capture_output=True, start_new_session=True, timeout=120)
+    assert (done.stdout, done.stderr) == (b"done\n", b"")
 
 
 def test_workers_that_were_killed_or_idle_are_replaced(monkeypatch):

@@ -10,7 +10,7 @@ from gpufleet_cli.parsing.options import (
     stack_options,
     status_option,
 )
-from gpufleet_cli.render.hosts import show_hosts
+from gpufleet_cli.render.hosts import row_of, show_hosts
 from gpufleet_cli.render.output import print_json_list
 from gpufleet_proto.as_json import json_line
 from gpufleet_proto.fleet_pb2 import Selection
@@ -28,4 +28,4 @@ def command(token: str | None, as_json: bool, **selection: Sequence[str]) -> Non
     if as_json:
         print_json_list("hosts", ask(token, "ListHosts", request, json_line))
     else:
-        show_hosts(ask(token, "ListHosts", request))
+        show_hosts(ask(token, "ListHosts", request, row_of))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
+from typing import NamedTuple
 
 from gpufleet_cli.render.console import Printer, plain, status
 from gpufleet_cli.render.gpus import gpu_list
@@ -17,31 +18,41 @@ _DRIVER_MARKS = {
 }
 
 
-def show_hosts(hosts: Sequence[HostSummary]) -> None:
+class Row(NamedTuple):
+    status: str
+    cells: list[str]
+    # The date of the catalogue, if that marks its driver.
+    catalogue_date: str
+
+
+def row_of(host: HostSummary) -> Row:
+    support = host.driver_support
+    mark = _DRIVER_MARKS.get(support.state, "")
+    cells = [
+        host.name,
+        ", ".join(host.groups[:]),
+        gpu_list(host.gpus[:]) or "none",
+        host.driver_version + mark,
+        _environments(host.environments) or "none",
+        ago(host.last_seen) + ("" if host.presence == "online" else f" ({host.presence})"),
+        ", ".join(_notes(host)),
+    ]
+    return Row(host.status, cells, mark and support.catalogue_date)
+
+
+def show_hosts(rows: Sequence[Row]) -> None:
     out = Printer()
-    if not hosts:
+    if not rows:
         out.line("No host matches, or none has reported yet.")
         return
     coloured = cache(status)
     out.table(
         ["Status", "Host", "Groups", "GPUs", "Driver", "Environments", "Seen", "Note"],
-        (
-            [
-                coloured(host.status),
-                host.name,
-                ", ".join(host.groups[:]),
-                gpu_list(host.gpus[:]) or "none",
-                host.driver_version + _DRIVER_MARKS.get(host.driver_support.state, ""),
-                _environments(host.environments) or "none",
-                ago(host.last_seen) + ("" if host.presence == "online" else f" ({host.presence})"),
-                ", ".join(_notes(host)),
-            ]
-            for host in sorted(hosts, key=lambda host: rank(host.status))
-        ),
+        ([coloured(row.status), *row.cells] for row in sorted(rows, key=lambda r: rank(r.status))),
         dispensable=["Groups"],
     )
-    if marked := [host for host in hosts if host.driver_support.state in _DRIVER_MARKS]:
-        out.line(plain(f"Driver catalogue of {marked[0].driver_support.catalogue_date}.", "dim"))
+    if date := max(row.catalogue_date for row in rows):
+        out.line(plain(f"Driver catalogue of {date}.", "dim"))
 
 
 def _environments(counts: Mapping[str, int]) -> str:

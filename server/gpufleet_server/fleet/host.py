@@ -88,6 +88,8 @@ class HostView:
         facts = without_environments(snapshot)
         self._host_facts = facts.SerializeToString()
         summary = self._new_summary(self.hidden(facts))
+        for gpu, name in zip(summary.gpus[:], self.gpu_names, strict=True):
+            gpu.name = name
         self.waiting_kernel = "" if summary.next_boot else _other_kernel(facts)
         self._summary, self._has_faults = summary.SerializeToString(), bool(summary.faults)
 

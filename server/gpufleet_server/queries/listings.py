@@ -204,8 +204,6 @@ def _summary(
         summary.driver_support.CopyFrom(support(host.driver_version, host.os))
     if alerted:
         summary.faults.extend(host.faults(alerted)[len(summary.faults) :])
-    for gpu, name in zip(summary.gpus[:], host.gpu_names, strict=True):
-        gpu.name = name
     return summary
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from gpufleet_cli.render.alerts import show_alerts
 from gpufleet_cli.render.history import show_history
-from gpufleet_cli.render.hosts import show_hosts
+from gpufleet_cli.render.hosts import row_of, show_hosts
 from gpufleet_cli.render.output import local_time
 from gpufleet_proto import fleet_pb2 as pb
 from gpufleet_proto.facts_pb2 import GpuReading, NextBoot, Probe, Transaction
@@ -42,7 +42,7 @@ def test_an_alerted_card_shows_wherever_its_host_does_until_it_ends(new_lab, cap
 
     (summary,) = lab.ask("ListHosts", broken)
     assert [(fault.gpu_id, fault.cause) for fault in summary.faults] == [("0000:02:00.0", cause)]
-    assert cause in printed(capsys, show_hosts, [summary])
+    assert cause in printed(capsys, show_hosts, [row_of(summary)])
     assert [verdict.gpu_id for verdict in lab.ask("ListVerdicts", broken)] == ["0000:02:00.0"]
     assert len(lab.ask("ListVerdicts", pb.Selection())) == 2 + len(environments)
     assert lab.series("gpufleet_host_status")[0]["status"] == "broken"

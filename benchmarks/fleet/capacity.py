@@ -12,7 +12,7 @@ processes, timed once. The parts, which `--skip` leaves out, are:
     queries     commands and the fleet page,
     scrape      the CPU for /metrics, 15 s of heartbeats after the previous scrape,
     prometheus  that scrape from plain gauges, and the server while Prometheus scrapes it, and
-    upgrade     a tenth of the hosts move to a driver under which CUDA 12 does not run.
+    upgrade     a tenth of the hosts report, all at once, a driver under which CUDA 12 does not run.
     rules       a restart on a copy of `compat` that differs by a comment, so no result is current
 """
 

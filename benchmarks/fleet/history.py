@@ -30,7 +30,7 @@ INSERT INTO alerts (id, host_id, kind, pending, started_at, ended_at, body)
 INSERT INTO outbox
     (alert_id, channel, recipient, topic, body, created_at, due_at, attempts, sent_at)
     SELECT alert_id || :n, channel, recipient, topic, X'', 0, 0, 1, sent_at - :n * 3 * 86400
-    FROM outbox WHERE sent_at > :today AND :weekly
+    FROM outbox WHERE :weekly AND alert_id IN (SELECT id FROM alerts WHERE ended_at > :today)
 """
 
 

@@ -75,11 +75,9 @@ class Intake:
     def take(self, host: HostRow, received: Received, if_large: Callable[[], None]) -> ReportReply:
         """Return the reply, once all is committed. `if_large` is called before much is judged."""
         database, pool = self._server.database, self._server.verdicts.pool
-        if not pool.is_in_burst and self._in_this_process.acquire(blocking=False):
-            try:
+        with pool.place_in_this_process(self._in_this_process) as has_place:
+            if has_place:
                 return self._server.take(host, received, if_large)
-            finally:
-                self._in_this_process.release()
         # A worker that only judges needs half the memory of one that opens the database.
         is_for_a_worker = not seems_large(received) and not database.problem()
         job = self._release, database.engine.url, self._alert_context, host, received

@@ -52,9 +52,16 @@ class Pool:
     def is_busy(self) -> bool:
         return self._jobs > 0
 
-    @property
-    def is_in_burst(self) -> bool:
-        return self.is_busy or time.monotonic() < self._last_used + _PAUSE_SECONDS
+    @contextmanager
+    def place_in_this_process(self, places: threading.Semaphore) -> Iterator[bool]:
+        """Hold one of the places and yield True, unless there is a burst or none is free."""
+        is_burst = self.is_busy or time.monotonic() < self._last_used + _PAUSE_SECONDS
+        has_place = not is_burst and places.acquire(blocking=False)
+        try:
+            yield has_place
+        finally:
+            if has_place:
+                places.release()
 
     def in_worker(self, function: Callable[[Item], Result], item: Item) -> Result:
         (result,) = self._in_workers(function, iter([item]))
@@ -69,15 +76,12 @@ class Pool:
         first = list(islice(rest, SMALL_JOB))
         if not first:
             return
-        is_small = len(first) < SMALL_JOB and not self.is_in_burst
-        if is_small and self._in_this_process.acquire(blocking=False):
-            try:
-                results = list(map(function, paced(first)))
-            finally:
-                self._in_this_process.release()
-            yield from results
-        else:
-            yield from paced(self._in_workers(function, chain(first, rest)))
+        results: list[Result] = []
+        if len(first) < SMALL_JOB:
+            with self.place_in_this_process(self._in_this_process) as has_place:
+                if has_place:
+                    results = list(map(function, paced(first)))
+        yield from results or paced(self._in_workers(function, chain(first, rest)))
 
     def stop_if_idle(self) -> None:
         self._stop(time.monotonic() - IDLE_SECONDS)

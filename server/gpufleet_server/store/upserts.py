@@ -26,6 +26,7 @@ def replace_rows(connection: Connection, table: Table, rows: list[dict[str, Any]
         connection.execute(_replace(connection.dialect.name, table), rows)
 
 
+# Building a statement costs more than running it.
 @cache
 def _replace(dialect: str, table: Table) -> sqlite.Insert | postgresql.Insert:
     new = insert_for(dialect, table)
@@ -35,7 +36,6 @@ def _replace(dialect: str, table: Table) -> sqlite.Insert | postgresql.Insert:
     return new.on_conflict_do_update(index_elements=table.primary_key, set_=others)
 
 
-# Building a statement costs more than running it.
 @cache
 def _add(dialect: str, table: Table) -> sqlite.Insert | postgresql.Insert:
     return insert_for(dialect, table).on_conflict_do_nothing()
